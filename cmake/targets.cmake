@@ -1,0 +1,31 @@
+include(GoogleTest)
+
+# kvlab_library(NAME [OPTIMIZED] SOURCES ... [PUBLIC libraries] [PRIVATE libraries])
+# Headers are included by their path from the project's root. OPTIMIZED marks hot numerical code.
+function(kvlab_library name)
+  cmake_parse_arguments(ARG "OPTIMIZED" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  if(ARG_OPTIMIZED)
+    target_compile_options(${name} PRIVATE
+      "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O3;-fno-math-errno;-fno-trapping-math>")
+  endif()
+endfunction()
+
+# kvlab_test(NAME SOURCES ... LIBRARIES ... [LABEL label])
+# A GoogleTest program in build/tests/. KVLAB_SOURCE_DIR and KVLAB_BIN_DIR are defined for it.
+function(kvlab_test name)
+  cmake_parse_arguments(ARG "" "LABEL" "SOURCES;LIBRARIES" ${ARGN})
+  if(NOT ARG_LABEL)
+    set(ARG_LABEL unit)
+  endif()
+  add_executable(${name} ${ARG_SOURCES})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
+  target_compile_definitions(${name} PRIVATE
+    KVLAB_SOURCE_DIR="${PROJECT_SOURCE_DIR}" KVLAB_BIN_DIR="${PROJECT_BINARY_DIR}/bin")
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    TEST_PREFIX "${name}." PROPERTIES LABELS ${ARG_LABEL} TIMEOUT 900)
+endfunction()

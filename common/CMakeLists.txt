@@ -1,0 +1,11 @@
+kvlab_library(kvlab_common
+  SOURCES bits.cc checks.cc figures.cc grids.cc
+  PUBLIC fmt::fmt-header-only)
+
+kvlab_library(kvlab_files
+  SOURCES files.cc hash.cc
+  PUBLIC kvlab_common
+  PRIVATE OpenSSL::Crypto)
+
+add_subdirectory(fetch)
+add_subdirectory(wire)

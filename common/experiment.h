@@ -1,0 +1,120 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/quantizer.h"
+
+namespace kvlab {
+
+enum class Weights { kNative, kNf4 };
+
+struct ModelSpec {
+  std::string source;    // An absolute path to a folder, or else a Hugging Face id.
+  std::string revision;  // For an id; empty means its main branch.
+  Weights weights = Weights::kNative;
+
+  bool is_folder() const { return source.starts_with('/'); }
+  bool operator==(const ModelSpec&) const = default;
+};
+
+struct TextSpec {
+  std::string source;  // As the user named it; for display only.
+  std::string sha256;  // Of the text with no byte-order mark and with LF line ends.
+
+  bool operator==(const TextSpec&) const = default;
+};
+
+struct Calibration {
+  TextSpec text;
+  int64_t tokens = 0;
+
+  bool operator==(const Calibration&) const = default;
+};
+
+// The span that ends at `e` is tokens [e - context - scored, e). Each context is run at each end.
+struct Spans {
+  std::vector<int64_t> contexts;
+  int64_t scored = 0;
+  std::vector<int64_t> ends;
+
+  bool operator==(const Spans&) const = default;
+};
+
+struct Arm {
+  std::string name;
+  Quantizer keys;
+  Quantizer values;
+  // An earlier report's mean KL at each of Spans::ends, for display only. Empty if there is none,
+  // or if an override makes it incomparable.
+  std::vector<double> reported_kl;
+
+  const Quantizer& side(Side side) const { return side == Side::kKeys ? keys : values; }
+  bool operator==(const Arm&) const = default;
+};
+
+enum class ProbeKind { kCoAttention, kProjectionError };
+
+struct Probe {
+  std::string name;
+  ProbeKind kind = ProbeKind::kCoAttention;
+  KeyGrouping groups = KeyGrouping::kNone;  // kCoAttention: kSign or kKmeans.
+  int count = 64;                           // kCoAttention.
+  Codec values;                             // kProjectionError.
+
+  bool operator==(const Probe&) const = default;
+};
+
+// After --arms, a gap or a bar may name arms that the experiment no longer has.
+struct Gap {
+  std::string name;
+  std::string from;
+  std::string to;
+
+  bool operator==(const Gap&) const = default;
+};
+
+enum class BarTest { kKlAtMost, kClosesGap, kProbeAtLeast };
+
+struct Bar {
+  std::string name;
+  // The spans in which the test must hold, already scaled to an override. Empty: more than half.
+  std::optional<int> spans;
+  BarTest test = BarTest::kKlAtMost;
+  std::vector<std::string> arms;  // Empty: every arm but those compared against.
+  std::string kl_at_most;         // kKlAtMost: an arm.
+  std::string gap;                // kClosesGap, with `closes`.
+  double closes = 0;
+  std::string probe;  // kProbeAtLeast, with `figure` and `at_least`.
+  std::string figure;
+  double at_least = 0;
+  std::optional<double> bits_at_most;
+  std::optional<double> value_bits_at_most;
+
+  bool operator==(const Bar&) const = default;
+};
+
+// An experiment as it is frozen at submit, with overrides applied.
+struct Experiment {
+  std::string name;
+  std::string description;
+  std::string verdict;  // The bar that decides. Empty: all must pass.
+  ModelSpec model;
+  TextSpec text;
+  Spans spans;
+  std::optional<Calibration> calibration;
+  std::vector<Arm> arms;
+  std::vector<Probe> probes;
+  std::vector<Gap> gaps;
+  std::vector<Bar> bars;
+  // What the command line changed, of: model, weights, text, calibration, spans, arms.
+  std::vector<std::string> overridden;
+  bool smoke = false;     // Adds a noise job.
+  std::string file_text;  // The experiment file itself, for `kvctl show`.
+
+  bool operator==(const Experiment&) const = default;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace kvlab {
+
+// Called often during a download. `total` is 0 while unknown. It may throw to end the download.
+using DownloadProgress = std::function<void(std::string_view file, int64_t done, int64_t total)>;
+
+}  // namespace kvlab

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+// The table of grids: ROW(name in experiment files, class in worker/quant/grids/, side bits of a
+// group). A dictionary's index is counted apart, since its width is a setting.
+#define KVLAB_GRIDS(ROW)               \
+  ROW("signed", SignedGrid, 16)        \
+  ROW("zero_point", ZeroPointGrid, 32) \
+  ROW("dictionary", DictionaryGrid, 0)
+
+namespace kvlab {
+
+// Stands where a grid's name would, for values stored as they are. It has no row.
+inline constexpr std::string_view kNoGrid = "none";
+inline constexpr std::string_view kDictionaryGrid = "dictionary";
+
+struct GridInfo {
+  std::string_view name;
+  int side_bits;
+};
+
+std::span<const GridInfo> Grids();
+
+// The row of Grids() with that name. Refuses an unknown one.
+int GridIndex(std::string_view name);
+
+}  // namespace kvlab

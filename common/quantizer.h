@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/grids.h"
+
+namespace kvlab {
+
+enum class Side { kKeys, kValues };
+enum class Basis { kNone, kHadamard, kOutput };
+enum class Axis { kToken, kChannel };
+enum class KeyGrouping { kNone, kSign, kKmeans, kRandom };
+enum class GainRule { kFixed, kVariance, kSearch };
+enum class Ranking { kCausal, kWholeRun, kScored };
+enum class Demote { kOriginal, kStored };
+
+// How one copy of a vector is coded and decoded. docs/experiments.md defines each field. As
+// everywhere in these structs, `like` and defaults are already resolved.
+struct Codec {
+  std::string grid{kNoGrid};
+  int bits = 0;
+  int group = 32;
+  Basis basis = Basis::kNone;
+  Axis axis = Axis::kToken;
+  int outliers = 0;
+  int dictionary_bits = 0;  // 0 on every other grid.
+  double boost = 0;
+  int boost_bits = 0;  // 0 without `boost`.
+  KeyGrouping ledger = KeyGrouping::kNone;
+  int ledger_groups = 64;
+  GainRule gain_rule = GainRule::kFixed;
+  double gain = 1;  // Under kFixed.
+
+  bool quantizes() const { return grid != kNoGrid; }
+  bool operator==(const Codec&) const = default;
+};
+
+// Which tokens are seen at higher precision. The default keeps none.
+struct Keep {
+  Codec high;  // `as` in experiment files.
+  Demote demote = Demote::kOriginal;
+  int64_t recent = 0;
+  int64_t sinks = 0;
+  double attended = 0;
+  Ranking ranking = Ranking::kCausal;
+  int64_t block = 1;  // Equals `group` on the channel axis, with or without a `keep` table.
+
+  // Whether any query ever sees a high copy.
+  bool active() const { return recent > 0 || sinks > 0 || attended > 0 || block > 1; }
+  bool operator==(const Keep&) const = default;
+};
+
+// What happens to the keys, or to the values, of every layer that has a cache.
+struct Quantizer {
+  Codec codec;
+  Keep keep;
+
+  bool operator==(const Quantizer&) const = default;
+};
+
+}  // namespace kvlab

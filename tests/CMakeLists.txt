@@ -1,0 +1,8 @@
+add_subdirectory(common)
+add_subdirectory(fetch)
+add_subdirectory(checkpoint)
+add_subdirectory(engine)
+add_subdirectory(server)
+add_subdirectory(worker)
+add_subdirectory(client)
+add_subdirectory(process)

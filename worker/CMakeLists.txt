@@ -1,0 +1,5 @@
+add_subdirectory(checkpoint)
+add_subdirectory(quant)
+add_subdirectory(backend)
+add_subdirectory(model)
+add_subdirectory(eval)

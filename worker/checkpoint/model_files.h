@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "common/experiment.h"
+#include "common/fetch/progress.h"
+
+namespace kvlab {
+
+struct ModelFiles {
+  std::filesystem::path folder;  // Holds config.json, tokenizer.json and the weights.
+  std::string commit;            // Empty unless it came from the Hub.
+};
+
+// The folder that `spec` names, or its snapshot in the standard Hugging Face cache, completed if
+// need be. A model whose configuration is unsupported is refused before its weights are fetched.
+ModelFiles LocateModel(const ModelSpec& spec, const DownloadProgress& progress);
+
+// A hash of the contents of every file that decides a result. Cheap to repeat: a file is read
+// again only if its identity, size or times have changed.
+std::string Fingerprint(const std::filesystem::path& folder);
+
+}  // namespace kvlab

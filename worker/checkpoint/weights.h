@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "common/experiment.h"
+#include "worker/checkpoint/config.h"
+#include "worker/checkpoint/stored_matrix.h"
+
+namespace kvlab {
+
+// A model's configuration and tensors. Names are those of the text model, without the prefix that
+// its files use: "embed_tokens.weight", "layers.3.mlp.up_proj.weight", "norm.weight", and
+// "lm_head.weight" unless the head is tied. What is returned lives as long as this object.
+// For one thread at a time.
+class WeightSource {
+ public:
+  virtual ~WeightSource() = default;
+
+  virtual const ModelConfig& config() const = 0;
+
+  // The tensor as its file holds it, seen as [first dimension, product of the others]. Refuses one
+  // that is missing, has another shape or is not floating-point.
+  virtual StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols) = 0;
+
+  // A linear layer's weight: Tensor(), or its NF4 form, which is made once and kept.
+  virtual StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols) = 0;
+};
+
+// Maps a Hugging Face model folder. Refuses a cut-off or malformed file, by name.
+std::unique_ptr<WeightSource> OpenWeights(const std::filesystem::path& folder, Weights format);
+
+}  // namespace kvlab
