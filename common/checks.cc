@@ -1,1 +1,208 @@
 #include "common/checks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "common/quantizer_checks.h"
+
+namespace kvlab {
+namespace {
+
+constexpr size_t kMaxNameBytes = 100;
+constexpr size_t kMaxEntries = 1000;  // Of each of ends, contexts, arms, probes, gaps and bars.
+constexpr size_t kMaxJobs = 100000;
+constexpr int64_t kMaxScored = int64_t{1} << 18;
+constexpr int64_t kMaxEnd = int64_t{1} << 24;
+
+void CheckName(const CheckScope& scope, std::string_view name) {
+  scope.Require(!name.empty() && name.size() <= kMaxNameBytes, "name",
+                fmt::format("has {} bytes; allowed: 1 to {}", name.size(), kMaxNameBytes));
+  scope.Require(Printable(name) == name, "name",
+                fmt::format("{} has a control character", Quoted(name)));
+}
+
+void CheckCount(const CheckScope& scope, std::string_view key, size_t count, size_t least) {
+  scope.Require(count >= least && count <= kMaxEntries, key,
+                fmt::format("has {} entries; allowed: {} to {}", count, least, kMaxEntries));
+}
+
+// Checks the names of a list's entries, and then each entry with check(scope, entry).
+template <typename Entry, typename Check>
+void CheckEntries(std::string_view kind, const std::vector<Entry>& entries, const Check& check) {
+  CheckCount({}, kind, entries.size(), 0);
+  std::set<std::string_view> names;
+  for (size_t i = 0; i < entries.size(); ++i) {
+    const CheckScope scope = CheckScope::Entry(kind, i, entries[i].name);
+    CheckName(scope, entries[i].name);
+    scope.Require(names.insert(entries[i].name).second, "name", "is used twice");
+    check(scope, entries[i]);
+  }
+}
+
+void CheckDistinct(const CheckScope& scope, std::string_view key,
+                   const std::vector<int64_t>& values, int64_t most) {
+  CheckCount(scope, key, values.size(), 1);
+  std::set<int64_t> seen;
+  for (const int64_t value : values) {
+    scope.InRange(key, value, 1, most);
+    scope.Require(seen.insert(value).second, key, fmt::format("has {} twice", value));
+  }
+}
+
+void CheckSpans(const CheckScope& scope, const Spans& spans) {
+  scope.InRange("scored", spans.scored, 1, kMaxScored);
+  CheckDistinct(scope, "context", spans.contexts, kMaxSpanTokens - spans.scored);
+  CheckDistinct(scope, "ends", spans.ends, kMaxEnd);
+  const int64_t context = std::ranges::max(spans.contexts);
+  const int64_t end = std::ranges::min(spans.ends);
+  scope.Require(
+      end >= context + spans.scored, "ends",
+      fmt::format("has {}; a span of {} context and {} scored tokens cannot end before {}", end,
+                  context, spans.scored, context + spans.scored));
+}
+
+void CheckArm(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
+  const bool calibrated = experiment.calibration.has_value();
+  CheckQuantizer(scope.Inside("keys"), arm.keys, Side::kKeys, calibrated);
+  CheckQuantizer(scope.Inside("values"), arm.values, Side::kValues, calibrated);
+  if (arm.reported_kl.empty()) return;
+  const size_t ends = experiment.spans.ends.size();
+  scope.Require(arm.reported_kl.size() == ends, "reported_kl",
+                fmt::format("has {} figures for {} spans", arm.reported_kl.size(), ends));
+  scope.Require(experiment.spans.contexts.size() == 1, "reported_kl",
+                "needs a single context, since it has one figure for each span");
+  for (const double kl : arm.reported_kl) scope.InRange("reported_kl", kl, 0, 1000);
+}
+
+void CheckProbe(const CheckScope& scope, const Probe& probe, const Experiment& experiment) {
+  const bool calibrated = experiment.calibration.has_value();
+  if (probe.kind == ProbeKind::kProjectionError) {
+    scope.Require(probe.values.quantizes(), "values", "must be a quantizer with a grid");
+    const CheckScope values = scope.Inside("values");
+    values.Require(probe.values.axis == Axis::kToken, "axis",
+                   "\"channel\" keeps a window of tokens, which a probe cannot");
+    return CheckQuantizer(values, {.codec = probe.values}, Side::kValues, calibrated);
+  }
+  scope.Require(probe.groups == KeyGrouping::kSign || probe.groups == KeyGrouping::kKmeans,
+                "groups", R"(must be "sign" or "kmeans")");
+  scope.Require(calibrated || probe.groups != KeyGrouping::kKmeans, "groups",
+                "\"kmeans\" is fitted on text, and the file has no [calibration]");
+  CheckKeyGroups(scope, "count", probe.groups, probe.count);
+  const int64_t context = std::ranges::min(experiment.spans.contexts);
+  scope.Require(probe.count < context, "count",
+                fmt::format("is {}; a context of {} tokens may then leave no two in one group",
+                            probe.count, context));
+}
+
+// --arms may have removed any arm that a gap or a bar names.
+void CheckNamesArm(const CheckScope& scope, std::string_view key, const std::string& name,
+                   const Experiment& experiment) {
+  if (std::ranges::count(experiment.overridden, "arms") > 0) return;
+  scope.OneOf(key, name, NamesOf(experiment.arms));
+}
+
+void CheckGap(const CheckScope& scope, const Gap& gap, const Experiment& experiment) {
+  CheckNamesArm(scope, "from", gap.from, experiment);
+  CheckNamesArm(scope, "to", gap.to, experiment);
+  scope.Require(gap.from != gap.to, "to", "is the same arm as `from`");
+}
+
+void CheckProbeBar(const CheckScope& scope, const Bar& bar, const Experiment& experiment) {
+  scope.OneOf("probe", bar.probe, NamesOf(experiment.probes));
+  const Probe& probe = *std::ranges::find(experiment.probes, bar.probe, &Probe::name);
+  using Names = std::vector<std::string>;
+  scope.OneOf("figure", bar.figure,
+              probe.kind == ProbeKind::kCoAttention ? Names{"margin"} : Names{"before", "after"});
+  scope.Require(std::isfinite(bar.at_least), "at_least", "must be finite");
+  constexpr std::string_view kIdle = "has no meaning in a bar on a probe";
+  scope.Require(bar.arms.empty(), "arms", kIdle);
+  scope.Require(!bar.bits_at_most, "bits_at_most", kIdle);
+  scope.Require(!bar.value_bits_at_most, "value_bits_at_most", kIdle);
+}
+
+void CheckBar(const CheckScope& scope, const Bar& bar, const Experiment& experiment) {
+  if (bar.spans) scope.InRange("spans", *bar.spans, 1, std::ssize(experiment.spans.ends));
+  if (bar.test == BarTest::kProbeAtLeast) return CheckProbeBar(scope, bar, experiment);
+
+  if (bar.bits_at_most) scope.InRange("bits_at_most", *bar.bits_at_most, 1, 64);
+  if (bar.value_bits_at_most) scope.InRange("value_bits_at_most", *bar.value_bits_at_most, 1, 64);
+  scope.Require(!bar.arms.empty() || bar.bits_at_most || bar.value_bits_at_most, "arms",
+                "must name an arm, unless bits_at_most or value_bits_at_most chooses them");
+  CheckCount(scope, "arms", bar.arms.size(), 0);
+  for (const std::string& arm : bar.arms) {
+    CheckNamesArm(scope, "arms", arm, experiment);
+    scope.Require(std::ranges::count(bar.arms, arm) == 1, "arms",
+                  fmt::format("has {} twice", Quoted(arm)));
+  }
+  if (bar.test == BarTest::kKlAtMost) {
+    CheckNamesArm(scope, "kl_at_most", bar.kl_at_most, experiment);
+    scope.Require(std::ranges::count(bar.arms, bar.kl_at_most) == 0, "arms",
+                  fmt::format("has {}, the arm that it compares against", Quoted(bar.kl_at_most)));
+  } else {
+    scope.OneOf("gap", bar.gap, NamesOf(experiment.gaps));
+    scope.Require(
+        std::abs(bar.closes) <= 2, "closes",
+        fmt::format("is {}; allowed: -2 to 2, as a share (0.5 is half of the gap)", bar.closes));
+  }
+}
+
+void CheckSources(const Experiment& experiment) {
+  const CheckScope top;
+  const ModelSpec& model = experiment.model;
+  top.Inside("model").Require(!model.source.empty(), "source", "is empty");
+  top.Inside("model").Require(!model.is_folder() || model.revision.empty(), "revision",
+                              "is for a Hugging Face id, and the source is a folder");
+  if (experiment.calibration) {
+    top.Inside("calibration").InRange("tokens", experiment.calibration->tokens, 1, kMaxSpanTokens);
+  }
+}
+
+}  // namespace
+
+void CheckExperiment(const Experiment& experiment) {
+  const CheckScope top;
+  CheckName(top, experiment.name);
+  top.Require(experiment.name.find_first_not_of("0123456789") != std::string::npos, "name",
+              fmt::format("{} would be taken for an experiment's id", Quoted(experiment.name)));
+  CheckSources(experiment);
+  CheckSpans(top.Inside("spans"), experiment.spans);
+  if (experiment.arms.empty() && experiment.probes.empty()) {
+    top.Blame("arm", "the experiment has no [[arm]] and no [[probe]]");
+  }
+  const auto with_experiment = [&](auto check) {
+    return
+        [&, check](const CheckScope& scope, const auto& entry) { check(scope, entry, experiment); };
+  };
+  CheckEntries("arm", experiment.arms, with_experiment(CheckArm));
+  CheckEntries("probe", experiment.probes, with_experiment(CheckProbe));
+  CheckEntries("gap", experiment.gaps, with_experiment(CheckGap));
+  CheckEntries("bar", experiment.bars, with_experiment(CheckBar));
+  if (!experiment.verdict.empty()) {
+    top.OneOf("verdict", experiment.verdict, NamesOf(experiment.bars));
+  }
+  const size_t jobs = experiment.spans.contexts.size() * experiment.spans.ends.size() *
+                      (experiment.arms.size() + (experiment.probes.empty() ? 0 : 1));
+  top.Require(jobs <= kMaxJobs, "spans",
+              fmt::format("and arms make {} jobs; allowed: at most {}", jobs, kMaxJobs));
+}
+
+void CheckFitsHead(const Experiment& experiment, int head_dim) {
+  CheckEntries("arm", experiment.arms, [&](const CheckScope& scope, const Arm& arm) {
+    CheckQuantizerFitsHead(scope.Inside("keys"), arm.keys, head_dim);
+    CheckQuantizerFitsHead(scope.Inside("values"), arm.values, head_dim);
+  });
+  CheckEntries("probe", experiment.probes, [&](const CheckScope& scope, const Probe& probe) {
+    CheckKeyGroupsFitHead(scope, "count", probe.groups, probe.count, head_dim);
+    CheckQuantizerFitsHead(scope.Inside("values"), {.codec = probe.values}, head_dim);
+  });
+}
+
+void CheckNamedQuantizer(std::string_view name, const Quantizer& quantizer) {
+  const CheckScope scope(fmt::format("quantizer/{}", name), "quantizer " + Quoted(name));
+  CheckName(scope, name);
+  scope.Require(LowerAscii(name) != kNoGrid, "name", "is taken: it means no quantizer");
+  CheckQuantizer(scope, quantizer, Side::kValues, /*has_calibration=*/true);
+}
+
+}  // namespace kvlab

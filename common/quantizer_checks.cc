@@ -1,0 +1,152 @@
+#include "common/quantizer_checks.h"
+
+#include <bit>
+
+#include "common/bits.h"
+
+namespace kvlab {
+namespace {
+
+constexpr int kMaxBits = 8;
+constexpr int kMaxGroup = 65536;
+constexpr int kMaxDictionaryBits = 12;
+constexpr int kMaxKeyGroups = 4096;
+
+void CheckUnquantized(const CheckScope& scope, const Codec& codec) {
+  const Codec plain;
+  constexpr std::string_view kIdle = "has no meaning on grid \"none\"";
+  scope.Require(codec.bits == plain.bits, "bits", kIdle);
+  scope.Require(codec.group == plain.group, "group", kIdle);
+  scope.Require(codec.basis == plain.basis, "basis", kIdle);
+  scope.Require(codec.axis == plain.axis, "axis", kIdle);
+  scope.Require(codec.outliers == plain.outliers, "outliers", kIdle);
+  scope.Require(codec.dictionary_bits == plain.dictionary_bits, "dictionary_bits", kIdle);
+  scope.Require(codec.boost == plain.boost, "boost", kIdle);
+  scope.Require(codec.boost_bits == plain.boost_bits, "boost_bits", kIdle);
+  scope.Require(codec.ledger == plain.ledger, "ledger", kIdle);
+  scope.Require(codec.ledger_groups == plain.ledger_groups, "ledger_groups", kIdle);
+  scope.Require(codec == plain, "gain", kIdle);
+}
+
+void CheckDictionary(const CheckScope& scope, const Codec& codec) {
+  if (codec.grid != kDictionaryGrid) {
+    scope.Require(codec.dictionary_bits == 0, "dictionary_bits", "needs grid \"dictionary\"");
+    return;
+  }
+  constexpr std::string_view kClash = "does not combine with grid \"dictionary\"";
+  scope.InRange("dictionary_bits", codec.dictionary_bits, 1, kMaxDictionaryBits);
+  scope.Require(codec.boost == 0, "boost", kClash);
+  scope.Require(codec.outliers == 0, "outliers", kClash);
+  scope.Require(codec.axis == Axis::kToken, "axis", fmt::format("\"channel\" {}", kClash));
+  scope.Require(codec.basis != Basis::kOutput, "basis", fmt::format("\"output\" {}", kClash));
+}
+
+void CheckCalibrated(const CheckScope& scope, const Codec& codec) {
+  constexpr std::string_view kFitted = "is fitted on text, and the file has no [calibration]";
+  scope.Require(codec.grid != kDictionaryGrid, "grid", fmt::format("\"dictionary\" {}", kFitted));
+  scope.Require(codec.ledger != KeyGrouping::kKmeans, "ledger",
+                fmt::format("\"kmeans\" {}", kFitted));
+  scope.Require(!NeedsCalibration(codec), "gain", kFitted);
+}
+
+void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has_calibration) {
+  std::vector<std::string> grids = NamesOf(Grids());
+  grids.emplace(grids.begin(), kNoGrid);
+  scope.OneOf("grid", codec.grid, grids);
+  if (!codec.quantizes()) return CheckUnquantized(scope, codec);
+
+  scope.InRange("bits", codec.bits, 1, kMaxBits);
+  scope.InRange("group", codec.group, 1, kMaxGroup);
+  scope.InRange("outliers", codec.outliers, 0, codec.group - 1);
+  scope.InRange("boost", codec.boost, 0, 1);
+  scope.Require(codec.boost < 1, "boost", "is 1, which leaves no direction at `bits`");
+  if (codec.boost > 0) scope.InRange("boost_bits", codec.boost_bits, 1, kMaxBits);
+  scope.Require(codec.boost > 0 || codec.boost_bits == 0, "boost_bits", "needs a boost");
+  CheckKeyGroups(scope, "ledger_groups", codec.ledger, codec.ledger_groups);
+  scope.Require(codec.ledger != KeyGrouping::kNone || codec.ledger_groups == Codec{}.ledger_groups,
+                "ledger_groups", "needs a ledger");
+  scope.InRange("gain", codec.gain, 0.01, 100);
+  CheckDictionary(scope, codec);
+  if (codec.axis == Axis::kChannel) {
+    constexpr std::string_view kClash = "has no meaning on axis \"channel\"";
+    scope.Require(codec.boost == 0, "boost", kClash);
+    scope.Require(codec.ledger == KeyGrouping::kNone, "ledger", kClash);
+  }
+  if (side == Side::kKeys) {
+    scope.Require(codec.basis != Basis::kOutput, "basis", "\"output\" is for values only");
+    scope.Require(codec.ledger == KeyGrouping::kNone, "ledger", "is for values only");
+    scope.Require(codec.gain_rule != GainRule::kSearch, "gain", "\"search\" is for values only");
+  }
+  if (!has_calibration) CheckCalibrated(scope, codec);
+}
+
+void CheckCodecFitsHead(const CheckScope& scope, const Codec& codec, int head_dim) {
+  if (!codec.quantizes() || codec.axis == Axis::kChannel) return;
+  CheckKeyGroupsFitHead(scope, "ledger_groups", codec.ledger, codec.ledger_groups, head_dim);
+  scope.Require(ShareOf(codec.boost, head_dim) < head_dim, "boost",
+                fmt::format("is {}, which takes all {} directions of this model's heads",
+                            codec.boost, head_dim));
+  const std::vector<GroupExtent> groups = GroupLayout(codec, head_dim);
+  for (const GroupExtent& group : groups) {
+    const int size = group.end - group.begin;
+    scope.Require(codec.outliers < size, "outliers",
+                  fmt::format("is {}, but this model's head size of {} leaves a group of {} values",
+                              codec.outliers, head_dim, size));
+    scope.Require(codec.grid != kDictionaryGrid || size == groups.front().end, "group",
+                  fmt::format("is {}, which cuts this model's head size of {} unevenly; a "
+                              "dictionary needs groups of one size",
+                              codec.group, head_dim));
+  }
+}
+
+}  // namespace
+
+bool NeedsCalibration(const Codec& codec) {
+  return codec.grid == kDictionaryGrid || codec.ledger == KeyGrouping::kKmeans ||
+         codec.gain_rule != GainRule::kFixed;
+}
+
+void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side side,
+                    bool has_calibration) {
+  const auto& [codec, keep] = quantizer;
+  CheckCodec(scope, codec, side, has_calibration);
+  scope.Require(codec.quantizes() || keep == Keep{}, "keep", "has no meaning on grid \"none\"");
+
+  const CheckScope inner = scope.Inside("keep");
+  inner.InRange("recent", keep.recent, 0, kMaxSpanTokens);
+  inner.InRange("sinks", keep.sinks, 0, kMaxSpanTokens);
+  inner.InRange("attended", keep.attended, 0, 1);
+  inner.InRange("block", keep.block, 1, kMaxSpanTokens);
+  inner.Require(side == Side::kValues || keep.attended == 0, "attended", "is for values only");
+  inner.Require(keep.attended > 0 || keep.ranking == Ranking::kCausal, "ranking",
+                "needs a share of `attended` tokens");
+  inner.Require(
+      codec.axis == Axis::kToken || keep.block == codec.group, "block",
+      fmt::format("is {}; on axis \"channel\" it is the group, {}", keep.block, codec.group));
+  const CheckScope high = inner.Inside("as");
+  high.Require(keep.high.axis == Axis::kToken, "axis",
+               "\"channel\" cannot make a high copy, which is needed before its block is complete");
+  CheckCodec(high, keep.high, side, has_calibration);
+}
+
+void CheckQuantizerFitsHead(const CheckScope& scope, const Quantizer& quantizer, int head_dim) {
+  CheckCodecFitsHead(scope, quantizer.codec, head_dim);
+  CheckCodecFitsHead(scope.Inside("keep").Inside("as"), quantizer.keep.high, head_dim);
+}
+
+void CheckKeyGroups(const CheckScope& scope, std::string_view key, KeyGrouping grouping,
+                    int count) {
+  scope.InRange(key, count, 1, kMaxKeyGroups);
+  scope.Require(grouping != KeyGrouping::kSign || std::has_single_bit(static_cast<unsigned>(count)),
+                key, fmt::format("is {}; \"sign\" groups need a power of two", count));
+}
+
+void CheckKeyGroupsFitHead(const CheckScope& scope, std::string_view key, KeyGrouping grouping,
+                           int count, int head_dim) {
+  const int signs = std::countr_zero(static_cast<unsigned>(count));
+  scope.Require(grouping != KeyGrouping::kSign || signs <= head_dim, key,
+                fmt::format("is {}, which takes {} signs; this model's head size is {}", count,
+                            signs, head_dim));
+}
+
+}  // namespace kvlab

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "common/check_scope.h"
+#include "common/quantizer.h"
+
+// The part of common/checks.h that concerns one quantizer.
+namespace kvlab {
+
+// The most tokens in a span or a calibration, and so the most that any setting may count.
+inline constexpr int64_t kMaxSpanTokens = int64_t{1} << 22;
+
+void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side side,
+                    bool has_calibration);
+void CheckQuantizerFitsHead(const CheckScope& scope, const Quantizer& quantizer, int head_dim);
+
+// `key` holds `count`, the number of key groups of a ledger or a probe.
+void CheckKeyGroups(const CheckScope& scope, std::string_view key, KeyGrouping grouping, int count);
+void CheckKeyGroupsFitHead(const CheckScope& scope, std::string_view key, KeyGrouping grouping,
+                           int count, int head_dim);
+
+}  // namespace kvlab
