@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/error.h"
+#include "common/job.h"
+
+// How a job passes between the coordinator and a worker. proto/kvlab/v1/service.proto has the
+// rules.
+namespace kvlab {
+
+enum class JobKind { kPrepare, kArm, kProbes, kNoise };
+
+// Which job of which experiment.
+struct JobKey {
+  int64_t experiment_id = 0;
+  JobKind kind = JobKind::kPrepare;
+  int64_t context = 0;   // 0 for kPrepare.
+  int64_t span_end = 0;  // 0 for kPrepare.
+  std::string arm;       // kArm only.
+
+  bool operator==(const JobKey&) const = default;
+};
+
+// For people: "prepare", "arm plain4 (context 768, end 1024)", "probes (context 768, end 1024)".
+inline std::string Describe(const JobKey& job) {
+  if (job.kind == JobKind::kPrepare) return "prepare";
+  const std::string work = job.kind == JobKind::kArm      ? "arm " + job.arm
+                           : job.kind == JobKind::kProbes ? "probes"
+                                                          : "noise";
+  return fmt::format("{} (context {}, end {})", work, job.context, job.span_end);
+}
+
+struct WorkerIdentity {
+  std::string id;  // Differs for each worker process.
+  std::string name;
+  std::string device;
+};
+
+// One attempt at a job. Exactly one of the four kinds of work is set.
+struct Lease {
+  int64_t attempt_id = 0;
+  int64_t duration_ms = 0;  // The attempt is lost after this long without a heartbeat.
+  JobKey job;
+  std::optional<PrepareJob> prepare;
+  std::optional<ArmJob> arm;
+  std::optional<ProbeJob> probes;
+  std::optional<Span> noise;
+};
+
+struct Failure {
+  ErrorKind kind = ErrorKind::kInternal;
+  std::string message;
+};
+
+// How an attempt ended. Exactly one is set.
+struct Outcome {
+  std::optional<Prepared> prepared;
+  std::optional<ArmResult> arm;
+  std::optional<ProbeResult> probes;
+  std::optional<NoiseResult> noise;
+  std::optional<Failure> failure;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/experiment.h"
+#include "common/figures.h"
+#include "common/job.h"
+#include "common/status.h"
+
+// An experiment's results so far, and what follows from them. Lists keep the experiment's own order
+// of contexts, arms, span ends, gaps and bars.
+namespace kvlab {
+
+// Bits per value.
+struct Bits {
+  double keys = 0;
+  double values = 0;
+
+  double mean() const { return (keys + values) / 2; }
+};
+
+// The share of a gap that an arm closes, in one span or as the mean over spans.
+struct GapShare {
+  std::string gap;
+  // Empty while a result is missing, if the gap's arms were left out, or where KL_from <= KL_to.
+  std::optional<double> closed;
+  bool partial = false;  // A result that it needs is still missing.
+};
+
+// One arm on one span.
+struct SpanRow {
+  std::string arm;
+  int64_t context = 0;
+  int64_t span_end = 0;
+  Bits bits;
+  SpanFigures figures;
+  std::vector<GapShare> gaps;  // One for each gap of the experiment.
+  std::vector<LayerError> layers;
+  Usage usage;
+  std::string worker;
+  std::string device;
+};
+
+struct ProbeRow {
+  int64_t context = 0;
+  int64_t span_end = 0;
+  ProbeFigure figure;
+};
+
+struct SpanKl {
+  int64_t span_end = 0;
+  std::optional<double> mean_kl;  // Empty until the span has run.
+};
+
+// An arm's mean KL was at or below that of `against` in `at_or_below` of the `compared` spans in
+// which both have run.
+struct Comparison {
+  std::string against;
+  int at_or_below = 0;
+  int compared = 0;
+};
+
+// One arm over the spans of one context.
+struct ArmSummary {
+  std::string arm;
+  std::optional<Bits> bits;  // Measured once it has a result, expected once prepared.
+  int spans_done = 0;
+  bool partial = true;                 // Some span has not run: `figures` is not the final mean.
+  std::optional<SpanFigures> figures;  // Each is the mean over the spans done.
+  std::vector<SpanKl> spans;           // One for each span end.
+  // One for each distinct `kl_at_most` arm that the experiment has, the same list for every arm
+  // (so such an arm is also compared with itself).
+  std::vector<Comparison> comparisons;
+  std::vector<GapShare> gaps;  // One for each gap of the experiment.
+};
+
+enum class Verdict { kOpen, kPass, kFail, kSkipped };
+
+inline const char* VerdictName(Verdict verdict) {
+  constexpr const char* kNames[] = {"OPEN", "PASS", "FAIL", "SKIPPED"};
+  return kNames[static_cast<int>(verdict)];
+}
+
+// How one arm, or the probe, stands against a bar.
+struct BarCount {
+  std::string name;
+  int met = 0;      // Spans in which the test holds.
+  int missing = 0;  // Spans in which it is not known yet.
+};
+
+struct BarOutcome {
+  std::string bar;
+  Verdict verdict = Verdict::kOpen;
+  int needed = 0;  // The test must hold in `needed` of `spans`.
+  int spans = 0;
+  std::vector<BarCount> counts;          // Those that count, the most spans met first.
+  std::vector<std::string> over_budget;  // Arms that do not count, by their bits.
+  std::string reason;                    // Why it is kSkipped; otherwise empty.
+};
+
+struct ContextReport {
+  int64_t context = 0;
+  std::vector<ArmSummary> arms;
+  std::vector<BarOutcome> bars;
+  Verdict verdict = Verdict::kOpen;  // kSkipped if there is no bar that decides.
+};
+
+struct Report {
+  ExperimentSummary summary;
+  Experiment experiment;
+  std::optional<PinnedModel> model;  // Once prepared.
+  std::vector<SpanRow> spans;        // Those that have run, by context, then arm, then span end.
+  std::vector<ProbeRow> probes;      // By context, then span end.
+  std::optional<NoiseResult> noise;
+  std::vector<ContextReport> contexts;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/lease.h"
+
+// Where experiments, jobs and workers stand. Times are milliseconds since 1970 on the coordinator's
+// clock. The enums' values are stored and sent: add to their ends only.
+namespace kvlab {
+
+enum class ExperimentState {
+  kQueued,     // No job has started.
+  kRunning,    // Some job is queued or running, even if another has failed.
+  kDone,       // Every job is done.
+  kFailed,     // Nothing is left to run, and some job failed.
+  kCancelled,  // Nothing is left to run, and some job was cancelled.
+};
+
+// kWaiting: for the prepare job. Such jobs stay so if it fails.
+enum class JobState { kWaiting, kQueued, kRunning, kDone, kFailed, kCancelled };
+
+// kLost: its lease ran out.
+enum class AttemptState { kRunning, kDone, kFailed, kLost, kCancelled };
+
+struct JobCounts {
+  int64_t waiting = 0;
+  int64_t queued = 0;
+  int64_t running = 0;
+  int64_t done = 0;
+  int64_t failed = 0;
+  int64_t cancelled = 0;
+
+  int64_t total() const { return waiting + queued + running + done + failed + cancelled; }
+};
+
+struct ExperimentSummary {
+  int64_t id = 0;
+  std::string name;
+  std::string model;                    // ModelSpec::source.
+  std::vector<std::string> overridden;  // Experiment::overridden.
+  ExperimentState state = ExperimentState::kQueued;
+  JobCounts jobs;  // The prepare job is counted.
+  int64_t submitted_ms = 0;
+  std::optional<int64_t> started_ms;
+  std::optional<int64_t> finished_ms;
+  std::optional<Failure> failure;  // Of the first failed job.
+
+  bool finished() const {
+    return state != ExperimentState::kQueued && state != ExperimentState::kRunning;
+  }
+};
+
+struct Attempt {
+  int64_t id = 0;
+  std::string worker;
+  std::string device;
+  AttemptState state = AttemptState::kRunning;
+  int64_t started_ms = 0;
+  std::optional<int64_t> ended_ms;
+  std::optional<Failure> failure;  // kFailed and kLost.
+};
+
+struct JobStatus {
+  int64_t id = 0;
+  JobKey key;
+  JobState state = JobState::kWaiting;
+  std::vector<Attempt> attempts;     // Oldest first.
+  std::optional<Progress> progress;  // Of a running job, from its first heartbeat on.
+};
+
+struct ExperimentStatus {
+  ExperimentSummary summary;
+  int64_t now_ms = 0;
+  double fraction = 0;  // Of the work after the prepare job, 0 to 1; running jobs count in part.
+  std::optional<double> seconds_left;  // While a job runs, once there is a pace to go by.
+  int workers_online = 0;
+  std::vector<JobStatus> jobs;  // In the order in which they run.
+};
+
+// A worker that the coordinator has heard from since it started.
+struct WorkerStatus {
+  WorkerIdentity worker;
+  bool online = false;  // It holds a job, or is asking for one.
+  double silent_seconds = 0;
+  int64_t jobs_done = 0;
+  std::optional<JobKey> job;
+  std::optional<Progress> progress;
+};
+
+struct StoredExperiment {
+  ExperimentSummary summary;
+  Experiment experiment;
+};
+
+// What a retry or a cancel did.
+struct Change {
+  ExperimentSummary summary;
+  int64_t jobs = 0;
+};
+
+}  // namespace kvlab

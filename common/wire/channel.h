@@ -1,0 +1,31 @@
+#pragma once
+
+#include <grpcpp/grpcpp.h>
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "common/error.h"
+
+// The gRPC settings that both ends must agree on, and errors across the wire.
+namespace kvlab {
+
+// A channel that ignores proxies, notices a dead peer and reconnects within a second. It connects
+// on first use.
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address);
+
+// The server's side of those settings. It also keeps a second server off the port.
+void ConfigureServer(grpc::ServerBuilder& builder);
+
+// Gives a call its deadline.
+void SetTimeout(grpc::ClientContext& context, std::chrono::milliseconds timeout);
+
+// A long message is cut, since it travels in a header.
+grpc::Status ToStatus(const Error& error);
+
+// Throws the Error that a failed call stands for. A coordinator that is away, or too slow, is
+// kUnavailable, and the message names `address`.
+void ThrowIfFailed(const grpc::Status& status, const std::string& address);
+
+}  // namespace kvlab

@@ -1,0 +1,166 @@
+// LabClient and QueueClient share a file, since each file that includes gRPC is slow to compile.
+#include <utility>
+
+#include "common/wire/channel.h"
+#include "common/wire/convert.h"
+#include "common/wire/lab_client.h"
+#include "common/wire/queue_client.h"
+#include "kvlab/v1/service.grpc.pb.h"
+
+namespace kvlab {
+namespace {
+
+using namespace std::chrono_literals;
+using Lab = v1::Lab::Stub;
+using Queue = v1::JobQueue::Stub;
+
+constexpr std::chrono::milliseconds kCallTimeout = 120s;
+constexpr std::chrono::milliseconds kHeartbeatTimeout = 5s;
+
+template <typename Stub>
+struct Caller {
+  explicit Caller(const std::string& address) : address(address), stub(MakeChannel(address)) {}
+
+  template <typename Request, typename Response>
+  Response Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Response*),
+                const Request& request, std::chrono::milliseconds timeout = kCallTimeout) {
+    grpc::ClientContext context;
+    SetTimeout(context, timeout);
+    Response response;
+    ThrowIfFailed((stub.*method)(&context, request, &response), address);
+    return response;
+  }
+
+  std::string address;
+  Stub stub;
+};
+
+v1::ExperimentRequest Naming(const std::string& experiment) {
+  v1::ExperimentRequest request;
+  request.set_experiment(experiment);
+  return request;
+}
+
+template <typename Messages>
+auto FromProtos(const Messages& messages) {
+  std::vector<decltype(FromProto(messages[0]))> values;
+  values.reserve(messages.size());
+  for (const auto& message : messages) values.push_back(FromProto(message));
+  return values;
+}
+
+}  // namespace
+
+struct LabClient::Connection : Caller<Lab> {
+  using Caller::Caller;
+};
+
+LabClient::LabClient(const std::string& address)
+    : connection_(std::make_unique<Connection>(address)) {}
+
+LabClient::~LabClient() = default;
+
+bool LabClient::WaitUntilReady(std::chrono::milliseconds timeout) {
+  grpc::ClientContext context;
+  SetTimeout(context, timeout);
+  context.set_wait_for_ready(true);
+  v1::ListWorkersResponse response;
+  return connection_->stub.ListWorkers(&context, {}, &response).ok();
+}
+
+ExperimentSummary LabClient::Submit(const Experiment& experiment,
+                                    const std::vector<std::string>& texts) {
+  v1::SubmitRequest request;
+  *request.mutable_experiment() = ToProto(experiment);
+  for (const std::string& text : texts) request.add_texts(text);
+  return FromProto(connection_->Call(&Lab::Submit, request));
+}
+
+std::vector<ExperimentSummary> LabClient::ListExperiments() {
+  return FromProtos(connection_->Call(&Lab::ListExperiments, {}).experiments());
+}
+
+StoredExperiment LabClient::GetExperiment(const std::string& experiment) {
+  return FromProto(connection_->Call(&Lab::GetExperiment, Naming(experiment)));
+}
+
+ExperimentStatus LabClient::GetStatus(const std::string& experiment) {
+  return FromProto(connection_->Call(&Lab::GetStatus, Naming(experiment)));
+}
+
+ExperimentStatus LabClient::WatchStatus(const std::string& experiment,
+                                        const std::function<void(const ExperimentStatus&)>& show) {
+  grpc::ClientContext context;  // Its destructor cancels the stream if `show` throws.
+  const auto stream = connection_->stub.WatchStatus(&context, Naming(experiment));
+  ExperimentStatus status;
+  for (v1::ExperimentStatus message; stream->Read(&message);) {
+    status = FromProto(message);
+    show(status);
+  }
+  ThrowIfFailed(stream->Finish(), connection_->address);
+  return status;
+}
+
+Report LabClient::GetReport(const std::string& experiment) {
+  return FromProto(connection_->Call(&Lab::GetReport, Naming(experiment)));
+}
+
+Change LabClient::Retry(const std::string& experiment) {
+  return FromProto(connection_->Call(&Lab::Retry, Naming(experiment)));
+}
+
+Change LabClient::Cancel(const std::string& experiment) {
+  return FromProto(connection_->Call(&Lab::Cancel, Naming(experiment)));
+}
+
+std::vector<WorkerStatus> LabClient::ListWorkers() {
+  return FromProtos(connection_->Call(&Lab::ListWorkers, {}).workers());
+}
+
+struct QueueClient::Connection : Caller<Queue> {
+  using Caller::Caller;
+
+  template <typename Request>
+  Request About(int64_t attempt_id) const {
+    Request request;
+    request.set_worker_id(worker.id);
+    request.set_attempt_id(attempt_id);
+    return request;
+  }
+
+  WorkerIdentity worker;
+};
+
+QueueClient::QueueClient(const std::string& address, WorkerIdentity worker)
+    : connection_(std::make_unique<Connection>(address)) {
+  connection_->worker = std::move(worker);
+}
+
+QueueClient::~QueueClient() = default;
+
+std::optional<Lease> QueueClient::LeaseJob(const std::optional<JobKey>& last_job,
+                                           std::chrono::milliseconds wait) {
+  v1::LeaseJobRequest request;
+  *request.mutable_worker() = ToProto(connection_->worker);
+  if (last_job) *request.mutable_last_job() = ToProto(*last_job);
+  request.set_wait_ms(wait.count());
+  const auto response = connection_->Call(&Queue::LeaseJob, request, wait + kCallTimeout);
+  if (!response.has_lease()) return std::nullopt;
+  return FromProto(response.lease());
+}
+
+bool QueueClient::Heartbeat(int64_t attempt_id, const Progress& progress) {
+  auto request = connection_->About<v1::HeartbeatRequest>(attempt_id);
+  *request.mutable_progress() = ToProto(progress);
+  return connection_->Call(&Queue::Heartbeat, request, kHeartbeatTimeout).held();
+}
+
+std::optional<std::string> QueueClient::FinishJob(int64_t attempt_id, const Outcome& outcome) {
+  auto request = connection_->About<v1::FinishJobRequest>(attempt_id);
+  *request.mutable_outcome() = ToProto(outcome);
+  const auto response = connection_->Call(&Queue::FinishJob, request);
+  if (response.refusal().empty()) return std::nullopt;
+  return response.refusal();
+}
+
+}  // namespace kvlab

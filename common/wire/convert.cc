@@ -1,0 +1,205 @@
+#include "common/wire/convert.h"
+
+#include <concepts>
+#include <type_traits>
+
+#include "common/wire/encoding.h"
+
+namespace kvlab {
+namespace {
+
+// Specialised by KVLAB_FIELDS for each struct.
+template <typename Struct>
+struct Fields;
+
+template <typename T>
+concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+
+template <typename T>
+constexpr bool kIsOptional = false;
+template <typename T>
+constexpr bool kIsOptional<std::optional<T>> = true;
+
+template <typename T>
+constexpr bool kIsVector = false;
+template <typename T>
+constexpr bool kIsVector<std::vector<T>> = true;
+
+// Writes `value` through a field's accessors: `set` for a scalar, `open` for anything else.
+template <typename Wire, typename T, typename Set, typename Open>
+void WriteField(const T& value, Set set, Open open) {
+  if constexpr (kIsOptional<T>) {
+    if (value) WriteField<Wire>(*value, set, open);
+  } else if constexpr (Scalar<T>) {
+    static_assert(std::is_enum_v<T> || std::same_as<T, Wire>);
+    set(static_cast<Wire>(value));
+  } else if constexpr (std::same_as<T, std::string>) {
+    set(value);
+  } else if constexpr (!kIsVector<T>) {
+    Fields<T>::Write(value, *open(value));
+  } else if constexpr (Scalar<typename T::value_type> ||
+                       std::same_as<typename T::value_type, std::string>) {
+    open(value)->Add(value.begin(), value.end());
+  } else {
+    for (const auto& item : value) Fields<typename T::value_type>::Write(item, *open(value)->Add());
+  }
+}
+
+template <typename Wire, typename T>
+void ReadValue(const Wire& wire, T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    const auto* type = google::protobuf::GetEnumDescriptor<Wire>();
+    if (type->FindValueByNumber(wire) == nullptr) {
+      Refuse("this version of kvlab has no {} {}", type->name(), static_cast<int>(wire));
+    }
+    value = static_cast<T>(wire);
+  } else if constexpr (Scalar<T> || std::same_as<T, std::string>) {
+    value = wire;
+  } else if constexpr (kIsVector<T>) {
+    value.reserve(wire.size());
+    for (const auto& item : wire) ReadValue(item, value.emplace_back());
+  } else {
+    Fields<T>::Read(wire, value);
+  }
+}
+
+template <typename Wire, typename T, typename Has>
+void ReadField(const Wire& wire, T& value, Has has) {
+  if constexpr (!kIsOptional<T>) {
+    ReadValue(wire, value);
+  } else if (has(value)) {
+    ReadValue(wire, value.emplace());
+  }
+}
+
+// Makes `message` depend on a lambda's argument, so that only the accessors in use need exist.
+template <typename Message, typename Argument>
+Message& Lazily(Message& message, const Argument& /*argument*/) {
+  return message;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define KVLAB_WRITE(field)                                                    \
+  WriteField<std::remove_cvref_t<decltype(message.field())>>(                 \
+      value.field, [&](const auto& x) { Lazily(message, x).set_##field(x); }, \
+      [&](const auto& x) { return Lazily(message, x).mutable_##field(); });
+#define KVLAB_READ(field)                 \
+  ReadField(message.field(), value.field, \
+            [&](const auto& x) { return Lazily(message, x).has_##field(); });
+
+// KVLAB_EACH(F, a, b) is F(a) F(b), for up to 40 arguments.
+#define KVLAB_PARENS ()
+#define KVLAB_SCAN(...) KVLAB_SCAN2(KVLAB_SCAN2(KVLAB_SCAN2(__VA_ARGS__)))
+#define KVLAB_SCAN2(...) KVLAB_SCAN3(KVLAB_SCAN3(KVLAB_SCAN3(__VA_ARGS__)))
+#define KVLAB_SCAN3(...) KVLAB_SCAN4(KVLAB_SCAN4(KVLAB_SCAN4(__VA_ARGS__)))
+#define KVLAB_SCAN4(...) __VA_ARGS__
+#define KVLAB_NEXT() KVLAB_STEP
+#define KVLAB_STEP(F, first, ...) F(first) __VA_OPT__(KVLAB_NEXT KVLAB_PARENS(F, __VA_ARGS__))
+#define KVLAB_EACH(F, ...) KVLAB_SCAN(KVLAB_STEP(F, __VA_ARGS__))
+
+// Pairs each field of a struct with the message's field of the same name. The structured binding
+// stops the build if the list leaves one out.
+#define KVLAB_FIELDS(Struct, ...)                                                                  \
+  template <>                                                                                      \
+  struct Fields<Struct> {                                                                          \
+    static void Write(const Struct& value, auto& message) { KVLAB_EACH(KVLAB_WRITE, __VA_ARGS__) } \
+    static void Read(const auto& message, Struct& value) { KVLAB_EACH(KVLAB_READ, __VA_ARGS__) }   \
+    [[maybe_unused]] static void CheckListed(const Struct& checked) {                              \
+      [[maybe_unused]] const auto& [__VA_ARGS__] = checked;                                        \
+    }                                                                                              \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+KVLAB_FIELDS(Codec, grid, bits, group, basis, axis, outliers, dictionary_bits, boost, boost_bits,
+             ledger, ledger_groups, gain_rule, gain);
+KVLAB_FIELDS(Keep, high, demote, recent, sinks, attended, ranking, block);
+KVLAB_FIELDS(Quantizer, codec, keep);
+KVLAB_FIELDS(ModelSpec, source, revision, weights);
+KVLAB_FIELDS(TextSpec, source, sha256);
+KVLAB_FIELDS(Calibration, text, tokens);
+KVLAB_FIELDS(Spans, contexts, scored, ends);
+KVLAB_FIELDS(Arm, name, keys, values, reported_kl);
+KVLAB_FIELDS(Probe, name, kind, groups, count, values);
+KVLAB_FIELDS(Gap, name, from, to);
+KVLAB_FIELDS(Bar, name, spans, test, arms, kl_at_most, gap, closes, probe, figure, at_least,
+             bits_at_most, value_bits_at_most);
+KVLAB_FIELDS(Experiment, name, description, verdict, model, text, spans, calibration, arms, probes,
+             gaps, bars, overridden, smoke, file_text);
+
+KVLAB_FIELDS(Table, owner, name, layer, shape, values);
+KVLAB_FIELDS(PinnedModel, spec, fingerprint);
+KVLAB_FIELDS(PrepareJob, experiment, text, calibration_text);
+KVLAB_FIELDS(Prepared, model, head_dim, kv_heads, cache_layers, bos, tokens, offsets, tables);
+KVLAB_FIELDS(Span, model, tokens, context);
+KVLAB_FIELDS(ArmJob, span, arm, tables);
+KVLAB_FIELDS(ProbeJob, span, probes, tables);
+KVLAB_FIELDS(LayerError, layer, keys, values);
+KVLAB_FIELDS(TokenFigures, kl, log_prob, ref_log_prob, top1);
+KVLAB_FIELDS(Usage, seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan);
+KVLAB_FIELDS(ArmResult, key_bits, value_bits, tokens, layers, usage);
+KVLAB_FIELDS(ProbeFigure, probe, layer, figure, value);
+KVLAB_FIELDS(ProbeResult, figures, usage);
+KVLAB_FIELDS(NoiseResult, tile_kl, precision_kl);
+KVLAB_FIELDS(Progress, stage, fraction, scored_tokens, mean_kl, top1, peak_device_bytes,
+             peak_host_bytes);
+
+KVLAB_FIELDS(JobKey, experiment_id, kind, context, span_end, arm);
+KVLAB_FIELDS(WorkerIdentity, id, name, device);
+KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, prepare, arm, probes, noise);
+KVLAB_FIELDS(Failure, kind, message);
+KVLAB_FIELDS(Outcome, prepared, arm, probes, noise, failure);
+
+KVLAB_FIELDS(JobCounts, waiting, queued, running, done, failed, cancelled);
+KVLAB_FIELDS(ExperimentSummary, id, name, model, overridden, state, jobs, submitted_ms, started_ms,
+             finished_ms, failure);
+KVLAB_FIELDS(Attempt, id, worker, device, state, started_ms, ended_ms, failure);
+KVLAB_FIELDS(JobStatus, id, key, state, attempts, progress);
+KVLAB_FIELDS(ExperimentStatus, summary, now_ms, fraction, seconds_left, workers_online, jobs);
+KVLAB_FIELDS(WorkerStatus, worker, online, silent_seconds, jobs_done, job, progress);
+KVLAB_FIELDS(StoredExperiment, summary, experiment);
+KVLAB_FIELDS(Change, summary, jobs);
+
+KVLAB_FIELDS(SpanFigures, mean_kl, p99_kl, top1, ppl, ref_ppl);
+KVLAB_FIELDS(Bits, keys, values);
+KVLAB_FIELDS(GapShare, gap, closed, partial);
+KVLAB_FIELDS(SpanRow, arm, context, span_end, bits, figures, gaps, layers, usage, worker, device);
+KVLAB_FIELDS(ProbeRow, context, span_end, figure);
+KVLAB_FIELDS(SpanKl, span_end, mean_kl);
+KVLAB_FIELDS(Comparison, against, at_or_below, compared);
+KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, comparisons, gaps);
+KVLAB_FIELDS(BarCount, name, met, missing);
+KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
+KVLAB_FIELDS(ContextReport, context, arms, bars, verdict);
+KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts);
+
+template <typename Message>
+auto Decode(const std::string& bytes) {
+  Message message;
+  if (!message.ParseFromString(bytes)) {
+    Fail(ErrorKind::kInternal, "a stored {} is damaged", message.GetTypeName());
+  }
+  return FromProto(message);
+}
+
+}  // namespace
+
+#define KVLAB_DEFINE_CONVERSIONS(Struct, Message) \
+  v1::Message ToProto(const Struct& value) {      \
+    v1::Message message;                          \
+    Fields<Struct>::Write(value, message);        \
+    return message;                               \
+  }                                               \
+  Struct FromProto(const v1::Message& message) {  \
+    Struct value;                                 \
+    Fields<Struct>::Read(message, value);         \
+    return value;                                 \
+  }
+KVLAB_WIRE_TYPES(KVLAB_DEFINE_CONVERSIONS)
+
+std::string Encode(const Experiment& experiment) { return ToProto(experiment).SerializeAsString(); }
+std::string Encode(const Prepared& prepared) { return ToProto(prepared).SerializeAsString(); }
+
+Experiment DecodeExperiment(const std::string& bytes) { return Decode<v1::Experiment>(bytes); }
+Prepared DecodePrepared(const std::string& bytes) { return Decode<v1::Prepared>(bytes); }
+
+}  // namespace kvlab

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "common/report.h"
+#include "kvlab/v1/service.pb.h"
+
+// Conversions between the plain structs and their messages. To add a field, add it to the struct,
+// to the message and to the struct's row in convert.cc.
+namespace kvlab {
+
+// ROW(struct, message), for each struct that is sent or stored by itself.
+#define KVLAB_WIRE_TYPES(ROW)                  \
+  ROW(Change, ChangeResponse)                  \
+  ROW(Experiment, Experiment)                  \
+  ROW(ExperimentStatus, ExperimentStatus)      \
+  ROW(ExperimentSummary, ExperimentSummary)    \
+  ROW(JobKey, JobKey)                          \
+  ROW(Lease, Lease)                            \
+  ROW(Outcome, Outcome)                        \
+  ROW(Prepared, Prepared)                      \
+  ROW(Progress, Progress)                      \
+  ROW(Report, Report)                          \
+  ROW(StoredExperiment, GetExperimentResponse) \
+  ROW(WorkerIdentity, WorkerIdentity)          \
+  ROW(WorkerStatus, WorkerStatus)
+
+// FromProto refuses an enum value that this version does not know.
+#define KVLAB_DECLARE_CONVERSIONS(Struct, Message) \
+  v1::Message ToProto(const Struct& value);        \
+  Struct FromProto(const v1::Message& message);
+KVLAB_WIRE_TYPES(KVLAB_DECLARE_CONVERSIONS)
+#undef KVLAB_DECLARE_CONVERSIONS
+
+}  // namespace kvlab

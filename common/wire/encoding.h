@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "common/job.h"
+
+// Structs as the bytes of their messages, for storage. Decoding fails on damaged bytes.
+namespace kvlab {
+
+std::string Encode(const Experiment& experiment);
+std::string Encode(const Prepared& prepared);
+
+Experiment DecodeExperiment(const std::string& bytes);
+Prepared DecodePrepared(const std::string& bytes);
+
+}  // namespace kvlab

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/report.h"
+
+namespace kvlab {
+
+// The Lab service of proto/kvlab/v1/service.proto in plain structs, so that its users need no gRPC
+// header. Each method throws Error: kUnavailable if the coordinator is away, kBadInput if it
+// refuses. `experiment` is an id, a name (its latest run) or empty (the latest).
+class LabClient {
+ public:
+  explicit LabClient(const std::string& address);
+  ~LabClient();
+
+  // Whether the coordinator answers within `timeout`. An answer also restarts its idle time.
+  bool WaitUntilReady(std::chrono::milliseconds timeout);
+
+  // `texts`: the contents of the text and of the calibration text, which hash to their `sha256`.
+  ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts);
+
+  std::vector<ExperimentSummary> ListExperiments();  // Oldest first.
+  StoredExperiment GetExperiment(const std::string& experiment);
+  ExperimentStatus GetStatus(const std::string& experiment);  // With every job.
+
+  // Calls `show` a few times a second, with the running and failed jobs only, until the experiment
+  // has finished. Returns the last status, which `show` has also seen. `show` may throw to stop.
+  ExperimentStatus WatchStatus(const std::string& experiment,
+                               const std::function<void(const ExperimentStatus&)>& show);
+
+  Report GetReport(const std::string& experiment);
+  Change Retry(const std::string& experiment);
+  Change Cancel(const std::string& experiment);
+  std::vector<WorkerStatus> ListWorkers();
+
+ private:
+  struct Connection;
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "common/lease.h"
+
+namespace kvlab {
+
+// One worker's calls to the JobQueue service of proto/kvlab/v1/service.proto, in plain structs.
+// Each method may be called from any thread, and throws kUnavailable if the coordinator is away.
+class QueueClient {
+ public:
+  QueueClient(const std::string& address, WorkerIdentity worker);
+  ~QueueClient();
+
+  std::optional<Lease> LeaseJob(const std::optional<JobKey>& last_job,
+                                std::chrono::milliseconds wait);
+
+  // Whether the attempt is still this worker's.
+  bool Heartbeat(int64_t attempt_id, const Progress& progress);
+
+  // Returns why the outcome was refused, or nothing if it is stored.
+  std::optional<std::string> FinishJob(int64_t attempt_id, const Outcome& outcome);
+
+ private:
+  struct Connection;
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace kvlab
