@@ -1,0 +1,291 @@
+"""Runs an experiment file on transformers, as docs/experiments.md defines it. Prints TSV.
+
+usage: evaluate.py SPEC.toml [arms|probes] [float32|float64]
+Attention is dense and one-shot, so keep spans to a few thousand tokens.
+"""
+
+import math
+import sys
+import tomllib
+from pathlib import Path
+
+import codecs_np as C
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
+
+NONE = {"grid": "none"}
+NF4 = torch.tensor(
+    [
+        -1.0,
+        -0.6961928009986877,
+        -0.5250730514526367,
+        -0.39491748809814453,
+        -0.28444138169288635,
+        -0.18477343022823334,
+        -0.09105003625154495,
+        0.0,
+        0.07958029955625534,
+        0.16093020141124725,
+        0.24611230194568634,
+        0.33791524171829224,
+        0.44070982933044434,
+        0.5626170039176941,
+        0.7229568362236023,
+        1.0,
+    ]
+)
+STATE = {"arm": None, "fits": None, "seen": None, "bits": None, "context": 0}
+
+
+def nf4(w):
+    blocks = w.float().reshape(-1, 64)
+    peak = blocks.abs().amax(1, keepdim=True)
+    codes = torch.bucketize(blocks * (1 / peak.clamp_min(1e-38)), (NF4[1:] + NF4[:-1]) / 2)
+    return (NF4[codes] * peak).reshape(w.shape).bfloat16().to(w.dtype)
+
+
+def probabilities(q, scores):
+    n = q.shape[-2]
+    scores = np.where(np.tri(n, dtype=bool), scores / math.sqrt(q.shape[-1]), -np.inf)
+    p = np.exp(scores - scores.max(-1, keepdims=True))
+    return (p / p.sum(-1, keepdims=True)).astype(q.dtype)
+
+
+def dot(q, k):
+    return q @ k[:, None].swapaxes(-1, -2)
+
+
+def top(score, count):
+    chosen = np.zeros(score.shape, bool)
+    np.put_along_axis(chosen, np.argsort(-score, -1, kind="stable")[..., :count], True, -1)
+    return chosen
+
+
+def copies(x, q, fit, keys):
+    """The low and the high copy, each with its bits. A shared basis is entered and left once."""
+    keep = q.get("keep", {})
+    upper = keep.get("as", NONE)
+    if upper.get("basis", "none") == q.get("basis", "none") != "none":
+        inner = {**q, "basis": "none", "keep": {**keep, "as": {**upper, "basis": "none"}}}
+        return [
+            (C.to_basis(y, q, fit, True), bits)
+            for y, bits in copies(C.to_basis(x, q, fit), inner, fit, keys)
+        ]
+    high = C.quantize(x, upper, fit.high, keys)
+    return C.quantize(
+        high[0] if keep.get("demote", "original") == "stored" else x, q, fit, keys
+    ), high
+
+
+def store(x, q, fit, keys, p):
+    """(low copy, high copy, mask[head, query, token] of who is seen high, bits per value)."""
+    heads, n, dim = x.shape
+    keep = q.get("keep", {})
+    (low, low_bits), (high, high_bits) = copies(x, q, fit, keys)
+    ranking, share = keep.get("ranking", "causal"), keep.get("attended", 0)
+    block = (
+        q.get("group", 32)
+        if q.get("axis") == "channel"
+        else keep.get("block", 128 if share and ranking == "causal" else 1)
+    )
+    position = np.arange(n)
+    leaves = (position // block + 1) * block - 1 + keep.get("recent", 0)
+    pinned = np.broadcast_to(position < keep.get("sinks", 0), (heads, n)).copy()
+    if share and ranking == "causal":
+        for a in range(0, n - block + 1, block):
+            pinned[:, a : a + block] |= top(
+                p[:, :, : leaves[a], a : a + block].sum((1, 2)), math.floor(share * block + 0.5)
+            )
+    elif share:
+        queries = slice(None) if ranking == "whole_run" else slice(STATE["context"] - 1, n - 1)
+        pinned |= top(p[:, :, queries].sum((1, 2)), math.floor(share * n + 0.5))
+    mask = pinned[:, None, :] | (position[:, None] < leaves[None, :])
+    held = mask[:, -1].mean()
+    return (
+        low,
+        high,
+        mask[:, None],
+        (held * high_bits + (1 - held) * low_bits + (1 if share else 0)) / dim,
+    )
+
+
+def attend(module, query, key, value, attention_mask, **_):
+    k, v = key[0].numpy(), value[0].numpy()
+    q = query[0].numpy().reshape(len(k), -1, *k.shape[1:])
+    layer, arm = module.layer_idx, STATE["arm"]
+    if arm is None:
+        w_o = (
+            module.o_proj.weight if hasattr(module, "o_proj") else module.c_proj.weight.T
+        )  # GPT-2 has the latter
+        STATE["seen"][layer] = (q, k, v, w_o.numpy())
+        out = probabilities(q, dot(q, k)) @ v[:, None]
+    else:
+        low, high, mask, key_bits = store(k, arm["keys"], STATE["fits"][layer]["keys"], k, None)
+        p = probabilities(q, np.where(mask, dot(q, high), dot(q, low)))
+        low, high, mask, value_bits = store(v, arm["values"], STATE["fits"][layer]["values"], k, p)
+        out = (p * mask) @ high[:, None] + (p * ~mask) @ low[:, None]
+        STATE["bits"].append((key_bits, value_bits))
+    return torch.from_numpy(out.reshape(query.shape)).transpose(1, 2).contiguous(), None
+
+
+def calibrate(quantizer, side, seen):
+    q, k, v, w_o = seen
+    x, fit = (k if side == "keys" else v), C.Fitted()
+    if quantizer.get("basis") == "output":
+        fit.output_basis = C.fit_output_basis(w_o, len(k), k.shape[-1])
+    if quantizer["grid"] == "dictionary":
+        fit.dictionary = C.fit_dictionary(x, quantizer)
+    if quantizer.get("ledger") == "kmeans":
+        fit.centroids = C.fit_centroids(k, quantizer.get("ledger_groups", 64))
+    gain = quantizer.get("gain", 1.0)
+    if isinstance(gain, str):
+        y = C.quantize(x, quantizer, fit, k)[0]
+        if gain == "variance":
+            gain = math.sqrt((x.astype(float) ** 2).sum() / (y.astype(float) ** 2).sum())
+        else:
+            p = probabilities(q, dot(q, k))
+            want, got = p @ x[:, None], p @ y[:, None]
+            gain = min(C.GAINS, key=lambda g: ((g * got - want) ** 2).sum())
+    fit.gain = gain
+    if "as" in quantizer.get("keep", {}):
+        fit.high = calibrate(quantizer["keep"]["as"], side, seen)
+    return fit
+
+
+def resolve(spec, q):
+    q = dict(NONE if q == "none" else spec["quantizer"][q] if isinstance(q, str) else q)
+    if "like" in q:
+        q = {**resolve(spec, q.pop("like")), **q}
+    if "as" in q.get("keep", {}):
+        q["keep"] = {**q["keep"], "as": resolve(spec, q["keep"]["as"])}
+    return q
+
+
+def co_attention(probe, seen, calibration):
+    q, k, _, _ = seen
+    context, count = STATE["context"], probe.get("count", 64)
+    scored = k.shape[1] - context
+    rows = context - 1 + np.arange(min(256, scored)) * scored // min(256, scored)
+    profiles = (
+        probabilities(q, dot(q, k))[:, :, rows, :context].reshape(len(k), -1, context).astype(float)
+    )
+    profiles = (profiles / np.linalg.norm(profiles, axis=1, keepdims=True).clip(1e-300)).swapaxes(
+        1, 2
+    )
+
+    def cosine(kind):
+        groups = C.key_groups(k[:, :context], kind, count, C.fit_centroids(calibration[1], count))
+        members = [[u[g == i] for i in range(count)] for u, g in zip(profiles, groups, strict=True)]
+        return np.mean(
+            [
+                sum((m.sum(0) ** 2).sum() - (m**2).sum() for m in head)
+                / sum(len(m) * (len(m) - 1) for m in head)
+                for head in members
+            ]
+        )
+
+    return {"margin": cosine(probe["groups"]) - cosine("random")}
+
+
+def projection_error(probe, seen, calibration):
+    q, k, v, w_o = seen
+    p = probabilities(q, dot(q, k))[:, :, STATE["context"] - 1 : -1]
+    decoded = C.quantize(v, probe["values"], calibrate(probe["values"], "values", calibration), k)[
+        0
+    ]
+    exact, error = (
+        (p @ x[:, None]).transpose(2, 0, 1, 3).reshape(p.shape[2], -1) for x in (v, decoded - v)
+    )
+    return {
+        "before": np.linalg.norm(error) / np.linalg.norm(exact),
+        "after": np.linalg.norm(error @ w_o.T) / np.linalg.norm(exact @ w_o.T),
+    }
+
+
+@torch.no_grad()
+def main(path, table="arms", dtype="float32"):
+    spec, base = tomllib.loads(Path(path).read_text()), Path(path).parent
+    folder = base / spec["model"]["source"]
+    AttentionInterface.register("oracle", attend)
+    config = AutoConfig.from_pretrained(folder).get_text_config()
+    model, info = AutoModelForCausalLM.from_pretrained(
+        folder,
+        config=config,
+        dtype=getattr(torch, dtype),
+        attn_implementation="oracle",
+        output_loading_info=True,
+    )
+    assert not info["missing_keys"], info
+    if spec["model"].get("weights") == "nf4":
+        for name, m in model.named_modules():
+            if isinstance(m, torch.nn.Linear) and name != "lm_head":
+                m.weight.copy_(nf4(m.weight))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+    def tokens(table):
+        return tokenizer.encode((base / table["source"]).read_text(), add_special_tokens=False).ids
+
+    text, context, scored = tokens(spec["text"]), spec["spans"]["context"], spec["spans"]["scored"]
+    sample = tokenizer.encode("a")
+    bos = sample.ids[:1] if sample.special_tokens_mask[0] else []
+
+    def run(ids, arm=None, fits=None):
+        """Log-probabilities at the scored queries."""
+        STATE.update(arm=arm, fits=fits, seen={}, bits=[])
+        logits = model(
+            torch.tensor([bos + ids[len(bos) :]]), use_cache=False, logits_to_keep=scored + 1
+        ).logits
+        return logits[0, :-1].double().log_softmax(-1)
+
+    STATE["context"] = context
+    # With no calibration, two tokens are enough to find the layers and their W_o.
+    run(
+        tokens(spec["calibration"])[: spec["calibration"]["tokens"]]
+        if "calibration" in spec
+        else text[:2]
+    )
+    seen = STATE["seen"]
+    if table == "probes":
+        print("probe\tspan_end\tlayer\tfigure\tvalue")
+        for end in spec["spans"]["ends"]:
+            run(text[end - context - scored : end])
+            for probe in spec["probe"]:
+                measure = {"co_attention": co_attention, "projection_error": projection_error}[
+                    probe["kind"]
+                ]
+                probe = {**probe, "values": resolve(spec, probe.get("values", "none"))}
+                for layer in seen:
+                    for figure, value in measure(probe, STATE["seen"][layer], seen[layer]).items():
+                        print(probe["name"], end, layer, figure, f"{value:.7g}", sep="\t")
+        return
+    arms = [
+        {"name": a["name"], **{s: resolve(spec, a.get(s, "none")) for s in ("keys", "values")}}
+        for a in spec["arm"]
+    ]
+    fits = [
+        {layer: {s: calibrate(a[s], s, seen[layer]) for s in ("keys", "values")} for layer in seen}
+        for a in arms
+    ]
+    print("arm\tspan_end\tkey_bits\tvalue_bits\tmean_kl\tp99_kl\ttop1\tppl\tref_ppl")
+    for end in spec["spans"]["ends"]:
+        ids = text[end - context - scored : end]
+        truth = torch.tensor(ids[context:])[:, None]
+        ref = run(ids)
+        for arm, fit in zip(arms, fits, strict=True):
+            got = run(ids, arm, fit)
+            kl = (ref.exp() * (ref - got)).sum(-1).numpy()
+            figures = [
+                *np.mean(STATE["bits"], 0),
+                kl.mean(),
+                np.percentile(kl, 99),
+                (ref.argmax(-1) == got.argmax(-1)).double().mean(),
+                (-got.gather(1, truth).mean()).exp(),
+                (-ref.gather(1, truth).mean()).exp(),
+            ]
+            print(arm["name"], end, *(f"{float(f):.7g}" for f in figures), sep="\t", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
