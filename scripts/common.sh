@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# What the scripts share. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+tool_cache=${XDG_CACHE_HOME:-$HOME/.cache}/kvlab-dev
+
+# Prints how many compilers to run at once: one per core, and at most one per 1.5 GiB of memory.
+parallel_jobs() {
+  local bytes limit file jobs cores
+  bytes=$(($(awk '$1 == "MemAvailable:" { print $2 }' /proc/meminfo) * 1024))
+  # In a container, /proc/meminfo describes the host.
+  for file in /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes; do
+    limit=$(cat "$file" 2>/dev/null) || continue
+    if [[ $limit =~ ^[0-9]+$ ]] && ((limit < bytes)); then bytes=$limit; fi
+  done
+  jobs=$((bytes / (1536 << 20)))
+  cores=$(nproc)
+  echo $((jobs < 1 ? 1 : jobs < cores ? jobs : cores))
+}
+
+# build [TARGET...]: builds them, or everything, in build/. KVLAB_WERROR=ON makes warnings errors.
+build() (
+  cd "$root" || exit
+  # With paths made relative, a checkout in another folder shares this one's compiler cache.
+  export CCACHE_BASEDIR=$root
+  cmake --preset default --log-level=WARNING ${KVLAB_WERROR:+"-DKVLAB_WERROR=$KVLAB_WERROR"} >&2 &&
+    cmake --build build --parallel "$(parallel_jobs)" --target "${@:-all}" >&2
+)
+
+build_programs() { build kvctl kvlab-server kvlab-worker; }
+
+# python_environment REQUIREMENTS: prints the folder of a virtual environment that has them,
+# making it the first time.
+python_environment() {
+  local folder
+  folder=$tool_cache/venv-$({ python3 --version && cat "$1"; } | sha256sum | cut -c1-16)
+  if ! [[ -e $folder/complete && -x $folder/bin/python ]]; then
+    "$root/scripts/setup" --venv &&
+      python3 -m venv --clear "$folder" >&2 &&
+      "$folder/bin/python" -m pip install --quiet --requirement "$1" >&2 &&
+      touch "$folder/complete" || return
+  fi
+  echo "$folder"
+}

@@ -1,0 +1,108 @@
+"""Runs clang-tidy on those of the given files that the build compiles as C++, once each.
+
+A file is skipped if its text, with all that it includes, has passed before under the same flags and
+configuration. Where the checkout lies is no part of that, so a fresh clone profits too.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+DATABASE = ROOT / "build/compile_commands.json"
+TIDY = "clang-tidy-16"
+COMPILER = "clang++-16"
+
+
+@dataclass
+class Unit:
+    source: Path
+    folder: str
+    flags: list[str]
+
+
+def clang_flags(command: list[str], source: str) -> list[str]:
+    """A compiler's arguments less its files and its warnings, which are the build's concern."""
+    output = command.index("-o")
+    flags = command[1:output] + command[output + 2 :]
+    return [flag for flag in flags if flag not in ("-c", source) and not flag.startswith("-W")]
+
+
+def find_units(files: set[Path]) -> list[Unit]:
+    units: dict[Path, Unit] = {}
+    for entry in json.loads(DATABASE.read_bytes()):
+        source, command = Path(entry["file"]).resolve(), shlex.split(entry["command"])
+        if source in files and Path(command[0]).name != "nvcc":
+            flags = clang_flags(command, entry["file"])
+            units.setdefault(source, Unit(source, entry["directory"], flags))
+    return list(units.values())
+
+
+def run(unit: Unit, *command: str | Path) -> subprocess.CompletedProcess[bytes]:
+    return subprocess.run(
+        command, cwd=unit.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
+    )
+
+
+def fingerprint(unit: Unit) -> str:
+    parts = [
+        # Unlike plain -E, this keeps comments and macros, which checks and NOLINT depend on.
+        run(unit, COMPILER, *unit.flags, "-E", "-frewrite-includes", unit.source).stdout,
+        run(unit, TIDY, "--dump-config", unit.source, "--").stdout,
+        run(unit, COMPILER, "--version").stdout,
+        *map(os.fsencode, unit.flags),
+    ]
+    return hashlib.sha256(b"\0".join(parts).replace(bytes(ROOT), b"<root>")).hexdigest()
+
+
+def check(unit: Unit, cache: Path) -> tuple[str, str]:
+    """The outcome (cached, passed or failed), and what clang-tidy said about a failure."""
+    key = fingerprint(unit)
+    if (cache / key).exists():
+        return "cached", ""
+    result = run(unit, TIDY, "--quiet", "--warnings-as-errors=*", unit.source, "--", *unit.flags)
+    if result.returncode != 0:
+        return "failed", result.stdout.decode(errors="replace")
+    if fingerprint(unit) == key:  # It may have been edited meanwhile.
+        (cache / key).touch()
+    return "passed", ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, required=True)
+    parser.add_argument("--cache", type=Path, required=True)
+    parser.add_argument("files", type=Path, nargs="+")
+    options = parser.parse_args()
+    if not DATABASE.exists():
+        sys.exit("lint: clang-tidy needs a build; run scripts/test first")
+    options.cache.mkdir(parents=True, exist_ok=True)
+    # The configuration would otherwise name the user, and differ between accounts.
+    os.environ["USER"] = "kvlab"
+
+    files = {file.resolve() for file in options.files}
+    units = find_units(files)
+    for file in sorted(files - {unit.source for unit in units}):
+        if file.suffix == ".cc":
+            print(f"not built: {os.path.relpath(file)}")
+    outcomes = []
+    with ThreadPoolExecutor(options.jobs) as pool:
+        sources = {pool.submit(check, unit, options.cache): unit.source for unit in units}
+        for done in as_completed(sources):
+            outcome, findings = done.result()
+            outcomes.append(outcome)
+            if outcome != "cached":
+                print(f"{findings}{outcome}: {os.path.relpath(sources[done])}", flush=True)
+    print(", ".join(f"{outcomes.count(kind)} {kind}" for kind in ("passed", "cached", "failed")))
+    return int("failed" in outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
