@@ -1,0 +1,23 @@
+kvlab_library(kvlab_backend
+  SOURCES host_backend.cc host_memory.cc owned_matrix.cc
+  PUBLIC kvlab_quant)
+
+kvlab_library(kvlab_reference_backend OPTIMIZED
+  SOURCES reference/reference_backend.cc
+  PUBLIC kvlab_backend)
+
+kvlab_library(kvlab_cpu_backend OPTIMIZED
+  SOURCES cpu/attention.cc cpu/cpu_backend.cc cpu/gemm.cc cpu/simd.cc
+  PUBLIC kvlab_backend
+  PRIVATE ${DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX)
+# The vector loops assume a width known at compile time, and SSSE3 gains nothing on SSE4.
+target_compile_definitions(kvlab_cpu_backend PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+# Holds any backend to the reference backend, in the tests and on a rig.
+kvlab_library(kvlab_self_check
+  SOURCES
+    check/element_cases.cc check/mixer_cases.cc check/quantizer_cases.cc check/self_check.cc
+    check/trial.cc
+  PUBLIC kvlab_backend
+  PRIVATE kvlab_reference_backend)

@@ -1,0 +1,218 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "worker/backend/check/trial.h"
+
+namespace kvlab {
+namespace {
+
+struct Size {
+  int rows;
+  int heads;
+  int dim;
+  int gap;
+
+  int cols() const { return heads * dim; }
+};
+
+Heads RandomHeads(Trial& trial, const Size& size, Matrix& matrix, float scale = 1) {
+  matrix = trial.Random(size.rows, size.cols(), size.gap, scale);
+  return AsHeads(matrix, size.heads);
+}
+
+void Decode(Trial& trial, const Size& size, Encoding encoding) {
+  StoredMatrix weights{encoding, size.rows, size.cols()};
+  const std::vector<float> values = trial.Values(weights.size());
+  // A byte in, since a file may put a tensor anywhere.
+  std::vector<uint8_t> bytes(1 + 4 * values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint16_t half =
+        encoding == Encoding::kF16 ? FloatToFp16(values[i] / 1000) : FloatToBf16(values[i]);
+    if (encoding == Encoding::kF32) {
+      std::memcpy(&bytes[1 + 4 * i], &values[i], 4);
+    } else {
+      std::memcpy(&bytes[1 + 2 * i], &half, 2);
+    }
+  }
+  const auto stage = [&](const void* host, int64_t count) {
+    return trial.backend().Stage(host, count, trial.Bytes(count));
+  };
+  weights.data = stage(&bytes[1], weights.bytes());
+  if (encoding == Encoding::kNf4) {
+    weights.absmax = static_cast<const float*>(stage(values.data(), 4 * weights.blocks()));
+  }
+  const Matrix out = trial.Blank(size.rows, size.cols(), 0);
+  trial.backend().Decode(weights, out);
+  trial.Compare(out);
+}
+
+void Convert(Trial& trial, const Size& size) {
+  Matrix x;
+  const Heads heads = RandomHeads(trial, size, x);
+  const Matrix stacked = trial.Blank(size.rows * size.heads, size.dim, size.gap, Type::kF32);
+  const Heads wide = AsStackedHeads(stacked, size.heads);
+  trial.backend().Convert(heads, 1, wide);
+  trial.backend().Convert(wide, 1.25F, wide);
+  trial.backend().Convert(wide, -3, heads);
+  const Matrix copy = trial.Blank(size.rows * size.heads, size.dim, size.gap);
+  trial.backend().Convert(heads, 1, AsStackedHeads(copy, size.heads));
+  for (const Matrix& out : {stacked, x, copy}) trial.Compare(out);
+}
+
+void MatMul(Trial& trial, const Size& size, std::optional<Type> in, std::optional<Type> out_type) {
+  const int outputs = size.dim + 8;
+  const Matrix x = trial.Random(size.rows, size.cols(), size.gap, 1, in);
+  const Matrix w = trial.Random(outputs, size.cols(), 0, 0.1F, in);
+  const Matrix out = trial.Blank(size.rows, outputs, size.gap, out_type);
+  const Matrix sum = trial.Random(size.rows, outputs, size.gap, 1, out_type);
+  trial.backend().MatMul(x, w, false, out);
+  trial.backend().MatMul(x, w, true, sum);
+  trial.Compare(out);
+  trial.Compare(sum);
+}
+
+void AddBias(Trial& trial, const Size& size) {
+  const Matrix x = trial.Random(size.rows, size.cols(), size.gap);
+  trial.backend().AddBias(trial.Array(trial.Values(size.cols())), x);
+  trial.Compare(x);
+}
+
+void RmsNorm(Trial& trial, const Size& size) {
+  const float* weight = trial.Array(trial.Values(size.dim));
+  // Epsilon matters at the second scale, and the sum overflows at the third.
+  for (const float scale : {1.0F, 0.01F, 1e25F}) {
+    Matrix x;
+    const Heads heads = RandomHeads(trial, size, x, scale);
+    const Matrix out = trial.Blank(size.rows, size.cols(), 0);
+    trial.backend().RmsNorm(heads, weight, 1e-4F, AsHeads(out, size.heads));
+    trial.backend().RmsNorm(heads, weight, 1e-4F, heads);
+    trial.Compare(out);
+    trial.Compare(x);
+  }
+}
+
+void Rope(Trial& trial, const Size& size) {
+  for (const auto& [pairs, position] :
+       {std::pair(size.dim / 2, 0), {size.dim / 8 + 1, 1'000'000}}) {
+    std::vector<float> frequencies(pairs);
+    for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(1e4F, -1.0F * i / pairs);
+    Matrix x;
+    trial.backend().Rope(trial.Array(frequencies), pairs, position, RandomHeads(trial, size, x));
+    trial.Compare(x);
+  }
+}
+
+void Gate(Trial& trial, const Size& size) {
+  for (const Activation activation : {Activation::kSigmoid, Activation::kSilu}) {
+    std::vector<float> gates = trial.Values(2 * size.rows * size.cols(), 3);
+    gates[size.dim] = -200;
+    gates[size.dim + 1] = 200;
+    gates.back() = NAN;
+    const Heads both = AsHeads(trial.Input(gates, 2 * size.cols(), size.gap), size.heads);
+    Matrix x;
+    trial.backend().Gate(both.Directions(size.dim, size.dim), activation,
+                         RandomHeads(trial, size, x));
+    trial.Compare(x);
+  }
+}
+
+void CausalConv(Trial& trial, const Size& size) {
+  for (const int taps : {1, 4}) {
+    const Matrix x = trial.Random(size.rows + taps - 1, size.cols(), size.gap);
+    const Matrix out = trial.Blank(size.rows, size.cols(), size.gap);
+    trial.backend().CausalConv(x, trial.Array(trial.Values(taps * size.cols())), out);
+    trial.Compare(out);
+  }
+}
+
+void AddSquaredError(Trial& trial, const Size& size) {
+  double* sums = trial.Array(std::vector<double>{1, 2});
+  for (const std::optional<Type> type : {std::optional<Type>(), std::optional(Type::kF32)}) {
+    const Matrix x = trial.Random(size.rows, size.cols(), size.gap, 1, type);
+    trial.backend().AddSquaredError(x, trial.Random(size.rows, size.cols(), 0, 1, Type::kF32),
+                                    sums);
+  }
+  trial.Compare({1, DownloadAll(trial.backend(), sums, 2)});
+}
+
+void FlagNonFinite(Trial& trial, const Size& size) {
+  for (const auto& [last, before] :
+       {std::pair(1e38F, 0), {1.0F, 1}, {NAN, 0}, {INFINITY, 0}, {-INFINITY, 0}}) {
+    std::vector<float> values = trial.Values(size.rows * size.cols());
+    values.back() = last;
+    int32_t* flag = trial.Array(std::vector<int32_t>{before});
+    trial.backend().FlagNonFinite(trial.Input(values, size.cols(), size.gap), flag);
+    trial.Compare({1, {1.0 * DownloadAll(trial.backend(), flag, 1)[0]}});
+  }
+}
+
+void ScoreLogits(Trial& trial, const Size& size) {
+  const int vocab = 2 * size.cols() + 1;
+  std::vector<float> reference = trial.Values(size.rows * vocab, 4);
+  std::vector<float> arm = trial.Values(size.rows * vocab, 0.5F);
+  std::vector<int32_t> true_ids(size.rows);
+  for (int row = 0; row < size.rows; ++row) {
+    true_ids[row] = (row * 37 + vocab - 1) % vocab;
+    // Ties, within a tile and across tiles.
+    for (const int id : {row % vocab, vocab / 3, vocab - 1}) reference[row * vocab + id] = 17;
+  }
+  for (size_t i = 0; i < arm.size(); ++i) arm[i] += reference[i] + 200;
+  if (size.rows > 1) arm[vocab + 1] = NAN;
+
+  const Matrix first = trial.Input(reference, vocab, size.gap, Type::kF32);
+  const Matrix second = trial.Input(arm, vocab, size.gap, Type::kF32);
+  const int32_t* ids = trial.Array(true_ids);
+  TokenScore* scores = trial.Array(std::vector<TokenScore>(size.rows));
+  for (int id = 0; id < vocab; id += size.cols()) {
+    const int count = std::min(size.cols(), vocab - id);
+    trial.backend().ScoreLogits(first.Cols(id, count), second.Cols(id, count), id, ids, scores);
+  }
+  for (const TokenScore& score : DownloadAll(trial.backend(), scores, size.rows)) {
+    trial.Compare({2, {score.Kl(), 0.1}});
+    if (std::isnan(score.Kl())) {
+      trial.Compare({1, {0, 0, 0, 0}});
+    } else {
+      trial.Compare({1,
+                     {score.reference.TrueLogProb(), score.arm.TrueLogProb(),
+                      1.0 * score.reference.best, 1.0 * score.arm.best}});
+    }
+  }
+}
+
+}  // namespace
+
+void AddElementCases(std::vector<OperationCase>& cases) {
+  for (const Size size : {Size{1, 1, 6, 0}, {5, 3, 33, 1}, {37, 2, 128, 8}, {3, 1, 1030, 3}}) {
+    const auto add = [&](const char* operation, Accuracy accuracy, auto run,
+                         const char* note = "") {
+      cases.push_back({operation, fmt::format("{}x{}x{}{}", size.rows, size.heads, size.dim, note),
+                       accuracy, [size, run](Trial& trial) { run(trial, size); }});
+    };
+    const auto decode = [](Encoding encoding) {
+      return [encoding](Trial& trial, const Size& size) { Decode(trial, size, encoding); };
+    };
+    const auto multiply = [](std::optional<Type> in, std::optional<Type> out) {
+      return [in, out](Trial& trial, const Size& size) { MatMul(trial, size, in, out); };
+    };
+    add("Decode", Accuracy::kRounded, decode(Encoding::kF32), " f32");
+    add("Decode", Accuracy::kRounded, decode(Encoding::kF16), " f16");
+    add("Decode", Accuracy::kExact, decode(Encoding::kBf16), " bf16");
+    add("Decode", Accuracy::kExact, decode(Encoding::kNf4), " nf4");
+    add("Convert", Accuracy::kRounded, Convert);
+    add("MatMul", Accuracy::kRounded, multiply({}, {}));
+    add("MatMul", Accuracy::kFp32, multiply({}, Type::kF32), " into fp32");
+    add("MatMul", Accuracy::kFp32, multiply(Type::kF32, Type::kF32), " in fp32");
+    add("AddBias", Accuracy::kRounded, AddBias);
+    add("RmsNorm", Accuracy::kRounded, RmsNorm);
+    add("Rope", Accuracy::kRounded, Rope);
+    add("Gate", Accuracy::kRounded, Gate);
+    add("CausalConv", Accuracy::kRounded, CausalConv);
+    add("AddSquaredError", Accuracy::kFp32, AddSquaredError);
+    add("FlagNonFinite", Accuracy::kExact, FlagNonFinite);
+    add("ScoreLogits", Accuracy::kFp32, ScoreLogits);
+  }
+}
+
+}  // namespace kvlab

@@ -1,0 +1,34 @@
+#include "worker/backend/host_backend.h"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "common/error.h"
+#include "worker/backend/host_memory.h"
+
+namespace kvlab {
+
+Buffer HostBackend::Allocate(int64_t bytes, Place /*place*/) {
+  if (bytes == 0) return {};
+  void* data = std::aligned_alloc(kBufferAlignment, AlignUp(bytes));
+  if (data == nullptr) {
+    Fail(ErrorKind::kOutOfMemory, "cannot allocate {} bytes; {} are free", bytes, FreeBytes());
+  }
+  meter().Add(bytes);
+  return {data, [this, bytes](void* allocation) {
+            std::free(allocation);
+            meter().Remove(bytes);
+          }};
+}
+
+int64_t HostBackend::FreeBytes() const { return AvailableHostBytes(); }
+
+void HostBackend::Copy(const void* from, int64_t bytes, void* to) {
+  if (bytes > 0) std::memcpy(to, from, bytes);
+}
+
+void HostBackend::Zero(void* to, int64_t bytes) {
+  if (bytes > 0) std::memset(to, 0, bytes);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,160 @@
+#include "worker/eval/span_runner.h"
+
+#include "common/bits.h"
+#include "common/figures.h"
+#include "worker/eval/scoring.h"
+#include "worker/model/cache_coder.h"
+#include "worker/model/memory_plan.h"
+#include "worker/model/weight_loading.h"
+
+namespace kvlab {
+namespace {
+
+// Where each stage ends, as a fraction of the job.
+constexpr double kReferenceEnd = 0.48;
+constexpr double kArmEnd = 0.96;
+
+std::span<const int32_t> TrueIds(const Span& span) {
+  return std::span(span.tokens).subspan(span.context);
+}
+
+int LayerCount(const Workspace& workspace) {
+  return static_cast<int>(workspace.config().layers.size());
+}
+
+}  // namespace
+
+SpanRunner::SpanRunner(Backend& backend, WeightSource& model, const RunnerOptions& options)
+    : backend_(backend),
+      model_(model),
+      options_(options),
+      stored_weight_bytes_(CheckTensors(model)) {}
+
+int SpanRunner::SharedLayers() const {
+  return options_.shortcuts ? CacheLayers(model_.config()).front() : 0;
+}
+
+LayerRun SpanRunner::Layers(const Workspace& workspace, int begin, int end,
+                            JobMonitor& monitor) const {
+  const PassShape& shape = workspace.shape();
+  const double layers = LayerCount(workspace);
+  return {.begin = begin,
+          .end = end,
+          .wanted = options_.shortcuts ? shape.scored_queries() : TokenRange{0, shape.length},
+          .on_progress = [&monitor, layers](double done) { monitor.Advance(done / layers); }};
+}
+
+SpanRunner::Reference SpanRunner::MakeReference(Workspace& workspace, const Span& span,
+                                                JobMonitor& monitor) const {
+  const PassShape& shape = workspace.shape();
+  Reference reference{span, shape.tiles, {}, {backend_, shape.scored, shape.config.hidden}};
+  const int shared = SharedLayers();
+  if (shared > 0) {
+    reference.prefix.emplace(backend_, shape.length, shape.config.hidden, shape.tiles.rows_place());
+  }
+  monitor.BeginStage("reference", kReferenceEnd);
+  Embed(workspace, span.tokens);
+  RunLayers(workspace, Layers(workspace, 0, shared, monitor));
+  if (reference.prefix) reference.prefix->CopyFrom(workspace.residual());
+  RunLayers(workspace, Layers(workspace, shared, LayerCount(workspace), monitor));
+  FinishPass(workspace, reference.hidden.view());
+  monitor.EndReference();
+  return reference;
+}
+
+void SpanRunner::WithReference(const Span& span, JobMonitor& monitor,
+                               const std::function<void(Workspace&)>& job) {
+  if (reference_ && reference_->span != span) {
+    reference_.reset();
+    backend_.meter().ResetPeak();
+  }
+  const BackendTraits traits = backend_.traits();
+  PassShape shape{model_.config(), traits, stored_weight_bytes_, span.length(), span.scored()};
+  const TilePlan largest = options_.tiles.value_or(TilePlan{traits.token_tile, traits.vocab_tile});
+  int64_t budget = backend_.FreeBytes() + backend_.meter().held();
+  if (options_.memory_limit > 0) budget = std::min(budget, options_.memory_limit);
+
+  const std::vector<TilePlan> plans = PlansWithin(shape, largest, budget);
+  for (const TilePlan& tiles : plans) {
+    shape.tiles = tiles;
+    if (reference_ && reference_->tiles != tiles) reference_.reset();
+    try {
+      Workspace workspace(backend_, model_, shape, SizeArenas(shape));
+      if (!reference_) reference_ = MakeReference(workspace, span, monitor);
+      return job(workspace);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kOutOfMemory) throw;
+      if (&tiles == &plans.back()) {
+        Fail(ErrorKind::kOutOfMemory, "a span of {} tokens needs {} bytes of device memory: {}",
+             shape.length, DeviceBytes(shape), error.what());
+      }
+    }
+  }
+}
+
+ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
+  const Arm& arm = job.arm;
+  CheckImplemented(arm.keys);
+  CheckImplemented(arm.values);
+  JobMonitor monitor(backend_, sink);
+  ArmResult result;
+  WithReference(job.span, monitor, [&](Workspace& workspace) {
+    const PassShape& shape = workspace.shape();
+    const OwnedMatrix hidden(backend_, shape.scored, shape.config.hidden);
+    result = {.key_bits = CodecBits(arm.keys.codec, shape.config.head_dim),
+              .value_bits = CodecBits(arm.values.codec, shape.config.head_dim)};
+    monitor.BeginStage("arm", kArmEnd);
+    if (reference_->prefix) {
+      workspace.residual().CopyFrom(*reference_->prefix);
+    } else {
+      Embed(workspace, job.span.tokens);
+    }
+    LayerRun run = Layers(workspace, SharedLayers(), LayerCount(workspace), monitor);
+    run.on_cache = [&](AttentionLayer& layer) {
+      result.layers.push_back({layer.index(), CodeCache(layer, Side::kKeys, arm.keys),
+                               CodeCache(layer, Side::kValues, arm.values)});
+    };
+    RunLayers(workspace, run);
+    FinishPass(workspace, hidden.view());
+
+    monitor.BeginStage("scoring", 1);
+    result.tokens = ScorePasses(workspace, reference_->hidden.view(), hidden.view(),
+                                TrueIds(job.span), monitor);
+    result.usage = monitor.Finish(shape.tiles.Describe());
+  });
+  return result;
+}
+
+NoiseResult SpanRunner::MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink) {
+  JobMonitor monitor(backend_, sink);
+  WithReference(span, monitor, [](Workspace&) {});
+  const std::vector<float> hidden = DownloadFloats(backend_, reference_->hidden.view());
+  RunnerOptions retiled = options_;
+  retiled.tiles = reference_->tiles;
+  // Not a divisor of the first size, so that few tiles share an edge.
+  retiled.tiles->tokens = retiled.tiles->tokens * 3 / 10 + 1;
+  // The other runners may need all of the device.
+  reference_.reset();
+
+  NoiseResult noise{.tile_kl = SpanRunner(backend_, model_, retiled).KlTo(hidden, span, sink)};
+  if (precise != nullptr) {
+    noise.precision_kl = SpanRunner(*precise, model_, options_).KlTo(hidden, span, sink);
+  }
+  return noise;
+}
+
+double SpanRunner::KlTo(const std::vector<float>& other, const Span& span,
+                        const ProgressSink& sink) {
+  JobMonitor monitor(backend_, sink);
+  double kl = 0;
+  WithReference(span, monitor, [&](Workspace& workspace) {
+    const Matrix& own = reference_->hidden.view();
+    const OwnedMatrix hidden(backend_, own.rows, own.cols);
+    UploadFloats(backend_, other, hidden.view());
+    monitor.BeginStage("scoring", 1);
+    kl = Summarize(ScorePasses(workspace, own, hidden.view(), TrueIds(span), monitor)).mean_kl;
+  });
+  return kl;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "common/job.h"
+#include "worker/eval/executor.h"
+#include "worker/eval/job_monitor.h"
+#include "worker/model/decoder.h"
+#include "worker/model/workspace.h"
+
+namespace kvlab {
+
+struct RunnerOptions {
+  int64_t memory_limit = 0;       // Device bytes; 0 for no limit but the device's own.
+  std::optional<TilePlan> tiles;  // The largest to use, in place of the backend's choice.
+  // Whether to reuse the shared prefix and to run the last layer on scored tokens only. Tests turn
+  // this off to show that it changes nothing.
+  bool shortcuts = true;
+};
+
+// Runs one model's spans on one backend, keeping the last span's reference. A job that runs out of
+// memory starts again with smaller tiles, its reference too.
+class SpanRunner {
+ public:
+  // Refuses a model whose tensors do not match its configuration.
+  SpanRunner(Backend& backend, WeightSource& model, const RunnerOptions& options);
+
+  ArmResult RunArm(const ArmJob& job, const ProgressSink& sink);
+
+  // `precise` is the same device in fp32, or null if this runner's backend is in fp32 already.
+  NoiseResult MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink);
+
+ private:
+  struct Reference {
+    Span span;
+    TilePlan tiles;
+    std::optional<TokenRows> prefix;  // The residual stream before the first cache.
+    OwnedMatrix hidden;               // [scored, hidden]
+  };
+
+  // Calls `job` with a workspace that fits the device, once `reference_` is that of `span`.
+  void WithReference(const Span& span, JobMonitor& monitor,
+                     const std::function<void(Workspace&)>& job);
+  Reference MakeReference(Workspace& workspace, const Span& span, JobMonitor& monitor) const;
+  LayerRun Layers(const Workspace& workspace, int begin, int end, JobMonitor& monitor) const;
+  int SharedLayers() const;
+  // The mean KL from this runner's reference to another pass's final hidden states.
+  double KlTo(const std::vector<float>& other, const Span& span, const ProgressSink& sink);
+
+  Backend& backend_;
+  WeightSource& model_;
+  RunnerOptions options_;
+  int64_t stored_weight_bytes_;
+  std::optional<Reference> reference_;
+};
+
+}  // namespace kvlab

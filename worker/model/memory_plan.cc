@@ -1,0 +1,78 @@
+#include "worker/model/memory_plan.h"
+
+#include "worker/model/cache_coder.h"
+#include "worker/model/decoder.h"
+#include "worker/model/delta_net_layer.h"
+#include "worker/model/output_head.h"
+#include "worker/model/weight_loading.h"
+
+namespace kvlab {
+namespace {
+
+// Below this many tokens products lose more time than copying the residual stream would.
+constexpr int64_t kSmallestUnspilledTile = 512;
+constexpr int64_t kSmallestTile = 32;
+
+void Grow(int64_t& size, int64_t needed) { size = std::max(size, needed); }
+
+}  // namespace
+
+ArenaSizes SizeArenas(const PassShape& shape) {
+  const ModelConfig& config = shape.config;
+  ArenaSizes sizes{
+      .weights =
+          AlignUp(std::max<int64_t>(shape.tiles.vocab * SizeOf(shape.type()), 4) * config.hidden),
+      .staging =
+          StagingBytes(shape, std::max(shape.tiles.vocab, shape.tiles.tokens) * config.hidden),
+      .layer = BytesOf<LayerCache>(shape),
+      .step = std::max({BytesOf<AttentionScratch>(shape), BytesOf<CoderScratch>(shape),
+                        BytesOf<MlpScratch>(shape), BytesOf<HeadScratch>(shape)})};
+  for (int layer = 0; layer < std::ssize(config.layers); ++layer) {
+    Arena counter;
+    const LayerWeights weights(counter, config, shape.type(), layer);
+    Grow(sizes.weights, counter.used());
+    int64_t staging = 0;
+    for (const MatrixPart& part : weights.matrices) {
+      staging += StagingBytes(shape, part.target.rows * part.target.cols);
+    }
+    Grow(sizes.staging, staging);
+    if (config.layers[layer] == Mixer::kDeltaNet) {
+      Grow(sizes.layer, BytesOf<DeltaNetState>(shape));
+      Grow(sizes.step, BytesOf<DeltaNetScratch>(shape));
+    }
+  }
+  return sizes;
+}
+
+int64_t DeviceBytes(const PassShape& shape) {
+  const ArenaSizes sizes = SizeArenas(shape);
+  const int64_t row_bytes = shape.config.hidden * SizeOf(shape.type());
+  const int64_t streams = HasSharedPrefix(shape.config) ? 2 : 1;
+  const int64_t rows = 2 * shape.scored + (shape.tiles.spill ? 0 : streams * shape.length);
+  return sizes.weights + sizes.staging + sizes.layer + sizes.step + BytesOf<PassBuffers>(shape) +
+         rows * row_bytes + shape.backend.scratch_bytes;
+}
+
+std::vector<TilePlan> PlansWithin(PassShape shape, const TilePlan& largest, int64_t budget) {
+  std::vector<TilePlan> plans;
+  const auto add_halvings = [&](bool spill, int64_t smallest) {
+    const auto halve = [&](int64_t size) { return std::min(size, std::max(size / 2, smallest)); };
+    TilePlan next{std::min(largest.tokens, shape.length),
+                  std::min(largest.vocab, shape.config.vocab), spill};
+    do {
+      shape.tiles = next;
+      if (DeviceBytes(shape) <= budget) plans.push_back(next);
+      next = {halve(next.tokens), halve(next.vocab), spill};
+    } while (next != shape.tiles);
+  };
+  if (shape.backend.discrete && !largest.spill) add_halvings(false, kSmallestUnspilledTile);
+  add_halvings(shape.backend.discrete || largest.spill, kSmallestTile);
+  if (plans.empty()) {
+    Fail(ErrorKind::kOutOfMemory,
+         "a span of {} tokens needs {} bytes of device memory; {} are free", shape.length,
+         DeviceBytes(shape), budget);
+  }
+  return plans;
+}
+
+}  // namespace kvlab

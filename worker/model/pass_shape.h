@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "worker/backend/backend.h"
+#include "worker/checkpoint/config.h"
+
+namespace kvlab {
+
+// How a pass is cut up. Tiles change rounding, so an arm and its reference share one plan.
+struct TilePlan {
+  int64_t tokens = 0;
+  int64_t vocab = 0;
+  bool spill = false;  // Whether rows that span the whole text are kept on the host.
+
+  Place rows_place() const { return spill ? Place::kHost : Place::kDevice; }
+  std::string Describe() const;
+  bool operator==(const TilePlan&) const = default;
+};
+
+// All that decides the sizes of a pass's buffers.
+struct PassShape {
+  ModelConfig config;
+  BackendTraits backend;
+  int64_t stored_weight_bytes = 2;  // Of one weight in the widest tensor of the model's files.
+  int64_t length = 0;
+  int64_t scored = 0;
+  TilePlan tiles;
+
+  Type type() const { return backend.type; }
+  // The queries that predict the scored tokens.
+  TokenRange scored_queries() const { return {length - scored - 1, length - 1}; }
+};
+
+// Consecutive parts of `range`, each of `size` but the last.
+std::vector<TokenRange> Tiles(const TokenRange& range, int64_t size);
+
+// The layers that keep keys and values.
+std::vector<int> CacheLayers(const ModelConfig& config);
+
+}  // namespace kvlab
