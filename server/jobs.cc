@@ -1,0 +1,54 @@
+#include "server/jobs.h"
+
+#include <algorithm>
+#include <iterator>
+
+namespace kvlab {
+namespace {
+
+Span CutSpan(const JobKey& job, int64_t scored, const Prepared& prepared) {
+  const auto end = prepared.tokens.begin() + job.span_end;
+  Span span{prepared.model, {end - job.context - scored, end}, job.context};
+  if (prepared.bos) span.tokens.front() = *prepared.bos;
+  return span;
+}
+
+void AppendTables(const Prepared& prepared, const std::string& owner, std::vector<Table>& tables) {
+  std::ranges::copy_if(prepared.tables, std::back_inserter(tables),
+                       [&](const Table& table) { return table.owner == owner; });
+}
+
+}  // namespace
+
+std::vector<JobKey> PlanJobs(const Experiment& experiment) {
+  const Spans& spans = experiment.spans;
+  std::vector<JobKey> jobs{{.kind = JobKind::kPrepare}};
+  for (const int64_t context : spans.contexts) {
+    for (const int64_t end : spans.ends) {
+      // Probes come first: they need a reference pass in any case, which the arms can then use.
+      if (!experiment.probes.empty()) jobs.push_back({0, JobKind::kProbes, context, end});
+      for (const Arm& arm : experiment.arms) {
+        jobs.push_back({0, JobKind::kArm, context, end, arm.name});
+      }
+    }
+  }
+  if (experiment.smoke) jobs.push_back({0, JobKind::kNoise, spans.contexts[0], spans.ends[0]});
+  return jobs;
+}
+
+Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared) {
+  Span span = CutSpan(job, experiment.spans.scored, prepared);
+  if (job.kind == JobKind::kArm) {
+    ArmJob work{std::move(span), *std::ranges::find(experiment.arms, job.arm, &Arm::name)};
+    AppendTables(prepared, TableOwner(work.arm), work.tables);
+    return {.arm = std::move(work)};
+  }
+  if (job.kind == JobKind::kProbes) {
+    ProbeJob work{std::move(span), experiment.probes};
+    for (const Probe& probe : work.probes) AppendTables(prepared, TableOwner(probe), work.tables);
+    return {.probes = std::move(work)};
+  }
+  return {.noise = std::move(span)};
+}
+
+}  // namespace kvlab

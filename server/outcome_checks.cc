@@ -1,0 +1,91 @@
+#include "server/outcome_checks.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <initializer_list>
+#include <numeric>
+
+#include "common/checks.h"
+#include "common/figures.h"
+
+namespace kvlab {
+namespace {
+
+void Require(bool holds, std::string_view fault) {
+  if (!holds) Fail(ErrorKind::kInternal, "the worker's result {}", fault);
+}
+
+template <typename Values = std::initializer_list<double>>
+void RequireFinite(const Values& values, std::string_view what) {
+  if (!std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) {
+    Fail(ErrorKind::kInternal, "the worker's result has a NaN or infinity in {}", what);
+  }
+}
+
+void Check(const Usage& usage) {
+  RequireFinite({usage.seconds, usage.reference_seconds}, "its times");
+}
+
+void Check(const Prepared& prepared, const Experiment& experiment) {
+  Require(prepared.head_dim > 0 && prepared.kv_heads > 0, "has no attention heads");
+  Require(std::ssize(prepared.tokens) >= std::ranges::max(experiment.spans.ends),
+          "has too few tokens for the spans");
+  Require(prepared.offsets.size() == prepared.tokens.size(), "lacks an offset for each token");
+  for (const Table& table : prepared.tables) {
+    // In floating point, where no shape can overflow.
+    const double size =
+        std::accumulate(table.shape.begin(), table.shape.end(), 1.0, std::multiplies{});
+    Require(size == static_cast<double>(table.values.size()), "has a table unlike its shape");
+    RequireFinite(table.values, "a fitted table");
+  }
+  CheckFitsHead(experiment, prepared.head_dim);
+}
+
+void Check(const ArmResult& result, const Experiment& experiment) {
+  const TokenFigures& tokens = result.tokens;
+  for (const int64_t size : {std::ssize(tokens.kl), std::ssize(tokens.log_prob),
+                             std::ssize(tokens.ref_log_prob), std::ssize(tokens.top1)}) {
+    Require(size == experiment.spans.scored,
+            fmt::format("has figures for {} tokens, not {}", size, experiment.spans.scored));
+  }
+  RequireFinite(tokens.kl, "its KL");
+  RequireFinite(tokens.log_prob, "its log-probabilities");
+  RequireFinite(tokens.ref_log_prob, "the reference's log-probabilities");
+  Require(std::ranges::max(tokens.top1) <= 1, "has a top-1 flag that is neither 0 nor 1");
+  const SpanFigures figures = Summarize(tokens);
+  RequireFinite({figures.ppl, figures.ref_ppl}, "its perplexity");
+  RequireFinite({result.key_bits, result.value_bits}, "its bits");
+  Require(result.key_bits > 0 && result.value_bits > 0, "has no bits per value");
+  for (const LayerError& error : result.layers) {
+    RequireFinite({error.keys, error.values}, fmt::format("the errors of layer {}", error.layer));
+  }
+  Check(result.usage);
+}
+
+void Check(const ProbeResult& result, const Experiment& experiment) {
+  int64_t expected = 0;
+  for (const Probe& probe : experiment.probes) {
+    const int64_t figures = std::ranges::count(result.figures, probe.name, &ProbeFigure::probe);
+    Require(figures > 0, fmt::format("has no figure of the probe {}", probe.name));
+    expected += figures;
+  }
+  Require(expected == std::ssize(result.figures), "has a figure of an unknown probe");
+  for (const ProbeFigure& figure : result.figures) {
+    RequireFinite({figure.value}, fmt::format("{} at layer {}", figure.probe, figure.layer));
+  }
+  Check(result.usage);
+}
+
+}  // namespace
+
+void CheckOutcome(const Outcome& outcome, JobKind kind, const Experiment& experiment) {
+  if (outcome.failure) return;
+  if (kind == JobKind::kPrepare && outcome.prepared) return Check(*outcome.prepared, experiment);
+  if (kind == JobKind::kArm && outcome.arm) return Check(*outcome.arm, experiment);
+  if (kind == JobKind::kProbes && outcome.probes) return Check(*outcome.probes, experiment);
+  Require(kind == JobKind::kNoise && outcome.noise, "is for another kind of job");
+  RequireFinite({outcome.noise->tile_kl, outcome.noise->precision_kl.value_or(0)}, "its KL");
+}
+
+}  // namespace kvlab

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/coordinator.h"
+
+namespace kvlab {
+
+// Serves a coordinator over gRPC, on threads of its own, for as long as it lives.
+class RpcServer {
+ public:
+  // `address` is HOST:PORT, where port 0 means any free one, or unix:PATH. Throws kUnavailable if
+  // it is taken.
+  RpcServer(Coordinator& coordinator, const std::string& address);
+
+  // Closes the coordinator and waits for the calls in progress.
+  ~RpcServer();
+
+  // With the port that was chosen.
+  const std::string& address() const { return address_; }
+
+ private:
+  struct Parts;
+
+  Coordinator& coordinator_;
+  std::string address_;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace kvlab

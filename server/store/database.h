@@ -1,0 +1,151 @@
+#pragma once
+
+#include <SQLiteCpp/Database.h>
+#include <SQLiteCpp/Statement.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <type_traits>
+
+#include "common/status.h"
+#include "server/store/file_lock.h"
+
+// SQLite as the store uses it. Nothing outside server/store/ includes this.
+namespace kvlab {
+
+// The word that the database holds for each value of an enum, in the enum's order.
+template <typename Enum>
+inline constexpr std::array<const char*, 0> kWords{};
+template <>
+inline constexpr std::array kWords<JobKind>{"prepare", "arm", "probes", "noise"};
+template <>
+inline constexpr std::array kWords<JobState>{"waiting", "queued", "running",
+                                             "done",    "failed", "cancelled"};
+template <>
+inline constexpr std::array kWords<AttemptState>{"running", "done", "failed", "lost", "cancelled"};
+template <>
+inline constexpr std::array kWords<ErrorKind>{"bad_input", "out_of_memory", "unavailable",
+                                              "cancelled", "internal"};
+
+// A parameter that is bound as a BLOB.
+struct Blob {
+  template <typename Container>
+  explicit Blob(const Container& values) : bytes(std::as_bytes(std::span(values))) {}
+
+  std::span<const std::byte> bytes;
+};
+
+// A statement with its parameters, and the rows that it gives.
+class Query {
+ public:
+  Query(const SQLite::Database& connection, const std::string& sql) : statement_(connection, sql) {}
+
+  // Starts the statement afresh.
+  template <typename... Parameters>
+  Query& Bind(const Parameters&... parameters) {
+    statement_.reset();
+    [[maybe_unused]] int index = 0;
+    (BindOne(++index, parameters), ...);
+    return *this;
+  }
+
+  // Returns how many rows it changed.
+  int64_t Run() { return statement_.exec(); }
+
+  // Steps to the next row and reads its columns, in order. False if there is no row.
+  template <typename... Columns>
+  bool Next(Columns&... columns) {
+    if (!statement_.executeStep()) return false;
+    [[maybe_unused]] int index = 0;
+    (Read(statement_.getColumn(index++), columns), ...);
+    return true;
+  }
+
+ private:
+  template <typename T>
+  void BindOne(int index, const T& value) {
+    if constexpr (std::is_enum_v<T>) {
+      statement_.bind(index, kWords<T>.at(static_cast<size_t>(value)));
+    } else if constexpr (std::is_same_v<T, Blob>) {
+      statement_.bind(index, value.bytes.data(), static_cast<int>(value.bytes.size()));
+    } else {
+      statement_.bind(index, value);
+    }
+  }
+
+  template <typename T>
+  void BindOne(int index, const std::optional<T>& value) {
+    value ? BindOne(index, *value) : statement_.bind(index);
+  }
+
+  template <typename T>
+  static void Read(const SQLite::Column& column, T& value) {
+    if constexpr (std::is_enum_v<T>) {
+      const auto word = std::ranges::find(kWords<T>, column.getString());
+      if (word == kWords<T>.end()) {
+        Fail(ErrorKind::kInternal, "the database holds an unknown word: {}", column.getString());
+      }
+      value = static_cast<T>(word - kWords<T>.begin());
+    } else if constexpr (std::is_integral_v<T>) {
+      value = static_cast<T>(column.getInt64());
+    } else if constexpr (std::is_floating_point_v<T>) {
+      value = column.getDouble();
+    } else {
+      value = column.getString();
+    }
+  }
+
+  template <typename T>
+  static void Read(const SQLite::Column& column, std::optional<T>& value) {
+    column.isNull() ? value.reset() : Read(column, value.emplace());
+  }
+
+  SQLite::Statement statement_;
+};
+
+// The one connection to the file, locked against other coordinators and migrated to this version.
+class Database {
+ public:
+  explicit Database(const std::filesystem::path& file);
+
+  Query Prepare(const std::string& sql) { return {connection_, sql}; }
+
+  template <typename... Parameters>
+  Query Select(const std::string& sql, const Parameters&... parameters) {
+    Query query = Prepare(sql);
+    query.Bind(parameters...);
+    return query;
+  }
+
+  // The first column of the first row, if there is one.
+  template <typename T, typename... Parameters>
+  std::optional<T> Value(const std::string& sql, const Parameters&... parameters) {
+    std::optional<T> value;
+    Select(sql, parameters...).Next(value);
+    return value;
+  }
+
+  // Returns how many rows it changed.
+  template <typename... Parameters>
+  int64_t Run(const std::string& sql, const Parameters&... parameters) {
+    return Select(sql, parameters...).Run();
+  }
+
+  int64_t last_id() const { return connection_.getLastInsertRowid(); }
+
+  // All of `changes` reach the disk, or none. Throws kUnavailable if the disk is at fault.
+  void Transact(const std::function<void()>& changes);
+
+ private:
+  void Migrate(const std::filesystem::path& file);
+
+  FileLock lock_;
+  SQLite::Database connection_;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,142 @@
+#include <fmt/format.h>
+
+#include <iterator>
+#include <sstream>
+
+#include "common/wire/encoding.h"
+#include "server/store/database.h"
+#include "server/store/store.h"
+
+namespace kvlab {
+namespace {
+
+// In the order of JobState.
+constexpr int64_t JobCounts::*kCounts[] = {&JobCounts::waiting, &JobCounts::queued,
+                                           &JobCounts::running, &JobCounts::done,
+                                           &JobCounts::failed,  &JobCounts::cancelled};
+
+ExperimentState StateOf(const JobCounts& jobs, bool started) {
+  if (jobs.queued + jobs.running > 0) {
+    return started ? ExperimentState::kRunning : ExperimentState::kQueued;
+  }
+  if (jobs.cancelled > 0) return ExperimentState::kCancelled;
+  return jobs.failed > 0 ? ExperimentState::kFailed : ExperimentState::kDone;
+}
+
+std::vector<std::string> SplitWords(const std::string& text) {
+  std::istringstream stream(text);
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+}  // namespace
+
+int64_t Store::AddExperiment(const Experiment& experiment,
+                             const std::map<std::string, std::string>& texts,
+                             const std::vector<JobKey>& jobs) {
+  int64_t id = 0;
+  db_->Transact([&] {
+    for (const auto& [sha256, contents] : texts) {
+      db_->Run("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", sha256, Blob(contents));
+    }
+    db_->Run(
+        "INSERT INTO experiments (name, model, overridden, submitted_ms, changed_ms) "
+        "VALUES (?1, ?2, ?3, ?4, ?4)",
+        experiment.name, experiment.model.source,
+        fmt::format("{}", fmt::join(experiment.overridden, " ")), clock_.UnixMs());
+    id = db_->last_id();
+    db_->Run("INSERT INTO definitions VALUES (?, ?)", id, Blob(Encode(experiment)));
+    Query insert = db_->Prepare(
+        "INSERT INTO jobs (experiment_id, kind, context, span_end, arm, state) "
+        "VALUES (?, ?, ?, ?, ?, ?)");
+    for (const JobKey& job : jobs) {
+      const JobState state = job.kind == JobKind::kPrepare ? JobState::kQueued : JobState::kWaiting;
+      insert.Bind(id, job.kind, job.context, job.span_end, job.arm, state).Run();
+    }
+  });
+  return id;
+}
+
+int64_t Store::FindExperiment(const std::string& reference) {
+  if (reference.empty()) {
+    if (const auto id = db_->Value<int64_t>("SELECT max(id) FROM experiments")) return *id;
+    Refuse("no experiment has been submitted yet");
+  }
+  const bool is_id = reference.find_first_not_of("0123456789") == std::string::npos;
+  const auto id = db_->Value<int64_t>(is_id ? "SELECT id FROM experiments WHERE id = ?"
+                                            : "SELECT max(id) FROM experiments WHERE name = ?",
+                                      reference);
+  if (!id) Refuse("no experiment has the {} {:?}", is_id ? "id" : "name", reference);
+  return *id;
+}
+
+std::vector<int64_t> Store::ExperimentIds() {
+  std::vector<int64_t> ids;
+  Query rows = db_->Select("SELECT id FROM experiments ORDER BY id");
+  for (int64_t id = 0; rows.Next(id);) ids.push_back(id);
+  return ids;
+}
+
+ExperimentSummary Store::Summary(int64_t id) {
+  ExperimentSummary summary{.id = id};
+  std::string overridden;
+  int64_t changed_ms = 0;
+  db_->Select(
+         "SELECT name, model, overridden, submitted_ms, started_ms, changed_ms "
+         "FROM experiments WHERE id = ?",
+         id)
+      .Next(summary.name, summary.model, overridden, summary.submitted_ms, summary.started_ms,
+            changed_ms);
+  summary.overridden = SplitWords(overridden);
+
+  Query counts = db_->Select("SELECT state, jobs FROM job_counts WHERE experiment_id = ?", id);
+  JobState state{};
+  for (int64_t jobs = 0; counts.Next(state, jobs);) {
+    summary.jobs.*kCounts[static_cast<int>(state)] = jobs;
+  }
+  summary.state = StateOf(summary.jobs, summary.started_ms.has_value());
+  if (summary.finished()) summary.finished_ms = changed_ms;
+
+  Query failed = db_->Select(
+      "SELECT error_kind, error FROM attempts WHERE job_id = ("
+      "  SELECT id FROM jobs WHERE state = 'failed' AND experiment_id = ?"
+      "  ORDER BY context, span_end, id LIMIT 1) "
+      "ORDER BY id DESC LIMIT 1",
+      id);
+  if (Failure failure; failed.Next(failure.kind, failure.message)) summary.failure = failure;
+  return summary;
+}
+
+Experiment Store::LoadExperiment(int64_t id) {
+  return DecodeExperiment(
+      db_->Value<std::string>("SELECT experiment FROM definitions WHERE experiment_id = ?", id)
+          .value());
+}
+
+std::optional<Prepared> Store::LoadPrepared(int64_t id) {
+  const auto bytes =
+      db_->Value<std::string>("SELECT prepared FROM preparations WHERE experiment_id = ?", id);
+  if (!bytes) return std::nullopt;
+  return DecodePrepared(*bytes);
+}
+
+std::optional<std::string> Store::LoadText(const std::string& sha256) {
+  return db_->Value<std::string>("SELECT contents FROM texts WHERE sha256 = ?", sha256);
+}
+
+Workload Store::WorkloadOf(int64_t id, int64_t scored) {
+  Workload load;
+  // The prepare job is counted in job_counts, but has no span.
+  db_->Select(
+         "WITH tokens AS ("
+         "  SELECT state, contexts + ?2 * (jobs - EXISTS ("
+         "    SELECT 1 FROM jobs WHERE state = c.state AND experiment_id = ?1 AND context = 0"
+         "  )) AS n FROM job_counts c WHERE experiment_id = ?1) "
+         "SELECT sum(n), sum(n * (state = 'done')),"
+         "  sum(n * (state IN ('waiting', 'queued', 'running'))),"
+         "  (SELECT worked_ms FROM experiments WHERE id = ?1) FROM tokens",
+         id, scored)
+      .Next(load.total_tokens, load.done_tokens, load.pending_tokens, load.worked_ms);
+  return load;
+}
+
+}  // namespace kvlab

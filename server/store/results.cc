@@ -1,0 +1,114 @@
+#include <bit>
+
+#include "common/wire/encoding.h"
+#include "server/store/database.h"
+#include "server/store/store.h"
+
+namespace kvlab {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "token_figures holds floats as they are");
+
+// An experiment's done jobs. CROSS JOIN makes SQLite start from them, and so from their index.
+constexpr const char* kDoneJobs =
+    "(SELECT id AS job_id, context, span_end, arm FROM jobs"
+    " WHERE state = 'done' AND experiment_id = ?)";
+
+void InsertUsage(Database& db, int64_t job_id, const Usage& usage) {
+  db.Run("INSERT INTO usages VALUES (?, ?, ?, ?, ?, ?)", job_id, usage.seconds,
+         usage.reference_seconds, usage.peak_device_bytes, usage.peak_host_bytes, usage.tile_plan);
+}
+
+void InsertArm(Database& db, int64_t job_id, const ArmResult& result) {
+  const TokenFigures& tokens = result.tokens;
+  const SpanFigures figures = Summarize(tokens);
+  db.Run("INSERT INTO arm_results VALUES (?, ?, ?, ?, ?, ?, ?, ?)", job_id, result.key_bits,
+         result.value_bits, figures.mean_kl, figures.p99_kl, figures.top1, figures.ppl,
+         figures.ref_ppl);
+  db.Run("INSERT INTO token_figures VALUES (?, ?, ?, ?, ?)", job_id, Blob(tokens.kl),
+         Blob(tokens.log_prob), Blob(tokens.ref_log_prob), Blob(tokens.top1));
+  Query insert = db.Prepare("INSERT INTO layer_errors VALUES (?, ?, ?, ?)");
+  for (const LayerError& error : result.layers) {
+    insert.Bind(job_id, error.layer, error.keys, error.values).Run();
+  }
+  InsertUsage(db, job_id, result.usage);
+}
+
+void InsertProbes(Database& db, int64_t job_id, const ProbeResult& result) {
+  Query insert = db.Prepare("INSERT INTO probe_figures VALUES (?, ?, ?, ?, ?)");
+  for (const ProbeFigure& figure : result.figures) {
+    insert.Bind(job_id, figure.probe, figure.layer, figure.figure, figure.value).Run();
+  }
+  InsertUsage(db, job_id, result.usage);
+}
+
+}  // namespace
+
+void Store::InsertResult(const Job& job, const Outcome& outcome) {
+  if (outcome.prepared) {
+    db_->Run("INSERT INTO preparations VALUES (?, ?)", job.key.experiment_id,
+             Blob(Encode(*outcome.prepared)));
+  } else if (outcome.arm) {
+    InsertArm(*db_, job.id, *outcome.arm);
+  } else if (outcome.probes) {
+    InsertProbes(*db_, job.id, *outcome.probes);
+  } else {
+    const NoiseResult& noise = outcome.noise.value();
+    db_->Run("INSERT INTO noise_results VALUES (?, ?, ?)", job.id, noise.tile_kl,
+             noise.precision_kl);
+  }
+}
+
+std::vector<SpanRow> Store::SpanRows(int64_t id) {
+  Query results = db_->Select(
+      fmt::format("SELECT job_id, arm, context, span_end, key_bits, value_bits,"
+                  "  mean_kl, p99_kl, top1, ppl, ref_ppl, seconds, reference_seconds,"
+                  "  peak_device_bytes, peak_host_bytes, tile_plan, worker, device "
+                  "FROM {} CROSS JOIN arm_results USING (job_id) CROSS JOIN usages USING (job_id) "
+                  "CROSS JOIN attempts USING (job_id) WHERE attempts.state = 'done'",
+                  kDoneJobs),
+      id);
+  Query layers = db_->Prepare(
+      "SELECT layer, key_error, value_error FROM layer_errors WHERE job_id = ? ORDER BY rowid");
+  std::vector<SpanRow> rows;
+  int64_t job_id = 0;
+  SpanRow row;
+  SpanFigures& figures = row.figures;
+  Usage& usage = row.usage;
+  while (results.Next(job_id, row.arm, row.context, row.span_end, row.bits.keys, row.bits.values,
+                      figures.mean_kl, figures.p99_kl, figures.top1, figures.ppl, figures.ref_ppl,
+                      usage.seconds, usage.reference_seconds, usage.peak_device_bytes,
+                      usage.peak_host_bytes, usage.tile_plan, row.worker, row.device)) {
+    rows.push_back(row);
+    layers.Bind(job_id);
+    for (LayerError error; layers.Next(error.layer, error.keys, error.values);) {
+      rows.back().layers.push_back(error);
+    }
+  }
+  return rows;
+}
+
+std::vector<ProbeRow> Store::ProbeRows(int64_t id) {
+  Query results = db_->Select(
+      fmt::format("SELECT context, span_end, probe, layer, figure, value FROM {} "
+                  "CROSS JOIN probe_figures USING (job_id) ORDER BY probe_figures.rowid",
+                  kDoneJobs),
+      id);
+  std::vector<ProbeRow> rows;
+  for (ProbeRow row; results.Next(row.context, row.span_end, row.figure.probe, row.figure.layer,
+                                  row.figure.figure, row.figure.value);) {
+    rows.push_back(row);
+  }
+  return rows;
+}
+
+std::optional<NoiseResult> Store::Noise(int64_t id) {
+  Query results = db_->Select(
+      fmt::format("SELECT tile_kl, precision_kl FROM {} CROSS JOIN noise_results USING (job_id)",
+                  kDoneJobs),
+      id);
+  if (NoiseResult noise; results.Next(noise.tile_kl, noise.precision_kl)) return noise;
+  return std::nullopt;
+}
+
+}  // namespace kvlab

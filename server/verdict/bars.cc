@@ -1,0 +1,108 @@
+#include "server/verdict/bars.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+
+namespace kvlab {
+namespace {
+
+bool Contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+// CheckExperiment has made sure that the gap exists.
+const Gap& GapOf(const Bar& bar, const Experiment& experiment) {
+  return *std::ranges::find(experiment.gaps, bar.gap, &Gap::name);
+}
+
+std::vector<std::string> ComparedAgainst(const Bar& bar, const Experiment& experiment) {
+  if (bar.test == BarTest::kKlAtMost) return {bar.kl_at_most};
+  const Gap& gap = GapOf(bar, experiment);
+  return {gap.from, gap.to};
+}
+
+// Rounds by printing, so that the budget sees the figure that a table shows.
+bool Within(double bits, std::optional<double> budget) {
+  return !budget || std::stod(fmt::format("{:.2f}", bits)) <= *budget;
+}
+
+// Fills in the arms that count and those over budget, or the reason why none counts.
+void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outcome) {
+  const std::vector<std::string> against = ComparedAgainst(bar, results.experiment());
+  for (const std::string& name : against) {
+    if (results.HasArm(name)) continue;
+    outcome.reason = fmt::format("it compares against {}, which this run leaves out", name);
+    return;
+  }
+  for (const Arm& arm : results.experiment().arms) {
+    if (bar.arms.empty() ? Contains(against, arm.name) : !Contains(bar.arms, arm.name)) continue;
+    const std::optional<Bits> bits = results.BitsOf(arm);
+    if (!bits ||
+        (Within(bits->mean(), bar.bits_at_most) && Within(bits->values, bar.value_bits_at_most))) {
+      outcome.counts.push_back({.name = arm.name});
+    } else {
+      outcome.over_budget.push_back(arm.name);
+    }
+  }
+  if (!outcome.counts.empty()) return;
+  outcome.reason = outcome.over_budget.empty() ? "this run has none of its arms"
+                                               : "none of its arms is within its budget of bits";
+}
+
+std::optional<bool> Holds(const Bar& bar, const std::string& name, int64_t end,
+                          const ContextResults& results) {
+  if (bar.test == BarTest::kKlAtMost) return results.KlAtMost(name, bar.kl_at_most, end);
+  if (bar.test == BarTest::kProbeAtLeast) {
+    return results.ProbeReaches(name, bar.figure, bar.at_least, end);
+  }
+  const GapShare share = results.Closed(GapOf(bar, results.experiment()), name, end);
+  if (share.partial) return std::nullopt;
+  return share.closed && *share.closed >= bar.closes;
+}
+
+Verdict Decide(const std::vector<BarCount>& counts, int needed) {
+  if (counts.empty()) return Verdict::kSkipped;
+  Verdict verdict = Verdict::kFail;
+  for (const BarCount& count : counts) {
+    if (count.met >= needed) return Verdict::kPass;
+    if (count.met + count.missing >= needed) verdict = Verdict::kOpen;
+  }
+  return verdict;
+}
+
+}  // namespace
+
+BarOutcome JudgeBar(const Bar& bar, const ContextResults& results) {
+  const std::vector<int64_t>& ends = results.experiment().spans.ends;
+  const auto spans = static_cast<int>(ends.size());
+  BarOutcome outcome{.bar = bar.name, .needed = bar.spans.value_or(spans / 2 + 1), .spans = spans};
+  if (bar.test == BarTest::kProbeAtLeast) {
+    outcome.counts.push_back({.name = bar.probe});
+  } else {
+    ChooseArms(bar, results, outcome);
+  }
+  for (BarCount& count : outcome.counts) {
+    for (const int64_t end : ends) {
+      const std::optional<bool> holds = Holds(bar, count.name, end, results);
+      if (!holds) ++count.missing;
+      if (holds.value_or(false)) ++count.met;
+    }
+  }
+  std::ranges::stable_sort(outcome.counts, std::greater{}, &BarCount::met);
+  outcome.verdict = Decide(outcome.counts, outcome.needed);
+  return outcome;
+}
+
+Verdict OverallVerdict(const Experiment& experiment, const std::vector<BarOutcome>& bars) {
+  for (const Verdict verdict : {Verdict::kFail, Verdict::kOpen, Verdict::kPass}) {
+    for (const BarOutcome& bar : bars) {
+      const bool decides = experiment.verdict.empty() || experiment.verdict == bar.bar;
+      if (decides && bar.verdict == verdict) return verdict;
+    }
+  }
+  return Verdict::kSkipped;
+}
+
+}  // namespace kvlab

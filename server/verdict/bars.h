@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "common/report.h"
+#include "server/verdict/context_results.h"
+
+namespace kvlab {
+
+// PASS or FAIL as soon as the missing spans cannot change it. An arm whose bits are not known yet
+// is taken to be within budget.
+BarOutcome JudgeBar(const Bar& bar, const ContextResults& results);
+
+// The verdict of the bar that decides, or else of all bars together. Skipped bars decide nothing.
+Verdict OverallVerdict(const Experiment& experiment, const std::vector<BarOutcome>& bars);
+
+}  // namespace kvlab

@@ -1,0 +1,81 @@
+#include "server/verdict/context_results.h"
+
+#include <algorithm>
+
+#include "common/bits.h"
+
+namespace kvlab {
+
+ContextResults::ContextResults(const Report& report, int64_t context, std::optional<int> head_dim)
+    : report_(report), context_(context), head_dim_(head_dim) {
+  for (const SpanRow& row : report.spans) {
+    if (row.context == context) rows_[{row.arm, row.span_end}] = &row;
+  }
+  for (const ProbeRow& row : report.probes) {
+    if (row.context == context) probe_figures_.emplace(row.span_end, &row.figure);
+  }
+}
+
+bool ContextResults::HasArm(const std::string& name) const {
+  return std::ranges::find(experiment().arms, name, &Arm::name) != experiment().arms.end();
+}
+
+const SpanRow* ContextResults::Row(const std::string& arm, int64_t end) const {
+  const auto found = rows_.find({arm, end});
+  return found == rows_.end() ? nullptr : found->second;
+}
+
+std::optional<double> ContextResults::Kl(const std::string& arm, int64_t end) const {
+  const SpanRow* row = Row(arm, end);
+  if (row == nullptr) return std::nullopt;
+  return row->figures.mean_kl;
+}
+
+std::optional<bool> ContextResults::KlAtMost(const std::string& arm, const std::string& other,
+                                             int64_t end) const {
+  const auto kl = Kl(arm, end);
+  const auto limit = Kl(other, end);
+  if (!kl || !limit) return std::nullopt;
+  return *kl <= *limit;
+}
+
+GapShare ContextResults::Closed(const Gap& gap, const std::string& arm, int64_t end) const {
+  const auto from = Kl(gap.from, end);
+  const auto to = Kl(gap.to, end);
+  if (!from || !to) return {.gap = gap.name, .partial = HasArm(gap.from) && HasArm(gap.to)};
+  if (*from <= *to) return {.gap = gap.name};
+  const auto kl = Kl(arm, end);
+  if (!kl) return {.gap = gap.name, .partial = true};
+  return {.gap = gap.name, .closed = (*from - *kl) / (*from - *to)};
+}
+
+std::optional<bool> ContextResults::ProbeReaches(const std::string& probe,
+                                                 const std::string& figure, double level,
+                                                 int64_t end) const {
+  // One job gives all of a span's probe figures.
+  const auto [first, last] = probe_figures_.equal_range(end);
+  if (first == last) return std::nullopt;
+  return std::any_of(first, last, [&](const auto& entry) {
+    const ProbeFigure& found = *entry.second;
+    return found.probe == probe && found.figure == figure && found.value >= level;
+  });
+}
+
+std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
+  Bits sum;
+  int measured = 0;
+  for (const int64_t end : experiment().spans.ends) {
+    if (const SpanRow* row = Row(arm.name, end)) {
+      sum.keys += row->bits.keys;
+      sum.values += row->bits.values;
+      ++measured;
+    }
+  }
+  if (measured > 0) return Bits{sum.keys / measured, sum.values / measured};
+  if (!head_dim_) return std::nullopt;
+  const int64_t length = context_ + experiment().spans.scored;
+  return Bits{ExpectedBits(arm.keys, *head_dim_, length),
+              ExpectedBits(arm.values, *head_dim_, length)};
+}
+
+}  // namespace kvlab

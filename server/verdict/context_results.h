@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "common/report.h"
+
+namespace kvlab {
+
+// Looks up the results of one context. An empty answer means that a job has yet to give it.
+// `report` must outlive it.
+class ContextResults {
+ public:
+  // `head_dim` is known once the experiment is prepared.
+  ContextResults(const Report& report, int64_t context, std::optional<int> head_dim);
+
+  const Experiment& experiment() const { return report_.experiment; }
+  bool HasArm(const std::string& name) const;
+
+  const SpanRow* Row(const std::string& arm, int64_t end) const;
+  std::optional<double> Kl(const std::string& arm, int64_t end) const;
+  std::optional<bool> KlAtMost(const std::string& arm, const std::string& other, int64_t end) const;
+
+  // `partial` is false once no missing result can change the answer.
+  GapShare Closed(const Gap& gap, const std::string& arm, int64_t end) const;
+
+  // Whether some layer's figure reaches `level`.
+  std::optional<bool> ProbeReaches(const std::string& probe, const std::string& figure,
+                                   double level, int64_t end) const;
+
+  // The mean of the measured bits, or the expected bits if there are none.
+  std::optional<Bits> BitsOf(const Arm& arm) const;
+
+ private:
+  const Report& report_;
+  int64_t context_;
+  std::optional<int> head_dim_;
+  std::map<std::pair<std::string, int64_t>, const SpanRow*> rows_;
+  std::multimap<int64_t, const ProbeFigure*> probe_figures_;  // By span end.
+};
+
+}  // namespace kvlab

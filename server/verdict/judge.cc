@@ -1,0 +1,120 @@
+#include "server/verdict/judge.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/verdict/bars.h"
+#include "server/verdict/context_results.h"
+
+namespace kvlab {
+namespace {
+
+std::vector<std::string> Comparators(const ContextResults& results) {
+  std::vector<std::string> names;
+  for (const Bar& bar : results.experiment().bars) {
+    if (bar.test == BarTest::kKlAtMost && results.HasArm(bar.kl_at_most) &&
+        std::ranges::find(names, bar.kl_at_most) == names.end()) {
+      names.push_back(bar.kl_at_most);
+    }
+  }
+  return names;
+}
+
+SpanFigures MeanFigures(const std::vector<SpanFigures>& spans) {
+  SpanFigures mean;
+  for (const auto figure : {&SpanFigures::mean_kl, &SpanFigures::p99_kl, &SpanFigures::top1,
+                            &SpanFigures::ppl, &SpanFigures::ref_ppl}) {
+    for (const SpanFigures& span : spans) mean.*figure += span.*figure;
+    mean.*figure /= static_cast<double>(spans.size());
+  }
+  return mean;
+}
+
+Comparison Compare(const Arm& arm, const std::string& against, const ContextResults& results) {
+  Comparison comparison{.against = against};
+  for (const int64_t end : results.experiment().spans.ends) {
+    if (const auto holds = results.KlAtMost(arm.name, against, end)) {
+      ++comparison.compared;
+      if (*holds) ++comparison.at_or_below;
+    }
+  }
+  return comparison;
+}
+
+// The mean over the spans that have such a figure.
+GapShare MeanClosed(const Arm& arm, const Gap& gap, const ContextResults& results) {
+  GapShare mean{.gap = gap.name};
+  double sum = 0;
+  int spans = 0;
+  for (const int64_t end : results.experiment().spans.ends) {
+    const GapShare share = results.Closed(gap, arm.name, end);
+    mean.partial = mean.partial || share.partial;
+    if (share.closed) {
+      sum += *share.closed;
+      ++spans;
+    }
+  }
+  if (spans > 0) mean.closed = sum / spans;
+  return mean;
+}
+
+ArmSummary SummarizeArm(const Arm& arm, const ContextResults& results) {
+  const Experiment& experiment = results.experiment();
+  ArmSummary summary{.arm = arm.name, .bits = results.BitsOf(arm)};
+  std::vector<SpanFigures> done;
+  for (const int64_t end : experiment.spans.ends) {
+    summary.spans.push_back({end, results.Kl(arm.name, end)});
+    if (const SpanRow* row = results.Row(arm.name, end)) done.push_back(row->figures);
+  }
+  summary.spans_done = static_cast<int>(done.size());
+  summary.partial = done.size() < experiment.spans.ends.size();
+  if (!done.empty()) summary.figures = MeanFigures(done);
+  for (const std::string& against : Comparators(results)) {
+    summary.comparisons.push_back(Compare(arm, against, results));
+  }
+  for (const Gap& gap : experiment.gaps) summary.gaps.push_back(MeanClosed(arm, gap, results));
+  return summary;
+}
+
+void AppendRows(const Arm& arm, const ContextResults& results, std::vector<SpanRow>& rows) {
+  for (const int64_t end : results.experiment().spans.ends) {
+    const SpanRow* found = results.Row(arm.name, end);
+    if (found == nullptr) continue;
+    SpanRow& row = rows.emplace_back(*found);
+    row.gaps.clear();
+    for (const Gap& gap : results.experiment().gaps) {
+      row.gaps.push_back(results.Closed(gap, arm.name, end));
+    }
+  }
+}
+
+void SortProbeRows(const Spans& spans, std::vector<ProbeRow>& rows) {
+  std::ranges::stable_sort(rows, {}, [&](const ProbeRow& row) {
+    return std::pair(std::ranges::find(spans.contexts, row.context),
+                     std::ranges::find(spans.ends, row.span_end));
+  });
+}
+
+}  // namespace
+
+Report Judge(Report report, std::optional<int> head_dim) {
+  const Experiment& experiment = report.experiment;
+  SortProbeRows(experiment.spans, report.probes);
+  std::vector<SpanRow> rows;
+  report.contexts.clear();
+  for (const int64_t context : experiment.spans.contexts) {
+    const ContextResults results(report, context, head_dim);
+    ContextReport judged{.context = context};
+    for (const Arm& arm : experiment.arms) {
+      judged.arms.push_back(SummarizeArm(arm, results));
+      AppendRows(arm, results, rows);
+    }
+    for (const Bar& bar : experiment.bars) judged.bars.push_back(JudgeBar(bar, results));
+    judged.verdict = OverallVerdict(experiment, judged.bars);
+    report.contexts.push_back(std::move(judged));
+  }
+  report.spans = std::move(rows);
+  return report;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,176 @@
+#include "worker/job_loop.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "common/wire/queue_client.h"
+#include "worker/heartbeat.h"
+#include "worker/pause.h"
+
+namespace kvlab {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::steady_clock;
+
+std::string RandomId() {
+  std::random_device device;
+  return fmt::format("{:08x}{:08x}{:08x}", device(), device(), device());
+}
+
+Outcome Failed(ErrorKind kind, const std::string& message) {
+  return {.failure = Failure{kind, message}};
+}
+
+Outcome Execute(Executor& executor, const Lease& lease, const ProgressSink& sink) {
+  try {
+    if (lease.prepare) return {.prepared = executor.Prepare(*lease.prepare, sink)};
+    if (lease.arm) return {.arm = executor.RunArm(*lease.arm, sink)};
+    if (lease.probes) return {.probes = executor.RunProbes(*lease.probes, sink)};
+    if (lease.noise) return {.noise = executor.MeasureNoise(*lease.noise, sink)};
+    return Failed(ErrorKind::kUnavailable, "this worker is too old for this kind of job");
+  } catch (const Error& error) {
+    return Failed(error.kind(), error.what());
+  } catch (const std::bad_alloc&) {
+    return Failed(ErrorKind::kOutOfMemory, "the worker ran out of memory");
+  } catch (const std::exception& error) {
+    return Failed(ErrorKind::kInternal, error.what());
+  } catch (...) {
+    return Failed(ErrorKind::kInternal, "the job threw an exception of an unknown type");
+  }
+}
+
+// Logs each download at every tenth of its size.
+class DownloadLog {
+ public:
+  void Note(const Progress& progress) {
+    if (!progress.stage.starts_with("download")) return;
+    const std::pair step(progress.stage, static_cast<int>(progress.fraction * 10));
+    if (std::exchange(last_, step) != step) spdlog::info("{}: {}%", step.first, step.second * 10);
+  }
+
+ private:
+  std::pair<std::string, int> last_;
+};
+
+class JobLoop {
+ public:
+  JobLoop(Executor& executor, const LoopOptions& options, std::stop_token stop)
+      : executor_(executor),
+        options_(options),
+        stop_(std::move(stop)),
+        queue_(options.server, {RandomId(), options.name, executor.DeviceName()}) {}
+
+  void Run() {
+    std::optional<JobKey> last_job;
+    while (const std::optional<Lease> lease = NextLease(last_job)) {
+      RunJob(*lease);
+      last_job = lease->job;
+    }
+  }
+
+ private:
+  // Empty when it is time to leave.
+  std::optional<Lease> NextLease(const std::optional<JobKey>& last_job) {
+    const auto since = steady_clock::now();
+    while (!stop_.stop_requested()) {
+      try {
+        // After a fault, ask without waiting, to learn at once that it is over.
+        const milliseconds wait = answered_ && !faulty_ ? options_.lease_wait : milliseconds(0);
+        auto lease = queue_.LeaseJob(last_job, std::min(wait, Patience(since)));
+        NoteAnswer();
+        if (lease) return lease;
+      } catch (const Error& error) {
+        if (!answered_ && Patience(since).count() == 0) throw;
+        NoteFault(error);
+      }
+      if (answered_ && Patience(since).count() == 0) {
+        spdlog::info("idle; leaving");
+        break;
+      }
+    }
+    return std::nullopt;
+  }
+
+  void RunJob(const Lease& lease) {
+    const std::string label =
+        fmt::format("experiment {}, {}", lease.job.experiment_id, Describe(lease.job));
+    spdlog::info("{}: started", label);
+    const auto start = steady_clock::now();
+    Heartbeat heartbeat(queue_, lease);  // It goes on through the delivery.
+    const auto unwanted = [&] { return heartbeat.lost() || stop_.stop_requested(); };
+    DownloadLog downloads;
+    Outcome outcome = Execute(executor_, lease, [&](const Progress& progress) {
+      if (unwanted()) Fail(ErrorKind::kCancelled, "the job is no longer wanted");
+      heartbeat.Publish(progress);
+      downloads.Note(progress);
+    });
+    const std::chrono::duration<double> took = steady_clock::now() - start;
+
+    if (unwanted()) {
+      spdlog::warn("{}: stopped, since it is no longer this worker's", label);
+    } else if (const auto refusal = Deliver(lease, outcome)) {
+      spdlog::warn("{}: not stored: {}", label, *refusal);
+    } else if (outcome.failure) {
+      spdlog::warn("{}: failed: {:?}", label, outcome.failure->message);
+    } else {
+      spdlog::info("{}: done in {:.1f} s", label, took.count());
+    }
+  }
+
+  // Returns why the outcome was not stored. One that cannot be sent is replaced by a failure.
+  std::optional<std::string> Deliver(const Lease& lease, Outcome& outcome) {
+    const auto since = steady_clock::now();
+    while (!stop_.stop_requested()) {
+      try {
+        auto refusal = queue_.FinishJob(lease.attempt_id, outcome);
+        NoteAnswer();
+        return refusal;
+      } catch (const Error& error) {
+        if (Patience(since).count() == 0) throw;
+        if (error.kind() != ErrorKind::kUnavailable && !outcome.failure) {
+          outcome = Failed(ErrorKind::kInternal,
+                           fmt::format("the result could not be delivered: {}", error.what()));
+        }
+        NoteFault(error);
+      }
+    }
+    return "the worker is stopping";
+  }
+
+  // How much longer a wait that began at `since` may last.
+  milliseconds Patience(steady_clock::time_point since) const {
+    if (!options_.exit_when_idle) return milliseconds::max();
+    const auto left = *options_.exit_when_idle - (steady_clock::now() - since);
+    return std::max(std::chrono::ceil<milliseconds>(left), milliseconds(0));
+  }
+
+  void NoteAnswer() {
+    if (!answered_ || faulty_) spdlog::info("connected to {}", options_.server);
+    answered_ = true;
+    faulty_ = false;
+  }
+
+  void NoteFault(const Error& error) {
+    if (!std::exchange(faulty_, true)) spdlog::warn("{}; trying again", error.what());
+    Pause(stop_, options_.retry_pause);
+  }
+
+  Executor& executor_;
+  const LoopOptions& options_;
+  std::stop_token stop_;
+  QueueClient queue_;
+  bool answered_ = false;  // The coordinator has answered at some time.
+  bool faulty_ = false;    // The last call failed.
+};
+
+}  // namespace
+
+void RunJobLoop(Executor& executor, const LoopOptions& options, const std::stop_token& stop) {
+  JobLoop(executor, options, stop).Run();
+}
+
+}  // namespace kvlab
