@@ -9,9 +9,7 @@ kvlab_library(kvlab_worker_loop
   PUBLIC kvlab_common
   PRIVATE kvlab_wire spdlog::spdlog Threads::Threads)
 
-if(TARGET kvlab_engine)
-  add_executable(kvlab-worker main.cc)
-  target_link_libraries(kvlab-worker
-    PRIVATE kvlab_worker_loop kvlab_engine kvlab_files CLI11::CLI11 spdlog::spdlog)
-  target_compile_definitions(kvlab-worker PRIVATE KVLAB_VERSION="${PROJECT_VERSION}")
-endif()
+add_executable(kvlab-worker main.cc)
+target_link_libraries(kvlab-worker
+  PRIVATE kvlab_worker_loop kvlab_engine kvlab_files CLI11::CLI11 spdlog::spdlog)
+target_compile_definitions(kvlab-worker PRIVATE KVLAB_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,125 @@
+#include <gtest/gtest.h>
+
+#include "common/wire/channel.h"
+#include "common/wire/convert.h"
+#include "common/wire/encoding.h"
+
+namespace kvlab {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+// Gives every field a value of its own, by reflection, so that new fields are tested unasked.
+// `variant` picks the member of each oneof and enum, and which optional numbers are absent or 0.
+class Filler {
+ public:
+  explicit Filler(int variant) : variant_(variant) {}
+
+  void Fill(Message& message) {
+    for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
+      const FieldDescriptor* field = message.GetDescriptor()->field(i);
+      const auto* oneof = field->real_containing_oneof();
+      if (oneof != nullptr && field->index_in_oneof() != variant_ % oneof->field_count()) continue;
+      if (field->has_optional_keyword() && variant_ == 0) continue;
+      for (int item = 0; item < (field->is_repeated() ? 2 : 1); ++item) {
+        Put(message, field, field->has_optional_keyword() && variant_ == 1 ? 0 : ++counter_);
+      }
+    }
+  }
+
+ private:
+  void Put(Message& message, const FieldDescriptor* field, int n) {
+    using R = google::protobuf::Reflection;
+    const R& reflection = *message.GetReflection();
+    const auto put = [&](auto set, auto add, auto value) {
+      (reflection.*(field->is_repeated() ? add : set))(&message, field, value);
+    };
+    switch (field->cpp_type()) {
+      case FieldDescriptor::CPPTYPE_INT32:
+        return put(&R::SetInt32, &R::AddInt32, n);
+      case FieldDescriptor::CPPTYPE_INT64:
+        return put(&R::SetInt64, &R::AddInt64, int64_t{n} << 33);
+      case FieldDescriptor::CPPTYPE_UINT32:
+        return put(&R::SetUInt32, &R::AddUInt32, n % 2);
+      case FieldDescriptor::CPPTYPE_DOUBLE:
+        return put(&R::SetDouble, &R::AddDouble, n / 7.0);
+      case FieldDescriptor::CPPTYPE_FLOAT:
+        return put(&R::SetFloat, &R::AddFloat, n / 7.0F);
+      case FieldDescriptor::CPPTYPE_BOOL:
+        return put(&R::SetBool, &R::AddBool, (n + variant_) % 2 == 0);
+      case FieldDescriptor::CPPTYPE_STRING:
+        return put(&R::SetString, &R::AddString, std::to_string(n));
+      case FieldDescriptor::CPPTYPE_ENUM:
+        return put(&R::SetEnumValue, &R::AddEnumValue,
+                   variant_ % field->enum_type()->value_count());
+      case FieldDescriptor::CPPTYPE_MESSAGE:
+        return Fill(field->is_repeated() ? *reflection.AddMessage(&message, field)
+                                         : *reflection.MutableMessage(&message, field));
+      default:
+        FAIL() << "no filler for " << field->full_name();
+    }
+  }
+
+  int variant_;
+  int counter_ = 0;
+};
+
+template <typename Wire>
+void ExpectRoundTrip() {
+  for (int variant = 0; variant < 6; ++variant) {
+    Wire message;
+    Filler(variant).Fill(message);
+    EXPECT_EQ(ToProto(FromProto(message)).DebugString(), message.DebugString());
+  }
+}
+
+#define KVLAB_ROUND_TRIP(Struct, Wire) \
+  TEST(RoundTrip, Struct) { ExpectRoundTrip<v1::Wire>(); }
+KVLAB_WIRE_TYPES(KVLAB_ROUND_TRIP)
+
+// Enums cross by number, so each side's last value shows that none was put in before it.
+template <auto Plain, auto Wire>
+constexpr bool kSame = static_cast<int>(Plain) == static_cast<int>(Wire);
+static_assert(kSame<Basis::kOutput, v1::BASIS_OUTPUT> && kSame<Axis::kChannel, v1::AXIS_CHANNEL> &&
+              kSame<KeyGrouping::kRandom, v1::KEY_GROUPING_RANDOM> &&
+              kSame<GainRule::kSearch, v1::GAIN_RULE_SEARCH> &&
+              kSame<Ranking::kScored, v1::RANKING_SCORED> &&
+              kSame<Demote::kStored, v1::DEMOTE_STORED> && kSame<Weights::kNf4, v1::WEIGHTS_NF4> &&
+              kSame<ProbeKind::kProjectionError, v1::PROBE_KIND_PROJECTION_ERROR> &&
+              kSame<BarTest::kProbeAtLeast, v1::BAR_TEST_PROBE_AT_LEAST> &&
+              kSame<JobKind::kNoise, v1::JOB_KIND_NOISE> &&
+              kSame<ErrorKind::kInternal, v1::ERROR_KIND_INTERNAL> &&
+              kSame<ExperimentState::kCancelled, v1::EXPERIMENT_STATE_CANCELLED> &&
+              kSame<JobState::kCancelled, v1::JOB_STATE_CANCELLED> &&
+              kSame<AttemptState::kCancelled, v1::ATTEMPT_STATE_CANCELLED> &&
+              kSame<Verdict::kSkipped, v1::VERDICT_SKIPPED>);
+
+TEST(Wire, AbsentPartsStayAbsentInStorage) {
+  const Experiment experiment{.name = "x", .arms = {{.name = "a"}}, .bars = {{.name = "b"}}};
+  EXPECT_TRUE(DecodeExperiment(Encode(experiment)) == experiment);
+  EXPECT_THROW(DecodeExperiment("\xff\xff"), Error);
+}
+
+TEST(Wire, UnknownEnumValueIsRefused) {
+  v1::Experiment message;
+  message.mutable_model()->set_weights(static_cast<v1::Weights>(9));
+  EXPECT_THROW(FromProto(message), Error);
+}
+
+TEST(Wire, ErrorsKeepTheirKindAndAreCutToFitAHeader) {
+  for (const ErrorKind kind : {ErrorKind::kBadInput, ErrorKind::kOutOfMemory,
+                               ErrorKind::kUnavailable, ErrorKind::kInternal}) {
+    try {
+      ThrowIfFailed(ToStatus(Error(kind, "why" + std::string(10'000, 'x'))), "here");
+      ADD_FAILURE() << "nothing was thrown";
+    } catch (const Error& error) {
+      EXPECT_EQ(error.kind(), kind);
+      EXPECT_TRUE(std::string(error.what()).find("why") != std::string::npos);
+      EXPECT_LT(std::string(error.what()).size(), 2100);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kvlab

@@ -1,0 +1,200 @@
+#include "worker/job_loop.h"
+
+#include <atomic>
+#include <future>
+#include <thread>
+
+#include "common/wire/lab_client.h"
+#include "server/rpc_server.h"
+#include "tests/server/examples.h"
+
+namespace kvlab {
+namespace {
+
+using namespace std::chrono_literals;
+using examples::Fails;
+using testing::FieldsAre;
+
+// Runs `on_arm` at the start of each arm job.
+class FakeExecutor : public Executor {
+ public:
+  std::string DeviceName() const override { return "fake"; }
+
+  Prepared Prepare(const PrepareJob& job, const ProgressSink& progress) override {
+    progress({.stage = "download weights", .fraction = 0.5});
+    return examples::PreparedFor(job.experiment);
+  }
+
+  ArmResult RunArm(const ArmJob& job, const ProgressSink& progress) override {
+    on_arm(arm_jobs++, progress);
+    return examples::ResultWithKl(static_cast<float>(job.span.tokens.back()));
+  }
+
+  ProbeResult RunProbes(const ProbeJob& /*job*/, const ProgressSink& /*progress*/) override {
+    return examples::ProbeFigures();
+  }
+
+  NoiseResult MeasureNoise(const Span& /*span*/, const ProgressSink& /*progress*/) override {
+    return {0.125, 0.25};
+  }
+
+  std::function<void(int, const ProgressSink&)> on_arm = [](int, const ProgressSink&) {};
+  std::atomic<int> arm_jobs = 0;
+};
+
+// A real coordinator on a socket of its own. No lease expires, since nothing calls ExpireLeases.
+class JobLoopTest : public testing::Test {
+ protected:
+  JobLoopTest() { StartServer(); }
+
+  void StartServer() {
+    coordinator_.emplace(folder_ / "kvlab.db", clock_, 200ms);
+    server_.emplace(*coordinator_, options_.server);
+  }
+
+  void StopServer() {
+    server_.reset();
+    coordinator_.reset();
+  }
+
+  void StartWorker() {
+    worker_ = std::jthread(
+        [this](const std::stop_token& stop) { RunJobLoop(executor_, options_, stop); });
+  }
+
+  void Submit() { client_.Submit(experiment_, {examples::kText}); }
+
+  ExperimentSummary Wait() {
+    return client_.WatchStatus("", [](const ExperimentStatus& /*status*/) {}).summary;
+  }
+
+  examples::TemporaryFolder folder_;
+  LoopOptions options_{.server = "unix:" + folder_ / "socket",
+                       .name = "rig",
+                       .lease_wait = 50ms,
+                       .retry_pause = 10ms};
+  Experiment experiment_ = examples::SmallExperiment();
+  Clock clock_;
+  std::optional<Coordinator> coordinator_;
+  std::optional<RpcServer> server_;
+  LabClient client_{options_.server};
+  FakeExecutor executor_;
+  std::promise<void> reached_;
+  std::jthread worker_;
+};
+
+TEST_F(JobLoopTest, RunsEveryKindOfJobOnTheCallingThreadAndLeavesWhenIdle) {
+  experiment_.probes = {examples::SmallProbe()};
+  experiment_.smoke = true;
+  executor_.on_arm = [caller = std::this_thread::get_id()](int, const ProgressSink&) {
+    EXPECT_EQ(std::this_thread::get_id(), caller);
+  };
+  Submit();
+  options_.exit_when_idle = 50ms;
+  RunJobLoop(executor_, options_);
+
+  const Report report = client_.GetReport("small");
+  EXPECT_EQ(report.summary.state, ExperimentState::kDone);
+  ASSERT_EQ(report.spans.size(), 4);
+  for (const SpanRow& row : report.spans) {
+    EXPECT_EQ(row.figures.mean_kl, 99 + row.span_end);
+    EXPECT_EQ(row.worker + " " + row.device, "rig fake");
+  }
+  EXPECT_EQ(report.probes.size(), 2);
+  EXPECT_EQ(report.noise, (NoiseResult{0.125, 0.25}));
+  EXPECT_EQ(client_.ListWorkers().at(0).jobs_done, 8);
+  EXPECT_EQ(client_.ListExperiments().size(), 1);
+  EXPECT_TRUE(client_.GetExperiment("1").experiment == experiment_);
+}
+
+TEST_F(JobLoopTest, ExceptionsBecomeFailuresAndTheLoopGoesOn) {
+  executor_.on_arm = [](int job, const ProgressSink&) {
+    if (job == 0) throw std::bad_alloc();
+    if (job == 1) throw std::out_of_range("index");
+    if (job == 2) Refuse("bad \xff bytes");
+  };
+  StartWorker();
+  Submit();
+  EXPECT_THAT(Wait().jobs, FieldsAre(0, 0, 0, 4, 1, 0));
+  const std::vector<Attempt> attempts = client_.GetStatus("").jobs.at(1).attempts;
+  ASSERT_EQ(attempts.size(), 3);
+  EXPECT_EQ(attempts[0].failure->kind, ErrorKind::kOutOfMemory);
+  EXPECT_THAT(attempts[1].failure.value(), FieldsAre(ErrorKind::kInternal, "index"));
+  EXPECT_THAT(attempts[2].failure.value(), FieldsAre(ErrorKind::kBadInput, "bad \xff bytes"));
+  EXPECT_EQ(client_.Retry("").jobs, 1);
+  EXPECT_EQ(Wait().state, ExperimentState::kDone);
+}
+
+TEST_F(JobLoopTest, ProgressIsShownLiveAndCancelStopsTheJob) {
+  executor_.on_arm = [](int job, const ProgressSink& progress) {
+    if (job > 0) return;
+    for (;; std::this_thread::sleep_for(1ms)) progress({.stage = "arm", .mean_kl = 0.25});
+  };
+  Submit();
+  StartWorker();
+  const ExperimentStatus last = client_.WatchStatus("", [&](const ExperimentStatus& status) {
+    for (const JobStatus& job : status.jobs) {
+      if (job.progress && job.progress->mean_kl == 0.25) client_.Cancel("small");
+    }
+  });
+  EXPECT_EQ(last.summary.state, ExperimentState::kCancelled);
+  Submit();
+  EXPECT_EQ(Wait().state, ExperimentState::kDone);
+}
+
+TEST_F(JobLoopTest, ResultIsDeliveredThroughACoordinatorRestart) {
+  executor_.on_arm = [&](int job, const ProgressSink&) {
+    if (job > 0) return;
+    StopServer();
+    reached_.set_value();
+  };
+  Submit();
+  StartWorker();
+  reached_.get_future().wait();
+  EXPECT_FALSE(client_.WaitUntilReady(100ms));
+  EXPECT_THAT([&] { Wait(); }, Fails(ErrorKind::kUnavailable, options_.server));
+  StartServer();
+  ASSERT_TRUE(client_.WaitUntilReady(60s));
+  EXPECT_EQ(Wait().state, ExperimentState::kDone);
+  EXPECT_EQ(executor_.arm_jobs, 4);
+}
+
+TEST_F(JobLoopTest, LeavesWithAnErrorIfTheCoordinatorStaysAway) {
+  options_.exit_when_idle = 50ms;
+  executor_.on_arm = [&](int, const ProgressSink&) { StopServer(); };
+  Submit();
+  const auto run = [&] { RunJobLoop(executor_, options_); };
+  EXPECT_THAT(run, Fails(ErrorKind::kUnavailable, options_.server));  // With a result in hand.
+  EXPECT_THAT(run, Fails(ErrorKind::kUnavailable, options_.server));  // Never connected.
+}
+
+TEST_F(JobLoopTest, RefusalReachesTheClientAsBadInput) {
+  EXPECT_THAT([&] { client_.GetReport("nope"); }, Fails(ErrorKind::kBadInput, "nope"));
+}
+
+TEST_F(JobLoopTest, TextOverGrpcsDefaultLimitTravelsWhole) {
+  const std::string text(5 << 20, 'x');
+  experiment_.text.sha256 = Sha256(text);
+  client_.Submit(experiment_, {text});
+  StartWorker();
+  EXPECT_EQ(Wait().state, ExperimentState::kDone);
+}
+
+TEST_F(JobLoopTest, TwoServersShareNeitherASocketNorAPort) {
+  Coordinator other(folder_ / "other.db", clock_, 1s);
+  const auto listen = [&](const std::string& address) {
+    return [&other, address] { const RpcServer second(other, address); };
+  };
+  EXPECT_THAT(listen(options_.server), Fails(ErrorKind::kUnavailable, "another kvlab-server"));
+  EXPECT_TRUE(client_.WaitUntilReady(60s));
+
+  const RpcServer tcp(*coordinator_, "127.0.0.1:0");
+  EXPECT_TRUE(LabClient(tcp.address()).WaitUntilReady(60s));
+  EXPECT_THAT(listen(tcp.address()), Fails(ErrorKind::kUnavailable, "in use"));
+  EXPECT_THAT(listen("127.0.0.1:x"), Fails(ErrorKind::kBadInput, "HOST:PORT"));
+  EXPECT_THAT(listen("unix:" + folder_ / std::string(120, 's')),
+              Fails(ErrorKind::kBadInput, "107"));
+}
+
+}  // namespace
+}  // namespace kvlab
