@@ -1,0 +1,13 @@
+add_subdirectory(experiment)
+add_subdirectory(output)
+
+kvlab_library(kvlab_client_local
+  SOURCES daemon.cc local_lab.cc
+  PUBLIC kvlab_common
+  PRIVATE kvlab_files)
+
+add_executable(kvctl commands.cc coordinator.cc live_view.cc main.cc)
+target_link_libraries(kvctl PRIVATE
+  kvlab_client_experiment kvlab_client_local kvlab_client_output kvlab_files kvlab_wire CLI11::CLI11)
+set_source_files_properties(main.cc PROPERTIES
+  COMPILE_DEFINITIONS KVLAB_VERSION="${PROJECT_VERSION}")

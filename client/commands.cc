@@ -1,0 +1,231 @@
+#include "client/commands.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+
+#include "client/coordinator.h"
+#include "client/experiment/built_in.h"
+#include "client/experiment/freeze.h"
+#include "client/live_view.h"
+#include "client/output/listings.h"
+#include "client/output/phrases.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+void Print(const std::string& data) {
+  if (std::fwrite(data.data(), 1, data.size(), stdout) != data.size() || std::fflush(stdout) != 0) {
+    Fail(ErrorKind::kUnavailable, "cannot write to standard output: {}", std::strerror(errno));
+  }
+}
+
+// The id that `name` stands for now, so that a later submit does not change what a command follows.
+std::string FindId(Coordinator& coordinator, std::string name) {
+  const std::string lower = LowerAscii(name);
+  if (lower != name && std::ranges::count(BuiltIns(), lower, &BuiltIn::name) > 0 &&
+      std::ranges::count(coordinator.lab().ListExperiments(), name, &ExperimentSummary::name) ==
+          0) {
+    name = lower;
+  }
+  return std::to_string(coordinator.lab().GetExperiment(name).summary.id);
+}
+
+// The coordinator, for a command that only reads.
+Coordinator& Resumed(Coordinator& coordinator) {
+  try {
+    coordinator.ResumeUnfinishedWork();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kUnavailable) throw;
+    Say(fmt::format("kvctl: {}", error.what()));  // What is stored can still be read.
+  }
+  return coordinator;
+}
+
+PrepareJob ReadSubmission(const Options& options) {
+  const Draft draft = ApplyOverrides(OpenExperiment(options.experiment), options.overrides,
+                                     std::filesystem::current_path());
+  LiveView view;
+  return Freeze(draft, options.server.empty(),
+                [&](std::string_view file, int64_t done, int64_t total) {
+                  const std::string line = fmt::format("downloading {}: {}", file, BytesText(done));
+                  const double fraction =
+                      total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0;
+                  view.Show({fmt::format("{}  {}", ProgressBar(fraction), line)}, line);
+                });
+}
+
+std::string Submit(Coordinator& coordinator, const PrepareJob& job) {
+  std::vector<std::string> texts{job.text};
+  if (job.experiment.calibration) texts.push_back(job.calibration_text);
+  const ExperimentSummary summary = coordinator.lab().Submit(job.experiment, texts);
+  Say(fmt::format("submitted {}: {} jobs", Title(summary), summary.jobs.total()));
+  return std::to_string(summary.id);
+}
+
+std::string PlainLine(const ExperimentStatus& status) {
+  std::string line = Headline(status);
+  const auto job = std::ranges::find(status.jobs, JobState::kRunning, &JobStatus::state);
+  if (job == status.jobs.end() || !job->progress) return line;
+  return fmt::format("{}; {}: {}", line, Describe(job->key), ProgressText(*job->progress));
+}
+
+// Returns when the experiment has finished.
+ExperimentStatus Follow(Coordinator& coordinator, const Options& options, const std::string& id,
+                        bool quiet) {
+  const InterruptAdvice advice(fmt::format(
+      "experiment {0} goes on: `kvctl{1} watch {0}` follows it, `kvctl{1} results {0}` prints its "
+      "table, `kvctl{1} cancel {0}` stops it",
+      id, options.server.empty() ? "" : " --server " + options.server));
+  LiveView view;
+  ExperimentStatus last;
+  bool lost = false;
+  const auto show = [&](const ExperimentStatus& status) {
+    lost = false;
+    if (status.summary.finished()) return;
+    coordinator.EnsureWorker();
+    if (!quiet) view.Show(LiveLines(status), PlainLine(status));
+  };
+  coordinator.RideOut([&] { last = coordinator.lab().WatchStatus(id, show); },
+                      [&] {
+                        if (!lost) view.Note("the coordinator is away; waiting for it to return");
+                        lost = true;
+                      });
+  if (!quiet && last.summary.state == ExperimentState::kDone) view.Note(Headline(last));
+  return last;
+}
+
+// Throws if the experiment failed, with its first failed job's cause and kind.
+void ThrowIfFailed(const ExperimentStatus& status) {
+  const ExperimentSummary& summary = status.summary;
+  if (summary.state != ExperimentState::kFailed) return;
+  const Failure failure = summary.failure.value_or(Failure{});
+  const auto job = std::ranges::find(status.jobs, JobState::kFailed, &JobStatus::state);
+  std::string where = job == status.jobs.end() ? "a job" : Describe(job->key);
+  if (summary.jobs.failed > 1) where += fmt::format(" and {} more jobs", summary.jobs.failed - 1);
+  const std::string advice = failure.kind == ErrorKind::kBadInput
+                                 ? ""
+                                 : fmt::format("; `kvctl retry {}` tries again", summary.id);
+  Fail(failure.kind, "{} failed in {}: {}{}", Title(summary), where, failure.message, advice);
+}
+
+void ThrowUnlessDone(const ExperimentStatus& status) {
+  ThrowIfFailed(status);
+  if (status.summary.state == ExperimentState::kDone) return;
+  Fail(ErrorKind::kCancelled, "{} was cancelled; `kvctl retry {}` resumes it",
+       Title(status.summary), status.summary.id);
+}
+
+void PrintResults(const Report& report, const ExperimentStatus& status, const Options& options) {
+  const RenderedResults results = RenderResults(report, status.jobs, options.format, options.table);
+  Print(results.data);
+  for (const std::string& caveat : results.caveats) Say(caveat);
+}
+
+ExitCode Checked(const Report& report, const Options& options) {
+  if (!options.check) return ExitCode::kDone;
+  const auto any = [&](Verdict verdict) {
+    return std::ranges::count(report.contexts, verdict, &ContextReport::verdict) > 0;
+  };
+  if (any(Verdict::kFail)) return ExitCode::kVerdictFail;
+  if (any(Verdict::kOpen)) {
+    Fail(ErrorKind::kUnavailable, "--check: the verdict of {} is still OPEN",
+         Title(report.summary));
+  }
+  return ExitCode::kDone;
+}
+
+ExitCode FollowCommand(const Options& options, bool quiet) {
+  Coordinator coordinator(options.server);
+  const std::string id = FindId(Resumed(coordinator), options.experiment);
+  ThrowUnlessDone(Follow(coordinator, options, id, quiet));
+  return ExitCode::kDone;
+}
+
+}  // namespace
+
+ExitCode SubmitCommand(const Options& options) {
+  const PrepareJob job = ReadSubmission(options);
+  Coordinator coordinator(options.server);
+  const std::string id = Submit(coordinator, job);
+  Print(id + '\n');
+  coordinator.HandToWorker(id);
+  return ExitCode::kDone;
+}
+
+ExitCode RunCommand(const Options& options) {
+  const PrepareJob job = ReadSubmission(options);
+  Coordinator coordinator(options.server);
+  const std::string id = Submit(coordinator, job);
+  coordinator.EnsureWorker();
+  const ExperimentStatus status = Follow(coordinator, options, id, /*quiet=*/false);
+  Report report;
+  coordinator.RideOut([&] { report = coordinator.lab().GetReport(id); });
+  if (!report.spans.empty() || !report.probes.empty()) PrintResults(report, status, options);
+  ThrowUnlessDone(status);
+  return Checked(report, options);
+}
+
+ExitCode ResultsCommand(const Options& options) {
+  Coordinator coordinator(options.server);
+  const std::string id = FindId(Resumed(coordinator), options.experiment);
+  const Report report = coordinator.lab().GetReport(id);
+  const ExperimentStatus status = coordinator.lab().GetStatus(id);
+  PrintResults(report, status, options);
+  ThrowIfFailed(status);
+  return Checked(report, options);
+}
+
+ExitCode ListCommand(const Options& options) {
+  Coordinator coordinator(options.server);
+  Print(Render(ExperimentsTable(Resumed(coordinator).lab().ListExperiments()), options.format));
+  return ExitCode::kDone;
+}
+
+ExitCode StatusCommand(const Options& options) {
+  Coordinator coordinator(options.server);
+  const ExperimentStatus status =
+      coordinator.lab().GetStatus(FindId(Resumed(coordinator), options.experiment));
+  if (options.format == Format::kTable) Print(Printable(Headline(status)) + "\n\n");
+  Print(Render(JobsTable(status.jobs), options.format));
+  return ExitCode::kDone;
+}
+
+ExitCode WatchCommand(const Options& options) { return FollowCommand(options, /*quiet=*/false); }
+
+ExitCode WaitCommand(const Options& options) { return FollowCommand(options, /*quiet=*/true); }
+
+ExitCode RetryCommand(const Options& options) {
+  Coordinator coordinator(options.server);
+  const std::string id = FindId(coordinator, options.experiment);
+  const Change change = coordinator.lab().Retry(id);
+  Say(fmt::format("{}: {} jobs queued again", Title(change.summary), change.jobs));
+  coordinator.HandToWorker(id);
+  return ExitCode::kDone;
+}
+
+ExitCode ShowCommand(const Options& options) {
+  Coordinator coordinator(options.server);
+  Print(RenderFrozen(
+      coordinator.lab().GetExperiment(FindId(Resumed(coordinator), options.experiment))));
+  return ExitCode::kDone;
+}
+
+ExitCode WorkersCommand(const Options& options) {
+  Coordinator coordinator(options.server);
+  Print(Render(WorkersTable(Resumed(coordinator).lab().ListWorkers()), options.format));
+  return ExitCode::kDone;
+}
+
+ExitCode CancelCommand(const Options& options) {
+  if (options.experiment.empty()) Refuse("cancel needs an experiment's id or name");
+  Coordinator coordinator(options.server);
+  const Change change = coordinator.lab().Cancel(FindId(coordinator, options.experiment));
+  Say(fmt::format("{}: {} jobs cancelled", Title(change.summary), change.jobs));
+  Resumed(coordinator);
+  return ExitCode::kDone;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+
+#include "client/exit_code.h"
+#include "client/experiment/overrides.h"
+#include "client/output/results.h"
+
+// kvctl's commands, as docs/commands.md describes them. Each throws Error if it cannot do its work.
+namespace kvlab {
+
+struct Options {
+  std::string server;      // Empty: the local coordinator.
+  std::string experiment;  // A file or built-in name to submit; else an id, a name or empty.
+  Overrides overrides;
+  Format format = Format::kTable;
+  ResultsTable table = ResultsTable::kDefault;
+  bool check = false;
+};
+
+ExitCode SubmitCommand(const Options& options);
+ExitCode RunCommand(const Options& options);
+ExitCode ResultsCommand(const Options& options);
+ExitCode ListCommand(const Options& options);
+ExitCode StatusCommand(const Options& options);
+ExitCode WatchCommand(const Options& options);
+ExitCode WaitCommand(const Options& options);
+ExitCode RetryCommand(const Options& options);
+ExitCode ShowCommand(const Options& options);
+ExitCode WorkersCommand(const Options& options);
+ExitCode CancelCommand(const Options& options);
+
+}  // namespace kvlab

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace kvlab {
+
+struct BuiltIn {
+  std::string_view name;
+  std::string_view text;
+};
+
+// The files of experiments/, each under its name less ".toml".
+std::span<const BuiltIn> BuiltIns();
+
+}  // namespace kvlab

@@ -1,0 +1,47 @@
+#include "client/experiment/freeze.h"
+
+#include "client/experiment/text.h"
+#include "common/error.h"
+#include "common/fetch/wikitext.h"
+#include "common/hash.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostTextMib = 64;
+
+std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress) {
+  try {
+    const std::string& location = source.location;
+    std::string text =
+        ReadText(IsWikiText(location) ? FetchWikiText(location, progress) : fs::path(location),
+                 kMostTextMib);
+    if (text.empty()) Refuse("{} is empty", location);
+    spec.sha256 = Sha256(text);
+    return text;
+  } catch (const Error& error) {
+    Fail(error.kind(), "{}: {}", source.named_at, error.what());
+  }
+}
+
+}  // namespace
+
+PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progress) {
+  PrepareJob job{.experiment = draft.experiment};
+  Experiment& experiment = job.experiment;
+  std::error_code ignored;
+  if (local && experiment.model.is_folder() &&
+      !fs::is_directory(experiment.model.source, ignored)) {
+    Refuse("{}: there is no folder {}; a model is a folder, or a Hugging Face id as OWNER/NAME",
+           draft.model_named_at, experiment.model.source);
+  }
+  job.text = Load(draft.text, experiment.text, progress);
+  if (experiment.calibration) {
+    job.calibration_text = Load(draft.calibration, experiment.calibration->text, progress);
+  }
+  return job;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,154 @@
+#include "client/experiment/overrides.h"
+
+#include <algorithm>
+#include <charconv>
+#include <sstream>
+#include <utility>
+
+#include "client/experiment/keywords.h"
+#include "client/experiment/sources.h"
+#include "common/checks.h"
+#include "common/fetch/wikitext.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kSmokeCalibrationTokens = 512;
+
+Spans SmokeSpans() { return {.contexts = {768}, .scored = 256, .ends = {1024, 2048}}; }
+
+Words SplitList(std::string_view flag, const std::string& list) {
+  Words items;
+  std::istringstream stream(list);
+  for (std::string item; std::getline(stream >> std::ws, item, ',');) {
+    item.erase(item.find_last_not_of(" \t") + 1);
+    items.push_back(item);
+  }
+  if (items.empty()) Refuse("{} is empty", flag);
+  return items;
+}
+
+int64_t ParseCount(std::string_view flag, const std::string& text) {
+  int64_t count = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, count);
+  // A leading zero is what a thousands separator leaves: 72,000.
+  if (error != std::errc{} || stop != end || count < 1 || text.starts_with('0')) {
+    Refuse("{} has {}; allowed: a whole number from 1, in plain digits such as 72000", flag,
+           Quoted(text));
+  }
+  return count;
+}
+
+std::vector<int64_t> ParseCounts(std::string_view flag, const std::string& list) {
+  std::vector<int64_t> counts;
+  for (const std::string& item : SplitList(flag, list)) counts.push_back(ParseCount(flag, item));
+  return counts;
+}
+
+// Each Override function returns whether it changed anything.
+
+bool OverrideModel(Draft& draft, const std::string& source, const fs::path& folder) {
+  ModelSpec& model = draft.experiment.model;
+  const std::string location = LocateModel(source, folder);
+  if (location == model.source) return false;
+  model.source = location;
+  model.revision.clear();
+  draft.model_named_at = "--model";
+  return true;
+}
+
+bool OverrideWeights(ModelSpec& model, const std::string& word) {
+  const Words words = Keywords(model.weights);
+  const auto found = std::ranges::find(words, LowerAscii(word));
+  if (found == words.end()) Refuse("--weights is {}; {}", Quoted(word), Alternatives(word, words));
+  const auto weights = static_cast<Weights>(found - words.begin());
+  return std::exchange(model.weights, weights) != weights;
+}
+
+bool OverrideText(TextSpec& text, PendingSource& pending, const char* flag,
+                  const std::string& source, const fs::path& folder) {
+  if (source.empty()) Refuse("{} is empty", flag);
+  const std::string location = LocateText(source, folder);
+  if (location == pending.location) return false;
+  pending = {location, flag};
+  text.source = IsWikiText(location) ? location : source;
+  return true;
+}
+
+bool OverrideCalibration(Draft& draft, const Overrides& overrides, const fs::path& folder) {
+  std::optional<Calibration>& calibration = draft.experiment.calibration;
+  if (!calibration) {
+    if (overrides.calibration) Refuse("--calibration: the experiment has no [calibration]");
+    return false;
+  }
+  const bool resized =
+      overrides.smoke &&
+      std::exchange(calibration->tokens, kSmokeCalibrationTokens) != kSmokeCalibrationTokens;
+  const bool replaced =
+      overrides.calibration && OverrideText(calibration->text, draft.calibration, "--calibration",
+                                            *overrides.calibration, folder);
+  return resized || replaced;
+}
+
+bool OverrideSpans(Experiment& experiment, const Overrides& overrides) {
+  const Spans& registered = experiment.spans;
+  Spans spans = overrides.smoke ? SmokeSpans() : registered;
+  if (overrides.context) spans.contexts = ParseCounts("--context", *overrides.context);
+  if (overrides.scored) spans.scored = ParseCount("--scored", *overrides.scored);
+  if (overrides.ends) spans.ends = ParseCounts("--ends", *overrides.ends);
+  if (spans.scored == registered.scored &&
+      std::ranges::is_permutation(spans.ends, registered.ends) &&
+      std::ranges::is_permutation(spans.contexts, registered.contexts)) {
+    return false;
+  }
+  const int64_t before = std::ssize(registered.ends);
+  const int64_t after = std::min(before, std::ssize(spans.ends));
+  for (Bar& bar : experiment.bars) {
+    if (bar.spans) bar.spans = static_cast<int>((*bar.spans * after + before - 1) / before);
+  }
+  experiment.spans = spans;
+  return true;
+}
+
+bool OverrideArms(std::vector<Arm>& arms, const std::string& list) {
+  const Words known = NamesOf(arms);
+  const Words wanted = SplitList("--arms", list);
+  for (const std::string& name : wanted) {
+    if (std::ranges::count(known, name) > 0) continue;
+    Refuse("--arms has {}; {}", Quoted(name), Alternatives(name, known));
+  }
+  return std::erase_if(
+             arms, [&](const Arm& arm) { return std::ranges::count(wanted, arm.name) == 0; }) > 0;
+}
+
+}  // namespace
+
+Draft ApplyOverrides(Draft draft, const Overrides& overrides, const fs::path& folder) {
+  Experiment& experiment = draft.experiment;
+  const auto note = [&](const char* what, bool changed) {
+    if (changed) experiment.overridden.emplace_back(what);
+  };
+  note("model", overrides.model && OverrideModel(draft, *overrides.model, folder));
+  note("weights", overrides.weights && OverrideWeights(experiment.model, *overrides.weights));
+  note("text", overrides.text &&
+                   OverrideText(experiment.text, draft.text, "--text", *overrides.text, folder));
+  note("calibration", OverrideCalibration(draft, overrides, folder));
+  note("spans", OverrideSpans(experiment, overrides));
+  if (!experiment.overridden.empty()) {
+    for (Arm& arm : experiment.arms) arm.reported_kl.clear();
+  }
+  note("arms", overrides.arms && OverrideArms(experiment.arms, *overrides.arms));
+  experiment.smoke = overrides.smoke;
+  try {
+    CheckExperiment(experiment);
+  } catch (const ExperimentFault& fault) {
+    Refuse("with these overrides, {}", fault.what());
+  }
+  return draft;
+}
+
+}  // namespace kvlab

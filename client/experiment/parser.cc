@@ -1,0 +1,166 @@
+#include "client/experiment/parser.h"
+
+#include "client/experiment/built_in.h"
+#include "client/experiment/quantizer_reader.h"
+#include "client/experiment/sources.h"
+#include "client/experiment/text.h"
+#include "common/checks.h"
+#include "common/fetch/wikitext.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostFileMib = 1;
+
+ModelSpec ReadModel(const Fields& fields, const fs::path& folder) {
+  ModelSpec model{.source = LocateModel(fields.Text("source"), folder)};
+  fields.Read("revision", model.revision);
+  fields.ReadKeyword("weights", model.weights);
+  return model;
+}
+
+TextSpec ReadTextSource(const Fields& fields, const fs::path& folder, const KeyLines& lines,
+                        PendingSource& pending) {
+  const std::string source = fields.Text("source");
+  pending = {LocateText(source, folder), lines.Locate(fields.PathOf("source"))};
+  if (!IsWikiText(pending.location)) return {.source = source};
+  fields.Choice("source", {"wikitext-2:test", "wikitext-2:valid"});
+  return {.source = pending.location};
+}
+
+Spans ReadSpans(const Fields& fields) {
+  fields.Get("context");
+  fields.Get("ends");
+  return {fields.Integers("context"), fields.Integer("scored"), fields.Integers("ends")};
+}
+
+Probe ReadProbe(const Fields& fields, QuantizerReader& quantizers) {
+  Probe probe{.name = fields.Text("name")};
+  probe.kind = static_cast<ProbeKind>(fields.Choice("kind", Keywords(probe.kind)));
+  const std::string where = fmt::format("in a probe of kind \"{}\"", Keyword(probe.kind));
+  if (probe.kind == ProbeKind::kCoAttention) {
+    fields.Forbid({"values"}, where);
+    fields.Choice("groups", {"sign", "kmeans"});
+    fields.ReadKeyword("groups", probe.groups);
+    fields.Read("count", probe.count);
+  } else {
+    fields.Forbid({"groups", "count"}, where);
+    fields.Get("values");
+    probe.values = quantizers.ReadCodec(fields, "values");
+  }
+  return probe;
+}
+
+std::optional<int> ReadBarSpans(const Fields& fields) {
+  const TomlValue& value = fields.Get("spans");
+  if (fields.IsText("spans") && LowerAscii(value.text) == "most") return std::nullopt;
+  if (value.type != TomlValue::Type::kInteger) fields.Expected(value, "a count, or \"most\"");
+  int count = 0;
+  fields.Read("spans", count);
+  return count;
+}
+
+Bar ReadBar(const Fields& fields) {
+  Bar bar{.name = fields.Text("name"), .spans = ReadBarSpans(fields), .arms = fields.Texts("arms")};
+  if (fields.Has("arms") && bar.arms.empty())
+    fields.Expected(fields.Get("arms"), "one arm or more");
+  fields.Read("bits_at_most", bar.bits_at_most);
+  fields.Read("value_bits_at_most", bar.value_bits_at_most);
+  if (fields.Has("kl_at_most")) {
+    fields.Forbid({"gap", "closes", "probe", "figure", "at_least"},
+                  "beside kl_at_most: a bar has one test");
+    bar.kl_at_most = fields.Text("kl_at_most");
+  } else if (fields.Has("gap")) {
+    fields.Forbid({"probe", "figure", "at_least"}, "beside gap: a bar has one test");
+    bar.test = BarTest::kClosesGap;
+    bar.gap = fields.Text("gap");
+    bar.closes = fields.Number("closes");
+  } else if (fields.Has("probe")) {
+    fields.Forbid({"closes"}, "beside probe: a bar has one test");
+    bar.test = BarTest::kProbeAtLeast;
+    bar.probe = fields.Text("probe");
+    bar.figure = LowerAscii(fields.Text("figure"));
+    bar.at_least = fields.Number("at_least");
+  } else {
+    fields.Blame(
+        fmt::format("bar {} has no test; allowed: kl_at_most, gap, probe", Quoted(bar.name)));
+  }
+  return bar;
+}
+
+void ReadLists(const Fields& top, QuantizerReader& quantizers, Experiment& experiment) {
+  for (const Fields& arm : top.Tables("arm", {"name", "keys", "values", "reported_kl"})) {
+    experiment.arms.push_back({arm.Text("name"), quantizers.Read(arm, "keys"),
+                               quantizers.Read(arm, "values"), arm.Numbers("reported_kl")});
+  }
+  for (const Fields& probe : top.Tables("probe", {"name", "kind", "groups", "count", "values"})) {
+    experiment.probes.push_back(ReadProbe(probe, quantizers));
+  }
+  for (const Fields& gap : top.Tables("gap", {"name", "from", "to"})) {
+    experiment.gaps.push_back({gap.Text("name"), gap.Text("from"), gap.Text("to")});
+  }
+  for (const Fields& bar :
+       top.Tables("bar", {"name", "spans", "arms", "kl_at_most", "gap", "closes", "probe", "figure",
+                          "at_least", "bits_at_most", "value_bits_at_most"})) {
+    experiment.bars.push_back(ReadBar(bar));
+  }
+}
+
+}  // namespace
+
+Draft ParseExperiment(std::string_view text, const std::string& label, const fs::path& folder) {
+  const TomlValue root = ParseToml(text, label);
+  KeyLines lines{.file = label};
+  const Fields top(root, "",
+                   {"name", "description", "verdict", "model", "text", "spans", "calibration",
+                    "quantizer", "arm", "probe", "gap", "bar"},
+                   lines);
+  Draft draft;
+  Experiment& experiment = draft.experiment;
+  experiment.file_text = text;
+  experiment.name = top.Text("name");
+  top.Read("description", experiment.description);
+  top.Read("verdict", experiment.verdict);
+  experiment.model = ReadModel(top.Table("model", {"source", "revision", "weights"}), folder);
+  draft.model_named_at = lines.Locate("model/source");
+  experiment.text = ReadTextSource(top.Table("text", {"source"}), folder, lines, draft.text);
+  experiment.spans = ReadSpans(top.Table("spans", {"context", "scored", "ends"}));
+  if (top.Has("calibration")) {
+    const Fields fields = top.Table("calibration", {"source", "tokens"});
+    experiment.calibration = {ReadTextSource(fields, folder, lines, draft.calibration),
+                              fields.Integer("tokens")};
+  }
+  QuantizerReader quantizers(top, lines);
+  ReadLists(top, quantizers, experiment);
+  try {
+    quantizers.CheckNamed();
+    CheckExperiment(experiment);
+  } catch (const ExperimentFault& fault) {
+    Refuse("{}: {}", lines.Locate(fault.path()), fault.what());
+  }
+  return draft;
+}
+
+Draft OpenExperiment(const std::string& name_or_file) {
+  std::error_code ignored;
+  const fs::path file = name_or_file;
+  const bool exists = fs::exists(file, ignored);
+  // A folder of results may well bear a study's name.
+  if (!exists || fs::is_directory(file, ignored)) {
+    for (const BuiltIn& built_in : BuiltIns()) {
+      if (built_in.name != LowerAscii(name_or_file)) continue;
+      return ParseExperiment(built_in.text, std::string(built_in.name), fs::current_path());
+    }
+  }
+  if (!exists) {
+    Refuse("{} is neither a file nor a built-in experiment; {}", Quoted(name_or_file),
+           Alternatives(name_or_file, NamesOf(BuiltIns())));
+  }
+  return ParseExperiment(ReadText(file, kMostFileMib), name_or_file,
+                         fs::absolute(file).parent_path());
+}
+
+}  // namespace kvlab

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+// What the `source` of a model or a text refers to. A relative path starts from `folder`.
+namespace kvlab {
+
+// The absolute path of a folder that exists; else the source itself if it can be a Hugging Face
+// id; else the absolute path that it would have.
+std::string LocateModel(const std::string& source, const std::filesystem::path& folder);
+
+// A built-in data set's name in lower case, or else an absolute path.
+std::string LocateText(const std::string& source, const std::filesystem::path& folder);
+
+}  // namespace kvlab

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kvlab {
+
+// Writes one line to standard error, with control characters made inert.
+void Say(std::string_view line);
+
+// Progress on standard error: redrawn in place on a terminal, an occasional plain line elsewhere.
+class LiveView {
+ public:
+  LiveView();
+  ~LiveView() { Clear(); }
+  LiveView(const LiveView&) = delete;
+  LiveView& operator=(const LiveView&) = delete;
+
+  // Shows `lines` on a terminal, or else `plain` if a line is due.
+  void Show(const std::vector<std::string>& lines, const std::string& plain);
+  // Writes a line that stays.
+  void Note(std::string_view line);
+  void Clear();
+
+ private:
+  std::string Erasure() const;
+
+  bool terminal_;
+  size_t lines_drawn_ = 0;
+  std::chrono::steady_clock::time_point next_draw_;
+  std::chrono::milliseconds plain_interval_{2000};
+};
+
+// While it lives, Ctrl-C prints `advice` and ends the program with code 130. One at a time.
+class InterruptAdvice {
+ public:
+  explicit InterruptAdvice(std::string_view advice);
+  ~InterruptAdvice();
+  InterruptAdvice(const InterruptAdvice&) = delete;
+  InterruptAdvice& operator=(const InterruptAdvice&) = delete;
+};
+
+}  // namespace kvlab

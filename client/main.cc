@@ -1,0 +1,145 @@
+// kvctl: parses the command line, and turns errors into exit codes.
+#include <CLI/CLI.hpp>
+
+#include "client/commands.h"
+#include "client/experiment/built_in.h"
+#include "client/live_view.h"
+#include "common/files.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+enum class Takes { kNothing, kSource, kExperiment, kNamedExperiment };
+enum class Prints { kNoTable, kListing, kResults };
+
+struct Command {
+  const char* name;
+  ExitCode (*run)(const Options&);
+  Takes takes;
+  Prints prints;
+  const char* help;
+};
+
+constexpr Command kCommands[] = {
+    {"submit", SubmitCommand, Takes::kSource, Prints::kNoTable,
+     "Queue an experiment and print its id"},
+    {"run", RunCommand, Takes::kSource, Prints::kResults, "Submit, watch, then print the results"},
+    {"results", ResultsCommand, Takes::kExperiment, Prints::kResults, "Print the results so far"},
+    {"list", ListCommand, Takes::kNothing, Prints::kListing, "List the experiments"},
+    {"status", StatusCommand, Takes::kExperiment, Prints::kListing, "List an experiment's jobs"},
+    {"watch", WatchCommand, Takes::kExperiment, Prints::kNoTable, "Show progress until it ends"},
+    {"wait", WaitCommand, Takes::kExperiment, Prints::kNoTable, "Wait quietly until it ends"},
+    {"retry", RetryCommand, Takes::kExperiment, Prints::kNoTable,
+     "Queue failed and cancelled jobs again"},
+    {"show", ShowCommand, Takes::kExperiment, Prints::kNoTable,
+     "Print an experiment as it was submitted"},
+    {"workers", WorkersCommand, Takes::kNothing, Prints::kListing, "List the workers"},
+    {"cancel", CancelCommand, Takes::kNamedExperiment, Prints::kNoTable,
+     "Stop an experiment, keeping its results"},
+};
+
+using Words = std::vector<std::string>;
+
+// `words` are in the order of the enumeration's values.
+template <typename Enum>
+void AddChoice(CLI::App& app, const std::string& flag, Enum& value, const Words& words,
+               const std::string& help) {
+  const auto choose = [=, &value](const std::string& word) {
+    const auto found = std::ranges::find(words, LowerAscii(word));
+    if (found == words.end()) Refuse("{} is {}; {}", flag, Quoted(word), Alternatives(word, words));
+    value = static_cast<Enum>(found - words.begin());
+  };
+  app.add_option_function<std::string>(flag, choose, help)
+      ->type_name(CLI::detail::join(words, "|"));
+}
+
+void AddOverrides(CLI::App& app, Overrides& overrides) {
+  const auto add = [&](const char* flag, std::optional<std::string>& value, const char* type,
+                       const char* help) {
+    app.add_option_function<std::string>(
+           flag, [&value](const std::string& text) { value = text; }, help)
+        ->type_name(type)
+        ->group("Overrides");
+  };
+  add("--model", overrides.model, "SOURCE", "A folder, or a Hugging Face id");
+  add("--weights", overrides.weights, "native|nf4", "How the weights are held");
+  add("--text", overrides.text, "SOURCE", "A UTF-8 file, wikitext-2:test or wikitext-2:valid");
+  add("--calibration", overrides.calibration, "SOURCE", "The calibration text, given likewise");
+  add("--context", overrides.context, "N,...", "Tokens before the scored ones; each is run");
+  add("--scored", overrides.scored, "N", "Tokens scored in each span");
+  add("--ends", overrides.ends, "N,...", "The token at which each span ends");
+  add("--arms", overrides.arms, "NAME,...", "Run only these arms");
+  app.add_flag("--smoke", overrides.smoke, "Two spans of 768 + 256 tokens, and the noise figures")
+      ->group("Overrides");
+}
+
+void AddCommand(CLI::App& program, const Command& command, Options& options) {
+  CLI::App& app = *program.add_subcommand(command.name, command.help)->fallthrough();
+  if (command.takes == Takes::kSource) {
+    app.add_option("experiment", options.experiment,
+                   "An experiment file, or one of: " + CLI::detail::join(NamesOf(BuiltIns()), ", "))
+        ->required();
+    AddOverrides(app, options.overrides);
+  } else if (command.takes != Takes::kNothing) {
+    const bool required = command.takes == Takes::kNamedExperiment;
+    app.add_option("id", options.experiment,
+                   required
+                       ? "An id, or a name for its latest run"
+                       : "An id, or a name for its latest run (default: the latest experiment)")
+        ->required(required);
+  }
+  if (command.prints == Prints::kNoTable) return;
+  AddChoice(app, "--format", options.format, {"table", "tsv", "csv", "json", "markdown"},
+            "Default: table");
+  if (command.prints == Prints::kListing) return;
+  AddChoice(app, "--table", options.table, {"arms", "spans", "probes", "bars"},
+            "Default: arms and bars; spans in tsv and csv; everything in json");
+  app.add_flag("--check", options.check, "Exit with 3 if the verdict is FAIL");
+}
+
+ExitCode Main(int argc, char** argv) {
+  Options options{.server = Environment("KVLAB_SERVER").value_or("")};
+  CLI::App program("Measures what a KV-cache quantizer costs a language model.", "kvctl");
+  program.set_version_flag("--version", "kvctl " KVLAB_VERSION);
+  program
+      .add_option("--server", options.server,
+                  "The coordinator (default: KVLAB_SERVER, else a local one started on demand)")
+      ->type_name("HOST:PORT");
+  program.require_subcommand(0, 1);
+  for (const Command& command : kCommands) AddCommand(program, command, options);
+  Words names;
+  for (const Command& command : kCommands) names.emplace_back(command.name);
+  try {
+    program.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    program.exit(request);
+    return ExitCode::kDone;
+  } catch (const CLI::ParseError& error) {
+    const Words unknown = program.remaining();
+    if (program.get_subcommands().empty() && !unknown.empty() && !unknown[0].starts_with('-')) {
+      Refuse("there is no command {}; {}", Quoted(unknown[0]), Alternatives(unknown[0], names));
+    }
+    Refuse("{}; see --help", error.what());
+  }
+  for (const Command& command : kCommands) {
+    if (program.got_subcommand(command.name)) return command.run(options);
+  }
+  std::fputs(program.help().c_str(), stderr);
+  return ExitCode::kBadInput;
+}
+
+}  // namespace
+}  // namespace kvlab
+
+int main(int argc, char** argv) {
+  using kvlab::ExitCode;
+  try {
+    return static_cast<int>(kvlab::Main(argc, argv));
+  } catch (const std::exception& error) {
+    kvlab::Say(std::string("kvctl: ") + error.what());
+    const auto* known = dynamic_cast<const kvlab::Error*>(&error);
+    return static_cast<int>(known != nullptr ? kvlab::ExitCodeOf(known->kind())
+                                             : ExitCode::kFailed);
+  }
+}

@@ -1,0 +1,124 @@
+#include "client/output/data_tables.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace kvlab {
+namespace {
+
+Cell Maybe(const std::optional<double>& value) { return value ? Cell(*value) : Cell(); }
+
+Cell Flag(bool value) { return int64_t{value ? 1 : 0}; }
+
+void Append(Row& row, const Row& more) { row.insert(row.end(), more.begin(), more.end()); }
+
+std::vector<std::string> Header(std::vector<std::string> first,
+                                const std::vector<std::string>& last,
+                                const Experiment& experiment) {
+  first.insert(first.end(),
+               {"bits", "key_bits", "value_bits", "mean_kl", "p99_kl", "top1", "ppl", "ref_ppl"});
+  first.insert(first.end(), last.begin(), last.end());
+  for (const Gap& gap : experiment.gaps) first.push_back("closed_" + gap.name);
+  return first;
+}
+
+// A row under Header().
+Row FigureRow(Row row, const std::optional<Bits>& bits, const std::optional<SpanFigures>& figures,
+              const Row& last, const std::vector<GapShare>& gaps) {
+  Append(row, bits ? Row{bits->mean(), bits->keys, bits->values} : Row(3));
+  Append(row, figures ? Row{figures->mean_kl, figures->p99_kl, figures->top1, figures->ppl,
+                            figures->ref_ppl}
+                      : Row(5));
+  Append(row, last);
+  for (const GapShare& gap : gaps) row.push_back(Maybe(gap.closed));
+  return row;
+}
+
+Cell ReportedAt(const Experiment& experiment, const SpanRow& row) {
+  const auto arm = std::ranges::find(experiment.arms, row.arm, &Arm::name);
+  if (arm == experiment.arms.end() || arm->reported_kl.empty()) return {};
+  const std::vector<int64_t>& ends = experiment.spans.ends;
+  return arm->reported_kl.at(std::ranges::find(ends, row.span_end) - ends.begin());
+}
+
+}  // namespace
+
+std::optional<double> ReportedMean(const Arm& arm) {
+  const std::vector<double>& kls = arm.reported_kl;
+  if (kls.empty()) return std::nullopt;
+  return std::accumulate(kls.begin(), kls.end(), 0.0) / static_cast<double>(kls.size());
+}
+
+TextTable SpansTable(const Report& report) {
+  TextTable table{
+      Header({"arm", "context", "span_end"},
+             {"seconds", "peak_device_bytes", "peak_host_bytes", "worker", "device", "reported_kl"},
+             report.experiment)};
+  for (const SpanRow& row : report.spans) {
+    table.rows.push_back(
+        FigureRow({row.arm, row.context, row.span_end}, row.bits, row.figures,
+                  {row.usage.seconds, row.usage.peak_device_bytes, row.usage.peak_host_bytes,
+                   row.worker, row.device, ReportedAt(report.experiment, row)},
+                  row.gaps));
+  }
+  return table;
+}
+
+TextTable ArmsTable(const Report& report) {
+  const Experiment& experiment = report.experiment;
+  TextTable table{
+      Header({"arm", "context"}, {"spans_done", "spans", "partial", "reported_kl"}, experiment)};
+  if (report.contexts.empty() || experiment.arms.empty()) return table;
+  for (const Comparison& comparison : report.contexts.front().arms.front().comparisons) {
+    table.header.push_back("at_or_below_" + comparison.against);
+  }
+  for (const ContextReport& context : report.contexts) {
+    for (size_t i = 0; i < context.arms.size(); ++i) {
+      const ArmSummary& arm = context.arms[i];
+      const bool partial = arm.partial || std::ranges::any_of(arm.gaps, &GapShare::partial) ||
+                           std::ranges::any_of(arm.comparisons, [&](const Comparison& comparison) {
+                             return comparison.compared < std::ssize(arm.spans);
+                           });
+      Row& row = table.rows.emplace_back(
+          FigureRow({arm.arm, context.context}, arm.bits, arm.figures,
+                    {int64_t{arm.spans_done}, int64_t{std::ssize(arm.spans)}, Flag(partial),
+                     Maybe(ReportedMean(experiment.arms.at(i)))},
+                    arm.gaps));
+      for (const Comparison& comparison : arm.comparisons) {
+        row.emplace_back(int64_t{comparison.at_or_below});
+      }
+    }
+  }
+  return table;
+}
+
+TextTable ProbesTable(const Report& report) {
+  TextTable table{{"probe", "context", "span_end", "layer", "figure", "value"}};
+  for (const auto& [context, span_end, figure] : report.probes) {
+    table.rows.push_back(
+        {figure.probe, context, span_end, int64_t{figure.layer}, figure.figure, figure.value});
+  }
+  return table;
+}
+
+TextTable BarsTable(const Report& report) {
+  const Experiment& experiment = report.experiment;
+  TextTable table{{"bar", "context", "verdict", "met", "missing", "needed", "spans", "best",
+                   "decides", "overridden", "reason"}};
+  for (const ContextReport& context : report.contexts) {
+    for (const BarOutcome& bar : context.bars) {
+      const BarCount best = bar.counts.empty() ? BarCount{} : bar.counts.front();
+      const bool decides = bar.verdict != Verdict::kSkipped &&
+                           (experiment.verdict.empty() || experiment.verdict == bar.bar);
+      table.rows.push_back({bar.bar, context.context, VerdictName(bar.verdict), int64_t{best.met},
+                            int64_t{best.missing}, int64_t{bar.needed}, int64_t{bar.spans},
+                            best.name, Flag(decides),
+                            fmt::format("{}", fmt::join(experiment.overridden, " ")), bar.reason});
+    }
+  }
+  return table;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,203 @@
+#include "client/output/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "client/experiment/keywords.h"
+#include "client/output/data_tables.h"
+#include "client/output/phrases.h"
+
+namespace kvlab {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename Items, typename Convert>
+Json ListOf(const Items& items, const Convert& convert) {
+  Json list = Json::array();
+  for (const auto& item : items) list.push_back(convert(item));
+  return list;
+}
+
+std::string Dump(const Json& json) {
+  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+}
+
+Json CellJson(const Cell& cell) {
+  if (const auto* text = std::get_if<std::string>(&cell)) return *text;
+  if (const auto* rounded = std::get_if<Rounded>(&cell)) return rounded->text;
+  if (const auto* integer = std::get_if<int64_t>(&cell)) return *integer;
+  if (const auto* real = std::get_if<double>(&cell)) return *real;
+  return {};
+}
+
+Json RowsJson(const TextTable& table) {
+  return ListOf(table.rows, [&](const Row& row) {
+    Json object;
+    for (size_t i = 0; i < row.size(); ++i) object[table.header[i]] = CellJson(row[i]);
+    return object;
+  });
+}
+
+Json CodecJson(const Codec& codec) {
+  if (!codec.quantizes()) return {{"grid", codec.grid}};
+  Json gain = codec.gain_rule == GainRule::kVariance ? "variance" : "search";
+  if (codec.gain_rule == GainRule::kFixed) gain = codec.gain;
+  return {{"grid", codec.grid},
+          {"bits", codec.bits},
+          {"group", codec.group},
+          {"basis", Keyword(codec.basis)},
+          {"axis", Keyword(codec.axis)},
+          {"outliers", codec.outliers},
+          {"dictionary_bits", codec.dictionary_bits},
+          {"boost", codec.boost},
+          {"boost_bits", codec.boost_bits},
+          {"ledger", Keyword(codec.ledger)},
+          {"ledger_groups", codec.ledger_groups},
+          {"gain", gain}};
+}
+
+Json QuantizerJson(const Quantizer& quantizer) {
+  Json json = CodecJson(quantizer.codec);
+  const Keep& keep = quantizer.keep;
+  if (keep == Keep{}) return json;
+  json["keep"] = {{"as", CodecJson(keep.high)}, {"demote", Keyword(keep.demote)},
+                  {"recent", keep.recent},      {"sinks", keep.sinks},
+                  {"attended", keep.attended},  {"ranking", Keyword(keep.ranking)},
+                  {"block", keep.block}};
+  return json;
+}
+
+Json ProbeJson(const Probe& probe) {
+  Json json{{"name", probe.name}, {"kind", Keyword(probe.kind)}};
+  if (probe.kind == ProbeKind::kCoAttention) {
+    json.update({{"groups", Keyword(probe.groups)}, {"count", probe.count}});
+  } else {
+    json["values"] = CodecJson(probe.values);
+  }
+  return json;
+}
+
+Json BarJson(const Bar& bar) {
+  Json json{{"name", bar.name}, {"spans", bar.spans ? Json(*bar.spans) : Json("most")}};
+  if (!bar.arms.empty()) json["arms"] = bar.arms;
+  if (bar.bits_at_most) json["bits_at_most"] = *bar.bits_at_most;
+  if (bar.value_bits_at_most) json["value_bits_at_most"] = *bar.value_bits_at_most;
+  if (bar.test == BarTest::kKlAtMost) json["kl_at_most"] = bar.kl_at_most;
+  if (bar.test == BarTest::kClosesGap) json.update({{"gap", bar.gap}, {"closes", bar.closes}});
+  if (bar.test == BarTest::kProbeAtLeast) {
+    json.update({{"probe", bar.probe}, {"figure", bar.figure}, {"at_least", bar.at_least}});
+  }
+  return json;
+}
+
+Json TextJson(const TextSpec& text) { return {{"source", text.source}, {"sha256", text.sha256}}; }
+
+Json ModelJson(const ModelSpec& model) {
+  return {
+      {"source", model.source}, {"revision", model.revision}, {"weights", Keyword(model.weights)}};
+}
+
+Json ExperimentJson(const Experiment& experiment) {
+  const Spans& spans = experiment.spans;
+  Json json{
+      {"name", experiment.name},
+      {"description", experiment.description},
+      {"verdict", experiment.verdict},
+      {"model", ModelJson(experiment.model)},
+      {"text", TextJson(experiment.text)},
+      {"spans", {{"context", spans.contexts}, {"scored", spans.scored}, {"ends", spans.ends}}},
+      {"calibration", nullptr}};
+  if (experiment.calibration) {
+    json["calibration"] = TextJson(experiment.calibration->text);
+    json["calibration"]["tokens"] = experiment.calibration->tokens;
+  }
+  json["arms"] = ListOf(experiment.arms, [](const Arm& arm) {
+    return Json{{"name", arm.name},
+                {"keys", QuantizerJson(arm.keys)},
+                {"values", QuantizerJson(arm.values)},
+                {"reported_kl", arm.reported_kl}};
+  });
+  json["probes"] = ListOf(experiment.probes, ProbeJson);
+  json["gaps"] = ListOf(experiment.gaps, [](const Gap& gap) {
+    return Json{{"name", gap.name}, {"from", gap.from}, {"to", gap.to}};
+  });
+  json["bars"] = ListOf(experiment.bars, BarJson);
+  return json;
+}
+
+Json SpansJson(const Report& report) {
+  Json rows = RowsJson(SpansTable(report));
+  for (size_t i = 0; i < report.spans.size(); ++i) {
+    const SpanRow& span = report.spans[i];
+    rows[i]["reference_seconds"] = span.usage.reference_seconds;
+    rows[i]["tile_plan"] = span.usage.tile_plan;
+    rows[i]["layers"] = ListOf(span.layers, [](const LayerError& error) {
+      return Json{{"layer", error.layer}, {"key_error", error.keys}, {"value_error", error.values}};
+    });
+  }
+  return rows;
+}
+
+Json BarsJson(const Report& report) {
+  Json rows = RowsJson(BarsTable(report));
+  size_t i = 0;
+  for (const ContextReport& context : report.contexts) {
+    for (const BarOutcome& bar : context.bars) {
+      rows[i]["over_budget"] = bar.over_budget;
+      rows[i++]["counts"] = ListOf(bar.counts, [](const BarCount& count) {
+        return Json{{"name", count.name}, {"met", count.met}, {"missing", count.missing}};
+      });
+    }
+  }
+  return rows;
+}
+
+}  // namespace
+
+std::string TableAsJson(const TextTable& table) { return Dump(RowsJson(table)); }
+
+std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs) {
+  const Experiment& experiment = report.experiment;
+  const ExperimentSummary& summary = report.summary;
+  Json json{{"id", summary.id},
+            {"name", summary.name},
+            {"state", StateName(summary.state)},
+            {"partial", summary.state != ExperimentState::kDone},
+            {"submitted", TimeText(summary.submitted_ms)},
+            {"finished", summary.finished_ms ? Json(TimeText(*summary.finished_ms)) : Json()},
+            {"smoke", experiment.smoke},
+            {"overridden", experiment.overridden},
+            {"experiment", ExperimentJson(experiment)},
+            {"model", nullptr},
+            {"noise", nullptr},
+            {"failed_jobs", Json::array()}};
+  if (report.model) {
+    json["model"] = ModelJson(report.model->spec);
+    json["model"]["fingerprint"] = report.model->fingerprint;
+  }
+  if (report.noise) {
+    json["noise"] = {{"tile_kl", report.noise->tile_kl},
+                     {"precision_kl", OrNull(report.noise->precision_kl)}};
+  }
+  for (const JobStatus& job : jobs) {
+    if (job.state != JobState::kFailed) continue;
+    json["failed_jobs"].push_back({{"job", Describe(job.key)}, {"error", FailureText(job)}});
+  }
+  json["verdicts"] = ListOf(report.contexts, [&](const ContextReport& context) {
+    return Json{{"context", context.context},
+                {"verdict", VerdictName(context.verdict)},
+                {"as_registered", experiment.overridden.empty()}};
+  });
+  json["arms"] = RowsJson(ArmsTable(report));
+  json["spans"] = SpansJson(report);
+  json["probes"] = RowsJson(ProbesTable(report));
+  json["bars"] = BarsJson(report);
+  return Dump(json);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/output/table.h"
+#include "common/status.h"
+
+// What `list`, `status`, `workers`, `show` and `watch` print.
+namespace kvlab {
+
+TextTable ExperimentsTable(const std::vector<ExperimentSummary>& experiments);
+TextTable JobsTable(const std::vector<JobStatus>& jobs);
+TextTable WorkersTable(const std::vector<WorkerStatus>& workers);
+
+// The experiment's file, under comments that give what was frozen from it.
+std::string RenderFrozen(const StoredExperiment& stored);
+
+// "[#####     ]  50%"
+std::string ProgressBar(double fraction);
+
+// Where the experiment stands, with the time left.
+std::string Headline(const ExperimentStatus& status);
+
+// The whole run's bar and Headline(), then lines for the first few running jobs.
+std::vector<std::string> LiveLines(const ExperimentStatus& status);
+
+}  // namespace kvlab

@@ -1,0 +1,85 @@
+#include "client/output/phrases.h"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+#include <ctime>
+
+namespace kvlab {
+
+std::string KlText(double kl) {
+  if (kl == 0) return "0";
+  return std::abs(kl) >= 0.01 ? fmt::format("{:.4f}", kl) : fmt::format("{:#.3g}", kl);
+}
+
+std::string BitsText(double bits) {
+  return fmt::format("{:.{}f}", bits, std::fmod(bits, 0.25) == 0.125 ? 3 : 2);
+}
+
+std::string PercentText(double share, int decimals) {
+  const std::string text = fmt::format("{:.{}f}%", 100 * share, decimals);
+  return text == "-0%" ? "0%" : text;
+}
+
+std::string BytesText(int64_t bytes) {
+  const double mib = static_cast<double>(bytes) / (1 << 20);
+  return mib < 1024 ? fmt::format("{:.1f} MiB", mib) : fmt::format("{:.2f} GiB", mib / 1024);
+}
+
+std::string DurationText(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  if (whole < 60) return fmt::format("{}s", whole);
+  if (whole < 3600) return fmt::format("{}m {:02}s", whole / 60, whole % 60);
+  return fmt::format("{}h {:02}m", whole / 3600, whole / 60 % 60);
+}
+
+std::string TimeText(int64_t unix_ms) {
+  const std::time_t seconds = unix_ms / 1000;
+  std::tm parts{};
+  gmtime_r(&seconds, &parts);
+  std::array<char, 64> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", &parts)};
+}
+
+std::string StateName(ExperimentState state) {
+  constexpr std::array kNames{"queued", "running", "done", "failed", "cancelled"};
+  return kNames.at(static_cast<size_t>(state));
+}
+
+std::string StateName(JobState state) {
+  constexpr std::array kNames{"waiting", "queued", "running", "done", "failed", "cancelled"};
+  return kNames.at(static_cast<size_t>(state));
+}
+
+std::string Title(const ExperimentSummary& summary) {
+  return fmt::format("experiment {} ({})", summary.id, summary.name);
+}
+
+std::string Standing(const ExperimentSummary& summary) {
+  const JobCounts& jobs = summary.jobs;
+  std::string text =
+      fmt::format("{}, {} of {} jobs done", StateName(summary.state), jobs.done, jobs.total());
+  if (jobs.failed > 0) text += fmt::format(", {} failed", jobs.failed);
+  if (jobs.cancelled > 0) text += fmt::format(", {} cancelled", jobs.cancelled);
+  return text;
+}
+
+std::string ProgressText(const Progress& progress) {
+  std::string text = fmt::format("{} {}", progress.stage.empty() ? "starting" : progress.stage,
+                                 PercentText(progress.fraction, 0));
+  if (progress.scored_tokens > 0) {
+    text +=
+        fmt::format(", KL {}, top-1 {}", KlText(progress.mean_kl), PercentText(progress.top1, 1));
+  }
+  if (progress.peak_device_bytes > 0) text += ", device " + BytesText(progress.peak_device_bytes);
+  if (progress.peak_host_bytes > 0) text += ", host " + BytesText(progress.peak_host_bytes);
+  return text;
+}
+
+std::string FailureText(const JobStatus& job) {
+  if (job.attempts.empty() || !job.attempts.back().failure) return "";
+  return job.attempts.back().failure->message;
+}
+
+}  // namespace kvlab

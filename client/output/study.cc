@@ -1,0 +1,252 @@
+#include "client/output/study.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "client/experiment/keywords.h"
+#include "client/output/data_tables.h"
+#include "client/output/phrases.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+constexpr size_t kMostFailuresShown = 10;
+
+Rounded Marked(const std::string& text, bool partial) { return {partial ? text + "*" : text}; }
+
+Rounded Dash() { return {"-"}; }
+
+Lines OurKls(const ArmSummary& arm) {
+  Lines kls;
+  for (const SpanKl& span : arm.spans) kls.push_back(span.mean_kl ? KlText(*span.mean_kl) : "-");
+  return kls;
+}
+
+Lines ReportedKls(const Arm& arm) {
+  Lines kls;
+  for (const double kl : arm.reported_kl) kls.push_back(KlText(kl));
+  return kls;
+}
+
+std::string PerSpan(Lines kls, size_t width) {
+  for (size_t i = 0; i + 1 < kls.size(); ++i) kls[i].resize(std::max(width, kls[i].size()), ' ');
+  return fmt::format("{}", fmt::join(kls, " / "));
+}
+
+Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool reported) {
+  Lines header{"Arm", "Key bits", "Value bits", "Mean bits", "Mean KL"};
+  if (reported) header.emplace_back("Reported");
+  header.emplace_back("Top-1");
+  for (const Comparison& comparison : arm.comparisons) {
+    header.push_back("At or below " + comparison.against);
+  }
+  for (const Gap& gap : experiment.gaps) header.push_back(fmt::format("Gap {} closed", gap.name));
+  const std::vector<int64_t>& ends = experiment.spans.ends;
+  header.push_back(ends.size() == 1
+                       ? fmt::format("Per-span KL ({})", ends.front())
+                       : fmt::format("Per-span KL ({} to {})", ends.front(), ends.back()));
+  return header;
+}
+
+// All but the last column of ArmsHeader.
+Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported) {
+  Row row{arm.arm};
+  const Bits bits = arm.bits.value_or(Bits{});
+  for (const double side : {bits.keys, bits.values, bits.mean()}) {
+    row.emplace_back(arm.bits ? Rounded{BitsText(side)} : Dash());
+  }
+  row.emplace_back(arm.figures ? Marked(KlText(arm.figures->mean_kl), arm.partial) : Dash());
+  if (reported) {
+    const std::optional<double> mean = ReportedMean(spec);
+    row.emplace_back(mean ? Rounded{KlText(*mean)} : Dash());
+  }
+  row.emplace_back(arm.figures ? Marked(PercentText(arm.figures->top1, 2), arm.partial) : Dash());
+  for (const auto& [against, at_or_below, compared] : arm.comparisons) {
+    row.emplace_back(against == arm.arm || compared == 0
+                         ? Dash()
+                         : Marked(fmt::format("{} of {}", at_or_below, compared),
+                                  compared < std::ssize(arm.spans)));
+  }
+  for (const GapShare& gap : arm.gaps) {
+    row.emplace_back(gap.closed ? Marked(PercentText(*gap.closed, 0), gap.partial) : Dash());
+  }
+  return row;
+}
+
+TextTable StudyArms(const Experiment& experiment, const ContextReport& context) {
+  const bool reported =
+      std::ranges::any_of(experiment.arms, [](const Arm& arm) { return !arm.reported_kl.empty(); });
+  size_t width = 0;
+  for (size_t i = 0; i < context.arms.size(); ++i) {
+    for (const Lines& kls : {OurKls(context.arms[i]), ReportedKls(experiment.arms.at(i))}) {
+      for (const std::string& kl : kls) width = std::max(width, kl.size());
+    }
+  }
+  TextTable table{ArmsHeader(experiment, context.arms.front(), reported)};
+  for (size_t i = 0; i < context.arms.size(); ++i) {
+    const Arm& spec = experiment.arms[i];
+    table.rows.push_back(ArmRow(context.arms[i], spec, reported));
+    table.rows.back().emplace_back(PerSpan(OurKls(context.arms[i]), width));
+    if (spec.reported_kl.empty()) continue;
+    Row& below = table.rows.emplace_back(table.header.size());
+    below.front() = "  (reported)";
+    below.back() = PerSpan(ReportedKls(spec), width);
+  }
+  return table;
+}
+
+std::string TestText(const Bar& bar) {
+  if (bar.test == BarTest::kProbeAtLeast) {
+    return fmt::format("{} at least {} in some layer", bar.figure, bar.at_least);
+  }
+  std::string text = bar.test == BarTest::kKlAtMost
+                         ? "KL at or below " + bar.kl_at_most
+                         : fmt::format("closes {:.4g}% of {}", 100 * bar.closes, bar.gap);
+  if (bar.bits_at_most) text += fmt::format(", within {} bits", *bar.bits_at_most);
+  if (bar.value_bits_at_most)
+    text += fmt::format(", within {} value bits", *bar.value_bits_at_most);
+  return text;
+}
+
+std::string CountsText(const BarOutcome& outcome) {
+  if (outcome.verdict == Verdict::kSkipped || outcome.counts.empty()) return outcome.reason;
+  const BarCount& best = outcome.counts.front();
+  const bool none_ahead = best.met == 0 && outcome.counts.size() > 1;
+  std::string text =
+      fmt::format("{} of {} ({})", best.met, outcome.spans,
+                  none_ahead ? fmt::format("each of {} arms", outcome.counts.size()) : best.name);
+  if (std::ranges::any_of(outcome.counts,
+                          [](const BarCount& count) { return count.missing > 0; })) {
+    text += " so far";
+  }
+  if (!outcome.over_budget.empty()) {
+    text += fmt::format("; over budget: {}", fmt::join(outcome.over_budget, ", "));
+  }
+  return text;
+}
+
+TextTable StudyBars(const Experiment& experiment, const ContextReport& context) {
+  TextTable table{{"Bar", "Verdict", "Test", "Spans needed", "Best"}};
+  for (size_t i = 0; i < context.bars.size(); ++i) {
+    const BarOutcome& bar = context.bars[i];
+    table.rows.push_back({bar.bar, VerdictName(bar.verdict), TestText(experiment.bars.at(i)),
+                          fmt::format("{} of {}", bar.needed, bar.spans), CountsText(bar)});
+  }
+  return table;
+}
+
+std::string VerdictLine(const Experiment& experiment, const ContextReport& context) {
+  std::string line = "Verdict";
+  if (experiment.spans.contexts.size() > 1) line += fmt::format(" at context {}", context.context);
+  line += fmt::format(": {}", experiment.bars.empty() ? "none, as the experiment sets no bar"
+                                                      : VerdictName(context.verdict));
+  if (!experiment.verdict.empty()) line += ", by the bar " + experiment.verdict;
+  if (experiment.overridden.empty()) return line;
+  return fmt::format("{} (not as registered; overridden: {})", line,
+                     fmt::join(experiment.overridden, ", "));
+}
+
+std::string Paragraph(const Lines& lines, Format format) {
+  std::string text;
+  for (const std::string& line : lines) {
+    if (format == Format::kMarkdown) {
+      text += (lines.size() > 1 ? "- " : "") + EscapeMarkdown(Printable(line)) + '\n';
+    } else {
+      text += Printable(line) + '\n';
+    }
+  }
+  return text;
+}
+
+// A line for each cause, naming the first job that it stopped.
+Lines FailureLines(const std::vector<JobStatus>& jobs) {
+  std::map<std::string, std::vector<std::string>> jobs_by_cause;
+  for (const JobStatus& job : jobs) {
+    if (job.state == JobState::kFailed)
+      jobs_by_cause[FailureText(job)].push_back(Describe(job.key));
+  }
+  Lines lines;
+  for (const auto& [cause, names] : jobs_by_cause) {
+    if (lines.size() == kMostFailuresShown) {
+      lines.emplace_back("More jobs failed; `kvctl status` lists them all");
+      break;
+    }
+    const std::string others =
+        names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : "";
+    lines.push_back(fmt::format("Failed: {}{}: {}", names.front(), others, cause));
+  }
+  return lines;
+}
+
+}  // namespace
+
+Lines SetupLines(const Experiment& experiment) {
+  const auto& [source, revision, weights] = experiment.model;
+  const Spans& spans = experiment.spans;
+  Lines lines{fmt::format("Model: {}{}, {} weights", source,
+                          revision.empty() ? "" : " at " + revision, Keyword(weights)),
+              "Text: " + experiment.text.source,
+              fmt::format("Spans: {} tokens scored after {} of context, ending at {}", spans.scored,
+                          fmt::join(spans.contexts, " or "), fmt::join(spans.ends, ", "))};
+  if (experiment.calibration) {
+    lines.push_back(fmt::format("Calibration: {} tokens of {}", experiment.calibration->tokens,
+                                experiment.calibration->text.source));
+  }
+  if (!experiment.overridden.empty()) {
+    lines.push_back(fmt::format("Overridden: {}", fmt::join(experiment.overridden, ", ")));
+  }
+  return lines;
+}
+
+Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
+  Lines lines = FailureLines(jobs);
+  if (report.summary.state != ExperimentState::kDone) {
+    lines.insert(lines.begin(), fmt::format("Partial results: {}", Standing(report.summary)));
+  }
+  if (!report.noise) return lines;
+  lines.push_back("Noise: KL between two unquantized passes at different tile sizes is " +
+                  KlText(report.noise->tile_kl));
+  if (report.noise->precision_kl) {
+    lines.push_back("Noise floor: KL of bf16 against fp32 is " +
+                    KlText(*report.noise->precision_kl));
+  }
+  return lines;
+}
+
+std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs, StudyParts parts,
+                        Format format) {
+  const Experiment& experiment = report.experiment;
+  Lines setup = SetupLines(experiment);
+  setup.insert(setup.begin(),
+               fmt::format("Experiment {}: {}{}{}", report.summary.id, experiment.name,
+                           experiment.description.empty() ? "" : ". ", experiment.description));
+  Lines blocks{Paragraph(setup, format)};
+  Lines verdicts;
+  for (const ContextReport& context : report.contexts) {
+    if (report.contexts.size() > 1) blocks.push_back(fmt::format("Context {}\n", context.context));
+    if (parts.arms && !context.arms.empty()) {
+      blocks.push_back(Render(StudyArms(experiment, context), format));
+    }
+    if (parts.bars && !context.bars.empty()) {
+      blocks.push_back(Render(StudyBars(experiment, context), format));
+    }
+    verdicts.push_back(VerdictLine(experiment, context));
+  }
+  Lines notes = CaveatLines(report, jobs);
+  if (parts.arms && report.summary.state != ExperimentState::kDone) {
+    notes.front() += "; a figure marked * lacks some spans";
+  }
+  if (!report.probes.empty()) {
+    notes.push_back(fmt::format("Probes: kvctl results {} --table probes", report.summary.id));
+  }
+  if (!notes.empty()) blocks.push_back(Paragraph(notes, format));
+  if (parts.bars) blocks.push_back(Paragraph(verdicts, format));
+  return fmt::format("{}", fmt::join(blocks, "\n"));
+}
+
+}  // namespace kvlab

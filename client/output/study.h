@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/output/table.h"
+#include "common/report.h"
+
+// A report for people, laid out like a study's.
+namespace kvlab {
+
+// The model, texts and spans, a line for each.
+std::vector<std::string> SetupLines(const Experiment& experiment);
+
+// Whatever is unfinished or failed, and the noise figures. `jobs` need hold only the failed ones.
+std::vector<std::string> CaveatLines(const Report& report, const std::vector<JobStatus>& jobs);
+
+struct StudyParts {
+  bool arms = true;
+  bool bars = true;
+};
+
+// `format` is kTable or kMarkdown.
+std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs, StudyParts parts,
+                        Format format);
+
+}  // namespace kvlab
