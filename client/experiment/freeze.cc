@@ -18,6 +18,7 @@ std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProg
     std::string text =
         ReadText(IsWikiText(location) ? FetchWikiText(location, progress) : fs::path(location),
                  kMostTextMib);
+    NormalizeText(spec.source, "the text's path");  // It is stored and shown, so it must be UTF-8.
     if (text.empty()) Refuse("{} is empty", location);
     spec.sha256 = Sha256(text);
     return text;
@@ -37,6 +38,7 @@ PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progre
     Refuse("{}: there is no folder {}; a model is a folder, or a Hugging Face id as OWNER/NAME",
            draft.model_named_at, experiment.model.source);
   }
+  NormalizeText(experiment.model.source, "the model's path");
   job.text = Load(draft.text, experiment.text, progress);
   if (experiment.calibration) {
     job.calibration_text = Load(draft.calibration, experiment.calibration->text, progress);

@@ -1,0 +1,89 @@
+// What only the coordinator or the prepare job meets. tests/client/ has the faults of files.
+#include "common/checks.h"
+
+#include <gmock/gmock.h>
+
+#include "common/spelling.h"
+#include "tests/common/refusal.h"
+
+namespace kvlab {
+namespace {
+
+using testing::HasSubstr;
+
+Experiment WithValues(const Codec& codec) {
+  return {.name = "study",
+          .model = {.source = "owner/model"},
+          .spans = {.contexts = {100}, .scored = 10, .ends = {110}},
+          .calibration = Calibration{.tokens = 50},
+          .arms = {{.name = "a", .values = {.codec = codec}}}};
+}
+
+std::string HeadRefusal(const Codec& codec, int head_dim) {
+  CheckExperiment(WithValues(codec));
+  return Refusal([&] { CheckFitsHead(WithValues(codec), head_dim); });
+}
+
+TEST(CheckExperiment, NamesTheKeyOfAFault) {
+  try {
+    CheckExperiment(WithValues({.grid = "lattice", .bits = 2}));
+    FAIL();
+  } catch (const ExperimentFault& fault) {
+    EXPECT_EQ(fault.path(), "arm/0/values/grid");
+    EXPECT_THAT(fault.what(), HasSubstr("allowed: none, signed, zero_point, dictionary"));
+  }
+}
+
+TEST(CheckExperiment, RefusesAnEmptyMessage) {
+  EXPECT_THAT(Refusal([] { CheckExperiment({}); }), HasSubstr("name has 0 bytes"));
+}
+
+TEST(CheckExperiment, LetsAGapOutliveItsArmsOnlyAfterAnOverride) {
+  Experiment experiment = WithValues({});
+  experiment.gaps = {{"gap", "a", "gone"}};
+  EXPECT_THAT(Refusal([&] { CheckExperiment(experiment); }), HasSubstr("to is \"gone\""));
+  experiment.overridden = {"arms"};
+  EXPECT_NO_THROW(CheckExperiment(experiment));
+}
+
+TEST(CheckFitsHead, NeedsDictionaryGroupsOfOneSize) {
+  const Codec codec{.grid = "dictionary", .bits = 3, .dictionary_bits = 5};
+  EXPECT_EQ(HeadRefusal(codec, 96), "");
+  EXPECT_THAT(HeadRefusal(codec, 80), HasSubstr("head size of 80 unevenly"));
+}
+
+TEST(CheckFitsHead, NeedsAValueThatIsNoOutlierInEachGroup) {
+  const Codec codec{.grid = "signed", .bits = 2, .outliers = 4, .boost = 0.0625, .boost_bits = 3};
+  EXPECT_EQ(HeadRefusal(codec, 80), "");
+  EXPECT_THAT(HeadRefusal(codec, 64), HasSubstr("a group of 4 values"));
+}
+
+TEST(CheckFitsHead, NeedsADirectionForEachSignAndOneThatIsNotBoosted) {
+  const Codec ledger{.grid = "signed", .bits = 2, .ledger = KeyGrouping::kSign};
+  EXPECT_EQ(HeadRefusal(ledger, 6), "");
+  EXPECT_THAT(HeadRefusal(ledger, 5), HasSubstr("takes 6 signs"));
+  EXPECT_THAT(HeadRefusal({.grid = "signed", .bits = 2, .boost = 0.999, .boost_bits = 3}, 64),
+              HasSubstr("all 64 directions"));
+}
+
+TEST(NeedsCalibration, HoldsForWhatIsFittedOnText) {
+  EXPECT_TRUE(NeedsCalibration({.grid = "dictionary"}));
+  EXPECT_TRUE(NeedsCalibration({.grid = "signed", .ledger = KeyGrouping::kKmeans}));
+  EXPECT_TRUE(NeedsCalibration({.grid = "signed", .gain_rule = GainRule::kVariance}));
+  EXPECT_FALSE(
+      NeedsCalibration({.grid = "signed", .basis = Basis::kOutput, .ledger = KeyGrouping::kSign}));
+}
+
+TEST(Spelling, MakesControlCharactersInertAndKeepsOtherText) {
+  EXPECT_EQ(Printable("a\x1b[2J\n\xC2\x9B é"), "a\\x1b[2J\\x0a\\x9b é");
+  EXPECT_EQ(Quoted(std::string(119, 'a') + "é"), '"' + std::string(119, 'a') + "...\"");
+}
+
+TEST(Spelling, SuggestsOnlyANearWord) {
+  EXPECT_EQ(Alternatives("gruop", {"grid", "group"}),
+            "did you mean \"group\"? allowed: grid, group");
+  EXPECT_EQ(Alternatives("temperature", {"grid", "group"}), "allowed: grid, group");
+}
+
+}  // namespace
+}  // namespace kvlab
