@@ -11,6 +11,11 @@ namespace kvlab {
 struct Tokens {
   std::vector<int32_t> ids;
   std::vector<int64_t> offsets;  // Each token's first byte in the text; never decreasing.
+
+  void Append(int32_t id, int64_t offset) {
+    ids.push_back(id);
+    offsets.push_back(offset);
+  }
 };
 
 // Byte-level BPE, giving the ids of Hugging Face's `tokenizers` library.

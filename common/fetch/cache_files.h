@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+// Writing into a cache that other processes use at the same time.
+namespace kvlab {
+
+// Creates the folder that holds `file`. Fails with kUnavailable, as does all that writes here.
+void CreateParentFolder(const std::filesystem::path& file);
+
+// Writes a file in one step: a reader sees the old contents or the new.
+void ReplaceFile(const std::filesystem::path& file, std::string_view contents);
+
+// The same for a file that only saves work, such as one in a cache that may be read-only.
+bool TryReplaceFile(const std::filesystem::path& file, std::string_view contents);
+
+// An open file, created with its folder if need be.
+class WritableFile {
+ public:
+  explicit WritableFile(std::filesystem::path file);
+  ~WritableFile();
+  WritableFile(const WritableFile&) = delete;
+  WritableFile& operator=(const WritableFile&) = delete;
+
+  int64_t size() const;
+  void Write(int64_t offset, std::string_view bytes);
+  void Sync();
+
+  // Takes an exclusive flock until this object ends. `waiting` is called often while another
+  // process holds it, and may throw.
+  void Lock(const std::function<void()>& waiting);
+
+ private:
+  void Check(bool succeeded) const;
+
+  std::filesystem::path file_;
+  int descriptor_;
+};
+
+}  // namespace kvlab

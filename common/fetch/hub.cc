@@ -1,0 +1,229 @@
+#include "common/fetch/hub.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <string_view>
+#include <utility>
+
+#include "common/error.h"
+#include "common/fetch/cache_files.h"
+#include "common/files.h"
+#include "common/hash.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kSha1Length = 40;
+constexpr size_t kSha256Length = 64;
+constexpr size_t kLongestName = 200;
+// Every model has this file, so it is the one asked about to learn a revision's commit.
+constexpr const char* kProbeFile = "config.json";
+
+bool IsHex(std::string_view text, size_t length) {
+  return text.size() == length && text.find_first_not_of("0123456789abcdef") == text.npos;
+}
+
+// Whether it can stand in a path and a message: names of letters, digits and "-_.+", with single
+// slashes between them.
+bool IsSafeName(std::string_view name, int max_slashes) {
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("-_.+/").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  const std::string framed = fmt::format("/{}/", name);
+  return name.size() <= kLongestName && std::ranges::all_of(name, allowed) &&
+         std::ranges::count(name, '/') <= max_slashes && framed.find("//") == framed.npos &&
+         framed.find("/.") == framed.npos;
+}
+
+std::string Printable(std::string_view name) {
+  std::string shown(name.substr(0, kLongestName));
+  std::ranges::replace_if(
+      shown, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  return shown;
+}
+
+std::string RepoFolderName(std::string id) {
+  if (!IsSafeName(id, 1) || id.find("--") != id.npos) {
+    Refuse("the model \"{}\" is neither a folder nor a Hugging Face id such as Qwen/Qwen3.5-4B",
+           Printable(id));
+  }
+  if (const size_t slash = id.find('/'); slash != id.npos) id.replace(slash, 1, "--");
+  return "models--" + id;
+}
+
+bool Exists(const fs::path& file) {
+  std::error_code unreadable;
+  return fs::exists(file, unreadable);
+}
+
+// A redirect to a large file describes it in X-Linked headers; its own describe the redirect.
+std::string FileHeader(const HttpResponse& response, const char* linked, const char* own) {
+  const std::string value = response.Header(linked);
+  return value.empty() && response.status == 200 ? response.Header(own) : value;
+}
+
+struct BlobInfo {
+  std::string etag;  // The contents' SHA-256, or their git id.
+  int64_t size = -1;
+};
+
+BlobInfo DescribeBlob(const HttpResponse& response, const std::string& url) {
+  BlobInfo blob{.etag = FileHeader(response, "x-linked-etag", "etag")};
+  if (blob.etag.empty()) blob.etag = response.Header("etag");
+  if (blob.etag.starts_with("W/")) blob.etag.erase(0, 2);
+  std::erase(blob.etag, '"');
+  const std::string size = FileHeader(response, "x-linked-size", "content-length");
+  std::from_chars(size.data(), size.data() + size.size(), blob.size);
+  if (blob.size < 0 || !(IsHex(blob.etag, kSha1Length) || IsHex(blob.etag, kSha256Length))) {
+    Fail(ErrorKind::kUnavailable, "cannot fetch {}: the server gave no hash and size for it", url);
+  }
+  return blob;
+}
+
+bool HasHash(const fs::path& file, const std::string& etag) {
+  return etag == (etag.size() == kSha1Length ? GitBlobSha1OfFile(file) : Sha256OfFile(file));
+}
+
+}  // namespace
+
+HubSnapshot::HubSnapshot(HubSettings settings, std::string id, const std::string& revision,
+                         DownloadProgress progress)
+    : settings_(std::move(settings)),
+      id_(std::move(id)),
+      progress_(std::move(progress)),
+      repo_(settings_.cache / RepoFolderName(id_)),
+      commit_(ResolveRevision(revision.empty() ? "main" : revision)) {}
+
+HttpRequest HubSnapshot::Request(const std::string& revision, const std::string& file) const {
+  return {.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_,
+                             PercentEncode(revision), PercentEncode(file)),
+          .token = settings_.token,
+          .retry = settings_.retry,
+          .progress = [this, file](int64_t done, int64_t total) {
+            if (progress_) progress_(file, done, total);
+          }};
+}
+
+std::string HubSnapshot::ResolveRevision(const std::string& revision) const {
+  if (IsHex(revision, kSha1Length)) return revision;
+  if (!IsSafeName(revision, 8)) {
+    Refuse("the revision \"{}\" is not a branch, tag or commit", Printable(revision));
+  }
+  const fs::path ref = repo_ / "refs" / revision;
+  std::error_code unreadable;
+  std::string cached = fs::is_regular_file(ref, unreadable) ? ReadFile(ref) : "";
+  const bool have_cached = IsHex(cached, kSha1Length);
+  if (settings_.offline) {
+    if (have_cached) return cached;
+    Fail(ErrorKind::kUnavailable, "{} ({}) is not in the cache {}, and HF_HUB_OFFLINE is set", id_,
+         revision, settings_.cache.string());
+  }
+  try {
+    std::string commit = AskForCommit(revision);
+    if (commit != cached) TryReplaceFile(ref, commit);
+    return commit;
+  } catch (const Error& error) {
+    if (!have_cached || error.kind() == ErrorKind::kCancelled) throw;
+    return cached;
+  }
+}
+
+std::string HubSnapshot::AskForCommit(const std::string& revision) const {
+  const HttpRequest request = Request(revision, kProbeFile);
+  const HttpResponse response = HttpHead(request);
+  if (response.Header("x-error-code") == "EntryNotFound") Refuse("{} has no {}", id_, kProbeFile);
+  RequireSuccess(response, revision);
+  std::string commit = response.Header("x-repo-commit");
+  if (!IsHex(commit, kSha1Length)) {
+    Fail(ErrorKind::kUnavailable, "cannot fetch {}: the server named no commit; is it the Hub?",
+         request.url);
+  }
+  return commit;
+}
+
+void HubSnapshot::RequireSuccess(const HttpResponse& response, const std::string& revision) const {
+  if (response.status < 400) return;
+  const std::string code = response.Header("x-error-code");
+  const char* advice = settings_.token.empty() ? "set HF_TOKEN to a token that has access"
+                                               : "check that your Hugging Face token has access";
+  if (code == "GatedRepo") {
+    Refuse("{} is gated: accept its terms at {}/{} and {}", id_, settings_.endpoint, id_, advice);
+  }
+  if (code == "RevisionNotFound") Refuse("{} has no revision {}", id_, revision);
+  if (response.status == 401 || response.status == 403 || response.status == 404) {
+    Refuse(
+        "{} does not offer the model {} (HTTP status {}): check the id and, if it is private or "
+        "gated, {}",
+        settings_.endpoint, id_, response.status, advice);
+  }
+  Fail(ErrorKind::kUnavailable, "cannot fetch {} from {}: HTTP status {}", id_, settings_.endpoint,
+       response.status);
+}
+
+bool HubSnapshot::IsCached(const std::string& file) const { return Exists(folder() / file); }
+
+bool HubSnapshot::TryFetch(const std::string& file) {
+  if (!IsSafeName(file, 0))
+    Refuse("{} names a file \"{}\" that is not a plain name", id_, Printable(file));
+  if (IsCached(file)) return true;
+  const fs::path absence = repo_ / ".no_exist" / commit_ / file;
+  if (Exists(absence)) return false;
+  if (settings_.offline) {
+    Fail(ErrorKind::kUnavailable, "{} of {} is not in the cache {}, and HF_HUB_OFFLINE is set",
+         file, id_, settings_.cache.string());
+  }
+
+  const HttpRequest request = Request(commit_, file);
+  const HttpResponse response = HttpHead(request);
+  const std::string code = response.Header("x-error-code");
+  if (code == "EntryNotFound") TryReplaceFile(absence, "");
+  // A mirror may give no code. Its word is not stored, since it may lack more than the file.
+  if (code == "EntryNotFound" || (code.empty() && response.status == 404)) return false;
+  RequireSuccess(response, commit_);
+
+  const BlobInfo blob = DescribeBlob(response, request.url);
+  WritableFile lock(settings_.cache / ".locks" / repo_.filename() / (blob.etag + ".lock"));
+  lock.Lock([&] { request.progress(0, blob.size); });
+  DownloadBlob(request, blob.etag, blob.size);
+
+  const fs::path link = folder() / file;
+  CreateParentFolder(link);
+  std::error_code error;
+  fs::create_symlink(fs::path("../../blobs") / blob.etag, link, error);
+  if (!IsCached(file)) {
+    Fail(ErrorKind::kUnavailable, "cannot create the link {}: {}", link.string(), error.message());
+  }
+  return true;
+}
+
+void HubSnapshot::DownloadBlob(const HttpRequest& request, const std::string& etag,
+                               int64_t size) const {
+  const fs::path blob = repo_ / "blobs" / etag;
+  if (Exists(blob)) return;
+  const fs::path partial = blob.string() + ".incomplete";
+  std::error_code error;
+  // If an earlier run left some of it, the fault may lie there: start over once.
+  for (int tries = Exists(partial) ? 2 : 1; tries > 0; --tries) {
+    HttpDownload(request, partial, size);
+    if (HasHash(partial, etag)) {
+      fs::rename(partial, blob, error);
+      if (error)
+        Fail(ErrorKind::kUnavailable, "cannot write {}: {}", blob.string(), error.message());
+      return;
+    }
+    fs::remove(partial, error);
+  }
+  Fail(ErrorKind::kUnavailable, "{} arrived damaged: it does not have the hash {}", request.url,
+       etag);
+}
+
+fs::path HubSnapshot::Fetch(const std::string& file) {
+  if (!TryFetch(file)) Refuse("{} has no {} at commit {}", id_, file, commit_);
+  return folder() / file;
+}
+
+}  // namespace kvlab

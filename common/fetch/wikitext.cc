@@ -1,0 +1,70 @@
+#include "common/fetch/wikitext.h"
+
+#include <strings.h>
+
+#include <array>
+#include <string>
+
+#include "common/error.h"
+#include "common/fetch/hub_settings.h"
+#include "common/fetch/pinned_zip.h"
+#include "common/files.h"
+
+namespace kvlab {
+namespace {
+
+constexpr std::string_view kPrefix = "wikitext-2:";
+constexpr std::string_view kArchive = "wikitext-2-raw-v1.zip";
+
+// WikiText-2 (Merity, Xiong, Bradbury and Socher, 2016), in the archive that llama.cpp uses.
+constexpr std::array<PinnedFile, 2> kSplits = {{
+    {"wikitext-2-raw/wiki.test.raw", 1'290'590,
+     "173c87a53759e0201f33e0ccf978e510c2042d7f2cb78229d9a50d79b9e7dd08"},
+    {"wikitext-2-raw/wiki.valid.raw", 1'146'846,
+     "4cd0f6876d07a413aa911261ff6d363c72d757d47f0fdd6015702014c89cb9c7"},
+}};
+
+bool SameKeyword(std::string_view a, std::string_view b) {
+  return a.size() == b.size() && strncasecmp(a.data(), b.data(), a.size()) == 0;
+}
+
+const PinnedFile& FindSplit(std::string_view source) {
+  if (SameKeyword(source, "wikitext-2:test")) return kSplits[0];
+  if (SameKeyword(source, "wikitext-2:valid")) return kSplits[1];
+  Refuse("unknown text {}: the built-in ones are wikitext-2:test and wikitext-2:valid", source);
+}
+
+void Download(const DownloadProgress& progress) {
+  const HubSettings hub = HubSettings::FromEnvironment();
+  if (hub.offline) Fail(ErrorKind::kUnavailable, "HF_HUB_OFFLINE is set");
+  // The data is public, so no token is sent.
+  const HttpRequest request{
+      .url = fmt::format("{}/datasets/ggml-org/ci/resolve/main/{}", hub.endpoint, kArchive),
+      .progress = [&](int64_t done, int64_t total) {
+        if (progress) progress(kArchive, done, total);
+      }};
+  FetchPinnedZip(request, kSplits, CacheFolder());
+}
+
+}  // namespace
+
+bool IsWikiText(std::string_view source) {
+  return SameKeyword(source.substr(0, kPrefix.size()), kPrefix);
+}
+
+std::filesystem::path FetchWikiText(std::string_view source, const DownloadProgress& progress) {
+  const PinnedFile& split = FindSplit(source);
+  std::filesystem::path file = CacheFolder() / split.path;
+  try {
+    if (!split.IsIn(CacheFolder())) Download(progress);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnavailable) throw;
+    Fail(ErrorKind::kUnavailable,
+         "cannot download {} ({}); give a local file with --text FILE or --calibration FILE, or "
+         "put a copy at {}",
+         source, error.what(), file.string());
+  }
+  return file;
+}
+
+}  // namespace kvlab

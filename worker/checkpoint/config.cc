@@ -1,0 +1,250 @@
+#include "worker/checkpoint/config.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numbers>
+#include <span>
+
+#include "common/error.h"
+#include "worker/checkpoint/json_fields.h"
+
+namespace kvlab {
+namespace {
+
+// Far above any published model, and low enough that a projection's width fits an int.
+constexpr int kMaxWidth = 1 << 20;
+constexpr int kMaxHeads = 1 << 10;
+constexpr int kMaxHeadDim = 1 << 12;
+constexpr int kMaxLayers = 1 << 10;
+constexpr int kMaxConvTaps = 64;
+constexpr int64_t kMaxVocab = 1 << 24;
+constexpr int64_t kMaxPositions = int64_t{1} << 40;
+
+// What transformers takes for an absent key. A 0 stands for a value derived from the others.
+struct Architecture {
+  std::string_view name;
+  int vocab;
+  int intermediate;
+  int heads;
+  int kv_heads;
+  int head_dim;
+  int max_positions;
+};
+
+constexpr std::array<Architecture, 4> kArchitectures = {{
+    {"qwen3_5", 248320, 12288, 16, 4, 256, 32768},
+    {"qwen3", 151936, 22016, 32, 32, 128, 32768},
+    {"qwen2", 151936, 22016, 32, 32, 0, 32768},
+    {"llama", 32000, 11008, 32, 0, 0, 2048},
+}};
+
+int Size(const JsonField& field, int most, int fallback) {
+  return static_cast<int>(field.Integer(1, most, fallback));
+}
+
+const Architecture& FindArchitecture(const JsonField& model_type) {
+  std::string name = model_type.Text();
+  if (name == "qwen3_5_text") name = "qwen3_5";
+  for (const Architecture& architecture : kArchitectures) {
+    if (architecture.name == name) return architecture;
+  }
+  model_type.Reject("the supported architectures are qwen3_5, qwen3, qwen2 and llama");
+}
+
+void RefuseOtherVariants(const JsonField& config) {
+  const JsonField quantization = config["quantization_config"];
+  if (quantization.given()) {
+    Refuse(
+        "config.json has a quantization_config (method {}): the checkpoint is already quantized; "
+        "use the original one, with weights = \"nf4\" if you want 4 bits",
+        Quoted(quantization["quant_method"].Text("unnamed")));
+  }
+  // A classifier or a model with its own code can share a model_type and tensor names.
+  for (const JsonField& name : config["architectures"].Items()) {
+    constexpr std::array<std::string_view, 6> kLanguageModels = {"Qwen3_5ForConditionalGeneration",
+                                                                 "Qwen3_5ForCausalLM",
+                                                                 "Qwen3ForCausalLM",
+                                                                 "Qwen2ForCausalLM",
+                                                                 "LlamaForCausalLM",
+                                                                 "LLaMAForCausalLM"};
+    if (std::ranges::count(kLanguageModels, name.Text()) == 0) {
+      name.Reject("only the causal language models of Qwen3.5, Qwen3, Qwen2.5 and Llama can run");
+    }
+  }
+  const std::string activation = config["hidden_act"].Text("silu");
+  if (activation != "silu" && activation != "swish") {
+    config["hidden_act"].Reject("the only supported activation is silu");
+  }
+  if (config["per_layer_config"].given()) {
+    config["per_layer_config"].Reject("layers with settings of their own are not supported");
+  }
+}
+
+std::vector<Mixer> ListedLayers(const JsonField& types, int count, bool hybrid) {
+  std::vector<Mixer> layers;
+  for (const JsonField& type : types.Items()) {
+    const std::string name = type.Text();
+    if (name == "full_attention") {
+      layers.push_back(Mixer::kAttention);
+    } else if (name == "linear_attention" && hybrid) {
+      layers.push_back(Mixer::kDeltaNet);
+    } else {
+      type.Reject(name == "sliding_attention" ? "sliding-window attention is not supported"
+                                              : "this kind of layer is not supported");
+    }
+  }
+  if (std::ssize(layers) != count) {
+    Refuse("config.json: layer_types lists {} layers, but num_hidden_layers is {}", layers.size(),
+           count);
+  }
+  return layers;
+}
+
+// Qwen2.5 and Qwen3 name a window that only `use_sliding_window` turns on.
+void RefuseSlidingWindow(const JsonField& text, int layers) {
+  const JsonField window = text["sliding_window"];
+  if (text["use_sliding_window"].Flag(false) && (window.given() || !window.written()) &&
+      text["max_window_layers"].Integer(0, kMaxLayers, 28) < layers) {
+    text["use_sliding_window"].Reject("sliding-window attention is not supported");
+  }
+}
+
+std::vector<Mixer> ReadLayers(const JsonField& text, bool hybrid) {
+  const int count = Size(text["num_hidden_layers"], kMaxLayers, 32);
+  if (text["layer_types"].given()) return ListedLayers(text["layer_types"], count, hybrid);
+  RefuseSlidingWindow(text, count);
+  const int interval = hybrid ? Size(text["full_attention_interval"], kMaxLayers, 4) : 1;
+  std::vector<Mixer> layers(count, Mixer::kDeltaNet);
+  for (int i = interval - 1; i < count; i += interval) layers[i] = Mixer::kAttention;
+  return layers;
+}
+
+void ReadAttention(const JsonField& text, const Architecture& defaults, ModelConfig& config) {
+  config.heads = Size(text["num_attention_heads"], kMaxHeads, defaults.heads);
+  const JsonField kv_heads = text["num_key_value_heads"];
+  const bool own_default = defaults.kv_heads > 0 && !kv_heads.written();
+  config.kv_heads = Size(kv_heads, kMaxHeads, own_default ? defaults.kv_heads : config.heads);
+  if (config.heads % config.kv_heads != 0) {
+    Refuse("config.json: num_attention_heads ({}) is not a multiple of num_key_value_heads ({})",
+           config.heads, config.kv_heads);
+  }
+  config.head_dim = Size(text["head_dim"], kMaxHeadDim,
+                         defaults.head_dim > 0 ? defaults.head_dim : config.hidden / config.heads);
+  if (config.head_dim < 2 || config.head_dim > kMaxHeadDim) {
+    Refuse("config.json: heads have size {}; expected 2 to {}", config.head_dim, kMaxHeadDim);
+  }
+  const bool qwen2 = defaults.name == "qwen2";
+  config.output_bias = !qwen2 && text["attention_bias"].Flag(false);
+  config.qkv_bias = qwen2 || config.output_bias;
+  config.qk_norm = defaults.name.starts_with("qwen3");
+}
+
+DeltaNetConfig ReadDeltaNet(const JsonField& text) {
+  const DeltaNetConfig config{.key_heads = Size(text["linear_num_key_heads"], kMaxHeads, 16),
+                              .value_heads = Size(text["linear_num_value_heads"], kMaxHeads, 32),
+                              .key_dim = Size(text["linear_key_head_dim"], kMaxHeadDim, 128),
+                              .value_dim = Size(text["linear_value_head_dim"], kMaxHeadDim, 128),
+                              .conv_taps = Size(text["linear_conv_kernel_dim"], kMaxConvTaps, 4)};
+  if (config.value_heads % config.key_heads != 0) {
+    Refuse(
+        "config.json: linear_num_value_heads ({}) is not a multiple of linear_num_key_heads ({})",
+        config.value_heads, config.key_heads);
+  }
+  return config;
+}
+
+// Each step rounds to fp32 where PyTorch does; it divides a number by a tensor as a product with
+// the tensor's reciprocal.
+void StretchAsLlama3(const JsonField& rope, int64_t trained_positions,
+                     std::span<float> frequencies) {
+  const auto factor = static_cast<float>(rope["factor"].Number(1, 1e6));
+  const double low = rope["low_freq_factor"].Number(1e-6, 1e6);
+  const double high = rope["high_freq_factor"].Number(1e-6, 1e6);
+  if (high <= low) rope["high_freq_factor"].Reject("it must be above low_freq_factor");
+  const auto positions = static_cast<double>(trained_positions);
+  for (float& frequency : frequencies) {
+    const float wavelength = 1 / frequency * static_cast<float>(2 * std::numbers::pi);
+    if (wavelength > static_cast<float>(positions / low)) {
+      frequency /= factor;
+    } else if (wavelength >= static_cast<float>(positions / high)) {
+      const float turns = 1 / wavelength * static_cast<float>(positions);
+      const float smooth = (turns - static_cast<float>(low)) / static_cast<float>(high - low);
+      frequency = (1 - smooth) * frequency / factor + smooth * frequency;
+    }
+  }
+}
+
+std::vector<float> ReadRope(const JsonField& text, const ModelConfig& config, bool hybrid) {
+  const JsonField rope =
+      text[text["rope_scaling"].Members().empty() ? "rope_parameters" : "rope_scaling"];
+  if (rope["full_attention"].given()) rope.Reject("RoPE by layer type is not supported");
+  const JsonField type = rope["rope_type"].Or(rope["type"]);
+  const std::string type_name = type.Text("default");
+  if (type_name != "default" && type_name != "llama3") {
+    type.Reject("the supported RoPE types are default and llama3");
+  }
+
+  const JsonField partial = rope["partial_rotary_factor"].Or(text["partial_rotary_factor"]);
+  const double share = partial.Number(0, 1, hybrid ? 0.25 : 1);
+  if (!hybrid && share != 1) partial.Reject("this architecture rotates whole heads");
+  const auto rotated = static_cast<int>(config.head_dim * share);
+  if (rotated == 0 || rotated % 2 != 0) {
+    Refuse("config.json: RoPE would turn {} of a head's {} directions; it needs an even number",
+           rotated, config.head_dim);
+  }
+
+  const auto theta =
+      static_cast<float>(rope["rope_theta"].Or(text["rope_theta"]).Number(1, 1e30, 10000));
+  std::vector<float> frequencies(rotated / 2);
+  for (int i = 0; i < rotated / 2; ++i) {
+    const float exponent = static_cast<float>(2 * i) / static_cast<float>(rotated);
+    frequencies[i] = 1 / static_cast<float>(std::pow(double{theta}, double{exponent}));
+  }
+  if (type_name == "llama3") {
+    constexpr std::string_view kTrained = "original_max_position_embeddings";
+    const JsonField trained = text[kTrained].Or(rope[kTrained]);
+    StretchAsLlama3(rope, trained.Integer(1, kMaxPositions, config.max_positions), frequencies);
+  }
+  return frequencies;
+}
+
+}  // namespace
+
+ModelConfig ParseModelConfig(std::string_view json) {
+  const JsonFile file(json, "config.json");
+  const JsonField root = file.root();
+  const Architecture& defaults = FindArchitecture(root["model_type"]);
+  const bool hybrid = defaults.name == "qwen3_5";
+  const JsonField text = hybrid ? root["text_config"].Or(root) : root;
+  RefuseOtherVariants(root);
+  RefuseOtherVariants(text);
+
+  ModelConfig config;
+  config.architecture = defaults.name;
+  config.vocab = text["vocab_size"].Integer(1, kMaxVocab, defaults.vocab);
+  config.max_positions =
+      text["max_position_embeddings"].Integer(1, kMaxPositions, defaults.max_positions);
+  config.hidden = Size(text["hidden_size"], kMaxWidth, 4096);
+  config.intermediate = Size(text["intermediate_size"], kMaxWidth, defaults.intermediate);
+  config.layers = ReadLayers(text, hybrid);
+  if (std::ranges::count(config.layers, Mixer::kAttention) == 0) {
+    Refuse("config.json: no layer is full_attention, so the model has no KV cache to quantize");
+  }
+  ReadAttention(text, defaults, config);
+  config.rope_frequencies = ReadRope(text, config, hybrid);
+  config.mlp_bias = defaults.name == "llama" && text["mlp_bias"].Flag(false);
+  config.norm_epsilon = static_cast<float>(text["rms_norm_eps"].Number(0, 1, 1e-6));
+  config.tied_head = text["tie_word_embeddings"].Or(root["tie_word_embeddings"]).Flag(false);
+  if (hybrid) {
+    if (!text["attn_output_gate"].Flag(true)) {
+      text["attn_output_gate"].Reject("Qwen3.5 is supported only with its attention gate");
+    }
+    config.attention_gate = true;
+    config.norm_adds_one = true;
+    config.delta_net = ReadDeltaNet(text);
+  }
+  return config;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+struct pcre2_real_code_8;
+
+namespace kvlab {
+
+// A pre-tokenizer step: it cuts text before and after every match of a pattern.
+class Splitter {
+ public:
+  // For a pattern as tokenizer.json spells it. Regular expression engines differ in small ways,
+  // so only the patterns of the supported models are accepted.
+  static std::optional<Splitter> ForPattern(std::string_view pattern);
+  static Splitter Gpt2();
+  static Splitter Digits(bool singly);
+
+  // Cuts each piece, which is valid UTF-8, on its own. No result is empty.
+  std::vector<std::string_view> Split(const std::vector<std::string_view>& pieces) const;
+
+ private:
+  explicit Splitter(const std::string& pcre2_pattern);
+
+  std::shared_ptr<pcre2_real_code_8> code_;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,108 @@
+#include "worker/checkpoint/weights.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "common/error.h"
+#include "common/files.h"
+#include "worker/checkpoint/json_fields.h"
+#include "worker/checkpoint/nf4.h"
+#include "worker/checkpoint/safetensors.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kHead = "lm_head.weight";
+constexpr const char* kEmbeddings = "embed_tokens.weight";
+
+class MappedWeights final : public WeightSource {
+ public:
+  MappedWeights(const fs::path& folder, Weights format)
+      : folder_(folder.string()),
+        format_(format),
+        config_(ParseModelConfig(ReadFile(folder / "config.json"))) {
+    for (const std::string& name : WeightFileNames(folder)) {
+      for (const auto& tensor : files_.emplace_back(folder / name).tensors()) {
+        if (!tensors_.insert(tensor).second) {
+          Refuse("{}: tensor {} is in two weight files", folder_, Quoted(tensor.first));
+        }
+        if (tensor.first.starts_with(kNestedPrefix)) prefix_ = kNestedPrefix;
+      }
+    }
+    if (config_.tied_head) ResolveTiedHead();
+  }
+
+  const ModelConfig& config() const override { return config_; }
+
+  StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols) override {
+    const RawTensor& tensor = Find(name);
+    const Encoding encoding = EncodingOf(name, tensor);
+    if (rows <= 0 || cols <= 0 || tensor.shape.empty() || tensor.shape[0] != rows ||
+        tensor.elements / rows != cols) {
+      Refuse("{}: tensor {} has shape [{}], but config.json implies {} rows of {}", folder_,
+             StoredName(name), fmt::join(tensor.shape, ", "), rows, cols);
+    }
+    return {encoding, rows, cols, tensor.bytes.data()};
+  }
+
+  StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols) override {
+    const StoredMatrix original = Tensor(name, rows, cols);
+    if (format_ == Weights::kNative) return original;
+    const auto [entry, is_new] = nf4_.try_emplace(name, original);
+    if (is_new) ReleasePages(Find(name));
+    return entry->second.view();
+  }
+
+ private:
+  static constexpr const char* kNestedPrefix = "model.language_model.";
+
+  std::string StoredName(const std::string& name) const {
+    return name == kHead ? name : prefix_ + name;
+  }
+
+  const RawTensor& Find(const std::string& name) const {
+    const auto entry = tensors_.find(StoredName(name));
+    if (entry == tensors_.end()) Refuse("{}: tensor {} is missing", folder_, StoredName(name));
+    return entry->second;
+  }
+
+  Encoding EncodingOf(const std::string& name, const RawTensor& tensor) const {
+    if (tensor.dtype == "BF16") return Encoding::kBf16;
+    if (tensor.dtype == "F16") return Encoding::kF16;
+    if (tensor.dtype == "F32") return Encoding::kF32;
+    Refuse("{}: tensor {} has dtype {}; weights must be BF16, F16 or F32, not already quantized",
+           folder_, StoredName(name), Quoted(tensor.dtype));
+  }
+
+  // As in transformers: either tensor stands for both, and two that differ are not tied.
+  void ResolveTiedHead() {
+    const auto stored_head = tensors_.find(kHead);
+    if (stored_head == tensors_.end()) return;
+    const RawTensor& head = stored_head->second;
+    const auto [entry, head_alone] = tensors_.try_emplace(StoredName(kEmbeddings), head);
+    if (head_alone) return;
+    config_.tied_head = head.dtype == entry->second.dtype && head.bytes == entry->second.bytes;
+    ReleasePages(head);
+  }
+
+  std::string folder_;
+  Weights format_;
+  ModelConfig config_;
+  std::string prefix_ = "model.";
+  std::vector<SafetensorsFile> files_;
+  std::map<std::string, RawTensor> tensors_;  // By stored name.
+  std::map<std::string, Nf4Matrix> nf4_;
+};
+
+}  // namespace
+
+std::unique_ptr<WeightSource> OpenWeights(const fs::path& folder, Weights format) {
+  return std::make_unique<MappedWeights>(folder, format);
+}
+
+}  // namespace kvlab
