@@ -44,13 +44,13 @@ Codec ToCodec(Fields& fields, bool partial) {
   if (!codec.quantizes()) {
     for (const std::string& key : QuantizerKeys()) fields.DropIfOlder(key, "grid");
   }
-  const auto read_required = [&](std::string_view key, int& value) {
-    if (!partial) fields.Get(key);
+  const auto require = [&](std::string_view key, int& value) {
+    if (!partial) fields.Get(key);  // Refuses a missing key.
     value = 1;
   };
-  if (codec.quantizes()) read_required("bits", codec.bits);
+  if (codec.quantizes()) require("bits", codec.bits);
   if (codec.grid == kDictionaryGrid) {
-    read_required("dictionary_bits", codec.dictionary_bits);
+    require("dictionary_bits", codec.dictionary_bits);
   } else {
     fields.DropIfOlder("dictionary_bits", "grid");
   }

@@ -14,7 +14,8 @@ std::string KlText(double kl) {
 }
 
 std::string BitsText(double bits) {
-  return fmt::format("{:.{}f}", bits, std::fmod(bits, 0.25) == 0.125 ? 3 : 2);
+  return std::fmod(bits, 0.25) == 0.125 ? fmt::format("{:.3f}", bits)
+                                        : fmt::format("{:.2f} ", bits);
 }
 
 std::string PercentText(double share, int decimals) {

@@ -8,8 +8,9 @@
 // Figures and states in the words that people read.
 namespace kvlab {
 
-std::string KlText(double kl);      // Four decimals, or more to reach three digits.
-std::string BitsText(double bits);  // Two decimals, or three for a whole number of eighths.
+std::string KlText(double kl);  // Four decimals, or more to reach three digits.
+// Two decimals and a space, or three for an odd number of eighths, so that points line up.
+std::string BitsText(double bits);
 std::string PercentText(double share, int decimals);
 std::string BytesText(int64_t bytes);
 std::string DurationText(double seconds);
