@@ -1,0 +1,3 @@
+kvlab_test(fetch_test
+  SOURCES fetch_test.cc
+  LIBRARIES kvlab_fetch kvlab_files kvlab_model_files LibArchive::LibArchive Threads::Threads)

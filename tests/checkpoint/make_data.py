@@ -1,0 +1,110 @@
+"""Writes tests/checkpoint/data/: small tokenizers, and what the Python libraries compute.
+
+usage: make_data.py
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from compare_tokenizer import PHRASES, random_text
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
+from tokenizers import pre_tokenizers as pre
+from transformers import LlamaConfig
+from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
+
+DATA = Path(__file__).parent / "data"
+START = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?"
+END = r"]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+PATTERNS = {
+    "qwen35": START + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}" + END,
+    "qwen2": START + r"\p{L}+|\p{N}| ?[^\s\p{L}\p{N}" + END,
+    "llama3": START + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}" + END,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 32.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 8192,
+}
+
+
+def train(name: str) -> Tokenizer:
+    """The named model's pipeline. It learns from unsplit text, so every wrong cut shows."""
+    tokenizer = Tokenizer(models.BPE(ignore_merges=name == "llama3"))
+    bytes_only = pre.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = bytes_only
+    corpus = random_text(seed=2, pieces=6000)
+    if name == "smollm":  # Like the published one, it has no token for some bytes.
+        corpus = corpus.replace("\x04", "").replace("\x1c", "")
+    alphabet = [] if name == "smollm" else pre.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator([corpus[i : i + 50] for i in range(0, len(corpus), 50)], trainer)
+    if name == "smollm":
+        steps = [pre.Digits(individual_digits=True), pre.ByteLevel(add_prefix_space=False)]
+    else:
+        steps = [pre.Split(Regex(PATTERNS[name]), "isolated"), bytes_only]
+    tokenizer.pre_tokenizer = pre.Sequence(steps)
+    if name.startswith("qwen"):
+        tokenizer.normalizer = normalizers.NFC()
+        tokenizer.post_processor = processors.ByteLevel(trim_offsets=False)
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>"])
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in ("<think>", "<think>>")])
+    tokenizer.add_tokens([AddedToken("cafe\u0301!", normalized=True)])
+    if name == "llama3":
+        bos = ("<|im_start|>", tokenizer.token_to_id("<|im_start|>"))
+        template = processors.TemplateProcessing(single="<|im_start|> $A", special_tokens=[bos])
+        tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])
+    return tokenizer
+
+
+def write_tokenizer(name: str, text: str) -> None:
+    saved: dict[str, Any] = json.loads(train(name).to_str())
+    if name == "qwen35":  # The published file's way to write merges.
+        saved["model"]["merges"] = [" ".join(pair) for pair in saved["model"]["merges"]]
+    if name == "llama3":  # Leaves tokens that only ignore_merges can reach.
+        saved["model"]["merges"] = saved["model"]["merges"][:250]
+    file = DATA / f"{name}.json"
+    file.write_text(json.dumps(saved, ensure_ascii=False, separators=(",", ":")) + "\n")
+    ids = Tokenizer.from_file(str(file)).encode(text, add_special_tokens=False).ids
+    write_numbers(f"{name}.ids", ids)
+
+
+def write_numbers(name: str, numbers: list[Any]) -> None:
+    (DATA / name).write_text(" ".join(f"{number:.9g}" for number in numbers) + "\n")
+
+
+def write_nf4() -> None:
+    """Weights on and beside each boundary between levels, noise, zeros and subnormals."""
+    sys.path.append(str(Path(__file__).parent.parent / "oracle"))
+    from evaluate import NF4, nf4
+
+    middles = (NF4[1:] + NF4[:-1]) / 2
+    edges = torch.cat([middles, middles.nextafter(NF4[1:]), middles.nextafter(NF4[:-1]), NF4])
+    edges = torch.cat([edges, torch.zeros(3)])
+    noise = torch.randn(4, 64, generator=torch.Generator().manual_seed(0))
+    scales = torch.tensor([0.02, 1e30, 1e-39, 0])[:, None]
+    weights = torch.cat([torch.stack([edges * s for s in (1, 3, 0.7, -41)]), noise * scales])
+    write_numbers("nf4.weights", weights.flatten().tolist())
+    write_numbers("nf4.decoded", nf4(weights).flatten().tolist())
+
+
+def main() -> None:
+    DATA.mkdir(exist_ok=True)
+    text = " ".join(PHRASES) + random_text(seed=3, pieces=1200)
+    (DATA / "mixed-text.bin").write_bytes(text.encode())
+    for name in [*PATTERNS, "smollm"]:
+        write_tokenizer(name, text)
+    rope = {"rope_theta": 500000.0, **LLAMA3_ROPE}
+    config = LlamaConfig(head_dim=64, max_position_embeddings=131072, rope_parameters=rope)
+    write_numbers("llama3.frequencies", LlamaRotaryEmbedding(config).inv_freq.tolist())
+    config = LlamaConfig(head_dim=64, rope_parameters={"rope_type": "default", "rope_theta": 1e7})
+    write_numbers("qwen35.frequencies", LlamaRotaryEmbedding(config).inv_freq.tolist())
+    write_nf4()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+#include "worker/checkpoint/tokenizer.h"
+
+#include <algorithm>
+#include <array>
+
+#include "tests/checkpoint/test_data.h"
+#include "tests/fetch/sandbox.h"
+#include "worker/checkpoint/nfc.h"
+
+namespace kvlab {
+namespace {
+
+using testing::ElementsAre;
+
+// Single bytes for tokens, but for "ab". There is none for "c".
+constexpr const char* kSmall = R"({
+  "added_tokens": [{"id": 99, "content": "<s>", "normalized": false, "lstrip": false}],
+  "normalizer": {"type": "NFC"},
+  "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+  "post_processor": null,
+  "model": {"type": "BPE", "dropout": null, "unk_token": null, "end_of_word_suffix": "",
+            "vocab": {"a": 0, "b": 1, "ab": 2, "\u00c3": 3, "\u00a9": 4}, "merges": ["a b"]}})";
+
+class PipelineTest : public testing::TestWithParam<std::string> {
+ protected:
+  const Tokenizer tokenizer{TestData(GetParam() + ".json")};
+};
+
+TEST_P(PipelineTest, GivesTheIdsOfTheTokenizersLibrary) {
+  const std::string text = TestData("mixed-text.bin");
+  const Tokens tokens = tokenizer.Encode(text);
+  EXPECT_EQ(tokens.ids, TestNumbers<int32_t>(GetParam() + ".ids"));
+  ASSERT_EQ(tokens.offsets.size(), tokens.ids.size());
+  EXPECT_TRUE(std::ranges::is_sorted(tokens.offsets));
+  EXPECT_LT(tokens.offsets.back(), std::ssize(text));
+}
+
+TEST_P(PipelineTest, HasABosOnlyWithATemplate) {
+  const int32_t start = tokenizer.Encode("<|im_start|>").ids.at(0);
+  EXPECT_EQ(tokenizer.bos(), GetParam() == "llama3" ? std::optional(start) : std::nullopt);
+}
+
+// Quadratic work on any of these would outlast the test's time limit.
+TEST_P(PipelineTest, EncodesMegabyteRuns) {
+  for (const std::string unit : {"the", " ", " \n", "7", "\u0307\u0323"}) {
+    std::string text;
+    while (text.size() < 1 << 20) text += unit;
+    EXPECT_EQ(tokenizer.Encode(text + "<think>").offsets.back(), std::ssize(text));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Models, PipelineTest,
+                         testing::Values("qwen35", "qwen2", "llama3", "smollm"),
+                         [](const auto& test) { return test.param; });
+
+TEST(TokenizerTest, OffsetsReferToTheTextBeforeNfc) {
+  const Tokens tokens = Tokenizer(kSmall).Encode("ae\u0301<s>\u00e9ab");
+  EXPECT_THAT(tokens.ids, ElementsAre(0, 3, 4, 5, 3, 4, 2));
+  EXPECT_THAT(tokens.offsets, ElementsAre(0, 1, 1, 4, 7, 8, 9));
+}
+
+TEST(TokenizerTest, MergesAcrossAByteThatHasNoToken) {
+  const Tokens tokens = Tokenizer(kSmall).Encode("cacbb");
+  EXPECT_THAT(tokens.ids, ElementsAre(2, 1));
+  EXPECT_THAT(tokens.offsets, ElementsAre(1, 4));
+  EXPECT_TRUE(Tokenizer(kSmall).Encode("").ids.empty());
+}
+
+TEST(TokenizerTest, NfcKeepsWhatTheLibraryKeeps) {
+  EXPECT_EQ(NormalizeNfc("\u1100\u1161\u11a8").text, "\uac01");
+  EXPECT_EQ(NormalizeNfc("\uac00\u11a7").text, "\uac00\u11a7");
+  EXPECT_EQ(NormalizeNfc("\U00011935\U00011930").text, "\U00011935\U00011930");
+}
+
+TEST(TokenizerTest, RefusesTextThatIsNotUtf8) {
+  for (const char* text : {"ab\xff", "ab\xc3", "ab\xed\xa0\x80"}) {
+    ExpectError([&] { Tokenizer(kSmall).Encode(text); }, "not UTF-8 at byte 2");
+  }
+}
+
+TEST(TokenizerTest, RefusesOtherStepsByName) {
+  const std::vector<std::array<std::string, 3>> edits = {
+      {"NFC", "NFKC", "NFKC"},
+      {"ByteLevel", "Metaspace", "Metaspace"},
+      {"BPE", "Unigram", "Unigram"},
+      {R"(space": false)", R"(space": true)", "add_prefix_space"},
+      {R"(lstrip": false)", R"(lstrip": true)", "lstrip"},
+      {R"(dropout": null)", R"(dropout": 0.1)", "dropout"},
+      {R"(unk_token": null)", R"(unk_token": "a")", "unk_token"},
+      {R"(suffix": "")", R"(suffix": "</w>")", "end_of_word_suffix"},
+      {R"(processor": null)", R"(processor": {"type": "BertProcessing"})", "BertProcessing"},
+      {"a b", "b a", "not in the vocabulary"},
+      {"a b", "ab", "two tokens"},
+      {"]}}", "]", "cut off"}};
+  for (const auto& edit : edits) {
+    ExpectError([&] { const Tokenizer tokenizer(Edited(kSmall, edit[0], edit[1])); }, edit[2]);
+  }
+  const std::string llama = TestData("llama3.json");
+  ExpectError([&] { const Tokenizer tokenizer(Edited(llama, "{1,3}", "{1,2}")); },
+              "Split patterns");
+  ExpectError([&] { const Tokenizer tokenizer(Edited(llama, "Isolated", "Removed")); }, "Removed");
+}
+
+}  // namespace
+}  // namespace kvlab

@@ -1,0 +1,319 @@
+#include "worker/checkpoint/weights.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <fstream>
+#include <limits>
+#include <numeric>
+
+#include "tests/checkpoint/test_data.h"
+#include "tests/fetch/sandbox.h"
+#include "worker/checkpoint/nf4.h"
+#include "worker/quant/half.h"
+#include "worker/quant/nf4_levels.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kQwen35 = R"({
+  "architectures": ["Qwen3_5ForConditionalGeneration"], "model_type": "qwen3_5",
+  "tie_word_embeddings": true, "vision_config": {"hidden_act": "gelu_pytorch_tanh"},
+  "text_config": {
+    "model_type": "qwen3_5_text", "hidden_size": 2560, "intermediate_size": 9216,
+    "num_hidden_layers": 32, "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256,
+    "linear_num_key_heads": 16, "linear_num_value_heads": 32, "full_attention_interval": 4,
+    "vocab_size": 248320, "max_position_embeddings": 262144, "attn_output_gate": true,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 10000000, "mrope_interleaved": true,
+                        "partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10]}}})";
+
+ModelConfig Config(const std::string& type, const std::string& members = R"("unknown": 0)") {
+  return ParseModelConfig(fmt::format(R"({{"model_type": "{}", {}}})", type, members));
+}
+
+TEST(ConfigTest, ReadsNestedAndFlatQwen35) {
+  const ModelConfig config = ParseModelConfig(std::string("\xEF\xBB\xBF") + kQwen35);
+  EXPECT_EQ(config.hidden, 2560);
+  EXPECT_EQ(std::ranges::count(config.layers, Mixer::kAttention), 8);
+  EXPECT_EQ(config.layers.at(3), Mixer::kAttention);
+  EXPECT_TRUE(config.tied_head && config.attention_gate && config.norm_adds_one && config.qk_norm);
+  EXPECT_EQ(config.rope_frequencies, TestNumbers<float>("qwen35.frequencies"));
+  EXPECT_EQ(Config("qwen3_5_text").architecture, "qwen3_5");
+  EXPECT_EQ(Config("qwen3_5_text").rope_frequencies.size(), 32);
+}
+
+TEST(ConfigTest, AbsentKeysMeanWhatTheyDoInTransformers) {
+  const std::string heads = R"("num_attention_heads": 64)";
+  EXPECT_EQ(Config("llama", heads).kv_heads, 64);
+  EXPECT_EQ(Config("qwen2", heads).kv_heads, 32);
+  EXPECT_EQ(Config("qwen2", heads + R"(, "num_key_value_heads": null)").kv_heads, 64);
+  EXPECT_EQ(Config("qwen2", heads).head_dim, 64);
+  EXPECT_EQ(Config("qwen3", heads).head_dim, 128);
+  EXPECT_TRUE(Config("qwen2").qkv_bias);
+  EXPECT_FALSE(Config("qwen2").output_bias || Config("qwen2").qk_norm || Config("llama").tied_head);
+  EXPECT_TRUE(Config("llama", R"("attention_bias": true)").output_bias);
+  EXPECT_NO_THROW(Config("qwen2", R"("sliding_window": 512, "use_sliding_window": false)"));
+  EXPECT_NO_THROW(Config("qwen2", R"("max_window_layers": 32, "use_sliding_window": true)"));
+}
+
+TEST(ConfigTest, Llama3FrequenciesAreThoseOfTransformers) {
+  const std::string rope = R"("rope_type": "llama3", "factor": 32, "low_freq_factor": 1,
+      "high_freq_factor": 4, "original_max_position_embeddings": 8192})";
+  for (const char* start : {R"("head_dim": 64, "rope_theta": 5e5, "rope_scaling": {)",
+                            R"("head_dim": 64, "rope_parameters": {"rope_theta": 5e5, )"}) {
+    EXPECT_EQ(Config("llama", start + rope).rope_frequencies,
+              TestNumbers<float>("llama3.frequencies"));
+  }
+}
+
+TEST(ConfigTest, RefusesByName) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"mistral", R"("a": 0)", "mistral"},
+      {"qwen3", R"("architectures": ["Qwen3ForSequenceClassification"])", "Classification"},
+      {"llama", R"("hidden_act": "gelu\n")", "gelu"},
+      {"llama", R"("rope_scaling": {"type": "linear"})", "linear"},
+      {"qwen3_5", R"("text_config": {"rope_parameters": {"rope_type": "yarn"}})", "yarn"},
+      {"qwen2", R"("use_sliding_window": true)", "sliding-window"},
+      {"qwen3", R"("layer_types": ["sliding_attention"])", "sliding-window"},
+      {"qwen3", R"("layer_types": ["full_attention"])", "num_hidden_layers"},
+      {"qwen3", R"("quantization_config": {"quant_method": "awq"})", "awq"},
+      {"qwen3_5", R"("num_hidden_layers": 3)", "no KV cache"},
+      {"qwen3_5", R"("linear_num_value_heads": 17)", "linear_num_key_heads"},
+      {"llama", R"("num_key_value_heads": 5)", "not a multiple"},
+      {"llama", R"("head_dim": 63)", "even"},
+      {"llama", R"("hidden_size": 18446744073709551615)", "hidden_size"},
+      {"llama", R"("num_attention_heads": 0)", "num_attention_heads"},
+      {"llama", R"("vocab_size": "many")", "vocab_size"},
+      {"llama", R"("rope_theta": 1e999)", "too large"},
+      {"llama", "oops", "not JSON"}};
+  for (const auto& bad : cases) ExpectError([&] { Config(bad[0], bad[1]); }, bad[2]);
+}
+
+std::vector<float> Decode(const StoredMatrix& matrix) {
+  std::vector<float> values(matrix.size());
+  for (int64_t i = 0; i < matrix.size(); ++i) {
+    const int code = static_cast<const uint8_t*>(matrix.data)[i / 2] >> (i % 2 == 0 ? 4 : 0) & 15;
+    values[i] = Bf16ToFloat(FloatToBf16(Nf4Level(code) * matrix.absmax[i / kNf4Block]));
+  }
+  return values;
+}
+
+template <typename Stored>
+std::vector<float> ThroughNf4(const std::vector<Stored>& row, Encoding encoding = Encoding::kF32) {
+  return Decode(Nf4Matrix({encoding, 1, std::ssize(row), row.data()}).view());
+}
+
+TEST(Nf4Test, EqualsTheOracle) {
+  EXPECT_EQ(ThroughNf4(TestNumbers<float>("nf4.weights")), TestNumbers<float>("nf4.decoded"));
+}
+
+TEST(Nf4Test, ReadsHalvesAndAShortLastBlock) {
+  std::vector<float> weights(67);
+  std::iota(weights.begin(), weights.end(), -30.0F);
+  std::vector<uint16_t> halves(weights.size());
+  std::ranges::transform(weights, halves.begin(), FloatToBf16);
+  EXPECT_EQ(ThroughNf4(halves, Encoding::kBf16), ThroughNf4(weights));
+  std::ranges::transform(weights, halves.begin(), FloatToFp16);
+  EXPECT_EQ(ThroughNf4(halves, Encoding::kF16), ThroughNf4(weights));
+  EXPECT_EQ(ThroughNf4(weights).back(), 36);
+}
+
+TEST(Nf4Test, NonFiniteWeightStaysNonFinite) {
+  for (const float bad : {std::nanf(""), -std::numeric_limits<float>::infinity()}) {
+    std::vector<float> weights(128, 1);
+    weights[5] = bad;
+    EXPECT_FALSE(std::isfinite(ThroughNf4(weights)[5]));
+    EXPECT_EQ(ThroughNf4(weights)[64], 1);
+  }
+}
+
+struct Entry {
+  std::string name;
+  std::vector<int64_t> shape;
+  std::string dtype = "BF16";
+  uint16_t mark = 0;  // Its last two bytes; the rest is a hole in the file.
+
+  int64_t size() const {
+    return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+  }
+};
+
+uint16_t MarkOf(const StoredMatrix& matrix) {
+  uint16_t mark = 0;
+  std::memcpy(&mark, static_cast<const char*>(matrix.data) + matrix.bytes() - 2, 2);
+  return mark;
+}
+
+class WeightsTest : public SandboxTest {
+ protected:
+  WeightsTest() { Write("config.json", R"({"model_type": "llama", "tie_word_embeddings": true})"); }
+
+  void Write(const std::string& name, const std::string& text) {
+    std::ofstream(folder / name) << text;
+  }
+
+  static std::string Framed(const std::string& header) {
+    const uint64_t length = header.size();
+    return std::string(reinterpret_cast<const char*>(&length), 8) + header;
+  }
+
+  void WriteTensors(const std::vector<Entry>& entries,
+                    const std::string& name = "model.safetensors") {
+    std::string header = R"({"__metadata__": {"format": "pt"})";
+    std::vector<int64_t> ends = {0};
+    for (const Entry& entry : entries) {
+      const int64_t begin = ends.back();
+      ends.push_back(begin + entry.size() * (entry.dtype.ends_with("32") ? 4 : 2));
+      header +=
+          fmt::format(R"(, "{}": {{"dtype": "{}", "shape": [{}], "data_offsets": [{}, {}]}})",
+                      entry.name, entry.dtype, fmt::join(entry.shape, ","), begin, ends.back());
+    }
+    header = Framed(header + "}");
+    std::ofstream file(folder / name);
+    file << header;
+    for (size_t i = 0; i < entries.size(); ++i) {
+      file.seekp(std::ssize(header) + ends[i + 1] - 2);
+      file.write(reinterpret_cast<const char*>(&entries[i].mark), 2);
+    }
+  }
+
+  std::unique_ptr<WeightSource> Open(Weights format = Weights::kNative) {
+    return OpenWeights(folder, format);
+  }
+};
+
+std::vector<Entry> Qwen35TextTensors() {
+  std::vector<Entry> all = {{"embed_tokens.weight", {248320, 2560}}, {"norm.weight", {2560}}};
+  const std::vector<Entry> common = {{"input_layernorm.weight", {2560}},
+                                     {"post_attention_layernorm.weight", {2560}},
+                                     {"mlp.gate_proj.weight", {9216, 2560}},
+                                     {"mlp.up_proj.weight", {9216, 2560}},
+                                     {"mlp.down_proj.weight", {2560, 9216}}};
+  const std::vector<Entry> attention = {
+      {"self_attn.q_proj.weight", {8192, 2560}}, {"self_attn.k_proj.weight", {1024, 2560}},
+      {"self_attn.v_proj.weight", {1024, 2560}}, {"self_attn.o_proj.weight", {2560, 4096}},
+      {"self_attn.q_norm.weight", {256}},        {"self_attn.k_norm.weight", {256}}};
+  const std::vector<Entry> delta_net = {{"linear_attn.in_proj_qkv.weight", {8192, 2560}},
+                                        {"linear_attn.in_proj_z.weight", {4096, 2560}},
+                                        {"linear_attn.in_proj_a.weight", {32, 2560}},
+                                        {"linear_attn.in_proj_b.weight", {32, 2560}},
+                                        {"linear_attn.out_proj.weight", {2560, 4096}},
+                                        {"linear_attn.conv1d.weight", {8192, 1, 4}},
+                                        {"linear_attn.dt_bias", {32}},
+                                        {"linear_attn.A_log", {32}, "F32"},
+                                        {"linear_attn.norm.weight", {128}, "F32"}};
+  for (int layer = 0; layer < 32; ++layer) {
+    for (const auto* part : {&common, layer % 4 == 3 ? &attention : &delta_net}) {
+      for (const Entry& entry : *part) {
+        all.push_back({fmt::format("layers.{}.{}", layer, entry.name), entry.shape, entry.dtype});
+      }
+    }
+  }
+  for (size_t i = 0; i < all.size(); ++i) all[i].mark = i + 1;
+  return all;
+}
+
+TEST_F(WeightsTest, LoadsTheLayoutOfQwen35With4BillionWeights) {
+  const std::vector<Entry> text = Qwen35TextTensors();
+  ASSERT_EQ(text.size(), 426);
+  std::array<std::vector<Entry>, 2> shards;
+  shards[0] = {{"mtp.layers.0.mlp.up_proj.weight", {9216, 2560}}, {"mtp.norm.weight", {2560}}};
+  shards[1] = {{"model.visual.patch_embed.proj.weight", {1024, 3, 2, 16, 16}}};
+  int64_t values = 0;
+  for (Entry entry : text) {
+    entry.name.insert(0, "model.language_model.");
+    shards[values < 2'600'000'000 ? 0 : 1].push_back(entry);
+    values += entry.size();
+  }
+  ASSERT_EQ(values, 4'205'751'296);
+  std::vector<std::string> index;
+  for (int i = 0; i < 2; ++i) {
+    const std::string name = fmt::format("model.safetensors-0000{}-of-00002.safetensors", i + 1);
+    WriteTensors(shards[i], name);
+    for (const Entry& entry : shards[i])
+      index.push_back(fmt::format(R"("{}": "{}")", entry.name, name));
+  }
+  ASSERT_GT(fs::file_size(folder / "model.safetensors-00001-of-00002.safetensors"), 5'000'000'000);
+  Write("model.safetensors.index.json",
+        fmt::format(R"({{"weight_map": {{{}}}}})", fmt::join(index, ",")));
+  Write("config.json", kQwen35);
+
+  const auto weights = Open(Weights::kNf4);
+  for (const Entry& entry : text) {
+    const int64_t rows = entry.shape[0];
+    EXPECT_EQ(MarkOf(weights->Tensor(entry.name, rows, entry.size() / rows)), entry.mark)
+        << entry.name;
+  }
+  const StoredMatrix linear = weights->Linear("layers.31.self_attn.k_proj.weight", 1024, 2560);
+  EXPECT_EQ(linear.encoding, Encoding::kNf4);
+  EXPECT_EQ(weights->Linear("layers.31.self_attn.k_proj.weight", 1024, 2560).data, linear.data);
+  EXPECT_NE(MarkOf(weights->Tensor("layers.31.self_attn.k_proj.weight", 1024, 2560)), 0);
+}
+
+TEST_F(WeightsTest, TiesTheHeadAsTransformersDoes) {
+  const Entry embeddings{"model.embed_tokens.weight", {4, 2}, "BF16", 1};
+  WriteTensors({embeddings, {"lm_head.weight", {4, 2}, "BF16", 1}});
+  EXPECT_TRUE(Open()->config().tied_head);
+  WriteTensors({embeddings, {"lm_head.weight", {4, 2}, "BF16", 2}});
+  EXPECT_FALSE(Open()->config().tied_head);
+  EXPECT_EQ(MarkOf(Open()->Tensor("lm_head.weight", 4, 2)), 2);
+  WriteTensors({{"lm_head.weight", {4, 2}, "BF16", 3}});
+  EXPECT_EQ(MarkOf(Open()->Tensor("embed_tokens.weight", 4, 2)), 3);
+}
+
+TEST_F(WeightsTest, RefusesOnlyTheTensorsThatAreAskedFor) {
+  WriteTensors({{"model.a", {2, 3}},
+                {"model.packed", {2}, "I32"},
+                {"scalar", {}, "NEW16"},
+                {"mtp.norm.weight", {2}}});
+  const auto weights = Open();
+  EXPECT_EQ(weights->Linear("a", 2, 3).encoding, Encoding::kBf16);
+  ExpectError([&] { weights->Tensor("a", 3, 2); }, "shape [2, 3]");
+  ExpectError([&] { weights->Tensor("packed", 2, 1); }, "I32");
+  ExpectError([&] { weights->Tensor("norm.weight", 2, 1); }, "model.norm.weight is missing");
+}
+
+TEST_F(WeightsTest, RefusesAFileCutOffAnywhere) {
+  WriteTensors({{"model.a", {2, 3}}});
+  for (int64_t size = fs::file_size(folder / "model.safetensors") - 1; size >= 0; --size) {
+    fs::resize_file(folder / "model.safetensors", size);
+    ExpectError([&] { Open(); }, "model.safetensors is cut off");
+  }
+}
+
+TEST_F(WeightsTest, RefusesMalformedFiles) {
+  ExpectError([&] { Open(); }, "has neither");
+  Write("model.safetensors.index.json", R"({"weight_map": {"a": "../a.safetensors"}})");
+  ExpectError([&] { Open(); }, "in the same folder");
+  Write("model.safetensors.index.json", R"({"weight_map": {"a": "gone.safetensors"}})");
+  ExpectError([&] { Open(); }, "gone.safetensors");
+
+  const auto file = [](const char* shape, const char* offsets) {
+    return Framed(fmt::format(R"({{"a": {{"dtype": "F32", "shape": [{}], "data_offsets": [{}]}}}})",
+                              shape, offsets)) +
+           "12345678";
+  };
+  const std::vector<std::array<std::string, 2>> cases = {
+      {"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"},
+      {"<!DOCTYPE html>", "not a safetensors file"},
+      {Framed("[]"), "JSON object"},
+      {file("3", "0, 8"), "needs 12 bytes"},
+      {file("4294967296, 4294967296", "0, 0"), "too large"},
+      {file("-2", "0, 8"), "shape"},
+      {file("2", "8, 0"), "data_offsets"},
+      {file("2", "0, 18446744073709551615"), "data_offsets"},
+      {file("1", "4, 8"), "starts at offset 4"},
+      {file("1", "0, 4"), "too long"}};
+  for (const auto& bad : cases) {
+    Write("model.safetensors", bad[0]);
+    ExpectError([&] { Open(); }, bad[1]);
+  }
+}
+
+}  // namespace
+}  // namespace kvlab
