@@ -7,6 +7,7 @@
 #include "common/wire/address.h"
 #include "worker/eval/engine.h"
 #include "worker/job_loop.h"
+#include "worker/memory_limit.h"
 
 namespace kvlab {
 namespace {
@@ -38,11 +39,11 @@ void DeclareFlags(CLI::App& app, Options& options) {
       ->check(CLI::Range(1, 4096));
   options.loop.name = HostName();
   app.add_option("--name", options.loop.name, "Shown in results (default: the host's name)");
-  app.add_option("--memory-limit", options.engine.memory_limit,
-                 "The most device memory to use, such as 8G or 512MiB")
-      ->type_name("SIZE")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
-      ->check(CLI::Range(int64_t{1}, int64_t{1} << 50).description(""));
+  app.add_option_function<std::string>(
+         "--memory-limit",
+         [&](const std::string& size) { options.engine.memory_limit = ParseMemoryLimit(size); },
+         "The most device memory to use, such as 8G, 1.5G or 512MiB")
+      ->type_name("SIZE");
   app.add_option("--exit-when-idle", options.idle_seconds,
                  "Leave after this long with no job, or with no coordinator")
       ->type_name("SECONDS")
