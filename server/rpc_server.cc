@@ -1,12 +1,11 @@
 #include "server/rpc_server.h"
 
 #include <grpc/support/log.h>
-#include <sys/un.h>
 
 #include <algorithm>
-#include <charconv>
 #include <thread>
 
+#include "common/wire/address.h"
 #include "common/wire/channel.h"
 #include "common/wire/convert.h"
 #include "kvlab/v1/service.grpc.pb.h"
@@ -22,7 +21,6 @@ using grpc::Status;
 constexpr auto kWatchInterval = 200ms;
 constexpr int64_t kLongestWaitMs = 60'000;
 constexpr auto kShutdownGrace = 1s;
-constexpr std::string_view kUnixPrefix = "unix:";
 
 // The one place where the coordinator's exceptions become statuses.
 template <typename Handler>
@@ -149,27 +147,6 @@ class QueueService final : public v1::JobQueue::Service {
   Coordinator& coordinator_;
 };
 
-// Given no port, gRPC would take 443.
-std::string HostOf(const std::string& address) {
-  const size_t colon = address.rfind(':');
-  if (colon != std::string::npos && colon > 0) {
-    const char* end = address.data() + address.size();
-    uint16_t port = 0;
-    const auto [stop, error] = std::from_chars(address.data() + colon + 1, end, port);
-    if (error == std::errc() && stop == end) return address.substr(0, colon);
-  }
-  Refuse("cannot listen on {:?}: give HOST:PORT, with a port up to 65535, or unix:PATH", address);
-}
-
-std::string SocketOf(const std::string& address) {
-  constexpr size_t kLongestPath = sizeof(sockaddr_un::sun_path) - 1;
-  std::string path = address.substr(kUnixPrefix.size());
-  if (path.empty() || path.size() > kLongestPath) {
-    Refuse("cannot listen on {:?}: a socket's path takes 1 to {} bytes", address, kLongestPath);
-  }
-  return path;
-}
-
 }  // namespace
 
 struct RpcServer::Parts {
@@ -184,12 +161,9 @@ struct RpcServer::Parts {
 
 RpcServer::RpcServer(Coordinator& coordinator, const std::string& address)
     : coordinator_(coordinator), address_(address), parts_(std::make_unique<Parts>(coordinator)) {
-  std::optional<std::string> host;
-  if (address.starts_with(kUnixPrefix)) {
-    parts_->socket_lock.emplace(SocketOf(address));
-  } else {
-    host = HostOf(address);
-  }
+  CheckAddress(address, "listen on");
+  const bool is_socket = address.starts_with(kUnixPrefix);
+  if (is_socket) parts_->socket_lock.emplace(address.substr(kUnixPrefix.size()));
   grpc::ServerBuilder builder;
   ConfigureServer(builder);
   int port = 0;
@@ -205,7 +179,7 @@ RpcServer::RpcServer(Coordinator& coordinator, const std::string& address)
     Fail(ErrorKind::kUnavailable,
          "cannot listen on {}: it is in use, not allowed, or no address of this machine", address);
   }
-  if (host) address_ = fmt::format("{}:{}", *host, port);
+  if (!is_socket) address_ = fmt::format("{}:{}", address.substr(0, address.rfind(':')), port);
 }
 
 RpcServer::~RpcServer() {

@@ -1,9 +1,40 @@
 #pragma once
 
+#include <sys/un.h>
+
+#include <charconv>
+#include <cstdint>
+#include <string_view>
+
+#include "common/error.h"
+#include "common/spelling.h"
+
 namespace kvlab {
 
-// Where a coordinator listens, and a worker looks for one, unless told otherwise. An address is
-// HOST:PORT or unix:PATH.
+// Where a coordinator listens, and a worker looks for one, unless told otherwise.
 inline constexpr const char* kDefaultAddress = "127.0.0.1:7461";
+
+inline constexpr std::string_view kUnixPrefix = "unix:";
+
+// Refuses all but HOST:PORT and unix:PATH; given no port, gRPC would take 443. `action` follows
+// "cannot" in the message.
+inline void CheckAddress(std::string_view address, std::string_view action) {
+  if (address.starts_with(kUnixPrefix)) {
+    constexpr size_t kLongestPath = sizeof(sockaddr_un::sun_path) - 1;
+    const size_t length = address.size() - kUnixPrefix.size();
+    if (length > 0 && length <= kLongestPath) return;
+    Refuse("cannot {} {}: a socket's path takes 1 to {} bytes", action, Quoted(address),
+           kLongestPath);
+  }
+  const size_t colon = address.rfind(':');
+  if (colon != std::string_view::npos && colon > 0 && address.find('/') == std::string_view::npos) {
+    const char* end = address.data() + address.size();
+    uint16_t port = 0;
+    const auto [stop, error] = std::from_chars(address.data() + colon + 1, end, port);
+    if (error == std::errc() && stop == end) return;
+  }
+  Refuse("cannot {} {}: give HOST:PORT, with a port up to 65535, or unix:PATH", action,
+         Quoted(address));
+}
 
 }  // namespace kvlab

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "common/wire/address.h"
+
 namespace kvlab {
 namespace {
 
@@ -26,6 +28,7 @@ constexpr std::pair<const char*, int> kSharedSettings[] = {
 }  // namespace
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
+  CheckAddress(address, "connect to");
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : kSharedSettings) arguments.SetInt(name, value);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);

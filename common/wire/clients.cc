@@ -1,4 +1,6 @@
 // LabClient and QueueClient share a file, since each file that includes gRPC is slow to compile.
+#include <utf8proc.h>
+
 #include <utility>
 
 #include "common/wire/channel.h"
@@ -35,7 +37,16 @@ struct Caller {
   Stub stub;
 };
 
+// The coordinator could not parse a request with such a string, and would not say why.
+void RequireUtf8(const std::string& text, std::string_view what) {
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  if (utf8proc_decompose(bytes, std::ssize(text), nullptr, 0, utf8proc_option_t{}) < 0) {
+    Refuse("{} is not UTF-8 text", what);
+  }
+}
+
 v1::ExperimentRequest Naming(const std::string& experiment) {
+  RequireUtf8(experiment, "the experiment's name");
   v1::ExperimentRequest request;
   request.set_experiment(experiment);
   return request;
@@ -133,6 +144,7 @@ struct QueueClient::Connection : Caller<Queue> {
 
 QueueClient::QueueClient(const std::string& address, WorkerIdentity worker)
     : connection_(std::make_unique<Connection>(address)) {
+  RequireUtf8(worker.name, "the worker's name");
   connection_->worker = std::move(worker);
 }
 

@@ -4,6 +4,7 @@
 #include <future>
 #include <thread>
 
+#include "common/wire/address.h"
 #include "common/wire/lab_client.h"
 #include "server/rpc_server.h"
 #include "tests/server/examples.h"
@@ -170,6 +171,22 @@ TEST_F(JobLoopTest, LeavesWithAnErrorIfTheCoordinatorStaysAway) {
 
 TEST_F(JobLoopTest, RefusalReachesTheClientAsBadInput) {
   EXPECT_THAT([&] { client_.GetReport("nope"); }, Fails(ErrorKind::kBadInput, "nope"));
+}
+
+TEST_F(JobLoopTest, NamesThatAreNotUtf8AreRefused) {
+  EXPECT_THAT([&] { client_.GetReport("caf\xe9"); }, Fails(ErrorKind::kBadInput, "not UTF-8"));
+  EXPECT_THAT([&] { client_.GetReport("café"); }, Fails(ErrorKind::kBadInput, "no experiment"));
+  options_.name = "caf\xe9";
+  options_.exit_when_idle = 50ms;
+  EXPECT_THAT([&] { RunJobLoop(executor_, options_); }, Fails(ErrorKind::kBadInput, "not UTF-8"));
+}
+
+TEST(Address, OneThatGrpcWouldMisreadIsRefusedBeforeAnyCall) {
+  for (const char* address : {"rig", "rig:", ":7461", "rig:65536", "http://rig:7461", "[::1]"}) {
+    EXPECT_THAT([&] { const LabClient client(address); }, Fails(ErrorKind::kBadInput, "HOST:PORT"));
+  }
+  EXPECT_THAT([] { const LabClient client("unix:"); }, Fails(ErrorKind::kBadInput, "107"));
+  EXPECT_NO_THROW(CheckAddress("[::1]:7461", "connect to"));
 }
 
 TEST_F(JobLoopTest, TextOverGrpcsDefaultLimitTravelsWhole) {
