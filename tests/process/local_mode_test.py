@@ -1,0 +1,60 @@
+"""With no coordinator named, kvctl starts one and a worker, which leave when idle."""
+
+import contextlib
+import os
+import signal
+import unittest
+from pathlib import Path
+
+from lab import DATA, GRIDS, SMALL, LabTest, figures, wait_for
+
+
+class LocalModeTest(LabTest):
+    def setUp(self):
+        super().setUp()
+        self.addCleanup(self.end_daemons)
+
+    def daemons(self):
+        """The ids of the live processes that kvctl started for this test, by role."""
+        ours = f"KVLAB_HOME={self.home}\0".encode()
+        alive = {}
+        for file in self.home.glob("run/*.pid"):
+            with contextlib.suppress(OSError, ValueError):
+                pid = int(file.read_text())
+                if ours in Path(f"/proc/{pid}/environ").read_bytes():
+                    alive[file.stem] = pid
+        return alive
+
+    def end_daemons(self):
+        for pid in self.daemons().values():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self.wait_until_daemons_leave()
+
+    def wait_until_daemons_leave(self):
+        wait_for("the daemons to leave", lambda: not self.daemons())
+
+    def test_golden_study_matches_the_oracle_and_outlives_the_daemons(self):
+        run = self.start_kvctl("run", GRIDS, "--format", "tsv")
+        wait_for("both daemons", lambda: len(self.daemons()) == 2 or run.poll())
+        tsv, _ = self.finish(run)
+        self.assert_matches_oracle(tsv, DATA / "golden/grids.expected.tsv")
+
+        self.wait_until_daemons_leave()
+        self.assertEqual(self.kvctl("results", "--format", "tsv"), tsv)
+
+    def test_submitted_work_is_done_with_no_client_watching(self):
+        self.assertEqual(self.kvctl("submit", SMALL), "1\n")
+        self.wait_until_daemons_leave()
+        tsv = self.kvctl("results", "--format", "tsv")
+        self.assert_matches_oracle(tsv, SMALL.with_name("expected.tsv"))
+
+    def test_simultaneous_first_commands_share_one_queue(self):
+        runs = [self.start_kvctl("run", SMALL, "--format", "tsv") for _ in range(2)]
+        first, second = (figures(self.finish(run)[0]) for run in runs)
+        self.assertEqual(first, second)
+        self.assertEqual([row["state"] for row in self.table("list")], ["done", "done"])
+
+
+if __name__ == "__main__":
+    unittest.main()
