@@ -16,6 +16,7 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
     CheckImplemented(arm.keys);
     CheckImplemented(arm.values);
   }
+  if (!experiment.probes.empty()) Refuse("this worker cannot run probes yet");
 
   const Spans& spans = experiment.spans;
   Tokens tokens = tokenizer.Encode(job.text);

@@ -21,7 +21,7 @@ void CheckImplemented(const Quantizer& quantizer) {
   refuse_if(codec.axis == Axis::kChannel, "the channel axis");
   refuse_if(codec.ledger != KeyGrouping::kNone, "a ledger");
   refuse_if(codec.gain_rule != GainRule::kFixed, "a fitted gain");
-  refuse_if(quantizer.keep.active(), "a keep rule");
+  refuse_if(quantizer.keep != Keep{}, "a keep rule");
 }
 
 double CodeCache(AttentionLayer& layer, Side side, const Quantizer& quantizer) {
