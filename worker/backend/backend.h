@@ -53,6 +53,8 @@ class Backend {
 
   virtual std::string Name() const = 0;
   virtual BackendTraits traits() const = 0;
+  // After a failure: whether the device is of no more use to this process. Waits for it.
+  virtual bool Lost() { return false; }
 
   // Memory.
 

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "worker/backend/backend.h"
+
+// The only header of this folder that the rest of kvlab includes. It needs no CUDA toolkit.
+namespace kvlab {
+
+struct CudaOptions {
+  int device = 0;
+  Type type = Type::kBf16;
+  int64_t scratch_bytes = 128 << 20;
+};
+
+// Fails with kUnavailable and the reason: a build without CUDA, no driver, no such device, or a
+// card that the build has no code for.
+std::unique_ptr<Backend> MakeCudaBackend(const CudaOptions& options);
+
+}  // namespace kvlab

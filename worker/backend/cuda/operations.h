@@ -1,0 +1,33 @@
+#pragma once
+
+#include "worker/backend/backend.h"
+#include "worker/backend/cuda/context.h"
+
+// Backend's operations of the same names, queued on the context's stream. Each takes its precision
+// from the types of its views.
+namespace kvlab::cuda {
+
+void Decode(const Context& context, const StoredMatrix& weights, const Matrix& out);
+
+void Convert(const Context& context, const Heads& x, float factor, const Heads& out);
+void MatMul(const Context& context, const Matrix& x, const Matrix& w, bool accumulate,
+            const Matrix& out);
+void AddBias(const Context& context, const float* bias, const Matrix& x);
+void RmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
+             const Heads& out);
+void Rope(const Context& context, const float* frequencies, int pairs, int64_t first_position,
+          const Heads& x);
+void Gate(const Context& context, const Heads& gate, Activation activation, const Heads& x);
+void CausalConv(const Context& context, const Matrix& x, const float* weight, const Matrix& out);
+void DeltaRule(const Context& context, const DeltaRuleCall& call);
+void Attend(const Context& context, const AttentionCall& call);
+
+void Hadamard(const Context& context, const Matrix& x);
+void CodeRows(const Context& context, const Coding& coding, const Matrix& x);
+
+void AddSquaredError(const Context& context, const Matrix& x, const Matrix& y, double* sums);
+void FlagNonFinite(const Context& context, const Matrix& x, int32_t* flag);
+void ScoreLogits(const Context& context, const Matrix& reference, const Matrix& arm,
+                 int32_t first_id, const int32_t* true_ids, TokenScore* scores);
+
+}  // namespace kvlab::cuda
