@@ -27,7 +27,9 @@ struct LogitSummary {
     }
     const Factors factors{before == max ? 1.0 : exp(static_cast<double>(before) - max),
                           other.max == max ? 1.0 : exp(static_cast<double>(other.max) - max)};
-    sum = sum * factors.own + other.sum * factors.other;
+    // Fused by hand: a compiler might fuse the two passes' sums differently, and equal logits must
+    // give equal bits.
+    sum = fma(sum, factors.own, other.sum * factors.other);
     true_logit += other.true_logit;
     return factors;
   }
