@@ -13,6 +13,7 @@ add_subdirectory(common)
 add_subdirectory(server)
 add_subdirectory(worker)
 add_subdirectory(client)
+add_subdirectory(standalone)
 
 if(KVLAB_TESTS)
   enable_testing()

@@ -4,6 +4,7 @@
 #include "client/commands.h"
 #include "client/experiment/built_in.h"
 #include "client/live_view.h"
+#include "client/override_flags.h"
 #include "common/files.h"
 #include "common/spelling.h"
 
@@ -52,26 +53,6 @@ void AddChoice(CLI::App& app, const std::string& flag, Enum& value, const Words&
   };
   app.add_option_function<std::string>(flag, choose, help)
       ->type_name(CLI::detail::join(words, "|"));
-}
-
-void AddOverrides(CLI::App& app, Overrides& overrides) {
-  const auto add = [&](const char* flag, std::optional<std::string>& value, const char* type,
-                       const char* help) {
-    app.add_option_function<std::string>(
-           flag, [&value](const std::string& text) { value = text; }, help)
-        ->type_name(type)
-        ->group("Overrides");
-  };
-  add("--model", overrides.model, "SOURCE", "A folder, or a Hugging Face id");
-  add("--weights", overrides.weights, "native|nf4", "How the weights are held");
-  add("--text", overrides.text, "SOURCE", "A UTF-8 file, wikitext-2:test or wikitext-2:valid");
-  add("--calibration", overrides.calibration, "SOURCE", "The calibration text, given likewise");
-  add("--context", overrides.context, "N,...", "Tokens before the scored ones; each is run");
-  add("--scored", overrides.scored, "N", "Tokens scored in each span");
-  add("--ends", overrides.ends, "N,...", "The token at which each span ends");
-  add("--arms", overrides.arms, "NAME,...", "Run only these arms");
-  app.add_flag("--smoke", overrides.smoke, "Two spans of 768 + 256 tokens, and the noise figures")
-      ->group("Overrides");
 }
 
 void AddCommand(CLI::App& program, const Command& command, Options& options) {

@@ -1,16 +1,27 @@
 include(GoogleTest)
 
-# kvlab_library(NAME [OPTIMIZED] SOURCES ... [PUBLIC libraries] [PRIVATE libraries])
+# kvlab_library(NAME [OPTIMIZED] [OBJECT] SOURCES ... [PUBLIC libraries] [PRIVATE libraries])
 # Headers are included by their path from the project's root. OPTIMIZED marks hot numerical code.
 function(kvlab_library name)
-  cmake_parse_arguments(ARG "OPTIMIZED" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
-  add_library(${name} STATIC ${ARG_SOURCES})
+  cmake_parse_arguments(ARG "OPTIMIZED;OBJECT" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  if(ARG_OBJECT)
+    add_library(${name} OBJECT ${ARG_SOURCES})
+  else()
+    add_library(${name} STATIC ${ARG_SOURCES})
+  endif()
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
   if(ARG_OPTIMIZED)
     target_compile_options(${name} PRIVATE
       "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O3;-fno-math-errno;-fno-trapping-math>")
   endif()
+endfunction()
+
+# kvlab_engine_program(NAME MAIN CUDA_BACKEND)
+# A program of the OBJECT library MAIN. The engine leaves the choice of a CUDA backend to this link.
+function(kvlab_engine_program name main cuda_backend)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE ${main} kvlab_engine ${cuda_backend})
 endfunction()
 
 # kvlab_test(NAME SOURCES ... LIBRARIES ... [LABEL label])

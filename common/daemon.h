@@ -3,41 +3,17 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
-#include <CLI/CLI.hpp>
-#include <cstdio>
-
-#include "common/error.h"
+#include "common/program.h"
 
 namespace kvlab {
 
-// The main function of kvlab-server and kvlab-worker. `declare` adds the flags to a CLI::App, and
-// `run` does the work, logging to standard error. Returns 0, or after one line on standard error,
-// 2 for bad usage or input and 1 for any other failure.
+// RunProgram() for kvlab-server and kvlab-worker, which log to standard error.
 template <typename Declare, typename Run>
 int RunDaemon(const char* name, int argc, char** argv, const Declare& declare, const Run& run) {
-  const auto fail = [&](const std::exception& error, int code) {
-    std::fprintf(stderr, "%s: %s\n", name, error.what());
-    return code;
-  };
-  try {
-    CLI::App app("", name);
-    app.set_version_flag("--version", fmt::format("{} {}", name, KVLAB_VERSION));
-    declare(app);
-    try {
-      app.parse(argc, argv);
-    } catch (const CLI::Success& done) {
-      return app.exit(done);
-    }
+  return RunProgram(name, argc, argv, declare, [&] {
     spdlog::set_default_logger(spdlog::stderr_logger_mt(name));
     run();
-    return 0;
-  } catch (const CLI::ParseError& error) {
-    return fail(error, 2);
-  } catch (const Error& error) {
-    return fail(error, error.kind() == ErrorKind::kBadInput ? 2 : 1);
-  } catch (const std::exception& error) {
-    return fail(error, 1);
-  }
+  });
 }
 
 // A flag's check, for a whole number of seconds up to a year.

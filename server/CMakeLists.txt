@@ -2,7 +2,7 @@ add_subdirectory(store)
 add_subdirectory(verdict)
 
 kvlab_library(kvlab_coordinator
-  SOURCES coordinator.cc jobs.cc outcome_checks.cc pace.cc roster.cc scheduler.cc
+  SOURCES coordinator.cc outcome_checks.cc pace.cc roster.cc scheduler.cc
   PUBLIC kvlab_store
   PRIVATE kvlab_verdict kvlab_files spdlog::spdlog)
 

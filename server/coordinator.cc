@@ -6,7 +6,7 @@
 
 #include "common/checks.h"
 #include "common/hash.h"
-#include "server/jobs.h"
+#include "common/job_plan.h"
 #include "server/outcome_checks.h"
 #include "server/pace.h"
 #include "server/scheduler.h"

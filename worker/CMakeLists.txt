@@ -9,7 +9,11 @@ kvlab_library(kvlab_worker_loop
   PUBLIC kvlab_common
   PRIVATE kvlab_wire spdlog::spdlog Threads::Threads)
 
-add_executable(kvlab-worker main.cc)
-target_link_libraries(kvlab-worker
-  PRIVATE kvlab_worker_loop kvlab_engine kvlab_files CLI11::CLI11 spdlog::spdlog)
-target_compile_definitions(kvlab-worker PRIVATE KVLAB_VERSION="${PROJECT_VERSION}")
+# All of the program but a CUDA backend, so that tests can link it with the shim's.
+kvlab_library(kvlab_worker_main OBJECT
+  SOURCES device_choice.cc main.cc
+  PRIVATE
+    kvlab_cpu_backend kvlab_engine kvlab_files kvlab_hub_models kvlab_worker_loop CLI11::CLI11
+    spdlog::spdlog)
+target_compile_definitions(kvlab_worker_main PRIVATE KVLAB_VERSION="${PROJECT_VERSION}")
+kvlab_engine_program(kvlab-worker kvlab_worker_main kvlab_cuda_backend)

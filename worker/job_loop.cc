@@ -64,12 +64,13 @@ class JobLoop {
         stop_(std::move(stop)),
         queue_(options.server, {RandomId(), options.name, executor.DeviceName()}) {}
 
-  void Run() {
+  LoopEnd Run() {
     std::optional<JobKey> last_job;
     while (const std::optional<Lease> lease = NextLease(last_job)) {
-      RunJob(*lease);
+      if (!RunJob(*lease) && executor_.DeviceLost()) return LoopEnd::kDeviceLost;
       last_job = lease->job;
     }
+    return LoopEnd::kFinished;
   }
 
  private:
@@ -95,7 +96,8 @@ class JobLoop {
     return std::nullopt;
   }
 
-  void RunJob(const Lease& lease) {
+  // Returns whether the work itself succeeded.
+  bool RunJob(const Lease& lease) {
     const std::string label =
         fmt::format("experiment {}, {}", lease.job.experiment_id, Describe(lease.job));
     spdlog::info("{}: started", label);
@@ -119,6 +121,7 @@ class JobLoop {
     } else {
       spdlog::info("{}: done in {:.1f} s", label, took.count());
     }
+    return !outcome.failure;
   }
 
   // Returns why the outcome was not stored. One that cannot be sent is replaced by a failure.
@@ -169,8 +172,8 @@ class JobLoop {
 
 }  // namespace
 
-void RunJobLoop(Executor& executor, const LoopOptions& options, const std::stop_token& stop) {
-  JobLoop(executor, options, stop).Run();
+LoopEnd RunJobLoop(Executor& executor, const LoopOptions& options, const std::stop_token& stop) {
+  return JobLoop(executor, options, stop).Run();
 }
 
 }  // namespace kvlab

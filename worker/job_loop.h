@@ -18,9 +18,13 @@ struct LoopOptions {
   std::chrono::milliseconds retry_pause{250};    // After a call has failed.
 };
 
+enum class LoopEnd { kFinished, kDeviceLost };
+
 // Takes jobs from the coordinator and runs them on the calling thread, until it is idle or stopped.
-// A job that fails is reported, and the loop goes on. A stop abandons the running job to its lease.
+// A job that fails is reported, and the loop goes on unless the device is lost. A stop abandons the
+// running job to its lease.
 // Throws if it leaves with a result undelivered, or without ever having reached the coordinator.
-void RunJobLoop(Executor& executor, const LoopOptions& options, const std::stop_token& stop = {});
+LoopEnd RunJobLoop(Executor& executor, const LoopOptions& options,
+                   const std::stop_token& stop = {});
 
 }  // namespace kvlab

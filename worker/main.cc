@@ -1,11 +1,13 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstring>
 
 #include "common/daemon.h"
 #include "common/files.h"
 #include "common/wire/address.h"
-#include "worker/eval/engine.h"
+#include "worker/device_choice.h"
+#include "worker/eval/hub_models.h"
 #include "worker/job_loop.h"
 #include "worker/memory_limit.h"
 
@@ -13,7 +15,9 @@ namespace kvlab {
 namespace {
 
 struct Options {
-  EngineOptions engine;
+  DeviceChoice device;
+  int64_t memory_limit = 0;
+  bool self_check = false;
   LoopOptions loop;
   int idle_seconds = 0;  // 0: never leave.
 };
@@ -30,34 +34,47 @@ void DeclareFlags(CLI::App& app, Options& options) {
   app.add_option("--server", options.loop.server, "HOST:PORT or unix:PATH; also KVLAB_SERVER")
       ->type_name("ADDRESS")
       ->capture_default_str();
-  app.add_option("--device", options.engine.device, "auto, cpu or cuda:N")
+  app.add_option("--device", options.device.name, "auto, cpu or cuda:N")
       ->transform([](const std::string& device) { return CLI::detail::to_lower(device); })
       ->capture_default_str();
-  app.add_option("--precision", options.engine.precision, "Default: bf16 on CUDA, fp32 on the CPU")
+  app.add_option("--precision", options.device.precision, "Default: bf16 on CUDA, fp32 on the CPU")
       ->transform(CLI::IsMember({"bf16", "fp32"}, CLI::ignore_case));
-  app.add_option("--threads", options.engine.threads, "CPU threads (default: all cores)")
+  app.add_option("--threads", options.device.threads, "CPU threads (default: all cores)")
       ->check(CLI::Range(1, 4096));
   options.loop.name = HostName();
   app.add_option("--name", options.loop.name, "Shown in results (default: the host's name)");
   app.add_option_function<std::string>(
          "--memory-limit",
-         [&](const std::string& size) { options.engine.memory_limit = ParseMemoryLimit(size); },
+         [&](const std::string& size) { options.memory_limit = ParseMemoryLimit(size); },
          "The most device memory to use, such as 8G, 1.5G or 512MiB")
       ->type_name("SIZE");
   app.add_option("--exit-when-idle", options.idle_seconds,
                  "Leave after this long with no job, or with no coordinator")
       ->type_name("SECONDS")
       ->check(WholeSeconds());
+  app.add_flag("--self-check", options.self_check,
+               "Print each operation's error on this device, and leave");
 }
 
 // Jobs run on the main thread, which owns the OpenMP team.
-void Work(Options& options) {
+LoopEnd Work(Options& options) {
   if (options.idle_seconds > 0) {
     options.loop.exit_when_idle = std::chrono::seconds(options.idle_seconds);
   }
-  const std::unique_ptr<Executor> engine = MakeEngine(options.engine);
+  Device device = ChooseDevice(options.device);
+  RequireSoundDevice(*device.backend, options.self_check ? stdout : nullptr);
+  if (options.self_check) return LoopEnd::kFinished;
+  const std::unique_ptr<Executor> engine =
+      MakeEngine(std::move(device), FindModelOrFetch, options.memory_limit);
   spdlog::info("worker {} on {}", options.loop.name, engine->DeviceName());
-  RunJobLoop(*engine, options.loop);
+  return RunJobLoop(*engine, options.loop);
+}
+
+// A CUDA context that has faulted stays unusable for as long as its process image lives.
+[[noreturn]] void StartAfresh(char** argv) {
+  spdlog::warn("the device's context is lost; starting afresh");
+  execvp(argv[0], argv);
+  Fail(ErrorKind::kUnavailable, "cannot start {} again: {}", argv[0], std::strerror(errno));
 }
 
 }  // namespace
@@ -67,5 +84,7 @@ int main(int argc, char** argv) {
   kvlab::Options options;
   return kvlab::RunDaemon(
       "kvlab-worker", argc, argv, [&](CLI::App& app) { kvlab::DeclareFlags(app, options); },
-      [&] { kvlab::Work(options); });
+      [&] {
+        if (kvlab::Work(options) == kvlab::LoopEnd::kDeviceLost) kvlab::StartAfresh(argv);
+      });
 }

@@ -10,8 +10,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kMostTextMib = 64;
-
 std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress) {
   try {
     const std::string& location = source.location;

@@ -7,6 +7,9 @@
 
 namespace kvlab {
 
+// The limit of a text that is scored or calibrated on.
+inline constexpr int64_t kMostTextMib = 64;
+
 // `bytes` with no byte-order mark and with LF line ends. Refuses what is not UTF-8, naming `label`.
 std::string NormalizeText(std::string_view bytes, std::string_view label);
 

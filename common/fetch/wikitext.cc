@@ -1,7 +1,5 @@
 #include "common/fetch/wikitext.h"
 
-#include <strings.h>
-
 #include <array>
 #include <string>
 
@@ -13,7 +11,6 @@
 namespace kvlab {
 namespace {
 
-constexpr std::string_view kPrefix = "wikitext-2:";
 constexpr std::string_view kArchive = "wikitext-2-raw-v1.zip";
 
 // WikiText-2 (Merity, Xiong, Bradbury and Socher, 2016), in the archive that llama.cpp uses.
@@ -24,13 +21,9 @@ constexpr std::array<PinnedFile, 2> kSplits = {{
      "4cd0f6876d07a413aa911261ff6d363c72d757d47f0fdd6015702014c89cb9c7"},
 }};
 
-bool SameKeyword(std::string_view a, std::string_view b) {
-  return a.size() == b.size() && strncasecmp(a.data(), b.data(), a.size()) == 0;
-}
-
 const PinnedFile& FindSplit(std::string_view source) {
-  if (SameKeyword(source, "wikitext-2:test")) return kSplits[0];
-  if (SameKeyword(source, "wikitext-2:valid")) return kSplits[1];
+  if (LowerAscii(source) == "wikitext-2:test") return kSplits[0];
+  if (LowerAscii(source) == "wikitext-2:valid") return kSplits[1];
   Refuse("unknown text {}: the built-in ones are wikitext-2:test and wikitext-2:valid", source);
 }
 
@@ -47,10 +40,6 @@ void Download(const DownloadProgress& progress) {
 }
 
 }  // namespace
-
-bool IsWikiText(std::string_view source) {
-  return SameKeyword(source.substr(0, kPrefix.size()), kPrefix);
-}
 
 std::filesystem::path FetchWikiText(std::string_view source, const DownloadProgress& progress) {
   const PinnedFile& split = FindSplit(source);

@@ -4,11 +4,16 @@
 #include <string_view>
 
 #include "common/fetch/progress.h"
+#include "common/spelling.h"
 
 namespace kvlab {
 
-// Whether a text source is meant as a built-in data set, that is, starts with "wikitext-2:".
-bool IsWikiText(std::string_view source);
+inline constexpr std::string_view kWikiTextPrefix = "wikitext-2:";
+
+// Whether a text source is meant as a built-in data set.
+inline bool IsWikiText(std::string_view source) {
+  return LowerAscii(source.substr(0, kWikiTextPrefix.size())) == kWikiTextPrefix;
+}
 
 // The cached file of "wikitext-2:test" or "wikitext-2:valid", downloaded once and checked against
 // a pinned hash. If that fails, the error says how to give a local file instead.

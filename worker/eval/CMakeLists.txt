@@ -3,8 +3,13 @@ kvlab_library(kvlab_eval
   SOURCES job_monitor.cc scoring.cc span_runner.cc
   PUBLIC kvlab_model)
 
-# The executor: finds models and opens a device.
+# The executor. A program that links it also links a CUDA backend: real, stub or shim.
 kvlab_library(kvlab_engine
-  SOURCES engine.cc prepare.cc
-  PUBLIC kvlab_common
-  PRIVATE kvlab_checkpoint kvlab_cpu_backend kvlab_eval kvlab_files kvlab_model_files kvlab_tokenizer)
+  SOURCES device.cc engine.cc prepare.cc
+  PUBLIC kvlab_backend
+  PRIVATE kvlab_checkpoint kvlab_eval kvlab_files kvlab_self_check kvlab_tokenizer)
+
+kvlab_library(kvlab_hub_models
+  SOURCES hub_models.cc
+  PUBLIC kvlab_backend
+  PRIVATE kvlab_model_files)

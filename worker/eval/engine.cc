@@ -4,47 +4,30 @@
 
 #include "common/error.h"
 #include "common/files.h"
-#include "worker/backend/cpu/cpu_backend.h"
-#include "worker/checkpoint/model_files.h"
 #include "worker/eval/prepare.h"
 #include "worker/eval/span_runner.h"
 
 namespace kvlab {
 namespace {
 
-std::unique_ptr<Backend> OpenBackend(const EngineOptions& options) {
-  if (options.device != "auto" && options.device != "cpu") {
-    Refuse("device \"{}\" is not available: this build runs on the CPU only", options.device);
-  }
-  if (options.precision == "bf16") Refuse("the CPU computes in fp32 only, not in bf16");
-  return MakeCpuBackend(options.threads);
-}
-
-ModelFiles Locate(const ModelSpec& spec, const ProgressSink& sink) {
-  return LocateModel(spec, [&](std::string_view file, int64_t done, int64_t total) {
-    sink({.stage = fmt::format("download {}", file),
-          .fraction = total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0});
-  });
-}
-
 class Engine final : public Executor {
  public:
-  explicit Engine(const EngineOptions& options)
-      : backend_(OpenBackend(options)), options_{.memory_limit = options.memory_limit} {}
+  Engine(Device device, ModelFinder find_model, int64_t memory_limit)
+      : device_(std::move(device)),
+        find_model_(std::move(find_model)),
+        options_{.memory_limit = memory_limit} {}
 
-  std::string DeviceName() const override { return backend_->Name(); }
+  std::string DeviceName() const override { return device_.backend->Name(); }
+  bool DeviceLost() override { return device_.backend->Lost(); }
 
   Prepared Prepare(const PrepareJob& job, const ProgressSink& sink) override {
-    const ModelFiles files = Locate(job.experiment.model, sink);
-    sink({.stage = "check the model"});
-    PinnedModel model{job.experiment.model, Fingerprint(files.folder)};
-    model.spec.revision = files.commit;
-    Open(model, files);
+    const FoundModel found = find_model_(job.experiment.model, sink);
+    Open(found);
 
     sink({.stage = "tokenize"});
-    const Tokenizer tokenizer(ReadFile(files.folder / "tokenizer.json"));
+    const Tokenizer tokenizer(ReadFile(found.folder / "tokenizer.json"));
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
-    prepared.model = model;
+    prepared.model = found.pinned;
     return prepared;
   }
 
@@ -57,30 +40,34 @@ class Engine final : public Executor {
   }
 
   NoiseResult MeasureNoise(const Span& span, const ProgressSink& sink) override {
-    return RunnerFor(span.model, sink).MeasureNoise(span, nullptr, sink);
+    SpanRunner& runner = RunnerFor(span.model, sink);
+    const std::unique_ptr<Backend> precise =
+        device_.open_precise ? device_.open_precise() : nullptr;
+    return runner.MeasureNoise(span, precise.get(), sink);
   }
 
  private:
   SpanRunner& RunnerFor(const PinnedModel& model, const ProgressSink& sink) {
-    const ModelFiles files = Locate(model.spec, sink);
-    if (Fingerprint(files.folder) != model.fingerprint) {
+    const FoundModel found = find_model_(model.spec, sink);
+    if (found.pinned.fingerprint != model.fingerprint) {
       Refuse("the files in {} are not those that the experiment was prepared with",
-             files.folder.string());
+             found.folder.string());
     }
-    Open(model, files);
+    Open(found);
     return *runner_;
   }
 
-  void Open(const PinnedModel& model, const ModelFiles& files) {
-    if (runner_ && model == model_) return;
+  void Open(const FoundModel& found) {
+    if (runner_ && found.pinned == model_) return;
     runner_.reset();
     weights_.reset();
-    weights_ = OpenWeights(files.folder, model.spec.weights);
-    runner_.emplace(*backend_, *weights_, options_);
-    model_ = model;
+    weights_ = OpenWeights(found.folder, found.pinned.spec.weights);
+    runner_.emplace(*device_.backend, *weights_, options_);
+    model_ = found.pinned;
   }
 
-  std::unique_ptr<Backend> backend_;
+  Device device_;
+  ModelFinder find_model_;
   RunnerOptions options_;
   // The model of the last job.
   PinnedModel model_;
@@ -90,8 +77,8 @@ class Engine final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> MakeEngine(const EngineOptions& options) {
-  return std::make_unique<Engine>(options);
+std::unique_ptr<Executor> MakeEngine(Device device, ModelFinder find_model, int64_t memory_limit) {
+  return std::make_unique<Engine>(std::move(device), std::move(find_model), memory_limit);
 }
 
 }  // namespace kvlab

@@ -1,21 +1,23 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <functional>
 #include <memory>
-#include <string>
 
+#include "worker/eval/device.h"
 #include "worker/eval/executor.h"
 
 namespace kvlab {
 
-struct EngineOptions {
-  std::string device = "auto";  // auto, cpu, cuda:N
-  std::string precision;        // bf16, fp32, or empty for the device's own
-  int threads = 0;              // 0: all cores
-  int64_t memory_limit = 0;     // Bytes; 0: what the device has free
+struct FoundModel {
+  std::filesystem::path folder;
+  PinnedModel pinned;
 };
 
-// The executor that runs real models. Refuses a device or precision that this machine lacks.
-std::unique_ptr<Executor> MakeEngine(const EngineOptions& options);
+using ModelFinder = std::function<FoundModel(const ModelSpec&, const ProgressSink&)>;
+
+// The executor that runs real models. A `memory_limit` of 0 means what the device has free.
+std::unique_ptr<Executor> MakeEngine(Device device, ModelFinder find_model, int64_t memory_limit);
 
 }  // namespace kvlab

@@ -12,13 +12,16 @@ namespace kvlab {
 using ProgressSink = std::function<void(const Progress&)>;
 
 // All that the job loop knows of the work. One job runs at a time. A method that fails throws
-// Error and leaves the executor ready for the next job.
+// Error and, unless DeviceLost(), leaves the executor ready for the next job.
 class Executor {
  public:
   virtual ~Executor() = default;
 
   // For results and `kvctl workers`: "cpu fp32", or "cuda bf16 (NVIDIA GeForce RTX 3080)".
   virtual std::string DeviceName() const = 0;
+
+  // Asked after a job has failed: whether only a new process can use the device again.
+  virtual bool DeviceLost() { return false; }
 
   virtual Prepared Prepare(const PrepareJob& job, const ProgressSink& progress) = 0;
 

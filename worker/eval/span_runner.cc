@@ -74,7 +74,12 @@ void SpanRunner::WithReference(const Span& span, JobMonitor& monitor,
   int64_t budget = backend_.FreeBytes() + backend_.meter().held();
   if (options_.memory_limit > 0) budget = std::min(budget, options_.memory_limit);
 
-  const std::vector<TilePlan> plans = PlansWithin(shape, largest, budget);
+  std::vector<TilePlan> plans = PlansWithin(shape, largest, budget);
+  if (reference_) {
+    // A larger plan has failed before, or is not worth a new reference.
+    const auto held = std::ranges::find(plans, reference_->tiles);
+    if (held != plans.end()) plans.erase(plans.begin(), held);
+  }
   for (const TilePlan& tiles : plans) {
     shape.tiles = tiles;
     if (reference_ && reference_->tiles != tiles) reference_.reset();

@@ -1,4 +1,4 @@
-#include "server/jobs.h"
+#include "common/job_plan.h"
 
 #include <algorithm>
 #include <iterator>

@@ -1,0 +1,18 @@
+kvlab_library(kvlab_random_model
+  SOURCES random_model.cc
+  PUBLIC kvlab_model)
+
+# All of the program but a CUDA backend, so that tests can link it with the shim's.
+kvlab_library(kvlab_standalone_main OBJECT
+  SOURCES benchmark.cc main.cc study.cc
+  PRIVATE
+    kvlab_client_experiment kvlab_client_output kvlab_engine kvlab_eval kvlab_random_model
+    CLI11::CLI11)
+target_compile_definitions(kvlab_standalone_main PRIVATE KVLAB_VERSION="${PROJECT_VERSION}")
+kvlab_engine_program(kvlab-standalone kvlab_standalone_main kvlab_cuda_backend)
+
+# It must need only the C library and cuBLAS. These archives come first, so that their shared twins,
+# like the libraries of code that it never calls, are dropped from the link.
+target_link_options(kvlab-standalone PRIVATE
+  -static-libgcc -static-libstdc++ LINKER:--as-needed
+  LINKER:--whole-archive,-l:libgomp.a,-l:libpcre2-8.a,-l:libutf8proc.a,--no-whole-archive)

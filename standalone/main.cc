@@ -1,0 +1,84 @@
+// The engine on CUDA with no queue, in one file that can be copied to a bare machine.
+
+#include "client/override_flags.h"
+#include "common/program.h"
+#include "common/spelling.h"
+#include "standalone/benchmark.h"
+#include "standalone/study.h"
+#include "worker/memory_limit.h"
+
+namespace kvlab {
+namespace {
+
+struct Options {
+  std::string device = "cuda:0";
+  std::string precision = "bf16";
+  int64_t memory_limit = 0;
+  BenchmarkSize size;
+  std::string experiment;
+  Overrides overrides;
+  std::string table = "spans";
+};
+
+Device Open(const Options& options) {
+  const std::optional<int> index = CudaIndex(LowerAscii(options.device));
+  if (!index) Refuse("--device is {}; allowed: cuda:N", Quoted(options.device));
+  return OpenCudaDevice(*index, options.precision);
+}
+
+void AddBenchmark(CLI::App& program, Options& options) {
+  CLI::App& app = *program.add_subcommand("bench", "Time a random model shaped like Qwen3.5-4B");
+  BenchmarkSize& size = options.size;
+  app.add_option("--scale", size.scale, "Divide its widths by this")
+      ->check(CLI::IsMember({1, 2, 4, 8, 16}));
+  app.add_option("--context", size.context)->check(CLI::Range(1, 1 << 22))->capture_default_str();
+  app.add_option("--scored", size.scored)->check(CLI::Range(1, 1 << 18))->capture_default_str();
+  app.callback([&] {
+    size.memory_limit = options.memory_limit;
+    RunBenchmark(*Open(options).backend, size);
+  });
+}
+
+void AddRun(CLI::App& program, Options& options) {
+  CLI::App& app = *program.add_subcommand("run", "Run an experiment and print its figures as TSV");
+  app.add_option("experiment", options.experiment, "A file, or a built-in study")->required();
+  AddOverrides(app, options.overrides);
+  app.add_option("--table", options.table)
+      ->transform(CLI::IsMember({"spans", "probes"}, CLI::ignore_case))
+      ->capture_default_str();
+  app.callback([&] {
+    const Draft draft = ApplyOverrides(OpenExperiment(options.experiment), options.overrides,
+                                       std::filesystem::current_path());
+    RunStudy(Open(options), options.memory_limit, draft,
+             options.table == "spans" ? StudyTable::kSpans : StudyTable::kProbes);
+  });
+}
+
+void DeclareCommands(CLI::App& program, Options& options) {
+  program.description("Checks, times or uses one GPU, with no coordinator.");
+  program.require_subcommand(1)->fallthrough();
+  program.add_option("--device", options.device)->type_name("cuda:N")->capture_default_str();
+  program.add_option("--precision", options.precision)
+      ->transform(CLI::IsMember({"bf16", "fp32"}, CLI::ignore_case))
+      ->capture_default_str();
+  program
+      .add_option_function<std::string>(
+          "--memory-limit",
+          [&](const std::string& size) { options.memory_limit = ParseMemoryLimit(size); },
+          "The most device memory to use, such as 2.5G")
+      ->type_name("SIZE");
+  program.add_subcommand("self-check", "Print each operation's error on this device")
+      ->callback([&] { RequireSoundDevice(*Open(options).backend, stdout); });
+  AddBenchmark(program, options);
+  AddRun(program, options);
+}
+
+}  // namespace
+}  // namespace kvlab
+
+int main(int argc, char** argv) {
+  kvlab::Options options;
+  return kvlab::RunProgram(
+      "kvlab-standalone", argc, argv, [&](CLI::App& app) { kvlab::DeclareCommands(app, options); },
+      [] {});
+}

@@ -1,0 +1,76 @@
+#include "standalone/study.h"
+
+#include "client/experiment/text.h"
+#include "client/output/table.h"
+#include "common/fetch/wikitext.h"
+#include "common/figures.h"
+#include "common/job_plan.h"
+#include "worker/eval/engine.h"
+
+namespace kvlab {
+namespace {
+
+FoundModel FindFolder(const ModelSpec& spec, const ProgressSink& /*sink*/) {
+  if (!spec.is_folder())
+    Refuse("this program cannot fetch {}; give a folder with --model", spec.source);
+  return {spec.source, {spec}};
+}
+
+std::string ReadLocalText(const PendingSource& source) {
+  if (IsWikiText(source.location)) {
+    Refuse("{}: this program cannot fetch {}; give a file", source.named_at, source.location);
+  }
+  return ReadText(source.location, kMostTextMib);
+}
+
+Row SpanRow(const JobKey& job, const ArmResult& result, const std::string& device) {
+  const SpanFigures figures = Summarize(result.tokens);
+  return {job.arm,
+          job.context,
+          job.span_end,
+          (result.key_bits + result.value_bits) / 2,
+          result.key_bits,
+          result.value_bits,
+          figures.mean_kl,
+          figures.p99_kl,
+          figures.top1,
+          figures.ppl,
+          figures.ref_ppl,
+          result.usage.seconds,
+          result.usage.peak_device_bytes,
+          result.usage.peak_host_bytes,
+          device};
+}
+
+}  // namespace
+
+void RunStudy(Device device, int64_t memory_limit, const Draft& draft, StudyTable table) {
+  const Experiment& experiment = draft.experiment;
+  const PrepareJob prepare{experiment, ReadLocalText(draft.text),
+                           experiment.calibration ? ReadLocalText(draft.calibration) : ""};
+  const std::unique_ptr<Executor> engine = MakeEngine(std::move(device), FindFolder, memory_limit);
+  const ProgressSink ignore = [](const Progress&) {};
+  const Prepared prepared = engine->Prepare(prepare, ignore);
+
+  TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "mean_kl",
+                   "p99_kl", "top1", "ppl", "ref_ppl", "seconds", "peak_device_bytes",
+                   "peak_host_bytes", "device"}};
+  TextTable probes{{"probe", "context", "span_end", "layer", "figure", "value"}};
+  const bool wants_spans = table == StudyTable::kSpans;
+  for (const JobKey& job : PlanJobs(experiment)) {
+    if (job.kind != (wants_spans ? JobKind::kArm : JobKind::kProbes)) continue;
+    fmt::print(stderr, "{}\n", Describe(job));
+    const Lease work = SpanWork(job, experiment, prepared);
+    if (wants_spans) {
+      spans.rows.push_back(SpanRow(job, engine->RunArm(*work.arm, ignore), engine->DeviceName()));
+      continue;
+    }
+    for (const ProbeFigure& figure : engine->RunProbes(*work.probes, ignore).figures) {
+      probes.rows.push_back({figure.probe, job.context, job.span_end, int64_t{figure.layer},
+                             figure.figure, figure.value});
+    }
+  }
+  fmt::print("{}", Render(wants_spans ? spans : probes, Format::kTsv));
+}
+
+}  // namespace kvlab

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "client/experiment/parser.h"
+#include "worker/eval/device.h"
+
+namespace kvlab {
+
+enum class StudyTable { kSpans, kProbes };
+
+// Runs the jobs behind one table of the results, in this process, and prints that table as TSV.
+// The model and the texts must be on this machine.
+void RunStudy(Device device, int64_t memory_limit, const Draft& draft, StudyTable table);
+
+}  // namespace kvlab
