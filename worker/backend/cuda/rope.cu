@@ -6,10 +6,13 @@
 namespace kvlab::cuda {
 namespace {
 
+// Left to itself, the compiler spills a register to fit more.
+constexpr int kResidentBlocks = 10;
+
 // A thread turns one pair of one token in every head. Angles reach millions of radians, where only
 // sincosf's exact reduction will do.
 template <typename T>
-__global__ void __launch_bounds__(kVectorThreads)
+__global__ void __launch_bounds__(kVectorThreads, kResidentBlocks)
     RopeKernel(const float* frequencies, int pairs, int64_t first_position, Heads x) {
   const int64_t token = VectorIndex();
   if (token >= x.tokens) return;
