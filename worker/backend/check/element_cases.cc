@@ -25,21 +25,22 @@ Heads RandomHeads(Trial& trial, const Size& size, Matrix& matrix, float scale = 
 void Decode(Trial& trial, const Size& size, Encoding encoding) {
   StoredMatrix weights{encoding, size.rows, size.cols()};
   const std::vector<float> values = trial.Values(weights.size());
-  // A byte in, since a file may put a tensor anywhere.
-  std::vector<uint8_t> bytes(1 + 4 * values.size());
+  // The gap leads in bytes here, since a file may put a tensor anywhere.
+  std::vector<uint8_t> bytes(size.gap + 4 * values.size());
   for (size_t i = 0; i < values.size(); ++i) {
     const uint16_t half =
         encoding == Encoding::kF16 ? FloatToFp16(values[i] / 1000) : FloatToBf16(values[i]);
     if (encoding == Encoding::kF32) {
-      std::memcpy(&bytes[1 + 4 * i], &values[i], 4);
+      std::memcpy(&bytes[size.gap + 4 * i], &values[i], 4);
     } else {
-      std::memcpy(&bytes[1 + 2 * i], &half, 2);
+      std::memcpy(&bytes[size.gap + 2 * i], &half, 2);
     }
   }
   const auto stage = [&](const void* host, int64_t count) {
     return trial.backend().Stage(host, count, trial.Bytes(count));
   };
-  weights.data = stage(&bytes[1], weights.bytes());
+  weights.data =
+      static_cast<const uint8_t*>(stage(bytes.data(), size.gap + weights.bytes())) + size.gap;
   if (encoding == Encoding::kNf4) {
     weights.absmax = static_cast<const float*>(stage(values.data(), 4 * weights.blocks()));
   }
@@ -95,7 +96,7 @@ void RmsNorm(Trial& trial, const Size& size) {
 
 void Rope(Trial& trial, const Size& size) {
   for (const auto& [pairs, position] :
-       {std::pair(size.dim / 2, 0), {size.dim / 8 + 1, 1'000'000}}) {
+       {std::pair(size.dim / 2, 0), {size.dim / 8 + 1, 4'000'000}}) {
     std::vector<float> frequencies(pairs);
     for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(1e4F, -1.0F * i / pairs);
     Matrix x;
@@ -134,6 +135,8 @@ void AddSquaredError(Trial& trial, const Size& size) {
     trial.backend().AddSquaredError(x, trial.Random(size.rows, size.cols(), 0, 1, Type::kF32),
                                     sums);
   }
+  trial.backend().AddSquaredError(trial.Random(size.rows, size.cols(), 0, 1, Type::kF32),
+                                  trial.Random(size.rows, size.cols(), size.gap), sums);
   trial.Compare({1, DownloadAll(trial.backend(), sums, 2)});
 }
 
@@ -148,8 +151,25 @@ void FlagNonFinite(Trial& trial, const Size& size) {
   }
 }
 
+int Vocabulary(const Size& size) { return 2 * size.cols() + 1; }
+
+// Scores [size.rows, Vocabulary()] logits in three tiles.
+std::vector<TokenScore> Score(Trial& trial, const Size& size, const std::vector<float>& reference,
+                              const std::vector<float>& arm, const std::vector<int32_t>& true_ids) {
+  const int vocab = Vocabulary(size);
+  const Matrix first = trial.Input(reference, vocab, size.gap, Type::kF32);
+  const Matrix second = trial.Input(arm, vocab, size.gap, Type::kF32);
+  const int32_t* ids = trial.Array(true_ids);
+  TokenScore* scores = trial.Array(std::vector<TokenScore>(size.rows));
+  for (int id = 0; id < vocab; id += size.cols()) {
+    const int count = std::min(size.cols(), vocab - id);
+    trial.backend().ScoreLogits(first.Cols(id, count), second.Cols(id, count), id, ids, scores);
+  }
+  return DownloadAll(trial.backend(), scores, size.rows);
+}
+
 void ScoreLogits(Trial& trial, const Size& size) {
-  const int vocab = 2 * size.cols() + 1;
+  const int vocab = Vocabulary(size);
   std::vector<float> reference = trial.Values(size.rows * vocab, 4);
   std::vector<float> arm = trial.Values(size.rows * vocab, 0.5F);
   std::vector<int32_t> true_ids(size.rows);
@@ -161,15 +181,7 @@ void ScoreLogits(Trial& trial, const Size& size) {
   for (size_t i = 0; i < arm.size(); ++i) arm[i] += reference[i] + 200;
   if (size.rows > 1) arm[vocab + 1] = NAN;
 
-  const Matrix first = trial.Input(reference, vocab, size.gap, Type::kF32);
-  const Matrix second = trial.Input(arm, vocab, size.gap, Type::kF32);
-  const int32_t* ids = trial.Array(true_ids);
-  TokenScore* scores = trial.Array(std::vector<TokenScore>(size.rows));
-  for (int id = 0; id < vocab; id += size.cols()) {
-    const int count = std::min(size.cols(), vocab - id);
-    trial.backend().ScoreLogits(first.Cols(id, count), second.Cols(id, count), id, ids, scores);
-  }
-  for (const TokenScore& score : DownloadAll(trial.backend(), scores, size.rows)) {
+  for (const TokenScore& score : Score(trial, size, reference, arm, true_ids)) {
     trial.Compare({2, {score.Kl(), 0.1}});
     if (std::isnan(score.Kl())) {
       trial.Compare({1, {0, 0, 0, 0}});
@@ -181,25 +193,89 @@ void ScoreLogits(Trial& trial, const Size& size) {
   }
 }
 
+// Each KL is judged by its own size, down to 1e-8, and must be exactly 0 for equal logits.
+void SmallKl(Trial& trial, const Size& size) {
+  const int count = size.rows * Vocabulary(size);
+  const std::vector<float> reference = trial.Values(count, 2);
+  for (const auto& [noise, shift] : {std::pair(0.0F, 0.0F), {2e-4F, 0}, {0.01F, 30}, {0.3F, -1}}) {
+    std::vector<float> arm = trial.Values(count);
+    for (int i = 0; i < count; ++i) arm[i] = reference[i] + noise * arm[i] + shift;
+    for (const TokenScore& score :
+         Score(trial, size, reference, arm, std::vector<int32_t>(size.rows))) {
+      trial.Compare({1, {score.Kl()}});
+    }
+  }
+}
+
+// Even a logit that has no weight must show, in either pass or both.
+void NonFiniteLogit(Trial& trial, const Size& size) {
+  for (const float logit : {NAN, INFINITY, -INFINITY, -1e30F}) {
+    std::vector<float> reference = trial.Values(3 * Vocabulary(size));
+    std::vector<float> arm = reference;
+    reference[1] = arm[Vocabulary(size) + 1] = logit;
+    reference[2 * Vocabulary(size) + 1] = arm[2 * Vocabulary(size) + 1] = logit;
+    for (const TokenScore& score :
+         Score(trial, {3, size.heads, size.dim, size.gap}, reference, arm, {0, 0, 0})) {
+      trial.Compare({1, {std::isfinite(score.Kl()) ? 1.0 : 0.0}});
+    }
+  }
+}
+
+template <typename Run>
+OperationCase MakeCase(const char* operation, const Size& size, Accuracy accuracy, Run run,
+                       const char* note = "") {
+  return {operation, fmt::format("{}x{}x{}{}", size.rows, size.heads, size.dim, note), accuracy,
+          [size, run](Trial& trial) { run(trial, size); }};
+}
+
+void AddDecodeCases(const Size& size, std::vector<OperationCase>& cases) {
+  const auto add = [&](Accuracy accuracy, Encoding encoding, const char* note) {
+    const auto run = [encoding](Trial& trial, const Size& size) { Decode(trial, size, encoding); };
+    cases.push_back(MakeCase("Decode", size, accuracy, run, note));
+  };
+  add(Accuracy::kRounded, Encoding::kF32, " f32");
+  add(Accuracy::kRounded, Encoding::kF16, " f16");
+  add(Accuracy::kExact, Encoding::kBf16, " bf16");
+  add(Accuracy::kExact, Encoding::kNf4, " nf4");
+}
+
+// Sizes that only some operations need.
+void AddEdgeCases(std::vector<OperationCase>& cases) {
+  // Aligned, and ending in part of a pack and of an NF4 block.
+  AddDecodeCases({7, 1, 331, 16}, cases);
+  // Many vectors to a warp, two warps to a vector, and the widest models.
+  for (const Size size : {Size{47, 3, 8, 0}, {3, 1, 512, 8}, {2, 1, 8192, 0}}) {
+    cases.push_back(MakeCase("RmsNorm", size, Accuracy::kRounded, RmsNorm));
+  }
+  // Several aligned packs to a thread.
+  const Size long_rows{2, 1, 1160, 8};
+  cases.push_back(MakeCase("Convert", long_rows, Accuracy::kRounded, Convert));
+  cases.push_back(MakeCase("AddBias", long_rows, Accuracy::kRounded, AddBias));
+  cases.push_back(MakeCase("Gate", long_rows, Accuracy::kRounded, Gate));
+  cases.push_back(MakeCase("FlagNonFinite", long_rows, Accuracy::kExact, FlagNonFinite));
+  // More rows than blocks.
+  cases.push_back(MakeCase("AddSquaredError", {515, 1, 65, 0}, Accuracy::kFp32, AddSquaredError));
+  // Tiles wider than a block holds.
+  const Size wide{3, 1, 4500, 1};
+  cases.push_back(MakeCase("ScoreLogits", wide, Accuracy::kFp32, ScoreLogits));
+  cases.push_back(MakeCase("ScoreLogits", wide, Accuracy::kFp32, SmallKl, " small KL"));
+  cases.push_back(
+      MakeCase("ScoreLogits", {3, 1, 40, 0}, Accuracy::kExact, NonFiniteLogit, " not finite"));
+}
+
 }  // namespace
 
 void AddElementCases(std::vector<OperationCase>& cases) {
+  AddEdgeCases(cases);
   for (const Size size : {Size{1, 1, 6, 0}, {5, 3, 33, 1}, {37, 2, 128, 8}, {3, 1, 1030, 3}}) {
     const auto add = [&](const char* operation, Accuracy accuracy, auto run,
                          const char* note = "") {
-      cases.push_back({operation, fmt::format("{}x{}x{}{}", size.rows, size.heads, size.dim, note),
-                       accuracy, [size, run](Trial& trial) { run(trial, size); }});
-    };
-    const auto decode = [](Encoding encoding) {
-      return [encoding](Trial& trial, const Size& size) { Decode(trial, size, encoding); };
+      cases.push_back(MakeCase(operation, size, accuracy, run, note));
     };
     const auto multiply = [](std::optional<Type> in, std::optional<Type> out) {
       return [in, out](Trial& trial, const Size& size) { MatMul(trial, size, in, out); };
     };
-    add("Decode", Accuracy::kRounded, decode(Encoding::kF32), " f32");
-    add("Decode", Accuracy::kRounded, decode(Encoding::kF16), " f16");
-    add("Decode", Accuracy::kExact, decode(Encoding::kBf16), " bf16");
-    add("Decode", Accuracy::kExact, decode(Encoding::kNf4), " nf4");
+    AddDecodeCases(size, cases);
     add("Convert", Accuracy::kRounded, Convert);
     add("MatMul", Accuracy::kRounded, multiply({}, {}));
     add("MatMul", Accuracy::kFp32, multiply({}, Type::kF32), " into fp32");

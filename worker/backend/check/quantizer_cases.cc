@@ -9,12 +9,13 @@
 namespace kvlab {
 namespace {
 
-constexpr int kVectors = 70;
+constexpr int kLargestHead = 4096;
 
 // The first vectors are the awkward ones: zero, constant, past fp16's range, below its normal
 // range, and full of ties.
 Matrix Vectors(Trial& trial, int dim) {
-  std::vector<float> values = trial.Values(kVectors * dim);
+  const int vectors = dim < kLargestHead ? 70 : 7;
+  std::vector<float> values = trial.Values(vectors * dim);
   for (int i = 0; i < dim; ++i) {
     values[i] = 0;
     values[dim + i] = -1.5F;
@@ -41,7 +42,7 @@ void CodeRows(Trial& trial, const Codec& codec, int dim) {
 }  // namespace
 
 void AddQuantizerCases(std::vector<OperationCase>& cases) {
-  for (const int dim : {7, 64, 80, 96, 192, 256}) {
+  for (const int dim : {2, 7, 64, 80, 96, 192, 256, kLargestHead}) {
     cases.push_back({"Hadamard", fmt::format("{}", dim), Accuracy::kExact, [dim](Trial& trial) {
                        const Matrix x = Vectors(trial, dim);
                        trial.backend().Hadamard(x);
@@ -52,6 +53,8 @@ void AddQuantizerCases(std::vector<OperationCase>& cases) {
     for (auto [dim, codec] :
          {std::pair(256, Codec{.bits = 4, .group = 32}),
           {80, {.bits = 1, .group = 15}},
+          {7, {.bits = 3, .group = 2}},
+          {kLargestHead, {.bits = 3, .group = 24}},
           {96, {.bits = 8, .group = 128}},
           {192, {.bits = 2, .group = 128, .outliers = 2, .boost = 0.3, .boost_bits = 3}}}) {
       codec.grid = grid.name;
