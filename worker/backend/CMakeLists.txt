@@ -17,7 +17,10 @@ target_compile_definitions(kvlab_cpu_backend PRIVATE
 # Holds any backend to the reference backend, in the tests and on a rig.
 kvlab_library(kvlab_self_check
   SOURCES
+    check/attention_cases.cc
     check/element_cases.cc check/mixer_cases.cc check/quantizer_cases.cc check/self_check.cc
     check/trial.cc
   PUBLIC kvlab_backend
   PRIVATE kvlab_reference_backend)
+
+add_subdirectory(cuda)

@@ -1,0 +1,40 @@
+find_package(Boost REQUIRED COMPONENTS context)
+
+# The stand-in for CUDA; see shim/control.h. Programs that link it run under the sanitizers, though
+# only the targets given to kvlab_compile_for_shim() are instrumented.
+kvlab_library(kvlab_cuda_shim OPTIMIZED
+  SOURCES
+    shim/block.cc shim/cublas.cc shim/device.cc shim/device_functions.cc shim/fiber.cc
+    shim/instructions.cc shim/launch.cc shim/memory.cc shim/streams.cc
+  PRIVATE Boost::context fmt::fmt)
+target_include_directories(kvlab_cuda_shim BEFORE PRIVATE shim)
+target_link_options(kvlab_cuda_shim PUBLIC -fsanitize=address,alignment,bounds)
+
+function(kvlab_compile_for_shim target)
+  get_target_property(sources ${target} SOURCES)
+  set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
+  target_include_directories(${target} BEFORE PRIVATE shim)
+  target_link_libraries(${target} PUBLIC kvlab_cuda_shim)
+  target_compile_options(${target} PRIVATE
+    -g1 -fsanitize=address,alignment,bounds -fno-sanitize-recover=all -fno-strict-aliasing
+    -Wno-unknown-pragmas -Wno-maybe-uninitialized)
+endfunction()
+
+get_property(backend_sources GLOBAL PROPERTY KVLAB_CUDA_SOURCES)
+kvlab_library(kvlab_cuda_shim_backend SOURCES ${backend_sources} PUBLIC kvlab_backend)
+kvlab_compile_for_shim(kvlab_cuda_shim_backend)
+
+# Tests that hold on a card and on the shim alike.
+add_library(cuda_test_bodies OBJECT operations_test.cc)
+target_link_libraries(cuda_test_bodies PUBLIC
+  GTest::gmock kvlab_checkpoint kvlab_cpu_backend kvlab_eval kvlab_files kvlab_self_check
+  kvlab_tokenizer)
+target_compile_definitions(cuda_test_bodies PRIVATE KVLAB_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+kvlab_test(cuda_native_test LABEL cuda
+  SOURCES on_card.cc
+  LIBRARIES cuda_test_bodies kvlab_cuda_backend)
+
+kvlab_test(cuda_shim_test LABEL cuda-on-cpu
+  SOURCES on_shim.cc
+  LIBRARIES cuda_test_bodies kvlab_cuda_shim_backend)

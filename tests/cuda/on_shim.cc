@@ -1,0 +1,18 @@
+#include "tests/cuda/shim/control.h"
+#include "tests/cuda/test_device.h"
+
+namespace kvlab {
+
+std::string MissingDevice() { return ""; }
+
+void InEveryOrder(const std::function<void()>& body) {
+  for (const bool other : {false, true}) {
+    SCOPED_TRACE(other ? "threads reversed, streams overtaking" : "the usual order");
+    shim::controls().reversed = other;
+    shim::controls().streams_overtake = other;
+    body();
+  }
+  shim::Reset();
+}
+
+}  // namespace kvlab

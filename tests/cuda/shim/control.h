@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+// The shim stands in for the CUDA runtime, cuBLAS and one card, so that the CUDA backend's own
+// sources run on the CPU. It takes the least forgiving reading of CUDA's rules:
+//  - What CUDA refuses with an error, it refuses with that error. What CUDA leaves undefined ends
+//    the process, with a message from the shim or from a sanitizer.
+//  - New memory holds NaNs, and the host cannot touch device memory.
+//  - Queued work runs only when something waits for it.
+//  - A warp runs as far ahead of the others as barriers let it, and a lane likewise.
+// It serves one host thread at a time.
+namespace kvlab::shim {
+
+struct Controls {
+  bool has_driver = true;
+  int architecture = 86;  // There is code for 80 and later.
+  int64_t memory_bytes = int64_t{10} << 30;
+  // These count down, so 1 is the next and 0 is never. The launch loses the context when it runs.
+  int failing_allocation = 0;
+  int failing_launch = 0;
+  // Neighbouring blocks run their threads in opposite orders. This swaps the two, and runs the
+  // blocks from last to first.
+  bool reversed = false;
+  // Whether a wait for one stream lets the others overtake it, rather than leaving them behind.
+  bool streams_overtake = false;
+};
+
+Controls& controls();
+
+// Restores the default controls and a lost context.
+void Reset();
+
+// Kernels, copies and multiplications that have yet to run.
+int64_t QueuedWork();
+
+// Device and pinned allocations that have yet to be freed.
+int64_t LiveAllocations();
+
+}  // namespace kvlab::shim

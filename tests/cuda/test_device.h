@@ -1,0 +1,34 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "worker/backend/cuda/cuda_backend.h"
+
+// What differs between a card and the shim: on_card.cc and on_shim.cc each define these.
+namespace kvlab {
+
+// Why there is no device to test, or nothing.
+std::string MissingDevice();
+
+// Calls `body` once for each order of threads and streams that can be asked for.
+void InEveryOrder(const std::function<void()>& body);
+
+// With the least scratch allowed, so that small cases are already split into parts.
+inline std::unique_ptr<Backend> OpenTestDevice(Type type) {
+  return MakeCudaBackend({.type = type, .scratch_bytes = 1 << 20});
+}
+
+inline std::string TypeName(Type type) { return type == Type::kF32 ? "fp32" : "bf16"; }
+
+class DeviceTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (const std::string reason = MissingDevice(); !reason.empty()) GTEST_SKIP() << reason;
+  }
+};
+
+}  // namespace kvlab
