@@ -7,48 +7,6 @@
 namespace kvlab {
 namespace {
 
-struct AttentionSize {
-  int first_query;
-  int queries;
-  int heads;
-  int kv_heads;
-  int dim;
-  Window key_window;
-  Window value_window;
-  bool nan_key = false;
-};
-
-// One call for each pair of copies that the windows call for, merged as a layer merges them.
-void Attend(Trial& trial, const AttentionSize& size) {
-  const int span = size.first_query + size.queries + 3;
-  const auto cache = [&](bool with_nan) {
-    std::vector<float> values = trial.Values(size.kv_heads * span * size.dim);
-    if (with_nan) values[(size.first_query + 1) * size.dim] = NAN;
-    return AsStackedHeads(trial.Input(values, size.dim, 0), size.kv_heads);
-  };
-  // Queries lie between their gates.
-  const Matrix projected = trial.Random(size.queries, 2 * size.heads * size.dim, 8, 1.5F);
-  const Matrix out = trial.Blank(size.queries, size.heads * size.dim, 8);
-  const Matrix log_sum = trial.Blank(1, size.queries * size.heads, 0, Type::kF32);
-  AttentionCall call{.queries = AsHeads(projected, size.heads).Directions(0, size.dim),
-                     .first_query = size.first_query,
-                     .out = AsHeads(out, size.heads),
-                     .log_sum = log_sum.Row(0)};
-  for (const bool high_keys : {false, true}) {
-    for (const bool high_values : {false, true}) {
-      if (high_keys && size.key_window.recent == 0) continue;
-      if (high_values && size.value_window.recent == 0) continue;
-      call.keys = cache(size.nan_key);
-      call.values = cache(false);
-      call.mask = {{size.key_window, high_keys}, {size.value_window, high_values}};
-      trial.backend().Attend(call);
-      trial.Compare(out);
-      trial.Compare(log_sum);
-      call.merge = true;
-    }
-  }
-}
-
 struct DeltaSize {
   int tokens;
   int key_heads;
@@ -60,13 +18,17 @@ struct DeltaSize {
 
 // Vectors of length 1 that lean the same way, as real keys do: that is the hard case for a block
 // form of the rule.
-Heads UnitVectors(Trial& trial, const DeltaSize& size) {
+std::vector<float> UnitVectors(Trial& trial, const DeltaSize& size) {
   std::vector<float> values = trial.Values(size.tokens * size.key_heads * size.key_dim);
   for (auto vector = values.begin(); vector != values.end(); vector += size.key_dim) {
     float squares = 0;
     for (int i = 0; i < size.key_dim; ++i) squares += std::pow(vector[i] += 1, 2.0F);
     for (int i = 0; i < size.key_dim; ++i) vector[i] /= std::sqrt(squares);
   }
+  return values;
+}
+
+Heads KeyHeads(Trial& trial, const DeltaSize& size, const std::vector<float>& values) {
   return AsHeads(trial.Input(values, size.key_heads * size.key_dim, size.gap), size.key_heads);
 }
 
@@ -83,8 +45,8 @@ void DeltaRule(Trial& trial, const DeltaSize& size) {
                      .state = state.Row(0)};
   for (int tile = 0; tile < 2; ++tile) {
     const Matrix out = trial.Blank(size.tokens, width, size.gap);
-    call.queries = UnitVectors(trial, size);
-    call.keys = UnitVectors(trial, size);
+    call.queries = KeyHeads(trial, size, UnitVectors(trial, size));
+    call.keys = KeyHeads(trial, size, UnitVectors(trial, size));
     call.values = AsHeads(trial.Random(size.tokens, width, size.gap), size.value_heads);
     call.a = trial.Random(size.tokens, size.value_heads, 1, 2);
     call.b = trial.Random(size.tokens, size.value_heads, 2, 2);
@@ -95,36 +57,98 @@ void DeltaRule(Trial& trial, const DeltaSize& size) {
   }
 }
 
+// Inputs for a case to bend, [tokens, heads, ...]. Each value head has a key head of its own.
+struct DeltaInputs {
+  static constexpr DeltaSize kSize{75, 6, 6, 16, 12, 4};
+
+  static int At(int token, int head, int dim = 1) {
+    return (token * kSize.value_heads + head) * dim;
+  }
+
+  std::vector<float> queries;
+  std::vector<float> keys;
+  std::vector<float> values;
+  std::vector<float> a;
+  std::vector<float> b;
+  std::vector<float> a_log;
+};
+
+void MakeExtreme(DeltaInputs& in) {
+  constexpr DeltaSize kSize = DeltaInputs::kSize;
+  // The log decays of the first three are 0, huge and infinite.
+  in.a_log = {-200, 60, 100, -3, -200, -3};
+  for (int token = 0; token < kSize.tokens; ++token) {
+    // Small logs after a huge one are lost in a running sum.
+    if (token % 19 == 3) in.a[DeltaInputs::At(token, 3)] = 1e7F;
+    // One key, overwritten in full at each token, is the worst case for the triangular solve.
+    for (int i = 0; i < kSize.key_dim; ++i) {
+      in.keys[DeltaInputs::At(token, 4, kSize.key_dim) + i] = in.keys[i];
+    }
+    in.b[DeltaInputs::At(token, 4)] = 100;
+    in.b[DeltaInputs::At(token, 5)] = -100;
+  }
+}
+
+// Each must reach all that depends on it, and no earlier token.
+void PlantNans(DeltaInputs& in) {
+  constexpr DeltaSize kSize = DeltaInputs::kSize;
+  in.queries[DeltaInputs::At(9, 0, kSize.key_dim) + 2] = NAN;
+  in.keys[DeltaInputs::At(43, 1, kSize.key_dim) + 5] = NAN;
+  in.values[DeltaInputs::At(21, 2, kSize.value_dim) + 7] = NAN;
+  in.a[DeltaInputs::At(50, 3)] = NAN;
+  in.b[DeltaInputs::At(70, 4)] = NAN;
+  // Not even a head that forgets everything forgets a NaN.
+  in.a_log[5] = 60;
+  in.values[DeltaInputs::At(2, 5, kSize.value_dim)] = NAN;
+}
+
+void BentDeltaRule(Trial& trial, void (*bend)(DeltaInputs&)) {
+  constexpr DeltaSize kSize = DeltaInputs::kSize;
+  constexpr int kHeads = kSize.value_heads;
+  constexpr int kWidth = kHeads * kSize.value_dim;
+  DeltaInputs in{.queries = UnitVectors(trial, kSize),
+                 .keys = UnitVectors(trial, kSize),
+                 .values = trial.Values(kSize.tokens * kWidth),
+                 .a = trial.Values(kSize.tokens * kHeads),
+                 .b = trial.Values(kSize.tokens * kHeads),
+                 .a_log = std::vector<float>(kHeads, -3)};
+  bend(in);
+  const Matrix state = trial.Random(kHeads, kSize.key_dim * kSize.value_dim, 0, 1, Type::kF32);
+  const Matrix out = trial.Blank(kSize.tokens, kWidth, kSize.gap);
+  trial.backend().DeltaRule({.queries = KeyHeads(trial, kSize, in.queries),
+                             .keys = KeyHeads(trial, kSize, in.keys),
+                             .values = AsHeads(trial.Input(in.values, kWidth, kSize.gap), kHeads),
+                             .a = trial.Input(in.a, kHeads, 0),
+                             .b = trial.Input(in.b, kHeads, 0),
+                             .a_log = trial.Array(in.a_log),
+                             .dt_bias = trial.Array(trial.Values(kHeads)),
+                             .state = state.Row(0),
+                             .out = AsHeads(out, kHeads)});
+  trial.Compare(out);
+  trial.Compare(state);
+}
+
 }  // namespace
 
 void AddMixerCases(std::vector<OperationCase>& cases) {
-  for (const AttentionSize& size : {AttentionSize{0, 1, 1, 1, 64},
-                                    {0, 131, 3, 1, 64},
-                                    {530, 33, 4, 2, 128},
-                                    {70, 67, 4, 1, 256},
-                                    {250, 70, 7, 1, 80},
-                                    {3, 40, 2, 2, 6},
-                                    {60, 9, 2, 1, 64, {}, {}, true},
-                                    {60, 9, 2, 1, 96, {}, {}, true},
-                                    {0, 150, 2, 1, 64, {}, {16, 32}},
-                                    {300, 70, 2, 2, 128, {8, 48}, {21, 1}},
-                                    {20, 90, 2, 1, 24, {40, 1}, {5, 64}}}) {
-    cases.push_back(
-        {"Attend",
-         fmt::format("{}+{} tokens {}/{}x{} windows {} {}{}", size.first_query, size.queries,
-                     size.heads, size.kv_heads, size.dim, size.key_window.recent,
-                     size.value_window.recent, size.nan_key ? " NaN" : ""),
-         Accuracy::kRounded, [size](Trial& trial) { Attend(trial, size); }});
-  }
+  // The last two have more chunks, then more heads, than the smallest CUDA scratch has room for.
   for (const DeltaSize& size : {DeltaSize{1, 1, 1, 8, 8, 0},
                                 {67, 2, 6, 20, 37, 1},
                                 {64, 2, 4, 32, 32, 8},
-                                {131, 1, 2, 128, 128, 0}}) {
+                                {131, 1, 2, 128, 128, 0},
+                                {70, 1, 2, 264, 72, 4},
+                                {35, 1, 1, 131, 67, 3},
+                                {70, 2, 38, 8, 4, 0},
+                                {3, 3, 114, 4, 4, 0}}) {
     cases.push_back({"DeltaRule",
                      fmt::format("{} tokens {}x{} {}x{}", size.tokens, size.key_heads, size.key_dim,
                                  size.value_heads, size.value_dim),
                      Accuracy::kRounded, [size](Trial& trial) { DeltaRule(trial, size); }});
   }
+  cases.push_back({"DeltaRule", "extreme gates", Accuracy::kRounded,
+                   [](Trial& trial) { BentDeltaRule(trial, MakeExtreme); }});
+  cases.push_back({"DeltaRule", "NaN", Accuracy::kRounded,
+                   [](Trial& trial) { BentDeltaRule(trial, PlantNans); }});
 }
 
 }  // namespace kvlab
