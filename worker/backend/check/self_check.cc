@@ -40,6 +40,7 @@ double RowError(std::span<const double> expected, std::span<const double> got) {
 std::vector<OperationCase> AllOperationCases() {
   std::vector<OperationCase> cases;
   AddElementCases(cases);
+  AddAttentionCases(cases);
   AddMixerCases(cases);
   AddQuantizerCases(cases);
   return cases;

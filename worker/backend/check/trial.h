@@ -77,6 +77,7 @@ struct OperationCase {
 };
 
 // Sizes straddle vectors, warps and tiles, and views are both aligned and not.
+void AddAttentionCases(std::vector<OperationCase>& cases);
 void AddElementCases(std::vector<OperationCase>& cases);
 void AddMixerCases(std::vector<OperationCase>& cases);
 void AddQuantizerCases(std::vector<OperationCase>& cases);

@@ -1,0 +1,15 @@
+#include "worker/backend/cuda/attention_paths.h"
+#include "worker/backend/cuda/operations.h"
+
+namespace kvlab::cuda {
+
+void Attend(const Context& context, const AttentionCall& call) {
+  if (call.queries.tokens == 0) return;
+  if (CanFuse(call)) {
+    AttendFused(context, call);
+  } else {
+    AttendInParts(context, call);
+  }
+}
+
+}  // namespace kvlab::cuda
