@@ -54,8 +54,8 @@ void CausalConv(const Context& context, const Matrix& x, const float* weight, co
                         IsAligned(AsHeads(out), 16) &&
                         reinterpret_cast<uintptr_t>(weight) % sizeof(Pack<float, kWidth>) == 0;
     const int64_t threads = DivideUp(out.rows, kRun) * (packed ? out.cols / kWidth : out.cols);
-    Launch(context, "CausalConv",
-           {.grid = dim3(DivideUp(threads, kThreads)), .block = dim3(kThreads)},
+    const dim3 grid(DivideUp(threads, kThreads));
+    Launch(context, "CausalConv", {.grid = grid, .block = dim3(kThreads)},
            packed ? Convolve<T, kWidth> : Convolve<T, 1>, x, weight, out);
   });
 }
