@@ -25,7 +25,7 @@ kvlab_library(kvlab_cuda_shim_backend SOURCES ${backend_sources} PUBLIC kvlab_ba
 kvlab_compile_for_shim(kvlab_cuda_shim_backend)
 
 # Tests that hold on a card and on the shim alike.
-add_library(cuda_test_bodies OBJECT operations_test.cc)
+add_library(cuda_test_bodies OBJECT memory_test.cc operations_test.cc span_test.cc)
 target_link_libraries(cuda_test_bodies PUBLIC
   GTest::gmock kvlab_checkpoint kvlab_cpu_backend kvlab_eval kvlab_files kvlab_self_check
   kvlab_tokenizer)
@@ -36,5 +36,9 @@ kvlab_test(cuda_native_test LABEL cuda
   LIBRARIES cuda_test_bodies kvlab_cuda_backend)
 
 kvlab_test(cuda_shim_test LABEL cuda-on-cpu
-  SOURCES on_shim.cc
+  SOURCES failures_test.cc on_shim.cc
   LIBRARIES cuda_test_bodies kvlab_cuda_shim_backend)
+
+# Faulty kernels and calls, which the shim must catch.
+kvlab_test(shim_test LABEL cuda-on-cpu SOURCES shim_kernel_test.cc shim_runtime_test.cc)
+kvlab_compile_for_shim(shim_test)

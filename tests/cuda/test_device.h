@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "common/error.h"
 #include "worker/backend/cuda/cuda_backend.h"
 
 // What differs between a card and the shim: on_card.cc and on_shim.cc each define these.
@@ -23,6 +24,15 @@ inline std::unique_ptr<Backend> OpenTestDevice(Type type) {
 }
 
 inline std::string TypeName(Type type) { return type == Type::kF32 ? "fp32" : "bf16"; }
+
+inline Error ErrorOf(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error;
+  }
+  return {ErrorKind::kInternal, "nothing failed"};
+}
 
 class DeviceTest : public testing::Test {
  protected:

@@ -125,15 +125,16 @@ bool Scheduler::PickThread() {
   for (int index = current_ / kLanes; index >= 0 && index < warp_count_; index += step) {
     Warp& warp = warps_[index];
     if (warp.ready != 0) {
-      const int lane = descending_ ? 31 - std::countl_zero(warp.ready) : std::countr_zero(warp.ready);
+      const int lane =
+          descending_ ? 31 - std::countl_zero(warp.ready) : std::countr_zero(warp.ready);
       warp.ready &= ~(1U << lane);
       current_ = index * kLanes + lane;
       threadIdx = thread().index;
       return true;
     }
     if (warp.joined != 0) {
-      ThreadFault(fmt::format("deadlock: lanes {:#010x} wait for lanes that wait elsewhere",
-                              warp.joined));
+      ThreadFault(
+          fmt::format("deadlock: lanes {:#010x} wait for lanes that wait elsewhere", warp.joined));
     }
   }
   if (barrier_line_ == 0) return false;

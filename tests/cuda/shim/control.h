@@ -31,9 +31,6 @@ Controls& controls();
 // Restores the default controls and a lost context.
 void Reset();
 
-// Kernels, copies and multiplications that have yet to run.
-int64_t QueuedWork();
-
 // Device and pinned allocations that have yet to be freed.
 int64_t LiveAllocations();
 

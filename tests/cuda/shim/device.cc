@@ -78,9 +78,7 @@ const char* cudaGetErrorString(cudaError_t error) {
   return "unrecognized error code";
 }
 
-cudaError_t cudaGetLastError() {
-  return std::exchange(shim::last_error, shim::StandingError());
-}
+cudaError_t cudaGetLastError() { return std::exchange(shim::last_error, shim::StandingError()); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
   if (!shim::controls().has_driver) return shim::Report(cudaErrorInsufficientDriver);

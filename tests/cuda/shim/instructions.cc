@@ -86,7 +86,8 @@ void Mma(const WarpOperands& lanes) {
   }
   for (int lane = 0; lane < kLanes; ++lane) {
     float* c = OperandsOf<MmaOperands>(lanes, lane).c;
-    for (int i = 0; i < 4; ++i) c[i] += product[(lane >> 2) + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)];
+    for (int i = 0; i < 4; ++i)
+      c[i] += product[(lane >> 2) + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)];
   }
 }
 

@@ -51,14 +51,16 @@ cudaError_t LaunchError(const cudaLaunchConfig_t& config, const void* kernel) {
 void RunGrid(const cudaLaunchConfig_t& config, const std::function<void()>& thread) {
   // Of just this size, so that AddressSanitizer guards both ends.
   void* shared = nullptr;
-  if (posix_memalign(&shared, 128, config.dynamicSmemBytes) != 0) Fault("the host is out of memory");
+  if (posix_memalign(&shared, 128, config.dynamicSmemBytes) != 0)
+    Fault("the host is out of memory");
   gridDim = config.gridDim;
   blockDim = config.blockDim;
   const uint64_t blocks = Volume(gridDim);
   const bool reversed = controls().reversed;
   for (uint64_t i = 0; i < blocks; ++i) {
     const uint64_t block = reversed ? blocks - 1 - i : i;
-    blockIdx = dim3(block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y);
+    blockIdx =
+        dim3(block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y);
     std::memset(shared, kUnsetByte, config.dynamicSmemBytes);
     RunBlock(thread, {static_cast<std::byte*>(shared), config.dynamicSmemBytes},
              reversed != (block % 2 == 1));

@@ -60,8 +60,9 @@ Memory Classify(const void* data, size_t bytes) {
 
 bool Suits(cudaMemcpyKind kind, Memory from, Memory to) {
   if (from == Memory::kOverrun || to == Memory::kOverrun) return false;
-  return kind == cudaMemcpyDefault || ((from == Memory::kDevice) == (kind != cudaMemcpyHostToDevice) &&
-                                       (to == Memory::kDevice) == (kind != cudaMemcpyDeviceToHost));
+  return kind == cudaMemcpyDefault ||
+         ((from == Memory::kDevice) == (kind != cudaMemcpyHostToDevice) &&
+          (to == Memory::kDevice) == (kind != cudaMemcpyDeviceToHost));
 }
 
 }  // namespace

@@ -84,14 +84,6 @@ cudaError_t Queue(cudaStream_t stream, std::function<void()> work) {
   return Append(stream, {.work = std::move(work)});
 }
 
-int64_t QueuedWork() {
-  int64_t count = 0;
-  for (const CUstream_st& stream : streams) {
-    for (const CUstream_st::Step& step : stream.steps) count += step.work ? 1 : 0;
-  }
-  return count;
-}
-
 }  // namespace kvlab::shim
 
 namespace shim = kvlab::shim;

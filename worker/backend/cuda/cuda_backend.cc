@@ -17,11 +17,6 @@ constexpr int64_t kMebibyte = 1 << 20;
 // Left to the driver, which loads kernels at their first launch and rounds allocations up.
 constexpr int64_t kReserveBytes = 256 * kMebibyte;
 
-// The sizes that cuBLAS's manual recommends.
-int64_t BlasWorkspaceBytes(const cudaDeviceProp& card) {
-  return (card.major >= 9 ? 32 : 4) * kMebibyte;
-}
-
 Blas MakeBlas(cudaStream_t stream, void* workspace, int64_t workspace_bytes) {
   constexpr std::string_view kWhat = "starting cuBLAS";
   cublasHandle_t handle = nullptr;
@@ -42,8 +37,8 @@ class CudaBackend final : public Backend {
       : options_(options),
         card_(OpenDevice(options.device)),
         scratch_(AllocateOnDevice(options.scratch_bytes)),
-        blas_workspace_(AllocateOnDevice(BlasWorkspaceBytes(card_))),
-        blas_(MakeBlas(stream_.get(), blas_workspace_.get(), BlasWorkspaceBytes(card_))),
+        blas_workspace_(AllocateOnDevice(kBlasWorkspaceBytes)),
+        blas_(MakeBlas(stream_.get(), blas_workspace_.get(), kBlasWorkspaceBytes)),
         context_{stream_.get(), blas_.get(), scratch_.get(), options.scratch_bytes,
                  card_.multiProcessorCount} {}
 
@@ -53,13 +48,7 @@ class CudaBackend final : public Backend {
     return fmt::format("cuda {} ({})", options_.type == Type::kF32 ? "fp32" : "bf16", card_.name);
   }
 
-  BackendTraits traits() const override {
-    return {.type = options_.type,
-            .discrete = true,
-            .token_tile = 4096,
-            .vocab_tile = 8192,
-            .scratch_bytes = options_.scratch_bytes + BlasWorkspaceBytes(card_)};
-  }
+  BackendTraits traits() const override { return CudaTraits(options_); }
 
   // The errors that outlast being read are those that only a new process recovers from.
   bool Lost() override {
@@ -214,8 +203,8 @@ class CudaBackend final : public Backend {
   Event staged_ = MakeEvent();   // After the latest Stage().
   Event decoded_ = MakeEvent();  // After the latest Decode().
   // Uploads are many and small, and staged weights few and large.
-  Uploader uploader_{stream_.get(), 32, kMebibyte / 8};
-  Uploader stager_{staging_stream_.get(), 4, 4 * kMebibyte};
+  Uploader uploader_{stream_.get(), 32, kMebibyte / 16};
+  Uploader stager_{staging_stream_.get(), 4, 2 * kMebibyte};
   Buffer scratch_;
   Buffer blas_workspace_;
   Blas blas_;

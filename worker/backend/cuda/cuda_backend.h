@@ -14,6 +14,18 @@ struct CudaOptions {
   int64_t scratch_bytes = 128 << 20;
 };
 
+// What cuBLAS's manual recommends for the largest card.
+inline constexpr int64_t kBlasWorkspaceBytes = 32 << 20;
+
+// The same on every card, so that memory can be planned without one.
+inline BackendTraits CudaTraits(const CudaOptions& options) {
+  return {.type = options.type,
+          .discrete = true,
+          .token_tile = 4096,
+          .vocab_tile = 8192,
+          .scratch_bytes = options.scratch_bytes + kBlasWorkspaceBytes};
+}
+
 // Fails with kUnavailable and the reason: a build without CUDA, no driver, no such device, or a
 // card that the build has no code for.
 std::unique_ptr<Backend> MakeCudaBackend(const CudaOptions& options);

@@ -1,0 +1,101 @@
+#include <gmock/gmock.h>
+
+#include <tuple>
+
+#include "tests/cuda/test_device.h"
+#include "tests/engine/test_model.h"
+#include "worker/backend/cpu/cpu_backend.h"
+#include "worker/model/memory_plan.h"
+#include "worker/model/weight_loading.h"
+
+namespace kvlab {
+namespace {
+
+using testing::Each;
+
+struct Model {
+  const char* name;
+  const char* folder;
+  Weights weights;
+};
+
+// Whole jobs on the device, held to the CPU backend.
+class Job : public DeviceTest, public testing::WithParamInterface<std::tuple<Model, Type>> {
+ protected:
+  ArmResult RunOnCpu() {
+    return SpanRunner(*MakeCpuBackend(1), *model_, {}).RunArm({span_, arm_}, kIgnoreProgress);
+  }
+
+  // The bounds are those of span_runner_test.cc in fp32, and of check.py --bf16 in bf16.
+  void ExpectFiguresOfTheCpu(const ArmResult& result) {
+    const ArmResult cpu = RunOnCpu();
+    const SpanFigures want = Summarize(cpu.tokens);
+    const SpanFigures got = Summarize(result.tokens);
+    EXPECT_GT(want.mean_kl, 1e-4);
+    if (type_ == Type::kF32) {
+      EXPECT_THAT(result.tokens.ref_log_prob,
+                  testing::Pointwise(testing::FloatNear(2e-4F), cpu.tokens.ref_log_prob));
+      EXPECT_NEAR(got.mean_kl, want.mean_kl, 0.02 * want.mean_kl);
+    } else {
+      EXPECT_NEAR(got.ref_ppl, want.ref_ppl, 0.004 * want.ref_ppl);
+      EXPECT_NEAR(got.mean_kl, want.mean_kl, 0.25 * want.mean_kl + 5e-4);
+      EXPECT_NEAR(got.top1, want.top1, 0.05);
+      EXPECT_NEAR(got.ppl, want.ppl, 0.03 * want.ppl);
+    }
+  }
+
+  Model source_ = std::get<Model>(GetParam());
+  Type type_ = std::get<Type>(GetParam());
+  std::unique_ptr<WeightSource> model_ = OpenWeights(kTestData + source_.folder, source_.weights);
+  Span span_ = TestSpan(61, 70, 400);
+  Arm arm_ = SignedArm(4, 3);
+};
+
+INSTANTIATE_TEST_SUITE_P(
+    Models, Job,
+    testing::Combine(testing::Values(Model{"tiny", "golden/tiny-qwen35", Weights::kNative},
+                                     Model{"odd", "qwen35-odd/model", Weights::kNf4}),
+                     testing::Values(Type::kBf16, Type::kF32)),
+    [](const auto& info) {
+      return std::get<Model>(info.param).name + ("_" + TypeName(std::get<Type>(info.param)));
+    });
+
+TEST_P(Job, MatchesTheCpuAndAnUnquantizedArmHasNoKlAtAll) {
+  const auto backend = OpenTestDevice(type_);
+  SpanRunner runner(*backend, *model_, {});
+  ExpectFiguresOfTheCpu(runner.RunArm({span_, arm_}, kIgnoreProgress));
+  const ArmResult plain = runner.RunArm({span_, {}}, kIgnoreProgress);
+  EXPECT_THAT(plain.tokens.kl, testing::AllOf(testing::SizeIs(70), Each(0)));
+  EXPECT_EQ(plain.tokens.log_prob, plain.tokens.ref_log_prob);
+}
+
+TEST_P(Job, GivesTheSameBitsAgain) {
+  const auto backend = OpenTestDevice(type_);
+  const auto run = [&] {
+    return SpanRunner(*backend, *model_, {.tiles = TilePlan{13, 300}})
+        .RunArm({TestSpan(12, 8, 400), arm_}, kIgnoreProgress);
+  };
+  const ArmResult first = run();
+  InEveryOrder([&] {
+    const ArmResult again = run();
+    EXPECT_EQ(again.tokens, first.tokens);
+    EXPECT_EQ(again.layers, first.layers);
+  });
+}
+
+TEST_P(Job, SpillsToTheHostUnderAMemoryLimit) {
+  const auto backend = OpenTestDevice(type_);
+  PassShape shape{model_->config(), backend->traits(), CheckTensors(*model_), span_.length(),
+                  span_.scored()};
+  // Half of the span a tile: a plan that small is offered only spilled.
+  shape.tiles = {span_.length() / 2, shape.config.vocab / 2, /*spill=*/true};
+  const int64_t limit = DeviceBytes(shape);
+  const ArmResult result =
+      SpanRunner(*backend, *model_, {.memory_limit = limit}).RunArm({span_, arm_}, kIgnoreProgress);
+  EXPECT_EQ(result.usage.tile_plan, shape.tiles.Describe());
+  EXPECT_LE(result.usage.peak_device_bytes, limit);
+  ExpectFiguresOfTheCpu(result);
+}
+
+}  // namespace
+}  // namespace kvlab
