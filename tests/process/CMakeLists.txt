@@ -1,9 +1,17 @@
 # Tests of the built programs, driven as a user would drive them.
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
-foreach(name bad_input commands figures local_mode recovery)
+foreach(name bad_input commands device figures local_mode recovery)
   add_test(NAME process.${name}
     COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
   set_tests_properties(process.${name} PROPERTIES
     LABELS process TIMEOUT 900 ENVIRONMENT "KVLAB_BIN_DIR=${PROJECT_BINARY_DIR}/bin")
 endforeach()
+
+# The same programs on the CUDA shim.
+kvlab_engine_program(kvlab-standalone-on-shim kvlab_standalone_main kvlab_cuda_shim_backend)
+kvlab_engine_program(kvlab-worker-on-shim kvlab_worker_main kvlab_cuda_shim_backend)
+target_sources(kvlab-worker-on-shim PRIVATE device_faults.cc)
+set_target_properties(kvlab-standalone-on-shim kvlab-worker-on-shim PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+set_tests_properties(process.device PROPERTIES LABELS "process;cuda-on-cpu")

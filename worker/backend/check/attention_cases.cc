@@ -92,6 +92,7 @@ constexpr AttentionSize kSizes[] = {
     {60, 20, 2, 1, 128, {4, 1}, {}, Twist::kNanKey},
     {2, 9, 2, 1, 64, {4, 8}, {}, Twist::kNanQuery},
     {70, 1, 100, 1, 256, {}, {}, Twist::kNanValue},
+    {50, 40, 4, 1, 64, {}, {6, 1}, Twist::kNanValue},
     // Others. The longest take several parts of queries and of keys.
     {40, 9, 4, 2, 64, {}, {}, Twist::kUnaligned},
     {250, 70, 7, 1, 80},
@@ -101,6 +102,7 @@ constexpr AttentionSize kSizes[] = {
     {20, 90, 2, 1, 24, {40, 1}, {5, 64}},
     {60, 20, 2, 1, 96, {4, 1}, {}, Twist::kNanKey},
     {70, 1, 4, 2, 40, {}, {}, Twist::kNanValue},
+    {50, 40, 4, 2, 40, {}, {6, 1}, Twist::kNanValue},
 };
 
 }  // namespace

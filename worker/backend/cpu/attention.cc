@@ -6,6 +6,7 @@
 
 #include "worker/backend/cpu/gemm.h"
 #include "worker/backend/cpu/simd.h"
+#include "worker/quant/half.h"
 
 namespace kvlab::cpu {
 namespace {
@@ -13,6 +14,14 @@ namespace {
 // A block's scores, queries and outputs should stay in the second-level cache.
 constexpr int64_t kBlockRows = 256;
 constexpr int64_t kBlockKeys = 256;
+
+bool AllFinite(const Matrix& x) {
+  int faults = 0;
+  for (int64_t row = 0; row < x.rows; ++row) {
+    for (int64_t i = 0; i < x.cols; ++i) faults |= IsFinite(x.Row(row)[i]) ? 0 : 1;
+  }
+  return faults == 0;
+}
 
 // The online softmax of a few tokens' queries on one KV head. A row is one token and query head, so
 // the heads of a group share each product.
@@ -76,15 +85,22 @@ class QueryBlock {
     };
     MultiplyTransposed(View(queries_, dim_), cached(call_.keys), false, scores);
     const bool masked = Seen(rows() - 1).begin > keys.begin || Seen(0).end < keys.end;
+    // A weight of zero would not keep a NaN from the rows that do not see it.
+    const bool row_by_row = masked && !AllFinite(cached(call_.values));
     for (int64_t row = 0; row < rows(); ++row) {
       float* weights = scores.Row(row);
       const TokenRange seen = masked ? Seen(row).Within(keys) : keys;
       const int64_t skipped = std::min(seen.begin - keys.begin, keys.size());
       std::fill(weights, weights + skipped, 0.0F);
       std::fill(weights + skipped + seen.size(), weights + keys.size(), 0.0F);
-      if (seen.size() > 0) Weigh(row, weights + skipped, static_cast<int>(seen.size()));
+      if (seen.size() == 0) continue;
+      Weigh(row, weights + skipped, static_cast<int>(seen.size()));
+      if (row_by_row) {
+        MultiplyAdd(scores.Rows(row, 1).Cols(skipped, seen.size()),
+                    cached(call_.values).Rows(skipped, seen.size()), View(out_, dim_).Rows(row, 1));
+      }
     }
-    MultiplyAdd(scores, cached(call_.values), View(out_, dim_));
+    if (!row_by_row) MultiplyAdd(scores, cached(call_.values), View(out_, dim_));
   }
 
   // Turns a row's scores into weights, relative to its largest score so far.

@@ -21,7 +21,8 @@ inline constexpr int64_t kBlasWorkspaceBytes = 32 << 20;
 inline BackendTraits CudaTraits(const CudaOptions& options) {
   return {.type = options.type,
           .discrete = true,
-          .token_tile = 4096,
+          // Gives the attention of Qwen3.5-4B eight full waves of blocks on an RTX 3080.
+          .token_tile = 4352,
           .vocab_tile = 8192,
           .scratch_bytes = options.scratch_bytes + kBlasWorkspaceBytes};
 }

@@ -1,0 +1,71 @@
+"""How the programs choose, check and lose a device. CUDA is the shim's, or has no card."""
+
+import subprocess
+import unittest
+
+from lab import BIN, SMALL, LabTest, rows
+
+WORKER_ON_SHIM = "../tests/kvlab-worker-on-shim"
+STANDALONE_ON_SHIM = "../tests/kvlab-standalone-on-shim"
+BRIEF = ("--context", 20, "--scored", 12, "--ends", 100)
+
+
+class DeviceTest(LabTest):
+    def run_program(self, *command, status=0):
+        return self.finish(self.start(*command, stdout=subprocess.PIPE), status)
+
+    def test_self_check_with_no_card_uses_the_cpu_and_says_why(self):
+        table, log = self.run_program("kvlab-worker", "--self-check")
+        self.assertRegex(log, r"using the CPU: .*CUDA")
+        results = {row["operation"]: (row["result"], row["device"]) for row in rows(table)}
+        self.assertLessEqual({"Attend", "CodeRows", "DeltaRule", "MatMul"}, results.keys())
+        self.assertEqual(set(results.values()), {("ok", "cpu fp32")})
+
+    def test_a_device_that_is_named_is_never_swapped_for_the_cpu(self):
+        for flags, status, cause in [
+            (("--device", "CUDA:0"), 1, "CUDA"),
+            (("--device", "cuda:x"), 2, "allowed: auto, cpu, cuda:N"),
+            (("--device", "cuda:-1"), 2, "allowed: auto, cpu, cuda:N"),
+            (("--precision", "bf16"), 2, "fp32 only"),
+        ]:
+            with self.subTest(flags):
+                _, log = self.run_program("kvlab-worker", "--self-check", *flags, status=status)
+                self.assertIn(cause, log.splitlines()[-1])
+
+    def test_a_device_that_disagrees_takes_no_jobs(self):
+        self.start_server()
+        self.kvctl("submit", SMALL)
+        self.write("disagree", "")
+        _, log = self.run_program(WORKER_ON_SHIM, status=1)
+        self.assertIn("takes no jobs: its MatMul", log)
+        self.assertEqual(self.table("workers"), [])
+
+    def test_a_worker_that_loses_its_context_starts_afresh_and_finishes(self):
+        self.start_server()
+        self.write("lose-context", "")
+        worker = self.start(WORKER_ON_SHIM)
+        (row,) = rows(self.run_tsv(SMALL, *BRIEF, "--smoke", "--arms", "unquantized"))
+        self.assertRegex(worker.log.read_text(), r"failed: .*\n.*context is lost; starting afresh")
+        self.assertRegex(row["device"], r"^cuda bf16 \(")
+        self.assertEqual(float(row["mean_kl"]), 0)
+        self.assertGreater(int(row["peak_device_bytes"]), 0)
+        self.assertRegex(self.kvctl("results"), r"bf16.*fp32")
+
+    def test_standalone_program_matches_the_oracle_in_fp32(self):
+        table, _ = self.run_program(STANDALONE_ON_SHIM, "run", SMALL, "--precision", "fp32")
+        self.assert_matches_oracle(table, SMALL.with_name("expected.tsv"))
+
+    def test_standalone_program_needs_only_the_c_library_and_cublas(self):
+        dynamic = subprocess.check_output(["readelf", "-d", BIN / "kvlab-standalone"], text=True)
+        needed = [line for line in dynamic.splitlines() if "(NEEDED)" in line]
+        self.assertTrue(needed)
+        for line in needed:
+            self.assertRegex(line, r"\[(libc|libm|libcublas|libcublasLt|ld-linux[^.]*)\.so")
+
+    def test_standalone_program_says_what_it_cannot_fetch(self):
+        _, log = self.run_program(STANDALONE_ON_SHIM, "run", "e22n", status=2)
+        self.assertIn("cannot fetch wikitext-2:test; give a file", log)
+
+
+if __name__ == "__main__":
+    unittest.main()
