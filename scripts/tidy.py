@@ -35,20 +35,21 @@ def clang_flags(command: list[str], source: str) -> list[str]:
     return [flag for flag in flags if flag not in ("-c", source) and not flag.startswith("-W")]
 
 
-def openmp_flags() -> list[str]:
-    """Lets clang read GCC's omp.h. The package of its own conflicts with other clang versions'."""
+def gcc_header_flags() -> list[str]:
+    """Lets clang read GCC's omp.h and sanitizer/. Its own omp.h conflicts with other versions'."""
     folder = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
     return [f"-idirafter{folder}", "-D__malloc__(deallocator)=__malloc__"]
 
 
 def find_units(files: set[Path]) -> list[Unit]:
     units: dict[Path, Unit] = {}
-    openmp = openmp_flags()
+    gcc_headers = gcc_header_flags()
     for entry in json.loads(DATABASE.read_bytes()):
         source, command = Path(entry["file"]).resolve(), shlex.split(entry["command"])
         if source in files and Path(command[0]).name != "nvcc":
             flags = clang_flags(command, entry["file"])
-            flags += openmp if "-fopenmp" in flags else []
+            if "-fopenmp" in flags or b"#include <sanitizer/" in source.read_bytes():
+                flags += gcc_headers
             units.setdefault(source, Unit(source, entry["directory"], flags))
     return list(units.values())
 

@@ -1,5 +1,5 @@
 file(GLOB kernels CONFIGURE_DEPENDS *.cu)
-set(sources context.cc cuda_backend.cc matmul.cc uploader.cc)
+set(sources context.cc cuda_backend.cc matmul.cc open_device.cc uploader.cc)
 list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 # The tests compile the same files for the CPU.
 set_property(GLOBAL PROPERTY KVLAB_CUDA_SOURCES ${sources} ${kernels})

@@ -25,11 +25,11 @@ void MatMul(const Context& context, const Matrix& x, const Matrix& w, bool accum
             const Matrix& out) {
   const float alpha = 1;
   const float beta = accumulate ? 1 : 0;
-  Check(cublasGemmEx(context.blas, CUBLAS_OP_T, CUBLAS_OP_N, Size(w.rows), Size(x.rows),
-                     Size(x.cols), &alpha, w.data, DataType(w), Leading(w), x.data, DataType(x),
-                     Leading(x), &beta, out.data, DataType(out), Leading(out), CUBLAS_COMPUTE_32F,
-                     CUBLAS_GEMM_DEFAULT),
-        "MatMul");
+  Check(
+      cublasGemmEx(context.blas, CUBLAS_OP_T, CUBLAS_OP_N, Size(w.rows), Size(x.rows), Size(x.cols),
+                   &alpha, w.data, DataType(w), Leading(w), x.data, DataType(x), Leading(x), &beta,
+                   out.data, DataType(out), Leading(out), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+      "MatMul");
 }
 
 }  // namespace kvlab::cuda

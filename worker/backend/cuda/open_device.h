@@ -8,4 +8,7 @@ namespace kvlab::cuda {
 // and the reason.
 cudaDeviceProp OpenDevice(int device);
 
+// Fails on a card that the build has no code for.
+void LaunchEmptyKernel(cudaStream_t stream);
+
 }  // namespace kvlab::cuda

@@ -1,14 +1,9 @@
-#include "common/error.h"
-#include "worker/backend/cuda/handles.h"
-#include "worker/backend/cuda/launch.cuh"
 #include "worker/backend/cuda/open_device.h"
 
+#include "common/error.h"
+#include "worker/backend/cuda/handles.h"
+
 namespace kvlab::cuda {
-namespace {
-
-__global__ void DoNothing() {}
-
-}  // namespace
 
 cudaDeviceProp OpenDevice(int device) {
   int count = 0;
@@ -31,7 +26,7 @@ cudaDeviceProp OpenDevice(int device) {
   try {
     Check(cudaSetDevice(device), "opening the device");
     const Stream stream = MakeStream();
-    Launch({.stream = stream.get()}, "a first kernel", {}, DoNothing);
+    LaunchEmptyKernel(stream.get());
     Check(cudaStreamSynchronize(stream.get()), "a first kernel");
   } catch (const Error& error) {
     Fail(ErrorKind::kUnavailable, "{} cannot run this build: {}", name, error.what());

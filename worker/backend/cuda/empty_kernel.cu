@@ -1,0 +1,15 @@
+#include "worker/backend/cuda/launch.cuh"
+#include "worker/backend/cuda/open_device.h"
+
+namespace kvlab::cuda {
+namespace {
+
+__global__ void DoNothing() {}
+
+}  // namespace
+
+void LaunchEmptyKernel(cudaStream_t stream) {
+  Launch({.stream = stream}, "a first kernel", {}, DoNothing);
+}
+
+}  // namespace kvlab::cuda
