@@ -7,7 +7,9 @@ kvlab_library(kvlab_reference_backend OPTIMIZED
   PUBLIC kvlab_backend)
 
 kvlab_library(kvlab_cpu_backend OPTIMIZED
-  SOURCES cpu/attention.cc cpu/cpu_backend.cc cpu/gemm.cc cpu/simd.cc
+  SOURCES
+    cpu/attention.cc cpu/cpu_backend.cc cpu/gemm.cc cpu/measurements.cc cpu/quantizers.cc
+    cpu/received.cc cpu/simd.cc cpu/simd_quantizers.cc
   PUBLIC kvlab_backend
   PRIVATE ${DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX)
 # The vector loops assume a width known at compile time, and SSSE3 gains nothing on SSE4.
@@ -17,9 +19,9 @@ target_compile_definitions(kvlab_cpu_backend PRIVATE
 # Holds any backend to the reference backend, in the tests and on a rig.
 kvlab_library(kvlab_self_check
   SOURCES
-    check/attention_cases.cc
+    check/attention_cases.cc check/received_cases.cc
     check/element_cases.cc check/mixer_cases.cc check/quantizer_cases.cc check/self_check.cc
-    check/trial.cc
+    check/grouping_cases.cc check/ledger_tie_cases.cc check/trial.cc
   PUBLIC kvlab_backend
   PRIVATE kvlab_reference_backend)
 

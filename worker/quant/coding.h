@@ -52,4 +52,11 @@ KVLAB_HD inline void CodeVector(const Coding& coding, float* vector, int64_t str
   for (int i = 0; i < coding.group_count; ++i) CodeGroup(coding, i, vector, stride);
 }
 
+// The dictionary entry that CodeGroup() would use on the dictionary grid.
+KVLAB_HD inline int ChooseEntry(const Coding& coding, int index, const float* vector) {
+  const GroupExtent extent = coding.groups[index];
+  return BestDictionaryEntry(Group(vector + extent.begin, extent.end - extent.begin, 1, 0),
+                             {extent.bits, coding.dictionary, coding.dictionary_size});
+}
+
 }  // namespace kvlab

@@ -41,8 +41,11 @@ std::vector<OperationCase> AllOperationCases() {
   std::vector<OperationCase> cases;
   AddElementCases(cases);
   AddAttentionCases(cases);
+  AddReceivedCases(cases);
   AddMixerCases(cases);
   AddQuantizerCases(cases);
+  AddLedgerTieCases(cases);
+  AddGroupingCases(cases);
   return cases;
 }
 

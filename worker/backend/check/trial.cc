@@ -13,6 +13,16 @@ std::vector<float> Trial::Values(int64_t count, float scale) {
   return values;
 }
 
+std::vector<int32_t> Trial::UnevenGroups(int64_t count, int groups) {
+  std::vector<int32_t> result(count);
+  for (int32_t& group : result) {
+    const auto choices = random_() % groups + 1;
+    group = static_cast<int32_t>(random_() % choices);
+  }
+  result.back() = groups - 1;
+  return result;
+}
+
 void* Trial::Bytes(int64_t count) {
   return buffers_.emplace_back(backend_.Allocate(count, Place::kDevice)).get();
 }
@@ -35,6 +45,13 @@ Matrix Trial::Input(std::vector<float> values, int64_t cols, int gap, std::optio
 void Trial::Compare(const Matrix& x) {
   const std::vector<float> values = DownloadFloats(backend_, x.Cols(x.cols - x.stride, x.stride));
   Compare({x.stride, {values.begin(), values.end()}});
+}
+
+void Trial::CompareIndices(int64_t count, const std::function<void(int32_t*)>& write) {
+  int32_t* array = Array(std::vector<int32_t>(count + 1, -1));
+  write(array);
+  const std::vector<int32_t> indices = DownloadAll(backend_, array, count + 1);
+  Compare({count + 1, {indices.begin(), indices.end()}});
 }
 
 }  // namespace kvlab

@@ -28,6 +28,9 @@ class Trial {
   // Normally distributed, and not rounded.
   std::vector<float> Values(int64_t count, float scale = 1);
 
+  // A group below `groups` for each of `count` rows. The low ones are crowded, and some are empty.
+  std::vector<int32_t> UnevenGroups(int64_t count, int groups);
+
   // A matrix with `gap` NaNs before each row, so that a stray read or write shows. It is of the
   // backend's type unless `type` says otherwise.
   Matrix Input(std::vector<float> values, int64_t cols, int gap, std::optional<Type> type = {});
@@ -52,6 +55,8 @@ class Trial {
   // `x` came from Input(); its gaps are compared too.
   void Compare(const Matrix& x);
   void Compare(TrialOutput output) { outputs_.push_back(std::move(output)); }
+  // Has `write` fill an array of `count`, and compares it and the element after it.
+  void CompareIndices(int64_t count, const std::function<void(int32_t*)>& write);
 
   const std::vector<TrialOutput>& outputs() const { return outputs_; }
 
@@ -79,7 +84,10 @@ struct OperationCase {
 // Sizes straddle vectors, warps and tiles, and views are both aligned and not.
 void AddAttentionCases(std::vector<OperationCase>& cases);
 void AddElementCases(std::vector<OperationCase>& cases);
+void AddGroupingCases(std::vector<OperationCase>& cases);
+void AddLedgerTieCases(std::vector<OperationCase>& cases);
 void AddMixerCases(std::vector<OperationCase>& cases);
 void AddQuantizerCases(std::vector<OperationCase>& cases);
+void AddReceivedCases(std::vector<OperationCase>& cases);
 
 }  // namespace kvlab

@@ -9,6 +9,10 @@
 
 #include "worker/backend/cpu/attention.h"
 #include "worker/backend/cpu/gemm.h"
+#include "worker/backend/cpu/measurements.h"
+#include "worker/backend/cpu/parallel.h"
+#include "worker/backend/cpu/quantizers.h"
+#include "worker/backend/cpu/received.h"
 #include "worker/backend/cpu/simd.h"
 #include "worker/backend/formulas.h"
 #include "worker/backend/host_backend.h"
@@ -16,11 +20,7 @@
 namespace kvlab {
 namespace {
 
-template <typename Body>
-void ParallelFor(int64_t count, const Body& body) {
-#pragma omp parallel for schedule(static)
-  for (int64_t i = 0; i < count; ++i) body(i);
-}
+using cpu::ParallelFor;
 
 template <typename Visit>
 void ForEachVector(const Heads& x, const Visit& visit) {
@@ -151,32 +151,44 @@ class CpuBackend final : public HostBackend {
 
   void Attend(const AttentionCall& call) override { cpu::Attend(call); }
 
-  void Hadamard(const Matrix& x) override {
-    ParallelFor(x.rows, [&](int64_t t) { simd::Hadamard(x.Row(t), static_cast<int>(x.cols)); });
+  void Hadamard(const Matrix& x) override { cpu::Hadamard(x); }
+
+  void CodeRows(const Coding& coding, const Matrix& x) override { cpu::CodeRows(coding, x); }
+
+  void CodeColumns(const Coding& coding, int block, const Matrix& x) override {
+    cpu::CodeColumns(coding, block, x);
   }
 
-  void CodeRows(const Coding& coding, const Matrix& x) override {
-    ParallelFor(x.rows, [&](int64_t t) { simd::CodeRow(coding, x.Row(t)); });
+  void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
+                        const Matrix& x) override {
+    cpu::CodeRowsWithDebt(coding, key_groups, debts, x);
+  }
+
+  void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) override {
+    cpu::ChooseEntries(coding, x, entries);
+  }
+
+  void SignGroups(const Matrix& x, int bits, int32_t* groups) override {
+    cpu::SignGroups(x, bits, groups);
+  }
+
+  void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) override {
+    cpu::NearestCentroids(x, centroids, groups);
+  }
+
+  void AddAttentionReceived(const ReceivedCall& call) override { cpu::AddAttentionReceived(call); }
+
+  void UnitProfiles(const float* log_sums, const Matrix& x) override {
+    cpu::UnitProfiles(log_sums, x);
+  }
+
+  void AddRowsByGroup(const Matrix& x, const int32_t* groups, int /*group_count*/,
+                      double* sums) override {
+    cpu::AddRowsByGroup(x, groups, sums);
   }
 
   void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {
-    std::vector<std::array<double, 2>> rows(x.rows);
-    ParallelFor(x.rows, [&](int64_t t) {
-      double size = 0;
-      double error = 0;
-#pragma omp simd reduction(+ : size, error)
-      for (int64_t i = 0; i < x.cols; ++i) {
-        const double value = x.Row(t)[i];
-        const double miss = y.Row(t)[i] - value;
-        size += value * value;
-        error += miss * miss;
-      }
-      rows[t] = {size, error};
-    });
-    for (const auto& [size, error] : rows) {
-      sums[0] += size;
-      sums[1] += error;
-    }
+    cpu::AddSquaredError(x, y, sums);
   }
 
   void FlagNonFinite(const Matrix& x, int32_t* flag) override {

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "worker/backend/formulas.h"
-#include "worker/quant/hadamard.h"
 
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -136,6 +135,10 @@ float ExpAndSum(float* x, int size, float shift) {
   });
 }
 
+void AddScaled(const float* x, double factor, int size, double* sums) {
+  for (int i = 0; i < size; ++i) sums[i] += factor * x[i];
+}
+
 LogitSummary FindBest(const float* logits, int size, int32_t first_id) {
   const float max = Max(logits, size);
   const auto index = static_cast<int32_t>(std::find(logits, logits + size, max) - logits);
@@ -251,10 +254,6 @@ void DeltaRuleStrip(const DeltaRuleCall& call, int head, int first_column, const
   }
 }
 
-// Flattening lets the compiler vectorize the shared scalar code for this instruction set.
-HWY_FLATTEN void Hadamard(float* x, int size) { HadamardInPlace(x, size); }
-HWY_FLATTEN void CodeRow(const Coding& coding, float* x) { kvlab::CodeVector(coding, x, 1); }
-
 }  // namespace kvlab::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -285,6 +284,11 @@ float ExpAndSum(float* x, int size, float shift) {
   return HWY_DYNAMIC_DISPATCH(ExpAndSum)(x, size, shift);
 }
 
+HWY_EXPORT(AddScaled);
+void AddScaled(const float* x, double factor, int size, double* sums) {
+  HWY_DYNAMIC_DISPATCH(AddScaled)(x, factor, size, sums);
+}
+
 HWY_EXPORT(ScoreRow);
 TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id) {
   return HWY_DYNAMIC_DISPATCH(ScoreRow)(reference, arm, size, first_id);
@@ -299,12 +303,6 @@ HWY_EXPORT(Dot);
 float Dot(const float* x, const float* y, int size) {
   return HWY_DYNAMIC_DISPATCH(Dot)(x, y, size);
 }
-
-HWY_EXPORT(Hadamard);
-void Hadamard(float* x, int size) { HWY_DYNAMIC_DISPATCH(Hadamard)(x, size); }
-
-HWY_EXPORT(CodeRow);
-void CodeRow(const Coding& coding, float* x) { HWY_DYNAMIC_DISPATCH(CodeRow)(coding, x); }
 
 }  // namespace kvlab::simd
 #endif

@@ -23,6 +23,9 @@ float Max(const float* x, int size);
 // x = exp(x - shift). Returns the sum.
 float ExpAndSum(float* x, int size, float shift);
 
+// sums += factor * x
+void AddScaled(const float* x, double factor, int size, double* sums);
+
 // Scores one token's logits, but for the true token's.
 TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id);
 
@@ -41,9 +44,5 @@ struct DeltaStep {
 void DeltaRuleStrip(const DeltaRuleCall& call, int head, int first_column, const DeltaStep* steps);
 
 float Dot(const float* x, const float* y, int size);
-
-// The shared quantizer arithmetic, on one vector.
-void Hadamard(float* x, int size);
-void CodeRow(const Coding& coding, float* x);
 
 }  // namespace kvlab::simd

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "common/window.h"
+
+// The ways to sort tokens into groups by their keys, for a ledger or a probe.
+namespace kvlab {
+
+// Bit i is set where direction i of the rotated key is positive.
+KVLAB_HD inline int SignGroup(const float* rotated_key, int bits) {
+  int group = 0;
+  for (int i = 0; i < bits; ++i) group |= (rotated_key[i] > 0 ? 1 : 0) << i;
+  return group;
+}
+
+// Summed in the order of the directions, which fixes the rounding.
+KVLAB_HD inline float SquaredDistance(const float* x, const float* y, int dim) {
+  float sum = 0;
+  for (int i = 0; i < dim; ++i) sum += (x[i] - y[i]) * (x[i] - y[i]);
+  return sum;
+}
+
+// The first on a tie. The centroids lie `stride` apart.
+KVLAB_HD inline int NearestCentroid(const float* key, int dim, const float* centroids, int count,
+                                    int64_t stride) {
+  int nearest = 0;
+  float least = INFINITY;
+  for (int centroid = 0; centroid < count; ++centroid) {
+    const float distance = SquaredDistance(key, centroids + centroid * stride, dim);
+    if (distance < least) {
+      least = distance;
+      nearest = centroid;
+    }
+  }
+  return nearest;
+}
+
+// SplitMix64 of the position, which knows nothing of the key.
+inline int RandomGroup(int64_t position, int count) {
+  uint64_t z = static_cast<uint64_t>(position) + 0x9E3779B97F4A7C15;
+  z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
+  z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
+  return static_cast<int>((z ^ (z >> 31)) % count);
+}
+
+}  // namespace kvlab
