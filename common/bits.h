@@ -25,6 +25,7 @@ double QuantizerBits(const Quantizer& quantizer, int head_dim, double high_share
 
 // Bits per value on a span of `length` tokens, before it has run. Exact unless tokens pinned by
 // attention can also be sinks or in the window: it takes them to be spread evenly over the span.
+// A `match_bits` must be resolved first.
 double ExpectedBits(const Quantizer& quantizer, int head_dim, int64_t length);
 
 // floor(share * count + 0.5), the rounding of every share in an experiment file.

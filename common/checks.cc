@@ -4,6 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "common/bits.h"
+#include "common/match_bits.h"
 #include "common/quantizer_checks.h"
 
 namespace kvlab {
@@ -62,10 +64,46 @@ void CheckSpans(const CheckScope& scope, const Spans& spans) {
                   context, spans.scored, context + spans.scored));
 }
 
+const char* SideKey(Side side) { return side == Side::kKeys ? "keys" : "values"; }
+
+void CheckMatch(const CheckScope& scope, const Arm& arm, Side side, const Experiment& experiment) {
+  const std::string& name = arm.side(side).keep.match_bits;
+  if (name.empty()) return;
+  const Arm* target = FindMatchedArm(experiment, name);
+  if (target == nullptr) return scope.OneOf("match_bits", name, NamesOf(experiment.arms));
+  scope.Require(
+      target->side(side).keep.match_bits.empty(), "match_bits",
+      fmt::format("is {}, whose {} use match_bits themselves", Quoted(name), SideKey(side)));
+}
+
+void CheckMatchFitsHead(const CheckScope& scope, const Arm& arm, Side side,
+                        const Experiment& experiment, int head_dim) {
+  const Quantizer& quantizer = arm.side(side);
+  const std::string& name = quantizer.keep.match_bits;
+  if (name.empty()) return;
+  const Quantizer& target = FindMatchedArm(experiment, name)->side(side);
+  for (const int64_t context : experiment.spans.contexts) {
+    const int64_t length = context + experiment.spans.scored;
+    scope.Require(LargestRecent(quantizer, target, head_dim, length).has_value(), "match_bits",
+                  fmt::format("is {}, whose {} take {:.6g} bits at head size {} and context {}; "
+                              "even recent = 0 takes {:.6g}",
+                              Quoted(name), SideKey(side), ExpectedBits(target, head_dim, length),
+                              head_dim, context, ExpectedBits(quantizer, head_dim, length)));
+  }
+}
+
+void CheckSides(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
+  for (const Side side : {Side::kKeys, Side::kValues}) {
+    CheckQuantizer(scope.Inside(SideKey(side)), arm.side(side), side,
+                   experiment.calibration.has_value());
+  }
+}
+
 void CheckArm(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
-  const bool calibrated = experiment.calibration.has_value();
-  CheckQuantizer(scope.Inside("keys"), arm.keys, Side::kKeys, calibrated);
-  CheckQuantizer(scope.Inside("values"), arm.values, Side::kValues, calibrated);
+  CheckSides(scope, arm, experiment);
+  for (const Side side : {Side::kKeys, Side::kValues}) {
+    CheckMatch(scope.Inside(SideKey(side)).Inside("keep"), arm, side, experiment);
+  }
   if (arm.reported_kl.empty()) return;
   const size_t ends = experiment.spans.ends.size();
   scope.Require(arm.reported_kl.size() == ends, "reported_kl",
@@ -175,6 +213,7 @@ void CheckExperiment(const Experiment& experiment) {
         [&, check](const CheckScope& scope, const auto& entry) { check(scope, entry, experiment); };
   };
   CheckEntries("arm", experiment.arms, with_experiment(CheckArm));
+  CheckEntries("matched arm", experiment.matched_arms, with_experiment(CheckSides));
   CheckEntries("probe", experiment.probes, with_experiment(CheckProbe));
   CheckEntries("gap", experiment.gaps, with_experiment(CheckGap));
   CheckEntries("bar", experiment.bars, with_experiment(CheckBar));
@@ -188,9 +227,17 @@ void CheckExperiment(const Experiment& experiment) {
 }
 
 void CheckFitsHead(const Experiment& experiment, int head_dim) {
-  CheckEntries("arm", experiment.arms, [&](const CheckScope& scope, const Arm& arm) {
+  const auto check_arm = [&](const CheckScope& scope, const Arm& arm) {
     CheckQuantizerFitsHead(scope.Inside("keys"), arm.keys, head_dim);
     CheckQuantizerFitsHead(scope.Inside("values"), arm.values, head_dim);
+  };
+  CheckEntries("arm", experiment.arms, check_arm);
+  CheckEntries("matched arm", experiment.matched_arms, check_arm);
+  CheckEntries("arm", experiment.arms, [&](const CheckScope& scope, const Arm& arm) {
+    for (const Side side : {Side::kKeys, Side::kValues}) {
+      CheckMatchFitsHead(scope.Inside(SideKey(side)).Inside("keep"), arm, side, experiment,
+                         head_dim);
+    }
   });
   CheckEntries("probe", experiment.probes, [&](const CheckScope& scope, const Probe& probe) {
     CheckKeyGroupsFitHead(scope, "count", probe.groups, probe.count, head_dim);

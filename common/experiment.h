@@ -113,6 +113,8 @@ struct Experiment {
   std::vector<std::string> overridden;
   bool smoke = false;     // Adds a noise job.
   std::string file_text;  // The experiment file itself, for `kvctl show`.
+  // Arms that --arms left out and that a `match_bits` names. They do not run.
+  std::vector<Arm> matched_arms;
 
   bool operator==(const Experiment&) const = default;
 };

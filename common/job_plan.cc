@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "common/match_bits.h"
+
 namespace kvlab {
 namespace {
 
@@ -39,7 +41,8 @@ std::vector<JobKey> PlanJobs(const Experiment& experiment) {
 Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared) {
   Span span = CutSpan(job, experiment.spans.scored, prepared);
   if (job.kind == JobKind::kArm) {
-    ArmJob work{std::move(span), *std::ranges::find(experiment.arms, job.arm, &Arm::name)};
+    const Arm& arm = *std::ranges::find(experiment.arms, job.arm, &Arm::name);
+    ArmJob work{std::move(span), ResolveArm(experiment, arm, prepared.head_dim, job.context)};
     AppendTables(prepared, TableOwner(work.arm), work.tables);
     return {.arm = std::move(work)};
   }

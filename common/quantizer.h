@@ -45,9 +45,13 @@ struct Keep {
   double attended = 0;
   Ranking ranking = Ranking::kCausal;
   int64_t block = 1;  // Equals `group` on the channel axis, with or without a `keep` table.
+  // An arm whose bits set `recent`, by ResolveArm() in common/match_bits.h. Empty in a span's job.
+  std::string match_bits;
 
   // Whether any query ever sees a high copy.
-  bool active() const { return recent > 0 || sinks > 0 || attended > 0 || block > 1; }
+  bool active() const {
+    return recent > 0 || sinks > 0 || attended > 0 || block > 1 || !match_bits.empty();
+  }
   bool operator==(const Keep&) const = default;
 };
 

@@ -114,6 +114,8 @@ void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side si
 
   const CheckScope inner = scope.Inside("keep");
   inner.InRange("recent", keep.recent, 0, kMaxSpanTokens);
+  inner.Require(keep.recent == 0 || keep.match_bits.empty(), "recent",
+                "has no meaning beside match_bits, which sets it");
   inner.InRange("sinks", keep.sinks, 0, kMaxSpanTokens);
   inner.InRange("attended", keep.attended, 0, 1);
   inner.InRange("block", keep.block, 1, kMaxSpanTokens);

@@ -75,6 +75,9 @@ struct ArmSummary {
   // (so such an arm is also compared with itself).
   std::vector<Comparison> comparisons;
   std::vector<GapShare> gaps;  // One for each gap of the experiment.
+  // The `recent` that `match_bits` comes to at this context, once prepared.
+  std::optional<int64_t> matched_key_recent;
+  std::optional<int64_t> matched_value_recent;
 };
 
 enum class Verdict { kOpen, kPass, kFail, kSkipped };

@@ -114,15 +114,24 @@ bool OverrideSpans(Experiment& experiment, const Overrides& overrides) {
   return true;
 }
 
-bool OverrideArms(std::vector<Arm>& arms, const std::string& list) {
+bool OverrideArms(Experiment& experiment, const std::string& list) {
+  std::vector<Arm>& arms = experiment.arms;
   const Words known = NamesOf(arms);
   const Words wanted = SplitList("--arms", list);
   for (const std::string& name : wanted) {
     if (std::ranges::count(known, name) > 0) continue;
     Refuse("--arms has {}; {}", Quoted(name), Alternatives(name, known));
   }
-  return std::erase_if(
-             arms, [&](const Arm& arm) { return std::ranges::count(wanted, arm.name) == 0; }) > 0;
+  const auto left_out = [&](const Arm& arm) { return std::ranges::count(wanted, arm.name) == 0; };
+  for (const Arm& arm : arms) {
+    const auto matches_it = [&](const Arm& other) {
+      return !left_out(other) &&
+             (other.keys.keep.match_bits == arm.name || other.values.keep.match_bits == arm.name);
+    };
+    if (left_out(arm) && std::ranges::any_of(arms, matches_it))
+      experiment.matched_arms.push_back(arm);
+  }
+  return std::erase_if(arms, left_out) > 0;
 }
 
 }  // namespace
@@ -141,7 +150,7 @@ Draft ApplyOverrides(Draft draft, const Overrides& overrides, const fs::path& fo
   if (!experiment.overridden.empty()) {
     for (Arm& arm : experiment.arms) arm.reported_kl.clear();
   }
-  note("arms", overrides.arms && OverrideArms(experiment.arms, *overrides.arms));
+  note("arms", overrides.arms && OverrideArms(experiment, *overrides.arms));
   experiment.smoke = overrides.smoke;
   try {
     CheckExperiment(experiment);

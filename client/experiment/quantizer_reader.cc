@@ -16,7 +16,9 @@ Words QuantizerKeys() {
           "boost", "boost_bits", "ledger", "ledger_groups", "gain",  "keep", "dictionary_bits"};
 }
 
-Words KeepKeys() { return {"as", "demote", "recent", "sinks", "attended", "ranking", "block"}; }
+Words KeepKeys() {
+  return {"as", "demote", "recent", "sinks", "attended", "ranking", "block", "match_bits"};
+}
 
 std::string ReadGrid(const Fields& fields, bool partial) {
   if (partial && !fields.Has("grid")) {
@@ -139,6 +141,11 @@ Quantizer QuantizerReader::ToQuantizer(Fields& fields, bool partial) {
   const Fields rule = fields.Table("keep", KeepKeys());
   keep.high = ReadCodec(rule, "as");
   rule.ReadKeyword("demote", keep.demote);
+  if (rule.Has("match_bits")) {
+    rule.Forbid({"recent"}, "beside match_bits, which sets it");
+    keep.match_bits = rule.Text("match_bits");
+    if (keep.match_bits.empty()) rule.Expected(rule.Get("match_bits"), "an arm's name");
+  }
   rule.Read("recent", keep.recent);
   rule.Read("sinks", keep.sinks);
   rule.Read("attended", keep.attended);

@@ -121,4 +121,19 @@ TextTable BarsTable(const Report& report) {
   return table;
 }
 
+std::vector<MatchedWindow> MatchedWindows(const Report& report) {
+  std::vector<MatchedWindow> windows;
+  for (const ContextReport& context : report.contexts) {
+    for (size_t i = 0; i < context.arms.size(); ++i) {
+      const Arm& arm = report.experiment.arms.at(i);
+      const auto add = [&](const char* side, const Keep& keep, std::optional<int64_t> recent) {
+        if (recent) windows.push_back({arm.name, context.context, side, keep.match_bits, *recent});
+      };
+      add("keys", arm.keys.keep, context.arms[i].matched_key_recent);
+      add("values", arm.values.keep, context.arms[i].matched_value_recent);
+    }
+  }
+  return windows;
+}
+
 }  // namespace kvlab

@@ -69,6 +69,9 @@ Json QuantizerJson(const Quantizer& quantizer) {
                   {"recent", keep.recent},      {"sinks", keep.sinks},
                   {"attended", keep.attended},  {"ranking", Keyword(keep.ranking)},
                   {"block", keep.block}};
+  if (!keep.match_bits.empty()) {
+    json["keep"].update({{"recent", nullptr}, {"match_bits", keep.match_bits}});
+  }
   return json;
 }
 
@@ -194,6 +197,13 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
                 {"as_registered", experiment.overridden.empty()}};
   });
   json["arms"] = RowsJson(ArmsTable(report));
+  json["matched_windows"] = ListOf(MatchedWindows(report), [](const MatchedWindow& window) {
+    return Json{{"arm", window.arm},
+                {"context", window.context},
+                {"side", window.side},
+                {"match_bits", window.match_bits},
+                {"recent", window.recent}};
+  });
   json["spans"] = SpansJson(report);
   json["probes"] = RowsJson(ProbesTable(report));
   json["bars"] = BarsJson(report);

@@ -208,6 +208,11 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
   if (report.summary.state != ExperimentState::kDone) {
     lines.insert(lines.begin(), fmt::format("Partial results: {}", Standing(report.summary)));
   }
+  for (const MatchedWindow& window : MatchedWindows(report)) {
+    lines.push_back(fmt::format("Window: {} has recent = {} for its {} at context {}, to match {}",
+                                window.arm, window.recent, window.side, window.context,
+                                window.match_bits));
+  }
   if (!report.noise) return lines;
   lines.push_back("Noise: KL between two unquantized passes at different tile sizes is " +
                   KlText(report.noise->tile_kl));

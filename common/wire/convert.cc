@@ -112,7 +112,7 @@ Message& Lazily(Message& message, const Argument& /*argument*/) {
 
 KVLAB_FIELDS(Codec, grid, bits, group, basis, axis, outliers, dictionary_bits, boost, boost_bits,
              ledger, ledger_groups, gain_rule, gain);
-KVLAB_FIELDS(Keep, high, demote, recent, sinks, attended, ranking, block);
+KVLAB_FIELDS(Keep, high, demote, recent, sinks, attended, ranking, block, match_bits);
 KVLAB_FIELDS(Quantizer, codec, keep);
 KVLAB_FIELDS(ModelSpec, source, revision, weights);
 KVLAB_FIELDS(TextSpec, source, sha256);
@@ -124,7 +124,7 @@ KVLAB_FIELDS(Gap, name, from, to);
 KVLAB_FIELDS(Bar, name, spans, test, arms, kl_at_most, gap, closes, probe, figure, at_least,
              bits_at_most, value_bits_at_most);
 KVLAB_FIELDS(Experiment, name, description, verdict, model, text, spans, calibration, arms, probes,
-             gaps, bars, overridden, smoke, file_text);
+             gaps, bars, overridden, smoke, file_text, matched_arms);
 
 KVLAB_FIELDS(Table, owner, name, layer, shape, values);
 KVLAB_FIELDS(PinnedModel, spec, fingerprint);
@@ -166,7 +166,8 @@ KVLAB_FIELDS(SpanRow, arm, context, span_end, bits, figures, gaps, layers, usage
 KVLAB_FIELDS(ProbeRow, context, span_end, figure);
 KVLAB_FIELDS(SpanKl, span_end, mean_kl);
 KVLAB_FIELDS(Comparison, against, at_or_below, compared);
-KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, comparisons, gaps);
+KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, comparisons, gaps,
+             matched_key_recent, matched_value_recent);
 KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
 KVLAB_FIELDS(ContextReport, context, arms, bars, verdict);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/bits.h"
+#include "common/match_bits.h"
 
 namespace kvlab {
 
@@ -61,6 +62,11 @@ std::optional<bool> ContextResults::ProbeReaches(const std::string& probe,
   });
 }
 
+std::optional<Arm> ContextResults::Resolved(const Arm& arm) const {
+  if (!head_dim_) return std::nullopt;
+  return ResolveArm(experiment(), arm, *head_dim_, context_);
+}
+
 std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
   Bits sum;
   int measured = 0;
@@ -72,10 +78,11 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
     }
   }
   if (measured > 0) return Bits{sum.keys / measured, sum.values / measured};
-  if (!head_dim_) return std::nullopt;
+  const std::optional<Arm> resolved = Resolved(arm);
+  if (!resolved || !head_dim_) return std::nullopt;
   const int64_t length = context_ + experiment().spans.scored;
-  return Bits{ExpectedBits(arm.keys, *head_dim_, length),
-              ExpectedBits(arm.values, *head_dim_, length)};
+  return Bits{ExpectedBits(resolved->keys, *head_dim_, length),
+              ExpectedBits(resolved->values, *head_dim_, length)};
 }
 
 }  // namespace kvlab

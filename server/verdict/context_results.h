@@ -30,6 +30,9 @@ class ContextResults {
   std::optional<bool> ProbeReaches(const std::string& probe, const std::string& figure,
                                    double level, int64_t end) const;
 
+  // `arm` as it runs at this context, with `match_bits` resolved.
+  std::optional<Arm> Resolved(const Arm& arm) const;
+
   // The mean of the measured bits, or the expected bits if there are none.
   std::optional<Bits> BitsOf(const Arm& arm) const;
 

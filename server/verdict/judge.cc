@@ -73,6 +73,12 @@ ArmSummary SummarizeArm(const Arm& arm, const ContextResults& results) {
     summary.comparisons.push_back(Compare(arm, against, results));
   }
   for (const Gap& gap : experiment.gaps) summary.gaps.push_back(MeanClosed(arm, gap, results));
+  if (const std::optional<Arm> resolved = results.Resolved(arm)) {
+    if (!arm.keys.keep.match_bits.empty()) summary.matched_key_recent = resolved->keys.keep.recent;
+    if (!arm.values.keep.match_bits.empty()) {
+      summary.matched_value_recent = resolved->values.keep.recent;
+    }
+  }
   return summary;
 }
 
