@@ -1,53 +1,59 @@
-#include <algorithm>
-
-#include "worker/backend/cuda/elements.cuh"
 #include "worker/backend/cuda/operations.h"
+#include "worker/backend/cuda/staged_rows.cuh"
 #include "worker/quant/coding.h"
-
-namespace kvlab::cuda {
-namespace {
-
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarp;
-// A block stages a vector for each lane, or as many as fit in this.
-constexpr int64_t kStagedBytes = 48 * 1024;
-
-// Odd, so that one direction of 32 staged vectors lies in 32 banks.
-__host__ __device__ constexpr int Pitch(int dim) { return dim | 1; }
 
 // A thread codes a group by itself, with the arithmetic that every backend shares. Neighbouring
 // threads take the same group of neighbouring vectors, and so the same branches.
-__global__ void __launch_bounds__(kThreads)
-    CodeRowsKernel(Coding coding, Matrix x, int block_vectors) {
-  const int64_t first = int64_t{blockIdx.x} * block_vectors;
-  const int vectors = x.rows - first < block_vectors ? x.rows - first : block_vectors;
-  const auto dim = static_cast<int>(x.cols);
-  const int warp = threadIdx.x / kWarp;
-  const int lane = threadIdx.x % kWarp;
-  float* staged = SharedMemory<float>();  // [vectors, Pitch(dim)]
+namespace kvlab::cuda {
+namespace {
 
-  for (int v = warp; v < vectors; v += kWarps) {
-#pragma unroll 8
-    for (int i = lane; i < dim; i += kWarp) staged[v * Pitch(dim) + i] = x.Row(first + v)[i];
+constexpr int kColumnThreads = 128;
+
+__global__ void __launch_bounds__(kStagingThreads, 4) CodeRowsKernel(Coding coding, Matrix x) {
+  const StagedRows rows(x);
+  for (int task = threadIdx.x; task < rows.count() * coding.group_count; task += kStagingThreads) {
+    CodeGroup(coding, task / rows.count(), rows.Row(task % rows.count()), 1);
   }
-  __syncthreads();
-  for (int task = threadIdx.x; task < vectors * coding.group_count; task += kThreads) {
-    CodeGroup(coding, task / vectors, staged + task % vectors * Pitch(dim), 1);
+  rows.Store(x);
+}
+
+__global__ void __launch_bounds__(kStagingThreads, 4)
+    ChooseEntriesKernel(Coding coding, Matrix x, int32_t* entries) {
+  const StagedRows rows(x);
+  for (int task = threadIdx.x; task < rows.count() * coding.group_count; task += kStagingThreads) {
+    const int group = task / rows.count();
+    const int v = task % rows.count();
+    entries[(rows.first() + v) * coding.group_count + group] =
+        ChooseEntry(coding, group, rows.Row(v));
   }
-  __syncthreads();
-  for (int v = warp; v < vectors; v += kWarps) {
-    for (int i = lane; i < dim; i += kWarp) x.Row(first + v)[i] = staged[v * Pitch(dim) + i];
-  }
+}
+
+// Neighbouring columns are coalesced as they lie, so nothing is staged.
+__global__ void __launch_bounds__(kColumnThreads, 4)
+    CodeColumnsKernel(Coding coding, int block, Matrix x) {
+  const int64_t vector = int64_t{blockIdx.x} * kColumnThreads + threadIdx.x;
+  const int64_t first_row = vector / x.cols * block;
+  if (first_row < x.rows) CodeVector(coding, x.Row(first_row) + vector % x.cols, x.stride);
 }
 
 }  // namespace
 
 void CodeRows(const Context& context, const Coding& coding, const Matrix& x) {
-  const int64_t vector_bytes = Pitch(static_cast<int>(x.cols)) * SizeOf(Type::kF32);
-  const auto vectors = static_cast<int>(std::clamp<int64_t>(kStagedBytes / vector_bytes, 1, kWarp));
-  Launch(context, "CodeRows",
-         {dim3(DivideUp(x.rows, vectors)), dim3(kThreads), vectors * vector_bytes}, CodeRowsKernel,
-         coding, x, vectors);
+  if (x.rows == 0) return;
+  Launch(context, "CodeRows", StagedRows::Shape(x), CodeRowsKernel, coding, x);
+}
+
+void ChooseEntries(const Context& context, const Coding& coding, const Matrix& x,
+                   int32_t* entries) {
+  if (x.rows == 0) return;
+  Launch(context, "ChooseEntries", StagedRows::Shape(x), ChooseEntriesKernel, coding, x, entries);
+}
+
+void CodeColumns(const Context& context, const Coding& coding, int block, const Matrix& x) {
+  if (x.rows == 0) return;
+  Launch(context, "CodeColumns",
+         {dim3(DivideUp(x.rows / block * x.cols, kColumnThreads)), dim3(kColumnThreads)},
+         CodeColumnsKernel, coding, block, x);
 }
 
 }  // namespace kvlab::cuda
