@@ -12,4 +12,13 @@ void Attend(const Context& context, const AttentionCall& call) {
   }
 }
 
+void AddAttentionReceived(const Context& context, const ReceivedCall& call) {
+  if (call.queries.tokens == 0) return;
+  if (CanFuse(call)) {
+    AddReceivedFused(context, call);
+  } else {
+    AddReceivedInParts(context, call);
+  }
+}
+
 }  // namespace kvlab::cuda

@@ -15,8 +15,6 @@
 namespace kvlab::cuda {
 namespace {
 
-constexpr float kLog2E = 1.44269504F;
-
 template <int kDim>
 struct Tiles {
   static constexpr int kKeys = kDim == 256 ? 32 : 64;
@@ -246,11 +244,7 @@ void LaunchFused(const Context& context, const AttentionCall& call) {
 }  // namespace
 
 bool CanFuse(const AttentionCall& call) {
-  const int dim = call.queries.dim;
-  // The kernel counts tokens and rows in 32 bits.
-  const bool countable = call.first_query + call.queries.tokens * call.queries.heads < 1 << 30;
-  return (dim == 64 || dim == 128 || dim == 256) && countable && CanLoadTiles(call.queries) &&
-         CanLoadTiles(call.keys) && CanLoadTiles(call.values) &&
+  return CanMultiplyTiles(call.queries, call.first_query, call.keys) && CanLoadTiles(call.values) &&
          IsAligned(call.out, 2 * sizeof(Bf16));
 }
 

@@ -19,6 +19,7 @@ namespace kvlab::cuda {
 inline constexpr int kWarpRows = 16;
 inline constexpr int kTileThreads = 256;
 inline constexpr int kTileRows = kTileThreads / kWarp * kWarpRows;
+inline constexpr float kLog2E = 1.44269504F;
 
 using Chunk = Pack<Bf16, 8>;
 
@@ -127,6 +128,13 @@ struct SharedMask {
 // Whether the view suits LoadQueries() and TileReader.
 inline bool CanLoadTiles(const Heads& x) {
   return x.type == Type::kBf16 && IsAligned(x, sizeof(Chunk));
+}
+
+// Whether there are kernels for this head size. They count tokens and rows in 32 bits.
+inline bool CanMultiplyTiles(const Heads& queries, int64_t first_query, const Heads& keys) {
+  const bool countable = first_query + queries.tokens * queries.heads < 1 << 30;
+  return (queries.dim == 64 || queries.dim == 128 || queries.dim == 256) && countable &&
+         CanLoadTiles(queries) && CanLoadTiles(keys);
 }
 
 // The whole block starts copying its queries. The caller commits the copies.
