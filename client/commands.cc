@@ -9,6 +9,7 @@
 #include "client/experiment/built_in.h"
 #include "client/experiment/freeze.h"
 #include "client/live_view.h"
+#include "client/output/compare.h"
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
 #include "common/spelling.h"
@@ -118,10 +119,13 @@ void ThrowUnlessDone(const ExperimentStatus& status) {
        Title(status.summary), status.summary.id);
 }
 
-void PrintResults(const Report& report, const ExperimentStatus& status, const Options& options) {
-  const RenderedResults results = RenderResults(report, status.jobs, options.format, options.table);
+void Print(const RenderedResults& results) {
   Print(results.data);
   for (const std::string& caveat : results.caveats) Say(caveat);
+}
+
+void PrintResults(const Report& report, const ExperimentStatus& status, const Options& options) {
+  Print(RenderResults(report, status.jobs, options.format, options.table));
 }
 
 ExitCode Checked(const Report& report, const Options& options) {
@@ -176,6 +180,18 @@ ExitCode ResultsCommand(const Options& options) {
   PrintResults(report, status, options);
   ThrowIfFailed(status);
   return Checked(report, options);
+}
+
+ExitCode CompareCommand(const Options& options) {
+  const ArmName a = ParseArmName(options.arm_a);
+  const ArmName b = ParseArmName(options.arm_b);
+  Coordinator coordinator(options.server);
+  const Report of_a = coordinator.lab().GetReport(FindId(Resumed(coordinator), a.experiment));
+  const Report of_b = a.experiment == b.experiment
+                          ? of_a
+                          : coordinator.lab().GetReport(FindId(coordinator, b.experiment));
+  Print(RenderComparison({of_a, a.arm}, {of_b, b.arm}, options.format));
+  return ExitCode::kDone;
 }
 
 ExitCode ListCommand(const Options& options) {

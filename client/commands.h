@@ -12,6 +12,8 @@ namespace kvlab {
 struct Options {
   std::string server;      // Empty: the local coordinator.
   std::string experiment;  // A file or built-in name to submit; else an id, a name or empty.
+  std::string arm_a;       // Of `compare`, as ParseArmName() reads them.
+  std::string arm_b;
   Overrides overrides;
   Format format = Format::kTable;
   ResultsTable table = ResultsTable::kDefault;
@@ -21,6 +23,7 @@ struct Options {
 ExitCode SubmitCommand(const Options& options);
 ExitCode RunCommand(const Options& options);
 ExitCode ResultsCommand(const Options& options);
+ExitCode CompareCommand(const Options& options);
 ExitCode ListCommand(const Options& options);
 ExitCode StatusCommand(const Options& options);
 ExitCode WatchCommand(const Options& options);

@@ -11,7 +11,7 @@
 namespace kvlab {
 namespace {
 
-enum class Takes { kNothing, kSource, kExperiment, kNamedExperiment };
+enum class Takes { kNothing, kSource, kExperiment, kNamedExperiment, kTwoArms };
 enum class Prints { kNoTable, kListing, kResults };
 
 struct Command {
@@ -27,6 +27,7 @@ constexpr Command kCommands[] = {
      "Queue an experiment and print its id"},
     {"run", RunCommand, Takes::kSource, Prints::kResults, "Submit, watch, then print the results"},
     {"results", ResultsCommand, Takes::kExperiment, Prints::kResults, "Print the results so far"},
+    {"compare", CompareCommand, Takes::kTwoArms, Prints::kListing, "Compare two arms span by span"},
     {"list", ListCommand, Takes::kNothing, Prints::kListing, "List the experiments"},
     {"status", StatusCommand, Takes::kExperiment, Prints::kListing, "List an experiment's jobs"},
     {"watch", WatchCommand, Takes::kExperiment, Prints::kNoTable, "Show progress until it ends"},
@@ -62,6 +63,11 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
                    "An experiment file, or one of: " + CLI::detail::join(NamesOf(BuiltIns()), ", "))
         ->required();
     AddOverrides(app, options.overrides);
+  } else if (command.takes == Takes::kTwoArms) {
+    app.add_option("A", options.arm_a, "ARM of the latest experiment, ID:ARM or NAME:ARM")
+        ->required();
+    app.add_option("B", options.arm_b, "The arm that A is held against, named likewise")
+        ->required();
   } else if (command.takes != Takes::kNothing) {
     const bool required = command.takes == Takes::kNamedExperiment;
     app.add_option("id", options.experiment,

@@ -1,4 +1,4 @@
 kvlab_library(kvlab_client_output
-  SOURCES data_tables.cc json.cc listings.cc phrases.cc results.cc study.cc table.cc
+  SOURCES compare.cc data_tables.cc json.cc listings.cc phrases.cc results.cc study.cc table.cc
   PUBLIC kvlab_common
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)

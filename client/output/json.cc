@@ -164,6 +164,11 @@ Json BarsJson(const Report& report) {
 
 std::string TableAsJson(const TextTable& table) { return Dump(RowsJson(table)); }
 
+std::string ComparisonAsJson(const TextTable& spans, const TextTable& summary,
+                             const std::vector<std::string>& notes) {
+  return Dump({{"spans", RowsJson(spans)}, {"summary", RowsJson(summary)}, {"notes", notes}});
+}
+
 std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs) {
   const Experiment& experiment = report.experiment;
   const ExperimentSummary& summary = report.summary;

@@ -151,18 +151,6 @@ std::string VerdictLine(const Experiment& experiment, const ContextReport& conte
                      fmt::join(experiment.overridden, ", "));
 }
 
-std::string Paragraph(const Lines& lines, Format format) {
-  std::string text;
-  for (const std::string& line : lines) {
-    if (format == Format::kMarkdown) {
-      text += (lines.size() > 1 ? "- " : "") + EscapeMarkdown(Printable(line)) + '\n';
-    } else {
-      text += Printable(line) + '\n';
-    }
-  }
-  return text;
-}
-
 // A line for each cause, naming the first job that it stopped.
 Lines FailureLines(const std::vector<JobStatus>& jobs) {
   std::map<std::string, std::vector<std::string>> jobs_by_cause;
@@ -184,6 +172,18 @@ Lines FailureLines(const std::vector<JobStatus>& jobs) {
 }
 
 }  // namespace
+
+std::string Paragraph(const Lines& lines, Format format) {
+  std::string text;
+  for (const std::string& line : lines) {
+    if (format == Format::kMarkdown) {
+      text += (lines.size() > 1 ? "- " : "") + EscapeMarkdown(Printable(line)) + '\n';
+    } else {
+      text += Printable(line) + '\n';
+    }
+  }
+  return text;
+}
 
 Lines SetupLines(const Experiment& experiment) {
   const auto& [source, revision, weights] = experiment.model;

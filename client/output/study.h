@@ -9,6 +9,9 @@
 // A report for people, laid out like a study's.
 namespace kvlab {
 
+// The lines as plain text, or in Markdown as a list.
+std::string Paragraph(const std::vector<std::string>& lines, Format format);
+
 // The model, texts and spans, a line for each.
 std::vector<std::string> SetupLines(const Experiment& experiment);
 

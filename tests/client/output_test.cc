@@ -59,6 +59,23 @@ std::string Data(const Report& report, Format format, ResultsTable table = Resul
   return RenderResults(report, {}, format, table).data;
 }
 
+TEST(Results, ShowAMatchedWindow) {
+  Report report = SampleReport();
+  report.experiment.arms[1].values.keep.match_bits = "base";
+  report.contexts[0].arms[1].matched_value_recent = 6;
+  const std::string note = "Window: low has recent = 6 for its values at context 8, to match base";
+  EXPECT_THAT(Data(report, Format::kTable), HasSubstr(note));
+  EXPECT_THAT(RenderResults(report, {}, Format::kTsv, ResultsTable::kDefault).caveats,
+              ElementsAre(note));
+  EXPECT_EQ(nlohmann::json::parse(Data(report, Format::kJson))["matched_windows"].dump(),
+            R"([{"arm":"low","context":8,"match_bits":"base","recent":6,"side":"values"}])");
+}
+
+TEST(Results, ListAProbesFigures) {
+  EXPECT_EQ(Data(SampleReport(), Format::kCsv, ResultsTable::kProbes),
+            "probe,context,span_end,layer,figure,value\np,8,10,3,margin,0.25\n");
+}
+
 TEST(Results, TsvDefaultsToSpansAtFullPrecision) {
   std::string tsv = Data(SampleReport(), Format::kTsv);
   std::ranges::replace(tsv, '\t', '|');

@@ -55,6 +55,22 @@ class CommandsTest(LabTest):
             self.assertEqual(self.kvctl("results", *which, "--format", "tsv"), tsv)
         self.kvctl("results", "4", status=2)
 
+    def test_compare_pairs_arms_within_and_across_experiments(self):
+        self.start_worker()
+        self.kvctl("run", SMALL, "--arms", "signed,outliers")
+        kl = {(row["arm"], row["span_end"]): row["mean_kl"] for row in self.table("results")}
+        # In expected.tsv, "signed" has the lower KL in both spans.
+        self.assertIn("beats outliers in 2 of 2", self.kvctl("compare", "signed", "outliers"))
+
+        self.kvctl("run", SMALL, "--arms", "signed")
+        self.assertEqual(
+            [(row["kl_a"], row["kl_b"]) for row in self.table("compare", "1:outliers", "signed")],
+            [(kl["outliers", end], kl[arm, end]) for arm, end in kl if arm == "signed"],
+        )
+        self.kvctl("compare", "outliers", "signed", status=2)
+        self.kvctl("run", DATA / "qwen2/experiment.toml", "--arms", "signed")
+        self.kvctl("compare", "smollm:signed", "qwen2:signed", status=2)
+
     def test_experiment_and_text_are_frozen_at_submit(self):
         text = shutil.copy(DATA / "golden/tiny-qwen35/text.txt", self.folder)
         contents = self.small_experiment_text()

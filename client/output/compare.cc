@@ -1,0 +1,237 @@
+#include "client/output/compare.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "client/experiment/keywords.h"
+#include "client/output/json.h"
+#include "client/output/phrases.h"
+#include "client/output/study.h"
+#include "common/error.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+using Lines = std::vector<std::string>;
+using SpanKey = std::pair<int64_t, int64_t>;  // Context and end.
+
+// One arm's planned spans, with null for those that have not run.
+using Runs = std::map<SpanKey, const SpanRow*>;
+
+struct KlPair {
+  double a = 0;
+  double b = 0;
+
+  // A KL that rounding has left below zero is zero.
+  std::optional<double> ratio() const {
+    return b > 0 ? std::optional(std::max(a, 0.0) / b) : std::nullopt;
+  }
+};
+
+// The spans of one context.
+struct Tally {
+  int64_t spans = 0;
+  int64_t wins = 0;  // Of A.
+  int64_t ties = 0;
+  KlPair sum;
+  std::vector<double> ratios;
+
+  void Add(KlPair kl) {
+    ++spans;
+    wins += kl.a < kl.b ? 1 : 0;
+    ties += kl.a == kl.b ? 1 : 0;
+    sum = {sum.a + kl.a, sum.b + kl.b};
+    if (const auto ratio = kl.ratio()) ratios.push_back(*ratio);
+  }
+  int64_t losses() const { return spans - wins - ties; }
+  KlPair mean() const {
+    return {sum.a / static_cast<double>(spans), sum.b / static_cast<double>(spans)};
+  }
+};
+
+struct Paired {
+  std::string a;  // As they are shown.
+  std::string b;
+  std::map<SpanKey, KlPair> spans;
+  std::map<int64_t, Tally> contexts;
+  Lines notes;
+};
+
+Runs RunsOf(const ArmOfReport& side) {
+  const Experiment& experiment = side.report.experiment;
+  const Lines arms = NamesOf(experiment.arms);
+  if (std::ranges::count(arms, side.arm) == 0) {
+    Refuse("{} has no arm {}{}", Title(side.report.summary), Quoted(side.arm),
+           arms.empty() ? "" : "; " + Alternatives(side.arm, arms));
+  }
+  Runs runs;
+  for (const int64_t context : experiment.spans.contexts) {
+    for (const int64_t end : experiment.spans.ends) runs[{context, end}] = nullptr;
+  }
+  for (const SpanRow& row : side.report.spans) {
+    if (row.arm == side.arm) runs[{row.context, row.span_end}] = &row;
+  }
+  return runs;
+}
+
+void RequireComparable(const Report& a, const Report& b) {
+  const auto require = [&](bool same, std::string_view what, const auto& of_a, const auto& of_b) {
+    if (same) return;
+    Refuse("{} and {} cannot be compared: they differ in {} ({} and {})", Title(a.summary),
+           Title(b.summary), what, of_a, of_b);
+  };
+  const Experiment& x = a.experiment;
+  const Experiment& y = b.experiment;
+  require(x.text.sha256 == y.text.sha256, "the contents of their texts", Quoted(x.text.source),
+          Quoted(y.text.source));
+  require(x.spans.scored == y.spans.scored, "scored length", x.spans.scored, y.spans.scored);
+  require(x.model.weights == y.model.weights, "weights", Keyword(x.model.weights),
+          Keyword(y.model.weights));
+  // An experiment that is not prepared has no result to compare.
+  require(!a.model || !b.model || a.model->fingerprint == b.model->fingerprint,
+          "the files of their models or tokenizers", Quoted(x.model.source),
+          Quoted(y.model.source));
+}
+
+// Why `name` gives no figure for the span; empty if it gives one.
+std::string Absence(const std::string& name, const Runs& runs, const SpanKey& span) {
+  const auto found = runs.find(span);
+  if (found == runs.end()) return fmt::format("the experiment of {} has no such span", name);
+  return found->second == nullptr ? fmt::format("{} has no result", name) : "";
+}
+
+Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
+  const Runs runs_a = RunsOf(a);
+  const Runs runs_b = RunsOf(b);
+  RequireComparable(a.report, b.report);
+  const auto label = [&](const ArmOfReport& side) {
+    if (a.report.summary.id == b.report.summary.id) return side.arm;
+    return fmt::format("{}:{}", side.report.summary.id, side.arm);
+  };
+  Paired paired{label(a), label(b)};
+  Runs either = runs_a;
+  either.insert(runs_b.begin(), runs_b.end());
+  std::map<std::pair<int64_t, std::string>, std::vector<int64_t>> left_out;
+  std::set<std::pair<std::string, std::string>> devices;
+  for (const auto& [span, unused] : either) {
+    std::string reason = Absence(paired.a, runs_a, span);
+    if (reason.empty()) reason = Absence(paired.b, runs_b, span);
+    if (!reason.empty()) {
+      left_out[{span.first, reason}].push_back(span.second);
+      continue;
+    }
+    const SpanRow& row_a = *runs_a.at(span);
+    const SpanRow& row_b = *runs_b.at(span);
+    paired.spans[span] = {row_a.figures.mean_kl, row_b.figures.mean_kl};
+    paired.contexts[span.first].Add(paired.spans[span]);
+    if (row_a.device != row_b.device) devices.emplace(row_a.device, row_b.device);
+  }
+  if (paired.spans.empty()) {
+    const bool planned = either.size() < runs_a.size() + runs_b.size();
+    Refuse("{} and {} share no span: {}", Quoted(paired.a), Quoted(paired.b),
+           planned ? "none has a result of both" : "their contexts or ends differ");
+  }
+  for (const auto& [why, ends] : left_out) {
+    paired.notes.push_back(fmt::format("Left out at context {}, ending at {}: {}", why.first,
+                                       fmt::join(ends, ", "), why.second));
+  }
+  for (const auto& [device_a, device_b] : devices) {
+    paired.notes.push_back(
+        fmt::format("Different devices, which round differently: {} on {}, {} on {}", paired.a,
+                    device_a, paired.b, device_b));
+  }
+  return paired;
+}
+
+Cell Maybe(std::optional<double> value) { return value ? Cell(*value) : Cell(); }
+
+Cell Lower(const Paired& paired, KlPair kl) {
+  if (kl.a == kl.b) return {};
+  return kl.a < kl.b ? paired.a : paired.b;
+}
+
+TextTable SpanData(const Paired& paired) {
+  TextTable table{{"a", "b", "context", "span_end", "kl_a", "kl_b", "ratio", "lower"}};
+  for (const auto& [span, kl] : paired.spans) {
+    table.rows.push_back({paired.a, paired.b, span.first, span.second, kl.a, kl.b,
+                          Maybe(kl.ratio()), Lower(paired, kl)});
+  }
+  return table;
+}
+
+TextTable SummaryData(const Paired& paired) {
+  TextTable table{{"context", "spans", "wins", "ties", "losses", "min_ratio", "max_ratio",
+                   "mean_kl_a", "mean_kl_b", "ratio_of_means"}};
+  for (const auto& [context, tally] : paired.contexts) {
+    const std::vector<double>& ratios = tally.ratios;
+    table.rows.push_back({context, tally.spans, tally.wins, tally.ties, tally.losses(),
+                          ratios.empty() ? Cell() : std::ranges::min(ratios),
+                          ratios.empty() ? Cell() : std::ranges::max(ratios), tally.mean().a,
+                          tally.mean().b, Maybe(tally.sum.ratio())});
+  }
+  return table;
+}
+
+std::string RatioText(std::optional<double> ratio) {
+  if (!ratio) return "-";
+  return *ratio > 0 && *ratio < 0.1 ? fmt::format("{:.2g}x", *ratio)
+                                    : fmt::format("{:.2f}x", *ratio);
+}
+
+TextTable SpansForPeople(const Paired& paired) {
+  TextTable table{
+      {"Context", "Span end", "KL of " + paired.a, "KL of " + paired.b, "Ratio", "Lower"}};
+  for (const auto& [span, kl] : paired.spans) {
+    table.rows.push_back({span.first, span.second, Rounded{KlText(kl.a)}, Rounded{KlText(kl.b)},
+                          Rounded{RatioText(kl.ratio())}, Lower(paired, kl)});
+  }
+  return table;
+}
+
+std::string Sentence(const Paired& paired, int64_t context, const Tally& tally) {
+  std::string text = fmt::format("Context {}: {} beats {} in {} of {} spans", context, paired.a,
+                                 paired.b, tally.wins, tally.spans);
+  if (tally.ties > 0) text += fmt::format(" and ties in {}", tally.ties);
+  if (!tally.ratios.empty()) {
+    text += fmt::format(", at {} to {} its KL", RatioText(std::ranges::min(tally.ratios)),
+                        RatioText(std::ranges::max(tally.ratios)));
+  }
+  if (const int64_t zeros = tally.spans - std::ssize(tally.ratios); zeros > 0) {
+    text += fmt::format(" (no ratio in {}, where {} has a KL of 0)", zeros, paired.b);
+  }
+  text += fmt::format("; mean KL {} against {}", KlText(tally.mean().a), KlText(tally.mean().b));
+  return tally.sum.ratio() ? fmt::format("{}, {}", text, RatioText(tally.sum.ratio())) : text;
+}
+
+}  // namespace
+
+ArmName ParseArmName(const std::string& text) {
+  const size_t colon = text.find(':');
+  if (colon == std::string::npos) return {.arm = text};
+  return {text.substr(0, colon), text.substr(colon + 1)};
+}
+
+RenderedResults RenderComparison(const ArmOfReport& a, const ArmOfReport& b, Format format) {
+  const Paired paired = Pair(a, b);
+  if (format == Format::kJson) {
+    return {ComparisonAsJson(SpanData(paired), SummaryData(paired), paired.notes)};
+  }
+  Lines lines;
+  for (const auto& [context, tally] : paired.contexts) {
+    lines.push_back(Sentence(paired, context, tally));
+  }
+  lines.insert(lines.end(), paired.notes.begin(), paired.notes.end());
+  if (format == Format::kTsv || format == Format::kCsv) {
+    return {Render(SpanData(paired), format), lines};
+  }
+  const std::string heading = fmt::format("{} of {} against {} of {}", a.arm,
+                                          Title(a.report.summary), b.arm, Title(b.report.summary));
+  return {fmt::format("{}\n{}\n{}", Paragraph({"Arm " + heading}, format),
+                      Render(SpansForPeople(paired), format), Paragraph(lines, format))};
+}
+
+}  // namespace kvlab
