@@ -8,6 +8,8 @@
 
 #include "common/files.h"
 #include "common/wire/encoding.h"
+#include "common/wire/queue_client.h"
+#include "server/rpc_server.h"
 #include "tests/server/examples.h"
 
 namespace kvlab {
@@ -126,6 +128,40 @@ TEST_F(CoordinatorTest, JobGetsItsSpanWithBosAndOnlyItsOwnTables) {
               ElementsAre(0, 109, 110, 111, 112, 113, 114, 115, 116, 117, 118, 119));
   EXPECT_EQ(job.span.context, 8);
   EXPECT_EQ(job.span.model.fingerprint, "print");
+}
+
+TEST_F(CoordinatorTest, LargeTablesAndProbeFiguresCrossTheWireAndTheStore) {
+  experiment_.probes = {examples::SmallProbe()};
+  experiment_.bars = {{.name = "premise",
+                       .spans = 1,
+                       .test = BarTest::kProbeAtLeast,
+                       .probe = "p",
+                       .figure = "margin",
+                       .at_least = 0.2}};
+  Prepared prepared = examples::PreparedFor(experiment_);
+  for (const char* owner : {"arm/a", "arm/b"}) {  // 32 MiB each; gRPC's default limit is 4.
+    std::vector<float> values(1 << 23);
+    std::iota(values.begin(), values.end(), static_cast<float>(prepared.tables.size()));
+    prepared.tables.push_back({owner, "basis", 0, {std::ssize(values)}, std::move(values)});
+  }
+  lab_->Submit(experiment_, {kText});
+  {
+    const RpcServer server(*lab_, "127.0.0.1:0");
+    QueueClient worker(server.address(), {"w", "w", "cpu"});
+    for (const Outcome& outcome :
+         {Outcome{.prepared = prepared}, Outcome{.probes = examples::ProbeFigures()}}) {
+      ASSERT_EQ(worker.FinishJob(worker.LeaseJob({}, 0s).value().attempt_id, outcome),
+                std::nullopt);
+    }
+  }
+  Restart();
+  const Report report = lab_->GetReport("");
+  EXPECT_EQ(report.probes.at(0).figure, examples::ProbeFigures().figures[0]);
+  EXPECT_EQ(report.contexts.at(0).verdict, Verdict::kPass);
+  const RpcServer server(*lab_, "127.0.0.1:0");
+  const ArmJob job =
+      QueueClient(server.address(), {"w", "w", "cpu"}).LeaseJob({}, 0s).value().arm.value();
+  EXPECT_TRUE(job.tables == std::vector{prepared.tables[0]});
 }
 
 TEST_F(CoordinatorTest, ResultIsStoredWholeAndOnce) {

@@ -161,6 +161,19 @@ TEST_F(VerdictTest, BudgetUsesExpectedBitsUntilThereAreMeasuredOnes) {
   EXPECT_EQ(Outcome(bar).verdict, kSkipped);
 }
 
+TEST_F(VerdictTest, BudgetSeesTheWindowThatMatchBitsComesTo) {
+  AddArm({"base", Signed(4), Signed(6)}, {2});
+  AddArm({"x", Signed(4), {Signed(2).codec, {.match_bits = "base"}}}, {kMissing});
+  // Of 12 tokens, 3 at 16 bits and the rest at 2.5 stay within 6.5.
+  const ArmSummary arm = Judged().arms[1];
+  EXPECT_EQ(arm.matched_key_recent, std::nullopt);
+  EXPECT_EQ(arm.matched_value_recent, 3);
+  EXPECT_THAT(arm.bits.value(), FieldsAre(4.5, 5.875));
+  EXPECT_EQ(Outcome({.kl_at_most = "base", .value_bits_at_most = 5}).verdict, kSkipped);
+  head_dim_.reset();
+  EXPECT_EQ(Judged().arms[1].matched_value_recent, std::nullopt);
+}
+
 TEST_F(VerdictTest, BarWithoutItsArmsIsSkipped) {
   AddArm({"x"}, {1});
   experiment_.gaps = {{"g", "x", "gone"}};
