@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "standalone/random_model.h"
+#include "tests/engine/test_model.h"
 #include "worker/backend/cuda/cuda_backend.h"
 #include "worker/model/work.h"
 
@@ -11,10 +12,13 @@ namespace {
 
 constexpr int64_t kGib = int64_t{1} << 30;
 
+const Arm kPlain = SignedArm(4, 4);
+
 // The studies' span of Qwen3.5-4B, on a GPU.
-PassShape RealShape(int64_t context = 65536) {
-  PassShape shape{Qwen35Shape(1), CudaTraits({}), 2, context + 4096, 4096};
+PassShape RealShape(const Arm& arm = kPlain) {
+  PassShape shape{Qwen35Shape(1), CudaTraits({}), 2, 65536 + 4096, 4096};
   shape.tiles = {shape.backend.token_tile, shape.backend.vocab_tile};
+  shape.job_bytes = [&arm](const PassShape& tiled) { return BytesOf<ArmCache>(tiled, arm); };
   return shape;
 }
 
@@ -25,6 +29,14 @@ TEST(MemoryPlan, RealShapeTakesUnderTwoAndAHalfGibAtFullSpeed) {
   // The residual stream, its saved copy and one layer's cache alone are 0.93 GiB.
   EXPECT_GT(DeviceBytes(shape), kGib);
   RecordProperty("bytes", std::to_string(DeviceBytes(shape)));
+}
+
+TEST(MemoryPlan, SoDoesAnArmThatRanksAndKeepsTwoCopiesOfBothSides) {
+  Arm arm = kPlain;
+  arm.keys.keep.recent = arm.values.keep.recent = 512;
+  arm.values.keep.attended = 0.05;
+  EXPECT_GT(DeviceBytes(RealShape(arm)), DeviceBytes(RealShape()) + kGib / 4);
+  EXPECT_LT(DeviceBytes(RealShape(arm)), 5 * kGib / 2);
 }
 
 TEST(MemoryPlan, ShrinksTilesBeforeItSpills) {

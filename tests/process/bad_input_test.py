@@ -7,7 +7,9 @@ import shutil
 import struct
 import unittest
 
-from lab import SMALL, LabTest
+from lab import DATA, SMALL, TEXT, LabTest, rows
+
+COMBINATIONS = DATA / "llama/combinations.toml"
 
 
 class BadInputTest(LabTest):
@@ -31,6 +33,28 @@ class BadInputTest(LabTest):
     def assert_refused_before_queueing(self, arguments, cause):
         self.assert_refused(arguments, cause)
         self.assertEqual([row["state"] for row in self.table("list")], ["done"])
+
+    def test_calibration_that_is_the_scored_text(self):
+        self.assert_refused(
+            [COMBINATIONS, "--calibration", TEXT], "overlap the span that ends at 431"
+        )
+
+    def test_calibration_that_quotes_a_span(self):
+        quoting = self.write("quoting.txt", "So it says:" + TEXT.read_text("utf-8")[1700:])
+        self.assert_refused(
+            [COMBINATIONS, "--calibration", quoting], "overlap the span that ends at 1111"
+        )
+
+    def test_calibration_before_the_spans_of_its_own_text_is_no_overlap(self):
+        flags = ["--calibration", TEXT, "--arms", "fitted-high-copy", "--ends"]
+        self.assertEqual(len(rows(self.run_tsv(COMBINATIONS, *flags, 720))), 1)
+        self.finish(self.start_kvctl("run", COMBINATIONS, *flags, 719), status=2)
+
+    def test_calibration_text_that_is_too_short(self):
+        short = self.write("short.txt", "Too short.")
+        self.assert_refused(
+            [COMBINATIONS, "--calibration", short], r"has \d tokens, but 300 are needed"
+        )
 
     def copy_model(self, **settings):
         model = shutil.copytree(SMALL.with_name("model"), self.folder / "model")

@@ -3,7 +3,7 @@
 import subprocess
 import unittest
 
-from lab import BIN, SMALL, LabTest, rows
+from lab import BIN, DATA, SMALL, LabTest, rows
 
 WORKER_ON_SHIM = "../tests/kvlab-worker-on-shim"
 STANDALONE_ON_SHIM = "../tests/kvlab-standalone-on-shim"
@@ -54,6 +54,13 @@ class DeviceTest(LabTest):
     def test_standalone_program_matches_the_oracle_in_fp32(self):
         table, _ = self.run_program(STANDALONE_ON_SHIM, "run", SMALL, "--precision", "fp32")
         self.assert_matches_oracle(table, SMALL.with_name("expected.tsv"))
+
+    def test_calibration_keep_rules_and_probes_on_cuda_match_the_oracle(self):
+        experiment = DATA / "llama/combinations.toml"
+        for table, expected in (("spans", ".expected.tsv"), ("probes", ".probes.tsv")):
+            flags = ("--precision", "fp32", "--table", table)
+            tsv, _ = self.run_program(STANDALONE_ON_SHIM, "run", experiment, *flags)
+            self.assert_matches_oracle(tsv, experiment.with_suffix(expected))
 
     def test_standalone_program_needs_only_the_c_library_and_cublas(self):
         dynamic = subprocess.check_output(["readelf", "-d", BIN / "kvlab-standalone"], text=True)

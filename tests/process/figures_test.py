@@ -20,6 +20,14 @@ class FiguresTest(LabTest):
                 exact = [float(row["mean_kl"]) for row in rows(tsv) if row["arm"] == "unquantized"]
                 self.assertEqual(exact, [0, 0])
 
+    def test_fitted_quantizers_keep_rules_and_probes_match_the_oracle(self):
+        for experiment in (DATA / "golden/headroom.toml", DATA / "llama/combinations.toml"):
+            with self.subTest(experiment.name):
+                tsv = self.run_tsv(experiment)
+                self.assert_matches_oracle(tsv, experiment.with_suffix(".expected.tsv"))
+                probes = self.kvctl("results", "--table", "probes", "--format", "tsv")
+                self.assert_matches_oracle(probes, experiment.with_suffix(".probes.tsv"))
+
     def test_order_of_spans_changes_nothing(self):
         # This model has recurrent state, which could leak from one span into the next.
         experiment = DATA / "qwen35-odd/experiment.toml"

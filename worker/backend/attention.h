@@ -57,4 +57,18 @@ struct AttentionCall {
   bool merge = false;
 };
 
+// Adds to each token the attention probability that it gets from a tile of queries, summed over the
+// query heads of its KV head. Each query's softmax is over all tokens up to itself.
+struct ReceivedCall {
+  Heads queries;  // [tile, heads, dim]
+  int64_t first_query = 0;
+  Heads keys;  // [span, kv_heads, dim], from position 0.
+  // A query sees `recent_keys`, laid out as `keys` are, inside this window. Unused if it is empty.
+  Window key_window;
+  Heads recent_keys;
+  // A query adds only to these of its tokens. By default, to all.
+  WindowPart counted;
+  double* sums = nullptr;  // [kv_heads, span]
+};
+
 }  // namespace kvlab

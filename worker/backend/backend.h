@@ -71,6 +71,9 @@ class Backend {
   // Between buffers in either place, which do not overlap.
   virtual void Copy(const void* from, int64_t bytes, void* to) = 0;
   virtual void Zero(void* to, int64_t bytes) = 0;
+  // Row r of `to` becomes row r of `from`, for each r in `rows`, [count].
+  virtual void CopyRows(const Matrix& from, const int32_t* rows, int64_t count,
+                        const Matrix& to) = 0;
 
   // Weights.
 
@@ -105,9 +108,26 @@ class Backend {
 
   virtual void Hadamard(const Matrix& x) = 0;
   virtual void CodeRows(const Coding& coding, const Matrix& x) = 0;
+  // Codes each column of each `block` rows as one vector. `x` is a whole number of blocks.
+  virtual void CodeColumns(const Coding& coding, int block, const Matrix& x) = 0;
+  // Row by row: adds its key group's debt and codes the sum; the debt becomes the sum less its
+  // decoded form. `key_groups` is [rows], and `debts` has a row for each group.
+  virtual void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups,
+                                const Matrix& debts, const Matrix& x) = 0;
+  // Leaves `x` as it is, and gives the BestDictionaryEntry() of each group: [rows, group_count].
+  virtual void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) = 0;
+  // Each row's SignGroup(), or its NearestCentroid(): [rows].
+  virtual void SignGroups(const Matrix& x, int bits, int32_t* groups) = 0;
+  virtual void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) = 0;
 
   // Measurements.
 
+  virtual void AddAttentionReceived(const ReceivedCall& call) = 0;
+  // Turns each fp32 row into the unit vector along exp(x[j] - log_sums[j]), however small that is.
+  virtual void UnitProfiles(const float* log_sums, const Matrix& x) = 0;
+  // Adds each fp32 row to row groups[row] of `sums`, [group_count, cols].
+  virtual void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,
+                              double* sums) = 0;
   // sums[0] += |x|^2 and sums[1] += |y - x|^2. Each may be fp32.
   virtual void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) = 0;
   // Sets `flag` to 1 if `x` holds a NaN or an infinity.

@@ -1,7 +1,12 @@
-# Passes and scoring, on whatever backend and weights it is handed.
+# Passes, fitting, probes and scoring, on whatever backend and weights it is handed.
 kvlab_library(kvlab_eval
-  SOURCES job_monitor.cc scoring.cc span_runner.cc
-  PUBLIC kvlab_model)
+  SOURCES
+    calibration.cc clustering.cc co_attention.cc job_monitor.cc output_basis.cc probes.cc scoring.cc
+    span_runner.cc tables.cc trial_copy.cc
+  PUBLIC kvlab_model
+  PRIVATE Eigen3::Eigen)
+set_source_files_properties(clustering.cc PROPERTIES
+  COMPILE_OPTIONS "-fopenmp-simd;$<$<CONFIG:Release>:-O3;-fno-trapping-math>")
 
 # The executor. A program that links it also links a CUDA backend: real, stub or shim.
 kvlab_library(kvlab_engine

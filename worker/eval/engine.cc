@@ -28,6 +28,9 @@ class Engine final : public Executor {
     const Tokenizer tokenizer(ReadFile(found.folder / "tokenizer.json"));
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
     prepared.model = found.pinned;
+    prepared.tables =
+        runner_->Fit(FittedUses(job.experiment),
+                     CalibrationTokens(job, prepared, weights_->config(), tokenizer), sink);
     return prepared;
   }
 
@@ -35,8 +38,8 @@ class Engine final : public Executor {
     return RunnerFor(job.span.model, sink).RunArm(job, sink);
   }
 
-  ProbeResult RunProbes(const ProbeJob& /*job*/, const ProgressSink& /*sink*/) override {
-    Refuse("this worker cannot run probes yet");
+  ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink) override {
+    return RunnerFor(job.span.model, sink).RunProbes(job, sink);
   }
 
   NoiseResult MeasureNoise(const Span& span, const ProgressSink& sink) override {

@@ -21,6 +21,9 @@ class JobMonitor {
   // `share` of the current stage is done. Throws if the job is cancelled.
   void Advance(double share);
 
+  // For long work within one step: gives the sink its chance to cancel the job.
+  void KeepAlive() const { sink_(progress_); }
+
   void SetRunningFigures(const TokenFigures& tokens);
 
   // Books the time so far to the reference.

@@ -1,22 +1,61 @@
 #include "worker/eval/prepare.h"
 
 #include <algorithm>
+#include <string_view>
+#include <unordered_set>
 
 #include "common/checks.h"
 #include "common/error.h"
-#include "worker/model/cache_coder.h"
+#include "worker/eval/tables.h"
 #include "worker/model/pass_shape.h"
 
 namespace kvlab {
+namespace {
+
+// So many tokens in a row do not recur in two texts by chance.
+constexpr int64_t kSharedRun = 256;
+
+void CheckVocabulary(const std::vector<int32_t>& ids, const ModelConfig& config) {
+  if (const int32_t largest = std::ranges::max(ids); largest >= config.vocab) {
+    Refuse("the tokenizer gives id {}, but the model's vocabulary has only {}", largest,
+           config.vocab);
+  }
+}
+
+std::string_view RunAt(const std::vector<int32_t>& ids, int64_t first) {
+  return {reinterpret_cast<const char*>(&ids[first]), kSharedRun * sizeof(int32_t)};
+}
+
+void CheckNoOverlap(const PrepareJob& job, const std::vector<int32_t>& text,
+                    const std::vector<int32_t>& calibration) {
+  std::unordered_set<std::string_view> runs;
+  for (int64_t first = 0; first + kSharedRun <= std::ssize(calibration); ++first)
+    runs.insert(RunAt(calibration, first));
+
+  const Spans& spans = job.experiment.spans;
+  std::vector<int64_t> ends = spans.ends;
+  std::ranges::sort(ends);
+  int64_t next = 0;
+  for (const int64_t end : ends) {
+    const int64_t begin = end - spans.scored - std::ranges::max(spans.contexts);
+    bool overlaps = begin < std::ssize(calibration) && job.calibration_text == job.text;
+    for (next = std::max(next, begin); !overlaps && next + kSharedRun <= end; ++next) {
+      overlaps = runs.contains(RunAt(text, next));
+    }
+    if (overlaps) {
+      Refuse(
+          "the first {} tokens of the calibration text {} overlap the span that ends at {}; "
+          "give another text with --calibration",
+          calibration.size(), job.experiment.calibration->text.source, end);
+    }
+  }
+}
+
+}  // namespace
 
 Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tokenizer& tokenizer) {
   const Experiment& experiment = job.experiment;
   CheckFitsHead(experiment, config.head_dim);
-  for (const Arm& arm : experiment.arms) {
-    CheckImplemented(arm.keys);
-    CheckImplemented(arm.values);
-  }
-  if (!experiment.probes.empty()) Refuse("this worker cannot run probes yet");
 
   const Spans& spans = experiment.spans;
   Tokens tokens = tokenizer.Encode(job.text);
@@ -27,10 +66,7 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
   }
   tokens.ids.resize(needed);
   tokens.offsets.resize(needed);
-  if (const int32_t largest = std::ranges::max(tokens.ids); largest >= config.vocab) {
-    Refuse("the tokenizer gives id {}, but the model's vocabulary has only {}", largest,
-           config.vocab);
-  }
+  CheckVocabulary(tokens.ids, config);
 
   const int64_t longest = std::ranges::max(spans.contexts) + spans.scored;
   if (longest > config.max_positions) {
@@ -43,6 +79,27 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
           .bos = tokenizer.bos(),
           .tokens = std::move(tokens.ids),
           .offsets = std::move(tokens.offsets)};
+}
+
+std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
+                                       const ModelConfig& config, const Tokenizer& tokenizer) {
+  if (std::ranges::none_of(FittedUses(job.experiment), NeedsCalibration, &CodecUse::codec))
+    return {};
+  const auto& [text, needed] = job.experiment.calibration.value();
+  std::vector<int32_t> ids = tokenizer.Encode(job.calibration_text).ids;
+  if (std::ssize(ids) < needed) {
+    Refuse("the calibration text {} has {} tokens, but {} are needed", text.source, ids.size(),
+           needed);
+  }
+  if (needed > config.max_positions) {
+    Refuse("a calibration of {} tokens is past the model's {} positions", needed,
+           config.max_positions);
+  }
+  ids.resize(needed);
+  CheckVocabulary(ids, config);
+  CheckNoOverlap(job, prepared.tokens, ids);
+  if (prepared.bos) ids.front() = *prepared.bos;
+  return ids;
 }
 
 }  // namespace kvlab

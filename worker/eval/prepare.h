@@ -10,4 +10,10 @@ namespace kvlab {
 // pinned model and the tables.
 Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tokenizer& tokenizer);
 
+// The tokens to calibrate on, with the BOS in place; none if the experiment has nothing to
+// calibrate. Refuses tokens that overlap a span, since tables fitted to them would flatter their
+// arm.
+std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
+                                       const ModelConfig& config, const Tokenizer& tokenizer);
+
 }  // namespace kvlab

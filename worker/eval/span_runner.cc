@@ -1,9 +1,10 @@
 #include "worker/eval/span_runner.h"
 
-#include "common/bits.h"
+#include "common/checks.h"
 #include "common/figures.h"
+#include "worker/eval/calibration.h"
+#include "worker/eval/probes.h"
 #include "worker/eval/scoring.h"
-#include "worker/model/cache_coder.h"
 #include "worker/model/memory_plan.h"
 #include "worker/model/weight_loading.h"
 
@@ -20,6 +21,14 @@ std::span<const int32_t> TrueIds(const Span& span) {
 
 int LayerCount(const Workspace& workspace) {
   return static_cast<int>(workspace.config().layers.size());
+}
+
+FittedQuantizer FittedFor(const ArmJob& job, Side side, const AttentionLayer& layer) {
+  const auto find = [&](bool high) {
+    return FindFitted(UseOf(job.arm, side, high), layer.workspace().config(), layer.index(),
+                      job.tables);
+  };
+  return {find(false), find(true)};
 }
 
 }  // namespace
@@ -45,31 +54,40 @@ LayerRun SpanRunner::Layers(const Workspace& workspace, int begin, int end,
 }
 
 SpanRunner::Reference SpanRunner::MakeReference(Workspace& workspace, const Span& span,
-                                                JobMonitor& monitor) const {
+                                                JobMonitor& monitor,
+                                                const CacheHook& on_cache) const {
   const PassShape& shape = workspace.shape();
   Reference reference{span, shape.tiles, {}, {backend_, shape.scored, shape.config.hidden}};
   const int shared = SharedLayers();
   if (shared > 0) {
     reference.prefix.emplace(backend_, shape.length, shape.config.hidden, shape.tiles.rows_place());
   }
-  monitor.BeginStage("reference", kReferenceEnd);
   Embed(workspace, span.tokens);
   RunLayers(workspace, Layers(workspace, 0, shared, monitor));
   if (reference.prefix) reference.prefix->CopyFrom(workspace.residual());
-  RunLayers(workspace, Layers(workspace, shared, LayerCount(workspace), monitor));
+  LayerRun rest = Layers(workspace, shared, LayerCount(workspace), monitor);
+  rest.on_cache = on_cache;
+  RunLayers(workspace, rest);
   FinishPass(workspace, reference.hidden.view());
-  monitor.EndReference();
   return reference;
 }
 
-void SpanRunner::WithReference(const Span& span, JobMonitor& monitor,
+void SpanRunner::EnsureReference(Workspace& workspace, const Span& span, JobMonitor& monitor) {
+  if (reference_) return;
+  monitor.BeginStage("reference", kReferenceEnd);
+  reference_ = MakeReference(workspace, span, monitor, {});
+  monitor.EndReference();
+}
+
+void SpanRunner::WithWorkspace(const Span& span, const JobBytes& job_bytes,
                                const std::function<void(Workspace&)>& job) {
   if (reference_ && reference_->span != span) {
     reference_.reset();
     backend_.meter().ResetPeak();
   }
   const BackendTraits traits = backend_.traits();
-  PassShape shape{model_.config(), traits, stored_weight_bytes_, span.length(), span.scored()};
+  PassShape shape{model_.config(), traits, stored_weight_bytes_, span.length(), span.scored(), {},
+                  job_bytes};
   const TilePlan largest = options_.tiles.value_or(TilePlan{traits.token_tile, traits.vocab_tile});
   int64_t budget = backend_.FreeBytes() + backend_.meter().held();
   if (options_.memory_limit > 0) budget = std::min(budget, options_.memory_limit);
@@ -85,7 +103,6 @@ void SpanRunner::WithReference(const Span& span, JobMonitor& monitor,
     if (reference_ && reference_->tiles != tiles) reference_.reset();
     try {
       Workspace workspace(backend_, model_, shape, SizeArenas(shape));
-      if (!reference_) reference_ = MakeReference(workspace, span, monitor);
       return job(workspace);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kOutOfMemory) throw;
@@ -97,17 +114,64 @@ void SpanRunner::WithReference(const Span& span, JobMonitor& monitor,
   }
 }
 
+std::vector<Table> SpanRunner::Fit(const std::vector<CodecUse>& uses,
+                                   const std::vector<int32_t>& tokens, const ProgressSink& sink) {
+  JobMonitor monitor(backend_, sink);
+  monitor.BeginStage("calibration", 1);
+  const std::vector<int> layers = CacheLayers(model_.config());
+  std::vector<Table> tables;
+  if (std::ranges::none_of(uses, NeedsCalibration, &CodecUse::codec)) {
+    for (const int layer : layers) FitLayer(model_, layer, nullptr, uses, monitor, tables);
+    return tables;
+  }
+  const auto bytes = [&](const PassShape& shape) { return CalibrationBytes(shape, uses); };
+  WithWorkspace({.tokens = tokens, .context = std::ssize(tokens) - 1}, bytes,
+                [&](Workspace& workspace) {
+                  tables.clear();
+                  LayerRun run = Layers(workspace, 0, layers.back() + 1, monitor);
+                  run.wanted = {};
+                  run.on_cache = [&](AttentionLayer& layer) {
+                    FitLayer(model_, layer.index(), &layer, uses, monitor, tables);
+                  };
+                  Embed(workspace, tokens);
+                  RunLayers(workspace, run);
+                });
+  return tables;
+}
+
+ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink) {
+  reference_.reset();
+  JobMonitor monitor(backend_, sink);
+  const auto bytes = [&](const PassShape& shape) {
+    int64_t most = 0;
+    for (const Probe& probe : job.probes) most = std::max(most, ProbeBytes(shape, probe));
+    return most;
+  };
+  ProbeResult result;
+  WithWorkspace(job.span, bytes, [&](Workspace& workspace) {
+    result = {};
+    monitor.BeginStage("probes", 1);
+    reference_ = MakeReference(workspace, job.span, monitor, [&](AttentionLayer& layer) {
+      for (const Probe& probe : job.probes) {
+        std::ranges::move(RunProbe(layer, probe, job.tables), std::back_inserter(result.figures));
+        monitor.KeepAlive();
+      }
+    });
+    result.usage = monitor.Finish(workspace.shape().tiles.Describe());
+  });
+  return result;
+}
+
 ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
-  const Arm& arm = job.arm;
-  CheckImplemented(arm.keys);
-  CheckImplemented(arm.values);
   JobMonitor monitor(backend_, sink);
   ArmResult result;
-  WithReference(job.span, monitor, [&](Workspace& workspace) {
+  const auto bytes = [&](const PassShape& shape) { return BytesOf<ArmCache>(shape, job.arm); };
+  WithWorkspace(job.span, bytes, [&](Workspace& workspace) {
+    EnsureReference(workspace, job.span, monitor);
     const PassShape& shape = workspace.shape();
     const OwnedMatrix hidden(backend_, shape.scored, shape.config.hidden);
-    result = {.key_bits = CodecBits(arm.keys.codec, shape.config.head_dim),
-              .value_bits = CodecBits(arm.values.codec, shape.config.head_dim)};
+    const auto cache = LayOut<ArmCache>(workspace.job_arena(), shape, job.arm);
+    result = {};
     monitor.BeginStage("arm", kArmEnd);
     if (reference_->prefix) {
       workspace.residual().CopyFrom(*reference_->prefix);
@@ -116,8 +180,15 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
     }
     LayerRun run = Layers(workspace, SharedLayers(), LayerCount(workspace), monitor);
     run.on_cache = [&](AttentionLayer& layer) {
-      result.layers.push_back({layer.index(), CodeCache(layer, Side::kKeys, arm.keys),
-                               CodeCache(layer, Side::kValues, arm.values)});
+      const CacheOutcome outcome =
+          cache.Apply(layer, FittedFor(job, Side::kKeys, layer),
+                      FittedFor(job, Side::kValues, layer), [&] { monitor.KeepAlive(); });
+      if (options_.on_outcome) options_.on_outcome(outcome);
+      result.layers.push_back({layer.index(), outcome.keys.error, outcome.values.error});
+      // A running mean stays exact while the layers agree, as a budget of bits needs.
+      const auto layers = static_cast<double>(result.layers.size());
+      result.key_bits += (outcome.keys.bits - result.key_bits) / layers;
+      result.value_bits += (outcome.values.bits - result.value_bits) / layers;
     };
     RunLayers(workspace, run);
     FinishPass(workspace, hidden.view());
@@ -132,7 +203,7 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
 
 NoiseResult SpanRunner::MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
-  WithReference(span, monitor, [](Workspace&) {});
+  WithWorkspace(span, {}, [&](Workspace& workspace) { EnsureReference(workspace, span, monitor); });
   const std::vector<float> hidden = DownloadFloats(backend_, reference_->hidden.view());
   RunnerOptions retiled = options_;
   retiled.tiles = reference_->tiles;
@@ -152,7 +223,8 @@ double SpanRunner::KlTo(const std::vector<float>& other, const Span& span,
                         const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
   double kl = 0;
-  WithReference(span, monitor, [&](Workspace& workspace) {
+  WithWorkspace(span, {}, [&](Workspace& workspace) {
+    EnsureReference(workspace, span, monitor);
     const Matrix& own = reference_->hidden.view();
     const OwnedMatrix hidden(backend_, own.rows, own.cols);
     UploadFloats(backend_, other, hidden.view());

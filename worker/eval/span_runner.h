@@ -8,6 +8,8 @@
 #include "common/job.h"
 #include "worker/eval/executor.h"
 #include "worker/eval/job_monitor.h"
+#include "worker/eval/tables.h"
+#include "worker/model/arm_cache.h"
 #include "worker/model/decoder.h"
 #include "worker/model/workspace.h"
 
@@ -19,6 +21,7 @@ struct RunnerOptions {
   // Whether to reuse the shared prefix and to run the last layer on scored tokens only. Tests turn
   // this off to show that it changes nothing.
   bool shortcuts = true;
+  std::function<void(const CacheOutcome&)> on_outcome;  // Told of each layer of an arm. Optional.
 };
 
 // Runs one model's spans on one backend, keeping the last span's reference. A job that runs out of
@@ -28,7 +31,14 @@ class SpanRunner {
   // Refuses a model whose tensors do not match its configuration.
   SpanRunner(Backend& backend, WeightSource& model, const RunnerOptions& options);
 
+  // The tables of `uses`. It runs the calibration `tokens` if one of them needs that.
+  std::vector<Table> Fit(const std::vector<CodecUse>& uses, const std::vector<int32_t>& tokens,
+                         const ProgressSink& sink);
+
   ArmResult RunArm(const ArmJob& job, const ProgressSink& sink);
+
+  // Makes the span's reference anew, and keeps it for the arms.
+  ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink);
 
   // `precise` is the same device in fp32, or null if this runner's backend is in fp32 already.
   NoiseResult MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink);
@@ -41,10 +51,17 @@ class SpanRunner {
     OwnedMatrix hidden;               // [scored, hidden]
   };
 
-  // Calls `job` with a workspace that fits the device, once `reference_` is that of `span`.
-  void WithReference(const Span& span, JobMonitor& monitor,
+  using JobBytes = decltype(PassShape::job_bytes);
+  using CacheHook = decltype(LayerRun::on_cache);
+
+  // Calls `job` with a workspace that fits the device, and again with a smaller one if it runs out
+  // of memory. By then `reference_` is empty or is that of `span` at the workspace's tiles.
+  void WithWorkspace(const Span& span, const JobBytes& job_bytes,
                      const std::function<void(Workspace&)>& job);
-  Reference MakeReference(Workspace& workspace, const Span& span, JobMonitor& monitor) const;
+  void EnsureReference(Workspace& workspace, const Span& span, JobMonitor& monitor);
+  // Runs as the monitor's current stage.
+  Reference MakeReference(Workspace& workspace, const Span& span, JobMonitor& monitor,
+                          const CacheHook& on_cache) const;
   LayerRun Layers(const Workspace& workspace, int begin, int end, JobMonitor& monitor) const;
   int SharedLayers() const;
   // The mean KL from this runner's reference to another pass's final hidden states.

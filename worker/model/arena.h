@@ -35,6 +35,9 @@ class Arena {
     return part;
   }
 
+  // A part that several layouts can use in turn.
+  Arena Lend(int64_t bytes) { return {TakeBytes(bytes), bytes}; }
+
   int64_t used() const { return used_; }
 
  private:

@@ -1,29 +1,29 @@
 #include "worker/model/attention_layer.h"
 
+#include <utility>
+#include <vector>
+
 #include "worker/model/weight_loading.h"
 
 namespace kvlab {
-namespace {
 
-Heads TakeCopy(Arena& arena, const PassShape& shape) {
+Heads TakeCacheCopy(Arena& arena, const PassShape& shape) {
   const int heads = shape.config.kv_heads;
   return AsStackedHeads(arena.TakeMatrix(shape.type(), heads * shape.length, shape.config.head_dim),
                         heads);
 }
 
-Matrix TakeHeads(Arena& arena, const PassShape& shape, int64_t heads) {
+Matrix TakeHeadRows(Arena& arena, const PassShape& shape, int64_t heads) {
   return arena.TakeMatrix(shape.type(), shape.tiles.tokens, heads * shape.config.head_dim);
 }
 
-}  // namespace
-
 LayerCache::LayerCache(Arena& arena, const PassShape& shape)
-    : keys(TakeCopy(arena, shape)), values(TakeCopy(arena, shape)) {}
+    : keys(TakeCacheCopy(arena, shape)), values(TakeCacheCopy(arena, shape)) {}
 
 AttentionScratch::AttentionScratch(Arena& arena, const PassShape& shape)
-    : key_value(TakeHeads(arena, shape, 2 * shape.config.kv_heads)),
-      query(TakeHeads(arena, shape, shape.config.heads * (shape.config.attention_gate ? 2 : 1))),
-      out(TakeHeads(arena, shape, shape.config.heads)),
+    : key_value(TakeHeadRows(arena, shape, 2 * shape.config.kv_heads)),
+      query(TakeHeadRows(arena, shape, shape.config.heads * (shape.config.attention_gate ? 2 : 1))),
+      out(TakeHeadRows(arena, shape, shape.config.heads)),
       log_sum(arena.Take<float>(shape.tiles.tokens * shape.config.heads)) {}
 
 AttentionLayer::AttentionLayer(Workspace& workspace, const LayerWeights& weights, int index)
@@ -57,23 +57,50 @@ void AttentionLayer::NormalizeAndRotate(const Heads& x, const float* norm, int64
                             static_cast<int>(config.rope_frequencies.size()), first_position, x);
 }
 
+Heads AttentionLayer::ProjectQueries(const TokenRange& tile, const Matrix& residual) {
+  const ModelConfig& config = workspace_.config();
+  const Matrix projected = scratch_.query.Rows(0, tile.size());
+  Project(workspace_.backend(), workspace_.Normalize(residual, weights_.mixer_norm),
+          weights_.attention.query, false, projected);
+  const Heads heads = AsHeads(projected, config.heads);
+  NormalizeAndRotate(heads.Directions(0, config.head_dim), weights_.attention.query_norm,
+                     tile.begin);
+  return heads;
+}
+
+Heads AttentionLayer::Queries(const TokenRange& tile) {
+  return ProjectQueries(tile, workspace_.ReadResidual(tile)).Directions(0, cache_.keys.dim);
+}
+
+// One call for each pair of a copy of the keys and a copy of the values. All but the first cover
+// only a band by the diagonal.
+void AttentionLayer::Attend(const Heads& queries, int64_t first_query, const Heads& out) {
+  const auto parts = [](const Heads& cache, const std::optional<RecentCopy>& recent) {
+    std::vector<std::pair<Heads, WindowPart>> list{{cache, {recent ? recent->window : Window{}}}};
+    if (recent) list.push_back({recent->copy, {recent->window, true}});
+    return list;
+  };
+  bool merge = false;
+  for (const auto& [keys, key_part] : parts(cache_.keys, recent_keys_)) {
+    for (const auto& [values, value_part] : parts(cache_.values, recent_values_)) {
+      workspace_.backend().Attend({queries,
+                                   first_query,
+                                   keys,
+                                   values,
+                                   {key_part, value_part},
+                                   out,
+                                   scratch_.log_sum,
+                                   std::exchange(merge, true)});
+    }
+  }
+}
+
 void AttentionLayer::Mix(const TokenRange& tile, const Matrix& residual) {
   Backend& backend = workspace_.backend();
   const ModelConfig& config = workspace_.config();
-  const Matrix projected = scratch_.query.Rows(0, tile.size());
-  Project(backend, workspace_.Normalize(residual, weights_.mixer_norm), weights_.attention.query,
-          false, projected);
-  const Heads heads = AsHeads(projected, config.heads);
-  const Heads queries = heads.Directions(0, config.head_dim);
-  NormalizeAndRotate(queries, weights_.attention.query_norm, tile.begin);
-
+  const Heads heads = ProjectQueries(tile, residual);
   const Matrix out = scratch_.out.Rows(0, tile.size());
-  backend.Attend({.queries = queries,
-                  .first_query = tile.begin,
-                  .keys = cache_.keys,
-                  .values = cache_.values,
-                  .out = AsHeads(out, config.heads),
-                  .log_sum = scratch_.log_sum});
+  Attend(heads.Directions(0, config.head_dim), tile.begin, AsHeads(out, config.heads));
   if (config.attention_gate) {
     backend.Gate(heads.Directions(config.head_dim, config.head_dim), Activation::kSigmoid,
                  AsHeads(out, config.heads));

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <optional>
+
 #include "common/quantizer.h"
 #include "worker/model/layer_weights.h"
 #include "worker/model/workspace.h"
 
 namespace kvlab {
+
+// Room for one side of a layer's cache, [span, kv_heads, head_dim].
+Heads TakeCacheCopy(Arena& arena, const PassShape& shape);
+// [tile, heads * head_dim]
+Matrix TakeHeadRows(Arena& arena, const PassShape& shape, int64_t heads);
 
 // One layer's keys and values for the whole span, each [span, kv_heads, head_dim].
 struct LayerCache {
@@ -25,6 +32,12 @@ struct AttentionScratch {
   float* log_sum;    // [tile, heads]
 };
 
+// A second copy of the keys or the values, which a query sees for the tokens in its window.
+struct RecentCopy {
+  Window window;
+  Heads copy;
+};
+
 // An attention layer's turn in a pass. The cache is filled for the whole span before any query
 // reads it, so a quantizer in between may look along the tokens.
 class AttentionLayer {
@@ -36,11 +49,24 @@ class AttentionLayer {
   Workspace& workspace() const { return workspace_; }
   const LayerCache& cache() const { return cache_; }
 
+  const Matrix& output_weight() const { return weights_.attention.output.weight; }
+
+  void SetWindow(Side side, const RecentCopy& recent) {
+    (side == Side::kKeys ? recent_keys_ : recent_values_) = recent;
+  }
+
+  // The queries of a tile that has yet to be mixed, [tile, heads, head_dim]. Valid until the next
+  // call of this or of Mix().
+  Heads Queries(const TokenRange& tile);
+
   // Adds the layer's output to `residual`, the rows of `tile`.
   void Mix(const TokenRange& tile, const Matrix& residual);
 
  private:
   void FillCache(const TokenRange& tile);
+  // [tile, heads, head_dim], twice as wide with gates.
+  Heads ProjectQueries(const TokenRange& tile, const Matrix& residual);
+  void Attend(const Heads& queries, int64_t first_query, const Heads& out);
   void NormalizeAndRotate(const Heads& x, const float* norm, int64_t first_position);
 
   Workspace& workspace_;
@@ -48,6 +74,8 @@ class AttentionLayer {
   int index_;
   LayerCache cache_;
   AttentionScratch scratch_;
+  std::optional<RecentCopy> recent_keys_;
+  std::optional<RecentCopy> recent_values_;
 };
 
 }  // namespace kvlab

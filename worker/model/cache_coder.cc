@@ -1,59 +1,72 @@
 #include "worker/model/cache_coder.h"
 
-#include <cmath>
-
 namespace kvlab {
+namespace {
 
-CoderScratch::CoderScratch(Arena& arena, const PassShape& shape)
-    // One head's vectors are little work, so a device needs several tiles of them to be busy.
-    : vectors(arena.TakeMatrix(Type::kF32, std::min(shape.length, 8 * shape.tiles.tokens),
-                               shape.config.head_dim)),
-      groups(arena.Take<GroupExtent>(shape.config.head_dim)),
-      error_sums(arena.Take<double>(2)) {}
-
-void CheckImplemented(const Quantizer& quantizer) {
-  const Codec& codec = quantizer.codec;
-  const auto refuse_if = [](bool used, const char* feature) {
-    if (used) Refuse("this worker cannot run {} yet", feature);
-  };
-  refuse_if(codec.grid == kDictionaryGrid, "the dictionary grid");
-  refuse_if(codec.basis == Basis::kOutput, "the output basis");
-  refuse_if(codec.axis == Axis::kChannel, "the channel axis");
-  refuse_if(codec.ledger != KeyGrouping::kNone, "a ledger");
-  refuse_if(codec.gain_rule != GainRule::kFixed, "a fitted gain");
-  refuse_if(quantizer.keep != Keep{}, "a keep rule");
+int64_t RowsAtATime(const PassShape& shape, const Codec& codec) {
+  // One head's vectors are little work, so a device needs several tiles of them to be busy.
+  const int64_t rows = 8 * shape.tiles.tokens;
+  const int64_t unit = codec.axis == Axis::kChannel ? codec.group : 1;
+  return std::min(shape.length, std::max(rows / unit * unit, unit));
 }
 
-double CodeCache(AttentionLayer& layer, Side side, const Quantizer& quantizer) {
-  const Codec& codec = quantizer.codec;
-  if (!codec.quantizes()) return 0;
-  Backend& backend = layer.workspace().backend();
-  const auto scratch =
-      LayOut<CoderScratch>(layer.workspace().step_arena(), layer.workspace().shape());
-  const Heads& cache = layer.cache().side(side);
-  const std::vector<GroupExtent> groups = GroupLayout(codec, cache.dim);
-  UploadAll(backend, groups, scratch.groups);
-  const Coding coding{.grid = GridIndex(codec.grid),
-                      .outliers = codec.outliers,
-                      .groups = scratch.groups,
-                      .group_count = static_cast<int>(groups.size())};
-  backend.Zero(scratch.error_sums, 2 * sizeof(double));
+}  // namespace
 
-  for (int head = 0; head < cache.heads; ++head) {
-    for (const TokenRange& tile : Tiles({0, cache.tokens}, scratch.vectors.rows)) {
-      const Matrix stored = cache.Head(head).Rows(tile.begin, tile.size());
-      const Matrix x = scratch.vectors.Rows(0, tile.size());
-      backend.Convert(AsHeads(stored), 1, AsHeads(x));
-      if (codec.basis == Basis::kHadamard) backend.Hadamard(x);
-      backend.CodeRows(coding, x);
-      if (codec.basis == Basis::kHadamard) backend.Hadamard(x);
-      if (codec.gain != 1) backend.Convert(AsHeads(x), static_cast<float>(codec.gain), AsHeads(x));
-      backend.AddSquaredError(stored, x, scratch.error_sums);
-      backend.Convert(AsHeads(x), 1, AsHeads(stored));
+CacheCoder::CacheCoder(Arena& arena, const PassShape& shape, const Quantizer& quantizer)
+    : from_stored_(quantizer.keep.demote == Demote::kStored),
+      shared_basis_(quantizer.keep.high.basis == quantizer.codec.basis),
+      low_rows_(
+          arena.TakeMatrix(Type::kF32, RowsAtATime(shape, quantizer.codec), shape.config.head_dim)),
+      high_rows_(arena.TakeMatrix(Type::kF32,
+                                  quantizer.keep.active() || from_stored_ ? low_rows_.rows : 0,
+                                  shape.config.head_dim)),
+      low_(arena, quantizer.codec, low_rows_.rows, shape.config.head_dim),
+      high_(arena, quantizer.keep.high, low_rows_.rows, shape.config.head_dim),
+      sums_(arena.Take<double>(2)) {}
+
+SquaredSums CacheCoder::Run(Backend& backend, const FittedQuantizer& fitted,
+                            const CodingViews& views) {
+  backend.Zero(sums_, 2 * sizeof(double));
+  for (int head = 0; head < views.source.heads; ++head) {
+    low_.BeginHead(backend, fitted.low, head);
+    high_.BeginHead(backend, fitted.high, head);
+    for (const TokenRange& tile : Tiles({0, views.source.tokens}, low_rows_.rows)) {
+      CodeTile(backend, views, head, tile);
     }
   }
-  const std::vector<double> sums = DownloadAll(backend, scratch.error_sums, 2);
-  return sums[0] > 0 ? std::sqrt(sums[1] / sums[0]) : 0;
+  const std::vector<double> sums = DownloadAll(backend, sums_, 2);
+  return {sums[0], sums[1]};
+}
+
+void CacheCoder::CodeTile(Backend& backend, const CodingViews& views, int head,
+                          const TokenRange& tile) const {
+  const auto part = [&](const Heads& cache) {
+    return cache.Head(head).Rows(tile.begin, tile.size());
+  };
+  const auto copy = [&](const Matrix& from, const Matrix& to) {
+    backend.Convert(AsHeads(from), 1, AsHeads(to));
+  };
+  const Matrix low = low_rows_.Rows(0, tile.size());
+  copy(part(views.source), low);
+  // Leaving a shared basis between the copies would turn a stored copy's exact ties into noise.
+  if (shared_basis_) low_.EnterBasis(backend, low);
+
+  if (views.high || from_stored_) {
+    const Matrix high = high_rows_.Rows(0, tile.size());
+    copy(low, high);
+    if (!shared_basis_) high_.EnterBasis(backend, high);
+    high_.Code(backend, part(views.keys), tile.begin, high);
+    if (from_stored_ && shared_basis_) copy(high, low);
+    high_.LeaveBasis(backend, high);
+    if (from_stored_ && !shared_basis_) copy(high, low);
+    if (views.high) copy(high, part(*views.high));
+  }
+
+  if (!shared_basis_) low_.EnterBasis(backend, low);
+  low_.Code(backend, part(views.keys), tile.begin, low);
+  low_.LeaveBasis(backend, low);
+  backend.AddSquaredError(part(views.source), low, sums_);
+  copy(low, part(views.low));
 }
 
 }  // namespace kvlab

@@ -1,22 +1,43 @@
 #pragma once
 
+#include <optional>
+
 #include "common/quantizer.h"
-#include "worker/model/attention_layer.h"
+#include "worker/model/head_coder.h"
+#include "worker/model/pass_shape.h"
 
 namespace kvlab {
 
-struct CoderScratch {
-  CoderScratch(Arena& arena, const PassShape& shape);
-
-  Matrix vectors;       // [several tiles, head_dim], fp32.
-  GroupExtent* groups;  // [head_dim] at most.
-  double* error_sums;   // [2]
+// Each is [span, kv_heads, head_dim].
+struct CodingViews {
+  Heads keys;  // Unquantized, for a ledger's groups.
+  Heads source;
+  Heads low;  // May be `source`.
+  std::optional<Heads> high;
 };
 
-// Refuses a quantizer that CodeCache() cannot run.
-void CheckImplemented(const Quantizer& quantizer);
+struct SquaredSums {
+  double source = 0;
+  double error = 0;  // Of the low copy.
+};
 
-// Replaces one side of the layer's cache by its decoded form. Returns the relative error.
-double CodeCache(AttentionLayer& layer, Side side, const Quantizer& quantizer);
+// Makes the decoded copies of one layer's keys or values.
+class CacheCoder {
+ public:
+  CacheCoder(Arena& arena, const PassShape& shape, const Quantizer& quantizer);
+
+  SquaredSums Run(Backend& backend, const FittedQuantizer& fitted, const CodingViews& views);
+
+ private:
+  void CodeTile(Backend& backend, const CodingViews& views, int head, const TokenRange& tile) const;
+
+  bool from_stored_;
+  bool shared_basis_;
+  Matrix low_rows_;   // [several tiles, head_dim], fp32.
+  Matrix high_rows_;  // The same, if there is a high copy to make.
+  HeadCoder low_;
+  HeadCoder high_;
+  double* sums_;  // [2]
+};
 
 }  // namespace kvlab

@@ -1,6 +1,5 @@
 #include "worker/model/memory_plan.h"
 
-#include "worker/model/cache_coder.h"
 #include "worker/model/decoder.h"
 #include "worker/model/delta_net_layer.h"
 #include "worker/model/output_head.h"
@@ -25,8 +24,9 @@ ArenaSizes SizeArenas(const PassShape& shape) {
       .staging =
           StagingBytes(shape, std::max(shape.tiles.vocab, shape.tiles.tokens) * config.hidden),
       .layer = BytesOf<LayerCache>(shape),
-      .step = std::max({BytesOf<AttentionScratch>(shape), BytesOf<CoderScratch>(shape),
-                        BytesOf<MlpScratch>(shape), BytesOf<HeadScratch>(shape)})};
+      .step = std::max({BytesOf<AttentionScratch>(shape), BytesOf<MlpScratch>(shape),
+                        BytesOf<HeadScratch>(shape)}),
+      .job = shape.job_bytes ? shape.job_bytes(shape) : 0};
   for (int layer = 0; layer < std::ssize(config.layers); ++layer) {
     Arena counter;
     const LayerWeights weights(counter, config, shape.type(), layer);
@@ -49,8 +49,8 @@ int64_t DeviceBytes(const PassShape& shape) {
   const int64_t row_bytes = shape.config.hidden * SizeOf(shape.type());
   const int64_t streams = HasSharedPrefix(shape.config) ? 2 : 1;
   const int64_t rows = 2 * shape.scored + (shape.tiles.spill ? 0 : streams * shape.length);
-  return sizes.weights + sizes.staging + sizes.layer + sizes.step + BytesOf<PassBuffers>(shape) +
-         rows * row_bytes + shape.backend.scratch_bytes;
+  return sizes.weights + sizes.staging + sizes.layer + sizes.step + sizes.job +
+         BytesOf<PassBuffers>(shape) + rows * row_bytes + shape.backend.scratch_bytes;
 }
 
 std::vector<TilePlan> PlansWithin(PassShape shape, const TilePlan& largest, int64_t budget) {

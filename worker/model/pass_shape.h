@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ struct PassShape {
   int64_t length = 0;
   int64_t scored = 0;
   TilePlan tiles;
+  // What the job's own work on each layer's cache takes, at these tiles. Optional.
+  std::function<int64_t(const PassShape&)> job_bytes;
 
   Type type() const { return backend.type; }
   // The queries that predict the scored tokens.

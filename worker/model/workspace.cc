@@ -20,6 +20,7 @@ Workspace::Workspace(Backend& backend, WeightSource& model, const PassShape& sha
       staging_(backend.Allocate(sizes.staging, Place::kDevice)),
       layer_(backend.Allocate(sizes.layer, Place::kDevice)),
       step_(backend.Allocate(sizes.step, Place::kDevice)),
+      job_(backend.Allocate(sizes.job, Place::kDevice)),
       fixed_(backend.Allocate(BytesOf<PassBuffers>(shape), Place::kDevice)),
       buffers_(LayOut<PassBuffers>({fixed_.get(), BytesOf<PassBuffers>(shape)}, shape)) {
   UploadAll(backend, shape.config.rope_frequencies, buffers_.rope_frequencies);

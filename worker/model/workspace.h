@@ -16,6 +16,7 @@ struct ArenaSizes {
   int64_t staging = 0;  // The next ones as they are stored, on a discrete device.
   int64_t layer = 0;    // What lasts through a layer: its cache, or its recurrent state.
   int64_t step = 0;     // What lasts through one step on one tile.
+  int64_t job = 0;      // PassShape::job_bytes
 };
 
 // What a pass uses throughout, whatever the layer.
@@ -44,6 +45,7 @@ class Workspace {
   Arena staging_arena() const { return {staging_.get(), sizes_.staging}; }
   Arena layer_arena() const { return {layer_.get(), sizes_.layer}; }
   Arena step_arena() const { return {step_.get(), sizes_.step}; }
+  Arena job_arena() const { return {job_.get(), sizes_.job}; }
 
   TokenRows& residual() { return residual_; }
   Matrix OpenResidual(const TokenRange& tile) { return residual_.Open(tile, buffers_.spare_rows); }
@@ -67,6 +69,7 @@ class Workspace {
   Buffer staging_;
   Buffer layer_;
   Buffer step_;
+  Buffer job_;
   Buffer fixed_;
   PassBuffers buffers_;
 };

@@ -125,6 +125,35 @@ class CudaBackend final : public Backend {
   void CodeRows(const Coding& coding, const Matrix& x) override {
     cuda::CodeRows(Select(), coding, x);
   }
+  void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) override {
+    cuda::CopyRows(Select(), from, rows, count, to);
+  }
+  void CodeColumns(const Coding& coding, int block, const Matrix& x) override {
+    cuda::CodeColumns(Select(), coding, block, x);
+  }
+  void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
+                        const Matrix& x) override {
+    cuda::CodeRowsWithDebt(Select(), coding, key_groups, debts, x);
+  }
+  void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) override {
+    cuda::ChooseEntries(Select(), coding, x, entries);
+  }
+  void SignGroups(const Matrix& x, int bits, int32_t* groups) override {
+    cuda::SignGroups(Select(), x, bits, groups);
+  }
+  void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) override {
+    cuda::NearestCentroids(Select(), x, centroids, groups);
+  }
+  void AddAttentionReceived(const ReceivedCall& call) override {
+    cuda::AddAttentionReceived(Select(), call);
+  }
+  void UnitProfiles(const float* log_sums, const Matrix& x) override {
+    cuda::UnitProfiles(Select(), log_sums, x);
+  }
+  void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,
+                      double* sums) override {
+    cuda::AddRowsByGroup(Select(), x, groups, group_count, sums);
+  }
   void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {
     cuda::AddSquaredError(Select(), x, y, sums);
   }

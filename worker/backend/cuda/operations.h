@@ -7,6 +7,8 @@
 // from the types of its views.
 namespace kvlab::cuda {
 
+void CopyRows(const Context& context, const Matrix& from, const int32_t* rows, int64_t count,
+              const Matrix& to);
 void Decode(const Context& context, const StoredMatrix& weights, const Matrix& out);
 
 void Convert(const Context& context, const Heads& x, float factor, const Heads& out);
@@ -24,7 +26,18 @@ void Attend(const Context& context, const AttentionCall& call);
 
 void Hadamard(const Context& context, const Matrix& x);
 void CodeRows(const Context& context, const Coding& coding, const Matrix& x);
+void CodeColumns(const Context& context, const Coding& coding, int block, const Matrix& x);
+void CodeRowsWithDebt(const Context& context, const Coding& coding, const int32_t* key_groups,
+                      const Matrix& debts, const Matrix& x);
+void ChooseEntries(const Context& context, const Coding& coding, const Matrix& x, int32_t* entries);
+void SignGroups(const Context& context, const Matrix& x, int bits, int32_t* groups);
+void NearestCentroids(const Context& context, const Matrix& x, const Matrix& centroids,
+                      int32_t* groups);
 
+void AddAttentionReceived(const Context& context, const ReceivedCall& call);
+void UnitProfiles(const Context& context, const float* log_sums, const Matrix& x);
+void AddRowsByGroup(const Context& context, const Matrix& x, const int32_t* groups, int group_count,
+                    double* sums);
 void AddSquaredError(const Context& context, const Matrix& x, const Matrix& y, double* sums);
 void FlagNonFinite(const Context& context, const Matrix& x, int32_t* flag);
 void ScoreLogits(const Context& context, const Matrix& reference, const Matrix& arm,

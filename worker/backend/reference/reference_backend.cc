@@ -7,6 +7,7 @@
 #include "worker/backend/formulas.h"
 #include "worker/backend/host_backend.h"
 #include "worker/quant/hadamard.h"
+#include "worker/quant/key_groups.h"
 
 namespace kvlab {
 namespace {
@@ -171,6 +172,80 @@ class ReferenceBackend final : public HostBackend {
 
   void CodeRows(const Coding& coding, const Matrix& x) override {
     for (int64_t t = 0; t < x.rows; ++t) CodeVector(coding, x.Row(t), 1);
+  }
+
+  void CodeColumns(const Coding& coding, int block, const Matrix& x) override {
+    for (int64_t t = 0; t < x.rows; t += block) {
+      for (int64_t i = 0; i < x.cols; ++i) CodeVector(coding, x.Row(t) + i, x.stride);
+    }
+  }
+
+  void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
+                        const Matrix& x) override {
+    for (int64_t t = 0; t < x.rows; ++t) {
+      float* debt = debts.Row(key_groups[t]);
+      for (int64_t i = 0; i < x.cols; ++i) debt[i] = x.Row(t)[i] += debt[i];
+      CodeVector(coding, x.Row(t), 1);
+      for (int64_t i = 0; i < x.cols; ++i) debt[i] -= x.Row(t)[i];
+    }
+  }
+
+  void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) override {
+    for (int64_t t = 0; t < x.rows; ++t) {
+      for (int i = 0; i < coding.group_count; ++i) *entries++ = ChooseEntry(coding, i, x.Row(t));
+    }
+  }
+
+  void SignGroups(const Matrix& x, int bits, int32_t* groups) override {
+    for (int64_t t = 0; t < x.rows; ++t) groups[t] = SignGroup(x.Row(t), bits);
+  }
+
+  void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) override {
+    for (int64_t t = 0; t < x.rows; ++t) {
+      groups[t] = NearestCentroid(x.Row(t), static_cast<int>(x.cols), centroids.Row(0),
+                                  static_cast<int>(centroids.rows), centroids.stride);
+    }
+  }
+
+  void AddAttentionReceived(const ReceivedCall& call) override {
+    const int dim = call.queries.dim;
+    ForEachVector(call.queries, [&](int64_t t, int h) {
+      const int kv_head = h / (call.queries.heads / call.keys.heads);
+      const int64_t query = call.first_query + t;
+      std::vector<double> weights;
+      for (int64_t token = 0; token <= query; ++token) {
+        const Heads& keys = token < call.key_window.First(query) ? call.keys : call.recent_keys;
+        weights.push_back(Dot(call.queries.Vector(t, h), keys.Vector(token, kv_head), dim) /
+                          std::sqrt(dim));
+      }
+      const double max = std::ranges::max(weights);
+      double total = 0;
+      for (double& weight : weights) total += weight = std::exp(weight - max);
+      const TokenRange counted = call.counted.Seen(query);
+      for (int64_t token = counted.begin; token < counted.end; ++token) {
+        call.sums[kv_head * call.keys.tokens + token] += weights[token] / total;
+      }
+    });
+  }
+
+  void UnitProfiles(const float* log_sums, const Matrix& x) override {
+    for (int64_t t = 0; t < x.rows; ++t) {
+      std::vector<double> weights(x.cols);
+      for (int64_t i = 0; i < x.cols; ++i) weights[i] = double{x.Row(t)[i]} - log_sums[i];
+      const double max = std::ranges::max(weights);
+      double squares = 0;
+      for (double& weight : weights) squares += std::pow(weight = std::exp(weight - max), 2);
+      for (int64_t i = 0; i < x.cols; ++i) {
+        x.Row(t)[i] = static_cast<float>(weights[i] / std::sqrt(squares));
+      }
+    }
+  }
+
+  void AddRowsByGroup(const Matrix& x, const int32_t* groups, int /*group_count*/,
+                      double* sums) override {
+    for (int64_t t = 0; t < x.rows; ++t) {
+      for (int64_t i = 0; i < x.cols; ++i) sums[groups[t] * x.cols + i] += x.Row(t)[i];
+    }
   }
 
   void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {

@@ -1,0 +1,204 @@
+// Seeded properties of whole quantizers, keep rules and fitted tables included.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "common/bits.h"
+#include "tests/engine/test_model.h"
+#include "worker/backend/cpu/cpu_backend.h"
+#include "worker/model/pins.h"
+
+namespace kvlab {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+using Pins = std::vector<std::vector<int32_t>>;
+
+// Draws quantizers that experiment files allow at a head size of 64.
+class Drawer {
+ public:
+  explicit Drawer(int seed) : random_(seed) {}
+
+  template <typename T>
+  T OneOf(std::initializer_list<T> choices) {
+    return choices.begin()[random_() % choices.size()];
+  }
+
+  Codec DrawCodec(Side side, bool high) {
+    const bool values = side == Side::kValues;
+    Codec codec{.grid = OneOf({"signed", "zero_point", "dictionary"}),
+                .bits = high ? 6 : OneOf({3, 4, 5}),
+                .group = OneOf({16, 32}),
+                .basis = OneOf({Basis::kNone, Basis::kHadamard}),
+                .gain_rule = OneOf({GainRule::kFixed, GainRule::kVariance})};
+    if (codec.grid == kDictionaryGrid) {
+      codec.dictionary_bits = 5;
+    } else if (!high && OneOf({true, false, false})) {
+      codec.axis = Axis::kChannel;
+    } else if (values) {
+      codec.basis = OneOf({codec.basis, Basis::kOutput});
+      codec.ledger = OneOf(
+          {KeyGrouping::kNone, KeyGrouping::kSign, KeyGrouping::kKmeans, KeyGrouping::kRandom});
+      codec.ledger_groups = codec.ledger == KeyGrouping::kNone ? 64 : 8;
+    }
+    return codec;
+  }
+
+  Quantizer DrawCausal(Side side) {
+    const Codec codec = DrawCodec(side, false);
+    return {codec,
+            {.high = OneOf({true, false}) ? DrawCodec(side, true) : Codec{},
+             .demote = OneOf({Demote::kOriginal, Demote::kStored}),
+             .recent = OneOf({0, 1, 13}),
+             .sinks = OneOf({0, 3}),
+             .attended = side == Side::kValues ? OneOf({0.0, 0.3}) : 0,
+             .block = codec.axis == Axis::kChannel ? codec.group : OneOf({1, 7, 16})}};
+  }
+
+  Arm DrawArm() { return {"drawn", DrawCausal(Side::kKeys), DrawCausal(Side::kValues)}; }
+
+ private:
+  std::mt19937 random_;
+};
+
+class QuantizerTest : public testing::Test {
+ protected:
+  ArmResult Run(const Arm& arm, const Span& span, RunnerOptions options = {}) {
+    outcomes_.clear();
+    options.on_outcome = [&](const CacheOutcome& outcome) { outcomes_.push_back(outcome); };
+    const std::vector<Table> tables =
+        SpanRunner(*backend_, *model_, {})
+            .Fit(FittedUses({.arms = {arm}}), calibration_.tokens, kIgnoreProgress);
+    return SpanRunner(*backend_, *model_, options).RunArm({span, arm, tables}, kIgnoreProgress);
+  }
+
+  std::vector<Pins> PinsOf(const Arm& arm, const RunnerOptions& options) {
+    Run(arm, span_, options);
+    std::vector<Pins> pins;
+    pins.reserve(outcomes_.size());
+    for (const CacheOutcome& outcome : outcomes_) pins.push_back(outcome.values.pins);
+    return pins;
+  }
+
+  // Whether changing the tokens from `cut` on changes a figure of a query before it.
+  bool LooksAhead(const Arm& arm, int64_t cut) {
+    Span other = span_;
+    std::reverse(other.tokens.begin() + cut, other.tokens.end());
+    const auto early_kl = [&](const Span& span) {
+      const std::vector<float> kl = Run(arm, span).tokens.kl;
+      return std::vector(kl.begin(), kl.begin() + cut - (span.context - 1));
+    };
+    return early_kl(span_) != early_kl(other);
+  }
+
+  static Arm Ranked(Ranking ranking, int64_t recent, int64_t block) {
+    Arm arm = SignedArm(4, 2);
+    arm.values.keep = {.recent = recent, .attended = 0.2, .ranking = ranking, .block = block};
+    return arm;
+  }
+
+  std::unique_ptr<Backend> backend_ = MakeCpuBackend(1);
+  std::unique_ptr<WeightSource> model_ =
+      OpenWeights(kTestData + "golden/tiny-qwen35", Weights::kNative);
+  Span span_ = TestSpan(40, 91, 400);
+  Span calibration_ = TestSpan(199, 1, 2000);
+  std::vector<CacheOutcome> outcomes_;  // Of the last run.
+};
+
+TEST_F(QuantizerTest, NoCausalRuleLooksAhead) {
+  for (int seed = 0; seed < 16; ++seed)
+    EXPECT_FALSE(LooksAhead(Drawer(seed).DrawArm(), 70 + seed)) << seed;
+  EXPECT_TRUE(LooksAhead(Ranked(Ranking::kWholeRun, 0, 1), 70));
+  EXPECT_TRUE(LooksAhead(Ranked(Ranking::kScored, 0, 1), 70));
+}
+
+TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
+  for (int seed = 100; seed < 130; ++seed) {
+    SCOPED_TRACE(seed);
+    const Arm arm = Drawer(seed).DrawArm();
+    const ArmResult result = Run(arm, span_);
+    for (const Side side : {Side::kKeys, Side::kValues}) {
+      const auto& [codec, keep] = arm.side(side);
+      int high = 0;
+      int seen = 0;
+      for (const CacheOutcome& layer : outcomes_) {
+        const SideOutcome& outcome = side == Side::kKeys ? layer.keys : layer.values;
+        // No code of b bits gives normal values less than 2^-b, and a uniform grid gives about 1.5
+        // times that. Channels have offsets that a zero point removes, and a ledger adds its debt.
+        EXPECT_GT(outcome.error, 0.5 * std::exp2(-codec.bits));
+        EXPECT_LT(outcome.error, 4 * std::exp2(-codec.bits));
+        for (int head = 0; head < model_->config().kv_heads; ++head) {
+          for (int32_t token = 0; token < span_.length(); ++token, ++seen) {
+            const int64_t leaves = (token / keep.block + 1) * keep.block - 1 + keep.recent;
+            high +=
+                span_.length() - 1 < leaves ||
+                (!outcome.pins.empty() && std::ranges::binary_search(outcome.pins[head], token));
+          }
+        }
+      }
+      const int dim = model_->config().head_dim;
+      const double bits =
+          (high * CodecBits(keep.high, dim) + (seen - high) * CodecBits(codec, dim)) / seen +
+          (keep.attended > 0 ? 1.0 / dim : 0);
+      EXPECT_NEAR(side == Side::kKeys ? result.key_bits : result.value_bits, bits, 1e-9);
+    }
+  }
+}
+
+TEST_F(QuantizerTest, PinsDependOnNoShortcutOrTileSize) {
+  for (const Arm& arm : {Ranked(Ranking::kCausal, 5, 16), Ranked(Ranking::kWholeRun, 0, 1),
+                         Ranked(Ranking::kScored, 0, 1)}) {
+    const std::vector<Pins> pins = PinsOf(arm, {});
+    ASSERT_EQ(pins.size(), 2);
+    EXPECT_GE(pins[1][0].size(), 24);
+    EXPECT_NE(pins[1][0], pins[1][1]);
+    EXPECT_EQ(PinsOf(arm, {.shortcuts = false}), pins);
+    EXPECT_EQ(PinsOf(arm, {.tiles = TilePlan{3, 100, /*spill=*/true}}), pins);
+  }
+}
+
+TEST_F(QuantizerTest, StateCarriesAcrossTiles) {
+  for (int seed = 200; seed < 210; ++seed) {
+    const Arm arm = Drawer(seed).DrawArm();
+    const LayerError whole = Run(arm, span_).layers[0];
+    const LayerError tiled = Run(arm, span_, {.tiles = TilePlan{3, 100}}).layers[0];
+    EXPECT_NEAR(tiled.keys, whole.keys, 1e-3 * whole.keys) << seed;
+    EXPECT_NEAR(tiled.values, whole.values, 1e-2 * whole.values) << seed;
+  }
+}
+
+TEST_F(QuantizerTest, AWindowOverTheWholeSpanIsItsHighCopy) {
+  Arm windowed = SignedArm(2, 2);
+  windowed.keys.keep =
+      windowed.values.keep = {.high = SignedArm(5, 5).keys.codec, .recent = span_.length()};
+  const ArmResult result = Run(windowed, span_);
+  EXPECT_EQ(result.tokens, Run(SignedArm(5, 5), span_).tokens);
+  EXPECT_EQ(result.value_bits, 5.5);
+}
+
+TEST_F(QuantizerTest, AJobWithoutItsTablesFails) {
+  Arm arm = SignedArm(4, 4);
+  arm.values.codec.gain_rule = GainRule::kVariance;
+  EXPECT_THAT(
+      [&] {
+        SpanRunner(*backend_, *model_, {}).RunArm({span_, arm}, kIgnoreProgress);
+      },
+      testing::ThrowsMessage<Error>(testing::HasSubstr("no table values/low/gain")));
+}
+
+TEST(Pins, TiesGoToTheEarlierTokenAndOnlyWholeBlocksPin) {
+  const std::vector<double> received{1, 2, 2, 0, 5, 5, 5, 5, 9, 9};
+  EXPECT_THAT(ChoosePins({.attended = 0.25, .block = 4}, 10, received), ElementsAre(1, 4));
+  EXPECT_THAT(ChoosePins({.sinks = 1, .attended = 0.25, .ranking = Ranking::kScored}, 10, received),
+              ElementsAre(0, 4, 8, 9));
+  EXPECT_THAT(ChoosePins({.attended = 0.5, .block = 11}, 10, received), IsEmpty());
+  EXPECT_THAT(ChoosePins({.sinks = 99}, 2, {}), ElementsAre(0, 1));
+}
+
+}  // namespace
+}  // namespace kvlab

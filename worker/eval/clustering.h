@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "common/quantizer.h"
+#include "worker/backend/backend.h"
+#include "worker/model/arena.h"
+#include "worker/model/pass_shape.h"
+
+namespace kvlab {
+
+// Fits scale dictionaries and key centroids to one layer's cache. In each round the device assigns
+// and the host takes the means.
+class Clusterer {
+ public:
+  Clusterer(Arena& arena, const PassShape& shape, const Codec& codec);
+
+  // Each is the FittedCodec member of that name.
+  std::vector<float> FitDictionary(Backend& backend, const Heads& cache) const;
+  std::vector<float> FitCentroids(Backend& backend, const Heads& keys) const;
+
+ private:
+  // Fills `vectors_`, and returns the host's copy of them.
+  std::vector<float> Load(Backend& backend, const Heads& cache, Basis basis) const;
+
+  Codec codec_;
+  std::vector<GroupExtent> extents_;
+  Matrix vectors_;   // [kv_heads * tokens, head_dim], fp32.
+  int32_t* chosen_;  // [kv_heads * tokens, groups of a vector]
+  GroupExtent* device_extents_;
+  float* dictionary_;
+  Matrix centroids_;  // [ledger_groups, head_dim]
+};
+
+}  // namespace kvlab

@@ -1,0 +1,37 @@
+#include "worker/eval/trial_copy.h"
+
+namespace kvlab {
+
+TrialCopy::TrialCopy(Arena& arena, const PassShape& shape, const Codec& codec)
+    : coder_(arena, shape, {codec}),
+      decoded_(TakeCacheCopy(arena, shape)),
+      exact_out_(TakeHeadRows(arena, shape, shape.config.heads)),
+      decoded_out_(TakeHeadRows(arena, shape, shape.config.heads)),
+      log_sum_(arena.Take<float>(shape.tiles.tokens * shape.config.heads)) {}
+
+SquaredSums TrialCopy::Make(AttentionLayer& layer, Side side, const FittedCodec& fitted) {
+  return coder_.Run(layer.workspace().backend(), {fitted},
+                    {layer.cache().keys, layer.cache().side(side), decoded_});
+}
+
+void TrialCopy::Attend(
+    AttentionLayer& layer, const TokenRange& queries,
+    const std::function<void(const Matrix& exact, const Matrix& decoded)>& visit) const {
+  for (const TokenRange& tile : Tiles(queries, layer.workspace().shape().tiles.tokens)) {
+    AttentionCall call{.queries = layer.Queries(tile),
+                       .first_query = tile.begin,
+                       .keys = layer.cache().keys,
+                       .log_sum = log_sum_};
+    const auto attend = [&](const Heads& values, const Matrix& room) {
+      const Matrix out = room.Rows(0, tile.size());
+      call.values = values;
+      call.out = AsHeads(out, call.queries.heads);
+      layer.workspace().backend().Attend(call);
+      return out;
+    };
+    const Matrix exact = attend(layer.cache().values, exact_out_);
+    visit(exact, attend(decoded_, decoded_out_));
+  }
+}
+
+}  // namespace kvlab

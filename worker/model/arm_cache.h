@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "common/experiment.h"
+#include "worker/model/attention_layer.h"
+#include "worker/model/fitted.h"
+
+namespace kvlab {
+
+// What a quantizer did to one layer's keys or values.
+struct SideOutcome {
+  double error = 0;  // Of the low copy, relative.
+  double bits = 0;
+  std::vector<std::vector<int32_t>> pins;  // For each KV head, under a keep rule.
+};
+
+struct CacheOutcome {
+  SideOutcome keys;
+  SideOutcome values;
+};
+
+// Turns a layer's cache into what an arm's queries see: the low copies with pinned tokens merged
+// in, and the high copies inside the windows.
+class ArmCache {
+ public:
+  ArmCache(Arena& arena, const PassShape& shape, const Arm& arm);
+
+  // `keep_alive` is called between tiles of a ranking, and may throw.
+  CacheOutcome Apply(AttentionLayer& layer, const FittedQuantizer& keys,
+                     const FittedQuantizer& values, const std::function<void()>& keep_alive) const;
+
+ private:
+  const std::optional<Heads>& High(Side side) const {
+    return side == Side::kKeys ? high_keys_ : high_values_;
+  }
+  double Code(AttentionLayer& layer, Side side, const FittedQuantizer& fitted) const;
+  // [kv_heads, span]
+  std::vector<double> Rank(AttentionLayer& layer, const std::function<void()>& keep_alive) const;
+  void ApplyKeep(AttentionLayer& layer, Side side, const std::vector<double>& received,
+                 SideOutcome& outcome) const;
+
+  const Arm& arm_;
+  std::optional<Heads> high_keys_;
+  std::optional<Heads> high_values_;
+  double* received_;  // [kv_heads, span], if tokens are ranked.
+  int32_t* pins_;     // [span], under a keep rule.
+  Arena coder_room_;  // For one side's CacheCoder at a time.
+};
+
+}  // namespace kvlab

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/quantizer.h"
+#include "worker/backend/backend.h"
+#include "worker/model/arena.h"
+#include "worker/model/fitted.h"
+#include "worker/model/key_grouper.h"
+
+namespace kvlab {
+
+// One codec at work on a KV head, whose tokens it is given in order, as fp32 tiles of up to `rows`.
+// On the channel axis every tile but the last is a whole number of groups.
+class HeadCoder {
+ public:
+  HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim);
+
+  void BeginHead(Backend& backend, const FittedCodec& fitted, int head);
+
+  void EnterBasis(Backend& backend, const Matrix& x) const { Turn(backend, basis_, x); }
+  void LeaveBasis(Backend& backend, const Matrix& x) const { Turn(backend, inverse_, x); }
+
+  // Replaces `x`, which is in the basis, by its decoded form. The basis is orthogonal, so a ledger
+  // and a gain can be applied inside it. `keys` are the same tokens', unquantized.
+  void Code(Backend& backend, const Matrix& keys, int64_t first_position, const Matrix& x) const;
+
+ private:
+  void Turn(Backend& backend, const Matrix& basis, const Matrix& x) const;
+
+  Codec codec_;
+  std::vector<GroupExtent> extents_;
+  GroupExtent* device_extents_;
+  float* dictionary_;
+  // For the output basis.
+  Matrix basis_;    // [dim, dim]
+  Matrix inverse_;  // [dim, dim]
+  Matrix turned_;   // [rows, dim]
+  // For a ledger.
+  std::optional<KeyGrouper> grouper_;
+  Matrix debts_;  // [ledger_groups, dim]
+
+  Coding coding_;
+  float gain_ = 1;
+};
+
+}  // namespace kvlab
