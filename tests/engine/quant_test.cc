@@ -113,6 +113,33 @@ TEST(Grids, ErrorIsBoundedFromBothSidesAndLevelsFitTheBits) {
   }
 }
 
+// What holds for any grid, so that a new row of the table is tested at once.
+TEST(Grids, EveryRowOfTheTableIsAQuantizer) {
+  std::mt19937 random(2);
+  for (const GridInfo& grid : Grids()) {
+    if (grid.name == kDictionaryGrid) continue;  // It is tested with its fitted table.
+    for (int bits = 2; bits <= 6; ++bits) {
+      SCOPED_TRACE(std::string(grid.name) + " " + std::to_string(bits));
+      const Codec codec{.grid = std::string(grid.name), .bits = bits, .group = 256};
+      for (const float value : {0.0F, 3.0F, 125000.0F}) {
+        EXPECT_THAT(RoundTrip({value, value, value}, codec), Each(testing::Truly(IsFinite)));
+      }
+      const std::vector<float> x = Gaussian(256, random);
+      const std::vector<float> y = RoundTrip(x, codec);
+      double size = 0;
+      double error = 0;
+      for (size_t i = 0; i < x.size(); ++i) {
+        size += std::pow(x[i], 2);
+        error += std::pow(y[i] - x[i], 2);
+      }
+      // 2^-bits is the least that any code can give normal values.
+      EXPECT_GT(std::sqrt(error / size), std::exp2(-bits));
+      EXPECT_LT(std::sqrt(error / size), 3 * std::exp2(-bits));
+      EXPECT_LE(std::set(y.begin(), y.end()).size(), 1U << bits);
+    }
+  }
+}
+
 TEST(Hadamard, IsSylvestersMatrixOnEachBlock) {
   std::mt19937 random(2);
   for (const auto& [dim, width] : {std::pair(7, 1), {80, 16}, {96, 32}, {192, 64}, {256, 256}}) {
