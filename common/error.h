@@ -14,6 +14,7 @@ enum class ErrorKind {
   kUnavailable,  // The network, a device or another program failed: it may work later.
   kCancelled,    // The work is no longer wanted.
   kInternal,     // A fault of kvlab itself.
+  kNotHere,      // This rig lacks the model, or may not read it. Another rig may have it.
 };
 
 // The one exception type. Its message is a single line that a user can act on.

@@ -147,6 +147,7 @@ struct Progress {
   double top1 = 0;
   int64_t peak_device_bytes = 0;
   int64_t peak_host_bytes = 0;
+  int64_t steps = 0;  // How often the job has reported progress. It stands still in a hung job.
 };
 
 }  // namespace kvlab

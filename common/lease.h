@@ -34,10 +34,16 @@ inline std::string Describe(const JobKey& job) {
 }
 
 struct WorkerIdentity {
-  std::string id;  // Differs for each worker process.
-  std::string name;
+  std::string id;    // Differs for each worker process.
+  std::string name;  // The rig's: its workers share it.
   std::string device;
+  std::string engine;  // A hash of the engine's sources, taken at build time.
 };
+
+// The kind of device and its precision: "cuda bf16" of "cuda bf16 (NVIDIA H100)".
+inline std::string DeviceKind(const std::string& device) {
+  return device.substr(0, device.find(" ("));
+}
 
 // One attempt at a job. Exactly one of the four kinds of work is set.
 struct Lease {
@@ -48,6 +54,13 @@ struct Lease {
   std::optional<ArmJob> arm;
   std::optional<ProbeJob> probes;
   std::optional<Span> noise;
+  bool restricted = false;  // Submitted from afar: read only Hub models and the model root.
+};
+
+// The answer to a worker that asks for a job.
+struct Offer {
+  std::optional<Lease> lease;  // Empty if no job came in time.
+  bool drain = false;          // There is no lease, and the worker is to leave.
 };
 
 struct Failure {

@@ -42,6 +42,14 @@ struct SpanRow {
   Usage usage;
   std::string worker;
   std::string device;
+  bool reused = false;  // An earlier job's result: `usage`, `worker` and `device` are that job's.
+};
+
+// A span whose arms ran on different kinds of device, so that their rounding differs.
+struct MixedSpan {
+  int64_t context = 0;
+  int64_t span_end = 0;
+  std::vector<std::string> devices;  // DeviceKind()s, sorted.
 };
 
 struct ProbeRow {
@@ -119,6 +127,7 @@ struct Report {
   std::vector<ProbeRow> probes;      // By context, then span end.
   std::optional<NoiseResult> noise;
   std::vector<ContextReport> contexts;
+  std::vector<MixedSpan> mixed_spans;  // By context, then span end.
 };
 
 }  // namespace kvlab

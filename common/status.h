@@ -36,6 +36,15 @@ struct JobCounts {
   int64_t total() const { return waiting + queued + running + done + failed + cancelled; }
 };
 
+// How an experiment is queued, as opposed to what it measures.
+struct SubmitOptions {
+  int priority = 0;    // Higher runs first.
+  std::string device;  // A worker's device name must contain it, in any case.
+  bool fresh = false;  // Reuse no earlier result.
+
+  bool operator==(const SubmitOptions&) const = default;
+};
+
 struct ExperimentSummary {
   int64_t id = 0;
   std::string name;
@@ -47,6 +56,7 @@ struct ExperimentSummary {
   std::optional<int64_t> started_ms;
   std::optional<int64_t> finished_ms;
   std::optional<Failure> failure;  // Of the first failed job.
+  SubmitOptions options;
 
   bool finished() const {
     return state != ExperimentState::kQueued && state != ExperimentState::kRunning;
@@ -69,6 +79,8 @@ struct JobStatus {
   JobState state = JobState::kWaiting;
   std::vector<Attempt> attempts;     // Oldest first.
   std::optional<Progress> progress;  // Of a running job, from its first heartbeat on.
+  std::string waiting_for;  // Of a waiting or queued job: a phrase such as "a free worker".
+  bool reused = false;      // Done, with an earlier job's result.
 };
 
 struct ExperimentStatus {
@@ -78,6 +90,7 @@ struct ExperimentStatus {
   std::optional<double> seconds_left;  // While a job runs, once there is a pace to go by.
   int workers_online = 0;
   std::vector<JobStatus> jobs;  // In the order in which they run.
+  std::string waiting_for;      // That of its next job, while it has queued jobs and none running.
 };
 
 // A worker that the coordinator has heard from since it started.
@@ -88,6 +101,7 @@ struct WorkerStatus {
   int64_t jobs_done = 0;
   std::optional<JobKey> job;
   std::optional<Progress> progress;
+  bool draining = false;  // It leaves once its job has ended.
 };
 
 struct StoredExperiment {

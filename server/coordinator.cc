@@ -34,7 +34,7 @@ void LogFailure(const RunningAttempt& attempt, const std::string& message) {
 }  // namespace
 
 Coordinator::Coordinator(const std::filesystem::path& database, const Clock& clock,
-                         std::chrono::milliseconds lease)
+                         std::chrono::milliseconds lease, std::chrono::milliseconds /*stall*/)
     : clock_(clock),
       lease_(lease),
       store_(database, clock),
@@ -44,7 +44,8 @@ Coordinator::Coordinator(const std::filesystem::path& database, const Clock& clo
 }
 
 ExperimentSummary Coordinator::Submit(const Experiment& experiment,
-                                      const std::vector<std::string>& texts) {
+                                      const std::vector<std::string>& texts,
+                                      const SubmitOptions& /*options*/, bool /*remote*/) {
   CheckExperiment(experiment);
   const std::vector<TextSpec> needed = TextsOf(experiment);
   std::map<std::string, std::string> sent;
@@ -143,24 +144,31 @@ std::vector<WorkerStatus> Coordinator::ListWorkers() {
   return roster_.Workers();
 }
 
-std::optional<Lease> Coordinator::LeaseJob(const WorkerIdentity& worker,
-                                           const std::optional<JobKey>& last_job,
-                                           std::chrono::milliseconds wait,
-                                           const std::function<bool()>& abandoned) {
+std::vector<WorkerStatus> Coordinator::Drain(const std::string& /*rig*/) {
+  Fail(ErrorKind::kInternal, "this coordinator cannot drain a rig yet");
+}
+
+void Coordinator::Backup(const std::function<void(std::string_view)>& /*write*/) {
+  Fail(ErrorKind::kInternal, "this coordinator cannot make a backup yet");
+}
+
+Offer Coordinator::LeaseJob(const WorkerIdentity& worker, const std::optional<JobKey>& last_job,
+                            std::chrono::milliseconds wait,
+                            const std::function<bool()>& abandoned) {
   if (worker.id.empty()) Refuse("a worker needs an id");
   const auto deadline = std::chrono::steady_clock::now() + wait;
   auto lock = Enter();
   while (!closed_ && !(abandoned && abandoned())) {
     roster_.Greet(worker);
-    if (const Hold* hold = roster_.HoldOf(worker.id)) return LeaseFor(hold->attempt);
+    if (const Hold* hold = roster_.HoldOf(worker.id)) return {LeaseFor(hold->attempt)};
     if (const auto job = ChooseJob(store_, last_job, roster_.SpansOfOthers(worker.id))) {
-      return LeaseFor(roster_.Grant(store_.StartAttempt(*job, worker)).attempt);
+      return {LeaseFor(roster_.Grant(store_.StartAttempt(*job, worker)).attempt)};
     }
     const auto now = std::chrono::steady_clock::now();
     if (now >= deadline) break;
     queued_.wait_until(lock, std::min(deadline, now + kWaitSlice));
   }
-  return std::nullopt;
+  return {};
 }
 
 bool Coordinator::Heartbeat(const std::string& worker_id, int64_t attempt_id,

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/report.h"
@@ -23,12 +24,16 @@ class Coordinator {
  public:
   enum class Listing { kAllJobs, kRunningAndFailedJobs };
 
-  // Gives each attempt that was running a whole new lease.
-  Coordinator(const std::filesystem::path& database, const Clock& clock,
-              std::chrono::milliseconds lease);
+  static constexpr std::chrono::seconds kDefaultStall{600};
 
-  // For clients.
-  ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts);
+  // Gives each attempt that was running a whole new lease. An attempt is lost after `lease` without
+  // a heartbeat, or after `stall` without progress.
+  Coordinator(const std::filesystem::path& database, const Clock& clock,
+              std::chrono::milliseconds lease, std::chrono::milliseconds stall = kDefaultStall);
+
+  // For clients. `remote`: the submitter is not on this machine.
+  ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts,
+                           const SubmitOptions& options = {}, bool remote = false);
   std::vector<ExperimentSummary> ListExperiments();
   StoredExperiment GetExperiment(const std::string& experiment);
   ExperimentStatus GetStatus(const std::string& experiment, Listing listing = Listing::kAllJobs);
@@ -36,11 +41,14 @@ class Coordinator {
   Change Retry(const std::string& experiment);
   Change Cancel(const std::string& experiment);
   std::vector<WorkerStatus> ListWorkers();
+  std::vector<WorkerStatus> Drain(const std::string& rig);
+  // Hands `write` a consistent copy of the database, piece by piece, while the queue goes on.
+  void Backup(const std::function<void(std::string_view)>& write);
 
   // For workers. LeaseJob waits in real time, and gives up once `abandoned` says so.
-  std::optional<Lease> LeaseJob(const WorkerIdentity& worker, const std::optional<JobKey>& last_job,
-                                std::chrono::milliseconds wait = {},
-                                const std::function<bool()>& abandoned = nullptr);
+  Offer LeaseJob(const WorkerIdentity& worker, const std::optional<JobKey>& last_job,
+                 std::chrono::milliseconds wait = {},
+                 const std::function<bool()>& abandoned = nullptr);
   bool Heartbeat(const std::string& worker_id, int64_t attempt_id, const Progress& progress);
 
   // Returns why the outcome is refused, or nothing if it is stored.

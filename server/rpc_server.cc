@@ -45,7 +45,8 @@ class LabService final : public v1::Lab::Service {
                 v1::ExperimentSummary* response) override {
     return Answer([&] {
       *response = ToProto(coordinator_.Submit(FromProto(request->experiment()),
-                                              {request->texts().begin(), request->texts().end()}));
+                                              {request->texts().begin(), request->texts().end()},
+                                              FromProto(request->options())));
     });
   }
 
@@ -105,6 +106,26 @@ class LabService final : public v1::Lab::Service {
     });
   }
 
+  Status Drain(ServerContext* /*context*/, const v1::DrainRequest* request,
+               v1::ListWorkersResponse* response) override {
+    return Answer([&] {
+      for (const WorkerStatus& worker : coordinator_.Drain(request->rig())) {
+        *response->add_workers() = ToProto(worker);
+      }
+    });
+  }
+
+  Status Backup(ServerContext* /*context*/, const v1::BackupRequest* /*request*/,
+                grpc::ServerWriter<v1::BackupChunk>* stream) override {
+    return Answer([&] {
+      coordinator_.Backup([&](std::string_view bytes) {
+        v1::BackupChunk chunk;
+        chunk.set_data(bytes.data(), bytes.size());
+        if (!stream->Write(chunk)) Fail(ErrorKind::kCancelled, "the client has left");
+      });
+    });
+  }
+
  private:
   Coordinator& coordinator_;
 };
@@ -120,9 +141,8 @@ class QueueService final : public v1::JobQueue::Service {
       if (request->has_last_job()) last_job = FromProto(request->last_job());
       const std::chrono::milliseconds wait(
           std::clamp<int64_t>(request->wait_ms(), 0, kLongestWaitMs));
-      const auto lease = coordinator_.LeaseJob(FromProto(request->worker()), last_job, wait,
-                                               [&] { return context->IsCancelled(); });
-      if (lease) *response->mutable_lease() = ToProto(*lease);
+      *response = ToProto(coordinator_.LeaseJob(FromProto(request->worker()), last_job, wait,
+                                                [&] { return context->IsCancelled(); }));
     });
   }
 

@@ -81,7 +81,7 @@ class JobLoop {
       try {
         // After a fault, ask without waiting, to learn at once that it is over.
         const milliseconds wait = answered_ && !faulty_ ? options_.lease_wait : milliseconds(0);
-        auto lease = queue_.LeaseJob(last_job, std::min(wait, Patience(since)));
+        auto lease = queue_.LeaseJob(last_job, std::min(wait, Patience(since))).lease;
         NoteAnswer();
         if (lease) return lease;
       } catch (const Error& error) {

@@ -80,8 +80,11 @@ bool LabClient::WaitUntilReady(std::chrono::milliseconds timeout) {
 }
 
 ExperimentSummary LabClient::Submit(const Experiment& experiment,
-                                    const std::vector<std::string>& texts) {
+                                    const std::vector<std::string>& texts,
+                                    const SubmitOptions& options) {
+  RequireUtf8(options.device, "the device requirement");
   v1::SubmitRequest request;
+  *request.mutable_options() = ToProto(options);
   *request.mutable_experiment() = ToProto(experiment);
   for (const std::string& text : texts) request.add_texts(text);
   return FromProto(connection_->Call(&Lab::Submit, request));
@@ -128,6 +131,20 @@ std::vector<WorkerStatus> LabClient::ListWorkers() {
   return FromProtos(connection_->Call(&Lab::ListWorkers, {}).workers());
 }
 
+std::vector<WorkerStatus> LabClient::Drain(const std::string& rig) {
+  RequireUtf8(rig, "the rig's name");
+  v1::DrainRequest request;
+  request.set_rig(rig);
+  return FromProtos(connection_->Call(&Lab::Drain, request).workers());
+}
+
+void LabClient::Backup(const std::function<void(std::string_view)>& write) {
+  grpc::ClientContext context;
+  const auto stream = connection_->stub.Backup(&context, {});
+  for (v1::BackupChunk chunk; stream->Read(&chunk);) write(chunk.data());
+  ThrowIfFailed(stream->Finish(), connection_->address);
+}
+
 struct QueueClient::Connection : Caller<Queue> {
   using Caller::Caller;
 
@@ -150,15 +167,12 @@ QueueClient::QueueClient(const std::string& address, WorkerIdentity worker)
 
 QueueClient::~QueueClient() = default;
 
-std::optional<Lease> QueueClient::LeaseJob(const std::optional<JobKey>& last_job,
-                                           std::chrono::milliseconds wait) {
+Offer QueueClient::LeaseJob(const std::optional<JobKey>& last_job, std::chrono::milliseconds wait) {
   v1::LeaseJobRequest request;
   *request.mutable_worker() = ToProto(connection_->worker);
   if (last_job) *request.mutable_last_job() = ToProto(*last_job);
   request.set_wait_ms(wait.count());
-  const auto response = connection_->Call(&Queue::LeaseJob, request, wait + kCallTimeout);
-  if (!response.has_lease()) return std::nullopt;
-  return FromProto(response.lease());
+  return FromProto(connection_->Call(&Queue::LeaseJob, request, wait + kCallTimeout));
 }
 
 bool QueueClient::Heartbeat(int64_t attempt_id, const Progress& progress) {

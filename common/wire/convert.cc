@@ -141,28 +141,33 @@ KVLAB_FIELDS(ProbeFigure, probe, layer, figure, value);
 KVLAB_FIELDS(ProbeResult, figures, usage);
 KVLAB_FIELDS(NoiseResult, tile_kl, precision_kl);
 KVLAB_FIELDS(Progress, stage, fraction, scored_tokens, mean_kl, top1, peak_device_bytes,
-             peak_host_bytes);
+             peak_host_bytes, steps);
 
 KVLAB_FIELDS(JobKey, experiment_id, kind, context, span_end, arm);
-KVLAB_FIELDS(WorkerIdentity, id, name, device);
-KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, prepare, arm, probes, noise);
+KVLAB_FIELDS(WorkerIdentity, id, name, device, engine);
+KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, prepare, arm, probes, noise, restricted);
+KVLAB_FIELDS(Offer, lease, drain);
 KVLAB_FIELDS(Failure, kind, message);
 KVLAB_FIELDS(Outcome, prepared, arm, probes, noise, failure);
 
 KVLAB_FIELDS(JobCounts, waiting, queued, running, done, failed, cancelled);
+KVLAB_FIELDS(SubmitOptions, priority, device, fresh);
 KVLAB_FIELDS(ExperimentSummary, id, name, model, overridden, state, jobs, submitted_ms, started_ms,
-             finished_ms, failure);
+             finished_ms, failure, options);
 KVLAB_FIELDS(Attempt, id, worker, device, state, started_ms, ended_ms, failure);
-KVLAB_FIELDS(JobStatus, id, key, state, attempts, progress);
-KVLAB_FIELDS(ExperimentStatus, summary, now_ms, fraction, seconds_left, workers_online, jobs);
-KVLAB_FIELDS(WorkerStatus, worker, online, silent_seconds, jobs_done, job, progress);
+KVLAB_FIELDS(JobStatus, id, key, state, attempts, progress, waiting_for, reused);
+KVLAB_FIELDS(ExperimentStatus, summary, now_ms, fraction, seconds_left, workers_online, jobs,
+             waiting_for);
+KVLAB_FIELDS(WorkerStatus, worker, online, silent_seconds, jobs_done, job, progress, draining);
 KVLAB_FIELDS(StoredExperiment, summary, experiment);
 KVLAB_FIELDS(Change, summary, jobs);
 
 KVLAB_FIELDS(SpanFigures, mean_kl, p99_kl, top1, ppl, ref_ppl);
 KVLAB_FIELDS(Bits, keys, values);
 KVLAB_FIELDS(GapShare, gap, closed, partial);
-KVLAB_FIELDS(SpanRow, arm, context, span_end, bits, figures, gaps, layers, usage, worker, device);
+KVLAB_FIELDS(SpanRow, arm, context, span_end, bits, figures, gaps, layers, usage, worker, device,
+             reused);
+KVLAB_FIELDS(MixedSpan, context, span_end, devices);
 KVLAB_FIELDS(ProbeRow, context, span_end, figure);
 KVLAB_FIELDS(SpanKl, span_end, mean_kl);
 KVLAB_FIELDS(Comparison, against, at_or_below, compared);
@@ -171,7 +176,7 @@ KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, compari
 KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
 KVLAB_FIELDS(ContextReport, context, arms, bars, verdict);
-KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts);
+KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans);
 
 template <typename Message>
 auto Decode(const std::string& bytes) {
@@ -199,6 +204,7 @@ KVLAB_WIRE_TYPES(KVLAB_DEFINE_CONVERSIONS)
 
 std::string Encode(const Experiment& experiment) { return ToProto(experiment).SerializeAsString(); }
 std::string Encode(const Prepared& prepared) { return ToProto(prepared).SerializeAsString(); }
+std::string Encode(const Lease& lease) { return ToProto(lease).SerializeAsString(); }
 
 Experiment DecodeExperiment(const std::string& bytes) { return Decode<v1::Experiment>(bytes); }
 Prepared DecodePrepared(const std::string& bytes) { return Decode<v1::Prepared>(bytes); }

@@ -15,11 +15,13 @@ namespace kvlab {
   ROW(ExperimentSummary, ExperimentSummary)    \
   ROW(JobKey, JobKey)                          \
   ROW(Lease, Lease)                            \
+  ROW(Offer, LeaseJobResponse)                 \
   ROW(Outcome, Outcome)                        \
   ROW(Prepared, Prepared)                      \
   ROW(Progress, Progress)                      \
   ROW(Report, Report)                          \
   ROW(StoredExperiment, GetExperimentResponse) \
+  ROW(SubmitOptions, SubmitOptions)            \
   ROW(WorkerIdentity, WorkerIdentity)          \
   ROW(WorkerStatus, WorkerStatus)
 

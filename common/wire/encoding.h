@@ -2,13 +2,14 @@
 
 #include <string>
 
-#include "common/job.h"
+#include "common/lease.h"
 
 // Structs as the bytes of their messages, for storage. Decoding fails on damaged bytes.
 namespace kvlab {
 
 std::string Encode(const Experiment& experiment);
 std::string Encode(const Prepared& prepared);
+std::string Encode(const Lease& lease);
 
 Experiment DecodeExperiment(const std::string& bytes);
 Prepared DecodePrepared(const std::string& bytes);

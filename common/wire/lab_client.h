@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/report.h"
@@ -22,7 +23,8 @@ class LabClient {
   bool WaitUntilReady(std::chrono::milliseconds timeout);
 
   // `texts`: the contents of the text and of the calibration text, which hash to their `sha256`.
-  ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts);
+  ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts,
+                           const SubmitOptions& options = {});
 
   std::vector<ExperimentSummary> ListExperiments();  // Oldest first.
   StoredExperiment GetExperiment(const std::string& experiment);
@@ -37,6 +39,12 @@ class LabClient {
   Change Retry(const std::string& experiment);
   Change Cancel(const std::string& experiment);
   std::vector<WorkerStatus> ListWorkers();
+
+  // Tells the rig's workers to leave once their jobs have ended, and returns them.
+  std::vector<WorkerStatus> Drain(const std::string& rig);
+
+  // Hands `write` a consistent copy of the database, piece by piece. It is whole once this returns.
+  void Backup(const std::function<void(std::string_view)>& write);
 
  private:
   struct Connection;

@@ -16,8 +16,7 @@ class QueueClient {
   QueueClient(const std::string& address, WorkerIdentity worker);
   ~QueueClient();
 
-  std::optional<Lease> LeaseJob(const std::optional<JobKey>& last_job,
-                                std::chrono::milliseconds wait);
+  Offer LeaseJob(const std::optional<JobKey>& last_job, std::chrono::milliseconds wait);
 
   // Whether the attempt is still this worker's.
   bool Heartbeat(int64_t attempt_id, const Progress& progress);

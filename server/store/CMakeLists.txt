@@ -11,5 +11,5 @@ file(CONFIGURE OUTPUT migrations.inc CONTENT "@literals@" @ONLY)
 kvlab_library(kvlab_store
   SOURCES database.cc experiments.cc file_lock.cc queue.cc results.cc
   PUBLIC kvlab_common
-  PRIVATE kvlab_wire SQLiteCpp)
+  PRIVATE kvlab_convert SQLiteCpp)
 target_include_directories(kvlab_store PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

@@ -30,7 +30,7 @@ template <>
 inline constexpr std::array kWords<AttemptState>{"running", "done", "failed", "lost", "cancelled"};
 template <>
 inline constexpr std::array kWords<ErrorKind>{"bad_input", "out_of_memory", "unavailable",
-                                              "cancelled", "internal"};
+                                              "cancelled", "internal",      "not_here"};
 
 // A parameter that is bound as a BLOB.
 struct Blob {
