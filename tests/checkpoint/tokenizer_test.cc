@@ -78,6 +78,32 @@ TEST(TokenizerTest, RefusesTextThatIsNotUtf8) {
   }
 }
 
+std::string Repeated(const std::string& unit, int times) {
+  std::string text;
+  for (int i = 0; i < times; ++i) text += unit;
+  return text;
+}
+
+// Quadratic work on either of the next two would take minutes.
+TEST(TokenizerTest, ReadsDeeplyNestedSequences) {
+  constexpr int kDepth = 200'000;
+  const std::string nfc = R"({"type": "NFC"})";
+  const std::string nested =
+      Repeated(R"({"type": "Sequence", "normalizers": [)", kDepth) + nfc + Repeated("]}", kDepth);
+  EXPECT_THAT(Tokenizer(Edited(kSmall, nfc, nested)).Encode("e\u0301").ids, ElementsAre(3, 4));
+}
+
+TEST(TokenizerTest, FindsTheLongestOfManyAddedTokens) {
+  constexpr int kCount = 100'000;
+  std::string added = "[";
+  for (int i = 0; i < kCount; ++i) {
+    added += R"({"normalized": false, "content": "<)" + std::to_string(i) + R"("},)";
+  }
+  const Tokenizer tokenizer(Edited(kSmall, "[", added));
+  EXPECT_THAT(tokenizer.Encode(std::string(1 << 19, '<') + "123456<s><7").ids,
+              ElementsAre(5 + 12345, 5 + kCount, 5 + 7));
+}
+
 TEST(TokenizerTest, RefusesOtherStepsByName) {
   const std::vector<std::array<std::string, 3>> edits = {
       {"NFC", "NFKC", "NFKC"},
@@ -89,6 +115,11 @@ TEST(TokenizerTest, RefusesOtherStepsByName) {
       {R"(unk_token": null)", R"(unk_token": "a")", "unk_token"},
       {R"(suffix": "")", R"(suffix": "</w>")", "end_of_word_suffix"},
       {R"(processor": null)", R"(processor": {"type": "BertProcessing"})", "BertProcessing"},
+      {R"("NFC")",
+       R"("Sequence", "normalizers": [)" + Repeated(R"({"type": "NFC"},)", 16) +
+           R"({"type": "NFC"}])",
+       "at most 16 steps"},
+      {"<s>", std::string(1025, 's'), "at most 1024 bytes"},
       {"a b", "b a", "not in the vocabulary"},
       {"a b", "ab", "two tokens"},
       {"]}}", "]", "cut off"}};

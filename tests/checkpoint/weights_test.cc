@@ -286,10 +286,20 @@ TEST_F(WeightsTest, RefusesAFileCutOffAnywhere) {
   }
 }
 
+// A copy of the name for each dimension would take 100 GB.
+TEST_F(WeightsTest, RefusesALongShapeUnderALongName) {
+  WriteTensors({{std::string(1'000'000, 'a'), std::vector<int64_t>(100'000, 1)}});
+  ExpectError([&] { Open(); }, "at most 64 dimensions");
+}
+
 TEST_F(WeightsTest, RefusesMalformedFiles) {
   ExpectError([&] { Open(); }, "has neither");
-  Write("model.safetensors.index.json", R"({"weight_map": {"a": "../a.safetensors"}})");
-  ExpectError([&] { Open(); }, "in the same folder");
+  for (const std::string& stem :
+       std::vector<std::string>{"../a", R"(\n)", R"(\u009b)", std::string(244, 'a')}) {
+    Write("model.safetensors.index.json",
+          R"({"weight_map": {"a": ")" + stem + R"(.safetensors"}})");
+    ExpectError([&] { Open(); }, "in the same folder");
+  }
   Write("model.safetensors.index.json", R"({"weight_map": {"a": "gone.safetensors"}})");
   ExpectError([&] { Open(); }, "gone.safetensors");
 

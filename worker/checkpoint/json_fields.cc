@@ -9,6 +9,10 @@ namespace {
 
 using Json = nlohmann::json;
 
+// More than a message shows. Every field copies its parent's path, so without a bound a long key or
+// deep nesting would cost the square of the file's size.
+constexpr size_t kLongestPath = 160;
+
 std::string Describe(const Json* value) {
   if (value == nullptr) return "missing";
   if (value->is_string()) return Quoted(value->get_ref<const std::string&>());
@@ -36,7 +40,10 @@ void RefuseLfsPointer(std::string_view contents, std::string_view name) {
 }
 
 JsonField JsonField::Child(const Json* value, std::string_view key) const {
-  return {value, file_, path_.empty() ? std::string(key) : path_ + "." + std::string(key)};
+  std::string path = path_.empty() ? "" : path_ + ".";
+  path += key.substr(0, kLongestPath);
+  if (path.size() > kLongestPath) path.resize(kLongestPath);
+  return {value, file_, std::move(path)};
 }
 
 JsonField JsonField::operator[](std::string_view key) const {

@@ -24,6 +24,8 @@ static_assert(std::endian::native == std::endian::little, "tensors are read in p
 
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr size_t kMaxDimensions = 64;
+constexpr size_t kLongestFileName = 255;
 constexpr int64_t kMaxSize = std::numeric_limits<int64_t>::max() / 16;
 
 // 0 for a dtype that is unknown or narrower than a byte.
@@ -80,7 +82,11 @@ RawTensor ReadTensor(const JsonField& entry, int64_t bytes) {
   RawTensor tensor{.dtype = entry["dtype"].Text(), .elements = 1};
   const JsonField shape = entry["shape"];
   if (!shape.given()) shape.Reject("expected an array");
-  for (const JsonField& dimension : shape.Items()) {
+  const std::vector<JsonField> dimensions = shape.Items();
+  if (dimensions.size() > kMaxDimensions) {
+    shape.Reject(fmt::format("a tensor can have at most {} dimensions", kMaxDimensions));
+  }
+  for (const JsonField& dimension : dimensions) {
     const int64_t size = tensor.shape.emplace_back(dimension.Integer(0, kMaxSize));
     if (size > 0 && tensor.elements > kMaxSize / size) dimension.Reject("the tensor is too large");
     tensor.elements *= size;
@@ -118,8 +124,9 @@ std::vector<std::string> ShardNames(std::string_view index_json) {
   std::set<std::string> names;
   for (const auto& [tensor, shard] : weight_map.Members()) {
     const std::string name = shard.Text();
-    const auto forbidden = [](unsigned char c) { return c == '/' || c < ' '; };
-    if (!name.ends_with(".safetensors") || std::ranges::any_of(name, forbidden)) {
+    // Later messages show the name as it is.
+    if (!name.ends_with(".safetensors") || name.find('/') != std::string::npos ||
+        name.size() > kLongestFileName || name != Printable(name)) {
       shard.Reject("expected the name of a .safetensors file in the same folder");
     }
     names.insert(name);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -15,13 +17,17 @@
 namespace kvlab {
 namespace {
 
+// A step can cost a compiled pattern and a pass over the text, and an added token's length is paid
+// at every byte of the text. Published tokenizers stay far below both.
+constexpr size_t kMaxSteps = 16;
+constexpr size_t kLongestAddedToken = 1024;
+
 // Tokens that are found in the text as they are, before it is cut into words.
 class AddedTokens {
  public:
   void Add(const std::string& content, int32_t id) {
-    std::vector<Entry>& entries = by_first_byte_[static_cast<unsigned char>(content[0])];
-    const auto shorter = [&](const Entry& entry) { return entry.first.size() < content.size(); };
-    entries.insert(std::ranges::find_if(entries, shorter), {content, id});
+    ids_.emplace(content, id);
+    lengths_[static_cast<unsigned char>(content[0])].insert(content.size());
   }
 
   // Appends the leftmost, longest matches, and calls `encode(stretch, offset)` for what lies
@@ -43,16 +49,18 @@ class AddedTokens {
   }
 
  private:
-  using Entry = std::pair<std::string, int32_t>;
+  using Entry = std::pair<const std::string, int32_t>;
 
   const Entry* Match(std::string_view text) const {
-    for (const Entry& entry : by_first_byte_[static_cast<unsigned char>(text[0])]) {
-      if (text.starts_with(entry.first)) return &entry;
+    for (const size_t length : lengths_[static_cast<unsigned char>(text[0])]) {
+      const auto entry = ids_.find(text.substr(0, length));
+      if (entry != ids_.end()) return &*entry;
     }
     return nullptr;
   }
 
-  std::array<std::vector<Entry>, 256> by_first_byte_;  // Longest first.
+  std::map<std::string, int32_t, std::less<>> ids_;
+  std::array<std::set<size_t, std::greater<>>, 256> lengths_;  // By first byte, longest first.
 };
 
 // The steps of a stage in order: none, itself, or the `members` of its Sequences.
@@ -70,6 +78,8 @@ std::vector<JsonField> Steps(const JsonField& stage, std::string_view members) {
       steps.push_back(std::move(step));
     }
   }
+  if (steps.size() > kMaxSteps)
+    stage.Reject(fmt::format("it can have at most {} steps", kMaxSteps));
   return steps;
 }
 
@@ -154,6 +164,9 @@ struct Tokenizer::Pipeline {
       }
       const std::string content = token["content"].Text();
       if (content.empty()) continue;
+      if (content.size() > kLongestAddedToken) {
+        token["content"].Reject(fmt::format("it can have at most {} bytes", kLongestAddedToken));
+      }
       const int32_t id = model.Find(content).value_or(next_id);
       if (!ids.emplace(content, id).second) token["content"].Reject("it is listed twice");
       next_id = std::max(next_id, id + 1);
