@@ -10,9 +10,17 @@ CREATE TABLE experiments (
   name TEXT NOT NULL,
   model TEXT NOT NULL,
   overridden TEXT NOT NULL,  -- Words, separated by spaces.
+  smoke INTEGER NOT NULL,
+  priority INTEGER NOT NULL,
+  device TEXT NOT NULL,  -- What a worker's device name must contain.
+  fresh INTEGER NOT NULL,
+  remote INTEGER NOT NULL,  -- It was submitted from another machine.
+  engine TEXT,  -- That of the worker that prepared it.
   submitted_ms INTEGER NOT NULL,
   started_ms INTEGER,
   changed_ms INTEGER NOT NULL,  -- When an attempt last ended, or the experiment was cancelled.
+  reused_jobs INTEGER NOT NULL DEFAULT 0,
+  reused_contexts INTEGER NOT NULL DEFAULT 0,  -- The sum of their context lengths.
   worked_ms INTEGER NOT NULL DEFAULT 0  -- The time that its done jobs took, but for the prepare job.
 ) STRICT;
 CREATE INDEX experiments_by_name ON experiments (name);
@@ -36,9 +44,16 @@ CREATE TABLE jobs (
   span_end INTEGER NOT NULL,
   arm TEXT NOT NULL,
   state TEXT NOT NULL,  -- waiting, queued, running, done, failed, cancelled
-  strikes INTEGER NOT NULL DEFAULT 0  -- Failed and lost attempts since the last retry.
+  retried_after INTEGER NOT NULL DEFAULT 0,  -- Attempts up to this id no longer count against it.
+  troubled INTEGER NOT NULL DEFAULT 0,  -- Some later attempt does.
+  twin_attempt_id INTEGER,  -- It waits for this running attempt, which has the same reuse key.
+  reused_attempt_id INTEGER,  -- Its results are copies of this attempt's.
+  error_kind TEXT,  -- Why it failed; as in `attempts`.
+  error TEXT
 ) STRICT;
 CREATE INDEX jobs_by_state ON jobs (state, experiment_id, context, span_end);
+CREATE INDEX troubled_jobs ON jobs (experiment_id) WHERE state = 'queued' AND troubled;
+CREATE INDEX jobs_by_twin ON jobs (twin_attempt_id) WHERE twin_attempt_id IS NOT NULL;
 
 -- Kept by the triggers below, so that a status costs the same for any number of jobs.
 CREATE TABLE job_counts (
@@ -48,6 +63,7 @@ CREATE TABLE job_counts (
   contexts INTEGER NOT NULL,  -- The sum of their context lengths.
   PRIMARY KEY (experiment_id, state)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX open_experiments ON job_counts (experiment_id) WHERE state = 'queued' AND jobs > 0;
 
 CREATE TRIGGER count_new_job AFTER INSERT ON jobs BEGIN
   INSERT INTO job_counts VALUES (new.experiment_id, new.state, 1, new.context)
@@ -67,14 +83,21 @@ CREATE TABLE attempts (
   worker_id TEXT NOT NULL,
   worker TEXT NOT NULL,
   device TEXT NOT NULL,
+  engine TEXT NOT NULL,
+  reuse_key TEXT,  -- Of an arm's job: a hash of all that decides its figures.
   state TEXT NOT NULL,  -- running, done, failed, lost, cancelled
   started_ms INTEGER NOT NULL,
   ended_ms INTEGER,
-  error_kind TEXT,  -- bad_input, out_of_memory, unavailable, cancelled, internal
+  error_kind TEXT,  -- bad_input, out_of_memory, unavailable, cancelled, internal, not_here
   error TEXT
 ) STRICT;
 CREATE INDEX attempts_by_job ON attempts (job_id);
 CREATE UNIQUE INDEX one_result_per_job ON attempts (job_id) WHERE state = 'done';
+CREATE UNIQUE INDEX one_job_per_worker ON attempts (worker_id) WHERE state = 'running';
+CREATE INDEX attempts_by_reuse_key ON attempts (reuse_key) WHERE reuse_key IS NOT NULL;
+
+-- The worker processes that were told to leave.
+CREATE TABLE drains (worker_id TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
 
 CREATE TABLE usages (
   job_id INTEGER PRIMARY KEY REFERENCES jobs,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <filesystem>
@@ -13,7 +14,9 @@
 
 #include "common/report.h"
 #include "server/clock.h"
+#include "server/group_commit.h"
 #include "server/roster.h"
+#include "server/scheduler.h"
 #include "server/store/store.h"
 
 namespace kvlab {
@@ -31,7 +34,7 @@ class Coordinator {
   Coordinator(const std::filesystem::path& database, const Clock& clock,
               std::chrono::milliseconds lease, std::chrono::milliseconds stall = kDefaultStall);
 
-  // For clients. `remote`: the submitter is not on this machine.
+  // For clients (coordinator_clients.cc). `remote`: the submitter is not on this machine.
   ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts,
                            const SubmitOptions& options = {}, bool remote = false);
   std::vector<ExperimentSummary> ListExperiments();
@@ -45,7 +48,8 @@ class Coordinator {
   // Hands `write` a consistent copy of the database, piece by piece, while the queue goes on.
   void Backup(const std::function<void(std::string_view)>& write);
 
-  // For workers. LeaseJob waits in real time, and gives up once `abandoned` says so.
+  // For workers (coordinator_workers.cc). LeaseJob waits in real time, and gives up once
+  // `abandoned` says so.
   Offer LeaseJob(const WorkerIdentity& worker, const std::optional<JobKey>& last_job,
                  std::chrono::milliseconds wait = {},
                  const std::function<bool()>& abandoned = nullptr);
@@ -56,6 +60,7 @@ class Coordinator {
                                        const Outcome& outcome);
 
   // For the program, which calls these two several times a second.
+  // Ends overdue leases, and fails the jobs that every remaining worker has declined.
   void ExpireLeases();
   // Closes if for that long no job has been queued or running and no client has called.
   bool CloseIfIdle(std::chrono::milliseconds idle);
@@ -67,27 +72,57 @@ class Coordinator {
   // What never changes once it is set.
   struct Frozen {
     Experiment experiment;
+    bool remote = false;
     std::optional<Prepared> prepared;
   };
 
+  // One look at the queue for a worker.
+  struct Search {
+    Offer offer;
+    bool unfinished = false;  // It gave way to other calls, and should go on at once.
+  };
+
+  void RequireOpen() const;
   std::unique_lock<std::mutex> Enter();
   std::unique_lock<std::mutex> EnterAsClient();
+  int64_t Find(const std::string& experiment);
+
+  // Runs `changes` under the lock, in a transaction that other calls may share, and returns once it
+  // is on disk. They may be rolled back and run again, so they leave all that is not in the store
+  // to `after_commit_`.
+  void Write(const std::function<void()>& changes) { group_commit_.Run(changes); }
+  void Transact(const std::function<void()>& changes);
 
   // These need the lock. FrozenOf's result is valid until its next call.
   const Frozen& FrozenOf(int64_t id);
-  Lease LeaseFor(const RunningAttempt& attempt);
-  std::optional<std::string> RefusalOfEnded(const std::string& worker_id, int64_t attempt_id);
+  Lease WorkOf(const JobKey& job);
+
+  // These run inside Write.
+  Search SearchFor(const Candidate& candidate, const std::optional<JobKey>& last_job);
+  Offer Grant(const RunningAttempt& attempt, Lease work);
+  std::optional<std::string> Accept(const RunningAttempt& attempt, const Outcome& outcome);
+
+  void FailDeclinedJobs();
+  void WakeWorkers();
 
   const Clock& clock_;
   const std::chrono::milliseconds lease_;
-
-  std::mutex mutex_;                // Guards all that follows.
-  std::condition_variable queued_;  // A job may have been queued, or the coordinator closed.
-  Store store_;
+  const std::chrono::milliseconds stall_;
+  int64_t all_heard_ms_ = 0;      // When the workers of the coordinator before have all called.
+  std::atomic<int64_t> busy_ms_;  // When it was last not idle. Both are on the steady clock.
+  std::atomic<bool> closed_ = false;
   Roster roster_;
+  GroupCommit group_commit_;
+
+  std::mutex mutex_;  // The lock. It guards the next four.
+  Store store_;
+  Scheduler scheduler_;
   std::map<int64_t, Frozen> frozen_;  // A cache, by experiment.
-  int64_t busy_ms_;                   // When it was last not idle, on the steady clock.
-  bool closed_ = false;
+  std::vector<std::function<void()>> after_commit_;
+
+  std::mutex wake_mutex_;
+  std::condition_variable woken_;  // A job may have been queued, or a worker is to leave.
+  std::atomic<int64_t> wakings_ = 0;
 };
 
 }  // namespace kvlab

@@ -18,7 +18,7 @@ double ShareDone(const std::optional<Progress>& progress) {
 void EstimatePace(const Workload& load, int64_t scored, ExperimentStatus& status) {
   int running = 0;
   double running_tokens = 0;
-  bool settled = load.done_tokens > 0;
+  bool settled = load.done_tokens > load.reused_tokens;
   int64_t worked_ms = load.worked_ms;
   for (const JobStatus& job : status.jobs) {
     if (job.state != JobState::kRunning || job.key.kind == JobKind::kPrepare) continue;
@@ -33,7 +33,8 @@ void EstimatePace(const Workload& load, int64_t scored, ExperimentStatus& status
   if (load.total_tokens > 0) status.fraction = done / static_cast<double>(load.total_tokens);
   if (running == 0 || !settled) return;
   const double left = static_cast<double>(load.pending_tokens) - running_tokens;
-  status.seconds_left = left / done * static_cast<double>(worked_ms) / 1000 / running;
+  const double computed = done - static_cast<double>(load.reused_tokens);
+  status.seconds_left = left / computed * static_cast<double>(worked_ms) / 1000 / running;
 }
 
 }  // namespace kvlab

@@ -1,65 +1,101 @@
 #pragma once
 
+#include <chrono>
 #include <map>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "server/clock.h"
-#include "server/scheduler.h"
 #include "server/store/store.h"
 
 namespace kvlab {
 
-// A running attempt and its lease.
-struct Hold {
-  RunningAttempt attempt;
-  int64_t renewed_ms = 0;  // On the steady clock.
-  std::optional<Progress> progress;
+// A worker's word that it lacks an experiment's model.
+struct Lack {
+  int64_t said_ms = 0;  // On the steady clock.
+  Failure failure;
 };
 
-// The workers and the attempts that they hold. It lives in memory only, so a heartbeat costs no
-// write, and a restart renews every lease. One thread at a time.
+// A worker that is online and is not leaving.
+struct Candidate {
+  WorkerIdentity identity;
+  std::map<int64_t, Lack> lacks;  // By experiment.
+};
+
+struct Overdue {
+  RunningAttempt attempt;
+  std::string reason;
+};
+
+// The workers and their leases. It lives in memory only, so a heartbeat costs no write and waits
+// for none, and a restart renews every lease. It is told only what is committed. Callable from any
+// thread.
 class Roster {
  public:
+  // A worker that waits for a job is greeted several times in this long.
+  static constexpr int64_t kOnlineMs = 2000;
+
   explicit Roster(const Clock& clock) : clock_(clock) {}
 
   // Notes that the worker is alive and asking for a job.
-  void Greet(const WorkerIdentity& worker);
+  Candidate Greet(const WorkerIdentity& worker);
 
-  const Hold& Grant(const RunningAttempt& attempt);
-  const Hold* HoldOf(const std::string& worker_id) const;
+  // Starts the attempt's lease, or renews it.
+  void Grant(const RunningAttempt& attempt);
 
   // False if the worker does not hold that attempt.
   bool Renew(const std::string& worker_id, int64_t attempt_id, const Progress& progress);
 
-  // The worker has reported on its attempt, and will ask for another job.
-  void Settle(const std::string& worker_id, bool done);
+  // The worker is delivering its outcome, which counts as progress.
+  void NoteDelivery(const std::string& worker_id, int64_t attempt_id);
 
-  // The attempt has ended without the worker's word.
-  void Revoke(const std::string& worker_id);
+  // The worker has reported on its attempt.
+  void Settle(const RunningAttempt& attempt, const std::optional<Failure>& failure);
 
-  std::vector<Hold> Holds() const;
+  // These attempts have ended without their workers' word.
+  void Revoke(const RunningAttempt& attempt);
+  void RevokeExperiment(int64_t id);
 
-  // The spans whose references the other online workers have, or are making.
-  std::set<SpanId> SpansOfOthers(const std::string& worker_id) const;
+  void ForgetLacks(int64_t id);
 
+  void Drain(const std::string& worker_id);
+  bool IsDraining(const std::string& worker_id) const;
+
+  // The attempts with no heartbeat for `lease`, or no progress for `stall`.
+  std::vector<Overdue> FindOverdue(std::chrono::milliseconds lease,
+                                   std::chrono::milliseconds stall) const;
+
+  std::map<int64_t, Progress> ProgressByJob() const;
+  std::vector<Candidate> Candidates() const;
   std::vector<WorkerStatus> Workers() const;  // By name.
 
  private:
-  struct Member {
-    WorkerIdentity identity;
-    int64_t seen_ms = 0;
-    int64_t jobs_done = 0;
-    std::optional<Hold> hold;
-    std::optional<SpanId> span;
+  // Times are on the steady clock.
+  struct Hold {
+    RunningAttempt attempt;
+    int64_t advanced_ms = 0;
+    std::optional<Progress> progress;
   };
 
+  struct Member : Candidate {
+    int64_t seen_ms = 0;
+    int64_t renewed_ms = 0;
+    int64_t jobs_done = 0;
+    std::optional<Hold> hold;
+  };
+
+  // These need the lock.
+  Member& Admit(const WorkerIdentity& worker);
+  Member* Holder(const std::string& worker_id, int64_t attempt_id);
   bool IsOnline(const Member& member) const;
 
   const Clock& clock_;
+  mutable std::mutex mutex_;
   std::map<std::string, Member> members_;  // By worker id.
+  std::set<std::string> draining_;         // Worker ids.
 };
 
 }  // namespace kvlab

@@ -1,22 +1,54 @@
 #pragma once
 
+#include <chrono>
+#include <map>
 #include <optional>
-#include <set>
-#include <tuple>
 
-#include "server/store/store.h"
+#include "server/placement.h"
 
 namespace kvlab {
 
-// Experiment, context and span end: the jobs that share a reference.
-using SpanId = std::tuple<int64_t, int64_t, int64_t>;
+struct Choice {
+  Job job;
+  SubmitOptions options;  // Its experiment's.
+};
 
-inline SpanId SpanOf(const JobKey& job) { return {job.experiment_id, job.context, job.span_end}; }
+// Decides which job a worker runs next. It keeps only hints, which a restart or a failed
+// transaction may lose at no risk. One thread at a time.
+class Scheduler {
+ public:
+  Scheduler(Store& store, const Roster& roster, const Clock& clock,
+            std::chrono::milliseconds first_pause)
+      : store_(store), roster_(roster), clock_(clock), first_pause_(first_pause) {}
 
-// The queued job that a worker should run next. A reference costs as much as a job, so it is, in
-// order of preference: one on the span of `last_job`; the first of the oldest experiment on a span
-// that is not `taken` by another worker; the first in the queue.
-std::optional<Job> ChooseJob(Store& store, const std::optional<JobKey>& last_job,
-                             const std::set<SpanId>& taken);
+  // Takes the experiments by priority. Among equals, first comes a smoke run or a new experiment
+  // with no job running; then that of `last_job`, while its span lasts, since a reference costs as
+  // much as a job; then the one with the fewest jobs running, and the longest wait for its turn.
+  std::optional<Choice> Choose(const Candidate& worker, const std::optional<JobKey>& last_job);
+
+  // Fails the queued jobs that every worker has declined. It writes to the store.
+  void FailDeclinedJobs();
+
+  // Says what the status's queued jobs, and the experiment itself, wait for.
+  void Explain(ExperimentStatus& status);
+
+ private:
+  struct Turn {
+    int64_t number = 0;          // Of the experiment's last turn.
+    std::optional<JobKey> span;  // The last that it gave to a worker without its reference.
+  };
+
+  Placement PlacementOf(const OpenExperiment& experiment) const;
+  std::optional<Job> ChooseWithin(const OpenExperiment& experiment, const Candidate& worker,
+                                  const std::optional<Job>& on_own_span);
+  std::optional<Job> OpenSpan(int64_t id);
+
+  Store& store_;
+  const Roster& roster_;
+  const Clock& clock_;
+  const std::chrono::milliseconds first_pause_;
+  std::map<int64_t, Turn> turns_;  // By experiment.
+  int64_t turn_count_ = 0;
+};
 
 }  // namespace kvlab

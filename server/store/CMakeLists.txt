@@ -9,7 +9,7 @@ endforeach()
 file(CONFIGURE OUTPUT migrations.inc CONTENT "@literals@" @ONLY)
 
 kvlab_library(kvlab_store
-  SOURCES database.cc experiments.cc file_lock.cc queue.cc results.cc
+  SOURCES attempts.cc backup.cc database.cc experiments.cc file_lock.cc queue.cc results.cc
   PUBLIC kvlab_common
   PRIVATE kvlab_convert SQLiteCpp)
 target_include_directories(kvlab_store PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")

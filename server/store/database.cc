@@ -17,7 +17,6 @@ constexpr const char* kMigrations[] = {
 constexpr auto kVersion = static_cast<int>(std::size(kMigrations));
 
 constexpr int kApplicationId = 0x6b766c62;  // "kvlb"
-constexpr int kBusyTimeoutMs = 5000;
 
 }  // namespace
 
@@ -27,9 +26,13 @@ Database::Database(const std::filesystem::path& file) try
       connection_(std::filesystem::absolute(file).string(),
                   SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE, kBusyTimeoutMs) {
   Migrate(file);
-  connection_.exec("PRAGMA foreign_keys = ON");
+  connection_.exec("PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY");
 } catch (const SQLite::Exception& error) {
   Refuse("cannot open the database {}: {}", file.string(), error.what());
+}
+
+SQLite::Statement& Database::Compiled(const std::string& sql) {
+  return statements_.try_emplace(sql, connection_, sql).first->second;
 }
 
 void Database::Migrate(const std::filesystem::path& file) {
@@ -67,8 +70,12 @@ void Database::Transact(const std::function<void()>& changes) {
 }
 
 Store::Store(const std::filesystem::path& file, const Clock& clock)
-    : db_(std::make_unique<Database>(file)), clock_(clock) {}
+    : file_(std::filesystem::absolute(file)),
+      db_(std::make_unique<Database>(file)),
+      clock_(clock) {}
 
 Store::~Store() = default;
+
+void Store::Transact(const std::function<void()>& changes) { db_->Transact(changes); }
 
 }  // namespace kvlab

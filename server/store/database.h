@@ -11,12 +11,15 @@
 #include <span>
 #include <string>
 #include <type_traits>
+#include <unordered_map>
 
 #include "common/status.h"
 #include "server/store/file_lock.h"
 
 // SQLite as the store uses it. Nothing outside server/store/ includes this.
 namespace kvlab {
+
+inline constexpr int kBusyTimeoutMs = 5000;
 
 // The word that the database holds for each value of an enum, in the enum's order.
 template <typename Enum>
@@ -40,15 +43,28 @@ struct Blob {
   std::span<const std::byte> bytes;
 };
 
-// A statement with its parameters, and the rows that it gives.
+// A statement with its parameters, and the rows that it gives. Statements are compiled once and
+// shared, so two queries of the same text must not be alive together.
 class Query {
  public:
-  Query(const SQLite::Database& connection, const std::string& sql) : statement_(connection, sql) {}
+  template <typename... Parameters>
+  explicit Query(SQLite::Statement& statement, const Parameters&... parameters)
+      : statement_(statement) {
+    Bind(parameters...);
+  }
+  Query(const Query&) = delete;
+  Query& operator=(const Query&) = delete;
+
+  // Ends its read, and frees its copies of the parameters.
+  ~Query() {
+    statement_.tryReset();
+    statement_.clearBindings();
+  }
 
   // Starts the statement afresh.
   template <typename... Parameters>
   Query& Bind(const Parameters&... parameters) {
-    statement_.reset();
+    statement_.tryReset();
     [[maybe_unused]] int index = 0;
     (BindOne(++index, parameters), ...);
     return *this;
@@ -105,7 +121,7 @@ class Query {
     column.isNull() ? value.reset() : Read(column, value.emplace());
   }
 
-  SQLite::Statement statement_;
+  SQLite::Statement& statement_;
 };
 
 // The one connection to the file, locked against other coordinators and migrated to this version.
@@ -113,13 +129,11 @@ class Database {
  public:
   explicit Database(const std::filesystem::path& file);
 
-  Query Prepare(const std::string& sql) { return {connection_, sql}; }
+  Query Prepare(const std::string& sql) { return Query(Compiled(sql)); }
 
   template <typename... Parameters>
   Query Select(const std::string& sql, const Parameters&... parameters) {
-    Query query = Prepare(sql);
-    query.Bind(parameters...);
-    return query;
+    return Query(Compiled(sql), parameters...);
   }
 
   // The first column of the first row, if there is one.
@@ -142,10 +156,12 @@ class Database {
   void Transact(const std::function<void()>& changes);
 
  private:
+  SQLite::Statement& Compiled(const std::string& sql);
   void Migrate(const std::filesystem::path& file);
 
   FileLock lock_;
   SQLite::Database connection_;
+  std::unordered_map<std::string, SQLite::Statement> statements_;  // By their text.
 };
 
 }  // namespace kvlab

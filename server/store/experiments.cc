@@ -16,7 +16,8 @@ constexpr int64_t JobCounts::*kCounts[] = {&JobCounts::waiting, &JobCounts::queu
                                            &JobCounts::failed,  &JobCounts::cancelled};
 
 ExperimentState StateOf(const JobCounts& jobs, bool started) {
-  if (jobs.queued + jobs.running > 0) {
+  // Once the prepare job is done, a job waits only for a twin that is running.
+  if (jobs.queued + jobs.running > 0 || (jobs.waiting > 0 && jobs.done > 0)) {
     return started ? ExperimentState::kRunning : ExperimentState::kQueued;
   }
   if (jobs.cancelled > 0) return ExperimentState::kCancelled;
@@ -30,29 +31,27 @@ std::vector<std::string> SplitWords(const std::string& text) {
 
 }  // namespace
 
-int64_t Store::AddExperiment(const Experiment& experiment,
-                             const std::map<std::string, std::string>& texts,
+int64_t Store::AddExperiment(const Experiment& experiment, const SubmitOptions& options,
+                             bool remote, const std::map<std::string, std::string>& texts,
                              const std::vector<JobKey>& jobs) {
-  int64_t id = 0;
-  db_->Transact([&] {
-    for (const auto& [sha256, contents] : texts) {
-      db_->Run("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", sha256, Blob(contents));
-    }
-    db_->Run(
-        "INSERT INTO experiments (name, model, overridden, submitted_ms, changed_ms) "
-        "VALUES (?1, ?2, ?3, ?4, ?4)",
-        experiment.name, experiment.model.source,
-        fmt::format("{}", fmt::join(experiment.overridden, " ")), clock_.UnixMs());
-    id = db_->last_id();
-    db_->Run("INSERT INTO definitions VALUES (?, ?)", id, Blob(Encode(experiment)));
-    Query insert = db_->Prepare(
-        "INSERT INTO jobs (experiment_id, kind, context, span_end, arm, state) "
-        "VALUES (?, ?, ?, ?, ?, ?)");
-    for (const JobKey& job : jobs) {
-      const JobState state = job.kind == JobKind::kPrepare ? JobState::kQueued : JobState::kWaiting;
-      insert.Bind(id, job.kind, job.context, job.span_end, job.arm, state).Run();
-    }
-  });
+  for (const auto& [sha256, contents] : texts) {
+    db_->Run("INSERT INTO texts VALUES (?, ?) ON CONFLICT DO NOTHING", sha256, Blob(contents));
+  }
+  db_->Run(
+      "INSERT INTO experiments (name, model, overridden, smoke, priority, device, fresh, remote,"
+      "  submitted_ms, changed_ms) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9)",
+      experiment.name, experiment.model.source,
+      fmt::format("{}", fmt::join(experiment.overridden, " ")), experiment.smoke, options.priority,
+      options.device, options.fresh, remote, clock_.UnixMs());
+  const int64_t id = db_->last_id();
+  db_->Run("INSERT INTO definitions VALUES (?, ?)", id, Blob(Encode(experiment)));
+  Query insert = db_->Prepare(
+      "INSERT INTO jobs (experiment_id, kind, context, span_end, arm, state) "
+      "VALUES (?, ?, ?, ?, ?, ?)");
+  for (const JobKey& job : jobs) {
+    const JobState state = job.kind == JobKind::kPrepare ? JobState::kQueued : JobState::kWaiting;
+    insert.Bind(id, job.kind, job.context, job.span_end, job.arm, state).Run();
+  }
   return id;
 }
 
@@ -76,16 +75,34 @@ std::vector<int64_t> Store::ExperimentIds() {
   return ids;
 }
 
+std::vector<OpenExperiment> Store::OpenExperiments() {
+  Query rows = db_->Select(
+      "SELECT id, priority, device, fresh, smoke, engine,"
+      "  (SELECT jobs FROM job_counts WHERE experiment_id = id AND state = 'running'),"
+      "  (SELECT jobs FROM job_counts WHERE experiment_id = id AND state = 'done') "
+      "FROM job_counts INDEXED BY open_experiments CROSS JOIN experiments ON id = experiment_id "
+      "WHERE state = 'queued' AND jobs > 0 ORDER BY experiment_id");
+  std::vector<OpenExperiment> experiments;
+  OpenExperiment open;
+  SubmitOptions& options = open.options;
+  while (rows.Next(open.id, options.priority, options.device, options.fresh, open.smoke,
+                   open.engine, open.running, open.done)) {
+    experiments.push_back(open);
+  }
+  return experiments;
+}
+
 ExperimentSummary Store::Summary(int64_t id) {
   ExperimentSummary summary{.id = id};
   std::string overridden;
   int64_t changed_ms = 0;
   db_->Select(
-         "SELECT name, model, overridden, submitted_ms, started_ms, changed_ms "
+         "SELECT name, model, overridden, submitted_ms, started_ms, changed_ms, priority, device, "
+         "fresh "
          "FROM experiments WHERE id = ?",
          id)
       .Next(summary.name, summary.model, overridden, summary.submitted_ms, summary.started_ms,
-            changed_ms);
+            changed_ms, summary.options.priority, summary.options.device, summary.options.fresh);
   summary.overridden = SplitWords(overridden);
 
   Query counts = db_->Select("SELECT state, jobs FROM job_counts WHERE experiment_id = ?", id);
@@ -97,10 +114,8 @@ ExperimentSummary Store::Summary(int64_t id) {
   if (summary.finished()) summary.finished_ms = changed_ms;
 
   Query failed = db_->Select(
-      "SELECT error_kind, error FROM attempts WHERE job_id = ("
-      "  SELECT id FROM jobs WHERE state = 'failed' AND experiment_id = ?"
-      "  ORDER BY context, span_end, id LIMIT 1) "
-      "ORDER BY id DESC LIMIT 1",
+      "SELECT error_kind, error FROM jobs WHERE state = 'failed' AND experiment_id = ? "
+      "ORDER BY context, span_end, id LIMIT 1",
       id);
   if (Failure failure; failed.Next(failure.kind, failure.message)) summary.failure = failure;
   return summary;
@@ -110,6 +125,10 @@ Experiment Store::LoadExperiment(int64_t id) {
   return DecodeExperiment(
       db_->Value<std::string>("SELECT experiment FROM definitions WHERE experiment_id = ?", id)
           .value());
+}
+
+bool Store::IsRemote(int64_t id) {
+  return db_->Value<bool>("SELECT remote FROM experiments WHERE id = ?", id).value();
 }
 
 std::optional<Prepared> Store::LoadPrepared(int64_t id) {
@@ -133,9 +152,10 @@ Workload Store::WorkloadOf(int64_t id, int64_t scored) {
          "  )) AS n FROM job_counts c WHERE experiment_id = ?1) "
          "SELECT sum(n), sum(n * (state = 'done')),"
          "  sum(n * (state IN ('waiting', 'queued', 'running'))),"
-         "  (SELECT worked_ms FROM experiments WHERE id = ?1) FROM tokens",
+         "  worked_ms, reused_contexts + ?2 * reused_jobs FROM tokens, experiments WHERE id = ?1",
          id, scored)
-      .Next(load.total_tokens, load.done_tokens, load.pending_tokens, load.worked_ms);
+      .Next(load.total_tokens, load.done_tokens, load.pending_tokens, load.worked_ms,
+            load.reused_tokens);
   return load;
 }
 

@@ -1,29 +1,18 @@
 #include <tuple>
 
-#include "server/store/database.h"
-#include "server/store/store.h"
+#include "server/store/job_rows.h"
 
 namespace kvlab {
 namespace {
 
-// The columns that NextJob reads.
-constexpr const char* kJobColumns = "jobs.id, experiment_id, kind, context, span_end, arm";
-
-template <typename... Columns>
-bool NextJob(Query& rows, Job& job, Columns&... more) {
-  JobKey& key = job.key;
-  return rows.Next(job.id, key.experiment_id, key.kind, key.context, key.span_end, key.arm,
-                   more...);
-}
-
 // One step down the index jobs_by_state.
-template <typename... Parameters>
-std::optional<Job> FirstQueuedWhere(Database& db, const char* condition,
-                                    const Parameters&... parameters) {
-  Query rows = db.Select(fmt::format("SELECT {} FROM jobs WHERE state = 'queued' AND {} "
-                                     "ORDER BY experiment_id, context, span_end, id LIMIT 1",
-                                     kJobColumns, condition),
-                         parameters...);
+std::optional<Job> FirstQueuedWhere(Database& db, const char* condition, const JobKey& span,
+                                    int64_t span_end) {
+  Query rows = db.Select(
+      fmt::format("SELECT {} FROM jobs WHERE state = 'queued' AND experiment_id = ? AND {} "
+                  "AND NOT troubled ORDER BY context, span_end, id LIMIT 1",
+                  kJobColumns, condition),
+      span.experiment_id, span.context, span_end);
   if (Job job; NextJob(rows, job)) return job;
   return std::nullopt;
 }
@@ -42,106 +31,57 @@ std::vector<Attempt> ReadAttempts(Query& rows) {
 
 }  // namespace
 
-std::optional<Job> Store::FirstQueued() { return FirstQueuedWhere(*db_, "TRUE"); }
-
 std::optional<Job> Store::FirstQueuedOnSpan(const JobKey& span) {
-  return FirstQueuedWhere(*db_, "experiment_id = ? AND context = ? AND span_end = ?",
-                          span.experiment_id, span.context, span.span_end);
+  return FirstQueuedWhere(*db_, "context = ? AND span_end = ?", span, span.span_end);
 }
 
 std::optional<Job> Store::FirstQueuedAfterSpan(const JobKey& span) {
-  return FirstQueuedWhere(*db_, "experiment_id = ? AND (context, span_end) >= (?, ?)",
-                          span.experiment_id, span.context, span.span_end + 1);
+  return FirstQueuedWhere(*db_, "(context, span_end) >= (?, ?)", span, span.span_end + 1);
 }
 
-RunningAttempt Store::StartAttempt(const Job& queued, const WorkerIdentity& worker) {
-  RunningAttempt attempt{.job = queued, .worker = worker, .started_ms = clock_.UnixMs()};
-  db_->Transact([&] {
-    db_->Run("UPDATE jobs SET state = 'running' WHERE id = ?", queued.id);
-    db_->Run("UPDATE experiments SET started_ms = ? WHERE id = ? AND started_ms IS NULL",
-             attempt.started_ms, queued.key.experiment_id);
-    db_->Run(
-        "INSERT INTO attempts (job_id, worker_id, worker, device, state, started_ms) "
-        "VALUES (?, ?, ?, ?, 'running', ?)",
-        queued.id, worker.id, worker.name, worker.device, attempt.started_ms);
-    attempt.id = db_->last_id();
-  });
-  return attempt;
+bool Store::IsRunningOnSpan(const JobKey& span) {
+  return db_
+      ->Select(
+          "SELECT 1 FROM jobs WHERE state = 'running' AND experiment_id = ? AND context = ? "
+          "AND span_end = ?",
+          span.experiment_id, span.context, span.span_end)
+      .Next();
 }
 
-void Store::FinishAttempt(const RunningAttempt& attempt, const Outcome& outcome) {
-  const Job& job = attempt.job;
-  db_->Transact([&] {
-    if (outcome.failure) return Strike(attempt, AttemptState::kFailed, *outcome.failure);
-    EndAttempt(attempt, AttemptState::kDone);
-    InsertResult(job, outcome);
-    db_->Run("UPDATE jobs SET state = 'done' WHERE id = ?", job.id);
-    if (job.key.kind == JobKind::kPrepare) {
-      db_->Run("UPDATE jobs SET state = 'queued' WHERE state = 'waiting' AND experiment_id = ?",
-               job.key.experiment_id);
-    } else {
-      db_->Run("UPDATE experiments SET worked_ms = worked_ms + max(0, ?) WHERE id = ?",
-               clock_.UnixMs() - attempt.started_ms, job.key.experiment_id);
-    }
-  });
-}
-
-void Store::LoseAttempt(const RunningAttempt& attempt, const std::string& reason) {
-  db_->Transact([&] { Strike(attempt, AttemptState::kLost, {ErrorKind::kUnavailable, reason}); });
-}
-
-void Store::EndAttempt(const RunningAttempt& attempt, AttemptState state) {
-  const int64_t now = clock_.UnixMs();
-  if (db_->Run("UPDATE attempts SET state = ?, ended_ms = ? WHERE id = ? AND state = 'running'",
-               state, now, attempt.id) == 0) {
-    Fail(ErrorKind::kInternal, "attempt {} has already ended", attempt.id);
-  }
-  db_->Run("UPDATE experiments SET changed_ms = ? WHERE id = ?", now,
-           attempt.job.key.experiment_id);
-}
-
-void Store::Strike(const RunningAttempt& attempt, AttemptState state, const Failure& failure) {
-  EndAttempt(attempt, state);
-  db_->Run("UPDATE attempts SET error_kind = ?, error = ? WHERE id = ?", failure.kind,
-           failure.message, attempt.id);
-  const int allowed = failure.kind == ErrorKind::kBadInput ? 1 : kMaxAttempts;
-  db_->Run(
-      "UPDATE jobs SET strikes = strikes + 1, state = iif(strikes + 1 < ?, 'queued', 'failed') "
-      "WHERE id = ?",
-      allowed, attempt.job.id);
-}
-
-std::vector<RunningAttempt> Store::RunningAttempts() {
-  Query rows =
-      db_->Select(fmt::format("SELECT {}, attempts.id, worker_id, worker, device, started_ms "
-                              "FROM jobs CROSS JOIN attempts ON job_id = jobs.id "
-                              "WHERE jobs.state = 'running' AND attempts.state = 'running'",
-                              kJobColumns));
-  std::vector<RunningAttempt> attempts;
-  for (RunningAttempt found; NextJob(rows, found.job, found.id, found.worker.id, found.worker.name,
-                                     found.worker.device, found.started_ms);) {
-    attempts.push_back(found);
-  }
-  return attempts;
-}
-
-std::optional<AttemptState> Store::StateOfAttempt(int64_t attempt_id,
-                                                  const std::string& worker_id) {
-  return db_->Value<AttemptState>("SELECT state FROM attempts WHERE id = ? AND worker_id = ?",
-                                  attempt_id, worker_id);
+std::vector<TroubledJob> Store::TroubledJobs(int64_t id) {
+  Query rows = db_->Select(
+      fmt::format("SELECT {} FROM jobs INDEXED BY troubled_jobs "
+                  "WHERE state = 'queued' AND troubled AND experiment_id = ? ORDER BY id",
+                  kJobColumns),
+      id);
+  std::vector<TroubledJob> jobs;
+  for (Job job; NextJob(rows, job);) jobs.push_back({job, Setbacks(job.id)});
+  return jobs;
 }
 
 std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& states) {
+  // The plus keeps SQLite from compiling it anew for each state, in hope of a partial index.
   Query rows = db_->Prepare(
-      fmt::format("SELECT {} FROM jobs WHERE state = ? AND experiment_id = ?", kJobColumns));
+      fmt::format("SELECT {}, reused_attempt_id IS NOT NULL, ("
+                  "  SELECT experiment_id FROM attempts JOIN jobs twin ON twin.id = job_id"
+                  "  WHERE attempts.id = jobs.twin_attempt_id) "
+                  "FROM jobs WHERE state = +? AND experiment_id = ?",
+                  kJobColumns));
   Query attempts = db_->Prepare(
       "SELECT id, worker, device, state, started_ms, ended_ms, error_kind, error "
       "FROM attempts WHERE job_id = ? ORDER BY id");
   std::vector<JobStatus> jobs;
   for (const JobState state : states) {
     rows.Bind(state, id);
-    for (Job job; NextJob(rows, job);) {
+    bool reused = false;
+    std::optional<int64_t> twin_experiment;
+    for (Job job; NextJob(rows, job, reused, twin_experiment);) {
       jobs.push_back({job.id, job.key, state, ReadAttempts(attempts.Bind(job.id))});
+      jobs.back().reused = reused;
+      if (state != JobState::kWaiting) continue;
+      jobs.back().waiting_for = twin_experiment
+                                    ? fmt::format("the same job of experiment {}", *twin_experiment)
+                                    : "the prepare job";
     }
   }
   std::ranges::sort(jobs, {}, [](const JobStatus& job) {
@@ -150,35 +90,44 @@ std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& stat
   return jobs;
 }
 
+void Store::FailJob(const Job& job, const Failure& failure) {
+  db_->Run("UPDATE jobs SET state = 'failed', error_kind = ?, error = ? WHERE id = ?", failure.kind,
+           failure.message, job.id);
+  NoteChange(job.key.experiment_id);
+}
+
+void Store::FailQueuedJobs(int64_t id, const Failure& failure) {
+  db_->Run(
+      "UPDATE jobs SET state = 'failed', error_kind = ?, error = ? "
+      "WHERE state = 'queued' AND experiment_id = ?",
+      failure.kind, failure.message, id);
+  NoteChange(id);
+}
+
 int64_t Store::Retry(int64_t id) {
-  int64_t changed = 0;
-  db_->Transact([&] {
-    changed = db_->Run(
-        "UPDATE jobs SET strikes = 0, state = iif("
-        "  kind = 'prepare' OR EXISTS (SELECT 1 FROM preparations WHERE experiment_id = ?1),"
-        "  'queued', 'waiting') "
-        "WHERE state IN ('failed', 'cancelled') AND experiment_id = ?1",
-        id);
-  });
-  return changed;
+  return db_->Run(
+      "UPDATE jobs SET troubled = 0, error_kind = NULL, error = NULL,"
+      "  retried_after = (SELECT coalesce(max(id), 0) FROM attempts), state = iif("
+      "  kind = 'prepare' OR EXISTS (SELECT 1 FROM preparations WHERE experiment_id = ?1),"
+      "  'queued', 'waiting') "
+      "WHERE state IN ('failed', 'cancelled') AND experiment_id = ?1",
+      id);
 }
 
 int64_t Store::Cancel(int64_t id) {
   if (Summary(id).finished()) return 0;
-  const int64_t now = clock_.UnixMs();
-  int64_t changed = 0;
-  db_->Transact([&] {
-    db_->Run(
-        "UPDATE attempts SET state = 'cancelled', ended_ms = ? WHERE state = 'running' AND "
-        "job_id IN (SELECT id FROM jobs WHERE state = 'running' AND experiment_id = ?)",
-        now, id);
-    db_->Run("UPDATE experiments SET changed_ms = ? WHERE id = ?", now, id);
-    changed = db_->Run(
-        "UPDATE jobs SET state = 'cancelled' "
-        "WHERE state IN ('waiting', 'queued', 'running') AND experiment_id = ?",
-        id);
-  });
-  return changed;
+  for (const RunningAttempt& attempt : RunningAttempts()) {
+    if (attempt.job.key.experiment_id == id) EndAttempt(attempt, AttemptState::kCancelled);
+  }
+  NoteChange(id);
+  return db_->Run(
+      "UPDATE jobs SET state = 'cancelled', twin_attempt_id = NULL "
+      "WHERE state IN ('waiting', 'queued', 'running') AND experiment_id = ?",
+      id);
+}
+
+void Store::NoteChange(int64_t id) {
+  db_->Run("UPDATE experiments SET changed_ms = ? WHERE id = ?", clock_.UnixMs(), id);
 }
 
 }  // namespace kvlab

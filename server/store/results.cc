@@ -11,7 +11,7 @@ static_assert(std::endian::native == std::endian::little, "token_figures holds f
 
 // An experiment's done jobs. CROSS JOIN makes SQLite start from them, and so from their index.
 constexpr const char* kDoneJobs =
-    "(SELECT id AS job_id, context, span_end, arm FROM jobs"
+    "(SELECT id AS job_id, context, span_end, arm, reused_attempt_id FROM jobs"
     " WHERE state = 'done' AND experiment_id = ?)";
 
 void InsertUsage(Database& db, int64_t job_id, const Usage& usage) {
@@ -59,14 +59,31 @@ void Store::InsertResult(const Job& job, const Outcome& outcome) {
   }
 }
 
+void Store::CopyArmResult(int64_t attempt_id, const Job& to) {
+  constexpr std::pair<const char*, const char*> kTables[] = {
+      {"arm_results", "key_bits, value_bits, mean_kl, p99_kl, top1, ppl, ref_ppl"},
+      {"token_figures", "kl, log_prob, ref_log_prob, top1"},
+      {"layer_errors", "layer, key_error, value_error"},
+      {"usages", "seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan"}};
+  for (const auto& [table, columns] : kTables) {
+    db_->Run(fmt::format("INSERT INTO {0} SELECT ?, {1} FROM {0} "
+                         "WHERE job_id = (SELECT job_id FROM attempts WHERE id = ?) ORDER BY rowid",
+                         table, columns),
+             to.id, attempt_id);
+  }
+}
+
 std::vector<SpanRow> Store::SpanRows(int64_t id) {
   Query results = db_->Select(
-      fmt::format("SELECT job_id, arm, context, span_end, key_bits, value_bits,"
-                  "  mean_kl, p99_kl, top1, ppl, ref_ppl, seconds, reference_seconds,"
-                  "  peak_device_bytes, peak_host_bytes, tile_plan, worker, device "
-                  "FROM {} CROSS JOIN arm_results USING (job_id) CROSS JOIN usages USING (job_id) "
-                  "CROSS JOIN attempts USING (job_id) WHERE attempts.state = 'done'",
-                  kDoneJobs),
+      fmt::format(
+          "SELECT usages.job_id, arm, context, span_end, key_bits, value_bits,"
+          "  mean_kl, p99_kl, top1, ppl, ref_ppl, seconds, reference_seconds,"
+          "  peak_device_bytes, peak_host_bytes, tile_plan, worker, device, reused_attempt_id IS "
+          "NOT NULL "
+          "FROM {} CROSS JOIN arm_results USING (job_id) CROSS JOIN usages USING (job_id) "
+          "CROSS JOIN attempts ON attempts.id = coalesce(reused_attempt_id, ("
+          "  SELECT id FROM attempts own WHERE own.job_id = usages.job_id AND own.state = 'done'))",
+          kDoneJobs),
       id);
   Query layers = db_->Prepare(
       "SELECT layer, key_error, value_error FROM layer_errors WHERE job_id = ? ORDER BY rowid");
@@ -78,7 +95,7 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
   while (results.Next(job_id, row.arm, row.context, row.span_end, row.bits.keys, row.bits.values,
                       figures.mean_kl, figures.p99_kl, figures.top1, figures.ppl, figures.ref_ppl,
                       usage.seconds, usage.reference_seconds, usage.peak_device_bytes,
-                      usage.peak_host_bytes, usage.tile_plan, row.worker, row.device)) {
+                      usage.peak_host_bytes, usage.tile_plan, row.worker, row.device, row.reused)) {
     rows.push_back(row);
     layers.Bind(job_id);
     for (LayerError error; layers.Next(error.layer, error.keys, error.values);) {

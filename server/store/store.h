@@ -1,10 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/report.h"
@@ -26,30 +30,70 @@ struct RunningAttempt {
   int64_t started_ms = 0;
 };
 
+// An experiment that has queued jobs, as the scheduler sees it.
+struct OpenExperiment {
+  int64_t id = 0;
+  SubmitOptions options;
+  bool smoke = false;
+  std::optional<std::string> engine;  // Once prepared.
+  int64_t running = 0;
+  int64_t done = 0;
+};
+
+// A failed or lost attempt since its job's last retry. A missing model is not one.
+struct Setback {
+  std::string worker_id;
+  std::string rig;
+  int64_t ended_ms = 0;
+  Failure failure;
+
+  // Running out of memory speaks of the worker, not of the job.
+  bool is_strike() const { return failure.kind != ErrorKind::kOutOfMemory; }
+};
+
+// A queued job that has had setbacks.
+struct TroubledJob {
+  Job job;
+  std::vector<Setback> setbacks;  // Oldest first.
+};
+
+// A done or running attempt with the same reuse key.
+struct Twin {
+  int64_t attempt_id = 0;
+  bool done = false;
+};
+
 // The tokens in the spans of an experiment's jobs, and the time that the done ones took.
 struct Workload {
   int64_t total_tokens = 0;
   int64_t done_tokens = 0;
+  int64_t reused_tokens = 0;   // Those of `done_tokens` that took no time.
   int64_t pending_tokens = 0;  // Waiting, queued or running.
   int64_t worked_ms = 0;
 };
 
-// All that the coordinator keeps on disk. A method that writes is one transaction: once it returns,
-// the change survives a crash, and if it throws, nothing has changed. One thread at a time.
+// All that the coordinator keeps on disk. A method that writes must be called inside Transact. One
+// thread at a time, but for Backup.
 class Store {
  public:
-  // A job fails with this many failed or lost attempts.
-  static constexpr int kMaxAttempts = 3;
+  // A job fails with this many strikes.
+  static constexpr int kMaxStrikes = 3;
 
   // Creates or migrates the file. Refuses, untouched, one from a newer version or another program.
   // Throws kUnavailable if another coordinator has it open.
   Store(const std::filesystem::path& file, const Clock& clock);
   ~Store();
 
+  // Once it returns, the changes survive a crash. If it throws, nothing has changed.
+  void Transact(const std::function<void()>& changes);
+
+  // Hands `write` a copy of what is committed, piece by piece (backup.cc).
+  void Backup(const std::function<void(std::string_view)>& write);
+
   // Experiments (experiments.cc).
 
   // `texts` is by SHA-256. The prepare job is queued, and the others wait for it. Returns the id.
-  int64_t AddExperiment(const Experiment& experiment,
+  int64_t AddExperiment(const Experiment& experiment, const SubmitOptions& options, bool remote,
                         const std::map<std::string, std::string>& texts,
                         const std::vector<JobKey>& jobs);
 
@@ -57,36 +101,60 @@ class Store {
   int64_t FindExperiment(const std::string& reference);
 
   std::vector<int64_t> ExperimentIds();
+  std::vector<OpenExperiment> OpenExperiments();  // Oldest first.
   ExperimentSummary Summary(int64_t id);
   Experiment LoadExperiment(int64_t id);
+  bool IsRemote(int64_t id);
   std::optional<Prepared> LoadPrepared(int64_t id);
   std::optional<std::string> LoadText(const std::string& sha256);
   Workload WorkloadOf(int64_t id, int64_t scored);
 
-  // The queue (queue.cc). Its order is by experiment, context, span end, then as planned.
+  // Jobs (queue.cc). Their order is by context, span end, then as planned.
 
-  std::optional<Job> FirstQueued();
+  // These two leave out troubled jobs, and keep to the span's experiment.
   std::optional<Job> FirstQueuedOnSpan(const JobKey& span);
-  std::optional<Job> FirstQueuedAfterSpan(const JobKey& span);  // In the same experiment.
+  std::optional<Job> FirstQueuedAfterSpan(const JobKey& span);
 
-  RunningAttempt StartAttempt(const Job& queued, const WorkerIdentity& worker);
+  bool IsRunningOnSpan(const JobKey& span);
+  std::vector<TroubledJob> TroubledJobs(int64_t id);
 
-  // Stores a checked outcome and ends the attempt. A failure queues the job again, unless it is bad
-  // input or the last attempt. A done prepare job queues the jobs that wait for it.
-  void FinishAttempt(const RunningAttempt& attempt, const Outcome& outcome);
-
-  // Like a failure, for an attempt whose lease ran out.
-  void LoseAttempt(const RunningAttempt& attempt, const std::string& reason);
-
-  std::vector<RunningAttempt> RunningAttempts();
-  std::optional<AttemptState> StateOfAttempt(int64_t attempt_id, const std::string& worker_id);
-
-  // The experiment's jobs in those states, with their attempts, in the queue's order.
+  // The experiment's jobs in those states, in order, with their attempts. Of the reasons to wait,
+  // only those of waiting jobs are set.
   std::vector<JobStatus> Jobs(int64_t id, const std::vector<JobState>& states);
+
+  void FailJob(const Job& job, const Failure& failure);
+  void FailQueuedJobs(int64_t id, const Failure& failure);
 
   // Each returns how many jobs it changed.
   int64_t Retry(int64_t id);
   int64_t Cancel(int64_t id);
+
+  // Attempts (attempts.cc).
+
+  RunningAttempt StartAttempt(const Job& queued, const WorkerIdentity& worker,
+                              const std::optional<std::string>& reuse_key);
+
+  // Stores a checked outcome and ends the attempt. A failure queues the job again, unless it is bad
+  // input or the last strike. A done prepare job queues the jobs that wait for it.
+  void FinishAttempt(const RunningAttempt& attempt, const Outcome& outcome);
+
+  // A strike, for an attempt whose lease has ended.
+  void LoseAttempt(const RunningAttempt& attempt, const std::string& reason);
+
+  std::vector<RunningAttempt> RunningAttempts();
+  std::optional<RunningAttempt> RunningAttemptOf(const std::string& worker_id);
+
+  // Why a report on an attempt that is not running is refused, or nothing if it is a repeat.
+  std::optional<std::string> RefusalOfEnded(int64_t attempt_id, const std::string& worker_id);
+
+  // The latest done one, or else a running one, on a device whose name contains `device`.
+  std::optional<Twin> FindTwin(const std::string& reuse_key, const std::string& device);
+
+  // Gives the job the twin's result, now or when it comes. If none comes, the job is queued again.
+  void FollowTwin(const Job& job, const Twin& twin);
+
+  void AddDrain(const std::string& worker_id);
+  std::set<std::string> Drains();
 
   // Results (results.cc).
 
@@ -95,13 +163,18 @@ class Store {
   std::optional<NoiseResult> Noise(int64_t id);
 
  private:
-  // These run inside a transaction.
   void InsertResult(const Job& job, const Outcome& outcome);
-  void EndAttempt(const RunningAttempt& attempt, AttemptState state);
-  void Strike(const RunningAttempt& attempt, AttemptState state, const Failure& failure);
+  void CopyArmResult(int64_t attempt_id, const Job& to);
+  void EndAttempt(const RunningAttempt& attempt, AttemptState state,
+                  const std::optional<Failure>& failure = std::nullopt);
+  void SetBack(const RunningAttempt& attempt, AttemptState state, Failure failure);
+  std::vector<Setback> Setbacks(int64_t job_id);
+  void NoteChange(int64_t id);
 
+  const std::filesystem::path file_;
   std::unique_ptr<Database> db_;
   const Clock& clock_;
+  std::mutex backup_mutex_;  // Guards the name of a backup's temporary file.
 };
 
 }  // namespace kvlab

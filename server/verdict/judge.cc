@@ -1,6 +1,8 @@
 #include "server/verdict/judge.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "server/verdict/bars.h"
@@ -101,6 +103,17 @@ void SortProbeRows(const Spans& spans, std::vector<ProbeRow>& rows) {
   });
 }
 
+std::vector<MixedSpan> FindMixedSpans(const std::vector<SpanRow>& rows) {
+  std::map<std::pair<int64_t, int64_t>, std::set<std::string>> kinds;
+  for (const SpanRow& row : rows) kinds[{row.context, row.span_end}].insert(DeviceKind(row.device));
+  std::vector<MixedSpan> mixed;
+  for (const auto& [span, devices] : kinds) {
+    if (devices.size() > 1)
+      mixed.push_back({span.first, span.second, {devices.begin(), devices.end()}});
+  }
+  return mixed;
+}
+
 }  // namespace
 
 Report Judge(Report report, std::optional<int> head_dim) {
@@ -120,6 +133,7 @@ Report Judge(Report report, std::optional<int> head_dim) {
     report.contexts.push_back(std::move(judged));
   }
   report.spans = std::move(rows);
+  report.mixed_spans = FindMixedSpans(report.spans);
   return report;
 }
 

@@ -1,16 +1,10 @@
-#include "server/coordinator.h"
-
-#include <SQLiteCpp/Database.h>
-
 #include <cmath>
 #include <fstream>
 #include <limits>
 
 #include "common/files.h"
 #include "common/wire/encoding.h"
-#include "common/wire/queue_client.h"
-#include "server/rpc_server.h"
-#include "tests/server/examples.h"
+#include "tests/server/coordinator_fixture.h"
 
 namespace kvlab {
 namespace {
@@ -23,64 +17,6 @@ using testing::ElementsAre;
 using testing::FieldsAre;
 using testing::HasSubstr;
 using testing::Optional;
-
-constexpr auto kLease = 30s;
-
-class FakeClock : public Clock {
- public:
-  int64_t UnixMs() const override { return 1'800'000'000'000 + now_ms_; }
-  int64_t SteadyMs() const override { return now_ms_; }
-  void Advance(std::chrono::milliseconds time) { now_ms_ += time.count(); }
-
- private:
-  int64_t now_ms_ = 0;
-};
-
-class CoordinatorTest : public testing::Test {
- protected:
-  CoordinatorTest() { Restart(); }
-
-  void Restart() { lab_.emplace(file_, clock_, kLease); }
-
-  void Pass(std::chrono::milliseconds time) {
-    clock_.Advance(time);
-    lab_->ExpireLeases();
-  }
-
-  std::optional<Lease> Ask(const std::string& worker, const std::optional<JobKey>& last = {}) {
-    return lab_->LeaseJob({worker, worker, "cpu"}, last);
-  }
-
-  Lease Take(const std::string& worker = "w") { return Ask(worker).value(); }
-
-  std::optional<std::string> Finish(const Lease& lease, const Outcome& outcome,
-                                    const std::string& worker = "w") {
-    return lab_->FinishJob(worker, lease.attempt_id, outcome);
-  }
-
-  void SubmitAndPrepare() { SubmitAndPrepare(examples::PreparedFor(experiment_)); }
-  void SubmitAndPrepare(const Prepared& prepared) {
-    lab_->Submit(experiment_, {kText});
-    ASSERT_EQ(Finish(Take(), {.prepared = prepared}), std::nullopt);
-  }
-
-  void FinishTheRest() {
-    while (const auto lease = Ask("w")) ASSERT_EQ(Finish(*lease, good_), std::nullopt);
-  }
-
-  ExperimentSummary Summary() { return lab_->GetStatus("").summary; }
-
-  std::string Stored(const std::string& sql) {
-    return SQLite::Database(file_).execAndGet(sql).getString();
-  }
-
-  examples::TemporaryFolder folder_;
-  std::string file_ = folder_ / "new/kvlab.db";
-  FakeClock clock_;
-  std::optional<Coordinator> lab_;
-  Experiment experiment_ = examples::SmallExperiment();
-  const Outcome good_{.arm = ResultWithKl(0.5)};
-};
 
 TEST_F(CoordinatorTest, JobsWaitForPrepareThenRunSpanBySpan) {
   experiment_.probes = {examples::SmallProbe()};
@@ -95,7 +31,7 @@ TEST_F(CoordinatorTest, JobsWaitForPrepareThenRunSpanBySpan) {
   Finish(prepare, {.prepared = examples::PreparedFor(experiment_)});
 
   std::vector<std::string> order;
-  while (const auto lease = Ask("w")) {
+  for (auto lease = Ask("w"); lease; lease = Ask("w", lease->job)) {
     order.push_back(Describe(lease->job));
     Finish(*lease, lease->arm      ? good_
                    : lease->probes ? Outcome{.probes = examples::ProbeFigures()}
@@ -122,46 +58,12 @@ TEST_F(CoordinatorTest, JobGetsItsSpanWithBosAndOnlyItsOwnTables) {
   const Lease probes = Take();
   EXPECT_THAT(probes.probes->tables, ElementsAre(prepared.tables[2]));
   Finish(probes, {.probes = examples::ProbeFigures()});
-  const ArmJob job = Take().arm.value();
+  const ArmJob job = Ask("w", probes.job).value().arm.value();
   EXPECT_THAT(job.tables, ElementsAre(prepared.tables[0]));
   EXPECT_THAT(job.span.tokens,
               ElementsAre(0, 109, 110, 111, 112, 113, 114, 115, 116, 117, 118, 119));
   EXPECT_EQ(job.span.context, 8);
   EXPECT_EQ(job.span.model.fingerprint, "print");
-}
-
-TEST_F(CoordinatorTest, LargeTablesAndProbeFiguresCrossTheWireAndTheStore) {
-  experiment_.probes = {examples::SmallProbe()};
-  experiment_.bars = {{.name = "premise",
-                       .spans = 1,
-                       .test = BarTest::kProbeAtLeast,
-                       .probe = "p",
-                       .figure = "margin",
-                       .at_least = 0.2}};
-  Prepared prepared = examples::PreparedFor(experiment_);
-  for (const char* owner : {"arm/a", "arm/b"}) {  // 32 MiB each; gRPC's default limit is 4.
-    std::vector<float> values(1 << 23);
-    std::iota(values.begin(), values.end(), static_cast<float>(prepared.tables.size()));
-    prepared.tables.push_back({owner, "basis", 0, {std::ssize(values)}, std::move(values)});
-  }
-  lab_->Submit(experiment_, {kText});
-  {
-    const RpcServer server(*lab_, "127.0.0.1:0");
-    QueueClient worker(server.address(), {"w", "w", "cpu"});
-    for (const Outcome& outcome :
-         {Outcome{.prepared = prepared}, Outcome{.probes = examples::ProbeFigures()}}) {
-      ASSERT_EQ(worker.FinishJob(worker.LeaseJob({}, 0s).value().attempt_id, outcome),
-                std::nullopt);
-    }
-  }
-  Restart();
-  const Report report = lab_->GetReport("");
-  EXPECT_EQ(report.probes.at(0).figure, examples::ProbeFigures().figures[0]);
-  EXPECT_EQ(report.contexts.at(0).verdict, Verdict::kPass);
-  const RpcServer server(*lab_, "127.0.0.1:0");
-  const ArmJob job =
-      QueueClient(server.address(), {"w", "w", "cpu"}).LeaseJob({}, 0s).value().arm.value();
-  EXPECT_TRUE(job.tables == std::vector{prepared.tables[0]});
 }
 
 TEST_F(CoordinatorTest, ResultIsStoredWholeAndOnce) {
@@ -222,6 +124,7 @@ TEST_F(CoordinatorTest, HeartbeatsKeepALeaseAndSilenceLosesIt) {
   EXPECT_FALSE(lab_->Heartbeat("stranger", lease.attempt_id, {}));
   EXPECT_THAT(Finish(lease, good_, "stranger"), Optional(HasSubstr("did not give")));
   Pass(kLease);
+  Pass(kFirstPause);
   const Lease again = Take("v");
   EXPECT_EQ(again.job, lease.job);
   EXPECT_FALSE(lab_->Heartbeat("w", lease.attempt_id, {}));
@@ -247,7 +150,9 @@ TEST_F(CoordinatorTest, ThirdLostOrFailedAttemptFailsTheJobUntilARetry) {
   SubmitAndPrepare();
   Take();
   Pass(kLease);
-  Finish(Take(), {.failure = Failure{ErrorKind::kOutOfMemory, "full"}});
+  Pass(kFirstPause);
+  Finish(Take(), {.failure = Failure{ErrorKind::kUnavailable, "broken"}});
+  Pass(kSecondPause);
   EXPECT_EQ(Summary().jobs.failed, 0);
   Take();
   Pass(kLease);
@@ -259,11 +164,12 @@ TEST_F(CoordinatorTest, ThirdLostOrFailedAttemptFailsTheJobUntilARetry) {
   ASSERT_EQ(status.jobs.at(1).attempts.size(), 3);
   EXPECT_EQ(status.jobs[1].attempts[0].state, AttemptState::kLost);
   EXPECT_THAT(status.jobs[1].attempts[1].failure.value(),
-              FieldsAre(ErrorKind::kOutOfMemory, "full"));
+              FieldsAre(ErrorKind::kUnavailable, "broken"));
 
   EXPECT_EQ(lab_->Retry("").jobs, 1);
   Take();
   Pass(kLease);
+  Pass(kFirstPause);
   FinishTheRest();
   EXPECT_EQ(Summary().state, ExperimentState::kDone);
   EXPECT_FALSE(Summary().failure);
@@ -296,6 +202,7 @@ TEST_F(CoordinatorTest, ResultThatDoesNotFitNeverBecomesAFigure) {
   SubmitAndPrepare();
   for (const Outcome& outcome : outcomes) {
     EXPECT_THAT(Finish(Take(), outcome), Optional(HasSubstr("the worker's result")));
+    Pass(kSecondPause);
   }
   EXPECT_TRUE(lab_->GetReport("").spans.empty());
   EXPECT_EQ(Summary().jobs.failed, 3);
@@ -307,7 +214,10 @@ TEST_F(CoordinatorTest, PreparationThatDoesNotFitIsRefused) {
   faulty[1].tables = {{"arm/a", "t", 0, {2}, {1}}};
   faulty[2].tables = {{"arm/a", "t", 0, {1}, {std::nanf("")}}};
   lab_->Submit(experiment_, {kText});
-  for (const Prepared& prepared : faulty) EXPECT_TRUE(Finish(Take(), {.prepared = prepared}));
+  for (const Prepared& prepared : faulty) {
+    EXPECT_TRUE(Finish(Take(), {.prepared = prepared}));
+    Pass(kSecondPause);
+  }
   EXPECT_THAT(Summary().jobs, FieldsAre(4, 0, 0, 0, 1, 0));
 }
 
@@ -356,6 +266,18 @@ TEST_F(CoordinatorTest, BadSubmitQueuesNothing) {
   experiment_.spans.ends = {3};
   EXPECT_THAT([&] { lab_->Submit(experiment_, {kText}); }, Fails(ErrorKind::kBadInput, "ends"));
   EXPECT_TRUE(lab_->ListExperiments().empty());
+}
+
+TEST_F(CoordinatorTest, RequestsPastTheLimitsAreRefused) {
+  const auto too_much = Fails(ErrorKind::kBadInput, "allowed");
+  const std::string label(256, 'x');
+  EXPECT_THAT([&] { lab_->Submit(experiment_, {kText}, {.priority = -1001}); }, too_much);
+  EXPECT_THAT([&] { lab_->Submit(experiment_, {kText}, {.device = label}); }, too_much);
+  EXPECT_THAT([&] { lab_->Submit(experiment_, {std::string((64 << 20) + 1, 'x')}); }, too_much);
+  EXPECT_THAT([&] { Ask(label); }, too_much);
+  lab_->Submit(experiment_, {kText}, {.priority = 1000});
+  Finish(Take(), Failing(ErrorKind::kBadInput, std::string(5000, 'x')));
+  EXPECT_EQ(Summary().failure->message.size(), 4096);
 }
 
 TEST_F(CoordinatorTest, StatusHasLiveFiguresAndTheTimeLeft) {

@@ -3,6 +3,9 @@
 #include "common/wire/channel.h"
 #include "common/wire/convert.h"
 #include "common/wire/encoding.h"
+#include "common/wire/queue_client.h"
+#include "server/rpc_server.h"
+#include "tests/server/coordinator_fixture.h"
 
 namespace kvlab {
 namespace {
@@ -89,7 +92,7 @@ static_assert(kSame<Basis::kOutput, v1::BASIS_OUTPUT> && kSame<Axis::kChannel, v
               kSame<ProbeKind::kProjectionError, v1::PROBE_KIND_PROJECTION_ERROR> &&
               kSame<BarTest::kProbeAtLeast, v1::BAR_TEST_PROBE_AT_LEAST> &&
               kSame<JobKind::kNoise, v1::JOB_KIND_NOISE> &&
-              kSame<ErrorKind::kInternal, v1::ERROR_KIND_INTERNAL> &&
+              kSame<ErrorKind::kNotHere, v1::ERROR_KIND_NOT_HERE> &&
               kSame<ExperimentState::kCancelled, v1::EXPERIMENT_STATE_CANCELLED> &&
               kSame<JobState::kCancelled, v1::JOB_STATE_CANCELLED> &&
               kSame<AttemptState::kCancelled, v1::ATTEMPT_STATE_CANCELLED> &&
@@ -119,6 +122,40 @@ TEST(Wire, ErrorsKeepTheirKindAndAreCutToFitAHeader) {
       EXPECT_LT(std::string(error.what()).size(), 2100);
     }
   }
+}
+
+TEST_F(CoordinatorTest, LargeTablesAndProbeFiguresCrossTheWireAndTheStore) {
+  experiment_.probes = {examples::SmallProbe()};
+  experiment_.bars = {{.name = "premise",
+                       .spans = 1,
+                       .test = BarTest::kProbeAtLeast,
+                       .probe = "p",
+                       .figure = "margin",
+                       .at_least = 0.2}};
+  Prepared prepared = examples::PreparedFor(experiment_);
+  for (const char* owner : {"arm/a", "arm/b"}) {  // 32 MiB each; gRPC's default limit is 4.
+    std::vector<float> values(1 << 23);
+    std::iota(values.begin(), values.end(), static_cast<float>(prepared.tables.size()));
+    prepared.tables.push_back({owner, "basis", 0, {std::ssize(values)}, std::move(values)});
+  }
+  lab_->Submit(experiment_, {examples::kText});
+  {
+    const RpcServer server(*lab_, "127.0.0.1:0");
+    QueueClient worker(server.address(), {"w", "w", "cpu"});
+    for (const Outcome& outcome :
+         {Outcome{.prepared = prepared}, Outcome{.probes = examples::ProbeFigures()}}) {
+      ASSERT_EQ(worker.FinishJob(worker.LeaseJob({}, {}).lease.value().attempt_id, outcome),
+                std::nullopt);
+    }
+  }
+  Restart();
+  const Report report = lab_->GetReport("");
+  EXPECT_EQ(report.probes.at(0).figure, examples::ProbeFigures().figures[0]);
+  EXPECT_EQ(report.contexts.at(0).verdict, Verdict::kPass);
+  const RpcServer server(*lab_, "127.0.0.1:0");
+  const ArmJob job =
+      QueueClient(server.address(), {"w", "w", "cpu"}).LeaseJob({}, {}).lease.value().arm.value();
+  EXPECT_TRUE(job.tables == std::vector{prepared.tables[0]});
 }
 
 }  // namespace

@@ -1,0 +1,38 @@
+#include "server/limits.h"
+
+#include "common/text_limit.h"
+#include "common/wire/encoding.h"
+
+namespace kvlab {
+namespace {
+
+constexpr size_t kMaxTextBytes = kMostTextMib << 20;
+constexpr size_t kMaxDefinitionBytes = 16 << 20;
+constexpr size_t kMaxLabelBytes = 255;
+constexpr int kMaxPriority = 1000;
+
+void CheckSize(std::string_view what, const std::string& bytes, size_t most) {
+  if (bytes.size() > most) Refuse("{} has {} bytes; allowed: at most {}", what, bytes.size(), most);
+}
+
+}  // namespace
+
+void CheckSubmitLimits(const Experiment& experiment, const std::vector<std::string>& texts,
+                       const SubmitOptions& options) {
+  for (const std::string& text : texts) CheckSize("a text", text, kMaxTextBytes);
+  CheckSize("the experiment", Encode(experiment), kMaxDefinitionBytes);
+  CheckSize("the device requirement", options.device, kMaxLabelBytes);
+  if (options.priority < -kMaxPriority || options.priority > kMaxPriority) {
+    Refuse("the priority is {}; allowed: {} to {}", options.priority, -kMaxPriority, kMaxPriority);
+  }
+}
+
+void CheckWorkerLimits(const WorkerIdentity& worker) {
+  if (worker.id.empty()) Refuse("a worker needs an id");
+  CheckSize("the worker's id", worker.id, kMaxLabelBytes);
+  CheckSize("the worker's name", worker.name, kMaxLabelBytes);
+  CheckSize("the worker's device name", worker.device, kMaxLabelBytes);
+  CheckSize("the worker's engine hash", worker.engine, kMaxLabelBytes);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,127 @@
+#include "server/placement.h"
+
+#include <algorithm>
+#include <cctype>
+#include <functional>
+
+namespace kvlab {
+namespace {
+
+// After this long, a worker that lacked the model may have been given it.
+constexpr int64_t kLackMs = 300'000;
+constexpr int kPauseGrowth = 4;
+
+const Setback* OutOfMemoryOn(const TroubledJob& job, const WorkerIdentity& worker) {
+  const auto found = std::ranges::find_if(job.setbacks, [&](const Setback& setback) {
+    return !setback.is_strike() && setback.worker_id == worker.id;
+  });
+  return found == job.setbacks.end() ? nullptr : &*found;
+}
+
+int64_t StrikesOn(const TroubledJob& job, const std::string& rig) {
+  return std::ranges::count_if(job.setbacks, [&](const Setback& setback) {
+    return setback.is_strike() && setback.rig == rig;
+  });
+}
+
+}  // namespace
+
+bool Placement::Admits(const Candidate& worker) const {
+  const auto lack = worker.lacks.find(experiment_.id);
+  return Suits(worker.identity) &&
+         (lack == worker.lacks.end() || clock_.SteadyMs() - lack->second.said_ms >= kLackMs);
+}
+
+bool Placement::MayRetry(const TroubledJob& job, const WorkerIdentity& worker) {
+  if (PauseLeftMs(job) > 0 || OutOfMemoryOn(job, worker) != nullptr) return false;
+  const int64_t strikes = StrikesOn(job, worker.name);
+  return strikes == 0 || std::ranges::none_of(Able(job), [&](const WorkerIdentity& other) {
+           return StrikesOn(job, other.name) < strikes;
+         });
+}
+
+std::optional<Failure> Placement::DeclinedByAll() {
+  std::optional<Failure> failure;
+  for (const Candidate& worker : Candidates()) {
+    if (!Suits(worker.identity)) continue;
+    const auto lack = worker.lacks.find(experiment_.id);
+    if (lack == worker.lacks.end()) return std::nullopt;
+    failure = lack->second.failure;
+  }
+  return failure;
+}
+
+std::optional<Failure> Placement::DeclinedByAll(const TroubledJob& job) {
+  if (!Able(job).empty()) return std::nullopt;
+  for (const Candidate& worker : Candidates()) {
+    if (const Setback* setback = OutOfMemoryOn(job, worker.identity)) return setback->failure;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Placement::Obstacle() {
+  const auto none = [&](auto test) {
+    return std::ranges::none_of(Candidates(), std::bind_front(test, this), &Candidate::identity);
+  };
+  if (Candidates().empty()) return "a worker to connect";
+  if (none(&Placement::HasDevice)) {
+    return fmt::format("a worker whose device matches {:?}", experiment_.options.device);
+  }
+  if (none(&Placement::Suits)) {
+    return fmt::format("a worker with the engine that prepared it, {:?}", *experiment_.engine);
+  }
+  if (Able().empty()) return "a rig that has the model";
+  return std::nullopt;
+}
+
+std::optional<std::string> Placement::Obstacle(const TroubledJob& job) {
+  if (auto obstacle = Obstacle()) return obstacle;
+  if (const int64_t left = PauseLeftMs(job); left > 0) {
+    return fmt::format("its next attempt, in {} s", (left + 999) / 1000);
+  }
+  const Setback& last = job.setbacks.back();
+  if (!last.is_strike()) return "a worker with more memory";
+  if (!MayRetry(job, {last.worker_id, last.rig}))
+    return fmt::format("a rig other than {:?}", last.rig);
+  return std::nullopt;
+}
+
+bool Placement::HasDevice(const WorkerIdentity& worker) const {
+  const std::string& wanted = experiment_.options.device;
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  return wanted.empty() || !std::ranges::search(worker.device, wanted, {}, lower, lower).empty();
+}
+
+bool Placement::Suits(const WorkerIdentity& worker) const {
+  return HasDevice(worker) && (!experiment_.engine || *experiment_.engine == worker.engine);
+}
+
+int64_t Placement::PauseLeftMs(const TroubledJob& job) const {
+  int64_t pause = first_pause_.count();
+  int64_t left = 0;
+  for (const Setback& setback : job.setbacks) {
+    if (!setback.is_strike()) continue;
+    // Setting the date back ends a pause, and does not stretch it.
+    const int64_t waited = clock_.UnixMs() - setback.ended_ms;
+    left = waited < 0 ? 0 : pause - waited;
+    pause *= kPauseGrowth;
+  }
+  return left;
+}
+
+const std::vector<Candidate>& Placement::Candidates() {
+  if (!candidates_) candidates_ = roster_.Candidates();
+  return *candidates_;
+}
+
+std::vector<WorkerIdentity> Placement::Able(const TroubledJob& job) {
+  std::vector<WorkerIdentity> able;
+  for (const auto& [worker, lacks] : Candidates()) {
+    if (Suits(worker) && !lacks.contains(experiment_.id) && OutOfMemoryOn(job, worker) == nullptr) {
+      able.push_back(worker);
+    }
+  }
+  return able;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/roster.h"
+
+namespace kvlab {
+
+// Which workers may run an experiment's queued jobs at this moment, and why none does. It looks at
+// the other workers only where a job has had setbacks, or to explain.
+class Placement {
+ public:
+  // `first_pause` follows a job's first strike.
+  Placement(const OpenExperiment& experiment, const Roster& roster, const Clock& clock,
+            std::chrono::milliseconds first_pause)
+      : experiment_(experiment), roster_(roster), clock_(clock), first_pause_(first_pause) {}
+
+  // It has the device and the engine, and has not lately said that it lacks the model.
+  bool Admits(const Candidate& worker) const;
+
+  // The job's pause is over, the worker has not run out of memory on it, and no other rig that
+  // could run it has failed it less often.
+  bool MayRetry(const TroubledJob& job, const WorkerIdentity& worker);
+
+  // What to fail with, if workers suit the experiment and all of them have declined it, or the job.
+  std::optional<Failure> DeclinedByAll();
+  std::optional<Failure> DeclinedByAll(const TroubledJob& job);
+
+  // Phrases that follow "waiting for". Empty if nothing but a free worker is needed.
+  std::optional<std::string> Obstacle();
+  std::optional<std::string> Obstacle(const TroubledJob& job);
+
+ private:
+  bool HasDevice(const WorkerIdentity& worker) const;
+  bool Suits(const WorkerIdentity& worker) const;
+  int64_t PauseLeftMs(const TroubledJob& job) const;
+  const std::vector<Candidate>& Candidates();
+
+  // The workers that suit the experiment, and have declined neither it nor the job.
+  std::vector<WorkerIdentity> Able(const TroubledJob& job = {});
+
+  const OpenExperiment& experiment_;
+  const Roster& roster_;
+  const Clock& clock_;
+  const std::chrono::milliseconds first_pause_;
+  std::optional<std::vector<Candidate>> candidates_;
+};
+
+}  // namespace kvlab

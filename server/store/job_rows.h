@@ -1,0 +1,18 @@
+#pragma once
+
+#include "server/store/database.h"
+#include "server/store/store.h"
+
+namespace kvlab {
+
+// The columns that NextJob reads.
+inline constexpr const char* kJobColumns = "jobs.id, experiment_id, kind, context, span_end, arm";
+
+template <typename... Columns>
+bool NextJob(Query& rows, Job& job, Columns&... more) {
+  JobKey& key = job.key;
+  return rows.Next(job.id, key.experiment_id, key.kind, key.context, key.span_end, key.arm,
+                   more...);
+}
+
+}  // namespace kvlab
