@@ -1,14 +1,19 @@
 #include "server/rpc_server.h"
 
-#include <grpc/support/log.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
 
 #include <algorithm>
 #include <thread>
 
+#include "common/text_limit.h"
 #include "common/wire/address.h"
 #include "common/wire/channel.h"
 #include "common/wire/convert.h"
 #include "kvlab/v1/service.grpc.pb.h"
+#include "server/access/gate.h"
+#include "server/access/loopback.h"
+#include "server/access/seats.h"
 #include "server/store/file_lock.h"
 
 namespace kvlab {
@@ -21,6 +26,11 @@ using grpc::Status;
 constexpr auto kWatchInterval = 200ms;
 constexpr int64_t kLongestWaitMs = 60'000;
 constexpr auto kShutdownGrace = 1s;
+
+// Each call in progress holds a thread. A cap on gRPC's threads would refuse heartbeats along with
+// the rest, so there is none, and the calls that can pile up are counted here.
+constexpr int kMostClientCalls = 256;
+constexpr int kMostWaitingWorkers = 2048;
 
 // The one place where the coordinator's exceptions become statuses.
 template <typename Handler>
@@ -37,22 +47,45 @@ Status Answer(const Handler& handler) {
   }
 }
 
+// Answer, for a call that takes one of `seats`.
+template <typename Handler>
+Status Answer(Seats& seats, const Handler& handler) {
+  return Answer([&] {
+    const Seats::Seat seat(seats);
+    handler();
+  });
+}
+
+void CheckTextSizes(const v1::SubmitRequest& request) {
+  for (const std::string& text : request.texts()) {
+    if (std::ssize(text) > kMostTextMib << 20) {
+      Refuse("a text is larger than the limit of {} MiB", kMostTextMib);
+    }
+  }
+}
+
 class LabService final : public v1::Lab::Service {
  public:
-  explicit LabService(Coordinator& coordinator) : coordinator_(coordinator) {}
+  LabService(Coordinator& coordinator, const Gate& gate, int most_watchers)
+      : coordinator_(coordinator),
+        gate_(gate),
+        watchers_(most_watchers, "open watchers; close one, or raise its --max-watchers",
+                  ErrorKind::kBadInput) {}
 
-  Status Submit(ServerContext* /*context*/, const v1::SubmitRequest* request,
+  Status Submit(ServerContext* context, const v1::SubmitRequest* request,
                 v1::ExperimentSummary* response) override {
-    return Answer([&] {
+    return Answer(calls_, [&] {
+      CheckTextSizes(*request);
+      const bool remote = !IsLocalPeer(context->peer());
       *response = ToProto(coordinator_.Submit(FromProto(request->experiment()),
                                               {request->texts().begin(), request->texts().end()},
-                                              FromProto(request->options())));
+                                              FromProto(request->options()), remote));
     });
   }
 
   Status ListExperiments(ServerContext* /*context*/, const v1::ListExperimentsRequest* /*request*/,
                          v1::ListExperimentsResponse* response) override {
-    return Answer([&] {
+    return Answer(calls_, [&] {
       for (const ExperimentSummary& summary : coordinator_.ListExperiments()) {
         *response->add_experiments() = ToProto(summary);
       }
@@ -61,18 +94,21 @@ class LabService final : public v1::Lab::Service {
 
   Status GetExperiment(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                        v1::GetExperimentResponse* response) override {
-    return Answer([&] { *response = ToProto(coordinator_.GetExperiment(request->experiment())); });
+    return Answer(calls_,
+                  [&] { *response = ToProto(coordinator_.GetExperiment(request->experiment())); });
   }
 
   Status GetStatus(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                    v1::ExperimentStatus* response) override {
-    return Answer([&] { *response = ToProto(coordinator_.GetStatus(request->experiment())); });
+    return Answer(calls_,
+                  [&] { *response = ToProto(coordinator_.GetStatus(request->experiment())); });
   }
 
-  Status WatchStatus(ServerContext* /*context*/, const v1::ExperimentRequest* request,
+  Status WatchStatus(ServerContext* context, const v1::ExperimentRequest* request,
                      grpc::ServerWriter<v1::ExperimentStatus>* stream) override {
-    return Answer([&] {
+    return Answer(watchers_, [&] {
       for (std::string experiment = request->experiment();;) {
+        gate_.Recheck(*context);
         const ExperimentStatus status =
             coordinator_.GetStatus(experiment, Coordinator::Listing::kRunningAndFailedJobs);
         if (!stream->Write(ToProto(status)) || status.summary.finished()) return;
@@ -84,22 +120,23 @@ class LabService final : public v1::Lab::Service {
 
   Status GetReport(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                    v1::Report* response) override {
-    return Answer([&] { *response = ToProto(coordinator_.GetReport(request->experiment())); });
+    return Answer(calls_,
+                  [&] { *response = ToProto(coordinator_.GetReport(request->experiment())); });
   }
 
   Status Retry(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                v1::ChangeResponse* response) override {
-    return Answer([&] { *response = ToProto(coordinator_.Retry(request->experiment())); });
+    return Answer(calls_, [&] { *response = ToProto(coordinator_.Retry(request->experiment())); });
   }
 
   Status Cancel(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                 v1::ChangeResponse* response) override {
-    return Answer([&] { *response = ToProto(coordinator_.Cancel(request->experiment())); });
+    return Answer(calls_, [&] { *response = ToProto(coordinator_.Cancel(request->experiment())); });
   }
 
   Status ListWorkers(ServerContext* /*context*/, const v1::ListWorkersRequest* /*request*/,
                      v1::ListWorkersResponse* response) override {
-    return Answer([&] {
+    return Answer(calls_, [&] {
       for (const WorkerStatus& worker : coordinator_.ListWorkers()) {
         *response->add_workers() = ToProto(worker);
       }
@@ -108,17 +145,18 @@ class LabService final : public v1::Lab::Service {
 
   Status Drain(ServerContext* /*context*/, const v1::DrainRequest* request,
                v1::ListWorkersResponse* response) override {
-    return Answer([&] {
+    return Answer(calls_, [&] {
       for (const WorkerStatus& worker : coordinator_.Drain(request->rig())) {
         *response->add_workers() = ToProto(worker);
       }
     });
   }
 
-  Status Backup(ServerContext* /*context*/, const v1::BackupRequest* /*request*/,
+  Status Backup(ServerContext* context, const v1::BackupRequest* /*request*/,
                 grpc::ServerWriter<v1::BackupChunk>* stream) override {
-    return Answer([&] {
+    return Answer(calls_, [&] {
       coordinator_.Backup([&](std::string_view bytes) {
+        gate_.Recheck(*context);
         v1::BackupChunk chunk;
         chunk.set_data(bytes.data(), bytes.size());
         if (!stream->Write(chunk)) Fail(ErrorKind::kCancelled, "the client has left");
@@ -128,73 +166,95 @@ class LabService final : public v1::Lab::Service {
 
  private:
   Coordinator& coordinator_;
+  const Gate& gate_;
+  Seats watchers_;
+  Seats calls_{kMostClientCalls, "calls from clients", ErrorKind::kUnavailable};
 };
 
 class QueueService final : public v1::JobQueue::Service {
  public:
-  explicit QueueService(Coordinator& coordinator) : coordinator_(coordinator) {}
+  QueueService(Coordinator& coordinator, const Gate& gate)
+      : coordinator_(coordinator), gate_(gate) {}
 
   Status LeaseJob(ServerContext* context, const v1::LeaseJobRequest* request,
                   v1::LeaseJobResponse* response) override {
-    return Answer([&] {
+    return Answer(waiting_, [&] {
+      WorkerIdentity worker = FromProto(request->worker());
+      worker.id = gate_.WorkerId(*context, worker.id);
       std::optional<JobKey> last_job;
       if (request->has_last_job()) last_job = FromProto(request->last_job());
       const std::chrono::milliseconds wait(
           std::clamp<int64_t>(request->wait_ms(), 0, kLongestWaitMs));
-      *response = ToProto(coordinator_.LeaseJob(FromProto(request->worker()), last_job, wait,
-                                                [&] { return context->IsCancelled(); }));
+      const auto abandoned = [&] { return context->IsCancelled() || !gate_.StillAdmits(*context); };
+      *response = ToProto(coordinator_.LeaseJob(worker, last_job, wait, abandoned));
+      gate_.Recheck(*context);
     });
   }
 
-  Status Heartbeat(ServerContext* /*context*/, const v1::HeartbeatRequest* request,
+  Status Heartbeat(ServerContext* context, const v1::HeartbeatRequest* request,
                    v1::HeartbeatResponse* response) override {
     return Answer([&] {
-      response->set_held(coordinator_.Heartbeat(request->worker_id(), request->attempt_id(),
-                                                FromProto(request->progress())));
+      const std::string worker_id = gate_.WorkerId(*context, request->worker_id());
+      response->set_held(
+          coordinator_.Heartbeat(worker_id, request->attempt_id(), FromProto(request->progress())));
     });
   }
 
-  Status FinishJob(ServerContext* /*context*/, const v1::FinishJobRequest* request,
+  Status FinishJob(ServerContext* context, const v1::FinishJobRequest* request,
                    v1::FinishJobResponse* response) override {
     return Answer([&] {
-      const auto refusal = coordinator_.FinishJob(request->worker_id(), request->attempt_id(),
-                                                  FromProto(request->outcome()));
+      const std::string worker_id = gate_.WorkerId(*context, request->worker_id());
+      const auto refusal =
+          coordinator_.FinishJob(worker_id, request->attempt_id(), FromProto(request->outcome()));
       response->set_refusal(refusal.value_or(""));
     });
   }
 
  private:
   Coordinator& coordinator_;
+  const Gate& gate_;
+  Seats waiting_{kMostWaitingWorkers, "workers waiting for a job", ErrorKind::kUnavailable};
 };
+
+// These hold for each server that is built afterwards.
+void EnableHealthAndReflection() {
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+}
 
 }  // namespace
 
 struct RpcServer::Parts {
-  explicit Parts(Coordinator& coordinator) : lab(coordinator), queue(coordinator) {}
+  Parts(Coordinator& coordinator, const RpcOptions& options)
+      : gate(options.keyring),
+        lab(coordinator, gate, options.most_watchers),
+        queue(coordinator, gate) {}
 
   // gRPC deletes a socket that it finds in its way, even one in use.
   std::optional<FileLock> socket_lock;
+  Gate gate;
   LabService lab;
   QueueService queue;
   std::unique_ptr<grpc::Server> server;
 };
 
-RpcServer::RpcServer(Coordinator& coordinator, const std::string& address)
-    : coordinator_(coordinator), address_(address), parts_(std::make_unique<Parts>(coordinator)) {
+RpcServer::RpcServer(Coordinator& coordinator, const std::string& address,
+                     const RpcOptions& options)
+    : coordinator_(coordinator),
+      address_(address),
+      parts_(std::make_unique<Parts>(coordinator, options)) {
   CheckAddress(address, "listen on");
   const bool is_socket = address.starts_with(kUnixPrefix);
   if (is_socket) parts_->socket_lock.emplace(address.substr(kUnixPrefix.size()));
+  EnableHealthAndReflection();
+  QuietenGrpc();
   grpc::ServerBuilder builder;
   ConfigureServer(builder);
   int port = 0;
-  builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);
+  builder.AddListeningPort(address, parts_->gate.MakeCredentials(), &port);
   builder.RegisterService(&parts_->lab);
   builder.RegisterService(&parts_->queue);
-
-  // gRPC would log a failure as a page of nested errors.
-  gpr_set_log_function([](gpr_log_func_args* /*entry*/) {});
   parts_->server = builder.BuildAndStart();
-  gpr_set_log_function(nullptr);
   if (!parts_->server) {
     Fail(ErrorKind::kUnavailable,
          "cannot listen on {}: it is in use, not allowed, or no address of this machine", address);
@@ -203,6 +263,7 @@ RpcServer::RpcServer(Coordinator& coordinator, const std::string& address)
 }
 
 RpcServer::~RpcServer() {
+  parts_->server->GetHealthCheckService()->Shutdown();
   coordinator_.Close();
   parts_->server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
 }

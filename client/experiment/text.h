@@ -5,10 +5,9 @@
 #include <string>
 #include <string_view>
 
-namespace kvlab {
+#include "common/text_limit.h"
 
-// The limit of a text that is scored or calibrated on.
-inline constexpr int64_t kMostTextMib = 64;
+namespace kvlab {
 
 // `bytes` with no byte-order mark and with LF line ends. Refuses what is not UTF-8, naming `label`.
 std::string NormalizeText(std::string_view bytes, std::string_view label);

@@ -4,6 +4,6 @@ kvlab_library(kvlab_convert
   PUBLIC kvlab_common kvlab_messages)
 
 kvlab_library(kvlab_wire
-  SOURCES channel.cc clients.cc
+  SOURCES channel.cc clients.cc credentials.cc
   PUBLIC kvlab_convert kvlab_proto
-  PRIVATE PkgConfig::UTF8PROC)
+  PRIVATE kvlab_files OpenSSL::Crypto PkgConfig::UTF8PROC)

@@ -1,14 +1,23 @@
 #include "common/wire/channel.h"
 
+#include <grpc/support/log.h>
+
+#include <cstdio>
 #include <utility>
 
 #include "common/wire/address.h"
+#include "common/wire/credentials.h"
 
 namespace kvlab {
 namespace {
 
 constexpr int kMaxMessageBytes = 1 << 30;
-constexpr int kKeepaliveMs = 30'000;
+// Together these are shorter than the default lease.
+constexpr int kKeepaliveMs = 10'000;
+constexpr int kKeepaliveTimeoutMs = 15'000;
+constexpr int kHandshakeTimeoutMs = 20'000;
+// kvlab's own programs have two at most.
+constexpr int kMostCallsPerConnection = 16;
 // Each byte may take three in the header, which holds 8 KiB.
 constexpr size_t kMaxStatusBytes = 2000;
 
@@ -21,11 +30,50 @@ constexpr std::pair<ErrorKind, grpc::StatusCode> kCodes[] = {
 
 constexpr std::pair<const char*, int> kSharedSettings[] = {
     {GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs},
+    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs},
     {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
 };
 
+// A Unix socket is guarded by its permissions, so it takes no token.
+std::optional<Credentials> CredentialsFor(const std::string& address) {
+  if (address.starts_with(kUnixPrefix)) return std::nullopt;
+  return CredentialsFromEnvironment();
+}
+
+bool Contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+// gRPC tells the reasons for a failed connection apart only in words.
+[[noreturn]] void ThrowUnavailable(const std::string& reason, const std::string& address) {
+  if (Contains(reason, "Ssl handshake failed")) {
+    throw AccessDenied(
+        fmt::format("the server at {} does not show the certificate in the token: it is another "
+                    "coordinator, has a new certificate, or runs without TLS",
+                    address));
+  }
+  const bool hung_up = Contains(reason, "failed to connect") &&
+                       (Contains(reason, "Socket closed") || Contains(reason, "reset by peer"));
+  if (hung_up && !address.starts_with(kUnixPrefix) && !CredentialsFor(address)) {
+    Fail(ErrorKind::kUnavailable,
+         "the coordinator at {} is unavailable: it hung up, as one with TLS does unless "
+         "KVLAB_TOKEN is set",
+         address);
+  }
+  Fail(ErrorKind::kUnavailable, "the coordinator at {} is unavailable: {}", address, reason);
+}
+
 }  // namespace
+
+void QuietenGrpc() {
+  gpr_set_log_function([](gpr_log_func_args* entry) {
+    for (const char* source : {"/tsi/", "/security/", "/chttp2_server.cc"}) {
+      if (Contains(entry->file, source)) return;
+    }
+    std::fprintf(stderr, "gRPC: %s\n", entry->message);
+  });
+}
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   CheckAddress(address, "connect to");
@@ -37,7 +85,17 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   // Otherwise a new channel would inherit an older one's failure and its wait.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  const std::optional<Credentials> credentials = CredentialsFor(address);
+  if (!credentials) {
+    return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  }
+  QuietenGrpc();
+  arguments.SetSslTargetNameOverride(kCertificateName);
+  grpc::SslCredentialsOptions trust;
+  trust.pem_root_certs = credentials->certificate;
+  const auto secure = grpc::CompositeChannelCredentials(
+      grpc::SslCredentials(trust), grpc::AccessTokenCredentials(credentials->bearer));
+  return grpc::CreateCustomChannel(address, secure, arguments);
 }
 
 void ConfigureServer(grpc::ServerBuilder& builder) {
@@ -45,6 +103,8 @@ void ConfigureServer(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              kKeepaliveMs / 3);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsPerConnection);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
 }
 
@@ -54,6 +114,9 @@ void SetTimeout(grpc::ClientContext& context, std::chrono::milliseconds timeout)
 
 grpc::Status ToStatus(const Error& error) {
   const std::string message = std::string(error.what()).substr(0, kMaxStatusBytes);
+  if (dynamic_cast<const AccessDenied*>(&error) != nullptr) {
+    return {grpc::StatusCode::UNAUTHENTICATED, message};
+  }
   for (const auto& [kind, code] : kCodes) {
     if (kind == error.kind()) return {code, message};
   }
@@ -66,8 +129,12 @@ void ThrowIfFailed(const grpc::Status& status, const std::string& address) {
   if (status.error_code() == grpc::StatusCode::UNAVAILABLE ||
       status.error_code() == grpc::StatusCode::DEADLINE_EXCEEDED ||
       status.error_code() == grpc::StatusCode::CANCELLED) {
-    Fail(ErrorKind::kUnavailable, "the coordinator at {} is unavailable: {}", address,
-         status.error_message());
+    ThrowUnavailable(status.error_message(), address);
+  }
+  if (status.error_code() == grpc::StatusCode::UNAUTHENTICATED ||
+      status.error_code() == grpc::StatusCode::PERMISSION_DENIED) {
+    throw AccessDenied(
+        fmt::format("the coordinator at {} refused access: {}", address, status.error_message()));
   }
   for (const auto& [kind, code] : kCodes) {
     if (code == status.error_code()) throw Error(kind, status.error_message());

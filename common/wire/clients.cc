@@ -76,7 +76,10 @@ bool LabClient::WaitUntilReady(std::chrono::milliseconds timeout) {
   SetTimeout(context, timeout);
   context.set_wait_for_ready(true);
   v1::ListWorkersResponse response;
-  return connection_->stub.ListWorkers(&context, {}, &response).ok();
+  const grpc::Status status = connection_->stub.ListWorkers(&context, {}, &response);
+  // A refused token is an answer too. The next call says why.
+  return status.ok() || status.error_code() == grpc::StatusCode::UNAUTHENTICATED ||
+         status.error_code() == grpc::StatusCode::PERMISSION_DENIED;
 }
 
 ExperimentSummary LabClient::Submit(const Experiment& experiment,

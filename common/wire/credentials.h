@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/error.h"
+
+namespace kvlab {
+
+// The only name in a coordinator's certificate. Callers trust that one certificate and check this
+// name in place of the one that they dialled.
+inline constexpr const char* kCertificateName = "kvlab-server";
+
+// What KVLAB_TOKEN holds.
+struct Credentials {
+  std::string bearer;       // NAME:SECRET, which is sent with each call.
+  std::string certificate;  // The coordinator's, as PEM.
+};
+
+// The token or the certificate is wrong, so trying again cannot help.
+class AccessDenied : public Error {
+ public:
+  explicit AccessDenied(const std::string& message) : Error(ErrorKind::kBadInput, message) {}
+};
+
+// One word that needs no quotes in a shell: kvlab1:NAME:SECRET:CERTIFICATE.
+std::string FormatToken(const Credentials& credentials);
+
+// From KVLAB_TOKEN, else from the file at KVLAB_TOKEN_FILE. Refuses a damaged token without
+// quoting it.
+std::optional<Credentials> CredentialsFromEnvironment();
+
+}  // namespace kvlab

@@ -1,0 +1,200 @@
+#include "server/access/keyring.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <openssl/crypto.h>
+#include <openssl/rand.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cerrno>
+#include <cstring>
+#include <memory>
+#include <sstream>
+
+#include "common/error.h"
+#include "common/files.h"
+#include "common/hash.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+constexpr size_t kLongestName = 64;
+constexpr const char* kKeyFile = "private.pem";
+constexpr const char* kAddressFile = "address";
+constexpr const char* kTokenFolder = "tokens";
+
+// A name is also a file's name, and part of a line for a shell.
+bool IsName(std::string_view name) {
+  const auto alphanumeric = [](unsigned char c) { return std::isalnum(c) != 0; };
+  const auto allowed = [&](char c) { return alphanumeric(c) || c == '-' || c == '_' || c == '.'; };
+  return !name.empty() && name.size() <= kLongestName && alphanumeric(name[0]) &&
+         std::ranges::all_of(name, allowed);
+}
+
+// 256 bits: too many to guess, so a plain hash can store them.
+std::string RandomHex() {
+  std::array<unsigned char, 32> bytes{};
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1) {
+    Fail(ErrorKind::kInternal, "OpenSSL has no random numbers");
+  }
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
+}
+
+[[noreturn]] void FailTo(std::string_view action, const fs::path& path) {
+  Fail(ErrorKind::kUnavailable, "cannot {} {}: {}", action, path.string(), std::strerror(errno));
+}
+
+void Sync(const fs::path& folder) {
+  const File file(std::fopen(folder.c_str(), "re"), std::fclose);
+  if (!file || fsync(fileno(file.get())) != 0) FailTo("write", folder);
+}
+
+void WritePrivately(const fs::path& path, const std::string& text) {
+  const File file(fdopen(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "w"),
+                  std::fclose);
+  if (!file || std::fputs(text.c_str(), file.get()) < 0 || std::fflush(file.get()) != 0 ||
+      fsync(fileno(file.get())) != 0) {
+    FailTo("write", path);
+  }
+}
+
+// Has `write` make a file or folder under a passing name, then gives it the name `path`. Returns
+// false if that is taken.
+template <typename Write>
+bool Publish(const fs::path& path, const Write& write) {
+  const fs::path draft = path.parent_path() / ("." + RandomHex());
+  try {
+    write(draft);
+    if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) != 0) {
+      if (errno != EEXIST) FailTo("write", path);
+      fs::remove_all(draft);
+      return false;
+    }
+  } catch (const Error&) {
+    std::error_code ignored;
+    fs::remove_all(draft, ignored);
+    throw;
+  }
+  Sync(path.parent_path());
+  return true;
+}
+
+// A token's file is one line of these two.
+struct Record {
+  std::string role;
+  std::string sha256;
+};
+
+// Only a missing file means no token: a passing fault must not send every worker away.
+std::optional<Record> ReadRecord(const fs::path& path) {
+  const File file(std::fopen(path.c_str(), "re"), std::fclose);
+  if (!file && errno == ENOENT) return std::nullopt;
+  std::array<char, 128> line{};
+  const size_t size = file ? std::fread(line.data(), 1, line.size(), file.get()) : 0;
+  if (!file || std::ferror(file.get()) != 0) FailTo("read the token", path.filename());
+  Record record;
+  std::istringstream(std::string(line.data(), size)) >> record.role >> record.sha256;
+  return record;
+}
+
+}  // namespace
+
+Keyring::Keyring(const fs::path& database) {
+  std::error_code error;
+  folder_ = fs::weakly_canonical(fs::current_path() / database, error).concat(".access");
+  if (error) Refuse("cannot use {}: {}", database.string(), error.message());
+}
+
+bool Keyring::Exists() const { return fs::exists(folder_); }
+
+fs::path Keyring::Inside(std::string_view name) const {
+  if (!Exists()) {
+    Refuse("there is no {}; run `kvlab-server access init`, or give the server's --db",
+           folder_.string());
+  }
+  return folder_ / name;
+}
+
+void Keyring::Create(const std::string& address) const {
+  const KeyPair keys = MakeKeyPair();
+  fs::create_directories(folder_.parent_path());
+  const bool created = Publish(folder_, [&](const fs::path& draft) {
+    for (const fs::path& folder : {draft, draft / kTokenFolder}) {
+      if (mkdir(folder.c_str(), S_IRWXU) != 0) FailTo("create", folder_);
+    }
+    WritePrivately(draft / kKeyFile, keys.private_key + keys.certificate);
+    WritePrivately(draft / "certificate.pem", keys.certificate);  // For other gRPC tools.
+    WritePrivately(draft / kAddressFile, address);
+    Sync(draft);
+  });
+  if (!created) {
+    Refuse("{} exists already; `kvlab-server access add` makes another token", folder_.string());
+  }
+}
+
+KeyPair Keyring::LoadKeyPair() const {
+  const fs::path file = Inside(kKeyFile);
+  return ParseKeyPair(ReadFile(file), file.string());
+}
+
+std::string Keyring::Address() const {
+  std::string address;
+  std::istringstream(ReadFile(Inside(kAddressFile))) >> address;
+  return address;
+}
+
+std::vector<TokenHolder> Keyring::List() const {
+  std::vector<TokenHolder> holders;
+  for (const fs::directory_entry& entry : fs::directory_iterator(Inside(kTokenFolder))) {
+    const fs::path& file = entry.path();
+    if (!IsName(file.filename().string())) continue;
+    if (const auto record = ReadRecord(file)) holders.push_back({file.filename(), record->role});
+  }
+  std::ranges::sort(holders, {}, &TokenHolder::name);
+  return holders;
+}
+
+std::string Keyring::Add(const TokenHolder& holder) const {
+  if (!IsName(holder.name)) {
+    Refuse("cannot name a token {}: use 1 to {} letters, digits and, after the first, . _ or -",
+           Quoted(holder.name), kLongestName);
+  }
+  const std::string secret = RandomHex();
+  const bool added = Publish(Inside(kTokenFolder) / holder.name, [&](const fs::path& draft) {
+    WritePrivately(draft, fmt::format("{} {}\n", holder.role, Sha256(secret)));
+  });
+  if (!added) Refuse("there is already a token {}; revoke it first", Quoted(holder.name));
+  return fmt::format("{}:{}", holder.name, secret);
+}
+
+void Keyring::Revoke(const std::string& name) const {
+  const fs::path tokens = Inside(kTokenFolder);
+  if (!IsName(name) || !fs::remove(tokens / name)) {
+    // The word is not quoted, since it may be the token itself.
+    Refuse("no token has that name; `kvlab-server access list` shows the names");
+  }
+  Sync(tokens);
+}
+
+std::optional<TokenHolder> Keyring::Find(std::string_view bearer) const {
+  const size_t colon = bearer.find(':');
+  const std::string name(bearer.substr(0, colon));
+  if (colon == std::string_view::npos || !IsName(name)) return std::nullopt;
+  const std::string sha256 = Sha256(bearer.substr(colon + 1));
+  const std::optional<Record> record = ReadRecord(folder_ / kTokenFolder / name);
+  if (!record || record->sha256.size() != sha256.size() ||
+      CRYPTO_memcmp(record->sha256.data(), sha256.data(), sha256.size()) != 0) {
+    return std::nullopt;
+  }
+  return TokenHolder{name, record->role};
+}
+
+}  // namespace kvlab

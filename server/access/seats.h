@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+#include <utility>
+
+#include "common/error.h"
+
+namespace kvlab {
+
+// Bounds how many calls of one kind are in progress, each of which holds a thread.
+class Seats {
+ public:
+  // Frees its seat when it ends.
+  class Seat {
+   public:
+    // Throws at once if all are taken.
+    explicit Seat(Seats& seats) : seats_(seats) {
+      if (++seats_.taken_ <= seats_.count_) return;
+      --seats_.taken_;
+      Fail(seats_.refusal_, "the coordinator is at its limit of {} {}", seats_.count_,
+           seats_.what_);
+    }
+    ~Seat() { --seats_.taken_; }
+
+    Seat(const Seat&) = delete;
+    Seat& operator=(const Seat&) = delete;
+
+   private:
+    Seats& seats_;
+  };
+
+  // `what` follows the count in the refusal's message.
+  Seats(int count, std::string what, ErrorKind refusal)
+      : count_(count), what_(std::move(what)), refusal_(refusal) {}
+
+ private:
+  const int count_;
+  const std::string what_;
+  const ErrorKind refusal_;
+  std::atomic<int> taken_ = 0;
+};
+
+}  // namespace kvlab
