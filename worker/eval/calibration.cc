@@ -24,8 +24,7 @@ struct GainRoom {
 };
 
 // `fitted` has all else that the codec needs, so that it decodes at a gain of 1.
-float FitGain(AttentionLayer& layer, const CodecUse& use, const FittedCodec& fitted,
-              JobMonitor& monitor) {
+float FitGain(AttentionLayer& layer, const CodecUse& use, const FittedCodec& fitted) {
   Workspace& workspace = layer.workspace();
   Backend& backend = workspace.backend();
   auto room = LayOut<GainRoom>(workspace.job_arena(), workspace.shape(), use.codec);
@@ -34,7 +33,6 @@ float FitGain(AttentionLayer& layer, const CodecUse& use, const FittedCodec& fit
   const auto add = [&](const Matrix& x, const Matrix& y) {
     backend.AddSquaredError(x, y, room.sums);
     backend.AddSquaredError(y, x, room.sums + 2);
-    monitor.KeepAlive();
   };
   if (use.codec.gain_rule == GainRule::kSearch) {
     room.trial.Attend(layer, {0, workspace.shape().length}, add);
@@ -64,21 +62,19 @@ bool Clusters(const Codec& codec) {
   return codec.grid == kDictionaryGrid || codec.ledger == KeyGrouping::kKmeans;
 }
 
-void Calibrate(AttentionLayer& layer, const CodecUse& use, JobMonitor& monitor,
-               FittedCodec& fitted) {
+void Calibrate(AttentionLayer& layer, const CodecUse& use, FittedCodec& fitted) {
   Workspace& workspace = layer.workspace();
   const Codec& codec = use.codec;
   if (Clusters(codec)) {
     const auto clusterer = LayOut<Clusterer>(workspace.job_arena(), workspace.shape(), codec);
     if (codec.grid == kDictionaryGrid) {
-      fitted.dictionary =
-          clusterer.FitDictionary(workspace.backend(), layer.cache().side(use.side));
+      fitted.dictionary = clusterer.FitDictionary(workspace, layer.cache().side(use.side));
     }
     if (codec.ledger == KeyGrouping::kKmeans) {
-      fitted.centroids = clusterer.FitCentroids(workspace.backend(), layer.cache().keys);
+      fitted.centroids = clusterer.FitCentroids(workspace, layer.cache().keys);
     }
   }
-  if (codec.gain_rule != GainRule::kFixed) fitted.gain = {FitGain(layer, use, fitted, monitor)};
+  if (codec.gain_rule != GainRule::kFixed) fitted.gain = {FitGain(layer, use, fitted)};
 }
 
 }  // namespace
@@ -109,7 +105,7 @@ void FitLayer(WeightSource& model, int layer, AttentionLayer* seen,
         if (output_basis.empty()) output_basis = FitOutputBasis(model, layer);
         fitted.basis = output_basis;
       }
-      if (seen != nullptr) Calibrate(*seen, use, monitor, fitted);
+      if (seen != nullptr) Calibrate(*seen, use, fitted);
     }
     AddTables(use, model.config(), layer, fitted, tables);
     fits.push_back(std::move(fitted));

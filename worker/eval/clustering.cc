@@ -77,7 +77,8 @@ std::vector<float> Clusterer::Load(Backend& backend, const Heads& cache, Basis b
   return DownloadAll(backend, vectors_.Row(0), vectors_.rows * vectors_.cols);
 }
 
-std::vector<float> Clusterer::FitDictionary(Backend& backend, const Heads& cache) const {
+std::vector<float> Clusterer::FitDictionary(const Workspace& workspace, const Heads& cache) const {
+  Backend& backend = workspace.backend();
   const std::vector<float> values = Load(backend, cache, codec_.basis);
   // A dictionary's groups are of one size, so they tile `values`.
   std::vector<float> entries = StartingDictionary(values, extents_[0].end, codec_);
@@ -86,6 +87,7 @@ std::vector<float> Clusterer::FitDictionary(Backend& backend, const Heads& cache
       GridIndex(kDictionaryGrid),        0,           device_extents_,
       static_cast<int>(extents_.size()), dictionary_, static_cast<int>(entries.size())};
   for (int round = 0; round < kRounds; ++round) {
+    workspace.KeepAlive();
     UploadAll(backend, entries, dictionary_);
     backend.ChooseEntries(coding, vectors_, chosen_);
     RefitEntries(values, DownloadAll(backend, chosen_, vectors_.rows * coding.group_count),
@@ -94,7 +96,8 @@ std::vector<float> Clusterer::FitDictionary(Backend& backend, const Heads& cache
   return entries;
 }
 
-std::vector<float> Clusterer::FitCentroids(Backend& backend, const Heads& keys) const {
+std::vector<float> Clusterer::FitCentroids(const Workspace& workspace, const Heads& keys) const {
+  Backend& backend = workspace.backend();
   const std::vector<float> values = Load(backend, keys, Basis::kNone);
   std::vector<float> all;
   for (int head = 0; head < keys.heads; ++head) {
@@ -105,6 +108,7 @@ std::vector<float> Clusterer::FitCentroids(Backend& backend, const Heads& keys) 
       centroids.insert(centroids.end(), start, start + keys.dim);
     }
     for (int round = 0; round < kRounds; ++round) {
+      workspace.KeepAlive();
       UploadAll(backend, centroids, centroids_.Row(0));
       backend.NearestCentroids(vectors_.Rows(head * keys.tokens, keys.tokens), centroids_, chosen_);
       MoveCentroids(head_keys, DownloadAll(backend, chosen_, keys.tokens), keys.dim, centroids);

@@ -3,9 +3,7 @@
 #include <vector>
 
 #include "common/quantizer.h"
-#include "worker/backend/backend.h"
-#include "worker/model/arena.h"
-#include "worker/model/pass_shape.h"
+#include "worker/model/workspace.h"
 
 namespace kvlab {
 
@@ -16,8 +14,8 @@ class Clusterer {
   Clusterer(Arena& arena, const PassShape& shape, const Codec& codec);
 
   // Each is the FittedCodec member of that name.
-  std::vector<float> FitDictionary(Backend& backend, const Heads& cache) const;
-  std::vector<float> FitCentroids(Backend& backend, const Heads& keys) const;
+  std::vector<float> FitDictionary(const Workspace& workspace, const Heads& cache) const;
+  std::vector<float> FitCentroids(const Workspace& workspace, const Heads& keys) const;
 
  private:
   // Fills `vectors_`, and returns the host's copy of them.

@@ -79,7 +79,8 @@ void SpanRunner::EnsureReference(Workspace& workspace, const Span& span, JobMoni
   monitor.EndReference();
 }
 
-void SpanRunner::WithWorkspace(const Span& span, const JobBytes& job_bytes,
+void SpanRunner::WithWorkspace(const Span& span, const JobMonitor& monitor,
+                               const JobBytes& job_bytes,
                                const std::function<void(Workspace&)>& job) {
   if (reference_ && reference_->span != span) {
     reference_.reset();
@@ -102,7 +103,7 @@ void SpanRunner::WithWorkspace(const Span& span, const JobBytes& job_bytes,
     shape.tiles = tiles;
     if (reference_ && reference_->tiles != tiles) reference_.reset();
     try {
-      Workspace workspace(backend_, model_, shape, SizeArenas(shape));
+      Workspace workspace(backend_, model_, shape, SizeArenas(shape), [&] { monitor.KeepAlive(); });
       return job(workspace);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kOutOfMemory) throw;
@@ -125,7 +126,7 @@ std::vector<Table> SpanRunner::Fit(const std::vector<CodecUse>& uses,
     return tables;
   }
   const auto bytes = [&](const PassShape& shape) { return CalibrationBytes(shape, uses); };
-  WithWorkspace({.tokens = tokens, .context = std::ssize(tokens) - 1}, bytes,
+  WithWorkspace({.tokens = tokens, .context = std::ssize(tokens) - 1}, monitor, bytes,
                 [&](Workspace& workspace) {
                   tables.clear();
                   LayerRun run = Layers(workspace, 0, layers.back() + 1, monitor);
@@ -148,7 +149,7 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
     return most;
   };
   ProbeResult result;
-  WithWorkspace(job.span, bytes, [&](Workspace& workspace) {
+  WithWorkspace(job.span, monitor, bytes, [&](Workspace& workspace) {
     result = {};
     monitor.BeginStage("probes", 1);
     reference_ = MakeReference(workspace, job.span, monitor, [&](AttentionLayer& layer) {
@@ -166,7 +167,7 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
   ArmResult result;
   const auto bytes = [&](const PassShape& shape) { return BytesOf<ArmCache>(shape, job.arm); };
-  WithWorkspace(job.span, bytes, [&](Workspace& workspace) {
+  WithWorkspace(job.span, monitor, bytes, [&](Workspace& workspace) {
     EnsureReference(workspace, job.span, monitor);
     const PassShape& shape = workspace.shape();
     const OwnedMatrix hidden(backend_, shape.scored, shape.config.hidden);
@@ -180,9 +181,8 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
     }
     LayerRun run = Layers(workspace, SharedLayers(), LayerCount(workspace), monitor);
     run.on_cache = [&](AttentionLayer& layer) {
-      const CacheOutcome outcome =
-          cache.Apply(layer, FittedFor(job, Side::kKeys, layer),
-                      FittedFor(job, Side::kValues, layer), [&] { monitor.KeepAlive(); });
+      const CacheOutcome outcome = cache.Apply(layer, FittedFor(job, Side::kKeys, layer),
+                                               FittedFor(job, Side::kValues, layer));
       if (options_.on_outcome) options_.on_outcome(outcome);
       result.layers.push_back({layer.index(), outcome.keys.error, outcome.values.error});
       // A running mean stays exact while the layers agree, as a budget of bits needs.
@@ -203,7 +203,8 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
 
 NoiseResult SpanRunner::MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
-  WithWorkspace(span, {}, [&](Workspace& workspace) { EnsureReference(workspace, span, monitor); });
+  WithWorkspace(span, monitor, {},
+                [&](Workspace& workspace) { EnsureReference(workspace, span, monitor); });
   const std::vector<float> hidden = DownloadFloats(backend_, reference_->hidden.view());
   RunnerOptions retiled = options_;
   retiled.tiles = reference_->tiles;
@@ -223,7 +224,7 @@ double SpanRunner::KlTo(const std::vector<float>& other, const Span& span,
                         const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
   double kl = 0;
-  WithWorkspace(span, {}, [&](Workspace& workspace) {
+  WithWorkspace(span, monitor, {}, [&](Workspace& workspace) {
     EnsureReference(workspace, span, monitor);
     const Matrix& own = reference_->hidden.view();
     const OwnedMatrix hidden(backend_, own.rows, own.cols);

@@ -56,7 +56,7 @@ class SpanRunner {
 
   // Calls `job` with a workspace that fits the device, and again with a smaller one if it runs out
   // of memory. By then `reference_` is empty or is that of `span` at the workspace's tiles.
-  void WithWorkspace(const Span& span, const JobBytes& job_bytes,
+  void WithWorkspace(const Span& span, const JobMonitor& monitor, const JobBytes& job_bytes,
                      const std::function<void(Workspace&)>& job);
   void EnsureReference(Workspace& workspace, const Span& span, JobMonitor& monitor);
   // Runs as the monitor's current stage.

@@ -10,7 +10,7 @@ TrialCopy::TrialCopy(Arena& arena, const PassShape& shape, const Codec& codec)
       log_sum_(arena.Take<float>(shape.tiles.tokens * shape.config.heads)) {}
 
 SquaredSums TrialCopy::Make(AttentionLayer& layer, Side side, const FittedCodec& fitted) {
-  return coder_.Run(layer.workspace().backend(), {fitted},
+  return coder_.Run(layer.workspace(), {fitted},
                     {layer.cache().keys, layer.cache().side(side), decoded_});
 }
 
@@ -31,6 +31,7 @@ void TrialCopy::Attend(
     };
     const Matrix exact = attend(layer.cache().values, exact_out_);
     visit(exact, attend(decoded_, decoded_out_));
+    layer.workspace().KeepAlive();
   }
 }
 

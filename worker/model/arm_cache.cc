@@ -27,14 +27,13 @@ ArmCache::ArmCache(Arena& arena, const PassShape& shape, const Arm& arm)
                                       BytesOf<CacheCoder>(shape, arm.values)))) {}
 
 CacheOutcome ArmCache::Apply(AttentionLayer& layer, const FittedQuantizer& keys,
-                             const FittedQuantizer& values,
-                             const std::function<void()>& keep_alive) const {
+                             const FittedQuantizer& values) const {
   CacheOutcome outcome;
   // A ledger groups values by the unquantized keys, but tokens are ranked by the arm's own.
   outcome.values.error = Code(layer, Side::kValues, values);
   outcome.keys.error = Code(layer, Side::kKeys, keys);
   ApplyKeep(layer, Side::kKeys, {}, outcome.keys);
-  ApplyKeep(layer, Side::kValues, Rank(layer, keep_alive), outcome.values);
+  ApplyKeep(layer, Side::kValues, Rank(layer), outcome.values);
   return outcome;
 }
 
@@ -44,12 +43,11 @@ double ArmCache::Code(AttentionLayer& layer, Side side, const FittedQuantizer& f
   const Heads& cache = layer.cache().side(side);
   const SquaredSums sums =
       LayOut<CacheCoder>(coder_room_, layer.workspace().shape(), quantizer)
-          .Run(layer.workspace().backend(), fitted, {layer.cache().keys, cache, cache, High(side)});
+          .Run(layer.workspace(), fitted, {layer.cache().keys, cache, cache, High(side)});
   return sums.source > 0 ? std::sqrt(sums.error / sums.source) : 0;
 }
 
-std::vector<double> ArmCache::Rank(AttentionLayer& layer,
-                                   const std::function<void()>& keep_alive) const {
+std::vector<double> ArmCache::Rank(AttentionLayer& layer) const {
   const Keep& keep = arm_.values.keep;
   if (keep.attended == 0) return {};
   Backend& backend = layer.workspace().backend();
@@ -69,7 +67,7 @@ std::vector<double> ArmCache::Rank(AttentionLayer& layer,
     call.queries = layer.Queries(tile);
     call.first_query = tile.begin;
     backend.AddAttentionReceived(call);
-    keep_alive();
+    layer.workspace().KeepAlive();
   }
   std::vector<double> received = DownloadAll(backend, received_, count);
   if (!std::ranges::all_of(received, [](double sum) { return std::isfinite(sum); })) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <vector>
 
@@ -28,9 +27,8 @@ class ArmCache {
  public:
   ArmCache(Arena& arena, const PassShape& shape, const Arm& arm);
 
-  // `keep_alive` is called between tiles of a ranking, and may throw.
   CacheOutcome Apply(AttentionLayer& layer, const FittedQuantizer& keys,
-                     const FittedQuantizer& values, const std::function<void()>& keep_alive) const;
+                     const FittedQuantizer& values) const;
 
  private:
   const std::optional<Heads>& High(Side side) const {
@@ -38,7 +36,7 @@ class ArmCache {
   }
   double Code(AttentionLayer& layer, Side side, const FittedQuantizer& fitted) const;
   // [kv_heads, span]
-  std::vector<double> Rank(AttentionLayer& layer, const std::function<void()>& keep_alive) const;
+  std::vector<double> Rank(AttentionLayer& layer) const;
   void ApplyKeep(AttentionLayer& layer, Side side, const std::vector<double>& received,
                  SideOutcome& outcome) const;
 

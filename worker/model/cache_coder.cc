@@ -24,14 +24,16 @@ CacheCoder::CacheCoder(Arena& arena, const PassShape& shape, const Quantizer& qu
       high_(arena, quantizer.keep.high, low_rows_.rows, shape.config.head_dim),
       sums_(arena.Take<double>(2)) {}
 
-SquaredSums CacheCoder::Run(Backend& backend, const FittedQuantizer& fitted,
+SquaredSums CacheCoder::Run(const Workspace& workspace, const FittedQuantizer& fitted,
                             const CodingViews& views) {
+  Backend& backend = workspace.backend();
   backend.Zero(sums_, 2 * sizeof(double));
   for (int head = 0; head < views.source.heads; ++head) {
     low_.BeginHead(backend, fitted.low, head);
     high_.BeginHead(backend, fitted.high, head);
     for (const TokenRange& tile : Tiles({0, views.source.tokens}, low_rows_.rows)) {
       CodeTile(backend, views, head, tile);
+      workspace.KeepAlive();
     }
   }
   const std::vector<double> sums = DownloadAll(backend, sums_, 2);

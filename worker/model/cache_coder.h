@@ -4,7 +4,7 @@
 
 #include "common/quantizer.h"
 #include "worker/model/head_coder.h"
-#include "worker/model/pass_shape.h"
+#include "worker/model/workspace.h"
 
 namespace kvlab {
 
@@ -26,7 +26,8 @@ class CacheCoder {
  public:
   CacheCoder(Arena& arena, const PassShape& shape, const Quantizer& quantizer);
 
-  SquaredSums Run(Backend& backend, const FittedQuantizer& fitted, const CodingViews& views);
+  SquaredSums Run(const Workspace& workspace, const FittedQuantizer& fitted,
+                  const CodingViews& views);
 
  private:
   void CodeTile(Backend& backend, const CodingViews& views, int head, const TokenRange& tile) const;

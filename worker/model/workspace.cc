@@ -10,11 +10,12 @@ PassBuffers::PassBuffers(Arena& arena, const PassShape& shape)
       non_finite(arena.Take<int32_t>(1)) {}
 
 Workspace::Workspace(Backend& backend, WeightSource& model, const PassShape& shape,
-                     const ArenaSizes& sizes)
+                     const ArenaSizes& sizes, std::function<void()> keep_alive)
     : backend_(backend),
       model_(model),
       shape_(shape),
       sizes_(sizes),
+      keep_alive_(std::move(keep_alive)),
       residual_(backend, shape.length, shape.config.hidden, shape.tiles.rows_place()),
       weights_(backend.Allocate(sizes.weights, Place::kDevice)),
       staging_(backend.Allocate(sizes.staging, Place::kDevice)),

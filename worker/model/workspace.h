@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 #include "worker/checkpoint/weights.h"
@@ -32,7 +33,8 @@ struct PassBuffers {
 // The model and all the memory of a pass over one span, allocated up front.
 class Workspace {
  public:
-  Workspace(Backend& backend, WeightSource& model, const PassShape& shape, const ArenaSizes& sizes);
+  Workspace(Backend& backend, WeightSource& model, const PassShape& shape, const ArenaSizes& sizes,
+            std::function<void()> keep_alive);
 
   Backend& backend() const { return backend_; }
   WeightSource& model() const { return model_; }
@@ -51,6 +53,9 @@ class Workspace {
   Matrix OpenResidual(const TokenRange& tile) { return residual_.Open(tile, buffers_.spare_rows); }
   Matrix ReadResidual(const TokenRange& tile) { return residual_.Read(tile, buffers_.spare_rows); }
 
+  // For long work between reports of progress. It throws if the job is cancelled.
+  void KeepAlive() const { keep_alive_(); }
+
   // RMSNorm of a tile, valid until the next call.
   Matrix Normalize(const Matrix& x, const float* weight);
 
@@ -64,6 +69,7 @@ class Workspace {
   WeightSource& model_;
   PassShape shape_;
   ArenaSizes sizes_;
+  std::function<void()> keep_alive_;
   TokenRows residual_;
   Buffer weights_;
   Buffer staging_;

@@ -14,9 +14,6 @@ namespace {
 
 constexpr int64_t kMebibyte = 1 << 20;
 
-// Left to the driver, which loads kernels at their first launch and rounds allocations up.
-constexpr int64_t kReserveBytes = 256 * kMebibyte;
-
 Blas MakeBlas(cudaStream_t stream, void* workspace, int64_t workspace_bytes) {
   constexpr std::string_view kWhat = "starting cuBLAS";
   cublasHandle_t handle = nullptr;

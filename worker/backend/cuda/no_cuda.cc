@@ -1,12 +1,20 @@
 // Takes the place of this folder's other sources in a build without CUDA.
 
 #include "common/error.h"
+#include "worker/backend/cuda/cards.h"
 #include "worker/backend/cuda/cuda_backend.h"
 
 namespace kvlab {
+namespace {
 
-std::unique_ptr<Backend> MakeCudaBackend(const CudaOptions& /*options*/) {
+[[noreturn]] void FailWithoutCuda() {
   Fail(ErrorKind::kUnavailable, "no CUDA device: kvlab was built without a CUDA toolkit");
 }
+
+}  // namespace
+
+std::vector<std::string> CudaCardIds() { FailWithoutCuda(); }
+
+std::unique_ptr<Backend> MakeCudaBackend(const CudaOptions& /*options*/) { FailWithoutCuda(); }
 
 }  // namespace kvlab

@@ -1,11 +1,13 @@
 #include "worker/backend/cuda/open_device.h"
 
 #include "common/error.h"
+#include "worker/backend/cuda/cards.h"
 #include "worker/backend/cuda/handles.h"
 
 namespace kvlab::cuda {
+namespace {
 
-cudaDeviceProp OpenDevice(int device) {
+int DeviceCount() {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     // CUDA calls a missing driver an insufficient one.
@@ -14,11 +16,22 @@ cudaDeviceProp OpenDevice(int device) {
              ? "the NVIDIA driver is missing, or too old for this build's toolkit"
              : cudaGetErrorString(status));
   }
-  if (device < 0 || device >= count) {
-    Fail(ErrorKind::kUnavailable, "no CUDA device {}: this machine has {}", device, count);
-  }
+  return count;
+}
+
+cudaDeviceProp Describe(int device) {
   cudaDeviceProp card{};
   Check(cudaGetDeviceProperties(&card, device), "describing the device");
+  return card;
+}
+
+}  // namespace
+
+cudaDeviceProp OpenDevice(int device) {
+  if (const int count = DeviceCount(); device < 0 || device >= count) {
+    Fail(ErrorKind::kUnavailable, "no CUDA device {}: this machine has {}", device, count);
+  }
+  const cudaDeviceProp card = Describe(device);
   const std::string name = fmt::format("{} (sm_{}{})", card.name, card.major, card.minor);
   if (card.major < 8) {
     Fail(ErrorKind::kUnavailable, "{} is too old: kvlab needs sm_80 or later", name);
@@ -35,3 +48,18 @@ cudaDeviceProp OpenDevice(int device) {
 }
 
 }  // namespace kvlab::cuda
+
+namespace kvlab {
+
+std::vector<std::string> CudaCardIds() {
+  std::vector<std::string> ids(cuda::DeviceCount());
+  for (int device = 0; device < std::ssize(ids); ++device) {
+    const cudaDeviceProp card = cuda::Describe(device);
+    for (const char byte : card.uuid.bytes) {
+      ids[device] += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+    }
+  }
+  return ids;
+}
+
+}  // namespace kvlab

@@ -2,7 +2,12 @@
 
 #include <cuda_runtime.h>
 
+#include <cstdint>
+
 namespace kvlab::cuda {
+
+// Left to the driver, which loads kernels at their first launch and rounds allocations up.
+inline constexpr int64_t kReserveBytes = 256 << 20;
 
 // Makes `device` this thread's, once it has run a kernel of this build. Fails with kUnavailable
 // and the reason.
