@@ -6,7 +6,7 @@ kvlab_library(kvlab_client_local
   PUBLIC kvlab_common
   PRIVATE kvlab_files)
 
-add_executable(kvctl commands.cc coordinator.cc live_view.cc main.cc)
+add_executable(kvctl backup_file.cc commands.cc coordinator.cc live_view.cc main.cc)
 target_link_libraries(kvctl PRIVATE
   kvlab_client_experiment kvlab_client_local kvlab_client_output kvlab_files kvlab_wire CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "client/backup_file.h"
 #include "client/coordinator.h"
 #include "client/experiment/built_in.h"
 #include "client/experiment/freeze.h"
@@ -58,10 +59,10 @@ PrepareJob ReadSubmission(const Options& options) {
                 });
 }
 
-std::string Submit(Coordinator& coordinator, const PrepareJob& job) {
+std::string Submit(Coordinator& coordinator, const PrepareJob& job, const SubmitOptions& queueing) {
   std::vector<std::string> texts{job.text};
   if (job.experiment.calibration) texts.push_back(job.calibration_text);
-  const ExperimentSummary summary = coordinator.lab().Submit(job.experiment, texts);
+  const ExperimentSummary summary = coordinator.lab().Submit(job.experiment, texts, queueing);
   Say(fmt::format("submitted {}: {} jobs", Title(summary), summary.jobs.total()));
   return std::to_string(summary.id);
 }
@@ -153,7 +154,7 @@ ExitCode FollowCommand(const Options& options, bool quiet) {
 ExitCode SubmitCommand(const Options& options) {
   const PrepareJob job = ReadSubmission(options);
   Coordinator coordinator(options.server);
-  const std::string id = Submit(coordinator, job);
+  const std::string id = Submit(coordinator, job, options.queueing);
   Print(id + '\n');
   coordinator.HandToWorker(id);
   return ExitCode::kDone;
@@ -162,7 +163,7 @@ ExitCode SubmitCommand(const Options& options) {
 ExitCode RunCommand(const Options& options) {
   const PrepareJob job = ReadSubmission(options);
   Coordinator coordinator(options.server);
-  const std::string id = Submit(coordinator, job);
+  const std::string id = Submit(coordinator, job, options.queueing);
   coordinator.EnsureWorker();
   const ExperimentStatus status = Follow(coordinator, options, id, /*quiet=*/false);
   Report report;
@@ -204,8 +205,7 @@ ExitCode StatusCommand(const Options& options) {
   Coordinator coordinator(options.server);
   const ExperimentStatus status =
       coordinator.lab().GetStatus(FindId(Resumed(coordinator), options.experiment));
-  if (options.format == Format::kTable) Print(Printable(Headline(status)) + "\n\n");
-  Print(Render(JobsTable(status.jobs), options.format));
+  Print(RenderStatus(status, options.attempts, options.format));
   return ExitCode::kDone;
 }
 
@@ -241,6 +241,23 @@ ExitCode CancelCommand(const Options& options) {
   const Change change = coordinator.lab().Cancel(FindId(coordinator, options.experiment));
   Say(fmt::format("{}: {} jobs cancelled", Title(change.summary), change.jobs));
   Resumed(coordinator);
+  return ExitCode::kDone;
+}
+
+ExitCode DrainCommand(const Options& options) {
+  Coordinator coordinator(options.server);
+  for (const WorkerStatus& status : coordinator.lab().Drain(options.target)) {
+    Say(fmt::format("{} on {} leaves {}", status.worker.name, status.worker.device,
+                    status.job ? "after " + Describe(*status.job) : "now"));
+  }
+  return ExitCode::kDone;
+}
+
+ExitCode BackupCommand(const Options& options) {
+  BackupFile file(options.target);
+  Coordinator coordinator(options.server);
+  coordinator.lab().Backup([&](std::string_view bytes) { file.Append(bytes); });
+  Say(fmt::format("wrote {}: {}", options.target, BytesText(file.Commit())));
   return ExitCode::kDone;
 }
 

@@ -14,10 +14,13 @@ struct Options {
   std::string experiment;  // A file or built-in name to submit; else an id, a name or empty.
   std::string arm_a;       // Of `compare`, as ParseArmName() reads them.
   std::string arm_b;
+  std::string target;  // The rig of `drain`, or the file of `backup`.
   Overrides overrides;
+  SubmitOptions queueing;
   Format format = Format::kTable;
   ResultsTable table = ResultsTable::kDefault;
   bool check = false;
+  bool attempts = false;  // `status` lists attempts rather than jobs.
 };
 
 ExitCode SubmitCommand(const Options& options);
@@ -32,5 +35,7 @@ ExitCode RetryCommand(const Options& options);
 ExitCode ShowCommand(const Options& options);
 ExitCode WorkersCommand(const Options& options);
 ExitCode CancelCommand(const Options& options);
+ExitCode DrainCommand(const Options& options);
+ExitCode BackupCommand(const Options& options);
 
 }  // namespace kvlab

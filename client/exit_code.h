@@ -1,13 +1,18 @@
 #pragma once
 
 #include "common/error.h"
+#include "common/not_here.h"
 
 namespace kvlab {
 
 enum class ExitCode { kDone = 0, kFailed = 1, kBadInput = 2, kVerdictFail = 3 };
 
-inline ExitCode ExitCodeOf(ErrorKind kind) {
-  return kind == ErrorKind::kBadInput ? ExitCode::kBadInput : ExitCode::kFailed;
+inline ExitCode ExitCodeOf(const Error& error) {
+  const bool no_such_model =
+      error.kind() == ErrorKind::kNotHere &&
+      std::string_view(error.what()).find(kCannotFetchHere) == std::string_view::npos;
+  return error.kind() == ErrorKind::kBadInput || no_such_model ? ExitCode::kBadInput
+                                                               : ExitCode::kFailed;
 }
 
 }  // namespace kvlab

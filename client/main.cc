@@ -11,7 +11,7 @@
 namespace kvlab {
 namespace {
 
-enum class Takes { kNothing, kSource, kExperiment, kNamedExperiment, kTwoArms };
+enum class Takes { kNothing, kSource, kExperiment, kNamedExperiment, kTwoArms, kRig, kFile };
 enum class Prints { kNoTable, kListing, kResults };
 
 struct Command {
@@ -39,6 +39,10 @@ constexpr Command kCommands[] = {
     {"workers", WorkersCommand, Takes::kNothing, Prints::kListing, "List the workers"},
     {"cancel", CancelCommand, Takes::kNamedExperiment, Prints::kNoTable,
      "Stop an experiment, keeping its results"},
+    {"drain", DrainCommand, Takes::kRig, Prints::kNoTable,
+     "Let a rig's workers finish their jobs and leave"},
+    {"backup", BackupCommand, Takes::kFile, Prints::kNoTable,
+     "Copy the live database to a new file"},
 };
 
 using Words = std::vector<std::string>;
@@ -56,6 +60,13 @@ void AddChoice(CLI::App& app, const std::string& flag, Enum& value, const Words&
       ->type_name(CLI::detail::join(words, "|"));
 }
 
+void AddQueueing(CLI::App& app, SubmitOptions& queueing) {
+  app.add_option("--priority", queueing.priority, "Higher runs first (default: 0)")->type_name("N");
+  app.add_option("--device", queueing.device,
+                 "Run only on workers whose device's name contains this, such as cuda or H100");
+  app.add_flag("--fresh", queueing.fresh, "Compute every job, reusing no earlier result");
+}
+
 void AddCommand(CLI::App& program, const Command& command, Options& options) {
   CLI::App& app = *program.add_subcommand(command.name, command.help)->fallthrough();
   if (command.takes == Takes::kSource) {
@@ -63,6 +74,11 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
                    "An experiment file, or one of: " + CLI::detail::join(NamesOf(BuiltIns()), ", "))
         ->required();
     AddOverrides(app, options.overrides);
+    AddQueueing(app, options.queueing);
+  } else if (command.takes == Takes::kRig) {
+    app.add_option("rig", options.target, "A name that `kvctl workers` lists")->required();
+  } else if (command.takes == Takes::kFile) {
+    app.add_option("file", options.target, "It must not exist yet")->required();
   } else if (command.takes == Takes::kTwoArms) {
     app.add_option("A", options.arm_a, "ARM of the latest experiment, ID:ARM or NAME:ARM")
         ->required();
@@ -75,6 +91,9 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
                        ? "An id, or a name for its latest run"
                        : "An id, or a name for its latest run (default: the latest experiment)")
         ->required(required);
+  }
+  if (command.run == StatusCommand) {
+    app.add_flag("--attempts", options.attempts, "List every attempt rather than every job");
   }
   if (command.prints == Prints::kNoTable) return;
   AddChoice(app, "--format", options.format, {"table", "tsv", "csv", "json", "markdown"},
@@ -126,7 +145,6 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     kvlab::Say(std::string("kvctl: ") + error.what());
     const auto* known = dynamic_cast<const kvlab::Error*>(&error);
-    return static_cast<int>(known != nullptr ? kvlab::ExitCodeOf(known->kind())
-                                             : ExitCode::kFailed);
+    return static_cast<int>(known != nullptr ? kvlab::ExitCodeOf(*known) : ExitCode::kFailed);
   }
 }

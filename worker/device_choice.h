@@ -10,9 +10,11 @@ struct DeviceChoice {
   std::string name = "auto";  // auto, cpu, cuda:N
   std::string precision;      // bf16, fp32, or empty for the device's own.
   int threads = 0;            // 0: all cores.
+  bool exclusive = true;      // Keep other workers off the GPU, and keep off theirs.
 };
 
-// "auto" is the first GPU, or else the CPU, with the reason logged.
+// "auto" is the first free GPU. On a machine with no GPU that works it is the CPU, with the reason
+// logged.
 Device ChooseDevice(const DeviceChoice& choice);
 
 }  // namespace kvlab

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/wire/credentials.h"
 #include "worker/pause.h"
 
 namespace kvlab {
@@ -23,7 +24,9 @@ Heartbeat::Heartbeat(QueueClient& queue, const Lease& lease)
 
 void Heartbeat::Publish(const Progress& progress) {
   const std::lock_guard lock(mutex_);
+  const int64_t steps = progress_.steps + 1;
   progress_ = progress;
+  progress_.steps = steps;
   changed_ = true;
 }
 
@@ -40,6 +43,8 @@ void Heartbeat::Beat(const std::stop_token& stop) {
     try {
       lost_ = !queue_.Heartbeat(attempt_id_, progress);
       due = now + quiet;
+    } catch (const AccessDenied&) {
+      lost_ = true;  // The worker's next call says why.
     } catch (const std::exception&) {
       due = now;  // A coordinator that comes back renews the lease, so the job goes on.
     }

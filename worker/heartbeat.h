@@ -16,7 +16,7 @@ class Heartbeat {
  public:
   Heartbeat(QueueClient& queue, const Lease& lease);
 
-  // Goes out with the next beat, within half a second.
+  // Counts a step. The progress goes out with the next beat, within half a second.
   void Publish(const Progress& progress);
 
   // Whether the coordinator has said that the attempt is no longer this worker's.

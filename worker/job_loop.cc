@@ -3,9 +3,12 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <atomic>
 #include <random>
 #include <utility>
 
+#include "common/spelling.h"
+#include "common/wire/credentials.h"
 #include "common/wire/queue_client.h"
 #include "worker/heartbeat.h"
 #include "worker/pause.h"
@@ -25,8 +28,10 @@ Outcome Failed(ErrorKind kind, const std::string& message) {
   return {.failure = Failure{kind, message}};
 }
 
-Outcome Execute(Executor& executor, const Lease& lease, const ProgressSink& sink) {
+Outcome Execute(Executor& executor, const Lease& lease, const LoopOptions& options,
+                const ProgressSink& sink) {
   try {
+    if (lease.restricted || options.remote_server) options.model_roots.Admit(lease);
     if (lease.prepare) return {.prepared = executor.Prepare(*lease.prepare, sink)};
     if (lease.arm) return {.arm = executor.RunArm(*lease.arm, sink)};
     if (lease.probes) return {.probes = executor.RunProbes(*lease.probes, sink)};
@@ -62,28 +67,33 @@ class JobLoop {
       : executor_(executor),
         options_(options),
         stop_(std::move(stop)),
-        queue_(options.server, {RandomId(), options.name, executor.DeviceName()}) {}
+        queue_(options.server, {RandomId(), options.name, executor.DeviceName(), options.engine}) {}
 
   LoopEnd Run() {
-    std::optional<JobKey> last_job;
-    while (const std::optional<Lease> lease = NextLease(last_job)) {
+    while (const std::optional<Lease> lease = NextLease()) {
       if (!RunJob(*lease) && executor_.DeviceLost()) return LoopEnd::kDeviceLost;
-      last_job = lease->job;
     }
     return LoopEnd::kFinished;
   }
 
  private:
   // Empty when it is time to leave.
-  std::optional<Lease> NextLease(const std::optional<JobKey>& last_job) {
+  std::optional<Lease> NextLease() {
     const auto since = steady_clock::now();
     while (!stop_.stop_requested()) {
+      if (last_job_ && steady_clock::now() - since >= options_.release_after) ReleaseDevice();
       try {
         // After a fault, ask without waiting, to learn at once that it is over.
         const milliseconds wait = answered_ && !faulty_ ? options_.lease_wait : milliseconds(0);
-        auto lease = queue_.LeaseJob(last_job, std::min(wait, Patience(since))).lease;
+        Offer offer = queue_.LeaseJob(last_job_, std::min(wait, Patience(since)));
         NoteAnswer();
-        if (lease) return lease;
+        if (offer.lease) return std::move(offer.lease);
+        if (offer.drain) {
+          spdlog::info("drained; leaving");
+          break;
+        }
+      } catch (const AccessDenied&) {
+        throw;
       } catch (const Error& error) {
         if (!answered_ && Patience(since).count() == 0) throw;
         NoteFault(error);
@@ -99,48 +109,87 @@ class JobLoop {
   // Returns whether the work itself succeeded.
   bool RunJob(const Lease& lease) {
     const std::string label =
-        fmt::format("experiment {}, {}", lease.job.experiment_id, Describe(lease.job));
+        fmt::format("experiment {}, {}", lease.job.experiment_id, Printable(Describe(lease.job)));
     spdlog::info("{}: started", label);
     const auto start = steady_clock::now();
     Heartbeat heartbeat(queue_, lease);  // It goes on through the delivery.
-    const auto unwanted = [&] { return heartbeat.lost() || stop_.stop_requested(); };
-    DownloadLog downloads;
-    Outcome outcome = Execute(executor_, lease, [&](const Progress& progress) {
-      if (unwanted()) Fail(ErrorKind::kCancelled, "the job is no longer wanted");
-      heartbeat.Publish(progress);
-      downloads.Note(progress);
-    });
+    last_job_ = lease.job;
+    std::optional<Outcome> outcome = Compute(lease, heartbeat);
     const std::chrono::duration<double> took = steady_clock::now() - start;
 
-    if (unwanted()) {
+    if (!outcome) return true;
+    if (heartbeat.lost()) {
       spdlog::warn("{}: stopped, since it is no longer this worker's", label);
-    } else if (const auto refusal = Deliver(lease, outcome)) {
-      spdlog::warn("{}: not stored: {}", label, *refusal);
-    } else if (outcome.failure) {
-      spdlog::warn("{}: failed: {:?}", label, outcome.failure->message);
+      ReleaseDevice();
+    } else if (const auto refusal = Deliver(lease, *outcome)) {
+      spdlog::warn("{}: not stored: {}", label, Printable(*refusal));
+      ReleaseDevice();
+    } else if (outcome->failure) {
+      spdlog::warn("{}: failed: {:?}", label, outcome->failure->message);
     } else {
       spdlog::info("{}: done in {:.1f} s", label, took.count());
     }
-    return !outcome.failure;
+    return !outcome->failure;
+  }
+
+  // Empty if a stop came first, and the job was handed back.
+  std::optional<Outcome> Compute(const Lease& lease, Heartbeat& heartbeat) {
+    std::atomic<bool> handed_back = false;
+    DownloadLog downloads;
+    const ProgressSink sink = [&](const Progress& progress) {
+      if (heartbeat.lost() || handed_back) {
+        Fail(ErrorKind::kCancelled, "the job is no longer wanted");
+      }
+      heartbeat.Publish(progress);
+      downloads.Note(progress);
+    };
+    std::optional<Outcome> outcome;
+    {
+      // It does not wait for the job's step to end. Its destructor waits for it.
+      const std::stop_callback on_stop(stop_, [&] {
+        handed_back = true;
+        HandBack(lease);
+      });
+      if (!handed_back) outcome = Execute(executor_, lease, options_, sink);
+    }
+    if (handed_back) outcome.reset();
+    return outcome;
+  }
+
+  void HandBack(const Lease& lease) {
+    try {
+      queue_.FinishJob(lease.attempt_id,
+                       Failed(ErrorKind::kCancelled, "the worker was told to stop"));
+      spdlog::info("the job is handed back");
+    } catch (const std::exception& error) {
+      spdlog::warn("the job is left to its lease: {}", error.what());
+    }
+  }
+
+  void ReleaseDevice() {
+    executor_.Release();
+    last_job_.reset();
   }
 
   // Returns why the outcome was not stored. One that cannot be sent is replaced by a failure.
   std::optional<std::string> Deliver(const Lease& lease, Outcome& outcome) {
     const auto since = steady_clock::now();
-    while (!stop_.stop_requested()) {
+    do {
       try {
         auto refusal = queue_.FinishJob(lease.attempt_id, outcome);
         NoteAnswer();
         return refusal;
+      } catch (const AccessDenied&) {
+        throw;
       } catch (const Error& error) {
-        if (Patience(since).count() == 0) throw;
+        if (Patience(since).count() == 0 && !stop_.stop_requested()) throw;
         if (error.kind() != ErrorKind::kUnavailable && !outcome.failure) {
           outcome = Failed(ErrorKind::kInternal,
                            fmt::format("the result could not be delivered: {}", error.what()));
         }
         NoteFault(error);
       }
-    }
+    } while (!stop_.stop_requested());
     return "the worker is stopping";
   }
 
@@ -166,8 +215,9 @@ class JobLoop {
   const LoopOptions& options_;
   std::stop_token stop_;
   QueueClient queue_;
-  bool answered_ = false;  // The coordinator has answered at some time.
-  bool faulty_ = false;    // The last call failed.
+  std::optional<JobKey> last_job_;  // Empty while the executor keeps nothing on the device.
+  bool answered_ = false;           // The coordinator has answered at some time.
+  bool faulty_ = false;             // The last call failed.
 };
 
 }  // namespace

@@ -6,24 +6,30 @@
 #include <string>
 
 #include "worker/eval/executor.h"
+#include "worker/model_roots.h"
 
 namespace kvlab {
 
 struct LoopOptions {
   std::string server;
   std::string name;
+  std::string engine;  // EngineHash()
+  ModelRoots model_roots;
+  bool remote_server = false;  // Then `model_roots` binds every job, not only restricted ones.
   // Leave after this long with no job, or with a result that the coordinator is not there to take.
   std::optional<std::chrono::milliseconds> exit_when_idle;
-  std::chrono::milliseconds lease_wait{20'000};  // How long one request for a job may wait.
-  std::chrono::milliseconds retry_pause{250};    // After a call has failed.
+  // How long one request for a job may wait. A stop waits for the answer, which may hold a job.
+  std::chrono::milliseconds lease_wait{1000};
+  std::chrono::milliseconds retry_pause{250};       // After a call has failed.
+  std::chrono::milliseconds release_after{10'000};  // Free the device after this long with no job.
 };
 
 enum class LoopEnd { kFinished, kDeviceLost };
 
-// Takes jobs from the coordinator and runs them on the calling thread, until it is idle or stopped.
-// A job that fails is reported, and the loop goes on unless the device is lost. A stop abandons the
-// running job to its lease.
-// Throws if it leaves with a result undelivered, or without ever having reached the coordinator.
+// Takes jobs from the coordinator and runs them on the calling thread, until it is idle, drained or
+// stopped. A job that fails is reported, and the loop goes on unless the device is lost. A stop
+// hands the running job back at once, from the thread that requests it. Throws if `exit_when_idle`
+// passes with a result undelivered, or without the coordinator ever having answered.
 LoopEnd RunJobLoop(Executor& executor, const LoopOptions& options,
                    const std::stop_token& stop = {});
 

@@ -7,9 +7,11 @@
 #include "common/files.h"
 #include "common/wire/address.h"
 #include "worker/device_choice.h"
+#include "worker/engine_hash.h"
 #include "worker/eval/hub_models.h"
 #include "worker/job_loop.h"
 #include "worker/memory_limit.h"
+#include "worker/stop_signals.h"
 
 namespace kvlab {
 namespace {
@@ -18,6 +20,7 @@ struct Options {
   DeviceChoice device;
   int64_t memory_limit = 0;
   bool self_check = false;
+  std::vector<std::string> model_roots;
   LoopOptions loop;
   int idle_seconds = 0;  // 0: never leave.
 };
@@ -48,6 +51,10 @@ void DeclareFlags(CLI::App& app, Options& options) {
          [&](const std::string& size) { options.memory_limit = ParseMemoryLimit(size); },
          "The most device memory to use, such as 8G, 1.5G or 512MiB")
       ->type_name("SIZE");
+  app.add_option("--model-root", options.model_roots,
+                 "Jobs from other machines may read models under this folder; repeatable")
+      ->type_name("FOLDER")
+      ->allow_extra_args(false);
   app.add_option("--exit-when-idle", options.idle_seconds,
                  "Leave after this long with no job, or with no coordinator")
       ->type_name("SECONDS")
@@ -56,18 +63,26 @@ void DeclareFlags(CLI::App& app, Options& options) {
                "Print each operation's error on this device, and leave");
 }
 
+void SelfCheck(DeviceChoice choice) {
+  choice.exclusive = false;
+  RequireSoundDevice(*ChooseDevice(choice).backend, stdout);
+}
+
 // Jobs run on the main thread, which owns the OpenMP team.
-LoopEnd Work(Options& options) {
+LoopEnd Work(Options& options, const std::stop_token& stop) {
   if (options.idle_seconds > 0) {
     options.loop.exit_when_idle = std::chrono::seconds(options.idle_seconds);
   }
+  options.loop.engine = EngineHash();
+  options.loop.model_roots = ModelRoots(options.model_roots);
+  options.loop.remote_server = !IsLocalAddress(options.loop.server);
   Device device = ChooseDevice(options.device);
-  RequireSoundDevice(*device.backend, options.self_check ? stdout : nullptr);
-  if (options.self_check) return LoopEnd::kFinished;
+  RequireSoundDevice(*device.backend, nullptr);
   const std::unique_ptr<Executor> engine =
       MakeEngine(std::move(device), FindModelOrFetch, options.memory_limit);
-  spdlog::info("worker {} on {}", options.loop.name, engine->DeviceName());
-  return RunJobLoop(*engine, options.loop);
+  spdlog::info("worker {} on {}, engine {:.12}", Printable(options.loop.name), engine->DeviceName(),
+               options.loop.engine);
+  return RunJobLoop(*engine, options.loop, stop);
 }
 
 // A CUDA context that has faulted stays unusable for as long as its process image lives.
@@ -77,6 +92,15 @@ LoopEnd Work(Options& options) {
   Fail(ErrorKind::kUnavailable, "cannot start {} again: {}", argv[0], std::strerror(errno));
 }
 
+void Run(Options& options, char** argv) {
+  if (options.self_check) return SelfCheck(options.device);
+  std::optional<StopSignals> signals(std::in_place);
+  const std::stop_token stop = signals->token();
+  const LoopEnd end = Work(options, stop);
+  signals.reset();  // A later signal stays pending, through the exec too.
+  if (end == LoopEnd::kDeviceLost && !stop.stop_requested()) StartAfresh(argv);
+}
+
 }  // namespace
 }  // namespace kvlab
 
@@ -84,7 +108,5 @@ int main(int argc, char** argv) {
   kvlab::Options options;
   return kvlab::RunDaemon(
       "kvlab-worker", argc, argv, [&](CLI::App& app) { kvlab::DeclareFlags(app, options); },
-      [&] {
-        if (kvlab::Work(options) == kvlab::LoopEnd::kDeviceLost) kvlab::StartAfresh(argv);
-      });
+      [&] { kvlab::Run(options, argv); });
 }

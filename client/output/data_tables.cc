@@ -52,15 +52,15 @@ std::optional<double> ReportedMean(const Arm& arm) {
 }
 
 TextTable SpansTable(const Report& report) {
-  TextTable table{
-      Header({"arm", "context", "span_end"},
-             {"seconds", "peak_device_bytes", "peak_host_bytes", "worker", "device", "reported_kl"},
-             report.experiment)};
+  TextTable table{Header({"arm", "context", "span_end"},
+                         {"seconds", "peak_device_bytes", "peak_host_bytes", "worker", "device",
+                          "reported_kl", "reused"},
+                         report.experiment)};
   for (const SpanRow& row : report.spans) {
     table.rows.push_back(
         FigureRow({row.arm, row.context, row.span_end}, row.bits, row.figures,
                   {row.usage.seconds, row.usage.peak_device_bytes, row.usage.peak_host_bytes,
-                   row.worker, row.device, ReportedAt(report.experiment, row)},
+                   row.worker, row.device, ReportedAt(report.experiment, row), Flag(row.reused)},
                   row.gaps));
   }
   return table;

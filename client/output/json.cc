@@ -209,6 +209,9 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
                 {"match_bits", window.match_bits},
                 {"recent", window.recent}};
   });
+  json["mixed_spans"] = ListOf(report.mixed_spans, [](const MixedSpan& span) {
+    return Json{{"context", span.context}, {"span_end", span.span_end}, {"devices", span.devices}};
+  });
   json["spans"] = SpansJson(report);
   json["probes"] = RowsJson(ProbesTable(report));
   json["bars"] = BarsJson(report);

@@ -13,9 +13,14 @@ namespace {
 
 constexpr int kBarWidth = 20;
 constexpr int kMostLiveJobs = 4;
+constexpr size_t kEngineDigits = 12;
 
 Cell ProgressCell(const std::optional<Progress>& progress) {
   return progress ? ProgressText(*progress) : "";
+}
+
+std::string WaitingFor(const ExperimentStatus& status) {
+  return status.workers_online == 0 ? "a worker" : status.waiting_for;
 }
 
 // Printable, but for line feeds and tabs.
@@ -33,38 +38,69 @@ std::string PrintableLines(std::string_view text) {
 }  // namespace
 
 TextTable ExperimentsTable(const std::vector<ExperimentSummary>& experiments) {
-  TextTable table{
-      {"id", "name", "state", "done", "failed", "jobs", "submitted", "model", "overridden"}};
+  TextTable table{{"id", "name", "state", "done", "failed", "jobs", "submitted", "model",
+                   "overridden", "priority", "device"}};
   for (const ExperimentSummary& summary : experiments) {
     table.rows.push_back({summary.id, summary.name, StateName(summary.state), summary.jobs.done,
                           summary.jobs.failed, summary.jobs.total(), TimeText(summary.submitted_ms),
-                          summary.model, fmt::format("{}", fmt::join(summary.overridden, " "))});
+                          summary.model, fmt::format("{}", fmt::join(summary.overridden, " ")),
+                          int64_t{summary.options.priority}, summary.options.device});
   }
   return table;
 }
 
 TextTable JobsTable(const std::vector<JobStatus>& jobs) {
-  TextTable table{{"id", "job", "state", "attempts", "worker", "progress", "error"}};
+  TextTable table{
+      {"id", "job", "state", "attempts", "worker", "progress", "error", "waiting_for", "reused"}};
   for (const JobStatus& job : jobs) {
-    table.rows.push_back({job.id, Describe(job.key), StateName(job.state),
-                          int64_t{std::ssize(job.attempts)},
-                          job.attempts.empty() ? "" : job.attempts.back().worker,
-                          ProgressCell(job.progress), FailureText(job)});
+    table.rows.push_back(
+        {job.id, Describe(job.key), StateName(job.state), int64_t{std::ssize(job.attempts)},
+         job.attempts.empty() ? "" : job.attempts.back().worker, ProgressCell(job.progress),
+         FailureText(job), job.waiting_for, int64_t{job.reused ? 1 : 0}});
   }
   return table;
 }
 
-TextTable WorkersTable(const std::vector<WorkerStatus>& workers) {
+TextTable AttemptsTable(const std::vector<JobStatus>& jobs) {
   TextTable table{
-      {"name", "device", "state", "silent_seconds", "jobs_done", "experiment", "job", "progress"}};
+      {"id", "job", "attempt", "state", "worker", "device", "started", "seconds", "error"}};
+  for (const JobStatus& job : jobs) {
+    int64_t number = 0;
+    for (const Attempt& attempt : job.attempts) {
+      Cell seconds;
+      if (attempt.ended_ms) {
+        seconds = static_cast<double>(*attempt.ended_ms - attempt.started_ms) / 1000;
+      }
+      table.rows.push_back({job.id, Describe(job.key), ++number, StateName(attempt.state),
+                            attempt.worker, attempt.device, TimeText(attempt.started_ms), seconds,
+                            attempt.failure ? attempt.failure->message : ""});
+    }
+  }
+  return table;
+}
+
+std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format format) {
+  std::string text = format == Format::kTable ? Printable(Headline(status)) + "\n\n" : "";
+  text += Render(attempts ? AttemptsTable(status.jobs) : JobsTable(status.jobs), format);
+  if (attempts || (format != Format::kTable && format != Format::kMarkdown)) return text;
+  std::vector<JobStatus> repeated = status.jobs;
+  std::erase_if(repeated, [](const JobStatus& job) { return job.attempts.size() < 2; });
+  if (repeated.empty()) return text;
+  return text + "\nJobs with more than one attempt\n\n" + Render(AttemptsTable(repeated), format);
+}
+
+TextTable WorkersTable(const std::vector<WorkerStatus>& workers) {
+  TextTable table{{"name", "device", "state", "silent_seconds", "jobs_done", "experiment", "job",
+                   "progress", "engine"}};
   for (const WorkerStatus& status : workers) {
     const std::optional<JobKey>& job = status.job;
     const char* activity = job ? "busy" : "idle";
-    table.rows.push_back({status.worker.name, status.worker.device,
-                          status.online ? activity : "offline",
-                          static_cast<int64_t>(status.silent_seconds), status.jobs_done,
-                          job ? Cell(job->experiment_id) : Cell(), job ? Describe(*job) : "",
-                          ProgressCell(status.progress)});
+    if (status.draining) activity = "draining";
+    table.rows.push_back(
+        {status.worker.name, status.worker.device, status.online ? activity : "offline",
+         static_cast<int64_t>(status.silent_seconds), status.jobs_done,
+         job ? Cell(job->experiment_id) : Cell(), job ? Describe(*job) : "",
+         ProgressCell(status.progress), status.worker.engine.substr(0, kEngineDigits)});
   }
   return table;
 }
@@ -98,7 +134,9 @@ std::string Headline(const ExperimentStatus& status) {
     const auto elapsed_ms = static_cast<double>(*summary.finished_ms - *summary.started_ms);
     return fmt::format("{} in {}", line, DurationText(elapsed_ms / 1000));
   }
-  if (status.workers_online == 0) return line + ", waiting for a worker";
+  if (const std::string cause = WaitingFor(status); !cause.empty()) {
+    return fmt::format("{}, waiting for {}", line, cause);
+  }
   if (status.seconds_left) line += fmt::format(", {} left", DurationText(*status.seconds_left));
   return line;
 }
@@ -109,7 +147,9 @@ std::vector<std::string> LiveLines(const ExperimentStatus& status) {
   std::string standing = fmt::format(
       "{}  {}: {}", status.seconds_left ? DurationText(*status.seconds_left) + " left" : "",
       summary.name, Standing(summary));
-  if (status.workers_online == 0) standing = fmt::format("waiting for a worker  {}", summary.name);
+  if (const std::string cause = WaitingFor(status); !cause.empty()) {
+    standing = fmt::format("waiting for {}  {}", cause, summary.name);
+  }
   std::vector<std::string> lines{fmt::format("{}  {}", ProgressBar(status.fraction), standing)};
   int shown = 0;
   for (const JobStatus& job : status.jobs) {

@@ -11,7 +11,12 @@ namespace kvlab {
 
 TextTable ExperimentsTable(const std::vector<ExperimentSummary>& experiments);
 TextTable JobsTable(const std::vector<JobStatus>& jobs);
+TextTable AttemptsTable(const std::vector<JobStatus>& jobs);
 TextTable WorkersTable(const std::vector<WorkerStatus>& workers);
+
+// The jobs, or with `attempts` every attempt. For people, the jobs are followed by the attempts of
+// each job whose row cannot show them all.
+std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format format);
 
 // The experiment's file, under comments that give what was frozen from it.
 std::string RenderFrozen(const StoredExperiment& stored);

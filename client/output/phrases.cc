@@ -53,6 +53,11 @@ std::string StateName(JobState state) {
   return kNames.at(static_cast<size_t>(state));
 }
 
+std::string StateName(AttemptState state) {
+  constexpr std::array kNames{"running", "done", "failed", "lost", "cancelled"};
+  return kNames.at(static_cast<size_t>(state));
+}
+
 std::string Title(const ExperimentSummary& summary) {
   return fmt::format("experiment {} ({})", summary.id, summary.name);
 }

@@ -18,6 +18,7 @@ std::string TimeText(int64_t unix_ms);  // UTC, in ISO 8601.
 
 std::string StateName(ExperimentState state);
 std::string StateName(JobState state);
+std::string StateName(AttemptState state);
 
 // "experiment 3 (e22n)"
 std::string Title(const ExperimentSummary& summary);

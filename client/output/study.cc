@@ -213,6 +213,12 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
                                 window.arm, window.recent, window.side, window.context,
                                 window.match_bits));
   }
+  for (const auto& [context, span_end, devices] : report.mixed_spans) {
+    lines.push_back(
+        fmt::format("Mixed devices: the arms of the span at context {}, end {} ran on {}, which "
+                    "round differently",
+                    context, span_end, fmt::join(devices, " and ")));
+  }
   if (!report.noise) return lines;
   lines.push_back("Noise: KL between two unquantized passes at different tile sizes is " +
                   KlText(report.noise->tile_kl));
@@ -245,6 +251,11 @@ std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs
   Lines notes = CaveatLines(report, jobs);
   if (parts.arms && report.summary.state != ExperimentState::kDone) {
     notes.front() += "; a figure marked * lacks some spans";
+  }
+  if (const auto reused = std::ranges::count_if(report.spans, &SpanRow::reused); reused > 0) {
+    notes.push_back(
+        fmt::format("Reused: {} of {} results were computed earlier; --fresh reruns them", reused,
+                    report.spans.size()));
   }
   if (!report.probes.empty()) {
     notes.push_back(fmt::format("Probes: kvctl results {} --table probes", report.summary.id));

@@ -15,8 +15,8 @@ std::string Paragraph(const std::vector<std::string>& lines, Format format);
 // The model, texts and spans, a line for each.
 std::vector<std::string> SetupLines(const Experiment& experiment);
 
-// Whatever is unfinished or failed, matched windows and the noise figures. `jobs` need hold only
-// the failed ones.
+// Whatever is unfinished or failed, matched windows, mixed devices and the noise figures. `jobs`
+// need hold only the failed ones.
 std::vector<std::string> CaveatLines(const Report& report, const std::vector<JobStatus>& jobs);
 
 struct StudyParts {

@@ -151,14 +151,15 @@ void HubSnapshot::RequireSuccess(const HttpResponse& response, const std::string
   const char* advice = settings_.token.empty() ? "set HF_TOKEN to a token that has access"
                                                : "check that your Hugging Face token has access";
   if (code == "GatedRepo") {
-    Refuse("{} is gated: accept its terms at {}/{} and {}", id_, settings_.endpoint, id_, advice);
+    Fail(ErrorKind::kNotHere, "{} is gated: accept its terms at {}/{} and {}", id_,
+         settings_.endpoint, id_, advice);
   }
   if (code == "RevisionNotFound") Refuse("{} has no revision {}", id_, revision);
   if (response.status == 401 || response.status == 403 || response.status == 404) {
-    Refuse(
-        "{} does not offer the model {} (HTTP status {}): check the id and, if it is private or "
-        "gated, {}",
-        settings_.endpoint, id_, response.status, advice);
+    Fail(ErrorKind::kNotHere,
+         "{} does not offer the model {} (HTTP status {}): check the id and, if it is private or "
+         "gated, {}",
+         settings_.endpoint, id_, response.status, advice);
   }
   Fail(ErrorKind::kUnavailable, "cannot fetch {} from {}: HTTP status {}", id_, settings_.endpoint,
        response.status);

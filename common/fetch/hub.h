@@ -13,8 +13,9 @@ namespace kvlab {
 // One commit of a model on the Hugging Face Hub, in the cache that huggingface_hub also uses.
 // Files are named without folders. Any number of processes may fetch into one cache.
 //
-// A bad id, or a model, revision or file that is missing or gated, is kBadInput. A fault of the
-// network or the disk, and a file that is needed while offline, is kUnavailable.
+// A bad id, or a missing revision or file, is kBadInput. A model that is missing or gated is
+// kNotHere, since another machine's token may open it. A fault of the network or the disk, and a
+// file that is needed while offline, is kUnavailable.
 class HubSnapshot {
  public:
   // Finds the commit of `revision` (empty means main), in the cache if the Hub does not answer.

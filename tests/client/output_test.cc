@@ -81,9 +81,9 @@ TEST(Results, TsvDefaultsToSpansAtFullPrecision) {
   std::ranges::replace(tsv, '\t', '|');
   EXPECT_EQ(tsv,
             "arm|context|span_end|bits|key_bits|value_bits|mean_kl|p99_kl|top1|ppl|ref_ppl|seconds|"
-            "peak_device_bytes|peak_host_bytes|worker|device|reported_kl|closed_g\n"
+            "peak_device_bytes|peak_host_bytes|worker|device|reported_kl|reused|closed_g\n"
             "low|8|20|3.125|4.125|2.125|0.0123456789|0.5|0.875|12.5|12.25|1.5|5000000000|6|rig|cpu|"
-            "0.04|-0.25\n");
+            "0.04|0|-0.25\n");
 }
 
 TEST(Results, CsvHasTheOtherTables) {
@@ -153,6 +153,42 @@ TEST(Results, JsonHoldsEverything) {
   EXPECT_EQ(json["probes"][0]["value"], 0.25);
   EXPECT_EQ(json["experiment"]["arms"][0]["keys"]["grid"], "none");
   EXPECT_EQ(json["experiment"]["bars"][0]["kl_at_most"], "base");
+}
+
+TEST(Results, SayWhatWasReusedAndWhereDevicesWereMixed) {
+  Report report = SampleReport();
+  report.spans[0].reused = true;
+  report.mixed_spans = {{8, 20, {"cpu fp32", "cuda bf16"}}};
+  const auto note = HasSubstr("context 8, end 20 ran on cpu fp32 and cuda bf16");
+  EXPECT_THAT(Data(report, Format::kTable), testing::AllOf(note, HasSubstr("Reused: 1 of 1")));
+  EXPECT_THAT(RenderResults(report, {}, Format::kTsv, ResultsTable::kDefault).caveats,
+              ElementsAre(note));
+  const auto json = nlohmann::json::parse(Data(report, Format::kJson));
+  EXPECT_EQ(json["spans"][0]["reused"], 1);
+  EXPECT_EQ(json["mixed_spans"].dump(),
+            R"([{"context":8,"devices":["cpu fp32","cuda bf16"],"span_end":20}])");
+}
+
+TEST(Status, ShowsEveryAttemptAndWhyAJobWaitsAsInertText) {
+  const Attempt lost{
+      1, "a\x1b[2J", "cpu", AttemptState::kLost, 0, 1500, Failure{.message = "x\ny"}};
+  const Attempt failed{2, "b", "cpu", AttemptState::kFailed, 2000, 4000, Failure{.message = "z"}};
+  const ExperimentStatus status{.workers_online = 1,
+                                .jobs = {{.id = 5,
+                                          .state = JobState::kQueued,
+                                          .attempts = {lost, failed},
+                                          .waiting_for = "a rig"}},
+                                .waiting_for = "a\arig"};
+  EXPECT_EQ(RenderStatus(status, /*attempts=*/false, Format::kCsv),
+            "id,job,state,attempts,worker,progress,error,waiting_for,reused\n"
+            "5,prepare,queued,2,b,,z,a rig,0\n");
+  EXPECT_EQ(RenderStatus(status, /*attempts=*/true, Format::kCsv),
+            "id,job,attempt,state,worker,device,started,seconds,error\n"
+            "5,prepare,1,lost,a\\x1b[2J,cpu,1970-01-01T00:00:00Z,1.5,x\\x0ay\n"
+            "5,prepare,2,failed,b,cpu,1970-01-01T00:00:02Z,2,z\n");
+  EXPECT_THAT(RenderStatus(status, /*attempts=*/false, Format::kTable),
+              testing::AllOf(HasSubstr("waiting for a\\x07rig"), HasSubstr("a\\x1b[2J"),
+                             HasSubstr("x\\x0ay")));
 }
 
 TEST(Tables, KeepNamesAsText) {

@@ -193,9 +193,9 @@ TEST_F(FetchTest, TwoClientsDownloadAFileOnce) {
 TEST_F(FetchTest, NamesWhatTheHubRefuses) {
   ExpectError([] { Snapshot().Fetch("absent.json"); }, "has no absent.json");
   hub_reply = HttpReply(403, "X-Error-Code: GatedRepo\r\n");
-  ExpectError([] { Snapshot("org/gated"); }, "org/gated is gated");
+  ExpectError([] { Snapshot("org/gated"); }, "org/gated is gated", ErrorKind::kNotHere);
   hub_reply = HttpReply(401, "X-Error-Code: RepoNotFound\r\n");
-  ExpectError([] { Snapshot("org/typo"); }, "check the id");
+  ExpectError([] { Snapshot("org/typo"); }, "check the id", ErrorKind::kNotHere);
   hub_reply = HttpReply(404, "X-Error-Code: RevisionNotFound\r\n");
   ExpectError([] { Snapshot("org/model", "v9"); }, "no revision v9");
   hub_reply = HttpReply(200, "ETag: \"not/a/hash\"\r\n");
@@ -211,7 +211,8 @@ TEST_F(FetchTest, RefusesBadNamesWithoutAsking) {
     ExpectError([&] { Snapshot(id); }, "Hugging Face id");
   }
   ExpectError([] { Snapshot("org/model", "../x"); }, "not a branch");
-  ExpectError([&] { LocateModel({.source = folder / "absent"}, nullptr); }, "not a folder");
+  ExpectError([&] { LocateModel({.source = folder / "absent"}, nullptr); }, "not a folder",
+              ErrorKind::kNotHere);
   EXPECT_THAT(hub.TakeRequests(), IsEmpty());
 }
 

@@ -39,6 +39,9 @@ class FakeExecutor : public Executor {
     return {0.125, 0.25};
   }
 
+  void Release() override { ++releases; }
+
+  std::atomic<int> releases = 0;
   std::function<void(int, const ProgressSink&)> on_arm = [](int, const ProgressSink&) {};
   std::atomic<int> arm_jobs = 0;
 };
@@ -141,6 +144,64 @@ TEST_F(JobLoopTest, ProgressIsShownLiveAndCancelStopsTheJob) {
   EXPECT_EQ(last.summary.state, ExperimentState::kCancelled);
   Submit();
   EXPECT_EQ(Wait().state, ExperimentState::kDone);
+  EXPECT_EQ(executor_.releases, 1);
+}
+
+TEST_F(JobLoopTest, AnIdleWorkerFreesItsDeviceOnce) {
+  Submit();
+  options_.release_after = 100ms;
+  options_.lease_wait = 10ms;
+  options_.exit_when_idle = 1s;
+  RunJobLoop(executor_, options_);
+  EXPECT_EQ(executor_.releases, 1);
+}
+
+TEST_F(JobLoopTest, StepsCountTheJobsReports) {
+  executor_.on_arm = [&](int job, const ProgressSink& progress) {
+    if (job > 0) return;
+    for (int i = 0; i < 3; ++i) progress({.fraction = i / 2.0});
+    std::optional<Progress> seen;
+    while (!seen || seen->fraction < 1) seen = client_.ListWorkers().at(0).progress;
+    EXPECT_EQ(seen->steps, 3);
+  };
+  Submit();
+  StartWorker();
+  EXPECT_EQ(Wait().state, ExperimentState::kDone);
+}
+
+TEST_F(JobLoopTest, AStopHandsTheJobBackWithoutWaitingForItsStep) {
+  std::promise<void> step_ends;
+  executor_.on_arm = [&](int, const ProgressSink&) {
+    reached_.set_value();
+    step_ends.get_future().wait();
+  };
+  Submit();
+  StartWorker();
+  reached_.get_future().wait();
+  worker_.request_stop();
+  EXPECT_THAT(client_.GetStatus("").summary.jobs, FieldsAre(0, 4, 0, 1, 0, 0));
+  step_ends.set_value();
+  worker_.join();
+  EXPECT_EQ(client_.GetStatus("").summary.jobs.done, 1);
+}
+
+TEST_F(JobLoopTest, ARemoteSubmitterCannotNameAFolderOutsideTheRoots) {
+  experiment_.model.source = folder_ / "";
+  coordinator_->Submit(experiment_, {examples::kText}, {}, /*remote=*/true);
+  StartWorker();
+  const Failure failure = Wait().failure.value();
+  EXPECT_THAT(failure, FieldsAre(ErrorKind::kNotHere, testing::HasSubstr("--model-root")));
+  Submit();
+  EXPECT_EQ(Wait().state, ExperimentState::kDone);
+}
+
+TEST(Address, OnlySocketsAndLoopbackAreLocal) {
+  for (const char* address : {"unix:/a", "LocalHost:1", "127.0.1.1:1", "[::1]:1"}) {
+    EXPECT_TRUE(IsLocalAddress(address)) << address;
+  }
+  for (const char* address : {"rig:1", "127.example:1", "localhost.example:1", "10.0.0.1:1"}) {
+    EXPECT_FALSE(IsLocalAddress(address)) << address;
+  }
 }
 
 TEST_F(JobLoopTest, ResultIsDeliveredThroughACoordinatorRestart) {

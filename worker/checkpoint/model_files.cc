@@ -1,6 +1,7 @@
 #include "worker/checkpoint/model_files.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
@@ -26,7 +27,13 @@ constexpr const char* kTokenizerFile = "tokenizer.json";
 ModelFiles CheckFolder(const fs::path& folder) {
   std::error_code unreadable;
   if (!fs::is_directory(folder, unreadable)) {
-    Refuse("the model {} is not a folder on the worker's machine", folder.string());
+    Fail(ErrorKind::kNotHere, "the model {} is not a folder on the worker's machine",
+         folder.string());
+  }
+  if (access((folder / kConfigFile).c_str(), R_OK) != 0) {
+    const int cause = errno;
+    Fail(ErrorKind::kNotHere, "cannot read {}: {}", (folder / kConfigFile).string(),
+         std::strerror(cause));
   }
   ParseModelConfig(ReadFile(folder / kConfigFile));
   return {folder, ""};
@@ -81,11 +88,12 @@ ModelFiles LocateModel(const ModelSpec& spec, const DownloadProgress& progress) 
   return {snapshot.folder(), snapshot.commit()};
 }
 
-std::string Fingerprint(const fs::path& folder) {
+std::string Fingerprint(const fs::path& folder, const std::function<void()>& before_file) {
   std::vector<std::string> names = WeightFileNames(folder);
   names.insert(names.begin(), {kConfigFile, kTokenizerFile});
   std::string listing;
   for (const std::string& name : names) {
+    if (before_file) before_file();
     listing += fmt::format("{}  {}\n", ContentHash(folder / name), name);
   }
   return Sha256(listing);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "common/experiment.h"
@@ -15,10 +16,12 @@ struct ModelFiles {
 
 // The folder that `spec` names, or its snapshot in the standard Hugging Face cache, completed if
 // need be. A model whose configuration is unsupported is refused before its weights are fetched.
+// A folder that is absent, or a model that the Hub withholds from this machine, is kNotHere.
 ModelFiles LocateModel(const ModelSpec& spec, const DownloadProgress& progress);
 
 // A hash of the contents of every file that decides a result. Cheap to repeat: a file is read
 // again only if its identity, size or times have changed.
-std::string Fingerprint(const std::filesystem::path& folder);
+std::string Fingerprint(const std::filesystem::path& folder,
+                        const std::function<void()>& before_file = {});
 
 }  // namespace kvlab

@@ -19,6 +19,7 @@ class Engine final : public Executor {
 
   std::string DeviceName() const override { return device_.backend->Name(); }
   bool DeviceLost() override { return device_.backend->Lost(); }
+  void Release() override { runner_.reset(); }
 
   Prepared Prepare(const PrepareJob& job, const ProgressSink& sink) override {
     const FoundModel found = find_model_(job.experiment.model, sink);
@@ -51,22 +52,34 @@ class Engine final : public Executor {
 
  private:
   SpanRunner& RunnerFor(const PinnedModel& model, const ProgressSink& sink) {
-    const FoundModel found = find_model_(model.spec, sink);
+    const FoundModel found = FindPinned(model.spec, sink);
     if (found.pinned.fingerprint != model.fingerprint) {
-      Refuse("the files in {} are not those that the experiment was prepared with",
-             found.folder.string());
+      Fail(ErrorKind::kNotHere,
+           "the files in {} are not those that the experiment was prepared with",
+           found.folder.string());
     }
     Open(found);
     return *runner_;
   }
 
+  // The model was sound where it was prepared, so any fault in its files is this rig's.
+  FoundModel FindPinned(const ModelSpec& spec, const ProgressSink& sink) const {
+    try {
+      return find_model_(spec, sink);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kBadInput) throw;
+      throw Error(ErrorKind::kNotHere, error.what());
+    }
+  }
+
   void Open(const FoundModel& found) {
-    if (runner_ && found.pinned == model_) return;
-    runner_.reset();
-    weights_.reset();
-    weights_ = OpenWeights(found.folder, found.pinned.spec.weights);
-    runner_.emplace(*device_.backend, *weights_, options_);
-    model_ = found.pinned;
+    if (!weights_ || found.pinned != model_) {
+      runner_.reset();
+      weights_.reset();
+      weights_ = OpenWeights(found.folder, found.pinned.spec.weights);
+      model_ = found.pinned;
+    }
+    if (!runner_) runner_.emplace(*device_.backend, *weights_, options_);
   }
 
   Device device_;

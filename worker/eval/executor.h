@@ -23,6 +23,9 @@ class Executor {
   // Asked after a job has failed: whether only a new process can use the device again.
   virtual bool DeviceLost() { return false; }
 
+  // Frees the device memory that is kept between jobs, such as the last span's reference.
+  virtual void Release() {}
+
   virtual Prepared Prepare(const PrepareJob& job, const ProgressSink& progress) = 0;
 
   // Computes the span's reference first, unless the previous job left it.

@@ -39,11 +39,16 @@ inline constexpr unsigned cudaEventDisableTiming = 2;
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;
 
+struct cudaUUID_t {
+  char bytes[16];
+};
+
 struct cudaDeviceProp {
   char name[256];
   int major;
   int minor;
   int multiProcessorCount;
+  cudaUUID_t uuid;
 };
 
 struct cudaLaunchConfig_t {

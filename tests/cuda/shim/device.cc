@@ -3,6 +3,8 @@
 #include <sanitizer/asan_interface.h>
 
 #include <cstdlib>
+#include <cstring>
+#include <filesystem>
 #include <iostream>
 #include <utility>
 
@@ -95,5 +97,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   if (const cudaError_t error = cudaSetDevice(device)) return error;
   const int architecture = shim::controls().architecture;
   *properties = {"CPU shim", architecture / 10, architecture % 10, 68};
+  // Each working folder has a card of its own, so that tests side by side do not compete for one.
+  const size_t card = std::filesystem::hash_value(std::filesystem::current_path());
+  std::memcpy(properties->uuid.bytes, &card, sizeof(card));
   return cudaSuccess;
 }

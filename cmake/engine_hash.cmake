@@ -1,0 +1,55 @@
+# The engine's hash: a SHA-256 over the names and contents of every source that can change a figure.
+# Results are reused only under the same hash, so a file too many costs less than a file too few.
+#
+# Included, this defines the library kvlab_engine_hash. The build then runs it as a script:
+#   cmake -D ROOT=CHECKOUT -D OUTPUT=FILE.cc -P engine_hash.cmake
+
+if(CMAKE_SCRIPT_MODE_FILE)
+  set(watch "")
+else()
+  set(ROOT "${PROJECT_SOURCE_DIR}")
+  set(watch CONFIGURE_DEPENDS)
+endif()
+
+# A checkout's path may hold characters that mean something in a pattern.
+string(REGEX REPLACE "([][*?])" "[\\1]" root_pattern "${ROOT}")
+set(patterns cmake/* common/* proto/* worker/*)
+list(TRANSFORM patterns PREPEND "${root_pattern}/")
+file(GLOB_RECURSE sources ${watch} RELATIVE "${ROOT}" ${patterns})
+list(FILTER sources INCLUDE REGEX "/[^./][^/]*\\.(c|cc|cpp|cu|cuh|h|hpp|inc|cmake|proto|txt)$")
+
+# Left out: what only fetches, queues or reports. Conversions stay, since one can drop a field.
+foreach(unrelated
+    "^cmake/(install|packag)"
+    "^common/(daemon|lease|not_here|program|report|status)\\.h$"
+    "^common/fetch/"
+    "^common/wire/(CMakeLists|address|channel|client|credentials|lab_client|queue_client)"
+    "^proto/kvlab/v1/(report|service)\\.proto$"
+    "^worker/[^/]*$")
+  list(FILTER sources EXCLUDE REGEX "${unrelated}")
+endforeach()
+
+if(CMAKE_SCRIPT_MODE_FILE)
+  set(listing "")
+  foreach(source IN LISTS sources)
+    file(SHA256 "${ROOT}/${source}" hash)
+    string(APPEND listing "${hash}  ${source}\n")
+  endforeach()
+  string(SHA256 hash "${listing}")
+  file(WRITE "${OUTPUT}" "#include \"worker/engine_hash.h\"\n\n"
+    "const char* kvlab::EngineHash() { return \"${hash}\"; }\n")
+  return()
+endif()
+
+# This file changes when a source is removed, which no source's time would show.
+set(names "${CMAKE_CURRENT_BINARY_DIR}/engine_sources.txt")
+file(CONFIGURE OUTPUT "${names}" CONTENT "${sources}")
+list(TRANSFORM sources PREPEND "${ROOT}/")
+set(definition "${CMAKE_CURRENT_BINARY_DIR}/engine_hash.cc")
+add_custom_command(OUTPUT "${definition}"
+  COMMAND "${CMAKE_COMMAND}" -D "ROOT=${ROOT}" -D "OUTPUT=${definition}"
+    -P "${CMAKE_CURRENT_LIST_FILE}"
+  DEPENDS ${sources} "${names}"
+  COMMENT "Hashing the engine's sources"
+  VERBATIM)
+kvlab_library(kvlab_engine_hash SOURCES "${definition}")
