@@ -1,0 +1,35 @@
+# `cmake --install` and CPack's .deb.
+include(GNUInstallDirs)
+
+# kvctl starts the server and the worker that lie beside it.
+set(programs kvctl kvlab-server kvlab-worker kvlab-standalone)
+# The CUDA toolkit is usually off the loader's path, so the programs keep the way to its cuBLAS.
+set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS ${programs})
+
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY examples experiments DESTINATION "${CMAKE_INSTALL_DATADIR}/kvlab")
+install(PROGRAMS deploy/worker.sbatch DESTINATION "${CMAKE_INSTALL_DATADIR}/kvlab")
+# systemd looks in lib/, whatever the platform calls its library folder.
+install(FILES deploy/kvlab-server.service deploy/kvlab-worker@.service
+  DESTINATION lib/systemd/system)
+install(FILES deploy/kvlab.sysusers DESTINATION lib/sysusers.d RENAME kvlab.conf)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_DIRECTORY "${PROJECT_BINARY_DIR}")
+set(CPACK_PACKAGE_CONTACT "kvlab")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "measures what a KV-cache quantizer costs a language model")
+set(CPACK_PACKAGE_DESCRIPTION "A coordinator, its workers and their command-line client.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
+# This adds the package of each linked library. A cuBLAS that no package owns is left out.
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+if(KVLAB_HAS_CUDA)
+  string(APPEND CPACK_PACKAGE_DESCRIPTION
+    "\nThe worker needs cuBLAS ${CUDAToolkit_VERSION_MAJOR},"
+    " in ${CUDAToolkit_LIBRARY_DIR} or on the loader's path.")
+endif()
+include(CPack)
