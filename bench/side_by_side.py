@@ -71,7 +71,7 @@ def main() -> None:
         inputs = [f"--model={options.model}", f"--text={text}", f"--context={options.context}"]
         home, bench = Path(folder, "timed"), ROOT / "bench"
         ours, our_seconds = timed_rows(
-            home, KVCTL, "run", bench / "replica.toml", "--format=tsv", *inputs
+            home, KVCTL, "run", bench / "replica.toml", "--fresh", "--format=tsv", *inputs
         )
         theirs, their_wall = timed_rows(home, sys.executable, bench / "peer.py", *inputs)
     if not report_agreement(ours, theirs):

@@ -1,7 +1,7 @@
 # Tests of the built programs, driven as a user would drive them.
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
-foreach(name bad_input commands device figures local_mode recovery)
+foreach(name access bad_input commands device figures local_mode recovery reuse rigs)
   add_test(NAME process.${name}
     COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
   set_tests_properties(process.${name} PROPERTIES

@@ -19,7 +19,7 @@ class CommandsTest(LabTest):
         return {row["id"]: row["state"] for row in self.table("list")}
 
     def test_cancel_stops_one_experiment_and_retry_resumes_it(self):
-        first, second = (self.kvctl("submit", SMALL).strip() for _ in range(2))
+        first, second = (self.kvctl("submit", SMALL, "--fresh").strip() for _ in range(2))
         self.kvctl("cancel", status=2)  # It never guesses which one.
         self.kvctl("cancel", first)
         self.start_worker()
@@ -62,7 +62,7 @@ class CommandsTest(LabTest):
         # In expected.tsv, "signed" has the lower KL in both spans.
         self.assertIn("beats outliers in 2 of 2", self.kvctl("compare", "signed", "outliers"))
 
-        self.kvctl("run", SMALL, "--arms", "signed")
+        self.kvctl("run", SMALL, "--arms", "signed", "--fresh")
         self.assertEqual(
             [(row["kl_a"], row["kl_b"]) for row in self.table("compare", "1:outliers", "signed")],
             [(kl["outliers", end], kl[arm, end]) for arm, end in kl if arm == "signed"],

@@ -3,7 +3,7 @@
 import subprocess
 import unittest
 
-from lab import BIN, DATA, SMALL, LabTest, rows
+from lab import BIN, DATA, SMALL, LabTest, rows, wait_for
 
 WORKER_ON_SHIM = "../tests/kvlab-worker-on-shim"
 STANDALONE_ON_SHIM = "../tests/kvlab-standalone-on-shim"
@@ -50,6 +50,20 @@ class DeviceTest(LabTest):
         self.assertEqual(float(row["mean_kl"]), 0)
         self.assertGreater(int(row["peak_device_bytes"]), 0)
         self.assertRegex(self.kvctl("results"), r"bf16.*fp32")
+        self.run_program(WORKER_ON_SHIM, status=1)  # The card is still taken.
+
+    def test_a_card_has_one_worker_at_a_time(self):
+        self.start_server()
+        first = self.start(WORKER_ON_SHIM)
+        wait_for("the first worker", lambda: self.table("workers"))
+        for device in ("auto", "cuda:0"):
+            _, log = self.run_program(WORKER_ON_SHIM, "--device", device, status=1)
+            self.assertIn("another kvlab-worker is using", log)
+        self.run_program(WORKER_ON_SHIM, "--self-check")
+        first.kill()
+        first.wait()
+        _, log = self.run_program(WORKER_ON_SHIM, "--exit-when-idle", 1)
+        self.assertIn("on cuda bf16", log)
 
     def test_standalone_program_matches_the_oracle_in_fp32(self):
         table, _ = self.run_program(STANDALONE_ON_SHIM, "run", SMALL, "--precision", "fp32")

@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -90,9 +91,11 @@ class LabTest(unittest.TestCase):
         self.environment["KVLAB_SERVER"] = wait_for("the coordinator", listening)[1]
         return server
 
-    def start_worker(self, name="rig"):
+    def start_worker(self, name="rig", *options):
         server = self.environment["KVLAB_SERVER"]
-        return self.start("kvlab-worker", "--server", server, "--name", name, "--threads", 2)
+        return self.start(
+            "kvlab-worker", "--server", server, "--name", name, "--threads", 2, *options
+        )
 
     def start_kvctl(self, *arguments):
         return self.start("kvctl", *arguments, stdout=subprocess.PIPE)
@@ -114,7 +117,30 @@ class LabTest(unittest.TestCase):
         return rows(self.kvctl(*arguments, "--format", "tsv"))
 
     def run_tsv(self, experiment, *overrides):
-        return self.kvctl("run", experiment, *overrides, "--format", "tsv")
+        """Computes every figure anew, so that no test is satisfied by an earlier result."""
+        return self.kvctl("run", experiment, *overrides, "--fresh", "--format", "tsv")
+
+    def freeze_in_mid_job(self, worker):
+        """Runs it in slices until it has done an arm and holds another. Returns that job's id."""
+
+        def running_arm():
+            jobs = self.table("status")[1:]  # The first job prepares the others.
+            states = [job["state"] for job in jobs]
+            self.assertNotEqual(set(states), {"done"}, "the worker was never caught in a job")
+            # A job on its second attempt is spared, so that none is set aside as poison.
+            running = [j["id"] for j in jobs if (j["state"], j["attempts"]) == ("running", "1")]
+            return running[0] if running and "done" in states else None
+
+        def caught():
+            worker.send_signal(signal.SIGCONT)
+            time.sleep(0.02)
+            worker.send_signal(signal.SIGSTOP)
+            # A second look, since its result may have been on the way during the first.
+            job = running_arm()
+            return job if job and job == running_arm() else None
+
+        wait_for("the worker to start", lambda: "] worker " in worker.log.read_text())
+        return wait_for("the worker to be in mid-job", caught)
 
     def assert_matches_oracle(self, tsv, expected):
         command = [sys.executable, DATA / "golden/check.py", expected]

@@ -50,7 +50,7 @@ class LocalModeTest(LabTest):
         self.assert_matches_oracle(tsv, SMALL.with_name("expected.tsv"))
 
     def test_simultaneous_first_commands_share_one_queue(self):
-        runs = [self.start_kvctl("run", SMALL, "--format", "tsv") for _ in range(2)]
+        runs = [self.start_kvctl("run", SMALL, "--fresh", "--format", "tsv") for _ in range(2)]
         first, second = (figures(self.finish(run)[0]) for run in runs)
         self.assertEqual(first, second)
         self.assertEqual([row["state"] for row in self.table("list")], ["done", "done"])

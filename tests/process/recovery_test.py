@@ -1,7 +1,6 @@
 """A run that loses its worker or its coordinator ends with the figures of an undisturbed one."""
 
 import signal
-import time
 import unittest
 
 from lab import GRIDS, LabTest, figures, rows, wait_for
@@ -11,27 +10,6 @@ STUDY = (GRIDS, "--arms", "plain4,plain3,v2,v2-outliers")
 
 
 class RecoveryTest(LabTest):
-    def freeze_in_mid_job(self, worker):
-        """Runs it in slices until it has done an arm and holds another. Returns that job's id."""
-
-        def running_arm():
-            jobs = self.table("status")[1:]  # The first job prepares the others.
-            states = [job["state"] for job in jobs]
-            self.assertNotEqual(set(states), {"done"}, "the worker was never caught in a job")
-            if "done" in states and "running" in states:
-                return jobs[states.index("running")]["id"]
-            return None
-
-        def caught():
-            worker.send_signal(signal.SIGCONT)
-            time.sleep(0.02)
-            worker.send_signal(signal.SIGSTOP)
-            # A second look, since its result may have been on the way during the first.
-            job = running_arm()
-            return job if job and job == running_arm() else None
-
-        return wait_for("the worker to be in mid-job", caught)
-
     def test_job_of_a_killed_worker_runs_again(self):
         self.start_server(*LEASE)
         self.kvctl("submit", *STUDY)
@@ -68,6 +46,44 @@ class RecoveryTest(LabTest):
         for row in done_before:
             self.assertIn(row, rows(disturbed))
         self.assertEqual(figures(disturbed), figures(self.run_tsv(*STUDY)))
+
+    def test_kills_pauses_and_restarts_lose_and_double_nothing(self):
+        address = f"unix:{self.folder}/queue.sock"
+        server = self.start_server(*LEASE, listen=address)
+        study = (GRIDS, "--context", 300, "--scored", 200, "--ends", "600,1200,1800")
+        self.kvctl("submit", *study)
+        worker = None
+        for fault in ("restart", "pause", "kill", "restart", "kill"):
+            worker = worker or self.start_worker()
+            job = self.freeze_in_mid_job(worker)
+            if fault == "kill":
+                worker.kill()
+                worker = None
+                self.wait_until_lost(job)
+                continue
+            if fault == "pause":
+                self.wait_until_lost(job)
+            else:
+                server.kill()
+                server.wait()
+                server = self.start_server(*LEASE, listen=address)
+            worker.send_signal(signal.SIGCONT)
+        self.start_worker("second")
+        self.start_worker("third")
+        self.kvctl("wait")
+
+        attempts = self.table("status", "--attempts")
+        done = [attempt["id"] for attempt in attempts if attempt["state"] == "done"]
+        self.assertEqual(done, [job["id"] for job in self.table("status")])
+        self.assertGreaterEqual([attempt["state"] for attempt in attempts].count("lost"), 3)
+        disturbed = self.kvctl("results", "--format", "tsv")
+        self.assertEqual(figures(disturbed), figures(self.run_tsv(*study)))
+
+    def wait_until_lost(self, job):
+        def state():
+            return next(row["state"] for row in self.table("status") if row["id"] == job)
+
+        wait_for("the lease to end", lambda: state() != "running")
 
 
 if __name__ == "__main__":

@@ -1,0 +1,56 @@
+"""A result is computed once, unless something that decides it differs or --fresh asks."""
+
+import json
+import shutil
+import unittest
+
+from lab import SMALL, LabTest, figures, rows
+
+
+class ReuseTest(LabTest):
+    def setUp(self):
+        super().setUp()
+        self.start_server()
+        self.worker = self.start_worker()
+
+    def run_reusing(self, *arguments):
+        return self.kvctl("run", *arguments, "--format", "tsv")
+
+    def reused(self, tsv):
+        return {(row["arm"], row["reused"]) for row in rows(tsv)}
+
+    def test_another_experiment_reuses_an_arm_under_any_name_and_fresh_does_not(self):
+        first = self.run_reusing(SMALL, "--arms", "signed")
+        self.assertEqual(self.reused(first), {("signed", "0")})
+
+        text = self.small_experiment_text().replace('name = "signed"', 'name = "renamed"')
+        study = (self.write("other.toml", text), "--arms", "renamed,outliers")
+        second = self.run_reusing(*study)
+        self.assertEqual(self.reused(second), {("renamed", "1"), ("outliers", "0")})
+        self.assertEqual(figures(second)["renamed", "303"], figures(first)["signed", "303"])
+        self.assertNotIn("arm renamed", self.worker.log.read_text())
+        spans = json.loads(self.kvctl("results", "--format", "json"))["spans"]
+        self.assertEqual(sum(span["reused"] for span in spans), 2)
+
+        fresh = self.run_reusing(*study, "--fresh")
+        self.assertEqual(self.reused(fresh), {("renamed", "0"), ("outliers", "0")})
+        self.assertIn("arm renamed", self.worker.log.read_text())
+        self.assertEqual(figures(fresh), figures(second))
+
+    def test_a_copy_of_the_model_hits_and_one_changed_weight_misses(self):
+        first = self.run_reusing(SMALL, "--arms", "signed")
+        model = shutil.copytree(SMALL.with_name("model"), self.folder / "model")
+        study = (SMALL, "--arms", "signed", "--model", model)
+        self.assertEqual(self.reused(self.run_reusing(*study)), {("signed", "1")})
+
+        file = model / "model.safetensors"
+        data = bytearray(file.read_bytes())
+        data[-1] ^= 0x80  # The sign of the last weight.
+        file.write_bytes(data)
+        changed = self.run_reusing(*study)
+        self.assertEqual(self.reused(changed), {("signed", "0")})
+        self.assertNotEqual(figures(changed), figures(first))
+
+
+if __name__ == "__main__":
+    unittest.main()
