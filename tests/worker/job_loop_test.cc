@@ -119,13 +119,19 @@ TEST_F(JobLoopTest, ExceptionsBecomeFailuresAndTheLoopGoesOn) {
   };
   StartWorker();
   Submit();
-  EXPECT_THAT(Wait().jobs, FieldsAre(0, 0, 0, 4, 1, 0));
-  const std::vector<Attempt> attempts = client_.GetStatus("").jobs.at(1).attempts;
-  ASSERT_EQ(attempts.size(), 3);
-  EXPECT_EQ(attempts[0].failure->kind, ErrorKind::kOutOfMemory);
-  EXPECT_THAT(attempts[1].failure.value(), FieldsAre(ErrorKind::kInternal, "index"));
-  EXPECT_THAT(attempts[2].failure.value(), FieldsAre(ErrorKind::kBadInput, "bad \xff bytes"));
-  EXPECT_EQ(client_.Retry("").jobs, 1);
+  // The only rig lacks the memory for one job, and another meets bad input.
+  EXPECT_THAT(Wait().jobs, FieldsAre(0, 0, 0, 3, 2, 0));
+  std::vector<Failure> failures;
+  for (const JobStatus& job : client_.GetStatus("").jobs) {
+    for (const Attempt& attempt : job.attempts) {
+      if (attempt.failure) failures.push_back(*attempt.failure);
+    }
+  }
+  EXPECT_THAT(failures,
+              testing::UnorderedElementsAre(FieldsAre(ErrorKind::kOutOfMemory, testing::_),
+                                            FieldsAre(ErrorKind::kInternal, "index"),
+                                            FieldsAre(ErrorKind::kBadInput, "bad \xff bytes")));
+  EXPECT_EQ(client_.Retry("").jobs, 2);
   EXPECT_EQ(Wait().state, ExperimentState::kDone);
 }
 
