@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <thread>
 
-#include "common/text_limit.h"
 #include "common/wire/address.h"
 #include "common/wire/channel.h"
 #include "common/wire/convert.h"
@@ -56,14 +55,6 @@ Status Answer(Seats& seats, const Handler& handler) {
   });
 }
 
-void CheckTextSizes(const v1::SubmitRequest& request) {
-  for (const std::string& text : request.texts()) {
-    if (std::ssize(text) > kMostTextMib << 20) {
-      Refuse("a text is larger than the limit of {} MiB", kMostTextMib);
-    }
-  }
-}
-
 class LabService final : public v1::Lab::Service {
  public:
   LabService(Coordinator& coordinator, const Gate& gate, int most_watchers)
@@ -75,7 +66,6 @@ class LabService final : public v1::Lab::Service {
   Status Submit(ServerContext* context, const v1::SubmitRequest* request,
                 v1::ExperimentSummary* response) override {
     return Answer(calls_, [&] {
-      CheckTextSizes(*request);
       const bool remote = !IsLocalPeer(context->peer());
       *response = ToProto(coordinator_.Submit(FromProto(request->experiment()),
                                               {request->texts().begin(), request->texts().end()},

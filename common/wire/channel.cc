@@ -1,5 +1,6 @@
 #include "common/wire/channel.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/support/log.h>
 
 #include <cstdio>
@@ -18,6 +19,7 @@ constexpr int kKeepaliveTimeoutMs = 15'000;
 constexpr int kHandshakeTimeoutMs = 20'000;
 // kvlab's own programs have two at most.
 constexpr int kMostCallsPerConnection = 16;
+constexpr int kMostIdleThreads = 256;
 // Each byte may take three in the header, which holds 8 KiB.
 constexpr size_t kMaxStatusBytes = 2000;
 
@@ -106,6 +108,10 @@ void ConfigureServer(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // By default all but two idle threads end, so that under load most calls start a new one.
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMostIdleThreads);
+  // Debian builds Abseil with this debugging aid on, and it puts one lock around all of gRPC's.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
 
 void SetTimeout(grpc::ClientContext& context, std::chrono::milliseconds timeout) {
