@@ -87,6 +87,7 @@ TEST_P(Job, SpillsToTheHostUnderAMemoryLimit) {
   const auto backend = OpenTestDevice(type_);
   PassShape shape{model_->config(), backend->traits(), CheckTensors(*model_), span_.length(),
                   span_.scored()};
+  shape.job_bytes = [&](const PassShape& tiled) { return BytesOf<ArmCache>(tiled, arm_); };
   // Half of the span a tile: a plan that small is offered only spilled.
   shape.tiles = {span_.length() / 2, shape.config.vocab / 2, /*spill=*/true};
   const int64_t limit = DeviceBytes(shape);
