@@ -69,12 +69,19 @@ class DeviceTest(LabTest):
         table, _ = self.run_program(STANDALONE_ON_SHIM, "run", SMALL, "--precision", "fp32")
         self.assert_matches_oracle(table, SMALL.with_name("expected.tsv"))
 
-    def test_calibration_keep_rules_and_probes_on_cuda_match_the_oracle(self):
-        experiment = DATA / "llama/combinations.toml"
-        for table, expected in (("spans", ".expected.tsv"), ("probes", ".probes.tsv")):
+    def test_calibration_keep_rules_and_probes_on_cuda_match_the_cpu(self):
+        # The shim is too slow for the spans on which the CPU is held to the oracle.
+        study = (DATA / "llama/combinations.toml", "--context", 20, "--scored", 110, "--ends", 431)
+        self.start_server()
+        self.start_worker()
+        self.run_tsv(*study)
+        for table in ("spans", "probes"):
+            on_cpu = self.write(
+                "cpu.tsv", self.kvctl("results", "--table", table, "--format", "tsv")
+            )
             flags = ("--precision", "fp32", "--table", table)
-            tsv, _ = self.run_program(STANDALONE_ON_SHIM, "run", experiment, *flags)
-            self.assert_matches_oracle(tsv, experiment.with_suffix(expected))
+            tsv, _ = self.run_program(STANDALONE_ON_SHIM, "run", *study, *flags)
+            self.assert_matches_oracle(tsv, on_cpu)
 
     def test_standalone_program_needs_only_the_c_library_and_cublas(self):
         dynamic = subprocess.check_output(["readelf", "-d", BIN / "kvlab-standalone"], text=True)
