@@ -199,19 +199,22 @@ void Measure(const Options& options) {
       leases.at(leases.size() * 99 / 100).count(), cpu.count() / finished);
 }
 
+void DeclareFlags(CLI::App& app, Options& options) {
+  app.option_defaults()->always_capture_default();
+  app.add_option("--jobs", options.jobs, "Queued jobs")->check(CLI::Range(100, 100'000));
+  app.add_option("--workers", options.workers, "Simulated workers")->check(CLI::Range(1, 900));
+  app.add_option("--seconds", options.seconds, "How long to measure, after 2 s of warming up")
+      ->check(CLI::Range(1, 3600));
+  app.add_option("--context", options.context, "Tokens before the 512 scored ones");
+  app.add_option("--folder", options.folder, "Where to put the database: a real disk");
+}
+
 }  // namespace
 }  // namespace kvlab
 
 int main(int argc, char** argv) {
   kvlab::Options options;
-  const auto declare = [&](CLI::App& app) {
-    app.option_defaults()->always_capture_default();
-    app.add_option("--jobs", options.jobs, "Queued jobs")->check(CLI::Range(100, 100'000));
-    app.add_option("--workers", options.workers, "Simulated workers")->check(CLI::Range(1, 900));
-    app.add_option("--seconds", options.seconds, "How long to measure, after 2 s of warming up")
-        ->check(CLI::Range(1, 3600));
-    app.add_option("--context", options.context, "Tokens before the 512 scored ones");
-    app.add_option("--folder", options.folder, "Where to put the database: a real disk");
-  };
-  return kvlab::RunProgram("queue_load", argc, argv, declare, [&] { kvlab::Measure(options); });
+  return kvlab::RunProgram(
+      "queue_load", argc, argv, [&](CLI::App& app) { kvlab::DeclareFlags(app, options); },
+      [&] { kvlab::Measure(options); });
 }

@@ -35,7 +35,7 @@ void Store::Backup(const std::function<void(std::string_view)>& write) {
   lock.unlock();
   std::string chunk(kChunkBytes, '\0');
   while (copy.read(chunk.data(), std::ssize(chunk)).gcount() > 0) {
-    write(std::string_view(chunk).substr(0, copy.gcount()));
+    write({chunk.data(), static_cast<size_t>(copy.gcount())});
   }
   if (copy.bad() || !copy.eof()) Fail(ErrorKind::kUnavailable, "cannot read the database's copy");
 }

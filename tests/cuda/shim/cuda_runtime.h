@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <tuple>
 #include <type_traits>
 
 #include "tests/cuda/shim/device_functions.h"
@@ -115,7 +116,7 @@ cudaError_t cudaFuncSetAttribute(void (*kernel)(Params...), cudaFuncAttribute, i
 template <typename... Params, typename... Args>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Params...),
                                const Args&... args) {
-  static_assert((sizeof(Params) + ... + 0) <= 4096, "a kernel's parameters must fit in 4 KB");
+  static_assert(sizeof(std::tuple<Params...>) <= 4096, "a kernel's parameters must fit in 4 KB");
   return [&](Params... params) {
     (kvlab::shim::CheckArgument(params), ...);
     return kvlab::shim::QueueKernel(*config, reinterpret_cast<const void*>(kernel),
