@@ -1,6 +1,6 @@
 kvlab_library(kvlab_common
-  SOURCES bits.cc checks.cc figures.cc grids.cc job_plan.cc match_bits.cc quantizer_checks.cc
-    spelling.cc
+  SOURCES bits.cc checks.cc figures.cc grids.cc job_plan.cc layers.cc match_bits.cc npy.cc
+    quantizer_checks.cc scripts.cc spelling.cc
   PUBLIC fmt::fmt-header-only)
 
 kvlab_library(kvlab_files

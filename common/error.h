@@ -14,18 +14,22 @@ enum class ErrorKind {
   kUnavailable,  // The network, a device or another program failed: it may work later.
   kCancelled,    // The work is no longer wanted.
   kInternal,     // A fault of kvlab itself.
-  kNotHere,      // This rig lacks the model, or may not read it. Another rig may have it.
+  kNotHere,      // This rig lacks the model or Python, or may not use it. Another rig may.
 };
 
 // The one exception type. Its message is a single line that a user can act on.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+  Error(ErrorKind kind, const std::string& message, const std::string& detail = "")
+      : std::runtime_error(message), kind_(kind), detail_(detail) {}
 
   ErrorKind kind() const { return kind_; }
+  // Lines that say more, such as a script's traceback. Often empty.
+  const char* detail() const { return detail_.what(); }
 
  private:
   ErrorKind kind_;
+  std::runtime_error detail_;  // A string that is copied without throwing.
 };
 
 template <typename... Args>

@@ -43,6 +43,48 @@ struct Spans {
   bool operator==(const Spans&) const = default;
 };
 
+// A script quantizer's file, frozen with the experiment.
+struct Script {
+  std::string sha256;  // Of `source`.
+  std::string name;    // The path as the experiment file gives it, for tracebacks.
+  std::string source;  // UTF-8, with no byte-order mark and with LF line ends.
+
+  bool operator==(const Script&) const = default;
+};
+
+// A fitted array that a quantizer or probe needs.
+struct Table {
+  std::string owner;  // TableOwner() of an arm or a probe: a job is handed its owners' tables.
+  std::string name;   // "keys" or "values", "low" or "high", and its own: "values/low/gain".
+  int layer = 0;
+  std::vector<int64_t> shape;
+  std::vector<float> values;
+  std::string npy;  // In place of `shape` and `values`: a .npy file, of any type, for a script.
+
+  bool operator==(const Table&) const = default;
+};
+
+// The files of a folder that a quantizer names as its `tables`.
+struct TableSet {
+  std::string sha256;         // Of the tables' layers, names and contents.
+  std::string name;           // The path as the experiment file gives it.
+  std::vector<Table> tables;  // Each has `npy`, and no owner. Empty in a Report.
+
+  bool operator==(const TableSet&) const = default;
+};
+
+// Other quantizers for some layers of an arm. No two rules of an arm set one side of one layer.
+struct LayerRule {
+  // The model's own numbers. Until ResolveLayers() in common/layers.h, -1 is the last layer that
+  // has a cache, -2 the one before, and `each` stands for one arm for each such layer.
+  std::vector<int> at;
+  bool each = false;
+  std::optional<Quantizer> keys;  // Empty: the arm's own.
+  std::optional<Quantizer> values;
+
+  bool operator==(const LayerRule&) const = default;
+};
+
 struct Arm {
   std::string name;
   Quantizer keys;
@@ -50,7 +92,9 @@ struct Arm {
   // An earlier report's mean KL at each of Spans::ends, for display only. Empty if there is none,
   // or if an override makes it incomparable.
   std::vector<double> reported_kl;
+  std::vector<LayerRule> layers;
 
+  // In the layers that no rule names. See QuantizerAt() in common/layers.h.
   const Quantizer& side(Side side) const { return side == Side::kKeys ? keys : values; }
   bool operator==(const Arm&) const = default;
 };
@@ -92,8 +136,16 @@ struct Bar {
   double at_least = 0;
   std::optional<double> bits_at_most;
   std::optional<double> value_bits_at_most;
+  bool after_the_fact = false;  // It was added by an extension, when results could be known.
 
   bool operator==(const Bar&) const = default;
+};
+
+// Makes an experiment a dump: one job on its one span, under its one arm if it has any.
+struct DumpRequest {
+  std::vector<int> layers;  // As LayerRule::at. Empty: every layer that has a cache.
+
+  bool operator==(const DumpRequest&) const = default;
 };
 
 // An experiment as it is frozen at submit, with overrides applied.
@@ -115,6 +167,11 @@ struct Experiment {
   std::string file_text;  // The experiment file itself, for `kvctl show`.
   // Arms that --arms left out and that a `match_bits` names. They do not run.
   std::vector<Arm> matched_arms;
+  std::vector<Script> scripts;
+  std::vector<TableSet> table_sets;
+  int64_t extends = 0;                     // The id of the experiment that this one adds to.
+  std::vector<std::string> earlier_files;  // The `file_text` of those it extends, oldest first.
+  std::optional<DumpRequest> dump;
 
   bool operator==(const Experiment&) const = default;
 };

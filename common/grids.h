@@ -14,6 +14,8 @@ namespace kvlab {
 
 // Stands where a grid's name would, for values stored as they are. It has no row.
 inline constexpr std::string_view kNoGrid = "none";
+// The same for a quantizer that is a Python script.
+inline constexpr std::string_view kScriptGrid = "script";
 inline constexpr std::string_view kDictionaryGrid = "dictionary";
 
 struct GridInfo {

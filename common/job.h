@@ -5,20 +5,26 @@
 #include <string>
 #include <vector>
 
+#include "common/error.h"
 #include "common/experiment.h"
 
 // The work that a worker is handed and what it hands back, free of any wire format.
 namespace kvlab {
 
-// A fitted array that a quantizer or probe needs. Only the engine reads its name and values.
-struct Table {
-  std::string owner;  // TableOwner() of an arm or a probe: a job is handed its owners' tables.
-  std::string name;
-  int layer = 0;
-  std::vector<int64_t> shape;
-  std::vector<float> values;
+struct Failure {
+  ErrorKind kind = ErrorKind::kInternal;
+  std::string message;  // One line.
+  std::string detail;   // Lines that say more, such as a script's traceback. Often empty.
 
-  bool operator==(const Table&) const = default;
+  bool operator==(const Failure&) const = default;
+};
+
+// An arm whose script failed in `fit`. Its jobs fail, and no others.
+struct FailedFit {
+  std::string arm;
+  Failure failure;
+
+  bool operator==(const FailedFit&) const = default;
 };
 
 inline std::string TableOwner(const Arm& arm) { return "arm/" + arm.name; }
@@ -47,6 +53,7 @@ struct Prepared {
   std::vector<int32_t> tokens;    // The text's, up to the last span's end.
   std::vector<int64_t> offsets;   // Each token's first byte in the text.
   std::vector<Table> tables;
+  std::vector<FailedFit> failed_fits;
 
   bool operator==(const Prepared&) const = default;
 };
@@ -66,6 +73,17 @@ struct ArmJob {
   Span span;
   Arm arm;
   std::vector<Table> tables;
+  std::vector<Script> scripts;  // Those that the arm names.
+};
+
+struct DumpJob {
+  ArmJob pass;           // Its arm quantizes nothing unless `decoded`.
+  bool decoded = false;  // Whether an arm was named.
+  std::vector<int> layers;
+};
+
+struct DumpResult {
+  int64_t bytes = 0;
 };
 
 struct ProbeJob {
@@ -110,6 +128,7 @@ struct ArmResult {
   TokenFigures tokens;
   std::vector<LayerError> layers;
   Usage usage;
+  bool script_looks_ahead = false;  // One of its scripts decoded a prefix differently.
 
   bool operator==(const ArmResult&) const = default;
 };

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "common/match_bits.h"
+#include "common/scripts.h"
 
 namespace kvlab {
 namespace {
@@ -25,6 +26,7 @@ void AppendTables(const Prepared& prepared, const std::string& owner, std::vecto
 std::vector<JobKey> PlanJobs(const Experiment& experiment) {
   const Spans& spans = experiment.spans;
   std::vector<JobKey> jobs{{.kind = JobKind::kPrepare}};
+  if (experiment.dump) return {jobs[0], {0, JobKind::kDump, spans.contexts[0], spans.ends[0]}};
   for (const int64_t context : spans.contexts) {
     for (const int64_t end : spans.ends) {
       // Probes come first: they need a reference pass in any case, which the arms can then use.
@@ -40,11 +42,19 @@ std::vector<JobKey> PlanJobs(const Experiment& experiment) {
 
 Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared) {
   Span span = CutSpan(job, experiment.spans.scored, prepared);
-  if (job.kind == JobKind::kArm) {
-    const Arm& arm = *std::ranges::find(experiment.arms, job.arm, &Arm::name);
+  const auto arm_work = [&](const Arm& arm) {
     ArmJob work{std::move(span), ResolveArm(experiment, arm, prepared.head_dim, job.context)};
-    AppendTables(prepared, TableOwner(work.arm), work.tables);
-    return {.arm = std::move(work)};
+    AppendTables(prepared, TableOwner(arm), work.tables);
+    work.scripts = ScriptsOf(arm, experiment);
+    return work;
+  };
+  if (job.kind == JobKind::kArm) {
+    return {.arm = arm_work(*std::ranges::find(experiment.arms, job.arm, &Arm::name))};
+  }
+  if (job.kind == JobKind::kDump) {
+    const bool decoded = !experiment.arms.empty();
+    return {.dump = DumpJob{arm_work(decoded ? experiment.arms[0] : Arm{}), decoded,
+                            experiment.dump.value().layers}};
   }
   if (job.kind == JobKind::kProbes) {
     ProbeJob work{std::move(span), experiment.probes};

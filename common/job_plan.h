@@ -10,7 +10,7 @@ namespace kvlab {
 // The prepare job, then each span's jobs in the order in which they should run. Ids are left at 0.
 std::vector<JobKey> PlanJobs(const Experiment& experiment);
 
-// A lease with only its work set, for a job on a span.
+// A lease with only its work set, for a job on a span. The experiment's layers are resolved.
 Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared);
 
 }  // namespace kvlab

@@ -11,7 +11,7 @@
 // rules.
 namespace kvlab {
 
-enum class JobKind { kPrepare, kArm, kProbes, kNoise };
+enum class JobKind { kPrepare, kArm, kProbes, kNoise, kDump };
 
 // Which job of which experiment.
 struct JobKey {
@@ -29,15 +29,20 @@ inline std::string Describe(const JobKey& job) {
   if (job.kind == JobKind::kPrepare) return "prepare";
   const std::string work = job.kind == JobKind::kArm      ? "arm " + job.arm
                            : job.kind == JobKind::kProbes ? "probes"
-                                                          : "noise";
+                           : job.kind == JobKind::kNoise  ? "noise"
+                                                          : "dump";
   return fmt::format("{} (context {}, end {})", work, job.context, job.span_end);
 }
+
+// Whose scripts a worker runs: nobody's, those submitted on the coordinator's machine, or all.
+enum class ScriptTrust { kNone, kLocal, kAll };
 
 struct WorkerIdentity {
   std::string id;    // Differs for each worker process.
   std::string name;  // The rig's: its workers share it.
   std::string device;
   std::string engine;  // A hash of the engine's sources, taken at build time.
+  ScriptTrust scripts = ScriptTrust::kNone;
 };
 
 // The kind of device and its precision: "cuda bf16" of "cuda bf16 (NVIDIA H100)".
@@ -45,7 +50,7 @@ inline std::string DeviceKind(const std::string& device) {
   return device.substr(0, device.find(" ("));
 }
 
-// One attempt at a job. Exactly one of the four kinds of work is set.
+// One attempt at a job. Exactly one of the five kinds of work is set.
 struct Lease {
   int64_t attempt_id = 0;
   int64_t duration_ms = 0;  // The attempt is lost after this long without a heartbeat.
@@ -55,17 +60,13 @@ struct Lease {
   std::optional<ProbeJob> probes;
   std::optional<Span> noise;
   bool restricted = false;  // Submitted from afar: read only Hub models and the model root.
+  std::optional<DumpJob> dump;
 };
 
 // The answer to a worker that asks for a job.
 struct Offer {
   std::optional<Lease> lease;  // Empty if no job came in time.
   bool drain = false;          // There is no lease, and the worker is to leave.
-};
-
-struct Failure {
-  ErrorKind kind = ErrorKind::kInternal;
-  std::string message;
 };
 
 // How an attempt ended. Exactly one is set.
@@ -75,6 +76,7 @@ struct Outcome {
   std::optional<ProbeResult> probes;
   std::optional<NoiseResult> noise;
   std::optional<Failure> failure;
+  std::optional<DumpResult> dump;
 };
 
 }  // namespace kvlab

@@ -31,8 +31,15 @@ struct Codec {
   int ledger_groups = 64;
   GainRule gain_rule = GainRule::kFixed;
   double gain = 1;  // Under kFixed.
+  // On kScriptGrid, where every field above has its default.
+  std::string script;   // The SHA-256 of one of the experiment's scripts.
+  std::string options;  // A JSON object with sorted keys.
+  double timeout = 0;   // Seconds for one call; 0 for a limit that grows with the span.
+  // The SHA-256 of one of the experiment's table sets, which then stands in for fitting.
+  std::string tables;
 
   bool quantizes() const { return grid != kNoGrid; }
+  bool scripted() const { return grid == kScriptGrid; }
   bool operator==(const Codec&) const = default;
 };
 
@@ -55,7 +62,7 @@ struct Keep {
   bool operator==(const Keep&) const = default;
 };
 
-// What happens to the keys, or to the values, of every layer that has a cache.
+// What happens to the keys, or to the values, of a layer that has a cache.
 struct Quantizer {
   Codec codec;
   Keep keep;

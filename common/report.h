@@ -43,6 +43,7 @@ struct SpanRow {
   std::string worker;
   std::string device;
   bool reused = false;  // An earlier job's result: `usage`, `worker` and `device` are that job's.
+  bool looks_ahead = false;  // By its ranking, or because a script decoded a prefix differently.
 };
 
 // A span whose arms ran on different kinds of device, so that their rounding differs.
@@ -86,6 +87,7 @@ struct ArmSummary {
   // The `recent` that `match_bits` comes to at this context, once prepared.
   std::optional<int64_t> matched_key_recent;
   std::optional<int64_t> matched_value_recent;
+  bool looks_ahead = false;  // By its ranking, or by a script in any span.
 };
 
 enum class Verdict { kOpen, kPass, kFail, kSkipped };

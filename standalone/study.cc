@@ -48,7 +48,8 @@ void RunStudy(Device device, int64_t memory_limit, const Draft& draft, StudyTabl
   const Experiment& experiment = draft.experiment;
   const PrepareJob prepare{experiment, ReadLocalText(draft.text),
                            experiment.calibration ? ReadLocalText(draft.calibration) : ""};
-  const std::unique_ptr<Executor> engine = MakeEngine(std::move(device), FindFolder, memory_limit);
+  const std::unique_ptr<Executor> engine =
+      MakeEngine(std::move(device), FindFolder, {memory_limit});
   const ProgressSink ignore = [](const Progress&) {};
   const Prepared prepared = engine->Prepare(prepare, ignore);
 

@@ -79,7 +79,7 @@ LoopEnd Work(Options& options, const std::stop_token& stop) {
   Device device = ChooseDevice(options.device);
   RequireSoundDevice(*device.backend, nullptr);
   const std::unique_ptr<Executor> engine =
-      MakeEngine(std::move(device), FindModelOrFetch, options.memory_limit);
+      MakeEngine(std::move(device), FindModelOrFetch, {options.memory_limit});
   spdlog::info("worker {} on {}, engine {:.12}", Printable(options.loop.name), engine->DeviceName(),
                options.loop.engine);
   return RunJobLoop(*engine, options.loop, stop);

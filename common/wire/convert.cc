@@ -111,32 +111,42 @@ Message& Lazily(Message& message, const Argument& /*argument*/) {
 // NOLINTEND(bugprone-macro-parentheses)
 
 KVLAB_FIELDS(Codec, grid, bits, group, basis, axis, outliers, dictionary_bits, boost, boost_bits,
-             ledger, ledger_groups, gain_rule, gain);
+             ledger, ledger_groups, gain_rule, gain, script, options, timeout, tables);
 KVLAB_FIELDS(Keep, high, demote, recent, sinks, attended, ranking, block, match_bits);
 KVLAB_FIELDS(Quantizer, codec, keep);
 KVLAB_FIELDS(ModelSpec, source, revision, weights);
 KVLAB_FIELDS(TextSpec, source, sha256);
 KVLAB_FIELDS(Calibration, text, tokens);
 KVLAB_FIELDS(Spans, contexts, scored, ends);
-KVLAB_FIELDS(Arm, name, keys, values, reported_kl);
+KVLAB_FIELDS(Script, sha256, name, source);
+KVLAB_FIELDS(Table, owner, name, layer, shape, values, npy);
+KVLAB_FIELDS(TableSet, sha256, name, tables);
+KVLAB_FIELDS(LayerRule, at, each, keys, values);
+KVLAB_FIELDS(Arm, name, keys, values, reported_kl, layers);
 KVLAB_FIELDS(Probe, name, kind, groups, count, values);
 KVLAB_FIELDS(Gap, name, from, to);
 KVLAB_FIELDS(Bar, name, spans, test, arms, kl_at_most, gap, closes, probe, figure, at_least,
-             bits_at_most, value_bits_at_most);
+             bits_at_most, value_bits_at_most, after_the_fact);
+KVLAB_FIELDS(DumpRequest, layers);
 KVLAB_FIELDS(Experiment, name, description, verdict, model, text, spans, calibration, arms, probes,
-             gaps, bars, overridden, smoke, file_text, matched_arms);
+             gaps, bars, overridden, smoke, file_text, matched_arms, scripts, table_sets, extends,
+             earlier_files, dump);
 
-KVLAB_FIELDS(Table, owner, name, layer, shape, values);
+KVLAB_FIELDS(Failure, kind, message, detail);
+KVLAB_FIELDS(FailedFit, arm, failure);
 KVLAB_FIELDS(PinnedModel, spec, fingerprint);
 KVLAB_FIELDS(PrepareJob, experiment, text, calibration_text);
-KVLAB_FIELDS(Prepared, model, head_dim, kv_heads, cache_layers, bos, tokens, offsets, tables);
+KVLAB_FIELDS(Prepared, model, head_dim, kv_heads, cache_layers, bos, tokens, offsets, tables,
+             failed_fits);
 KVLAB_FIELDS(Span, model, tokens, context);
-KVLAB_FIELDS(ArmJob, span, arm, tables);
+KVLAB_FIELDS(ArmJob, span, arm, tables, scripts);
+KVLAB_FIELDS(DumpJob, pass, decoded, layers);
+KVLAB_FIELDS(DumpResult, bytes);
 KVLAB_FIELDS(ProbeJob, span, probes, tables);
 KVLAB_FIELDS(LayerError, layer, keys, values);
 KVLAB_FIELDS(TokenFigures, kl, log_prob, ref_log_prob, top1);
 KVLAB_FIELDS(Usage, seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan);
-KVLAB_FIELDS(ArmResult, key_bits, value_bits, tokens, layers, usage);
+KVLAB_FIELDS(ArmResult, key_bits, value_bits, tokens, layers, usage, script_looks_ahead);
 KVLAB_FIELDS(ProbeFigure, probe, layer, figure, value);
 KVLAB_FIELDS(ProbeResult, figures, usage);
 KVLAB_FIELDS(NoiseResult, tile_kl, precision_kl);
@@ -144,11 +154,10 @@ KVLAB_FIELDS(Progress, stage, fraction, scored_tokens, mean_kl, top1, peak_devic
              peak_host_bytes, steps);
 
 KVLAB_FIELDS(JobKey, experiment_id, kind, context, span_end, arm);
-KVLAB_FIELDS(WorkerIdentity, id, name, device, engine);
-KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, prepare, arm, probes, noise, restricted);
+KVLAB_FIELDS(WorkerIdentity, id, name, device, engine, scripts);
+KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, prepare, arm, probes, noise, restricted, dump);
 KVLAB_FIELDS(Offer, lease, drain);
-KVLAB_FIELDS(Failure, kind, message);
-KVLAB_FIELDS(Outcome, prepared, arm, probes, noise, failure);
+KVLAB_FIELDS(Outcome, prepared, arm, probes, noise, failure, dump);
 
 KVLAB_FIELDS(JobCounts, waiting, queued, running, done, failed, cancelled);
 KVLAB_FIELDS(SubmitOptions, priority, device, fresh);
@@ -166,13 +175,13 @@ KVLAB_FIELDS(SpanFigures, mean_kl, p99_kl, top1, ppl, ref_ppl);
 KVLAB_FIELDS(Bits, keys, values);
 KVLAB_FIELDS(GapShare, gap, closed, partial);
 KVLAB_FIELDS(SpanRow, arm, context, span_end, bits, figures, gaps, layers, usage, worker, device,
-             reused);
+             reused, looks_ahead);
 KVLAB_FIELDS(MixedSpan, context, span_end, devices);
 KVLAB_FIELDS(ProbeRow, context, span_end, figure);
 KVLAB_FIELDS(SpanKl, span_end, mean_kl);
 KVLAB_FIELDS(Comparison, against, at_or_below, compared);
 KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, comparisons, gaps,
-             matched_key_recent, matched_value_recent);
+             matched_key_recent, matched_value_recent, looks_ahead);
 KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
 KVLAB_FIELDS(ContextReport, context, arms, bars, verdict);

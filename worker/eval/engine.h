@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "worker/eval/device.h"
 #include "worker/eval/executor.h"
@@ -17,7 +18,13 @@ struct FoundModel {
 
 using ModelFinder = std::function<FoundModel(const ModelSpec&, const ProgressSink&)>;
 
-// The executor that runs real models. A `memory_limit` of 0 means what the device has free.
-std::unique_ptr<Executor> MakeEngine(Device device, ModelFinder find_model, int64_t memory_limit);
+struct EngineOptions {
+  int64_t memory_limit = 0;        // Device bytes; 0 for what the device has free.
+  std::string python = "python3";  // Runs script quantizers.
+};
+
+// The executor that runs real models.
+std::unique_ptr<Executor> MakeEngine(Device device, ModelFinder find_model,
+                                     const EngineOptions& options);
 
 }  // namespace kvlab

@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 
+#include "common/dump.h"
 #include "common/job.h"
 
 namespace kvlab {
@@ -33,6 +34,7 @@ class Executor {
 
   virtual ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& progress) = 0;
   virtual NoiseResult MeasureNoise(const Span& span, const ProgressSink& progress) = 0;
+  virtual DumpResult RunDump(const DumpJob& job, DumpSink& sink, const ProgressSink& progress) = 0;
 };
 
 }  // namespace kvlab

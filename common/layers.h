@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "common/experiment.h"
+
+// Arms whose quantizers differ from layer to layer.
+namespace kvlab {
+
+// The arm's rules must be resolved.
+const Quantizer& QuantizerAt(const Arm& arm, Side side, int layer);
+
+// The arm's own quantizer for that side, then those of its rules.
+std::vector<const Quantizer*> QuantizersOf(const Arm& arm, Side side);
+
+// The low and high codecs of all those, on both sides.
+std::vector<const Codec*> CodecsOf(const Arm& arm);
+
+// The experiment on a model with these layers. Layers counted from the end get their numbers, in
+// rules and in a dump, and an arm with an `each` rule becomes the arms "NAME-layer3" and so on, in
+// bars too. Refuses a layer that has no cache. Resolving twice changes nothing.
+Experiment ResolveLayers(Experiment experiment, const std::vector<int>& cache_layers);
+
+}  // namespace kvlab

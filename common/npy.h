@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// NumPy's .npy files.
+namespace kvlab {
+
+inline constexpr std::string_view kNpyFloat32 = "<f4";
+inline constexpr std::string_view kNpyInt32 = "<i4";
+
+// What precedes the elements of an array in C order.
+std::string NpyHeader(std::string_view type, const std::vector<int64_t>& shape);
+
+std::string EncodeNpy(const std::vector<int64_t>& shape, std::span<const float> values);
+
+struct FloatArray {
+  std::vector<int64_t> shape;
+  std::vector<float> values;  // In C order.
+};
+
+// Reads an array of float32 or float64, in either order. Refuses any other file, with a message
+// that reads on from its name: "is not a .npy file".
+FloatArray DecodeNpy(std::string_view file);
+
+}  // namespace kvlab
