@@ -16,7 +16,7 @@ string(REGEX REPLACE "([][*?])" "[\\1]" root_pattern "${ROOT}")
 set(patterns cmake/* common/* proto/* worker/*)
 list(TRANSFORM patterns PREPEND "${root_pattern}/")
 file(GLOB_RECURSE sources ${watch} RELATIVE "${ROOT}" ${patterns})
-list(FILTER sources INCLUDE REGEX "/[^./][^/]*\\.(c|cc|cpp|cu|cuh|h|hpp|inc|cmake|proto|txt)$")
+list(FILTER sources INCLUDE REGEX "/[^./][^/]*\\.(c|cc|cpp|cu|cuh|h|hpp|inc|cmake|proto|py|txt)$")
 
 # Left out: what only fetches, queues or reports. Conversions stay, since one can drop a field.
 foreach(unrelated

@@ -17,6 +17,27 @@ function(kvlab_library name)
   endif()
 endfunction()
 
+# kvlab_embed(TARGET HEADER [NAMED] FILE...)
+# Gives TARGET's sources HEADER to #include in an initializer list. It has a row for each text file:
+# a string literal or, if NAMED, {"the file's name less its extension", the literal}.
+function(kvlab_embed target header)
+  cmake_parse_arguments(ARG "NAMED" "" "" ${ARGN})
+  set(rows "")
+  foreach(file IN LISTS ARG_UNPARSED_ARGUMENTS)
+    cmake_path(ABSOLUTE_PATH file)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${file}")
+    file(READ "${file}" text)
+    set(row "R\"embedded(${text})embedded\"")
+    if(ARG_NAMED)
+      cmake_path(GET file STEM LAST_ONLY name)
+      set(row "{\"${name}\", ${row}}")
+    endif()
+    string(APPEND rows "${row},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT "${header}" CONTENT "@rows@" @ONLY)
+  target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
+endfunction()
+
 # kvlab_engine_program(NAME MAIN CUDA_BACKEND)
 # A program of the OBJECT library MAIN. The engine leaves the choice of a CUDA backend to this link.
 function(kvlab_engine_program name main cuda_backend)
