@@ -28,6 +28,13 @@ class CheckScope {
     return {PathOf(key), label_.empty() ? std::string(key) : fmt::format("{}, {}", label_, key)};
   }
 
+  // One entry of a list of tables. People count them from 1.
+  CheckScope Item(std::string_view key, size_t index) const {
+    const CheckScope list = Inside(key);
+    return {fmt::format("{}/{}", list.path_, index),
+            fmt::format("{} entry {}", list.label_, index + 1)};
+  }
+
   [[noreturn]] void Blame(std::string_view key, const std::string& message) const {
     throw ExperimentFault(PathOf(key), label_.empty() ? message : label_ + ": " + message);
   }

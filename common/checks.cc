@@ -4,7 +4,10 @@
 #include <cmath>
 #include <set>
 
+#include "common/attachments.h"
 #include "common/bits.h"
+#include "common/layer_rules.h"
+#include "common/layers.h"
 #include "common/match_bits.h"
 #include "common/quantizer_checks.h"
 
@@ -66,6 +69,53 @@ void CheckSpans(const CheckScope& scope, const Spans& spans) {
 
 const char* SideKey(Side side) { return side == Side::kKeys ? "keys" : "values"; }
 
+// Calls check(scope, quantizer, side) for the arm's own quantizers and for those of its rules.
+template <typename Check>
+void CheckEachQuantizer(const CheckScope& scope, const Arm& arm, const Check& check) {
+  check(scope.Inside("keys"), arm.keys, Side::kKeys);
+  check(scope.Inside("values"), arm.values, Side::kValues);
+  for (size_t i = 0; i < arm.layers.size(); ++i) {
+    const LayerRule& rule = arm.layers[i];
+    const CheckScope inner = scope.Item("layers", i);
+    if (rule.keys) check(inner.Inside("keys"), *rule.keys, Side::kKeys);
+    if (rule.values) check(inner.Inside("values"), *rule.values, Side::kValues);
+  }
+}
+
+void CheckLayerRules(const CheckScope& scope, const Arm& arm) {
+  CheckCount(scope, "layers", arm.layers.size(), 0);
+  std::set<std::pair<Side, int>> taken;
+  for (size_t i = 0; i < arm.layers.size(); ++i) {
+    const LayerRule& rule = arm.layers[i];
+    const CheckScope inner = scope.Item("layers", i);
+    inner.Require(rule.keys || rule.values, "keys", "or values must be given");
+    inner.Require(rule.each == rule.at.empty(), "at", R"(must be one layer or more, or "each")");
+    for (const int layer : rule.at) inner.InRange("at", layer, -kMaxLayer, kMaxLayer);
+    for (const Side side : {Side::kKeys, Side::kValues}) {
+      const std::optional<Quantizer>& quantizer = side == Side::kKeys ? rule.keys : rule.values;
+      if (!quantizer) continue;
+      inner.Inside(SideKey(side))
+          .Inside("keep")
+          .Require(quantizer->keep.match_bits.empty(), "match_bits", "cannot be in a layer rule");
+      inner.Require(!rule.each || QuantizersOf(arm, side).size() == 2, "at",
+                    fmt::format(R"(is "each", and another rule sets {} too)", SideKey(side)));
+      for (const int layer : rule.at) {
+        inner.Require(taken.emplace(side, layer).second, "at",
+                      fmt::format("sets the {} of layer {} a second time", SideKey(side), layer));
+      }
+    }
+  }
+  scope.Require(!IsTemplate(arm) || arm.reported_kl.empty(), "reported_kl",
+                "has no meaning in an arm that stands for one arm for each layer");
+}
+
+void CheckNotTemplate(const CheckScope& scope, std::string_view key, const std::string& name,
+                      const Experiment& experiment) {
+  const Arm* arm = FindMatchedArm(experiment, name);
+  scope.Require(arm == nullptr || !IsTemplate(*arm), key,
+                fmt::format("is {}, which stands for one arm for each layer", Quoted(name)));
+}
+
 void CheckMatch(const CheckScope& scope, const Arm& arm, Side side, const Experiment& experiment) {
   const std::string& name = arm.side(side).keep.match_bits;
   if (name.empty()) return;
@@ -74,6 +124,15 @@ void CheckMatch(const CheckScope& scope, const Arm& arm, Side side, const Experi
   scope.Require(
       target->side(side).keep.match_bits.empty(), "match_bits",
       fmt::format("is {}, whose {} use match_bits themselves", Quoted(name), SideKey(side)));
+  CheckNotTemplate(scope, "match_bits", name, experiment);
+  for (const Arm* end : {&arm, target}) {
+    const Quantizer& quantizer = end->side(side);
+    const std::string whose = fmt::format("the {} of {}", SideKey(side), Quoted(end->name));
+    scope.Require(!quantizer.codec.scripted() && !quantizer.keep.high.scripted(), "match_bits",
+                  fmt::format("needs bits that are known beforehand, and {} use a script", whose));
+    scope.Require(QuantizersOf(*end, side).size() == 1, "match_bits",
+                  fmt::format("needs one quantizer in all layers, and {} have a rule", whose));
+  }
 }
 
 void CheckMatchFitsHead(const CheckScope& scope, const Arm& arm, Side side,
@@ -93,10 +152,13 @@ void CheckMatchFitsHead(const CheckScope& scope, const Arm& arm, Side side,
 }
 
 void CheckSides(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
-  for (const Side side : {Side::kKeys, Side::kValues}) {
-    CheckQuantizer(scope.Inside(SideKey(side)), arm.side(side), side,
-                   experiment.calibration.has_value());
-  }
+  CheckLayerRules(scope, arm);
+  CheckEachQuantizer(
+      scope, arm, [&](const CheckScope& inner, const Quantizer& quantizer, Side side) {
+        CheckQuantizer(inner, quantizer, side, experiment.calibration.has_value());
+        CheckAttachmentsOf(inner, quantizer.codec, experiment);
+        CheckAttachmentsOf(inner.Inside("keep").Inside("as"), quantizer.keep.high, experiment);
+      });
 }
 
 void CheckArm(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
@@ -117,11 +179,14 @@ void CheckProbe(const CheckScope& scope, const Probe& probe, const Experiment& e
   const bool calibrated = experiment.calibration.has_value();
   if (probe.kind == ProbeKind::kProjectionError) {
     scope.Require(probe.values.quantizes(), "values", "must be a quantizer with a grid");
+    scope.Require(!probe.values.scripted(), "values", "is a script, which a probe cannot run");
     const CheckScope values = scope.Inside("values");
+    CheckAttachmentsOf(values, probe.values, experiment);
     values.Require(probe.values.axis == Axis::kToken, "axis",
                    "\"channel\" keeps a window of tokens, which a probe cannot");
     return CheckQuantizer(values, {.codec = probe.values}, Side::kValues, calibrated);
   }
+  scope.Require(probe.values == Codec{}, "values", "has no meaning in this kind of probe");
   scope.Require(probe.groups == KeyGrouping::kSign || probe.groups == KeyGrouping::kKmeans,
                 "groups", R"(must be "sign" or "kmeans")");
   scope.Require(calibrated || probe.groups != KeyGrouping::kKmeans, "groups",
@@ -143,6 +208,8 @@ void CheckNamesArm(const CheckScope& scope, std::string_view key, const std::str
 void CheckGap(const CheckScope& scope, const Gap& gap, const Experiment& experiment) {
   CheckNamesArm(scope, "from", gap.from, experiment);
   CheckNamesArm(scope, "to", gap.to, experiment);
+  CheckNotTemplate(scope, "from", gap.from, experiment);
+  CheckNotTemplate(scope, "to", gap.to, experiment);
   scope.Require(gap.from != gap.to, "to", "is the same arm as `from`");
 }
 
@@ -175,6 +242,7 @@ void CheckBar(const CheckScope& scope, const Bar& bar, const Experiment& experim
   }
   if (bar.test == BarTest::kKlAtMost) {
     CheckNamesArm(scope, "kl_at_most", bar.kl_at_most, experiment);
+    CheckNotTemplate(scope, "kl_at_most", bar.kl_at_most, experiment);
     scope.Require(std::ranges::count(bar.arms, bar.kl_at_most) == 0, "arms",
                   fmt::format("has {}, the arm that it compares against", Quoted(bar.kl_at_most)));
   } else {
@@ -196,6 +264,18 @@ void CheckSources(const Experiment& experiment) {
   }
 }
 
+void CheckDump(const DumpRequest& dump, const Experiment& experiment) {
+  const CheckScope scope = CheckScope().Inside("dump");
+  scope.Require(experiment.spans.contexts.size() == 1 && experiment.spans.ends.size() == 1, "spans",
+                "must have one context and one end");
+  scope.Require(experiment.arms.size() <= 1 && std::ranges::none_of(experiment.arms, IsTemplate),
+                "arms", "must be one arm or none, and not one for each layer");
+  scope.Require(experiment.probes.empty() && experiment.gaps.empty() && experiment.bars.empty(),
+                "probes", "have no meaning here, nor have gaps and bars");
+  CheckCount(scope, "layers", dump.layers.size(), 0);
+  for (const int layer : dump.layers) scope.InRange("layers", layer, -kMaxLayer, kMaxLayer);
+}
+
 }  // namespace
 
 void CheckExperiment(const Experiment& experiment) {
@@ -205,7 +285,11 @@ void CheckExperiment(const Experiment& experiment) {
               fmt::format("{} would be taken for an experiment's id", Quoted(experiment.name)));
   CheckSources(experiment);
   CheckSpans(top.Inside("spans"), experiment.spans);
-  if (experiment.arms.empty() && experiment.probes.empty()) {
+  CheckAttachments(experiment);
+  top.Require(experiment.extends >= 0, "extends", "is no experiment's id");
+  if (experiment.dump) {
+    CheckDump(*experiment.dump, experiment);
+  } else if (experiment.arms.empty() && experiment.probes.empty()) {
     top.Blame("arm", "the experiment has no [[arm]] and no [[probe]]");
   }
   const auto with_experiment = [&](auto check) {
@@ -228,8 +312,9 @@ void CheckExperiment(const Experiment& experiment) {
 
 void CheckFitsHead(const Experiment& experiment, int head_dim) {
   const auto check_arm = [&](const CheckScope& scope, const Arm& arm) {
-    CheckQuantizerFitsHead(scope.Inside("keys"), arm.keys, head_dim);
-    CheckQuantizerFitsHead(scope.Inside("values"), arm.values, head_dim);
+    CheckEachQuantizer(scope, arm, [&](const CheckScope& inner, const Quantizer& quantizer, Side) {
+      CheckQuantizerFitsHead(inner, quantizer, head_dim);
+    });
   };
   CheckEntries("arm", experiment.arms, check_arm);
   CheckEntries("matched arm", experiment.matched_arms, check_arm);

@@ -1,12 +1,67 @@
 #include "common/layers.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <map>
+
+#include "common/checks.h"
+#include "common/layer_rules.h"
+#include "common/spelling.h"
 
 namespace kvlab {
 namespace {
 
 const std::optional<Quantizer>& SideOf(const LayerRule& rule, Side side) {
   return side == Side::kKeys ? rule.keys : rule.values;
+}
+
+void ResolveNumbers(std::vector<int>& layers, const std::vector<int>& cache_layers,
+                    const std::string& owner) {
+  for (int& layer : layers) {
+    const int64_t from_start = std::ssize(cache_layers) + layer;
+    if (layer < 0 && from_start >= 0) layer = cache_layers[from_start];
+    if (std::ranges::count(cache_layers, layer) > 0) continue;
+    Refuse("{}: this model has no layer {} with a cache; those that have one: {}", owner, layer,
+           fmt::join(cache_layers, ", "));
+  }
+  std::ranges::sort(layers);
+}
+
+Arm AtLayer(Arm arm, int layer) {
+  arm.name += fmt::format("-layer{}", layer);
+  for (LayerRule& rule : arm.layers) {
+    if (rule.each) rule.at = {layer};
+    rule.each = false;
+  }
+  return arm;
+}
+
+void ExpandTemplates(Experiment& experiment, const std::vector<int>& cache_layers) {
+  std::vector<Arm> arms;
+  std::map<std::string, std::vector<std::string>> members;
+  for (const Arm& arm : experiment.arms) {
+    if (!IsTemplate(arm)) {
+      arms.push_back(arm);
+      continue;
+    }
+    for (const int layer : cache_layers) {
+      members[arm.name].push_back(arms.emplace_back(AtLayer(arm, layer)).name);
+    }
+    if (arms.size() > kMaxArms) {
+      Refuse("arm {}: one arm for each of this model's {} layers makes more than {} in all",
+             Quoted(arm.name), cache_layers.size(), kMaxArms);
+    }
+  }
+  experiment.arms = std::move(arms);
+  for (Bar& bar : experiment.bars) {
+    std::vector<std::string> names;
+    for (const std::string& name : bar.arms) {
+      const auto& those = members.try_emplace(name, 1, name).first->second;
+      names.insert(names.end(), those.begin(), those.end());
+    }
+    bar.arms = std::move(names);
+  }
 }
 
 }  // namespace
@@ -37,7 +92,29 @@ std::vector<const Codec*> CodecsOf(const Arm& arm) {
   return codecs;
 }
 
-Experiment ResolveLayers(Experiment experiment, const std::vector<int>& /*cache_layers*/) {
+Experiment ResolveLayers(Experiment experiment, const std::vector<int>& cache_layers) {
+  bool has_rules = false;
+  for (std::vector<Arm>* arms : {&experiment.arms, &experiment.matched_arms}) {
+    for (Arm& arm : *arms) {
+      for (LayerRule& rule : arm.layers) {
+        ResolveNumbers(rule.at, cache_layers, "arm " + Quoted(arm.name));
+        has_rules = true;
+      }
+    }
+  }
+  if (experiment.dump) {
+    std::vector<int>& layers = experiment.dump->layers;
+    if (layers.empty()) layers = cache_layers;
+    ResolveNumbers(layers, cache_layers, "the dump");
+    layers.erase(std::unique(layers.begin(), layers.end()), layers.end());
+  }
+  if (!has_rules) return experiment;
+  ExpandTemplates(experiment, cache_layers);
+  try {
+    CheckExperiment(experiment);
+  } catch (const ExperimentFault& fault) {
+    Refuse("with this model's layers, {}", fault.what());
+  }
   return experiment;
 }
 

@@ -11,21 +11,21 @@ constexpr int kMaxBits = 8;
 constexpr int kMaxGroup = 65536;
 constexpr int kMaxDictionaryBits = 12;
 constexpr int kMaxKeyGroups = 4096;
+constexpr double kMaxTimeoutSeconds = 86400;
 
-void CheckUnquantized(const CheckScope& scope, const Codec& codec) {
+void CheckNoGridSettings(const CheckScope& scope, const Codec& codec, std::string_view idle) {
   const Codec plain;
-  constexpr std::string_view kIdle = "has no meaning on grid \"none\"";
-  scope.Require(codec.bits == plain.bits, "bits", kIdle);
-  scope.Require(codec.group == plain.group, "group", kIdle);
-  scope.Require(codec.basis == plain.basis, "basis", kIdle);
-  scope.Require(codec.axis == plain.axis, "axis", kIdle);
-  scope.Require(codec.outliers == plain.outliers, "outliers", kIdle);
-  scope.Require(codec.dictionary_bits == plain.dictionary_bits, "dictionary_bits", kIdle);
-  scope.Require(codec.boost == plain.boost, "boost", kIdle);
-  scope.Require(codec.boost_bits == plain.boost_bits, "boost_bits", kIdle);
-  scope.Require(codec.ledger == plain.ledger, "ledger", kIdle);
-  scope.Require(codec.ledger_groups == plain.ledger_groups, "ledger_groups", kIdle);
-  scope.Require(codec == plain, "gain", kIdle);
+  scope.Require(codec.bits == plain.bits, "bits", idle);
+  scope.Require(codec.group == plain.group, "group", idle);
+  scope.Require(codec.basis == plain.basis, "basis", idle);
+  scope.Require(codec.axis == plain.axis, "axis", idle);
+  scope.Require(codec.outliers == plain.outliers, "outliers", idle);
+  scope.Require(codec.dictionary_bits == plain.dictionary_bits, "dictionary_bits", idle);
+  scope.Require(codec.boost == plain.boost, "boost", idle);
+  scope.Require(codec.boost_bits == plain.boost_bits, "boost_bits", idle);
+  scope.Require(codec.ledger == plain.ledger, "ledger", idle);
+  scope.Require(codec.ledger_groups == plain.ledger_groups, "ledger_groups", idle);
+  scope.Require(codec.gain == plain.gain && codec.gain_rule == plain.gain_rule, "gain", idle);
 }
 
 void CheckDictionary(const CheckScope& scope, const Codec& codec) {
@@ -50,10 +50,20 @@ void CheckCalibrated(const CheckScope& scope, const Codec& codec) {
 }
 
 void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has_calibration) {
+  if (codec.scripted()) {
+    scope.InRange("timeout", codec.timeout, 0, kMaxTimeoutSeconds);
+    return CheckNoGridSettings(scope, codec, "has no meaning beside a script");
+  }
+  scope.Require(codec.script.empty(), "script", "has no meaning beside a grid");
+  scope.Require(codec.options.empty(), "options", "needs a script");
+  scope.Require(codec.timeout == 0, "timeout", "needs a script");
+  scope.Require(codec.tables.empty() || TakesTables(codec), "tables",
+                "has no meaning in a quantizer that has nothing to fit");
   std::vector<std::string> grids = NamesOf(Grids());
   grids.emplace(grids.begin(), kNoGrid);
   scope.OneOf("grid", codec.grid, grids);
-  if (!codec.quantizes()) return CheckUnquantized(scope, codec);
+  if (!codec.quantizes())
+    return CheckNoGridSettings(scope, codec, "has no meaning on grid \"none\"");
 
   scope.InRange("bits", codec.bits, 1, kMaxBits);
   scope.InRange("group", codec.group, 1, kMaxGroup);
@@ -77,11 +87,11 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
     scope.Require(codec.ledger == KeyGrouping::kNone, "ledger", "is for values only");
     scope.Require(codec.gain_rule != GainRule::kSearch, "gain", "\"search\" is for values only");
   }
-  if (!has_calibration) CheckCalibrated(scope, codec);
+  if (!has_calibration && codec.tables.empty()) CheckCalibrated(scope, codec);
 }
 
 void CheckCodecFitsHead(const CheckScope& scope, const Codec& codec, int head_dim) {
-  if (!codec.quantizes() || codec.axis == Axis::kChannel) return;
+  if (!codec.quantizes() || codec.scripted() || codec.axis == Axis::kChannel) return;
   CheckKeyGroupsFitHead(scope, "ledger_groups", codec.ledger, codec.ledger_groups, head_dim);
   scope.Require(ShareOf(codec.boost, head_dim) < head_dim, "boost",
                 fmt::format("is {}, which takes all {} directions of this model's heads",
@@ -99,11 +109,17 @@ void CheckCodecFitsHead(const CheckScope& scope, const Codec& codec, int head_di
   }
 }
 
-}  // namespace
-
-bool NeedsCalibration(const Codec& codec) {
+bool IsFittedOnText(const Codec& codec) {
   return codec.grid == kDictionaryGrid || codec.ledger == KeyGrouping::kKmeans ||
          codec.gain_rule != GainRule::kFixed;
+}
+
+}  // namespace
+
+bool NeedsCalibration(const Codec& codec) { return codec.tables.empty() && IsFittedOnText(codec); }
+
+bool TakesTables(const Codec& codec) {
+  return codec.scripted() || codec.basis == Basis::kOutput || IsFittedOnText(codec);
 }
 
 void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side side,

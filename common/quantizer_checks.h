@@ -12,6 +12,9 @@ namespace kvlab {
 // The most tokens in a span or a calibration, and so the most that any setting may count.
 inline constexpr int64_t kMaxSpanTokens = int64_t{1} << 22;
 
+// Whether it has tables, which are fitted unless `tables` gives them. Any script may.
+bool TakesTables(const Codec& codec);
+
 void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side side,
                     bool has_calibration);
 void CheckQuantizerFitsHead(const CheckScope& scope, const Quantizer& quantizer, int head_dim);

@@ -23,7 +23,7 @@ std::string KeyLines::Locate(std::string_view path) const {
 
 Fields::Fields(const TomlValue& table, std::string path, Words known, KeyLines& lines)
     : table_(&table), path_(std::move(path)), known_(std::move(known)), lines_(&lines) {
-  lines_->lines.emplace(path_, table.line);
+  if (table.earlier_file == 0) lines_->lines.emplace(path_, table.line);
   Inherit(table);
 }
 
@@ -35,7 +35,7 @@ void Fields::Inherit(const TomlValue& table) {
             fmt::format("unknown key {}; {}", Quoted(value.key), Alternatives(value.key, known_)));
     }
     entries_.emplace(value.key, Entry{&value, generations_});
-    lines_->lines.emplace(PathOf(value.key), value.line);
+    if (value.earlier_file == 0) lines_->lines.emplace(PathOf(value.key), value.line);
   }
   ++generations_;
 }
@@ -47,9 +47,16 @@ void Fields::DropIfOlder(std::string_view key, std::string_view cause) {
   if (idle->second.generation > newer->second.generation) entries_.erase(idle);
 }
 
+void Fields::DropIfInherited(std::string_view key) {
+  const auto found = entries_.find(key);
+  if (found != entries_.end() && found->second.generation > 0) entries_.erase(found);
+}
+
 const TomlValue* Fields::Find(std::string_view key) const {
   const auto found = entries_.find(key);
-  return found == entries_.end() ? nullptr : found->second.value;
+  if (found == entries_.end()) return nullptr;
+  const TomlValue* value = found->second.value;
+  return sweep_ != nullptr ? &sweep_->Choose(*value, PathOf(key)) : value;
 }
 
 const TomlValue& Fields::Get(std::string_view key) const {
@@ -65,7 +72,9 @@ std::string Fields::PathOf(std::string_view key) const {
 }
 
 Fields Fields::Table(std::string_view key, Words known) const {
-  return {Get(key), PathOf(key), std::move(known), *lines_};
+  Fields table(Get(key), PathOf(key), std::move(known), *lines_);
+  table.sweep_ = sweep_;
+  return table;
 }
 
 size_t Fields::Choice(std::string_view key, const Words& words) const {
@@ -98,16 +107,6 @@ void Fields::Read(std::string_view key, double& value) const {
 
 void Fields::Read(std::string_view key, std::optional<double>& value) const {
   if (Has(key)) value = Number(key);
-}
-
-std::vector<const TomlValue*> Fields::Items(std::string_view key) const {
-  const TomlValue* value = Find(key);
-  if (value == nullptr) return {};
-  if (value->type != Type::kList) return {value};
-  std::vector<const TomlValue*> items;
-  items.reserve(value->children.size());
-  for (const TomlValue& item : value->children) items.push_back(&item);
-  return items;
 }
 
 std::vector<Fields> Fields::Tables(std::string_view key, const Words& known) const {
@@ -143,7 +142,7 @@ void Fields::Forbid(const Words& keys, std::string_view where) const {
 }
 
 void Fields::Blame(const TomlValue& value, const std::string& message) const {
-  Refuse("{}:{}: {}", lines_->file, value.line, message);
+  Refuse("{}: {}", PlaceOf(value, lines_->file), message);
 }
 
 void Fields::Expected(const TomlValue& value, std::string_view what) const {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/experiment/keywords.h"
+#include "client/experiment/sweep.h"
 #include "client/experiment/toml_tree.h"
 
 namespace kvlab {
@@ -28,14 +29,19 @@ class Fields {
   // Refuses a `table` that is none, or that has a key outside `known`.
   Fields(const TomlValue& table, std::string path, Words known, KeyLines& lines);
 
+  // From now on a list in place of a value stands for its present item, in tables inside too.
+  void SweepWith(Sweep& sweep) { sweep_ = &sweep; }
+
   // Adds those keys of `table` that are not yet set.
   void Inherit(const TomlValue& table);
   // Forgets `key` if it was inherited from further away than `cause`, which leaves it idle.
   void DropIfOlder(std::string_view key, std::string_view cause);
+  // Forgets `key` unless it is the table's own.
+  void DropIfInherited(std::string_view key);
 
   const TomlValue* Find(std::string_view key) const;
   const TomlValue& Get(std::string_view key) const;
-  bool Has(std::string_view key) const { return Find(key) != nullptr; }
+  bool Has(std::string_view key) const { return entries_.contains(key); }
   bool empty() const { return entries_.empty(); }
   bool IsText(std::string_view key) const;
   std::string PathOf(std::string_view key) const;
@@ -59,6 +65,7 @@ class Fields {
   }
 
   // A single value counts as a list of one, and a missing key as an empty list.
+  std::vector<const TomlValue*> Items(std::string_view key) const { return ItemsOf(Find(key)); }
   std::vector<Fields> Tables(std::string_view key, const Words& known) const;
   std::vector<std::string> Texts(std::string_view key) const;
   std::vector<int64_t> Integers(std::string_view key) const;
@@ -76,7 +83,6 @@ class Fields {
     int generation;  // 0 for the table's own keys.
   };
 
-  std::vector<const TomlValue*> Items(std::string_view key) const;
   std::string AsText(const TomlValue& value) const;
   int64_t AsInteger(const TomlValue& value) const;
   double AsNumber(const TomlValue& value) const;
@@ -85,6 +91,7 @@ class Fields {
   std::string path_;
   Words known_;
   KeyLines* lines_;
+  Sweep* sweep_ = nullptr;
   std::map<std::string, Entry, std::less<>> entries_;
   int generations_ = 0;
 };

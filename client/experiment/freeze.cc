@@ -1,6 +1,7 @@
 #include "client/experiment/freeze.h"
 
 #include "client/experiment/text.h"
+#include "common/attachments.h"
 #include "common/error.h"
 #include "common/fetch/wikitext.h"
 #include "common/hash.h"
@@ -11,6 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress) {
+  if (source.location.empty()) return "";
   try {
     const std::string& location = source.location;
     std::string text =
@@ -30,6 +32,7 @@ std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProg
 PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progress) {
   PrepareJob job{.experiment = draft.experiment};
   Experiment& experiment = job.experiment;
+  DropUnusedAttachments(experiment);
   std::error_code ignored;
   if (local && experiment.model.is_folder() &&
       !fs::is_directory(experiment.model.source, ignored)) {

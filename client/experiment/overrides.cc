@@ -7,6 +7,7 @@
 
 #include "client/experiment/keywords.h"
 #include "client/experiment/sources.h"
+#include "common/attachments.h"
 #include "common/checks.h"
 #include "common/fetch/wikitext.h"
 #include "common/spelling.h"
@@ -114,10 +115,10 @@ bool OverrideSpans(Experiment& experiment, const Overrides& overrides) {
   return true;
 }
 
-bool OverrideArms(Experiment& experiment, const std::string& list) {
+bool OverrideArms(Experiment& experiment, const ArmGroups& groups, const std::string& list) {
   std::vector<Arm>& arms = experiment.arms;
   const Words known = NamesOf(arms);
-  const Words wanted = SplitList("--arms", list);
+  const Words wanted = ExpandGroups(SplitList("--arms", list), groups);
   for (const std::string& name : wanted) {
     if (std::ranges::count(known, name) > 0) continue;
     Refuse("--arms has {}; {}", Quoted(name), Alternatives(name, known));
@@ -150,7 +151,8 @@ Draft ApplyOverrides(Draft draft, const Overrides& overrides, const fs::path& fo
   if (!experiment.overridden.empty()) {
     for (Arm& arm : experiment.arms) arm.reported_kl.clear();
   }
-  note("arms", overrides.arms && OverrideArms(experiment, *overrides.arms));
+  note("arms", overrides.arms && OverrideArms(experiment, draft.groups, *overrides.arms));
+  DropUnusedAttachments(experiment);
   experiment.smoke = overrides.smoke;
   try {
     CheckExperiment(experiment);

@@ -1,9 +1,11 @@
 #include "client/experiment/parser.h"
 
 #include "client/experiment/built_in.h"
+#include "client/experiment/extension.h"
 #include "client/experiment/quantizer_reader.h"
 #include "client/experiment/sources.h"
 #include "client/experiment/text.h"
+#include "common/attachments.h"
 #include "common/checks.h"
 #include "common/fetch/wikitext.h"
 #include "common/spelling.h"
@@ -50,6 +52,9 @@ Probe ReadProbe(const Fields& fields, QuantizerReader& quantizers) {
     fields.Forbid({"groups", "count"}, where);
     fields.Get("values");
     probe.values = quantizers.ReadCodec(fields, "values");
+    if (!quantizers.sweep().picks().empty()) {
+      fields.Blame(fields.Get("values"), "values has a list, and only an arm can sweep");
+    }
   }
   return probe;
 }
@@ -91,11 +96,10 @@ Bar ReadBar(const Fields& fields) {
   return bar;
 }
 
-void ReadLists(const Fields& top, QuantizerReader& quantizers, Experiment& experiment) {
-  for (const Fields& arm : top.Tables("arm", {"name", "keys", "values", "reported_kl"})) {
-    experiment.arms.push_back({arm.Text("name"), quantizers.Read(arm, "keys"),
-                               quantizers.Read(arm, "values"), arm.Numbers("reported_kl")});
-  }
+// Fills in the four lists, and nothing else.
+Experiment ReadLists(const Fields& top, KeyLines& lines, QuantizerReader& quantizers,
+                     ArmGroups& groups) {
+  Experiment experiment{.arms = ReadArms(top, lines, quantizers, groups)};
   for (const Fields& probe : top.Tables("probe", {"name", "kind", "groups", "count", "values"})) {
     experiment.probes.push_back(ReadProbe(probe, quantizers));
   }
@@ -107,6 +111,65 @@ void ReadLists(const Fields& top, QuantizerReader& quantizers, Experiment& exper
                           "at_least", "bits_at_most", "value_bits_at_most"})) {
     experiment.bars.push_back(ReadBar(bar));
   }
+  return experiment;
+}
+
+Fields TopLevel(const TomlValue& root, KeyLines& lines) {
+  return {root,
+          "",
+          {"name", "description", "verdict", "model", "text", "spans", "calibration", "quantizer",
+           "arm", "probe", "gap", "bar"},
+          lines};
+}
+
+void ReadCalibration(const Fields& top, const fs::path& folder, const KeyLines& lines,
+                     Draft& draft) {
+  if (!top.Has("calibration")) return;
+  const Fields fields = top.Table("calibration", {"source", "tokens"});
+  draft.experiment.calibration = {ReadTextSource(fields, folder, lines, draft.calibration),
+                                  fields.Integer("tokens")};
+}
+
+// A path in `merged` as one in `added`, the lists of the file. Empty if it leads into the base.
+std::string PathInFile(const std::string& path, const Experiment& merged, const Experiment& added) {
+  std::string translated = path;
+  const auto translate = [&](const std::string& kind, const Words& all, const Words& own) {
+    if (!path.starts_with(kind)) return;
+    size_t digits = 0;
+    const auto found = std::ranges::find(own, all[std::stoul(path.substr(kind.size()), &digits)]);
+    translated = found == own.end() ? ""
+                                    : fmt::format("{}{}{}", kind, found - own.begin(),
+                                                  path.substr(kind.size() + digits));
+  };
+  translate("arm/", NamesOf(merged.arms), NamesOf(added.arms));
+  translate("probe/", NamesOf(merged.probes), NamesOf(added.probes));
+  translate("gap/", NamesOf(merged.gaps), NamesOf(added.gaps));
+  translate("bar/", NamesOf(merged.bars), NamesOf(added.bars));
+  return translated;
+}
+
+struct Source {
+  std::string text;
+  std::string label;
+  fs::path folder;
+};
+
+Source OpenSource(const std::string& name_or_file) {
+  std::error_code ignored;
+  const fs::path file = name_or_file;
+  const bool exists = fs::exists(file, ignored);
+  // A folder of results may well bear a study's name.
+  if (!exists || fs::is_directory(file, ignored)) {
+    for (const BuiltIn& built_in : BuiltIns()) {
+      if (built_in.name != LowerAscii(name_or_file)) continue;
+      return {std::string(built_in.text), std::string(built_in.name), fs::current_path()};
+    }
+  }
+  if (!exists) {
+    Refuse("{} is neither a file nor a built-in experiment; {}", Quoted(name_or_file),
+           Alternatives(name_or_file, NamesOf(BuiltIns())));
+  }
+  return {ReadText(file, kMostFileMib), name_or_file, fs::absolute(file).parent_path()};
 }
 
 }  // namespace
@@ -114,10 +177,7 @@ void ReadLists(const Fields& top, QuantizerReader& quantizers, Experiment& exper
 Draft ParseExperiment(std::string_view text, const std::string& label, const fs::path& folder) {
   const TomlValue root = ParseToml(text, label);
   KeyLines lines{.file = label};
-  const Fields top(root, "",
-                   {"name", "description", "verdict", "model", "text", "spans", "calibration",
-                    "quantizer", "arm", "probe", "gap", "bar"},
-                   lines);
+  const Fields top = TopLevel(root, lines);
   Draft draft;
   Experiment& experiment = draft.experiment;
   experiment.file_text = text;
@@ -128,15 +188,18 @@ Draft ParseExperiment(std::string_view text, const std::string& label, const fs:
   draft.model_named_at = lines.Locate("model/source");
   experiment.text = ReadTextSource(top.Table("text", {"source"}), folder, lines, draft.text);
   experiment.spans = ReadSpans(top.Table("spans", {"context", "scored", "ends"}));
-  if (top.Has("calibration")) {
-    const Fields fields = top.Table("calibration", {"source", "tokens"});
-    experiment.calibration = {ReadTextSource(fields, folder, lines, draft.calibration),
-                              fields.Integer("tokens")};
-  }
-  QuantizerReader quantizers(top, lines);
-  ReadLists(top, quantizers, experiment);
+  ReadCalibration(top, folder, lines, draft);
+  AttachmentReader attachments(folder, experiment);
+  QuantizerReader quantizers(top, lines, attachments, {});
+  Experiment lists = ReadLists(top, lines, quantizers, draft.groups);
+  experiment.arms = std::move(lists.arms);
+  experiment.probes = std::move(lists.probes);
+  experiment.gaps = std::move(lists.gaps);
+  experiment.bars = std::move(lists.bars);
+  for (Bar& bar : experiment.bars) bar.arms = ExpandGroups(bar.arms, draft.groups, bar.kl_at_most);
   try {
     quantizers.CheckNamed();
+    DropUnusedAttachments(experiment);
     CheckExperiment(experiment);
   } catch (const ExperimentFault& fault) {
     Refuse("{}: {}", lines.Locate(fault.path()), fault.what());
@@ -145,22 +208,44 @@ Draft ParseExperiment(std::string_view text, const std::string& label, const fs:
 }
 
 Draft OpenExperiment(const std::string& name_or_file) {
-  std::error_code ignored;
-  const fs::path file = name_or_file;
-  const bool exists = fs::exists(file, ignored);
-  // A folder of results may well bear a study's name.
-  if (!exists || fs::is_directory(file, ignored)) {
-    for (const BuiltIn& built_in : BuiltIns()) {
-      if (built_in.name != LowerAscii(name_or_file)) continue;
-      return ParseExperiment(built_in.text, std::string(built_in.name), fs::current_path());
-    }
+  const Source source = OpenSource(name_or_file);
+  return ParseExperiment(source.text, source.label, source.folder);
+}
+
+Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
+                     const std::string& label, const fs::path& folder) {
+  if (base.dump) Refuse("experiment {} is a dump, which cannot be extended", id);
+  const TomlValue root = ParseToml(text, label);
+  KeyLines lines{.file = label};
+  const Fields top = TopLevel(root, lines);
+  Draft draft{.experiment = base, .model_named_at = fmt::format("experiment {}", id)};
+  Experiment& experiment = draft.experiment;
+  experiment.extends = id;
+  experiment.earlier_files.push_back(base.file_text);
+  experiment.file_text = text;
+  top.Read("name", experiment.name);
+  top.Read("description", experiment.description);
+  const Extension extension(base, top);
+  AttachmentReader attachments(folder, experiment);
+  QuantizerReader quantizers(top, lines, attachments, extension.quantizers());
+  extension.CheckRepeats();
+  if (!base.calibration) ReadCalibration(top, folder, lines, draft);
+  const Experiment added = ReadLists(top, lines, quantizers, draft.groups);
+  extension.Merge(added, draft);
+  try {
+    quantizers.CheckNamed();
+    DropUnusedAttachments(experiment);
+    CheckExperiment(experiment);
+  } catch (const ExperimentFault& fault) {
+    const std::string path = PathInFile(fault.path(), experiment, added);
+    Refuse("{}: {}", path.empty() ? label : lines.Locate(path), fault.what());
   }
-  if (!exists) {
-    Refuse("{} is neither a file nor a built-in experiment; {}", Quoted(name_or_file),
-           Alternatives(name_or_file, NamesOf(BuiltIns())));
-  }
-  return ParseExperiment(ReadText(file, kMostFileMib), name_or_file,
-                         fs::absolute(file).parent_path());
+  return draft;
+}
+
+Draft OpenExtension(const Experiment& base, int64_t id, const std::string& name_or_file) {
+  const Source source = OpenSource(name_or_file);
+  return ParseExtension(base, id, source.text, source.label, source.folder);
 }
 
 }  // namespace kvlab

@@ -4,13 +4,14 @@
 #include <string>
 #include <string_view>
 
+#include "client/experiment/arm_reader.h"
 #include "common/experiment.h"
 
 namespace kvlab {
 
 // A model or a text that has yet to be opened.
 struct PendingSource {
-  std::string location;  // From client/experiment/sources.h.
+  std::string location;  // From client/experiment/sources.h. Empty: the coordinator has the text.
   std::string named_at;  // For errors: "FILE:LINE", or the flag.
 };
 
@@ -20,14 +21,20 @@ struct Draft {
   std::string model_named_at;
   PendingSource text;
   PendingSource calibration;
+  ArmGroups groups;
 };
 
-// Parses and checks a whole experiment file; opens none of its sources. `text` is normalized,
-// `label` names the file in errors, and relative paths start from `folder`.
+// Parses and checks a whole experiment file; opens its scripts and tables, but no text. `text` is
+// normalized, `label` names the file in errors, and relative paths start from `folder`.
 Draft ParseExperiment(std::string_view text, const std::string& label,
                       const std::filesystem::path& folder);
 
 // ParseExperiment of the file of that name, or else of the built-in experiment.
 Draft OpenExperiment(const std::string& name_or_file);
+
+// The experiment `base`, whose id is `id`, with what a file adds to it.
+Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
+                     const std::string& label, const std::filesystem::path& folder);
+Draft OpenExtension(const Experiment& base, int64_t id, const std::string& name_or_file);
 
 }  // namespace kvlab

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "common/checks.h"
+#include "common/layer_rules.h"
+#include "common/quantizer_checks.h"
 #include "common/spelling.h"
 
 namespace kvlab {
@@ -11,9 +13,27 @@ namespace {
 constexpr int64_t kCausalBlock = 128;
 constexpr size_t kMostNamed = 1000;
 
+Words GridKeys() {
+  return {"grid",  "bits",       "group",  "basis",         "axis", "outliers",
+          "boost", "boost_bits", "ledger", "ledger_groups", "gain", "dictionary_bits"};
+}
+
+Words ScriptKeys() { return {"script", "options", "timeout"}; }
+
 Words QuantizerKeys() {
-  return {"like",  "grid",       "bits",   "group",         "basis", "axis", "outliers",
-          "boost", "boost_bits", "ledger", "ledger_groups", "gain",  "keep", "dictionary_bits"};
+  Words keys{"like"};
+  for (const Words& more : {GridKeys(), ScriptKeys(), Words{"tables", "keep"}}) {
+    keys.insert(keys.end(), more.begin(), more.end());
+  }
+  return keys;
+}
+
+// The nearer of `grid` and `script` drops what was inherited for the other.
+void ChooseGridOrScript(Fields& fields) {
+  const bool both = fields.Has("grid") && fields.Has("script");
+  for (const std::string& key : GridKeys()) fields.DropIfOlder(key, "script");
+  for (const std::string& key : ScriptKeys()) fields.DropIfOlder(key, "grid");
+  if (both) fields.DropIfOlder("tables", fields.Has("script") ? "script" : "grid");
 }
 
 Words KeepKeys() {
@@ -41,7 +61,7 @@ void ReadGain(const Fields& fields, Codec& codec) {
 }
 
 // A `partial` quantizer gets stand-ins for the keys that have no default.
-Codec ToCodec(Fields& fields, bool partial) {
+Codec ToGridCodec(Fields& fields, bool partial) {
   Codec codec{.grid = ReadGrid(fields, partial)};
   if (!codec.quantizes()) {
     for (const std::string& key : QuantizerKeys()) fields.DropIfOlder(key, "grid");
@@ -75,8 +95,14 @@ Codec ToCodec(Fields& fields, bool partial) {
 
 }  // namespace
 
-QuantizerReader::QuantizerReader(const Fields& top, KeyLines& lines)
-    : top_(top), lines_(lines), named_(top.Find("quantizer")) {
+QuantizerReader::QuantizerReader(const Fields& top, KeyLines& lines, AttachmentReader& attachments,
+                                 std::vector<const TomlValue*> earlier)
+    : top_(top),
+      lines_(lines),
+      attachments_(attachments),
+      named_(top.Find("quantizer")),
+      earlier_(std::move(earlier)),
+      sweep_(lines.file) {
   if (named_ == nullptr) return;
   constexpr std::string_view kForm = "tables with a name, as in [quantizer.NAME]";
   if (named_->type != TomlValue::Type::kTable) top_.Expected(*named_, kForm);
@@ -101,6 +127,10 @@ const TomlValue* QuantizerReader::Definition(const TomlValue& value) const {
       names.push_back(table.key);
     }
   }
+  for (const TomlValue* table : earlier_) {
+    if (table->key == value.text) return table;
+    if (std::ranges::count(names, table->key) == 0) names.push_back(table->key);
+  }
   top_.Blame(value, fmt::format("{} is {}, which is no quantizer; {}", value.key,
                                 Quoted(value.text), Alternatives(value.text, names)));
 }
@@ -109,15 +139,17 @@ Fields QuantizerReader::Flatten(const TomlValue& table, const std::string& path)
   static const TomlValue kNone{
       .children = {{.type = TomlValue::Type::kText, .key = "grid", .text = std::string(kNoGrid)}}};
   Fields fields(table, path, QuantizerKeys(), lines_);
+  fields.SweepWith(sweep_);
   std::set<const TomlValue*> seen{&table};
   for (const TomlValue* child = &table;;) {
     const auto like = std::ranges::find(child->children, "like", &TomlValue::key);
     if (like == child->children.end()) return fields;
-    const TomlValue* parent = Definition(*like);
+    const TomlValue& named = sweep_.Choose(*like, fields.PathOf("like"));
+    const TomlValue* parent = Definition(named);
     if (parent == nullptr) parent = &kNone;
     if (!seen.insert(parent).second) {
       fields.Blame(*like, fmt::format("like is {}, which leads back to itself in a cycle",
-                                      Quoted(like->text)));
+                                      Quoted(named.text)));
     }
     parents_.insert(parent);
     fields.Inherit(*parent);
@@ -126,9 +158,39 @@ Fields QuantizerReader::Flatten(const TomlValue& table, const std::string& path)
 }
 
 std::optional<Fields> QuantizerReader::Resolve(const Fields& owner, std::string_view key) {
-  const TomlValue* table = owner.Has(key) ? Definition(owner.Get(key)) : nullptr;
+  if (!owner.Has(key)) return std::nullopt;
+  const TomlValue* table = Definition(sweep_.Choose(owner.Get(key), owner.PathOf(key)));
   if (table == nullptr) return std::nullopt;
   return Flatten(*table, owner.PathOf(key));
+}
+
+Codec QuantizerReader::ToScriptCodec(const Fields& fields) {
+  Codec codec{.grid = std::string(kScriptGrid)};
+  if (fields.Has("script")) {
+    fields.Forbid(GridKeys(), "beside a script, whose own settings go in `options`");
+    codec.script = attachments_.ReadScript(fields);
+  }
+  codec.options = ReadOptions(fields, sweep_);
+  fields.Read("timeout", codec.timeout);
+  if (fields.Has("timeout") && codec.timeout <= 0) {
+    fields.Expected(fields.Get("timeout"), "a number of seconds above 0");
+  }
+  return codec;
+}
+
+Codec QuantizerReader::ToCodec(Fields& fields, bool partial) {
+  ChooseGridOrScript(fields);
+  const bool undecided = partial && !fields.Has("grid");
+  const bool scripted =
+      fields.Has("script") || (undecided && (fields.Has("options") || fields.Has("timeout")));
+  if (!scripted) fields.Forbid(ScriptKeys(), "without a script");
+  Codec codec = scripted ? ToScriptCodec(fields) : ToGridCodec(fields, partial);
+  if (!TakesTables(codec)) {
+    if (partial) return codec;
+    fields.DropIfInherited("tables");
+  }
+  if (fields.Has("tables")) codec.tables = attachments_.ReadTables(fields);
+  return codec;
 }
 
 Quantizer QuantizerReader::ToQuantizer(Fields& fields, bool partial) {
@@ -176,14 +238,19 @@ Codec QuantizerReader::ReadCodec(const Fields& owner, std::string_view key) {
 
 void QuantizerReader::CheckNamed() {
   if (named_ == nullptr) return;
-  std::vector<Fields> all;
-  all.reserve(named_->children.size());
-  for (const TomlValue& table : named_->children) {
-    all.push_back(Flatten(table, "quantizer/" + table.key));
-  }
-  for (size_t i = 0; i < all.size(); ++i) {
-    const TomlValue& table = named_->children[i];
-    CheckNamedQuantizer(table.key, ToQuantizer(all[i], parents_.contains(&table)));
+  // The first round only finds out which of them are parents.
+  for (const bool check : {false, true}) {
+    for (const TomlValue& table : named_->children) {
+      size_t combinations = 0;
+      do {
+        Fields fields = Flatten(table, "quantizer/" + table.key);
+        if (++combinations > kMaxArms) {
+          fields.Blame(fmt::format("the lists of quantizer {} make more than {} combinations",
+                                   Quoted(table.key), kMaxArms));
+        }
+        if (check) CheckNamedQuantizer(table.key, ToQuantizer(fields, parents_.contains(&table)));
+      } while (sweep_.Next());
+    }
   }
 }
 

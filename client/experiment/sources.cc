@@ -11,15 +11,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path Absolute(const std::string& source, const fs::path& folder) {
-  const std::optional<std::string> home = Environment("HOME");
-  const fs::path path = fs::absolute(
-      home && source.starts_with("~/") ? fs::path(*home + source.substr(1)) : folder / source);
-  std::error_code missing;
-  const fs::path real = fs::canonical(path, missing);
-  return missing ? path.lexically_normal() : real;
-}
-
 // OWNER/NAME
 bool CanBeHubId(const std::string& source) {
   return std::ranges::count(source, '/') == 1 && !source.starts_with('.') &&
@@ -30,16 +21,25 @@ bool CanBeHubId(const std::string& source) {
 
 }  // namespace
 
+fs::path LocatePath(const std::string& source, const fs::path& folder) {
+  const std::optional<std::string> home = Environment("HOME");
+  const fs::path path = fs::absolute(
+      home && source.starts_with("~/") ? fs::path(*home + source.substr(1)) : folder / source);
+  std::error_code missing;
+  const fs::path real = fs::canonical(path, missing);
+  return missing ? path.lexically_normal() : real;
+}
+
 std::string LocateModel(const std::string& source, const fs::path& folder) {
   if (source.empty()) return source;
-  const fs::path path = Absolute(source, folder);
+  const fs::path path = LocatePath(source, folder);
   std::error_code ignored;
   return !fs::exists(path, ignored) && CanBeHubId(source) ? source : path.string();
 }
 
 std::string LocateText(const std::string& source, const fs::path& folder) {
   const std::string lower = LowerAscii(source);
-  return IsWikiText(lower) ? lower : Absolute(source, folder).string();
+  return IsWikiText(lower) ? lower : LocatePath(source, folder).string();
 }
 
 }  // namespace kvlab

@@ -7,6 +7,9 @@
 // What the `source` of a model or a text refers to. A relative path starts from `folder`.
 namespace kvlab {
 
+// An absolute path.
+std::filesystem::path LocatePath(const std::string& source, const std::filesystem::path& folder);
+
 // The absolute path of a folder that exists; else the source itself if it can be a Hugging Face
 // id; else the absolute path that it would have.
 std::string LocateModel(const std::string& source, const std::filesystem::path& folder);

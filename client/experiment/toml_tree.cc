@@ -40,22 +40,24 @@ void Adopt(TomlValue& table, TomlValue child, std::string_view label) {
   SortByLine(*twin);
 }
 
-TomlValue Convert(const toml::node& node, const std::string& key, int depth,
+TomlValue Convert(const toml::node& node, const std::string& key, int depth, bool in_options,
                   std::string_view label) {
   TomlValue value{.line = static_cast<int>(node.source().begin.line), .key = key};
   if (const toml::table* table = node.as_table()) {
     value.text = "a table";
     const bool holds_names = depth == 1 && key == "quantizer";
     for (const auto& [name, child] : *table) {
-      const std::string spelt = holds_names ? std::string(name.str()) : LowerAscii(name.str());
-      Adopt(value, Convert(child, spelt, depth + 1, label), label);
+      const std::string spelt =
+          holds_names || in_options ? std::string(name.str()) : LowerAscii(name.str());
+      const bool options = in_options || (!holds_names && spelt == "options");
+      Adopt(value, Convert(child, spelt, depth + 1, options, label), label);
     }
     SortByLine(value);
   } else if (const toml::array* list = node.as_array()) {
     value.type = Type::kList;
     value.text = "a list";
     for (const toml::node& item : *list) {
-      value.children.push_back(Convert(item, key, depth + 1, label));
+      value.children.push_back(Convert(item, key, depth + 1, in_options, label));
     }
   } else if (const auto* text = node.as_string()) {
     value.type = Type::kText;
@@ -78,6 +80,31 @@ TomlValue Convert(const toml::node& node, const std::string& key, int depth,
 
 }  // namespace
 
+bool SameValue(const TomlValue& a, const TomlValue& b) {
+  const auto is_number = [](Type type) { return type == Type::kInteger || type == Type::kReal; };
+  if (a.type != b.type) return is_number(a.type) && is_number(b.type) && a.number == b.number;
+  if (a.text != b.text || a.children.size() != b.children.size()) return false;
+  if (a.type != Type::kTable) return std::ranges::equal(a.children, b.children, SameValue);
+  return std::ranges::all_of(a.children, [&](const TomlValue& entry) {
+    const auto other = std::ranges::find(b.children, entry.key, &TomlValue::key);
+    return other != b.children.end() && SameValue(entry, *other);
+  });
+}
+
+std::vector<const TomlValue*> ItemsOf(const TomlValue* value) {
+  if (value == nullptr) return {};
+  if (value->type != Type::kList) return {value};
+  std::vector<const TomlValue*> items;
+  items.reserve(value->children.size());
+  for (const TomlValue& item : value->children) items.push_back(&item);
+  return items;
+}
+
+std::string PlaceOf(const TomlValue& value, std::string_view file) {
+  if (value.earlier_file == 0) return fmt::format("{}:{}", file, value.line);
+  return fmt::format("{}, by line {} of the extended experiment's file", file, value.line);
+}
+
 TomlValue ParseToml(std::string_view text, std::string_view label) {
   std::vector<std::string> lines;
   std::istringstream stream{std::string(text)};
@@ -88,7 +115,7 @@ TomlValue ParseToml(std::string_view text, std::string_view label) {
     lines.push_back(line);
   }
   try {
-    return Convert(toml::parse(text), "", 0, label);
+    return Convert(toml::parse(text), "", 0, /*in_options=*/false, label);
   } catch (const toml::parse_error& error) {
     const size_t line = error.source().begin.line;
     Refuse("{}:{}: not valid TOML: {}{}", label, line, Printable(error.description()),
