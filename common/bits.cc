@@ -46,9 +46,14 @@ double CodecBits(const Codec& codec, int head_dim) {
 }
 
 double QuantizerBits(const Quantizer& quantizer, int head_dim, double high_share) {
-  const double pin_flag = quantizer.keep.attended > 0 ? 1.0 / head_dim : 0.0;
-  return high_share * CodecBits(quantizer.keep.high, head_dim) +
-         (1 - high_share) * CodecBits(quantizer.codec, head_dim) + pin_flag;
+  return MixedBits(quantizer.keep, head_dim, high_share, CodecBits(quantizer.keep.high, head_dim),
+                   CodecBits(quantizer.codec, head_dim));
+}
+
+double MixedBits(const Keep& keep, int head_dim, double high_share, double high_bits,
+                 double low_bits) {
+  const double pin_flag = keep.attended > 0 ? 1.0 / head_dim : 0.0;
+  return high_share * high_bits + (1 - high_share) * low_bits + pin_flag;
 }
 
 double ExpectedBits(const Quantizer& quantizer, int head_dim, int64_t length) {

@@ -23,6 +23,10 @@ double CodecBits(const Codec& codec, int head_dim);
 // Bits per value when the last query sees `high_share` of the tokens as their high copy.
 double QuantizerBits(const Quantizer& quantizer, int head_dim, double high_share);
 
+// The same where the copies' bits are not their codecs' to give, as with scripts.
+double MixedBits(const Keep& keep, int head_dim, double high_share, double high_bits,
+                 double low_bits);
+
 // Bits per value on a span of `length` tokens, before it has run. Exact unless tokens pinned by
 // attention can also be sinks or in the window: it takes them to be spread evenly over the span.
 // A `match_bits` must be resolved first.

@@ -30,6 +30,7 @@ int RunProgram(const char* name, int argc, char** argv, const Declare& declare, 
   } catch (const CLI::ParseError& error) {
     return fail(error, 2);
   } catch (const Error& error) {
+    std::fputs(error.detail(), stderr);
     return fail(error, error.kind() == ErrorKind::kBadInput ? 2 : 1);
   } catch (const std::exception& error) {
     return fail(error, 1);

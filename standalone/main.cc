@@ -13,7 +13,7 @@ namespace {
 struct Options {
   std::string device = "cuda:0";
   std::string precision = "bf16";
-  int64_t memory_limit = 0;
+  EngineOptions engine;
   BenchmarkSize size;
   std::string experiment;
   Overrides overrides;
@@ -34,7 +34,7 @@ void AddBenchmark(CLI::App& program, Options& options) {
   app.add_option("--context", size.context)->check(CLI::Range(1, 1 << 22))->capture_default_str();
   app.add_option("--scored", size.scored)->check(CLI::Range(1, 1 << 18))->capture_default_str();
   app.callback([&] {
-    size.memory_limit = options.memory_limit;
+    size.memory_limit = options.engine.memory_limit;
     RunBenchmark(*Open(options).backend, size);
   });
 }
@@ -43,13 +43,16 @@ void AddRun(CLI::App& program, Options& options) {
   CLI::App& app = *program.add_subcommand("run", "Run an experiment and print its figures as TSV");
   app.add_option("experiment", options.experiment, "A file, or a built-in study")->required();
   AddOverrides(app, options.overrides);
+  app.add_option("--python", options.engine.python, "Runs script quantizers")
+      ->envname("KVLAB_PYTHON")
+      ->capture_default_str();
   app.add_option("--table", options.table)
       ->transform(CLI::IsMember({"spans", "probes"}, CLI::ignore_case))
       ->capture_default_str();
   app.callback([&] {
     const Draft draft = ApplyOverrides(OpenExperiment(options.experiment), options.overrides,
                                        std::filesystem::current_path());
-    RunStudy(Open(options), options.memory_limit, draft,
+    RunStudy(Open(options), options.engine, draft,
              options.table == "spans" ? StudyTable::kSpans : StudyTable::kProbes);
   });
 }
@@ -64,7 +67,7 @@ void DeclareCommands(CLI::App& program, Options& options) {
   program
       .add_option_function<std::string>(
           "--memory-limit",
-          [&](const std::string& size) { options.memory_limit = ParseMemoryLimit(size); },
+          [&](const std::string& size) { options.engine.memory_limit = ParseMemoryLimit(size); },
           "The most device memory to use, such as 2.5G")
       ->type_name("SIZE");
   program.add_subcommand("self-check", "Print each operation's error on this device")

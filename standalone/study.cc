@@ -5,7 +5,7 @@
 #include "common/fetch/wikitext.h"
 #include "common/figures.h"
 #include "common/job_plan.h"
-#include "worker/eval/engine.h"
+#include "common/layers.h"
 
 namespace kvlab {
 namespace {
@@ -39,23 +39,26 @@ Row SpanRow(const JobKey& job, const ArmResult& result, const std::string& devic
           result.usage.seconds,
           result.usage.peak_device_bytes,
           result.usage.peak_host_bytes,
-          device};
+          device,
+          int64_t{result.script_looks_ahead}};
 }
 
 }  // namespace
 
-void RunStudy(Device device, int64_t memory_limit, const Draft& draft, StudyTable table) {
-  const Experiment& experiment = draft.experiment;
-  const PrepareJob prepare{experiment, ReadLocalText(draft.text),
-                           experiment.calibration ? ReadLocalText(draft.calibration) : ""};
-  const std::unique_ptr<Executor> engine =
-      MakeEngine(std::move(device), FindFolder, {memory_limit});
+void RunStudy(Device device, const EngineOptions& options, const Draft& draft, StudyTable table) {
+  const PrepareJob prepare{draft.experiment, ReadLocalText(draft.text),
+                           draft.experiment.calibration ? ReadLocalText(draft.calibration) : ""};
+  const std::unique_ptr<Executor> engine = MakeEngine(std::move(device), FindFolder, options);
   const ProgressSink ignore = [](const Progress&) {};
   const Prepared prepared = engine->Prepare(prepare, ignore);
+  for (const auto& [arm, failure] : prepared.failed_fits) {
+    throw Error(failure.kind, fmt::format("arm {}: {}", arm, failure.message), failure.detail);
+  }
+  const Experiment experiment = ResolveLayers(draft.experiment, prepared.cache_layers);
 
   TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "mean_kl",
                    "p99_kl", "top1", "ppl", "ref_ppl", "seconds", "peak_device_bytes",
-                   "peak_host_bytes", "device"}};
+                   "peak_host_bytes", "device", "script_looks_ahead"}};
   TextTable probes{{"probe", "context", "span_end", "layer", "figure", "value"}};
   const bool wants_spans = table == StudyTable::kSpans;
   for (const JobKey& job : PlanJobs(experiment)) {

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "client/experiment/parser.h"
-#include "worker/eval/device.h"
+#include "worker/eval/engine.h"
 
 namespace kvlab {
 
@@ -11,6 +11,6 @@ enum class StudyTable { kSpans, kProbes };
 
 // Runs the jobs behind one table of the results, in this process, and prints that table as TSV.
 // The model and the texts must be on this machine.
-void RunStudy(Device device, int64_t memory_limit, const Draft& draft, StudyTable table);
+void RunStudy(Device device, const EngineOptions& options, const Draft& draft, StudyTable table);
 
 }  // namespace kvlab

@@ -83,11 +83,39 @@ TEST_P(Job, GivesTheSameBitsAgain) {
   });
 }
 
+TEST_P(Job, ScriptOfAGridGivesThatGridsBits) {
+  const Script script{"hash", "signed_grid.py",
+                      ReadFile(KVLAB_SOURCE_DIR "/examples/signed_grid.py")};
+  const auto scripted = [&](int bits) {
+    return Codec{.grid = "script",
+                 .script = script.sha256,
+                 .options = fmt::format(R"({{"bits":{},"group":32}})", bits)};
+  };
+  arm_.values.keep = {
+      .high = {.grid = "signed", .bits = 6}, .demote = Demote::kStored, .recent = 5};
+  Arm twin = arm_;
+  twin.keys.codec = scripted(4);
+  twin.values.codec = scripted(3);
+  twin.values.keep.high = scripted(6);
+
+  const auto backend = OpenTestDevice(type_);
+  const char* python = std::getenv("KVLAB_PYTHON");
+  ASSERT_NE(python, nullptr) << "ctest sets KVLAB_PYTHON";
+  SpanRunner runner(*backend, *model_, {.python = python});
+  const Span span = TestSpan(12, 8, 400);
+  const ArmResult wanted = runner.RunArm({span, arm_}, kIgnoreProgress);
+  const ArmResult result = runner.RunArm({span, twin, {}, {script}}, kIgnoreProgress);
+  EXPECT_EQ(result.tokens, wanted.tokens);
+  EXPECT_EQ(result.layers, wanted.layers);
+  EXPECT_DOUBLE_EQ(result.value_bits, wanted.value_bits);
+  EXPECT_FALSE(result.script_looks_ahead);
+}
+
 TEST_P(Job, SpillsToTheHostUnderAMemoryLimit) {
   const auto backend = OpenTestDevice(type_);
   PassShape shape{model_->config(), backend->traits(), CheckTensors(*model_), span_.length(),
                   span_.scored()};
-  shape.job_bytes = [&](const PassShape& tiled) { return BytesOf<ArmCache>(tiled, arm_); };
+  shape.job_bytes = [&](const PassShape& tiled) { return ArmCacheBytes(tiled, arm_); };
   // Half of the span a tile: a plan that small is offered only spilled.
   shape.tiles = {span_.length() / 2, shape.config.vocab / 2, /*spill=*/true};
   const int64_t limit = DeviceBytes(shape);

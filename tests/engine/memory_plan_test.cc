@@ -18,7 +18,7 @@ const Arm kPlain = SignedArm(4, 4);
 PassShape RealShape(const Arm& arm = kPlain) {
   PassShape shape{Qwen35Shape(1), CudaTraits({}), 2, 65536 + 4096, 4096};
   shape.tiles = {shape.backend.token_tile, shape.backend.vocab_tile};
-  shape.job_bytes = [&arm](const PassShape& tiled) { return BytesOf<ArmCache>(tiled, arm); };
+  shape.job_bytes = [&arm](const PassShape& tiled) { return ArmCacheBytes(tiled, arm); };
   return shape;
 }
 

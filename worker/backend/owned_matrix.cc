@@ -7,11 +7,15 @@
 namespace kvlab {
 
 std::vector<float> DownloadFloats(Backend& backend, const Matrix& x) {
-  if (x.type == Type::kF32) return DownloadAll(backend, x.Row(0), x.rows * x.cols);
-  const std::vector<uint16_t> halves = DownloadAll(backend, x.Row<uint16_t>(0), x.rows * x.cols);
-  std::vector<float> values(halves.size());
-  std::transform(halves.begin(), halves.end(), values.begin(), Bf16ToFloat);
+  std::vector<float> values(x.rows * x.cols);
+  DownloadFloats(backend, x, values);
   return values;
+}
+
+void DownloadFloats(Backend& backend, const Matrix& x, std::span<float> values) {
+  if (x.type == Type::kF32) return backend.Download(x.data, x.bytes(), values.data());
+  const std::vector<uint16_t> halves = DownloadAll(backend, x.Row<uint16_t>(0), x.rows * x.cols);
+  std::ranges::transform(halves, values.begin(), Bf16ToFloat);
 }
 
 void UploadFloats(Backend& backend, const std::vector<float>& values, const Matrix& x) {

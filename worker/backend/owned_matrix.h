@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "worker/backend/backend.h"
 
 namespace kvlab {
@@ -20,6 +22,7 @@ class OwnedMatrix {
 
 // `x` has no gaps between its rows.
 std::vector<float> DownloadFloats(Backend& backend, const Matrix& x);
+void DownloadFloats(Backend& backend, const Matrix& x, std::span<float> values);
 void UploadFloats(Backend& backend, const std::vector<float>& values, const Matrix& x);
 
 }  // namespace kvlab

@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "worker/eval/clustering.h"
-#include "worker/eval/output_basis.h"
 #include "worker/eval/trial_copy.h"
 
 namespace kvlab {
@@ -62,6 +61,8 @@ bool Clusters(const Codec& codec) {
   return codec.grid == kDictionaryGrid || codec.ledger == KeyGrouping::kKmeans;
 }
 
+}  // namespace
+
 void Calibrate(AttentionLayer& layer, const CodecUse& use, FittedCodec& fitted) {
   Workspace& workspace = layer.workspace();
   const Codec& codec = use.codec;
@@ -77,40 +78,9 @@ void Calibrate(AttentionLayer& layer, const CodecUse& use, FittedCodec& fitted) 
   if (codec.gain_rule != GainRule::kFixed) fitted.gain = {FitGain(layer, use, fitted)};
 }
 
-}  // namespace
-
-int64_t CalibrationBytes(const PassShape& shape, const std::vector<CodecUse>& uses) {
-  int64_t bytes = 0;
-  for (const CodecUse& use : uses) {
-    if (Clusters(use.codec)) bytes = std::max(bytes, BytesOf<Clusterer>(shape, use.codec));
-    if (use.codec.gain_rule != GainRule::kFixed)
-      bytes = std::max(bytes, BytesOf<GainRoom>(shape, use.codec));
-  }
-  return bytes;
-}
-
-void FitLayer(WeightSource& model, int layer, AttentionLayer* seen,
-              const std::vector<CodecUse>& uses, JobMonitor& monitor, std::vector<Table>& tables) {
-  std::vector<float> output_basis;
-  std::vector<FittedCodec> fits;
-  for (const CodecUse& use : uses) {
-    const auto same = std::ranges::find_if(uses, [&](const CodecUse& other) {
-      return other.side == use.side && other.codec == use.codec;
-    });
-    FittedCodec fitted;
-    if (&*same != &use) {
-      fitted = fits[same - uses.begin()];
-    } else {
-      if (use.codec.basis == Basis::kOutput) {
-        if (output_basis.empty()) output_basis = FitOutputBasis(model, layer);
-        fitted.basis = output_basis;
-      }
-      if (seen != nullptr) Calibrate(*seen, use, fitted);
-    }
-    AddTables(use, model.config(), layer, fitted, tables);
-    fits.push_back(std::move(fitted));
-    monitor.KeepAlive();
-  }
+int64_t CalibrationBytes(const PassShape& shape, const Codec& codec) {
+  return std::max(Clusters(codec) ? BytesOf<Clusterer>(shape, codec) : 0,
+                  codec.gain_rule != GainRule::kFixed ? BytesOf<GainRoom>(shape, codec) : 0);
 }
 
 }  // namespace kvlab

@@ -1,19 +1,15 @@
 #pragma once
 
-#include <vector>
-
-#include "worker/eval/job_monitor.h"
 #include "worker/eval/tables.h"
 #include "worker/model/attention_layer.h"
 
 namespace kvlab {
 
-// What FitLayer() needs of the job's arena.
-int64_t CalibrationBytes(const PassShape& shape, const std::vector<CodecUse>& uses);
+// What Calibrate() needs of the job's arena.
+int64_t CalibrationBytes(const PassShape& shape, const Codec& codec);
 
-// Adds each use's tables for one layer. `seen` is that layer in an unquantized pass over the
-// calibration tokens; it may be null if no use NeedsCalibration().
-void FitLayer(WeightSource& model, int layer, AttentionLayer* seen,
-              const std::vector<CodecUse>& uses, JobMonitor& monitor, std::vector<Table>& tables);
+// Fits a built-in codec's dictionary, centroids and gain to `layer`, of an unquantized pass over
+// the calibration tokens. `fitted` already has its basis.
+void Calibrate(AttentionLayer& layer, const CodecUse& use, FittedCodec& fitted);
 
 }  // namespace kvlab

@@ -4,6 +4,7 @@
 
 #include "common/error.h"
 #include "common/files.h"
+#include "common/layers.h"
 #include "worker/eval/prepare.h"
 #include "worker/eval/span_runner.h"
 
@@ -12,31 +13,38 @@ namespace {
 
 class Engine final : public Executor {
  public:
-  Engine(Device device, ModelFinder find_model, int64_t memory_limit)
+  Engine(Device device, ModelFinder find_model, const EngineOptions& options)
       : device_(std::move(device)),
         find_model_(std::move(find_model)),
-        options_{.memory_limit = memory_limit} {}
+        options_{.memory_limit = options.memory_limit, .python = options.python} {}
 
   std::string DeviceName() const override { return device_.backend->Name(); }
   bool DeviceLost() override { return device_.backend->Lost(); }
   void Release() override { runner_.reset(); }
 
-  Prepared Prepare(const PrepareJob& job, const ProgressSink& sink) override {
-    const FoundModel found = find_model_(job.experiment.model, sink);
+  Prepared Prepare(const PrepareJob& submitted, const ProgressSink& sink) override {
+    const FoundModel found = find_model_(submitted.experiment.model, sink);
     Open(found);
+    const PrepareJob job{ResolveLayers(submitted.experiment, CacheLayers(weights_->config())),
+                         submitted.text, submitted.calibration_text};
 
     sink({.stage = "tokenize"});
     const Tokenizer tokenizer(ReadFile(found.folder / "tokenizer.json"));
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
     prepared.model = found.pinned;
-    prepared.tables =
-        runner_->Fit(FittedUses(job.experiment),
-                     CalibrationTokens(job, prepared, weights_->config(), tokenizer), sink);
+    Fits fits = runner_->Fit(job.experiment,
+                             CalibrationTokens(job, prepared, weights_->config(), tokenizer), sink);
+    prepared.tables = std::move(fits.tables);
+    prepared.failed_fits = std::move(fits.failures);
     return prepared;
   }
 
   ArmResult RunArm(const ArmJob& job, const ProgressSink& sink) override {
     return RunnerFor(job.span.model, sink).RunArm(job, sink);
+  }
+
+  DumpResult RunDump(const DumpJob& job, DumpSink& files, const ProgressSink& sink) override {
+    return RunnerFor(job.pass.span.model, sink).RunDump(job, files, sink);
   }
 
   ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink) override {
@@ -93,8 +101,9 @@ class Engine final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> MakeEngine(Device device, ModelFinder find_model, int64_t memory_limit) {
-  return std::make_unique<Engine>(std::move(device), std::move(find_model), memory_limit);
+std::unique_ptr<Executor> MakeEngine(Device device, ModelFinder find_model,
+                                     const EngineOptions& options) {
+  return std::make_unique<Engine>(std::move(device), std::move(find_model), options);
 }
 
 }  // namespace kvlab

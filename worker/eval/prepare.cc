@@ -6,7 +6,7 @@
 
 #include "common/checks.h"
 #include "common/error.h"
-#include "worker/eval/tables.h"
+#include "worker/eval/fitter.h"
 #include "worker/model/pass_shape.h"
 
 namespace kvlab {
@@ -83,8 +83,7 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
 
 std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
                                        const ModelConfig& config, const Tokenizer& tokenizer) {
-  if (std::ranges::none_of(FittedUses(job.experiment), NeedsCalibration, &CodecUse::codec))
-    return {};
+  if (!Calibrates(job.experiment, config)) return {};
   const auto& [text, needed] = job.experiment.calibration.value();
   std::vector<int32_t> ids = tokenizer.Encode(job.calibration_text).ids;
   if (std::ssize(ids) < needed) {

@@ -1,8 +1,7 @@
 #include "worker/eval/span_runner.h"
 
-#include "common/checks.h"
 #include "common/figures.h"
-#include "worker/eval/calibration.h"
+#include "worker/eval/dump_writer.h"
 #include "worker/eval/probes.h"
 #include "worker/eval/scoring.h"
 #include "worker/model/memory_plan.h"
@@ -23,12 +22,20 @@ int LayerCount(const Workspace& workspace) {
   return static_cast<int>(workspace.config().layers.size());
 }
 
-FittedQuantizer FittedFor(const ArmJob& job, Side side, const AttentionLayer& layer) {
-  const auto find = [&](bool high) {
-    return FindFitted(UseOf(job.arm, side, high), layer.workspace().config(), layer.index(),
-                      job.tables);
+CacheOutcome ApplyArm(const ArmJob& job, JobScripts& scripts, const Arena& room,
+                      AttentionLayer& layer) {
+  const Arm arm = ArmAtLayer(job.arm, layer.index());
+  const auto find = [&](Side side, bool high) {
+    const CodecUse use = UseOf(arm, side, high, layer.index());
+    FittedCodec fitted = FindFitted(use, layer.workspace().config(), layer.index(), job.tables);
+    // A high copy is seen before its block is complete.
+    const int64_t block = high ? 1 : arm.side(side).keep.block;
+    if (use.codec.scripted()) fitted.script = scripts.Bind(layer, use, block, job.tables);
+    return fitted;
   };
-  return {find(false), find(true)};
+  return LayOut<ArmCache>(room, layer.workspace().shape(), arm)
+      .Apply(layer, {find(Side::kKeys, false), find(Side::kKeys, true)},
+             {find(Side::kValues, false), find(Side::kValues, true)});
 }
 
 }  // namespace
@@ -47,9 +54,10 @@ LayerRun SpanRunner::Layers(const Workspace& workspace, int begin, int end,
                             JobMonitor& monitor) const {
   const PassShape& shape = workspace.shape();
   const double layers = LayerCount(workspace);
+  const bool scored_only = options_.shortcuts && end == LayerCount(workspace);
   return {.begin = begin,
           .end = end,
-          .wanted = options_.shortcuts ? shape.scored_queries() : TokenRange{0, shape.length},
+          .wanted = scored_only ? shape.scored_queries() : TokenRange{0, shape.length},
           .on_progress = [&monitor, layers](double done) { monitor.Advance(done / layers); }};
 }
 
@@ -115,29 +123,58 @@ void SpanRunner::WithWorkspace(const Span& span, const JobMonitor& monitor,
   }
 }
 
-std::vector<Table> SpanRunner::Fit(const std::vector<CodecUse>& uses,
-                                   const std::vector<int32_t>& tokens, const ProgressSink& sink) {
+Fits SpanRunner::Fit(const Experiment& experiment, const std::vector<int32_t>& tokens,
+                     const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
   monitor.BeginStage("calibration", 1);
   const std::vector<int> layers = CacheLayers(model_.config());
-  std::vector<Table> tables;
-  if (std::ranges::none_of(uses, NeedsCalibration, &CodecUse::codec)) {
-    for (const int layer : layers) FitLayer(model_, layer, nullptr, uses, monitor, tables);
-    return tables;
+  if (!Calibrates(experiment, model_.config())) {
+    Fitter fitter(model_, experiment, options_.python, monitor);
+    for (const int layer : layers) fitter.FitLayer(layer, nullptr);
+    return fitter.Finish();
   }
-  const auto bytes = [&](const PassShape& shape) { return CalibrationBytes(shape, uses); };
+  Fits fits;
+  const auto bytes = [&](const PassShape& shape) { return FitterBytes(shape, experiment); };
   WithWorkspace({.tokens = tokens, .context = std::ssize(tokens) - 1}, monitor, bytes,
                 [&](Workspace& workspace) {
-                  tables.clear();
-                  LayerRun run = Layers(workspace, 0, layers.back() + 1, monitor);
-                  run.wanted = {};
-                  run.on_cache = [&](AttentionLayer& layer) {
-                    FitLayer(model_, layer.index(), &layer, uses, monitor, tables);
-                  };
-                  Embed(workspace, tokens);
-                  RunLayers(workspace, run);
+                  Fitter fitter(model_, experiment, options_.python, monitor);
+                  Visit(workspace, tokens, layers.back(), monitor,
+                        [&](AttentionLayer& layer) { fitter.FitLayer(layer.index(), &layer); });
+                  fits = fitter.Finish();
                 });
-  return tables;
+  return fits;
+}
+
+void SpanRunner::Visit(Workspace& workspace, const std::vector<int32_t>& tokens, int last_layer,
+                       JobMonitor& monitor, const CacheHook& on_cache) const {
+  LayerRun run = Layers(workspace, 0, last_layer + 1, monitor);
+  run.wanted = {};
+  run.on_cache = on_cache;
+  Embed(workspace, tokens);
+  RunLayers(workspace, run);
+}
+
+DumpResult SpanRunner::RunDump(const DumpJob& job, DumpSink& files, const ProgressSink& sink) {
+  JobMonitor monitor(backend_, sink);
+  JobScripts scripts(job.pass.scripts, options_.python, [&] { monitor.KeepAlive(); });
+  const auto bytes = [&](const PassShape& shape) {
+    return BytesOf<DumpRoom>(shape) + ArmCacheBytes(shape, job.pass.arm);
+  };
+  DumpResult result;
+  WithWorkspace(job.pass.span, monitor, bytes, [&](Workspace& workspace) {
+    monitor.BeginStage("dump", 1);
+    Arena room = workspace.job_arena();
+    DumpWriter writer(job, workspace.shape(), DumpRoom(room, workspace.shape()), files);
+    Visit(workspace, job.pass.span.tokens, std::ranges::max(job.layers), monitor,
+          [&](AttentionLayer& layer) {
+            const bool dumped = std::ranges::count(job.layers, layer.index()) > 0;
+            if (dumped) writer.WriteExact(layer);
+            ApplyArm(job.pass, scripts, room, layer);
+            if (dumped && job.decoded) writer.WriteDecoded(layer);
+          });
+    result.bytes = writer.bytes();
+  });
+  return result;
 }
 
 ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink) {
@@ -165,13 +202,13 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
 
 ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
+  JobScripts scripts(job.scripts, options_.python, [&] { monitor.KeepAlive(); });
   ArmResult result;
-  const auto bytes = [&](const PassShape& shape) { return BytesOf<ArmCache>(shape, job.arm); };
+  const auto bytes = [&](const PassShape& shape) { return ArmCacheBytes(shape, job.arm); };
   WithWorkspace(job.span, monitor, bytes, [&](Workspace& workspace) {
     EnsureReference(workspace, job.span, monitor);
     const PassShape& shape = workspace.shape();
     const OwnedMatrix hidden(backend_, shape.scored, shape.config.hidden);
-    const auto cache = LayOut<ArmCache>(workspace.job_arena(), shape, job.arm);
     result = {};
     monitor.BeginStage("arm", kArmEnd);
     if (reference_->prefix) {
@@ -181,8 +218,7 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
     }
     LayerRun run = Layers(workspace, SharedLayers(), LayerCount(workspace), monitor);
     run.on_cache = [&](AttentionLayer& layer) {
-      const CacheOutcome outcome = cache.Apply(layer, FittedFor(job, Side::kKeys, layer),
-                                               FittedFor(job, Side::kValues, layer));
+      const CacheOutcome outcome = ApplyArm(job, scripts, workspace.job_arena(), layer);
       if (options_.on_outcome) options_.on_outcome(outcome);
       result.layers.push_back({layer.index(), outcome.keys.error, outcome.values.error});
       // A running mean stays exact while the layers agree, as a budget of bits needs.
@@ -196,6 +232,7 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
     monitor.BeginStage("scoring", 1);
     result.tokens = ScorePasses(workspace, reference_->hidden.view(), hidden.view(),
                                 TrueIds(job.span), monitor);
+    result.script_looks_ahead = scripts.looks_ahead();
     result.usage = monitor.Finish(shape.tiles.Describe());
   });
   return result;

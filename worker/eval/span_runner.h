@@ -7,8 +7,8 @@
 
 #include "common/job.h"
 #include "worker/eval/executor.h"
+#include "worker/eval/fitter.h"
 #include "worker/eval/job_monitor.h"
-#include "worker/eval/tables.h"
 #include "worker/model/arm_cache.h"
 #include "worker/model/decoder.h"
 #include "worker/model/workspace.h"
@@ -22,6 +22,7 @@ struct RunnerOptions {
   // this off to show that it changes nothing.
   bool shortcuts = true;
   std::function<void(const CacheOutcome&)> on_outcome;  // Told of each layer of an arm. Optional.
+  std::string python = "python3";
 };
 
 // Runs one model's spans on one backend, keeping the last span's reference. A job that runs out of
@@ -31,11 +32,13 @@ class SpanRunner {
   // Refuses a model whose tensors do not match its configuration.
   SpanRunner(Backend& backend, WeightSource& model, const RunnerOptions& options);
 
-  // The tables of `uses`. It runs the calibration `tokens` if one of them needs that.
-  std::vector<Table> Fit(const std::vector<CodecUse>& uses, const std::vector<int32_t>& tokens,
-                         const ProgressSink& sink);
+  // The experiment's tables. It runs the calibration `tokens` if one of them needs that.
+  Fits Fit(const Experiment& experiment, const std::vector<int32_t>& tokens,
+           const ProgressSink& sink);
 
   ArmResult RunArm(const ArmJob& job, const ProgressSink& sink);
+
+  DumpResult RunDump(const DumpJob& job, DumpSink& files, const ProgressSink& sink);
 
   // Makes the span's reference anew, and keeps it for the arms.
   ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink);
@@ -62,6 +65,9 @@ class SpanRunner {
   // Runs as the monitor's current stage.
   Reference MakeReference(Workspace& workspace, const Span& span, JobMonitor& monitor,
                           const CacheHook& on_cache) const;
+  // A pass that only shows the caches, up to that of `last_layer`.
+  void Visit(Workspace& workspace, const std::vector<int32_t>& tokens, int last_layer,
+             JobMonitor& monitor, const CacheHook& on_cache) const;
   LayerRun Layers(const Workspace& workspace, int begin, int end, JobMonitor& monitor) const;
   int SharedLayers() const;
   // The mean KL from this runner's reference to another pass's final hidden states.

@@ -1,10 +1,16 @@
 #include "worker/eval/tables.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "common/checks.h"
 #include "common/error.h"
+#include "common/layers.h"
+#include "common/npy.h"
+#include "common/scripts.h"
 
 namespace kvlab {
 namespace {
@@ -17,8 +23,7 @@ struct Part {
 
 std::vector<Part> PartsOf(const CodecUse& use, const ModelConfig& config) {
   const Codec& codec = use.codec;
-  const std::string prefix =
-      fmt::format("{}/{}/", use.side == Side::kKeys ? "keys" : "values", use.high ? "high" : "low");
+  const std::string prefix = TablePrefix(use);
   std::vector<Part> parts;
   if (codec.grid == kDictionaryGrid) {
     parts.push_back(
@@ -39,10 +44,56 @@ std::vector<Part> PartsOf(const CodecUse& use, const ModelConfig& config) {
   return parts;
 }
 
+// The set's tables for this use, under the use's names. Those of a high copy stand in for a low
+// copy's that are missing, and the other way round, so that a quantizer can change its role.
+std::vector<Table> TablesInSet(const TableSet& set, const CodecUse& use, int layer) {
+  std::vector<Table> tables;
+  for (const bool high : {use.high, !use.high}) {
+    const std::string prefix = TablePrefix({.side = use.side, .high = high});
+    for (const Table& table : set.tables) {
+      if (table.layer != layer || !table.name.starts_with(prefix)) continue;
+      tables.push_back({.name = TablePrefix(use) + table.name.substr(prefix.size()),
+                        .layer = layer,
+                        .npy = table.npy});
+    }
+    if (!tables.empty()) break;
+  }
+  return tables;
+}
+
+// Like DecodeNpy(), it refuses with a message that reads on from the file's name.
+std::vector<float> ReadPart(const Part& part, const std::vector<Table>& given) {
+  const auto found = std::ranges::find(given, part.name, &Table::name);
+  if (found == given.end()) Refuse("is missing");
+  FloatArray array = DecodeNpy(found->npy);
+  if (array.shape != part.shape) {
+    Refuse("has the shape [{}]; this quantizer and model need [{}]", fmt::join(array.shape, ", "),
+           fmt::join(part.shape, ", "));
+  }
+  if (!std::ranges::all_of(array.values, [](float value) { return std::isfinite(value); })) {
+    Refuse("holds a NaN or an infinity");
+  }
+  return std::move(array.values);
+}
+
+// A basis is left by its transpose, which undoes only an orthonormal one.
+void RequireOrthonormal(const std::vector<float>& bases, int64_t dim) {
+  constexpr double kTolerance = 1e-4;
+  for (int64_t row = 0; row < std::ssize(bases) / dim; ++row) {
+    const float* direction = &bases[row * dim];
+    for (int64_t other = row - row % dim; other <= row; ++other) {
+      const double cosine =
+          std::inner_product(direction, direction + dim, &bases[other * dim], 0.0);
+      if (std::abs(cosine - (other == row ? 1 : 0)) > kTolerance) Refuse("is not orthonormal");
+    }
+  }
+}
+
 }  // namespace
 
-CodecUse UseOf(const Arm& arm, Side side, bool high) {
-  return {TableOwner(arm), side, high, high ? arm.side(side).keep.high : arm.side(side).codec};
+CodecUse UseOf(const Arm& arm, Side side, bool high, int layer) {
+  const Quantizer& quantizer = QuantizerAt(arm, side, layer);
+  return {TableOwner(arm), side, high, high ? quantizer.keep.high : quantizer.codec};
 }
 
 CodecUse UseOf(const Probe& probe) {
@@ -51,25 +102,54 @@ CodecUse UseOf(const Probe& probe) {
           .codec = probe.kind == ProbeKind::kCoAttention ? key_groups : probe.values};
 }
 
-std::vector<CodecUse> FittedUses(const Experiment& experiment) {
+std::vector<CodecUse> FittedUses(const Experiment& experiment, int layer) {
   std::vector<CodecUse> uses;
   for (const Arm& arm : experiment.arms) {
     for (const Side side : {Side::kKeys, Side::kValues}) {
-      for (const bool high : {false, true}) uses.push_back(UseOf(arm, side, high));
+      for (const bool high : {false, true}) uses.push_back(UseOf(arm, side, high, layer));
     }
   }
   for (const Probe& probe : experiment.probes) uses.push_back(UseOf(probe));
-  std::erase_if(uses, [](const CodecUse& use) {
-    return !NeedsCalibration(use.codec) && use.codec.basis != Basis::kOutput;
+  std::erase_if(uses, [&](const CodecUse& use) {
+    const Codec& codec = use.codec;
+    return !NeedsCalibration(codec) && codec.basis != Basis::kOutput && codec.tables.empty() &&
+           !FitsByScript(codec, experiment);
   });
   return uses;
 }
 
-void AddTables(const CodecUse& use, const ModelConfig& config, int layer, const FittedCodec& fitted,
-               std::vector<Table>& tables) {
+std::string TablePrefix(const CodecUse& use) {
+  return fmt::format("{}/{}/", use.side == Side::kKeys ? "keys" : "values",
+                     use.high ? "high" : "low");
+}
+
+std::vector<Table> TablesOf(const CodecUse& use, const ModelConfig& config, int layer,
+                            const FittedCodec& fitted) {
+  std::vector<Table> tables;
   for (const Part& part : PartsOf(use, config)) {
-    tables.push_back({use.owner, part.name, layer, part.shape, fitted.*part.values});
+    tables.push_back({"", part.name, layer, part.shape, fitted.*part.values});
   }
+  return tables;
+}
+
+std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, int layer,
+                               const std::vector<TableSet>& sets) {
+  const TableSet& set = *std::ranges::find(sets, use.codec.tables, &TableSet::sha256);
+  std::vector<Table> given = TablesInSet(set, use, layer);
+  if (use.codec.scripted()) {
+    if (given.empty()) Refuse("{}/layer{}/{} is missing", set.name, layer, TablePrefix(use));
+    return given;
+  }
+  FittedCodec fitted;
+  for (const Part& part : PartsOf(use, config)) {
+    try {
+      fitted.*part.values = ReadPart(part, given);
+      if (part.values == &FittedCodec::basis) RequireOrthonormal(fitted.basis, config.head_dim);
+    } catch (const Error& error) {
+      Refuse("{}/layer{}/{}.npy {}", set.name, layer, part.name, error.what());
+    }
+  }
+  return TablesOf(use, config, layer, fitted);
 }
 
 FittedCodec FindFitted(const CodecUse& use, const ModelConfig& config, int layer,

@@ -16,17 +16,26 @@ struct CodecUse {
   Side side = Side::kValues;
   bool high = false;  // Whether it makes the high copy of a keep rule.
   Codec codec;
+
+  bool operator==(const CodecUse&) const = default;
 };
 
-CodecUse UseOf(const Arm& arm, Side side, bool high);
+CodecUse UseOf(const Arm& arm, Side side, bool high, int layer);
 // A co-attention probe's key groups are fitted as those of a ledger.
 CodecUse UseOf(const Probe& probe);
 
-// The uses that have tables.
-std::vector<CodecUse> FittedUses(const Experiment& experiment);
+// The uses that may have tables in that layer.
+std::vector<CodecUse> FittedUses(const Experiment& experiment, int layer);
 
-void AddTables(const CodecUse& use, const ModelConfig& config, int layer, const FittedCodec& fitted,
-               std::vector<Table>& tables);
+// What the names of a use's tables start with: "values/high/".
+std::string TablePrefix(const CodecUse& use);
+
+// These two give tables with no owner. The second takes them from the set that the codec names, and
+// refuses one that lacks a part or has it in the wrong shape.
+std::vector<Table> TablesOf(const CodecUse& use, const ModelConfig& config, int layer,
+                            const FittedCodec& fitted);
+std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, int layer,
+                               const std::vector<TableSet>& sets);
 
 // Fails if a table is missing or has the wrong size.
 FittedCodec FindFitted(const CodecUse& use, const ModelConfig& config, int layer,

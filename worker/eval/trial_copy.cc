@@ -9,9 +9,8 @@ TrialCopy::TrialCopy(Arena& arena, const PassShape& shape, const Codec& codec)
       decoded_out_(TakeHeadRows(arena, shape, shape.config.heads)),
       log_sum_(arena.Take<float>(shape.tiles.tokens * shape.config.heads)) {}
 
-SquaredSums TrialCopy::Make(AttentionLayer& layer, Side side, const FittedCodec& fitted) {
-  return coder_.Run(layer.workspace(), {fitted},
-                    {layer.cache().keys, layer.cache().side(side), decoded_});
+void TrialCopy::Make(AttentionLayer& layer, Side side, const FittedCodec& fitted) {
+  coder_.Run(layer.workspace(), {fitted}, {layer.cache().keys, layer.cache().side(side), decoded_});
 }
 
 void TrialCopy::Attend(

@@ -12,7 +12,7 @@ class TrialCopy {
  public:
   TrialCopy(Arena& arena, const PassShape& shape, const Codec& codec);
 
-  SquaredSums Make(AttentionLayer& layer, Side side, const FittedCodec& fitted);
+  void Make(AttentionLayer& layer, Side side, const FittedCodec& fitted);
 
   const Heads& decoded() const { return decoded_; }
 

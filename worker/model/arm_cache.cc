@@ -1,9 +1,9 @@
 #include "worker/model/arm_cache.h"
 
-#include <cmath>
+#include <algorithm>
 
 #include "common/bits.h"
-#include "worker/model/cache_coder.h"
+#include "common/layers.h"
 #include "worker/model/pins.h"
 
 namespace kvlab {
@@ -28,58 +28,42 @@ ArmCache::ArmCache(Arena& arena, const PassShape& shape, const Arm& arm)
 
 CacheOutcome ArmCache::Apply(AttentionLayer& layer, const FittedQuantizer& keys,
                              const FittedQuantizer& values) const {
+  // Ledgers and scripts of values see the unquantized keys, but tokens are ranked by the arm's own.
+  const CodingOutcome coded_values = Code(layer, Side::kValues, values);
+  const CodingOutcome coded_keys = Code(layer, Side::kKeys, keys);
   CacheOutcome outcome;
-  // A ledger groups values by the unquantized keys, but tokens are ranked by the arm's own.
-  outcome.values.error = Code(layer, Side::kValues, values);
-  outcome.keys.error = Code(layer, Side::kKeys, keys);
-  ApplyKeep(layer, Side::kKeys, {}, outcome.keys);
-  ApplyKeep(layer, Side::kValues, Rank(layer), outcome.values);
+  outcome.keys = ApplyKeep(layer, Side::kKeys, coded_keys, {});
+  outcome.values = ApplyKeep(layer, Side::kValues, coded_values, Rank(layer));
   return outcome;
 }
 
-double ArmCache::Code(AttentionLayer& layer, Side side, const FittedQuantizer& fitted) const {
+CodingOutcome ArmCache::Code(AttentionLayer& layer, Side side,
+                             const FittedQuantizer& fitted) const {
   const Quantizer& quantizer = arm_.side(side);
-  if (quantizer == Quantizer{}) return 0;
   const Heads& cache = layer.cache().side(side);
-  const SquaredSums sums =
-      LayOut<CacheCoder>(coder_room_, layer.workspace().shape(), quantizer)
-          .Run(layer.workspace(), fitted, {layer.cache().keys, cache, cache, High(side)});
-  return sums.source > 0 ? std::sqrt(sums.error / sums.source) : 0;
+  if (quantizer == Quantizer{}) return {.low_bits = CodecBits(quantizer.codec, cache.dim)};
+  return LayOut<CacheCoder>(coder_room_, layer.workspace().shape(), quantizer)
+      .Run(layer.workspace(), fitted, {layer.cache().keys, cache, cache, High(side)});
 }
 
 std::vector<double> ArmCache::Rank(AttentionLayer& layer) const {
   const Keep& keep = arm_.values.keep;
   if (keep.attended == 0) return {};
-  Backend& backend = layer.workspace().backend();
   const PassShape& shape = layer.workspace().shape();
-  const int64_t count = shape.config.kv_heads * shape.length;
-  backend.Zero(received_, count * static_cast<int64_t>(sizeof(double)));
-
   ReceivedCall call{.keys = layer.cache().keys,
                     .key_window = {arm_.keys.keep.recent, arm_.keys.keep.block},
                     .recent_keys = high_keys_.value_or(layer.cache().keys),
                     .sums = received_};
   // A block's pins may depend only on the queries that still have it in their window.
   if (keep.ranking == Ranking::kCausal) call.counted = {{keep.recent, keep.block}, true};
-  const TokenRange queries =
-      keep.ranking == Ranking::kScored ? shape.scored_queries() : TokenRange{0, shape.length};
-  for (const TokenRange& tile : Tiles(queries, shape.tiles.tokens)) {
-    call.queries = layer.Queries(tile);
-    call.first_query = tile.begin;
-    backend.AddAttentionReceived(call);
-    layer.workspace().KeepAlive();
-  }
-  std::vector<double> received = DownloadAll(backend, received_, count);
-  if (!std::ranges::all_of(received, [](double sum) { return std::isfinite(sum); })) {
-    FailNonFinite(fmt::format("the attention of layer {}", layer.index()));
-  }
-  return received;
+  return layer.Received(call, keep.ranking == Ranking::kScored ? shape.scored_queries()
+                                                               : TokenRange{0, shape.length});
 }
 
-void ArmCache::ApplyKeep(AttentionLayer& layer, Side side, const std::vector<double>& received,
-                         SideOutcome& outcome) const {
-  const Quantizer& quantizer = arm_.side(side);
-  const Keep& keep = quantizer.keep;
+SideOutcome ArmCache::ApplyKeep(AttentionLayer& layer, Side side, const CodingOutcome& coded,
+                                const std::vector<double>& received) const {
+  SideOutcome outcome{.error = coded.error};
+  const Keep& keep = arm_.side(side).keep;
   const Heads& low = layer.cache().side(side);
   double high_share = 0;
   if (const std::optional<Heads>& high = High(side)) {
@@ -96,7 +80,20 @@ void ArmCache::ApplyKeep(AttentionLayer& layer, Side side, const std::vector<dou
     if (keep.recent > 0 || keep.block > 1)
       layer.SetWindow(side, {{keep.recent, keep.block}, *high});
   }
-  outcome.bits = QuantizerBits(quantizer, low.dim, high_share);
+  outcome.bits = MixedBits(keep, low.dim, high_share, coded.high_bits, coded.low_bits);
+  return outcome;
+}
+
+Arm ArmAtLayer(const Arm& arm, int layer) {
+  return {arm.name, QuantizerAt(arm, Side::kKeys, layer), QuantizerAt(arm, Side::kValues, layer)};
+}
+
+int64_t ArmCacheBytes(const PassShape& shape, const Arm& arm) {
+  int64_t most = 0;
+  for (const int layer : CacheLayers(shape.config)) {
+    most = std::max(most, BytesOf<ArmCache>(shape, ArmAtLayer(arm, layer)));
+  }
+  return most;
 }
 
 }  // namespace kvlab

@@ -5,6 +5,7 @@
 
 #include "common/experiment.h"
 #include "worker/model/attention_layer.h"
+#include "worker/model/cache_coder.h"
 #include "worker/model/fitted.h"
 
 namespace kvlab {
@@ -22,7 +23,7 @@ struct CacheOutcome {
 };
 
 // Turns a layer's cache into what an arm's queries see: the low copies with pinned tokens merged
-// in, and the high copies inside the windows.
+// in, and the high copies inside the windows. `arm` is that of one layer, from ArmAtLayer().
 class ArmCache {
  public:
   ArmCache(Arena& arena, const PassShape& shape, const Arm& arm);
@@ -34,11 +35,11 @@ class ArmCache {
   const std::optional<Heads>& High(Side side) const {
     return side == Side::kKeys ? high_keys_ : high_values_;
   }
-  double Code(AttentionLayer& layer, Side side, const FittedQuantizer& fitted) const;
+  CodingOutcome Code(AttentionLayer& layer, Side side, const FittedQuantizer& fitted) const;
   // [kv_heads, span]
   std::vector<double> Rank(AttentionLayer& layer) const;
-  void ApplyKeep(AttentionLayer& layer, Side side, const std::vector<double>& received,
-                 SideOutcome& outcome) const;
+  SideOutcome ApplyKeep(AttentionLayer& layer, Side side, const CodingOutcome& coded,
+                        const std::vector<double>& received) const;
 
   const Arm& arm_;
   std::optional<Heads> high_keys_;
@@ -47,5 +48,11 @@ class ArmCache {
   int32_t* pins_;     // [span], under a keep rule.
   Arena coder_room_;  // For one side's CacheCoder at a time.
 };
+
+// The arm with no layer rules, and the quantizers that it has in `layer`.
+Arm ArmAtLayer(const Arm& arm, int layer);
+
+// Enough for the ArmCache of any layer.
+int64_t ArmCacheBytes(const PassShape& shape, const Arm& arm);
 
 }  // namespace kvlab

@@ -1,5 +1,7 @@
 #include "worker/model/attention_layer.h"
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -11,6 +13,12 @@ Heads TakeCacheCopy(Arena& arena, const PassShape& shape) {
   const int heads = shape.config.kv_heads;
   return AsStackedHeads(arena.TakeMatrix(shape.type(), heads * shape.length, shape.config.head_dim),
                         heads);
+}
+
+void DownloadCacheCopy(Backend& backend, const Heads& copy, std::span<float> values) {
+  for (int head = 0; head < copy.heads; ++head) {
+    DownloadFloats(backend, copy.Head(head), values.subspan(head * copy.tokens * copy.dim));
+  }
 }
 
 Matrix TakeHeadRows(Arena& arena, const PassShape& shape, int64_t heads) {
@@ -70,6 +78,23 @@ Heads AttentionLayer::ProjectQueries(const TokenRange& tile, const Matrix& resid
 
 Heads AttentionLayer::Queries(const TokenRange& tile) {
   return ProjectQueries(tile, workspace_.ReadResidual(tile)).Directions(0, cache_.keys.dim);
+}
+
+std::vector<double> AttentionLayer::Received(ReceivedCall call, const TokenRange& queries) {
+  Backend& backend = workspace_.backend();
+  const int64_t count = call.keys.heads * call.keys.tokens;
+  backend.Zero(call.sums, count * static_cast<int64_t>(sizeof(double)));
+  for (const TokenRange& tile : Tiles(queries, workspace_.shape().tiles.tokens)) {
+    call.queries = Queries(tile);
+    call.first_query = tile.begin;
+    backend.AddAttentionReceived(call);
+    workspace_.KeepAlive();
+  }
+  std::vector<double> received = DownloadAll(backend, call.sums, count);
+  if (!std::ranges::all_of(received, [](double sum) { return std::isfinite(sum); })) {
+    FailNonFinite(fmt::format("the attention of layer {}", index_));
+  }
+  return received;
 }
 
 // One call for each pair of a copy of the keys and a copy of the values. All but the first cover

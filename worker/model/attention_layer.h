@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "common/quantizer.h"
 #include "worker/model/layer_weights.h"
@@ -10,6 +12,8 @@ namespace kvlab {
 
 // Room for one side of a layer's cache, [span, kv_heads, head_dim].
 Heads TakeCacheCopy(Arena& arena, const PassShape& shape);
+// Such a copy as [kv_heads, span, head_dim] on the host.
+void DownloadCacheCopy(Backend& backend, const Heads& copy, std::span<float> values);
 // [tile, heads * head_dim]
 Matrix TakeHeadRows(Arena& arena, const PassShape& shape, int64_t heads);
 
@@ -51,6 +55,9 @@ class AttentionLayer {
 
   const Matrix& output_weight() const { return weights_.attention.output.weight; }
 
+  const std::optional<RecentCopy>& window(Side side) const {
+    return side == Side::kKeys ? recent_keys_ : recent_values_;
+  }
   void SetWindow(Side side, const RecentCopy& recent) {
     (side == Side::kKeys ? recent_keys_ : recent_values_) = recent;
   }
@@ -58,6 +65,9 @@ class AttentionLayer {
   // The queries of a tile that has yet to be mixed, [tile, heads, head_dim]. Valid until the next
   // call of this or of Mix().
   Heads Queries(const TokenRange& tile);
+
+  // The attention that each token gets from `queries`, [kv_heads, span]. `call` gives all else.
+  std::vector<double> Received(ReceivedCall call, const TokenRange& queries);
 
   // Adds the layer's output to `residual`, the rows of `tile`.
   void Mix(const TokenRange& tile, const Matrix& residual);

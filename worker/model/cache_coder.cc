@@ -1,5 +1,9 @@
 #include "worker/model/cache_coder.h"
 
+#include <cmath>
+
+#include "worker/model/attention_layer.h"
+
 namespace kvlab {
 namespace {
 
@@ -8,6 +12,14 @@ int64_t RowsAtATime(const PassShape& shape, const Codec& codec) {
   const int64_t rows = 8 * shape.tiles.tokens;
   const int64_t unit = codec.axis == Axis::kChannel ? codec.group : 1;
   return std::min(shape.length, std::max(rows / unit * unit, unit));
+}
+
+Matrix Part(const Heads& cache, int head, const TokenRange& tile) {
+  return cache.Head(head).Rows(tile.begin, tile.size());
+}
+
+void CopyTile(Backend& backend, const Matrix& from, const Matrix& to) {
+  backend.Convert(AsHeads(from), 1, AsHeads(to));
 }
 
 }  // namespace
@@ -24,51 +36,69 @@ CacheCoder::CacheCoder(Arena& arena, const PassShape& shape, const Quantizer& qu
       high_(arena, quantizer.keep.high, low_rows_.rows, shape.config.head_dim),
       sums_(arena.Take<double>(2)) {}
 
-SquaredSums CacheCoder::Run(const Workspace& workspace, const FittedQuantizer& fitted,
-                            const CodingViews& views) {
+CodingOutcome CacheCoder::Run(const Workspace& workspace, const FittedQuantizer& fitted,
+                              const CodingViews& views) {
   Backend& backend = workspace.backend();
+  const Heads& source = views.source;
+  const auto read_source = [&](std::span<float> x) { DownloadCacheCopy(backend, source, x); };
+  const auto read_stored = [&](std::span<float> x) {
+    ForEachTile(workspace, fitted, views, [&](int head, const TokenRange& tile) {
+      DownloadFloats(backend, CodeHigh(backend, views, head, tile),
+                     x.subspan((head * source.tokens + tile.begin) * source.dim));
+    });
+  };
+  const bool makes_high = views.high || from_stored_;
+  if (fitted.high.script && makes_high) high_.Adopt(fitted.high.script(read_source), source.tokens);
+  if (fitted.low.script) {
+    low_.Adopt(from_stored_ ? fitted.low.script(read_stored) : fitted.low.script(read_source),
+               source.tokens);
+  }
+
   backend.Zero(sums_, 2 * sizeof(double));
+  ForEachTile(workspace, fitted, views, [&](int head, const TokenRange& tile) {
+    const Matrix low = CodeHigh(backend, views, head, tile);
+    low_.Code(backend, Part(views.keys, head, tile), tile.begin, low);
+    low_.LeaveBasis(backend, low);
+    backend.AddSquaredError(Part(source, head, tile), low, sums_);
+    CopyTile(backend, low, Part(views.low, head, tile));
+  });
+  const std::vector<double> sums = DownloadAll(backend, sums_, 2);
+  return {sums[0] > 0 ? std::sqrt(sums[1] / sums[0]) : 0, low_.Bits(),
+          makes_high ? high_.Bits() : 0};
+}
+
+void CacheCoder::ForEachTile(const Workspace& workspace, const FittedQuantizer& fitted,
+                             const CodingViews& views, const TileStep& step) {
   for (int head = 0; head < views.source.heads; ++head) {
-    low_.BeginHead(backend, fitted.low, head);
-    high_.BeginHead(backend, fitted.high, head);
+    low_.BeginHead(workspace.backend(), fitted.low, head);
+    high_.BeginHead(workspace.backend(), fitted.high, head);
     for (const TokenRange& tile : Tiles({0, views.source.tokens}, low_rows_.rows)) {
-      CodeTile(backend, views, head, tile);
+      step(head, tile);
       workspace.KeepAlive();
     }
   }
-  const std::vector<double> sums = DownloadAll(backend, sums_, 2);
-  return {sums[0], sums[1]};
 }
 
-void CacheCoder::CodeTile(Backend& backend, const CodingViews& views, int head,
-                          const TokenRange& tile) const {
-  const auto part = [&](const Heads& cache) {
-    return cache.Head(head).Rows(tile.begin, tile.size());
-  };
-  const auto copy = [&](const Matrix& from, const Matrix& to) {
-    backend.Convert(AsHeads(from), 1, AsHeads(to));
-  };
+Matrix CacheCoder::CodeHigh(Backend& backend, const CodingViews& views, int head,
+                            const TokenRange& tile) const {
   const Matrix low = low_rows_.Rows(0, tile.size());
-  copy(part(views.source), low);
+  CopyTile(backend, Part(views.source, head, tile), low);
   // Leaving a shared basis between the copies would turn a stored copy's exact ties into noise.
   if (shared_basis_) low_.EnterBasis(backend, low);
 
   if (views.high || from_stored_) {
     const Matrix high = high_rows_.Rows(0, tile.size());
-    copy(low, high);
+    CopyTile(backend, low, high);
     if (!shared_basis_) high_.EnterBasis(backend, high);
-    high_.Code(backend, part(views.keys), tile.begin, high);
-    if (from_stored_ && shared_basis_) copy(high, low);
+    high_.Code(backend, Part(views.keys, head, tile), tile.begin, high);
+    if (from_stored_ && shared_basis_) CopyTile(backend, high, low);
     high_.LeaveBasis(backend, high);
-    if (from_stored_ && !shared_basis_) copy(high, low);
-    if (views.high) copy(high, part(*views.high));
+    if (from_stored_ && !shared_basis_) CopyTile(backend, high, low);
+    if (views.high) CopyTile(backend, high, Part(*views.high, head, tile));
   }
 
   if (!shared_basis_) low_.EnterBasis(backend, low);
-  low_.Code(backend, part(views.keys), tile.begin, low);
-  low_.LeaveBasis(backend, low);
-  backend.AddSquaredError(part(views.source), low, sums_);
-  copy(low, part(views.low));
+  return low;
 }
 
 }  // namespace kvlab

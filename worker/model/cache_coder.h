@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "common/quantizer.h"
@@ -16,9 +17,11 @@ struct CodingViews {
   std::optional<Heads> high;
 };
 
-struct SquaredSums {
-  double source = 0;
-  double error = 0;  // Of the low copy.
+struct CodingOutcome {
+  double error = 0;  // |low copy - source| / |source|
+  // Per value. A high copy that is not made has 0.
+  double low_bits = 0;
+  double high_bits = 0;
 };
 
 // Makes the decoded copies of one layer's keys or values.
@@ -26,11 +29,17 @@ class CacheCoder {
  public:
   CacheCoder(Arena& arena, const PassShape& shape, const Quantizer& quantizer);
 
-  SquaredSums Run(const Workspace& workspace, const FittedQuantizer& fitted,
-                  const CodingViews& views);
+  CodingOutcome Run(const Workspace& workspace, const FittedQuantizer& fitted,
+                    const CodingViews& views);
 
  private:
-  void CodeTile(Backend& backend, const CodingViews& views, int head, const TokenRange& tile) const;
+  using TileStep = std::function<void(int head, const TokenRange& tile)>;
+
+  void ForEachTile(const Workspace& workspace, const FittedQuantizer& fitted,
+                   const CodingViews& views, const TileStep& step);
+  // Makes the tile's high copy, and returns what its low copy is made from, in the low basis.
+  Matrix CodeHigh(Backend& backend, const CodingViews& views, int head,
+                  const TokenRange& tile) const;
 
   bool from_stored_;
   bool shared_basis_;

@@ -22,8 +22,7 @@ void AddMlp(Workspace& workspace, const LayerWeights& weights, const Matrix& res
 
 void RunLayer(Workspace& workspace, const LayerRun& run, int layer, const LayerWeights& weights) {
   const PassShape& shape = workspace.shape();
-  const bool last = layer + 1 == std::ssize(shape.config.layers);
-  const TokenRange wanted = last ? run.wanted : TokenRange{0, shape.length};
+  const TokenRange wanted = layer + 1 == run.end ? run.wanted : TokenRange{0, shape.length};
   const auto run_tiles = [&](const TokenRange& tokens, const auto& mix) {
     for (const TokenRange& tile : Tiles(tokens, shape.tiles.tokens)) {
       const Matrix residual = workspace.ReadResidual(tile);

@@ -20,7 +20,7 @@ struct MlpScratch {
 struct LayerRun {
   int begin = 0;
   int end = 0;
-  // The tokens whose output of the model's last layer is needed.
+  // The tokens whose output of layer `end - 1` is needed.
   TokenRange wanted;
   // Called once an attention layer's cache is full, to change it or to look at it. Optional.
   std::function<void(AttentionLayer&)> on_cache;

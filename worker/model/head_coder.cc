@@ -4,6 +4,7 @@ namespace kvlab {
 
 HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
     : codec_(codec),
+      dim_(dim),
       extents_(codec.axis == Axis::kChannel ? std::vector<GroupExtent>{{0, codec.group, codec.bits}}
                                             : GroupLayout(codec, dim)),
       device_extents_(arena.Take<GroupExtent>(std::ssize(extents_))),
@@ -19,8 +20,14 @@ HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
   }
 }
 
+void HeadCoder::Adopt(ScriptedCopy copy, int64_t span) {
+  scripted_ = std::move(copy);
+  span_ = span;
+}
+
 void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head) {
-  if (!codec_.quantizes()) return;
+  head_ = head;
+  if (!codec_.quantizes() || codec_.scripted()) return;
   UploadAll(backend, extents_, device_extents_);
   if (!fitted.dictionary.empty()) UploadAll(backend, fitted.dictionary, dictionary_);
   coding_ = {GridIndex(codec_.grid),
@@ -56,7 +63,10 @@ void HeadCoder::Turn(Backend& backend, const Matrix& basis, const Matrix& x) con
 void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_position,
                      const Matrix& x) const {
   if (!codec_.quantizes()) return;
-  if (grouper_) {
+  if (codec_.scripted()) {
+    const float* rows = scripted_.decoded.get() + (head_ * span_ + first_position) * dim_;
+    backend.Upload(rows, x.bytes(), x.data);
+  } else if (grouper_) {
     backend.CodeRowsWithDebt(coding_, grouper_->Assign(backend, keys, first_position), debts_, x);
   } else if (codec_.axis == Axis::kToken) {
     backend.CodeRows(coding_, x);

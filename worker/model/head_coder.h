@@ -17,6 +17,10 @@ class HeadCoder {
  public:
   HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim);
 
+  // A script codes the whole span beforehand, and Code() then hands out its rows.
+  void Adopt(ScriptedCopy copy, int64_t span);
+  double Bits() const { return codec_.scripted() ? scripted_.bits : CodecBits(codec_, dim_); }
+
   void BeginHead(Backend& backend, const FittedCodec& fitted, int head);
 
   void EnterBasis(Backend& backend, const Matrix& x) const { Turn(backend, basis_, x); }
@@ -30,6 +34,7 @@ class HeadCoder {
   void Turn(Backend& backend, const Matrix& basis, const Matrix& x) const;
 
   Codec codec_;
+  int dim_;
   std::vector<GroupExtent> extents_;
   GroupExtent* device_extents_;
   float* dictionary_;
@@ -40,7 +45,11 @@ class HeadCoder {
   // For a ledger.
   std::optional<KeyGrouper> grouper_;
   Matrix debts_;  // [ledger_groups, dim]
+  // For a script.
+  ScriptedCopy scripted_;
+  int64_t span_ = 0;
 
+  int head_ = 0;
   Coding coding_;
   float gain_ = 1;
 };
