@@ -25,6 +25,7 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS python3-numpy)
 # This adds the package of each linked library. A cuBLAS that no package owns is left out.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 if(KVLAB_HAS_CUDA)

@@ -1,6 +1,16 @@
+# Script quantizers need numpy, which the first python3 on the path may lack.
+function(has_numpy result python)
+  execute_process(COMMAND "${python}" -c "import numpy" RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+find_program(KVLAB_TEST_PYTHON python3 VALIDATOR has_numpy DOC "A Python with numpy, for tests")
+
 add_subdirectory(common)
 add_subdirectory(fetch)
 add_subdirectory(checkpoint)
+add_subdirectory(script)
 add_subdirectory(engine)
 add_subdirectory(cuda)
 add_subdirectory(server)

@@ -2,10 +2,11 @@ add_subdirectory(checkpoint)
 add_subdirectory(quant)
 add_subdirectory(backend)
 add_subdirectory(model)
+add_subdirectory(script)
 add_subdirectory(eval)
 
 kvlab_library(kvlab_worker_loop
-  SOURCES heartbeat.cc job_loop.cc model_roots.cc
+  SOURCES dump_sender.cc heartbeat.cc job_loop.cc model_roots.cc
   PUBLIC kvlab_common
   PRIVATE kvlab_wire spdlog::spdlog Threads::Threads)
 

@@ -16,6 +16,7 @@ struct LoopOptions {
   std::string engine;  // EngineHash()
   ModelRoots model_roots;
   bool remote_server = false;  // Then `model_roots` binds every job, not only restricted ones.
+  bool allow_scripts = false;  // Also those of restricted jobs, and of a remote server.
   // Leave after this long with no job, or with a result that the coordinator is not there to take.
   std::optional<std::chrono::milliseconds> exit_when_idle;
   // How long one request for a job may wait. A stop waits for the answer, which may hold a job.

@@ -18,7 +18,7 @@ namespace {
 
 struct Options {
   DeviceChoice device;
-  int64_t memory_limit = 0;
+  EngineOptions engine;
   bool self_check = false;
   std::vector<std::string> model_roots;
   LoopOptions loop;
@@ -48,13 +48,19 @@ void DeclareFlags(CLI::App& app, Options& options) {
   app.add_option("--name", options.loop.name, "Shown in results (default: the host's name)");
   app.add_option_function<std::string>(
          "--memory-limit",
-         [&](const std::string& size) { options.memory_limit = ParseMemoryLimit(size); },
+         [&](const std::string& size) { options.engine.memory_limit = ParseMemoryLimit(size); },
          "The most device memory to use, such as 8G, 1.5G or 512MiB")
       ->type_name("SIZE");
   app.add_option("--model-root", options.model_roots,
                  "Jobs from other machines may read models under this folder; repeatable")
       ->type_name("FOLDER")
       ->allow_extra_args(false);
+  options.engine.python = Environment("KVLAB_PYTHON").value_or(options.engine.python);
+  app.add_option("--python", options.engine.python, "Runs script quantizers; also KVLAB_PYTHON")
+      ->type_name("PROGRAM")
+      ->capture_default_str();
+  app.add_flag("--allow-scripts", options.loop.allow_scripts,
+               "Run scripts from other machines too, with this user's rights");
   app.add_option("--exit-when-idle", options.idle_seconds,
                  "Leave after this long with no job, or with no coordinator")
       ->type_name("SECONDS")
@@ -79,7 +85,7 @@ LoopEnd Work(Options& options, const std::stop_token& stop) {
   Device device = ChooseDevice(options.device);
   RequireSoundDevice(*device.backend, nullptr);
   const std::unique_ptr<Executor> engine =
-      MakeEngine(std::move(device), FindModelOrFetch, {options.memory_limit});
+      MakeEngine(std::move(device), FindModelOrFetch, options.engine);
   spdlog::info("worker {} on {}, engine {:.12}", Printable(options.loop.name), engine->DeviceName(),
                options.loop.engine);
   return RunJobLoop(*engine, options.loop, stop);

@@ -1,0 +1,195 @@
+#include "worker/script/python_process.h"
+
+#include <poll.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <vector>
+
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+constexpr int kPollMilliseconds = 100;
+constexpr size_t kKeptOutput = 2000;
+constexpr size_t kMostRelayed = size_t{1} << 20;
+constexpr size_t kMostTrace = 12'000;
+
+// look_ahead.py, then driver.py.
+constexpr const char* kSources[] = {
+#include "driver.inc"
+};
+
+// Runs the two sources from standard input, so that `ps` shows one line. The worker's folder is
+// taken off the import path: what a script imported from there would not be frozen with it.
+constexpr const char* kBootstrap =
+    "import sys; sys.path[:] = filter(None, sys.path); "
+    "a, b = (compile(s, '<kvlab>', 'exec') for s in sys.stdin.read().split('\\0')); "
+    "m = sys.modules['look_ahead'] = type(sys)('look_ahead'); exec(a, vars(m)); exec(b)";
+
+struct Ends {
+  Descriptor read;
+  Descriptor write;
+};
+
+Ends Pipe() {
+  std::array<int, 2> ends{};
+  Checked(pipe2(ends.data(), O_CLOEXEC));
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+Descriptor DriverFile() {
+  Descriptor file(memfd_create("kvlab-driver", MFD_CLOEXEC));
+  const std::string text = std::string(kSources[0]) + '\0' + kSources[1];
+  Checked(static_cast<int>(pwrite(file.get(), text.data(), text.size(), 0)));
+  return file;
+}
+
+// Ends with a null.
+std::vector<const char*> ChildEnvironment() {
+  constexpr std::array<std::string_view, 5> kWithheld = {
+      "KVLAB_TOKEN", "KVLAB_TOKEN_FILE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "PYTHONHASHSEED"};
+  std::vector<const char*> entries = {"PYTHONHASHSEED=0"};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "="));
+    if (std::ranges::count(kWithheld, name) == 0) entries.push_back(*entry);
+  }
+  entries.push_back(nullptr);
+  return entries;
+}
+
+// The child's descriptor i is `descriptors[i]`, and it has no others.
+pid_t Spawn(const std::string& python, const std::vector<int>& descriptors) {
+  const std::vector<const char*> environment = ChildEnvironment();
+  const std::array<const char*, 6> arguments = {python.c_str(), "-u",       "-Xutf8",
+                                                "-c",           kBootstrap, nullptr};
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  int next = 0;
+  for (const int from : descriptors) posix_spawn_file_actions_adddup2(&actions, from, next++);
+  posix_spawn_file_actions_addclosefrom_np(&actions, next);
+
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  pid_t pid = 0;
+  const int error =
+      posix_spawnp(&pid, python.c_str(), &actions, &attributes,
+                   const_cast<char**>(arguments.data()), const_cast<char**>(environment.data()));
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) {
+    Fail(ErrorKind::kNotHere,
+         "scripts need Python with numpy, and this rig cannot start {}: {}; --python or "
+         "KVLAB_PYTHON names another",
+         Quoted(python), std::strerror(error));
+  }
+  return pid;
+}
+
+}  // namespace
+
+PythonProcess::PythonProcess(const std::string& python, const Descriptor& memory)
+    : trace_(memfd_create("kvlab-trace", MFD_CLOEXEC)) {
+  std::array<int, 2> sockets{};
+  Checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()));
+  socket_ = Descriptor(sockets[0]);
+  const Descriptor far_socket(sockets[1]);
+  Ends printed = Pipe();
+  Ends lifeline = Pipe();
+  Checked(fcntl(printed.read.get(), F_SETFL, O_NONBLOCK));
+  pid_ = Spawn(python, {DriverFile().get(), printed.write.get(), printed.write.get(),
+                        far_socket.get(), memory.get(), lifeline.read.get(), trace_.get()});
+  // When the writing end closes, the kernel kills the group, even in the middle of a C loop.
+  fcntl(lifeline.read.get(), F_SETOWN, -pid_);
+  fcntl(lifeline.read.get(), F_SETSIG, SIGKILL);
+  fcntl(lifeline.read.get(), F_SETFL, O_ASYNC);
+  printed_ = std::move(printed.read);
+  lifeline_ = std::move(lifeline.write);
+}
+
+PythonProcess::~PythonProcess() {
+  kill(-pid_, SIGKILL);
+  kill(pid_, SIGKILL);  // A script may have left the group.
+  while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+  }
+}
+
+std::optional<std::string> PythonProcess::Receive() {
+  if (received_.find('\n') == std::string::npos) {
+    const auto wanted = static_cast<int16_t>(unsent_.empty() ? POLLIN : POLLIN | POLLOUT);
+    std::array<pollfd, 2> watched{{{socket_.get(), wanted, 0}, {printed_.get(), POLLIN, 0}}};
+    poll(watched.data(), watched.size(), kPollMilliseconds);
+    const ssize_t sent =
+        send(socket_.get(), unsent_.data(), unsent_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent > 0) unsent_.erase(0, sent);
+    std::array<char, 1 << 16> buffer;
+    const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    if (count > 0) received_.append(buffer.data(), count);
+    if (count == 0) socket_ = {};
+    RelayOutput();
+  }
+  const size_t end = received_.find('\n');
+  if (end == std::string::npos) return std::nullopt;
+  std::string line = received_.substr(0, end);
+  received_.erase(0, end + 1);
+  return line;
+}
+
+void PythonProcess::RelayOutput() {
+  std::array<char, 1 << 16> buffer;  // All that a pipe holds.
+  const ssize_t count = read(printed_.get(), buffer.data(), buffer.size());
+  if (count == 0) printed_ = {};
+  if (count <= 0) return;
+  if (relayed_ < kMostRelayed) {
+    std::fwrite(buffer.data(), 1, count, stderr);
+    relayed_ += count;
+    if (relayed_ >= kMostRelayed)
+      std::fputs("\n(the script's further output is dropped)\n", stderr);
+  }
+  output_.append(buffer.data(), count);
+  if (output_.size() > kKeptOutput) output_.erase(0, output_.size() - kKeptOutput);
+}
+
+std::optional<std::string> PythonProcess::Ending() {
+  // It is not reaped yet, so that its number cannot pass to another group before the kill.
+  siginfo_t info{};
+  if (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) < 0) return "ended";
+  if (info.si_pid == 0) return std::nullopt;
+  RelayOutput();
+  if (info.si_code == CLD_EXITED) return fmt::format("exited with status {}", info.si_status);
+  if (info.si_status == SIGTERM && !interrupted_) {
+    Fail(ErrorKind::kUnavailable, "the script's process was told to stop");
+  }
+  if (info.si_status == SIGKILL) return "was killed, perhaps for lack of memory";
+  return fmt::format("crashed ({})", strsignal(info.si_status));
+}
+
+void PythonProcess::Interrupt() {
+  interrupted_ = true;
+  kill(pid_, SIGTERM);
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  while (!Ending() && std::chrono::steady_clock::now() < deadline) Receive();
+}
+
+std::string PythonProcess::Trace() const {
+  std::string text(kMostTrace, '\0');
+  text.resize(std::max<ssize_t>(0, pread(trace_.get(), text.data(), text.size(), 0)));
+  return text;
+}
+
+}  // namespace kvlab
