@@ -145,6 +145,8 @@ void Extension::MergeArms(const Experiment& added, Draft& draft) const {
   for (const Arm& arm : added.arms) {
     const std::string written = WrittenName(arm.name, swept);
     const bool written_before = WrittenBefore("arm", written);
+    // One name cannot stand for both an old arm and a new sweep.
+    if (written != arm.name && FindMatchedArm(base_, written) != nullptr) Conflict("arm", written);
     const std::vector<const Arm*> olds = Counterparts(arm, base_);
     for (const Arm* old : olds) {
       if (!SameArm(arm, *old, written_before)) Conflict("arm", written);

@@ -1,0 +1,33 @@
+#include "client/submission.h"
+
+#include "client/command_helpers.h"
+
+namespace kvlab {
+namespace {
+
+Draft ReadExtension(const Options& options, const std::string& base_name) {
+  const Overrides& flags = options.overrides;
+  if (flags.model || flags.weights || flags.text || flags.calibration || flags.context ||
+      flags.scored || flags.ends || flags.arms || flags.smoke) {
+    Refuse("--extend takes no override: the model, texts, spans and arms stay as they ran");
+  }
+  if (base_name.empty()) Refuse("--extend needs an experiment's id or name");
+  Coordinator coordinator(options.server);
+  const std::string id = FindId(coordinator, base_name);
+  StoredExperiment base = coordinator.lab().GetExperiment(id);
+  if (const std::optional<PinnedModel> pinned = coordinator.lab().GetReport(id).model) {
+    base.experiment.model.revision = pinned->spec.revision;
+  }
+  return OpenExtension(base.experiment, base.summary.id, options.experiment);
+}
+
+}  // namespace
+
+PrepareJob ReadSubmission(const Options& options) {
+  if (options.extend) return FreezeWithProgress(ReadExtension(options, *options.extend), options);
+  return FreezeWithProgress(ApplyOverrides(OpenExperiment(options.experiment), options.overrides,
+                                           std::filesystem::current_path()),
+                            options);
+}
+
+}  // namespace kvlab
