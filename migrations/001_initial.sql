@@ -11,6 +11,8 @@ CREATE TABLE experiments (
   model TEXT NOT NULL,
   overridden TEXT NOT NULL,  -- Words, separated by spaces.
   smoke INTEGER NOT NULL,
+  dump INTEGER NOT NULL,  -- It only serves one `kvctl dump`.
+  has_scripts INTEGER NOT NULL,
   priority INTEGER NOT NULL,
   device TEXT NOT NULL,  -- What a worker's device name must contain.
   fresh INTEGER NOT NULL,
@@ -28,7 +30,7 @@ CREATE INDEX experiments_by_name ON experiments (name);
 -- Apart from `experiments`, whose rows are rewritten with every job.
 CREATE TABLE definitions (
   experiment_id INTEGER PRIMARY KEY REFERENCES experiments,
-  experiment BLOB NOT NULL  -- An Experiment message.
+  experiment BLOB NOT NULL  -- An Experiment message. Once prepared, its layers are resolved.
 ) STRICT;
 
 CREATE TABLE preparations (
@@ -39,19 +41,23 @@ CREATE TABLE preparations (
 CREATE TABLE jobs (
   id INTEGER PRIMARY KEY AUTOINCREMENT,
   experiment_id INTEGER NOT NULL REFERENCES experiments,
-  kind TEXT NOT NULL,  -- prepare, arm, probes, noise
+  kind TEXT NOT NULL,  -- prepare, arm, probes, noise, dump
   context INTEGER NOT NULL,  -- 0 for the prepare job, like span_end.
   span_end INTEGER NOT NULL,
   arm TEXT NOT NULL,
+  runs_scripts INTEGER,  -- NULL in an experiment that has no scripts.
   state TEXT NOT NULL,  -- waiting, queued, running, done, failed, cancelled
   retried_after INTEGER NOT NULL DEFAULT 0,  -- Attempts up to this id no longer count against it.
   troubled INTEGER NOT NULL DEFAULT 0,  -- Some later attempt does.
   twin_attempt_id INTEGER,  -- It waits for this running attempt, which has the same reuse key.
   reused_attempt_id INTEGER,  -- Its results are copies of this attempt's.
   error_kind TEXT,  -- Why it failed; as in `attempts`.
-  error TEXT
+  error TEXT,
+  error_detail TEXT
 ) STRICT;
 CREATE INDEX jobs_by_state ON jobs (state, experiment_id, context, span_end);
+CREATE INDEX jobs_by_scripts ON jobs (experiment_id, runs_scripts, context, span_end)
+WHERE state = 'queued' AND runs_scripts IS NOT NULL;
 CREATE INDEX troubled_jobs ON jobs (experiment_id) WHERE state = 'queued' AND troubled;
 CREATE INDEX jobs_by_twin ON jobs (twin_attempt_id) WHERE twin_attempt_id IS NOT NULL;
 
@@ -77,6 +83,11 @@ CREATE TRIGGER count_moved_job AFTER UPDATE OF state ON jobs BEGIN
   ON CONFLICT DO UPDATE SET jobs = jobs + 1, contexts = contexts + new.context;
 END;
 
+CREATE TRIGGER count_removed_job AFTER DELETE ON jobs BEGIN
+  UPDATE job_counts SET jobs = jobs - 1, contexts = contexts - old.context
+  WHERE experiment_id = old.experiment_id AND state = old.state;
+END;
+
 CREATE TABLE attempts (
   id INTEGER PRIMARY KEY AUTOINCREMENT,
   job_id INTEGER NOT NULL REFERENCES jobs,
@@ -84,12 +95,14 @@ CREATE TABLE attempts (
   worker TEXT NOT NULL,
   device TEXT NOT NULL,
   engine TEXT NOT NULL,
+  script_trust TEXT NOT NULL,  -- Whose scripts the worker runs: none, local, all.
   reuse_key TEXT,  -- Of an arm's job: a hash of all that decides its figures.
   state TEXT NOT NULL,  -- running, done, failed, lost, cancelled
   started_ms INTEGER NOT NULL,
   ended_ms INTEGER,
   error_kind TEXT,  -- bad_input, out_of_memory, unavailable, cancelled, internal, not_here
-  error TEXT
+  error TEXT,
+  error_detail TEXT  -- Lines that say more, such as a script's traceback.
 ) STRICT;
 CREATE INDEX attempts_by_job ON attempts (job_id);
 CREATE UNIQUE INDEX one_result_per_job ON attempts (job_id) WHERE state = 'done';
@@ -116,7 +129,8 @@ CREATE TABLE arm_results (
   p99_kl REAL NOT NULL,
   top1 REAL NOT NULL,
   ppl REAL NOT NULL,
-  ref_ppl REAL NOT NULL
+  ref_ppl REAL NOT NULL,
+  script_looks_ahead INTEGER NOT NULL
 ) STRICT;
 
 -- One element per scored token: little-endian float32, and for top1 a byte that is 0 or 1.

@@ -14,6 +14,7 @@
 
 #include "common/report.h"
 #include "server/clock.h"
+#include "server/dump_relay.h"
 #include "server/group_commit.h"
 #include "server/roster.h"
 #include "server/scheduler.h"
@@ -59,6 +60,17 @@ class Coordinator {
   std::optional<std::string> FinishJob(const std::string& worker_id, int64_t attempt_id,
                                        const Outcome& outcome);
 
+  // For dumps and tables (coordinator_data.cc). No `write` is called under the lock.
+  // Submits a dump and relays it until it has finished. If `write` throws, it is cancelled.
+  void Dump(const Experiment& experiment, const std::vector<std::string>& texts,
+            const SubmitOptions& options, bool remote,
+            const std::function<void(const DumpUpdate&)>& write);
+  DumpReceipt SendDump(const std::string& worker_id, int64_t attempt_id, DumpPart part,
+                       std::chrono::milliseconds wait);
+  // To be called before serving: the readers of unfinished dumps went with the last coordinator.
+  void CancelUnreadDumps();
+  void GetTables(const std::string& experiment, const std::function<void(const Table&)>& write);
+
   // For the program, which calls these two several times a second.
   // Ends overdue leases, and fails the jobs that every remaining worker has declined.
   void ExpireLeases();
@@ -69,7 +81,7 @@ class Coordinator {
   void Close();
 
  private:
-  // What never changes once it is set.
+  // What never changes once the experiment is prepared.
   struct Frozen {
     Experiment experiment;
     bool remote = false;
@@ -102,6 +114,10 @@ class Coordinator {
   Offer Grant(const RunningAttempt& attempt, Lease work);
   std::optional<std::string> Accept(const RunningAttempt& attempt, const Outcome& outcome);
 
+  void AbandonDump(int64_t id);
+  // Inside Write. Returns how many jobs it failed.
+  int64_t FailUnfittedJobs(int64_t id);
+
   void FailDeclinedJobs();
   void WakeWorkers();
 
@@ -112,6 +128,7 @@ class Coordinator {
   std::atomic<int64_t> busy_ms_;  // When it was last not idle. Both are on the steady clock.
   std::atomic<bool> closed_ = false;
   Roster roster_;
+  DumpRelay dumps_;
   GroupCommit group_commit_;
 
   std::mutex mutex_;  // The lock. It guards the next four.

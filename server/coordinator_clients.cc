@@ -97,20 +97,27 @@ Report Coordinator::GetReport(const std::string& experiment) {
                 .spans = store_.SpanRows(id),
                 .probes = store_.ProbeRows(id),
                 .noise = store_.Noise(id)};
+  for (TableSet& set : report.experiment.table_sets) set.tables.clear();
   std::optional<int> head_dim;
+  std::vector<int> cache_layers;
   if (frozen.prepared) {
     report.model = frozen.prepared->model;
     head_dim = frozen.prepared->head_dim;
+    cache_layers = frozen.prepared->cache_layers;
   }
   lock.unlock();  // Judging needs only the report.
-  return Judge(std::move(report), head_dim);
+  return Judge(std::move(report), head_dim, cache_layers);
 }
 
 Change Coordinator::Retry(const std::string& experiment) {
   const int64_t id = Find(experiment);
   Change change;
   Write([&] {
+    if (FrozenOf(id).experiment.dump) {
+      Refuse("experiment {} is a dump, which cannot be retried; run `kvctl dump` again", id);
+    }
     change.jobs = store_.Retry(id);
+    change.jobs -= FailUnfittedJobs(id);
     change.summary = store_.Summary(id);
     after_commit_.emplace_back([&] { roster_.ForgetLacks(id); });
   });

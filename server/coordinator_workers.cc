@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/checks.h"
 #include "common/job_plan.h"
+#include "common/layers.h"
 #include "server/coordinator.h"
 #include "server/limits.h"
 #include "server/outcome_checks.h"
@@ -24,6 +26,14 @@ constexpr int kMostReusedAtOnce = 32;
 void LogFailure(const RunningAttempt& attempt, const std::string& message) {
   spdlog::warn("experiment {}, {}, on {:?}: {:?}", attempt.job.key.experiment_id,
                Describe(attempt.job.key), attempt.worker.name, message);
+}
+
+// Empty if the model's layers change nothing.
+std::optional<Experiment> Resolved(const Experiment& experiment, const Prepared& prepared) {
+  Experiment resolved = ResolveLayers(experiment, prepared.cache_layers);
+  if (resolved == experiment) return std::nullopt;
+  CheckExperiment(resolved);  // It may have grown past a limit.
+  return resolved;
 }
 
 bool Declines(const Outcome& outcome) {
@@ -123,19 +133,31 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
   const Experiment& experiment = FrozenOf(job.experiment_id).experiment;
   std::optional<Failure> failure = outcome.failure;
   std::optional<std::string> refusal;
+  std::optional<Experiment> resolved;
   try {
-    CheckOutcome(outcome, job.kind, experiment);
+    if (job.kind == JobKind::kPrepare && outcome.prepared && !failure) {
+      resolved = Resolved(experiment, *outcome.prepared);
+    }
+    CheckOutcome(outcome, job.kind, resolved ? *resolved : experiment);
   } catch (const Error& error) {
     failure = Failure{error.kind(), error.what()};
     refusal = error.what();
   }
   if (failure) {
-    failure->message = failure->message.substr(0, kMaxFailureBytes);
+    failure = Bounded(*failure);
     store_.FinishAttempt(attempt, {.failure = failure});
   } else {
+    if (resolved) {
+      std::vector<JobKey> jobs = PlanJobs(*resolved);
+      jobs.erase(jobs.begin());  // The prepare job stays.
+      store_.Redefine(job.experiment_id, *resolved, jobs);
+    }
     store_.FinishAttempt(attempt, outcome);
   }
-  if (job.kind == JobKind::kPrepare) frozen_.erase(job.experiment_id);
+  if (job.kind == JobKind::kPrepare) {
+    frozen_.erase(job.experiment_id);
+    FailUnfittedJobs(job.experiment_id);
+  }
   after_commit_.emplace_back([this, attempt, failure] {
     roster_.Settle(attempt, failure);
     busy_ms_ = clock_.SteadyMs();
@@ -143,6 +165,17 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
     if (failure || attempt.job.key.kind == JobKind::kPrepare) WakeWorkers();
   });
   return refusal;
+}
+
+int64_t Coordinator::FailUnfittedJobs(int64_t id) {
+  const std::optional<Prepared>& prepared = FrozenOf(id).prepared;
+  if (!prepared) return 0;
+  std::vector<FailedFit> fits = prepared->failed_fits;
+  for (FailedFit& fit : fits) {
+    fit.failure = Bounded(fit.failure);
+    fit.failure.message += "; an experiment is fitted only once, so submit it again";
+  }
+  return store_.FailUnfittedJobs(id, fits);
 }
 
 void Coordinator::ExpireLeases() {

@@ -17,6 +17,18 @@ void CheckSize(std::string_view what, const std::string& bytes, size_t most) {
 
 }  // namespace
 
+Failure Bounded(Failure failure) {
+  failure.message = failure.message.substr(0, kMaxFailureBytes);
+  std::string& detail = failure.detail;
+  if (detail.size() > kMaxDetailBytes) {
+    constexpr std::string_view kCut = "[...]";
+    size_t start = detail.size() - kMaxDetailBytes + kCut.size();
+    while ((detail[start] & 0xC0) == 0x80) ++start;  // Not inside a character.
+    detail.replace(0, start, kCut);
+  }
+  return failure;
+}
+
 void CheckSubmitLimits(const Experiment& experiment, const std::vector<std::string>& texts,
                        const SubmitOptions& options) {
   for (const std::string& text : texts) CheckSize("a text", text, kMaxTextBytes);

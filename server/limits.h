@@ -11,8 +11,11 @@ namespace kvlab {
 // Those with queued jobs. The scheduler looks at each of them for every lease.
 inline constexpr size_t kMaxOpenExperiments = 1000;
 
-// A longer message of a failure is cut.
 inline constexpr size_t kMaxFailureBytes = 4096;
+inline constexpr size_t kMaxDetailBytes = 16384;
+
+// The failure with the start of its message and the end of its detail, within those limits.
+Failure Bounded(Failure failure);
 
 void CheckSubmitLimits(const Experiment& experiment, const std::vector<std::string>& texts,
                        const SubmitOptions& options);

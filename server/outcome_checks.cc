@@ -32,7 +32,16 @@ void Check(const Prepared& prepared, const Experiment& experiment) {
   Require(std::ssize(prepared.tokens) >= std::ranges::max(experiment.spans.ends),
           "has too few tokens for the spans");
   Require(prepared.offsets.size() == prepared.tokens.size(), "lacks an offset for each token");
+  for (const FailedFit& fit : prepared.failed_fits) {
+    Require(std::ranges::count(experiment.arms, fit.arm, &Arm::name) > 0,
+            "has a failed fit of an unknown arm");
+  }
   for (const Table& table : prepared.tables) {
+    if (!table.npy.empty()) {
+      Require(table.shape.empty() && table.values.empty(), "has a table in two forms");
+      Require(table.npy.starts_with("\x93NUMPY"), "has a table that is not a .npy file");
+      continue;
+    }
     // In floating point, where no shape can overflow.
     const double size =
         std::accumulate(table.shape.begin(), table.shape.end(), 1.0, std::multiplies{});
@@ -56,7 +65,9 @@ void Check(const ArmResult& result, const Experiment& experiment) {
   const SpanFigures figures = Summarize(tokens);
   RequireFinite({figures.ppl, figures.ref_ppl}, "its perplexity");
   RequireFinite({result.key_bits, result.value_bits}, "its bits");
-  Require(result.key_bits > 0 && result.value_bits > 0, "has no bits per value");
+  // A script that drops every token stores nothing.
+  const double least = std::min(result.key_bits, result.value_bits);
+  Require(experiment.scripts.empty() ? least > 0 : least >= 0, "has no bits per value");
   for (const LayerError& error : result.layers) {
     RequireFinite({error.keys, error.values}, fmt::format("the errors of layer {}", error.layer));
   }
@@ -84,6 +95,7 @@ void CheckOutcome(const Outcome& outcome, JobKind kind, const Experiment& experi
   if (kind == JobKind::kPrepare && outcome.prepared) return Check(*outcome.prepared, experiment);
   if (kind == JobKind::kArm && outcome.arm) return Check(*outcome.arm, experiment);
   if (kind == JobKind::kProbes && outcome.probes) return Check(*outcome.probes, experiment);
+  if (kind == JobKind::kDump && outcome.dump) return Require(outcome.dump->bytes > 0, "is empty");
   Require(kind == JobKind::kNoise && outcome.noise, "is for another kind of job");
   RequireFinite({outcome.noise->tile_kl, outcome.noise->precision_kl.value_or(0)}, "its KL");
 }

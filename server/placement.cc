@@ -4,10 +4,12 @@
 #include <cctype>
 #include <functional>
 
+#include "common/scripts.h"
+
 namespace kvlab {
 namespace {
 
-// After this long, a worker that lacked the model may have been given it.
+// After this long, a worker that lacked the model or Python may have been given it.
 constexpr int64_t kLackMs = 300'000;
 constexpr int kPauseGrowth = 4;
 
@@ -27,9 +29,9 @@ int64_t StrikesOn(const TroubledJob& job, const std::string& rig) {
 }  // namespace
 
 bool Placement::Admits(const Candidate& worker) const {
-  const auto lack = worker.lacks.find(experiment_.id);
+  const Lack* lack = LackOf(worker);
   return Suits(worker.identity) &&
-         (lack == worker.lacks.end() || clock_.SteadyMs() - lack->second.said_ms >= kLackMs);
+         (lack == nullptr || clock_.SteadyMs() - lack->said_ms >= kLackMs);
 }
 
 bool Placement::MayRetry(const TroubledJob& job, const WorkerIdentity& worker) {
@@ -44,9 +46,9 @@ std::optional<Failure> Placement::DeclinedByAll() {
   std::optional<Failure> failure;
   for (const Candidate& worker : Candidates()) {
     if (!Suits(worker.identity)) continue;
-    const auto lack = worker.lacks.find(experiment_.id);
-    if (lack == worker.lacks.end()) return std::nullopt;
-    failure = lack->second.failure;
+    const Lack* lack = LackOf(worker);
+    if (lack == nullptr) return std::nullopt;
+    failure = lack->failure;
   }
   return failure;
 }
@@ -67,10 +69,12 @@ std::optional<std::string> Placement::Obstacle() {
   if (none(&Placement::HasDevice)) {
     return fmt::format("a worker whose device matches {:?}", experiment_.options.device);
   }
-  if (none(&Placement::Suits)) {
+  if (none(&Placement::HasEngine)) {
     return fmt::format("a worker with the engine that prepared it, {:?}", *experiment_.engine);
   }
-  if (Able().empty()) return "a rig that has the model";
+  if (none(&Placement::Suits)) return "a worker with --allow-scripts";
+  if (Able().empty())
+    return scripts_ ? "a rig that has the model and Python" : "a rig that has the model";
   return std::nullopt;
 }
 
@@ -92,8 +96,22 @@ bool Placement::HasDevice(const WorkerIdentity& worker) const {
   return wanted.empty() || !std::ranges::search(worker.device, wanted, {}, lower, lower).empty();
 }
 
-bool Placement::Suits(const WorkerIdentity& worker) const {
+bool Placement::HasEngine(const WorkerIdentity& worker) const {
   return HasDevice(worker) && (!experiment_.engine || *experiment_.engine == worker.engine);
+}
+
+bool Placement::Suits(const WorkerIdentity& worker) const {
+  return HasEngine(worker) && (!scripts_ || MayRunScripts(worker.scripts, experiment_.remote));
+}
+
+const Lack* Placement::LackOf(const Candidate& worker) const {
+  const auto in = [&](const std::map<int64_t, Lack>& lacks) {
+    const auto found = lacks.find(experiment_.id);
+    return found == lacks.end() ? nullptr : &found->second;
+  };
+  const Lack* any = in(worker.lacks);
+  const Lack* own = scripts_ ? in(worker.script_lacks) : nullptr;
+  return own == nullptr || (any != nullptr && any->said_ms >= own->said_ms) ? any : own;
 }
 
 int64_t Placement::PauseLeftMs(const TroubledJob& job) const {
@@ -116,8 +134,9 @@ const std::vector<Candidate>& Placement::Candidates() {
 
 std::vector<WorkerIdentity> Placement::Able(const TroubledJob& job) {
   std::vector<WorkerIdentity> able;
-  for (const auto& [worker, lacks] : Candidates()) {
-    if (Suits(worker) && !lacks.contains(experiment_.id) && OutOfMemoryOn(job, worker) == nullptr) {
+  for (const Candidate& candidate : Candidates()) {
+    const WorkerIdentity& worker = candidate.identity;
+    if (Suits(worker) && LackOf(candidate) == nullptr && OutOfMemoryOn(job, worker) == nullptr) {
       able.push_back(worker);
     }
   }

@@ -13,12 +13,17 @@ namespace kvlab {
 // the other workers only where a job has had setbacks, or to explain.
 class Placement {
  public:
-  // `first_pause` follows a job's first strike.
-  Placement(const OpenExperiment& experiment, const Roster& roster, const Clock& clock,
-            std::chrono::milliseconds first_pause)
-      : experiment_(experiment), roster_(roster), clock_(clock), first_pause_(first_pause) {}
+  // It speaks of the jobs that run scripts, or of the others. `first_pause` follows a job's first
+  // strike.
+  Placement(const OpenExperiment& experiment, bool scripts, const Roster& roster,
+            const Clock& clock, std::chrono::milliseconds first_pause)
+      : experiment_(experiment),
+        scripts_(scripts),
+        roster_(roster),
+        clock_(clock),
+        first_pause_(first_pause) {}
 
-  // It has the device and the engine, and has not lately said that it lacks the model.
+  // It has the device, the engine and the trust, and has not lately said that it lacks anything.
   bool Admits(const Candidate& worker) const;
 
   // The job's pause is over, the worker has not run out of memory on it, and no other rig that
@@ -35,7 +40,9 @@ class Placement {
 
  private:
   bool HasDevice(const WorkerIdentity& worker) const;
+  bool HasEngine(const WorkerIdentity& worker) const;
   bool Suits(const WorkerIdentity& worker) const;
+  const Lack* LackOf(const Candidate& worker) const;  // The latest, or null.
   int64_t PauseLeftMs(const TroubledJob& job) const;
   const std::vector<Candidate>& Candidates();
 
@@ -43,6 +50,7 @@ class Placement {
   std::vector<WorkerIdentity> Able(const TroubledJob& job = {});
 
   const OpenExperiment& experiment_;
+  const bool scripts_;
   const Roster& roster_;
   const Clock& clock_;
   const std::chrono::milliseconds first_pause_;

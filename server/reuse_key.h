@@ -6,9 +6,9 @@
 
 namespace kvlab {
 
-// A hash of all that decides the figures of `job` on `worker`: the whole job but for its names, the
-// kind of device with its precision, and the engine. A field that is added to the job counts
-// unasked.
+// A hash of all that decides the figures of `job` on `worker`: the whole job but for its names and
+// timeouts, the kind of device with its precision, and the engine. A field that is added to the job
+// counts unasked.
 std::string ReuseKey(ArmJob job, const WorkerIdentity& worker);
 
 }  // namespace kvlab

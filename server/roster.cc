@@ -13,7 +13,8 @@ double Seconds(std::chrono::milliseconds time) {
 
 Candidate Roster::Greet(const WorkerIdentity& worker) {
   const std::lock_guard lock(mutex_);
-  return {worker, Admit(worker).lacks};
+  const Member& member = Admit(worker);
+  return {worker, member.lacks, member.script_lacks};
 }
 
 void Roster::Grant(const RunningAttempt& attempt) {
@@ -21,6 +22,7 @@ void Roster::Grant(const RunningAttempt& attempt) {
   Member& member = Admit(attempt.worker);
   member.renewed_ms = member.seen_ms;
   member.lacks.erase(attempt.job.key.experiment_id);
+  if (attempt.job.runs_scripts) member.script_lacks.erase(attempt.job.key.experiment_id);
   if (!member.hold) member.hold = Hold{attempt, member.seen_ms};
 }
 
@@ -51,7 +53,8 @@ void Roster::Settle(const RunningAttempt& attempt, const std::optional<Failure>&
   if (!failure) {
     ++member.jobs_done;
   } else if (failure->kind == ErrorKind::kNotHere) {
-    member.lacks[attempt.job.key.experiment_id] = {member.seen_ms, *failure};
+    auto& lacks = attempt.job.runs_scripts ? member.script_lacks : member.lacks;
+    lacks[attempt.job.key.experiment_id] = {member.seen_ms, *failure};
   }
 }
 
@@ -69,7 +72,10 @@ void Roster::RevokeExperiment(int64_t id) {
 
 void Roster::ForgetLacks(int64_t id) {
   const std::lock_guard lock(mutex_);
-  for (auto& [worker_id, member] : members_) member.lacks.erase(id);
+  for (auto& [worker_id, member] : members_) {
+    member.lacks.erase(id);
+    member.script_lacks.erase(id);
+  }
 }
 
 void Roster::Drain(const std::string& worker_id) {
@@ -116,7 +122,7 @@ std::vector<Candidate> Roster::Candidates() const {
   std::vector<Candidate> candidates;
   for (const auto& [id, member] : members_) {
     if (IsOnline(member) && !draining_.contains(id))
-      candidates.push_back({member.identity, member.lacks});
+      candidates.push_back({member.identity, member.lacks, member.script_lacks});
   }
   return candidates;
 }

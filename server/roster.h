@@ -13,7 +13,7 @@
 
 namespace kvlab {
 
-// A worker's word that it lacks an experiment's model.
+// A worker's word that it lacks what a job needs.
 struct Lack {
   int64_t said_ms = 0;  // On the steady clock.
   Failure failure;
@@ -22,7 +22,9 @@ struct Lack {
 // A worker that is online and is not leaving.
 struct Candidate {
   WorkerIdentity identity;
-  std::map<int64_t, Lack> lacks;  // By experiment.
+  // By experiment. A job that runs scripts may have lacked only Python, so it speaks for no others.
+  std::map<int64_t, Lack> lacks;
+  std::map<int64_t, Lack> script_lacks;
 };
 
 struct Overdue {

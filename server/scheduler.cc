@@ -1,6 +1,7 @@
 #include "server/scheduler.h"
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 
 namespace kvlab {
@@ -28,9 +29,13 @@ std::optional<Choice> Scheduler::Choose(const Candidate& worker,
                                         const std::optional<JobKey>& last_job) {
   std::vector<OpenExperiment> open = store_.OpenExperiments();
   std::erase_if(open, [&](const OpenExperiment& experiment) {
-    return !PlacementOf(experiment).Admits(worker);
+    return !PlacementsOf(experiment).plain.Admits(worker);
   });
-  const std::optional<Job> own = last_job ? store_.FirstQueuedOnSpan(*last_job) : std::nullopt;
+  std::optional<Job> own;
+  if (last_job) {
+    const auto last = std::ranges::find(open, last_job->experiment_id, &OpenExperiment::id);
+    if (last != open.end()) own = store_.FirstQueuedOnSpan(*last_job, SkipsScripts(*last, worker));
+  }
   const auto is_own = [&](const OpenExperiment& experiment) {
     return own && own->key.experiment_id == experiment.id;
   };
@@ -51,11 +56,13 @@ std::optional<Choice> Scheduler::Choose(const Candidate& worker,
 std::optional<Job> Scheduler::ChooseWithin(const OpenExperiment& experiment,
                                            const Candidate& worker,
                                            const std::optional<Job>& on_own_span) {
-  Placement placement = PlacementOf(experiment);
+  Placements placements = PlacementsOf(experiment);
+  const bool skip_scripts = SkipsScripts(experiment, worker);
   std::optional<Job> retry;
   int left_waiting = 0;
   for (const TroubledJob& troubled : store_.TroubledJobs(experiment.id)) {
-    if (!placement.MayRetry(troubled, worker.identity)) {
+    if (skip_scripts && troubled.job.runs_scripts) continue;
+    if (!placements.of(troubled.job).MayRetry(troubled, worker.identity)) {
       if (troubled.setbacks.back().worker_id == worker.identity.id) ++left_waiting;
     } else if (!on_own_span || SameSpan(troubled.job.key, on_own_span->key)) {
       return troubled.job;
@@ -64,19 +71,19 @@ std::optional<Job> Scheduler::ChooseWithin(const OpenExperiment& experiment,
     }
   }
   if (left_waiting >= kMostLeftWaiting) return retry;
-  return on_own_span ? on_own_span : OpenSpan(experiment.id);
+  return on_own_span ? on_own_span : OpenSpan(experiment.id, skip_scripts);
 }
 
 // Spans are handed out in a ring, so the next one is nearly always free, however many workers there
 // are. Once every span is taken, the ring spreads the helpers evenly.
-std::optional<Job> Scheduler::OpenSpan(int64_t id) {
+std::optional<Job> Scheduler::OpenSpan(int64_t id, bool skip_scripts) {
   const JobKey start{.experiment_id = id, .span_end = -1};
   std::optional<JobKey>& last = turns_[id].span;
   std::optional<Job> chosen;
   JobKey span = last.value_or(start);
   for (int i = 0; i < kSpansSearched; ++i) {
-    std::optional<Job> job = store_.FirstQueuedAfterSpan(span);
-    if (!job) job = store_.FirstQueuedAfterSpan(start);
+    std::optional<Job> job = store_.FirstQueuedAfterSpan(span, skip_scripts);
+    if (!job) job = store_.FirstQueuedAfterSpan(start, skip_scripts);
     if (!job) return std::nullopt;
     span = job->key;
     const bool is_free = !store_.IsRunningOnSpan(span);
@@ -89,11 +96,15 @@ std::optional<Job> Scheduler::OpenSpan(int64_t id) {
 
 void Scheduler::FailDeclinedJobs() {
   for (const OpenExperiment& experiment : store_.OpenExperiments()) {
-    Placement placement = PlacementOf(experiment);
-    if (const auto failure = placement.DeclinedByAll())
+    Placements placements = PlacementsOf(experiment);
+    if (const auto failure = placements.plain.DeclinedByAll())
       store_.FailQueuedJobs(experiment.id, *failure);
+    if (experiment.has_scripts) {
+      if (const auto failure = placements.scripted.DeclinedByAll())
+        store_.FailQueuedScriptJobs(experiment.id, *failure);
+    }
     for (const TroubledJob& troubled : store_.TroubledJobs(experiment.id)) {
-      if (const auto failure = placement.DeclinedByAll(troubled))
+      if (const auto failure = placements.of(troubled.job).DeclinedByAll(troubled))
         store_.FailJob(troubled.job, *failure);
     }
   }
@@ -114,23 +125,37 @@ void Scheduler::Explain(ExperimentStatus& status) {
   const std::string turn =
       ahead == open.end() ? "a free worker"
                           : fmt::format("experiment {}, which has a higher priority", ahead->id);
-  Placement placement = PlacementOf(*experiment);
-  const std::string usual = placement.Obstacle().value_or(turn);
+  Placements placements = PlacementsOf(*experiment);
+  const std::string usual = placements.plain.Obstacle().value_or(turn);
+  const std::string of_scripts = placements.scripted.Obstacle().value_or(turn);
+  std::set<int64_t> scripted;
+  if (of_scripts != usual &&
+      std::ranges::count(status.jobs, JobState::kQueued, &JobStatus::state) > 0) {
+    scripted = store_.QueuedScriptJobs(summary.id);
+  }
   std::map<int64_t, std::string> special;  // By job.
   for (const TroubledJob& troubled : store_.TroubledJobs(summary.id)) {
-    special[troubled.job.id] = placement.Obstacle(troubled).value_or(turn);
+    special[troubled.job.id] = placements.of(troubled.job).Obstacle(troubled).value_or(turn);
   }
   for (JobStatus& job : status.jobs) {
     if (job.state != JobState::kQueued) continue;
-    job.waiting_for = special.contains(job.id) ? special[job.id] : usual;
+    job.waiting_for = scripted.contains(job.id) ? of_scripts : usual;
+    if (special.contains(job.id)) job.waiting_for = special[job.id];
   }
-  if (stands)
-    status.waiting_for =
-        std::ssize(special) == summary.jobs.queued ? special.begin()->second : usual;
+  if (!stands) return;
+  const bool only_scripts = store_.HasQueued(summary.id, /*runs_scripts=*/true) &&
+                            !store_.HasQueued(summary.id, /*runs_scripts=*/false);
+  status.waiting_for = only_scripts ? of_scripts : usual;
+  if (std::ssize(special) == summary.jobs.queued) status.waiting_for = special.begin()->second;
 }
 
-Placement Scheduler::PlacementOf(const OpenExperiment& experiment) const {
-  return {experiment, roster_, clock_, first_pause_};
+Scheduler::Placements Scheduler::PlacementsOf(const OpenExperiment& experiment) const {
+  return {{experiment, /*scripts=*/false, roster_, clock_, first_pause_},
+          {experiment, /*scripts=*/true, roster_, clock_, first_pause_}};
+}
+
+bool Scheduler::SkipsScripts(const OpenExperiment& experiment, const Candidate& worker) const {
+  return experiment.has_scripts && !PlacementsOf(experiment).scripted.Admits(worker);
 }
 
 }  // namespace kvlab

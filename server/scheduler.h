@@ -38,10 +38,19 @@ class Scheduler {
     std::optional<JobKey> span;  // The last that it gave to a worker without its reference.
   };
 
-  Placement PlacementOf(const OpenExperiment& experiment) const;
+  struct Placements {
+    Placement plain;
+    Placement scripted;
+
+    Placement& of(const Job& job) { return job.runs_scripts ? scripted : plain; }
+  };
+
+  Placements PlacementsOf(const OpenExperiment& experiment) const;
+  // The experiment has scripts, and this worker is to get only its other jobs.
+  bool SkipsScripts(const OpenExperiment& experiment, const Candidate& worker) const;
   std::optional<Job> ChooseWithin(const OpenExperiment& experiment, const Candidate& worker,
                                   const std::optional<Job>& on_own_span);
-  std::optional<Job> OpenSpan(int64_t id);
+  std::optional<Job> OpenSpan(int64_t id, bool skip_scripts);
 
   Store& store_;
   const Roster& roster_;

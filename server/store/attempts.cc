@@ -7,16 +7,17 @@ template <typename... Parameters>
 std::vector<RunningAttempt> RunningWhere(Database& db, const char* condition,
                                          const Parameters&... parameters) {
   Query rows = db.Select(
-      fmt::format("SELECT {}, attempts.id, worker_id, worker, device, engine, started_ms "
-                  "FROM attempts INDEXED BY one_job_per_worker CROSS JOIN jobs ON job_id = jobs.id "
-                  "WHERE attempts.state = 'running' AND {}",
-                  kJobColumns, condition),
+      fmt::format(
+          "SELECT {}, attempts.id, worker_id, worker, device, engine, script_trust, started_ms "
+          "FROM attempts INDEXED BY one_job_per_worker CROSS JOIN jobs ON job_id = jobs.id "
+          "WHERE attempts.state = 'running' AND {}",
+          kJobColumns, condition),
       parameters...);
   std::vector<RunningAttempt> attempts;
   RunningAttempt found;
   WorkerIdentity& worker = found.worker;
   while (NextJob(rows, found.job, found.id, worker.id, worker.name, worker.device, worker.engine,
-                 found.started_ms)) {
+                 worker.scripts, found.started_ms)) {
     attempts.push_back(found);
   }
   return attempts;
@@ -40,8 +41,9 @@ RunningAttempt Store::StartAttempt(const Job& queued, const WorkerIdentity& work
            queued.key.experiment_id);
   db_->Run(
       "INSERT INTO attempts (job_id, worker_id, worker, device, engine, reuse_key, state,"
-      "  started_ms) VALUES (?, ?, ?, ?, ?, ?, 'running', ?)",
-      queued.id, worker.id, worker.name, worker.device, worker.engine, reuse_key, now);
+      "  started_ms, script_trust) VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?)",
+      queued.id, worker.id, worker.name, worker.device, worker.engine, reuse_key, now,
+      worker.scripts);
   return {db_->last_id(), queued, worker, now};
 }
 
@@ -76,8 +78,8 @@ void Store::EndAttempt(const RunningAttempt& attempt, AttemptState state,
     Fail(ErrorKind::kInternal, "attempt {} has already ended", attempt.id);
   }
   if (failure) {
-    db_->Run("UPDATE attempts SET error_kind = ?, error = ? WHERE id = ?", failure->kind,
-             failure->message, attempt.id);
+    db_->Run("UPDATE attempts SET error_kind = ?, error = ?, error_detail = ? WHERE id = ?",
+             failure->kind, failure->message, failure->detail, attempt.id);
   }
   NoteChange(attempt.job.key.experiment_id);
   for (const Job& follower : FollowersOf(*db_, attempt.id)) {

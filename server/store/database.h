@@ -25,7 +25,9 @@ inline constexpr int kBusyTimeoutMs = 5000;
 template <typename Enum>
 inline constexpr std::array<const char*, 0> kWords{};
 template <>
-inline constexpr std::array kWords<JobKind>{"prepare", "arm", "probes", "noise"};
+inline constexpr std::array kWords<JobKind>{"prepare", "arm", "probes", "noise", "dump"};
+template <>
+inline constexpr std::array kWords<ScriptTrust>{"none", "local", "all"};
 template <>
 inline constexpr std::array kWords<JobState>{"waiting", "queued", "running",
                                              "done",    "failed", "cancelled"};

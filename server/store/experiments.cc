@@ -3,6 +3,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "common/scripts.h"
 #include "common/wire/encoding.h"
 #include "server/store/database.h"
 #include "server/store/store.h"
@@ -39,31 +40,50 @@ int64_t Store::AddExperiment(const Experiment& experiment, const SubmitOptions& 
   }
   db_->Run(
       "INSERT INTO experiments (name, model, overridden, smoke, priority, device, fresh, remote,"
-      "  submitted_ms, changed_ms) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9)",
+      "  submitted_ms, changed_ms, dump, has_scripts) "
+      "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?11)",
       experiment.name, experiment.model.source,
       fmt::format("{}", fmt::join(experiment.overridden, " ")), experiment.smoke, options.priority,
-      options.device, options.fresh, remote, clock_.UnixMs());
+      options.device, options.fresh, remote, clock_.UnixMs(), experiment.dump.has_value(),
+      !experiment.scripts.empty());
   const int64_t id = db_->last_id();
   db_->Run("INSERT INTO definitions VALUES (?, ?)", id, Blob(Encode(experiment)));
+  InsertJobs(id, experiment, jobs);
+  return id;
+}
+
+void Store::Redefine(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs) {
+  db_->Run("UPDATE definitions SET experiment = ? WHERE experiment_id = ?",
+           Blob(Encode(experiment)), id);
+  db_->Run("UPDATE experiments SET has_scripts = ? WHERE id = ?", !experiment.scripts.empty(), id);
+  db_->Run("DELETE FROM jobs WHERE state = 'waiting' AND experiment_id = ?", id);
+  InsertJobs(id, experiment, jobs);
+}
+
+void Store::InsertJobs(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs) {
   Query insert = db_->Prepare(
-      "INSERT INTO jobs (experiment_id, kind, context, span_end, arm, state) "
-      "VALUES (?, ?, ?, ?, ?, ?)");
+      "INSERT INTO jobs (experiment_id, kind, context, span_end, arm, runs_scripts, state) "
+      "VALUES (?, ?, ?, ?, ?, ?, ?)");
+  std::map<std::pair<JobKind, std::string>, std::optional<bool>> known;  // The same on every span.
   for (const JobKey& job : jobs) {
     const JobState state = job.kind == JobKind::kPrepare ? JobState::kQueued : JobState::kWaiting;
-    insert.Bind(id, job.kind, job.context, job.span_end, job.arm, state).Run();
+    std::optional<bool>& runs_scripts = known[{job.kind, job.arm}];
+    if (!runs_scripts && !experiment.scripts.empty()) runs_scripts = RunsScripts(job, experiment);
+    insert.Bind(id, job.kind, job.context, job.span_end, job.arm, runs_scripts, state).Run();
   }
-  return id;
 }
 
 int64_t Store::FindExperiment(const std::string& reference) {
   if (reference.empty()) {
-    if (const auto id = db_->Value<int64_t>("SELECT max(id) FROM experiments")) return *id;
+    const auto id = db_->Value<int64_t>("SELECT max(id) FROM experiments WHERE NOT dump");
+    if (id) return *id;
     Refuse("no experiment has been submitted yet");
   }
   const bool is_id = reference.find_first_not_of("0123456789") == std::string::npos;
-  const auto id = db_->Value<int64_t>(is_id ? "SELECT id FROM experiments WHERE id = ?"
-                                            : "SELECT max(id) FROM experiments WHERE name = ?",
-                                      reference);
+  const auto id =
+      db_->Value<int64_t>(is_id ? "SELECT id FROM experiments WHERE id = ?"
+                                : "SELECT max(id) FROM experiments WHERE name = ? AND NOT dump",
+                          reference);
   if (!id) Refuse("no experiment has the {} {:?}", is_id ? "id" : "name", reference);
   return *id;
 }
@@ -77,7 +97,7 @@ std::vector<int64_t> Store::ExperimentIds() {
 
 std::vector<OpenExperiment> Store::OpenExperiments() {
   Query rows = db_->Select(
-      "SELECT id, priority, device, fresh, smoke, engine,"
+      "SELECT id, priority, device, fresh, smoke, engine, has_scripts, remote,"
       "  (SELECT jobs FROM job_counts WHERE experiment_id = id AND state = 'running'),"
       "  (SELECT jobs FROM job_counts WHERE experiment_id = id AND state = 'done') "
       "FROM job_counts INDEXED BY open_experiments CROSS JOIN experiments ON id = experiment_id "
@@ -86,7 +106,7 @@ std::vector<OpenExperiment> Store::OpenExperiments() {
   OpenExperiment open;
   SubmitOptions& options = open.options;
   while (rows.Next(open.id, options.priority, options.device, options.fresh, open.smoke,
-                   open.engine, open.running, open.done)) {
+                   open.engine, open.has_scripts, open.remote, open.running, open.done)) {
     experiments.push_back(open);
   }
   return experiments;
@@ -114,10 +134,13 @@ ExperimentSummary Store::Summary(int64_t id) {
   if (summary.finished()) summary.finished_ms = changed_ms;
 
   Query failed = db_->Select(
-      "SELECT error_kind, error FROM jobs WHERE state = 'failed' AND experiment_id = ? "
+      "SELECT error_kind, error, error_detail FROM jobs WHERE state = 'failed' AND experiment_id = "
+      "? "
       "ORDER BY context, span_end, id LIMIT 1",
       id);
-  if (Failure failure; failed.Next(failure.kind, failure.message)) summary.failure = failure;
+  if (Failure failure; failed.Next(failure.kind, failure.message, failure.detail)) {
+    summary.failure = failure;
+  }
   return summary;
 }
 

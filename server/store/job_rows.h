@@ -6,13 +6,14 @@
 namespace kvlab {
 
 // The columns that NextJob reads.
-inline constexpr const char* kJobColumns = "jobs.id, experiment_id, kind, context, span_end, arm";
+inline constexpr const char* kJobColumns =
+    "jobs.id, experiment_id, kind, context, span_end, arm, runs_scripts";
 
 template <typename... Columns>
 bool NextJob(Query& rows, Job& job, Columns&... more) {
   JobKey& key = job.key;
   return rows.Next(job.id, key.experiment_id, key.kind, key.context, key.span_end, key.arm,
-                   more...);
+                   job.runs_scripts, more...);
 }
 
 }  // namespace kvlab

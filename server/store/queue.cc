@@ -1,17 +1,26 @@
 #include <tuple>
+#include <unordered_set>
 
 #include "server/store/job_rows.h"
 
 namespace kvlab {
 namespace {
 
-// One step down the index jobs_by_state.
+// Once a listing has this many bytes of failures' details, it leaves out those that it repeats.
+constexpr size_t kMostDetailBytes = 1 << 20;
+
+constexpr const char* kFailJobs =
+    "UPDATE jobs SET state = 'failed', error_kind = ?, error = ?, error_detail = ?";
+
+// One step down an index.
 std::optional<Job> FirstQueuedWhere(Database& db, const char* condition, const JobKey& span,
-                                    int64_t span_end) {
+                                    int64_t span_end, bool skip_scripts) {
   Query rows = db.Select(
-      fmt::format("SELECT {} FROM jobs WHERE state = 'queued' AND experiment_id = ? AND {} "
+      fmt::format("SELECT {} FROM jobs {} state = 'queued' AND experiment_id = ? AND {} "
                   "AND NOT troubled ORDER BY context, span_end, id LIMIT 1",
-                  kJobColumns, condition),
+                  kJobColumns,
+                  skip_scripts ? "INDEXED BY jobs_by_scripts WHERE runs_scripts = 0 AND" : "WHERE",
+                  condition),
       span.experiment_id, span.context, span_end);
   if (Job job; NextJob(rows, job)) return job;
   return std::nullopt;
@@ -21,22 +30,68 @@ std::vector<Attempt> ReadAttempts(Query& rows) {
   std::vector<Attempt> attempts;
   std::optional<ErrorKind> kind;
   std::string error;
+  std::string detail;
   for (Attempt attempt; rows.Next(attempt.id, attempt.worker, attempt.device, attempt.state,
-                                  attempt.started_ms, attempt.ended_ms, kind, error);) {
+                                  attempt.started_ms, attempt.ended_ms, kind, error, detail);) {
     attempts.push_back(attempt);
-    if (kind) attempts.back().failure = Failure{*kind, error};
+    if (kind) attempts.back().failure = Failure{*kind, error, detail};
   }
   return attempts;
 }
 
-}  // namespace
-
-std::optional<Job> Store::FirstQueuedOnSpan(const JobKey& span) {
-  return FirstQueuedWhere(*db_, "context = ? AND span_end = ?", span, span.span_end);
+void AddCause(const Failure& cause, std::vector<Attempt>& attempts) {
+  if (!attempts.empty()) {
+    const std::optional<Failure>& last = attempts.back().failure;
+    if (last && cause.message.ends_with(last->message)) return;
+  }
+  attempts.push_back({.state = AttemptState::kFailed, .failure = cause});
 }
 
-std::optional<Job> Store::FirstQueuedAfterSpan(const JobKey& span) {
-  return FirstQueuedWhere(*db_, "(context, span_end) >= (?, ?)", span, span.span_end + 1);
+class DetailBudget {
+ public:
+  void Spend(std::vector<Attempt>& attempts) {
+    for (Attempt& attempt : attempts) {
+      if (!attempt.failure) continue;
+      std::string& detail = attempt.failure->detail;
+      if (!seen_.insert(detail).second && bytes_ > kMostDetailBytes) detail = std::string();
+      detail.shrink_to_fit();
+      bytes_ += detail.size();
+    }
+  }
+
+ private:
+  std::unordered_set<std::string> seen_;
+  size_t bytes_ = 0;
+};
+
+}  // namespace
+
+std::optional<Job> Store::FirstQueuedOnSpan(const JobKey& span, bool skip_scripts) {
+  return FirstQueuedWhere(*db_, "context = ? AND span_end = ?", span, span.span_end, skip_scripts);
+}
+
+std::optional<Job> Store::FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts) {
+  return FirstQueuedWhere(*db_, "(context, span_end) >= (?, ?)", span, span.span_end + 1,
+                          skip_scripts);
+}
+
+bool Store::HasQueued(int64_t id, bool runs_scripts) {
+  return db_
+      ->Select(
+          "SELECT 1 FROM jobs INDEXED BY jobs_by_scripts "
+          "WHERE state = 'queued' AND experiment_id = ? AND runs_scripts = ?",
+          id, runs_scripts)
+      .Next();
+}
+
+std::set<int64_t> Store::QueuedScriptJobs(int64_t id) {
+  Query rows = db_->Select(
+      "SELECT id FROM jobs INDEXED BY jobs_by_scripts "
+      "WHERE state = 'queued' AND experiment_id = ? AND runs_scripts = 1",
+      id);
+  std::set<int64_t> ids;
+  for (int64_t job_id = 0; rows.Next(job_id);) ids.insert(job_id);
+  return ids;
 }
 
 bool Store::IsRunningOnSpan(const JobKey& span) {
@@ -64,20 +119,26 @@ std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& stat
   Query rows = db_->Prepare(
       fmt::format("SELECT {}, reused_attempt_id IS NOT NULL, ("
                   "  SELECT experiment_id FROM attempts JOIN jobs twin ON twin.id = job_id"
-                  "  WHERE attempts.id = jobs.twin_attempt_id) "
+                  "  WHERE attempts.id = jobs.twin_attempt_id), error_kind, error, error_detail "
                   "FROM jobs WHERE state = +? AND experiment_id = ?",
                   kJobColumns));
   Query attempts = db_->Prepare(
-      "SELECT id, worker, device, state, started_ms, ended_ms, error_kind, error "
+      "SELECT id, worker, device, state, started_ms, ended_ms, error_kind, error, error_detail "
       "FROM attempts WHERE job_id = ? ORDER BY id");
   std::vector<JobStatus> jobs;
+  DetailBudget details;
   for (const JobState state : states) {
     rows.Bind(state, id);
     bool reused = false;
     std::optional<int64_t> twin_experiment;
-    for (Job job; NextJob(rows, job, reused, twin_experiment);) {
+    std::optional<ErrorKind> kind;
+    std::string error;
+    std::string detail;
+    for (Job job; NextJob(rows, job, reused, twin_experiment, kind, error, detail);) {
       jobs.push_back({job.id, job.key, state, ReadAttempts(attempts.Bind(job.id))});
       jobs.back().reused = reused;
+      if (kind) AddCause({*kind, error, detail}, jobs.back().attempts);
+      details.Spend(jobs.back().attempts);
       if (state != JobState::kWaiting) continue;
       jobs.back().waiting_for = twin_experiment
                                     ? fmt::format("the same job of experiment {}", *twin_experiment)
@@ -91,22 +152,40 @@ std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& stat
 }
 
 void Store::FailJob(const Job& job, const Failure& failure) {
-  db_->Run("UPDATE jobs SET state = 'failed', error_kind = ?, error = ? WHERE id = ?", failure.kind,
-           failure.message, job.id);
+  db_->Run(fmt::format("{} WHERE id = ?", kFailJobs), failure.kind, failure.message, failure.detail,
+           job.id);
   NoteChange(job.key.experiment_id);
 }
 
 void Store::FailQueuedJobs(int64_t id, const Failure& failure) {
-  db_->Run(
-      "UPDATE jobs SET state = 'failed', error_kind = ?, error = ? "
-      "WHERE state = 'queued' AND experiment_id = ?",
-      failure.kind, failure.message, id);
+  db_->Run(fmt::format("{} WHERE state = 'queued' AND experiment_id = ?", kFailJobs), failure.kind,
+           failure.message, failure.detail, id);
   NoteChange(id);
+}
+
+void Store::FailQueuedScriptJobs(int64_t id, const Failure& failure) {
+  for (const int64_t job_id : QueuedScriptJobs(id)) FailJob({job_id, {id}}, failure);
+}
+
+int64_t Store::FailUnfittedJobs(int64_t id, const std::vector<FailedFit>& fits) {
+  if (fits.empty()) return 0;
+  std::map<std::string, const Failure*> by_arm;
+  for (const FailedFit& fit : fits) by_arm.emplace(fit.arm, &fit.failure);
+  std::vector<Job> jobs;
+  Query rows = db_->Select(
+      fmt::format("SELECT {} FROM jobs WHERE state = 'queued' AND experiment_id = ?", kJobColumns),
+      id);
+  for (Job job; NextJob(rows, job);) {
+    if (job.key.kind == JobKind::kDump) job.key.arm = fits.front().arm;  // It has no other.
+    if (by_arm.contains(job.key.arm)) jobs.push_back(job);
+  }
+  for (const Job& job : jobs) FailJob(job, *by_arm.at(job.key.arm));
+  return std::ssize(jobs);
 }
 
 int64_t Store::Retry(int64_t id) {
   return db_->Run(
-      "UPDATE jobs SET troubled = 0, error_kind = NULL, error = NULL,"
+      "UPDATE jobs SET troubled = 0, error_kind = NULL, error = NULL, error_detail = NULL,"
       "  retried_after = (SELECT coalesce(max(id), 0) FROM attempts), state = iif("
       "  kind = 'prepare' OR EXISTS (SELECT 1 FROM preparations WHERE experiment_id = ?1),"
       "  'queued', 'waiting') "

@@ -21,6 +21,7 @@ class Database;
 struct Job {
   int64_t id = 0;
   JobKey key;
+  bool runs_scripts = false;
 };
 
 struct RunningAttempt {
@@ -38,9 +39,11 @@ struct OpenExperiment {
   std::optional<std::string> engine;  // Once prepared.
   int64_t running = 0;
   int64_t done = 0;
+  bool has_scripts = false;
+  bool remote = false;
 };
 
-// A failed or lost attempt since its job's last retry. A missing model is not one.
+// A failed or lost attempt since its job's last retry. A missing model or Python is not one.
 struct Setback {
   std::string worker_id;
   std::string rig;
@@ -97,7 +100,11 @@ class Store {
                         const std::map<std::string, std::string>& texts,
                         const std::vector<JobKey>& jobs);
 
-  // `reference` is an id, a name (its latest run) or empty (the latest). Refuses an unknown one.
+  // Replaces the definition, and the jobs that wait for the prepare job.
+  void Redefine(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);
+
+  // `reference` is an id, a name (its latest run) or empty (the latest). Only an id finds a dump.
+  // Refuses an unknown one.
   int64_t FindExperiment(const std::string& reference);
 
   std::vector<int64_t> ExperimentIds();
@@ -111,19 +118,29 @@ class Store {
 
   // Jobs (queue.cc). Their order is by context, span end, then as planned.
 
-  // These two leave out troubled jobs, and keep to the span's experiment.
-  std::optional<Job> FirstQueuedOnSpan(const JobKey& span);
-  std::optional<Job> FirstQueuedAfterSpan(const JobKey& span);
+  // These two leave out troubled jobs, and keep to the span's experiment. `skip_scripts` is only
+  // for an experiment that has scripts.
+  std::optional<Job> FirstQueuedOnSpan(const JobKey& span, bool skip_scripts);
+  std::optional<Job> FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts);
+
+  // Whether an experiment that has scripts has a queued job that runs some, or one that runs none.
+  bool HasQueued(int64_t id, bool runs_scripts);
+  std::set<int64_t> QueuedScriptJobs(int64_t id);
 
   bool IsRunningOnSpan(const JobKey& span);
   std::vector<TroubledJob> TroubledJobs(int64_t id);
 
   // The experiment's jobs in those states, in order, with their attempts. Of the reasons to wait,
-  // only those of waiting jobs are set.
+  // only those of waiting jobs are set. A job that failed for a cause that none of its attempts met
+  // ends with an attempt of id 0, which holds only that cause.
   std::vector<JobStatus> Jobs(int64_t id, const std::vector<JobState>& states);
 
   void FailJob(const Job& job, const Failure& failure);
   void FailQueuedJobs(int64_t id, const Failure& failure);
+  void FailQueuedScriptJobs(int64_t id, const Failure& failure);
+
+  // Fails the queued jobs that need those arms. Returns how many.
+  int64_t FailUnfittedJobs(int64_t id, const std::vector<FailedFit>& fits);
 
   // Each returns how many jobs it changed.
   int64_t Retry(int64_t id);
@@ -163,6 +180,7 @@ class Store {
   std::optional<NoiseResult> Noise(int64_t id);
 
  private:
+  void InsertJobs(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);
   void InsertResult(const Job& job, const Outcome& outcome);
   void CopyArmResult(int64_t attempt_id, const Job& to);
   void EndAttempt(const RunningAttempt& attempt, AttemptState state,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <set>
 
 namespace kvlab {
 namespace {
@@ -28,8 +29,10 @@ bool Within(double bits, std::optional<double> budget) {
   return !budget || std::stod(fmt::format("{:.2f}", bits)) <= *budget;
 }
 
-// Fills in the arms that count and those over budget, or the reason why none counts.
-void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outcome) {
+// Fills in the arms that count and those over budget, or the reason why none counts. `unsure` gets
+// those that count for now, and may yet go over budget.
+void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outcome,
+                std::set<std::string>& unsure) {
   const std::vector<std::string> against = ComparedAgainst(bar, results.experiment());
   for (const std::string& name : against) {
     if (results.HasArm(name)) continue;
@@ -39,7 +42,10 @@ void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outco
   for (const Arm& arm : results.experiment().arms) {
     if (bar.arms.empty() ? Contains(against, arm.name) : !Contains(bar.arms, arm.name)) continue;
     const std::optional<Bits> bits = results.BitsOf(arm);
-    if (!bits ||
+    if ((bar.bits_at_most || bar.value_bits_at_most) && results.BitsAreOpen(arm)) {
+      unsure.insert(arm.name);
+    }
+    if (!bits || unsure.contains(arm.name) ||
         (Within(bits->mean(), bar.bits_at_most) && Within(bits->values, bar.value_bits_at_most))) {
       outcome.counts.push_back({.name = arm.name});
     } else {
@@ -62,11 +68,12 @@ std::optional<bool> Holds(const Bar& bar, const std::string& name, int64_t end,
   return share.closed && *share.closed >= bar.closes;
 }
 
-Verdict Decide(const std::vector<BarCount>& counts, int needed) {
+Verdict Decide(const std::vector<BarCount>& counts, int needed,
+               const std::set<std::string>& unsure) {
   if (counts.empty()) return Verdict::kSkipped;
-  Verdict verdict = Verdict::kFail;
+  Verdict verdict = unsure.empty() ? Verdict::kFail : Verdict::kOpen;
   for (const BarCount& count : counts) {
-    if (count.met >= needed) return Verdict::kPass;
+    if (count.met >= needed && !unsure.contains(count.name)) return Verdict::kPass;
     if (count.met + count.missing >= needed) verdict = Verdict::kOpen;
   }
   return verdict;
@@ -78,10 +85,11 @@ BarOutcome JudgeBar(const Bar& bar, const ContextResults& results) {
   const std::vector<int64_t>& ends = results.experiment().spans.ends;
   const auto spans = static_cast<int>(ends.size());
   BarOutcome outcome{.bar = bar.name, .needed = bar.spans.value_or(spans / 2 + 1), .spans = spans};
+  std::set<std::string> unsure;
   if (bar.test == BarTest::kProbeAtLeast) {
     outcome.counts.push_back({.name = bar.probe});
   } else {
-    ChooseArms(bar, results, outcome);
+    ChooseArms(bar, results, outcome, unsure);
   }
   for (BarCount& count : outcome.counts) {
     for (const int64_t end : ends) {
@@ -91,7 +99,7 @@ BarOutcome JudgeBar(const Bar& bar, const ContextResults& results) {
     }
   }
   std::ranges::stable_sort(outcome.counts, std::greater{}, &BarCount::met);
-  outcome.verdict = Decide(outcome.counts, outcome.needed);
+  outcome.verdict = Decide(outcome.counts, outcome.needed, unsure);
   return outcome;
 }
 

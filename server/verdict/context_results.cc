@@ -2,13 +2,18 @@
 
 #include <algorithm>
 
-#include "common/bits.h"
+#include "common/arm_bits.h"
+#include "common/layers.h"
 #include "common/match_bits.h"
 
 namespace kvlab {
 
-ContextResults::ContextResults(const Report& report, int64_t context, std::optional<int> head_dim)
-    : report_(report), context_(context), head_dim_(head_dim) {
+ContextResults::ContextResults(const Report& report, int64_t context, std::optional<int> head_dim,
+                               std::vector<int> cache_layers)
+    : report_(report),
+      context_(context),
+      head_dim_(head_dim),
+      cache_layers_(std::move(cache_layers)) {
   for (const SpanRow& row : report.spans) {
     if (row.context == context) rows_[{row.arm, row.span_end}] = &row;
   }
@@ -81,8 +86,16 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
   const std::optional<Arm> resolved = Resolved(arm);
   if (!resolved || !head_dim_) return std::nullopt;
   const int64_t length = context_ + experiment().spans.scored;
-  return Bits{ExpectedBits(resolved->keys, *head_dim_, length),
-              ExpectedBits(resolved->values, *head_dim_, length)};
+  const auto keys = ExpectedArmBits(*resolved, Side::kKeys, *head_dim_, length, cache_layers_);
+  const auto values = ExpectedArmBits(*resolved, Side::kValues, *head_dim_, length, cache_layers_);
+  if (!keys || !values) return std::nullopt;
+  return Bits{*keys, *values};
+}
+
+bool ContextResults::BitsAreOpen(const Arm& arm) const {
+  return std::ranges::any_of(CodecsOf(arm), &Codec::scripted) &&
+         std::ranges::any_of(experiment().spans.ends,
+                             [&](int64_t end) { return Row(arm.name, end) == nullptr; });
 }
 
 }  // namespace kvlab

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "common/report.h"
 
@@ -13,8 +14,9 @@ namespace kvlab {
 // `report` must outlive it.
 class ContextResults {
  public:
-  // `head_dim` is known once the experiment is prepared.
-  ContextResults(const Report& report, int64_t context, std::optional<int> head_dim);
+  // `head_dim` and `cache_layers` are known once the experiment is prepared.
+  ContextResults(const Report& report, int64_t context, std::optional<int> head_dim,
+                 std::vector<int> cache_layers);
 
   const Experiment& experiment() const { return report_.experiment; }
   bool HasArm(const std::string& name) const;
@@ -33,13 +35,18 @@ class ContextResults {
   // `arm` as it runs at this context, with `match_bits` resolved.
   std::optional<Arm> Resolved(const Arm& arm) const;
 
-  // The mean of the measured bits, or the expected bits if there are none.
+  // The mean of the measured bits, or the expected bits if there are none. A script has no
+  // expected bits.
   std::optional<Bits> BitsOf(const Arm& arm) const;
+
+  // The arm has a script, whose bits may differ from span to span, and some span has not run.
+  bool BitsAreOpen(const Arm& arm) const;
 
  private:
   const Report& report_;
   int64_t context_;
   std::optional<int> head_dim_;
+  std::vector<int> cache_layers_;
   std::map<std::pair<std::string, int64_t>, const SpanRow*> rows_;
   std::multimap<int64_t, const ProbeFigure*> probe_figures_;  // By span end.
 };

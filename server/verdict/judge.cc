@@ -1,15 +1,25 @@
 #include "server/verdict/judge.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 #include <utility>
 
+#include "common/layers.h"
 #include "server/verdict/bars.h"
 #include "server/verdict/context_results.h"
 
 namespace kvlab {
 namespace {
+
+bool RankingLooksAhead(const Arm& arm) {
+  return std::ranges::any_of(std::array{Side::kKeys, Side::kValues}, [&](Side side) {
+    return std::ranges::any_of(QuantizersOf(arm, side), [](const Quantizer* quantizer) {
+      return quantizer->keep.attended > 0 && quantizer->keep.ranking != Ranking::kCausal;
+    });
+  });
+}
 
 std::vector<std::string> Comparators(const ContextResults& results) {
   std::vector<std::string> names;
@@ -62,11 +72,15 @@ GapShare MeanClosed(const Arm& arm, const Gap& gap, const ContextResults& result
 
 ArmSummary SummarizeArm(const Arm& arm, const ContextResults& results) {
   const Experiment& experiment = results.experiment();
-  ArmSummary summary{.arm = arm.name, .bits = results.BitsOf(arm)};
+  ArmSummary summary{
+      .arm = arm.name, .bits = results.BitsOf(arm), .looks_ahead = RankingLooksAhead(arm)};
   std::vector<SpanFigures> done;
   for (const int64_t end : experiment.spans.ends) {
     summary.spans.push_back({end, results.Kl(arm.name, end)});
-    if (const SpanRow* row = results.Row(arm.name, end)) done.push_back(row->figures);
+    if (const SpanRow* row = results.Row(arm.name, end)) {
+      done.push_back(row->figures);
+      summary.looks_ahead = summary.looks_ahead || row->looks_ahead;
+    }
   }
   summary.spans_done = static_cast<int>(done.size());
   summary.partial = done.size() < experiment.spans.ends.size();
@@ -89,6 +103,7 @@ void AppendRows(const Arm& arm, const ContextResults& results, std::vector<SpanR
     const SpanRow* found = results.Row(arm.name, end);
     if (found == nullptr) continue;
     SpanRow& row = rows.emplace_back(*found);
+    row.looks_ahead = row.looks_ahead || RankingLooksAhead(arm);
     row.gaps.clear();
     for (const Gap& gap : results.experiment().gaps) {
       row.gaps.push_back(results.Closed(gap, arm.name, end));
@@ -116,13 +131,13 @@ std::vector<MixedSpan> FindMixedSpans(const std::vector<SpanRow>& rows) {
 
 }  // namespace
 
-Report Judge(Report report, std::optional<int> head_dim) {
+Report Judge(Report report, std::optional<int> head_dim, const std::vector<int>& cache_layers) {
   const Experiment& experiment = report.experiment;
   SortProbeRows(experiment.spans, report.probes);
   std::vector<SpanRow> rows;
   report.contexts.clear();
   for (const int64_t context : experiment.spans.contexts) {
-    const ContextResults results(report, context, head_dim);
+    const ContextResults results(report, context, head_dim, cache_layers);
     ContextReport judged{.context = context};
     for (const Arm& arm : experiment.arms) {
       judged.arms.push_back(SummarizeArm(arm, results));

@@ -164,7 +164,7 @@ TEST_F(CoordinatorTest, ThirdLostOrFailedAttemptFailsTheJobUntilARetry) {
   ASSERT_EQ(status.jobs.at(1).attempts.size(), 3);
   EXPECT_EQ(status.jobs[1].attempts[0].state, AttemptState::kLost);
   EXPECT_THAT(status.jobs[1].attempts[1].failure.value(),
-              FieldsAre(ErrorKind::kUnavailable, "broken"));
+              FieldsAre(ErrorKind::kUnavailable, "broken", ""));
 
   EXPECT_EQ(lab_->Retry("").jobs, 1);
   Take();
@@ -180,7 +180,7 @@ TEST_F(CoordinatorTest, BadInputFailsAtOnceAndTheRestGoOn) {
   lab_->Submit(experiment_, {kText});
   Finish(Take(), bad);
   EXPECT_EQ(Summary().state, ExperimentState::kFailed);
-  EXPECT_THAT(Summary().failure.value(), FieldsAre(ErrorKind::kBadInput, "too short"));
+  EXPECT_THAT(Summary().failure.value(), FieldsAre(ErrorKind::kBadInput, "too short", ""));
   SubmitAndPrepare();
   Finish(Take(), bad);
   FinishTheRest();

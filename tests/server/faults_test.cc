@@ -138,7 +138,7 @@ TEST_F(FaultsTest, JobsFailOnceNoRigWithTheModelIsLeft) {
   EXPECT_EQ(Summary().jobs.failed, 0);
   Pass(1500ms);  // By now "w" is gone.
   EXPECT_THAT(Summary().jobs, FieldsAre(0, 0, 0, 1, 4, 0));
-  EXPECT_THAT(Summary().failure.value(), FieldsAre(kNotHere, "no such folder"));
+  EXPECT_THAT(Summary().failure.value(), FieldsAre(kNotHere, "no such folder", ""));
   lab_->Retry("");
   EXPECT_TRUE(Ask("bare"));
 }

@@ -212,6 +212,10 @@ void ChangeEachField(Message& message, const std::string& path,
 TEST(ReuseKey, ChangesWithEveryFieldButTheNames) {
   v1::Lease lease;
   lease.mutable_arm()->add_tables();
+  lease.mutable_arm()->add_scripts();
+  v1::LayerRule* rule = lease.mutable_arm()->mutable_arm()->add_layers();
+  rule->mutable_keys();
+  rule->mutable_values();
   const auto key = [&](const WorkerIdentity& worker = {.device = "cuda bf16 (A100)"}) {
     return ReuseKey(FromProto(lease).arm.value(), worker);
   };
@@ -220,8 +224,19 @@ TEST(ReuseKey, ChangesWithEveryFieldButTheNames) {
   ChangeEachField(*lease.mutable_arm(), "", [&](const std::string& field) {
     if (!seen.insert(key()).second) ignored.push_back(field);
   });
-  EXPECT_THAT(ignored, ElementsAre("/span/model/spec/source", "/span/model/spec/revision",
-                                   "/arm/name", "/arm/reported_kl", "/tables/owner"));
+  std::vector<std::string> expected{"/span/model/spec/source",
+                                    "/span/model/spec/revision",
+                                    "/arm/name",
+                                    "/arm/reported_kl",
+                                    "/tables/owner",
+                                    "/scripts/name"};
+  for (const char* side : {"keys", "values", "layers/keys", "layers/values"}) {
+    for (const char* field :
+         {"codec/timeout", "codec/tables", "keep/high/timeout", "keep/high/tables"}) {
+      expected.push_back(fmt::format("/arm/{}/{}", side, field));
+    }
+  }
+  EXPECT_THAT(ignored, testing::UnorderedElementsAreArray(expected));
   EXPECT_EQ(key({"id", "name", "cuda bf16 (H100)"}), key());
   EXPECT_NE(key({.device = "cuda fp32 (A100)"}), key());
   EXPECT_NE(key({.device = "cuda bf16 (A100)", .engine = "edited"}), key());

@@ -45,6 +45,33 @@ class VerdictTest : public testing::Test {
   std::optional<int> head_dim_ = 256;
 };
 
+TEST_F(VerdictTest, BudgetKeepsABarOpenUntilAScriptHasRunOnEverySpan) {
+  const Bar bar{.name = "bar", .spans = 1, .kl_at_most = "base", .bits_at_most = 4};
+  AddArm({"base", Signed(4), Signed(4)}, {1, 1});
+  AddArm({"idea", Signed(4), {.codec = {.grid = "script"}}}, {kMissing, kMissing});
+  EXPECT_FALSE(Judged().arms.at(1).bits);
+  EXPECT_EQ(Outcome(bar).verdict, kOpen);
+  for (const auto& [first, second, verdict] : {std::tuple(3.0, 6.0, kSkipped), {5.0, 2.0, kPass}}) {
+    report_.spans.resize(2);
+    AddRows("idea", kContext, {0.5, kMissing}, {first, first});
+    EXPECT_EQ(Outcome(bar).verdict, kOpen);
+    AddRows("idea", kContext, {kMissing, 0.5}, {second, second});
+    EXPECT_EQ(Outcome(bar).verdict, verdict);
+  }
+}
+
+TEST_F(VerdictTest, RankingByLaterQueriesLooksAheadInAnyLayer) {
+  const Quantizer ahead{Signed(2).codec, {.attended = 0.1, .ranking = Ranking::kScored}};
+  AddArm({.name = "ruled", .layers = {{.at = {3}, .keys = ahead}}}, {1});
+  AddArm({"unused", {Signed(2).codec, {.ranking = Ranking::kWholeRun}}}, {1});
+  AddArm({"causal", {Signed(2).codec, {.attended = 0.1}}}, {1});
+  const Report report = Judge(report_, head_dim_);
+  for (size_t i = 0; i < 3; ++i) {
+    EXPECT_EQ(report.spans.at(i).looks_ahead, i == 0);
+    EXPECT_EQ(report.contexts.at(0).arms.at(i).looks_ahead, i == 0);
+  }
+}
+
 // The figures are those of the E22N report (Andrew Rose, 2026).
 TEST_F(VerdictTest, E22nFiguresGiveItsCountsGapColumnAndFail) {
   struct Printed {
