@@ -144,6 +144,13 @@ Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
         fmt::format("Different devices, which round differently: {} on {}, {} on {}", paired.a,
                     device_a, paired.b, device_b));
   }
+  for (const auto& [name, runs] : {std::pair(&paired.a, &runs_a), {&paired.b, &runs_b}}) {
+    if (std::ranges::any_of(*runs, [](const auto& run) {
+          return run.second != nullptr && run.second->looks_ahead;
+        })) {
+      paired.notes.push_back(fmt::format("Looks ahead, which a real cache cannot do: {}", *name));
+    }
+  }
   return paired;
 }
 

@@ -51,25 +51,50 @@ std::optional<double> ReportedMean(const Arm& arm) {
   return std::accumulate(kls.begin(), kls.end(), 0.0) / static_cast<double>(kls.size());
 }
 
+bool Decides(const BarOutcome& outcome, const Experiment& experiment) {
+  return outcome.verdict != Verdict::kSkipped &&
+         (experiment.verdict.empty() || experiment.verdict == outcome.bar);
+}
+
+bool DecidedAfterTheFact(const Experiment& experiment, const ContextReport& context) {
+  for (size_t i = 0; i < context.bars.size(); ++i) {
+    if (experiment.bars.at(i).after_the_fact && Decides(context.bars[i], experiment)) return true;
+  }
+  return false;
+}
+
+std::vector<std::string> PassersThatLookAhead(const BarOutcome& outcome, const Bar& bar,
+                                              const ContextReport& context) {
+  std::vector<std::string> names;
+  if (outcome.verdict != Verdict::kPass || bar.test == BarTest::kProbeAtLeast) return names;
+  for (const BarCount& count : outcome.counts) {
+    if (count.met < outcome.needed) continue;
+    const auto arm = std::ranges::find(context.arms, count.name, &ArmSummary::arm);
+    if (arm != context.arms.end() && arm->looks_ahead) names.push_back(count.name);
+  }
+  return names;
+}
+
 TextTable SpansTable(const Report& report) {
   TextTable table{Header({"arm", "context", "span_end"},
                          {"seconds", "peak_device_bytes", "peak_host_bytes", "worker", "device",
-                          "reported_kl", "reused"},
+                          "reported_kl", "reused", "looks_ahead"},
                          report.experiment)};
   for (const SpanRow& row : report.spans) {
-    table.rows.push_back(
-        FigureRow({row.arm, row.context, row.span_end}, row.bits, row.figures,
-                  {row.usage.seconds, row.usage.peak_device_bytes, row.usage.peak_host_bytes,
-                   row.worker, row.device, ReportedAt(report.experiment, row), Flag(row.reused)},
-                  row.gaps));
+    table.rows.push_back(FigureRow(
+        {row.arm, row.context, row.span_end}, row.bits, row.figures,
+        {row.usage.seconds, row.usage.peak_device_bytes, row.usage.peak_host_bytes, row.worker,
+         row.device, ReportedAt(report.experiment, row), Flag(row.reused), Flag(row.looks_ahead)},
+        row.gaps));
   }
   return table;
 }
 
 TextTable ArmsTable(const Report& report) {
   const Experiment& experiment = report.experiment;
-  TextTable table{
-      Header({"arm", "context"}, {"spans_done", "spans", "partial", "reported_kl"}, experiment)};
+  TextTable table{Header({"arm", "context"},
+                         {"spans_done", "spans", "partial", "reported_kl", "looks_ahead"},
+                         experiment)};
   if (report.contexts.empty() || experiment.arms.empty()) return table;
   for (const Comparison& comparison : report.contexts.front().arms.front().comparisons) {
     table.header.push_back("at_or_below_" + comparison.against);
@@ -84,7 +109,7 @@ TextTable ArmsTable(const Report& report) {
       Row& row = table.rows.emplace_back(
           FigureRow({arm.arm, context.context}, arm.bits, arm.figures,
                     {int64_t{arm.spans_done}, int64_t{std::ssize(arm.spans)}, Flag(partial),
-                     Maybe(ReportedMean(experiment.arms.at(i)))},
+                     Maybe(ReportedMean(experiment.arms.at(i))), Flag(arm.looks_ahead)},
                     arm.gaps));
       for (const Comparison& comparison : arm.comparisons) {
         row.emplace_back(int64_t{comparison.at_or_below});
@@ -106,16 +131,17 @@ TextTable ProbesTable(const Report& report) {
 TextTable BarsTable(const Report& report) {
   const Experiment& experiment = report.experiment;
   TextTable table{{"bar", "context", "verdict", "met", "missing", "needed", "spans", "best",
-                   "decides", "overridden", "reason"}};
+                   "decides", "overridden", "reason", "after_the_fact", "looks_ahead"}};
   for (const ContextReport& context : report.contexts) {
-    for (const BarOutcome& bar : context.bars) {
+    for (size_t i = 0; i < context.bars.size(); ++i) {
+      const BarOutcome& bar = context.bars[i];
       const BarCount best = bar.counts.empty() ? BarCount{} : bar.counts.front();
-      const bool decides = bar.verdict != Verdict::kSkipped &&
-                           (experiment.verdict.empty() || experiment.verdict == bar.bar);
-      table.rows.push_back({bar.bar, context.context, VerdictName(bar.verdict), int64_t{best.met},
-                            int64_t{best.missing}, int64_t{bar.needed}, int64_t{bar.spans},
-                            best.name, Flag(decides),
-                            fmt::format("{}", fmt::join(experiment.overridden, " ")), bar.reason});
+      table.rows.push_back(
+          {bar.bar, context.context, VerdictName(bar.verdict), int64_t{best.met},
+           int64_t{best.missing}, int64_t{bar.needed}, int64_t{bar.spans}, best.name,
+           Flag(Decides(bar, experiment)), fmt::format("{}", fmt::join(experiment.overridden, " ")),
+           bar.reason, Flag(experiment.bars.at(i).after_the_fact),
+           Flag(!PassersThatLookAhead(bar, experiment.bars.at(i), context).empty())});
     }
   }
   return table;

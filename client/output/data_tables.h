@@ -26,4 +26,13 @@ struct MatchedWindow {
 // Empty until the experiment is prepared.
 std::vector<MatchedWindow> MatchedWindows(const Report& report);
 
+bool Decides(const BarOutcome& outcome, const Experiment& experiment);
+
+// Whether a bar that decides was added by an extension.
+bool DecidedAfterTheFact(const Experiment& experiment, const ContextReport& context);
+
+// The arms that pass the bar and look ahead.
+std::vector<std::string> PassersThatLookAhead(const BarOutcome& outcome, const Bar& bar,
+                                              const ContextReport& context);
+
 }  // namespace kvlab

@@ -43,8 +43,16 @@ Json RowsJson(const TextTable& table) {
   });
 }
 
-Json CodecJson(const Codec& codec) {
-  if (!codec.quantizes()) return {{"grid", codec.grid}};
+Json ScriptJson(const Codec& codec, const Experiment& experiment) {
+  const Json options = Json::parse(codec.options, nullptr, /*allow_exceptions=*/false);
+  return {{"grid", codec.grid},
+          {"script",
+           {{"name", NameByHash(experiment.scripts, codec.script)}, {"sha256", codec.script}}},
+          {"options", options.is_object() ? options : Json::object()},
+          {"timeout", codec.timeout > 0 ? Json(codec.timeout) : Json()}};
+}
+
+Json GridJson(const Codec& codec) {
   Json gain = codec.gain_rule == GainRule::kVariance ? "variance" : "search";
   if (codec.gain_rule == GainRule::kFixed) gain = codec.gain;
   return {{"grid", codec.grid},
@@ -61,13 +69,26 @@ Json CodecJson(const Codec& codec) {
           {"gain", gain}};
 }
 
-Json QuantizerJson(const Quantizer& quantizer) {
-  Json json = CodecJson(quantizer.codec);
+Json CodecJson(const Codec& codec, const Experiment& experiment) {
+  if (!codec.quantizes()) return {{"grid", codec.grid}};
+  Json json = codec.scripted() ? ScriptJson(codec, experiment) : GridJson(codec);
+  if (!codec.tables.empty()) {
+    json["tables"] = {{"name", NameByHash(experiment.table_sets, codec.tables)},
+                      {"sha256", codec.tables}};
+  }
+  return json;
+}
+
+Json QuantizerJson(const Quantizer& quantizer, const Experiment& experiment) {
+  Json json = CodecJson(quantizer.codec, experiment);
   const Keep& keep = quantizer.keep;
   if (keep == Keep{}) return json;
-  json["keep"] = {{"as", CodecJson(keep.high)}, {"demote", Keyword(keep.demote)},
-                  {"recent", keep.recent},      {"sinks", keep.sinks},
-                  {"attended", keep.attended},  {"ranking", Keyword(keep.ranking)},
+  json["keep"] = {{"as", CodecJson(keep.high, experiment)},
+                  {"demote", Keyword(keep.demote)},
+                  {"recent", keep.recent},
+                  {"sinks", keep.sinks},
+                  {"attended", keep.attended},
+                  {"ranking", Keyword(keep.ranking)},
                   {"block", keep.block}};
   if (!keep.match_bits.empty()) {
     json["keep"].update({{"recent", nullptr}, {"match_bits", keep.match_bits}});
@@ -75,18 +96,26 @@ Json QuantizerJson(const Quantizer& quantizer) {
   return json;
 }
 
-Json ProbeJson(const Probe& probe) {
+Json LayerRuleJson(const LayerRule& rule, const Experiment& experiment) {
+  Json json{{"at", rule.each ? Json("each") : Json(rule.at)}};
+  if (rule.keys) json["keys"] = QuantizerJson(*rule.keys, experiment);
+  if (rule.values) json["values"] = QuantizerJson(*rule.values, experiment);
+  return json;
+}
+
+Json ProbeJson(const Probe& probe, const Experiment& experiment) {
   Json json{{"name", probe.name}, {"kind", Keyword(probe.kind)}};
   if (probe.kind == ProbeKind::kCoAttention) {
     json.update({{"groups", Keyword(probe.groups)}, {"count", probe.count}});
   } else {
-    json["values"] = CodecJson(probe.values);
+    json["values"] = CodecJson(probe.values, experiment);
   }
   return json;
 }
 
 Json BarJson(const Bar& bar) {
   Json json{{"name", bar.name}, {"spans", bar.spans ? Json(*bar.spans) : Json("most")}};
+  json["after_the_fact"] = bar.after_the_fact;
   if (!bar.arms.empty()) json["arms"] = bar.arms;
   if (bar.bits_at_most) json["bits_at_most"] = *bar.bits_at_most;
   if (bar.value_bits_at_most) json["value_bits_at_most"] = *bar.value_bits_at_most;
@@ -119,17 +148,24 @@ Json ExperimentJson(const Experiment& experiment) {
     json["calibration"] = TextJson(experiment.calibration->text);
     json["calibration"]["tokens"] = experiment.calibration->tokens;
   }
-  json["arms"] = ListOf(experiment.arms, [](const Arm& arm) {
-    return Json{{"name", arm.name},
-                {"keys", QuantizerJson(arm.keys)},
-                {"values", QuantizerJson(arm.values)},
-                {"reported_kl", arm.reported_kl}};
+  json["arms"] = ListOf(experiment.arms, [&](const Arm& arm) {
+    return Json{
+        {"name", arm.name},
+        {"keys", QuantizerJson(arm.keys, experiment)},
+        {"values", QuantizerJson(arm.values, experiment)},
+        {"layers", ListOf(arm.layers,
+                          [&](const LayerRule& rule) { return LayerRuleJson(rule, experiment); })},
+        {"reported_kl", arm.reported_kl}};
   });
-  json["probes"] = ListOf(experiment.probes, ProbeJson);
+  json["probes"] =
+      ListOf(experiment.probes, [&](const Probe& probe) { return ProbeJson(probe, experiment); });
   json["gaps"] = ListOf(experiment.gaps, [](const Gap& gap) {
     return Json{{"name", gap.name}, {"from", gap.from}, {"to", gap.to}};
   });
   json["bars"] = ListOf(experiment.bars, BarJson);
+  json["scripts"] = ListOf(experiment.scripts, [](const Script& script) {
+    return Json{{"name", script.name}, {"sha256", script.sha256}, {"source", script.source}};
+  });
   return json;
 }
 
@@ -180,6 +216,7 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
             {"finished", summary.finished_ms ? Json(TimeText(*summary.finished_ms)) : Json()},
             {"smoke", experiment.smoke},
             {"overridden", experiment.overridden},
+            {"extends", experiment.extends != 0 ? Json(experiment.extends) : Json()},
             {"experiment", ExperimentJson(experiment)},
             {"model", nullptr},
             {"noise", nullptr},
@@ -194,12 +231,15 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
   }
   for (const JobStatus& job : jobs) {
     if (job.state != JobState::kFailed) continue;
-    json["failed_jobs"].push_back({{"job", Describe(job.key)}, {"error", FailureText(job)}});
+    json["failed_jobs"].push_back(
+        {{"job", Describe(job.key)}, {"error", FailureText(job)}, {"detail", FailureDetail(job)}});
   }
   json["verdicts"] = ListOf(report.contexts, [&](const ContextReport& context) {
     return Json{{"context", context.context},
                 {"verdict", VerdictName(context.verdict)},
-                {"as_registered", experiment.overridden.empty()}};
+                {"as_registered",
+                 experiment.overridden.empty() && !DecidedAfterTheFact(experiment, context)},
+                {"after_the_fact", DecidedAfterTheFact(experiment, context)}};
   });
   json["arms"] = RowsJson(ArmsTable(report));
   json["matched_windows"] = ListOf(MatchedWindows(report), [](const MatchedWindow& window) {

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <map>
 
 #include "client/output/phrases.h"
 #include "client/output/study.h"
@@ -14,6 +16,7 @@ namespace {
 constexpr int kBarWidth = 20;
 constexpr int kMostLiveJobs = 4;
 constexpr size_t kEngineDigits = 12;
+constexpr std::array kTrustNames{"none", "local", "all"};  // In the order of ScriptTrust.
 
 Cell ProgressCell(const std::optional<Progress>& progress) {
   return progress ? ProgressText(*progress) : "";
@@ -23,16 +26,41 @@ std::string WaitingFor(const ExperimentStatus& status) {
   return status.workers_online == 0 ? "a worker" : status.waiting_for;
 }
 
-// Printable, but for line feeds and tabs.
-std::string PrintableLines(std::string_view text) {
-  std::string printable;
-  while (!text.empty()) {
-    const size_t end = std::min(text.find_first_of("\n\t"), text.size());
-    printable += Printable(text.substr(0, end));
-    printable += text.substr(end, 1);
-    text.remove_prefix(std::min(end + 1, text.size()));
+// One of id 0 only says why a job failed without running: no worker made it.
+std::vector<Attempt> MadeAttempts(const JobStatus& job) {
+  std::vector<Attempt> attempts = job.attempts;
+  std::erase_if(attempts, [](const Attempt& made) { return made.id == 0 && made.worker.empty(); });
+  return attempts;
+}
+
+// For people the details, which are the last column, stand below the table.
+TextTable WithoutDetails(TextTable table) {
+  table.header.pop_back();
+  for (Row& row : table.rows) row.pop_back();
+  return table;
+}
+
+// Each distinct detail once, under the first job that has it. The margin makes it a code block.
+std::string DetailBlocks(const std::vector<JobStatus>& jobs, Format format) {
+  std::vector<std::string> details;  // In the order of their first jobs.
+  std::map<std::string, std::vector<const JobStatus*>> jobs_by_detail;
+  for (const JobStatus& job : jobs) {
+    for (const Attempt& attempt : job.attempts) {
+      if (!attempt.failure || attempt.failure->detail.empty()) continue;
+      std::vector<const JobStatus*>& those = jobs_by_detail[attempt.failure->detail];
+      if (those.empty()) details.push_back(attempt.failure->detail);
+      if (those.empty() || those.back() != &job) those.push_back(&job);
+    }
   }
-  return printable;
+  std::string text;
+  for (const std::string& detail : details) {
+    const std::vector<const JobStatus*>& those = jobs_by_detail[detail];
+    std::string title = "In " + Describe(those.front()->key);
+    if (those.size() > 1) title += fmt::format(" and {} more", those.size() - 1);
+    text +=
+        fmt::format("\n{}\n{}", Paragraph({title + ':'}, format), PrintableLines(detail, "    "));
+  }
+  return text;
 }
 
 }  // namespace
@@ -50,30 +78,32 @@ TextTable ExperimentsTable(const std::vector<ExperimentSummary>& experiments) {
 }
 
 TextTable JobsTable(const std::vector<JobStatus>& jobs) {
-  TextTable table{
-      {"id", "job", "state", "attempts", "worker", "progress", "error", "waiting_for", "reused"}};
+  TextTable table{{"id", "job", "state", "attempts", "worker", "progress", "error", "waiting_for",
+                   "reused", "detail"}};
   for (const JobStatus& job : jobs) {
+    const std::vector<Attempt> attempts = MadeAttempts(job);
     table.rows.push_back(
-        {job.id, Describe(job.key), StateName(job.state), int64_t{std::ssize(job.attempts)},
-         job.attempts.empty() ? "" : job.attempts.back().worker, ProgressCell(job.progress),
-         FailureText(job), job.waiting_for, int64_t{job.reused ? 1 : 0}});
+        {job.id, Describe(job.key), StateName(job.state), int64_t{std::ssize(attempts)},
+         attempts.empty() ? "" : attempts.back().worker, ProgressCell(job.progress),
+         FailureText(job), job.waiting_for, int64_t{job.reused ? 1 : 0}, FailureDetail(job)});
   }
   return table;
 }
 
 TextTable AttemptsTable(const std::vector<JobStatus>& jobs) {
-  TextTable table{
-      {"id", "job", "attempt", "state", "worker", "device", "started", "seconds", "error"}};
+  TextTable table{{"id", "job", "attempt", "state", "worker", "device", "started", "seconds",
+                   "error", "detail"}};
   for (const JobStatus& job : jobs) {
     int64_t number = 0;
-    for (const Attempt& attempt : job.attempts) {
+    for (const Attempt& attempt : MadeAttempts(job)) {
+      const Failure failure = attempt.failure.value_or(Failure{});
       Cell seconds;
       if (attempt.ended_ms) {
         seconds = static_cast<double>(*attempt.ended_ms - attempt.started_ms) / 1000;
       }
       table.rows.push_back({job.id, Describe(job.key), ++number, StateName(attempt.state),
                             attempt.worker, attempt.device, TimeText(attempt.started_ms), seconds,
-                            attempt.failure ? attempt.failure->message : ""});
+                            failure.message, failure.detail});
     }
   }
   return table;
@@ -81,17 +111,21 @@ TextTable AttemptsTable(const std::vector<JobStatus>& jobs) {
 
 std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format format) {
   std::string text = format == Format::kTable ? Printable(Headline(status)) + "\n\n" : "";
-  text += Render(attempts ? AttemptsTable(status.jobs) : JobsTable(status.jobs), format);
-  if (attempts || (format != Format::kTable && format != Format::kMarkdown)) return text;
+  const TextTable table = attempts ? AttemptsTable(status.jobs) : JobsTable(status.jobs);
+  if (format != Format::kTable && format != Format::kMarkdown) return Render(table, format);
+  text += Render(WithoutDetails(table), format);
   std::vector<JobStatus> repeated = status.jobs;
-  std::erase_if(repeated, [](const JobStatus& job) { return job.attempts.size() < 2; });
-  if (repeated.empty()) return text;
-  return text + "\nJobs with more than one attempt\n\n" + Render(AttemptsTable(repeated), format);
+  std::erase_if(repeated, [](const JobStatus& job) { return MadeAttempts(job).size() < 2; });
+  if (!attempts && !repeated.empty()) {
+    text += "\nJobs with more than one attempt\n\n" +
+            Render(WithoutDetails(AttemptsTable(repeated)), format);
+  }
+  return text + DetailBlocks(status.jobs, format);
 }
 
 TextTable WorkersTable(const std::vector<WorkerStatus>& workers) {
   TextTable table{{"name", "device", "state", "silent_seconds", "jobs_done", "experiment", "job",
-                   "progress", "engine"}};
+                   "progress", "engine", "scripts"}};
   for (const WorkerStatus& status : workers) {
     const std::optional<JobKey>& job = status.job;
     const char* activity = job ? "busy" : "idle";
@@ -100,24 +134,10 @@ TextTable WorkersTable(const std::vector<WorkerStatus>& workers) {
         {status.worker.name, status.worker.device, status.online ? activity : "offline",
          static_cast<int64_t>(status.silent_seconds), status.jobs_done,
          job ? Cell(job->experiment_id) : Cell(), job ? Describe(*job) : "",
-         ProgressCell(status.progress), status.worker.engine.substr(0, kEngineDigits)});
+         ProgressCell(status.progress), status.worker.engine.substr(0, kEngineDigits),
+         kTrustNames.at(static_cast<size_t>(status.worker.scripts))});
   }
   return table;
-}
-
-std::string RenderFrozen(const StoredExperiment& stored) {
-  const auto& [summary, experiment] = stored;
-  std::vector<std::string> lines = SetupLines(experiment);
-  lines.insert(lines.begin(), fmt::format("{}, submitted {}: {}", Title(summary),
-                                          TimeText(summary.submitted_ms), Standing(summary)));
-  lines.push_back(fmt::format("Arms: {}", fmt::join(NamesOf(experiment.arms), ", ")));
-  lines.push_back("Text SHA-256: " + experiment.text.sha256);
-  lines.emplace_back("The file follows as it was submitted, before any override.");
-  std::string text;
-  for (const std::string& line : lines) text += fmt::format("# {}\n", Printable(line));
-  text += '\n' + PrintableLines(experiment.file_text);
-  if (!text.ends_with('\n')) text += '\n';
-  return text;
 }
 
 std::string ProgressBar(double fraction) {

@@ -15,10 +15,11 @@ TextTable AttemptsTable(const std::vector<JobStatus>& jobs);
 TextTable WorkersTable(const std::vector<WorkerStatus>& workers);
 
 // The jobs, or with `attempts` every attempt. For people, the jobs are followed by the attempts of
-// each job whose row cannot show them all.
+// each job whose row cannot show them all, and by each distinct traceback.
 std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format format);
 
-// The experiment's file, under comments that give what was frozen from it.
+// The experiment's file, under comments that give what was frozen from it. The files that it
+// extends and its scripts follow as comments, so that the whole is TOML (frozen.cc).
 std::string RenderFrozen(const StoredExperiment& stored);
 
 // "[#####     ]  50%"

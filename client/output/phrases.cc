@@ -1,10 +1,12 @@
 #include "client/output/phrases.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cmath>
 #include <ctime>
+
+#include "common/spelling.h"
 
 namespace kvlab {
 
@@ -86,6 +88,30 @@ std::string ProgressText(const Progress& progress) {
 std::string FailureText(const JobStatus& job) {
   if (job.attempts.empty() || !job.attempts.back().failure) return "";
   return job.attempts.back().failure->message;
+}
+
+std::string FailureDetail(const JobStatus& job) {
+  return job.attempts.empty() ? "" : job.attempts.back().failure.value_or(Failure{}).detail;
+}
+
+std::string FewNames(const std::vector<std::string>& names) {
+  constexpr int64_t kMost = 6;
+  if (std::ssize(names) <= kMost + 1) return fmt::format("{}", fmt::join(names, ", "));
+  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + kMost, ", "),
+                     std::ssize(names) - kMost);
+}
+
+std::string PrintableLines(std::string_view text, std::string_view margin) {
+  std::string printable;
+  while (!text.empty()) {
+    if (printable.empty() || printable.ends_with('\n')) printable += margin;
+    const size_t end = std::min(text.find_first_of("\n\t"), text.size());
+    printable += Printable(text.substr(0, end));
+    printable += text.substr(end, 1);
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  if (!printable.empty() && !printable.ends_with('\n')) printable += '\n';
+  return printable;
 }
 
 }  // namespace kvlab

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "common/report.h"
 
@@ -26,7 +29,21 @@ std::string Title(const ExperimentSummary& summary);
 std::string Standing(const ExperimentSummary& summary);
 // The stage, running figures and memory peak of a job.
 std::string ProgressText(const Progress& progress);
-// Why the job's last attempt failed; empty if it did not.
+// Why the job or its last attempt failed, and the lines that say more; empty if it did not.
 std::string FailureText(const JobStatus& job);
+std::string FailureDetail(const JobStatus& job);
+
+// "a, b, c, d, e, f and 54 more"
+std::string FewNames(const std::vector<std::string>& names);
+
+// Printable(), but for line feeds and tabs. Each line starts with `margin`, and ends.
+std::string PrintableLines(std::string_view text, std::string_view margin = "");
+
+// Of a script or a table set.
+template <typename Item>
+std::string NameByHash(const std::vector<Item>& items, const std::string& sha256) {
+  const auto found = std::ranges::find(items, sha256, &Item::sha256);
+  return found == items.end() ? sha256 : found->name;
+}
 
 }  // namespace kvlab

@@ -16,6 +16,7 @@ namespace {
 using Lines = std::vector<std::string>;
 
 constexpr size_t kMostFailuresShown = 10;
+constexpr size_t kMostWindowsShown = 20;
 
 Rounded Marked(const std::string& text, bool partial) { return {partial ? text + "*" : text}; }
 
@@ -55,7 +56,7 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
 
 // All but the last column of ArmsHeader.
 Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported) {
-  Row row{arm.arm};
+  Row row{arm.looks_ahead ? arm.arm + " ^" : arm.arm};
   const Bits bits = arm.bits.value_or(Bits{});
   for (const double side : {bits.keys, bits.values, bits.mean()}) {
     row.emplace_back(arm.bits ? Rounded{BitsText(side)} : Dash());
@@ -125,7 +126,7 @@ std::string CountsText(const BarOutcome& outcome) {
     text += " so far";
   }
   if (!outcome.over_budget.empty()) {
-    text += fmt::format("; over budget: {}", fmt::join(outcome.over_budget, ", "));
+    text += "; over budget: " + FewNames(outcome.over_budget);
   }
   return text;
 }
@@ -134,8 +135,14 @@ TextTable StudyBars(const Experiment& experiment, const ContextReport& context) 
   TextTable table{{"Bar", "Verdict", "Test", "Spans needed", "Best"}};
   for (size_t i = 0; i < context.bars.size(); ++i) {
     const BarOutcome& bar = context.bars[i];
-    table.rows.push_back({bar.bar, VerdictName(bar.verdict), TestText(experiment.bars.at(i)),
-                          fmt::format("{} of {}", bar.needed, bar.spans), CountsText(bar)});
+    const Bar& spec = experiment.bars.at(i);
+    std::string best = CountsText(bar);
+    if (const Lines ahead = PassersThatLookAhead(bar, spec, context); !ahead.empty()) {
+      best += "; met by looking ahead: " + FewNames(ahead);
+    }
+    table.rows.push_back({spec.after_the_fact ? bar.bar + " (after the fact)" : bar.bar,
+                          VerdictName(bar.verdict), TestText(spec),
+                          fmt::format("{} of {}", bar.needed, bar.spans), best});
   }
   return table;
 }
@@ -146,6 +153,8 @@ std::string VerdictLine(const Experiment& experiment, const ContextReport& conte
   line += fmt::format(": {}", experiment.bars.empty() ? "none, as the experiment sets no bar"
                                                       : VerdictName(context.verdict));
   if (!experiment.verdict.empty()) line += ", by the bar " + experiment.verdict;
+  if (DecidedAfterTheFact(experiment, context))
+    line += " (a bar that decides was set after the fact)";
   if (experiment.overridden.empty()) return line;
   return fmt::format("{} (not as registered; overridden: {})", line,
                      fmt::join(experiment.overridden, ", "));
@@ -169,6 +178,16 @@ Lines FailureLines(const std::vector<JobStatus>& jobs) {
     lines.push_back(fmt::format("Failed: {}{}: {}", names.front(), others, cause));
   }
   return lines;
+}
+
+Lines ArmsThatLookAhead(const Report& report) {
+  Lines names;
+  for (const ContextReport& context : report.contexts) {
+    for (const ArmSummary& arm : context.arms) {
+      if (arm.looks_ahead && std::ranges::count(names, arm.arm) == 0) names.push_back(arm.arm);
+    }
+  }
+  return names;
 }
 
 }  // namespace
@@ -197,6 +216,9 @@ Lines SetupLines(const Experiment& experiment) {
     lines.push_back(fmt::format("Calibration: {} tokens of {}", experiment.calibration->tokens,
                                 experiment.calibration->text.source));
   }
+  if (experiment.extends != 0) {
+    lines.push_back(fmt::format("Extends: experiment {}", experiment.extends));
+  }
   if (!experiment.overridden.empty()) {
     lines.push_back(fmt::format("Overridden: {}", fmt::join(experiment.overridden, ", ")));
   }
@@ -208,7 +230,21 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
   if (report.summary.state != ExperimentState::kDone) {
     lines.insert(lines.begin(), fmt::format("Partial results: {}", Standing(report.summary)));
   }
+  if (std::ranges::any_of(jobs, [](const JobStatus& job) { return !FailureDetail(job).empty(); })) {
+    lines.push_back(fmt::format("Tracebacks: kvctl status {}", report.summary.id));
+  }
+  if (const Lines ahead = ArmsThatLookAhead(report); !ahead.empty()) {
+    lines.push_back(
+        fmt::format("Looks ahead (^): {}. Later tokens decide how earlier ones are stored, which a "
+                    "real cache cannot do",
+                    FewNames(ahead)));
+  }
+  size_t windows = 0;
   for (const MatchedWindow& window : MatchedWindows(report)) {
+    if (++windows > kMostWindowsShown) {
+      lines.emplace_back("More windows were matched; --format json lists them all");
+      break;
+    }
     lines.push_back(fmt::format("Window: {} has recent = {} for its {} at context {}, to match {}",
                                 window.arm, window.recent, window.side, window.context,
                                 window.match_bits));

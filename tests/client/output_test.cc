@@ -79,11 +79,12 @@ TEST(Results, ListAProbesFigures) {
 TEST(Results, TsvDefaultsToSpansAtFullPrecision) {
   std::string tsv = Data(SampleReport(), Format::kTsv);
   std::ranges::replace(tsv, '\t', '|');
-  EXPECT_EQ(tsv,
-            "arm|context|span_end|bits|key_bits|value_bits|mean_kl|p99_kl|top1|ppl|ref_ppl|seconds|"
-            "peak_device_bytes|peak_host_bytes|worker|device|reported_kl|reused|closed_g\n"
-            "low|8|20|3.125|4.125|2.125|0.0123456789|0.5|0.875|12.5|12.25|1.5|5000000000|6|rig|cpu|"
-            "0.04|0|-0.25\n");
+  EXPECT_EQ(
+      tsv,
+      "arm|context|span_end|bits|key_bits|value_bits|mean_kl|p99_kl|top1|ppl|ref_ppl|seconds|"
+      "peak_device_bytes|peak_host_bytes|worker|device|reported_kl|reused|looks_ahead|closed_g\n"
+      "low|8|20|3.125|4.125|2.125|0.0123456789|0.5|0.875|12.5|12.25|1.5|5000000000|6|rig|cpu|"
+      "0.04|0|0|-0.25\n");
 }
 
 TEST(Results, CsvHasTheOtherTables) {
@@ -91,11 +92,11 @@ TEST(Results, CsvHasTheOtherTables) {
   EXPECT_EQ(Data(report, Format::kCsv, ResultsTable::kProbes),
             "probe,context,span_end,layer,figure,value\np,8,10,3,margin,0.25\n");
   EXPECT_THAT(Data(report, Format::kCsv, ResultsTable::kBars),
-              HasSubstr("\nbar,8,FAIL,0,0,2,2,low,1,,\n"));
+              HasSubstr("\nbar,8,FAIL,0,0,2,2,low,1,,,0,0\n"));
   EXPECT_THAT(
       Data(report, Format::kCsv, ResultsTable::kArms),
       HasSubstr(
-          "\nlow,8,3.125,4.125,2.125,0.0123456789,0.5,0.875,12.5,12.25,2,2,0,0.03,-0.19,0\n"));
+          "\nlow,8,3.125,4.125,2.125,0.0123456789,0.5,0.875,12.5,12.25,2,2,0,0.03,0,-0.19,0\n"));
 }
 
 TEST(Results, TableIsLaidOutLikeAStudy) {
@@ -180,15 +181,62 @@ TEST(Status, ShowsEveryAttemptAndWhyAJobWaitsAsInertText) {
                                           .waiting_for = "a rig"}},
                                 .waiting_for = "a\arig"};
   EXPECT_EQ(RenderStatus(status, /*attempts=*/false, Format::kCsv),
-            "id,job,state,attempts,worker,progress,error,waiting_for,reused\n"
-            "5,prepare,queued,2,b,,z,a rig,0\n");
+            "id,job,state,attempts,worker,progress,error,waiting_for,reused,detail\n"
+            "5,prepare,queued,2,b,,z,a rig,0,\n");
   EXPECT_EQ(RenderStatus(status, /*attempts=*/true, Format::kCsv),
-            "id,job,attempt,state,worker,device,started,seconds,error\n"
-            "5,prepare,1,lost,a\\x1b[2J,cpu,1970-01-01T00:00:00Z,1.5,x\\x0ay\n"
-            "5,prepare,2,failed,b,cpu,1970-01-01T00:00:02Z,2,z\n");
+            "id,job,attempt,state,worker,device,started,seconds,error,detail\n"
+            "5,prepare,1,lost,a\\x1b[2J,cpu,1970-01-01T00:00:00Z,1.5,x\\x0ay,\n"
+            "5,prepare,2,failed,b,cpu,1970-01-01T00:00:02Z,2,z,\n");
   EXPECT_THAT(RenderStatus(status, /*attempts=*/false, Format::kTable),
               testing::AllOf(HasSubstr("waiting for a\\x07rig"), HasSubstr("a\\x1b[2J"),
                              HasSubstr("x\\x0ay")));
+}
+
+TEST(Status, ShowsEachTracebackOnceEvenIfNoAttemptWasMade) {
+  const JobStatus job{
+      .state = JobState::kFailed,
+      .attempts = {{.failure = Failure{.message = "boom", .detail = "in f\n\x1b[2J"}}}};
+  const ExperimentStatus status{.jobs = {job, job}};
+  EXPECT_THAT(RenderStatus(status, /*attempts=*/false, Format::kTable),
+              testing::EndsWith("0\n\nIn prepare and 1 more:\n\n    in f\n    \\x1b[2J\n"));
+  const auto json = nlohmann::json::parse(RenderStatus(status, /*attempts=*/false, Format::kJson));
+  EXPECT_EQ(json[1]["attempts"], 0);
+  EXPECT_EQ(json[1]["detail"], "in f\n\x1b[2J");
+}
+
+TEST(Results, MarkLookingAheadAndBarsSetAfterTheFact) {
+  Report report = SampleReport();
+  report.experiment.extends = 3;
+  report.experiment.bars[0].after_the_fact = true;
+  report.contexts[0].arms[1].looks_ahead = true;
+  report.contexts[0].bars[0] = {"bar", Verdict::kPass, 2, 2, {{"low", 2, 0}}};
+  for (const char* part :
+       {"Extends: experiment 3", "\nlow ^ ", "Looks ahead (^): low.", "\nbar (after the fact)",
+        "met by looking ahead: low", "decides was set after the fact"}) {
+    EXPECT_THAT(Data(report, Format::kTable), HasSubstr(part));
+  }
+  EXPECT_THAT(Data(report, Format::kCsv, ResultsTable::kBars), testing::EndsWith(",1,1\n"));
+  EXPECT_EQ(nlohmann::json::parse(Data(report, Format::kJson))["verdicts"][0]["as_registered"],
+            false);
+}
+
+TEST(Results, JsonAndShowDescribeScriptsTablesAndLayerRules) {
+  Report report = SampleReport();
+  Experiment& experiment = report.experiment;
+  experiment.scripts = {{"abc", "idea.py", "import numpy\n\x1b"}};
+  experiment.table_sets = {{"def", "out/v2"}};
+  const Codec codec{.grid = "script", .script = "abc", .options = R"({"n":2})", .tables = "def"};
+  experiment.arms[1].layers = {{.at = {3, 7}, .values = Quantizer{codec}}};
+  const auto json = nlohmann::json::parse(Data(report, Format::kJson));
+  const auto& values = json["experiment"]["arms"][1]["layers"][0]["values"];
+  EXPECT_EQ(values["script"]["name"], "idea.py");
+  EXPECT_EQ(values["options"]["n"], 2);
+  EXPECT_EQ(values["tables"]["name"], "out/v2");
+  EXPECT_THAT(
+      RenderFrozen({report.summary, experiment}),
+      testing::AllOf(
+          HasSubstr(R"(layer 3, 7: values: script idea.py with options {"n":2}, tables out/v2)"),
+          testing::EndsWith("\n# import numpy\n# \\x1b\n")));
 }
 
 TEST(Tables, KeepNamesAsText) {
