@@ -54,6 +54,7 @@ class LabTest(unittest.TestCase):
             **{k: v for k, v in os.environ.items() if not k.startswith(("KVLAB_", "HF_"))},
             "KVLAB_HOME": str(self.home),
             "KVLAB_IDLE_SECONDS": "1",
+            "KVLAB_PYTHON": os.environ.get("KVLAB_PYTHON", sys.executable),
             "HF_HUB_OFFLINE": "1",
             "HF_HUB_CACHE": str(self.folder / "hub"),
             # The bounds are for fp32, and tests that run side by side share the cores.
