@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "client/backup_file.h"
+#include "client/command_helpers.h"
 #include "client/coordinator.h"
 #include "client/experiment/built_in.h"
 #include "client/experiment/freeze.h"
@@ -13,6 +14,7 @@
 #include "client/output/compare.h"
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
+#include "client/submission.h"
 #include "common/spelling.h"
 
 namespace kvlab {
@@ -24,54 +26,12 @@ void Print(const std::string& data) {
   }
 }
 
-// The id that `name` stands for now, so that a later submit does not change what a command follows.
-std::string FindId(Coordinator& coordinator, std::string name) {
-  const std::string lower = LowerAscii(name);
-  if (lower != name && std::ranges::count(BuiltIns(), lower, &BuiltIn::name) > 0 &&
-      std::ranges::count(coordinator.lab().ListExperiments(), name, &ExperimentSummary::name) ==
-          0) {
-    name = lower;
-  }
-  return std::to_string(coordinator.lab().GetExperiment(name).summary.id);
-}
-
-// The coordinator, for a command that only reads.
-Coordinator& Resumed(Coordinator& coordinator) {
-  try {
-    coordinator.ResumeUnfinishedWork();
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::kUnavailable) throw;
-    Say(fmt::format("kvctl: {}", error.what()));  // What is stored can still be read.
-  }
-  return coordinator;
-}
-
-PrepareJob ReadSubmission(const Options& options) {
-  const Draft draft = ApplyOverrides(OpenExperiment(options.experiment), options.overrides,
-                                     std::filesystem::current_path());
-  LiveView view;
-  return Freeze(draft, options.server.empty(),
-                [&](std::string_view file, int64_t done, int64_t total) {
-                  const std::string line = fmt::format("downloading {}: {}", file, BytesText(done));
-                  const double fraction =
-                      total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0;
-                  view.Show({fmt::format("{}  {}", ProgressBar(fraction), line)}, line);
-                });
-}
-
 std::string Submit(Coordinator& coordinator, const PrepareJob& job, const SubmitOptions& queueing) {
-  std::vector<std::string> texts{job.text};
-  if (job.experiment.calibration) texts.push_back(job.calibration_text);
-  const ExperimentSummary summary = coordinator.lab().Submit(job.experiment, texts, queueing);
+  coordinator.RenewWorker();
+  const ExperimentSummary summary =
+      coordinator.lab().Submit(job.experiment, TextsToSend(job), queueing);
   Say(fmt::format("submitted {}: {} jobs", Title(summary), summary.jobs.total()));
   return std::to_string(summary.id);
-}
-
-std::string PlainLine(const ExperimentStatus& status) {
-  std::string line = Headline(status);
-  const auto job = std::ranges::find(status.jobs, JobState::kRunning, &JobStatus::state);
-  if (job == status.jobs.end() || !job->progress) return line;
-  return fmt::format("{}; {}: {}", line, Describe(job->key), ProgressText(*job->progress));
 }
 
 // Returns when the experiment has finished.
@@ -107,9 +67,11 @@ void ThrowIfFailed(const ExperimentStatus& status) {
   const auto job = std::ranges::find(status.jobs, JobState::kFailed, &JobStatus::state);
   std::string where = job == status.jobs.end() ? "a job" : Describe(job->key);
   if (summary.jobs.failed > 1) where += fmt::format(" and {} more jobs", summary.jobs.failed - 1);
-  const std::string advice = failure.kind == ErrorKind::kBadInput
-                                 ? ""
-                                 : fmt::format("; `kvctl retry {}` tries again", summary.id);
+  std::string advice;
+  if (!failure.detail.empty())
+    advice = fmt::format("; `kvctl status {}` shows the traceback", summary.id);
+  if (failure.kind != ErrorKind::kBadInput)
+    advice += fmt::format("; `kvctl retry {}` tries again", summary.id);
   Fail(failure.kind, "{} failed in {}: {}{}", Title(summary), where, failure.message, advice);
 }
 
@@ -137,6 +99,10 @@ ExitCode Checked(const Report& report, const Options& options) {
   if (any(Verdict::kFail)) return ExitCode::kVerdictFail;
   if (any(Verdict::kOpen)) {
     Fail(ErrorKind::kUnavailable, "--check: the verdict of {} is still OPEN",
+         Title(report.summary));
+  }
+  if (any(Verdict::kSkipped)) {
+    Fail(ErrorKind::kUnavailable, "--check: the verdict of {} is SKIPPED, as no bar decides it",
          Title(report.summary));
   }
   return ExitCode::kDone;
@@ -216,6 +182,7 @@ ExitCode WaitCommand(const Options& options) { return FollowCommand(options, /*q
 ExitCode RetryCommand(const Options& options) {
   Coordinator coordinator(options.server);
   const std::string id = FindId(coordinator, options.experiment);
+  coordinator.RenewWorker();
   const Change change = coordinator.lab().Retry(id);
   Say(fmt::format("{}: {} jobs queued again", Title(change.summary), change.jobs));
   coordinator.HandToWorker(id);

@@ -1,6 +1,9 @@
 #include "client/coordinator.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <thread>
 
 #include "common/files.h"
@@ -19,6 +22,24 @@ constexpr std::chrono::seconds kHandOverPatience = 5s;
 std::optional<LocalLab> LocalLabUnless(const std::string& address) {
   if (!address.empty()) return std::nullopt;
   return MakeLocalLab(StateFolder(), std::filesystem::read_symlink("/proc/self/exe").parent_path());
+}
+
+// The name that the local worker gives itself.
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+// False if the rig is not online: it may still be starting, or have just left.
+bool TryToDrain(LabClient& lab, const std::string& rig) {
+  try {
+    lab.Drain(rig);
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kBadInput) throw;
+    return false;
+  }
 }
 
 }  // namespace
@@ -54,6 +75,16 @@ void Coordinator::RideOut(const std::function<void()>& calls,
       std::this_thread::sleep_for(200ms);
       if (Clock::now() > deadline || !Reach(kRestartPatience)) throw;
     }
+  }
+}
+
+void Coordinator::RenewWorker() {
+  if (!local_) return;
+  Daemon& worker = local_->worker;
+  const auto deadline = Clock::now() + kLocalPatience;
+  while (worker.IsStale()) {
+    if (TryToDrain(lab_, HostName()) || Clock::now() > deadline) return worker.StartSuccessor();
+    std::this_thread::sleep_for(50ms);
   }
 }
 

@@ -22,7 +22,10 @@ class Coordinator {
   void RideOut(
       const std::function<void()>& calls, const std::function<void()>& on_lost = [] {});
 
-  // These three do nothing unless the coordinator is local.
+  // These four do nothing unless the coordinator is local.
+  // Call it before queueing work. A worker that was started with other settings in its environment
+  // finishes its job, and is then replaced by one with this command's.
+  void RenewWorker();
   void EnsureWorker();
   void ResumeUnfinishedWork();
   // Returns once a worker has a job. One that was leaving as the experiment came is replaced.

@@ -28,27 +28,68 @@ constexpr std::chrono::seconds kEarlyDeath{20};
 constexpr uintmax_t kLargestLog = 8 << 20;
 constexpr int kInheritedLock = 3;
 
+// Its arguments: the settings' file, the settings, the lock's file, and the command.
+constexpr const char* kSuccessorScript =
+    R"(command -p flock 3 || exit; read -r wanted < "$1"; [ "$wanted" = "$2" ] || exit 0; )"
+    R"(echo $$ > "$3"; shift 3; exec "$@")";
+
+using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+[[noreturn]] void FailToLock(const fs::path& path) {
+  Fail(ErrorKind::kUnavailable, "cannot lock {}: {}", path.string(), std::strerror(errno));
+}
+
+File OpenLock(const fs::path& path) {
+  File file(std::fopen(path.c_str(), "ae"), std::fclose);
+  if (!file) FailToLock(path);
+  return file;
+}
+
+// Null if another process holds the lock.
+File TryLock(const fs::path& path) {
+  File file = OpenLock(path);
+  if (flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) FailToLock(path);
+    file.reset();
+  }
+  return file;
+}
+
 }  // namespace
 
-Daemon::Daemon(fs::path program, std::vector<std::string> arguments, fs::path lock, fs::path log)
+Daemon::Daemon(fs::path program, std::vector<std::string> arguments, fs::path lock, fs::path log,
+               std::string settings)
     : program_(std::move(program)),
       arguments_(std::move(arguments)),
       lock_(std::move(lock)),
-      log_(std::move(log)) {
+      log_(std::move(log)),
+      settings_(std::move(settings)) {
   arguments_.insert(arguments_.begin(), program_.string());
 }
 
 void Daemon::EnsureRunning() {
   Reap();
   if (child_ != 0) return;
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(lock_.c_str(), "ae"), std::fclose);
-  if (!file || flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0) {
-    if (errno == EWOULDBLOCK) return;
-    Fail(ErrorKind::kUnavailable, "cannot lock {}: {}", lock_.string(), std::strerror(errno));
-  }
-  Spawn(fileno(file.get()));
+  const File file = TryLock(lock_);
+  if (!file) return;
+  Spawn(fileno(file.get()), arguments_);
   std::ofstream(lock_) << child_ << '\n';
 }
+
+bool Daemon::IsStale() const {
+  std::string settings;
+  std::ifstream(SettingsFile()) >> settings;
+  return settings != settings_ && !TryLock(lock_);
+}
+
+void Daemon::StartSuccessor() {
+  std::vector<std::string> command{"/bin/sh", "-c", kSuccessorScript, "sh", SettingsFile(),
+                                   settings_, lock_};
+  command.insert(command.end(), arguments_.begin(), arguments_.end());
+  Spawn(fileno(OpenLock(lock_).get()), command);
+}
+
+fs::path Daemon::SettingsFile() const { return fs::path(lock_).replace_extension("settings"); }
 
 void Daemon::Reap() {
   int status = 0;
@@ -67,7 +108,8 @@ void Daemon::Reap() {
        LastWords(), log_.string());
 }
 
-void Daemon::Spawn(int lock) {
+void Daemon::Spawn(int lock, std::vector<std::string> command) {
+  if (!settings_.empty()) std::ofstream(SettingsFile()) << settings_ << '\n';
   std::error_code missing;
   uintmax_t log_size = fs::file_size(log_, missing);
   if (!missing && log_size > kLargestLog) fs::rename(log_, log_.string() + ".old");
@@ -94,11 +136,10 @@ void Daemon::Spawn(int lock) {
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
-  std::vector<char*> argv(arguments_.size() + 1);
-  for (size_t i = 0; i < arguments_.size(); ++i) argv[i] = arguments_[i].data();
+  std::vector<char*> argv(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
   pid_t child = 0;
-  const int error =
-      posix_spawn(&child, program_.c_str(), &files, &attributes, argv.data(), environ);
+  const int error = posix_spawn(&child, argv[0], &files, &attributes, argv.data(), environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) {

@@ -4,8 +4,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
+#include <set>
 
 #include "common/error.h"
 #include "common/files.h"
@@ -56,6 +59,32 @@ std::string IdleSeconds() {
   return seconds;
 }
 
+// How the entries of the environment begin that a worker, its libraries or its Python read.
+constexpr std::array kWorkerSettings{
+    "kvlab_python=", "path=",         "home=",        "tmpdir=",       "xdg_cache_home=",
+    "ld_",           "python",        "virtual_env=", "conda_prefix=", "hf_",
+    "hugging",       "transformers_", "ssl_cert_",    "http_proxy=",   "https_proxy=",
+    "all_proxy=",    "no_proxy=",     "cuda_",        "omp_",          "mkl_",
+    "openblas_",     "torch",         "pytorch_"};
+
+// A hash, since a token may be among them.
+std::string WorkerSettings() {
+  std::set<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string lower = LowerAscii(*entry);
+    if (std::ranges::any_of(kWorkerSettings,
+                            [&](const char* start) { return lower.starts_with(start); })) {
+      entries.insert(*entry);
+    }
+  }
+  // A relative path means another file in another folder.
+  const fs::path python = Environment("KVLAB_PYTHON").value_or("");
+  if (python.has_parent_path()) entries.insert(fs::absolute(python));
+  std::string all;
+  for (const std::string& entry : entries) all += entry + '\0';
+  return Sha256(all);
+}
+
 }  // namespace
 
 LocalLab MakeLocalLab(const fs::path& state, const fs::path& programs) {
@@ -75,7 +104,7 @@ LocalLab MakeLocalLab(const fs::path& state, const fs::path& programs) {
                  {"--listen", address, "--db", home / "kvlab.db", "--exit-when-idle", idle},
                  run / "server.pid", home / "logs/server.log"),
           Daemon(programs / "kvlab-worker", {"--server", address, "--exit-when-idle", idle},
-                 run / "worker.pid", home / "logs/worker.log")};
+                 run / "worker.pid", home / "logs/worker.log", WorkerSettings())};
 }
 
 }  // namespace kvlab

@@ -8,4 +8,7 @@ namespace kvlab {
 // can run the job, that is a failure; any other kNotHere then means that the model was misnamed.
 inline constexpr std::string_view kCannotFetchHere = "this rig cannot fetch the model: ";
 
+// Starts the message of a rig that has no Python with numpy. That is a failure too.
+inline constexpr std::string_view kNoPythonHere = "scripts need Python";
+
 }  // namespace kvlab

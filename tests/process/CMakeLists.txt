@@ -1,11 +1,13 @@
 # Tests of the built programs, driven as a user would drive them.
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
-foreach(name access bad_input commands device figures local_mode recovery reuse rigs)
+foreach(name access bad_input commands device dump figures local_mode recovery reuse rigs
+    script_queue scripts sweeps)
   add_test(NAME process.${name}
     COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
   set_tests_properties(process.${name} PROPERTIES
-    LABELS process TIMEOUT 900 ENVIRONMENT "KVLAB_BIN_DIR=${PROJECT_BINARY_DIR}/bin")
+    LABELS process TIMEOUT 900
+    ENVIRONMENT "KVLAB_BIN_DIR=${PROJECT_BINARY_DIR}/bin;KVLAB_PYTHON=${KVLAB_TEST_PYTHON}")
 endforeach()
 
 # The same programs on the CUDA shim.

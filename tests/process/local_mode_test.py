@@ -55,6 +55,28 @@ class LocalModeTest(LabTest):
         self.assertEqual(first, second)
         self.assertEqual([row["state"] for row in self.table("list")], ["done", "done"])
 
+    def test_worker_is_replaced_when_its_settings_change_and_loses_no_job(self):
+        self.environment["KVLAB_IDLE_SECONDS"] = "60"
+        self.kvctl("submit", GRIDS)
+        first = self.daemons()["worker"]
+        self.environment["OLDPWD"] = "/of/no/concern"
+        self.kvctl("submit", SMALL)
+        self.assertEqual(self.daemons()["worker"], first)
+        self.assertNotIn("draining", self.kvctl("workers"))
+
+        self.environment["HF_TOKEN"] = "mistyped"
+        self.kvctl("submit", SMALL)
+        self.environment["HF_TOKEN"] = "corrected"
+        self.run_tsv(SMALL)
+        environment = Path(f"/proc/{self.daemons()['worker']}/environ").read_bytes()
+        self.assertIn(b"HF_TOKEN=corrected\0", environment)
+        self.kvctl("wait", 1)
+        self.assertEqual({row["state"] for row in self.table("status", 1, "--attempts")}, {"done"})
+
+    def test_check_does_not_pass_a_run_that_no_bar_decides(self):
+        _, errors = self.finish(self.start_kvctl("run", SMALL, "--check"), status=1)
+        self.assertIn("SKIPPED", errors)
+
 
 if __name__ == "__main__":
     unittest.main()
