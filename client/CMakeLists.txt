@@ -1,3 +1,4 @@
+add_subdirectory(data)
 add_subdirectory(experiment)
 add_subdirectory(output)
 
@@ -6,8 +7,10 @@ kvlab_library(kvlab_client_local
   PUBLIC kvlab_common
   PRIVATE kvlab_files)
 
-add_executable(kvctl backup_file.cc commands.cc coordinator.cc live_view.cc main.cc)
-target_link_libraries(kvctl PRIVATE
+add_executable(kvctl backup_file.cc command_helpers.cc commands.cc coordinator.cc data_commands.cc
+  live_view.cc main.cc new_command.cc submission.cc)
+kvlab_embed(kvctl starter_rows.inc starter/starter.toml starter/starter.py)
+target_link_libraries(kvctl PRIVATE kvlab_client_data
   kvlab_client_experiment kvlab_client_local kvlab_client_output kvlab_files kvlab_wire CLI11::CLI11)
 set_source_files_properties(main.cc PROPERTIES
   COMPILE_DEFINITIONS KVLAB_VERSION="${PROJECT_VERSION}")

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "client/data/dump_draft.h"
 #include "client/exit_code.h"
 #include "client/experiment/overrides.h"
 #include "client/output/results.h"
@@ -14,15 +15,18 @@ struct Options {
   std::string experiment;  // A file or built-in name to submit; else an id, a name or empty.
   std::string arm_a;       // Of `compare`, as ParseArmName() reads them.
   std::string arm_b;
-  std::string target;  // The rig of `drain`, or the file of `backup`.
+  std::string target;  // The rig of `drain`, the file of `backup`, or the folder of -o.
+  std::optional<std::string> extend;  // The experiment that `experiment` adds to.
   Overrides overrides;
   SubmitOptions queueing;
+  DumpFlags dump;
   Format format = Format::kTable;
   ResultsTable table = ResultsTable::kDefault;
   bool check = false;
   bool attempts = false;  // `status` lists attempts rather than jobs.
 };
 
+ExitCode NewCommand(const Options& options);  // Its name is `target`.
 ExitCode SubmitCommand(const Options& options);
 ExitCode RunCommand(const Options& options);
 ExitCode ResultsCommand(const Options& options);
@@ -37,5 +41,7 @@ ExitCode WorkersCommand(const Options& options);
 ExitCode CancelCommand(const Options& options);
 ExitCode DrainCommand(const Options& options);
 ExitCode BackupCommand(const Options& options);
+ExitCode DumpCommand(const Options& options);
+ExitCode TablesCommand(const Options& options);
 
 }  // namespace kvlab

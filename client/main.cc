@@ -11,7 +11,7 @@
 namespace kvlab {
 namespace {
 
-enum class Takes { kNothing, kSource, kExperiment, kNamedExperiment, kTwoArms, kRig, kFile };
+enum class Takes { kNothing, kSource, kExperiment, kNamedExperiment, kTwoArms, kRig, kFile, kName };
 enum class Prints { kNoTable, kListing, kResults };
 
 struct Command {
@@ -23,6 +23,8 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
+    {"new", NewCommand, Takes::kName, Prints::kNoTable,
+     "Write an experiment and a script to start from"},
     {"submit", SubmitCommand, Takes::kSource, Prints::kNoTable,
      "Queue an experiment and print its id"},
     {"run", RunCommand, Takes::kSource, Prints::kResults, "Submit, watch, then print the results"},
@@ -43,6 +45,10 @@ constexpr Command kCommands[] = {
      "Let a rig's workers finish their jobs and leave"},
     {"backup", BackupCommand, Takes::kFile, Prints::kNoTable,
      "Copy the live database to a new file"},
+    {"dump", DumpCommand, Takes::kSource, Prints::kNoTable,
+     "Write one span's queries, keys and values as .npy files"},
+    {"tables", TablesCommand, Takes::kExperiment, Prints::kNoTable,
+     "Write an experiment's fitted tables as .npy files"},
 };
 
 using Words = std::vector<std::string>;
@@ -67,6 +73,22 @@ void AddQueueing(CLI::App& app, SubmitOptions& queueing) {
   app.add_flag("--fresh", queueing.fresh, "Compute every job, reusing no earlier result");
 }
 
+void AddDump(CLI::App& app, Options& options) {
+  constexpr int kPriority = 100;  // Somebody is waiting for it.
+  app.preparse_callback([&options](size_t /*words*/) { options.queueing.priority = kPriority; });
+  app.get_option("--priority")
+      ->description(fmt::format("Higher runs first (default: {})", kPriority));
+  app.get_option("--arms")->group("");
+  app.add_option("--span", options.dump.span,
+                 "The token at which the span ends (default: the experiment's first end)")
+      ->type_name("END");
+  app.add_option("--layers", options.dump.layers,
+                 "Such as 3,7, or -1 for the last (default: every layer with a cache)")
+      ->type_name("N,...");
+  app.add_option("--arm", options.dump.arm, "Run under this arm, and add its decoded cache")
+      ->type_name("ARM");
+}
+
 void AddCommand(CLI::App& program, const Command& command, Options& options) {
   CLI::App& app = *program.add_subcommand(command.name, command.help)->fallthrough();
   if (command.takes == Takes::kSource) {
@@ -75,6 +97,14 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
         ->required();
     AddOverrides(app, options.overrides);
     AddQueueing(app, options.queueing);
+    if (command.run != DumpCommand) {
+      app.add_option_function<std::string>(
+             "--extend", [&options](const std::string& id) { options.extend = id; },
+             "Add the file's arms and bars to this experiment, as a new one")
+          ->type_name("ID|NAME");
+    }
+  } else if (command.takes == Takes::kName) {
+    app.add_option("name", options.target, "Writes NAME.toml and NAME.py")->required();
   } else if (command.takes == Takes::kRig) {
     app.add_option("rig", options.target, "A name that `kvctl workers` lists")->required();
   } else if (command.takes == Takes::kFile) {
@@ -91,6 +121,12 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
                        ? "An id, or a name for its latest run"
                        : "An id, or a name for its latest run (default: the latest experiment)")
         ->required(required);
+  }
+  if (command.run == DumpCommand) AddDump(app, options);
+  if (command.run == DumpCommand || command.run == TablesCommand) {
+    app.add_option("-o,--output", options.target, "No file in it is replaced")
+        ->type_name("FOLDER")
+        ->required();
   }
   if (command.run == StatusCommand) {
     app.add_flag("--attempts", options.attempts, "List every attempt rather than every job");

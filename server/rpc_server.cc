@@ -24,11 +24,13 @@ using grpc::Status;
 
 constexpr auto kWatchInterval = 200ms;
 constexpr int64_t kLongestWaitMs = 60'000;
+constexpr auto kDumpRoomWait = 500ms;
 constexpr auto kShutdownGrace = 1s;
 
 // Each call in progress holds a thread. A cap on gRPC's threads would refuse heartbeats along with
 // the rest, so there is none, and the calls that can pile up are counted here.
 constexpr int kMostClientCalls = 256;
+constexpr int kMostDumps = 32;  // Each also holds a few parts in memory.
 constexpr int kMostWaitingWorkers = 2048;
 
 // The one place where the coordinator's exceptions become statuses.
@@ -66,6 +68,7 @@ class LabService final : public v1::Lab::Service {
   Status Submit(ServerContext* context, const v1::SubmitRequest* request,
                 v1::ExperimentSummary* response) override {
     return Answer(calls_, [&] {
+      if (request->experiment().has_dump()) Refuse("a dump is submitted by the call Dump");
       const bool remote = !IsLocalPeer(context->peer());
       *response = ToProto(coordinator_.Submit(FromProto(request->experiment()),
                                               {request->texts().begin(), request->texts().end()},
@@ -116,7 +119,12 @@ class LabService final : public v1::Lab::Service {
 
   Status Retry(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                v1::ChangeResponse* response) override {
-    return Answer(calls_, [&] { *response = ToProto(coordinator_.Retry(request->experiment())); });
+    return Answer(calls_, [&] {
+      const StoredExperiment stored = coordinator_.GetExperiment(request->experiment());
+      const std::string id = std::to_string(stored.summary.id);
+      if (stored.experiment.dump) Refuse("experiment {} is a dump; run `kvctl dump` again", id);
+      *response = ToProto(coordinator_.Retry(id));
+    });
   }
 
   Status Cancel(ServerContext* /*context*/, const v1::ExperimentRequest* request,
@@ -146,18 +154,43 @@ class LabService final : public v1::Lab::Service {
                 grpc::ServerWriter<v1::BackupChunk>* stream) override {
     return Answer(calls_, [&] {
       coordinator_.Backup([&](std::string_view bytes) {
-        gate_.Recheck(*context);
         v1::BackupChunk chunk;
         chunk.set_data(bytes.data(), bytes.size());
-        if (!stream->Write(chunk)) Fail(ErrorKind::kCancelled, "the client has left");
+        Send(*context, *stream, chunk);
       });
     });
   }
 
+  Status Dump(ServerContext* context, const v1::SubmitRequest* request,
+              grpc::ServerWriter<v1::DumpUpdate>* stream) override {
+    return Answer(dumps_, [&] {
+      coordinator_.Dump(
+          FromProto(request->experiment()), {request->texts().begin(), request->texts().end()},
+          FromProto(request->options()), !IsLocalPeer(context->peer()),
+          [&](const DumpUpdate& update) { Send(*context, *stream, ToProto(update)); });
+    });
+  }
+
+  Status GetTables(ServerContext* context, const v1::ExperimentRequest* request,
+                   grpc::ServerWriter<v1::Table>* stream) override {
+    return Answer(calls_, [&] {
+      coordinator_.GetTables(request->experiment(),
+                             [&](const Table& table) { Send(*context, *stream, ToProto(table)); });
+    });
+  }
+
  private:
+  template <typename Message>
+  void Send(const ServerContext& context, grpc::ServerWriter<Message>& stream,
+            const Message& message) const {
+    gate_.Recheck(context);
+    if (!stream.Write(message)) Fail(ErrorKind::kCancelled, "the client has left");
+  }
+
   Coordinator& coordinator_;
   const Gate& gate_;
   Seats watchers_;
+  Seats dumps_{kMostDumps, "dumps in progress", ErrorKind::kUnavailable};
   Seats calls_{kMostClientCalls, "calls from clients", ErrorKind::kUnavailable};
 };
 
@@ -200,6 +233,17 @@ class QueueService final : public v1::JobQueue::Service {
     });
   }
 
+  Status SendDump(ServerContext* context, const v1::SendDumpRequest* request,
+                  v1::SendDumpResponse* response) override {
+    return Answer([&] {
+      const DumpReceipt receipt =
+          coordinator_.SendDump(gate_.WorkerId(*context, request->worker_id()),
+                                request->attempt_id(), FromProto(request->part()), kDumpRoomWait);
+      response->set_held(receipt != DumpReceipt::kNotHeld);
+      response->set_taken(receipt == DumpReceipt::kTaken);
+    });
+  }
+
  private:
   Coordinator& coordinator_;
   const Gate& gate_;
@@ -236,6 +280,7 @@ RpcServer::RpcServer(Coordinator& coordinator, const std::string& address,
   CheckAddress(address, "listen on");
   const bool is_socket = address.starts_with(kUnixPrefix);
   if (is_socket) parts_->socket_lock.emplace(address.substr(kUnixPrefix.size()));
+  coordinator_.CancelUnreadDumps();
   EnableHealthAndReflection();
   QuietenGrpc();
   grpc::ServerBuilder builder;

@@ -7,9 +7,11 @@
 #include <random>
 #include <utility>
 
+#include "common/scripts.h"
 #include "common/spelling.h"
 #include "common/wire/credentials.h"
 #include "common/wire/queue_client.h"
+#include "worker/dump_sender.h"
 #include "worker/heartbeat.h"
 #include "worker/pause.h"
 
@@ -24,21 +26,31 @@ std::string RandomId() {
   return fmt::format("{:08x}{:08x}{:08x}", device(), device(), device());
 }
 
-Outcome Failed(ErrorKind kind, const std::string& message) {
-  return {.failure = Failure{kind, message}};
+Outcome Failed(ErrorKind kind, const std::string& message, const std::string& detail = "") {
+  return {.failure = Failure{kind, message, detail}};
+}
+
+ScriptTrust Trust(const LoopOptions& options) {
+  if (options.allow_scripts) return ScriptTrust::kAll;
+  return options.remote_server ? ScriptTrust::kNone : ScriptTrust::kLocal;
 }
 
 Outcome Execute(Executor& executor, const Lease& lease, const LoopOptions& options,
-                const ProgressSink& sink) {
+                const SendPart& send, const ProgressSink& sink) {
   try {
+    if (RunsScripts(lease) && !MayRunScripts(Trust(options), lease.restricted)) {
+      return Failed(ErrorKind::kNotHere,
+                    "this worker runs scripts from other machines only with --allow-scripts");
+    }
     if (lease.restricted || options.remote_server) options.model_roots.Admit(lease);
     if (lease.prepare) return {.prepared = executor.Prepare(*lease.prepare, sink)};
     if (lease.arm) return {.arm = executor.RunArm(*lease.arm, sink)};
     if (lease.probes) return {.probes = executor.RunProbes(*lease.probes, sink)};
     if (lease.noise) return {.noise = executor.MeasureNoise(*lease.noise, sink)};
+    if (lease.dump) return {.dump = RunAndSendDump(executor, *lease.dump, send, sink)};
     return Failed(ErrorKind::kUnavailable, "this worker is too old for this kind of job");
   } catch (const Error& error) {
-    return Failed(error.kind(), error.what());
+    return Failed(error.kind(), error.what(), error.detail());
   } catch (const std::bad_alloc&) {
     return Failed(ErrorKind::kOutOfMemory, "the worker ran out of memory");
   } catch (const std::exception& error) {
@@ -67,7 +79,8 @@ class JobLoop {
       : executor_(executor),
         options_(options),
         stop_(std::move(stop)),
-        queue_(options.server, {RandomId(), options.name, executor.DeviceName(), options.engine}) {}
+        queue_(options.server,
+               {RandomId(), options.name, executor.DeviceName(), options.engine, Trust(options)}) {}
 
   LoopEnd Run() {
     while (const std::optional<Lease> lease = NextLease()) {
@@ -143,6 +156,7 @@ class JobLoop {
       heartbeat.Publish(progress);
       downloads.Note(progress);
     };
+    const SendPart send = std::bind_front(&QueueClient::SendDump, &queue_, lease.attempt_id);
     std::optional<Outcome> outcome;
     {
       // It does not wait for the job's step to end. Its destructor waits for it.
@@ -150,7 +164,7 @@ class JobLoop {
         handed_back = true;
         HandBack(lease);
       });
-      if (!handed_back) outcome = Execute(executor_, lease, options_, sink);
+      if (!handed_back) outcome = Execute(executor_, lease, options_, send, sink);
     }
     if (handed_back) outcome.reset();
     return outcome;

@@ -33,6 +33,7 @@ void ModelRoots::Admit(const Lease& lease) const {
   if (lease.arm) Admit(lease.arm->span.model.spec);
   if (lease.probes) Admit(lease.probes->span.model.spec);
   if (lease.noise) Admit(lease.noise->model.spec);
+  if (lease.dump) Admit(lease.dump->pass.span.model.spec);
 }
 
 void ModelRoots::Admit(const ModelSpec& model) const {

@@ -52,6 +52,16 @@ v1::ExperimentRequest Naming(const std::string& experiment) {
   return request;
 }
 
+v1::SubmitRequest Submitting(const Experiment& experiment, const std::vector<std::string>& texts,
+                             const SubmitOptions& options) {
+  RequireUtf8(options.device, "the device requirement");
+  v1::SubmitRequest request;
+  *request.mutable_options() = ToProto(options);
+  *request.mutable_experiment() = ToProto(experiment);
+  for (const std::string& text : texts) request.add_texts(text);
+  return request;
+}
+
 template <typename Messages>
 auto FromProtos(const Messages& messages) {
   std::vector<decltype(FromProto(messages[0]))> values;
@@ -85,12 +95,7 @@ bool LabClient::WaitUntilReady(std::chrono::milliseconds timeout) {
 ExperimentSummary LabClient::Submit(const Experiment& experiment,
                                     const std::vector<std::string>& texts,
                                     const SubmitOptions& options) {
-  RequireUtf8(options.device, "the device requirement");
-  v1::SubmitRequest request;
-  *request.mutable_options() = ToProto(options);
-  *request.mutable_experiment() = ToProto(experiment);
-  for (const std::string& text : texts) request.add_texts(text);
-  return FromProto(connection_->Call(&Lab::Submit, request));
+  return FromProto(connection_->Call(&Lab::Submit, Submitting(experiment, texts, options)));
 }
 
 std::vector<ExperimentSummary> LabClient::ListExperiments() {
@@ -148,6 +153,23 @@ void LabClient::Backup(const std::function<void(std::string_view)>& write) {
   ThrowIfFailed(stream->Finish(), connection_->address);
 }
 
+void LabClient::Dump(const Experiment& experiment, const std::vector<std::string>& texts,
+                     const SubmitOptions& options,
+                     const std::function<void(const DumpUpdate&)>& receive) {
+  grpc::ClientContext context;
+  const auto stream = connection_->stub.Dump(&context, Submitting(experiment, texts, options));
+  for (v1::DumpUpdate update; stream->Read(&update);) receive(FromProto(update));
+  ThrowIfFailed(stream->Finish(), connection_->address);
+}
+
+void LabClient::GetTables(const std::string& experiment,
+                          const std::function<void(const Table&)>& receive) {
+  grpc::ClientContext context;
+  const auto stream = connection_->stub.GetTables(&context, Naming(experiment));
+  for (v1::Table table; stream->Read(&table);) receive(FromProto(table));
+  ThrowIfFailed(stream->Finish(), connection_->address);
+}
+
 struct QueueClient::Connection : Caller<Queue> {
   using Caller::Caller;
 
@@ -190,6 +212,14 @@ std::optional<std::string> QueueClient::FinishJob(int64_t attempt_id, const Outc
   const auto response = connection_->Call(&Queue::FinishJob, request);
   if (response.refusal().empty()) return std::nullopt;
   return response.refusal();
+}
+
+DumpReceipt QueueClient::SendDump(int64_t attempt_id, const DumpPart& part) {
+  auto request = connection_->About<v1::SendDumpRequest>(attempt_id);
+  *request.mutable_part() = ToProto(part);
+  const auto response = connection_->Call(&Queue::SendDump, request);
+  if (!response.held()) return DumpReceipt::kNotHeld;
+  return response.taken() ? DumpReceipt::kTaken : DumpReceipt::kNoRoom;
 }
 
 }  // namespace kvlab

@@ -171,6 +171,12 @@ KVLAB_FIELDS(WorkerStatus, worker, online, silent_seconds, jobs_done, job, progr
 KVLAB_FIELDS(StoredExperiment, summary, experiment);
 KVLAB_FIELDS(Change, summary, jobs);
 
+KVLAB_FIELDS(DumpFile, path, bytes);
+KVLAB_FIELDS(DumpListing, files, model, device);
+KVLAB_FIELDS(DumpPiece, file, offset, data);
+KVLAB_FIELDS(DumpPart, listing, pieces);
+KVLAB_FIELDS(DumpUpdate, status, part);
+
 KVLAB_FIELDS(SpanFigures, mean_kl, p99_kl, top1, ppl, ref_ppl);
 KVLAB_FIELDS(Bits, keys, values);
 KVLAB_FIELDS(GapShare, gap, closed, partial);

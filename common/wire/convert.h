@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/dump_part.h"
 #include "common/report.h"
 #include "kvlab/v1/service.pb.h"
 
@@ -10,6 +11,8 @@ namespace kvlab {
 // ROW(struct, message), for each struct that is sent or stored by itself.
 #define KVLAB_WIRE_TYPES(ROW)                  \
   ROW(Change, ChangeResponse)                  \
+  ROW(DumpPart, DumpPart)                      \
+  ROW(DumpUpdate, DumpUpdate)                  \
   ROW(Experiment, Experiment)                  \
   ROW(ExperimentStatus, ExperimentStatus)      \
   ROW(ExperimentSummary, ExperimentSummary)    \
@@ -22,6 +25,7 @@ namespace kvlab {
   ROW(Report, Report)                          \
   ROW(StoredExperiment, GetExperimentResponse) \
   ROW(SubmitOptions, SubmitOptions)            \
+  ROW(Table, Table)                            \
   ROW(WorkerIdentity, WorkerIdentity)          \
   ROW(WorkerStatus, WorkerStatus)
 

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/dump_part.h"
 #include "common/report.h"
 
 namespace kvlab {
@@ -45,6 +46,14 @@ class LabClient {
 
   // Hands `write` a consistent copy of the database, piece by piece. It is whole once this returns.
   void Backup(const std::function<void(std::string_view)>& write);
+
+  // Submits a dump, and hands `receive` its status and its parts until it has finished. If
+  // `receive` throws, the dump is cancelled.
+  void Dump(const Experiment& experiment, const std::vector<std::string>& texts,
+            const SubmitOptions& options, const std::function<void(const DumpUpdate&)>& receive);
+
+  // Hands `receive` each table of a prepared experiment.
+  void GetTables(const std::string& experiment, const std::function<void(const Table&)>& receive);
 
  private:
   struct Connection;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "common/dump_part.h"
 #include "common/lease.h"
 
 namespace kvlab {
@@ -23,6 +24,9 @@ class QueueClient {
 
   // Returns why the outcome was refused, or nothing if it is stored.
   std::optional<std::string> FinishJob(int64_t attempt_id, const Outcome& outcome);
+
+  // Waits a moment for room. An empty part only asks whether there is any.
+  DumpReceipt SendDump(int64_t attempt_id, const DumpPart& part);
 
  private:
   struct Connection;

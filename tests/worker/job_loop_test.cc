@@ -39,11 +39,17 @@ class FakeExecutor : public Executor {
     return {0.125, 0.25};
   }
 
+  DumpResult RunDump(const DumpJob& /*job*/, DumpSink& sink,
+                     const ProgressSink& /*progress*/) override {
+    return on_dump(sink);
+  }
+
   void Release() override { ++releases; }
 
   std::atomic<int> releases = 0;
   std::function<void(int, const ProgressSink&)> on_arm = [](int, const ProgressSink&) {};
   std::atomic<int> arm_jobs = 0;
+  std::function<DumpResult(DumpSink&)> on_dump;
 };
 
 // A real coordinator on a socket of its own. No lease expires, since nothing calls ExpireLeases.
@@ -111,11 +117,47 @@ TEST_F(JobLoopTest, RunsEveryKindOfJobOnTheCallingThreadAndLeavesWhenIdle) {
   EXPECT_TRUE(client_.GetExperiment("1").experiment == experiment_);
 }
 
+TEST_F(JobLoopTest, ADumpWaitsForItsReaderWithoutStandingStill) {
+  constexpr int64_t kPiece = 4 << 20;
+  constexpr int kPieces = 32;
+  std::atomic<int> sent = 0;
+  executor_.on_dump = [&](DumpSink& sink) {
+    sink.Begin({{"tokens.npy", kPieces * kPiece}});
+    for (; sent < kPieces; ++sent) sink.Write(0, sent * kPiece, std::string(kPiece, 'x'));
+    return DumpResult{kPieces * kPiece};
+  };
+  experiment_.spans.ends = {20};
+  experiment_.arms.resize(1);
+  experiment_.dump = DumpRequest{};
+  StartWorker();
+  int64_t received = 0;
+  client_.Dump(experiment_, {examples::kText}, {}, [&](const DumpUpdate& update) {
+    if (!update.part) return;
+    for (const DumpPiece& piece : update.part->pieces) {
+      EXPECT_EQ(piece.offset, std::exchange(received, received + std::ssize(piece.data)));
+    }
+    if (!update.part->listing) return;
+    const auto steps = [&] {
+      return coordinator_->GetStatus("1").jobs.at(1).progress.value_or(Progress{}).steps;
+    };
+    // Until its steps go on while no piece does.
+    for (int before = -1; before != sent;) {
+      before = sent;
+      for (const int64_t goal = steps() + 3; steps() < goal && sent < kPieces;) {
+        std::this_thread::sleep_for(10ms);
+      }
+    }
+    EXPECT_LT(sent, kPieces / 2);
+  });
+  EXPECT_EQ(received, kPieces * kPiece);
+  EXPECT_EQ(client_.GetStatus("1").summary.state, ExperimentState::kDone);
+}
+
 TEST_F(JobLoopTest, ExceptionsBecomeFailuresAndTheLoopGoesOn) {
   executor_.on_arm = [](int job, const ProgressSink&) {
     if (job == 0) throw std::bad_alloc();
     if (job == 1) throw std::out_of_range("index");
-    if (job == 2) Refuse("bad \xff bytes");
+    if (job == 2) throw Error(ErrorKind::kBadInput, "bad \xff bytes", "a\nb");
   };
   StartWorker();
   Submit();
@@ -127,10 +169,10 @@ TEST_F(JobLoopTest, ExceptionsBecomeFailuresAndTheLoopGoesOn) {
       if (attempt.failure) failures.push_back(*attempt.failure);
     }
   }
-  EXPECT_THAT(failures,
-              testing::UnorderedElementsAre(FieldsAre(ErrorKind::kOutOfMemory, testing::_),
-                                            FieldsAre(ErrorKind::kInternal, "index"),
-                                            FieldsAre(ErrorKind::kBadInput, "bad \xff bytes")));
+  EXPECT_THAT(failures, testing::UnorderedElementsAre(
+                            FieldsAre(ErrorKind::kOutOfMemory, testing::_, ""),
+                            FieldsAre(ErrorKind::kInternal, "index", ""),
+                            FieldsAre(ErrorKind::kBadInput, "bad \xff bytes", "a\nb")));
   EXPECT_EQ(client_.Retry("").jobs, 2);
   EXPECT_EQ(Wait().state, ExperimentState::kDone);
 }
@@ -196,7 +238,7 @@ TEST_F(JobLoopTest, ARemoteSubmitterCannotNameAFolderOutsideTheRoots) {
   coordinator_->Submit(experiment_, {examples::kText}, {}, /*remote=*/true);
   StartWorker();
   const Failure failure = Wait().failure.value();
-  EXPECT_THAT(failure, FieldsAre(ErrorKind::kNotHere, testing::HasSubstr("--model-root")));
+  EXPECT_THAT(failure, FieldsAre(ErrorKind::kNotHere, testing::HasSubstr("--model-root"), ""));
   Submit();
   EXPECT_EQ(Wait().state, ExperimentState::kDone);
 }

@@ -1,0 +1,141 @@
+#include "client/data/dump_draft.h"
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "common/checks.h"
+#include "common/layer_rules.h"
+#include "common/layers.h"
+#include "common/scripts.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+constexpr size_t kLongestNameKept = 90;
+constexpr int kSmokeEnd = 1024;  // Of the first span of --smoke.
+
+// Empty unless `text` is a number as it would be printed.
+std::optional<int> ParseInteger(std::string_view text) {
+  int number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return std::to_string(number) == text ? std::optional(number) : std::nullopt;
+}
+
+std::vector<int> ParseLayers(const std::string& list) {
+  std::vector<int> layers;
+  for (size_t start = 0; start <= list.size();) {
+    const size_t end = std::min(list.find(',', start), list.size());
+    std::string item = list.substr(start, end - start);
+    item.erase(0, item.find_first_not_of(' ')).erase(item.find_last_not_of(' ') + 1);
+    const std::optional<int> layer = ParseInteger(item);
+    if (!layer) {
+      Refuse("--layers has {}; allowed: numbers such as 3,7, or -1 for the last layer with a cache",
+             Quoted(item));
+    }
+    if (std::ranges::count(layers, *layer) > 0) Refuse("--layers has {} twice", *layer);
+    layers.push_back(*layer);
+    start = end + 1;
+  }
+  return layers;
+}
+
+// Adds the arm `name` if it is "TEMPLATE-layerN", as ResolveLayers() would.
+void AddFromTemplate(std::vector<Arm>& arms, const std::string& name) {
+  constexpr std::string_view kInfix = "-layer";
+  const size_t cut = name.rfind(kInfix);
+  if (cut == std::string::npos) return;
+  const int layer = ParseInteger(name.substr(cut + kInfix.size())).value_or(-1);
+  const auto source = std::ranges::find(arms, name.substr(0, cut), &Arm::name);
+  if (layer < 0 || source == arms.end() || !IsTemplate(*source)) return;
+  Arm arm = *source;
+  arm.name = name;
+  for (LayerRule& rule : arm.layers) {
+    if (std::exchange(rule.each, false)) rule.at = {layer};
+  }
+  arms.push_back(std::move(arm));
+}
+
+// Leaves that arm, and beside it the arms that it matches in bits.
+void KeepArm(Experiment& experiment, const std::optional<std::string>& name) {
+  std::vector<Arm> arms = std::exchange(experiment.arms, {});
+  if (!name) return;
+  if (std::ranges::count(arms, *name, &Arm::name) == 0) AddFromTemplate(arms, *name);
+  const auto chosen = std::ranges::find(arms, *name, &Arm::name);
+  if (chosen == arms.end()) {
+    Refuse("--arm is {}; {}", Quoted(*name), Alternatives(*name, NamesOf(arms)));
+  }
+  if (IsTemplate(*chosen)) {
+    Refuse(R"(--arm is {}, whose `at = "each"` makes an arm for each layer; name one, such as {})",
+           Quoted(*name), Quoted(*name + "-layer3"));
+  }
+  experiment.arms = {*chosen};
+  experiment.arms[0].reported_kl.clear();
+  std::vector<std::string> matched;
+  for (const Side side : {Side::kKeys, Side::kValues}) {
+    for (const Quantizer* quantizer : QuantizersOf(*chosen, side)) {
+      matched.push_back(quantizer->keep.match_bits);
+    }
+  }
+  for (const Arm& arm : arms) {
+    if (arm.name != *name && std::ranges::count(matched, arm.name) > 0) {
+      experiment.matched_arms.push_back(arm);
+    }
+  }
+}
+
+std::vector<const Codec*> AllCodecs(const Experiment& experiment) {
+  std::vector<const Codec*> codecs;
+  for (const std::vector<Arm>* arms : {&experiment.arms, &experiment.matched_arms}) {
+    for (const Arm& arm : *arms) std::ranges::copy(CodecsOf(arm), std::back_inserter(codecs));
+  }
+  return codecs;
+}
+
+void DropUnusedCalibration(Experiment& experiment) {
+  const auto is_fitted = [&](const Codec* codec) {
+    return codec->tables.empty() && (NeedsCalibration(*codec) || FitsByScript(*codec, experiment));
+  };
+  if (std::ranges::none_of(AllCodecs(experiment), is_fitted)) experiment.calibration.reset();
+}
+
+}  // namespace
+
+Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
+                const std::filesystem::path& folder) {
+  if (overrides.arms) Refuse("a dump has one arm at most: name it with --arm, not --arms");
+  if (flags.span) {
+    if (ParseInteger(*flags.span).value_or(0) < 1) {
+      Refuse("--span is {}; allowed: the token at which the span ends, such as 72000",
+             Quoted(*flags.span));
+    }
+    overrides.ends = flags.span;
+  }
+  if (overrides.context ? overrides.context->find(',') != std::string::npos
+                        : !overrides.smoke && draft.experiment.spans.contexts.size() > 1) {
+    Refuse("a dump has one context: pick it with --context, such as --context {}",
+           draft.experiment.spans.contexts.front());
+  }
+  // The overrides are checked against all that is left, so the rest goes first.
+  Experiment& before = draft.experiment;
+  before.name = before.name.size() <= kLongestNameKept ? before.name + "-dump" : "dump";
+  before.verdict.clear();
+  before.bars.clear();
+  before.gaps.clear();
+  before.probes.clear();
+  KeepArm(before, flags.arm);
+  before.dump = DumpRequest{flags.layers ? ParseLayers(*flags.layers) : std::vector<int>()};
+  before.spans.ends.resize(1);
+  if (overrides.ends && overrides.ends->find(',') != std::string::npos) {
+    Refuse("a dump has one span: pick it with --span, not with a list of --ends");
+  }
+  if (overrides.smoke && !overrides.ends) overrides.ends = std::to_string(kSmokeEnd);
+
+  Draft after = ApplyOverrides(std::move(draft), overrides, folder);
+  after.experiment.smoke = false;  // A dump has no noise job.
+  DropUnusedCalibration(after.experiment);
+  return after;
+}
+
+}  // namespace kvlab

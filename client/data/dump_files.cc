@@ -1,0 +1,87 @@
+#include "client/data/dump_files.h"
+
+#include <charconv>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "client/experiment/keywords.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+constexpr const char* kTokens = "tokens.npy";
+constexpr const char* kDescription = "dump.json";
+
+// N of "layerN".
+std::optional<int> LayerNamed(const std::string& name) {
+  constexpr std::string_view kPrefix = "layer";
+  if (!name.starts_with(kPrefix)) return std::nullopt;
+  int layer = 0;
+  std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), layer);
+  return name == fmt::format("layer{}", layer) ? std::optional(layer) : std::nullopt;
+}
+
+// N of "layerN/NAME.npy".
+std::optional<int> LayerOf(const fs::path& file) {
+  return file.extension() == ".npy" ? LayerNamed(file.parent_path()) : std::nullopt;
+}
+
+std::string Description(const Experiment& experiment, const DumpListing& listing) {
+  std::set<int> layers;
+  for (const DumpFile& file : listing.files) {
+    if (const std::optional<int> layer = LayerOf(file.path)) layers.insert(*layer);
+  }
+  const ModelSpec& model = listing.model.spec;
+  const Json json{
+      {"model",
+       {{"source", model.source},
+        {"revision", model.revision},
+        {"weights", Keywords(model.weights).at(static_cast<size_t>(model.weights))},
+        {"fingerprint", listing.model.fingerprint}}},
+      {"text", {{"source", experiment.text.source}, {"sha256", experiment.text.sha256}}},
+      {"span", experiment.spans.ends.at(0)},
+      {"context", experiment.spans.contexts.at(0)},
+      {"scored", experiment.spans.scored},
+      {"arm", experiment.arms.empty() ? Json() : Json(experiment.arms[0].name)},
+      {"layers", layers},
+      {"device", listing.device}};
+  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+}
+
+}  // namespace
+
+DumpFiles::DumpFiles(const fs::path& folder) : folder_(folder) {
+  folder_.RequireAbsent(kDescription);
+  folder_.RequireAbsent(kTokens);
+  // Any layer counts: beside this dump's, it would pass for one of them.
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (LayerNamed(entry.path().filename())) folder_.RequireAbsent(entry.path().filename());
+  }
+}
+
+int64_t DumpFiles::Begin(const DumpListing& listing) {
+  folder_.Clear();
+  listing_ = listing;
+  total_ = 0;
+  for (const DumpFile& file : listing.files) {
+    if ((file.path != kTokens && !LayerOf(file.path)) ||
+        __builtin_add_overflow(total_, file.bytes, &total_)) {
+      Fail(ErrorKind::kInternal, "the worker announced {}, of {} bytes, which is no file of a dump",
+           Quoted(file.path), file.bytes);
+    }
+    folder_.Add(file.path, file.bytes);
+  }
+  return total_;
+}
+
+void DumpFiles::Commit(const Experiment& experiment) {
+  if (!listing_) Fail(ErrorKind::kInternal, "the dump is done, and yet no file came");
+  folder_.AddWhole(kDescription, Description(experiment, *listing_));
+  folder_.Commit();
+}
+
+}  // namespace kvlab

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "client/data/staged_folder.h"
+#include "common/dump_part.h"
+
+namespace kvlab {
+
+// Turns the parts of a dump into its folder's files.
+class DumpFiles {
+ public:
+  // Refuses a folder that holds any file of a dump.
+  explicit DumpFiles(const std::filesystem::path& folder);
+
+  // Starts over. Returns the files' total size.
+  int64_t Begin(const DumpListing& listing);
+  // Fails if they would not fit on the disk.
+  void RequireRoom() const { folder_.RequireRoom(total_); }
+  void Write(const DumpPiece& piece) { folder_.Write(piece.file, piece.offset, piece.data); }
+
+  int64_t total() const { return total_; }
+  int64_t written() const { return folder_.written(); }
+
+  // Adds dump.json, which appears last.
+  void Commit(const Experiment& experiment);
+
+ private:
+  StagedFolder folder_;
+  std::optional<DumpListing> listing_;
+  int64_t total_ = 0;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "client/data/staged_folder.h"
+#include "common/experiment.h"
+
+namespace kvlab {
+
+// Writes tables as ARM/layerN/NAME.npy, and probes' as probes/PROBE/layerN/NAME.npy.
+class TableFiles {
+ public:
+  struct Owner {
+    std::string owner;  // Table::owner.
+    // Inside the folder. A name that cannot be a folder's, or that differs from an earlier one only
+    // in case, has "_" for its odd characters and ends in "~1", "~2" and so on.
+    std::string path;
+    int64_t files = 0;
+    int64_t bytes = 0;
+  };
+
+  explicit TableFiles(const std::filesystem::path& folder) : folder_(folder) {}
+
+  // Refuses if its owner's folder exists.
+  void Add(const Table& table);
+  void Commit() { folder_.Commit(); }
+
+  const std::vector<Owner>& owners() const { return owners_; }
+
+ private:
+  std::string PathFor(const std::string& owner);
+
+  StagedFolder folder_;
+  std::vector<Owner> owners_;
+  std::set<std::string> taken_{"probes"};  // Owners' paths, in lower case.
+};
+
+}  // namespace kvlab
