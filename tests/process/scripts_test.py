@@ -45,7 +45,7 @@ class ScriptsTest(LabTest):
         for end in ("2000", "3000"):
             self.assertEqual(found["script-4", end], found["built-in-4", end])
             _, bits, kl, *_ = map(float, found["feedback-v2", end])
-            self.assertEqual(bits, 2)
+            self.assertAlmostEqual(bits, (299 * 2 + 16) / 300, places=3)
             self.assertLess(float(found["built-in-4", end][2]), kl)
         self.assertNotIn("ahead", self.kvctl("results"))
 
