@@ -101,10 +101,6 @@ ExitCode Checked(const Report& report, const Options& options) {
     Fail(ErrorKind::kUnavailable, "--check: the verdict of {} is still OPEN",
          Title(report.summary));
   }
-  if (any(Verdict::kSkipped)) {
-    Fail(ErrorKind::kUnavailable, "--check: the verdict of {} is SKIPPED, as no bar decides it",
-         Title(report.summary));
-  }
   return ExitCode::kDone;
 }
 

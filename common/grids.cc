@@ -3,6 +3,7 @@
 #include <array>
 
 #include "common/error.h"
+#include "common/grid_table.h"
 
 namespace kvlab {
 

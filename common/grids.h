@@ -3,13 +3,6 @@
 #include <span>
 #include <string_view>
 
-// The table of grids: ROW(name in experiment files, class in worker/quant/grids/, side bits of a
-// group). A dictionary's index is counted apart, since its width is a setting.
-#define KVLAB_GRIDS(ROW)               \
-  ROW("signed", SignedGrid, 16)        \
-  ROW("zero_point", ZeroPointGrid, 32) \
-  ROW("dictionary", DictionaryGrid, 0)
-
 namespace kvlab {
 
 // Stands where a grid's name would, for values stored as they are. It has no row.

@@ -42,6 +42,8 @@ struct PrepareJob {
   Experiment experiment;
   std::string text;
   std::string calibration_text;
+  // No other rig could run its scripts, so a lack of Python fails their arms and not this job.
+  bool last_resort = false;
 };
 
 struct Prepared {

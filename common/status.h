@@ -79,8 +79,9 @@ struct JobStatus {
   JobState state = JobState::kWaiting;
   std::vector<Attempt> attempts;     // Oldest first.
   std::optional<Progress> progress;  // Of a running job, from its first heartbeat on.
-  std::string waiting_for;  // Of a waiting or queued job: a phrase such as "a free worker".
-  bool reused = false;      // Done, with an earlier job's result.
+  std::string waiting_for;         // Of a waiting or queued job: a phrase such as "a free worker".
+  bool reused = false;             // Done, with an earlier job's result.
+  std::optional<Failure> failure;  // Of a failed job, which may have had no attempt.
 };
 
 struct ExperimentStatus {

@@ -73,8 +73,9 @@ Coordinator::Search Coordinator::SearchFor(const Candidate& candidate,
   for (int reused = 0; reused < kMostReusedAtOnce; ++reused) {
     const std::optional<Choice> choice = scheduler_.Choose(candidate, last_job);
     if (!choice) return {};
-    const auto& [job, options] = *choice;
+    const auto& [job, options, last_resort] = *choice;
     Lease work = WorkOf(job.key);
+    if (work.prepare) work.prepare->last_resort = last_resort;
     std::optional<std::string> key;
     if (work.arm) key = ReuseKey(*work.arm, worker);
     const auto twin = key && !options.fresh ? store_.FindTwin(*key, options.device) : std::nullopt;

@@ -42,6 +42,11 @@ bool Placement::MayRetry(const TroubledJob& job, const WorkerIdentity& worker) {
          });
 }
 
+bool Placement::IsLastResort(const WorkerIdentity& worker) {
+  return std::ranges::all_of(Able(),
+                             [&](const WorkerIdentity& able) { return able.id == worker.id; });
+}
+
 std::optional<Failure> Placement::DeclinedByAll() {
   std::optional<Failure> failure;
   for (const Candidate& worker : Candidates()) {

@@ -30,6 +30,9 @@ class Placement {
   // could run it has failed it less often.
   bool MayRetry(const TroubledJob& job, const WorkerIdentity& worker);
 
+  // No other worker suits the experiment and has yet to decline it.
+  bool IsLastResort(const WorkerIdentity& worker);
+
   // What to fail with, if workers suit the experiment and all of them have declined it, or the job.
   std::optional<Failure> DeclinedByAll();
   std::optional<Failure> DeclinedByAll(const TroubledJob& job);

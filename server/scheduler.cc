@@ -47,7 +47,10 @@ std::optional<Choice> Scheduler::Choose(const Candidate& worker,
     if (const auto job =
             ChooseWithin(experiment, worker, is_own(experiment) ? own : std::nullopt)) {
       turns_[experiment.id].number = ++turn_count_;
-      return Choice{*job, experiment.options};
+      const bool fits_by_script = job->runs_scripts && job->key.kind == JobKind::kPrepare;
+      return Choice{
+          *job, experiment.options,
+          fits_by_script && PlacementsOf(experiment).scripted.IsLastResort(worker.identity)};
     }
   }
   return std::nullopt;

@@ -10,7 +10,8 @@ namespace kvlab {
 
 struct Choice {
   Job job;
-  SubmitOptions options;  // Its experiment's.
+  SubmitOptions options;     // Its experiment's.
+  bool last_resort = false;  // PrepareJob::last_resort
 };
 
 // Decides which job a worker runs next. It keeps only hints, which a restart or a failed

@@ -231,8 +231,9 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
   }
   for (const JobStatus& job : jobs) {
     if (job.state != JobState::kFailed) continue;
-    json["failed_jobs"].push_back(
-        {{"job", Describe(job.key)}, {"error", FailureText(job)}, {"detail", FailureDetail(job)}});
+    json["failed_jobs"].push_back({{"job", Describe(job.key)},
+                                   {"error", LastFailure(job).message},
+                                   {"detail", LastFailure(job).detail}});
   }
   json["verdicts"] = ListOf(report.contexts, [&](const ContextReport& context) {
     return Json{{"context", context.context},

@@ -26,13 +26,6 @@ std::string WaitingFor(const ExperimentStatus& status) {
   return status.workers_online == 0 ? "a worker" : status.waiting_for;
 }
 
-// One of id 0 only says why a job failed without running: no worker made it.
-std::vector<Attempt> MadeAttempts(const JobStatus& job) {
-  std::vector<Attempt> attempts = job.attempts;
-  std::erase_if(attempts, [](const Attempt& made) { return made.id == 0 && made.worker.empty(); });
-  return attempts;
-}
-
 // For people the details, which are the last column, stand below the table.
 TextTable WithoutDetails(TextTable table) {
   table.header.pop_back();
@@ -81,11 +74,12 @@ TextTable JobsTable(const std::vector<JobStatus>& jobs) {
   TextTable table{{"id", "job", "state", "attempts", "worker", "progress", "error", "waiting_for",
                    "reused", "detail"}};
   for (const JobStatus& job : jobs) {
-    const std::vector<Attempt> attempts = MadeAttempts(job);
-    table.rows.push_back(
-        {job.id, Describe(job.key), StateName(job.state), int64_t{std::ssize(attempts)},
-         attempts.empty() ? "" : attempts.back().worker, ProgressCell(job.progress),
-         FailureText(job), job.waiting_for, int64_t{job.reused ? 1 : 0}, FailureDetail(job)});
+    const std::vector<Attempt>& attempts = job.attempts;
+    table.rows.push_back({job.id, Describe(job.key), StateName(job.state),
+                          int64_t{std::ssize(attempts)},
+                          attempts.empty() ? "" : attempts.back().worker,
+                          ProgressCell(job.progress), LastFailure(job).message, job.waiting_for,
+                          int64_t{job.reused ? 1 : 0}, LastFailure(job).detail});
   }
   return table;
 }
@@ -95,7 +89,7 @@ TextTable AttemptsTable(const std::vector<JobStatus>& jobs) {
                    "error", "detail"}};
   for (const JobStatus& job : jobs) {
     int64_t number = 0;
-    for (const Attempt& attempt : MadeAttempts(job)) {
+    for (const Attempt& attempt : job.attempts) {
       const Failure failure = attempt.failure.value_or(Failure{});
       Cell seconds;
       if (attempt.ended_ms) {
@@ -115,7 +109,7 @@ std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format f
   if (format != Format::kTable && format != Format::kMarkdown) return Render(table, format);
   text += Render(WithoutDetails(table), format);
   std::vector<JobStatus> repeated = status.jobs;
-  std::erase_if(repeated, [](const JobStatus& job) { return MadeAttempts(job).size() < 2; });
+  std::erase_if(repeated, [](const JobStatus& job) { return job.attempts.size() < 2; });
   if (!attempts && !repeated.empty()) {
     text += "\nJobs with more than one attempt\n\n" +
             Render(WithoutDetails(AttemptsTable(repeated)), format);

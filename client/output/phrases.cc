@@ -85,13 +85,9 @@ std::string ProgressText(const Progress& progress) {
   return text;
 }
 
-std::string FailureText(const JobStatus& job) {
-  if (job.attempts.empty() || !job.attempts.back().failure) return "";
-  return job.attempts.back().failure->message;
-}
-
-std::string FailureDetail(const JobStatus& job) {
-  return job.attempts.empty() ? "" : job.attempts.back().failure.value_or(Failure{}).detail;
+Failure LastFailure(const JobStatus& job) {
+  return job.failure.value_or(
+      job.attempts.empty() ? Failure{} : job.attempts.back().failure.value_or(Failure{}));
 }
 
 std::string FewNames(const std::vector<std::string>& names) {

@@ -29,9 +29,8 @@ std::string Title(const ExperimentSummary& summary);
 std::string Standing(const ExperimentSummary& summary);
 // The stage, running figures and memory peak of a job.
 std::string ProgressText(const Progress& progress);
-// Why the job or its last attempt failed, and the lines that say more; empty if it did not.
-std::string FailureText(const JobStatus& job);
-std::string FailureDetail(const JobStatus& job);
+// Why the job or its last attempt failed; it has no message if neither did.
+Failure LastFailure(const JobStatus& job);
 
 // "a, b, c, d, e, f and 54 more"
 std::string FewNames(const std::vector<std::string>& names);

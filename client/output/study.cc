@@ -165,7 +165,7 @@ Lines FailureLines(const std::vector<JobStatus>& jobs) {
   std::map<std::string, std::vector<std::string>> jobs_by_cause;
   for (const JobStatus& job : jobs) {
     if (job.state == JobState::kFailed)
-      jobs_by_cause[FailureText(job)].push_back(Describe(job.key));
+      jobs_by_cause[LastFailure(job).message].push_back(Describe(job.key));
   }
   Lines lines;
   for (const auto& [cause, names] : jobs_by_cause) {
@@ -230,7 +230,8 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
   if (report.summary.state != ExperimentState::kDone) {
     lines.insert(lines.begin(), fmt::format("Partial results: {}", Standing(report.summary)));
   }
-  if (std::ranges::any_of(jobs, [](const JobStatus& job) { return !FailureDetail(job).empty(); })) {
+  if (std::ranges::any_of(jobs,
+                          [](const JobStatus& job) { return !LastFailure(job).detail.empty(); })) {
     lines.push_back(fmt::format("Tracebacks: kvctl status {}", report.summary.id));
   }
   if (const Lines ahead = ArmsThatLookAhead(report); !ahead.empty()) {

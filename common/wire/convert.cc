@@ -135,7 +135,7 @@ KVLAB_FIELDS(Experiment, name, description, verdict, model, text, spans, calibra
 KVLAB_FIELDS(Failure, kind, message, detail);
 KVLAB_FIELDS(FailedFit, arm, failure);
 KVLAB_FIELDS(PinnedModel, spec, fingerprint);
-KVLAB_FIELDS(PrepareJob, experiment, text, calibration_text);
+KVLAB_FIELDS(PrepareJob, experiment, text, calibration_text, last_resort);
 KVLAB_FIELDS(Prepared, model, head_dim, kv_heads, cache_layers, bos, tokens, offsets, tables,
              failed_fits);
 KVLAB_FIELDS(Span, model, tokens, context);
@@ -164,7 +164,7 @@ KVLAB_FIELDS(SubmitOptions, priority, device, fresh);
 KVLAB_FIELDS(ExperimentSummary, id, name, model, overridden, state, jobs, submitted_ms, started_ms,
              finished_ms, failure, options);
 KVLAB_FIELDS(Attempt, id, worker, device, state, started_ms, ended_ms, failure);
-KVLAB_FIELDS(JobStatus, id, key, state, attempts, progress, waiting_for, reused);
+KVLAB_FIELDS(JobStatus, id, key, state, attempts, progress, waiting_for, reused, failure);
 KVLAB_FIELDS(ExperimentStatus, summary, now_ms, fraction, seconds_left, workers_online, jobs,
              waiting_for);
 KVLAB_FIELDS(WorkerStatus, worker, online, silent_seconds, jobs_done, job, progress, draining);

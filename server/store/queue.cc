@@ -39,27 +39,22 @@ std::vector<Attempt> ReadAttempts(Query& rows) {
   return attempts;
 }
 
-void AddCause(const Failure& cause, std::vector<Attempt>& attempts) {
-  if (!attempts.empty()) {
-    const std::optional<Failure>& last = attempts.back().failure;
-    if (last && cause.message.ends_with(last->message)) return;
-  }
-  attempts.push_back({.state = AttemptState::kFailed, .failure = cause});
-}
-
 class DetailBudget {
  public:
-  void Spend(std::vector<Attempt>& attempts) {
-    for (Attempt& attempt : attempts) {
-      if (!attempt.failure) continue;
-      std::string& detail = attempt.failure->detail;
-      if (!seen_.insert(detail).second && bytes_ > kMostDetailBytes) detail = std::string();
-      detail.shrink_to_fit();
-      bytes_ += detail.size();
-    }
+  void Spend(JobStatus& job) {
+    Spend(job.failure);
+    for (Attempt& attempt : job.attempts) Spend(attempt.failure);
   }
 
  private:
+  void Spend(std::optional<Failure>& failure) {
+    if (!failure) return;
+    std::string& detail = failure->detail;
+    if (!seen_.insert(detail).second && bytes_ > kMostDetailBytes) detail = std::string();
+    detail.shrink_to_fit();
+    bytes_ += detail.size();
+  }
+
   std::unordered_set<std::string> seen_;
   size_t bytes_ = 0;
 };
@@ -137,8 +132,8 @@ std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& stat
     for (Job job; NextJob(rows, job, reused, twin_experiment, kind, error, detail);) {
       jobs.push_back({job.id, job.key, state, ReadAttempts(attempts.Bind(job.id))});
       jobs.back().reused = reused;
-      if (kind) AddCause({*kind, error, detail}, jobs.back().attempts);
-      details.Spend(jobs.back().attempts);
+      if (kind) jobs.back().failure = {*kind, error, detail};
+      details.Spend(jobs.back());
       if (state != JobState::kWaiting) continue;
       jobs.back().waiting_for = twin_experiment
                                     ? fmt::format("the same job of experiment {}", *twin_experiment)

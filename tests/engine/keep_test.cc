@@ -73,7 +73,7 @@ class QuantizerTest : public testing::Test {
     options.on_outcome = [&](const CacheOutcome& outcome) { outcomes_.push_back(outcome); };
     const std::vector<Table> tables =
         SpanRunner(*backend_, *model_, {})
-            .Fit({.arms = {arm}}, calibration_.tokens, kIgnoreProgress)
+            .Fit({{.arms = {arm}}}, calibration_.tokens, kIgnoreProgress)
             .tables;
     return SpanRunner(*backend_, *model_, options).RunArm({span, arm, tables}, kIgnoreProgress);
   }

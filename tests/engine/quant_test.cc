@@ -7,7 +7,7 @@
 #include <set>
 #include <vector>
 
-#include "worker/quant/coding.h"
+#include "worker/quant/grid_coding.h"
 #include "worker/quant/hadamard.h"
 
 namespace kvlab {
@@ -113,9 +113,15 @@ TEST(Grids, ErrorIsBoundedFromBothSidesAndLevelsFitTheBits) {
   }
 }
 
+template <typename Grid>
+constexpr bool kHasNoState = requires(const Grid grid) { grid.RoundTrip(0); };
+
 // What holds for any grid, so that a new row of the table is tested at once.
 TEST(Grids, EveryRowOfTheTableIsAQuantizer) {
   std::mt19937 random(2);
+#define KVLAB_HAS_NO_STATE(name, Grid, side_bits) kHasNoState<Grid>,
+  constexpr bool kFixedLevels[] = {KVLAB_GRIDS(KVLAB_HAS_NO_STATE)};
+#undef KVLAB_HAS_NO_STATE
   for (const GridInfo& grid : Grids()) {
     if (grid.name == kDictionaryGrid) continue;  // It is tested with its fitted table.
     for (int bits = 2; bits <= 6; ++bits) {
@@ -135,6 +141,7 @@ TEST(Grids, EveryRowOfTheTableIsAQuantizer) {
       // 2^-bits is the least that any code can give normal values.
       EXPECT_GT(std::sqrt(error / size), std::exp2(-bits));
       EXPECT_LT(std::sqrt(error / size), 3 * std::exp2(-bits));
+      if (!kFixedLevels[GridIndex(grid.name)]) continue;
       EXPECT_LE(std::set(y.begin(), y.end()).size(), 1U << bits);
     }
   }

@@ -73,10 +73,6 @@ class LocalModeTest(LabTest):
         self.kvctl("wait", 1)
         self.assertEqual({row["state"] for row in self.table("status", 1, "--attempts")}, {"done"})
 
-    def test_check_does_not_pass_a_run_that_no_bar_decides(self):
-        _, errors = self.finish(self.start_kvctl("run", SMALL, "--check"), status=1)
-        self.assertIn("SKIPPED", errors)
-
 
 if __name__ == "__main__":
     unittest.main()

@@ -47,6 +47,15 @@ class ScriptQueueTest(LabTest):
         failed = [job["error"] for job in self.table("status") if job["state"] == "failed"]
         self.assertEqual(["scripts need Python" in error for error in failed], [True, True])
 
+    def test_a_fit_that_no_worker_can_run_fails_its_arm_alone(self):
+        self.start_worker("bare", "--python", self.folder / "absent")
+        text = self.write("other.txt", " ".join(f"word {i}" for i in range(200)))
+        calibration = f'[calibration]\nsource = "{text}"\ntokens = 64\n'
+        study = self.study(calibration, fitted=CENTRED + "def fit(x, info):\n    return {}\n")
+        tsv, errors = self.finish(self.start_kvctl("run", study, "--format", "tsv"), status=1)
+        self.assertEqual([row["arm"] for row in rows(tsv)], ["plain", "plain"])
+        self.assertIn("scripts need Python", errors)
+
     def test_an_arm_for_each_layer_is_queued_once_the_model_is_known(self):
         self.start_worker()
         rule = '[[arm.layers]]\nat = "each"\nvalues = { grid = "signed", bits = 2 }\n'

@@ -85,7 +85,7 @@ TEST_F(ScriptsTest, FailedFitFailsItsArmAloneAndAgainAfterARetry) {
   Restart();
   EXPECT_EQ(lab_->Retry("").jobs, 0);
   EXPECT_THAT(Summary().jobs, FieldsAre(0, 0, 0, 3, 2, 0));
-  EXPECT_THAT(JobAt(3).attempts.at(0).failure.value(),
+  EXPECT_THAT(JobAt(3).failure.value(),
               FieldsAre(ErrorKind::kBadInput, HasSubstr("submit it again"), "Traceback\n"));
 }
 

@@ -25,15 +25,15 @@ class Engine final : public Executor {
   Prepared Prepare(const PrepareJob& submitted, const ProgressSink& sink) override {
     const FoundModel found = find_model_(submitted.experiment.model, sink);
     Open(found);
-    const PrepareJob job{ResolveLayers(submitted.experiment, CacheLayers(weights_->config())),
-                         submitted.text, submitted.calibration_text};
+    PrepareJob job = submitted;
+    job.experiment = ResolveLayers(std::move(job.experiment), CacheLayers(weights_->config()));
 
     sink({.stage = "tokenize"});
     const Tokenizer tokenizer(ReadFile(found.folder / "tokenizer.json"));
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
     prepared.model = found.pinned;
-    Fits fits = runner_->Fit(job.experiment,
-                             CalibrationTokens(job, prepared, weights_->config(), tokenizer), sink);
+    Fits fits =
+        runner_->Fit(job, CalibrationTokens(job, prepared, weights_->config(), tokenizer), sink);
     prepared.tables = std::move(fits.tables);
     prepared.failed_fits = std::move(fits.failures);
     return prepared;

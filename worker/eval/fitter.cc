@@ -40,13 +40,14 @@ int64_t FitterBytes(const PassShape& shape, const Experiment& experiment) {
   return most;
 }
 
-Fitter::Fitter(WeightSource& model, const Experiment& experiment, const std::string& python,
+Fitter::Fitter(WeightSource& model, const PrepareJob& job, const std::string& python,
                JobMonitor& monitor)
     : model_(model),
-      experiment_(experiment),
+      experiment_(job.experiment),
+      last_resort_(job.last_resort),
       monitor_(monitor),
-      fitting_scripts_(RunsScripts({.kind = JobKind::kPrepare}, experiment)
-                           ? experiment.scripts
+      fitting_scripts_(RunsScripts({.kind = JobKind::kPrepare}, experiment_)
+                           ? experiment_.scripts
                            : std::vector<Script>{}),
       scripts_(fitting_scripts_, python, [&monitor] { monitor.KeepAlive(); }) {}
 
@@ -62,7 +63,9 @@ void Fitter::FitLayer(int layer, AttentionLayer* seen) {
       try {
         fit->tables = FitUse(layer, seen, use);
       } catch (const Error& error) {
-        if (error.kind() != ErrorKind::kBadInput || !FitsByScript(use.codec, experiment_)) throw;
+        const bool arms_fault = error.kind() == ErrorKind::kBadInput ||
+                                (error.kind() == ErrorKind::kNotHere && last_resort_);
+        if (!arms_fault || !FitsByScript(use.codec, experiment_)) throw;
         fit->failure = {error.kind(), error.what(), error.detail()};
       }
     }

@@ -22,7 +22,7 @@ int64_t FitterBytes(const PassShape& shape, const Experiment& experiment);
 // Gathers an experiment's tables, layer by layer: fitted by kvlab, fitted by scripts, or given.
 class Fitter {
  public:
-  Fitter(WeightSource& model, const Experiment& experiment, const std::string& python,
+  Fitter(WeightSource& model, const PrepareJob& job, const std::string& python,
          JobMonitor& monitor);
 
   // `seen` is that layer in an unquantized pass over the calibration tokens. It may be null unless
@@ -38,6 +38,7 @@ class Fitter {
 
   WeightSource& model_;
   const Experiment& experiment_;
+  bool last_resort_;
   JobMonitor& monitor_;
   std::vector<Script> fitting_scripts_;
   JobScripts scripts_;

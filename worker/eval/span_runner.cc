@@ -123,21 +123,21 @@ void SpanRunner::WithWorkspace(const Span& span, const JobMonitor& monitor,
   }
 }
 
-Fits SpanRunner::Fit(const Experiment& experiment, const std::vector<int32_t>& tokens,
+Fits SpanRunner::Fit(const PrepareJob& job, const std::vector<int32_t>& tokens,
                      const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
   monitor.BeginStage("calibration", 1);
   const std::vector<int> layers = CacheLayers(model_.config());
-  if (!Calibrates(experiment, model_.config())) {
-    Fitter fitter(model_, experiment, options_.python, monitor);
+  if (!Calibrates(job.experiment, model_.config())) {
+    Fitter fitter(model_, job, options_.python, monitor);
     for (const int layer : layers) fitter.FitLayer(layer, nullptr);
     return fitter.Finish();
   }
   Fits fits;
-  const auto bytes = [&](const PassShape& shape) { return FitterBytes(shape, experiment); };
+  const auto bytes = [&](const PassShape& shape) { return FitterBytes(shape, job.experiment); };
   WithWorkspace({.tokens = tokens, .context = std::ssize(tokens) - 1}, monitor, bytes,
                 [&](Workspace& workspace) {
-                  Fitter fitter(model_, experiment, options_.python, monitor);
+                  Fitter fitter(model_, job, options_.python, monitor);
                   Visit(workspace, tokens, layers.back(), monitor,
                         [&](AttentionLayer& layer) { fitter.FitLayer(layer.index(), &layer); });
                   fits = fitter.Finish();

@@ -33,8 +33,7 @@ class SpanRunner {
   SpanRunner(Backend& backend, WeightSource& model, const RunnerOptions& options);
 
   // The experiment's tables. It runs the calibration `tokens` if one of them needs that.
-  Fits Fit(const Experiment& experiment, const std::vector<int32_t>& tokens,
-           const ProgressSink& sink);
+  Fits Fit(const PrepareJob& job, const std::vector<int32_t>& tokens, const ProgressSink& sink);
 
   ArmResult RunArm(const ArmJob& job, const ProgressSink& sink);
 

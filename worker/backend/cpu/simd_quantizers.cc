@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "worker/quant/grid_coding.h"
 #include "worker/quant/hadamard.h"
 
 // Highway includes this file again for each instruction set.

@@ -1,6 +1,6 @@
 #include "worker/backend/cuda/operations.h"
 #include "worker/backend/cuda/staged_rows.cuh"
-#include "worker/quant/coding.h"
+#include "worker/quant/grid_coding.h"
 
 // A thread codes a group by itself, with the arithmetic that every backend shares. Neighbouring
 // threads take the same group of neighbouring vectors, and so the same branches.

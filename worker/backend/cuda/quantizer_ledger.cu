@@ -4,56 +4,34 @@
 #include "worker/backend/cuda/elements.cuh"
 #include "worker/backend/cuda/group_rows.cuh"
 #include "worker/backend/cuda/operations.h"
-#include "worker/quant/coding.h"
+#include "worker/quant/grid_coding.h"
 
-// A block takes one key group's tokens in turn, so what counts is the latency of a token. It splits
-// CodeOnGrid() in two: a thread or a warp for each coding group fits the grid, and then a thread
-// for each direction rounds to it.
+// A block takes one key group's tokens in turn, so what counts is the latency of a token. Where it
+// can, a warp fits each coding group's grid and a thread rounds each direction. Otherwise a thread
+// codes each group, as any grid allows.
 namespace kvlab::cuda {
 namespace {
 
 constexpr int kMaxThreads = 256;
 
-template <typename Grid>
-struct FittedGroup {
-  Group group;
-  Grid grid;
-  int begin;
-
-  // What CodeOnGrid() makes of that direction of the vector.
-  __device__ float Decoded(int direction, float value) const {
-    return group.IsOutlier(direction - begin) ? RoundToFp16(value) : grid.RoundTrip(value);
-  }
-};
-
-// A block's shared memory. Direction i belongs to thread i % blockDim.x, and no other writes it.
-template <typename Grid>
+// A block's shared memory. A gap after each coding group keeps groups of 32 from starting in one
+// bank.
 struct Ledger {
-  static int64_t Bytes(int threads, int dim, int group_count) {
-    return threads * sizeof(FittedGroup<Grid>) + dim * sizeof(int) +
-           (dim + group_count) * sizeof(float);
+  static int64_t Bytes(int dim, int group_count) {
+    return dim * sizeof(int) + 2 * (dim + group_count) * sizeof(float);
   }
 
-  __device__ explicit Ledger(int dim)
-      : fitted(SharedMemory<FittedGroup<Grid>>()),
-        group_of(reinterpret_cast<int*>(fitted + blockDim.x)),
-        balances(reinterpret_cast<float*>(group_of + dim)) {}
+  __device__ Ledger(int dim, int group_count)
+      : group_of(SharedMemory<int>()),
+        balances(reinterpret_cast<float*>(group_of + dim)),
+        decoded(balances + dim + group_count) {}
 
-  // The debt, or while a token is being coded, its sum with the debt. A gap after each coding group
-  // keeps groups of 32 from starting in one bank.
-  __device__ float& Balance(int direction, int group) const { return balances[direction + group]; }
-  __device__ float& Balance(int direction) const { return Balance(direction, group_of[direction]); }
+  __device__ int Slot(int direction) const { return direction + group_of[direction]; }
 
-  FittedGroup<Grid>* fitted;  // [threads]
-  int* group_of;              // [dim]
-  float* balances;            // [dim + group_count]
+  int* group_of;    // [dim]
+  float* balances;  // By slot: the debt, or while a token is being coded, its sum with the debt.
+  float* decoded;   // By slot.
 };
-
-// Grids that come out the same from a group's Extremes() as from all of it. Only speed depends on
-// being listed.
-template <typename Grid>
-constexpr bool kFitsExtremes =
-    std::is_same_v<Grid, SignedGrid> || std::is_same_v<Grid, ZeroPointGrid>;
 
 // The first of the highest values that it has been offered. It passes over a NaN.
 struct Highest {
@@ -91,48 +69,27 @@ __device__ Group Extremes(const float* values, int size) {
   return {values + first, 2, max(high.index, negated_low.index) - first, 0};
 }
 
-// Fits the coding groups from `first` on, at most as many as there are threads.
+// For grids with no state that come out the same from a group's Extremes() as from all of it.
 template <typename Grid>
-__device__ void FitGroups(const Coding& coding, const Ledger<Grid>& ledger, int first) {
-  const int thread = threadIdx.x;
-  const bool by_warps = kFitsExtremes<Grid> && coding.outliers == 0 &&
-                        coding.group_count <= static_cast<int>(blockDim.x) / kWarp;
-  const int slot = by_warps ? thread / kWarp : thread;
-  if (first + slot >= coding.group_count) return;
-
-  const GroupExtent extent = coding.groups[first + slot];
-  const float* values = &ledger.Balance(extent.begin, first + slot);
-  const Group group(values, extent.end - extent.begin, 1, coding.outliers);
-  const GridSettings settings{extent.bits, coding.dictionary, coding.dictionary_size};
-  if (by_warps) {
-    const Grid grid(Extremes(values, group.size()), settings);
-    if (thread % kWarp == 0) ledger.fitted[slot] = {group, grid, extent.begin};
-  } else {
-    ledger.fitted[slot] = {group, Grid(group, settings), extent.begin};
-  }
-}
-
-// Codes the balances into `decoded`, and leaves in them what was lost.
-template <typename Grid>
-__device__ void CodeBalances(const Coding& coding, const Ledger<Grid>& ledger, int dim,
-                             float* decoded) {
-  const int thread = threadIdx.x;
-  const int threads = blockDim.x;
-  for (int first = 0; first < coding.group_count; first += threads) {
-    __syncthreads();
-    FitGroups(coding, ledger, first);
-    __syncthreads();
-    for (int i = thread; i < dim; i += threads) {
-      const int group = ledger.group_of[i];
-      if (group < first || group >= first + threads) continue;
-      float& balance = ledger.Balance(i, group);
-      const float value = ledger.fitted[group - first].Decoded(i, balance);
-      balance -= value;
-      decoded[i] = value;
+__device__ void CodeByWarps(const Coding& coding, const Ledger& ledger) {
+  for (int group = threadIdx.x / kWarp; group < coding.group_count; group += blockDim.x / kWarp) {
+    const GroupExtent extent = coding.groups[group];
+    const int first = extent.begin + group;
+    const int size = extent.end - extent.begin;
+    const Grid grid(Extremes(ledger.balances + first, size), {extent.bits});
+    for (int i = first + threadIdx.x % kWarp; i < first + size; i += kWarp) {
+      ledger.decoded[i] = grid.RoundTrip(ledger.balances[i]);
     }
   }
 }
 
+__device__ void CodeByThreads(const Coding& coding, const Ledger& ledger) {
+  for (int group = threadIdx.x; group < coding.group_count; group += blockDim.x) {
+    CodeGroup(coding, group, ledger.decoded + group, 1);
+  }
+}
+
+// A `Grid` of void stands for any.
 template <typename Grid>
 __global__ void __launch_bounds__(kMaxThreads, 2)
     LedgerKernel(Coding coding, const int32_t* key_groups, Matrix debts, Matrix x) {
@@ -143,48 +100,56 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   const int thread = threadIdx.x;
   const int threads = blockDim.x;
   const auto dim = static_cast<int>(x.cols);
-  const Ledger<Grid> ledger(dim);
+  const Ledger ledger(dim, coding.group_count);
   for (int group = thread; group < coding.group_count; group += threads) {
     const GroupExtent extent = coding.groups[group];
     for (int i = extent.begin; i < extent.end; ++i) ledger.group_of[i] = group;
   }
   __syncthreads();
   float* debt = debts.Row(blockIdx.x);
-  for (int i = thread; i < dim; i += threads) ledger.Balance(i) = debt[i];
+  for (int i = thread; i < dim; i += threads) ledger.balances[ledger.Slot(i)] = debt[i];
 
   // A thread's first direction, which is its only one up to kMaxThreads, is loaded a token early.
   float ahead = thread < dim ? x.Row(row)[thread] : 0;
   while (row != GroupRows::kEnd) {
     float* vector = x.Row(row);
     for (int i = thread; i < dim; i += threads) {
-      ledger.Balance(i) += i == thread ? ahead : vector[i];
+      const int slot = ledger.Slot(i);
+      ledger.decoded[slot] = ledger.balances[slot] += i == thread ? ahead : vector[i];
     }
     row = rows.Next();
     if (row != GroupRows::kEnd && thread < dim) ahead = x.Row(row)[thread];
-    CodeBalances(coding, ledger, dim, vector);
+    __syncthreads();
+    if constexpr (std::is_void_v<Grid>) {
+      CodeByThreads(coding, ledger);
+    } else {
+      CodeByWarps<Grid>(coding, ledger);
+    }
+    __syncthreads();
+    for (int i = thread; i < dim; i += threads) {
+      const int slot = ledger.Slot(i);
+      vector[i] = ledger.decoded[slot];
+      ledger.balances[slot] -= ledger.decoded[slot];
+    }
   }
-  for (int i = thread; i < dim; i += threads) debt[i] = ledger.Balance(i);
-}
-
-template <typename Grid>
-void LaunchLedger(const Context& context, const Coding& coding, const int32_t* key_groups,
-                  const Matrix& debts, const Matrix& x) {
-  const auto dim = static_cast<int>(x.cols);
-  const int threads = std::min(static_cast<int>(DivideUp(dim, kWarp)) * kWarp, kMaxThreads);
-  Launch(context, "CodeRowsWithDebt",
-         {dim3(debts.rows), dim3(threads), Ledger<Grid>::Bytes(threads, dim, coding.group_count)},
-         LedgerKernel<Grid>, coding, key_groups, debts, x);
+  for (int i = thread; i < dim; i += threads) debt[i] = ledger.balances[ledger.Slot(i)];
 }
 
 }  // namespace
 
 void CodeRowsWithDebt(const Context& context, const Coding& coding, const int32_t* key_groups,
                       const Matrix& debts, const Matrix& x) {
-  int row = 0;
-#define KVLAB_LAUNCH_LEDGER(name, Grid, side_bits) \
-  if (coding.grid == row++) LaunchLedger<Grid>(context, coding, key_groups, debts, x);
-  KVLAB_GRIDS(KVLAB_LAUNCH_LEDGER)
-#undef KVLAB_LAUNCH_LEDGER
+  const auto plain = [&](std::string_view grid) {
+    return coding.outliers == 0 && coding.grid == GridIndex(grid);
+  };
+  const auto kernel = plain("signed")       ? LedgerKernel<SignedGrid>
+                      : plain("zero_point") ? LedgerKernel<ZeroPointGrid>
+                                            : LedgerKernel<void>;
+  const auto dim = static_cast<int>(x.cols);
+  const int threads = std::min(static_cast<int>(DivideUp(dim, kWarp)) * kWarp, kMaxThreads);
+  Launch(context, "CodeRowsWithDebt",
+         {dim3(debts.rows), dim3(threads), Ledger::Bytes(dim, coding.group_count)}, kernel, coding,
+         key_groups, debts, x);
 }
 
 }  // namespace kvlab::cuda

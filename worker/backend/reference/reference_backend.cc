@@ -6,6 +6,7 @@
 
 #include "worker/backend/formulas.h"
 #include "worker/backend/host_backend.h"
+#include "worker/quant/grid_coding.h"
 #include "worker/quant/hadamard.h"
 #include "worker/quant/key_groups.h"
 

@@ -1,0 +1,7 @@
+"""A script quantizer that does nothing, so that its arm costs only the plumbing."""
+
+from typing import Any
+
+
+def quantize(x: Any, info: Any) -> tuple[Any, float]:
+    return x, 16
