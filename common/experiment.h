@@ -11,10 +11,22 @@ namespace kvlab {
 
 enum class Weights { kNative, kNf4 };
 
+enum class RopeKind { kModels, kLinear, kYarn };
+
+// Stretches RoPE over more positions than the model was trained on. kModels: as config.json says.
+struct RopeScaling {
+  RopeKind kind = RopeKind::kModels;
+  double factor = 0;              // 0 under kModels.
+  int64_t trained_positions = 0;  // 0: as config.json says.
+
+  bool operator==(const RopeScaling&) const = default;
+};
+
 struct ModelSpec {
   std::string source;    // An absolute path to a folder, or else a Hugging Face id.
   std::string revision;  // For an id; empty means its main branch.
   Weights weights = Weights::kNative;
+  RopeScaling rope;
 
   bool is_folder() const { return source.starts_with('/'); }
   bool operator==(const ModelSpec&) const = default;
@@ -34,11 +46,14 @@ struct Calibration {
   bool operator==(const Calibration&) const = default;
 };
 
-// The span that ends at `e` is tokens [e - context - scored, e). Each context is run at each end.
+// The span that ends at `e` is tokens [e - context - scored, e). Each condition, which is a
+// context and a recall depth, is run at each end.
 struct Spans {
   std::vector<int64_t> contexts;
   int64_t scored = 0;
   std::vector<int64_t> ends;
+  // Where in the context a copy of the scored tokens is planted, from 0 to 1. Empty: none is.
+  std::vector<double> recall;
 
   bool operator==(const Spans&) const = default;
 };
@@ -161,7 +176,7 @@ struct Experiment {
   std::vector<Probe> probes;
   std::vector<Gap> gaps;
   std::vector<Bar> bars;
-  // What the command line changed, of: model, weights, text, calibration, spans, arms.
+  // What the command line changed, of: model, weights, rope, text, calibration, spans, arms.
   std::vector<std::string> overridden;
   bool smoke = false;     // Adds a noise job.
   std::string file_text;  // The experiment file itself, for `kvctl show`.

@@ -20,6 +20,7 @@ struct JobKey {
   int64_t context = 0;   // 0 for kPrepare.
   int64_t span_end = 0;  // 0 for kPrepare.
   std::string arm;       // kArm only.
+  std::optional<double> recall;
 
   bool operator==(const JobKey&) const = default;
 };
@@ -31,11 +32,20 @@ inline std::string Describe(const JobKey& job) {
                            : job.kind == JobKind::kProbes ? "probes"
                            : job.kind == JobKind::kNoise  ? "noise"
                                                           : "dump";
-  return fmt::format("{} (context {}, end {})", work, job.context, job.span_end);
+  const std::string recall = job.recall ? fmt::format(", recall {}", *job.recall) : "";
+  return fmt::format("{} (context {}{}, end {})", work, job.context, recall, job.span_end);
 }
 
 // Whose scripts a worker runs: nobody's, those submitted on the coordinator's machine, or all.
 enum class ScriptTrust { kNone, kLocal, kAll };
+
+// What a worker found of its device when it started, for `kvctl plan`.
+struct Capacity {
+  int64_t memory_bytes = 0;  // That a job may use.
+  // Operations a second, a multiply-add counting as two.
+  double product_flops = 0;
+  double attention_flops = 0;
+};
 
 struct WorkerIdentity {
   std::string id;    // Differs for each worker process.
@@ -43,6 +53,7 @@ struct WorkerIdentity {
   std::string device;
   std::string engine;  // A hash of the engine's sources, taken at build time.
   ScriptTrust scripts = ScriptTrust::kNone;
+  Capacity capacity;
 };
 
 // The kind of device and its precision: "cuda bf16" of "cuda bf16 (NVIDIA H100)".

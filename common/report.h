@@ -11,7 +11,7 @@
 #include "common/status.h"
 
 // An experiment's results so far, and what follows from them. Lists keep the experiment's own order
-// of contexts, arms, span ends, gaps and bars.
+// of contexts, depths, arms, span ends, gaps and bars.
 namespace kvlab {
 
 // Bits per value.
@@ -44,6 +44,7 @@ struct SpanRow {
   std::string device;
   bool reused = false;  // An earlier job's result: `usage`, `worker` and `device` are that job's.
   bool looks_ahead = false;  // By its ranking, or because a script decoded a prefix differently.
+  std::optional<double> recall;
 };
 
 // A span whose arms ran on different kinds of device, so that their rounding differs.
@@ -51,12 +52,14 @@ struct MixedSpan {
   int64_t context = 0;
   int64_t span_end = 0;
   std::vector<std::string> devices;  // DeviceKind()s, sorted.
+  std::optional<double> recall;
 };
 
 struct ProbeRow {
   int64_t context = 0;
   int64_t span_end = 0;
   ProbeFigure figure;
+  std::optional<double> recall;
 };
 
 struct SpanKl {
@@ -72,7 +75,7 @@ struct Comparison {
   int compared = 0;
 };
 
-// One arm over the spans of one context.
+// One arm over the spans of one condition.
 struct ArmSummary {
   std::string arm;
   std::optional<Bits> bits;  // Measured once it has a result, expected once prepared.
@@ -114,22 +117,24 @@ struct BarOutcome {
   std::string reason;                    // Why it is kSkipped; otherwise empty.
 };
 
+// One condition: a context and a recall depth.
 struct ContextReport {
   int64_t context = 0;
   std::vector<ArmSummary> arms;
   std::vector<BarOutcome> bars;
   Verdict verdict = Verdict::kOpen;  // kSkipped if there is no bar that decides.
+  std::optional<double> recall;
 };
 
 struct Report {
   ExperimentSummary summary;
   Experiment experiment;
   std::optional<PinnedModel> model;  // Once prepared.
-  std::vector<SpanRow> spans;        // Those that have run, by context, then arm, then span end.
-  std::vector<ProbeRow> probes;      // By context, then span end.
+  std::vector<SpanRow> spans;        // Those that have run, by condition, then arm, then span end.
+  std::vector<ProbeRow> probes;      // By condition, then span end.
   std::optional<NoiseResult> noise;
   std::vector<ContextReport> contexts;
-  std::vector<MixedSpan> mixed_spans;  // By context, then span end.
+  std::vector<MixedSpan> mixed_spans;  // By condition, then span end.
 };
 
 }  // namespace kvlab

@@ -114,10 +114,11 @@ KVLAB_FIELDS(Codec, grid, bits, group, basis, axis, outliers, dictionary_bits, b
              ledger, ledger_groups, gain_rule, gain, script, options, timeout, tables);
 KVLAB_FIELDS(Keep, high, demote, recent, sinks, attended, ranking, block, match_bits);
 KVLAB_FIELDS(Quantizer, codec, keep);
-KVLAB_FIELDS(ModelSpec, source, revision, weights);
+KVLAB_FIELDS(RopeScaling, kind, factor, trained_positions);
+KVLAB_FIELDS(ModelSpec, source, revision, weights, rope);
 KVLAB_FIELDS(TextSpec, source, sha256);
 KVLAB_FIELDS(Calibration, text, tokens);
-KVLAB_FIELDS(Spans, contexts, scored, ends);
+KVLAB_FIELDS(Spans, contexts, scored, ends, recall);
 KVLAB_FIELDS(Script, sha256, name, source);
 KVLAB_FIELDS(Table, owner, name, layer, shape, values, npy);
 KVLAB_FIELDS(TableSet, sha256, name, tables);
@@ -153,8 +154,9 @@ KVLAB_FIELDS(NoiseResult, tile_kl, precision_kl);
 KVLAB_FIELDS(Progress, stage, fraction, scored_tokens, mean_kl, top1, peak_device_bytes,
              peak_host_bytes, steps);
 
-KVLAB_FIELDS(JobKey, experiment_id, kind, context, span_end, arm);
-KVLAB_FIELDS(WorkerIdentity, id, name, device, engine, scripts);
+KVLAB_FIELDS(JobKey, experiment_id, kind, context, span_end, arm, recall);
+KVLAB_FIELDS(Capacity, memory_bytes, product_flops, attention_flops);
+KVLAB_FIELDS(WorkerIdentity, id, name, device, engine, scripts, capacity);
 KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, prepare, arm, probes, noise, restricted, dump);
 KVLAB_FIELDS(Offer, lease, drain);
 KVLAB_FIELDS(Outcome, prepared, arm, probes, noise, failure, dump);
@@ -181,16 +183,16 @@ KVLAB_FIELDS(SpanFigures, mean_kl, p99_kl, top1, ppl, ref_ppl);
 KVLAB_FIELDS(Bits, keys, values);
 KVLAB_FIELDS(GapShare, gap, closed, partial);
 KVLAB_FIELDS(SpanRow, arm, context, span_end, bits, figures, gaps, layers, usage, worker, device,
-             reused, looks_ahead);
-KVLAB_FIELDS(MixedSpan, context, span_end, devices);
-KVLAB_FIELDS(ProbeRow, context, span_end, figure);
+             reused, looks_ahead, recall);
+KVLAB_FIELDS(MixedSpan, context, span_end, devices, recall);
+KVLAB_FIELDS(ProbeRow, context, span_end, figure, recall);
 KVLAB_FIELDS(SpanKl, span_end, mean_kl);
 KVLAB_FIELDS(Comparison, against, at_or_below, compared);
 KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, comparisons, gaps,
              matched_key_recent, matched_value_recent, looks_ahead);
 KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
-KVLAB_FIELDS(ContextReport, context, arms, bars, verdict);
+KVLAB_FIELDS(ContextReport, context, arms, bars, verdict, recall);
 KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans);
 
 template <typename Message>

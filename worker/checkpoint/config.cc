@@ -211,7 +211,7 @@ std::vector<float> ReadRope(const JsonField& text, const ModelConfig& config, bo
 
 }  // namespace
 
-ModelConfig ParseModelConfig(std::string_view json) {
+ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& /*rope*/) {
   const JsonFile file(json, "config.json");
   const JsonField root = file.root();
   const Architecture& defaults = FindArchitecture(root["model_type"]);

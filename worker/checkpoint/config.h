@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/experiment.h"
+
 namespace kvlab {
 
 enum class Mixer { kAttention, kDeltaNet };
@@ -36,6 +38,7 @@ struct ModelConfig {
   bool mlp_bias = false;
   // RoPE turns direction i with i + size() by position * rope_frequencies[i], an fp32 product.
   std::vector<float> rope_frequencies;
+  float rope_gain = 1;  // Multiplies the directions that RoPE turns, of queries and of keys.
 
   DeltaNetConfig delta_net;
 
@@ -45,6 +48,6 @@ struct ModelConfig {
 };
 
 // Reads the text of config.json. Refuses by name whatever the engine would run wrongly.
-ModelConfig ParseModelConfig(std::string_view json);
+ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope = {});
 
 }  // namespace kvlab
