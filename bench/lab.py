@@ -1,4 +1,4 @@
-"""Starts kvlab's programs in a temporary folder, for the benchmarks of the queue."""
+"""Starts kvlab's programs in a temporary folder, for the benchmarks."""
 
 import contextlib
 import csv
@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BIN = Path(os.environ.get("KVLAB_BIN_DIR", ROOT / "build/bin"))
 STUDY = ROOT / "tests/data/golden/grids.toml"
+TINY = ROOT / "tests/data/golden/tiny-qwen35"
 FIGURES = ("key_bits", "value_bits", "mean_kl", "p99_kl", "top1", "ppl", "ref_ppl")
 
 Row = dict[str, str]
@@ -48,6 +49,19 @@ class Lab:
             )
         self.processes.append(process)
         return process
+
+    def start_server(self) -> None:
+        """Starts a coordinator on a private socket, and points later commands at it."""
+        address = self.environment["KVLAB_SERVER"] = f"unix:{self.folder}/queue.sock"
+        self.start("server", BIN / "kvlab-server", "--listen", address)
+        wait_for("the coordinator", lambda: "listening on" in self.log("server"))
+
+    def repeated_text(self, characters: int) -> Path:
+        """Writes a text of at least this length, for timing only."""
+        passage = (TINY / "text.txt").read_text("utf-8")
+        text = self.folder / "text.txt"
+        text.write_text(passage * (1 + characters // len(passage)), "utf-8")
+        return text
 
     def log(self, name: str) -> str:
         return (self.folder / f"{name}.log").read_text()

@@ -81,8 +81,9 @@ def run_arms(folder: Path, text: Path, context: int, scored: int, end: int) -> N
     if not context + scored <= end <= len(tokens):
         raise SystemExit(f"no span of {context + scored} ends at {end} of {len(tokens)} tokens")
     ids = torch.tensor([tokens[end - context - scored : end - 1]], device=device)
+    true_ids = torch.tensor(tokens[end - scored : end], device=device)[:, None]
 
-    print("arm\tmean_kl\tseconds")
+    print("arm\tmean_kl\tppl\tseconds")
     reference = None
     for name, arm in ARMS.items():
         use_arm(arm)
@@ -90,7 +91,8 @@ def run_arms(folder: Path, text: Path, context: int, scored: int, end: int) -> N
         got = model(ids, use_cache=False, logits_to_keep=scored).logits[0].float().log_softmax(-1)
         reference = got if reference is None else reference
         kl = (reference.exp() * (reference - got)).sum(-1).mean().item()
-        print(f"{name}\t{kl:.7g}\t{time.perf_counter() - start:.3f}", flush=True)
+        ppl = (-got.gather(-1, true_ids).double().mean()).exp().item()
+        print(f"{name}\t{kl:.7g}\t{ppl:.9g}\t{time.perf_counter() - start:.3f}", flush=True)
 
 
 if __name__ == "__main__":

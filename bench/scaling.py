@@ -15,18 +15,14 @@ SCORED = 600
 
 def timed_study(workers: int, context: int) -> tuple[list[Row], float]:
     with temporary_lab() as lab:
-        address = lab.environment["KVLAB_SERVER"] = f"unix:{lab.folder}/queue.sock"
-        lab.start("server", BIN / "kvlab-server", "--listen", address)
-        wait_for("the coordinator", lambda: "listening on" in lab.log("server"))
+        lab.start_server()
         for i in range(workers):
             lab.start("worker", BIN / "kvlab-worker", "--device=cpu", "--threads=1", f"--name=w{i}")
         wait_for("the workers", lambda: len(lab.table("workers")) == workers)
 
         # The spans overlap, but each is computed on its own.
         ends = ",".join(str(context + SCORED + 100 * i) for i in range(SPANS))
-        text = lab.folder / "text.txt"
-        passage = (STUDY.parent / "tiny-qwen35/text.txt").read_text("utf-8")
-        text.write_text(passage * (2 + context // 3000), "utf-8")
+        text = lab.repeated_text(3 * (context + SCORED + 100 * SPANS))
         spans = (f"--context={context}", f"--scored={SCORED}", f"--ends={ends}")
         start = time.perf_counter()
         results = lab.table("run", STUDY, "--fresh", "--text", text, *spans)
