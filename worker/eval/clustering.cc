@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "worker/quant/grids/signed.h"
+#include "worker/quant/half.h"
+
 namespace kvlab {
 namespace {
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "worker/backend/check/trial.h"
+#include "worker/quant/half.h"
 
 namespace kvlab {
 namespace {

@@ -5,6 +5,7 @@
 
 #include "common/bits.h"
 #include "worker/backend/check/trial.h"
+#include "worker/quant/half.h"
 
 namespace kvlab {
 namespace {

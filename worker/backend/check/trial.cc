@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "worker/backend/owned_matrix.h"
+#include "worker/quant/half.h"
 
 namespace kvlab {
 
