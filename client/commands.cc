@@ -14,6 +14,7 @@
 #include "client/output/compare.h"
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
+#include "client/planning.h"
 #include "client/submission.h"
 #include "common/spelling.h"
 
@@ -113,6 +114,11 @@ ExitCode FollowCommand(const Options& options, bool quiet) {
 
 }  // namespace
 
+ExitCode PlanCommand(const Options& options) {
+  Print(PlanSubmission(options));
+  return ExitCode::kDone;
+}
+
 ExitCode SubmitCommand(const Options& options) {
   const PrepareJob job = ReadSubmission(options);
   Coordinator coordinator(options.server);
@@ -139,6 +145,10 @@ ExitCode ResultsCommand(const Options& options) {
   Coordinator coordinator(options.server);
   const std::string id = FindId(Resumed(coordinator), options.experiment);
   const Report report = coordinator.lab().GetReport(id);
+  if (report.experiment.dump) {
+    Refuse("{} is a dump, which has no results; `kvctl dump` writes its files",
+           Title(report.summary));
+  }
   const ExperimentStatus status = coordinator.lab().GetStatus(id);
   PrintResults(report, status, options);
   ThrowIfFailed(status);

@@ -7,8 +7,9 @@ namespace {
 
 Draft ReadExtension(const Options& options, const std::string& base_name) {
   const Overrides& flags = options.overrides;
-  if (flags.model || flags.weights || flags.text || flags.calibration || flags.context ||
-      flags.scored || flags.ends || flags.arms || flags.smoke) {
+  if (flags.model || flags.weights || flags.rope || !flags.text.empty() ||
+      !flags.calibration.empty() || flags.context || flags.scored || flags.ends || flags.recall ||
+      flags.arms || flags.smoke) {
     Refuse("--extend takes no override: the model, texts, spans and arms stay as they ran");
   }
   if (base_name.empty()) Refuse("--extend needs an experiment's id or name");
@@ -23,11 +24,14 @@ Draft ReadExtension(const Options& options, const std::string& base_name) {
 
 }  // namespace
 
+Draft ReadDraft(const Options& options) {
+  if (options.extend) return ReadExtension(options, *options.extend);
+  return ApplyOverrides(OpenExperiment(options.experiment), options.overrides,
+                        std::filesystem::current_path());
+}
+
 PrepareJob ReadSubmission(const Options& options) {
-  if (options.extend) return FreezeWithProgress(ReadExtension(options, *options.extend), options);
-  return FreezeWithProgress(ApplyOverrides(OpenExperiment(options.experiment), options.overrides,
-                                           std::filesystem::current_path()),
-                            options);
+  return FreezeWithProgress(ReadDraft(options), options);
 }
 
 }  // namespace kvlab

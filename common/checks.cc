@@ -6,6 +6,7 @@
 
 #include "common/attachments.h"
 #include "common/bits.h"
+#include "common/condition.h"
 #include "common/layer_rules.h"
 #include "common/layers.h"
 #include "common/match_bits.h"
@@ -15,9 +16,10 @@ namespace kvlab {
 namespace {
 
 constexpr size_t kMaxNameBytes = 100;
-constexpr size_t kMaxEntries = 1000;  // Of each of ends, contexts, arms, probes, gaps and bars.
+constexpr size_t kMaxEntries = 1000;  // Of each list: ends, contexts, depths, arms and so on.
 constexpr size_t kMaxJobs = 100000;
 constexpr int64_t kMaxScored = int64_t{1} << 18;
+constexpr double kMaxRopeFactor = 1024;
 constexpr int64_t kMaxEnd = int64_t{1} << 24;
 
 void CheckName(const CheckScope& scope, std::string_view name) {
@@ -55,6 +57,19 @@ void CheckDistinct(const CheckScope& scope, std::string_view key,
   }
 }
 
+void CheckRecall(const CheckScope& scope, const Spans& spans) {
+  CheckCount(scope, "recall", spans.recall.size(), 0);
+  std::set<double> seen;
+  for (const double depth : spans.recall) {
+    scope.InRange("recall", depth, 0, 1);
+    scope.Require(seen.insert(depth).second, "recall", fmt::format("has {} twice", depth));
+  }
+  const int64_t context = std::ranges::min(spans.contexts);
+  scope.Require(spans.recall.empty() || context >= spans.scored, "recall",
+                fmt::format("needs room for a copy of the {} scored tokens, and the context has {}",
+                            spans.scored, context));
+}
+
 void CheckSpans(const CheckScope& scope, const Spans& spans) {
   scope.InRange("scored", spans.scored, 1, kMaxScored);
   CheckDistinct(scope, "context", spans.contexts, kMaxSpanTokens - spans.scored);
@@ -65,6 +80,7 @@ void CheckSpans(const CheckScope& scope, const Spans& spans) {
       end >= context + spans.scored, "ends",
       fmt::format("has {}; a span of {} context and {} scored tokens cannot end before {}", end,
                   context, spans.scored, context + spans.scored));
+  CheckRecall(scope, spans);
 }
 
 const char* SideKey(Side side) { return side == Side::kKeys ? "keys" : "values"; }
@@ -170,8 +186,9 @@ void CheckArm(const CheckScope& scope, const Arm& arm, const Experiment& experim
   const size_t ends = experiment.spans.ends.size();
   scope.Require(arm.reported_kl.size() == ends, "reported_kl",
                 fmt::format("has {} figures for {} spans", arm.reported_kl.size(), ends));
-  scope.Require(experiment.spans.contexts.size() == 1, "reported_kl",
-                "needs a single context, since it has one figure for each span");
+  scope.Require(
+      CountConditions(experiment.spans) == 1, "reported_kl",
+      "needs a single context and at most one depth, since it has one figure for each span");
   for (const double kl : arm.reported_kl) scope.InRange("reported_kl", kl, 0, 1000);
 }
 
@@ -253,12 +270,23 @@ void CheckBar(const CheckScope& scope, const Bar& bar, const Experiment& experim
   }
 }
 
+void CheckRope(const CheckScope& scope, const RopeScaling& rope) {
+  if (rope == RopeScaling{}) return;
+  scope.Require(rope.kind == RopeKind::kLinear || rope.kind == RopeKind::kYarn, "type",
+                "must be yarn or linear");
+  scope.InRange("factor", rope.factor, 1, kMaxRopeFactor);
+  if (rope.trained_positions != 0) {
+    scope.InRange("trained_positions", rope.trained_positions, 1, kMaxEnd);
+  }
+}
+
 void CheckSources(const Experiment& experiment) {
   const CheckScope top;
   const ModelSpec& model = experiment.model;
   top.Inside("model").Require(!model.source.empty(), "source", "is empty");
   top.Inside("model").Require(!model.is_folder() || model.revision.empty(), "revision",
                               "is for a Hugging Face id, and the source is a folder");
+  CheckRope(top.Inside("model").Inside("rope"), model.rope);
   if (experiment.calibration) {
     top.Inside("calibration").InRange("tokens", experiment.calibration->tokens, 1, kMaxSpanTokens);
   }
@@ -266,8 +294,8 @@ void CheckSources(const Experiment& experiment) {
 
 void CheckDump(const DumpRequest& dump, const Experiment& experiment) {
   const CheckScope scope = CheckScope().Inside("dump");
-  scope.Require(experiment.spans.contexts.size() == 1 && experiment.spans.ends.size() == 1, "spans",
-                "must have one context and one end");
+  scope.Require(CountConditions(experiment.spans) == 1 && experiment.spans.ends.size() == 1,
+                "spans", "must have one context and one end, and at most one depth");
   scope.Require(experiment.arms.size() <= 1 && std::ranges::none_of(experiment.arms, IsTemplate),
                 "arms", "must be one arm or none, and not one for each layer");
   scope.Require(experiment.probes.empty() && experiment.gaps.empty() && experiment.bars.empty(),
@@ -304,7 +332,7 @@ void CheckExperiment(const Experiment& experiment) {
   if (!experiment.verdict.empty()) {
     top.OneOf("verdict", experiment.verdict, NamesOf(experiment.bars));
   }
-  const size_t jobs = experiment.spans.contexts.size() * experiment.spans.ends.size() *
+  const size_t jobs = CountConditions(experiment.spans) * experiment.spans.ends.size() *
                       (experiment.arms.size() + (experiment.probes.empty() ? 0 : 1));
   top.Require(jobs <= kMaxJobs, "spans",
               fmt::format("and arms make {} jobs; allowed: at most {}", jobs, kMaxJobs));

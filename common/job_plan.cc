@@ -1,8 +1,10 @@
 #include "common/job_plan.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 
+#include "common/condition.h"
 #include "common/match_bits.h"
 #include "common/scripts.h"
 
@@ -12,6 +14,10 @@ namespace {
 Span CutSpan(const JobKey& job, int64_t scored, const Prepared& prepared) {
   const auto end = prepared.tokens.begin() + job.span_end;
   Span span{prepared.model, {end - job.context - scored, end}, job.context};
+  if (job.recall) {
+    const double first = std::floor(*job.recall * static_cast<double>(job.context - scored));
+    std::copy(end - scored, end, span.tokens.begin() + static_cast<int64_t>(first));
+  }
   if (prepared.bos) span.tokens.front() = *prepared.bos;
   return span;
 }
@@ -26,17 +32,22 @@ void AppendTables(const Prepared& prepared, const std::string& owner, std::vecto
 std::vector<JobKey> PlanJobs(const Experiment& experiment) {
   const Spans& spans = experiment.spans;
   std::vector<JobKey> jobs{{.kind = JobKind::kPrepare}};
-  if (experiment.dump) return {jobs[0], {0, JobKind::kDump, spans.contexts[0], spans.ends[0]}};
-  for (const int64_t context : spans.contexts) {
+  const std::vector<Condition> conditions = ConditionsOf(spans);
+  const auto on_first_span = [&](JobKind kind) {
+    return JobKey{0, kind, conditions[0].context, spans.ends[0], "", conditions[0].recall};
+  };
+  if (experiment.dump) return {jobs[0], on_first_span(JobKind::kDump)};
+  for (const auto& [context, recall] : conditions) {
     for (const int64_t end : spans.ends) {
       // Probes come first: they need a reference pass in any case, which the arms can then use.
-      if (!experiment.probes.empty()) jobs.push_back({0, JobKind::kProbes, context, end});
+      if (!experiment.probes.empty())
+        jobs.push_back({0, JobKind::kProbes, context, end, "", recall});
       for (const Arm& arm : experiment.arms) {
-        jobs.push_back({0, JobKind::kArm, context, end, arm.name});
+        jobs.push_back({0, JobKind::kArm, context, end, arm.name, recall});
       }
     }
   }
-  if (experiment.smoke) jobs.push_back({0, JobKind::kNoise, spans.contexts[0], spans.ends[0]});
+  if (experiment.smoke) jobs.push_back(on_first_span(JobKind::kNoise));
   return jobs;
 }
 

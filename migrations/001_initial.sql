@@ -43,6 +43,7 @@ CREATE TABLE jobs (
   experiment_id INTEGER NOT NULL REFERENCES experiments,
   kind TEXT NOT NULL,  -- prepare, arm, probes, noise, dump
   context INTEGER NOT NULL,  -- 0 for the prepare job, like span_end.
+  recall REAL NOT NULL,  -- The depth, or -1 for none: NULL would not compare in a range of spans.
   span_end INTEGER NOT NULL,
   arm TEXT NOT NULL,
   runs_scripts INTEGER,  -- NULL in an experiment that has no scripts.
@@ -55,8 +56,8 @@ CREATE TABLE jobs (
   error TEXT,
   error_detail TEXT
 ) STRICT;
-CREATE INDEX jobs_by_state ON jobs (state, experiment_id, context, span_end);
-CREATE INDEX jobs_by_scripts ON jobs (experiment_id, runs_scripts, context, span_end)
+CREATE INDEX jobs_by_state ON jobs (state, experiment_id, context, recall, span_end);
+CREATE INDEX jobs_by_scripts ON jobs (experiment_id, runs_scripts, context, recall, span_end)
 WHERE state = 'queued' AND runs_scripts IS NOT NULL;
 CREATE INDEX troubled_jobs ON jobs (experiment_id) WHERE state = 'queued' AND troubled;
 CREATE INDEX jobs_by_twin ON jobs (twin_attempt_id) WHERE twin_attempt_id IS NOT NULL;

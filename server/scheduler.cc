@@ -20,7 +20,7 @@ bool IsUrgent(const OpenExperiment& experiment) {
 }
 
 bool SameSpan(const JobKey& a, const JobKey& b) {
-  return a.context == b.context && a.span_end == b.span_end;
+  return a.context == b.context && a.recall == b.recall && a.span_end == b.span_end;
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
 #include "standalone/study.h"
 
-#include "client/experiment/text.h"
+#include "client/experiment/text_source.h"
 #include "client/output/table.h"
-#include "common/fetch/wikitext.h"
 #include "common/figures.h"
 #include "common/job_plan.h"
 #include "common/layers.h"
@@ -17,11 +16,12 @@ FoundModel FindFolder(const ModelSpec& spec, const ProgressSink& /*sink*/) {
 }
 
 std::string ReadLocalText(const PendingSource& source) {
-  if (IsWikiText(source.location)) {
-    Refuse("{}: this program cannot fetch {}; give a file", source.named_at, source.location);
-  }
-  return ReadText(source.location, kMostTextMib);
+  return LoadText(source, [](const std::string& name) -> std::filesystem::path {
+    Refuse("this program cannot fetch {}; give a file", name);
+  });
 }
+
+Cell Depth(const JobKey& job) { return job.recall ? Cell(*job.recall) : Cell(); }
 
 Row SpanRow(const JobKey& job, const ArmResult& result, const std::string& device) {
   const SpanFigures figures = Summarize(result.tokens);
@@ -40,7 +40,8 @@ Row SpanRow(const JobKey& job, const ArmResult& result, const std::string& devic
           result.usage.peak_device_bytes,
           result.usage.peak_host_bytes,
           device,
-          int64_t{result.script_looks_ahead}};
+          int64_t{result.script_looks_ahead},
+          Depth(job)};
 }
 
 }  // namespace
@@ -58,8 +59,8 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
 
   TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "mean_kl",
                    "p99_kl", "top1", "ppl", "ref_ppl", "seconds", "peak_device_bytes",
-                   "peak_host_bytes", "device", "script_looks_ahead"}};
-  TextTable probes{{"probe", "context", "span_end", "layer", "figure", "value"}};
+                   "peak_host_bytes", "device", "script_looks_ahead", "recall"}};
+  TextTable probes{{"probe", "context", "span_end", "layer", "figure", "value", "recall"}};
   const bool wants_spans = table == StudyTable::kSpans;
   for (const JobKey& job : PlanJobs(experiment)) {
     if (job.kind != (wants_spans ? JobKind::kArm : JobKind::kProbes)) continue;
@@ -71,7 +72,7 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
     }
     for (const ProbeFigure& figure : engine->RunProbes(*work.probes, ignore).figures) {
       probes.rows.push_back({figure.probe, job.context, job.span_end, int64_t{figure.layer},
-                             figure.figure, figure.value});
+                             figure.figure, figure.value, Depth(job)});
     }
   }
   fmt::print("{}", Render(wants_spans ? spans : probes, Format::kTsv));

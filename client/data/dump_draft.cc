@@ -42,26 +42,21 @@ std::vector<int> ParseLayers(const std::string& list) {
 }
 
 // Adds the arm `name` if it is "TEMPLATE-layerN", as ResolveLayers() would.
-void AddFromTemplate(std::vector<Arm>& arms, const std::string& name) {
+void AddTemplatesMember(std::vector<Arm>& arms, const std::string& name) {
   constexpr std::string_view kInfix = "-layer";
   const size_t cut = name.rfind(kInfix);
   if (cut == std::string::npos) return;
   const int layer = ParseInteger(name.substr(cut + kInfix.size())).value_or(-1);
   const auto source = std::ranges::find(arms, name.substr(0, cut), &Arm::name);
   if (layer < 0 || source == arms.end() || !IsTemplate(*source)) return;
-  Arm arm = *source;
-  arm.name = name;
-  for (LayerRule& rule : arm.layers) {
-    if (std::exchange(rule.each, false)) rule.at = {layer};
-  }
-  arms.push_back(std::move(arm));
+  arms.push_back(AtLayer(*source, layer));
 }
 
 // Leaves that arm, and beside it the arms that it matches in bits.
 void KeepArm(Experiment& experiment, const std::optional<std::string>& name) {
   std::vector<Arm> arms = std::exchange(experiment.arms, {});
   if (!name) return;
-  if (std::ranges::count(arms, *name, &Arm::name) == 0) AddFromTemplate(arms, *name);
+  if (std::ranges::count(arms, *name, &Arm::name) == 0) AddTemplatesMember(arms, *name);
   const auto chosen = std::ranges::find(arms, *name, &Arm::name);
   if (chosen == arms.end()) {
     Refuse("--arm is {}; {}", Quoted(*name), Alternatives(*name, NamesOf(arms)));
@@ -85,19 +80,11 @@ void KeepArm(Experiment& experiment, const std::optional<std::string>& name) {
   }
 }
 
-std::vector<const Codec*> AllCodecs(const Experiment& experiment) {
-  std::vector<const Codec*> codecs;
-  for (const std::vector<Arm>* arms : {&experiment.arms, &experiment.matched_arms}) {
-    for (const Arm& arm : *arms) std::ranges::copy(CodecsOf(arm), std::back_inserter(codecs));
-  }
-  return codecs;
-}
-
 void DropUnusedCalibration(Experiment& experiment) {
   const auto is_fitted = [&](const Codec* codec) {
     return codec->tables.empty() && (NeedsCalibration(*codec) || FitsByScript(*codec, experiment));
   };
-  if (std::ranges::none_of(AllCodecs(experiment), is_fitted)) experiment.calibration.reset();
+  if (std::ranges::none_of(CodecsOf(experiment), is_fitted)) experiment.calibration.reset();
 }
 
 }  // namespace
@@ -116,6 +103,10 @@ Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
                         : !overrides.smoke && draft.experiment.spans.contexts.size() > 1) {
     Refuse("a dump has one context: pick it with --context, such as --context {}",
            draft.experiment.spans.contexts.front());
+  }
+  if (overrides.recall ? overrides.recall->find(',') != std::string::npos
+                       : draft.experiment.spans.recall.size() > 1) {
+    Refuse("a dump has one depth at most: pick it with --recall, such as --recall 0.5");
   }
   // The overrides are checked against all that is left, so the rest goes first.
   Experiment& before = draft.experiment;

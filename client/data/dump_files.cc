@@ -5,6 +5,7 @@
 #include <set>
 
 #include "client/experiment/keywords.h"
+#include "common/rope_text.h"
 #include "common/spelling.h"
 
 namespace kvlab {
@@ -41,10 +42,12 @@ std::string Description(const Experiment& experiment, const DumpListing& listing
        {{"source", model.source},
         {"revision", model.revision},
         {"weights", Keywords(model.weights).at(static_cast<size_t>(model.weights))},
+        {"rope", RopeText(model.rope)},
         {"fingerprint", listing.model.fingerprint}}},
       {"text", {{"source", experiment.text.source}, {"sha256", experiment.text.sha256}}},
       {"span", experiment.spans.ends.at(0)},
       {"context", experiment.spans.contexts.at(0)},
+      {"recall", experiment.spans.recall.empty() ? Json() : Json(experiment.spans.recall[0])},
       {"scored", experiment.spans.scored},
       {"arm", experiment.arms.empty() ? Json() : Json(experiment.arms[0].name)},
       {"layers", layers},

@@ -12,19 +12,13 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress) {
-  if (source.location.empty()) return "";
-  try {
-    const std::string& location = source.location;
-    std::string text =
-        ReadText(IsWikiText(location) ? FetchWikiText(location, progress) : fs::path(location),
-                 kMostTextMib);
-    NormalizeText(spec.source, "the text's path");  // It is stored and shown, so it must be UTF-8.
-    if (text.empty()) Refuse("{} is empty", location);
-    spec.sha256 = Sha256(text);
-    return text;
-  } catch (const Error& error) {
-    Fail(error.kind(), "{}: {}", source.named_at, error.what());
-  }
+  if (source.locations.empty()) return "";
+  std::string text =
+      LoadText(source, [&](const std::string& name) { return FetchWikiText(name, progress); });
+  // It is stored and shown, so it must be UTF-8.
+  NormalizeText(spec.source, source.named_at + ": the text's path");
+  spec.sha256 = Sha256(text);
+  return text;
 }
 
 }  // namespace
@@ -32,7 +26,8 @@ std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProg
 PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progress) {
   PrepareJob job{.experiment = draft.experiment};
   Experiment& experiment = job.experiment;
-  DropUnusedAttachments(experiment);
+  // What an extension's quantizers name stays, so that a later one cannot take another version.
+  if (experiment.extends == 0) DropUnusedAttachments(experiment);
   std::error_code ignored;
   if (local && experiment.model.is_folder() &&
       !fs::is_directory(experiment.model.source, ignored)) {

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "client/experiment/keywords.h"
+#include "client/experiment/rope_reader.h"
 #include "client/experiment/sources.h"
 #include "common/attachments.h"
 #include "common/checks.h"
-#include "common/fetch/wikitext.h"
 #include "common/spelling.h"
 
 namespace kvlab {
@@ -50,6 +50,22 @@ std::vector<int64_t> ParseCounts(std::string_view flag, const std::string& list)
   return counts;
 }
 
+std::vector<double> ParseDepths(const std::string& list) {
+  std::vector<double> depths;
+  if (LowerAscii(list) == "none") return depths;
+  for (const std::string& item : SplitList("--recall", list)) {
+    double depth = 0;
+    const char* end = item.data() + item.size();
+    const auto [stop, error] = std::from_chars(item.data(), end, depth);
+    if (error != std::errc{} || stop != end) {
+      Refuse("--recall has {}; allowed: numbers from 0 to 1 such as 0.1,0.9, or none alone",
+             Quoted(item));
+    }
+    depths.push_back(depth + 0.0);  // Turns -0 into 0.
+  }
+  return depths;
+}
+
 // Each Override function returns whether it changed anything.
 
 bool OverrideModel(Draft& draft, const std::string& source, const fs::path& folder) {
@@ -70,28 +86,34 @@ bool OverrideWeights(ModelSpec& model, const std::string& word) {
   return std::exchange(model.weights, weights) != weights;
 }
 
-bool OverrideText(TextSpec& text, PendingSource& pending, const char* flag,
-                  const std::string& source, const fs::path& folder) {
-  if (source.empty()) Refuse("{} is empty", flag);
-  const std::string location = LocateText(source, folder);
-  if (location == pending.location) return false;
-  pending = {location, flag};
-  text.source = IsWikiText(location) ? location : source;
+bool OverrideRope(ModelSpec& model, const std::string& text) {
+  const RopeScaling rope = ParseRopeFlag(text);
+  return std::exchange(model.rope, rope) != rope;
+}
+
+bool OverrideText(TextSpec& text, PendingSource& pending, const char* flag, const Words& sources,
+                  const fs::path& folder) {
+  if (sources.empty()) return false;
+  if (std::ranges::count(sources, "") > 0) Refuse("{} is empty", flag);
+  PendingSource located = LocateTexts(sources, folder, flag);
+  if (located.locations == pending.locations) return false;
+  pending = std::move(located);
+  text.source = TextName(sources);
   return true;
 }
 
 bool OverrideCalibration(Draft& draft, const Overrides& overrides, const fs::path& folder) {
   std::optional<Calibration>& calibration = draft.experiment.calibration;
   if (!calibration) {
-    if (overrides.calibration) Refuse("--calibration: the experiment has no [calibration]");
+    if (!overrides.calibration.empty())
+      Refuse("--calibration: the experiment has no [calibration]");
     return false;
   }
   const bool resized =
       overrides.smoke &&
       std::exchange(calibration->tokens, kSmokeCalibrationTokens) != kSmokeCalibrationTokens;
-  const bool replaced =
-      overrides.calibration && OverrideText(calibration->text, draft.calibration, "--calibration",
-                                            *overrides.calibration, folder);
+  const bool replaced = OverrideText(calibration->text, draft.calibration, "--calibration",
+                                     overrides.calibration, folder);
   return resized || replaced;
 }
 
@@ -101,7 +123,9 @@ bool OverrideSpans(Experiment& experiment, const Overrides& overrides) {
   if (overrides.context) spans.contexts = ParseCounts("--context", *overrides.context);
   if (overrides.scored) spans.scored = ParseCount("--scored", *overrides.scored);
   if (overrides.ends) spans.ends = ParseCounts("--ends", *overrides.ends);
+  spans.recall = overrides.recall ? ParseDepths(*overrides.recall) : registered.recall;
   if (spans.scored == registered.scored &&
+      std::ranges::is_permutation(spans.recall, registered.recall) &&
       std::ranges::is_permutation(spans.ends, registered.ends) &&
       std::ranges::is_permutation(spans.contexts, registered.contexts)) {
     return false;
@@ -144,8 +168,8 @@ Draft ApplyOverrides(Draft draft, const Overrides& overrides, const fs::path& fo
   };
   note("model", overrides.model && OverrideModel(draft, *overrides.model, folder));
   note("weights", overrides.weights && OverrideWeights(experiment.model, *overrides.weights));
-  note("text", overrides.text &&
-                   OverrideText(experiment.text, draft.text, "--text", *overrides.text, folder));
+  note("rope", overrides.rope && OverrideRope(experiment.model, *overrides.rope));
+  note("text", OverrideText(experiment.text, draft.text, "--text", overrides.text, folder));
   note("calibration", OverrideCalibration(draft, overrides, folder));
   note("spans", OverrideSpans(experiment, overrides));
   if (!experiment.overridden.empty()) {

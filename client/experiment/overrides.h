@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "client/experiment/parser.h"
 
@@ -12,11 +13,13 @@ namespace kvlab {
 struct Overrides {
   std::optional<std::string> model;
   std::optional<std::string> weights;
-  std::optional<std::string> text;
-  std::optional<std::string> calibration;
+  std::optional<std::string> rope;
+  std::vector<std::string> text;  // Its parts, in order.
+  std::vector<std::string> calibration;
   std::optional<std::string> context;
   std::optional<std::string> scored;
   std::optional<std::string> ends;
+  std::optional<std::string> recall;
   std::optional<std::string> arms;
   bool smoke = false;
 };

@@ -3,11 +3,11 @@
 #include "client/experiment/built_in.h"
 #include "client/experiment/extension.h"
 #include "client/experiment/quantizer_reader.h"
+#include "client/experiment/rope_reader.h"
 #include "client/experiment/sources.h"
 #include "client/experiment/text.h"
 #include "common/attachments.h"
 #include "common/checks.h"
-#include "common/fetch/wikitext.h"
 #include "common/spelling.h"
 
 namespace kvlab {
@@ -21,22 +21,28 @@ ModelSpec ReadModel(const Fields& fields, const fs::path& folder) {
   ModelSpec model{.source = LocateModel(fields.Text("source"), folder)};
   fields.Read("revision", model.revision);
   fields.ReadKeyword("weights", model.weights);
+  model.rope = ReadRope(fields);
   return model;
 }
 
 TextSpec ReadTextSource(const Fields& fields, const fs::path& folder, const KeyLines& lines,
                         PendingSource& pending) {
-  const std::string source = fields.Text("source");
-  pending = {LocateText(source, folder), lines.Locate(fields.PathOf("source"))};
-  if (!IsWikiText(pending.location)) return {.source = source};
-  fields.Choice("source", {"wikitext-2:test", "wikitext-2:valid"});
-  return {.source = pending.location};
+  fields.Get("source");
+  const Words sources = fields.Texts("source");
+  pending = LocateTexts(sources, folder, lines.Locate(fields.PathOf("source")));
+  return {.source = TextName(sources)};
 }
 
 Spans ReadSpans(const Fields& fields) {
   fields.Get("context");
   fields.Get("ends");
-  return {fields.Integers("context"), fields.Integer("scored"), fields.Integers("ends")};
+  Spans spans{fields.Integers("context"), fields.Integer("scored"), fields.Integers("ends"),
+              fields.Numbers("recall")};
+  if (fields.Has("recall") && spans.recall.empty()) {
+    fields.Blame(fields.Get("recall"), "recall is an empty list; allowed: one depth or more");
+  }
+  for (double& depth : spans.recall) depth += 0.0;  // Turns -0 into 0.
+  return spans;
 }
 
 Probe ReadProbe(const Fields& fields, QuantizerReader& quantizers) {
@@ -184,10 +190,11 @@ Draft ParseExperiment(std::string_view text, const std::string& label, const fs:
   experiment.name = top.Text("name");
   top.Read("description", experiment.description);
   top.Read("verdict", experiment.verdict);
-  experiment.model = ReadModel(top.Table("model", {"source", "revision", "weights"}), folder);
+  experiment.model = ReadModel(
+      top.Table("model", {"source", "revision", "weights", "rope", "rope_scaling"}), folder);
   draft.model_named_at = lines.Locate("model/source");
   experiment.text = ReadTextSource(top.Table("text", {"source"}), folder, lines, draft.text);
-  experiment.spans = ReadSpans(top.Table("spans", {"context", "scored", "ends"}));
+  experiment.spans = ReadSpans(top.Table("spans", {"context", "scored", "ends", "recall"}));
   ReadCalibration(top, folder, lines, draft);
   AttachmentReader attachments(folder, experiment);
   QuantizerReader quantizers(top, lines, attachments, {});
@@ -234,7 +241,6 @@ Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
   extension.Merge(added, draft);
   try {
     quantizers.CheckNamed();
-    DropUnusedAttachments(experiment);
     CheckExperiment(experiment);
   } catch (const ExperimentFault& fault) {
     const std::string path = PathInFile(fault.path(), experiment, added);

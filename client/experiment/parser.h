@@ -5,15 +5,10 @@
 #include <string_view>
 
 #include "client/experiment/arm_reader.h"
+#include "client/experiment/text_source.h"
 #include "common/experiment.h"
 
 namespace kvlab {
-
-// A model or a text that has yet to be opened.
-struct PendingSource {
-  std::string location;  // From client/experiment/sources.h. Empty: the coordinator has the text.
-  std::string named_at;  // For errors: "FILE:LINE", or the flag.
-};
 
 // An experiment whose texts have not been read, so that their hashes are still empty.
 struct Draft {

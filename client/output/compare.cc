@@ -10,14 +10,16 @@
 #include "client/output/json.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
+#include "common/condition.h"
 #include "common/error.h"
+#include "common/rope_text.h"
 #include "common/spelling.h"
 
 namespace kvlab {
 namespace {
 
 using Lines = std::vector<std::string>;
-using SpanKey = std::pair<int64_t, int64_t>;  // Context and end.
+using SpanKey = std::pair<Condition, int64_t>;  // With the span's end.
 
 // One arm's planned spans, with null for those that have not run.
 using Runs = std::map<SpanKey, const SpanRow*>;
@@ -32,7 +34,7 @@ struct KlPair {
   }
 };
 
-// The spans of one context.
+// The spans of one condition.
 struct Tally {
   int64_t spans = 0;
   int64_t wins = 0;  // Of A.
@@ -57,7 +59,7 @@ struct Paired {
   std::string a;  // As they are shown.
   std::string b;
   std::map<SpanKey, KlPair> spans;
-  std::map<int64_t, Tally> contexts;
+  std::map<Condition, Tally> conditions;
   Lines notes;
 };
 
@@ -69,11 +71,11 @@ Runs RunsOf(const ArmOfReport& side) {
            arms.empty() ? "" : "; " + Alternatives(side.arm, arms));
   }
   Runs runs;
-  for (const int64_t context : experiment.spans.contexts) {
-    for (const int64_t end : experiment.spans.ends) runs[{context, end}] = nullptr;
+  for (const Condition& condition : ConditionsOf(experiment.spans)) {
+    for (const int64_t end : experiment.spans.ends) runs[{condition, end}] = nullptr;
   }
   for (const SpanRow& row : side.report.spans) {
-    if (row.arm == side.arm) runs[{row.context, row.span_end}] = &row;
+    if (row.arm == side.arm) runs[{ConditionOf(row), row.span_end}] = &row;
   }
   return runs;
 }
@@ -91,6 +93,8 @@ void RequireComparable(const Report& a, const Report& b) {
   require(x.spans.scored == y.spans.scored, "scored length", x.spans.scored, y.spans.scored);
   require(x.model.weights == y.model.weights, "weights", Keyword(x.model.weights),
           Keyword(y.model.weights));
+  require(x.model.rope == y.model.rope, "RoPE scaling", RopeText(x.model.rope),
+          RopeText(y.model.rope));
   // An experiment that is not prepared has no result to compare.
   require(!a.model || !b.model || a.model->fingerprint == b.model->fingerprint,
           "the files of their models or tokenizers", Quoted(x.model.source),
@@ -115,7 +119,7 @@ Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
   Paired paired{label(a), label(b)};
   Runs either = runs_a;
   either.insert(runs_b.begin(), runs_b.end());
-  std::map<std::pair<int64_t, std::string>, std::vector<int64_t>> left_out;
+  std::map<std::pair<Condition, std::string>, std::vector<int64_t>> left_out;
   std::set<std::pair<std::string, std::string>> devices;
   for (const auto& [span, unused] : either) {
     std::string reason = Absence(paired.a, runs_a, span);
@@ -127,17 +131,17 @@ Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
     const SpanRow& row_a = *runs_a.at(span);
     const SpanRow& row_b = *runs_b.at(span);
     paired.spans[span] = {row_a.figures.mean_kl, row_b.figures.mean_kl};
-    paired.contexts[span.first].Add(paired.spans[span]);
+    paired.conditions[span.first].Add(paired.spans[span]);
     if (row_a.device != row_b.device) devices.emplace(row_a.device, row_b.device);
   }
   if (paired.spans.empty()) {
     const bool planned = either.size() < runs_a.size() + runs_b.size();
     Refuse("{} and {} share no span: {}", Quoted(paired.a), Quoted(paired.b),
-           planned ? "none has a result of both" : "their contexts or ends differ");
+           planned ? "none has a result of both" : "their contexts, recall depths or ends differ");
   }
   for (const auto& [why, ends] : left_out) {
-    paired.notes.push_back(fmt::format("Left out at context {}, ending at {}: {}", why.first,
-                                       fmt::join(ends, ", "), why.second));
+    paired.notes.push_back(fmt::format("Left out at context {}, ending at {}: {}",
+                                       ContextText(why.first), fmt::join(ends, ", "), why.second));
   }
   for (const auto& [device_a, device_b] : devices) {
     paired.notes.push_back(
@@ -162,23 +166,23 @@ Cell Lower(const Paired& paired, KlPair kl) {
 }
 
 TextTable SpanData(const Paired& paired) {
-  TextTable table{{"a", "b", "context", "span_end", "kl_a", "kl_b", "ratio", "lower"}};
+  TextTable table{{"a", "b", "context", "span_end", "kl_a", "kl_b", "ratio", "lower", "recall"}};
   for (const auto& [span, kl] : paired.spans) {
-    table.rows.push_back({paired.a, paired.b, span.first, span.second, kl.a, kl.b,
-                          Maybe(kl.ratio()), Lower(paired, kl)});
+    table.rows.push_back({paired.a, paired.b, span.first.context, span.second, kl.a, kl.b,
+                          Maybe(kl.ratio()), Lower(paired, kl), Maybe(span.first.recall)});
   }
   return table;
 }
 
 TextTable SummaryData(const Paired& paired) {
   TextTable table{{"context", "spans", "wins", "ties", "losses", "min_ratio", "max_ratio",
-                   "mean_kl_a", "mean_kl_b", "ratio_of_means"}};
-  for (const auto& [context, tally] : paired.contexts) {
+                   "mean_kl_a", "mean_kl_b", "ratio_of_means", "recall"}};
+  for (const auto& [condition, tally] : paired.conditions) {
     const std::vector<double>& ratios = tally.ratios;
-    table.rows.push_back({context, tally.spans, tally.wins, tally.ties, tally.losses(),
+    table.rows.push_back({condition.context, tally.spans, tally.wins, tally.ties, tally.losses(),
                           ratios.empty() ? Cell() : std::ranges::min(ratios),
                           ratios.empty() ? Cell() : std::ranges::max(ratios), tally.mean().a,
-                          tally.mean().b, Maybe(tally.sum.ratio())});
+                          tally.mean().b, Maybe(tally.sum.ratio()), Maybe(condition.recall)});
   }
   return table;
 }
@@ -193,15 +197,24 @@ TextTable SpansForPeople(const Paired& paired) {
   TextTable table{
       {"Context", "Span end", "KL of " + paired.a, "KL of " + paired.b, "Ratio", "Lower"}};
   for (const auto& [span, kl] : paired.spans) {
-    table.rows.push_back({span.first, span.second, Rounded{KlText(kl.a)}, Rounded{KlText(kl.b)},
-                          Rounded{RatioText(kl.ratio())}, Lower(paired, kl)});
+    table.rows.push_back({span.first.context, span.second, Rounded{KlText(kl.a)},
+                          Rounded{KlText(kl.b)}, Rounded{RatioText(kl.ratio())},
+                          Lower(paired, kl)});
+    if (const std::optional<double> depth = span.first.recall) {
+      Row& row = table.rows.back();
+      row.insert(row.begin() + 1, Rounded{fmt::format("{}", *depth)});
+    }
   }
+  // Either all of an experiment's spans have a depth, or none has.
+  if (paired.spans.begin()->first.first.recall)
+    table.header.insert(table.header.begin() + 1, "Recall");
   return table;
 }
 
-std::string Sentence(const Paired& paired, int64_t context, const Tally& tally) {
-  std::string text = fmt::format("Context {}: {} beats {} in {} of {} spans", context, paired.a,
-                                 paired.b, tally.wins, tally.spans);
+std::string Sentence(const Paired& paired, const Condition& condition, const Tally& tally) {
+  std::string text =
+      fmt::format("Context {}: {} beats {} in {} of {} spans", ContextText(condition), paired.a,
+                  paired.b, tally.wins, tally.spans);
   if (tally.ties > 0) text += fmt::format(" and ties in {}", tally.ties);
   if (!tally.ratios.empty()) {
     text += fmt::format(", at {} to {} its KL", RatioText(std::ranges::min(tally.ratios)),
@@ -228,8 +241,8 @@ RenderedResults RenderComparison(const ArmOfReport& a, const ArmOfReport& b, For
     return {ComparisonAsJson(SpanData(paired), SummaryData(paired), paired.notes)};
   }
   Lines lines;
-  for (const auto& [context, tally] : paired.contexts) {
-    lines.push_back(Sentence(paired, context, tally));
+  for (const auto& [condition, tally] : paired.conditions) {
+    lines.push_back(Sentence(paired, condition, tally));
   }
   lines.insert(lines.end(), paired.notes.begin(), paired.notes.end());
   if (format == Format::kTsv || format == Format::kCsv) {

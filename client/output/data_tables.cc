@@ -78,14 +78,15 @@ std::vector<std::string> PassersThatLookAhead(const BarOutcome& outcome, const B
 TextTable SpansTable(const Report& report) {
   TextTable table{Header({"arm", "context", "span_end"},
                          {"seconds", "peak_device_bytes", "peak_host_bytes", "worker", "device",
-                          "reported_kl", "reused", "looks_ahead"},
+                          "reported_kl", "reused", "looks_ahead", "recall"},
                          report.experiment)};
   for (const SpanRow& row : report.spans) {
-    table.rows.push_back(FigureRow(
-        {row.arm, row.context, row.span_end}, row.bits, row.figures,
-        {row.usage.seconds, row.usage.peak_device_bytes, row.usage.peak_host_bytes, row.worker,
-         row.device, ReportedAt(report.experiment, row), Flag(row.reused), Flag(row.looks_ahead)},
-        row.gaps));
+    table.rows.push_back(
+        FigureRow({row.arm, row.context, row.span_end}, row.bits, row.figures,
+                  {row.usage.seconds, row.usage.peak_device_bytes, row.usage.peak_host_bytes,
+                   row.worker, row.device, ReportedAt(report.experiment, row), Flag(row.reused),
+                   Flag(row.looks_ahead), Maybe(row.recall)},
+                  row.gaps));
   }
   return table;
 }
@@ -93,7 +94,7 @@ TextTable SpansTable(const Report& report) {
 TextTable ArmsTable(const Report& report) {
   const Experiment& experiment = report.experiment;
   TextTable table{Header({"arm", "context"},
-                         {"spans_done", "spans", "partial", "reported_kl", "looks_ahead"},
+                         {"spans_done", "spans", "partial", "reported_kl", "looks_ahead", "recall"},
                          experiment)};
   if (report.contexts.empty() || experiment.arms.empty()) return table;
   for (const Comparison& comparison : report.contexts.front().arms.front().comparisons) {
@@ -109,7 +110,8 @@ TextTable ArmsTable(const Report& report) {
       Row& row = table.rows.emplace_back(
           FigureRow({arm.arm, context.context}, arm.bits, arm.figures,
                     {int64_t{arm.spans_done}, int64_t{std::ssize(arm.spans)}, Flag(partial),
-                     Maybe(ReportedMean(experiment.arms.at(i))), Flag(arm.looks_ahead)},
+                     Maybe(ReportedMean(experiment.arms.at(i))), Flag(arm.looks_ahead),
+                     Maybe(context.recall)},
                     arm.gaps));
       for (const Comparison& comparison : arm.comparisons) {
         row.emplace_back(int64_t{comparison.at_or_below});
@@ -120,10 +122,10 @@ TextTable ArmsTable(const Report& report) {
 }
 
 TextTable ProbesTable(const Report& report) {
-  TextTable table{{"probe", "context", "span_end", "layer", "figure", "value"}};
-  for (const auto& [context, span_end, figure] : report.probes) {
-    table.rows.push_back(
-        {figure.probe, context, span_end, int64_t{figure.layer}, figure.figure, figure.value});
+  TextTable table{{"probe", "context", "span_end", "layer", "figure", "value", "recall"}};
+  for (const auto& [context, span_end, figure, recall] : report.probes) {
+    table.rows.push_back({figure.probe, context, span_end, int64_t{figure.layer}, figure.figure,
+                          figure.value, Maybe(recall)});
   }
   return table;
 }
@@ -131,7 +133,7 @@ TextTable ProbesTable(const Report& report) {
 TextTable BarsTable(const Report& report) {
   const Experiment& experiment = report.experiment;
   TextTable table{{"bar", "context", "verdict", "met", "missing", "needed", "spans", "best",
-                   "decides", "overridden", "reason", "after_the_fact", "looks_ahead"}};
+                   "decides", "overridden", "reason", "after_the_fact", "looks_ahead", "recall"}};
   for (const ContextReport& context : report.contexts) {
     for (size_t i = 0; i < context.bars.size(); ++i) {
       const BarOutcome& bar = context.bars[i];
@@ -141,7 +143,8 @@ TextTable BarsTable(const Report& report) {
            int64_t{best.missing}, int64_t{bar.needed}, int64_t{bar.spans}, best.name,
            Flag(Decides(bar, experiment)), fmt::format("{}", fmt::join(experiment.overridden, " ")),
            bar.reason, Flag(experiment.bars.at(i).after_the_fact),
-           Flag(!PassersThatLookAhead(bar, experiment.bars.at(i), context).empty())});
+           Flag(!PassersThatLookAhead(bar, experiment.bars.at(i), context).empty()),
+           Maybe(context.recall)});
     }
   }
   return table;
@@ -153,7 +156,9 @@ std::vector<MatchedWindow> MatchedWindows(const Report& report) {
     for (size_t i = 0; i < context.arms.size(); ++i) {
       const Arm& arm = report.experiment.arms.at(i);
       const auto add = [&](const char* side, const Keep& keep, std::optional<int64_t> recent) {
-        if (recent) windows.push_back({arm.name, context.context, side, keep.match_bits, *recent});
+        if (recent)
+          windows.push_back(
+              {arm.name, context.context, side, keep.match_bits, *recent, context.recall});
       };
       add("keys", arm.keys.keep, context.arms[i].matched_key_recent);
       add("values", arm.values.keep, context.arms[i].matched_value_recent);

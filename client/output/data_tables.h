@@ -21,6 +21,7 @@ struct MatchedWindow {
   std::string side;
   std::string match_bits;
   int64_t recent = 0;
+  std::optional<double> recall;
 };
 
 // Empty until the experiment is prepared.

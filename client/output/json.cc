@@ -5,6 +5,7 @@
 #include "client/experiment/keywords.h"
 #include "client/output/data_tables.h"
 #include "client/output/phrases.h"
+#include "common/rope_text.h"
 
 namespace kvlab {
 namespace {
@@ -130,20 +131,25 @@ Json BarJson(const Bar& bar) {
 Json TextJson(const TextSpec& text) { return {{"source", text.source}, {"sha256", text.sha256}}; }
 
 Json ModelJson(const ModelSpec& model) {
-  return {
-      {"source", model.source}, {"revision", model.revision}, {"weights", Keyword(model.weights)}};
+  return {{"source", model.source},
+          {"revision", model.revision},
+          {"weights", Keyword(model.weights)},
+          {"rope", RopeText(model.rope)}};
 }
 
 Json ExperimentJson(const Experiment& experiment) {
   const Spans& spans = experiment.spans;
-  Json json{
-      {"name", experiment.name},
-      {"description", experiment.description},
-      {"verdict", experiment.verdict},
-      {"model", ModelJson(experiment.model)},
-      {"text", TextJson(experiment.text)},
-      {"spans", {{"context", spans.contexts}, {"scored", spans.scored}, {"ends", spans.ends}}},
-      {"calibration", nullptr}};
+  Json json{{"name", experiment.name},
+            {"description", experiment.description},
+            {"verdict", experiment.verdict},
+            {"model", ModelJson(experiment.model)},
+            {"text", TextJson(experiment.text)},
+            {"spans",
+             {{"context", spans.contexts},
+              {"scored", spans.scored},
+              {"ends", spans.ends},
+              {"recall", spans.recall}}},
+            {"calibration", nullptr}};
   if (experiment.calibration) {
     json["calibration"] = TextJson(experiment.calibration->text);
     json["calibration"]["tokens"] = experiment.calibration->tokens;
@@ -240,18 +246,20 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
                 {"verdict", VerdictName(context.verdict)},
                 {"as_registered",
                  experiment.overridden.empty() && !DecidedAfterTheFact(experiment, context)},
-                {"after_the_fact", DecidedAfterTheFact(experiment, context)}};
+                {"after_the_fact", DecidedAfterTheFact(experiment, context)},
+                {"recall", OrNull(context.recall)}};
   });
   json["arms"] = RowsJson(ArmsTable(report));
   json["matched_windows"] = ListOf(MatchedWindows(report), [](const MatchedWindow& window) {
-    return Json{{"arm", window.arm},
-                {"context", window.context},
-                {"side", window.side},
-                {"match_bits", window.match_bits},
-                {"recent", window.recent}};
+    return Json{{"arm", window.arm},       {"context", window.context},
+                {"side", window.side},     {"match_bits", window.match_bits},
+                {"recent", window.recent}, {"recall", OrNull(window.recall)}};
   });
   json["mixed_spans"] = ListOf(report.mixed_spans, [](const MixedSpan& span) {
-    return Json{{"context", span.context}, {"span_end", span.span_end}, {"devices", span.devices}};
+    return Json{{"context", span.context},
+                {"span_end", span.span_end},
+                {"devices", span.devices},
+                {"recall", OrNull(span.recall)}};
   });
   json["spans"] = SpansJson(report);
   json["probes"] = RowsJson(ProbesTable(report));

@@ -8,6 +8,8 @@
 #include "client/experiment/keywords.h"
 #include "client/output/data_tables.h"
 #include "client/output/phrases.h"
+#include "common/condition.h"
+#include "common/rope_text.h"
 #include "common/spelling.h"
 
 namespace kvlab {
@@ -43,6 +45,7 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
   Lines header{"Arm", "Key bits", "Value bits", "Mean bits", "Mean KL"};
   if (reported) header.emplace_back("Reported");
   header.emplace_back("Top-1");
+  if (!experiment.spans.recall.empty()) header.insert(header.end(), {"Ppl", "Ref ppl"});
   for (const Comparison& comparison : arm.comparisons) {
     header.push_back("At or below " + comparison.against);
   }
@@ -55,7 +58,7 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
 }
 
 // All but the last column of ArmsHeader.
-Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported) {
+Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool recall) {
   Row row{arm.looks_ahead ? arm.arm + " ^" : arm.arm};
   const Bits bits = arm.bits.value_or(Bits{});
   for (const double side : {bits.keys, bits.values, bits.mean()}) {
@@ -67,6 +70,12 @@ Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported) {
     row.emplace_back(mean ? Rounded{KlText(*mean)} : Dash());
   }
   row.emplace_back(arm.figures ? Marked(PercentText(arm.figures->top1, 2), arm.partial) : Dash());
+  if (recall) {  // The reference's perplexity tells whether the model used the copy.
+    const SpanFigures figures = arm.figures.value_or(SpanFigures{});
+    for (const double ppl : {figures.ppl, figures.ref_ppl}) {
+      row.emplace_back(arm.figures ? Marked(fmt::format("{:.3f}", ppl), arm.partial) : Dash());
+    }
+  }
   for (const auto& [against, at_or_below, compared] : arm.comparisons) {
     row.emplace_back(against == arm.arm || compared == 0
                          ? Dash()
@@ -91,7 +100,7 @@ TextTable StudyArms(const Experiment& experiment, const ContextReport& context) 
   TextTable table{ArmsHeader(experiment, context.arms.front(), reported)};
   for (size_t i = 0; i < context.arms.size(); ++i) {
     const Arm& spec = experiment.arms[i];
-    table.rows.push_back(ArmRow(context.arms[i], spec, reported));
+    table.rows.push_back(ArmRow(context.arms[i], spec, reported, context.recall.has_value()));
     table.rows.back().emplace_back(PerSpan(OurKls(context.arms[i]), width));
     if (spec.reported_kl.empty()) continue;
     Row& below = table.rows.emplace_back(table.header.size());
@@ -137,6 +146,7 @@ TextTable StudyBars(const Experiment& experiment, const ContextReport& context) 
     const BarOutcome& bar = context.bars[i];
     const Bar& spec = experiment.bars.at(i);
     std::string best = CountsText(bar);
+    if (bar.verdict == Verdict::kPass && !bar.reason.empty()) best += "; " + bar.reason;
     if (const Lines ahead = PassersThatLookAhead(bar, spec, context); !ahead.empty()) {
       best += "; met by looking ahead: " + FewNames(ahead);
     }
@@ -149,12 +159,19 @@ TextTable StudyBars(const Experiment& experiment, const ContextReport& context) 
 
 std::string VerdictLine(const Experiment& experiment, const ContextReport& context) {
   std::string line = "Verdict";
-  if (experiment.spans.contexts.size() > 1) line += fmt::format(" at context {}", context.context);
+  if (CountConditions(experiment.spans) > 1) {
+    line += " at context " + ContextText(ConditionOf(context));
+  }
   line += fmt::format(": {}", experiment.bars.empty() ? "none, as the experiment sets no bar"
                                                       : VerdictName(context.verdict));
   if (!experiment.verdict.empty()) line += ", by the bar " + experiment.verdict;
   if (DecidedAfterTheFact(experiment, context))
     line += " (a bar that decides was set after the fact)";
+  for (const BarOutcome& bar : context.bars) {
+    if (context.verdict == Verdict::kPass && Decides(bar, experiment) && !bar.reason.empty()) {
+      line += fmt::format(" ({} is {})", bar.bar, bar.reason);
+    }
+  }
   if (experiment.overridden.empty()) return line;
   return fmt::format("{} (not as registered; overridden: {})", line,
                      fmt::join(experiment.overridden, ", "));
@@ -205,13 +222,18 @@ std::string Paragraph(const Lines& lines, Format format) {
 }
 
 Lines SetupLines(const Experiment& experiment) {
-  const auto& [source, revision, weights] = experiment.model;
+  const auto& [source, revision, weights, rope] = experiment.model;
   const Spans& spans = experiment.spans;
-  Lines lines{fmt::format("Model: {}{}, {} weights", source,
-                          revision.empty() ? "" : " at " + revision, Keyword(weights)),
-              "Text: " + experiment.text.source,
-              fmt::format("Spans: {} tokens scored after {} of context, ending at {}", spans.scored,
-                          fmt::join(spans.contexts, " or "), fmt::join(spans.ends, ", "))};
+  Lines lines{
+      fmt::format("Model: {}{}, {} weights{}", source, revision.empty() ? "" : " at " + revision,
+                  Keyword(weights), rope == RopeScaling{} ? "" : ", RoPE " + RopeText(rope)),
+      "Text: " + experiment.text.source,
+      fmt::format("Spans: {} tokens scored after {} of context, ending at {}", spans.scored,
+                  fmt::join(spans.contexts, " or "), fmt::join(spans.ends, ", "))};
+  if (!spans.recall.empty()) {
+    lines.push_back(fmt::format("Recall: a copy of the scored tokens is planted at depth {}",
+                                fmt::join(spans.recall, " or ")));
+  }
   if (experiment.calibration) {
     lines.push_back(fmt::format("Calibration: {} tokens of {}", experiment.calibration->tokens,
                                 experiment.calibration->text.source));
@@ -242,6 +264,8 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
   }
   size_t windows = 0;
   for (const MatchedWindow& window : MatchedWindows(report)) {
+    // A context's window is the same at every depth.
+    if (window.recall && *window.recall != report.experiment.spans.recall.at(0)) continue;
     if (++windows > kMostWindowsShown) {
       lines.emplace_back("More windows were matched; --format json lists them all");
       break;
@@ -250,11 +274,11 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
                                 window.arm, window.recent, window.side, window.context,
                                 window.match_bits));
   }
-  for (const auto& [context, span_end, devices] : report.mixed_spans) {
-    lines.push_back(
-        fmt::format("Mixed devices: the arms of the span at context {}, end {} ran on {}, which "
-                    "round differently",
-                    context, span_end, fmt::join(devices, " and ")));
+  for (const MixedSpan& span : report.mixed_spans) {
+    lines.push_back(fmt::format(
+        "Mixed devices: the arms of the span at context {}, end {} ran on {}, which "
+        "round differently",
+        ContextText(ConditionOf(span)), span.span_end, fmt::join(span.devices, " and ")));
   }
   if (!report.noise) return lines;
   lines.push_back("Noise: KL between two unquantized passes at different tile sizes is " +
@@ -276,7 +300,9 @@ std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs
   Lines blocks{Paragraph(setup, format)};
   Lines verdicts;
   for (const ContextReport& context : report.contexts) {
-    if (report.contexts.size() > 1) blocks.push_back(fmt::format("Context {}\n", context.context));
+    if (report.contexts.size() > 1) {
+      blocks.push_back(fmt::format("Context {}\n", ContextText(ConditionOf(context))));
+    }
     if (parts.arms && !context.arms.empty()) {
       blocks.push_back(Render(StudyArms(experiment, context), format));
     }

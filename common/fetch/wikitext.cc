@@ -1,5 +1,7 @@
 #include "common/fetch/wikitext.h"
 
+#include <fmt/format.h>
+
 #include <array>
 #include <string>
 
@@ -14,17 +16,21 @@ namespace {
 constexpr std::string_view kArchive = "wikitext-2-raw-v1.zip";
 
 // WikiText-2 (Merity, Xiong, Bradbury and Socher, 2016), in the archive that llama.cpp uses.
-constexpr std::array<PinnedFile, 2> kSplits = {{
+// In the order of kWikiTextNames.
+constexpr std::array<PinnedFile, kWikiTextNames.size()> kSplits = {{
     {"wikitext-2-raw/wiki.test.raw", 1'290'590,
      "173c87a53759e0201f33e0ccf978e510c2042d7f2cb78229d9a50d79b9e7dd08"},
     {"wikitext-2-raw/wiki.valid.raw", 1'146'846,
      "4cd0f6876d07a413aa911261ff6d363c72d757d47f0fdd6015702014c89cb9c7"},
+    {"wikitext-2-raw/wiki.train.raw", 10'940'747,
+     "6707892fa3788b5ab9ed78ab5ff37d9fe825f6011a2ad4fcd6a6d467f0e7da57"},
 }};
 
 const PinnedFile& FindSplit(std::string_view source) {
-  if (LowerAscii(source) == "wikitext-2:test") return kSplits[0];
-  if (LowerAscii(source) == "wikitext-2:valid") return kSplits[1];
-  Refuse("unknown text {}: the built-in ones are wikitext-2:test and wikitext-2:valid", source);
+  for (size_t i = 0; i < kSplits.size(); ++i) {
+    if (LowerAscii(source) == kWikiTextNames[i]) return kSplits[i];
+  }
+  Refuse("unknown text {}: the built-in ones are {}", source, fmt::join(kWikiTextNames, ", "));
 }
 
 void Download(const DownloadProgress& progress) {

@@ -6,6 +6,7 @@
 #include "common/scripts.h"
 #include "common/wire/encoding.h"
 #include "server/store/database.h"
+#include "server/store/job_rows.h"
 #include "server/store/store.h"
 
 namespace kvlab {
@@ -62,14 +63,17 @@ void Store::Redefine(int64_t id, const Experiment& experiment, const std::vector
 
 void Store::InsertJobs(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs) {
   Query insert = db_->Prepare(
-      "INSERT INTO jobs (experiment_id, kind, context, span_end, arm, runs_scripts, state) "
-      "VALUES (?, ?, ?, ?, ?, ?, ?)");
+      "INSERT INTO jobs (experiment_id, kind, context, recall, span_end, arm, runs_scripts, state) "
+      "VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
   std::map<std::pair<JobKind, std::string>, std::optional<bool>> known;  // The same on every span.
   for (const JobKey& job : jobs) {
     const JobState state = job.kind == JobKind::kPrepare ? JobState::kQueued : JobState::kWaiting;
     std::optional<bool>& runs_scripts = known[{job.kind, job.arm}];
     if (!runs_scripts && !experiment.scripts.empty()) runs_scripts = RunsScripts(job, experiment);
-    insert.Bind(id, job.kind, job.context, job.span_end, job.arm, runs_scripts, state).Run();
+    insert
+        .Bind(id, job.kind, job.context, StoredRecall(job), job.span_end, job.arm, runs_scripts,
+              state)
+        .Run();
   }
 }
 
@@ -136,7 +140,7 @@ ExperimentSummary Store::Summary(int64_t id) {
   Query failed = db_->Select(
       "SELECT error_kind, error, error_detail FROM jobs WHERE state = 'failed' AND experiment_id = "
       "? "
-      "ORDER BY context, span_end, id LIMIT 1",
+      "ORDER BY context, recall, span_end, id LIMIT 1",
       id);
   if (Failure failure; failed.Next(failure.kind, failure.message, failure.detail)) {
     summary.failure = failure;

@@ -17,11 +17,11 @@ std::optional<Job> FirstQueuedWhere(Database& db, const char* condition, const J
                                     int64_t span_end, bool skip_scripts) {
   Query rows = db.Select(
       fmt::format("SELECT {} FROM jobs {} state = 'queued' AND experiment_id = ? AND {} "
-                  "AND NOT troubled ORDER BY context, span_end, id LIMIT 1",
+                  "AND NOT troubled ORDER BY context, recall, span_end, id LIMIT 1",
                   kJobColumns,
                   skip_scripts ? "INDEXED BY jobs_by_scripts WHERE runs_scripts = 0 AND" : "WHERE",
                   condition),
-      span.experiment_id, span.context, span_end);
+      span.experiment_id, span.context, StoredRecall(span), span_end);
   if (Job job; NextJob(rows, job)) return job;
   return std::nullopt;
 }
@@ -62,11 +62,12 @@ class DetailBudget {
 }  // namespace
 
 std::optional<Job> Store::FirstQueuedOnSpan(const JobKey& span, bool skip_scripts) {
-  return FirstQueuedWhere(*db_, "context = ? AND span_end = ?", span, span.span_end, skip_scripts);
+  return FirstQueuedWhere(*db_, "context = ? AND recall = ? AND span_end = ?", span, span.span_end,
+                          skip_scripts);
 }
 
 std::optional<Job> Store::FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts) {
-  return FirstQueuedWhere(*db_, "(context, span_end) >= (?, ?)", span, span.span_end + 1,
+  return FirstQueuedWhere(*db_, "(context, recall, span_end) >= (?, ?, ?)", span, span.span_end + 1,
                           skip_scripts);
 }
 
@@ -93,8 +94,8 @@ bool Store::IsRunningOnSpan(const JobKey& span) {
   return db_
       ->Select(
           "SELECT 1 FROM jobs WHERE state = 'running' AND experiment_id = ? AND context = ? "
-          "AND span_end = ?",
-          span.experiment_id, span.context, span.span_end)
+          "AND recall = ? AND span_end = ?",
+          span.experiment_id, span.context, StoredRecall(span), span.span_end)
       .Next();
 }
 
@@ -141,7 +142,7 @@ std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& stat
     }
   }
   std::ranges::sort(jobs, {}, [](const JobStatus& job) {
-    return std::tuple(job.key.context, job.key.span_end, job.id);
+    return std::tuple(job.key.context, job.key.recall, job.key.span_end, job.id);
   });
   return jobs;
 }

@@ -11,8 +11,8 @@ static_assert(std::endian::native == std::endian::little, "token_figures holds f
 
 // An experiment's done jobs. CROSS JOIN makes SQLite start from them, and so from their index.
 constexpr const char* kDoneJobs =
-    "(SELECT id AS job_id, context, span_end, arm, reused_attempt_id FROM jobs"
-    " WHERE state = 'done' AND experiment_id = ?)";
+    "(SELECT id AS job_id, context, nullif(recall, -1) AS recall, span_end, arm, reused_attempt_id"
+    " FROM jobs WHERE state = 'done' AND experiment_id = ?)";
 
 void InsertUsage(Database& db, int64_t job_id, const Usage& usage) {
   db.Run("INSERT INTO usages VALUES (?, ?, ?, ?, ?, ?)", job_id, usage.seconds,
@@ -77,7 +77,7 @@ void Store::CopyArmResult(int64_t attempt_id, const Job& to) {
 std::vector<SpanRow> Store::SpanRows(int64_t id) {
   Query results = db_->Select(
       fmt::format(
-          "SELECT usages.job_id, arm, context, span_end, key_bits, value_bits,"
+          "SELECT usages.job_id, arm, context, recall, span_end, key_bits, value_bits,"
           "  mean_kl, p99_kl, top1, ppl, ref_ppl, seconds, reference_seconds,"
           "  peak_device_bytes, peak_host_bytes, tile_plan, worker, device,"
           "  reused_attempt_id IS NOT NULL, script_looks_ahead "
@@ -93,11 +93,11 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
   SpanRow row;
   SpanFigures& figures = row.figures;
   Usage& usage = row.usage;
-  while (results.Next(job_id, row.arm, row.context, row.span_end, row.bits.keys, row.bits.values,
-                      figures.mean_kl, figures.p99_kl, figures.top1, figures.ppl, figures.ref_ppl,
-                      usage.seconds, usage.reference_seconds, usage.peak_device_bytes,
-                      usage.peak_host_bytes, usage.tile_plan, row.worker, row.device, row.reused,
-                      row.looks_ahead)) {
+  while (results.Next(job_id, row.arm, row.context, row.recall, row.span_end, row.bits.keys,
+                      row.bits.values, figures.mean_kl, figures.p99_kl, figures.top1, figures.ppl,
+                      figures.ref_ppl, usage.seconds, usage.reference_seconds,
+                      usage.peak_device_bytes, usage.peak_host_bytes, usage.tile_plan, row.worker,
+                      row.device, row.reused, row.looks_ahead)) {
     rows.push_back(row);
     layers.Bind(job_id);
     for (LayerError error; layers.Next(error.layer, error.keys, error.values);) {
@@ -109,13 +109,13 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
 
 std::vector<ProbeRow> Store::ProbeRows(int64_t id) {
   Query results = db_->Select(
-      fmt::format("SELECT context, span_end, probe, layer, figure, value FROM {} "
+      fmt::format("SELECT context, recall, span_end, probe, layer, figure, value FROM {} "
                   "CROSS JOIN probe_figures USING (job_id) ORDER BY probe_figures.rowid",
                   kDoneJobs),
       id);
   std::vector<ProbeRow> rows;
-  for (ProbeRow row; results.Next(row.context, row.span_end, row.figure.probe, row.figure.layer,
-                                  row.figure.figure, row.figure.value);) {
+  for (ProbeRow row; results.Next(row.context, row.recall, row.span_end, row.figure.probe,
+                                  row.figure.layer, row.figure.figure, row.figure.value);) {
     rows.push_back(row);
   }
   return rows;

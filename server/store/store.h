@@ -116,7 +116,7 @@ class Store {
   std::optional<std::string> LoadText(const std::string& sha256);
   Workload WorkloadOf(int64_t id, int64_t scored);
 
-  // Jobs (queue.cc). Their order is by context, span end, then as planned.
+  // Jobs (queue.cc). Their order is by context, depth, span end, then as planned.
 
   // These two leave out troubled jobs, and keep to the span's experiment. `skip_scripts` is only
   // for an experiment that has scripts.

@@ -8,17 +8,17 @@
 
 namespace kvlab {
 
-ContextResults::ContextResults(const Report& report, int64_t context, std::optional<int> head_dim,
-                               std::vector<int> cache_layers)
+ContextResults::ContextResults(const Report& report, const Condition& condition,
+                               std::optional<int> head_dim, std::vector<int> cache_layers)
     : report_(report),
-      context_(context),
+      context_(condition.context),
       head_dim_(head_dim),
       cache_layers_(std::move(cache_layers)) {
   for (const SpanRow& row : report.spans) {
-    if (row.context == context) rows_[{row.arm, row.span_end}] = &row;
+    if (ConditionOf(row) == condition) rows_[{row.arm, row.span_end}] = &row;
   }
   for (const ProbeRow& row : report.probes) {
-    if (row.context == context) probe_figures_.emplace(row.span_end, &row.figure);
+    if (ConditionOf(row) == condition) probe_figures_.emplace(row.span_end, &row.figure);
   }
 }
 

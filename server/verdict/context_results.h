@@ -6,16 +6,17 @@
 #include <utility>
 #include <vector>
 
+#include "common/condition.h"
 #include "common/report.h"
 
 namespace kvlab {
 
-// Looks up the results of one context. An empty answer means that a job has yet to give it.
+// Looks up the results of one condition. An empty answer means that a job has yet to give it.
 // `report` must outlive it.
 class ContextResults {
  public:
   // `head_dim` and `cache_layers` are known once the experiment is prepared.
-  ContextResults(const Report& report, int64_t context, std::optional<int> head_dim,
+  ContextResults(const Report& report, const Condition& condition, std::optional<int> head_dim,
                  std::vector<int> cache_layers);
 
   const Experiment& experiment() const { return report_.experiment; }

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "common/layers.h"
@@ -113,18 +114,21 @@ void AppendRows(const Arm& arm, const ContextResults& results, std::vector<SpanR
 
 void SortProbeRows(const Spans& spans, std::vector<ProbeRow>& rows) {
   std::ranges::stable_sort(rows, {}, [&](const ProbeRow& row) {
-    return std::pair(std::ranges::find(spans.contexts, row.context),
-                     std::ranges::find(spans.ends, row.span_end));
+    return std::tuple(std::ranges::find(spans.contexts, row.context),
+                      std::ranges::find(spans.recall, row.recall.value_or(0)),
+                      std::ranges::find(spans.ends, row.span_end));
   });
 }
 
 std::vector<MixedSpan> FindMixedSpans(const std::vector<SpanRow>& rows) {
-  std::map<std::pair<int64_t, int64_t>, std::set<std::string>> kinds;
-  for (const SpanRow& row : rows) kinds[{row.context, row.span_end}].insert(DeviceKind(row.device));
+  std::map<std::pair<Condition, int64_t>, std::set<std::string>> kinds;
+  for (const SpanRow& row : rows)
+    kinds[{ConditionOf(row), row.span_end}].insert(DeviceKind(row.device));
   std::vector<MixedSpan> mixed;
   for (const auto& [span, devices] : kinds) {
-    if (devices.size() > 1)
-      mixed.push_back({span.first, span.second, {devices.begin(), devices.end()}});
+    if (devices.size() < 2) continue;
+    const auto& [condition, end] = span;
+    mixed.push_back({condition.context, end, {devices.begin(), devices.end()}, condition.recall});
   }
   return mixed;
 }
@@ -136,9 +140,9 @@ Report Judge(Report report, std::optional<int> head_dim, const std::vector<int>&
   SortProbeRows(experiment.spans, report.probes);
   std::vector<SpanRow> rows;
   report.contexts.clear();
-  for (const int64_t context : experiment.spans.contexts) {
-    const ContextResults results(report, context, head_dim, cache_layers);
-    ContextReport judged{.context = context};
+  for (const Condition& condition : ConditionsOf(experiment.spans)) {
+    const ContextResults results(report, condition, head_dim, cache_layers);
+    ContextReport judged{.context = condition.context, .recall = condition.recall};
     for (const Arm& arm : experiment.arms) {
       judged.arms.push_back(SummarizeArm(arm, results));
       AppendRows(arm, results, rows);

@@ -51,14 +51,14 @@ TEST(Compare, HasNoRatioToAKlOfZero) {
   const Report report = ReportOf({0, 1, 0, 3}, {0, 0, 2, 2});
   const RenderedResults csv = Compared(report, Format::kCsv);
   EXPECT_EQ(csv.data,
-            "a,b,context,span_end,kl_a,kl_b,ratio,lower\n"
-            "a,b,8,100,0,0,,\na,b,8,101,1,0,,b\na,b,8,102,0,2,0,a\na,b,8,103,3,2,1.5,b\n");
+            "a,b,context,span_end,kl_a,kl_b,ratio,lower,recall\n"
+            "a,b,8,100,0,0,,,\na,b,8,101,1,0,,b,\na,b,8,102,0,2,0,a,\na,b,8,103,3,2,1.5,b,\n");
   EXPECT_THAT(csv.caveats, ElementsAre(HasSubstr("1 of 4 spans and ties in 1, at 0.00x to 1.50x "
                                                  "its KL (no ratio in 2, where b has a KL of 0)")));
   EXPECT_EQ(nlohmann::json::parse(Compared(ReportOf({1}, {0}), Format::kJson).data)["summary"],
             nlohmann::json::parse(R"([{"context": 8, "spans": 1, "wins": 0, "ties": 0, "losses": 1,
                 "min_ratio": null, "max_ratio": null, "mean_kl_a": 1, "mean_kl_b": 0,
-                "ratio_of_means": null}])"));
+                "ratio_of_means": null, "recall": null}])"));
 }
 
 TEST(Compare, SumsUpEachContextByItself) {
@@ -99,7 +99,7 @@ TEST(Compare, RefusesWhatIsNotTheSameMeasurement) {
   EXPECT_THAT(refusal([](Report& r) { r.model = PinnedModel{}; }), HasSubstr("tokenizers"));
   EXPECT_THAT(refusal([](Report& r) { r.spans.clear(); }), HasSubstr("none has a result of both"));
   EXPECT_THAT(refusal([](Report& r) { r.experiment.spans.contexts[0] = r.spans[1].context = 9; }),
-              HasSubstr("their contexts or ends differ"));
+              HasSubstr("their contexts, recall depths or ends differ"));
   EXPECT_THAT(refusal([](Report& r) { r.experiment.arms.pop_back(); }),
               HasSubstr("experiment 2 (study) has no arm \"b\""));
 }

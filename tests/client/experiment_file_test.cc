@@ -155,7 +155,7 @@ TEST(ExperimentFile, GivesTheLineTheValueAndTheAlternatives) {
               StartsWith("x.toml:8: arm \"a\", keys: ledger is for values only"));
   EXPECT_THAT(FaultOf(Replaced(kHead, "110,", "109,")),
               StartsWith("x.toml:4: spans: ends has 109"));
-  EXPECT_THAT(FaultOf(Replaced(kHead, ":test", ":train")), StartsWith("x.toml:3: source is"));
+  EXPECT_THAT(FaultOf(Replaced(kHead, ":test", ":dev")), StartsWith("x.toml:3: source is"));
   EXPECT_THAT(FaultOf(Replaced(kHead, "study", "12")), HasSubstr("taken for an experiment's id"));
   EXPECT_THAT(FaultOf(""), HasSubstr("the file needs the key \"name\""));
 }

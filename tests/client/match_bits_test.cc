@@ -163,8 +163,17 @@ TEST(BuiltIns, WindowControlsTheCausalArmOfE22o) {
   }
 }
 
+TEST(BuiltIns, RecallHasTheArmsAndSpansOfWindow) {
+  const Experiment window = OpenExperiment("window").experiment;
+  const Experiment recall = With(OpenExperiment("recall"), {.recall = "none"});
+  EXPECT_EQ(recall.arms, window.arms);
+  EXPECT_EQ(recall.spans, window.spans);
+  EXPECT_EQ(recall.model, window.model);
+  EXPECT_EQ(recall.text, window.text);
+}
+
 TEST(BuiltIns, AllFitASmallModelOnShortSpans) {
-  for (const char* name : {"e22i", "e22n", "e22o", "window", "kv-split"}) {
+  for (const char* name : {"e22i", "e22n", "e22o", "window", "kv-split", "recall"}) {
     for (const Overrides& overrides :
          {Overrides{.context = "4096", .scored = "512"}, Overrides{.smoke = true}}) {
       EXPECT_EQ(Refusal([&] { CheckFitsHead(With(OpenExperiment(name), overrides), 64); }), "");

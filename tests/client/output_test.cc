@@ -67,36 +67,37 @@ TEST(Results, ShowAMatchedWindow) {
   EXPECT_THAT(Data(report, Format::kTable), HasSubstr(note));
   EXPECT_THAT(RenderResults(report, {}, Format::kTsv, ResultsTable::kDefault).caveats,
               ElementsAre(note));
-  EXPECT_EQ(nlohmann::json::parse(Data(report, Format::kJson))["matched_windows"].dump(),
-            R"([{"arm":"low","context":8,"match_bits":"base","recent":6,"side":"values"}])");
+  EXPECT_EQ(
+      nlohmann::json::parse(Data(report, Format::kJson))["matched_windows"].dump(),
+      R"([{"arm":"low","context":8,"match_bits":"base","recall":null,"recent":6,"side":"values"}])");
 }
 
 TEST(Results, ListAProbesFigures) {
   EXPECT_EQ(Data(SampleReport(), Format::kCsv, ResultsTable::kProbes),
-            "probe,context,span_end,layer,figure,value\np,8,10,3,margin,0.25\n");
+            "probe,context,span_end,layer,figure,value,recall\np,8,10,3,margin,0.25,\n");
 }
 
 TEST(Results, TsvDefaultsToSpansAtFullPrecision) {
   std::string tsv = Data(SampleReport(), Format::kTsv);
   std::ranges::replace(tsv, '\t', '|');
-  EXPECT_EQ(
-      tsv,
-      "arm|context|span_end|bits|key_bits|value_bits|mean_kl|p99_kl|top1|ppl|ref_ppl|seconds|"
-      "peak_device_bytes|peak_host_bytes|worker|device|reported_kl|reused|looks_ahead|closed_g\n"
-      "low|8|20|3.125|4.125|2.125|0.0123456789|0.5|0.875|12.5|12.25|1.5|5000000000|6|rig|cpu|"
-      "0.04|0|0|-0.25\n");
+  EXPECT_EQ(tsv,
+            "arm|context|span_end|bits|key_bits|value_bits|mean_kl|p99_kl|top1|ppl|ref_ppl|seconds|"
+            "peak_device_bytes|peak_host_bytes|worker|device|reported_kl|reused|looks_ahead|recall|"
+            "closed_g\n"
+            "low|8|20|3.125|4.125|2.125|0.0123456789|0.5|0.875|12.5|12.25|1.5|5000000000|6|rig|cpu|"
+            "0.04|0|0||-0.25\n");
 }
 
 TEST(Results, CsvHasTheOtherTables) {
   const Report report = SampleReport();
   EXPECT_EQ(Data(report, Format::kCsv, ResultsTable::kProbes),
-            "probe,context,span_end,layer,figure,value\np,8,10,3,margin,0.25\n");
+            "probe,context,span_end,layer,figure,value,recall\np,8,10,3,margin,0.25,\n");
   EXPECT_THAT(Data(report, Format::kCsv, ResultsTable::kBars),
-              HasSubstr("\nbar,8,FAIL,0,0,2,2,low,1,,,0,0\n"));
+              HasSubstr("\nbar,8,FAIL,0,0,2,2,low,1,,,0,0,\n"));
   EXPECT_THAT(
       Data(report, Format::kCsv, ResultsTable::kArms),
       HasSubstr(
-          "\nlow,8,3.125,4.125,2.125,0.0123456789,0.5,0.875,12.5,12.25,2,2,0,0.03,0,-0.19,0\n"));
+          "\nlow,8,3.125,4.125,2.125,0.0123456789,0.5,0.875,12.5,12.25,2,2,0,0.03,0,,-0.19,0\n"));
 }
 
 TEST(Results, TableIsLaidOutLikeAStudy) {
@@ -167,7 +168,7 @@ TEST(Results, SayWhatWasReusedAndWhereDevicesWereMixed) {
   const auto json = nlohmann::json::parse(Data(report, Format::kJson));
   EXPECT_EQ(json["spans"][0]["reused"], 1);
   EXPECT_EQ(json["mixed_spans"].dump(),
-            R"([{"context":8,"devices":["cpu fp32","cuda bf16"],"span_end":20}])");
+            R"([{"context":8,"devices":["cpu fp32","cuda bf16"],"recall":null,"span_end":20}])");
 }
 
 TEST(Status, ShowsEveryAttemptAndWhyAJobWaitsAsInertText) {
@@ -215,7 +216,7 @@ TEST(Results, MarkLookingAheadAndBarsSetAfterTheFact) {
         "met by looking ahead: low", "decides was set after the fact"}) {
     EXPECT_THAT(Data(report, Format::kTable), HasSubstr(part));
   }
-  EXPECT_THAT(Data(report, Format::kCsv, ResultsTable::kBars), testing::EndsWith(",1,1\n"));
+  EXPECT_THAT(Data(report, Format::kCsv, ResultsTable::kBars), testing::EndsWith(",1,1,\n"));
   EXPECT_EQ(nlohmann::json::parse(Data(report, Format::kJson))["verdicts"][0]["as_registered"],
             false);
 }

@@ -19,7 +19,7 @@ Experiment With(const Overrides& overrides, const Draft& draft = OpenExperiment(
 TEST(Overrides, ThatRepeatTheFileChangeNothing) {
   EXPECT_EQ(With({.model = "Qwen/Qwen3.5-4B",
                   .weights = "NF4",
-                  .text = "WikiText-2:test",
+                  .text = {"WikiText-2:test"},
                   .context = "65536",
                   .scored = "4096",
                   .ends = "252000, 72000,108000,144000,180000,216000"}),
@@ -71,7 +71,7 @@ TEST(Overrides, AModelDropsTheRevisionAndIsAFolderIfThereIsOne) {
 TEST(Overrides, AreChecked) {
   const std::pair<Overrides, const char*> cases[] = {
       {{.weights = "fp4"}, "allowed: native, nf4"},
-      {{.calibration = "a.txt"}, "has no [calibration]"},
+      {{.calibration = {"a.txt"}}, "has no [calibration]"},
       {{.context = "64k"}, "--context has \"64k\""},
       {{.context = "100000"}, "cannot end before 104096"},
       {{.scored = "-1"}, "--scored has \"-1\""},

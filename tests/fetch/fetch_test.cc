@@ -265,7 +265,7 @@ TEST_F(FetchTest, UnpacksAPinnedFileOnceAndRepairsIt) {
 TEST_F(FetchTest, WikiTextFailureSaysHowToGiveAFile) {
   EXPECT_TRUE(IsWikiText("WikiText-2:train"));
   EXPECT_FALSE(IsWikiText("wiki"));
-  ExpectError([] { FetchWikiText("wikitext-2:train", nullptr); }, "wikitext-2:valid");
+  ExpectError([] { FetchWikiText("wikitext-2:dev", nullptr); }, "wikitext-2:valid");
   const auto fetch = [] { FetchWikiText("wikitext-2:test", nullptr); };
   ExpectError(fetch, "--text FILE", kUnavailable);
   EXPECT_THAT(hub.TakeRequests(), testing::ElementsAre(AllOf(HasSubstr("/datasets/ggml-org/ci/"),

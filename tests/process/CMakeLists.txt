@@ -1,8 +1,8 @@
 # Tests of the built programs, driven as a user would drive them.
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
-foreach(name access bad_input commands device dump figures local_mode recovery reuse rigs
-    script_queue scripts sweeps)
+foreach(name access bad_input commands device dump figures length local_mode plan recall recovery reuse rigs
+    isolation script_queue scripts sweeps)
   add_test(NAME process.${name}
     COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
   set_tests_properties(process.${name} PROPERTIES

@@ -106,6 +106,7 @@ class ContentsTest(DumpCase):
         self.assertEqual(about.pop("model")["source"], str(SMALL.with_name("model")))
         self.assertRegex(about.pop("text")["sha256"], "^[0-9a-f]{64}$")
         self.assertRegex(about.pop("device"), "^cpu")
+        self.assertIsNone(about.pop("recall"))
         self.assertEqual(
             about, {"span": 303, "context": 157, "scored": 146, "arm": None, "layers": [0, 1]}
         )

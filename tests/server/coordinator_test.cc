@@ -44,8 +44,9 @@ TEST_F(CoordinatorTest, JobsWaitForPrepareThenRunSpanBySpan) {
   const Report report = lab_->GetReport("");
   EXPECT_EQ(report.summary.state, ExperimentState::kDone);
   EXPECT_EQ(report.noise, NoiseResult{0.125});
-  EXPECT_THAT(report.probes, ElementsAre(FieldsAre(8, 20, FieldsAre("p", 3, "margin", 0.25)),
-                                         FieldsAre(8, 40, testing::_)));
+  EXPECT_THAT(report.probes,
+              ElementsAre(FieldsAre(8, 20, FieldsAre("p", 3, "margin", 0.25), std::nullopt),
+                          FieldsAre(8, 40, testing::_, std::nullopt)));
 }
 
 TEST_F(CoordinatorTest, JobGetsItsSpanWithBosAndOnlyItsOwnTables) {
@@ -64,6 +65,40 @@ TEST_F(CoordinatorTest, JobGetsItsSpanWithBosAndOnlyItsOwnTables) {
               ElementsAre(0, 109, 110, 111, 112, 113, 114, 115, 116, 117, 118, 119));
   EXPECT_EQ(job.span.context, 8);
   EXPECT_EQ(job.span.model.fingerprint, "print");
+}
+
+TEST_F(CoordinatorTest, RecallPlantsTheScoredTokensAndThenTheBos) {
+  experiment_.spans = {.contexts = {8}, .scored = 4, .ends = {20}, .recall = {0, 0.74, 1}};
+  experiment_.arms.resize(1);
+  Prepared prepared = examples::PreparedFor(experiment_);
+  prepared.bos = 0;
+  SubmitAndPrepare(prepared);
+  const auto tokens = [&](const char* worker) { return Take(worker).arm.value().span.tokens; };
+  EXPECT_THAT(tokens("1"), ElementsAre(0, 117, 118, 119, 112, 113, 114, 115, 116, 117, 118, 119));
+  EXPECT_THAT(tokens("2"), ElementsAre(0, 109, 116, 117, 118, 119, 114, 115, 116, 117, 118, 119));
+  EXPECT_THAT(tokens("3"), ElementsAre(0, 109, 110, 111, 116, 117, 118, 119, 116, 117, 118, 119));
+}
+
+TEST_F(CoordinatorTest, EachDepthIsASpanWithAVerdictOfItsOwn) {
+  experiment_.spans = {.contexts = {8}, .scored = 4, .ends = {20}, .recall = {1, 0}};
+  experiment_.bars = {{.name = "bar", .arms = {"b"}, .kl_at_most = "a"}};
+  SubmitAndPrepare();
+  const Lease first = Take("w");
+  const Lease second = Take("v");
+  EXPECT_EQ(Describe(first.job), "arm a (context 8, recall 0, end 20)");
+  EXPECT_EQ(Describe(second.job), "arm a (context 8, recall 1, end 20)");
+  Finish(first, good_, "w");
+  Finish(second, good_, "v");
+  Restart();
+  const Lease third = Ask("v", second.job).value();
+  EXPECT_EQ(Describe(third.job), "arm b (context 8, recall 1, end 20)");
+  Finish(third, {.arm = ResultWithKl(0.25)}, "v");
+  Finish(Take("w"), {.arm = ResultWithKl(2)}, "w");
+
+  const Report report = lab_->GetReport("");
+  EXPECT_THAT(report.contexts,
+              ElementsAre(FieldsAre(8, testing::_, testing::_, Verdict::kPass, 1.0),
+                          FieldsAre(8, testing::_, testing::_, Verdict::kFail, 0.0)));
 }
 
 TEST_F(CoordinatorTest, ResultIsStoredWholeAndOnce) {
@@ -275,6 +310,10 @@ TEST_F(CoordinatorTest, RequestsPastTheLimitsAreRefused) {
   EXPECT_THAT([&] { lab_->Submit(experiment_, {kText}, {.device = label}); }, too_much);
   EXPECT_THAT([&] { lab_->Submit(experiment_, {std::string((64 << 20) + 1, 'x')}); }, too_much);
   EXPECT_THAT([&] { Ask(label); }, too_much);
+  for (const Capacity& capacity : {Capacity{-1, 1, 1}, {1, -1, 1}, {1, 1, 1e30}, {1, 1, NAN}}) {
+    identities_["odd"] = {.id = "odd", .capacity = capacity};
+    EXPECT_THAT([&] { Ask("odd"); }, too_much);
+  }
   lab_->Submit(experiment_, {kText}, {.priority = 1000});
   Finish(Take(), Failing(ErrorKind::kBadInput, std::string(5000, 'x')));
   EXPECT_EQ(Summary().failure->message.size(), 4096);

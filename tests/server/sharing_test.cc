@@ -87,7 +87,7 @@ TEST_F(SharingTest, ReportNamesSpansThatRanOnDifferentKindsOfDevice) {
   Start({});
   for (const char* worker : {"a", "h", "a", "w"}) Work(1, worker);
   EXPECT_THAT(lab_->GetReport("").mixed_spans,
-              ElementsAre(FieldsAre(8, 40, ElementsAre("cpu", "cuda bf16"))));
+              ElementsAre(FieldsAre(8, 40, ElementsAre("cpu", "cuda bf16"), std::nullopt)));
 }
 
 TEST_F(SharingTest, ReusedRowsKeepTheirFiguresAndOrigin) {
