@@ -27,6 +27,7 @@ struct Options {
 };
 
 ExitCode NewCommand(const Options& options);  // Its name is `target`.
+ExitCode PlanCommand(const Options& options);
 ExitCode SubmitCommand(const Options& options);
 ExitCode RunCommand(const Options& options);
 ExitCode ResultsCommand(const Options& options);

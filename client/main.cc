@@ -25,6 +25,8 @@ struct Command {
 constexpr Command kCommands[] = {
     {"new", NewCommand, Takes::kName, Prints::kNoTable,
      "Write an experiment and a script to start from"},
+    {"plan", PlanCommand, Takes::kSource, Prints::kListing,
+     "Say what an experiment needs, without running it"},
     {"submit", SubmitCommand, Takes::kSource, Prints::kNoTable,
      "Queue an experiment and print its id"},
     {"run", RunCommand, Takes::kSource, Prints::kResults, "Submit, watch, then print the results"},
@@ -121,6 +123,10 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
                        ? "An id, or a name for its latest run"
                        : "An id, or a name for its latest run (default: the latest experiment)")
         ->required(required);
+  }
+  if (command.run == PlanCommand) {
+    // They change no plan, but a line for `submit` should work as it stands.
+    for (const char* flag : {"--priority", "--fresh"}) app.get_option(flag)->group("");
   }
   if (command.run == DumpCommand) AddDump(app, options);
   if (command.run == DumpCommand || command.run == TablesCommand) {

@@ -5,7 +5,10 @@
 
 namespace kvlab {
 
-// What `submit` and `run` send. Only --extend makes it ask the coordinator.
+// The experiment that the options name, with no text read. Only --extend asks the coordinator.
+Draft ReadDraft(const Options& options);
+
+// What `submit` and `run` send.
 PrepareJob ReadSubmission(const Options& options);
 
 }  // namespace kvlab

@@ -10,6 +10,7 @@ constexpr size_t kMaxTextBytes = kMostTextMib << 20;
 constexpr size_t kMaxDefinitionBytes = 16 << 20;
 constexpr size_t kMaxLabelBytes = 255;
 constexpr int kMaxPriority = 1000;
+constexpr double kMaxFlops = 1e21;
 
 void CheckSize(std::string_view what, const std::string& bytes, size_t most) {
   if (bytes.size() > most) Refuse("{} has {} bytes; allowed: at most {}", what, bytes.size(), most);
@@ -45,6 +46,12 @@ void CheckWorkerLimits(const WorkerIdentity& worker) {
   CheckSize("the worker's name", worker.name, kMaxLabelBytes);
   CheckSize("the worker's device name", worker.device, kMaxLabelBytes);
   CheckSize("the worker's engine hash", worker.engine, kMaxLabelBytes);
+  const auto& [memory_bytes, product_flops, attention_flops] = worker.capacity;
+  if (memory_bytes < 0) Refuse("the worker's memory is {} bytes; allowed: 0 or more", memory_bytes);
+  for (const double rate : {product_flops, attention_flops}) {
+    if (rate == 0 || (rate >= 1 && rate <= kMaxFlops)) continue;
+    Refuse("the worker's speed is {} FLOP/s; allowed: 0 if unknown, or 1 to {}", rate, kMaxFlops);
+  }
 }
 
 }  // namespace kvlab

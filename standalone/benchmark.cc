@@ -3,45 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <random>
 
 #include "common/figures.h"
 #include "standalone/random_model.h"
-#include "worker/backend/owned_matrix.h"
+#include "worker/eval/capacity.h"
 #include "worker/eval/span_runner.h"
 #include "worker/model/work.h"
 
 namespace kvlab {
 namespace {
-
-// A card draws more power on random numbers than on zeros, and slows down for it.
-OwnedMatrix RandomMatrix(Backend& backend, int64_t rows, int64_t cols) {
-  std::mt19937 random(rows);
-  std::normal_distribution<float> normal;
-  std::vector<float> values(rows * cols);
-  std::ranges::generate(values, [&] { return normal(random); });
-  OwnedMatrix matrix(backend, rows, cols);
-  UploadFloats(backend, values, matrix.view());
-  return matrix;
-}
-
-// FLOP/s of the model's largest product, kept up for at least a second.
-double ProductRate(Backend& backend, const ModelConfig& config, int64_t tokens) {
-  const int64_t outputs = 2 * int64_t{config.intermediate};
-  const OwnedMatrix x = RandomMatrix(backend, tokens, config.hidden);
-  const OwnedMatrix w = RandomMatrix(backend, outputs, config.hidden);
-  const OwnedMatrix out(backend, tokens, outputs);
-  for (int64_t repeats = 1;; repeats *= 2) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int64_t i = 0; i < repeats; ++i) backend.MatMul(x.view(), w.view(), false, out.view());
-    DownloadFloats(backend, out.view().Rows(0, 1));
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    if (took.count() >= 1) {
-      return 2.0 * static_cast<double>(repeats * tokens * outputs * config.hidden) / took.count();
-    }
-  }
-}
 
 Span RandomSpan(const BenchmarkSize& size, int64_t vocab) {
   std::mt19937 random(1);
@@ -63,8 +34,10 @@ std::vector<Arm> TimedArms() {
 void RunBenchmark(Backend& backend, const BenchmarkSize& size) {
   RandomModel model(Qwen35Shape(size.scale));
   const Span span = RandomSpan(size, model.config().vocab);
+  // The model's largest product.
   const double product_rate =
-      ProductRate(backend, model.config(), std::min(span.length(), backend.traits().token_tile));
+      ProductRate(backend, std::min(span.length(), backend.traits().token_tile),
+                  model.config().hidden, 2 * int64_t{model.config().intermediate}, {.seconds = 1});
   const double flops = ArmFlops(model.config(), size.context, size.scored);
 
   SpanRunner runner(backend, model, {.memory_limit = size.memory_limit});

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "client/output/phrases.h"
@@ -21,6 +22,8 @@ constexpr std::array kTrustNames{"none", "local", "all"};  // In the order of Sc
 Cell ProgressCell(const std::optional<Progress>& progress) {
   return progress ? ProgressText(*progress) : "";
 }
+
+double Hundredths(double value) { return std::round(value * 100) / 100; }
 
 std::string WaitingFor(const ExperimentStatus& status) {
   return status.workers_online == 0 ? "a worker" : status.waiting_for;
@@ -119,9 +122,11 @@ std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format f
 
 TextTable WorkersTable(const std::vector<WorkerStatus>& workers) {
   TextTable table{{"name", "device", "state", "silent_seconds", "jobs_done", "experiment", "job",
-                   "progress", "engine", "scripts"}};
+                   "progress", "engine", "scripts", "memory_gib", "product_gflops",
+                   "attention_gflops"}};
   for (const WorkerStatus& status : workers) {
     const std::optional<JobKey>& job = status.job;
+    const Capacity& capacity = status.worker.capacity;
     const char* activity = job ? "busy" : "idle";
     if (status.draining) activity = "draining";
     table.rows.push_back(
@@ -129,7 +134,9 @@ TextTable WorkersTable(const std::vector<WorkerStatus>& workers) {
          static_cast<int64_t>(status.silent_seconds), status.jobs_done,
          job ? Cell(job->experiment_id) : Cell(), job ? Describe(*job) : "",
          ProgressCell(status.progress), status.worker.engine.substr(0, kEngineDigits),
-         kTrustNames.at(static_cast<size_t>(status.worker.scripts))});
+         kTrustNames.at(static_cast<size_t>(status.worker.scripts)),
+         Hundredths(static_cast<double>(capacity.memory_bytes) / (1 << 30)),
+         Hundredths(capacity.product_flops / 1e9), Hundredths(capacity.attention_flops / 1e9)});
   }
   return table;
 }

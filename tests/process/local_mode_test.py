@@ -34,6 +34,14 @@ class LocalModeTest(LabTest):
     def wait_until_daemons_leave(self):
         wait_for("the daemons to leave", lambda: not self.daemons())
 
+    def test_plan_asks_the_local_worker_and_queues_nothing(self):
+        self.assertRegex(self.kvctl("plan", SMALL), r"Jobs: 11 (?s:.*)full speed(?s:.*)Time: about")
+        self.assertIn("| signed ", self.kvctl("plan", SMALL, "--format", "markdown"))
+        data, notes = self.finish(self.start_kvctl("plan", SMALL, "--format", "csv"))
+        self.assertEqual(len(data.splitlines()), 1 + 5)
+        self.assertIn("Time: about", notes)
+        self.assertEqual(self.table("list"), [])
+
     def test_golden_study_matches_the_oracle_and_outlives_the_daemons(self):
         run = self.start_kvctl("run", GRIDS, "--format", "tsv")
         wait_for("both daemons", lambda: len(self.daemons()) == 2 or run.poll())

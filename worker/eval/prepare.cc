@@ -7,6 +7,7 @@
 #include "common/checks.h"
 #include "common/error.h"
 #include "worker/eval/fitter.h"
+#include "worker/eval/positions.h"
 #include "worker/model/pass_shape.h"
 
 namespace kvlab {
@@ -68,11 +69,7 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
   tokens.offsets.resize(needed);
   CheckVocabulary(tokens.ids, config);
 
-  const int64_t longest = std::ranges::max(spans.contexts) + spans.scored;
-  if (longest > config.max_positions) {
-    Refuse("a span of {} tokens is past the model's {} positions; give a smaller --context",
-           longest, config.max_positions);
-  }
+  CheckSpanPositions(experiment, config);
   return {.head_dim = config.head_dim,
           .kv_heads = config.kv_heads,
           .cache_layers = CacheLayers(config),
@@ -90,10 +87,7 @@ std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& pr
     Refuse("the calibration text {} has {} tokens, but {} are needed", text.source, ids.size(),
            needed);
   }
-  if (needed > config.max_positions) {
-    Refuse("a calibration of {} tokens is past the model's {} positions", needed,
-           config.max_positions);
-  }
+  CheckCalibrationPositions(job.experiment, config);
   ids.resize(needed);
   CheckVocabulary(ids, config);
   CheckNoOverlap(job, prepared.tokens, ids);

@@ -4,10 +4,48 @@
 
 #include "worker/checkpoint/config.h"
 
+// Floating-point operations, counted from a model's shape. A multiply-add counts two. Norms, the
+// delta rule, quantizers and softmaxes are not counted.
 namespace kvlab {
 
-// The floating-point operations that one arm needs in its linear layers, attention and output head,
-// given the shared prefix and the last layer's shortcut. A multiply-add counts two.
+// By kind, since a device has a rate for each.
+struct Work {
+  double products = 0;
+  double attention = 0;
+
+  double total() const { return products + attention; }
+  Work& operator+=(const Work& other) {
+    products += other.products;
+    attention += other.attention;
+    return *this;
+  }
+};
+
+inline Work operator+(Work a, const Work& b) { return a += b; }
+
+// Layers [begin, end) over `length` tokens. Of the last layer, only the last `wanted` tokens need
+// more than what later tokens depend on.
+Work LayersWork(const ModelConfig& config, int begin, int end, int64_t length, int64_t wanted);
+
+// One pass's logits.
+Work LogitsWork(const ModelConfig& config, int64_t scored);
+
+// Projecting a span's last `queries` in one layer, and attending with them `passes` times. A pass
+// over the keys alone is a half.
+Work QueriesWork(const ModelConfig& config, int64_t length, int64_t queries, double passes);
+
+// A reference's pass, with no logits: the arms compute those.
+Work ReferenceWork(const ModelConfig& config, int64_t context, int64_t scored);
+
+// An arm's pass from the shared prefix on, its ranking of tokens, and both passes' logits. The
+// arm's layer rules must be resolved.
+Work ArmWork(const ModelConfig& config, int64_t context, int64_t scored, const Arm& arm);
+
+// What a probe adds to a reference's pass.
+Work ProbeWork(const ModelConfig& config, int64_t context, int64_t scored, const Probe& probe);
+
+// The least that one arm needs, given the shared prefix and the last layer's shortcut: it ranks
+// nothing, and has only its own logits.
 double ArmFlops(const ModelConfig& config, int64_t context, int64_t scored);
 
 }  // namespace kvlab

@@ -1,0 +1,115 @@
+#include "client/plan/memory.h"
+
+#include <algorithm>
+#include <limits>
+#include <thread>
+
+#include "common/match_bits.h"
+#include "worker/backend/cpu/cpu_traits.h"
+#include "worker/backend/cuda/cuda_backend.h"
+#include "worker/eval/fitter.h"
+#include "worker/eval/probes.h"
+#include "worker/model/arm_cache.h"
+#include "worker/model/memory_plan.h"
+
+namespace kvlab {
+namespace {
+
+struct KnownDevice {
+  std::string kind;
+  BackendTraits traits;
+};
+
+std::vector<KnownDevice> KnownDevices() {
+  return {{"cpu fp32", CpuTraits(static_cast<int>(std::thread::hardware_concurrency()))},
+          {"cuda bf16", CudaTraits({.type = Type::kBf16})},
+          {"cuda fp32", CudaTraits({.type = Type::kF32})}};
+}
+
+// The passes among which is the largest, at any tiles. They refer to `experiment`.
+std::vector<PassShape> LargestPasses(const Experiment& experiment, const PlannedModel& model,
+                                     const BackendTraits& traits) {
+  const Spans& spans = experiment.spans;
+  const int64_t context = std::ranges::max(spans.contexts);
+  const auto job_bytes = [&experiment, context](const PassShape& shape) {
+    int64_t most = 0;
+    for (const Arm& arm : experiment.arms) {
+      const Arm resolved = ResolveArm(experiment, arm, shape.config.head_dim, context);
+      most = std::max(most, ArmCacheBytes(shape, resolved));
+    }
+    for (const Probe& probe : experiment.probes) most = std::max(most, ProbeBytes(shape, probe));
+    return most;
+  };
+  std::vector<PassShape> passes;
+  const auto add = [&](const BackendTraits& backend, int64_t length, int64_t scored,
+                       decltype(PassShape::job_bytes) bytes) {
+    passes.push_back({.config = model.config,
+                      .backend = backend,
+                      .stored_weight_bytes = model.stored_weight_bytes,
+                      .length = length,
+                      .scored = scored,
+                      .job_bytes = std::move(bytes)});
+  };
+  add(traits, context + spans.scored, spans.scored, job_bytes);
+  if (Calibrates(experiment, model.config)) {
+    add(traits, experiment.calibration.value().tokens, 1,
+        [&experiment](const PassShape& shape) { return FitterBytes(shape, experiment); });
+  }
+  if (experiment.smoke && traits.type == Type::kBf16) {
+    // The noise job opens the card a second time.
+    BackendTraits precise = CudaTraits({.type = Type::kF32});
+    precise.scratch_bytes += traits.scratch_bytes;
+    add(precise, spans.contexts.front() + spans.scored, spans.scored, {});
+  }
+  return passes;
+}
+
+// The pass at each tile plan that a worker would try, fastest first.
+std::vector<PassShape> Tilings(const PassShape& pass) {
+  std::vector<PassShape> tilings;
+  for (const TilePlan& tiles : PlansWithin(pass, {pass.backend.token_tile, pass.backend.vocab_tile},
+                                           std::numeric_limits<int64_t>::max())) {
+    tilings.emplace_back(pass).tiles = tiles;
+  }
+  return tilings;
+}
+
+Fit FitWithin(const PassShape& pass, int64_t budget) {
+  const std::vector<PassShape> tilings = Tilings(pass);
+  const auto chosen = std::ranges::find_if(
+      tilings, [&](const PassShape& tiled) { return DeviceBytes(tiled) <= budget; });
+  if (chosen == tilings.end()) return Fit::kTooSmall;
+  if (chosen == tilings.begin()) return Fit::kFullSpeed;
+  return chosen->tiles.spill ? Fit::kSpilled : Fit::kSmallerTiles;
+}
+
+}  // namespace
+
+std::vector<MemoryNeed> MemoryNeeds(const Experiment& experiment, const PlannedModel& model) {
+  std::vector<MemoryNeed> needs;
+  for (const auto& [kind, traits] : KnownDevices()) {
+    MemoryNeed need{kind};
+    for (const PassShape& pass : LargestPasses(experiment, model, traits)) {
+      const std::vector<PassShape> tilings = Tilings(pass);
+      const PassShape& least = *std::ranges::min_element(tilings, {}, DeviceBytes);
+      need.full_speed_bytes = std::max(need.full_speed_bytes, DeviceBytes(tilings.front()));
+      need.least_bytes = std::max(need.least_bytes, DeviceBytes(least));
+      need.spilled_bytes = std::max(need.spilled_bytes, PinnedHostBytes(least));
+    }
+    needs.push_back(need);
+  }
+  return needs;
+}
+
+Fit FitOn(const WorkerIdentity& worker, const Experiment& experiment, const PlannedModel& model) {
+  const std::vector<KnownDevice> devices = KnownDevices();
+  const auto device = std::ranges::find(devices, DeviceKind(worker.device), &KnownDevice::kind);
+  if (device == devices.end()) return Fit::kUnknown;
+  Fit worst = Fit::kFullSpeed;
+  for (const PassShape& pass : LargestPasses(experiment, model, device->traits)) {
+    worst = std::max(worst, FitWithin(pass, worker.capacity.memory_bytes));
+  }
+  return worst;
+}
+
+}  // namespace kvlab

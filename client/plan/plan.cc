@@ -1,0 +1,167 @@
+#include "client/plan/plan.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "client/plan/memory.h"
+#include "client/plan/schedule.h"
+#include "common/arm_bits.h"
+#include "common/checks.h"
+#include "common/fetch/hub.h"
+#include "common/files.h"
+#include "common/job_plan.h"
+#include "common/layers.h"
+#include "common/match_bits.h"
+#include "common/spelling.h"
+#include "worker/checkpoint/json_fields.h"
+#include "worker/eval/fitter.h"
+#include "worker/eval/positions.h"
+#include "worker/model/pass_shape.h"
+
+namespace kvlab {
+namespace {
+
+constexpr const char* kConfigFile = "config.json";
+constexpr double kUnquantizedBits = 16;
+constexpr double kBitsPerGib = 8.0 * (1 << 30);
+
+std::filesystem::path FindConfig(const ModelSpec& spec) {
+  if (!spec.is_folder()) {
+    return HubSnapshot(HubSettings::FromEnvironment(), spec.source, spec.revision, {})
+        .Fetch(kConfigFile);
+  }
+  std::error_code unreadable;
+  if (!std::filesystem::is_directory(spec.source, unreadable)) {
+    Fail(ErrorKind::kNotHere, "{} is not a folder on this machine", spec.source);
+  }
+  return std::filesystem::path(spec.source) / kConfigFile;
+}
+
+PlannedModel ReadModel(const ModelSpec& spec) {
+  const std::string text = ReadFile(FindConfig(spec));
+  PlannedModel model{ParseModelConfig(text, spec.rope)};
+  const JsonFile file(text, kConfigFile);
+  const JsonField root = file.root();
+  for (const JsonField& part : {root, root["text_config"]}) {
+    const JsonField type = part["dtype"].Or(part["torch_dtype"]);
+    if (type.is_text() && type.Text() == "float32") model.stored_weight_bytes = 4;
+  }
+  return model;
+}
+
+CacheSize SizeAt(const Experiment& experiment, Arm arm, const ModelConfig& config, int64_t length) {
+  const std::vector<int> layers = CacheLayers(config);
+  const double gib_per_bit = 2.0 * config.kv_heads * config.head_dim *
+                             static_cast<double>(std::ssize(layers) * length) / kBitsPerGib;
+  CacheSize size{.unquantized_gib = kUnquantizedBits * gib_per_bit};
+  for (const Side side : {Side::kKeys, Side::kValues}) {
+    const bool keys = side == Side::kKeys;
+    Quantizer& quantizer = keys ? arm.keys : arm.values;
+    Keep& keep = quantizer.keep;
+    if (!keep.match_bits.empty()) {
+      // ResolveArm() needs a match, which is checked only at the experiment's own lengths.
+      const std::optional<int64_t> recent =
+          LargestRecent(quantizer, FindMatchedArm(experiment, keep.match_bits)->side(side),
+                        config.head_dim, length);
+      if (!recent) continue;
+      keep.recent = *recent;
+      keep.match_bits.clear();
+    }
+    (keys ? size.key_recent : size.value_recent) = keep.recent;
+    (keys ? size.key_bits : size.value_bits) =
+        ExpectedArmBits(arm, side, config.head_dim, length, layers);
+  }
+  if (size.key_bits && size.value_bits) {
+    size.bits = (*size.key_bits + *size.value_bits) / 2;
+    size.gib = *size.bits * gib_per_bit;
+  }
+  return size;
+}
+
+std::vector<ArmPlan> PlanArms(const Experiment& experiment,
+                              const std::optional<PlannedModel>& model) {
+  std::vector<ArmPlan> arms;
+  for (const int64_t context : experiment.spans.contexts) {
+    for (const Arm& arm : experiment.arms) {
+      ArmPlan plan{arm.name, context, std::ranges::any_of(CodecsOf(arm), &Codec::scripted)};
+      if (model) {
+        plan.at_span = SizeAt(experiment, arm, model->config, context + experiment.spans.scored);
+        plan.at_length = SizeAt(experiment, arm, model->config, kLongCacheTokens);
+      }
+      arms.push_back(std::move(plan));
+    }
+  }
+  return arms;
+}
+
+bool HasTemplate(const Experiment& experiment) {
+  return std::ranges::any_of(experiment.arms, [](const Arm& arm) {
+    return std::ranges::any_of(arm.layers, &LayerRule::each);
+  });
+}
+
+std::string WhyLeftOut(const WorkerStatus& status, Fit fit, const std::string& device) {
+  const WorkerIdentity& worker = status.worker;
+  if (status.draining) return "draining";
+  if (LowerAscii(worker.device).find(LowerAscii(device)) == std::string::npos) {
+    return "not the --device";
+  }
+  if (fit == Fit::kTooSmall) return "too little memory";
+  if (fit == Fit::kUnknown) return "an unknown kind of device";
+  const bool measured = worker.capacity.product_flops > 0 && worker.capacity.attention_flops > 0;
+  return measured ? "" : "no measured speed";
+}
+
+}  // namespace
+
+Plan PlanExperiment(const Experiment& experiment) {
+  Plan plan{experiment};
+  try {
+    plan.model = ReadModel(experiment.model);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kNotHere && error.kind() != ErrorKind::kUnavailable) throw;
+    plan.missing.push_back(fmt::format("No bits, sizes, memory or time without the model's {}: {}",
+                                       kConfigFile, error.what()));
+    if (HasTemplate(experiment)) {
+      plan.missing.emplace_back(
+          "An `each` arm is counted once, but will run once for each layer that has a cache");
+    }
+  }
+  if (plan.model) {
+    const ModelConfig& config = plan.model->config;
+    plan.experiment = ResolveLayers(experiment, CacheLayers(config));
+    CheckFitsHead(plan.experiment, config.head_dim);
+    CheckSpanPositions(plan.experiment, config);
+    if (Calibrates(plan.experiment, config)) CheckCalibrationPositions(plan.experiment, config);
+  }
+  plan.jobs = PlanJobs(plan.experiment);
+  plan.arms = PlanArms(plan.experiment, plan.model);
+  if (plan.model) {
+    plan.memory = MemoryNeeds(plan.experiment, *plan.model);
+    plan.work = CountWork(plan.experiment, plan.jobs, plan.model->config).OnOneWorker();
+  }
+  return plan;
+}
+
+void PlanOnWorkers(const std::vector<WorkerStatus>& workers, const std::string& device,
+                   Plan& plan) {
+  const PlannedModel& model = plan.model.value();
+  for (const WorkerStatus& status : workers) {
+    if (!status.online) continue;
+    const Fit fit = FitOn(status.worker, plan.experiment, model);
+    plan.workers.push_back({status.worker, fit, WhyLeftOut(status, fit, device)});
+  }
+  std::vector<WorkerPlan*> able;
+  for (WorkerPlan& worker : plan.workers) {
+    if (worker.left_out.empty()) able.push_back(&worker);
+  }
+  if (able.empty()) {
+    plan.missing.emplace_back(plan.workers.empty()
+                                  ? "No estimate of the time: no worker is connected"
+                                  : "No estimate of the time: no connected worker can run it");
+    return;
+  }
+  plan.seconds = ShareOut(CountWork(plan.experiment, plan.jobs, model.config), able);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/report.h"
+#include "worker/checkpoint/config.h"
+#include "worker/model/work.h"
+
+// What `kvctl plan` knows of an experiment before it runs.
+namespace kvlab {
+
+// The length at which caches are sized besides the experiment's own.
+inline constexpr int64_t kLongCacheTokens = 1'000'000;
+
+// All that config.json says.
+struct PlannedModel {
+  ModelConfig config;
+  int64_t stored_weight_bytes = 2;
+};
+
+// An arm's cache at one length. What is empty depends on a script, or on a `match_bits` that
+// cannot be met at this length.
+struct CacheSize {
+  std::optional<double> key_bits;
+  std::optional<double> value_bits;
+  std::optional<double> bits;
+  std::optional<double> gib;
+  std::optional<double> unquantized_gib;
+  std::optional<int64_t> key_recent;  // The windows of the arm's own quantizers.
+  std::optional<int64_t> value_recent;
+};
+
+struct ArmPlan {
+  std::string arm;
+  int64_t context = 0;
+  bool scripted = false;
+  CacheSize at_span;
+  CacheSize at_length;  // Of kLongCacheTokens.
+};
+
+// What the experiment's largest job holds on one kind of device.
+struct MemoryNeed {
+  std::string device;  // A DeviceKind().
+  int64_t full_speed_bytes = 0;
+  int64_t least_bytes = 0;
+  int64_t spilled_bytes = 0;  // Of the host's memory, beside `least_bytes`.
+};
+
+// From best to worst.
+enum class Fit { kFullSpeed, kSmallerTiles, kSpilled, kTooSmall, kUnknown };
+
+struct WorkerPlan {
+  WorkerIdentity worker;
+  Fit fit = Fit::kUnknown;
+  std::string left_out;  // Why it gets no job; otherwise empty.
+  int64_t jobs = 0;
+  double seconds = 0;  // Spent on them.
+};
+
+struct Plan {
+  Experiment experiment;  // With its layers resolved if there is a `model`.
+  std::vector<JobKey> jobs;
+  std::optional<PlannedModel> model;
+  std::vector<ArmPlan> arms;  // By context, then arm.
+  std::vector<MemoryNeed> memory;
+  std::optional<Work> work;  // On one worker: more of them may repeat a reference.
+  std::vector<WorkerPlan> workers;
+  std::optional<double> seconds;
+  std::vector<std::string> missing;  // What could not be worked out, and why.
+};
+
+// All but the workers and the time. It reads or fetches the model's config.json and nothing else,
+// and refuses what a worker would refuse on seeing that file.
+Plan PlanExperiment(const Experiment& experiment);
+
+// Adds those to a plan that has a model. `device` is SubmitOptions::device.
+void PlanOnWorkers(const std::vector<WorkerStatus>& workers, const std::string& device, Plan& plan);
+
+}  // namespace kvlab

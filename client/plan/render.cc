@@ -1,0 +1,244 @@
+#include "client/plan/render.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+
+#include "client/output/phrases.h"
+#include "client/output/study.h"
+#include "client/plan/schedule.h"
+#include "worker/model/pass_shape.h"
+
+namespace kvlab {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Lines = std::vector<std::string>;
+
+// In the order of Fit.
+constexpr std::array kFitNames{"full speed", "smaller tiles", "spilled", "no", "unknown"};
+
+template <typename T>
+Cell CellOf(const std::optional<T>& value) {
+  return value ? Cell(*value) : Cell();
+}
+
+int64_t CountOf(const Plan& plan, JobKind kind) {
+  return std::ranges::count(plan.jobs, kind, &JobKey::kind);
+}
+
+bool HasRecurrentState(const ModelConfig& config) {
+  return std::ranges::count(config.layers, Mixer::kDeltaNet) > 0;
+}
+
+TextTable ArmsData(const Plan& plan) {
+  TextTable table{{"arm", "context"}};
+  for (const char* suffix : {"", "_1m"}) {
+    for (const char* name : {"bits", "key_bits", "value_bits", "cache_gib", "unquantized_gib",
+                             "key_recent", "value_recent"}) {
+      table.header.push_back(std::string(name) + suffix);
+    }
+  }
+  for (const ArmPlan& arm : plan.arms) {
+    Row& row = table.rows.emplace_back(Row{arm.arm, arm.context});
+    for (const CacheSize& size : {arm.at_span, arm.at_length}) {
+      row.insert(row.end(), {CellOf(size.bits), CellOf(size.key_bits), CellOf(size.value_bits),
+                             CellOf(size.gib), CellOf(size.unquantized_gib),
+                             CellOf(size.key_recent), CellOf(size.value_recent)});
+    }
+  }
+  return table;
+}
+
+TextTable ArmsForPeople(const Plan& plan) {
+  const auto bits = [](const std::optional<double>& value) {
+    return Rounded{value ? BitsText(*value) : "?"};
+  };
+  const auto gib = [](const std::optional<double>& value) {
+    return Rounded{!value         ? "?"
+                   : *value < 100 ? fmt::format("{:#.3g}", *value)
+                                  : fmt::format("{:.0f}", *value)};
+  };
+  TextTable table{{"arm", "context", "key bits", "value bits", "bits", "GiB", "16-bit GiB",
+                   "bits at 1M", "GiB at 1M", "16-bit GiB at 1M"}};
+  for (const ArmPlan& arm : plan.arms) {
+    const CacheSize& span = arm.at_span;
+    const CacheSize& longer = arm.at_length;
+    table.rows.push_back({arm.arm, arm.context, bits(span.key_bits), bits(span.value_bits),
+                          bits(span.bits), gib(span.gib), gib(span.unquantized_gib),
+                          bits(longer.bits), gib(longer.gib), gib(longer.unquantized_gib)});
+  }
+  return table;
+}
+
+Cell BytesCell(int64_t bytes, bool exact) {
+  return exact ? Cell(bytes) : Rounded{BytesText(bytes)};
+}
+
+TextTable MemoryTable(const Plan& plan, bool exact) {
+  TextTable table{exact
+                      ? Lines{"device", "full_speed_bytes", "least_bytes", "spilled_host_bytes"}
+                      : Lines{"device", "memory at full speed", "at the least", "and on the host"}};
+  for (const MemoryNeed& need : plan.memory) {
+    table.rows.push_back(
+        {need.device, BytesCell(need.full_speed_bytes, exact), BytesCell(need.least_bytes, exact),
+         exact || need.spilled_bytes > 0 ? BytesCell(need.spilled_bytes, exact) : Cell()});
+  }
+  return table;
+}
+
+TextTable WorkerPlansTable(const Plan& plan, bool exact) {
+  TextTable table{exact ? Lines{"name", "device", "memory_bytes", "fits", "jobs", "seconds",
+                                "left_out", "product_flops", "attention_flops"}
+                        : Lines{"worker", "device", "memory", "fits", "jobs", "time", "left out"}};
+  for (const WorkerPlan& share : plan.workers) {
+    const Capacity& capacity = share.worker.capacity;
+    Row& row = table.rows.emplace_back(
+        Row{share.worker.name, share.worker.device, BytesCell(capacity.memory_bytes, exact),
+            kFitNames.at(static_cast<size_t>(share.fit)), share.jobs,
+            exact ? Cell(share.seconds) : Rounded{DurationText(share.seconds)}, share.left_out});
+    if (exact) row.insert(row.end(), {capacity.product_flops, capacity.attention_flops});
+  }
+  return table;
+}
+
+std::string JobsLine(const Plan& plan) {
+  const Experiment& experiment = plan.experiment;
+  const auto spans =
+      static_cast<size_t>(CountOf(plan, JobKind::kArm) + CountOf(plan, JobKind::kProbes)) /
+      (experiment.arms.size() + (experiment.probes.empty() ? 0 : 1));
+  const auto several = [](size_t count, const char* noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+  };
+  return fmt::format("Jobs: {} (one to prepare, then {}{} on {}{})", plan.jobs.size(),
+                     several(experiment.arms.size(), "arm"),
+                     experiment.probes.empty() ? "" : " and the probes", several(spans, "span"),
+                     experiment.smoke ? ", and one for the noise" : "");
+}
+
+Lines TimeLines(const Plan& plan) {
+  Lines lines;
+  if (plan.work) {
+    lines.push_back(fmt::format("Arithmetic: {:.4g} TFLOP, {} of it attention",
+                                plan.work->total() / 1e12,
+                                PercentText(plan.work->attention / plan.work->total(), 0)));
+  }
+  if (plan.seconds) lines.push_back("Time: about " + DurationText(*plan.seconds));
+  return lines;
+}
+
+// What is missing, and what the figures leave out.
+Lines Notes(const Plan& plan) {
+  Lines notes = plan.missing;
+  if (!plan.model) return notes;
+  const auto name_arms = [&](const char* what, const auto& test) {
+    Lines names;
+    for (const ArmPlan& arm : plan.arms) {
+      if (arm.context == plan.arms.front().context && test(arm)) names.push_back(arm.arm);
+    }
+    if (!names.empty()) notes.push_back(fmt::format("{}: {}", what, FewNames(names)));
+  };
+  name_arms("A script's bits are unknown until run",
+            [](const ArmPlan& arm) { return arm.scripted && !arm.at_span.bits; });
+  name_arms("No window meets match_bits at 1M tokens", [](const ArmPlan& arm) {
+    return !arm.at_length.key_recent || !arm.at_length.value_recent;
+  });
+  const ModelConfig& config = plan.model->config;
+  if (HasRecurrentState(config)) {
+    notes.push_back(fmt::format(
+        "Sizes are of the {} layers that have a cache; the other layers' recurrent state, which "
+        "does not grow, is left out",
+        CacheLayers(config).size()));
+  }
+  if (plan.seconds) {
+    notes.emplace_back(
+        "The time leaves out scripts, downloads, reuse of earlier results and other queued work");
+  }
+  return notes;
+}
+
+std::string AsJson(const Plan& plan) {
+  const auto rows = [](const TextTable& table) {
+    return Json::parse(Render(table, Format::kJson));
+  };
+  Json json{{"name", plan.experiment.name},
+            {"jobs",
+             {{"total", plan.jobs.size()},
+              {"prepare", CountOf(plan, JobKind::kPrepare)},
+              {"arm", CountOf(plan, JobKind::kArm)},
+              {"probes", CountOf(plan, JobKind::kProbes)},
+              {"noise", CountOf(plan, JobKind::kNoise)}}},
+            {"model", nullptr},
+            {"arms", rows(ArmsData(plan))},
+            {"memory", rows(MemoryTable(plan, /*exact=*/true))},
+            {"flops", nullptr},
+            {"workers", rows(WorkerPlansTable(plan, /*exact=*/true))},
+            {"efficiency", kEfficiency},
+            {"seconds", plan.seconds ? Json(*plan.seconds) : Json()},
+            {"notes", Notes(plan)}};
+  if (plan.model) {
+    const ModelConfig& config = plan.model->config;
+    json["model"] = {{"source", plan.experiment.model.source},
+                     {"cache_layers", CacheLayers(config)},
+                     {"kv_heads", config.kv_heads},
+                     {"head_dim", config.head_dim},
+                     {"positions", config.max_positions},
+                     {"recurrent_state", HasRecurrentState(config)}};
+  }
+  if (plan.work) {
+    json["flops"] = {{"products", plan.work->products}, {"attention", plan.work->attention}};
+  }
+  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+}
+
+std::string ForPeople(const Plan& plan, Format format) {
+  Lines setup = SetupLines(plan.experiment);
+  setup.insert(setup.begin(), "Plan of " + plan.experiment.name);
+  setup.push_back(JobsLine(plan));
+  Lines blocks{Paragraph(setup, format)};
+  if (plan.model) {
+    if (!plan.arms.empty()) blocks.push_back(Render(ArmsForPeople(plan), format));
+    blocks.push_back(Render(MemoryTable(plan, /*exact=*/false), format));
+  }
+  if (!plan.workers.empty()) {
+    blocks.push_back(Render(WorkerPlansTable(plan, /*exact=*/false), format));
+  }
+  for (const Lines& lines : {TimeLines(plan), Notes(plan)}) {
+    if (!lines.empty()) blocks.push_back(Paragraph(lines, format));
+  }
+  return fmt::format("{}", fmt::join(blocks, "\n"));
+}
+
+// All but the arms, in lines.
+Lines Summary(const Plan& plan) {
+  Lines lines{JobsLine(plan)};
+  for (const MemoryNeed& need : plan.memory) {
+    lines.push_back(fmt::format(
+        "Memory on {}: {} at full speed, {} at the least{}", need.device,
+        BytesText(need.full_speed_bytes), BytesText(need.least_bytes),
+        need.spilled_bytes > 0 ? " with " + BytesText(need.spilled_bytes) + " on the host" : ""));
+  }
+  for (const WorkerPlan& share : plan.workers) {
+    lines.push_back(fmt::format("Worker {} on {}: {}", share.worker.name, share.worker.device,
+                                share.left_out.empty()
+                                    ? kFitNames.at(static_cast<size_t>(share.fit))
+                                    : "left out, " + share.left_out));
+  }
+  for (const Lines& more : {TimeLines(plan), Notes(plan)}) {
+    lines.insert(lines.end(), more.begin(), more.end());
+  }
+  return lines;
+}
+
+}  // namespace
+
+RenderedResults RenderPlan(const Plan& plan, Format format) {
+  if (format == Format::kJson) return {AsJson(plan)};
+  if (format == Format::kTable || format == Format::kMarkdown) return {ForPeople(plan, format)};
+  return {Render(ArmsData(plan), format), Summary(plan)};
+}
+
+}  // namespace kvlab

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "client/output/results.h"
+#include "client/plan/plan.h"
+
+namespace kvlab {
+
+// What `kvctl plan` prints.
+RenderedResults RenderPlan(const Plan& plan, Format format);
+
+}  // namespace kvlab

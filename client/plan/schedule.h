@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "client/plan/plan.h"
+
+// An experiment's arithmetic, and how long workers take over it.
+namespace kvlab {
+
+// The share of its measured rates that a worker keeps up over whole jobs, which also decode
+// weights, normalize, quantize and score.
+inline constexpr double kEfficiency = 0.75;
+
+// Jobs that share a reference.
+struct SpanLoad {
+  Work reference;
+  std::vector<Work> jobs;  // Each without it.
+};
+
+struct Workload {
+  Work prepare;
+  std::vector<SpanLoad> spans;
+
+  Work OnOneWorker() const;
+};
+
+// `jobs` are PlanJobs() of `experiment`, whose layers are resolved.
+Workload CountWork(const Experiment& experiment, const std::vector<JobKey>& jobs,
+                   const ModelConfig& config);
+
+// Hands out the jobs as the coordinator does: a worker keeps to its span, then takes the next one,
+// and at the end helps with another's, computing the reference again. Sets the workers' `jobs` and
+// `seconds`, and returns when the last job ends. Each worker, of one at least, has both rates.
+double ShareOut(const Workload& load, const std::vector<WorkerPlan*>& workers);
+
+}  // namespace kvlab
