@@ -92,6 +92,30 @@ def write_nf4() -> None:
     write_numbers("nf4.decoded", nf4(weights).flatten().tolist())
 
 
+def write_scaled_ropes() -> None:
+    """Two lines a case: its `rope_parameters`, then its frequencies and its gain."""
+    yarn = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 262144}
+    short = {**yarn, "factor": 3.3, "original_max_position_embeddings": 4096}
+    cases: list[dict[str, object]] = [
+        yarn,
+        {"rope_type": "linear", "factor": 3.3},
+        {"rope_type": "yarn", "factor": 2.0},
+        {**short, "factor": None},
+        {**short, "truncate": False, "beta_fast": 20, "beta_slow": 2.5},
+        {**short, "attention_factor": 0.9, "mscale": 2, "mscale_all_dim": 1, "beta_fast": 0},
+        {**short, "mscale": 1.0, "mscale_all_dim": 0.707},
+        {**short, "mscale": 0.707, "original_max_position_embeddings": 6},
+    ]
+    lines = []
+    for case in cases:
+        rope = {"rope_theta": 1e7, **case}
+        lines.append(json.dumps(rope))
+        config = LlamaConfig(head_dim=64, max_position_embeddings=262144, rope_parameters=rope)
+        rotary = LlamaRotaryEmbedding(config)
+        lines.append(" ".join(map(repr, [*rotary.inv_freq.tolist(), rotary.attention_scaling])))
+    (DATA / "scaled.frequencies").write_text("\n".join(lines) + "\n")
+
+
 def main() -> None:
     DATA.mkdir(exist_ok=True)
     text = " ".join(PHRASES) + random_text(seed=3, pieces=1200)
@@ -103,6 +127,7 @@ def main() -> None:
     write_numbers("llama3.frequencies", LlamaRotaryEmbedding(config).inv_freq.tolist())
     config = LlamaConfig(head_dim=64, rope_parameters={"rope_type": "default", "rope_theta": 1e7})
     write_numbers("qwen35.frequencies", LlamaRotaryEmbedding(config).inv_freq.tolist())
+    write_scaled_ropes()
     write_nf4()
 
 

@@ -71,13 +71,50 @@ TEST(ConfigTest, Llama3FrequenciesAreThoseOfTransformers) {
   }
 }
 
+TEST(ConfigTest, ScaledFrequenciesAndGainsAreThoseOfTransformers) {
+  std::istringstream lines(TestData("scaled.frequencies"));
+  int cases = 0;
+  for (std::string rope, line; std::getline(lines, rope) && std::getline(lines, line); ++cases) {
+    const ModelConfig config = Config(
+        "llama", R"("head_dim": 64, "max_position_embeddings": 262144, "rope_scaling": )" + rope);
+    std::istringstream numbers(line);
+    std::vector<float> wanted;
+    for (double number = 0; numbers >> number;) wanted.push_back(static_cast<float>(number));
+    EXPECT_EQ(config.rope_gain, wanted.back()) << rope;
+    wanted.pop_back();
+    EXPECT_EQ(config.rope_frequencies, wanted) << rope;
+  }
+  EXPECT_EQ(cases, 8);
+}
+
+TEST(ConfigTest, AnExperimentsScalingReplacesTheModelsOwn) {
+  const auto with = [](const char* type) { return Edited(kQwen35, R"("default")", type); };
+  const ModelConfig wanted = ParseModelConfig(with(R"("yarn", "factor": 4)"));
+  EXPECT_EQ(wanted.max_positions, 4 * 262144);
+  for (const char* type : {R"("default")", R"("linear", "factor": 2)",
+                           R"("yarn", "factor": 2, "attention_factor": 3, "beta_fast": 4)"}) {
+    const ModelConfig config = ParseModelConfig(with(type), {RopeKind::kYarn, 4});
+    EXPECT_EQ(config.rope_frequencies, wanted.rope_frequencies) << type;
+    EXPECT_EQ(config.rope_gain, wanted.rope_gain) << type;
+    EXPECT_EQ(config.max_positions, wanted.max_positions) << type;
+  }
+  const std::string stretched =
+      with(R"("yarn", "factor": 2, "original_max_position_embeddings": 100)");
+  EXPECT_EQ(ParseModelConfig(stretched).max_positions, 200);
+  EXPECT_EQ(ParseModelConfig(stretched, {RopeKind::kLinear, 2.3}).max_positions, 230);
+  EXPECT_EQ(ParseModelConfig(stretched, {RopeKind::kLinear, 2, 7}).max_positions, 14);
+  ExpectError([&] { ParseModelConfig(with(R"("llama3")"), {RopeKind::kYarn, 4}); }, "would undo");
+}
+
 TEST(ConfigTest, RefusesByName) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"mistral", R"("a": 0)", "mistral"},
       {"qwen3", R"("architectures": ["Qwen3ForSequenceClassification"])", "Classification"},
       {"llama", R"("hidden_act": "gelu\n")", "gelu"},
-      {"llama", R"("rope_scaling": {"type": "linear"})", "linear"},
-      {"qwen3_5", R"("text_config": {"rope_parameters": {"rope_type": "yarn"}})", "yarn"},
+      {"llama", R"("rope_scaling": {"type": "dynamic"})", "dynamic"},
+      {"llama", R"("rope_scaling": {"type": "linear"})", "factor"},
+      {"llama", R"("rope_theta": 1, "rope_scaling": {"type": "yarn", "factor": 2})", "above 1"},
+      {"qwen3_5", R"("text_config": {"rope_parameters": {"rope_type": "yarn"}})", "factor"},
       {"qwen2", R"("use_sliding_window": true)", "sliding-window"},
       {"qwen3", R"("layer_types": ["sliding_attention"])", "sliding-window"},
       {"qwen3", R"("layer_types": ["full_attention"])", "num_hidden_layers"},

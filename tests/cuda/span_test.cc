@@ -126,5 +126,40 @@ TEST_P(Job, SpillsToTheHostUnderAMemoryLimit) {
   ExpectFiguresOfTheCpu(result);
 }
 
+TEST_P(Job, SpillingChangesNoBitOfAnArmWithWindowsARankingAndALedger) {
+  const Span span = TestSpan(31, 9, 400);
+  arm_.keys.keep = {.high = {.grid = "signed", .bits = 6}, .recent = 5, .sinks = 1};
+  arm_.values.keep = {.recent = 9, .attended = 0.25, .block = 4};
+  arm_.values.codec.ledger = KeyGrouping::kRandom;
+  arm_.values.codec.ledger_groups = 4;
+  const auto backend = OpenTestDevice(type_);
+  PassShape shape{model_->config(), backend->traits(), CheckTensors(*model_),
+                  span.length(),    span.scored(),     {32, 300}};
+  shape.job_bytes = [&](const PassShape& tiled) { return ArmCacheBytes(tiled, arm_); };
+  RunnerOptions options{.tiles = shape.tiles};
+  const ArmResult wanted =
+      SpanRunner(*backend, *model_, options).RunArm({span, arm_}, kIgnoreProgress);
+  EXPECT_EQ(wanted.usage.tile_plan, shape.tiles.Describe());
+
+  options.memory_limit = DeviceBytes(shape) - 1;
+  shape.tiles.spill = true;
+  int64_t free_host = PinnedHostBytes(shape) - 1;
+  options.free_host_bytes = [&] { return free_host; };
+  SpanRunner runner(*backend, *model_, options);
+  const Error error = ErrorOf([&] { runner.RunArm({span, arm_}, kIgnoreProgress); });
+  EXPECT_EQ(error.kind(), ErrorKind::kOutOfMemory);
+  EXPECT_THAT(error.what(), testing::HasSubstr("bytes of host memory"));
+
+  // The second job starts from the saved prefix, which is half of what the first pinned.
+  for (const int64_t free : {PinnedHostBytes(shape), PinnedHostBytes(shape) / 2}) {
+    free_host = free;
+    const ArmResult result = runner.RunArm({span, arm_}, kIgnoreProgress);
+    EXPECT_EQ(result.usage.tile_plan, shape.tiles.Describe());
+    EXPECT_LE(result.usage.peak_device_bytes, options.memory_limit);
+    EXPECT_EQ(result.tokens, wanted.tokens);
+    EXPECT_EQ(result.layers, wanted.layers);
+  }
+}
+
 }  // namespace
 }  // namespace kvlab

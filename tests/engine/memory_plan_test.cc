@@ -2,9 +2,14 @@
 
 #include <gtest/gtest.h>
 
+#include "client/experiment/built_in.h"
+#include "client/experiment/parser.h"
+#include "common/layers.h"
+#include "common/match_bits.h"
 #include "standalone/random_model.h"
 #include "tests/engine/test_model.h"
 #include "worker/backend/cuda/cuda_backend.h"
+#include "worker/eval/probes.h"
 #include "worker/model/work.h"
 
 namespace kvlab {
@@ -48,6 +53,84 @@ TEST(MemoryPlan, ShrinksTilesBeforeItSpills) {
   shape.tiles = PlansWithin(shape, largest, 5 * kGib / 4).front();
   EXPECT_TRUE(shape.tiles.spill);
   EXPECT_LE(DeviceBytes(shape), 5 * kGib / 4);
+}
+
+constexpr int64_t kMillion = 1'000'000;
+
+// The plan that a job of a million tokens takes with 9 GiB. Throws if there is none.
+PassShape MillionPlan(const decltype(PassShape::job_bytes)& job_bytes) {
+  PassShape shape = RealShape();
+  shape.length = kMillion;
+  shape.job_bytes = job_bytes;
+  const TilePlan largest = shape.tiles;
+  shape.tiles = PlansWithin(shape, largest, 9 * kGib).front();
+  EXPECT_EQ(shape.tiles, (TilePlan{largest.tokens, largest.vocab, /*spill=*/true}));
+  return shape;
+}
+
+PassShape MillionPlan(const Arm& arm) {
+  return MillionPlan([arm](const PassShape& tiled) { return ArmCacheBytes(tiled, arm); });
+}
+
+TEST(MemoryPlan, EveryBuiltInJobFitsNineGibAtAMillionTokensWithFullTiles) {
+  const ModelConfig config = Qwen35Shape(1);
+  int64_t most = 0;
+  for (const BuiltIn& file : BuiltIns()) {
+    SCOPED_TRACE(file.name);
+    const Experiment experiment =
+        ResolveLayers(ParseExperiment(file.text, "built-in", "/").experiment, CacheLayers(config));
+    for (const Arm& arm : experiment.arms) {
+      const int64_t context = kMillion - experiment.spans.scored;
+      most = std::max(
+          most, DeviceBytes(MillionPlan(ResolveArm(experiment, arm, config.head_dim, context))));
+    }
+    for (const Probe& probe : experiment.probes) {
+      MillionPlan([&](const PassShape& tiled) { return ProbeBytes(tiled, probe); });
+    }
+    // As if the calibration text were that long too.
+    MillionPlan([&](const PassShape& tiled) { return FitterBytes(tiled, experiment); });
+  }
+  const PassShape plain = MillionPlan(kPlain);
+  EXPECT_GT(most, DeviceBytes(plain));
+  EXPECT_EQ(PinnedHostBytes(plain), 2 * kMillion * 2560 * 2);
+  RecordProperty("plain", std::to_string(DeviceBytes(plain)));
+  RecordProperty("largest", std::to_string(most));
+}
+
+TEST(MemoryPlan, SoDoesAnArmWithAllThatTakesMemory) {
+  const Codec codec{.grid = "signed",
+                    .bits = 4,
+                    .basis = Basis::kOutput,
+                    .ledger = KeyGrouping::kKmeans,
+                    .ledger_groups = 4096};
+  Arm arm{.keys = {codec, {.high = codec, .demote = Demote::kStored, .recent = 512}}};
+  arm.values = arm.keys;
+  arm.values.keep.attended = 0.05;
+  RecordProperty("million", std::to_string(DeviceBytes(MillionPlan(arm))));
+  RecordProperty("usual", std::to_string(DeviceBytes(RealShape(arm))));
+}
+
+TEST(MemoryPlan, IsLinearInTheSpanAndFlatInTheLayers) {
+  const auto bytes = [](int64_t length, int layers = 32) {
+    PassShape shape = RealShape();
+    shape.length = length;
+    shape.config.layers.resize(layers, Mixer::kAttention);
+    return DeviceBytes(shape);
+  };
+  // Two streams of the hidden size, and one layer's keys and values.
+  constexpr int64_t kTokenBytes = (2 * 2560 + 2 * 4 * 256) * 2;
+  EXPECT_EQ(bytes(kMillion) - bytes(100'000), 900'000 * kTokenBytes);
+  EXPECT_EQ(bytes(100'000, 320), bytes(100'000));
+}
+
+TEST(MemoryPlan, ScoringMoreTokensAddsOnlyTheirHiddenStates) {
+  PassShape shape = RealShape();
+  shape.scored = shape.tiles.tokens;
+  const int64_t one_tile = DeviceBytes(shape);
+  shape.scored = 16384;
+  EXPECT_EQ(DeviceBytes(shape) - one_tile, 2 * (16384 - shape.tiles.tokens) * 2560 * 2);
+  shape.config.vocab = shape.tiles.vocab;
+  EXPECT_EQ(DeviceBytes(shape) - one_tile, 2 * (16384 - shape.tiles.tokens) * 2560 * 2);
 }
 
 TEST(Work, RealArmNeedsWhatItsShapeGivesByHand) {

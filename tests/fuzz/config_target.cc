@@ -31,6 +31,7 @@ void CheckConfig(const ModelConfig& config) {
   for (const float frequency : config.rope_frequencies) {
     Require(std::isfinite(frequency) && frequency >= 0, "a frequency is a finite magnitude");
   }
+  Require(std::isfinite(config.rope_gain) && config.rope_gain >= 0, "RoPE's gain is finite");
   Require(config.norm_epsilon >= 0 && config.norm_epsilon <= 1, "epsilon is small");
 }
 

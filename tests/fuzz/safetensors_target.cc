@@ -35,7 +35,7 @@ void ReadWeights(std::string_view contents) {
     if (tensor.dtype == "F32" || tensor.dtype == "F16" || tensor.dtype == "BF16") {
       Require(tensor.bytes.size() == elements * width, "a tensor has all its bytes");
     }
-    ReleasePages(tensor);
+    ReleaseMapped(tensor.bytes);
     parts.push_back(tensor.bytes);
   }
   std::ranges::sort(parts, {}, [](std::string_view part) { return part.data(); });

@@ -204,12 +204,25 @@ def projection_error(probe, seen, calibration):
     }
 
 
+def scale_rope(config, rope):
+    """Replaces the configuration's own scaling."""
+    old = config.rope_parameters
+    trained = old.get("original_max_position_embeddings", config.max_position_embeddings)
+    new = {k: v for k, v in old.items() if k.startswith(("rope_theta", "partial", "mrope"))}
+    new.update(rope_type=rope["type"], factor=float(rope["factor"]))
+    if rope["type"] == "yarn":
+        new["original_max_position_embeddings"] = rope.get("trained_positions", trained)
+    config.rope_parameters = new
+
+
 @torch.no_grad()
 def main(path, table="arms", dtype="float32"):
     spec, base = tomllib.loads(Path(path).read_text()), Path(path).parent
     folder = base / spec["model"]["source"]
     AttentionInterface.register("oracle", attend)
     config = AutoConfig.from_pretrained(folder).get_text_config()
+    if "rope" in spec["model"]:
+        scale_rope(config, spec["model"]["rope"])
     model, info = AutoModelForCausalLM.from_pretrained(
         folder,
         config=config,

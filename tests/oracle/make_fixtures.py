@@ -27,7 +27,7 @@ name = "{name}"
 [model]
 source = "model"
 weights = "{weights}"
-
+{rope}
 [text]
 source = "../golden/tiny-qwen35/text.txt"
 
@@ -59,6 +59,10 @@ name = "uneven-groups"
 keys = {{ grid = "signed", bits = 4, group = 15 }}
 values = {{ grid = "zero_point", bits = 3, group = 15 }}
 """
+
+# These fixtures also run with each type of scaling, on spans of three times the trained positions.
+SCALED = ("qwen35-odd", "smollm")
+ROPE = 'rope = {{ type = "{}", factor = 3.5, trained_positions = 96 }}\n'
 
 
 def byte_level(use_regex: bool) -> Json:
@@ -261,14 +265,23 @@ def write_model(name: str, fixture: Fixture, folder: Path) -> None:
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
 
 
+def write_experiment(text: str, experiment: Path, expected: Path) -> None:
+    experiment.write_text(text)
+    with expected.open("w") as table, contextlib.redirect_stdout(table):
+        evaluate.main(experiment)
+
+
 def main(names: list[str]) -> None:
     for name in names or FIXTURES:
         fixture, folder = FIXTURES[name], DATA / name
         write_model(name, fixture, folder / "model")
-        experiment = folder / "experiment.toml"
-        experiment.write_text(EXPERIMENT.format(name=name, weights=fixture.weights))
-        with (folder / "expected.tsv").open("w") as table, contextlib.redirect_stdout(table):
-            evaluate.main(experiment)
+        text = EXPERIMENT.format(name=name, weights=fixture.weights, rope="")
+        write_experiment(text, folder / "experiment.toml", folder / "expected.tsv")
+        for kind in ("yarn", "linear") if name in SCALED else ():
+            rope = ROPE.format(kind)
+            text = EXPERIMENT.format(name=f"{name}-{kind}", weights=fixture.weights, rope=rope)
+            two_arms = "\n[[arm]]".join(text.split("\n[[arm]]")[:3])
+            write_experiment(two_arms, folder / f"{kind}.toml", folder / f"{kind}.expected.tsv")
 
 
 if __name__ == "__main__":

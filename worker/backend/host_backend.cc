@@ -1,5 +1,7 @@
 #include "worker/backend/host_backend.h"
 
+#include <malloc.h>
+
 #include <cstdlib>
 #include <cstring>
 
@@ -7,6 +9,11 @@
 #include "worker/backend/host_memory.h"
 
 namespace kvlab {
+namespace {
+
+constexpr int64_t kWorthReturning = 1 << 20;
+
+}  // namespace
 
 Buffer HostBackend::Allocate(int64_t bytes, Place /*place*/) {
   if (bytes == 0) return {};
@@ -17,6 +24,9 @@ Buffer HostBackend::Allocate(int64_t bytes, Place /*place*/) {
   meter().Add(bytes);
   return {data, [this, bytes](void* allocation) {
             std::free(allocation);
+            // glibc keeps freed aligned blocks resident, and often cannot use them for the next
+            // job.
+            if (bytes >= kWorthReturning) malloc_trim(0);
             meter().Remove(bytes);
           }};
 }

@@ -4,7 +4,7 @@ kvlab_library(kvlab_json_fields
   PRIVATE nlohmann_json::nlohmann_json)
 
 kvlab_library(kvlab_checkpoint
-  SOURCES config.cc nf4.cc safetensors.cc weights.cc
+  SOURCES config.cc nf4.cc nf4_file.cc rope.cc safetensors.cc weights.cc
   PUBLIC kvlab_common
   PRIVATE kvlab_files kvlab_json_fields OpenMP::OpenMP_CXX)
 set_source_files_properties(nf4.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")

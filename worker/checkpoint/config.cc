@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <numbers>
-#include <span>
 
 #include "common/error.h"
 #include "worker/checkpoint/json_fields.h"
+#include "worker/checkpoint/rope.h"
 
 namespace kvlab {
 namespace {
@@ -19,7 +17,6 @@ constexpr int kMaxHeadDim = 1 << 12;
 constexpr int kMaxLayers = 1 << 10;
 constexpr int kMaxConvTaps = 64;
 constexpr int64_t kMaxVocab = 1 << 24;
-constexpr int64_t kMaxPositions = int64_t{1} << 40;
 
 // What transformers takes for an absent key. A 0 stands for a value derived from the others.
 struct Architecture {
@@ -154,64 +151,9 @@ DeltaNetConfig ReadDeltaNet(const JsonField& text) {
   return config;
 }
 
-// Each step rounds to fp32 where PyTorch does; it divides a number by a tensor as a product with
-// the tensor's reciprocal.
-void StretchAsLlama3(const JsonField& rope, int64_t trained_positions,
-                     std::span<float> frequencies) {
-  const auto factor = static_cast<float>(rope["factor"].Number(1, 1e6));
-  const double low = rope["low_freq_factor"].Number(1e-6, 1e6);
-  const double high = rope["high_freq_factor"].Number(1e-6, 1e6);
-  if (high <= low) rope["high_freq_factor"].Reject("it must be above low_freq_factor");
-  const auto positions = static_cast<double>(trained_positions);
-  for (float& frequency : frequencies) {
-    const float wavelength = 1 / frequency * static_cast<float>(2 * std::numbers::pi);
-    if (wavelength > static_cast<float>(positions / low)) {
-      frequency /= factor;
-    } else if (wavelength >= static_cast<float>(positions / high)) {
-      const float turns = 1 / wavelength * static_cast<float>(positions);
-      const float smooth = (turns - static_cast<float>(low)) / static_cast<float>(high - low);
-      frequency = (1 - smooth) * frequency / factor + smooth * frequency;
-    }
-  }
-}
-
-std::vector<float> ReadRope(const JsonField& text, const ModelConfig& config, bool hybrid) {
-  const JsonField rope =
-      text[text["rope_scaling"].Members().empty() ? "rope_parameters" : "rope_scaling"];
-  if (rope["full_attention"].given()) rope.Reject("RoPE by layer type is not supported");
-  const JsonField type = rope["rope_type"].Or(rope["type"]);
-  const std::string type_name = type.Text("default");
-  if (type_name != "default" && type_name != "llama3") {
-    type.Reject("the supported RoPE types are default and llama3");
-  }
-
-  const JsonField partial = rope["partial_rotary_factor"].Or(text["partial_rotary_factor"]);
-  const double share = partial.Number(0, 1, hybrid ? 0.25 : 1);
-  if (!hybrid && share != 1) partial.Reject("this architecture rotates whole heads");
-  const auto rotated = static_cast<int>(config.head_dim * share);
-  if (rotated == 0 || rotated % 2 != 0) {
-    Refuse("config.json: RoPE would turn {} of a head's {} directions; it needs an even number",
-           rotated, config.head_dim);
-  }
-
-  const auto theta =
-      static_cast<float>(rope["rope_theta"].Or(text["rope_theta"]).Number(1, 1e30, 10000));
-  std::vector<float> frequencies(rotated / 2);
-  for (int i = 0; i < rotated / 2; ++i) {
-    const float exponent = static_cast<float>(2 * i) / static_cast<float>(rotated);
-    frequencies[i] = 1 / static_cast<float>(std::pow(double{theta}, double{exponent}));
-  }
-  if (type_name == "llama3") {
-    constexpr std::string_view kTrained = "original_max_position_embeddings";
-    const JsonField trained = text[kTrained].Or(rope[kTrained]);
-    StretchAsLlama3(rope, trained.Integer(1, kMaxPositions, config.max_positions), frequencies);
-  }
-  return frequencies;
-}
-
 }  // namespace
 
-ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& /*rope*/) {
+ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope) {
   const JsonFile file(json, "config.json");
   const JsonField root = file.root();
   const Architecture& defaults = FindArchitecture(root["model_type"]);
@@ -232,7 +174,7 @@ ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& /*rope*/)
     Refuse("config.json: no layer is full_attention, so the model has no KV cache to quantize");
   }
   ReadAttention(text, defaults, config);
-  config.rope_frequencies = ReadRope(text, config, hybrid);
+  ReadRope(text, rope, config);
   config.mlp_bias = defaults.name == "llama" && text["mlp_bias"].Flag(false);
   config.norm_epsilon = static_cast<float>(text["rms_norm_eps"].Number(0, 1, 1e-6));
   config.tied_head = text["tie_word_embeddings"].Or(root["tie_word_embeddings"]).Flag(false);

@@ -24,7 +24,7 @@ namespace fs = std::filesystem;
 constexpr const char* kConfigFile = "config.json";
 constexpr const char* kTokenizerFile = "tokenizer.json";
 
-ModelFiles CheckFolder(const fs::path& folder) {
+ModelFiles CheckFolder(const fs::path& folder, const RopeScaling& rope) {
   std::error_code unreadable;
   if (!fs::is_directory(folder, unreadable)) {
     Fail(ErrorKind::kNotHere, "the model {} is not a folder on the worker's machine",
@@ -35,7 +35,7 @@ ModelFiles CheckFolder(const fs::path& folder) {
     Fail(ErrorKind::kNotHere, "cannot read {}: {}", (folder / kConfigFile).string(),
          std::strerror(cause));
   }
-  ParseModelConfig(ReadFile(folder / kConfigFile));
+  ParseModelConfig(ReadFile(folder / kConfigFile), rope);
   return {folder, ""};
 }
 
@@ -80,9 +80,9 @@ std::string ContentHash(const fs::path& file) {
 }  // namespace
 
 ModelFiles LocateModel(const ModelSpec& spec, const DownloadProgress& progress) {
-  if (spec.is_folder()) return CheckFolder(spec.source);
+  if (spec.is_folder()) return CheckFolder(spec.source, spec.rope);
   HubSnapshot snapshot(HubSettings::FromEnvironment(), spec.source, spec.revision, progress);
-  ParseModelConfig(ReadFile(snapshot.Fetch(kConfigFile)));
+  ParseModelConfig(ReadFile(snapshot.Fetch(kConfigFile)), spec.rope);
   snapshot.Fetch(kTokenizerFile);
   FetchWeights(snapshot, spec.source);
   return {snapshot.folder(), snapshot.commit()};

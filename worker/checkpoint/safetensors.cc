@@ -152,7 +152,8 @@ SafetensorsFile::SafetensorsFile(const fs::path& file) {
   if (error) Refuse("cannot read {}: {}", name, error.message());
   if (size < kLengthBytes) Refuse("{} is cut off after {} bytes; download it again", name, size);
   mapping_ = Map(file, size);
-  const std::string_view contents(mapping_.get(), size);
+  size_ = size;
+  const std::string_view contents = this->contents();
   RefuseLfsPointer(contents, name);
 
   const std::string_view header_text = HeaderOf(contents, name);
@@ -171,10 +172,9 @@ SafetensorsFile::SafetensorsFile(const fs::path& file) {
   }
 }
 
-void ReleasePages(const RawTensor& tensor) {
-  const size_t into_page = reinterpret_cast<uintptr_t>(tensor.bytes.data()) % getpagesize();
-  madvise(const_cast<char*>(tensor.bytes.data()) - into_page, into_page + tensor.bytes.size(),
-          MADV_DONTNEED);
+void ReleaseMapped(std::string_view bytes) {
+  const size_t into_page = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
+  madvise(const_cast<char*>(bytes.data()) - into_page, into_page + bytes.size(), MADV_DONTNEED);
 }
 
 }  // namespace kvlab

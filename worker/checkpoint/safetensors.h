@@ -34,13 +34,15 @@ class SafetensorsFile {
   explicit SafetensorsFile(const std::filesystem::path& file);
 
   const std::map<std::string, RawTensor>& tensors() const { return tensors_; }
+  std::string_view contents() const { return {mapping_.get(), size_}; }
 
  private:
   std::shared_ptr<const char> mapping_;
+  size_t size_ = 0;
   std::map<std::string, RawTensor> tensors_;
 };
 
-// Lets the pages of a mapped tensor leave this process's memory. They can still be read.
-void ReleasePages(const RawTensor& tensor);
+// Lets a part of a mapped file leave this process's memory. It can still be read.
+void ReleaseMapped(std::string_view bytes);
 
 }  // namespace kvlab

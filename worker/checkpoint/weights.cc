@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <deque>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -10,6 +12,7 @@
 #include "common/files.h"
 #include "worker/checkpoint/json_fields.h"
 #include "worker/checkpoint/nf4.h"
+#include "worker/checkpoint/nf4_file.h"
 #include "worker/checkpoint/safetensors.h"
 
 namespace kvlab {
@@ -20,12 +23,27 @@ namespace fs = std::filesystem;
 constexpr const char* kHead = "lm_head.weight";
 constexpr const char* kEmbeddings = "embed_tokens.weight";
 
+// Up to this size a model stays in memory, which saves mapping its pages again in every pass.
+constexpr size_t kLargestResidentModel = 512 << 20;
+
+// Compares two mapped tensors a piece at a time.
+bool SameBytes(std::string_view a, std::string_view b) {
+  constexpr size_t kPiece = 32 << 20;
+  bool same = a.size() == b.size();
+  for (size_t at = 0; same && at < a.size(); at += kPiece) {
+    same = a.substr(at, kPiece) == b.substr(at, kPiece);
+    ReleaseMapped(a.substr(at, kPiece));
+    ReleaseMapped(b.substr(at, kPiece));
+  }
+  return same;
+}
+
 class MappedWeights final : public WeightSource {
  public:
-  MappedWeights(const fs::path& folder, Weights format)
+  MappedWeights(const fs::path& folder, Weights format, const RopeScaling& rope)
       : folder_(folder.string()),
         format_(format),
-        config_(ParseModelConfig(ReadFile(folder / "config.json"))) {
+        config_(ParseModelConfig(ReadFile(folder / "config.json"), rope)) {
     for (const std::string& name : WeightFileNames(folder)) {
       for (const auto& tensor : files_.emplace_back(folder / name).tensors()) {
         if (!tensors_.insert(tensor).second) {
@@ -33,6 +51,7 @@ class MappedWeights final : public WeightSource {
         }
         if (tensor.first.starts_with(kNestedPrefix)) prefix_ = kNestedPrefix;
       }
+      file_bytes_ += files_.back().contents().size();
     }
     if (config_.tied_head) ResolveTiedHead();
   }
@@ -53,13 +72,25 @@ class MappedWeights final : public WeightSource {
   StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols) override {
     const StoredMatrix original = Tensor(name, rows, cols);
     if (format_ == Weights::kNative) return original;
-    const auto [entry, is_new] = nf4_.try_emplace(name, original);
-    if (is_new) ReleasePages(Find(name));
-    return entry->second.view();
+    if (const auto made = nf4_.find(name); made != nf4_.end()) return made->second;
+    if (streams() && !nf4_file_) nf4_file_.emplace(CacheFolder());
+    const StoredMatrix form = streams() ? nf4_file_->Add(Nf4Matrix(original).view())
+                                        : resident_nf4_.emplace_back(original).view();
+    ReleaseMapped(Find(name).bytes);
+    return nf4_[name] = form;
+  }
+
+  // Whole files, because reading a tensor also maps pages of its neighbours.
+  void ReleasePages() override {
+    if (!streams()) return;
+    for (const SafetensorsFile& file : files_) ReleaseMapped(file.contents());
+    if (nf4_file_) nf4_file_->ReleasePages();
   }
 
  private:
   static constexpr const char* kNestedPrefix = "model.language_model.";
+
+  bool streams() const { return file_bytes_ > kLargestResidentModel; }
 
   std::string StoredName(const std::string& name) const {
     return name == kHead ? name : prefix_ + name;
@@ -86,8 +117,8 @@ class MappedWeights final : public WeightSource {
     const RawTensor& head = stored_head->second;
     const auto [entry, head_alone] = tensors_.try_emplace(StoredName(kEmbeddings), head);
     if (head_alone) return;
-    config_.tied_head = head.dtype == entry->second.dtype && head.bytes == entry->second.bytes;
-    ReleasePages(head);
+    config_.tied_head =
+        head.dtype == entry->second.dtype && SameBytes(head.bytes, entry->second.bytes);
   }
 
   std::string folder_;
@@ -96,13 +127,17 @@ class MappedWeights final : public WeightSource {
   std::string prefix_ = "model.";
   std::vector<SafetensorsFile> files_;
   std::map<std::string, RawTensor> tensors_;  // By stored name.
-  std::map<std::string, Nf4Matrix> nf4_;
+  size_t file_bytes_ = 0;
+  std::map<std::string, StoredMatrix> nf4_;  // Views of one of the next two.
+  std::deque<Nf4Matrix> resident_nf4_;
+  std::optional<Nf4File> nf4_file_;
 };
 
 }  // namespace
 
-std::unique_ptr<WeightSource> OpenWeights(const fs::path& folder, Weights format) {
-  return std::make_unique<MappedWeights>(folder, format);
+std::unique_ptr<WeightSource> OpenWeights(const fs::path& folder, Weights format,
+                                          const RopeScaling& rope) {
+  return std::make_unique<MappedWeights>(folder, format, rope);
 }
 
 }  // namespace kvlab

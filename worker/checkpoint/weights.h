@@ -27,9 +27,14 @@ class WeightSource {
 
   // A linear layer's weight: Tensor(), or its NF4 form, which is made once and kept.
   virtual StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols) = 0;
+
+  // Lets all that has been read so far leave this process's memory. It can still be read.
+  virtual void ReleasePages() {}
 };
 
-// Maps a Hugging Face model folder. Refuses a cut-off or malformed file, by name.
-std::unique_ptr<WeightSource> OpenWeights(const std::filesystem::path& folder, Weights format);
+// Maps a Hugging Face model folder. Refuses a cut-off or malformed file, by name. The NF4 forms of
+// a large model go to a temporary file in CacheFolder().
+std::unique_ptr<WeightSource> OpenWeights(const std::filesystem::path& folder, Weights format,
+                                          const RopeScaling& rope = {});
 
 }  // namespace kvlab

@@ -32,10 +32,17 @@ class Engine final : public Executor {
     const Tokenizer tokenizer(ReadFile(found.folder / "tokenizer.json"));
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
     prepared.model = found.pinned;
-    Fits fits =
-        runner_->Fit(job, CalibrationTokens(job, prepared, weights_->config(), tokenizer), sink);
+    const std::vector<int32_t> calibration =
+        CalibrationTokens(job, prepared, weights_->config(), tokenizer);
+    Fits fits;
+    do {
+      fits = runner_->Fit(job, calibration, sink);
+      for (const FailedFit& failed : fits.failures) {
+        prepared.failed_fits.push_back(failed);
+        std::erase_if(job.experiment.arms, [&](const Arm& arm) { return arm.name == failed.arm; });
+      }
+    } while (fits.disturbed);
     prepared.tables = std::move(fits.tables);
-    prepared.failed_fits = std::move(fits.failures);
     return prepared;
   }
 
@@ -84,7 +91,7 @@ class Engine final : public Executor {
     if (!weights_ || found.pinned != model_) {
       runner_.reset();
       weights_.reset();
-      weights_ = OpenWeights(found.folder, found.pinned.spec.weights);
+      weights_ = OpenWeights(found.folder, found.pinned.spec.weights, found.pinned.spec.rope);
       model_ = found.pinned;
     }
     if (!runner_) runner_.emplace(*device_.backend, *weights_, options_);

@@ -35,6 +35,7 @@ std::vector<float> FitOutputBasis(WeightSource& model, int layer) {
       for (int64_t i = 0; i < dim; ++i) basis.push_back(static_cast<float>(sign * direction[i]));
     }
   }
+  model.ReleasePages();
   return basis;
 }
 

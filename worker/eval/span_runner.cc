@@ -87,6 +87,19 @@ void SpanRunner::EnsureReference(Workspace& workspace, const Span& span, JobMoni
   monitor.EndReference();
 }
 
+void SpanRunner::RequireHostMemory(const PassShape& shape) const {
+  const int64_t needed = PinnedHostBytes(shape);
+  if (needed == 0) return;
+  // A saved prefix is one of the two streams.
+  const int64_t held = reference_ && reference_->prefix ? needed / 2 : 0;
+  if (const int64_t free = options_.free_host_bytes() + held; needed > free) {
+    Fail(ErrorKind::kOutOfMemory,
+         "a span of {} tokens is too long for the device alone, and needs {} bytes of host memory "
+         "too; {} are free",
+         shape.length, needed, free);
+  }
+}
+
 void SpanRunner::WithWorkspace(const Span& span, const JobMonitor& monitor,
                                const JobBytes& job_bytes,
                                const std::function<void(Workspace&)>& job) {
@@ -110,14 +123,17 @@ void SpanRunner::WithWorkspace(const Span& span, const JobMonitor& monitor,
   for (const TilePlan& tiles : plans) {
     shape.tiles = tiles;
     if (reference_ && reference_->tiles != tiles) reference_.reset();
+    RequireHostMemory(shape);
     try {
       Workspace workspace(backend_, model_, shape, SizeArenas(shape), [&] { monitor.KeepAlive(); });
       return job(workspace);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kOutOfMemory) throw;
       if (&tiles == &plans.back()) {
-        Fail(ErrorKind::kOutOfMemory, "a span of {} tokens needs {} bytes of device memory: {}",
-             shape.length, DeviceBytes(shape), error.what());
+        const int64_t host = PinnedHostBytes(shape);
+        Fail(ErrorKind::kOutOfMemory, "a span of {} tokens needs {} bytes of device memory{}: {}",
+             shape.length, DeviceBytes(shape),
+             host > 0 ? fmt::format(" and {} of host memory", host) : "", error.what());
       }
     }
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/job.h"
+#include "worker/backend/host_memory.h"
 #include "worker/eval/executor.h"
 #include "worker/eval/fitter.h"
 #include "worker/eval/job_monitor.h"
@@ -23,6 +24,7 @@ struct RunnerOptions {
   bool shortcuts = true;
   std::function<void(const CacheOutcome&)> on_outcome;  // Told of each layer of an arm. Optional.
   std::string python = "python3";
+  std::function<int64_t()> free_host_bytes = AvailableHostBytes;
 };
 
 // Runs one model's spans on one backend, keeping the last span's reference. A job that runs out of
@@ -60,6 +62,8 @@ class SpanRunner {
   // of memory. By then `reference_` is empty or is that of `span` at the workspace's tiles.
   void WithWorkspace(const Span& span, const JobMonitor& monitor, const JobBytes& job_bytes,
                      const std::function<void(Workspace&)>& job);
+  // Fails with kOutOfMemory unless the host has room for what `shape` spills.
+  void RequireHostMemory(const PassShape& shape) const;
   void EnsureReference(Workspace& workspace, const Span& span, JobMonitor& monitor);
   // Runs as the monitor's current stage.
   Reference MakeReference(Workspace& workspace, const Span& span, JobMonitor& monitor,

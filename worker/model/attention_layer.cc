@@ -61,8 +61,12 @@ void AttentionLayer::FillCache(const TokenRange& tile) {
 void AttentionLayer::NormalizeAndRotate(const Heads& x, const float* norm, int64_t first_position) {
   const ModelConfig& config = workspace_.config();
   if (config.qk_norm) workspace_.backend().RmsNorm(x, norm, config.norm_epsilon, x);
-  workspace_.backend().Rope(workspace_.rope_frequencies(),
-                            static_cast<int>(config.rope_frequencies.size()), first_position, x);
+  const auto pairs = static_cast<int>(config.rope_frequencies.size());
+  workspace_.backend().Rope(workspace_.rope_frequencies(), pairs, first_position, x);
+  if (config.rope_gain != 1) {
+    const Heads turned = x.Directions(0, 2 * pairs);
+    workspace_.backend().Convert(turned, config.rope_gain, turned);
+  }
 }
 
 Heads AttentionLayer::ProjectQueries(const TokenRange& tile, const Matrix& residual) {

@@ -64,6 +64,7 @@ void Embed(Workspace& workspace, std::span<const int32_t> tokens) {
       }
       std::memcpy(&rows[i * row_bytes], table.Rows(id, 1).data, row_bytes);
     }
+    workspace.model().ReleasePages();
     Arena staging = workspace.staging_arena();
     const StoredMatrix gathered{table.encoding, tile.size(), table.cols, rows.data()};
     const Matrix residual = workspace.OpenResidual(tile);

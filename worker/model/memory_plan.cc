@@ -14,6 +14,13 @@ constexpr int64_t kSmallestTile = 32;
 
 void Grow(int64_t& size, int64_t needed) { size = std::max(size, needed); }
 
+int64_t RowBytes(const PassShape& shape) { return shape.config.hidden * SizeOf(shape.type()); }
+
+// The residual stream, and its saved copy.
+int64_t StreamBytes(const PassShape& shape) {
+  return (HasSharedPrefix(shape.config) ? 2 : 1) * shape.length * RowBytes(shape);
+}
+
 }  // namespace
 
 ArenaSizes SizeArenas(const PassShape& shape) {
@@ -46,11 +53,14 @@ ArenaSizes SizeArenas(const PassShape& shape) {
 
 int64_t DeviceBytes(const PassShape& shape) {
   const ArenaSizes sizes = SizeArenas(shape);
-  const int64_t row_bytes = shape.config.hidden * SizeOf(shape.type());
-  const int64_t streams = HasSharedPrefix(shape.config) ? 2 : 1;
-  const int64_t rows = 2 * shape.scored + (shape.tiles.spill ? 0 : streams * shape.length);
+  const int64_t rows =
+      2 * shape.scored * RowBytes(shape) + (shape.tiles.spill ? 0 : StreamBytes(shape));
   return sizes.weights + sizes.staging + sizes.layer + sizes.step + sizes.job +
-         BytesOf<PassBuffers>(shape) + rows * row_bytes + shape.backend.scratch_bytes;
+         BytesOf<PassBuffers>(shape) + rows + shape.backend.scratch_bytes;
+}
+
+int64_t PinnedHostBytes(const PassShape& shape) {
+  return shape.backend.discrete && shape.tiles.spill ? StreamBytes(shape) : 0;
 }
 
 std::vector<TilePlan> PlansWithin(PassShape shape, const TilePlan& largest, int64_t budget) {

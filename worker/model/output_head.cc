@@ -27,6 +27,7 @@ std::vector<TokenScore> ScoreTokens(Workspace& workspace, const Matrix& referenc
     Arena staging = workspace.staging_arena();
     const Matrix weights = workspace.weights_arena().TakeMatrix(shape.type(), ids.size(), arm.cols);
     backend.Decode(StageMatrix(backend, head.Rows(ids.begin, ids.size()), staging), weights);
+    workspace.model().ReleasePages();
     const auto logits = [&](const Matrix& hidden, const Matrix& room) {
       const Matrix out = room.Rows(0, hidden.rows).Cols(0, ids.size());
       backend.MatMul(hidden, weights, false, out);

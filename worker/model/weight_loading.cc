@@ -70,6 +70,7 @@ StagedLayer::StagedLayer(Workspace& workspace, int layer) : workspace_(&workspac
   for (const auto& [name, target] : weights.matrices) {
     const StoredMatrix host = workspace.model().Linear(name, target.rows, target.cols);
     matrices_.push_back(StageMatrix(workspace.backend(), host, staging));
+    workspace.KeepAlive();  // The first pass makes the NF4 forms.
   }
 }
 
@@ -79,6 +80,7 @@ LayerWeights StagedLayer::Load() const {
   for (size_t i = 0; i < matrices_.size(); ++i) {
     workspace_->backend().Decode(matrices_[i], weights.matrices[i].target);
   }
+  workspace_->model().ReleasePages();
   return weights;
 }
 

@@ -1,0 +1,164 @@
+// Each step rounds to fp32 where PyTorch does; it divides a number by a tensor as a product with
+// the tensor's reciprocal.
+
+#include "worker/checkpoint/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <span>
+
+#include "common/error.h"
+
+namespace kvlab {
+namespace {
+
+constexpr double kMaxFactor = 1e6;
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// YaRN (Peng, Quesnelle, Fan and Shippole, 2023) leaves the pairs that turn more than `beta_fast`
+// times over the trained positions, slows those that turn less than `beta_slow` times by the whole
+// factor, and blends the rest.
+struct Yarn {
+  double factor = 1;
+  double gain = 1;
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;  // Whether the blend starts and ends at whole pairs.
+};
+
+double YarnGain(double factor, double mscale = 1) { return 0.1 * mscale * std::log(factor) + 1; }
+
+// As in transformers, a 0 counts as absent, and a null factor follows from the positions.
+Yarn ReadYarn(const JsonField& rope, double implied_factor) {
+  Yarn yarn;
+  const JsonField factor = rope["factor"];
+  const bool implied = factor.written() && implied_factor >= 1;
+  yarn.factor =
+      factor.Number(1, kMaxFactor, implied ? std::optional(implied_factor) : std::nullopt);
+  const double mscale = rope["mscale"].Number(0, 1e3, 0);
+  const double all_dim = rope["mscale_all_dim"].Number(0, 1e3, 0);
+  yarn.gain = rope["attention_factor"].Number(
+      0, 1e3,
+      mscale > 0 && all_dim > 0 ? YarnGain(yarn.factor, mscale) / YarnGain(yarn.factor, all_dim)
+                                : YarnGain(yarn.factor));
+  const auto read_beta = [&](const char* key, double& beta) {
+    if (rope[key].Number(0, 1e6, 0) > 0) beta = rope[key].Number(1e-6, 1e6);
+  };
+  read_beta("beta_fast", yarn.beta_fast);
+  read_beta("beta_slow", yarn.beta_slow);
+  yarn.truncate = rope["truncate"].Flag(!rope["truncate"].written());
+  return yarn;
+}
+
+// The reciprocal of a pair's unscaled frequency.
+float TokensPerRadian(double theta, int64_t pair, int64_t pairs) {
+  const float exponent = static_cast<float>(2 * pair) / static_cast<float>(2 * pairs);
+  return static_cast<float>(std::pow(double{static_cast<float>(theta)}, double{exponent}));
+}
+
+void StretchAsYarn(const Yarn& yarn, double theta, double trained, std::span<float> frequencies) {
+  if (theta == 1) Refuse("config.json: YaRN needs a rope_theta above 1");
+  const int64_t pairs = std::ssize(frequencies);
+  const auto rotated = static_cast<double>(2 * pairs);
+  const auto pair_turning = [&](double turns) {
+    return rotated * std::log(trained / (turns * kTurn)) / (2 * std::log(theta));
+  };
+  double low = pair_turning(yarn.beta_fast);
+  double high = pair_turning(yarn.beta_slow);
+  low = std::max(yarn.truncate ? std::floor(low) : low, 0.0);
+  high = std::min(yarn.truncate ? std::ceil(high) : high, rotated - 1);
+  if (low == high) high += 0.001;
+  for (int64_t i = 0; i < pairs; ++i) {
+    const float ramp =
+        (static_cast<float>(i) - static_cast<float>(low)) / static_cast<float>(high - low);
+    const float kept = 1 - std::clamp(ramp, 0.0F, 1.0F);
+    const float slowed = 1 / (static_cast<float>(yarn.factor) * TokensPerRadian(theta, i, pairs));
+    frequencies[i] = slowed * (1 - kept) + frequencies[i] * kept;
+  }
+}
+
+void StretchAsLlama3(const JsonField& rope, double trained, std::span<float> frequencies) {
+  const auto factor = static_cast<float>(rope["factor"].Number(1, kMaxFactor));
+  const double low = rope["low_freq_factor"].Number(1e-6, 1e6);
+  const double high = rope["high_freq_factor"].Number(1e-6, 1e6);
+  if (high <= low) rope["high_freq_factor"].Reject("it must be above low_freq_factor");
+  for (float& frequency : frequencies) {
+    const float wavelength = 1 / frequency * static_cast<float>(kTurn);
+    if (wavelength > static_cast<float>(trained / low)) {
+      frequency /= factor;
+    } else if (wavelength >= static_cast<float>(trained / high)) {
+      const float turns = 1 / wavelength * static_cast<float>(trained);
+      const float smooth = (turns - static_cast<float>(low)) / static_cast<float>(high - low);
+      frequency = (1 - smooth) * frequency / factor + smooth * frequency;
+    }
+  }
+}
+
+int TurnedPairs(const JsonField& partial, const ModelConfig& config) {
+  const bool hybrid = config.architecture == "qwen3_5";
+  const double share = partial.Number(0, 1, hybrid ? 0.25 : 1);
+  if (!hybrid && share != 1) partial.Reject("this architecture rotates whole heads");
+  const auto rotated = static_cast<int>(config.head_dim * share);
+  if (rotated == 0 || rotated % 2 != 0) {
+    Refuse("config.json: RoPE would turn {} of a head's {} directions; it needs an even number",
+           rotated, config.head_dim);
+  }
+  return rotated / 2;
+}
+
+std::string ReadType(const JsonField& rope, const RopeScaling& scaling) {
+  if (rope["full_attention"].given()) rope.Reject("RoPE by layer type is not supported");
+  const JsonField type = rope["rope_type"].Or(rope["type"]);
+  std::string name = type.Text("default");
+  if (name != "default" && name != "linear" && name != "yarn" && name != "llama3") {
+    type.Reject("the supported RoPE types are default, linear, yarn and llama3");
+  }
+  if (name == "llama3" && scaling.kind != RopeKind::kModels) {
+    type.Reject("the model was trained with that scaling, which `rope` would undo; leave it out");
+  }
+  return name;
+}
+
+}  // namespace
+
+void ReadRope(const JsonField& text, const RopeScaling& scaling, ModelConfig& config) {
+  const JsonField rope =
+      text[text["rope_scaling"].Members().empty() ? "rope_parameters" : "rope_scaling"];
+  const std::string type = ReadType(rope, scaling);
+  const int pairs =
+      TurnedPairs(rope["partial_rotary_factor"].Or(text["partial_rotary_factor"]), config);
+  const double theta = rope["rope_theta"].Or(text["rope_theta"]).Number(1, 1e30, 10000);
+  std::vector<float>& frequencies = config.rope_frequencies;
+  frequencies.resize(pairs);
+  for (int i = 0; i < pairs; ++i) frequencies[i] = 1 / TokensPerRadian(theta, i, pairs);
+
+  int64_t positions = config.max_positions;
+  if (scaling.trained_positions > 0) {
+    positions = scaling.trained_positions;
+  } else if (type == "yarn" || type == "llama3") {
+    constexpr std::string_view kTrained = "original_max_position_embeddings";
+    positions = text[kTrained].Or(rope[kTrained]).Integer(1, kMaxPositions, positions);
+  }
+  const auto trained = static_cast<double>(positions);
+  const auto extend = [&](double factor) {
+    config.max_positions = std::llround(std::min<double>(factor * trained, kMaxPositions));
+  };
+
+  const bool own = scaling.kind == RopeKind::kModels;
+  if (own ? type == "linear" : scaling.kind == RopeKind::kLinear) {
+    const double factor = own ? rope["factor"].Number(1, kMaxFactor) : scaling.factor;
+    for (float& frequency : frequencies) frequency /= static_cast<float>(factor);
+    extend(factor);
+  } else if (!own || type == "yarn") {
+    const Yarn yarn = own ? ReadYarn(rope, static_cast<double>(config.max_positions) / trained)
+                          : Yarn{scaling.factor, YarnGain(scaling.factor)};
+    StretchAsYarn(yarn, theta, trained, frequencies);
+    config.rope_gain = static_cast<float>(yarn.gain);
+    extend(yarn.factor);
+  } else if (type == "llama3") {
+    StretchAsLlama3(rope, trained, frequencies);
+  }
+}
+
+}  // namespace kvlab
