@@ -79,8 +79,8 @@ class JobLoop {
       : executor_(executor),
         options_(options),
         stop_(std::move(stop)),
-        queue_(options.server,
-               {RandomId(), options.name, executor.DeviceName(), options.engine, Trust(options)}) {}
+        queue_(options.server, {RandomId(), options.name, executor.DeviceName(), options.engine,
+                                Trust(options), options.capacity}) {}
 
   LoopEnd Run() {
     while (const std::optional<Lease> lease = NextLease()) {
@@ -157,6 +157,7 @@ class JobLoop {
       downloads.Note(progress);
     };
     const SendPart send = std::bind_front(&QueueClient::SendDump, &queue_, lease.attempt_id);
+    const auto start = steady_clock::now();
     std::optional<Outcome> outcome;
     {
       // It does not wait for the job's step to end. Its destructor waits for it.
@@ -166,6 +167,7 @@ class JobLoop {
       });
       if (!handed_back) outcome = Execute(executor_, lease, options_, send, sink);
     }
+    if (options_.after_job) options_.after_job(lease.job, steady_clock::now() - start);
     if (handed_back) outcome.reset();
     return outcome;
   }

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <stop_token>
 #include <string>
 
+#include "common/lease.h"
 #include "worker/eval/executor.h"
 #include "worker/model_roots.h"
 
@@ -14,6 +16,7 @@ struct LoopOptions {
   std::string server;
   std::string name;
   std::string engine;  // EngineHash()
+  Capacity capacity;
   ModelRoots model_roots;
   bool remote_server = false;  // Then `model_roots` binds every job, not only restricted ones.
   bool allow_scripts = false;  // Also those of restricted jobs, and of a remote server.
@@ -23,6 +26,7 @@ struct LoopOptions {
   std::chrono::milliseconds lease_wait{1000};
   std::chrono::milliseconds retry_pause{250};       // After a call has failed.
   std::chrono::milliseconds release_after{10'000};  // Free the device after this long with no job.
+  std::function<void(const JobKey&, std::chrono::duration<double>)> after_job;  // Optional.
 };
 
 enum class LoopEnd { kFinished, kDeviceLost };

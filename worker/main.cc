@@ -6,8 +6,10 @@
 #include "common/daemon.h"
 #include "common/files.h"
 #include "common/wire/address.h"
+#include "worker/backend/profiler.h"
 #include "worker/device_choice.h"
 #include "worker/engine_hash.h"
+#include "worker/eval/capacity.h"
 #include "worker/eval/hub_models.h"
 #include "worker/job_loop.h"
 #include "worker/memory_limit.h"
@@ -20,6 +22,7 @@ struct Options {
   DeviceChoice device;
   EngineOptions engine;
   bool self_check = false;
+  bool profile = false;
   std::vector<std::string> model_roots;
   LoopOptions loop;
   int idle_seconds = 0;  // 0: never leave.
@@ -65,6 +68,7 @@ void DeclareFlags(CLI::App& app, Options& options) {
                  "Leave after this long with no job, or with no coordinator")
       ->type_name("SECONDS")
       ->check(WholeSeconds());
+  app.add_flag("--profile", options.profile, "Print each operation's time and rate after each job");
   app.add_flag("--self-check", options.self_check,
                "Print each operation's error on this device, and leave");
 }
@@ -83,7 +87,17 @@ LoopEnd Work(Options& options, const std::stop_token& stop) {
   options.loop.model_roots = ModelRoots(options.model_roots);
   options.loop.remote_server = !IsLocalAddress(options.loop.server);
   Device device = ChooseDevice(options.device);
+  options.loop.capacity = MeasureCapacity(*device.backend, options.engine.memory_limit);
   RequireSoundDevice(*device.backend, nullptr);
+  Profile profile;
+  if (options.profile) {
+    device.backend = WithProfile(std::move(device.backend), profile);
+    options.loop.after_job = [&profile](const JobKey& job, Profile::Seconds time) {
+      fmt::print("{}\n{}\n", Printable(Describe(job)), profile.Table(time));
+      std::fflush(stdout);
+      profile.Clear();
+    };
+  }
   const std::unique_ptr<Executor> engine =
       MakeEngine(std::move(device), FindModelOrFetch, options.engine);
   spdlog::info("worker {} on {}, engine {:.12}", Printable(options.loop.name), engine->DeviceName(),

@@ -33,7 +33,7 @@ const PinnedFile& FindSplit(std::string_view source) {
   Refuse("unknown text {}: the built-in ones are {}", source, fmt::join(kWikiTextNames, ", "));
 }
 
-void Download(const DownloadProgress& progress) {
+void Download(const PinnedFile& split, const DownloadProgress& progress) {
   const HubSettings hub = HubSettings::FromEnvironment();
   if (hub.offline) Fail(ErrorKind::kUnavailable, "HF_HUB_OFFLINE is set");
   // The data is public, so no token is sent.
@@ -42,7 +42,9 @@ void Download(const DownloadProgress& progress) {
       .progress = [&](int64_t done, int64_t total) {
         if (progress) progress(kArchive, done, total);
       }};
-  FetchPinnedZip(request, kSplits, CacheFolder());
+  // The training set is nine tenths of the whole, and is unpacked only for those who name it.
+  const size_t count = kSplits.size() - (&split == &kSplits.back() ? 0 : 1);
+  FetchPinnedZip(request, std::span(kSplits).first(count), CacheFolder());
 }
 
 }  // namespace
@@ -51,7 +53,7 @@ std::filesystem::path FetchWikiText(std::string_view source, const DownloadProgr
   const PinnedFile& split = FindSplit(source);
   std::filesystem::path file = CacheFolder() / split.path;
   try {
-    if (!split.IsIn(CacheFolder())) Download(progress);
+    if (!split.IsIn(CacheFolder())) Download(split, progress);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnavailable) throw;
     Fail(ErrorKind::kUnavailable,

@@ -194,9 +194,8 @@ TEST(Status, ShowsEveryAttemptAndWhyAJobWaitsAsInertText) {
 }
 
 TEST(Status, ShowsEachTracebackOnceEvenIfNoAttemptWasMade) {
-  const JobStatus job{
-      .state = JobState::kFailed,
-      .attempts = {{.failure = Failure{.message = "boom", .detail = "in f\n\x1b[2J"}}}};
+  const JobStatus job{.state = JobState::kFailed,
+                      .failure = Failure{.message = "boom", .detail = "in f\n\x1b[2J"}};
   const ExperimentStatus status{.jobs = {job, job}};
   EXPECT_THAT(RenderStatus(status, /*attempts=*/false, Format::kTable),
               testing::EndsWith("0\n\nIn prepare and 1 more:\n\n    in f\n    \\x1b[2J\n"));

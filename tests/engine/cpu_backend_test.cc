@@ -4,7 +4,12 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include <numeric>
+#include <random>
+
 #include "worker/backend/check/self_check.h"
+#include "worker/backend/owned_matrix.h"
+#include "worker/backend/profiler.h"
 
 namespace kvlab {
 namespace {
@@ -34,6 +39,52 @@ TEST(CpuBackend, CountsTheMemoryItHolds) {
   backend->Allocate(234, Place::kDevice);
   EXPECT_EQ(backend->meter().held(), 1000);
   EXPECT_EQ(backend->meter().peak(), 1234);
+}
+
+TEST(Profile, ChangesNoResultAndCountsArithmeticAndMemory) {
+  Profile profile;
+  const auto backend = WithProfile(MakeCpuBackend(1), profile);
+  ExpectAgreement(*backend);
+  profile.Clear();
+  const OwnedMatrix x(*backend, 500, 500);
+  const OwnedMatrix out(*backend, 500, 500);
+  EXPECT_EQ(backend->meter().held(), 2 * x.view().bytes());
+  backend->Zero(x.view().data, x.view().bytes());
+  for (int i = 0; i < 2; ++i) backend->MatMul(x.view(), x.view(), false, out.view());
+  EXPECT_THAT(profile.Table(std::chrono::seconds(1)),
+              testing::ContainsRegex("\nMatMul +2 +[0-9.]+ +[0-9.]+% +0\\.5 "));
+}
+
+// Several bands of rows, panels of columns and slices of depth, each with a remainder.
+TEST(CpuBackend, LargeProductIsRightAndTheSameOnAnyThreadsOrRows) {
+  constexpr int64_t kRows = 203;
+  constexpr int64_t kColumns = 149;
+  constexpr int64_t kDepth = 1301;
+  std::mt19937 random(1);
+  std::vector<float> values((kRows + kColumns) * kDepth);
+  std::ranges::generate(values, [&] { return std::normal_distribution<float>()(random); });
+  const Matrix both{values.data(), Type::kF32, kRows + kColumns, kDepth, kDepth};
+  const Matrix w = both.Rows(kRows, kColumns);
+  const auto multiply = [&](int threads, int64_t rows) {
+    std::vector<float> out(rows * kColumns, 1);
+    MakeCpuBackend(threads)->MatMul(both.Rows(0, rows), w, true,
+                                    {out.data(), Type::kF32, rows, kColumns, kColumns});
+    return out;
+  };
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    std::vector<float> out = multiply(3, kRows);
+    double worst = 0;
+    for (int64_t i = 0; i < std::ssize(out); ++i) {
+      const float* row = both.Row(i / kColumns);
+      const double exact = std::inner_product(row, row + kDepth, w.Row(i % kColumns), 1.0);
+      worst = std::isnan(out[i]) ? INFINITY : std::max(worst, std::abs(out[i] - exact));
+    }
+    EXPECT_LT(worst, 2e-4) << hwy::TargetName(target);
+    out.resize(7 * kColumns);
+    EXPECT_EQ(out, multiply(1, 7)) << hwy::TargetName(target);
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(SelfCheck, NoticesAWrongNumberAndAHiddenNaN) {

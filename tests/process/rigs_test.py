@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
 import unittest
 
 from lab import GRIDS, SMALL, TEXT, LabTest, rows, wait_for
@@ -30,6 +31,15 @@ class RigsTest(LabTest):
 
     def wait_for_workers(self, count):
         wait_for("the workers", lambda: len(self.table("workers")) == count)
+
+    def test_a_profile_follows_each_job_and_changes_no_figure(self):
+        server = ("--server", self.environment["KVLAB_SERVER"])
+        worker = self.start("kvlab-worker", *server, "--profile", stdout=subprocess.PIPE)
+        self.assert_matches_oracle(self.run_tsv(SMALL), EXPECTED)
+        worker.terminate()
+        output, _ = self.finish(worker)
+        self.assertEqual(output.count("\nall "), len(self.table("status")))
+        self.assertRegex(output, r"\nAttend +\d+ +[\d.]+ +[\d.]+% +[\d.]+ +[\d.]+\n")
 
     def test_a_signal_hands_the_job_back_with_no_strike(self):
         self.submit_long_job()

@@ -1,5 +1,5 @@
 kvlab_library(kvlab_backend
-  SOURCES host_backend.cc host_memory.cc owned_matrix.cc
+  SOURCES host_backend.cc host_memory.cc owned_matrix.cc profiler.cc
   PUBLIC kvlab_quant)
 
 kvlab_library(kvlab_reference_backend OPTIMIZED
@@ -8,10 +8,10 @@ kvlab_library(kvlab_reference_backend OPTIMIZED
 
 kvlab_library(kvlab_cpu_backend OPTIMIZED
   SOURCES
-    cpu/attention.cc cpu/cpu_backend.cc cpu/gemm.cc cpu/measurements.cc cpu/quantizers.cc
-    cpu/received.cc cpu/simd.cc cpu/simd_quantizers.cc
+    cpu/attention.cc cpu/cpu_backend.cc cpu/delta_rule.cc cpu/gemm.cc cpu/measurements.cc
+    cpu/quantizers.cc cpu/received.cc cpu/simd.cc cpu/simd_quantizers.cc
   PUBLIC kvlab_backend
-  PRIVATE ${DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX)
+  PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # The vector loops assume a width known at compile time, and SSSE3 gains nothing on SSE4.
 target_compile_definitions(kvlab_cpu_backend PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")

@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "worker/backend/cpu/attention.h"
+#include "worker/backend/cpu/delta_rule.h"
+#include "worker/backend/cpu/cpu_traits.h"
 #include "worker/backend/cpu/gemm.h"
 #include "worker/backend/cpu/measurements.h"
 #include "worker/backend/cpu/parallel.h"
@@ -59,11 +61,7 @@ class CpuBackend final : public HostBackend {
  public:
   std::string Name() const override { return "cpu fp32"; }
 
-  BackendTraits traits() const override {
-    // More threads need more blocks of queries to share out.
-    return {.token_tile = 1024 * std::clamp<int64_t>(omp_get_max_threads() / 4, 1, 4),
-            .vocab_tile = 2048};
-  }
+  BackendTraits traits() const override { return CpuTraits(omp_get_max_threads()); }
 
   void Decode(const StoredMatrix& weights, const Matrix& out) override {
     switch (weights.encoding) {
@@ -130,24 +128,7 @@ class CpuBackend final : public HostBackend {
     });
   }
 
-  void DeltaRule(const DeltaRuleCall& call) override {
-    const Heads& values = call.values;
-    std::vector<simd::DeltaStep> steps(values.heads * values.tokens);  // [heads, tokens]
-    ForEachVector(values, [&](int64_t t, int h) {
-      const int key_head = h / (values.heads / call.keys.heads);
-      steps[h * values.tokens + t] = {
-          .decay = std::exp(LogDecay(call.a.Row(t)[h], call.a_log[h], call.dt_bias[h])),
-          .beta = Sigmoid(call.b.Row(t)[h]),
-          .key_dot_query = simd::Dot(call.keys.Vector(t, key_head),
-                                     call.queries.Vector(t, key_head), call.keys.dim)};
-    });
-    const int strips = (values.dim - 1) / simd::kDeltaStrip + 1;
-    ParallelFor(values.heads * strips, [&](int64_t task) {
-      const auto head = static_cast<int>(task / strips);
-      simd::DeltaRuleStrip(call, head, static_cast<int>(task % strips) * simd::kDeltaStrip,
-                           &steps[head * values.tokens]);
-    });
-  }
+  void DeltaRule(const DeltaRuleCall& call) override { cpu::DeltaRule(call); }
 
   void Attend(const AttentionCall& call) override { cpu::Attend(call); }
 

@@ -1,27 +1,117 @@
 #include "worker/backend/cpu/gemm.h"
 
-#include <dnnl.h>
+#include <omp.h>
 
 #include <algorithm>
-#include <cmath>
 
-namespace kvlab::cpu {
-namespace {
+#include "worker/backend/cpu/scratch.h"
 
-void Sgemm(const Matrix& x, char transpose, const Matrix& y, float beta, const Matrix& out) {
-  const dnnl_status_t status =
-      dnnl_sgemm('N', transpose, out.rows, out.cols, x.cols, 1, x.Row(0), x.stride, y.Row(0),
-                 y.stride, beta, out.Row(0), out.stride);
-  if (status == dnnl_success) return;
-  for (int64_t row = 0; row < out.rows; ++row) std::fill_n(out.Row(row), out.cols, NAN);
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "worker/backend/cpu/gemm.cc"
+#include <hwy/foreach_target.h>
+// The rest must follow foreach_target.h.
+#include <hwy/highway.h>
+
+#include "worker/backend/cpu/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvlab::simd::HWY_NAMESPACE {
+
+// A task is this many rows and columns of the result. Its panels, cut to this depth, stay in the
+// second-level cache.
+constexpr int64_t kTaskRows = 16 * int64_t{kTileRows};
+constexpr int64_t kTaskColumns = 64;
+constexpr int64_t kMostDepth = 640;
+
+// Turns the rows of `w` into columns of panels, each [w.cols, kPanelWidth].
+void Pack(const Matrix& w, float* panels) {
+  for (int64_t first = 0; first < w.rows; first += kLanes) {
+    float* part = panels + first / kPanelWidth * kPanelWidth * w.cols + first % kPanelWidth;
+    const float* rows[kLanes];
+    for (int lane = 0; lane < kLanes; ++lane)
+      rows[lane] = w.Row(std::min(first + lane, w.rows - 1));
+    for (int64_t k = 0; k < w.cols; ++k) {
+      for (int lane = 0; lane < kLanes; ++lane) part[k * kPanelWidth + lane] = rows[lane][k];
+    }
+  }
 }
 
-}  // namespace
-
-void MultiplyTransposed(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) {
-  Sgemm(x, 'T', w, accumulate ? 1 : 0, out);
+// For a panel that is not full: a vector at a time, through rows that are wide enough.
+void MultiplyNarrow(PanelProduct product, const Matrix& out) {
+  const bool accumulate = product.accumulate;
+  float sums[kTaskRows * kLanes];
+  product.out = sums;
+  product.out_stride = kLanes;
+  product.accumulate = false;
+  for (int64_t first = 0; first < out.cols; first += kLanes, product.panel += kLanes) {
+    MultiplyPanel<1>(product, out.rows);
+    for (int64_t row = 0; row < out.rows; ++row) {
+      float* target = out.Row(row) + first;
+      for (int64_t i = 0; i < std::min<int64_t>(kLanes, out.cols - first); ++i) {
+        target[i] = sums[row * kLanes + i] + (accumulate ? target[i] : 0);
+      }
+    }
+  }
 }
 
-void MultiplyAdd(const Matrix& x, const Matrix& y, const Matrix& out) { Sgemm(x, 'N', y, 1, out); }
+void MultiplyTask(const Matrix& x, const float* panels, bool accumulate, const Matrix& out) {
+  const int64_t slices = (x.cols - 1) / kMostDepth + 1;
+  for (int64_t slice = 0; slice < slices; ++slice) {
+    const int64_t k = x.cols * slice / slices;
+    for (int64_t column = 0; column < out.cols; column += kPanelWidth) {
+      const PanelProduct product{.left = x.Row(0) + k,
+                                 .row_stride = x.stride,
+                                 .depth_stride = 1,
+                                 .panel = panels + column * x.cols + k * kPanelWidth,
+                                 .depth = x.cols * (slice + 1) / slices - k,
+                                 .out = out.Row(0) + column,
+                                 .out_stride = out.stride,
+                                 .accumulate = accumulate || slice > 0};
+      if (column + kPanelWidth <= out.cols) {
+        MultiplyPanel(product, out.rows);
+      } else {
+        MultiplyNarrow(product, out.Cols(column, out.cols - column));
+      }
+    }
+  }
+}
 
-}  // namespace kvlab::cpu
+// Called by each thread of a team.
+void MultiplyShare(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) {
+  thread_local cpu::Scratch scratch;
+  float* panels = scratch.Floats(kTaskColumns * x.cols);
+  const int64_t bands = (out.rows - 1) / kTaskRows + 1;
+  int64_t packed = -1;
+  // Long runs of tasks share their panels, and short ones at the end even out the threads.
+#pragma omp for schedule(guided) nowait
+  for (int64_t task = 0; task < ((out.cols - 1) / kTaskColumns + 1) * bands; ++task) {
+    const int64_t column = task / bands * kTaskColumns;
+    const int64_t columns = std::min(kTaskColumns, out.cols - column);
+    const int64_t row = task % bands * kTaskRows;
+    const int64_t rows = std::min(kTaskRows, out.rows - row);
+    if (column != packed) Pack(w.Rows(column, columns), panels);
+    packed = column;
+    MultiplyTask(x.Rows(row, rows), panels, accumulate, out.Rows(row, rows).Cols(column, columns));
+  }
+}
+
+}  // namespace kvlab::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kvlab::simd {
+
+HWY_EXPORT(MultiplyShare);
+void Multiply(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) {
+#pragma omp parallel if (omp_in_parallel() == 0)
+  HWY_DYNAMIC_DISPATCH(MultiplyShare)(x, w, accumulate, out);
+}
+
+}  // namespace kvlab::simd
+
+void kvlab::cpu::MultiplyTransposed(const Matrix& x, const Matrix& w, bool accumulate,
+                                    const Matrix& out) {
+  simd::Multiply(x, w, accumulate, out);
+}
+#endif

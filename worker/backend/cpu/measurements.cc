@@ -20,7 +20,7 @@ void UnitProfiles(const float* log_sums, const Matrix& x) {
     for (int i = 0; i < cols; ++i) max = std::max(max, exponent(i));
     for (int i = 0; i < cols; ++i) row[i] = static_cast<float>(exponent(i) - max);
     simd::ExpAndSum(row, cols, 0);
-    const float factor = 1 / std::sqrt(simd::Dot(row, row, cols));
+    const float factor = 1 / std::sqrt(simd::SquaredLength(row, cols));
     for (int i = 0; i < cols; ++i) row[i] *= factor;
   });
 }

@@ -17,6 +17,8 @@ void Gate(const float* gate, Activation activation, int size, float* x);
 void ConvolveRow(const float* x, int64_t stride, const float* weight, int taps, int size,
                  float* out);
 
+float SquaredLength(const float* x, int size);
+
 // May pass over a NaN.
 float Max(const float* x, int size);
 
@@ -28,21 +30,5 @@ void AddScaled(const float* x, double factor, int size, double* sums);
 
 // Scores one token's logits, but for the true token's.
 TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id);
-
-// A column of a DeltaNet state depends on no other, so a head is run as strips this wide, each of
-// which stays in the first-level cache.
-inline constexpr int kDeltaStrip = 32;
-
-// What all strips of a head share at one token.
-struct DeltaStep {
-  float decay;
-  float beta;
-  float key_dot_query;
-};
-
-// The delta rule for the strip of `head` that starts at `first_column`. `steps` is [tile].
-void DeltaRuleStrip(const DeltaRuleCall& call, int head, int first_column, const DeltaStep* steps);
-
-float Dot(const float* x, const float* y, int size);
 
 }  // namespace kvlab::simd
