@@ -62,11 +62,7 @@ bool IsNpyFile(std::string_view bytes) { return bytes.starts_with("\x93NUMPY"); 
 
 void DropUnusedAttachments(Experiment& experiment) {
   std::set<std::string> used;
-  for (const std::vector<Arm>* arms : {&experiment.arms, &experiment.matched_arms}) {
-    for (const Arm& arm : *arms) {
-      for (const Codec* codec : CodecsOf(arm)) used.insert({codec->script, codec->tables});
-    }
-  }
+  for (const Codec* codec : CodecsOf(experiment)) used.insert({codec->script, codec->tables});
   for (const Probe& probe : experiment.probes) used.insert(probe.values.tables);
   const auto unused = [&](const auto& attachment) { return !used.contains(attachment.sha256); };
   std::erase_if(experiment.scripts, unused);

@@ -28,15 +28,6 @@ void ResolveNumbers(std::vector<int>& layers, const std::vector<int>& cache_laye
   std::ranges::sort(layers);
 }
 
-Arm AtLayer(Arm arm, int layer) {
-  arm.name += fmt::format("-layer{}", layer);
-  for (LayerRule& rule : arm.layers) {
-    if (rule.each) rule.at = {layer};
-    rule.each = false;
-  }
-  return arm;
-}
-
 void ExpandTemplates(Experiment& experiment, const std::vector<int>& cache_layers) {
   std::vector<Arm> arms;
   std::map<std::string, std::vector<std::string>> members;
@@ -90,6 +81,23 @@ std::vector<const Codec*> CodecsOf(const Arm& arm) {
     }
   }
   return codecs;
+}
+
+std::vector<const Codec*> CodecsOf(const Experiment& experiment) {
+  std::vector<const Codec*> codecs;
+  for (const std::vector<Arm>* arms : {&experiment.arms, &experiment.matched_arms}) {
+    for (const Arm& arm : *arms) std::ranges::copy(CodecsOf(arm), std::back_inserter(codecs));
+  }
+  return codecs;
+}
+
+Arm AtLayer(Arm arm, int layer) {
+  arm.name += fmt::format("-layer{}", layer);
+  for (LayerRule& rule : arm.layers) {
+    if (rule.each) rule.at = {layer};
+    rule.each = false;
+  }
+  return arm;
 }
 
 Experiment ResolveLayers(Experiment experiment, const std::vector<int>& cache_layers) {

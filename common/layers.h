@@ -15,6 +15,11 @@ std::vector<const Quantizer*> QuantizersOf(const Arm& arm, Side side);
 
 // The low and high codecs of all those, on both sides.
 std::vector<const Codec*> CodecsOf(const Arm& arm);
+// Those of its arms and matched arms.
+std::vector<const Codec*> CodecsOf(const Experiment& experiment);
+
+// What an arm with an `each` rule becomes for that layer.
+Arm AtLayer(Arm arm, int layer);
 
 // The experiment on a model with these layers. Layers counted from the end get their numbers, in
 // rules and in a dump, and an arm with an `each` rule becomes the arms "NAME-layer3" and so on, in

@@ -9,15 +9,20 @@
 namespace kvlab {
 namespace {
 
-bool HasWord(std::string_view text, std::string_view word) {
-  const auto in_name = [&](size_t at) {
-    return at < text.size() &&
-           (text[at] == '_' || std::isalnum(static_cast<unsigned char>(text[at])) != 0);
-  };
-  for (size_t at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1)) {
-    if ((at == 0 || !in_name(at - 1)) && !in_name(at + word.size())) return true;
+bool InName(unsigned char c) { return c == '_' || c >= 0x80 || std::isalnum(c) != 0; }
+
+// The length of what `code` starts with: a Python comment, string or word, or else one character.
+size_t TokenLength(std::string_view code) {
+  if (code.front() == '#') return std::min(code.find('\n'), code.size());
+  if (InName(code.front())) return std::ranges::find_if_not(code, InName) - code.begin();
+  if (code.front() != '"' && code.front() != '\'') return 1;
+  const bool triple = code.starts_with(std::string(3, code.front()));
+  const std::string_view quote = code.substr(0, triple ? 3 : 1);
+  for (size_t at = quote.size(); at < code.size(); at += code[at] == '\\' ? 2 : 1) {
+    if (code.substr(at).starts_with(quote)) return at + quote.size();
+    if (!triple && code[at] == '\n') return at;
   }
-  return false;
+  return code.size();
 }
 
 bool Scripted(const Arm& arm) { return std::ranges::any_of(CodecsOf(arm), &Codec::scripted); }
@@ -40,9 +45,20 @@ std::vector<Script> ScriptsOf(const Arm& arm, const Experiment& experiment) {
   return scripts;
 }
 
+bool MayDefineFit(const Script& script) {
+  std::string_view previous;
+  for (std::string_view code = script.source; !code.empty();) {
+    const std::string_view token = code.substr(0, TokenLength(code));
+    code.remove_prefix(token.size());
+    if ((token == "fit" && previous != ".") || (token == "*" && previous == "import")) return true;
+    if (token != " " && token != "\t") previous = token;
+  }
+  return false;
+}
+
 bool FitsByScript(const Codec& codec, const Experiment& experiment) {
   return codec.scripted() && codec.tables.empty() && experiment.calibration &&
-         HasWord(ScriptOf(codec, experiment.scripts).source, "fit");
+         MayDefineFit(ScriptOf(codec, experiment.scripts));
 }
 
 bool RunsScripts(const JobKey& job, const Experiment& experiment) {

@@ -14,8 +14,11 @@ const Script& ScriptOf(const Codec& codec, const std::vector<Script>& scripts);
 // Those of the experiment's scripts that the arm names.
 std::vector<Script> ScriptsOf(const Arm& arm, const Experiment& experiment);
 
-// Whether the prepare job calls this codec's script. Only Python can tell whether a file defines
-// `fit`, so any file that has the word counts.
+// Only Python can tell, so this errs towards yes: `import *` counts, and so does the name `fit`
+// outside comments and strings, unless it is an attribute. An arm's job refuses a `fit` it missed.
+bool MayDefineFit(const Script& script);
+
+// Whether the prepare job calls this codec's script.
 bool FitsByScript(const Codec& codec, const Experiment& experiment);
 
 bool RunsScripts(const JobKey& job, const Experiment& experiment);

@@ -2,6 +2,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "common/checks.h"
 #include "common/hash.h"
@@ -9,6 +10,7 @@
 #include "server/coordinator.h"
 #include "server/limits.h"
 #include "server/pace.h"
+#include "server/verdict/added_arms.h"
 #include "server/verdict/judge.h"
 
 namespace kvlab {
@@ -45,6 +47,10 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
     if (store_.OpenExperiments().size() >= kMaxOpenExperiments) {
       Refuse("{} experiments are queued, which is the limit; wait, or cancel some",
              kMaxOpenExperiments);
+    }
+    // An extension carries its base's scripts and model folder, whoever submits it.
+    if (std::ranges::count(store_.ExperimentIds(), experiment.extends) > 0) {
+      remote = remote || store_.IsRemote(experiment.extends);
     }
     summary = store_.Summary(store_.AddExperiment(experiment, options, remote, sent, jobs));
   });
@@ -105,8 +111,18 @@ Report Coordinator::GetReport(const std::string& experiment) {
     head_dim = frozen.prepared->head_dim;
     cache_layers = frozen.prepared->cache_layers;
   }
+  std::vector<Experiment> earlier;
+  const std::vector<int64_t> ids = store_.ExperimentIds();
+  for (int64_t later = id, base = report.experiment.extends;
+       base < later && std::ranges::count(ids, base) > 0;) {
+    const Experiment& extended = FrozenOf(base).experiment;
+    earlier.insert(earlier.begin(), {.arms = extended.arms, .bars = extended.bars});
+    later = std::exchange(base, extended.extends);
+  }
   lock.unlock();  // Judging needs only the report.
-  return Judge(std::move(report), head_dim, cache_layers);
+  report = Judge(std::move(report), head_dim, cache_layers);
+  NoteAddedArms(report, earlier);
+  return report;
 }
 
 Change Coordinator::Retry(const std::string& experiment) {

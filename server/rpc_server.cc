@@ -119,12 +119,7 @@ class LabService final : public v1::Lab::Service {
 
   Status Retry(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                v1::ChangeResponse* response) override {
-    return Answer(calls_, [&] {
-      const StoredExperiment stored = coordinator_.GetExperiment(request->experiment());
-      const std::string id = std::to_string(stored.summary.id);
-      if (stored.experiment.dump) Refuse("experiment {} is a dump; run `kvctl dump` again", id);
-      *response = ToProto(coordinator_.Retry(id));
-    });
+    return Answer(calls_, [&] { *response = ToProto(coordinator_.Retry(request->experiment())); });
   }
 
   Status Cancel(ServerContext* /*context*/, const v1::ExperimentRequest* request,

@@ -108,8 +108,9 @@ std::string ToJson(const TomlValue& value, const std::string& path, const Fields
   return "{" + json + "}";
 }
 
-// What a path is frozen as, in the experiment's `file`th file, if an earlier file has the same path
-// with other contents.
+// What a path is frozen as, in the experiment's `file`th file, if an earlier file may mean other
+// contents by it. An extension drops no attachment, so where there is none of this name, that file
+// meant the one under the plain path.
 std::string NumberedName(const std::string& path, size_t file) {
   return fmt::format("{} ({})", path, file);
 }
@@ -145,8 +146,12 @@ std::string AttachmentReader::Attach(const Fields& fields, const std::string& ke
   hash = attachment.sha256;
   const auto earlier = std::ranges::find(all, path, &Attachment::name);
   if (earlier != all.end() && earlier->sha256 == hash) return hash;
-  attachment.name =
-      earlier == all.end() ? path : NumberedName(path, experiment_.earlier_files.size() + 1);
+  // The first file's may have been dropped as unused. A backslash can spell the path otherwise.
+  const Words& files = experiment_.earlier_files;
+  const bool taken =
+      earlier != all.end() || (!files.empty() && (files.front().find(path) != std::string::npos ||
+                                                  files.front().find('\\') != std::string::npos));
+  attachment.name = taken ? NumberedName(path, files.size() + 1) : path;
   all.push_back(std::move(attachment));
   return hash;
 }

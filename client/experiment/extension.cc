@@ -4,7 +4,9 @@
 
 #include "common/error.h"
 #include "common/layer_rules.h"
+#include "common/layers.h"
 #include "common/match_bits.h"
+#include "common/scripts.h"
 #include "common/spelling.h"
 
 namespace kvlab {
@@ -137,6 +139,53 @@ void Extension::Conflict(const std::string& kind, const std::string& name) const
                          WrittenBefore(kind, name) ? ", in its script, tables or quantizer" : ""));
 }
 
+bool Extension::NamedBefore(const std::string& arm) const {
+  return std::ranges::any_of(
+      files_, [&](const TomlValue& file) { return Entry(Child(file, "arm"), arm) != nullptr; });
+}
+
+void Extension::CheckNewCalibration(const Experiment& experiment) const {
+  if (base_.calibration) return;
+  const auto fits = [&](const Codec* codec) { return FitsByScript(*codec, experiment); };
+  for (const Arm& arm : base_.arms) {
+    if (std::ranges::none_of(CodecsOf(arm), fits)) continue;
+    top_.Blame(top_.Get("calibration"),
+               fmt::format("calibration would change arm {}, which ran without its script's fit; "
+                           "leave it out, or submit without --extend",
+                           Quoted(arm.name)));
+  }
+}
+
+void Extension::CheckArmsName(const Arm& arm, const std::string& written,
+                              const Experiment& added) const {
+  const TomlValue& entry = *Entry(top_.Find("arm"), written);
+  const bool member = written != arm.name;
+  const bool written_before = WrittenBefore("arm", written);
+  if (member && FindMatchedArm(base_, written) != nullptr) {
+    top_.Blame(entry, fmt::format("arm {} differs from the extended experiment's, which is one arm "
+                                  "and cannot become a sweep; give it another name",
+                                  Quoted(written)));
+  }
+  // An old name may be that of a sweep, or of an arm that --arms left out.
+  const bool is_new = Counterparts(arm, base_).empty();
+  if (!written_before && NamedBefore(written) && (member || is_new)) Conflict("arm", written);
+  if (member && is_new && NamedBefore(arm.name)) {
+    top_.Blame(entry, fmt::format("arm {} makes {}, a name that the extended experiment uses; give "
+                                  "it another name",
+                                  Quoted(written), Quoted(arm.name)));
+  }
+  if (!member || !written_before) return;
+  for (const Arm* old : Counterparts(arm, base_)) {
+    if (SameArm(arm, *old, true)) continue;
+    for (const Arm& other : added.arms) {
+      if (!other.name.starts_with(written + "-") || !SameArm(other, *old, true)) continue;
+      top_.Blame(entry, fmt::format("arm {} names its members by place, so {} would become {}; add "
+                                    "new values at the end of the list",
+                                    Quoted(written), Quoted(arm.name), Quoted(other.name)));
+    }
+  }
+}
+
 void Extension::MergeArms(const Experiment& added, Draft& draft) const {
   Experiment& experiment = draft.experiment;
   const ArmGroups swept = draft.groups;
@@ -145,8 +194,7 @@ void Extension::MergeArms(const Experiment& added, Draft& draft) const {
   for (const Arm& arm : added.arms) {
     const std::string written = WrittenName(arm.name, swept);
     const bool written_before = WrittenBefore("arm", written);
-    // One name cannot stand for both an old arm and a new sweep.
-    if (written != arm.name && FindMatchedArm(base_, written) != nullptr) Conflict("arm", written);
+    CheckArmsName(arm, written, added);
     const std::vector<const Arm*> olds = Counterparts(arm, base_);
     for (const Arm* old : olds) {
       if (!SameArm(arm, *old, written_before)) Conflict("arm", written);
@@ -222,6 +270,7 @@ void Extension::MergeBars(const Experiment& added, Draft& draft) const {
 
 void Extension::Merge(const Experiment& added, Draft& draft) const {
   Experiment& experiment = draft.experiment;
+  CheckNewCalibration(experiment);
   MergeArms(added, draft);
   AddEarlierGroups(draft.groups);
   const auto is_new = [&]<typename T>(const char* kind, const T& entry,

@@ -25,6 +25,10 @@ class Extension {
  private:
   // Whether an earlier file has the new file's [[kind]] of that name, but for longer sweeps.
   bool WrittenBefore(const std::string& kind, const std::string& name) const;
+  bool NamedBefore(const std::string& arm) const;
+  void CheckNewCalibration(const Experiment& experiment) const;
+  // `written` is the name of the [[arm]] that makes `arm`, one of `added`.
+  void CheckArmsName(const Arm& arm, const std::string& written, const Experiment& added) const;
   void MergeArms(const Experiment& added, Draft& draft) const;
   void MergeBars(const Experiment& added, Draft& draft) const;
   void AddEarlierGroups(ArmGroups& groups) const;

@@ -41,10 +41,15 @@ std::string DetailBlocks(const std::vector<JobStatus>& jobs, Format format) {
   std::vector<std::string> details;  // In the order of their first jobs.
   std::map<std::string, std::vector<const JobStatus*>> jobs_by_detail;
   for (const JobStatus& job : jobs) {
+    std::vector<std::string> own;
     for (const Attempt& attempt : job.attempts) {
-      if (!attempt.failure || attempt.failure->detail.empty()) continue;
-      std::vector<const JobStatus*>& those = jobs_by_detail[attempt.failure->detail];
-      if (those.empty()) details.push_back(attempt.failure->detail);
+      if (attempt.failure) own.push_back(attempt.failure->detail);
+    }
+    own.push_back(LastFailure(job).detail);  // A job whose fit failed has no attempt.
+    for (const std::string& detail : own) {
+      if (detail.empty()) continue;
+      std::vector<const JobStatus*>& those = jobs_by_detail[detail];
+      if (those.empty()) details.push_back(detail);
       if (those.empty() || those.back() != &job) those.push_back(&job);
     }
   }

@@ -18,7 +18,9 @@ class LayersTest : public testing::Test {
 
   std::vector<Table> Fit(const Arm& arm, const std::vector<Table>& given = {}) {
     const Experiment experiment{.arms = {arm}, .table_sets = {{"hash", "out/arm", given}}};
-    return runner_.Fit({experiment}, TestSpan(60, 4, 900).tokens, kIgnoreProgress).tables;
+    const Fits fits = runner_.Fit({experiment}, TestSpan(60, 4, 900).tokens, kIgnoreProgress);
+    for (const FailedFit& failed : fits.failures) Refuse("{}", failed.failure.message);
+    return fits.tables;
   }
 
   static std::vector<Table> AsFiles(const std::vector<Table>& tables) {

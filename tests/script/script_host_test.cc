@@ -15,6 +15,7 @@
 #include "common/files.h"
 #include "common/hash.h"
 #include "common/npy.h"
+#include "common/scripts.h"
 #include "worker/quant/grids/signed.h"
 
 namespace kvlab {
@@ -169,6 +170,8 @@ TEST_F(ScriptHostTest, EachScriptIsLoadedOnceAndRandomDrawsRepeat) {
   EXPECT_EQ(Quantize(counter, 1).bits, 1);
   EXPECT_EQ(Quantize(counter + "# Another.").bits, 1);
   EXPECT_EQ(Quantize(counter).bits, 2);
+  codec.options = R"({"other":1})";
+  EXPECT_EQ(Quantize(counter).bits, 1);
   const std::string draws = Body("return x, np.random.rand() + random.random() + hash('a') % 9");
   const double first = Quantize(draws).bits;
   host.emplace(Python(), keep_alive);
@@ -218,6 +221,23 @@ TEST_F(ScriptHostTest, FitIsChecked) {
                                         {"1 / 0", "fit raised ZeroDivisionError"}}) {
     const std::string source = Body("pass", std::string("def fit(x, info): return ") + result);
     EXPECT_THAT(ErrorOf([&] { host->Fit(Call(source)); }).what(), HasSubstr(message));
+  }
+}
+
+TEST_F(ScriptHostTest, AFitThatTheTextHidesIsAFault) {
+  EXPECT_THAT(FaultOf(Body("return x, 4", "globals()['fit'] = quantize")).what(),
+              HasSubstr("write `def fit`"));
+}
+
+TEST(MayDefineFit, LooksOnlyAtCode) {
+  for (const char* source :
+       {"def fit(x, info): ...", "a = '#'; fit = a", "from a import  *",
+        "from a import (\n b as fit)", "'''it's'''\nfit = '\\''", "# '\nfit"}) {
+    EXPECT_TRUE(MayDefineFit({.source = source})) << source;
+  }
+  for (const char* source : {"# We could fit a scale.", "\"\"\"A\n\"fit\"\n\"\"\"", "'\\' fit'",
+                             "model.fit(x); refit = fit_2 * 3", "'''fit\\"}) {
+    EXPECT_FALSE(MayDefineFit({.source = source})) << source;
   }
 }
 
@@ -335,7 +355,7 @@ TEST_F(ScriptHostTest, HonestScriptsDoNot) {
 }
 
 TEST_F(ScriptHostTest, AFaultOnThePrefixSaysSo) {
-  EXPECT_THAT(FaultOf(Body("x.reshape(2, -1, 32, 64); return x, 4"), 1).what(),
+  EXPECT_THAT(FaultOf(Body("x.reshape(2, -1, 32, 64); return np.rint(x), 4"), 1).what(),
               AllOf(HasSubstr("prefix run on 83 tokens"), HasSubstr("keep.block")));
 }
 

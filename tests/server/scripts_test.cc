@@ -60,6 +60,15 @@ TEST_F(ScriptsTest, OnlyScriptJobsWaitForAWorkerThatAllowsThem) {
   EXPECT_EQ(Work("trusting"), "aa");
 }
 
+TEST_F(ScriptsTest, AnExtensionOfARemoteExperimentIsRemote) {
+  UseScript();
+  experiment_.extends = lab_->Submit(experiment_, {kText}, {}, /*remote=*/true).id;
+  lab_->Cancel("1");
+  lab_->Submit(experiment_, {kText});
+  EXPECT_EQ(Work("local"), "bb");
+  EXPECT_TRUE(Take("trusting").restricted);
+}
+
 TEST_F(ScriptsTest, WorkerWithoutPythonDoesAllElseAndOnlyScriptJobsFail) {
   UseScript();
   lab_->Submit(experiment_, {kText});

@@ -243,6 +243,30 @@ TEST_F(JobLoopTest, ARemoteSubmitterCannotNameAFolderOutsideTheRoots) {
   EXPECT_EQ(Wait().state, ExperimentState::kDone);
 }
 
+TEST_F(JobLoopTest, RefusesAScriptThatItIsHandedWithoutAllowingIt) {
+  const std::string source = "def quantize(x, info): ...";
+  experiment_.scripts = {{Sha256(source), "idea.py", source}};
+  experiment_.arms[1].values.codec = {.grid = "script", .script = Sha256(source), .options = "{}"};
+  options_.allow_scripts = true;
+  // The coordinator goes on believing what the worker said of itself at the start.
+  executor_.on_arm = [&](int, const ProgressSink&) { options_.allow_scripts = false; };
+  coordinator_->Submit(experiment_, {examples::kText}, {}, /*remote=*/true);
+  StartWorker();
+  EXPECT_THAT(Wait().failure.value().message, testing::HasSubstr("only with --allow-scripts"));
+  EXPECT_EQ(executor_.arm_jobs, 2);
+}
+
+TEST(ModelRoots, BindADump) {
+  const examples::TemporaryFolder root;
+  const examples::TemporaryFolder elsewhere;
+  const ModelRoots roots({root / ""});
+  Lease lease{.dump = DumpJob{}};
+  lease.dump->pass.span.model.spec.source = root / "";
+  EXPECT_NO_THROW(roots.Admit(lease));
+  lease.dump->pass.span.model.spec.source = elsewhere / "";
+  EXPECT_THAT([&] { roots.Admit(lease); }, Fails(ErrorKind::kNotHere, "--model-root"));
+}
+
 TEST(Address, OnlySocketsAndLoopbackAreLocal) {
   for (const char* address : {"unix:/a", "LocalHost:1", "127.0.1.1:1", "[::1]:1"}) {
     EXPECT_TRUE(IsLocalAddress(address)) << address;

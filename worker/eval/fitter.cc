@@ -16,6 +16,7 @@ constexpr int64_t kMostTableMib = 768;
 // What one use's fit came to, for the other arms that have the same use.
 struct SharedFit {
   CodecUse use;  // With no owner.
+  int scope = 0;
   std::vector<Table> tables;
   std::optional<Failure> failure;
 };
@@ -40,49 +41,84 @@ int64_t FitterBytes(const PassShape& shape, const Experiment& experiment) {
   return most;
 }
 
-Fitter::Fitter(WeightSource& model, const PrepareJob& job, const std::string& python,
-               JobMonitor& monitor)
+Fitter::Fitter(WeightSource& model, const PrepareJob& job, std::string python, JobMonitor& monitor)
     : model_(model),
       experiment_(job.experiment),
       last_resort_(job.last_resort),
       monitor_(monitor),
-      fitting_scripts_(RunsScripts({.kind = JobKind::kPrepare}, experiment_)
-                           ? experiment_.scripts
-                           : std::vector<Script>{}),
-      scripts_(fitting_scripts_, python, [&monitor] { monitor.KeepAlive(); }) {}
+      python_(std::move(python)) {}
+
+const Arm* Fitter::ArmOf(const std::string& owner) const {
+  const auto owns = [&](const Arm& arm) { return TableOwner(arm) == owner; };
+  const auto found = std::ranges::find_if(experiment_.arms, owns);
+  return found == experiment_.arms.end() ? nullptr : &*found;
+}
+
+int Fitter::ScopeOf(const CodecUse& use) {
+  const auto [known, is_new] =
+      scope_of_.try_emplace({use.owner, use.codec.script, use.codec.options});
+  if (!is_new) return known->second;
+  const Arm& arm = *ArmOf(use.owner);
+  FitCalls calls;
+  for (const int layer : CacheLayers(model_.config())) {
+    for (const Side side : {Side::kKeys, Side::kValues}) {
+      for (const bool high : {false, true}) {
+        const Codec codec = UseOf(arm, side, high, layer).codec;
+        if (codec.script != use.codec.script || codec.options != use.codec.options) continue;
+        if (codec.tables.empty()) calls.emplace_back(layer, CodecUse{"", side, high, codec});
+      }
+    }
+  }
+  auto scope = std::ranges::find(scopes_, calls);
+  if (scope == scopes_.end()) scope = scopes_.insert(scope, std::move(calls));
+  known->second = static_cast<int>(scope - scopes_.begin());
+  return known->second;
+}
 
 void Fitter::FitLayer(int layer, AttentionLayer* seen) {
   output_basis_.clear();
   std::vector<SharedFit> shared;
   for (CodecUse use : FittedUses(experiment_, layer)) {
+    if (HasFailed(use.owner)) continue;
+    const bool by_script = use.codec.scripted() && use.codec.tables.empty();
+    const int scope = by_script ? ScopeOf(use) : 0;
     const std::string owner = std::exchange(use.owner, "");
-    if (HasFailed(owner)) continue;
-    auto fit = std::ranges::find(shared, use, &SharedFit::use);
+    auto fit = std::ranges::find_if(
+        shared, [&](const SharedFit& other) { return other.scope == scope && other.use == use; });
+    if (by_script &&
+        faults_before_.try_emplace(scope, script_faults_).first->second < script_faults_) {
+      disturbed_.push_back(owner);
+    }
     if (fit == shared.end()) {
-      fit = shared.insert(fit, {use});
+      fit = shared.insert(fit, {use, scope});
       try {
-        fit->tables = FitUse(layer, seen, use);
+        fit->tables = FitUse(layer, seen, use, scope);
       } catch (const Error& error) {
         const bool arms_fault = error.kind() == ErrorKind::kBadInput ||
                                 (error.kind() == ErrorKind::kNotHere && last_resort_);
-        if (!arms_fault || !FitsByScript(use.codec, experiment_)) throw;
+        if (!arms_fault || (!by_script && use.codec.tables.empty())) throw;
         fit->failure = {error.kind(), error.what(), error.detail()};
+        if (by_script) ++script_faults_;
       }
     }
     if (const std::optional<Failure>& failure = fit->failure) {
-      const auto owns = [&](const Arm& arm) { return TableOwner(arm) == owner; };
-      fits_.failures.push_back({std::ranges::find_if(experiment_.arms, owns)->name, *failure});
+      const Arm* arm = ArmOf(owner);
+      if (arm == nullptr) throw Error(failure->kind, failure->message);
+      fits_.failures.push_back({arm->name, *failure});
     }
     for (const Table& table : fit->tables) Add(owner, table);
     monitor_.KeepAlive();
   }
 }
 
-std::vector<Table> Fitter::FitUse(int layer, AttentionLayer* seen, const CodecUse& use) {
+std::vector<Table> Fitter::FitUse(int layer, AttentionLayer* seen, const CodecUse& use, int scope) {
   const Codec& codec = use.codec;
   if (!codec.tables.empty())
     return GivenTables(use, model_.config(), layer, experiment_.table_sets);
-  if (codec.scripted()) return scripts_.Fit(*seen, use);
+  if (codec.scripted()) {
+    if (!scripts_) scripts_.emplace(experiment_.scripts, python_, [this] { monitor_.KeepAlive(); });
+    return scripts_->Fit(*seen, use, scope);
+  }
   FittedCodec fitted;
   if (codec.basis == Basis::kOutput) {
     if (output_basis_.empty()) output_basis_ = FitOutputBasis(model_, layer);
@@ -109,6 +145,8 @@ bool Fitter::HasFailed(const std::string& owner) const {
 
 Fits Fitter::Finish() {
   std::erase_if(fits_.tables, [&](const Table& table) { return HasFailed(table.owner); });
+  fits_.disturbed =
+      !std::ranges::all_of(disturbed_, [&](const std::string& owner) { return HasFailed(owner); });
   return std::move(fits_);
 }
 

@@ -39,8 +39,9 @@ ScriptCall JobScripts::Call(const AttentionLayer& layer, const CodecUse& use, Fi
           }};
 }
 
-std::vector<Table> JobScripts::Fit(const AttentionLayer& layer, const CodecUse& use) {
-  const ScriptCall call = Call(layer, use, CacheReader(layer, use.side));
+std::vector<Table> JobScripts::Fit(const AttentionLayer& layer, const CodecUse& use, int scope) {
+  ScriptCall call = Call(layer, use, CacheReader(layer, use.side));
+  call.scope = scope;
   std::vector<Table> tables;
   for (ScriptTable& table : host_.value().Fit(call)) {
     tables.push_back({.name = TablePrefix(use) + table.name,
@@ -60,9 +61,9 @@ RunScript JobScripts::Bind(const AttentionLayer& layer, const CodecUse& use, int
       own.push_back({table.name.substr(prefix.size()), table.npy});
     }
     const bool tested = std::ranges::count(tested_, std::pair(use, block)) > 0;
-    if (!tested) tested_.emplace_back(use, block);
     const ScriptCall call = Call(layer, use, x);
     Quantized quantized = host_.value().Quantize(call, own, tested ? 0 : block);
+    if (quantized.tested) tested_.emplace_back(use, block);
     looks_ahead_ |= quantized.looks_ahead;
     return ScriptedCopy{std::move(quantized.decoded), quantized.bits};
   };

@@ -18,10 +18,12 @@ class JobScripts {
   JobScripts(const std::vector<Script>& scripts, const std::string& python,
              std::function<void()> keep_alive);
 
-  // What the script's `fit` returns for the layer's unquantized cache, with no owner.
-  std::vector<Table> Fit(const AttentionLayer& layer, const CodecUse& use);
+  // What the script's `fit` returns for the layer's unquantized cache, with no owner. `scope` is
+  // as in ScriptCall.
+  std::vector<Table> Fit(const AttentionLayer& layer, const CodecUse& use, int scope);
 
-  // The first run of each use also tests whether it looks past its block of `block` tokens.
+  // The first run of each use that changes a value also tests whether it looks past its block of
+  // `block` tokens.
   RunScript Bind(const AttentionLayer& layer, const CodecUse& use, int64_t block,
                  const std::vector<Table>& tables);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "common/checks.h"
 #include "common/error.h"
@@ -44,19 +45,29 @@ std::vector<Part> PartsOf(const CodecUse& use, const ModelConfig& config) {
   return parts;
 }
 
-// The set's tables for this use, under the use's names. Those of a high copy stand in for a low
-// copy's that are missing, and the other way round, so that a quantizer can change its role.
-std::vector<Table> TablesInSet(const TableSet& set, const CodecUse& use, int layer) {
-  std::vector<Table> tables;
+// Which copy's tables the use takes from the set. The other copy's stand in for its own if there
+// are none, so that a quantizer can change its role. A script's `fit` may have returned nothing for
+// a layer, so for a script all layers are looked at.
+std::optional<std::string> PrefixInSet(const TableSet& set, const CodecUse& use, int layer) {
   for (const bool high : {use.high, !use.high}) {
     const std::string prefix = TablePrefix({.side = use.side, .high = high});
-    for (const Table& table : set.tables) {
-      if (table.layer != layer || !table.name.starts_with(prefix)) continue;
-      tables.push_back({.name = TablePrefix(use) + table.name.substr(prefix.size()),
-                        .layer = layer,
-                        .npy = table.npy});
-    }
-    if (!tables.empty()) break;
+    const auto counts = [&](const Table& table) {
+      return (use.codec.scripted() || table.layer == layer) && table.name.starts_with(prefix);
+    };
+    if (std::ranges::any_of(set.tables, counts)) return prefix;
+  }
+  return std::nullopt;
+}
+
+// The set's tables under that prefix, with the use's names.
+std::vector<Table> TablesInSet(const TableSet& set, const std::string& prefix, const CodecUse& use,
+                               int layer) {
+  std::vector<Table> tables;
+  for (const Table& table : set.tables) {
+    if (table.layer != layer || !table.name.starts_with(prefix)) continue;
+    tables.push_back({.name = TablePrefix(use) + table.name.substr(prefix.size()),
+                      .layer = layer,
+                      .npy = table.npy});
   }
   return tables;
 }
@@ -135,11 +146,13 @@ std::vector<Table> TablesOf(const CodecUse& use, const ModelConfig& config, int 
 std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, int layer,
                                const std::vector<TableSet>& sets) {
   const TableSet& set = *std::ranges::find(sets, use.codec.tables, &TableSet::sha256);
-  std::vector<Table> given = TablesInSet(set, use, layer);
-  if (use.codec.scripted()) {
-    if (given.empty()) Refuse("{}/layer{}/{} is missing", set.name, layer, TablePrefix(use));
-    return given;
+  const std::optional<std::string> prefix = PrefixInSet(set, use, layer);
+  if (!prefix && use.codec.scripted()) {
+    Refuse("{} has no table for {} in any layer; leave `tables` out for a side that needs none",
+           set.name, use.side == Side::kKeys ? "keys" : "values");
   }
+  std::vector<Table> given = TablesInSet(set, prefix.value_or(TablePrefix(use)), use, layer);
+  if (use.codec.scripted()) return given;
   FittedCodec fitted;
   for (const Part& part : PartsOf(use, config)) {
     try {

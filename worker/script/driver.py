@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import builtins
 import faulthandler
+import gc
 import io
 import json
 import linecache
@@ -18,7 +19,6 @@ import os
 import random
 import re
 import signal
-import socket
 import sys
 import threading
 import traceback
@@ -46,7 +46,7 @@ class Fault(Exception):
 
 class Host:
     def __init__(self) -> None:
-        self.stream = socket.socket(fileno=SOCKET).makefile("rwb")
+        self.stream = io.BufferedRWPair(io.FileIO(SOCKET), io.FileIO(SOCKET, "w", closefd=False))
         self.lock = threading.Lock()
 
     def send(self, **message: object) -> None:
@@ -192,9 +192,8 @@ class Call:
             for name, offset, size in self.request["tables"]
         }
 
-    def load(self, suffix: str = "") -> ModuleType:
-        name = f"kvlab_script_{self.request['sha256'][:16]}{suffix}"
-        return load(name, self.request["name"], self.request["source"])
+    def load(self, suffix: str) -> ModuleType:
+        return load(f"kvlab_script_{suffix}", self.request["name"], self.request["source"])
 
     def invoke(self, module: ModuleType, function: str, x: Array, edit: Edit) -> Any:
         info = Info(self, edit)
@@ -218,14 +217,20 @@ class Call:
     def quantize(self, module: ModuleType, used: bool) -> dict[str, object]:
         def rerun(label: str, edit: Edit, afresh: bool) -> Array:
             self.host.send(run=label)
-            return self.run(self.load("_test") if afresh else module, edit)[0].copy()
+            return self.run(self.load("test") if afresh else module, edit)[0]
 
+        if hasattr(module, "fit") and not self.request["fit_expected"]:
+            raise Fault("it has a fit that its text does not show; write `def fit` or `fit = ...`")
         decoded, bits = self.run(module, np.copy)
-        looks_ahead = False
-        if block := self.request["check_block"]:
+        x = self.shared("x")
+        block = self.request["check_block"]
+        if block and look_ahead.identical(decoded, x):
+            return {"bits": bits, "looks_ahead": None}
+        looks_ahead = None
+        if block:
             decoded = decoded.copy()  # It may be a buffer that the script fills again.
-            looks_ahead = look_ahead.test(rerun, self.shared("x"), decoded, block, used)
-        self.shared("x")[...] = decoded
+            looks_ahead = look_ahead.test(rerun, x, decoded, block, used)
+        x[...] = decoded
         return {"bits": bits, "looks_ahead": looks_ahead}
 
     def fit(self, module: ModuleType) -> dict[str, object]:
@@ -262,20 +267,23 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     faulthandler.enable(TRACE)
     faulthandler.register(signal.SIGTERM, TRACE, chain=True)
+    gc.freeze()  # The host turned collection off for the imports.
+    gc.enable()
     host = Host()
     host.send(ready=True)
-    modules: dict[str, ModuleType] = {}
+    modules: dict[tuple[str, str, int], ModuleType] = {}
     memory = None
     while request := host.receive():
         if memory is None or len(memory) != request["size"]:
             memory = mmap.mmap(MEMORY, request["size"])
-        name, source, key = request["name"], request["source"], request["sha256"]
+        name, source = request["name"], request["source"]
+        key = request["sha256"], request["options"], request["scope"]
         # With no time of modification, the entry is never checked against a file.
         linecache.cache[name] = len(source), None, io.StringIO(source).readlines(), name
         call = Call(host, memory, request)
         try:
             used = key in modules
-            module = modules[key] = modules[key] if used else call.load()
+            module = modules[key] = modules[key] if used else call.load(str(len(modules)))
             host.send(done=call.fit(module) if "fitted" in request else call.quantize(module, used))
         except Fault as fault:
             host.send(fault=fault.cause, detail=fault.detail)

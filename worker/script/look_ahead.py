@@ -27,7 +27,14 @@ def prefix_length(tokens: int, block: int) -> int:
     return count * block
 
 
+def identical(a: Array, b: Array) -> bool:
+    """Head by head, so that most differences are found early."""
+    return all(map(np.array_equal, a, b))
+
+
 def same(a: Array, b: Array) -> bool:
+    if identical(a, b):
+        return True
     size = np.abs(a).max(axis=2, keepdims=True)
     return bool((np.abs(a - b) <= ROUNDING * size).all())
 
@@ -66,17 +73,17 @@ def test(
 
     def other_future(array: Array) -> Array:
         # Earlier tokens, enlarged and with both signs, so that even an extreme in the prefix moves.
-        steps = np.arange(tokens - cut)
-        factors = np.where(steps % 2, 2, -3).astype(np.float32)[:, None]
-        other = array.copy()
-        other[:, cut:] = factors * array[:, steps // 2]
+        other = np.empty_like(array)
+        other[:, :cut] = array[:, :cut]
+        for future, factor in ((other[:, cut::2], -3), (other[:, cut + 1 :: 2], 2)):
+            np.multiply(array[:, : future.shape[1]], factor, out=future)
         return other
 
     def prefix(array: Array) -> Array:
         return array[:, :cut].copy()
 
     def start(label: str, edit: Edit, afresh: bool = True) -> Array:
-        return rerun(f"in the look-ahead test's {label}", edit, afresh)[:, :cut]
+        return rerun(f"in the look-ahead test's {label}", edit, afresh)[:, :cut].copy()
 
     changed = f"run with other values from token {cut} on"
     whole = decoded[:, :cut]

@@ -11,6 +11,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <vector>
 
 #include "common/spelling.h"
@@ -31,7 +32,7 @@ constexpr const char* kSources[] = {
 // Runs the two sources from standard input, so that `ps` shows one line. The worker's folder is
 // taken off the import path: what a script imported from there would not be frozen with it.
 constexpr const char* kBootstrap =
-    "import sys; sys.path[:] = filter(None, sys.path); "
+    "import gc, sys; gc.disable(); sys.path[:] = filter(None, sys.path); "
     "a, b = (compile(s, '<kvlab>', 'exec') for s in sys.stdin.read().split('\\0')); "
     "m = sys.modules['look_ahead'] = type(sys)('look_ahead'); exec(a, vars(m)); exec(b)";
 
@@ -57,7 +58,16 @@ Descriptor DriverFile() {
 std::vector<const char*> ChildEnvironment() {
   constexpr std::array<std::string_view, 5> kWithheld = {
       "KVLAB_TOKEN", "KVLAB_TOKEN_FILE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "PYTHONHASHSEED"};
+  // Unless the user says otherwise, malloc keeps freed arrays of up to 32 MiB for the next call,
+  // and OpenBLAS's idle threads soon stop spinning on the cores that the model's pass needs.
+  constexpr std::array<std::string_view, 3> kDefaults = {"MALLOC_MMAP_THRESHOLD_=33554432",
+                                                         "MALLOC_TRIM_THRESHOLD_=268435456",
+                                                         "OPENBLAS_THREAD_TIMEOUT=20"};
   std::vector<const char*> entries = {"PYTHONHASHSEED=0"};
+  for (const std::string_view entry : kDefaults) {
+    const std::string name(entry.substr(0, entry.find('=')));
+    if (std::getenv(name.c_str()) == nullptr) entries.push_back(entry.data());
+  }
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view name(*entry, std::strcspn(*entry, "="));
     if (std::ranges::count(kWithheld, name) == 0) entries.push_back(*entry);

@@ -9,6 +9,7 @@
 #include <sstream>
 
 #include "common/error.h"
+#include "common/scripts.h"
 #include "common/spelling.h"
 #include "worker/script/python_process.h"
 
@@ -119,6 +120,7 @@ Json Request(const ScriptCall& call) {
           {"name", call.script.name},
           {"source", call.script.source},
           {"options", call.codec.options},
+          {"scope", call.scope},
           {"layer", call.layer},
           {"side", SideName(call.side)},
           {"x", {0, shape}},
@@ -211,11 +213,20 @@ struct ScriptHost::State {
     }
   }
 
+  // A buffer that no earlier result still holds. A new one would cost a page fault every 4 KiB.
+  std::shared_ptr<std::vector<float>> FreeBuffer() {
+    for (const auto& buffer : buffers) {
+      if (buffer.use_count() == 1) return buffer;
+    }
+    return buffers.emplace_back(std::make_shared<std::vector<float>>());
+  }
+
   std::string python;
   std::function<void()> keep_alive;
   SharedMemory memory;
   std::optional<PythonProcess> process;
   bool ready = false;
+  std::vector<std::shared_ptr<std::vector<float>>> buffers;
 };
 
 ScriptHost::ScriptHost(std::string python, std::function<void()> keep_alive)
@@ -248,6 +259,7 @@ Quantized ScriptHost::Quantize(const ScriptCall& call, const std::vector<ScriptT
   const Layout layout(call);
   Json request = Request(call);
   request["check_block"] = std::max<int64_t>(check_block, 0);
+  request["fit_expected"] = !call.codec.tables.empty() || MayDefineFit(call.script);
   size_t offset = layout.TablesOffset();
   state_->memory.Reserve(offset);
   for (const ScriptTable& table : tables) {
@@ -259,10 +271,13 @@ Quantized ScriptHost::Quantize(const ScriptCall& call, const std::vector<ScriptT
   const Json answer = state_->Call(call, std::move(request));
 
   const auto* first = reinterpret_cast<const float*>(state_->memory.data());
-  const auto decoded = std::make_shared<std::vector<float>>(first, first + layout.span);
+  const auto decoded = state_->FreeBuffer();
+  decoded->assign(first, first + layout.span);
+  const Json& looks_ahead = answer.at("looks_ahead");
   return {.decoded = {decoded, decoded->data()},
           .bits = answer.at("bits"),
-          .looks_ahead = answer.at("looks_ahead")};
+          .tested = !looks_ahead.is_null(),
+          .looks_ahead = looks_ahead == true};
 }
 
 }  // namespace kvlab

@@ -29,6 +29,8 @@ struct ScriptCall {
   // These two are called only if the script asks for them.
   FillArray keys;  // As `x`.
   FillArray w_o;   // [hidden, heads * head_dim]
+  // Calls share a loaded module if they have the same script, options and scope.
+  int scope = 0;
 };
 
 // An array that `fit` returned, under its key.
@@ -40,6 +42,7 @@ struct ScriptTable {
 struct Quantized {
   std::shared_ptr<const float> decoded;  // As `x`, all finite. Later calls leave it as it is.
   double bits = 0;
+  bool tested = false;  // For looking ahead.
   bool looks_ahead = false;
 };
 
@@ -57,7 +60,7 @@ class ScriptHost {
   std::vector<ScriptTable> Fit(const ScriptCall& call);
 
   // With a `check_block` above 0, it also tests on a prefix of whole blocks of that many tokens
-  // whether the script looks ahead.
+  // whether the script looks ahead, unless it returned `x` as it was.
   Quantized Quantize(const ScriptCall& call, const std::vector<ScriptTable>& tables,
                      int64_t check_block);
 
