@@ -10,10 +10,15 @@ inline constexpr std::string_view kNoGrid = "none";
 // The same for a quantizer that is a Python script.
 inline constexpr std::string_view kScriptGrid = "script";
 inline constexpr std::string_view kDictionaryGrid = "dictionary";
+inline constexpr std::string_view kLloydMaxGrid = "lloyd_max";
+inline constexpr std::string_view kKmeansGrid = "kmeans";
 
 struct GridInfo {
   std::string_view name;
   int side_bits;
+  // A published format fixes these. 0: they are settings.
+  int bits = 0;
+  int group = 0;
 };
 
 std::span<const GridInfo> Grids();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "common/grids.h"
@@ -37,6 +38,9 @@ struct Codec {
   double timeout = 0;   // Seconds for one call; 0 for a limit that grows with the span.
   // The SHA-256 of one of the experiment's table sets, which then stands in for fitting.
   std::string tables;
+  // With Basis::kHadamard.
+  int hadamard_width = 0;        // 0: the largest power of two that divides the head size.
+  std::optional<int64_t> signs;  // The seed of the random signs that precede the transform.
 
   bool quantizes() const { return grid != kNoGrid; }
   bool scripted() const { return grid == kScriptGrid; }
@@ -66,6 +70,7 @@ struct Keep {
 struct Quantizer {
   Codec codec;
   Keep keep;
+  bool before_rope = false;  // Keys only: both copies are made before RoPE, and turned afterwards.
 
   bool operator==(const Quantizer&) const = default;
 };

@@ -114,7 +114,7 @@ struct BarOutcome {
   int spans = 0;
   std::vector<BarCount> counts;          // Those that count, the most spans met first.
   std::vector<std::string> over_budget;  // Arms that do not count, by their bits.
-  std::string reason;                    // Why it is kSkipped; otherwise empty.
+  std::string reason;                    // Why it is kSkipped, or a caveat on its pass.
 };
 
 // One condition: a context and a recall depth.
@@ -135,6 +135,8 @@ struct Report {
   std::optional<NoiseResult> noise;
   std::vector<ContextReport> contexts;
   std::vector<MixedSpan> mixed_spans;  // By condition, then span end.
+  std::string engine;   // The hash of the engine that prepared it, which runs all its jobs.
+  std::string version;  // The coordinator's.
 };
 
 }  // namespace kvlab

@@ -111,9 +111,10 @@ Message& Lazily(Message& message, const Argument& /*argument*/) {
 // NOLINTEND(bugprone-macro-parentheses)
 
 KVLAB_FIELDS(Codec, grid, bits, group, basis, axis, outliers, dictionary_bits, boost, boost_bits,
-             ledger, ledger_groups, gain_rule, gain, script, options, timeout, tables);
+             ledger, ledger_groups, gain_rule, gain, script, options, timeout, tables,
+             hadamard_width, signs);
 KVLAB_FIELDS(Keep, high, demote, recent, sinks, attended, ranking, block, match_bits);
-KVLAB_FIELDS(Quantizer, codec, keep);
+KVLAB_FIELDS(Quantizer, codec, keep, before_rope);
 KVLAB_FIELDS(RopeScaling, kind, factor, trained_positions);
 KVLAB_FIELDS(ModelSpec, source, revision, weights, rope);
 KVLAB_FIELDS(TextSpec, source, sha256);
@@ -180,6 +181,7 @@ KVLAB_FIELDS(DumpPart, listing, pieces);
 KVLAB_FIELDS(DumpUpdate, status, part);
 
 KVLAB_FIELDS(SpanFigures, mean_kl, p99_kl, top1, ppl, ref_ppl);
+KVLAB_FIELDS(SpanTokens, arm, context, recall, span_end, figures, ids, text, offsets);
 KVLAB_FIELDS(Bits, keys, values);
 KVLAB_FIELDS(GapShare, gap, closed, partial);
 KVLAB_FIELDS(SpanRow, arm, context, span_end, bits, figures, gaps, layers, usage, worker, device,
@@ -193,7 +195,8 @@ KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, compari
 KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
 KVLAB_FIELDS(ContextReport, context, arms, bars, verdict, recall);
-KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans);
+KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans,
+             engine, version);
 
 template <typename Message>
 auto Decode(const std::string& bytes) {

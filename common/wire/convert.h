@@ -2,6 +2,7 @@
 
 #include "common/dump_part.h"
 #include "common/report.h"
+#include "common/tokens.h"
 #include "kvlab/v1/service.pb.h"
 
 // Conversions between the plain structs and their messages. To add a field, add it to the struct,
@@ -23,6 +24,7 @@ namespace kvlab {
   ROW(Prepared, Prepared)                      \
   ROW(Progress, Progress)                      \
   ROW(Report, Report)                          \
+  ROW(SpanTokens, SpanTokens)                  \
   ROW(StoredExperiment, GetExperimentResponse) \
   ROW(SubmitOptions, SubmitOptions)            \
   ROW(Table, Table)                            \

@@ -9,6 +9,7 @@
 
 #include "common/dump_part.h"
 #include "common/report.h"
+#include "common/tokens.h"
 
 namespace kvlab {
 
@@ -37,6 +38,9 @@ class LabClient {
                                const std::function<void(const ExperimentStatus&)>& show);
 
   Report GetReport(const std::string& experiment);
+  // Hands `take` each span that has run of those arms, or of all if `arms` is empty.
+  void GetTokens(const std::string& experiment, const std::vector<std::string>& arms,
+                 bool with_text, const std::function<void(SpanTokens)>& take);
   Change Retry(const std::string& experiment);
   Change Cancel(const std::string& experiment);
   std::vector<WorkerStatus> ListWorkers();

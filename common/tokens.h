@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/job.h"
+
+namespace kvlab {
+
+// What is stored of one arm on one span, token by token.
+struct SpanTokens {
+  std::string arm;
+  int64_t context = 0;
+  std::optional<double> recall;
+  int64_t span_end = 0;
+  TokenFigures figures;
+  // These are empty unless text was asked for.
+  std::vector<int32_t> ids;  // [scored]: the true tokens.
+  std::string text;          // The scored tokens' bytes, after up to 200 that precede them.
+  std::vector<int64_t>
+      offsets;  // [scored + 1]: where each starts in `text`, and the last one ends.
+};
+
+}  // namespace kvlab
