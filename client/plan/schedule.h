@@ -9,7 +9,7 @@ namespace kvlab {
 
 // The share of its measured rates that a worker keeps up over whole jobs, which also decode
 // weights, normalize, quantize and score.
-inline constexpr double kEfficiency = 0.75;
+inline constexpr double kEfficiency = 0.88;
 
 // Jobs that share a reference.
 struct SpanLoad {

@@ -1,6 +1,7 @@
 #include "worker/backend/host_backend.h"
 
 #include <malloc.h>
+#include <sys/mman.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -12,15 +13,18 @@ namespace kvlab {
 namespace {
 
 constexpr int64_t kWorthReturning = 1 << 20;
+constexpr int64_t kHugePage = 2 << 20;
 
 }  // namespace
 
 Buffer HostBackend::Allocate(int64_t bytes, Place /*place*/) {
   if (bytes == 0) return {};
-  void* data = std::aligned_alloc(kBufferAlignment, AlignUp(bytes));
-  if (data == nullptr) {
+  void* data = nullptr;
+  if (posix_memalign(&data, bytes < kHugePage ? kBufferAlignment : kHugePage, bytes) != 0) {
     Fail(ErrorKind::kOutOfMemory, "cannot allocate {} bytes; {} are free", bytes, FreeBytes());
   }
+  // Products stride over many small pages.
+  if (bytes >= kHugePage) madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
   meter().Add(bytes);
   return {data, [this, bytes](void* allocation) {
             std::free(allocation);

@@ -52,9 +52,11 @@ class StatePanel {
         column_(column),
         width_(std::min(kPanelWidth, call.values.dim - column)),
         dim_(call.keys.dim),
-        state_(scratch.Floats((dim_ + 2 * kChunk) * kPanelWidth)),
+        state_(scratch.Floats((dim_ + 2 * kChunk) * kPanelWidth + 2 * kChunk * dim_)),
         deltas_(state_ + dim_ * kPanelWidth),
-        reads_(deltas_ + kChunk * kPanelWidth) {}
+        reads_(deltas_ + kChunk * kPanelWidth),
+        keys_(reads_ + kChunk * kPanelWidth),
+        queries_(keys_ + kChunk * dim_) {}
 
   // `overlaps` is [key_heads, tile].
   void Run(const Overlaps* overlaps) {
@@ -76,13 +78,28 @@ class StatePanel {
     for (int64_t i = 0; i < count; ++i) x[i] *= factor;
   }
 
+  // A token's rows lie too far apart for the processor to guess.
+  HWY_INLINE void Prefetch(int64_t token) const {
+    constexpr int kLine = 16;
+    for (int i = 0; i < dim_; i += kLine) {
+      __builtin_prefetch(call_.keys.Vector(token, key_head_) + i, 0, 2);
+      __builtin_prefetch(call_.queries.Vector(token, key_head_) + i, 0, 2);
+    }
+    for (int i = column_; i < column_ + width_; i += kLine) {
+      __builtin_prefetch(call_.values.Vector(token, head_) + i, 0, 2);
+      __builtin_prefetch(call_.out.Vector(token, head_) + i, 0, 2);
+    }
+    __builtin_prefetch(call_.a.Row(token) + head_, 0, 2);
+  }
+
   void RunChunk(int64_t first, int64_t count, const Overlaps* overlaps) {
-    const float* keys = call_.keys.Vector(first, key_head_);
-    MultiplyPanel({keys, call_.keys.token_stride, 1, state_, dim_, deltas_, kPanelWidth, false},
-                  count);
-    MultiplyPanel({call_.queries.Vector(first, key_head_), call_.queries.token_stride, 1, state_,
-                   dim_, reads_, kPanelWidth, false},
-                  count);
+    // Where they lie, a chunk's rows are often a multiple of 4 KiB apart, and evict each other.
+    for (int64_t t = 0; t < count; ++t) {
+      std::copy_n(call_.keys.Vector(first + t, key_head_), dim_, keys_ + t * dim_);
+      std::copy_n(call_.queries.Vector(first + t, key_head_), dim_, queries_ + t * dim_);
+    }
+    MultiplyPanel({keys_, dim_, 1, state_, dim_, deltas_, kPanelWidth, false}, count);
+    MultiplyPanel({queries_, dim_, 1, state_, dim_, reads_, kPanelWidth, false}, count);
     float decays[kChunk + 1];  // D(s, t) at s + 1.
     std::ranges::fill(decays, 1.0F);
     for (int64_t t = 0; t < count; ++t) {
@@ -91,13 +108,13 @@ class StatePanel {
       for (int64_t s = 0; s <= t; ++s) {
         decays[s] = decays[s] * decay < kLeastDecay ? 0 : decays[s] * decay;
       }
+      Prefetch(std::min(first + t + kChunk, call_.values.tokens - 1));
       Solve(first + t, decays, overlaps[t]);
     }
     Scale(decays[0], dim_ * kPanelWidth, state_);
     for (int64_t t = 0; t < count; ++t)
       Scale(decays[t + 1], kPanelWidth, deltas_ + t * kPanelWidth);
-    MultiplyPanel({keys, 1, call_.keys.token_stride, deltas_, count, state_, kPanelWidth, true},
-                  dim_);
+    MultiplyPanel({keys_, 1, dim_, deltas_, count, state_, kPanelWidth, true}, dim_);
   }
 
   // Turns the token's S'k into its delta, and writes its output.
@@ -138,9 +155,11 @@ class StatePanel {
   int column_;
   int width_;
   int64_t dim_;
-  float* state_;   // [dim, kPanelWidth]
-  float* deltas_;  // [kChunk, kPanelWidth]
-  float* reads_;   // [kChunk, kPanelWidth]: S'q
+  float* state_;    // [dim, kPanelWidth]
+  float* deltas_;   // [kChunk, kPanelWidth]
+  float* reads_;    // [kChunk, kPanelWidth]: S'q
+  float* keys_;     // [kChunk, dim]
+  float* queries_;  // [kChunk, dim]
   float padded_[kPanelWidth] = {};
 };
 

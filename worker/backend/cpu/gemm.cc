@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "worker/backend/cpu/scratch.h"
 
@@ -24,15 +25,29 @@ constexpr int64_t kTaskRows = 16 * int64_t{kTileRows};
 constexpr int64_t kTaskColumns = 64;
 constexpr int64_t kMostDepth = 640;
 
-// Turns the rows of `w` into columns of panels, each [w.cols, kPanelWidth].
+// Turns the rows of `w` into columns of panels, each [w.cols, kPanelWidth]. The last row is
+// repeated to fill its vector.
 void Pack(const Matrix& w, float* panels) {
-  for (int64_t first = 0; first < w.rows; first += kLanes) {
-    float* part = panels + first / kPanelWidth * kPanelWidth * w.cols + first % kPanelWidth;
-    const float* rows[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane)
-      rows[lane] = w.Row(std::min(first + lane, w.rows - 1));
-    for (int64_t k = 0; k < w.cols; ++k) {
-      for (int lane = 0; lane < kLanes; ++lane) part[k * kPanelWidth + lane] = rows[lane][k];
+  const int64_t depth = w.cols;
+  for (int64_t first = 0; first < (w.rows + kLanes - 1) / kLanes * kLanes; first += 4) {
+    float* part = panels + first / kPanelWidth * kPanelWidth * depth + first % kPanelWidth;
+    const float* rows[4];
+    for (int i = 0; i < 4; ++i) rows[i] = w.Row(std::min(first + i, w.rows - 1));
+    int64_t k = 0;
+#if HWY_TARGET != HWY_SCALAR
+    const hn::FixedTag<float, 4> d;
+    for (; k + 4 <= depth; k += 4) {
+      const auto load = [&](int i) HWY_ATTR { return hn::LoadU(d, rows[i] + k); };
+      const auto store = [&](int i, auto even, auto odd) HWY_ATTR {
+        hn::StoreU(hn::InterleaveLower(d, even, odd), d, part + (k + i) * kPanelWidth);
+        hn::StoreU(hn::InterleaveUpper(d, even, odd), d, part + (k + i + 1) * kPanelWidth);
+      };
+      store(0, hn::InterleaveLower(d, load(0), load(2)), hn::InterleaveLower(d, load(1), load(3)));
+      store(2, hn::InterleaveUpper(d, load(0), load(2)), hn::InterleaveUpper(d, load(1), load(3)));
+    }
+#endif
+    for (; k < depth; ++k) {
+      for (int i = 0; i < 4; ++i) part[k * kPanelWidth + i] = rows[i][k];
     }
   }
 }
@@ -77,22 +92,29 @@ void MultiplyTask(const Matrix& x, const float* panels, bool accumulate, const M
   }
 }
 
-// Called by each thread of a team.
-void MultiplyShare(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) {
+// Called by each thread of a team, which count the tasks taken in `next`.
+void MultiplyShare(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out,
+                   std::atomic<int64_t>& next) {
   thread_local cpu::Scratch scratch;
   float* panels = scratch.Floats(kTaskColumns * x.cols);
   const int64_t bands = (out.rows - 1) / kTaskRows + 1;
+  const int64_t tasks = ((out.cols - 1) / kTaskColumns + 1) * bands;
   int64_t packed = -1;
-  // Long runs of tasks share their panels, and short ones at the end even out the threads.
-#pragma omp for schedule(guided) nowait
-  for (int64_t task = 0; task < ((out.cols - 1) / kTaskColumns + 1) * bands; ++task) {
-    const int64_t column = task / bands * kTaskColumns;
-    const int64_t columns = std::min(kTaskColumns, out.cols - column);
-    const int64_t row = task % bands * kTaskRows;
-    const int64_t rows = std::min(kTaskRows, out.rows - row);
-    if (column != packed) Pack(w.Rows(column, columns), panels);
-    packed = column;
-    MultiplyTask(x.Rows(row, rows), panels, accumulate, out.Rows(row, rows).Cols(column, columns));
+  while (next < tasks) {
+    // Long runs of tasks share their panels, and short ones at the end even out the threads.
+    // OpenMP's guided schedule starts with a thread's whole share, and so waits for a slow core.
+    const int64_t run = std::max<int64_t>((tasks - next) / 2 / omp_get_num_threads(), 1);
+    const int64_t first = next.fetch_add(run);
+    for (int64_t task = first; task < std::min(first + run, tasks); ++task) {
+      const int64_t column = task / bands * kTaskColumns;
+      const int64_t columns = std::min(kTaskColumns, out.cols - column);
+      const int64_t row = task % bands * kTaskRows;
+      const int64_t rows = std::min(kTaskRows, out.rows - row);
+      if (column != packed) Pack(w.Rows(column, columns), panels);
+      packed = column;
+      MultiplyTask(x.Rows(row, rows), panels, accumulate,
+                   out.Rows(row, rows).Cols(column, columns));
+    }
   }
 }
 
@@ -104,8 +126,9 @@ namespace kvlab::simd {
 
 HWY_EXPORT(MultiplyShare);
 void Multiply(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) {
+  std::atomic<int64_t> next = 0;
 #pragma omp parallel if (omp_in_parallel() == 0)
-  HWY_DYNAMIC_DISPATCH(MultiplyShare)(x, w, accumulate, out);
+  HWY_DYNAMIC_DISPATCH(MultiplyShare)(x, w, accumulate, out, next);
 }
 
 }  // namespace kvlab::simd

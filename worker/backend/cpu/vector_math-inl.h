@@ -76,7 +76,7 @@ HWY_INLINE V ExpOrZero(D d, V x) {
 
 // A product is summed in registers, kTileRows by kPanelVectors of them: 24 of 32, or 12 of 16.
 inline constexpr int kTileRows = 6;
-inline constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
+inline constexpr int kPanelVectors = kLanes == 16 || kLanes == 1 || HWY_ARCH_ARM_A64 ? 4 : 2;
 inline constexpr int kPanelWidth = kPanelVectors * kLanes;
 
 // out[r][c] = the sum over k of left[r][k] * panel[k][c], added in the order of k.
@@ -113,6 +113,7 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& product, int64_t first_row) {
       sums[i] = hn::MulAdd(hn::Set(d, left[i / kVectors * product.row_stride]),
                            hn::Load(d, panel + int64_t{i % kVectors} * kLanes), sums[i]);
     }
+    __builtin_prefetch(left + 16 * product.depth_stride);
     left += product.depth_stride;
     panel += kPanelWidth;
   }
