@@ -8,7 +8,7 @@
 namespace kvlab {
 
 std::span<const GridInfo> Grids() {
-#define KVLAB_GRID_INFO(name, Grid, side_bits) GridInfo{name, side_bits},
+#define KVLAB_GRID_INFO(name, Grid, ...) GridInfo{name, __VA_ARGS__},
   static constexpr std::array kGrids{KVLAB_GRIDS(KVLAB_GRID_INFO)};
 #undef KVLAB_GRID_INFO
   return kGrids;

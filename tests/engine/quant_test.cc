@@ -2,11 +2,13 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <random>
 #include <set>
 #include <vector>
 
+#include "common/files.h"
 #include "worker/quant/grid_coding.h"
 #include "worker/quant/hadamard.h"
 
@@ -16,12 +18,18 @@ namespace {
 using testing::Each;
 using testing::ElementsAre;
 
-std::vector<float> RoundTrip(std::vector<float> x, const Codec& codec) {
+std::vector<float> RoundTrip(std::vector<float> x, const Codec& codec,
+                             const std::vector<float>& levels = {}) {
   const std::vector<GroupExtent> groups = GroupLayout(codec, static_cast<int>(x.size()));
-  CodeVector(
-      {GridIndex(codec.grid), codec.outliers, groups.data(), static_cast<int>(groups.size())},
-      x.data(), 1);
+  CodeVector({GridIndex(codec.grid), codec.outliers, groups.data(), static_cast<int>(groups.size()),
+              levels.data(), static_cast<int>(levels.size())},
+             x.data(), 1);
   return x;
+}
+
+Codec Format(std::string_view name) {
+  const GridInfo& grid = Grids()[GridIndex(name)];
+  return {.grid = std::string(name), .bits = grid.bits, .group = grid.group};
 }
 
 std::vector<float> Gaussian(int size, std::mt19937& random) {
@@ -116,33 +124,164 @@ TEST(Grids, ErrorIsBoundedFromBothSidesAndLevelsFitTheBits) {
 template <typename Grid>
 constexpr bool kHasNoState = requires(const Grid grid) { grid.RoundTrip(0); };
 
+TEST(Formats, CostThePublishedBits) {
+  for (const auto& [name, bits] : {std::pair("q8_0", 8.5),
+                                   {"q5_1", 6},
+                                   {"q5_0", 5.5},
+                                   {"q4_1", 5},
+                                   {"q4_0", 4.5},
+                                   {"iq4_nl", 4.5},
+                                   {"fp8", 8},
+                                   {"mxfp4", 4.25},
+                                   {"nvfp4", 4.5}}) {
+    EXPECT_EQ(CodecBits(Format(name), 96), bits) << name;
+  }
+  EXPECT_EQ(CodecBits(Format("fp8"), 7), 8);
+  EXPECT_EQ(CodecBits({.grid = "lloyd_max", .bits = 3, .group = 65536}, 128), 3.125);
+  EXPECT_EQ(CodecBits({.grid = "kmeans", .bits = 3, .group = 128}, 128), 3.25);
+}
+
+TEST(Formats, OfLlamaCppRoundHalvesTheirOwnWays) {
+  EXPECT_THAT(
+      RoundTrip({127, 0.5F, -0.5F, 2.5F, -2.5F, std::nextafter(0.5F, 0.0F)}, Format("q8_0")),
+      ElementsAre(127, 1, -1, 3, -3, 0));
+  EXPECT_THAT(RoundTrip({-8, 8, 0.5F, -0.5F, 2.5F, -1.6F}, Format("q4_0")),
+              ElementsAre(-8, 7, 1, 0, 3, -2));
+  EXPECT_THAT(RoundTrip({8, -8, 0.5F, -0.5F}, Format("q4_0")), ElementsAre(8, -7, 0, -1));
+  EXPECT_THAT(RoundTrip({-16, 16, 2.5F, -2.5F}, Format("q5_0")), ElementsAre(-16, 15, 3, -2));
+  EXPECT_THAT(RoundTrip({1, 16, 1.5F, 3.5F, 4.4F}, Format("q4_1")), ElementsAre(1, 16, 2, 4, 4));
+  EXPECT_THAT(RoundTrip({-1, 30, -0.5F, 1.5F}, Format("q5_1")), ElementsAre(-1, 30, 0, 2));
+  EXPECT_THAT(RoundTrip({-127, 113, 7, -4.5F}, Format("iq4_nl")), ElementsAre(-127, 113, 13, 1));
+  // (127^2 + 127 * 113) / (127^2 + 113^2) in fp16.
+  constexpr float kRefitted = 1080.0F / 1024;
+  EXPECT_THAT(RoundTrip({-127, 127}, Format("iq4_nl")),
+              ElementsAre(-127 * kRefitted, 113 * kRefitted));
+}
+
+TEST(Formats, EveryE4m3SurvivesAndEveryTieGoesToEven) {
+  const auto magnitude = [](int code) {
+    return std::ldexp(static_cast<float>(code < 8 ? code : 8 + code % 8),
+                      std::max(code / 8, 1) - 10);
+  };
+  for (const float sign : {1.0F, -1.0F}) {
+    for (int code = 0; code < 127; ++code) {
+      const float value = sign * magnitude(code);
+      const float next = sign * magnitude(std::min(code + 1, 126));
+      const float tie = (value + next) / 2;
+      const std::vector<float> y = RoundTrip(
+          {value, std::nextafter(tie, value), tie, std::nextafter(tie, next)}, Format("fp8"));
+      ASSERT_THAT(y, ElementsAre(value, value, code % 2 == 0 ? value : next, next));
+      ASSERT_EQ(std::signbit(y[0]), sign < 0);
+    }
+    EXPECT_THAT(RoundTrip({sign * 465, sign * INFINITY, sign * NAN}, Format("fp8")),
+                ElementsAre(sign * 448, sign * 448, testing::IsNan()));
+  }
+}
+
+TEST(Formats, OfFourBitFloatsDifferInTiesAndScales) {
+  const std::vector<float> ties{6, 0.25F, 0.75F, 1.25F, 1.75F, 2.5F, -3.5F, -5};
+  EXPECT_THAT(RoundTrip(ties, Format("mxfp4")), ElementsAre(6, 0, 0.5F, 1, 1.5F, 2, -3, -4));
+  EXPECT_THAT(RoundTrip(ties, Format("nvfp4")), ElementsAre(6, 0, 1, 1, 2, 2, -4, -4));
+  EXPECT_THAT(RoundTrip({-31.9F, 5, 11}, Format("mxfp4")), ElementsAre(-24, 4, 12));
+  EXPECT_THAT(RoundTrip({0x1p-128F, 0x1p-130F}, Format("mxfp4")), ElementsAre(0x1p-128F, 0));
+  // A scale of 17 is a tie too.
+  EXPECT_THAT(RoundTrip({102, 40}, Format("nvfp4")), ElementsAre(96, 32));
+  EXPECT_THAT(RoundTrip({-6000}, Format("nvfp4")), ElementsAre(-6 * 448));
+}
+
+TEST(Formats, MatchTheOraclesBitForBit) {
+  const auto read = [](std::string_view name) {
+    const std::string bytes =
+        ReadFile(KVLAB_SOURCE_DIR "/tests/data/formats/" + std::string(name) + ".f32");
+    std::vector<float> values(bytes.size() / sizeof(float));
+    std::memcpy(values.data(), bytes.data(), values.size() * sizeof(float));
+    return values;
+  };
+  const std::vector<float> x = read("input");
+  ASSERT_GT(x.size(), 1000);
+  for (const char* name :
+       {"q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl", "fp8", "mxfp4", "nvfp4"}) {
+    const std::vector<float> expected = read(name);
+    const std::vector<float> y = RoundTrip(x, Format(name));
+    ASSERT_EQ(y.size(), expected.size());
+    for (size_t i = 0; i < y.size(); ++i) {
+      ASSERT_EQ(BitsOfFloat(y[i]), BitsOfFloat(expected[i]))
+          << name << " " << i << ": " << x[i] << " gave " << y[i] << ", not " << expected[i];
+    }
+  }
+}
+
+TEST(LloydMaxGrid, ScalesTheLevelsByTheNormAndTiesGoDown) {
+  EXPECT_THAT(RoundTrip({3, -4, 100, 0, 0}, {.grid = "lloyd_max", .bits = 2, .outliers = 1},
+                        {-1.5F, -0.5F, 0.5F, 1.5F}),
+              ElementsAre(3.75F, -3.75F, 100, -1.25F, -1.25F));
+  EXPECT_THAT(RoundTrip({2049}, {.grid = "lloyd_max", .bits = 1}, {-1, 1}), ElementsAre(2048));
+}
+
+TEST(KmeansGrid, MapsTheRangeToTheLevelsAndTiesGoDown) {
+  const Codec codec{.grid = "kmeans", .bits = 2, .outliers = 1};
+  const std::vector<float> levels{-1, -0.25F, 0.25F, 0.75F};
+  EXPECT_THAT(RoundTrip({1, 9, 100, 5, 6.5F}, codec, levels), ElementsAre(1, 8, 100, 4, 6));
+  EXPECT_THAT(RoundTrip({3, 3, 3}, codec, levels), Each(3));
+}
+
+// Even steps over about the range that a grid with a table expects.
+std::vector<float> EvenLevels(const Codec& codec) {
+  const float reach = codec.grid == kLloydMaxGrid ? 1 + 0.4F * static_cast<float>(codec.bits) : 1;
+  std::vector<float> levels(1 << codec.bits);
+  for (size_t i = 0; i < levels.size(); ++i) {
+    levels[i] = reach * (static_cast<float>(2 * i + 1) / static_cast<float>(levels.size()) - 1);
+  }
+  return levels;
+}
+
+TEST(Formats, StayFiniteFromSubnormalsToTheLargestFloats) {
+  std::vector<Codec> codecs{{.grid = "lloyd_max", .bits = 3}, {.grid = "kmeans", .bits = 3}};
+  for (const GridInfo& grid : Grids()) {
+    if (grid.bits > 0) codecs.push_back(Format(grid.name));
+  }
+  for (const Codec& codec : codecs) {
+    for (int exponent = -149; exponent < 128; ++exponent) {
+      const float x = std::ldexp(1.9F, exponent);
+      for (const std::vector<float>& group : {std::vector{x, x}, {x, -x, 0, x / 50}}) {
+        ASSERT_THAT(RoundTrip(group, codec, EvenLevels(codec)), Each(testing::Truly(IsFinite)))
+            << codec.grid << " " << x;
+      }
+    }
+  }
+}
+
 // What holds for any grid, so that a new row of the table is tested at once.
 TEST(Grids, EveryRowOfTheTableIsAQuantizer) {
   std::mt19937 random(2);
-#define KVLAB_HAS_NO_STATE(name, Grid, side_bits) kHasNoState<Grid>,
+#define KVLAB_HAS_NO_STATE(name, Grid, ...) kHasNoState<Grid>,
   constexpr bool kFixedLevels[] = {KVLAB_GRIDS(KVLAB_HAS_NO_STATE)};
 #undef KVLAB_HAS_NO_STATE
   for (const GridInfo& grid : Grids()) {
     if (grid.name == kDictionaryGrid) continue;  // It is tested with its fitted table.
-    for (int bits = 2; bits <= 6; ++bits) {
+    for (const int bits : grid.bits > 0 ? std::vector{grid.bits} : std::vector{2, 3, 4, 5, 6}) {
       SCOPED_TRACE(std::string(grid.name) + " " + std::to_string(bits));
-      const Codec codec{.grid = std::string(grid.name), .bits = bits, .group = 256};
+      const Codec codec{
+          .grid = std::string(grid.name), .bits = bits, .group = grid.group > 0 ? grid.group : 256};
+      const std::vector<float> levels = EvenLevels(codec);
       for (const float value : {0.0F, 3.0F, 125000.0F}) {
-        EXPECT_THAT(RoundTrip({value, value, value}, codec), Each(testing::Truly(IsFinite)));
+        EXPECT_THAT(RoundTrip({value, value, value}, codec, levels),
+                    Each(testing::Truly(IsFinite)));
       }
       const std::vector<float> x = Gaussian(256, random);
-      const std::vector<float> y = RoundTrip(x, codec);
+      const std::vector<float> y = RoundTrip(x, codec, levels);
       double size = 0;
       double error = 0;
       for (size_t i = 0; i < x.size(); ++i) {
         size += std::pow(x[i], 2);
         error += std::pow(y[i] - x[i], 2);
       }
-      // 2^-bits is the least that any code can give normal values.
+      // 2^-bits is the least that any code can give normal values. With no scale, a grid spends
+      // most of its codes on other magnitudes.
       EXPECT_GT(std::sqrt(error / size), std::exp2(-bits));
-      EXPECT_LT(std::sqrt(error / size), 3 * std::exp2(-bits));
+      EXPECT_LT(std::sqrt(error / size), (grid.side_bits > 0 ? 3 : 8) * std::exp2(-bits));
       if (!kFixedLevels[GridIndex(grid.name)]) continue;
-      EXPECT_LE(std::set(y.begin(), y.end()).size(), 1U << bits);
+      EXPECT_LE(std::set(y.begin(), y.begin() + codec.group).size(), 1U << bits);
     }
   }
 }

@@ -30,7 +30,7 @@ KVLAB_HD inline void CodeGroup(const Coding& coding, int index, float* vector, i
   const GridSettings settings{extent.bits, coding.dictionary, coding.dictionary_size};
   float* values = vector + extent.begin * stride;
   int row = 0;
-#define KVLAB_CODE_ON_GRID(name, Grid, side_bits)                                           \
+#define KVLAB_CODE_ON_GRID(name, Grid, ...)                                                 \
   if (coding.grid == row++) {                                                               \
     CodeOnGrid<Grid>(values, extent.end - extent.begin, stride, coding.outliers, settings); \
   }

@@ -7,6 +7,11 @@
 
 namespace kvlab {
 
+struct GroupBounds {
+  float low = INFINITY;
+  float high = -INFINITY;
+};
+
 // The values that share a scale, and which of them are outliers. It does not own them.
 class Group {
  public:
@@ -44,6 +49,17 @@ class Group {
     return peak;
   }
 
+  // The least and the greatest value that is no outlier.
+  KVLAB_HD GroupBounds Bounds() const {
+    GroupBounds bounds;
+    for (int i = 0; i < size_; ++i) {
+      if (IsOutlier(i)) continue;
+      bounds.low = (*this)[i] < bounds.low ? (*this)[i] : bounds.low;
+      bounds.high = (*this)[i] > bounds.high ? (*this)[i] : bounds.high;
+    }
+    return bounds;
+  }
+
  private:
   const float* values_;
   int64_t stride_;
@@ -55,7 +71,7 @@ class Group {
 // What a grid is given besides its group.
 struct GridSettings {
   int bits = 0;
-  const float* dictionary = nullptr;  // [dictionary_size], for a grid that is fitted.
+  const float* dictionary = nullptr;  // [dictionary_size], a grid's scales or levels.
   int dictionary_size = 0;
 };
 

@@ -38,6 +38,7 @@ void CodeTies(Trial& trial, const Codec& codec, int dim) {
 
 void AddLedgerTieCases(std::vector<OperationCase>& cases) {
   for (const GridInfo& grid : Grids()) {
+    if (!TakesAnySettings(grid)) continue;
     for (auto [dim, codec] : {std::pair(256, Codec{.bits = 2, .group = 256}),
                               {80, {.bits = 2, .group = 80, .boost = 0.1, .boost_bits = 3}}}) {
       codec.grid = grid.name;

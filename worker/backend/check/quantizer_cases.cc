@@ -41,14 +41,16 @@ std::vector<float> Dictionary(Trial& trial, int size) {
   return dictionary;
 }
 
+bool HasLevels(std::string_view grid) { return grid == kLloydMaxGrid || grid == kKmeansGrid; }
+
 Coding MakeCoding(Trial& trial, const Codec& codec, int dim, int entries = 21) {
   const std::vector<GroupExtent> groups = GroupLayout(codec, dim);
-  return {GridIndex(codec.grid),
-          codec.outliers,
-          trial.Array(groups),
-          static_cast<int>(groups.size()),
-          trial.Array(Dictionary(trial, entries)),
-          entries};
+  std::vector<float> dictionary =
+      Dictionary(trial, HasLevels(codec.grid) ? 1 << codec.bits : entries);
+  if (HasLevels(codec.grid)) std::ranges::sort(dictionary);
+  return {GridIndex(codec.grid),   codec.outliers,
+          trial.Array(groups),     static_cast<int>(groups.size()),
+          trial.Array(dictionary), static_cast<int>(dictionary.size())};
 }
 
 void CodeRows(Trial& trial, const Codec& codec, int dim) {
@@ -144,6 +146,35 @@ void AddLedgerCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
   }
 }
 
+// The awkward vectors, then subnormal values, and ones whose squares and differences overflow.
+void CodeExtremeRows(Trial& trial, const Codec& codec, int dim) {
+  std::vector<float> values = AwkwardValues(trial, 12, dim);
+  for (int i = 0; i < dim; ++i) {
+    values[5 * dim + i] *= 1e-39F;
+    values[6 * dim + i] = Clamp(values[6 * dim + i], -1, 1) * 3e38F;
+  }
+  const Matrix x = trial.Input(values, dim, 1, Type::kF32);
+  trial.backend().CodeRows(MakeCoding(trial, codec, dim), x);
+  trial.Compare(x);
+}
+
+// One small case for each kernel.
+void AddFormatCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
+  const Codec plain{.grid = std::string(grid.name),
+                    .bits = grid.bits > 0 ? grid.bits : 3,
+                    .group = grid.group > 0 ? grid.group : 24};
+  Codec sparse = plain;
+  sparse.outliers = 2;
+  cases.push_back({"CodeRows", plain.grid, Accuracy::kExact,
+                   [plain](Trial& trial) { CodeExtremeRows(trial, plain, 96); }});
+  cases.push_back({"CodeColumns", plain.grid, Accuracy::kExact, [sparse](Trial& trial) {
+                     CodeColumns(trial, {sparse.group, 2, 9, sparse});
+                   }});
+  cases.push_back({"CodeRowsWithDebt", plain.grid, Accuracy::kExact, [plain](Trial& trial) {
+                     CodeRowsWithDebt(trial, {10, 64, 3, plain});
+                   }});
+}
+
 void AddDictionaryCases(std::vector<OperationCase>& cases) {
   for (const DictionaryShape shape : {DictionaryShape{2, 70, 64, 32, 2},
                                       {8, 33, 30, 5, 1},
@@ -161,6 +192,8 @@ void AddDictionaryCases(std::vector<OperationCase>& cases) {
 
 }  // namespace
 
+bool TakesAnySettings(const GridInfo& grid) { return grid.bits == 0 && !HasLevels(grid.name); }
+
 void AddQuantizerCases(std::vector<OperationCase>& cases) {
   for (const int dim : {2, 7, 64, 80, 96, 192, 256, kLargestHead}) {
     cases.push_back({"Hadamard", fmt::format("{}", dim), Accuracy::kExact, [dim](Trial& trial) {
@@ -170,6 +203,10 @@ void AddQuantizerCases(std::vector<OperationCase>& cases) {
                      }});
   }
   for (const GridInfo& grid : Grids()) {
+    if (!TakesAnySettings(grid)) {
+      AddFormatCases(grid, cases);
+      continue;
+    }
     for (auto [dim, codec] :
          {std::pair(256, Codec{.bits = 4, .group = 32}),
           {80, {.bits = 1, .group = 15}},

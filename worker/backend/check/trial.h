@@ -81,6 +81,10 @@ struct OperationCase {
   std::function<void(Trial&)> run;
 };
 
+// Whether a grid takes any bits, groups and dictionary. Such grids take the kernels through every
+// shape, so the others, which run in the same kernels, need only a few cases of their arithmetic.
+bool TakesAnySettings(const GridInfo& grid);
+
 // Sizes straddle vectors, warps and tiles, and views are both aligned and not.
 void AddAttentionCases(std::vector<OperationCase>& cases);
 void AddElementCases(std::vector<OperationCase>& cases);

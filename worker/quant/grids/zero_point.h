@@ -9,13 +9,7 @@ class ZeroPointGrid {
  public:
   KVLAB_HD ZeroPointGrid(const Group& group, const GridSettings& settings)
       : top_(static_cast<float>((1 << settings.bits) - 1)) {
-    float low = INFINITY;
-    float high = -INFINITY;
-    for (int i = 0; i < group.size(); ++i) {
-      if (group.IsOutlier(i)) continue;
-      low = group[i] < low ? group[i] : low;
-      high = group[i] > high ? group[i] : high;
-    }
+    const auto [low, high] = group.Bounds();
     zero_ = RoundToFp16(low);
     step_ = RoundToFp16((high - low) / top_);
   }
