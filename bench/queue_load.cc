@@ -108,7 +108,7 @@ Experiment MakeExperiment(const Options& options) {
 Outcome MakePrepared(const Experiment& experiment) {
   Prepared prepared{.model = {experiment.model, "simulated"}, .head_dim = 128, .kv_heads = 8};
   prepared.tokens.resize(experiment.spans.ends.back());
-  prepared.offsets.resize(prepared.tokens.size());
+  prepared.offsets.resize(prepared.tokens.size() + 1);
   std::iota(prepared.tokens.begin(), prepared.tokens.end(), 0);
   return {.prepared = prepared};
 }

@@ -53,7 +53,7 @@ struct Prepared {
   std::vector<int> cache_layers;  // The layers that keep keys and values.
   std::optional<int32_t> bos;     // Replaces the first token of each span.
   std::vector<int32_t> tokens;    // The text's, up to the last span's end.
-  std::vector<int64_t> offsets;   // Each token's first byte in the text.
+  std::vector<int64_t> offsets;   // Each token's first byte in the text, then the last one's end.
   std::vector<Table> tables;
   std::vector<FailedFit> failed_fits;
 

@@ -3,11 +3,13 @@ add_subdirectory(store)
 add_subdirectory(verdict)
 
 kvlab_library(kvlab_coordinator
-  SOURCES coordinator.cc coordinator_clients.cc coordinator_data.cc
+  SOURCES coordinator.cc coordinator_clients.cc coordinator_data.cc coordinator_tokens.cc
     coordinator_workers.cc dump_relay.cc group_commit.cc limits.cc
     outcome_checks.cc pace.cc placement.cc reuse_key.cc roster.cc scheduler.cc
   PUBLIC kvlab_store
   PRIVATE kvlab_convert kvlab_verdict kvlab_files spdlog::spdlog)
+set_source_files_properties(coordinator_clients.cc PROPERTIES
+  COMPILE_DEFINITIONS KVLAB_VERSION="${PROJECT_VERSION}")
 
 kvlab_library(kvlab_rpc_server
   SOURCES rpc_server.cc

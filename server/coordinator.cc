@@ -31,7 +31,8 @@ Coordinator::Coordinator(const std::filesystem::path& database, const Clock& clo
 
 bool Coordinator::CloseIfIdle(std::chrono::milliseconds idle) {
   const auto lock = Enter();
-  if (!store_.RunningAttempts().empty() || !store_.OpenExperiments().empty()) {
+  if (token_streams_ > 0 || !store_.RunningAttempts().empty() ||
+      !store_.OpenExperiments().empty()) {
     busy_ms_ = clock_.SteadyMs();
   } else if (clock_.SteadyMs() - busy_ms_ >= idle.count()) {
     Close();

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "common/report.h"
+#include "common/tokens.h"
 #include "server/clock.h"
 #include "server/dump_relay.h"
 #include "server/group_commit.h"
@@ -71,6 +72,10 @@ class Coordinator {
   void CancelUnreadDumps();
   void GetTables(const std::string& experiment, const std::function<void(const Table&)>& write);
 
+  // For per-token figures (coordinator_tokens.cc). No `write` is called under the lock.
+  void GetTokens(const std::string& experiment, const std::vector<std::string>& arms,
+                 bool with_text, const std::function<void(const SpanTokens&)>& write);
+
   // For the program, which calls these two several times a second.
   // Ends overdue leases, and fails the jobs that every remaining worker has declined.
   void ExpireLeases();
@@ -127,6 +132,7 @@ class Coordinator {
   int64_t all_heard_ms_ = 0;      // When the workers of the coordinator before have all called.
   std::atomic<int64_t> busy_ms_;  // When it was last not idle. Both are on the steady clock.
   std::atomic<bool> closed_ = false;
+  std::atomic<int> token_streams_ = 0;  // One whose reader pauses is not idleness.
   Roster roster_;
   DumpRelay dumps_;
   GroupCommit group_commit_;

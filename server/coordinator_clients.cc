@@ -102,7 +102,9 @@ Report Coordinator::GetReport(const std::string& experiment) {
                 .experiment = frozen.experiment,
                 .spans = store_.SpanRows(id),
                 .probes = store_.ProbeRows(id),
-                .noise = store_.Noise(id)};
+                .noise = store_.Noise(id),
+                .engine = store_.EngineOf(id),
+                .version = KVLAB_VERSION};
   for (TableSet& set : report.experiment.table_sets) set.tables.clear();
   std::optional<int> head_dim;
   std::vector<int> cache_layers;

@@ -31,7 +31,7 @@ void Check(const Prepared& prepared, const Experiment& experiment) {
   Require(prepared.head_dim > 0 && prepared.kv_heads > 0, "has no attention heads");
   Require(std::ssize(prepared.tokens) >= std::ranges::max(experiment.spans.ends),
           "has too few tokens for the spans");
-  Require(prepared.offsets.size() == prepared.tokens.size(), "lacks an offset for each token");
+  Require(prepared.offsets.size() == prepared.tokens.size() + 1, "lacks an offset for each token");
   for (const FailedFit& fit : prepared.failed_fits) {
     Require(std::ranges::count(experiment.arms, fit.arm, &Arm::name) > 0,
             "has a failed fit of an unknown arm");

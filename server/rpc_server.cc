@@ -117,6 +117,16 @@ class LabService final : public v1::Lab::Service {
                   [&] { *response = ToProto(coordinator_.GetReport(request->experiment())); });
   }
 
+  Status GetTokens(ServerContext* context, const v1::GetTokensRequest* request,
+                   grpc::ServerWriter<v1::SpanTokens>* stream) override {
+    return Answer(calls_, [&] {
+      coordinator_.GetTokens(
+          request->experiment(), {request->arms().begin(), request->arms().end()},
+          request->with_text(),
+          [&](const SpanTokens& span) { Send(*context, *stream, ToProto(span)); });
+    });
+  }
+
   Status Retry(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                v1::ChangeResponse* response) override {
     return Answer(calls_, [&] { *response = ToProto(coordinator_.Retry(request->experiment())); });

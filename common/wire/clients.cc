@@ -127,6 +127,21 @@ Report LabClient::GetReport(const std::string& experiment) {
   return FromProto(connection_->Call(&Lab::GetReport, Naming(experiment)));
 }
 
+void LabClient::GetTokens(const std::string& experiment, const std::vector<std::string>& arms,
+                          bool with_text, const std::function<void(SpanTokens)>& take) {
+  v1::GetTokensRequest request;
+  request.set_experiment(Naming(experiment).experiment());
+  for (const std::string& arm : arms) {
+    RequireUtf8(arm, "the arm's name");
+    request.add_arms(arm);
+  }
+  request.set_with_text(with_text);
+  grpc::ClientContext context;
+  const auto stream = connection_->stub.GetTokens(&context, request);
+  for (v1::SpanTokens span; stream->Read(&span);) take(FromProto(span));
+  ThrowIfFailed(stream->Finish(), connection_->address);
+}
+
 Change LabClient::Retry(const std::string& experiment) {
   return FromProto(connection_->Call(&Lab::Retry, Naming(experiment)));
 }

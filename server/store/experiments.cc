@@ -158,6 +158,10 @@ bool Store::IsRemote(int64_t id) {
   return db_->Value<bool>("SELECT remote FROM experiments WHERE id = ?", id).value();
 }
 
+std::string Store::EngineOf(int64_t id) {
+  return db_->Value<std::string>("SELECT engine FROM experiments WHERE id = ?", id).value_or("");
+}
+
 std::optional<Prepared> Store::LoadPrepared(int64_t id) {
   const auto bytes =
       db_->Value<std::string>("SELECT prepared FROM preparations WHERE experiment_id = ?", id);

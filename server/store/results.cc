@@ -1,7 +1,9 @@
 #include <bit>
+#include <cstring>
 
 #include "common/wire/encoding.h"
 #include "server/store/database.h"
+#include "server/store/job_rows.h"
 #include "server/store/store.h"
 
 namespace kvlab {
@@ -40,6 +42,16 @@ void InsertProbes(Database& db, int64_t job_id, const ProbeResult& result) {
     insert.Bind(job_id, figure.probe, figure.layer, figure.figure, figure.value).Run();
   }
   InsertUsage(db, job_id, result.usage);
+}
+
+template <typename T>
+std::vector<T> Unpacked(const std::string& blob, size_t count) {
+  if (count == 0 || blob.size() != count * sizeof(T)) {
+    Fail(ErrorKind::kInternal, "the stored per-token figures of a job are damaged");
+  }
+  std::vector<T> values(count);
+  std::memcpy(values.data(), blob.data(), blob.size());
+  return values;
 }
 
 }  // namespace
@@ -128,6 +140,29 @@ std::optional<NoiseResult> Store::Noise(int64_t id) {
       id);
   if (NoiseResult noise; results.Next(noise.tile_kl, noise.precision_kl)) return noise;
   return std::nullopt;
+}
+
+std::vector<Job> Store::DoneArmJobs(int64_t id) {
+  Query rows = db_->Select(
+      fmt::format("SELECT {} FROM jobs WHERE state = 'done' AND experiment_id = ? AND kind = 'arm'",
+                  kJobColumns),
+      id);
+  std::vector<Job> jobs;
+  for (Job job; NextJob(rows, job);) jobs.push_back(job);
+  return jobs;
+}
+
+TokenFigures Store::TokenFiguresOf(const Job& done) {
+  std::string kl;
+  std::string log_prob;
+  std::string ref_log_prob;
+  std::string top1;
+  db_->Select("SELECT kl, log_prob, ref_log_prob, top1 FROM token_figures WHERE job_id = ?",
+              done.id)
+      .Next(kl, log_prob, ref_log_prob, top1);
+  const size_t scored = top1.size();
+  return {Unpacked<float>(kl, scored), Unpacked<float>(log_prob, scored),
+          Unpacked<float>(ref_log_prob, scored), Unpacked<uint8_t>(top1, scored)};
 }
 
 }  // namespace kvlab

@@ -112,6 +112,7 @@ class Store {
   ExperimentSummary Summary(int64_t id);
   Experiment LoadExperiment(int64_t id);
   bool IsRemote(int64_t id);
+  std::string EngineOf(int64_t id);  // Empty until it is prepared.
   std::optional<Prepared> LoadPrepared(int64_t id);
   std::optional<std::string> LoadText(const std::string& sha256);
   Workload WorkloadOf(int64_t id, int64_t scored);
@@ -178,6 +179,8 @@ class Store {
   std::vector<SpanRow> SpanRows(int64_t id);
   std::vector<ProbeRow> ProbeRows(int64_t id);
   std::optional<NoiseResult> Noise(int64_t id);
+  std::vector<Job> DoneArmJobs(int64_t id);
+  TokenFigures TokenFiguresOf(const Job& done);
 
  private:
   void InsertJobs(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);

@@ -88,8 +88,8 @@ TEST_F(AccessTest, EveryServiceNeedsATokenAndHealthTakesEitherRole) {
   constexpr const char* kHealth = "/grpc.health.v1.Health/Check";
   constexpr const char* kReflection =
       "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo";
-  for (const char* method :
-       {kHealth, kReflection, "/kvlab.v1.Lab/Backup", "/kvlab.v1.JobQueue/Heartbeat"}) {
+  for (const char* method : {kHealth, kReflection, "/kvlab.v1.Lab/Backup",
+                             "/kvlab.v1.Lab/GetTokens", "/kvlab.v1.JobQueue/Heartbeat"}) {
     EXPECT_EQ(Call(ChannelWithoutToken(), method), grpc::StatusCode::UNAUTHENTICATED) << method;
   }
   EXPECT_EQ(Call(MakeChannel(server_->address()), kHealth), grpc::StatusCode::OK);

@@ -36,7 +36,7 @@ inline Probe SmallProbe() { return {.name = "p", .groups = KeyGrouping::kSign, .
 inline Prepared PreparedFor(const Experiment& experiment) {
   Prepared prepared{.model = {experiment.model, "print"}, .head_dim = 64, .kv_heads = 2};
   prepared.tokens.resize(std::ranges::max(experiment.spans.ends));
-  prepared.offsets.resize(prepared.tokens.size());
+  prepared.offsets.resize(prepared.tokens.size() + 1);
   std::iota(prepared.tokens.begin(), prepared.tokens.end(), 100);
   std::iota(prepared.offsets.begin(), prepared.offsets.end(), int64_t{1} << 32);
   return prepared;

@@ -66,7 +66,7 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
            experiment.text.source, tokens.ids.size(), needed);
   }
   tokens.ids.resize(needed);
-  tokens.offsets.resize(needed);
+  tokens.offsets.resize(needed + 1, std::ssize(job.text));
   CheckVocabulary(tokens.ids, config);
 
   CheckSpanPositions(experiment, config);
