@@ -2,6 +2,8 @@ add_subdirectory(data)
 add_subdirectory(experiment)
 add_subdirectory(output)
 add_subdirectory(plan)
+add_subdirectory(report)
+add_subdirectory(stats)
 
 kvlab_library(kvlab_client_local
   SOURCES daemon.cc local_lab.cc
@@ -9,9 +11,9 @@ kvlab_library(kvlab_client_local
   PRIVATE kvlab_files)
 
 add_executable(kvctl backup_file.cc command_helpers.cc commands.cc coordinator.cc data_commands.cc
-  live_view.cc main.cc new_command.cc planning.cc submission.cc)
+  live_view.cc main.cc new_command.cc planning.cc preset_list.cc submission.cc token_reader.cc)
 kvlab_embed(kvctl starter_rows.inc starter/starter.toml starter/starter.py)
-target_link_libraries(kvctl PRIVATE kvlab_client_data kvlab_client_plan
+target_link_libraries(kvctl PRIVATE kvlab_client_data kvlab_client_plan kvlab_client_report
   kvlab_client_experiment kvlab_client_local kvlab_client_output kvlab_files kvlab_wire CLI11::CLI11)
 # It calls none of the engine's code that has threads, so it must not need OpenMP to start.
 target_link_options(kvctl PRIVATE LINKER:--as-needed)

@@ -14,8 +14,13 @@
 #include "client/output/compare.h"
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
+#include "client/output/study.h"
+#include "client/output/token_tables.h"
 #include "client/planning.h"
+#include "client/preset_list.h"
+#include "client/report/output_file.h"
 #include "client/submission.h"
+#include "client/token_reader.h"
 #include "common/spelling.h"
 
 namespace kvlab {
@@ -88,8 +93,29 @@ void Print(const RenderedResults& results) {
   for (const std::string& caveat : results.caveats) Say(caveat);
 }
 
-void PrintResults(const Report& report, const ExperimentStatus& status, const Options& options) {
-  Print(RenderResults(report, status.jobs, options.format, options.table));
+void PrintResults(Coordinator& coordinator, const Report& report, const ExperimentStatus& status,
+                  const Options& options) {
+  if (options.table == ResultsTable::kTokens) {
+    TokensWriter writer(options.format);
+    ReadTokens(coordinator, report, options.shown_arms, /*with_text=*/true,
+               [&](const SpanTokens& span) { Print(writer.Next(span)); });
+    return Print(RenderedResults{writer.End(), CaveatLines(report, status.jobs)});
+  }
+  std::vector<ArmStatistics> statistics;
+  if (NeedsStatistics(options.format, options.table)) {
+    coordinator.RideOut(
+        [&] { statistics = ReadStatistics(coordinator, report, options.shown_arms); });
+  }
+  Print(RenderResults(report, status.jobs, options.format, options.table, statistics));
+}
+
+Report ReportWithResults(Coordinator& coordinator, const std::string& id) {
+  Report report = coordinator.lab().GetReport(id);
+  if (report.experiment.dump) {
+    Refuse("{} is a dump, which has no results; `kvctl dump` writes its files",
+           Title(report.summary));
+  }
+  return report;
 }
 
 ExitCode Checked(const Report& report, const Options& options) {
@@ -119,6 +145,11 @@ ExitCode PlanCommand(const Options& options) {
   return ExitCode::kDone;
 }
 
+ExitCode QuantizersCommand(const Options& options) {
+  Print(ListPresets(options));
+  return ExitCode::kDone;
+}
+
 ExitCode SubmitCommand(const Options& options) {
   const PrepareJob job = ReadSubmission(options);
   Coordinator coordinator(options.server);
@@ -136,23 +167,46 @@ ExitCode RunCommand(const Options& options) {
   const ExperimentStatus status = Follow(coordinator, options, id, /*quiet=*/false);
   Report report;
   coordinator.RideOut([&] { report = coordinator.lab().GetReport(id); });
-  if (!report.spans.empty() || !report.probes.empty()) PrintResults(report, status, options);
+  if (!report.spans.empty() || !report.probes.empty()) {
+    PrintResults(coordinator, report, status, options);
+  }
   ThrowUnlessDone(status);
   return Checked(report, options);
 }
 
 ExitCode ResultsCommand(const Options& options) {
+  if (!options.shown_arms.empty() && options.table != ResultsTable::kStats &&
+      options.table != ResultsTable::kTokens) {
+    Refuse("--arms needs --table stats or --table tokens");
+  }
   Coordinator coordinator(options.server);
   const std::string id = FindId(Resumed(coordinator), options.experiment);
-  const Report report = coordinator.lab().GetReport(id);
-  if (report.experiment.dump) {
-    Refuse("{} is a dump, which has no results; `kvctl dump` writes its files",
-           Title(report.summary));
-  }
+  const Report report = ReportWithResults(coordinator, id);
   const ExperimentStatus status = coordinator.lab().GetStatus(id);
-  PrintResults(report, status, options);
+  PrintResults(coordinator, report, status, options);
   ThrowIfFailed(status);
   return Checked(report, options);
+}
+
+ExitCode ReportCommand(const Options& options) {
+  const std::optional<std::string>& file = options.report_file;
+  if (file && file->empty()) Refuse("-o needs a file's name");
+  ReportFormat format = options.report_format.value_or(ReportFormat::kHtml);
+  if (file && !options.report_format) format = FormatOfFile(*file);
+  Coordinator coordinator(options.server);
+  const std::string id = FindId(Resumed(coordinator), options.experiment);
+  const Report report = ReportWithResults(coordinator, id);
+  const ExperimentStatus status = coordinator.lab().GetStatus(id);
+  const std::string text =
+      RenderReport(report, status.jobs, ReadStatistics(coordinator, report), format);
+  if (file) {
+    ReplaceOutput(*file, text);
+    Say(fmt::format("wrote {}: {}, {}", *file, Title(report.summary), Standing(report.summary)));
+  } else {
+    Print(text);
+  }
+  ThrowIfFailed(status);
+  return ExitCode::kDone;
 }
 
 ExitCode CompareCommand(const Options& options) {
@@ -163,7 +217,30 @@ ExitCode CompareCommand(const Options& options) {
   const Report of_b = a.experiment == b.experiment
                           ? of_a
                           : coordinator.lab().GetReport(FindId(coordinator, b.experiment));
-  Print(RenderComparison({of_a, a.arm}, {of_b, b.arm}, options.format));
+  Print(RenderComparison({of_a, a.arm, TokensOfArm(coordinator, of_a, a.arm)},
+                         {of_b, b.arm, TokensOfArm(coordinator, of_b, b.arm)}, options.format));
+  return ExitCode::kDone;
+}
+
+ExitCode WorstCommand(const Options& options) {
+  constexpr int64_t kMostTokens = 10'000;
+  if (options.count < 1 || options.count > kMostTokens) {
+    Refuse("--count is {}; it must be 1 to {}, and `results --table tokens` gives all",
+           options.count, kMostTokens);
+  }
+  const ArmName name = ParseArmName(options.arm_a);
+  Coordinator coordinator(options.server);
+  const Report report = coordinator.lab().GetReport(FindId(Resumed(coordinator), name.experiment));
+  WorstTokens worst(options.count);
+  size_t spans = 0;
+  ReadTokens(coordinator, report, {name.arm}, /*with_text=*/true, [&](const SpanTokens& span) {
+    worst.Add(span);
+    ++spans;
+  });
+  if (spans == 0) Refuse("{} has no result of {}", Title(report.summary), Quoted(name.arm));
+  Print(RenderWorst(name.arm, worst.tokens(), options.format));
+  const size_t planned = report.contexts.size() * report.experiment.spans.ends.size();
+  if (spans < planned) Say(fmt::format("only {} of its {} spans have run", spans, planned));
   return ExitCode::kDone;
 }
 

@@ -27,11 +27,17 @@ constexpr Command kCommands[] = {
      "Write an experiment and a script to start from"},
     {"plan", PlanCommand, Takes::kSource, Prints::kListing,
      "Say what an experiment needs, without running it"},
+    {"quantizers", QuantizersCommand, Takes::kNothing, Prints::kListing,
+     "List the presets of published formats, with their bits"},
     {"submit", SubmitCommand, Takes::kSource, Prints::kNoTable,
      "Queue an experiment and print its id"},
     {"run", RunCommand, Takes::kSource, Prints::kResults, "Submit, watch, then print the results"},
     {"results", ResultsCommand, Takes::kExperiment, Prints::kResults, "Print the results so far"},
+    {"report", ReportCommand, Takes::kExperiment, Prints::kNoTable,
+     "Write the results as one page, with plots"},
     {"compare", CompareCommand, Takes::kTwoArms, Prints::kListing, "Compare two arms span by span"},
+    {"worst", WorstCommand, Takes::kNothing, Prints::kListing,
+     "Show the tokens that an arm hurts most"},
     {"list", ListCommand, Takes::kNothing, Prints::kListing, "List the experiments"},
     {"status", StatusCommand, Takes::kExperiment, Prints::kListing, "List an experiment's jobs"},
     {"watch", WatchCommand, Takes::kExperiment, Prints::kNoTable, "Show progress until it ends"},
@@ -56,8 +62,8 @@ constexpr Command kCommands[] = {
 using Words = std::vector<std::string>;
 
 // `words` are in the order of the enumeration's values.
-template <typename Enum>
-void AddChoice(CLI::App& app, const std::string& flag, Enum& value, const Words& words,
+template <typename Value, typename Enum = Value>
+void AddChoice(CLI::App& app, const std::string& flag, Value& value, const Words& words,
                const std::string& help) {
   const auto choose = [=, &value](const std::string& word) {
     const auto found = std::ranges::find(words, LowerAscii(word));
@@ -89,6 +95,16 @@ void AddDump(CLI::App& app, Options& options) {
       ->type_name("N,...");
   app.add_option("--arm", options.dump.arm, "Run under this arm, and add its decoded cache")
       ->type_name("ARM");
+}
+
+void AddReport(CLI::App& app, Options& options) {
+  app.add_option_function<std::string>(
+         "-o,--output", [&options](const std::string& file) { options.report_file = file; },
+         "It is replaced (default: standard output)")
+      ->type_name("FILE");
+  AddChoice<std::optional<ReportFormat>, ReportFormat>(
+      app, "--format", options.report_format, {"html", "markdown", "svg"},
+      "svg is the plot of KL against bits alone. Default: by FILE's extension, or html");
 }
 
 void AddCommand(CLI::App& program, const Command& command, Options& options) {
@@ -129,10 +145,27 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
     for (const char* flag : {"--priority", "--fresh"}) app.get_option(flag)->group("");
   }
   if (command.run == DumpCommand) AddDump(app, options);
+  if (command.run == ReportCommand) AddReport(app, options);
   if (command.run == DumpCommand || command.run == TablesCommand) {
     app.add_option("-o,--output", options.target, "No file in it is replaced")
         ->type_name("FOLDER")
         ->required();
+  }
+  if (command.run == QuantizersCommand) {
+    app.add_option("--head-dim", options.head_dim, "The head size (default: 128)")->type_name("N");
+    app.add_option("--context", options.cached_tokens, "The tokens in the cache (default: 65536)")
+        ->type_name("N");
+  }
+  if (command.run == WorstCommand) {
+    app.add_option("arm", options.arm_a, "ARM of the latest experiment, ID:ARM or NAME:ARM")
+        ->required();
+    app.add_option("--count", options.count, "How many tokens (default: 20)")->type_name("N");
+  }
+  if (command.run == ResultsCommand) {
+    app.add_option("--arms", options.shown_arms, "Only these, in the tables stats and tokens")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->type_name("NAME,...");
   }
   if (command.run == StatusCommand) {
     app.add_flag("--attempts", options.attempts, "List every attempt rather than every job");
@@ -141,8 +174,9 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
   AddChoice(app, "--format", options.format, {"table", "tsv", "csv", "json", "markdown"},
             "Default: table");
   if (command.prints == Prints::kListing) return;
-  AddChoice(app, "--table", options.table, {"arms", "spans", "probes", "bars"},
-            "Default: arms and bars; spans in tsv and csv; everything in json");
+  AddChoice(app, "--table", options.table,
+            {"arms", "spans", "probes", "bars", "stats", "layers", "tokens"},
+            "Default: arms and bars; spans in tsv and csv; all but tokens in json");
   app.add_flag("--check", options.check, "Exit with 3 if the verdict is FAIL");
 }
 

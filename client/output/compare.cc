@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 
@@ -41,6 +42,7 @@ struct Tally {
   int64_t ties = 0;
   KlPair sum;
   std::vector<double> ratios;
+  std::optional<PairedKl> by_token;
 
   void Add(KlPair kl) {
     ++spans;
@@ -65,11 +67,7 @@ struct Paired {
 
 Runs RunsOf(const ArmOfReport& side) {
   const Experiment& experiment = side.report.experiment;
-  const Lines arms = NamesOf(experiment.arms);
-  if (std::ranges::count(arms, side.arm) == 0) {
-    Refuse("{} has no arm {}{}", Title(side.report.summary), Quoted(side.arm),
-           arms.empty() ? "" : "; " + Alternatives(side.arm, arms));
-  }
+  RequireArm(side.report, side.arm);
   Runs runs;
   for (const Condition& condition : ConditionsOf(experiment.spans)) {
     for (const int64_t end : experiment.spans.ends) runs[{condition, end}] = nullptr;
@@ -108,6 +106,13 @@ std::string Absence(const std::string& name, const Runs& runs, const SpanKey& sp
   return found->second == nullptr ? fmt::format("{} has no result", name) : "";
 }
 
+std::vector<SpanTokens> TokensIn(const Condition& condition, const ArmOfReport& side) {
+  std::vector<SpanTokens> spans;
+  std::ranges::copy_if(side.tokens, std::back_inserter(spans),
+                       [&](const SpanTokens& span) { return ConditionOf(span) == condition; });
+  return spans;
+}
+
 Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
   const Runs runs_a = RunsOf(a);
   const Runs runs_b = RunsOf(b);
@@ -138,6 +143,9 @@ Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
     const bool planned = either.size() < runs_a.size() + runs_b.size();
     Refuse("{} and {} share no span: {}", Quoted(paired.a), Quoted(paired.b),
            planned ? "none has a result of both" : "their contexts, recall depths or ends differ");
+  }
+  for (auto& [condition, tally] : paired.conditions) {
+    tally.by_token = PairKl(TokensIn(condition, a), TokensIn(condition, b));
   }
   for (const auto& [why, ends] : left_out) {
     paired.notes.push_back(fmt::format("Left out at context {}, ending at {}: {}",
@@ -174,15 +182,29 @@ TextTable SpanData(const Paired& paired) {
   return table;
 }
 
+void AppendInterval(const std::optional<Interval>& interval, Row& row) {
+  row.push_back(interval ? Cell(interval->low) : Cell());
+  row.push_back(interval ? Cell(interval->high) : Cell());
+}
+
 TextTable SummaryData(const Paired& paired) {
   TextTable table{{"context", "spans", "wins", "ties", "losses", "min_ratio", "max_ratio",
-                   "mean_kl_a", "mean_kl_b", "ratio_of_means", "recall"}};
+                   "mean_kl_a", "mean_kl_b", "ratio_of_means", "recall", "difference",
+                   "difference_low", "difference_high", "ratio_low", "ratio_high",
+                   "larger_than_noise"}};
   for (const auto& [condition, tally] : paired.conditions) {
     const std::vector<double>& ratios = tally.ratios;
     table.rows.push_back({condition.context, tally.spans, tally.wins, tally.ties, tally.losses(),
                           ratios.empty() ? Cell() : std::ranges::min(ratios),
                           ratios.empty() ? Cell() : std::ranges::max(ratios), tally.mean().a,
-                          tally.mean().b, Maybe(tally.sum.ratio()), Maybe(condition.recall)});
+                          tally.mean().b, Maybe(tally.sum.ratio()), Maybe(condition.recall),
+                          tally.mean().a - tally.mean().b});
+    Row& row = table.rows.back();
+    const PairedKl kl = tally.by_token.value_or(PairedKl{});
+    AppendInterval(kl.difference.interval, row);
+    AppendInterval(kl.ratio, row);
+    const bool known = kl.identical || kl.difference.interval;
+    row.push_back(known ? Cell(int64_t{kl.larger_than_noise() ? 1 : 0}) : Cell());
   }
   return table;
 }
@@ -227,7 +249,31 @@ std::string Sentence(const Paired& paired, const Condition& condition, const Tal
   return tally.sum.ratio() ? fmt::format("{}, {}", text, RatioText(tally.sum.ratio())) : text;
 }
 
+std::string DifferenceSentence(const Paired& paired, const Condition& condition,
+                               const PairedKl& kl) {
+  std::string text = fmt::format("Context {}: ", ContextText(condition));
+  if (kl.identical) return text + "no difference: every token has the same KL under both";
+  text += fmt::format("mean KL of {} less that of {} is {}", paired.a, paired.b,
+                      KlText(kl.difference.value));
+  const std::optional<Interval>& interval = kl.difference.interval;
+  if (!interval) return fmt::format("{}, with no interval: {}", text, kl.why_no_interval);
+  text += fmt::format(" (95% interval {} to {}", KlText(interval->low), KlText(interval->high));
+  if (kl.ratio) {
+    text += fmt::format("; ratio {} to {}", RatioText(kl.ratio->low), RatioText(kl.ratio->high));
+  }
+  if (!kl.larger_than_noise()) return text + "): not larger than noise";
+  return fmt::format("{}): larger than noise, and {} is better", text,
+                     kl.difference.value < 0 ? paired.a : paired.b);
+}
+
 }  // namespace
+
+void RequireArm(const Report& report, const std::string& arm) {
+  const Lines arms = NamesOf(report.experiment.arms);
+  if (std::ranges::count(arms, arm) > 0) return;
+  Refuse("{} has no arm {}{}", Title(report.summary), Quoted(arm),
+         arms.empty() ? "" : "; " + Alternatives(arm, arms));
+}
 
 ArmName ParseArmName(const std::string& text) {
   const size_t colon = text.find(':');
@@ -243,6 +289,7 @@ RenderedResults RenderComparison(const ArmOfReport& a, const ArmOfReport& b, For
   Lines lines;
   for (const auto& [condition, tally] : paired.conditions) {
     lines.push_back(Sentence(paired, condition, tally));
+    if (tally.by_token) lines.push_back(DifferenceSentence(paired, condition, *tally.by_token));
   }
   lines.insert(lines.end(), paired.notes.begin(), paired.notes.end());
   if (format == Format::kTsv || format == Format::kCsv) {

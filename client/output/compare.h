@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "client/output/results.h"
 
@@ -16,9 +17,13 @@ struct ArmName {
 // `:ARM` if it has a colon itself, and by its experiment's id if that one's name has.
 ArmName ParseArmName(const std::string& text);
 
+// Refuses a name that is not one of the report's arms.
+void RequireArm(const Report& report, const std::string& arm);
+
 struct ArmOfReport {
   const Report& report;
   std::string arm;
+  std::vector<SpanTokens> tokens;  // Of its spans in the report. Without them there is no interval.
 };
 
 // Compares the spans on which both have run. Refuses an unknown arm, experiments that differ in

@@ -5,6 +5,7 @@
 #include "client/experiment/keywords.h"
 #include "client/output/data_tables.h"
 #include "client/output/phrases.h"
+#include "client/output/stats_tables.h"
 #include "common/rope_text.h"
 
 namespace kvlab {
@@ -67,7 +68,9 @@ Json GridJson(const Codec& codec) {
           {"boost_bits", codec.boost_bits},
           {"ledger", Keyword(codec.ledger)},
           {"ledger_groups", codec.ledger_groups},
-          {"gain", gain}};
+          {"gain", gain},
+          {"hadamard_width", codec.hadamard_width > 0 ? Json(codec.hadamard_width) : Json()},
+          {"signs", codec.signs ? Json(*codec.signs) : Json()}};
 }
 
 Json CodecJson(const Codec& codec, const Experiment& experiment) {
@@ -82,6 +85,7 @@ Json CodecJson(const Codec& codec, const Experiment& experiment) {
 
 Json QuantizerJson(const Quantizer& quantizer, const Experiment& experiment) {
   Json json = CodecJson(quantizer.codec, experiment);
+  if (quantizer.before_rope) json["rope"] = "before";
   const Keep& keep = quantizer.keep;
   if (keep == Keep{}) return json;
   json["keep"] = {{"as", CodecJson(keep.high, experiment)},
@@ -211,7 +215,8 @@ std::string ComparisonAsJson(const TextTable& spans, const TextTable& summary,
   return Dump({{"spans", RowsJson(spans)}, {"summary", RowsJson(summary)}, {"notes", notes}});
 }
 
-std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs) {
+std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs,
+                         const std::vector<ArmStatistics>& statistics) {
   const Experiment& experiment = report.experiment;
   const ExperimentSummary& summary = report.summary;
   Json json{{"id", summary.id},
@@ -264,6 +269,10 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
   json["spans"] = SpansJson(report);
   json["probes"] = RowsJson(ProbesTable(report));
   json["bars"] = BarsJson(report);
+  json["stats"] = RowsJson(StatsTable(report, statistics));
+  json["layers"] = RowsJson(LayersTable(report));
+  json["engine"] = report.engine.empty() ? Json() : Json(report.engine);
+  json["version"] = report.version;
   return Dump(json);
 }
 

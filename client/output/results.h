@@ -4,19 +4,26 @@
 #include <vector>
 
 #include "client/output/table.h"
+#include "client/stats/statistics.h"
 #include "common/report.h"
 
 namespace kvlab {
 
-enum class ResultsTable { kArms, kSpans, kProbes, kBars, kDefault };
+enum class ResultsTable { kArms, kSpans, kProbes, kBars, kStats, kLayers, kTokens, kDefault };
 
 struct RenderedResults {
   std::string data;
   std::vector<std::string> caveats;  // For standard error: those that `data` has no place for.
 };
 
-// What `kvctl results` prints. `jobs` need hold only the failed ones.
+inline bool NeedsStatistics(Format format, ResultsTable table) {
+  return table == ResultsTable::kStats ||
+         (format == Format::kJson && table == ResultsTable::kDefault);
+}
+
+// What `kvctl results` prints, but for kTokens. `jobs` need hold only the failed ones.
 RenderedResults RenderResults(const Report& report, const std::vector<JobStatus>& jobs,
-                              Format format, ResultsTable table);
+                              Format format, ResultsTable table,
+                              const std::vector<ArmStatistics>& statistics = {});
 
 }  // namespace kvlab

@@ -2,7 +2,7 @@
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
 foreach(name access bad_input commands device dump figures length local_mode plan recall recovery reuse rigs
-    isolation script_queue scripts sweeps)
+    isolation presets report script_queue scripts statistics sweeps)
   add_test(NAME process.${name}
     COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
   set_tests_properties(process.${name} PROPERTIES

@@ -1,0 +1,160 @@
+#include "client/output/stats_tables.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "client/output/phrases.h"
+#include "client/output/study.h"
+#include "common/condition.h"
+
+namespace kvlab {
+namespace {
+
+Cell Maybe(std::optional<double> value) { return value ? Cell(*value) : Cell(); }
+
+Cell Flag(bool value) { return int64_t{value ? 1 : 0}; }
+
+const ArmSummary& SummaryOf(const Report& report, const ArmStatistics& arm) {
+  const auto context =
+      std::ranges::find(report.contexts, ConditionOf(arm), ConditionOf<ContextReport>);
+  return *std::ranges::find(context->arms, arm.arm, &ArmSummary::arm);
+}
+
+// One row, with its header.
+TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
+  TextTable table{{}, {Row()}};
+  const auto add = [&](const std::string& name, const Cell& cell) {
+    table.header.push_back(name);
+    table.rows[0].push_back(cell);
+  };
+  const auto add_estimate = [&](const std::string& name, const Estimate& estimate) {
+    add(name, estimate.value);
+    add(name + "_low", estimate.interval ? Cell(estimate.interval->low) : Cell());
+    add(name + "_high", estimate.interval ? Cell(estimate.interval->high) : Cell());
+  };
+  const auto add_percentiles = [&](std::string_view name, const Percentiles& percentiles) {
+    for (size_t i = 0; i < kPercentiles.size(); ++i) {
+      add(fmt::format("{}_{}", kPercentiles[i].name, name), percentiles.values[i]);
+    }
+  };
+  add("arm", arm.arm);
+  add("context", arm.context);
+  add("recall", Maybe(arm.recall));
+  add("bits", summary.bits ? Cell(summary.bits->mean()) : Cell());
+  add("spans_done", arm.spans);
+  add("spans", int64_t{std::ssize(summary.spans)});
+  add("partial", Flag(summary.partial));
+  add("looks_ahead", Flag(summary.looks_ahead));
+  add("tokens", arm.tokens);
+  add_estimate("mean_kl", arm.mean_kl);
+  add_percentiles("kl", arm.kl);
+  add_estimate("top1", arm.top1);
+  add_estimate("mean_delta_p", arm.mean_delta_p);
+  add("rms_delta_p", arm.rms_delta_p);
+  add_percentiles("delta_p", arm.delta_p);
+  add("ppl", arm.ppl);
+  add("ref_ppl", arm.ref_ppl);
+  add_estimate("ppl_ratio", arm.ppl_ratio);
+  add("ln_ppl_ratio", std::log(arm.ppl_ratio.value));
+  add("ppl_difference", arm.ppl - arm.ref_ppl);
+  add("nll_correlation", Maybe(arm.nll_correlation));
+  return table;
+}
+
+template <typename Spell>
+Rounded Range(const Estimate& estimate, Spell spell) {
+  if (!estimate.interval) return {"-"};
+  return {fmt::format("{} to {}", spell(estimate.interval->low), spell(estimate.interval->high))};
+}
+
+Row RowForPeople(const ArmStatistics& arm, const ArmSummary& summary) {
+  const auto percent = [](double share) { return PercentText(share, 1); };
+  const auto ratio = [](double value) { return fmt::format("{:#.5g}", value); };
+  return {arm.arm + (summary.looks_ahead ? "^" : ""),
+          Rounded{summary.bits ? BitsText(summary.bits->mean()) : "-"},
+          Rounded{KlText(arm.mean_kl.value) + (summary.partial ? "*" : "")},
+          Range(arm.mean_kl, KlText),
+          Rounded{KlText(arm.kl.At(0.5))},
+          Rounded{KlText(arm.kl.At(0.9))},
+          Rounded{KlText(arm.kl.At(0.999))},
+          Rounded{KlText(arm.kl.At(1))},
+          Rounded{percent(arm.top1.value)},
+          Range(arm.top1, percent),
+          Rounded{PercentText(arm.rms_delta_p, 2)},
+          Rounded{ratio(arm.ppl_ratio.value)},
+          Range(arm.ppl_ratio, ratio)};
+}
+
+}  // namespace
+
+TextTable StatsTable(const Report& report, const std::vector<ArmStatistics>& statistics) {
+  TextTable table{StatsRow({}, {}).header};
+  for (const ArmStatistics& arm : statistics) {
+    table.rows.push_back(StatsRow(arm, SummaryOf(report, arm)).rows[0]);
+  }
+  return table;
+}
+
+TextTable LayersTable(const Report& report) {
+  TextTable table{{"arm", "context", "recall", "span_end", "layer", "key_error", "value_error"}};
+  for (const SpanRow& row : report.spans) {
+    for (const LayerError& error : row.layers) {
+      table.rows.push_back({row.arm, row.context, Maybe(row.recall), row.span_end,
+                            int64_t{error.layer}, error.keys, error.values});
+    }
+  }
+  return table;
+}
+
+TextTable StatsOfCondition(const Report& report, const ContextReport& context,
+                           const std::vector<ArmStatistics>& statistics) {
+  TextTable table{{"Arm", "Bits", "Mean KL", "95% interval", "Median", "p90", "p99.9", "Max",
+                   "Top-1", "95% interval", "RMS dp", "Ppl ratio", "95% interval"}};
+  for (const ArmStatistics& arm : statistics) {
+    if (ConditionOf(arm) != ConditionOf(context)) continue;
+    table.rows.push_back(RowForPeople(arm, SummaryOf(report, arm)));
+  }
+  return table;
+}
+
+std::string StatsForPeople(const Report& report, const std::vector<ArmStatistics>& statistics,
+                           Format format) {
+  std::vector<std::string> blocks;
+  bool partial = false;
+  bool looks_ahead = false;
+  for (const ContextReport& context : report.contexts) {
+    for (const ArmStatistics& arm : statistics) {
+      if (ConditionOf(arm) != ConditionOf(context)) continue;
+      const ArmSummary& summary = SummaryOf(report, arm);
+      partial = partial || summary.partial;
+      looks_ahead = looks_ahead || summary.looks_ahead;
+    }
+    blocks.push_back(fmt::format("Context {}\n", ContextText(ConditionOf(context))));
+    blocks.push_back(Render(StatsOfCondition(report, context, statistics), format));
+  }
+  std::vector<std::string> notes;
+  if (partial) notes.emplace_back("* Some spans have not run.");
+  if (looks_ahead) notes.emplace_back("^ Looks ahead, which a real cache cannot do.");
+  if (!notes.empty()) blocks.push_back(Paragraph(notes, format));
+  return fmt::format("{}", fmt::join(blocks, "\n"));
+}
+
+std::vector<std::string> NoIntervalLines(const std::vector<ArmStatistics>& statistics) {
+  std::map<std::string, std::vector<std::string>> arms;
+  for (const ArmStatistics& arm : statistics) {
+    if (arm.why_no_interval.empty()) continue;
+    std::vector<std::string>& names = arms[arm.why_no_interval];
+    if (std::ranges::find(names, arm.arm) == names.end()) names.push_back(arm.arm);
+  }
+  std::vector<std::string> lines;
+  lines.reserve(arms.size());
+  for (const auto& [why, names] : arms) {
+    lines.push_back(fmt::format("No intervals for {}: {}", FewNames(names), why));
+  }
+  return lines;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/output/table.h"
+#include "client/stats/worst.h"
+
+// The table `tokens`, and what `kvctl worst` prints. Their columns are in docs/statistics.md.
+namespace kvlab {
+
+// Any bytes as one line of UTF-8 that gives them back: \\, \n, \r and \t, and \xNN for each byte
+// of an invisible or incomplete character.
+std::string Visible(std::string_view bytes);
+
+// Renders the table a span at a time. For people, each span is a table of its own.
+class TokensWriter {
+ public:
+  explicit TokensWriter(Format format) : format_(format) {}
+
+  std::string Next(const SpanTokens& span);  // With its text.
+  std::string End() const;
+
+ private:
+  Format format_;
+  bool started_ = false;
+};
+
+std::string RenderWorst(const std::string& arm, const std::vector<HurtToken>& tokens,
+                        Format format);
+
+}  // namespace kvlab

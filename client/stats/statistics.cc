@@ -1,0 +1,179 @@
+#include "client/stats/statistics.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "client/stats/intervals.h"
+#include "common/condition.h"
+
+namespace kvlab {
+namespace {
+
+using SpanList = std::vector<SpanTokens>;
+
+// `figure` takes a span's figures and a token's index.
+template <typename Figure>
+Series SeriesOf(const SpanList& spans, Figure figure) {
+  Series series;
+  for (const SpanTokens& span : spans) {
+    std::vector<double>& values = series.emplace_back(span.figures.kl.size());
+    for (size_t i = 0; i < values.size(); ++i) values[i] = figure(span.figures, i);
+  }
+  return series;
+}
+
+double Kl(const TokenFigures& figures, size_t i) { return figures.kl[i]; }
+double Top1(const TokenFigures& figures, size_t i) { return figures.top1[i]; }
+double Nll(const TokenFigures& figures, size_t i) { return -figures.log_prob[i]; }
+double RefNll(const TokenFigures& figures, size_t i) { return -figures.ref_log_prob[i]; }
+double AddedNll(const TokenFigures& figures, size_t i) {
+  return Nll(figures, i) - RefNll(figures, i);
+}
+
+Percentiles PercentilesOf(const Series& series) {
+  std::vector<double> sorted;
+  for (const auto& span : series) sorted.insert(sorted.end(), span.begin(), span.end());
+  std::ranges::sort(sorted);
+  Percentiles percentiles;
+  for (size_t i = 0; i < kPercentiles.size(); ++i) {
+    const double index = kPercentiles[i].share * static_cast<double>(sorted.size() - 1);
+    const auto below = static_cast<size_t>(index);
+    const size_t above = std::min(below + 1, sorted.size() - 1);
+    percentiles.values[i] = std::lerp(sorted[below], sorted[above], index - std::floor(index));
+  }
+  return percentiles;
+}
+
+// The mean of (a - center_a)(b - center_b).
+double MeanProduct(const Series& a, double center_a, const Series& b, double center_b) {
+  double sum = 0;
+  for (size_t span = 0; span < a.size(); ++span) {
+    for (size_t i = 0; i < a[span].size(); ++i) {
+      sum += (a[span][i] - center_a) * (b[span][i] - center_b);
+    }
+  }
+  return sum / static_cast<double>(a.size() * a.front().size());
+}
+
+std::optional<double> Correlation(const Series& a, const Series& b) {
+  const double mean_a = MeanOf(a);
+  const double mean_b = MeanOf(b);
+  const double variances = MeanProduct(a, mean_a, a, mean_a) * MeanProduct(b, mean_b, b, mean_b);
+  if (variances <= 0) return std::nullopt;
+  return std::clamp(MeanProduct(a, mean_a, b, mean_b) / std::sqrt(variances), -1.0, 1.0);
+}
+
+Interval Clamped(Interval interval, double least, double most) {
+  return {std::max(interval.low, least), std::min(interval.high, most)};
+}
+
+Interval Top1Interval(const Series& top1, const ArmStatistics& arm) {
+  if (arm.top1.value < 1 || arm.kl.At(1) <= 0) return Clamped(MeanInterval(top1), 0, 1);
+  // No resample has a miss if the tokens have none. This is the binomial's bound for that case.
+  return {std::pow(0.025, 1 / static_cast<double>(arm.tokens)), 1};
+}
+
+// Keeps the spans whose ends `others` has too, in the order of their ends.
+void KeepShared(SpanList& spans, const SpanList& others) {
+  std::erase_if(spans, [&](const SpanTokens& span) {
+    return std::ranges::find(others, span.span_end, &SpanTokens::span_end) == others.end();
+  });
+  std::ranges::sort(spans, {}, &SpanTokens::span_end);
+}
+
+}  // namespace
+
+double Percentiles::At(double share) const {
+  return values.at(std::ranges::find(kPercentiles, share, &Percentile::share) -
+                   kPercentiles.begin());
+}
+
+double DeltaP(const TokenFigures& figures, size_t token) {
+  return std::exp(-Nll(figures, token)) - std::exp(-RefNll(figures, token));
+}
+
+std::string WhyNoInterval(const std::vector<SpanTokens>& spans) {
+  const int64_t scored = std::ssize(spans.front().figures.kl);
+  if (std::ssize(spans) < kFewestSpans) return "one span cannot show how much spans differ";
+  if (scored < kFewestScored) {
+    return fmt::format("a span has fewer than {} scored tokens", kFewestScored);
+  }
+  std::vector<int64_t> ends(spans.size());
+  std::ranges::transform(spans, ends.begin(), &SpanTokens::span_end);
+  std::ranges::sort(ends);
+  const auto overlap = [&](int64_t end, int64_t next) { return next - end < scored; };
+  if (std::ranges::adjacent_find(ends, overlap) != ends.end()) return "spans share scored tokens";
+  return "";
+}
+
+ArmStatistics Pool(std::vector<SpanTokens> spans) {
+  std::ranges::sort(spans, {}, &SpanTokens::span_end);
+  const Series kl = SeriesOf(spans, Kl);
+  const Series top1 = SeriesOf(spans, Top1);
+  const Series delta_p = SeriesOf(spans, DeltaP);
+  const Series nll = SeriesOf(spans, Nll);
+  const Series ref_nll = SeriesOf(spans, RefNll);
+  const Series added_nll = SeriesOf(spans, AddedNll);
+  const SpanTokens& first = spans.front();
+  ArmStatistics arm{.arm = first.arm,
+                    .context = first.context,
+                    .recall = first.recall,
+                    .spans = std::ssize(spans),
+                    .tokens = std::ssize(spans) * std::ssize(first.figures.kl),
+                    .mean_kl = {MeanOf(kl)},
+                    .kl = PercentilesOf(kl),
+                    .top1 = {MeanOf(top1)},
+                    .mean_delta_p = {MeanOf(delta_p)},
+                    .rms_delta_p = std::sqrt(MeanProduct(delta_p, 0, delta_p, 0)),
+                    .delta_p = PercentilesOf(delta_p),
+                    .ppl = std::exp(MeanOf(nll)),
+                    .ref_ppl = std::exp(MeanOf(ref_nll)),
+                    .ppl_ratio = {std::exp(MeanOf(added_nll))},
+                    .nll_correlation = Correlation(nll, ref_nll),
+                    .why_no_interval = WhyNoInterval(spans)};
+  if (!arm.why_no_interval.empty()) return arm;
+  arm.mean_kl.interval = KlInterval(kl);
+  arm.top1.interval = Top1Interval(top1, arm);
+  arm.mean_delta_p.interval = Clamped(MeanInterval(delta_p), -1, 1);
+  const Interval logs = MeanInterval(added_nll);
+  arm.ppl_ratio.interval = Interval{std::exp(logs.low), std::exp(logs.high)};
+  return arm;
+}
+
+std::optional<PairedKl> PairKl(std::vector<SpanTokens> a, std::vector<SpanTokens> b) {
+  KeepShared(a, b);
+  KeepShared(b, a);
+  if (a.empty()) return std::nullopt;
+  const Series kl_a = SeriesOf(a, Kl);
+  const Series kl_b = SeriesOf(b, Kl);
+  const double mean_a = MeanOf(kl_a);
+  const double mean_b = MeanOf(kl_b);
+  PairedKl paired{.difference = {mean_a - mean_b},
+                  .identical = kl_a == kl_b,
+                  .why_no_interval = WhyNoInterval(a)};
+  if (!paired.why_no_interval.empty()) return paired;
+  const PairedIntervals intervals = PairedKlIntervals(kl_a, kl_b);
+  paired.difference.interval = intervals.difference;
+  if (mean_a > 0 && mean_b > 0) paired.ratio = intervals.ratio;
+  return paired;
+}
+
+void Pooler::Add(SpanTokens span) {
+  if (!pending_.empty() &&
+      (span.arm != pending_.back().arm || ConditionOf(span) != ConditionOf(pending_.back()))) {
+    Flush();
+  }
+  pending_.push_back(std::move(span));
+}
+
+std::vector<ArmStatistics> Pooler::Finish() {
+  if (!pending_.empty()) Flush();
+  return std::exchange(pooled_, {});
+}
+
+void Pooler::Flush() { pooled_.push_back(Pool(std::exchange(pending_, {}))); }
+
+}  // namespace kvlab

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/tokens.h"
+
+// What follows from the per-token figures, as docs/statistics.md describes it. The same tokens
+// always give the same numbers, in whatever order their spans come.
+namespace kvlab {
+
+struct Interval {
+  double low = 0;
+  double high = 0;
+};
+
+struct Estimate {
+  double value = 0;
+  std::optional<Interval> interval;  // 95%, around `value`. Empty where WhyNoInterval() says why.
+};
+
+struct Percentile {
+  const char* name;
+  double share;
+};
+
+inline constexpr std::array<Percentile, 13> kPercentiles{{{"max", 1},
+                                                          {"p99_9", 0.999},
+                                                          {"p99", 0.99},
+                                                          {"p95", 0.95},
+                                                          {"p90", 0.9},
+                                                          {"p75", 0.75},
+                                                          {"median", 0.5},
+                                                          {"p25", 0.25},
+                                                          {"p10", 0.1},
+                                                          {"p5", 0.05},
+                                                          {"p1", 0.01},
+                                                          {"p0_1", 0.001},
+                                                          {"min", 0}}};
+
+struct Percentiles {
+  std::array<double, kPercentiles.size()> values{};
+
+  double At(double share) const;  // `share` is one of kPercentiles'.
+};
+
+// One arm in one condition, over all the tokens of the spans that it has run.
+struct ArmStatistics {
+  std::string arm;
+  int64_t context = 0;
+  std::optional<double> recall;
+  int64_t spans = 0;
+  int64_t tokens = 0;
+
+  Estimate mean_kl;  // Its interval may start at 0.
+  Percentiles kl;
+  Estimate top1;
+  // The true token's probability under the arm, less that under the reference.
+  Estimate mean_delta_p;
+  double rms_delta_p = 0;
+  Percentiles delta_p;
+  double ppl = 0;
+  double ref_ppl = 0;
+  Estimate ppl_ratio;                     // ppl / ref_ppl
+  std::optional<double> nll_correlation;  // Empty if either series is constant.
+  std::string why_no_interval;            // Empty if there are intervals.
+};
+
+// Arm A against arm B, on the same tokens.
+struct PairedKl {
+  Estimate difference;            // Mean KL of A, less that of B.
+  std::optional<Interval> ratio;  // Of A's to B's. Also empty if either is 0.
+  bool identical = false;         // Every token has the same KL under both.
+  std::string why_no_interval;
+
+  bool larger_than_noise() const {
+    return difference.interval && (difference.interval->low > 0 || difference.interval->high < 0);
+  }
+};
+
+double DeltaP(const TokenFigures& figures, size_t token);
+
+// In these three, the spans are one arm's in one condition: at least one, all of one length.
+
+// Empty if they are enough for an interval.
+std::string WhyNoInterval(const std::vector<SpanTokens>& spans);
+
+ArmStatistics Pool(std::vector<SpanTokens> spans);
+
+// Over the span ends that both have. Empty if there is none.
+std::optional<PairedKl> PairKl(std::vector<SpanTokens> a, std::vector<SpanTokens> b);
+
+// Pools spans that come in LabClient::GetTokens()'s order, holding one arm's at a time.
+class Pooler {
+ public:
+  void Add(SpanTokens span);
+  std::vector<ArmStatistics> Finish();  // By condition, then arm.
+
+ private:
+  void Flush();
+
+  std::vector<SpanTokens> pending_;
+  std::vector<ArmStatistics> pooled_;
+};
+
+}  // namespace kvlab

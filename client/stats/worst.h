@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/tokens.h"
+
+namespace kvlab {
+
+// Among the text's tokens, from 0.
+inline int64_t PositionOf(const SpanTokens& span, size_t token) {
+  return span.span_end - std::ssize(span.figures.kl) + static_cast<int64_t>(token);
+}
+
+struct HurtToken {
+  int64_t context = 0;
+  std::optional<double> recall;
+  int64_t span_end = 0;
+  int64_t position = 0;
+  int32_t id = 0;
+  double kl = 0;
+  double p = 0;  // Its probability under the arm.
+  double ref_p = 0;
+  bool top1 = false;
+  // Bytes of the text. `before` starts at a character, and `after` ends the token's last one.
+  std::string before;
+  std::string text;
+  std::string after;
+};
+
+// Keeps the tokens with the highest KL.
+class WorstTokens {
+ public:
+  explicit WorstTokens(size_t count) : count_(count) {}
+
+  void Add(const SpanTokens& span);  // With its text.
+
+  // The highest first; of equals, the one that came first.
+  const std::vector<HurtToken>& tokens() const { return tokens_; }
+
+ private:
+  size_t count_;
+  std::vector<HurtToken> tokens_;
+};
+
+}  // namespace kvlab
