@@ -58,7 +58,9 @@ TEST(Compare, HasNoRatioToAKlOfZero) {
   EXPECT_EQ(nlohmann::json::parse(Compared(ReportOf({1}, {0}), Format::kJson).data)["summary"],
             nlohmann::json::parse(R"([{"context": 8, "spans": 1, "wins": 0, "ties": 0, "losses": 1,
                 "min_ratio": null, "max_ratio": null, "mean_kl_a": 1, "mean_kl_b": 0,
-                "ratio_of_means": null, "recall": null}])"));
+                "ratio_of_means": null, "recall": null, "difference": 1, "difference_low": null,
+                "difference_high": null, "ratio_low": null, "ratio_high": null,
+                "larger_than_noise": null}])"));
 }
 
 TEST(Compare, SumsUpEachContextByItself) {
