@@ -61,7 +61,7 @@ std::string Appendix(const std::string& title, const std::string& contents) {
 
 }  // namespace
 
-std::string RenderFrozen(const StoredExperiment& stored) {
+Lines FrozenLines(const StoredExperiment& stored) {
   const auto& [summary, experiment] = stored;
   Lines lines = SetupLines(experiment);
   lines.insert(lines.begin(), fmt::format("{}, submitted {}: {}", Title(summary),
@@ -75,6 +75,12 @@ std::string RenderFrozen(const StoredExperiment& stored) {
   for (const TableSet& set : experiment.table_sets) {
     lines.push_back(fmt::format("Tables {}, SHA-256: {}", set.name, set.sha256));
   }
+  return lines;
+}
+
+std::string RenderFrozen(const StoredExperiment& stored) {
+  const Experiment& experiment = stored.experiment;
+  Lines lines = FrozenLines(stored);
   lines.emplace_back("The file follows as it was submitted, before any override.");
   std::string text;
   for (const std::string& line : lines) text += fmt::format("# {}\n", Printable(line));

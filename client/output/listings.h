@@ -18,7 +18,10 @@ TextTable WorkersTable(const std::vector<WorkerStatus>& workers);
 // each job whose row cannot show them all, and by each distinct traceback.
 std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format format);
 
-// The experiment's file, under comments that give what was frozen from it. The files that it
+// What was frozen from the experiment's file (frozen.cc).
+std::vector<std::string> FrozenLines(const StoredExperiment& stored);
+
+// The experiment's file, under FrozenLines() as comments. The files that it
 // extends and its scripts follow as comments, so that the whole is TOML (frozen.cc).
 std::string RenderFrozen(const StoredExperiment& stored);
 

@@ -88,28 +88,6 @@ Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool recall) {
   return row;
 }
 
-TextTable StudyArms(const Experiment& experiment, const ContextReport& context) {
-  const bool reported =
-      std::ranges::any_of(experiment.arms, [](const Arm& arm) { return !arm.reported_kl.empty(); });
-  size_t width = 0;
-  for (size_t i = 0; i < context.arms.size(); ++i) {
-    for (const Lines& kls : {OurKls(context.arms[i]), ReportedKls(experiment.arms.at(i))}) {
-      for (const std::string& kl : kls) width = std::max(width, kl.size());
-    }
-  }
-  TextTable table{ArmsHeader(experiment, context.arms.front(), reported)};
-  for (size_t i = 0; i < context.arms.size(); ++i) {
-    const Arm& spec = experiment.arms[i];
-    table.rows.push_back(ArmRow(context.arms[i], spec, reported, context.recall.has_value()));
-    table.rows.back().emplace_back(PerSpan(OurKls(context.arms[i]), width));
-    if (spec.reported_kl.empty()) continue;
-    Row& below = table.rows.emplace_back(table.header.size());
-    below.front() = "  (reported)";
-    below.back() = PerSpan(ReportedKls(spec), width);
-  }
-  return table;
-}
-
 std::string TestText(const Bar& bar) {
   if (bar.test == BarTest::kProbeAtLeast) {
     return fmt::format("{} at least {} in some layer", bar.figure, bar.at_least);
@@ -138,43 +116,6 @@ std::string CountsText(const BarOutcome& outcome) {
     text += "; over budget: " + FewNames(outcome.over_budget);
   }
   return text;
-}
-
-TextTable StudyBars(const Experiment& experiment, const ContextReport& context) {
-  TextTable table{{"Bar", "Verdict", "Test", "Spans needed", "Best"}};
-  for (size_t i = 0; i < context.bars.size(); ++i) {
-    const BarOutcome& bar = context.bars[i];
-    const Bar& spec = experiment.bars.at(i);
-    std::string best = CountsText(bar);
-    if (bar.verdict == Verdict::kPass && !bar.reason.empty()) best += "; " + bar.reason;
-    if (const Lines ahead = PassersThatLookAhead(bar, spec, context); !ahead.empty()) {
-      best += "; met by looking ahead: " + FewNames(ahead);
-    }
-    table.rows.push_back({spec.after_the_fact ? bar.bar + " (after the fact)" : bar.bar,
-                          VerdictName(bar.verdict), TestText(spec),
-                          fmt::format("{} of {}", bar.needed, bar.spans), best});
-  }
-  return table;
-}
-
-std::string VerdictLine(const Experiment& experiment, const ContextReport& context) {
-  std::string line = "Verdict";
-  if (CountConditions(experiment.spans) > 1) {
-    line += " at context " + ContextText(ConditionOf(context));
-  }
-  line += fmt::format(": {}", experiment.bars.empty() ? "none, as the experiment sets no bar"
-                                                      : VerdictName(context.verdict));
-  if (!experiment.verdict.empty()) line += ", by the bar " + experiment.verdict;
-  if (DecidedAfterTheFact(experiment, context))
-    line += " (a bar that decides was set after the fact)";
-  for (const BarOutcome& bar : context.bars) {
-    if (context.verdict == Verdict::kPass && Decides(bar, experiment) && !bar.reason.empty()) {
-      line += fmt::format(" ({} is {})", bar.bar, bar.reason);
-    }
-  }
-  if (experiment.overridden.empty()) return line;
-  return fmt::format("{} (not as registered; overridden: {})", line,
-                     fmt::join(experiment.overridden, ", "));
 }
 
 // A line for each cause, naming the first job that it stopped.
@@ -290,6 +231,78 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
   return lines;
 }
 
+TextTable StudyArms(const Experiment& experiment, const ContextReport& context) {
+  const bool reported =
+      std::ranges::any_of(experiment.arms, [](const Arm& arm) { return !arm.reported_kl.empty(); });
+  size_t width = 0;
+  for (size_t i = 0; i < context.arms.size(); ++i) {
+    for (const Lines& kls : {OurKls(context.arms[i]), ReportedKls(experiment.arms.at(i))}) {
+      for (const std::string& kl : kls) width = std::max(width, kl.size());
+    }
+  }
+  TextTable table{ArmsHeader(experiment, context.arms.front(), reported)};
+  for (size_t i = 0; i < context.arms.size(); ++i) {
+    const Arm& spec = experiment.arms[i];
+    table.rows.push_back(ArmRow(context.arms[i], spec, reported, context.recall.has_value()));
+    table.rows.back().emplace_back(PerSpan(OurKls(context.arms[i]), width));
+    if (spec.reported_kl.empty()) continue;
+    Row& below = table.rows.emplace_back(table.header.size());
+    below.front() = "  (reported)";
+    below.back() = PerSpan(ReportedKls(spec), width);
+  }
+  return table;
+}
+
+TextTable StudyBars(const Experiment& experiment, const ContextReport& context) {
+  TextTable table{{"Bar", "Verdict", "Test", "Spans needed", "Best"}};
+  for (size_t i = 0; i < context.bars.size(); ++i) {
+    const BarOutcome& bar = context.bars[i];
+    const Bar& spec = experiment.bars.at(i);
+    std::string best = CountsText(bar);
+    if (bar.verdict == Verdict::kPass && !bar.reason.empty()) best += "; " + bar.reason;
+    if (const Lines ahead = PassersThatLookAhead(bar, spec, context); !ahead.empty()) {
+      best += "; met by looking ahead: " + FewNames(ahead);
+    }
+    table.rows.push_back({spec.after_the_fact ? bar.bar + " (after the fact)" : bar.bar,
+                          VerdictName(bar.verdict), TestText(spec),
+                          fmt::format("{} of {}", bar.needed, bar.spans), best});
+  }
+  return table;
+}
+
+std::string VerdictLine(const Experiment& experiment, const ContextReport& context) {
+  std::string line = "Verdict";
+  if (CountConditions(experiment.spans) > 1) {
+    line += " at context " + ContextText(ConditionOf(context));
+  }
+  line += fmt::format(": {}", experiment.bars.empty() ? "none, as the experiment sets no bar"
+                                                      : VerdictName(context.verdict));
+  if (!experiment.verdict.empty()) line += ", by the bar " + experiment.verdict;
+  if (DecidedAfterTheFact(experiment, context))
+    line += " (a bar that decides was set after the fact)";
+  for (const BarOutcome& bar : context.bars) {
+    if (context.verdict == Verdict::kPass && Decides(bar, experiment) && !bar.reason.empty()) {
+      line += fmt::format(" ({} is {})", bar.bar, bar.reason);
+    }
+  }
+  if (experiment.overridden.empty()) return line;
+  return fmt::format("{} (not as registered; overridden: {})", line,
+                     fmt::join(experiment.overridden, ", "));
+}
+
+Lines StudyNotes(const Report& report, const std::vector<JobStatus>& jobs, bool with_arms) {
+  Lines notes = CaveatLines(report, jobs);
+  if (with_arms && report.summary.state != ExperimentState::kDone) {
+    notes.front() += "; a figure marked * lacks some spans";
+  }
+  if (const auto reused = std::ranges::count_if(report.spans, &SpanRow::reused); reused > 0) {
+    notes.push_back(
+        fmt::format("Reused: {} of {} results were computed earlier; --fresh reruns them", reused,
+                    report.spans.size()));
+  }
+  return notes;
+}
+
 std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs, StudyParts parts,
                         Format format) {
   const Experiment& experiment = report.experiment;
@@ -311,15 +324,7 @@ std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs
     }
     verdicts.push_back(VerdictLine(experiment, context));
   }
-  Lines notes = CaveatLines(report, jobs);
-  if (parts.arms && report.summary.state != ExperimentState::kDone) {
-    notes.front() += "; a figure marked * lacks some spans";
-  }
-  if (const auto reused = std::ranges::count_if(report.spans, &SpanRow::reused); reused > 0) {
-    notes.push_back(
-        fmt::format("Reused: {} of {} results were computed earlier; --fresh reruns them", reused,
-                    report.spans.size()));
-  }
+  Lines notes = StudyNotes(report, jobs, parts.arms);
   if (!report.probes.empty()) {
     notes.push_back(fmt::format("Probes: kvctl results {} --table probes", report.summary.id));
   }

@@ -19,6 +19,15 @@ std::vector<std::string> SetupLines(const Experiment& experiment);
 // need hold only the failed ones.
 std::vector<std::string> CaveatLines(const Report& report, const std::vector<JobStatus>& jobs);
 
+// CaveatLines(), what the arms table's * means if that is shown, and how much was reused.
+std::vector<std::string> StudyNotes(const Report& report, const std::vector<JobStatus>& jobs,
+                                    bool with_arms);
+
+// `context` has at least one arm.
+TextTable StudyArms(const Experiment& experiment, const ContextReport& context);
+TextTable StudyBars(const Experiment& experiment, const ContextReport& context);
+std::string VerdictLine(const Experiment& experiment, const ContextReport& context);
+
 struct StudyParts {
   bool arms = true;
   bool bars = true;

@@ -81,7 +81,7 @@ std::string Aligned(const TextTable& table, bool markdown) {
     Texts& line = lines.emplace_back();
     for (size_t i = 0; i < row.size(); ++i) {
       const bool is_text = std::holds_alternative<std::string>(row[i]);
-      const std::string text = Spell(row[i], 5);
+      const std::string text = CellText(row[i]);
       line.push_back(markdown && is_text ? EscapeMarkdown(text) : text);
       columns[i].width = std::max(columns[i].width, ScreenWidth(line.back()));
       if (is_text && lines.size() > 1) columns[i].numeric = false;
@@ -102,6 +102,8 @@ std::string Aligned(const TextTable& table, bool markdown) {
 }
 
 }  // namespace
+
+std::string CellText(const Cell& cell) { return Spell(cell, 5); }
 
 std::string EscapeMarkdown(std::string_view text) {
   const auto is_word = [&](size_t i) {

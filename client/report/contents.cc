@@ -1,0 +1,314 @@
+#include "client/report/contents.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "client/experiment/keywords.h"
+#include "client/output/listings.h"
+#include "client/output/phrases.h"
+#include "client/output/stats_tables.h"
+#include "client/output/study.h"
+#include "client/report/document.h"
+#include "client/report/front_plot.h"
+#include "client/report/heat_map.h"
+#include "common/condition.h"
+#include "common/rope_text.h"
+
+namespace kvlab {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+// One condition's part of a report.
+struct Section {
+  const Report& report;
+  const ContextReport& context;
+  std::vector<PlotArm> points;  // The arms that have a result.
+  // These two have an entry for each of `points`.
+  Lines names;
+  std::vector<std::vector<const SpanRow*>> spans;
+};
+
+Section SectionOf(const Report& report, const ContextReport& context,
+                  const std::vector<ArmStatistics>& statistics) {
+  std::map<std::string, std::vector<const SpanRow*>> spans;
+  for (const SpanRow& row : report.spans) {
+    if (ConditionOf(row) == ConditionOf(context)) spans[row.arm].push_back(&row);
+  }
+  std::map<std::string, std::optional<Interval>> intervals;
+  for (const ArmStatistics& arm : statistics) {
+    if (ConditionOf(arm) == ConditionOf(context)) intervals[arm.arm] = arm.mean_kl.interval;
+  }
+  Section section{report, context};
+  for (const ArmSummary& arm : context.arms) {
+    if (!arm.figures || !arm.bits) continue;
+    section.points.push_back({arm.arm, arm.bits->mean(), arm.figures->mean_kl, intervals[arm.arm],
+                              arm.looks_ahead, arm.partial});
+    section.names.push_back(MarkedName(arm.arm, arm.looks_ahead, arm.partial));
+    section.spans.push_back(spans[arm.arm]);
+  }
+  return section;
+}
+
+std::string LastPart(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+// With the caveats that it needs when it is shown alone.
+Drawing FrontOf(const Section& section) {
+  const Report& report = section.report;
+  const Experiment& experiment = report.experiment;
+  const std::string& text = experiment.text.source;
+  const size_t spans = experiment.spans.ends.size();
+  Captions captions{experiment.name + ": KL against bits",
+                    fmt::format("{}, {} weights; {}; {} span{} of {} scored tokens at context {}",
+                                experiment.model.is_folder() ? LastPart(experiment.model.source)
+                                                             : experiment.model.source,
+                                Keyword(experiment.model.weights),
+                                text.find(" + ") == std::string::npos ? LastPart(text) : text,
+                                spans, spans == 1 ? "" : "s", experiment.spans.scored,
+                                ContextText(ConditionOf(section.context)))};
+  if (experiment.model.rope != RopeScaling{}) {
+    captions.subtitle += "; RoPE " + RopeText(experiment.model.rope);
+  }
+  if (report.summary.state != ExperimentState::kDone) {
+    captions.notes.push_back("Partial results: " + Standing(report.summary));
+  }
+  Lines waiting;
+  for (const ArmSummary& arm : section.context.arms) {
+    if (!arm.figures) waiting.push_back(arm.arm);
+  }
+  if (!waiting.empty()) captions.notes.push_back("No result: " + FewNames(waiting));
+  if (std::ranges::count(report.mixed_spans, ConditionOf(section.context), ConditionOf<MixedSpan>) >
+      0) {
+    captions.notes.emplace_back("Mixed devices: the arms ran on kinds that round differently");
+  }
+  return FrontPlot(section.points, captions);
+}
+
+void AddFront(Document& document, const Section& section) {
+  document.AddHeading(3, "Pareto front");
+  document.AddPlot("", FrontOf(section));
+  TextTable table{{"Lowest KL within its bits", "Bits", "Mean KL"}};
+  for (const size_t i : ParetoFront(section.points)) {
+    const PlotArm& arm = section.points[i];
+    table.rows.push_back({arm.name, Rounded{BitsText(arm.bits)}, Rounded{KlText(arm.kl)}});
+  }
+  if (table.rows.empty()) {
+    document.AddLines({"No arm is on it: each looks ahead or lacks some spans."});
+  } else {
+    document.AddTable(table);
+  }
+}
+
+void AddSpanMap(Document& document, const Section& section) {
+  HeatMap map{"Mean KL of each arm in each span", "Span end", section.names};
+  for (const int64_t end : section.report.experiment.spans.ends) {
+    map.columns.push_back(std::to_string(end));
+  }
+  for (const ArmSummary& arm : section.context.arms) {
+    if (!arm.figures || !arm.bits) continue;
+    auto& row = map.values.emplace_back();
+    for (const SpanKl& span : arm.spans) row.push_back(span.mean_kl);
+  }
+  document.AddHeading(3, "Spans");
+  document.AddPlot(map.description, DrawHeatMap(map));
+}
+
+void AddLayerMaps(Document& document, const Section& section) {
+  std::set<int> layers;
+  for (const auto& spans : section.spans) {
+    for (const LayerError& error : spans.front()->layers) layers.insert(error.layer);
+  }
+  if (layers.empty()) return;
+  document.AddHeading(3, "Layers");
+  for (const auto& [side, figure] :
+       {std::pair{"keys", &LayerError::keys}, std::pair{"values", &LayerError::values}}) {
+    HeatMap map{fmt::format("Relative error of the {}, |decoded - original| / |original|, as the "
+                            "mean over spans",
+                            side),
+                "Layer"};
+    for (const int layer : layers) map.columns.push_back(std::to_string(layer));
+    for (size_t i = 0; i < section.spans.size(); ++i) {
+      std::vector<std::optional<double>> means(layers.size());
+      for (const SpanRow* span : section.spans[i]) {
+        for (const LayerError& error : span->layers) {
+          auto& mean = means.at(std::distance(layers.begin(), layers.find(error.layer)));
+          mean = mean.value_or(0) + error.*figure / std::ssize(section.spans[i]);
+        }
+      }
+      if (std::ranges::none_of(means, [](std::optional<double> mean) { return mean > 0.0; })) {
+        continue;
+      }
+      map.rows.push_back(section.names[i]);
+      map.values.push_back(means);
+    }
+    if (map.rows.empty()) {
+      document.AddLines({fmt::format("No arm changes the {}.", side)});
+    } else {
+      const bool all = map.rows.size() == section.names.size();
+      document.AddPlot(map.description + (all ? "" : ". Arms with no error are left out"),
+                       DrawHeatMap(map));
+    }
+  }
+}
+
+TextTable AsTable(const HeatMap& map) {
+  TextTable table{map.columns};
+  table.header.insert(table.header.begin(), map.across);
+  for (size_t i = 0; i < map.rows.size(); ++i) {
+    Row& row = table.rows.emplace_back(Row{map.rows[i]});
+    for (const std::optional<double>& value : map.values[i]) {
+      row.push_back(value ? Cell(*value) : Cell());
+    }
+  }
+  return table;
+}
+
+void AddProbes(Document& document, const Section& section) {
+  // By probe and figure, then span end, then layer.
+  std::map<std::string, std::map<int64_t, std::map<int, double>>> figures;
+  for (const ProbeRow& row : section.report.probes) {
+    if (ConditionOf(row) != ConditionOf(section.context)) continue;
+    const auto& [probe, layer, figure, value] = row.figure;
+    figures[fmt::format("Probe {}: {}", probe, figure)][row.span_end][layer] = value;
+  }
+  if (!figures.empty()) document.AddHeading(3, "Probes");
+  for (const auto& [title, spans] : figures) {
+    HeatMap map{.description = title, .across = "Layer", .logarithmic = false};
+    const std::map<int, double>& layers = spans.begin()->second;
+    for (const auto& [layer, value] : layers) map.columns.push_back(std::to_string(layer));
+    for (const auto& [end, values] : spans) {
+      map.rows.push_back(fmt::format("Span {}", end));
+      auto& row = map.values.emplace_back();
+      for (const auto& [layer, value] : layers) {
+        row.push_back(values.contains(layer) ? std::optional(values.at(layer)) : std::nullopt);
+      }
+    }
+    if (document.ShowsPlots()) {
+      document.AddPlot(title, DrawHeatMap(map));
+    } else {
+      document.AddLines({title});
+      document.AddTable(AsTable(map));
+    }
+  }
+}
+
+TextTable MemoryTable(const Section& section) {
+  TextTable table{{"Arm", "Device peak", "Host peak", "Seconds a span"}};
+  for (size_t i = 0; i < section.spans.size(); ++i) {
+    Usage all;
+    for (const SpanRow* span : section.spans[i]) {
+      all.peak_device_bytes = std::max(all.peak_device_bytes, span->usage.peak_device_bytes);
+      all.peak_host_bytes = std::max(all.peak_host_bytes, span->usage.peak_host_bytes);
+      all.seconds += span->usage.seconds;
+    }
+    table.rows.push_back(
+        {section.names[i], Rounded{BytesText(all.peak_device_bytes)},
+         Rounded{BytesText(all.peak_host_bytes)},
+         Rounded{fmt::format("{:.2f}", all.seconds / std::ssize(section.spans[i]))}});
+  }
+  return table;
+}
+
+void AddSection(Document& document, const Section& section,
+                const std::vector<ArmStatistics>& statistics) {
+  const Experiment& experiment = section.report.experiment;
+  const ContextReport& context = section.context;
+  const bool has_results = !section.points.empty();
+  document.AddHeading(2, "Context " + ContextText(ConditionOf(context)));
+  if (!context.bars.empty()) {
+    document.AddHeading(3, "Bars");
+    document.AddTable(StudyBars(experiment, context));
+  }
+  if (has_results) AddFront(document, section);
+  if (!context.arms.empty()) {
+    document.AddHeading(3, "Arms");
+    document.AddTable(StudyArms(experiment, context));
+  }
+  if (has_results) {
+    document.AddHeading(3, "Statistics of the tokens");
+    document.AddLines(
+        {"Median to Max are of the tokens' KL, and dp is the change in the true "
+         "token's probability."});
+    document.AddTable(StatsOfCondition(section.report, context, statistics));
+  }
+  if (has_results && document.ShowsPlots()) {
+    AddSpanMap(document, section);
+    AddLayerMaps(document, section);
+  }
+  AddProbes(document, section);
+  if (has_results) {
+    document.AddHeading(3, "Memory and time");
+    document.AddTable(MemoryTable(section));
+  }
+}
+
+void AddRerun(Document& document, const Report& report) {
+  const Experiment& experiment = report.experiment;
+  document.AddHeading(2, "For a rerun");
+  Lines lines = FrozenLines({report.summary, experiment});
+  lines.front().front() = 'E';  // It starts with Title().
+  if (experiment.calibration) {
+    lines.push_back("Calibration SHA-256: " + experiment.calibration->text.sha256);
+  }
+  if (experiment.model.rope == RopeScaling{}) lines.emplace_back("RoPE: the model's own");
+  if (experiment.smoke) lines.emplace_back("Submitted with --smoke");
+  if (report.model) {
+    const std::string& commit = report.model->spec.revision;
+    if (!commit.empty()) lines.push_back("Model commit: " + commit);
+    lines.push_back("Model fingerprint: " + report.model->fingerprint);
+  }
+  if (!report.engine.empty()) lines.push_back("Engine hash: " + report.engine);
+  lines.push_back("Coordinator: kvlab " + report.version);
+  for (std::string& line : lines) line.erase(0, line.find_first_not_of(' '));
+  document.AddLines(lines);
+
+  std::map<std::pair<std::string, std::string>, int64_t> results;
+  for (const SpanRow& row : report.spans) ++results[{row.worker, row.device}];
+  TextTable workers{{"Worker", "Device", "Results"}};
+  for (const auto& [who, count] : results) workers.rows.push_back({who.first, who.second, count});
+  if (!results.empty()) document.AddTable(workers);
+
+  document.AddFile("The experiment file, before any override", experiment.file_text);
+  for (const std::string& file : experiment.earlier_files) {
+    document.AddFile("A file that it extends", file);
+  }
+  for (const Script& script : experiment.scripts) {
+    document.AddFile("Script " + script.name, script.source);
+  }
+}
+
+}  // namespace
+
+std::string RenderReport(const Report& report, const std::vector<JobStatus>& jobs,
+                         const std::vector<ArmStatistics>& statistics, ReportFormat format) {
+  if (format == ReportFormat::kSvg) {
+    std::vector<Drawing> drawings;
+    drawings.reserve(report.contexts.size());
+    for (const ContextReport& context : report.contexts) {
+      drawings.push_back(FrontOf(SectionOf(report, context, statistics)));
+    }
+    return SvgFile(drawings);
+  }
+  const Experiment& experiment = report.experiment;
+  const std::string title = fmt::format("Experiment {}: {}", report.summary.id, experiment.name);
+  const auto document =
+      format == ReportFormat::kHtml ? MakeHtmlDocument(title) : MakeMarkdownDocument();
+  document->AddHeading(1, title);
+  if (!experiment.description.empty()) document->AddLines({experiment.description});
+  for (const ContextReport& context : report.contexts) {
+    document->AddVerdict(context.verdict, VerdictLine(experiment, context));
+  }
+  Lines notes = StudyNotes(report, jobs, /*with_arms=*/true);
+  for (const std::string& line : NoIntervalLines(statistics)) notes.push_back(line);
+  document->AddLines(notes);
+  for (const ContextReport& context : report.contexts) {
+    AddSection(*document, SectionOf(report, context, statistics), statistics);
+  }
+  AddRerun(*document, report);
+  return document->Text();
+}
+
+}  // namespace kvlab

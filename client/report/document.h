@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "client/output/table.h"
+#include "client/report/markup.h"
+#include "common/report.h"
+
+namespace kvlab {
+
+// A document that is written from top to bottom. All that it is given is plain text.
+class Document {
+ public:
+  virtual ~Document() = default;
+
+  virtual void AddHeading(int level, const std::string& text) = 0;
+  virtual void AddVerdict(Verdict verdict, const std::string& text) = 0;
+  virtual void AddLines(const std::vector<std::string>& lines) = 0;  // Several make a list.
+  virtual void AddTable(const TextTable& table) = 0;
+  virtual void AddFile(const std::string& caption, const std::string& contents) = 0;
+
+  virtual bool ShowsPlots() const = 0;
+  virtual void AddPlot(const std::string& caption, const Drawing& drawing) = 0;
+
+  virtual std::string Text() const = 0;
+};
+
+// One page that loads nothing and runs nothing. It is well-formed XML too.
+std::unique_ptr<Document> MakeHtmlDocument(const std::string& title);
+
+std::unique_ptr<Document> MakeMarkdownDocument();
+
+}  // namespace kvlab

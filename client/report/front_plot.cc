@@ -1,0 +1,298 @@
+#include "client/report/front_plot.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "client/output/phrases.h"
+#include "client/report/labels.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+namespace {
+
+constexpr double kWidth = 880;
+constexpr double kMargin = 16;
+constexpr double kAreaLeft = 66;
+constexpr double kAreaHeight = 500;
+constexpr double kAreaWidthBesideColumn = 560;
+constexpr double kBitsWidth = 60;  // In a column of labels, each arm's bits help to find its point.
+constexpr double kTitleSize = 16;
+constexpr double kSameBits = 1e-6;
+// An interval stretches the axis down to this share of its mean, and no further.
+constexpr double kDeepestInterval = 0.01;
+
+struct Range {
+  double low = 0;
+  double high = 0;
+
+  // Widened to `least`, and then by `share` of its length at each end.
+  Range Padded(double least, double share) const {
+    const double half = std::max(high - low, least) * (0.5 + share);
+    return {(low + high) / 2 - half, (low + high) / 2 + half};
+  }
+  double Share(double value) const { return (value - low) / (high - low); }
+};
+
+struct Axes {
+  Range bits;
+  Range log_kl;
+  Box area;
+
+  double X(double value) const { return std::lerp(area.left, area.right, bits.Share(value)); }
+  bool Holds(double kl) const { return kl > 0 && std::log10(kl) >= log_kl.low; }
+  double Y(double kl) const {
+    return Holds(kl) ? std::lerp(area.bottom, area.top, log_kl.Share(std::log10(kl))) : area.bottom;
+  }
+};
+
+Axes AxesFor(const std::vector<PlotArm>& arms, const Box& area) {
+  Range bits{HUGE_VAL, -HUGE_VAL};
+  Range kl = bits;
+  for (const PlotArm& arm : arms) {
+    const auto [low, high] = arm.interval.value_or(Interval{arm.kl, arm.kl});
+    bits = {std::min(bits.low, arm.bits), std::max(bits.high, arm.bits)};
+    kl = {std::min({kl.low, arm.kl, std::max(low, kDeepestInterval * arm.kl)}),
+          std::max({kl.high, arm.kl, high})};
+  }
+  return {bits.Padded(0.5, 0.1), Range{std::log10(kl.low), std::log10(kl.high)}.Padded(1, 0.05),
+          area};
+}
+
+std::string BitsTicks(const Axes& axes) {
+  const double rough = (axes.bits.high - axes.bits.low) / 12;
+  double step = std::pow(10, std::floor(std::log10(rough)));
+  for (const double factor : {2.0, 2.5, 2.0}) {
+    if (step < rough) step *= factor;
+  }
+  std::string shapes;
+  for (int64_t i = std::llround(std::ceil(std::max(0.0, axes.bits.low) / step));
+       i * step <= axes.bits.high; ++i) {
+    const double x = axes.X(i * step);
+    shapes += SvgLine({{x, axes.area.top}, {x, axes.area.bottom}}, "grid");
+    shapes +=
+        SvgText({x, axes.area.bottom + 14}, fmt::format("{:g}", i * step), "faint", Align::kCentre);
+  }
+  return shapes;
+}
+
+std::string KlTicks(const Axes& axes) {
+  const auto [low, high] = axes.log_kl;
+  const int stride = static_cast<int>(std::ceil((high - low) / 12));
+  std::string shapes;
+  for (int decade = static_cast<int>(std::floor(low)); decade <= high; ++decade) {
+    for (const int digit : {1, 2, 5}) {
+      const double kl = digit * std::pow(10.0, decade);
+      if (decade % stride != 0 || (digit > 1 && high - low > 3)) continue;
+      if (!axes.Holds(kl) || std::log10(kl) > high) continue;
+      const double y = axes.Y(kl);
+      shapes += SvgLine({{axes.area.left, y}, {axes.area.right, y}}, "grid");
+      shapes += SvgText({axes.area.left - 7, y}, fmt::format("{:g}", kl), "faint", Align::kRight);
+    }
+  }
+  return shapes;
+}
+
+std::string Marker(Point at, bool looks_ahead, bool partial) {
+  const char* fill = partial ? "hollow" : "solid";
+  if (looks_ahead) {
+    return fmt::format(R"(<path class="{}" d="M{:.1f} {:.1f}l5 9h-10z"/>)", fill, at.x, at.y - 5);
+  }
+  return fmt::format(R"(<circle class="{}" cx="{:.1f}" cy="{:.1f}" r="4"/>)", fill, at.x, at.y);
+}
+
+std::string Whisker(double x, double top, double bottom, bool closed) {
+  std::string shapes = SvgLine({{x, top}, {x, bottom}}, "interval");
+  shapes += SvgLine({{x - kCapRadius, top}, {x + kCapRadius, top}}, "interval");
+  if (closed) shapes += SvgLine({{x - kCapRadius, bottom}, {x + kCapRadius, bottom}}, "interval");
+  return shapes;
+}
+
+std::string Group(std::string_view style, std::string_view shapes) {
+  return fmt::format("<g class=\"{}\">{}</g>\n", style, shapes);
+}
+
+std::string LabelOf(const PlotArm& arm) {
+  return MarkedName(arm.name, arm.looks_ahead, arm.partial);
+}
+
+std::string Tooltip(const PlotArm& arm) {
+  std::string text = fmt::format("{}: {:.4g} bits, KL {}", arm.name, arm.bits, KlText(arm.kl));
+  if (arm.interval) {
+    text += fmt::format(" ({} to {})", KlText(arm.interval->low), KlText(arm.interval->high));
+  }
+  return fmt::format("<title>{}</title>", EscapeMarkup(Printable(text)));
+}
+
+std::vector<Mark> MarksOf(const std::vector<PlotArm>& arms, const Axes& axes) {
+  std::vector<Mark> marks;
+  for (const PlotArm& arm : arms) {
+    const auto [low, high] = arm.interval.value_or(Interval{arm.kl, arm.kl});
+    marks.push_back(
+        {{axes.X(arm.bits), axes.Y(arm.kl)}, axes.Y(high), axes.Y(low), TextWidth(LabelOf(arm))});
+  }
+  return marks;
+}
+
+// The lowest KL within each budget of bits: a staircase, since nothing lies between two arms.
+std::vector<Point> Steps(const std::vector<Mark>& marks, const std::vector<size_t>& front) {
+  std::vector<Point> steps;
+  for (const size_t i : front) {
+    if (!steps.empty()) steps.push_back({marks[i].at.x, steps.back().y});
+    steps.push_back(marks[i].at);
+  }
+  return steps;
+}
+
+// Adds lines at the bottom of the drawing.
+void Write(Drawing& drawing, std::string_view text, std::string_view style,
+           double size = kFontSize) {
+  for (const std::string& line : Wrap(text, kWidth - 2 * kMargin, size)) {
+    drawing.shapes +=
+        SvgText({kMargin, drawing.height + 0.7 * size}, line, style, Align::kLeft, size);
+    drawing.height += std::ceil(1.4 * size);
+  }
+}
+
+void AddLegend(Drawing& drawing, const std::vector<PlotArm>& arms, size_t on_front) {
+  Point at{kMargin + kMarkRadius, drawing.height + 9};
+  const auto add = [&](std::string_view style, const std::string& symbol, std::string_view text) {
+    drawing.shapes += Group(style, symbol) + SvgText({at.x + 11, at.y}, text, "faint");
+    at.x += TextWidth(text) + 38;
+  };
+  const size_t marked = std::ranges::count_if(
+      arms, [](const PlotArm& arm) { return arm.looks_ahead || arm.partial; });
+  if (on_front > 0) add("front", Marker(at, false, false), "On the Pareto front");
+  if (on_front + marked < arms.size()) add("other", Marker(at, false, false), "Behind it");
+  if (std::ranges::any_of(arms, &PlotArm::looks_ahead)) {
+    add("marked", Marker(at, true, false), "^ Looks ahead: off the front");
+  }
+  if (std::ranges::any_of(arms, &PlotArm::partial)) {
+    add("marked", Marker(at, false, true), "* Lacks some spans: off the front");
+  }
+  if (std::ranges::any_of(arms, [](const PlotArm& arm) { return arm.interval.has_value(); })) {
+    add("other", Whisker(at.x, at.y - 6, at.y + 6, true), "95% interval");
+  }
+  drawing.height += 22;
+}
+
+// Every KL of `arms` is positive, and `front` indexes them.
+void AddArms(Drawing& drawing, const std::vector<PlotArm>& arms, const std::vector<size_t>& front,
+             std::vector<std::string>& notes) {
+  const double top = drawing.height + 6;
+  Axes axes = AxesFor(arms, {kAreaLeft, top, kWidth - kMargin, top + kAreaHeight});
+  std::vector<Mark> marks = MarksOf(arms, axes);
+  std::optional<std::vector<Label>> labels = PlaceBeside(marks, axes.area, Steps(marks, front));
+  const bool in_column = !labels;
+  if (in_column) {
+    axes.area.right = kAreaLeft + kAreaWidthBesideColumn;
+    axes.area.bottom = top + std::max(kAreaHeight, std::ssize(arms) * (kLabelHeight + 1));
+    marks = MarksOf(arms, axes);
+    for (Mark& mark : marks) mark.label_width += kBitsWidth;
+    labels = PlaceInColumn(marks, axes.area);
+  }
+  const auto [left, upper, right, bottom] = axes.area;
+  drawing.shapes += BitsTicks(axes) + KlTicks(axes);
+  drawing.shapes += SvgLine(
+      {{left, upper}, {right, upper}, {right, bottom}, {left, bottom}, {left, upper}}, "frame");
+  if (front.size() > 1) drawing.shapes += SvgLine(Steps(marks, front), "steps");
+
+  std::string behind;  // What is on the front is drawn last, so that nothing hides it.
+  std::string before;
+  std::vector<std::string> unknown;
+  std::vector<std::string> open;
+  for (size_t i = 0; i < arms.size(); ++i) {
+    const PlotArm& arm = arms[i];
+    const auto& [box, leader] = (*labels)[i];
+    const bool on_front = std::ranges::count(front, i) > 0;
+    const char* style = arm.looks_ahead || arm.partial ? "marked" : on_front ? "front" : "other";
+    if (!leader.empty()) drawing.shapes += SvgLine(leader, fmt::format("leader {}", style));
+    drawing.width = std::max(drawing.width, std::ceil(box.right + kMargin));
+    std::string shapes = Tooltip(arm);
+    if (arm.interval) {
+      const bool closed = axes.Holds(arm.interval->low);
+      shapes += Whisker(marks[i].at.x, marks[i].top, marks[i].bottom, closed);
+      if (!closed) open.push_back(arm.name);
+    } else {
+      unknown.push_back(arm.name);
+    }
+    shapes += Marker(marks[i].at, arm.looks_ahead, arm.partial);
+    Point at{box.left, (box.top + box.bottom) / 2};
+    if (in_column) {
+      at.x += kBitsWidth;
+      drawing.shapes +=
+          SvgText({at.x - 8, at.y}, fmt::format("{:#.3g} bits", arm.bits), "faint", Align::kRight);
+    }
+    shapes += SvgText(at, LabelOf(arm), "label");
+    (on_front ? before : behind) += Group(style, shapes);
+  }
+  drawing.shapes += behind + before;
+  drawing.shapes +=
+      SvgText({(left + right) / 2, bottom + 33}, "Bits per value", "axis", Align::kCentre);
+  drawing.height = bottom + 46;
+  AddLegend(drawing, arms, front.size());
+  if (!open.empty()) notes.push_back("The interval runs off the axis: " + FewNames(open));
+  if (!unknown.empty()) {
+    notes.push_back("The interval is unknown, not zero: " +
+                    (unknown.size() == arms.size() ? "every arm" : FewNames(unknown)));
+  }
+}
+
+}  // namespace
+
+std::string MarkedName(const std::string& name, bool looks_ahead, bool partial) {
+  return name + (looks_ahead ? " ^" : "") + (partial ? " *" : "");
+}
+
+std::vector<size_t> ParetoFront(const std::vector<PlotArm>& arms) {
+  const auto counts = [](const PlotArm& arm) { return !arm.looks_ahead && !arm.partial; };
+  std::vector<size_t> front;
+  for (size_t i = 0; i < arms.size(); ++i) {
+    const auto beats = [&](const PlotArm& other) {
+      const double saved = arms[i].bits - other.bits;
+      return counts(other) && saved > -kSameBits && other.kl <= arms[i].kl &&
+             (saved > kSameBits || other.kl < arms[i].kl);
+    };
+    if (counts(arms[i]) && std::ranges::none_of(arms, beats)) front.push_back(i);
+  }
+  std::ranges::stable_sort(front, {}, [&](size_t i) { return arms[i].bits; });
+  return front;
+}
+
+Drawing FrontPlot(const std::vector<PlotArm>& arms, Captions captions) {
+  std::vector<PlotArm> drawn;
+  std::vector<size_t> drawn_at(arms.size());
+  std::vector<std::string> lossless;
+  for (size_t i = 0; i < arms.size(); ++i) {
+    drawn_at[i] = drawn.size();
+    if (arms[i].kl > 0) {
+      drawn.push_back(arms[i]);
+    } else {
+      lossless.push_back(fmt::format("{} ({:.4g} bits)", LabelOf(arms[i]), arms[i].bits));
+    }
+  }
+  std::vector<size_t> front;
+  for (const size_t i : ParetoFront(arms)) {
+    if (arms[i].kl > 0) front.push_back(drawn_at[i]);
+  }
+  if (!lossless.empty()) {
+    captions.notes.push_back("Not drawn, as a log axis has no place for a KL of 0: " +
+                             FewNames(lossless));
+  }
+  if (arms.empty()) captions.notes.emplace_back("No arm has a result");
+
+  Drawing drawing{.width = kWidth, .height = 12, .description = "Mean KL against bits per value"};
+  Write(drawing, captions.title, "title", kTitleSize);
+  Write(drawing, captions.subtitle, "faint");
+  if (!drawn.empty()) {
+    drawing.height += 6;
+    Write(drawing, "Mean KL in nats, on a log axis: lower is better", "axis");
+    AddArms(drawing, drawn, front, captions.notes);
+  }
+  for (const std::string& note : captions.notes) Write(drawing, note, "faint");
+  drawing.height += 10;
+  return drawing;
+}
+
+}  // namespace kvlab

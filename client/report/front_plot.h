@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/report/markup.h"
+#include "client/stats/statistics.h"
+
+// Mean KL against bits per value, with the Pareto front.
+namespace kvlab {
+
+struct PlotArm {
+  std::string name;
+  double bits = 0;
+  double kl = 0;
+  std::optional<Interval> interval;
+  bool looks_ahead = false;
+  bool partial = false;
+};
+
+// The name, with the ^ of an arm that looks ahead and the * of one that lacks some spans.
+std::string MarkedName(const std::string& name, bool looks_ahead, bool partial);
+
+// The indices, by rising bits, of the arms that no other beats in bits or KL without losing in the
+// other. Arms that look ahead or are partial are neither on it nor keep others off.
+std::vector<size_t> ParetoFront(const std::vector<PlotArm>& arms);
+
+struct Captions {
+  std::string title;
+  std::string subtitle;
+  std::vector<std::string> notes;  // The plot adds its own, on whatever it cannot draw.
+};
+
+Drawing FrontPlot(const std::vector<PlotArm>& arms, Captions captions);
+
+}  // namespace kvlab

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "client/report/markup.h"
+
+// Where the labels of a scatter plot go. No label touches another label, a mark or a leader.
+namespace kvlab {
+
+constexpr double kLabelHeight = 14;
+constexpr double kMarkRadius = 5.5;  // Every marker fits in a square of twice this.
+constexpr double kCapRadius = 3;     // Half the width of an interval's ends.
+constexpr double kGutter = 70;       // Between the plot and a column of labels.
+
+struct Box {
+  double left = 0;
+  double top = 0;
+  double right = 0;
+  double bottom = 0;
+};
+
+struct Mark {
+  Point at;
+  double top = 0;  // Its interval's ends, or else `at.y`.
+  double bottom = 0;
+  double label_width = 0;
+};
+
+struct Label {
+  Box box;
+  std::vector<Point> leader;  // Empty if the label stands next to its own mark and no other.
+};
+
+// A label for each mark, near it, inside `area` and if possible off the line `avoid`. Empty if the
+// marks are too many or too crowded.
+std::optional<std::vector<Label>> PlaceBeside(const std::vector<Mark>& marks, const Box& area,
+                                              const std::vector<Point>& avoid);
+
+// The labels in a column to the right of `area`, which holds the marks and is at least kLabelHeight
+// high for each. They are in the marks' order from top to bottom, so that no leaders cross.
+std::vector<Label> PlaceInColumn(const std::vector<Mark>& marks, const Box& area);
+
+}  // namespace kvlab

@@ -1,0 +1,32 @@
+#include "client/report/output_file.h"
+
+#include "common/error.h"
+#include "common/fetch/cache_files.h"
+#include "common/spelling.h"
+
+namespace kvlab {
+
+namespace fs = std::filesystem;
+
+ReportFormat FormatOfFile(const fs::path& file) {
+  const std::string extension = LowerAscii(file.extension().string());
+  if (extension == ".html" || extension == ".htm") return ReportFormat::kHtml;
+  if (extension == ".md" || extension == ".markdown") return ReportFormat::kMarkdown;
+  if (extension == ".svg") return ReportFormat::kSvg;
+  Refuse("{} does not end in .html, .md or .svg; rename it or give --format", file.string());
+}
+
+void ReplaceOutput(const fs::path& file, std::string_view contents) {
+  const fs::file_status old = fs::status(file);
+  if (fs::exists(old) && !fs::is_regular_file(old)) {
+    Refuse("{} is not a plain file; leave -o out for standard output", file.string());
+  }
+  const fs::path target = fs::weakly_canonical(fs::absolute(file));
+  if (!fs::is_directory(target.parent_path())) {
+    Refuse("cannot write {}: its folder does not exist", file.string());
+  }
+  ReplaceFile(target, contents);
+  if (fs::exists(old)) fs::permissions(target, old.permissions());
+}
+
+}  // namespace kvlab

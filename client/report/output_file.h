@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "client/report/contents.h"
+
+// Where `kvctl report -o` writes.
+namespace kvlab {
+
+// By the extension, in any case. Refuses one that names no format.
+ReportFormat FormatOfFile(const std::filesystem::path& file);
+
+// Replaces the file in one step, or the one that it links to, keeping its permissions. Refuses a
+// folder, a device or a pipe, and a file in a folder that does not exist.
+void ReplaceOutput(const std::filesystem::path& file, std::string_view contents);
+
+}  // namespace kvlab
