@@ -10,6 +10,7 @@ install(TARGETS ${programs})
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 install(DIRECTORY examples experiments DESTINATION "${CMAKE_INSTALL_DATADIR}/kvlab")
+install(DIRECTORY proto/kvlab DESTINATION "${CMAKE_INSTALL_DATADIR}/kvlab/proto")
 install(PROGRAMS deploy/worker.sbatch DESTINATION "${CMAKE_INSTALL_DATADIR}/kvlab")
 # systemd looks in lib/, whatever the platform calls its library folder.
 install(FILES deploy/kvlab-server.service deploy/kvlab-worker@.service

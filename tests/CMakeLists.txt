@@ -1,11 +1,12 @@
-# Script quantizers need numpy, which the first python3 on the path may lack.
-function(has_numpy result python)
-  execute_process(COMMAND "${python}" -c "import numpy" RESULT_VARIABLE failed ERROR_QUIET)
+# Script quantizers need numpy and the API's example gRPC, which the first python3 may lack.
+function(has_modules result python)
+  execute_process(COMMAND "${python}" -c "import google.protobuf, grpc, numpy"
+    RESULT_VARIABLE failed ERROR_QUIET)
   if(failed)
     set(${result} FALSE PARENT_SCOPE)
   endif()
 endfunction()
-find_program(KVLAB_TEST_PYTHON python3 VALIDATOR has_numpy DOC "A Python with numpy, for tests")
+find_program(KVLAB_TEST_PYTHON python3 VALIDATOR has_modules DOC "A Python with those, for tests")
 
 add_subdirectory(common)
 add_subdirectory(fetch)
