@@ -8,6 +8,7 @@
 #include <set>
 
 #include "client/experiment/keywords.h"
+#include "client/output/cells.h"
 #include "client/output/json.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
@@ -165,8 +166,6 @@ Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
   }
   return paired;
 }
-
-Cell Maybe(std::optional<double> value) { return value ? Cell(*value) : Cell(); }
 
 Cell Lower(const Paired& paired, KlPair kl) {
   if (kl.a == kl.b) return {};

@@ -5,12 +5,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "client/output/cells.h"
+
 namespace kvlab {
 namespace {
-
-Cell Maybe(const std::optional<double>& value) { return value ? Cell(*value) : Cell(); }
-
-Cell Flag(bool value) { return int64_t{value ? 1 : 0}; }
 
 void Append(Row& row, const Row& more) { row.insert(row.end(), more.begin(), more.end()); }
 

@@ -64,8 +64,9 @@ std::string Appendix(const std::string& title, const std::string& contents) {
 Lines FrozenLines(const StoredExperiment& stored) {
   const auto& [summary, experiment] = stored;
   Lines lines = SetupLines(experiment);
-  lines.insert(lines.begin(), fmt::format("{}, submitted {}: {}", Title(summary),
-                                          TimeText(summary.submitted_ms), Standing(summary)));
+  lines.insert(lines.begin(),
+               fmt::format("Experiment {} ({}), submitted {}: {}", summary.id, summary.name,
+                           TimeText(summary.submitted_ms), Standing(summary)));
   lines.push_back(fmt::format("Arms: {}", fmt::join(NamesOf(experiment.arms), ", ")));
   for (const Arm& arm : experiment.arms) DescribeArm(arm, experiment, lines);
   lines.push_back("Text SHA-256: " + experiment.text.sha256);

@@ -1,5 +1,7 @@
 #include "client/output/json.h"
 
+#include <fmt/format.h>
+
 #include <nlohmann/json.hpp>
 
 #include "client/experiment/keywords.h"
@@ -70,7 +72,7 @@ Json GridJson(const Codec& codec) {
           {"ledger_groups", codec.ledger_groups},
           {"gain", gain},
           {"hadamard_width", codec.hadamard_width > 0 ? Json(codec.hadamard_width) : Json()},
-          {"signs", codec.signs ? Json(*codec.signs) : Json()}};
+          {"sign_seed", codec.signs ? Json(*codec.signs) : Json()}};
 }
 
 Json CodecJson(const Codec& codec, const Experiment& experiment) {
@@ -106,6 +108,33 @@ Json LayerRuleJson(const LayerRule& rule, const Experiment& experiment) {
   if (rule.keys) json["keys"] = QuantizerJson(*rule.keys, experiment);
   if (rule.values) json["values"] = QuantizerJson(*rule.values, experiment);
   return json;
+}
+
+// The settings of a codec and of a keep rule, each at the value that turns it off.
+Json IdleSettings() {
+  const Keep keep;
+  Json idle = GridJson({});
+  for (const char* always_shown : {"grid", "bits", "group"}) idle.erase(always_shown);
+  idle.update({{"as", CodecJson(keep.high, {})},
+               {"demote", Keyword(keep.demote)},
+               {"recent", keep.recent},
+               {"sinks", keep.sinks},
+               {"attended", keep.attended},
+               {"ranking", Keyword(keep.ranking)}});
+  return idle;
+}
+
+std::string SettingsText(const Json& json, const Json& idle) {
+  if (!json.is_object()) return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::vector<std::string> settings;
+  for (const auto& item : json.items()) {
+    const std::string& key = item.key();
+    const Json& value = item.value();
+    if (value.is_null() || (idle.contains(key) && idle.at(key) == value)) continue;
+    // A script's options may have the names of settings.
+    settings.push_back(key + " = " + SettingsText(value, key == "options" ? Json() : idle));
+  }
+  return fmt::format("{{ {} }}", fmt::join(settings, ", "));
 }
 
 Json ProbeJson(const Probe& probe, const Experiment& experiment) {
@@ -215,6 +244,21 @@ std::string ComparisonAsJson(const TextTable& spans, const TextTable& summary,
   return Dump({{"spans", RowsJson(spans)}, {"summary", RowsJson(summary)}, {"notes", notes}});
 }
 
+std::vector<std::string> ResolvedArmLines(const Experiment& experiment) {
+  const Json idle = IdleSettings();
+  std::vector<std::string> lines;
+  for (const Arm& arm : experiment.arms) {
+    lines.push_back(fmt::format("{}: keys = {}, values = {}", arm.name,
+                                SettingsText(QuantizerJson(arm.keys, experiment), idle),
+                                SettingsText(QuantizerJson(arm.values, experiment), idle)));
+    for (const LayerRule& rule : arm.layers) {
+      lines.push_back(fmt::format("{}, layer rule: {}", arm.name,
+                                  SettingsText(LayerRuleJson(rule, experiment), idle)));
+    }
+  }
+  return lines;
+}
+
 std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs,
                          const std::vector<ArmStatistics>& statistics) {
   const Experiment& experiment = report.experiment;
@@ -270,7 +314,6 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
   json["probes"] = RowsJson(ProbesTable(report));
   json["bars"] = BarsJson(report);
   json["stats"] = RowsJson(StatsTable(report, statistics));
-  json["layers"] = RowsJson(LayersTable(report));
   json["engine"] = report.engine.empty() ? Json() : Json(report.engine);
   json["version"] = report.version;
   return Dump(json);

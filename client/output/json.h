@@ -14,7 +14,12 @@ std::string TableAsJson(const TextTable& table);
 std::string ComparisonAsJson(const TextTable& spans, const TextTable& summary,
                              const std::vector<std::string>& notes);
 
-// The frozen experiment, its verdicts, its failed jobs and every table but `tokens`, as one object.
+// A line for each arm and each layer rule, with the settings that its JSON has. It leaves out those
+// that are off.
+std::vector<std::string> ResolvedArmLines(const Experiment& experiment);
+
+// The frozen experiment, its verdicts, its failed jobs and every table but `layers` and `tokens`,
+// as one object.
 std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs,
                          const std::vector<ArmStatistics>& statistics = {});
 

@@ -6,16 +6,13 @@
 #include <cmath>
 #include <map>
 
+#include "client/output/cells.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
 #include "common/condition.h"
 
 namespace kvlab {
 namespace {
-
-Cell Maybe(std::optional<double> value) { return value ? Cell(*value) : Cell(); }
-
-Cell Flag(bool value) { return int64_t{value ? 1 : 0}; }
 
 const ArmSummary& SummaryOf(const Report& report, const ArmStatistics& arm) {
   const auto context =

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "client/output/cells.h"
 #include "client/output/phrases.h"
 #include "client/stats/statistics.h"
 #include "common/condition.h"
@@ -15,8 +16,6 @@ namespace kvlab {
 namespace {
 
 constexpr int64_t kLeadBytesForPeople = 60;
-
-Cell Maybe(std::optional<double> value) { return value ? Cell(*value) : Cell(); }
 
 bool IsInvisible(utf8proc_int32_t point) {
   const utf8proc_category_t category = utf8proc_category(point);

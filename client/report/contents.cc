@@ -7,6 +7,7 @@
 #include <set>
 
 #include "client/experiment/keywords.h"
+#include "client/output/json.h"
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
 #include "client/output/stats_tables.h"
@@ -83,6 +84,11 @@ Drawing FrontOf(const Section& section) {
   if (std::ranges::count(report.mixed_spans, ConditionOf(section.context), ConditionOf<MixedSpan>) >
       0) {
     captions.notes.emplace_back("Mixed devices: the arms ran on kinds that round differently");
+  }
+  if (std::ranges::count_if(section.points,
+                            [](const PlotArm& arm) { return arm.interval.has_value(); }) > 1) {
+    captions.notes.emplace_back(
+        "Intervals that overlap may hide a real difference: kvctl compare pairs the spans");
   }
   return FrontPlot(section.points, captions);
 }
@@ -249,7 +255,6 @@ void AddRerun(Document& document, const Report& report) {
   const Experiment& experiment = report.experiment;
   document.AddHeading(2, "For a rerun");
   Lines lines = FrozenLines({report.summary, experiment});
-  lines.front().front() = 'E';  // It starts with Title().
   if (experiment.calibration) {
     lines.push_back("Calibration SHA-256: " + experiment.calibration->text.sha256);
   }
@@ -261,7 +266,7 @@ void AddRerun(Document& document, const Report& report) {
     lines.push_back("Model fingerprint: " + report.model->fingerprint);
   }
   if (!report.engine.empty()) lines.push_back("Engine hash: " + report.engine);
-  lines.push_back("Coordinator: kvlab " + report.version);
+  lines.push_back("Coordinator at the time of this report: kvlab " + report.version);
   for (std::string& line : lines) line.erase(0, line.find_first_not_of(' '));
   document.AddLines(lines);
 
@@ -270,6 +275,11 @@ void AddRerun(Document& document, const Report& report) {
   TextTable workers{{"Worker", "Device", "Results"}};
   for (const auto& [who, count] : results) workers.rows.push_back({who.first, who.second, count});
   if (!results.empty()) document.AddTable(workers);
+
+  if (!experiment.arms.empty()) {
+    document.AddHeading(3, "Quantizers as resolved");
+    document.AddLines(ResolvedArmLines(experiment));
+  }
 
   document.AddFile("The experiment file, before any override", experiment.file_text);
   for (const std::string& file : experiment.earlier_files) {

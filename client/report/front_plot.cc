@@ -20,8 +20,8 @@ constexpr double kAreaWidthBesideColumn = 560;
 constexpr double kBitsWidth = 60;  // In a column of labels, each arm's bits help to find its point.
 constexpr double kTitleSize = 16;
 constexpr double kSameBits = 1e-6;
-// An interval stretches the axis down to this share of its mean, and no further.
-constexpr double kDeepestInterval = 0.01;
+// An interval stretches the axis by up to this factor on each side of its mean.
+constexpr double kWidestInterval = 100;
 
 struct Range {
   double low = 0;
@@ -41,9 +41,12 @@ struct Axes {
   Box area;
 
   double X(double value) const { return std::lerp(area.left, area.right, bits.Share(value)); }
-  bool Holds(double kl) const { return kl > 0 && std::log10(kl) >= log_kl.low; }
+  bool Holds(double kl) const {
+    return kl > 0 && std::log10(kl) >= log_kl.low && std::log10(kl) <= log_kl.high;
+  }
   double Y(double kl) const {
-    return Holds(kl) ? std::lerp(area.bottom, area.top, log_kl.Share(std::log10(kl))) : area.bottom;
+    const double share = kl > 0 ? std::clamp(log_kl.Share(std::log10(kl)), 0.0, 1.0) : 0;
+    return std::lerp(area.bottom, area.top, share);
   }
 };
 
@@ -53,8 +56,8 @@ Axes AxesFor(const std::vector<PlotArm>& arms, const Box& area) {
   for (const PlotArm& arm : arms) {
     const auto [low, high] = arm.interval.value_or(Interval{arm.kl, arm.kl});
     bits = {std::min(bits.low, arm.bits), std::max(bits.high, arm.bits)};
-    kl = {std::min({kl.low, arm.kl, std::max(low, kDeepestInterval * arm.kl)}),
-          std::max({kl.high, arm.kl, high})};
+    kl = {std::min({kl.low, arm.kl, std::max(low, arm.kl / kWidestInterval)}),
+          std::max({kl.high, arm.kl, std::min(high, arm.kl * kWidestInterval)})};
   }
   return {bits.Padded(0.5, 0.1), Range{std::log10(kl.low), std::log10(kl.high)}.Padded(1, 0.05),
           area};
@@ -85,7 +88,7 @@ std::string KlTicks(const Axes& axes) {
     for (const int digit : {1, 2, 5}) {
       const double kl = digit * std::pow(10.0, decade);
       if (decade % stride != 0 || (digit > 1 && high - low > 3)) continue;
-      if (!axes.Holds(kl) || std::log10(kl) > high) continue;
+      if (!axes.Holds(kl)) continue;
       const double y = axes.Y(kl);
       shapes += SvgLine({{axes.area.left, y}, {axes.area.right, y}}, "grid");
       shapes += SvgText({axes.area.left - 7, y}, fmt::format("{:g}", kl), "faint", Align::kRight);
@@ -102,10 +105,12 @@ std::string Marker(Point at, bool looks_ahead, bool partial) {
   return fmt::format(R"(<circle class="{}" cx="{:.1f}" cy="{:.1f}" r="4"/>)", fill, at.x, at.y);
 }
 
-std::string Whisker(double x, double top, double bottom, bool closed) {
+std::string Whisker(double x, double top, double bottom, bool top_closed, bool bottom_closed) {
   std::string shapes = SvgLine({{x, top}, {x, bottom}}, "interval");
-  shapes += SvgLine({{x - kCapRadius, top}, {x + kCapRadius, top}}, "interval");
-  if (closed) shapes += SvgLine({{x - kCapRadius, bottom}, {x + kCapRadius, bottom}}, "interval");
+  if (top_closed) shapes += SvgLine({{x - kCapRadius, top}, {x + kCapRadius, top}}, "interval");
+  if (bottom_closed) {
+    shapes += SvgLine({{x - kCapRadius, bottom}, {x + kCapRadius, bottom}}, "interval");
+  }
   return shapes;
 }
 
@@ -172,7 +177,7 @@ void AddLegend(Drawing& drawing, const std::vector<PlotArm>& arms, size_t on_fro
     add("marked", Marker(at, false, true), "* Lacks some spans: off the front");
   }
   if (std::ranges::any_of(arms, [](const PlotArm& arm) { return arm.interval.has_value(); })) {
-    add("other", Whisker(at.x, at.y - 6, at.y + 6, true), "95% interval");
+    add("other", Whisker(at.x, at.y - 6, at.y + 6, true, true), "95% interval");
   }
   drawing.height += 22;
 }
@@ -211,9 +216,10 @@ void AddArms(Drawing& drawing, const std::vector<PlotArm>& arms, const std::vect
     drawing.width = std::max(drawing.width, std::ceil(box.right + kMargin));
     std::string shapes = Tooltip(arm);
     if (arm.interval) {
-      const bool closed = axes.Holds(arm.interval->low);
-      shapes += Whisker(marks[i].at.x, marks[i].top, marks[i].bottom, closed);
-      if (!closed) open.push_back(arm.name);
+      const bool top_closed = axes.Holds(arm.interval->high);
+      const bool bottom_closed = axes.Holds(arm.interval->low);
+      shapes += Whisker(marks[i].at.x, marks[i].top, marks[i].bottom, top_closed, bottom_closed);
+      if (!top_closed || !bottom_closed) open.push_back(arm.name);
     } else {
       unknown.push_back(arm.name);
     }

@@ -110,6 +110,16 @@ TEST(ReportPlot, SaysWhatItCannotDraw) {
   EXPECT_THAT(shapes, Not(testing::ContainsRegex("[\" ,-](nan|inf)")));
 }
 
+TEST(ReportPlot, CutsAnIntervalThatWouldFlattenTheOthers) {
+  const auto draw = [](double high) {
+    return FrontPlot({{"vague", 3, 0.2, Interval{0.1, high}}}, {}).shapes;
+  };
+  EXPECT_THAT(draw(19), Not(HasSubstr("runs off the axis")));
+  EXPECT_THAT(draw(2000), HasSubstr("runs off the axis: vague<"));
+  EXPECT_THAT(draw(2000), HasSubstr(">10<"));
+  EXPECT_THAT(draw(2000), Not(HasSubstr(">100<")));
+}
+
 TEST(ReportPlot, EscapesMarkupAndWhatXmlCannotHold) {
   EXPECT_EQ(EscapeMarkup("<a b=\"&'\">\u4e2d\xff\x01\uffff\n"),
             "&#60;a b=&#34;&#38;&#39;&#34;&#62;\u4e2d\ufffd\ufffd\ufffd\n");

@@ -109,7 +109,7 @@ class StatisticsTest(LabTest):
         ]
         self.assertGreater(layers[-1]["key_error"], 0)
         self.assertEqual(self.json("results", "--table", "layers"), layers)
-        self.assertEqual(report["layers"], layers)
+        self.assertNotIn("layers", report)
         self.assertRegex(report["engine"], r"^[0-9a-f]{8,}$")
         self.assertEqual(self.kvctl("--version").split(), ["kvctl", report["version"]])
 
