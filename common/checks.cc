@@ -167,11 +167,26 @@ void CheckMatchFitsHead(const CheckScope& scope, const Arm& arm, Side side,
   }
 }
 
+// On the channel axis, levels are fitted to whole groups of tokens.
+void CheckCalibrationFillsGroup(const CheckScope& scope, const Codec& codec,
+                                const Experiment& experiment) {
+  if (codec.grid != kKmeansGrid || codec.axis != Axis::kChannel || !codec.tables.empty() ||
+      !experiment.calibration) {
+    return;
+  }
+  const int64_t tokens = experiment.calibration->tokens;
+  scope.Require(codec.group <= tokens, "group",
+                fmt::format("is {}; on axis \"channel\", grid \"kmeans\" needs that many "
+                            "calibration tokens, and there are {}",
+                            codec.group, tokens));
+}
+
 void CheckSides(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
   CheckLayerRules(scope, arm);
   CheckEachQuantizer(
       scope, arm, [&](const CheckScope& inner, const Quantizer& quantizer, Side side) {
         CheckQuantizer(inner, quantizer, side, experiment.calibration.has_value());
+        CheckCalibrationFillsGroup(inner, quantizer.codec, experiment);
         CheckAttachmentsOf(inner, quantizer.codec, experiment);
         CheckAttachmentsOf(inner.Inside("keep").Inside("as"), quantizer.keep.high, experiment);
       });
@@ -362,7 +377,9 @@ void CheckNamedQuantizer(std::string_view name, const Quantizer& quantizer) {
   const CheckScope scope(fmt::format("quantizer/{}", name), "quantizer " + Quoted(name));
   CheckName(scope, name);
   scope.Require(LowerAscii(name) != kNoGrid, "name", "is taken: it means no quantizer");
-  CheckQuantizer(scope, quantizer, Side::kValues, /*has_calibration=*/true);
+  // Values allow everything else.
+  const Side side = quantizer.before_rope ? Side::kKeys : Side::kValues;
+  CheckQuantizer(scope, quantizer, side, /*has_calibration=*/true);
 }
 
 }  // namespace kvlab

@@ -55,7 +55,7 @@ struct Keep {
   int64_t sinks = 0;
   double attended = 0;
   Ranking ranking = Ranking::kCausal;
-  int64_t block = 1;  // Equals `group` on the channel axis, with or without a `keep` table.
+  int64_t block = 1;  // On the channel axis a multiple of `group`, with or without `keep`.
   // An arm whose bits set `recent`, by ResolveArm() in common/match_bits.h. Empty in a span's job.
   std::string match_bits;
 

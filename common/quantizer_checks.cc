@@ -8,7 +8,6 @@ namespace kvlab {
 namespace {
 
 constexpr int kMaxBits = 8;
-constexpr int kMaxGroup = 65536;
 constexpr int kMaxDictionaryBits = 12;
 constexpr int kMaxKeyGroups = 4096;
 constexpr double kMaxTimeoutSeconds = 86400;
@@ -26,6 +25,35 @@ void CheckNoGridSettings(const CheckScope& scope, const Codec& codec, std::strin
   scope.Require(codec.ledger == plain.ledger, "ledger", idle);
   scope.Require(codec.ledger_groups == plain.ledger_groups, "ledger_groups", idle);
   scope.Require(codec.gain == plain.gain && codec.gain_rule == plain.gain_rule, "gain", idle);
+  scope.Require(codec.hadamard_width == plain.hadamard_width, "hadamard_width", idle);
+  scope.Require(codec.signs == plain.signs, "sign_seed", idle);
+}
+
+void CheckGridSettings(const CheckScope& scope, const Codec& codec) {
+  const GridInfo& grid = Grids()[GridIndex(codec.grid)];
+  const auto check = [&](std::string_view key, int value, int fixed, int most) {
+    if (fixed == 0) return scope.InRange(key, value, 1, most);
+    scope.Require(value == fixed, key,
+                  fmt::format("is {}; grid \"{}\" fixes it at {}", value, grid.name, fixed));
+  };
+  check("bits", codec.bits, grid.bits, kMaxBits);
+  check("group", codec.group, grid.group, kMaxGroup);
+  // A table of levels serves one width of code.
+  const bool one_width = grid.bits > 0 || grid.name == kLloydMaxGrid || grid.name == kKmeansGrid;
+  scope.Require(!one_width || codec.boost == 0, "boost",
+                fmt::format("does not combine with grid \"{}\"", grid.name));
+}
+
+void CheckHadamard(const CheckScope& scope, const Codec& codec) {
+  const int width = codec.hadamard_width;
+  if (codec.basis != Basis::kHadamard) {
+    scope.Require(width == 0, "hadamard_width", "needs basis \"hadamard\"");
+    scope.Require(!codec.signs, "sign_seed", "needs basis \"hadamard\"");
+  }
+  scope.Require(width == 0 || (width >= 2 && std::has_single_bit(static_cast<unsigned>(width))),
+                "hadamard_width", fmt::format("is {}; allowed: a power of two from 2", width));
+  const int64_t seed = codec.signs.value_or(0);
+  scope.Require(seed >= 0, "sign_seed", fmt::format("is {}; allowed: a seed from 0", seed));
 }
 
 void CheckDictionary(const CheckScope& scope, const Codec& codec) {
@@ -41,9 +69,13 @@ void CheckDictionary(const CheckScope& scope, const Codec& codec) {
   scope.Require(codec.basis != Basis::kOutput, "basis", fmt::format("\"output\" {}", kClash));
 }
 
+bool IsFittedGrid(const Codec& codec) {
+  return codec.grid == kDictionaryGrid || codec.grid == kKmeansGrid;
+}
+
 void CheckCalibrated(const CheckScope& scope, const Codec& codec) {
   constexpr std::string_view kFitted = "is fitted on text, and the file has no [calibration]";
-  scope.Require(codec.grid != kDictionaryGrid, "grid", fmt::format("\"dictionary\" {}", kFitted));
+  scope.Require(!IsFittedGrid(codec), "grid", fmt::format("\"{}\" {}", codec.grid, kFitted));
   scope.Require(codec.ledger != KeyGrouping::kKmeans, "ledger",
                 fmt::format("\"kmeans\" {}", kFitted));
   scope.Require(!NeedsCalibration(codec), "gain", kFitted);
@@ -65,8 +97,7 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
   if (!codec.quantizes())
     return CheckNoGridSettings(scope, codec, "has no meaning on grid \"none\"");
 
-  scope.InRange("bits", codec.bits, 1, kMaxBits);
-  scope.InRange("group", codec.group, 1, kMaxGroup);
+  CheckGridSettings(scope, codec);
   scope.InRange("outliers", codec.outliers, 0, codec.group - 1);
   scope.InRange("boost", codec.boost, 0, 1);
   scope.Require(codec.boost < 1, "boost", "is 1, which leaves no direction at `bits`");
@@ -77,6 +108,7 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
                 "ledger_groups", "needs a ledger");
   scope.InRange("gain", codec.gain, 0.01, 100);
   CheckDictionary(scope, codec);
+  CheckHadamard(scope, codec);
   if (codec.axis == Axis::kChannel) {
     constexpr std::string_view kClash = "has no meaning on axis \"channel\"";
     scope.Require(codec.boost == 0, "boost", kClash);
@@ -91,7 +123,17 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
 }
 
 void CheckCodecFitsHead(const CheckScope& scope, const Codec& codec, int head_dim) {
-  if (!codec.quantizes() || codec.scripted() || codec.axis == Axis::kChannel) return;
+  if (!codec.quantizes() || codec.scripted()) return;
+  scope.Require(codec.hadamard_width == 0 || head_dim % codec.hadamard_width == 0, "hadamard_width",
+                fmt::format("is {}, which does not divide this model's head size of {}",
+                            codec.hadamard_width, head_dim));
+  if (codec.axis == Axis::kChannel) return;
+  // A format that stores nothing for a block has no need of whole ones.
+  const GridInfo& grid = Grids()[GridIndex(codec.grid)];
+  scope.Require(grid.group == 0 || grid.side_bits == 0 || head_dim % grid.group == 0, "grid",
+                fmt::format("is \"{}\", whose blocks of {} do not divide this model's head size "
+                            "of {}",
+                            grid.name, grid.group, head_dim));
   CheckKeyGroupsFitHead(scope, "ledger_groups", codec.ledger, codec.ledger_groups, head_dim);
   scope.Require(ShareOf(codec.boost, head_dim) < head_dim, "boost",
                 fmt::format("is {}, which takes all {} directions of this model's heads",
@@ -110,7 +152,7 @@ void CheckCodecFitsHead(const CheckScope& scope, const Codec& codec, int head_di
 }
 
 bool IsFittedOnText(const Codec& codec) {
-  return codec.grid == kDictionaryGrid || codec.ledger == KeyGrouping::kKmeans ||
+  return IsFittedGrid(codec) || codec.ledger == KeyGrouping::kKmeans ||
          codec.gain_rule != GainRule::kFixed;
 }
 
@@ -124,9 +166,11 @@ bool TakesTables(const Codec& codec) {
 
 void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side side,
                     bool has_calibration) {
-  const auto& [codec, keep] = quantizer;
+  const auto& [codec, keep, before_rope] = quantizer;
   CheckCodec(scope, codec, side, has_calibration);
   scope.Require(codec.quantizes() || keep == Keep{}, "keep", "has no meaning on grid \"none\"");
+  scope.Require(codec.quantizes() || !before_rope, "rope", "has no meaning on grid \"none\"");
+  scope.Require(side == Side::kKeys || !before_rope, "rope", "\"before\" is for keys only");
 
   const CheckScope inner = scope.Inside("keep");
   inner.InRange("recent", keep.recent, 0, kMaxSpanTokens);
@@ -138,9 +182,9 @@ void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side si
   inner.Require(side == Side::kValues || keep.attended == 0, "attended", "is for values only");
   inner.Require(keep.attended > 0 || keep.ranking == Ranking::kCausal, "ranking",
                 "needs a share of `attended` tokens");
-  inner.Require(
-      codec.axis == Axis::kToken || keep.block == codec.group, "block",
-      fmt::format("is {}; on axis \"channel\" it is the group, {}", keep.block, codec.group));
+  inner.Require(codec.axis == Axis::kToken || keep.block % codec.group == 0, "block",
+                fmt::format("is {}; on axis \"channel\" it is a multiple of the group, {}",
+                            keep.block, codec.group));
   const CheckScope high = inner.Inside("as");
   high.Require(keep.high.axis == Axis::kToken, "axis",
                "\"channel\" cannot make a high copy, which is needed before its block is complete");

@@ -12,6 +12,9 @@ namespace kvlab {
 // The most tokens in a span or a calibration, and so the most that any setting may count.
 inline constexpr int64_t kMaxSpanTokens = int64_t{1} << 22;
 
+// The most values that may share a scale. No head is larger.
+inline constexpr int kMaxGroup = 65536;
+
 // Whether it has tables, which are fitted unless `tables` gives them. Any script may.
 bool TakesTables(const Codec& codec);
 

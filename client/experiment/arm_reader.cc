@@ -1,6 +1,7 @@
 #include "client/experiment/arm_reader.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "common/error.h"
@@ -9,6 +10,17 @@
 
 namespace kvlab {
 namespace {
+
+// Of an arm or a layer rule. The side's own key wins over `preset`.
+std::optional<Quantizer> ReadSide(const Fields& fields, Side side, QuantizerReader& quantizers) {
+  if (fields.Has("keys") && fields.Has("values")) {
+    fields.Forbid({"preset"}, "beside both keys and values");
+  }
+  for (const char* key : {side == Side::kKeys ? "keys" : "values", "preset"}) {
+    if (fields.Has(key)) return quantizers.Read(fields, key, side);
+  }
+  return std::nullopt;
+}
 
 LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
   LayerRule rule;
@@ -24,15 +36,16 @@ LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
       rule.at.push_back(static_cast<int>(layer));
     }
   }
-  if (fields.Has("keys")) rule.keys = quantizers.Read(fields, "keys");
-  if (fields.Has("values")) rule.values = quantizers.Read(fields, "values");
+  rule.keys = ReadSide(fields, Side::kKeys, quantizers);
+  rule.values = ReadSide(fields, Side::kValues, quantizers);
   return rule;
 }
 
 Arm ReadArm(const Fields& fields, QuantizerReader& quantizers) {
-  Arm arm{fields.Text("name"), quantizers.Read(fields, "keys"), quantizers.Read(fields, "values"),
+  Arm arm{fields.Text("name"), ReadSide(fields, Side::kKeys, quantizers).value_or(Quantizer{}),
+          ReadSide(fields, Side::kValues, quantizers).value_or(Quantizer{}),
           fields.Numbers("reported_kl")};
-  for (const Fields& rule : fields.Tables("layers", {"at", "keys", "values"})) {
+  for (const Fields& rule : fields.Tables("layers", {"at", "preset", "keys", "values"})) {
     arm.layers.push_back(ReadLayerRule(rule, quantizers));
   }
   return arm;
@@ -50,7 +63,7 @@ std::vector<Arm> ReadArms(const Fields& top, KeyLines& lines, QuantizerReader& q
     std::vector<Sweep::Combination> combinations;
     do {
       const Fields fields(*table, fmt::format("arm/{}", arms.size()),
-                          {"name", "keys", "values", "layers", "reported_kl"}, lines);
+                          {"name", "preset", "keys", "values", "layers", "reported_kl"}, lines);
       const std::string name = Quoted(fields.Text("name"));
       if (arms.size() == kMaxArms) {
         fields.Blame(fmt::format("arm {} takes the file past {} arms, the limit", name, kMaxArms));

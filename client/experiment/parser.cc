@@ -57,7 +57,7 @@ Probe ReadProbe(const Fields& fields, QuantizerReader& quantizers) {
   } else {
     fields.Forbid({"groups", "count"}, where);
     fields.Get("values");
-    probe.values = quantizers.ReadCodec(fields, "values");
+    probe.values = quantizers.ReadCodec(fields, "values", Side::kValues);
     if (!quantizers.sweep().picks().empty()) {
       fields.Blame(fields.Get("values"), "values has a list, and only an arm can sweep");
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/experiment/presets.h"
 #include "common/checks.h"
 #include "common/layer_rules.h"
 #include "common/quantizer_checks.h"
@@ -14,15 +15,16 @@ constexpr int64_t kCausalBlock = 128;
 constexpr size_t kMostNamed = 1000;
 
 Words GridKeys() {
-  return {"grid",  "bits",       "group",  "basis",         "axis", "outliers",
-          "boost", "boost_bits", "ledger", "ledger_groups", "gain", "dictionary_bits"};
+  return {"grid",           "bits",       "group",  "basis",         "axis", "outliers",
+          "boost",          "boost_bits", "ledger", "ledger_groups", "gain", "dictionary_bits",
+          "hadamard_width", "sign_seed"};
 }
 
 Words ScriptKeys() { return {"script", "options", "timeout"}; }
 
 Words QuantizerKeys() {
   Words keys{"like"};
-  for (const Words& more : {GridKeys(), ScriptKeys(), Words{"tables", "keep"}}) {
+  for (const Words& more : {GridKeys(), ScriptKeys(), Words{"tables", "keep", "rope"}}) {
     keys.insert(keys.end(), more.begin(), more.end());
   }
   return keys;
@@ -60,6 +62,34 @@ void ReadGain(const Fields& fields, Codec& codec) {
   codec.gain_rule = word == "variance" ? GainRule::kVariance : GainRule::kSearch;
 }
 
+// False for a missing key and for `word`, which stands for the default. Refuses any other text.
+bool HasNumber(const Fields& fields, std::string_view key, std::string_view word,
+               std::string_view allowed) {
+  if (!fields.IsText(key)) return fields.Has(key);
+  if (LowerAscii(fields.Text(key)) != word) fields.Expected(fields.Get(key), allowed);
+  return false;
+}
+
+void ReadBasis(Fields& fields, Codec& codec) {
+  fields.ReadKeyword("basis", codec.basis);
+  if (codec.basis != Basis::kHadamard) {
+    fields.DropIfOlder("hadamard_width", "basis");
+    fields.DropIfOlder("sign_seed", "basis");
+  }
+  constexpr std::string_view kWidths = R"(a power of two from 2, or "full")";
+  if (HasNumber(fields, "hadamard_width", "full", kWidths)) {
+    fields.Read("hadamard_width", codec.hadamard_width);
+    if (codec.hadamard_width == 0) fields.Expected(fields.Get("hadamard_width"), kWidths);
+  }
+  if (HasNumber(fields, "sign_seed", "none", R"(a seed from 0, or "none")")) {
+    codec.signs = fields.Integer("sign_seed");
+  }
+}
+
+bool IsBeforeRope(const Fields& fields) {
+  return fields.Has("rope") && fields.Choice("rope", {"before", "after"}) == 0;
+}
+
 // A `partial` quantizer gets stand-ins for the keys that have no default.
 Codec ToGridCodec(Fields& fields, bool partial) {
   Codec codec{.grid = ReadGrid(fields, partial)};
@@ -70,7 +100,17 @@ Codec ToGridCodec(Fields& fields, bool partial) {
     if (!partial) fields.Get(key);  // Refuses a missing key.
     value = 1;
   };
-  if (codec.quantizes()) require("bits", codec.bits);
+  const GridInfo grid = codec.quantizes() ? Grids()[GridIndex(codec.grid)] : GridInfo{};
+  if (grid.bits > 0) {
+    fields.DropIfOlder("bits", "grid");
+    codec.bits = grid.bits;
+  } else if (codec.quantizes()) {
+    require("bits", codec.bits);
+  }
+  if (grid.group > 0) {
+    fields.DropIfOlder("group", "grid");
+    codec.group = grid.group;
+  }
   if (codec.grid == kDictionaryGrid) {
     require("dictionary_bits", codec.dictionary_bits);
   } else {
@@ -78,9 +118,10 @@ Codec ToGridCodec(Fields& fields, bool partial) {
   }
   fields.Read("bits", codec.bits);
   fields.Read("dictionary_bits", codec.dictionary_bits);
-  fields.Read("group", codec.group);
-  fields.ReadKeyword("basis", codec.basis);
   fields.ReadKeyword("axis", codec.axis);
+  if (codec.grid == kLloydMaxGrid && codec.axis == Axis::kToken) codec.group = kMaxGroup;
+  fields.Read("group", codec.group);
+  ReadBasis(fields, codec);
   fields.Read("outliers", codec.outliers);
   fields.Read("boost", codec.boost);
   if (codec.boost == 0) fields.DropIfOlder("boost_bits", "boost");
@@ -91,6 +132,13 @@ Codec ToGridCodec(Fields& fields, bool partial) {
   fields.Read("ledger_groups", codec.ledger_groups);
   ReadGain(fields, codec);
   return codec;
+}
+
+// Has errors about a preset's keys point to the line that names the preset.
+void PlaceAt(const TomlValue& name, TomlValue& value) {
+  value.line = name.line;
+  value.earlier_file = name.earlier_file;
+  for (TomlValue& child : value.children) PlaceAt(name, child);
 }
 
 }  // namespace
@@ -114,7 +162,7 @@ QuantizerReader::QuantizerReader(const Fields& top, KeyLines& lines, AttachmentR
   }
 }
 
-const TomlValue* QuantizerReader::Definition(const TomlValue& value) const {
+const TomlValue* QuantizerReader::Definition(const TomlValue& value, Side side) {
   if (value.type == TomlValue::Type::kTable) return &value;
   if (value.type != TomlValue::Type::kText) {
     top_.Expected(value, "a quantizer's name, an inline table or \"none\"");
@@ -131,11 +179,20 @@ const TomlValue* QuantizerReader::Definition(const TomlValue& value) const {
     if (table->key == value.text) return table;
     if (std::ranges::count(names, table->key) == 0) names.push_back(table->key);
   }
-  top_.Blame(value, fmt::format("{} is {}, which is no quantizer; {}", value.key,
-                                Quoted(value.text), Alternatives(value.text, names)));
+  for (const Preset& preset : Presets()) {
+    if (preset.name == LowerAscii(value.text)) {
+      TomlValue& form = presets_.try_emplace({&value, side}, preset.form(side)).first->second;
+      PlaceAt(value, form);
+      return &form;
+    }
+    if (std::ranges::count(names, preset.name) == 0) names.push_back(preset.name);
+  }
+  top_.Blame(value, fmt::format(
+                        "{} is {}, which is no quantizer; {}; `kvctl quantizers` lists the presets",
+                        value.key, Quoted(value.text), Alternatives(value.text, names)));
 }
 
-Fields QuantizerReader::Flatten(const TomlValue& table, const std::string& path) {
+Fields QuantizerReader::Flatten(const TomlValue& table, const std::string& path, Side side) {
   static const TomlValue kNone{
       .children = {{.type = TomlValue::Type::kText, .key = "grid", .text = std::string(kNoGrid)}}};
   Fields fields(table, path, QuantizerKeys(), lines_);
@@ -145,7 +202,7 @@ Fields QuantizerReader::Flatten(const TomlValue& table, const std::string& path)
     const auto like = std::ranges::find(child->children, "like", &TomlValue::key);
     if (like == child->children.end()) return fields;
     const TomlValue& named = sweep_.Choose(*like, fields.PathOf("like"));
-    const TomlValue* parent = Definition(named);
+    const TomlValue* parent = Definition(named, side);
     if (parent == nullptr) parent = &kNone;
     if (!seen.insert(parent).second) {
       fields.Blame(*like, fmt::format("like is {}, which leads back to itself in a cycle",
@@ -157,11 +214,12 @@ Fields QuantizerReader::Flatten(const TomlValue& table, const std::string& path)
   }
 }
 
-std::optional<Fields> QuantizerReader::Resolve(const Fields& owner, std::string_view key) {
+std::optional<Fields> QuantizerReader::Resolve(const Fields& owner, std::string_view key,
+                                               Side side) {
   if (!owner.Has(key)) return std::nullopt;
-  const TomlValue* table = Definition(sweep_.Choose(owner.Get(key), owner.PathOf(key)));
+  const TomlValue* table = Definition(sweep_.Choose(owner.Get(key), owner.PathOf(key)), side);
   if (table == nullptr) return std::nullopt;
-  return Flatten(*table, owner.PathOf(key));
+  return Flatten(*table, owner.PathOf(key), side);
 }
 
 Codec QuantizerReader::ToScriptCodec(const Fields& fields) {
@@ -193,15 +251,16 @@ Codec QuantizerReader::ToCodec(Fields& fields, bool partial) {
   return codec;
 }
 
-Quantizer QuantizerReader::ToQuantizer(Fields& fields, bool partial) {
+Quantizer QuantizerReader::ToQuantizer(Fields& fields, Side side, bool partial) {
   Quantizer quantizer{.codec = ToCodec(fields, partial)};
+  quantizer.before_rope = IsBeforeRope(fields);
   Keep& keep = quantizer.keep;
   const bool by_channel = quantizer.codec.axis == Axis::kChannel;
   if (by_channel) keep.block = quantizer.codec.group;
   if (!fields.Has("keep")) return quantizer;
 
   const Fields rule = fields.Table("keep", KeepKeys());
-  keep.high = ReadCodec(rule, "as");
+  keep.high = ReadCodec(rule, "as", side, quantizer.before_rope);
   rule.ReadKeyword("demote", keep.demote);
   if (rule.Has("match_bits")) {
     rule.Forbid({"recent"}, "beside match_bits, which sets it");
@@ -219,19 +278,26 @@ Quantizer QuantizerReader::ToQuantizer(Fields& fields, bool partial) {
   return quantizer;
 }
 
-Quantizer QuantizerReader::Read(const Fields& owner, std::string_view key) {
-  std::optional<Fields> fields = Resolve(owner, key);
-  return fields ? ToQuantizer(*fields, /*partial=*/false) : Quantizer{};
+Quantizer QuantizerReader::Read(const Fields& owner, std::string_view key, Side side) {
+  std::optional<Fields> fields = Resolve(owner, key, side);
+  return fields ? ToQuantizer(*fields, side, /*partial=*/false) : Quantizer{};
 }
 
-Codec QuantizerReader::ReadCodec(const Fields& owner, std::string_view key) {
-  std::optional<Fields> fields = Resolve(owner, key);
+Codec QuantizerReader::ReadCodec(const Fields& owner, std::string_view key, Side side,
+                                 bool before_rope) {
+  std::optional<Fields> fields = Resolve(owner, key, side);
   if (!fields) return {};
   Codec codec = ToCodec(*fields, /*partial=*/false);
   // `keep = {}` sheds an inherited rule.
   if (fields->Has("keep") && !fields->Table("keep", KeepKeys()).empty()) {
     owner.Blame(owner.Get(key),
                 fmt::format("{} is a quantizer with a keep rule, which has no meaning here", key));
+  }
+  // A high copy may be `like` its low one. Elsewhere "after" sheds an inherited "before".
+  if (before_rope) fields->DropIfInherited("rope");
+  if (before_rope ? fields->Has("rope") : IsBeforeRope(*fields)) {
+    owner.Blame(owner.Get(key),
+                fmt::format("{} is a quantizer that sets rope, which has no meaning here", key));
   }
   return codec;
 }
@@ -243,12 +309,14 @@ void QuantizerReader::CheckNamed() {
     for (const TomlValue& table : named_->children) {
       size_t combinations = 0;
       do {
-        Fields fields = Flatten(table, "quantizer/" + table.key);
+        Fields fields = Flatten(table, "quantizer/" + table.key, Side::kValues);
         if (++combinations > kMaxArms) {
           fields.Blame(fmt::format("the lists of quantizer {} make more than {} combinations",
                                    Quoted(table.key), kMaxArms));
         }
-        if (check) CheckNamedQuantizer(table.key, ToQuantizer(fields, parents_.contains(&table)));
+        if (!check) continue;
+        CheckNamedQuantizer(table.key,
+                            ToQuantizer(fields, Side::kValues, parents_.contains(&table)));
       } while (sweep_.Next());
     }
   }

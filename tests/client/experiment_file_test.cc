@@ -97,6 +97,47 @@ TEST(ExperimentFile, LikeReplacesAKeyWholeAndShedsWhatBecomesIdle) {
       (Codec{.grid = "signed", .bits = 5, .group = 8}));
 }
 
+TEST(ExperimentFile, FormatsBringTheirBitsAndGroup) {
+  const std::string parent = "[quantizer.p]\ngrid = 'signed'\nbits = 3\ngroup = 8";
+  const Codec nvfp4{.grid = "nvfp4", .bits = 4, .group = 16};
+  EXPECT_EQ(Values("{ grid = 'NVFP4' }").codec, nvfp4);
+  EXPECT_EQ(Values("{ grid = 'nvfp4', bits = 4, group = 16 }").codec, nvfp4);
+  EXPECT_EQ(Values("{ like = 'p', grid = 'nvfp4' }", parent).codec, nvfp4);
+  EXPECT_EQ(Values("{ grid = 'nvfp4', axis = 'channel' }").keep.block, 16);
+  EXPECT_EQ(Values("{ like = 'q', grid = 'lloyd_max' }").codec.group, 65536);
+  EXPECT_EQ(Values("{ like = 'p', grid = 'lloyd_max' }", parent).codec.group, 8);
+  EXPECT_EQ(Values("{ like = 'q', grid = 'lloyd_max', axis = 'channel' }").codec.group, 32);
+}
+
+TEST(ExperimentFile, ReadsAndShedsTheRotationsSettings) {
+  const std::string parent =
+      "[quantizer.p]\nlike = 'q'\nbasis = 'hadamard'\nhadamard_width = 8\nsign_seed = 0";
+  EXPECT_EQ(Values("'p'", parent).codec.hadamard_width, 8);
+  EXPECT_EQ(Values("'p'", parent).codec.signs, 0);
+  EXPECT_EQ(Values("{ like = 'p', basis = 'none' }", parent), Values("'q'"));
+  EXPECT_EQ(Values("{ like = 'p', hadamard_width = 'full', sign_seed = 'None' }", parent),
+            Values("{ like = 'q', basis = 'hadamard' }"));
+}
+
+TEST(ExperimentFile, TakesOnlyKeysBeforeRopeAndBothCopiesAlike) {
+  const auto file = [](const std::string& line) {
+    return kHead + line + "\n[quantizer.p]\nlike = 'q'\nrope = 'before'";
+  };
+  const auto keys = [&](const std::string& table) {
+    return Parse(file("keys = " + table)).arms[0].keys;
+  };
+  EXPECT_TRUE(keys("'p'").before_rope);
+  EXPECT_FALSE(keys("{ like = 'p', rope = 'after' }").before_rope);
+  EXPECT_EQ(keys("{ like = 'p', grid = 'none' }"), Quantizer{});
+  EXPECT_EQ(keys("{ like = 'p', keep = { as = { like = 'p', bits = 4 } } }").keep.high.bits, 4);
+  EXPECT_THAT(FaultOf(file("values = 'p'")), HasSubstr("rope \"before\" is for keys only"));
+  for (const char* line : {"keys = { like = 'q', keep = { as = { like = 'p' } } }",
+                           "keys = { like = 'p', keep = { as = { like = 'q', rope = 'after' } } }",
+                           "keys = { grid = 'none', rope = 'before' }"}) {
+    EXPECT_THAT(FaultOf(file(line)), testing::ContainsRegex("rope.* has no meaning")) << line;
+  }
+}
+
 TEST(ExperimentFile, ReadsContextsProbesAndBars) {
   const Experiment experiment = Parse(Replaced(kHead, "100", "[80, 100]") + kCalibration + R"(
 [[probe]]
@@ -180,6 +221,21 @@ TEST(ExperimentFile, RefusesQuantizersThatHaveNoMeaning) {
       {"grid = 'dictionary'", "needs the key \"dictionary_bits\""},
       {"grid = 'dictionary', dictionary_bits = 5", "no [calibration]"},
       {"grid = 'dictionary', dictionary_bits = 5, outliers = 1", "outliers does not combine"},
+      {"grid = 'q4_0', bits = 3", "bits is 3; grid \"q4_0\" fixes it at 4"},
+      {"grid = 'nvfp4', group = 32", "group is 32; grid \"nvfp4\" fixes it at 16"},
+      {"grid = 'fp8', boost = 0.5", "boost does not combine"},
+      {"grid = 'lloyd_max', boost = 0.5", "boost does not combine"},
+      {"grid = 'kmeans', boost = 0.5", "boost does not combine"},
+      {"grid = 'kmeans'", "no [calibration]"},
+      {"hadamard_width = 8", "needs basis \"hadamard\""},
+      {"sign_seed = 0", "needs basis \"hadamard\""},
+      {"basis = 'hadamard', hadamard_width = 0", "a power of two from 2"},
+      {"basis = 'hadamard', hadamard_width = 1", "a power of two from 2"},
+      {"basis = 'hadamard', hadamard_width = 48", "a power of two from 2"},
+      {"basis = 'hadamard', sign_seed = -1", "sign_seed is -1"},
+      {"basis = 'hadamard', sign_seed = 'off'", "a seed from 0, or \"none\""},
+      {"basis = 'hadamard', hadamard_width = 'half'", "from 2, or \"full\""},
+      {"rope = 'befor'", "did you mean \"before\"?"},
       {"dictionary_bits = 5", "needs grid \"dictionary\""},
       {"grid = 'none', basis = 'hadamard'", "basis has no meaning on grid \"none\""},
       {"grid = 'none', keep = { recent = 1 }", "keep has no meaning on grid \"none\""},
@@ -188,7 +244,7 @@ TEST(ExperimentFile, RefusesQuantizersThatHaveNoMeaning) {
       {"keep = { ranking = 'scored' }", "ranking needs"},
       {"keep = { as = { like = 'q', keep = { attended = 0.1 } } }", "with a keep rule"},
       {"keep = { as = { like = 'q', axis = 'channel' } }", "cannot make a high copy"},
-      {"axis = 'channel', keep = { block = 8 }", "it is the group, 32"},
+      {"axis = 'channel', keep = { block = 8 }", "it is a multiple of the group, 32"},
   };
   for (const auto& [keys, complaint] : cases) {
     const std::string fault = FaultOf(fmt::format("{}values = {{ like = 'q', {} }}", kHead, keys));

@@ -173,7 +173,7 @@ TEST(BuiltIns, RecallHasTheArmsAndSpansOfWindow) {
 }
 
 TEST(BuiltIns, AllFitASmallModelOnShortSpans) {
-  for (const char* name : {"e22i", "e22n", "e22o", "window", "kv-split", "recall"}) {
+  for (const char* name : {"e22i", "e22n", "e22o", "window", "kv-split", "recall", "baselines"}) {
     for (const Overrides& overrides :
          {Overrides{.context = "4096", .scored = "512"}, Overrides{.smoke = true}}) {
       EXPECT_EQ(Refusal([&] { CheckFitsHead(With(OpenExperiment(name), overrides), 64); }), "");

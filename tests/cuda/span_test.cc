@@ -69,6 +69,19 @@ TEST_P(Job, MatchesTheCpuAndAnUnquantizedArmHasNoKlAtAll) {
   EXPECT_EQ(plain.tokens.log_prob, plain.tokens.ref_log_prob);
 }
 
+TEST_P(Job, MatchesTheCpuWithRandomSignsAndKeysBeforeRope) {
+  const Codec turned{.grid = "lloyd_max",
+                     .bits = 3,
+                     .group = 256,
+                     .basis = Basis::kHadamard,
+                     .hadamard_width = 16,
+                     .signs = 5};
+  arm_.keys = {turned, {.high = {.grid = "fp8", .bits = 8}, .recent = 5, .sinks = 1}, true};
+  arm_.values.codec = turned;
+  ExpectFiguresOfTheCpu(
+      SpanRunner(*OpenTestDevice(type_), *model_, {}).RunArm({span_, arm_}, kIgnoreProgress));
+}
+
 TEST_P(Job, GivesTheSameBitsAgain) {
   const auto backend = OpenTestDevice(type_);
   const auto run = [&] {

@@ -124,7 +124,7 @@ TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
     const Arm arm = Drawer(seed).DrawArm();
     const ArmResult result = Run(arm, span_);
     for (const Side side : {Side::kKeys, Side::kValues}) {
-      const auto& [codec, keep] = arm.side(side);
+      const auto& [codec, keep, before_rope] = arm.side(side);
       int high = 0;
       int seen = 0;
       for (const CacheOutcome& layer : outcomes_) {

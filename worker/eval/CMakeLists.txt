@@ -2,8 +2,8 @@
 kvlab_library(kvlab_eval
   SOURCES
     calibration.cc capacity.cc clustering.cc co_attention.cc dump_writer.cc fitter.cc
-    job_monitor.cc job_scripts.cc output_basis.cc positions.cc probes.cc scoring.cc span_runner.cc
-    tables.cc trial_copy.cc
+    job_monitor.cc job_scripts.cc level_fitter.cc output_basis.cc positions.cc probes.cc scoring.cc
+    span_runner.cc tables.cc trial_copy.cc
   PUBLIC kvlab_model kvlab_script
   PRIVATE Eigen3::Eigen)
 set_source_files_properties(clustering.cc PROPERTIES

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "worker/eval/clustering.h"
+#include "worker/eval/level_fitter.h"
 #include "worker/eval/trial_copy.h"
 
 namespace kvlab {
@@ -75,12 +76,17 @@ void Calibrate(AttentionLayer& layer, const CodecUse& use, FittedCodec& fitted) 
       fitted.centroids = clusterer.FitCentroids(workspace, layer.cache().keys);
     }
   }
+  if (codec.grid == kKmeansGrid) {
+    fitted.levels = LayOut<LevelFitter>(workspace.job_arena(), workspace.shape(), codec)
+                        .Fit(workspace, layer.cache().side(use.side), fitted.basis);
+  }
   if (codec.gain_rule != GainRule::kFixed) fitted.gain = {FitGain(layer, use, fitted)};
 }
 
 int64_t CalibrationBytes(const PassShape& shape, const Codec& codec) {
-  return std::max(Clusters(codec) ? BytesOf<Clusterer>(shape, codec) : 0,
-                  codec.gain_rule != GainRule::kFixed ? BytesOf<GainRoom>(shape, codec) : 0);
+  return std::max({Clusters(codec) ? BytesOf<Clusterer>(shape, codec) : 0,
+                   codec.grid == kKmeansGrid ? BytesOf<LevelFitter>(shape, codec) : 0,
+                   codec.gain_rule != GainRule::kFixed ? BytesOf<GainRoom>(shape, codec) : 0});
 }
 
 }  // namespace kvlab

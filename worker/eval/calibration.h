@@ -8,8 +8,8 @@ namespace kvlab {
 // What Calibrate() needs of the job's arena.
 int64_t CalibrationBytes(const PassShape& shape, const Codec& codec);
 
-// Fits a built-in codec's dictionary, centroids and gain to `layer`, of an unquantized pass over
-// the calibration tokens. `fitted` already has its basis.
+// Fits a built-in codec's dictionary, levels, centroids and gain to `layer`, of an unquantized pass
+// over the calibration tokens. `fitted` already has its basis.
 void Calibrate(AttentionLayer& layer, const CodecUse& use, FittedCodec& fitted);
 
 }  // namespace kvlab

@@ -72,17 +72,24 @@ Clusterer::Clusterer(Arena& arena, const PassShape& shape, const Codec& codec)
       chosen_(arena.Take<int32_t>(vectors_.rows * std::ssize(extents_))),
       device_extents_(arena.Take<GroupExtent>(std::ssize(extents_))),
       dictionary_(arena.Take<float>(1 << codec.dictionary_bits)),
-      centroids_(arena.TakeMatrix(Type::kF32, codec.ledger_groups, shape.config.head_dim)) {}
+      centroids_(arena.TakeMatrix(Type::kF32, codec.ledger_groups, shape.config.head_dim)),
+      tile_(shape.tiles.tokens),
+      basis_(arena, codec, tile_, shape.config.head_dim) {}
 
-std::vector<float> Clusterer::Load(Backend& backend, const Heads& cache, Basis basis) const {
+std::vector<float> Clusterer::Load(Backend& backend, const Heads& cache, bool in_basis) const {
   backend.Convert(cache, 1, AsStackedHeads(vectors_, cache.heads));
-  if (basis == Basis::kHadamard) backend.Hadamard(vectors_);
+  if (in_basis) {
+    basis_.BeginHead(backend, {}, 0);
+    for (const TokenRange& tile : Tiles({0, vectors_.rows}, tile_)) {
+      basis_.Enter(backend, vectors_.Rows(tile.begin, tile.size()));
+    }
+  }
   return DownloadAll(backend, vectors_.Row(0), vectors_.rows * vectors_.cols);
 }
 
 std::vector<float> Clusterer::FitDictionary(const Workspace& workspace, const Heads& cache) const {
   Backend& backend = workspace.backend();
-  const std::vector<float> values = Load(backend, cache, codec_.basis);
+  const std::vector<float> values = Load(backend, cache, /*in_basis=*/true);
   // A dictionary's groups are of one size, so they tile `values`.
   std::vector<float> entries = StartingDictionary(values, extents_[0].end, codec_);
   UploadAll(backend, extents_, device_extents_);
@@ -101,7 +108,7 @@ std::vector<float> Clusterer::FitDictionary(const Workspace& workspace, const He
 
 std::vector<float> Clusterer::FitCentroids(const Workspace& workspace, const Heads& keys) const {
   Backend& backend = workspace.backend();
-  const std::vector<float> values = Load(backend, keys, Basis::kNone);
+  const std::vector<float> values = Load(backend, keys, /*in_basis=*/false);
   std::vector<float> all;
   for (int head = 0; head < keys.heads; ++head) {
     const float* head_keys = &values[head * keys.tokens * keys.dim];

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "common/quantizer.h"
+#include "worker/model/head_basis.h"
 #include "worker/model/workspace.h"
 
 namespace kvlab {
@@ -19,7 +20,7 @@ class Clusterer {
 
  private:
   // Fills `vectors_`, and returns the host's copy of them.
-  std::vector<float> Load(Backend& backend, const Heads& cache, Basis basis) const;
+  std::vector<float> Load(Backend& backend, const Heads& cache, bool in_basis) const;
 
   Codec codec_;
   std::vector<GroupExtent> extents_;
@@ -28,6 +29,8 @@ class Clusterer {
   GroupExtent* device_extents_;
   float* dictionary_;
   Matrix centroids_;  // [ledger_groups, head_dim]
+  int64_t tile_;
+  HeadBasis basis_;  // A dictionary's, which is the same for every head.
 };
 
 }  // namespace kvlab

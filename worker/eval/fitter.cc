@@ -63,9 +63,11 @@ int Fitter::ScopeOf(const CodecUse& use) {
   for (const int layer : CacheLayers(model_.config())) {
     for (const Side side : {Side::kKeys, Side::kValues}) {
       for (const bool high : {false, true}) {
-        const Codec codec = UseOf(arm, side, high, layer).codec;
+        CodecUse call = UseOf(arm, side, high, layer);
+        call.owner.clear();
+        const Codec& codec = call.codec;
         if (codec.script != use.codec.script || codec.options != use.codec.options) continue;
-        if (codec.tables.empty()) calls.emplace_back(layer, CodecUse{"", side, high, codec});
+        if (codec.tables.empty()) calls.emplace_back(layer, call);
       }
     }
   }
@@ -109,12 +111,14 @@ void Fitter::FitLayer(int layer, AttentionLayer* seen) {
     for (const Table& table : fit->tables) Add(owner, table);
     monitor_.KeepAlive();
   }
+  if (seen != nullptr) seen->SetKeysBeforeRope(false);
 }
 
 std::vector<Table> Fitter::FitUse(int layer, AttentionLayer* seen, const CodecUse& use, int scope) {
   const Codec& codec = use.codec;
   if (!codec.tables.empty())
     return GivenTables(use, model_.config(), layer, experiment_.table_sets);
+  if (seen != nullptr) seen->SetKeysBeforeRope(use.before_rope);
   if (codec.scripted()) {
     if (!scripts_) scripts_.emplace(experiment_.scripts, python_, [this] { monitor_.KeepAlive(); });
     return scripts_->Fit(*seen, use, scope);

@@ -30,6 +30,9 @@ std::vector<Part> PartsOf(const CodecUse& use, const ModelConfig& config) {
     parts.push_back(
         {prefix + "dictionary", &FittedCodec::dictionary, {1 << codec.dictionary_bits}});
   }
+  if (codec.grid == kKmeansGrid) {
+    parts.push_back({prefix + "levels", &FittedCodec::levels, {1 << codec.bits}});
+  }
   if (codec.basis == Basis::kOutput) {
     parts.push_back({prefix + "basis",
                      &FittedCodec::basis,
@@ -104,7 +107,8 @@ void RequireOrthonormal(const std::vector<float>& bases, int64_t dim) {
 
 CodecUse UseOf(const Arm& arm, Side side, bool high, int layer) {
   const Quantizer& quantizer = QuantizerAt(arm, side, layer);
-  return {TableOwner(arm), side, high, high ? quantizer.keep.high : quantizer.codec};
+  return {TableOwner(arm), side, high, high ? quantizer.keep.high : quantizer.codec,
+          quantizer.before_rope};
 }
 
 CodecUse UseOf(const Probe& probe) {
@@ -158,6 +162,9 @@ std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, i
     try {
       fitted.*part.values = ReadPart(part, given);
       if (part.values == &FittedCodec::basis) RequireOrthonormal(fitted.basis, config.head_dim);
+      if (part.values == &FittedCodec::levels && !std::ranges::is_sorted(fitted.levels)) {
+        Refuse("is not in ascending order");
+      }
     } catch (const Error& error) {
       Refuse("{}/layer{}/{}.npy {}", set.name, layer, part.name, error.what());
     }

@@ -16,6 +16,7 @@ struct CodecUse {
   Side side = Side::kValues;
   bool high = false;  // Whether it makes the high copy of a keep rule.
   Codec codec;
+  bool before_rope = false;  // Whether it is given keys that have yet to be turned.
 
   bool operator==(const CodecUse&) const = default;
 };
@@ -31,7 +32,7 @@ std::vector<CodecUse> FittedUses(const Experiment& experiment, int layer);
 std::string TablePrefix(const CodecUse& use);
 
 // These two give tables with no owner. The second takes them from the set that the codec names, and
-// refuses one that lacks a part or has it in the wrong shape.
+// refuses one that lacks a part or has it in the wrong shape or order.
 std::vector<Table> TablesOf(const CodecUse& use, const ModelConfig& config, int layer,
                             const FittedCodec& fitted);
 std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, int layer,

@@ -30,7 +30,10 @@ CacheOutcome ArmCache::Apply(AttentionLayer& layer, const FittedQuantizer& keys,
                              const FittedQuantizer& values) const {
   // Ledgers and scripts of values see the unquantized keys, but tokens are ranked by the arm's own.
   const CodingOutcome coded_values = Code(layer, Side::kValues, values);
+  layer.SetKeysBeforeRope(arm_.keys.before_rope);
   const CodingOutcome coded_keys = Code(layer, Side::kKeys, keys);
+  layer.SetKeysBeforeRope(false);
+  if (arm_.keys.before_rope && high_keys_) layer.TurnKeys(*high_keys_);
   CacheOutcome outcome;
   outcome.keys = ApplyKeep(layer, Side::kKeys, coded_keys, {});
   outcome.values = ApplyKeep(layer, Side::kValues, coded_values, Rank(layer));

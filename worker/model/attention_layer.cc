@@ -44,23 +44,50 @@ AttentionLayer::AttentionLayer(Workspace& workspace, const LayerWeights& weights
   for (const TokenRange& tile : Tiles({0, shape.length}, shape.tiles.tokens)) FillCache(tile);
 }
 
-void AttentionLayer::FillCache(const TokenRange& tile) {
-  Backend& backend = workspace_.backend();
+std::pair<Heads, Heads> AttentionLayer::ProjectCache(const TokenRange& tile) {
   const Matrix normed = workspace_.Normalize(workspace_.ReadResidual(tile), weights_.mixer_norm);
   const Matrix both = scratch_.key_value.Rows(0, tile.size());
-  Project(backend, normed, weights_.attention.key_value, false, both);
+  Project(workspace_.backend(), normed, weights_.attention.key_value, false, both);
   const Heads keys = AsHeads(both.Cols(0, both.cols / 2), cache_.keys.heads);
-  const Heads values = AsHeads(both.Cols(both.cols / 2, both.cols / 2), cache_.values.heads);
-  NormalizeAndRotate(keys, weights_.attention.key_norm, tile.begin);
+  NormalizeHeads(keys, weights_.attention.key_norm);
+  return {keys, AsHeads(both.Cols(both.cols / 2, both.cols / 2), cache_.values.heads)};
+}
+
+void AttentionLayer::FillCache(const TokenRange& tile) {
+  Backend& backend = workspace_.backend();
+  const auto [keys, values] = ProjectCache(tile);
+  ApplyRope(keys, tile.begin);
   // A quantizer would turn a NaN into a number.
-  workspace_.Watch(both);
+  workspace_.Watch(scratch_.key_value.Rows(0, tile.size()));
   backend.Convert(keys, 1, cache_.keys.Tokens(tile.begin, tile.size()));
   backend.Convert(values, 1, cache_.values.Tokens(tile.begin, tile.size()));
 }
 
-void AttentionLayer::NormalizeAndRotate(const Heads& x, const float* norm, int64_t first_position) {
+// Turning the keys back would round them, so they are projected again, by the very same product.
+void AttentionLayer::SetKeysBeforeRope(bool before) {
+  if (std::exchange(keys_before_rope_, before) == before) return;
+  if (!before) return TurnKeys(cache_.keys);
+  for (const TokenRange& tile : Tiles({0, cache_.keys.tokens}, workspace_.shape().tiles.tokens)) {
+    workspace_.backend().Convert(ProjectCache(tile).first, 1,
+                                 cache_.keys.Tokens(tile.begin, tile.size()));
+    workspace_.KeepAlive();
+  }
+}
+
+void AttentionLayer::TurnKeys(const Heads& copy) {
+  for (const TokenRange& tile : Tiles({0, copy.tokens}, workspace_.shape().tiles.tokens)) {
+    ApplyRope(copy.Tokens(tile.begin, tile.size()), tile.begin);
+    workspace_.KeepAlive();
+  }
+}
+
+void AttentionLayer::NormalizeHeads(const Heads& x, const float* norm) {
   const ModelConfig& config = workspace_.config();
   if (config.qk_norm) workspace_.backend().RmsNorm(x, norm, config.norm_epsilon, x);
+}
+
+void AttentionLayer::ApplyRope(const Heads& x, int64_t first_position) {
+  const ModelConfig& config = workspace_.config();
   const auto pairs = static_cast<int>(config.rope_frequencies.size());
   workspace_.backend().Rope(workspace_.rope_frequencies(), pairs, first_position, x);
   if (config.rope_gain != 1) {
@@ -75,8 +102,9 @@ Heads AttentionLayer::ProjectQueries(const TokenRange& tile, const Matrix& resid
   Project(workspace_.backend(), workspace_.Normalize(residual, weights_.mixer_norm),
           weights_.attention.query, false, projected);
   const Heads heads = AsHeads(projected, config.heads);
-  NormalizeAndRotate(heads.Directions(0, config.head_dim), weights_.attention.query_norm,
-                     tile.begin);
+  const Heads queries = heads.Directions(0, config.head_dim);
+  NormalizeHeads(queries, weights_.attention.query_norm);
+  ApplyRope(queries, tile.begin);
   return heads;
 }
 

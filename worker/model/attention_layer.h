@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "common/quantizer.h"
@@ -62,6 +63,12 @@ class AttentionLayer {
     (side == Side::kKeys ? recent_keys_ : recent_values_) = recent;
   }
 
+  // Puts the cache's keys as they are before RoPE, unquantized, or turns what stands there by then.
+  // They must be turned when a query reads them, and no tile may have been mixed yet.
+  void SetKeysBeforeRope(bool before);
+  // Applies RoPE to another copy of the span's keys.
+  void TurnKeys(const Heads& copy);
+
   // The queries of a tile that has yet to be mixed, [tile, heads, head_dim]. Valid until the next
   // call of this or of Mix().
   Heads Queries(const TokenRange& tile);
@@ -73,17 +80,21 @@ class AttentionLayer {
   void Mix(const TokenRange& tile, const Matrix& residual);
 
  private:
+  // The tile's keys before RoPE and its values, in the scratch.
+  std::pair<Heads, Heads> ProjectCache(const TokenRange& tile);
   void FillCache(const TokenRange& tile);
   // [tile, heads, head_dim], twice as wide with gates.
   Heads ProjectQueries(const TokenRange& tile, const Matrix& residual);
   void Attend(const Heads& queries, int64_t first_query, const Heads& out);
-  void NormalizeAndRotate(const Heads& x, const float* norm, int64_t first_position);
+  void NormalizeHeads(const Heads& x, const float* norm);
+  void ApplyRope(const Heads& x, int64_t first_position);
 
   Workspace& workspace_;
   const LayerWeights& weights_;
   int index_;
   LayerCache cache_;
   AttentionScratch scratch_;
+  bool keys_before_rope_ = false;
   std::optional<RecentCopy> recent_keys_;
   std::optional<RecentCopy> recent_values_;
 };

@@ -7,13 +7,6 @@
 namespace kvlab {
 namespace {
 
-int64_t RowsAtATime(const PassShape& shape, const Codec& codec) {
-  // One head's vectors are little work, so a device needs several tiles of them to be busy.
-  const int64_t rows = 8 * shape.tiles.tokens;
-  const int64_t unit = codec.axis == Axis::kChannel ? codec.group : 1;
-  return std::min(shape.length, std::max(rows / unit * unit, unit));
-}
-
 Matrix Part(const Heads& cache, int head, const TokenRange& tile) {
   return cache.Head(head).Rows(tile.begin, tile.size());
 }
@@ -24,9 +17,16 @@ void CopyTile(Backend& backend, const Matrix& from, const Matrix& to) {
 
 }  // namespace
 
+int64_t RowsAtATime(const PassShape& shape, const Codec& codec) {
+  // One head's vectors are little work, so a device needs several tiles of them to be busy.
+  const int64_t rows = 8 * shape.tiles.tokens;
+  const int64_t unit = codec.axis == Axis::kChannel ? codec.group : 1;
+  return std::min(shape.length, std::max(rows / unit * unit, unit));
+}
+
 CacheCoder::CacheCoder(Arena& arena, const PassShape& shape, const Quantizer& quantizer)
     : from_stored_(quantizer.keep.demote == Demote::kStored),
-      shared_basis_(quantizer.keep.high.basis == quantizer.codec.basis),
+      shared_basis_(SameBasis(quantizer.keep.high, quantizer.codec, shape.config.head_dim)),
       low_rows_(
           arena.TakeMatrix(Type::kF32, RowsAtATime(shape, quantizer.codec), shape.config.head_dim)),
       high_rows_(arena.TakeMatrix(Type::kF32,

@@ -24,6 +24,9 @@ struct CodingOutcome {
   double high_bits = 0;
 };
 
+// How many of a head's vectors are coded together. On the channel axis it is whole groups, or all.
+int64_t RowsAtATime(const PassShape& shape, const Codec& codec);
+
 // Makes the decoded copies of one layer's keys or values.
 class CacheCoder {
  public:

@@ -22,6 +22,7 @@ struct FittedCodec {
   std::vector<float> basis;       // [kv_heads, head_dim, head_dim], with directions in rows.
   std::vector<float> centroids;   // [kv_heads, groups, head_dim]
   std::vector<float> gain;        // [1]
+  std::vector<float> levels;      // [2^bits], ascending.
   RunScript script;
 };
 

@@ -1,6 +1,21 @@
 #include "worker/model/head_coder.h"
 
+#include "worker/model/normal_levels.h"
+
 namespace kvlab {
+namespace {
+
+int DictionarySize(const Codec& codec) {
+  const bool has_levels = codec.grid == kLloydMaxGrid || codec.grid == kKmeansGrid;
+  return 1 << (has_levels ? codec.bits : codec.dictionary_bits);
+}
+
+const std::vector<float>& DictionaryOf(const Codec& codec, const FittedCodec& fitted) {
+  if (codec.grid == kLloydMaxGrid) return NormalLevels(codec.bits);
+  return codec.grid == kKmeansGrid ? fitted.levels : fitted.dictionary;
+}
+
+}  // namespace
 
 HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
     : codec_(codec),
@@ -8,12 +23,8 @@ HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
       extents_(codec.axis == Axis::kChannel ? std::vector<GroupExtent>{{0, codec.group, codec.bits}}
                                             : GroupLayout(codec, dim)),
       device_extents_(arena.Take<GroupExtent>(std::ssize(extents_))),
-      dictionary_(arena.Take<float>(1 << codec.dictionary_bits)) {
-  if (codec.basis == Basis::kOutput) {
-    basis_ = arena.TakeMatrix(Type::kF32, dim, dim);
-    inverse_ = arena.TakeMatrix(Type::kF32, dim, dim);
-    turned_ = arena.TakeMatrix(Type::kF32, rows, dim);
-  }
+      dictionary_(arena.Take<float>(DictionarySize(codec))),
+      basis_(arena, codec, rows, dim) {
   if (codec.ledger != KeyGrouping::kNone) {
     grouper_.emplace(arena, codec.ledger, codec.ledger_groups, rows, dim);
     debts_ = arena.TakeMatrix(Type::kF32, codec.ledger_groups, dim);
@@ -29,35 +40,21 @@ void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head)
   head_ = head;
   if (!codec_.quantizes() || codec_.scripted()) return;
   UploadAll(backend, extents_, device_extents_);
-  if (!fitted.dictionary.empty()) UploadAll(backend, fitted.dictionary, dictionary_);
+  const std::vector<float>& dictionary = DictionaryOf(codec_, fitted);
+  if (!dictionary.empty()) UploadAll(backend, dictionary, dictionary_);
   coding_ = {GridIndex(codec_.grid),
              codec_.outliers,
              device_extents_,
              static_cast<int>(extents_.size()),
              dictionary_,
-             static_cast<int>(fitted.dictionary.size())};
+             static_cast<int>(dictionary.size())};
   gain_ = fitted.gain.empty() ? static_cast<float>(codec_.gain) : fitted.gain[0];
 
-  if (codec_.basis == Basis::kOutput) {
-    const int64_t dim = basis_.rows;
-    const float* basis = &fitted.basis[head * dim * dim];
-    std::vector<float> inverse(dim * dim);
-    for (int64_t i = 0; i < dim * dim; ++i) inverse[i % dim * dim + i / dim] = basis[i];
-    backend.Upload(basis, basis_.bytes(), basis_.data);
-    UploadAll(backend, inverse, inverse_.Row(0));
-  }
+  basis_.BeginHead(backend, fitted.basis, head);
   if (grouper_) {
     grouper_->BeginHead(backend, fitted.centroids, head);
     backend.Zero(debts_.data, debts_.bytes());
   }
-}
-
-void HeadCoder::Turn(Backend& backend, const Matrix& basis, const Matrix& x) const {
-  if (codec_.basis == Basis::kHadamard) backend.Hadamard(x);
-  if (codec_.basis != Basis::kOutput) return;
-  const Matrix turned = turned_.Rows(0, x.rows);
-  backend.MatMul(x, basis, false, turned);
-  backend.Convert(AsHeads(turned), 1, AsHeads(x));
 }
 
 void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_position,

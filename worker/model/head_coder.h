@@ -7,6 +7,7 @@
 #include "worker/backend/backend.h"
 #include "worker/model/arena.h"
 #include "worker/model/fitted.h"
+#include "worker/model/head_basis.h"
 #include "worker/model/key_grouper.h"
 
 namespace kvlab {
@@ -23,25 +24,20 @@ class HeadCoder {
 
   void BeginHead(Backend& backend, const FittedCodec& fitted, int head);
 
-  void EnterBasis(Backend& backend, const Matrix& x) const { Turn(backend, basis_, x); }
-  void LeaveBasis(Backend& backend, const Matrix& x) const { Turn(backend, inverse_, x); }
+  void EnterBasis(Backend& backend, const Matrix& x) const { basis_.Enter(backend, x); }
+  void LeaveBasis(Backend& backend, const Matrix& x) const { basis_.Leave(backend, x); }
 
   // Replaces `x`, which is in the basis, by its decoded form. The basis is orthogonal, so a ledger
   // and a gain can be applied inside it. `keys` are the same tokens', unquantized.
   void Code(Backend& backend, const Matrix& keys, int64_t first_position, const Matrix& x) const;
 
  private:
-  void Turn(Backend& backend, const Matrix& basis, const Matrix& x) const;
-
   Codec codec_;
   int dim_;
   std::vector<GroupExtent> extents_;
   GroupExtent* device_extents_;
-  float* dictionary_;
-  // For the output basis.
-  Matrix basis_;    // [dim, dim]
-  Matrix inverse_;  // [dim, dim]
-  Matrix turned_;   // [rows, dim]
+  float* dictionary_;  // Scales or levels, as the grid has them.
+  HeadBasis basis_;
   // For a ledger.
   std::optional<KeyGrouper> grouper_;
   Matrix debts_;  // [ledger_groups, dim]

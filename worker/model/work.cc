@@ -60,6 +60,9 @@ Work ArmWork(const ModelConfig& config, int64_t context, int64_t scored, const A
   const int64_t length = context + scored;
   Work work = AfterPrefixWork(config, context, scored) + LogitsWork(config, 2 * scored);
   for (const int layer : CacheLayers(config)) {
+    if (QuantizerAt(arm, Side::kKeys, layer).before_rope) {
+      work.products += Flops(length, ShapesOf(config, layer).attention.key_value.weight);
+    }
     const Keep& keep = QuantizerAt(arm, Side::kValues, layer).keep;
     if (keep.attended == 0) continue;
     // The keys are read for each softmax's sum, and again for the tokens that are counted, which

@@ -37,8 +37,8 @@ Work QueriesWork(const ModelConfig& config, int64_t length, int64_t queries, dou
 // A reference's pass, with no logits: the arms compute those.
 Work ReferenceWork(const ModelConfig& config, int64_t context, int64_t scored);
 
-// An arm's pass from the shared prefix on, its ranking of tokens, and both passes' logits. The
-// arm's layer rules must be resolved.
+// An arm's pass from the shared prefix on, its keys before RoPE, its ranking of tokens, and both
+// passes' logits. The arm's layer rules must be resolved.
 Work ArmWork(const ModelConfig& config, int64_t context, int64_t scored, const Arm& arm);
 
 // What a probe adds to a reference's pass.

@@ -37,12 +37,16 @@ KVLAB_HD inline int NearestCentroid(const float* key, int dim, const float* cent
   return nearest;
 }
 
-// SplitMix64 of the position, which knows nothing of the key.
-inline int RandomGroup(int64_t position, int count) {
-  uint64_t z = static_cast<uint64_t>(position) + 0x9E3779B97F4A7C15;
+inline uint64_t SplitMix64(uint64_t state) {
+  uint64_t z = state + 0x9E3779B97F4A7C15;
   z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
   z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
-  return static_cast<int>((z ^ (z >> 31)) % count);
+  return z ^ (z >> 31);
+}
+
+// It knows nothing of the key.
+inline int RandomGroup(int64_t position, int count) {
+  return static_cast<int>(SplitMix64(position) % count);
 }
 
 }  // namespace kvlab
