@@ -153,7 +153,7 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
   }
   if (command.run == QuantizersCommand) {
     app.add_option("--head-dim", options.head_dim, "The head size (default: 128)")->type_name("N");
-    app.add_option("--context", options.cached_tokens, "The tokens in the cache (default: 65536)")
+    app.add_option("--tokens", options.cached_tokens, "The tokens in the cache (default: 65536)")
         ->type_name("N");
   }
   if (command.run == WorstCommand) {

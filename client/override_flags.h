@@ -26,7 +26,8 @@ inline void AddOverrides(CLI::App& app, Overrides& overrides) {
   };
   add("--model", overrides.model, "SOURCE", "A folder, or a Hugging Face id");
   add("--weights", overrides.weights, "native|nf4", "How the weights are held");
-  add("--rope", overrides.rope, "TYPE:FACTOR", "RoPE scaling, such as yarn:4 or linear:2, or none");
+  add("--rope", overrides.rope, "TYPE:FACTOR",
+      "RoPE scaling, such as yarn:4 or linear:2, or model");
   add_parts("--text", overrides.text,
             "A UTF-8 file, or wikitext-2:test, :valid or :train; repeat it to join several");
   add_parts("--calibration", overrides.calibration, "The calibration text, given likewise");

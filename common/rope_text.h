@@ -8,9 +8,9 @@
 
 namespace kvlab {
 
-// As --rope takes it: "none", "yarn:4", or "yarn:4:32768" with the trained positions.
+// As --rope takes it: "model", "yarn:4", or "yarn:4:32768" with the trained positions.
 inline std::string RopeText(const RopeScaling& rope) {
-  if (rope.kind == RopeKind::kModels) return "none";
+  if (rope.kind == RopeKind::kModels) return "model";
   return fmt::format("{}:{}{}", rope.kind == RopeKind::kYarn ? "yarn" : "linear", rope.factor,
                      rope.trained_positions > 0 ? fmt::format(":{}", rope.trained_positions) : "");
 }

@@ -49,7 +49,8 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
              kMaxOpenExperiments);
     }
     // An extension carries its base's scripts and model folder, whoever submits it.
-    if (std::ranges::count(store_.ExperimentIds(), experiment.extends) > 0) {
+    if (experiment.extends != 0 &&
+        std::ranges::count(store_.ExperimentIds(), experiment.extends) > 0) {
       remote = remote || store_.IsRemote(experiment.extends);
     }
     summary = store_.Summary(store_.AddExperiment(experiment, options, remote, sent, jobs));
@@ -114,7 +115,7 @@ Report Coordinator::GetReport(const std::string& experiment) {
     cache_layers = frozen.prepared->cache_layers;
   }
   std::vector<Experiment> earlier;
-  const std::vector<int64_t> ids = store_.ExperimentIds();
+  const auto ids = report.experiment.extends != 0 ? store_.ExperimentIds() : std::vector<int64_t>{};
   for (int64_t later = id, base = report.experiment.extends;
        base < later && std::ranges::count(ids, base) > 0;) {
     const Experiment& extended = FrozenOf(base).experiment;

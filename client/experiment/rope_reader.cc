@@ -46,7 +46,7 @@ RopeScaling ReadRope(const Fields& model) {
 
 RopeScaling ParseRopeFlag(const std::string& text) {
   const std::string lower = LowerAscii(text);
-  if (lower == "none") return {};
+  if (lower == "model") return {};
   const std::string type = lower.substr(0, lower.find(':'));
   std::string_view rest = std::string_view(lower).substr(type.size());
   RopeScaling rope{type == "yarn" ? RopeKind::kYarn : RopeKind::kLinear};
@@ -55,7 +55,7 @@ RopeScaling ParseRopeFlag(const std::string& text) {
       (rest.empty() || (TakeNumber(rest, rope.trained_positions) && rope.trained_positions > 0));
   if (!read || !rest.empty()) {
     Refuse(
-        "--rope is {}; allowed: none, or yarn or linear with a factor and perhaps the trained "
+        "--rope is {}; allowed: model, or yarn or linear with a factor and perhaps the trained "
         "positions, such as yarn:4 or yarn:4:32768",
         Quoted(text));
   }

@@ -10,6 +10,7 @@
 #include "common/fetch/hub.h"
 #include "common/files.h"
 #include "common/job_plan.h"
+#include "common/layer_rules.h"
 #include "common/layers.h"
 #include "common/match_bits.h"
 #include "common/spelling.h"
@@ -94,12 +95,6 @@ std::vector<ArmPlan> PlanArms(const Experiment& experiment,
   return arms;
 }
 
-bool HasTemplate(const Experiment& experiment) {
-  return std::ranges::any_of(experiment.arms, [](const Arm& arm) {
-    return std::ranges::any_of(arm.layers, &LayerRule::each);
-  });
-}
-
 std::string WhyLeftOut(const WorkerStatus& status, Fit fit, const std::string& device) {
   const WorkerIdentity& worker = status.worker;
   if (status.draining) return "draining";
@@ -122,7 +117,7 @@ Plan PlanExperiment(const Experiment& experiment) {
     if (error.kind() != ErrorKind::kNotHere && error.kind() != ErrorKind::kUnavailable) throw;
     plan.missing.push_back(fmt::format("No bits, sizes, memory or time without the model's {}: {}",
                                        kConfigFile, error.what()));
-    if (HasTemplate(experiment)) {
+    if (std::ranges::any_of(experiment.arms, IsTemplate)) {
       plan.missing.emplace_back(
           "An `each` arm is counted once, but will run once for each layer that has a cache");
     }

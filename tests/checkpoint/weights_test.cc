@@ -98,6 +98,7 @@ TEST(ConfigTest, AnExperimentsScalingReplacesTheModelsOwn) {
     EXPECT_EQ(config.rope_gain, wanted.rope_gain) << type;
     EXPECT_EQ(config.max_positions, wanted.max_positions) << type;
   }
+  EXPECT_EQ(ParseModelConfig(with(R"("linear", "factor": 2)")).max_positions, 262144);
   const std::string stretched =
       with(R"("yarn", "factor": 2, "original_max_position_embeddings": 100)");
   EXPECT_EQ(ParseModelConfig(stretched).max_positions, 200);

@@ -47,6 +47,17 @@ TEST(CheckExperiment, LetsAGapOutliveItsArmsOnlyAfterAnOverride) {
   EXPECT_NO_THROW(CheckExperiment(experiment));
 }
 
+TEST(CheckExperiment, NeedsCalibrationTokensForAChannelGroupOfKmeans) {
+  Experiment experiment =
+      WithValues({.grid = "kmeans", .bits = 2, .group = 51, .axis = Axis::kChannel});
+  experiment.arms[0].values.keep.block = 51;
+  EXPECT_THAT(Refusal([&] { CheckExperiment(experiment); }),
+              testing::ContainsRegex("group is 51; .* there are 50"));
+  experiment.calibration = Calibration{.tokens = 51};
+  EXPECT_NO_THROW(CheckExperiment(experiment));
+  EXPECT_NO_THROW(CheckExperiment(WithValues({.grid = "kmeans", .bits = 2, .group = 51})));
+}
+
 TEST(CheckFitsHead, NeedsDictionaryGroupsOfOneSize) {
   const Codec codec{.grid = "dictionary", .bits = 3, .dictionary_bits = 5};
   EXPECT_EQ(HeadRefusal(codec, 96), "");
@@ -67,7 +78,29 @@ TEST(CheckFitsHead, NeedsADirectionForEachSignAndOneThatIsNotBoosted) {
               HasSubstr("all 64 directions"));
 }
 
+TEST(CheckFitsHead, NeedsWholeBlocksOfAFormatThatHasScales) {
+  EXPECT_EQ(HeadRefusal({.grid = "q4_0", .bits = 4}, 96), "");
+  EXPECT_THAT(HeadRefusal({.grid = "q4_0", .bits = 4}, 80), HasSubstr("blocks of 32 do not"));
+  EXPECT_EQ(HeadRefusal({.grid = "nvfp4", .bits = 4, .group = 16}, 80), "");
+  EXPECT_EQ(HeadRefusal({.grid = "fp8", .bits = 8}, 7), "");
+}
+
+TEST(CheckFitsHead, NeedsWholeHadamardBlocksOnEitherAxis) {
+  Experiment experiment =
+      WithValues({.grid = "q4_0", .bits = 4, .basis = Basis::kHadamard, .hadamard_width = 16});
+  Codec& codec = experiment.arms[0].values.codec;
+  codec.axis = Axis::kChannel;
+  EXPECT_NO_THROW(CheckFitsHead(experiment, 80));
+  for (const Axis axis : {Axis::kToken, Axis::kChannel}) {
+    codec.axis = axis;
+    codec.hadamard_width = 128;
+    EXPECT_THAT(Refusal([&] { CheckFitsHead(experiment, 96); }), HasSubstr("width is 128, which"));
+  }
+}
+
 TEST(NeedsCalibration, HoldsForWhatIsFittedOnText) {
+  EXPECT_TRUE(NeedsCalibration({.grid = "kmeans"}));
+  EXPECT_FALSE(NeedsCalibration({.grid = "lloyd_max"}));
   EXPECT_TRUE(NeedsCalibration({.grid = "dictionary"}));
   EXPECT_TRUE(NeedsCalibration({.grid = "signed", .ledger = KeyGrouping::kKmeans}));
   EXPECT_TRUE(NeedsCalibration({.grid = "signed", .gain_rule = GainRule::kVariance}));

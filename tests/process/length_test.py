@@ -55,7 +55,7 @@ class LengthTest(LabTest):
             '{ rope_type = "yarn", factor = 3.5, original_max_position_embeddings = 96 }'
         )
         self.assertEqual(figures(self.run_tsv(pasted, *arms)), wanted)
-        unscaled = self.run_tsv(pasted, "--rope", "none")
+        unscaled = self.run_tsv(pasted, "--rope", "model")
         self.assert_matches_oracle(unscaled, DATA / "smollm/expected.tsv")
 
         model = shutil.copytree(DATA / "smollm/model", self.folder / "model")

@@ -97,6 +97,7 @@ class ReportTest(LabTest):
         plot, spans, values = page.iter(SVG + "svg")
         self.assertEqual(groups(plot, "front"), {"v-bits2", "v-bits4"})
         self.assertIn("a KL of 0: exact (16 bits)", " ".join(texts(plot, SVG + "text")))
+        self.assertIn("kvctl compare pairs the spans", " ".join(texts(plot, SVG + "text")))
         ticks = [t for t in plot.iter(SVG + "text") if float(t.get("x")) < 60]
         ticks = [t for t in ticks if re.fullmatch(r"[\d.e-]+", t.text)]
         (y0, kl0), *_, (y1, kl1) = [(float(t.get("y")) - 4.2, float(t.text)) for t in ticks]
@@ -168,6 +169,23 @@ values = { grid = "signed", bits = 3 }
         plot = ElementTree.fromstring(self.kvctl("report", "--format", "svg", status=2))
         self.assertEqual(groups(plot, "marked"), {"seer ^"})
         self.assertEqual(texts(plot, SVG + "text").count("No result: broken"), 2)
+
+    def test_presets_are_spelled_out_for_a_rerun(self):
+        self.start_server()
+        rule = 'layers = [{ at = 0, values = "turboquant-3" }]'
+        arm = f'[[arm]]\nname = "a"\nkeys = "kivi-2"\n{rule}\n'
+        self.kvctl("submit", self.write("study.toml", HEAD + arm))
+        lines = texts(self.page(), "li")
+        self.assertIn(
+            'a: keys = { grid = "zero_point", bits = 2, group = 32, axis = "channel", '
+            'keep = { recent = 1, block = 128 } }, values = { grid = "none" }',
+            lines,
+        )
+        self.assertIn(
+            'a, layer rule: { at = [0], values = { grid = "lloyd_max", bits = 3, group = 65536, '
+            'basis = "hadamard", sign_seed = 1 } }',
+            lines,
+        )
 
     def test_files_of_an_experiment_that_has_not_started(self):
         self.start_server()

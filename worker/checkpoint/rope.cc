@@ -149,7 +149,8 @@ void ReadRope(const JsonField& text, const RopeScaling& scaling, ModelConfig& co
   if (own ? type == "linear" : scaling.kind == RopeKind::kLinear) {
     const double factor = own ? rope["factor"].Number(1, kMaxFactor) : scaling.factor;
     for (float& frequency : frequencies) frequency /= static_cast<float>(factor);
-    extend(factor);
+    // Published files with a linear scaling often give the stretched positions already.
+    if (!own) extend(factor);
   } else if (!own || type == "yarn") {
     const Yarn yarn = own ? ReadYarn(rope, static_cast<double>(config.max_positions) / trained)
                           : Yarn{scaling.factor, YarnGain(scaling.factor)};

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "worker/backend/cpu/attention.h"
-#include "worker/backend/cpu/delta_rule.h"
 #include "worker/backend/cpu/cpu_traits.h"
+#include "worker/backend/cpu/delta_rule.h"
 #include "worker/backend/cpu/gemm.h"
 #include "worker/backend/cpu/measurements.h"
 #include "worker/backend/cpu/parallel.h"
