@@ -15,4 +15,5 @@ kvlab_engine_program(kvlab-standalone kvlab_standalone_main kvlab_cuda_backend)
 # like the libraries of code that it never calls, are dropped from the link.
 target_link_options(kvlab-standalone PRIVATE
   -static-libgcc -static-libstdc++ LINKER:--as-needed
-  LINKER:--whole-archive,-l:libgomp.a,-l:libpcre2-8.a,-l:libutf8proc.a,--no-whole-archive)
+  LINKER:--whole-archive,-l:libcrypto.a,-l:libgomp.a,-l:libpcre2-8.a,-l:libutf8proc.a
+  LINKER:--no-whole-archive)
