@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "common/files.h"
 #include "tests/cuda/test_device.h"
 #include "tests/engine/test_model.h"
 #include "worker/backend/cpu/cpu_backend.h"
@@ -112,8 +113,8 @@ TEST_P(Job, ScriptOfAGridGivesThatGridsBits) {
   twin.values.keep.high = scripted(6);
 
   const auto backend = OpenTestDevice(type_);
-  const char* python = std::getenv("KVLAB_PYTHON");
-  ASSERT_NE(python, nullptr) << "ctest sets KVLAB_PYTHON";
+  // The program may have been copied to a machine with a card.
+  const std::string python = Environment("KVLAB_PYTHON").value_or(KVLAB_TEST_PYTHON);
   SpanRunner runner(*backend, *model_, {.python = python});
   const Span span = TestSpan(12, 8, 400);
   const ArmResult wanted = runner.RunArm({span, arm_}, kIgnoreProgress);
