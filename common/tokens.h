@@ -19,8 +19,8 @@ struct SpanTokens {
   // These are empty unless text was asked for.
   std::vector<int32_t> ids;  // [scored]: the true tokens.
   std::string text;          // The scored tokens' bytes, after up to 200 that precede them.
-  std::vector<int64_t>
-      offsets;  // [scored + 1]: where each starts in `text`, and the last one ends.
+  // [scored + 1]: where each starts in `text`, and the last one ends.
+  std::vector<int64_t> offsets;
 };
 
 }  // namespace kvlab

@@ -138,9 +138,8 @@ ExperimentSummary Store::Summary(int64_t id) {
   if (summary.finished()) summary.finished_ms = changed_ms;
 
   Query failed = db_->Select(
-      "SELECT error_kind, error, error_detail FROM jobs WHERE state = 'failed' AND experiment_id = "
-      "? "
-      "ORDER BY context, recall, span_end, id LIMIT 1",
+      "SELECT error_kind, error, error_detail FROM jobs "
+      "WHERE state = 'failed' AND experiment_id = ? ORDER BY context, recall, span_end, id LIMIT 1",
       id);
   if (Failure failure; failed.Next(failure.kind, failure.message, failure.detail)) {
     summary.failure = failure;

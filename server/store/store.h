@@ -132,8 +132,7 @@ class Store {
   std::vector<TroubledJob> TroubledJobs(int64_t id);
 
   // The experiment's jobs in those states, in order, with their attempts. Of the reasons to wait,
-  // only those of waiting jobs are set. A job that failed for a cause that none of its attempts met
-  // ends with an attempt of id 0, which holds only that cause.
+  // only those of waiting jobs are set.
   std::vector<JobStatus> Jobs(int64_t id, const std::vector<JobState>& states);
 
   void FailJob(const Job& job, const Failure& failure);

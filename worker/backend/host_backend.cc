@@ -28,8 +28,7 @@ Buffer HostBackend::Allocate(int64_t bytes, Place /*place*/) {
   meter().Add(bytes);
   return {data, [this, bytes](void* allocation) {
             std::free(allocation);
-            // glibc keeps freed aligned blocks resident, and often cannot use them for the next
-            // job.
+            // glibc keeps freed aligned blocks resident, and the next job often cannot use them.
             if (bytes >= kWorthReturning) malloc_trim(0);
             meter().Remove(bytes);
           }};
