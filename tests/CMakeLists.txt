@@ -1,6 +1,7 @@
 # Script quantizers need numpy and the API's example gRPC, which the first python3 may lack.
 function(has_modules result python)
-  execute_process(COMMAND "${python}" -c "import google.protobuf, grpc, numpy"
+  execute_process(
+    COMMAND "${python}" -c "import google.protobuf, grpc, numpy, sys; assert sys.version_info >= (3, 11)"
     RESULT_VARIABLE failed ERROR_QUIET)
   if(failed)
     set(${result} FALSE PARENT_SCOPE)

@@ -1,10 +1,8 @@
 # Tests of the built programs, driven as a user would drive them.
-find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
-
-foreach(name access bad_input commands device dump figures length local_mode plan recall recovery reuse rigs
-    isolation presets report script_queue scripts statistics sweeps)
+foreach(name access bad_input commands device dump figures length local_mode plan recall recovery
+    reuse rigs isolation presets releases report script_queue scripts statistics sweeps)
   add_test(NAME process.${name}
-    COMMAND Python3::Interpreter -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
+    COMMAND "${KVLAB_TEST_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
   set_tests_properties(process.${name} PROPERTIES
     LABELS process TIMEOUT 900
     ENVIRONMENT "KVLAB_BIN_DIR=${PROJECT_BINARY_DIR}/bin;KVLAB_PYTHON=${KVLAB_TEST_PYTHON}")
