@@ -158,9 +158,9 @@ std::string AttachmentReader::Attach(const Fields& fields, const std::string& ke
 
 std::string AttachmentReader::ReadScript(const Fields& fields) {
   return Attach(fields, "script", experiment_.scripts, [](const fs::path& file) {
-    std::string source = ReadText(file, kMostScriptMib);
+    const std::string source = ReadText(file, kMostScriptMib);
     if (source.empty()) Refuse("{} is empty", file.string());
-    return Script{.sha256 = Sha256(source), .source = std::move(source)};
+    return Script{.sha256 = Sha256(source), .source = source};
   });
 }
 

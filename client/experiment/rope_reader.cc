@@ -48,7 +48,7 @@ RopeScaling ParseRopeFlag(const std::string& text) {
   const std::string lower = LowerAscii(text);
   if (lower == "model") return {};
   const std::string type = lower.substr(0, lower.find(':'));
-  std::string_view rest = std::string_view(lower).substr(type.size());
+  std::string_view rest = std::string_view{lower}.substr(type.size());
   RopeScaling rope{type == "yarn" ? RopeKind::kYarn : RopeKind::kLinear};
   const bool read =
       (type == "yarn" || type == "linear") && TakeNumber(rest, rope.factor) &&
