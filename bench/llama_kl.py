@@ -2,7 +2,8 @@
 
 The model is written as a GGUF in fp32, twice. llama.cpp's converter interleaves the two halves of
 each key of a Llama model, which changes what shares a block; declared as Qwen2, the same weights
-keep the order that transformers and kvlab use.
+keep the order that transformers and kvlab use. llama.cpp's CPU attention also rounds the queries to
+q8_0, so transformers is run with and without that.
 """
 
 import argparse
@@ -16,6 +17,8 @@ import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
 from lab import ROOT, Lab, temporary_lab
+from numpy.typing import NDArray
+from rounded_attention import mean_kl
 from transformers import AutoModelForCausalLM
 
 STUDY = ROOT / "bench/llama_kl.toml"
@@ -61,8 +64,8 @@ def add_tokenizer(writer: gguf.GGUFWriter, bpe: dict[str, Any]) -> None:
 
 def llama_cpp_kls(
     lab: Lab, program: Path, model: Path, text: Path, arms: list[str], scored_ids: list[int]
-) -> dict[str, str]:
-    """Each arm's mean KL and standard error, as printed. `scored_ids` are kvlab's true tokens."""
+) -> tuple[dict[str, str], NDArray[np.int32]]:
+    """Each arm's mean KL, and the chunks' tokens. `scored_ids` are kvlab's true tokens."""
     base = lab.folder / "base.logits"
     chunks = len(scored_ids) // (CHUNK // 2 - 1)
     command = (program, "-m", model, "-c", str(CHUNK), "-b", str(CHUNK), "-fa", "on")
@@ -78,11 +81,11 @@ def llama_cpp_kls(
             *("env", f"LLAMA_ATTN_ROT_DISABLE={0 if rotated else 1}", *command),
             *("-ctk", cache, "-ctv", cache, "--kl-divergence-base", base, "--kl-divergence"),
         )
-        mean = re.search(r"Mean +KLD: +(\S+) ± +(\S+)", output)
+        mean = re.search(r"Mean +KLD: +(\S+)", output)
         if not mean:
             raise SystemExit(f"llama-perplexity printed no mean KL:\n{output}")
-        kls[arm] = f"{mean[1]} ± {mean[2]}"
-    return kls
+        kls[arm] = mean[1]
+    return kls, ids
 
 
 def main() -> None:
@@ -103,16 +106,19 @@ def main() -> None:
         for architecture in ("qwen2", "llama"):
             file = lab.folder / "model.gguf"
             write_gguf(model, architecture, file)
-            theirs.append(
-                llama_cpp_kls(
-                    lab, options.llama_perplexity, file, options.text, ["f16", *arms], scored_ids
-                )
+            kls, chunks = llama_cpp_kls(
+                lab, options.llama_perplexity, file, options.text, ["f16", *arms], scored_ids
             )
-    print("| Cache | kvlab | llama.cpp, keys in the same order | llama.cpp, keys interleaved |")
-    print("|---|---|---|---|")
+            theirs.append(kls)
+    print("| Cache | kvlab | transformers | with q8_0 queries | llama.cpp | keys interleaved |")
+    print("|---" * 6 + "|")
     for arm in theirs[0]:
-        our_kl = f"{float(ours[arm]['mean_kl']):.6f}" if arm in ours else ""
-        print(f"| {arm} | {our_kl} | {theirs[0][arm]} | {theirs[1][arm]} |")
+        cells = ["", "", ""]
+        if arm in ours:
+            cache, _, rotated = arm.partition("-")
+            peer = [mean_kl(model, chunks, cache, bool(rotated), too) for too in (False, True)]
+            cells = [f"{kl:.6f}" for kl in (float(ours[arm]["mean_kl"]), *peer)]
+        print(f"| {' | '.join((arm, *cells, theirs[0][arm], theirs[1][arm]))} |")
 
 
 if __name__ == "__main__":
