@@ -8,6 +8,7 @@
 #include "common/hash.h"
 #include "common/layer_rules.h"
 #include "common/layers.h"
+#include "common/npy.h"
 
 namespace kvlab {
 namespace {
@@ -16,7 +17,7 @@ constexpr size_t kMaxPathBytes = 4096;
 constexpr size_t kMaxOptionsBytes = 65536;
 
 bool IsTableName(std::string_view name) {
-  for (const std::string_view copy : {"keys/low/", "keys/high/", "values/low/", "values/high/"}) {
+  for (const std::string_view copy : kTablePrefixes) {
     if (!name.starts_with(copy)) continue;
     const std::string_view own = name.substr(copy.size());
     return !own.empty() && !own.starts_with('.') && own.find('/') == std::string_view::npos &&
@@ -57,8 +58,6 @@ std::string HashOfTables(const std::vector<Table>& tables) {
   }
   return Sha256(listing);
 }
-
-bool IsNpyFile(std::string_view bytes) { return bytes.starts_with("\x93NUMPY"); }
 
 void DropUnusedAttachments(Experiment& experiment) {
   std::set<std::string> used;

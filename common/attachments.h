@@ -14,10 +14,12 @@ namespace kvlab {
 inline constexpr int64_t kMostScriptMib = 1;
 inline constexpr int64_t kMostTablesMib = 12;  // Of all the table sets of an experiment.
 
+// What the name of a table starts with.
+inline constexpr const char* kTablePrefixes[] = {"keys/low/", "keys/high/", "values/low/",
+                                                 "values/high/"};
+
 // TableSet::sha256.
 std::string HashOfTables(const std::vector<Table>& tables);
-
-bool IsNpyFile(std::string_view bytes);
 
 // Removes the scripts and table sets that no arm or probe names.
 void DropUnusedAttachments(Experiment& experiment);

@@ -11,6 +11,7 @@
 #include "common/layers.h"
 #include "common/match_bits.h"
 #include "common/quantizer_checks.h"
+#include "common/side_name.h"
 
 namespace kvlab {
 namespace {
@@ -83,8 +84,6 @@ void CheckSpans(const CheckScope& scope, const Spans& spans) {
   CheckRecall(scope, spans);
 }
 
-const char* SideKey(Side side) { return side == Side::kKeys ? "keys" : "values"; }
-
 // Calls check(scope, quantizer, side) for the arm's own quantizers and for those of its rules.
 template <typename Check>
 void CheckEachQuantizer(const CheckScope& scope, const Arm& arm, const Check& check) {
@@ -110,14 +109,14 @@ void CheckLayerRules(const CheckScope& scope, const Arm& arm) {
     for (const Side side : {Side::kKeys, Side::kValues}) {
       const std::optional<Quantizer>& quantizer = side == Side::kKeys ? rule.keys : rule.values;
       if (!quantizer) continue;
-      inner.Inside(SideKey(side))
+      inner.Inside(SideName(side))
           .Inside("keep")
           .Require(quantizer->keep.match_bits.empty(), "match_bits", "cannot be in a layer rule");
       inner.Require(!rule.each || QuantizersOf(arm, side).size() == 2, "at",
-                    fmt::format(R"(is "each", and another rule sets {} too)", SideKey(side)));
+                    fmt::format(R"(is "each", and another rule sets {} too)", SideName(side)));
       for (const int layer : rule.at) {
         inner.Require(taken.emplace(side, layer).second, "at",
-                      fmt::format("sets the {} of layer {} a second time", SideKey(side), layer));
+                      fmt::format("sets the {} of layer {} a second time", SideName(side), layer));
       }
     }
   }
@@ -139,11 +138,11 @@ void CheckMatch(const CheckScope& scope, const Arm& arm, Side side, const Experi
   if (target == nullptr) return scope.OneOf("match_bits", name, NamesOf(experiment.arms));
   scope.Require(
       target->side(side).keep.match_bits.empty(), "match_bits",
-      fmt::format("is {}, whose {} use match_bits themselves", Quoted(name), SideKey(side)));
+      fmt::format("is {}, whose {} use match_bits themselves", Quoted(name), SideName(side)));
   CheckNotTemplate(scope, "match_bits", name, experiment);
   for (const Arm* end : {&arm, target}) {
     const Quantizer& quantizer = end->side(side);
-    const std::string whose = fmt::format("the {} of {}", SideKey(side), Quoted(end->name));
+    const std::string whose = fmt::format("the {} of {}", SideName(side), Quoted(end->name));
     scope.Require(!quantizer.codec.scripted() && !quantizer.keep.high.scripted(), "match_bits",
                   fmt::format("needs bits that are known beforehand, and {} use a script", whose));
     scope.Require(QuantizersOf(*end, side).size() == 1, "match_bits",
@@ -162,7 +161,7 @@ void CheckMatchFitsHead(const CheckScope& scope, const Arm& arm, Side side,
     scope.Require(LargestRecent(quantizer, target, head_dim, length).has_value(), "match_bits",
                   fmt::format("is {}, whose {} take {:.6g} bits at head size {} and context {}; "
                               "even recent = 0 takes {:.6g}",
-                              Quoted(name), SideKey(side), ExpectedBits(target, head_dim, length),
+                              Quoted(name), SideName(side), ExpectedBits(target, head_dim, length),
                               head_dim, context, ExpectedBits(quantizer, head_dim, length)));
   }
 }
@@ -195,7 +194,7 @@ void CheckSides(const CheckScope& scope, const Arm& arm, const Experiment& exper
 void CheckArm(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
   CheckSides(scope, arm, experiment);
   for (const Side side : {Side::kKeys, Side::kValues}) {
-    CheckMatch(scope.Inside(SideKey(side)).Inside("keep"), arm, side, experiment);
+    CheckMatch(scope.Inside(SideName(side)).Inside("keep"), arm, side, experiment);
   }
   if (arm.reported_kl.empty()) return;
   const size_t ends = experiment.spans.ends.size();
@@ -363,7 +362,7 @@ void CheckFitsHead(const Experiment& experiment, int head_dim) {
   CheckEntries("matched arm", experiment.matched_arms, check_arm);
   CheckEntries("arm", experiment.arms, [&](const CheckScope& scope, const Arm& arm) {
     for (const Side side : {Side::kKeys, Side::kValues}) {
-      CheckMatchFitsHead(scope.Inside(SideKey(side)).Inside("keep"), arm, side, experiment,
+      CheckMatchFitsHead(scope.Inside(SideName(side)).Inside("keep"), arm, side, experiment,
                          head_dim);
     }
   });

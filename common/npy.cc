@@ -63,6 +63,8 @@ float Element(std::string_view data, int64_t index) {
 
 }  // namespace
 
+bool IsNpyFile(std::string_view bytes) { return bytes.starts_with(kMagic); }
+
 std::string NpyHeader(std::string_view type, const std::vector<int64_t>& shape) {
   std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                  type, fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
@@ -77,7 +79,7 @@ std::string EncodeNpy(const std::vector<int64_t>& shape, std::span<const float> 
 }
 
 FloatArray DecodeNpy(std::string_view file) {
-  if (file.size() < kPreamble || !file.starts_with(kMagic) ||
+  if (file.size() < kPreamble || !IsNpyFile(file) ||
       !file.substr(kMagic.size()).starts_with(kVersion)) {
     Refuse("is not a .npy file of a plain array");
   }

@@ -12,6 +12,9 @@ namespace kvlab {
 inline constexpr std::string_view kNpyFloat32 = "<f4";
 inline constexpr std::string_view kNpyInt32 = "<i4";
 
+// By its first bytes alone.
+bool IsNpyFile(std::string_view bytes);
+
 // What precedes the elements of an array in C order.
 std::string NpyHeader(std::string_view type, const std::vector<int64_t>& shape);
 

@@ -25,9 +25,9 @@ size_t TokenLength(std::string_view code) {
   return code.size();
 }
 
-bool Scripted(const Arm& arm) { return std::ranges::any_of(CodecsOf(arm), &Codec::scripted); }
-
 }  // namespace
+
+bool Scripted(const Arm& arm) { return std::ranges::any_of(CodecsOf(arm), &Codec::scripted); }
 
 const Script& ScriptOf(const Codec& codec, const std::vector<Script>& scripts) {
   const auto found = std::ranges::find(scripts, codec.script, &Script::sha256);

@@ -8,6 +8,9 @@
 // Which jobs run a user's code.
 namespace kvlab {
 
+// In any layer, side or copy.
+bool Scripted(const Arm& arm);
+
 // Fails if `scripts` lacks the one that `codec` names.
 const Script& ScriptOf(const Codec& codec, const std::vector<Script>& scripts);
 

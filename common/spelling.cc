@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/excerpt.h"
+
 namespace kvlab {
 namespace {
 
@@ -57,7 +59,7 @@ std::string Printable(std::string_view text) {
 
 std::string Quoted(std::string_view text) {
   size_t end = std::min(text.size(), kLongestQuote);
-  while (end > 0 && (ByteAt(text, end) & 0xC0) == 0x80) --end;  // Not inside a character.
+  while (end > 0 && ContinuesCharacter(text, end)) --end;
   return fmt::format("\"{}{}\"", Printable(text.substr(0, end)), end < text.size() ? "..." : "");
 }
 

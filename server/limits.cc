@@ -1,5 +1,6 @@
 #include "server/limits.h"
 
+#include "common/excerpt.h"
 #include "common/text_limit.h"
 #include "common/wire/encoding.h"
 
@@ -24,7 +25,7 @@ Failure Bounded(Failure failure) {
   if (detail.size() > kMaxDetailBytes) {
     constexpr std::string_view kCut = "[...]";
     size_t start = detail.size() - kMaxDetailBytes + kCut.size();
-    while ((detail[start] & 0xC0) == 0x80) ++start;  // Not inside a character.
+    while (ContinuesCharacter(detail, start)) ++start;
     detail.replace(0, start, kCut);
   }
   return failure;

@@ -8,6 +8,7 @@
 
 #include "common/checks.h"
 #include "common/figures.h"
+#include "common/npy.h"
 
 namespace kvlab {
 namespace {
@@ -39,7 +40,7 @@ void Check(const Prepared& prepared, const Experiment& experiment) {
   for (const Table& table : prepared.tables) {
     if (!table.npy.empty()) {
       Require(table.shape.empty() && table.values.empty(), "has a table in two forms");
-      Require(table.npy.starts_with("\x93NUMPY"), "has a table that is not a .npy file");
+      Require(IsNpyFile(table.npy), "has a table that is not a .npy file");
       continue;
     }
     // In floating point, where no shape can overflow.

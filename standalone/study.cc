@@ -1,6 +1,7 @@
 #include "standalone/study.h"
 
 #include "client/experiment/text_source.h"
+#include "client/output/cells.h"
 #include "client/output/table.h"
 #include "common/figures.h"
 #include "common/job_plan.h"
@@ -21,8 +22,6 @@ std::string ReadLocalText(const PendingSource& source) {
   });
 }
 
-Cell Depth(const JobKey& job) { return job.recall ? Cell(*job.recall) : Cell(); }
-
 Row SpanRow(const JobKey& job, const ArmResult& result, const std::string& device) {
   const SpanFigures figures = Summarize(result.tokens);
   return {job.arm,
@@ -41,7 +40,7 @@ Row SpanRow(const JobKey& job, const ArmResult& result, const std::string& devic
           result.usage.peak_host_bytes,
           device,
           int64_t{result.script_looks_ahead},
-          Depth(job)};
+          Maybe(job.recall)};
 }
 
 }  // namespace
@@ -72,7 +71,7 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
     }
     for (const ProbeFigure& figure : engine->RunProbes(*work.probes, ignore).figures) {
       probes.rows.push_back({figure.probe, job.context, job.span_end, int64_t{figure.layer},
-                             figure.figure, figure.value, Depth(job)});
+                             figure.figure, figure.value, Maybe(job.recall)});
     }
   }
   fmt::print("{}", Render(wants_spans ? spans : probes, Format::kTsv));

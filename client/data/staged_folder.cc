@@ -14,6 +14,7 @@
 #include "client/output/phrases.h"
 #include "common/error.h"
 #include "common/spelling.h"
+#include "common/write_at.h"
 
 namespace kvlab {
 namespace {
@@ -36,16 +37,6 @@ void WithFile(const fs::path& file, int flags, const fs::path& shown, const Use&
   Check(close(descriptor) == 0, shown);  // NFS reports a full disk only here.
   errno = cause;
   Check(succeeded, shown);
-}
-
-bool WriteAll(int descriptor, int64_t offset, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = pwrite(descriptor, bytes.data(), bytes.size(), offset);
-    if (count < 0) return false;
-    bytes.remove_prefix(count);
-    offset += count;
-  }
-  return true;
 }
 
 bool StaysInside(const std::string& path) {
@@ -109,7 +100,7 @@ void StagedFolder::Write(int file, int64_t offset, std::string_view bytes) {
          bytes.size(), offset, file);
   }
   WithFile(Draft(file), O_WRONLY, folder_ / files_[file].path,
-           [&](int descriptor) { return WriteAll(descriptor, offset, bytes); });
+           [&](int descriptor) { return WriteAt(descriptor, offset, bytes); });
   NoteWritten(files_[file], offset, offset + std::ssize(bytes));
 }
 

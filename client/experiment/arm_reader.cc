@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "common/layer_rules.h"
+#include "common/side_name.h"
 #include "common/spelling.h"
 
 namespace kvlab {
@@ -16,7 +17,7 @@ std::optional<Quantizer> ReadSide(const Fields& fields, Side side, QuantizerRead
   if (fields.Has("keys") && fields.Has("values")) {
     fields.Forbid({"preset"}, "beside both keys and values");
   }
-  for (const char* key : {side == Side::kKeys ? "keys" : "values", "preset"}) {
+  for (const char* key : {SideName(side), "preset"}) {
     if (fields.Has(key)) return quantizers.Read(fields, key, side);
   }
   return std::nullopt;

@@ -10,6 +10,7 @@
 #include "common/attachments.h"
 #include "common/files.h"
 #include "common/hash.h"
+#include "common/npy.h"
 
 namespace kvlab {
 namespace {
@@ -43,7 +44,7 @@ TableSet LoadTables(const fs::path& folder, int64_t& bytes) {
   for (const fs::path& layer_folder : VisibleEntries(folder)) {
     const std::optional<int> layer = LayerOf(layer_folder.filename());
     if (!layer) continue;
-    for (const std::string copy : {"keys/low/", "keys/high/", "values/low/", "values/high/"}) {
+    for (const std::string copy : kTablePrefixes) {
       for (const fs::path& file : VisibleEntries(layer_folder / copy)) {
         if (file.extension() != ".npy") continue;
         bytes += static_cast<int64_t>(fs::file_size(file));

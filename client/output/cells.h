@@ -7,7 +7,10 @@
 
 namespace kvlab {
 
-inline Cell Maybe(std::optional<double> value) { return value ? Cell(*value) : Cell(); }
+template <typename T>
+Cell Maybe(const std::optional<T>& value) {
+  return value ? Cell(*value) : Cell();
+}
 
 inline Cell Flag(bool value) { return int64_t{value ? 1 : 0}; }
 

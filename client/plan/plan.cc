@@ -13,6 +13,7 @@
 #include "common/layer_rules.h"
 #include "common/layers.h"
 #include "common/match_bits.h"
+#include "common/scripts.h"
 #include "common/spelling.h"
 #include "worker/checkpoint/json_fields.h"
 #include "worker/eval/fitter.h"
@@ -84,7 +85,7 @@ std::vector<ArmPlan> PlanArms(const Experiment& experiment,
   std::vector<ArmPlan> arms;
   for (const int64_t context : experiment.spans.contexts) {
     for (const Arm& arm : experiment.arms) {
-      ArmPlan plan{arm.name, context, std::ranges::any_of(CodecsOf(arm), &Codec::scripted)};
+      ArmPlan plan{arm.name, context, Scripted(arm)};
       if (model) {
         plan.at_span = SizeAt(experiment, arm, model->config, context + experiment.spans.scored);
         plan.at_length = SizeAt(experiment, arm, model->config, kLongCacheTokens);

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 
+#include "client/output/cells.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
 #include "client/plan/schedule.h"
@@ -20,11 +21,6 @@ using Lines = std::vector<std::string>;
 
 // In the order of Fit.
 constexpr std::array kFitNames{"full speed", "smaller tiles", "spilled", "no", "unknown"};
-
-template <typename T>
-Cell CellOf(const std::optional<T>& value) {
-  return value ? Cell(*value) : Cell();
-}
 
 int64_t CountOf(const Plan& plan, JobKind kind) {
   return std::ranges::count(plan.jobs, kind, &JobKey::kind);
@@ -45,9 +41,9 @@ TextTable ArmsData(const Plan& plan) {
   for (const ArmPlan& arm : plan.arms) {
     Row& row = table.rows.emplace_back(Row{arm.arm, arm.context});
     for (const CacheSize& size : {arm.at_span, arm.at_length}) {
-      row.insert(row.end(), {CellOf(size.bits), CellOf(size.key_bits), CellOf(size.value_bits),
-                             CellOf(size.gib), CellOf(size.unquantized_gib),
-                             CellOf(size.key_recent), CellOf(size.value_recent)});
+      row.insert(row.end(),
+                 {Maybe(size.bits), Maybe(size.key_bits), Maybe(size.value_bits), Maybe(size.gib),
+                  Maybe(size.unquantized_gib), Maybe(size.key_recent), Maybe(size.value_recent)});
     }
   }
   return table;

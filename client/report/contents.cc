@@ -7,6 +7,7 @@
 #include <set>
 
 #include "client/experiment/keywords.h"
+#include "client/output/cells.h"
 #include "client/output/json.h"
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
@@ -166,7 +167,7 @@ TextTable AsTable(const HeatMap& map) {
   for (size_t i = 0; i < map.rows.size(); ++i) {
     Row& row = table.rows.emplace_back(Row{map.rows[i]});
     for (const std::optional<double>& value : map.values[i]) {
-      row.push_back(value ? Cell(*value) : Cell());
+      row.push_back(Maybe(value));
     }
   }
   return table;

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/split_mix.h"
+
 namespace kvlab {
 namespace {
 
@@ -15,14 +17,13 @@ constexpr int kTail = (kReplicates + 1) / 40;  // 2.5%
 constexpr uint64_t kSeed = 1;
 constexpr double kLeastKl = 1e-12;  // Below any rounding error. It gives a KL of 0 a logarithm.
 
-// SplitMix64. The standard library's distributions differ between platforms.
+// The standard library's distributions differ between platforms.
 class Draws {
  public:
   uint64_t Below(uint64_t count) {
-    uint64_t bits = state_ += 0x9e3779b97f4a7c15;
-    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-    return (((bits ^ (bits >> 31)) >> 32) * count) >> 32;
+    const uint64_t bits = SplitMix64(state_);
+    state_ += kSplitMixStep;
+    return ((bits >> 32) * count) >> 32;
   }
 
  private:

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/write_at.h"
 
 namespace kvlab {
 
@@ -63,12 +64,7 @@ int64_t WritableFile::size() const {
 }
 
 void WritableFile::Write(int64_t offset, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const int64_t written = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
-    Check(written > 0);
-    bytes.remove_prefix(written);
-    offset += written;
-  }
+  Check(WriteAt(descriptor_, offset, bytes));
 }
 
 void WritableFile::Sync() { Check(fdatasync(descriptor_) == 0); }

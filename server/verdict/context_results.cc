@@ -5,6 +5,7 @@
 #include "common/arm_bits.h"
 #include "common/layers.h"
 #include "common/match_bits.h"
+#include "common/scripts.h"
 
 namespace kvlab {
 
@@ -93,9 +94,9 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
 }
 
 bool ContextResults::BitsAreOpen(const Arm& arm) const {
-  return std::ranges::any_of(CodecsOf(arm), &Codec::scripted) &&
-         std::ranges::any_of(experiment().spans.ends,
-                             [&](int64_t end) { return Row(arm.name, end) == nullptr; });
+  return Scripted(arm) && std::ranges::any_of(experiment().spans.ends, [&](int64_t end) {
+           return Row(arm.name, end) == nullptr;
+         });
 }
 
 }  // namespace kvlab

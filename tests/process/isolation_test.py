@@ -54,8 +54,7 @@ class IsolationTest(LabTest):
         return self.kvctl("run", file, *flags, "--format", "tsv", status=status)
 
     def refusal(self, base, text):
-        submit = self.start_kvctl("submit", "--extend", base, self.write("more.toml", text))
-        return self.finish(submit, status=2)[1]
+        return self.refused("submit", "--extend", base, self.write("more.toml", text))
 
     def test_a_fit_sees_nothing_of_other_arms(self):
         self.write("bad.py", "def fit(x, info): return 1 / 0\nquantize = fit\n")

@@ -114,6 +114,10 @@ class LabTest(unittest.TestCase):
     def kvctl(self, *arguments, status=0):
         return self.finish(self.start_kvctl(*arguments), status)[0]
 
+    def refused(self, *arguments):
+        """What kvctl says as it exits with 2."""
+        return self.finish(self.start_kvctl(*arguments), 2)[1]
+
     def table(self, *arguments):
         return rows(self.kvctl(*arguments, "--format", "tsv"))
 

@@ -15,9 +15,6 @@ class LengthTest(LabTest):
         super().setUp()
         self.start_server()
 
-    def refusal(self, *arguments):
-        return self.finish(self.start_kvctl(*arguments), 2)[1]
-
     def with_rope(self, line):
         text = self.small_experiment_text().replace("[model]\n", f"[model]\n{line}\n")
         return self.write("rope.toml", text)
@@ -32,7 +29,7 @@ class LengthTest(LabTest):
                     self.assert_matches_oracle(tsv, DATA / name / f"{kind}.expected.tsv")
         self.assertIn(
             "RoPE scaling (yarn:3.5:96 and linear:3.5:96)",
-            self.refusal("compare", "3:signed", "4:signed"),
+            self.refused("compare", "3:signed", "4:signed"),
         )
 
     def test_every_way_to_ask_for_yarn_gives_the_same_figures(self):
@@ -68,21 +65,21 @@ class LengthTest(LabTest):
         self.start_worker()
         text = self.write("long.txt", TEXT.read_bytes() * 3)
         self.assertRegex(
-            self.refusal("run", SMALL, "--text", text, "--context", 8100, "--ends", 8300),
+            self.refused("run", SMALL, "--text", text, "--context", 8100, "--ends", 8300),
             "8246 tokens is past the model's 8192 positions.*--rope yarn:4",
         )
         self.assertRegex(
-            self.refusal("run", SMALL, "--rope", "linear:2:151"),
+            self.refused("run", SMALL, "--rope", "linear:2:151"),
             "303 tokens is past the model's 302 positions.*larger factor",
         )
         llama = DATA / "llama/experiment.toml"
-        self.assertIn("llama3", self.refusal("run", llama, "--rope", "yarn:2"))
+        self.assertIn("llama3", self.refused("run", llama, "--rope", "yarn:2"))
 
     def test_bad_rope_is_refused_before_it_is_queued(self):
         for flag in ("", "yarn", "yarn:", "ntk:2", "yarn:4x", "yarn:4:0", "yarn:4:1.5", "none:2"):
-            self.assertIn("such as yarn:4", self.refusal("submit", SMALL, "--rope", flag), flag)
+            self.assertIn("such as yarn:4", self.refused("submit", SMALL, "--rope", flag), flag)
         for flag in ("yarn:0", "linear:0.5", "yarn:nan", "yarn:inf"):
-            self.assertIn("allowed: 1 to", self.refusal("submit", SMALL, "--rope", flag), flag)
+            self.assertIn("allowed: 1 to", self.refused("submit", SMALL, "--rope", flag), flag)
         for table, message in (
             ('{ type = "yarn" }', "factor"),
             ("{ factor = 2 }", "type"),
@@ -91,7 +88,7 @@ class LengthTest(LabTest):
             ('{ type = "yarn", factor = 2, trained_positions = 0 }', "from 1"),
             ('{ type = "yarn", rope_type = "yarn", factor = 2 }', "give one"),
         ):
-            errors = self.refusal("submit", self.with_rope(f"rope = {table}"))
+            errors = self.refused("submit", self.with_rope(f"rope = {table}"))
             self.assertRegex(errors, rf"rope\.toml:5: .*{message}")
 
     def write_large_model(self):

@@ -229,7 +229,7 @@ class NamesTest(PresetsCase):
         return {row["arm"]: (float(row["key_bits"]), float(row["value_bits"])) for row in plan}
 
     def refusal(self, lines, model="smollm"):
-        return self.finish(self.start_kvctl("plan", self.experiment({"a": lines}, model)), 2)[1]
+        return self.refused("plan", self.experiment({"a": lines}, model))
 
     def test_the_list_needs_no_coordinator_and_has_the_published_bits(self):
         bits = {row["name"]: float(row["bits"]) for row in self.table("quantizers")}

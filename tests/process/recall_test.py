@@ -49,9 +49,6 @@ class StudyCase(LabTest):
         line = "" if recall is None else f"recall = {recall}"
         return self.write("study.toml", STUDY.replace("SOURCE", source).replace("RECALL", line))
 
-    def refusal(self, *arguments):
-        return self.finish(self.start_kvctl(*arguments), 2)[1]
-
     def results(self):
         return json.loads(self.kvctl("results", "--format", "json"))
 
@@ -99,17 +96,17 @@ class RecallTest(StudyCase):
         self.assertEqual([(row["recall"], row["ratio"]) for row in pairs], [("0.1", "1")])
         self.assertIn("Left out at context 140, recall 0.9", self.kvctl("compare", "1:v2", "2:v2"))
         figures(self.kvctl("run", "study.toml", "--recall", "none", "--format", "tsv"))
-        self.assertIn("recall depths or ends differ", self.refusal("compare", "1:v2", "3:v2"))
+        self.assertIn("recall depths or ends differ", self.refused("compare", "1:v2", "3:v2"))
 
         more = self.write("more.toml", '[[arm]]\nname = "exact"\n')
         extended = self.table("run", "--extend", 2, more)
         self.assertEqual([r["recall"] for r in extended if r["arm"] == "exact"], ["0.1", "0.5"])
-        self.assertIn("no override", self.refusal("submit", "--extend", 2, more, "--recall", 1))
+        self.assertIn("no override", self.refused("submit", "--extend", 2, more, "--recall", 1))
 
     def test_a_dump_has_one_depth_and_no_results(self):
         self.start_worker()
         study = self.study("[0.25, 0.5]")
-        self.assertIn("pick it with --recall", self.refusal("dump", study, "-o", "out"))
+        self.assertIn("pick it with --recall", self.refused("dump", study, "-o", "out"))
 
         def dump(depth):
             self.kvctl("dump", study, "--recall", depth, "-o", depth)
@@ -120,7 +117,7 @@ class RecallTest(StudyCase):
         depth, plain = dump("none")
         self.assertIsNone(depth)
         self.assertEqual(dump("0.5"), (0.5, plain[:50] + plain[-SCORED:] + plain[50 + SCORED :]))
-        self.assertIn("is a dump", self.refusal("results", 1))
+        self.assertIn("is a dump", self.refused("results", 1))
 
     def test_smoke_keeps_the_depths_and_repeating_them_overrides_nothing(self):
         self.kvctl("submit", self.study("[0.25, 0.5]"), "--recall", "0.5,0.25")
@@ -136,7 +133,7 @@ class RecallTest(StudyCase):
             "[]": "recall is an empty list",
             '"0.5"': "a number, with no quotes",
         }.items():
-            self.assertRegex(self.refusal("submit", self.study(recall)), f"toml:8: .*{complaint}")
+            self.assertRegex(self.refused("submit", self.study(recall)), f"toml:8: .*{complaint}")
         depths = ",".join(str(i / 1000) for i in range(1000))
         ends = ",".join(str(END + i) for i in range(34))
         for flags, complaint in {
@@ -146,7 +143,7 @@ class RecallTest(StudyCase):
             ("--context", "140,39"): "40 scored tokens, and the context has 39",
             ("--recall", depths, "--ends", ends): "make 102000 jobs",
         }.items():
-            self.assertIn(complaint, self.refusal("submit", self.study(0.5), *flags))
+            self.assertIn(complaint, self.refused("submit", self.study(0.5), *flags))
 
 
 class SeveralFilesTest(StudyCase):
@@ -177,7 +174,7 @@ class SeveralFilesTest(StudyCase):
             '["words.txt", "wikitext-2:dev"]': 'source is "wikitext-2:dev"',
             "[]": "source is an empty list",
         }.items():
-            said = self.refusal("submit", self.study(source=source))
+            said = self.refused("submit", self.study(source=source))
             self.assertRegex(said, f"toml:3: .*{complaint}")
 
 

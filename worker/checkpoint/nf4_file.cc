@@ -11,6 +11,8 @@
 #include <utility>
 
 #include "common/error.h"
+#include "common/write_at.h"
+#include "worker/checkpoint/safetensors.h"
 
 namespace kvlab {
 
@@ -48,19 +50,11 @@ StoredMatrix Nf4File::Add(const StoredMatrix& matrix) {
 }
 
 void Nf4File::ReleasePages() const {
-  for (const std::string_view mapping : mappings_) {
-    madvise(const_cast<char*>(mapping.data()), mapping.size(), MADV_DONTNEED);
-  }
+  for (const std::string_view mapping : mappings_) ReleaseMapped(mapping);
 }
 
 void Nf4File::Write(int64_t offset, std::string_view bytes) const {
-  while (!bytes.empty()) {
-    const ssize_t written =
-        TEMP_FAILURE_RETRY(pwrite(descriptor_, bytes.data(), bytes.size(), offset));
-    if (written < 0) FailWith(errno);
-    offset += written;
-    bytes.remove_prefix(written);
-  }
+  if (!WriteAt(descriptor_, offset, bytes)) FailWith(errno);
 }
 
 void Nf4File::FailWith(int cause) const {

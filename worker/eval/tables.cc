@@ -12,6 +12,7 @@
 #include "common/layers.h"
 #include "common/npy.h"
 #include "common/scripts.h"
+#include "common/side_name.h"
 
 namespace kvlab {
 namespace {
@@ -134,8 +135,7 @@ std::vector<CodecUse> FittedUses(const Experiment& experiment, int layer) {
 }
 
 std::string TablePrefix(const CodecUse& use) {
-  return fmt::format("{}/{}/", use.side == Side::kKeys ? "keys" : "values",
-                     use.high ? "high" : "low");
+  return fmt::format("{}/{}/", SideName(use.side), use.high ? "high" : "low");
 }
 
 std::vector<Table> TablesOf(const CodecUse& use, const ModelConfig& config, int layer,
@@ -153,7 +153,7 @@ std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, i
   const std::optional<std::string> prefix = PrefixInSet(set, use, layer);
   if (!prefix && use.codec.scripted()) {
     Refuse("{} has no table for {} in any layer; leave `tables` out for a side that needs none",
-           set.name, use.side == Side::kKeys ? "keys" : "values");
+           set.name, SideName(use.side));
   }
   std::vector<Table> given = TablesInSet(set, prefix.value_or(TablePrefix(use)), use, layer);
   if (use.codec.scripted()) return given;

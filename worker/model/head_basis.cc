@@ -1,7 +1,7 @@
 #include "worker/model/head_basis.h"
 
+#include "common/split_mix.h"
 #include "worker/quant/hadamard.h"
-#include "worker/quant/key_groups.h"
 
 namespace kvlab {
 namespace {

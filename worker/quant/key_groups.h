@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "common/split_mix.h"
 #include "common/window.h"
 
 // The ways to sort tokens into groups by their keys, for a ledger or a probe.
@@ -35,13 +36,6 @@ KVLAB_HD inline int NearestCentroid(const float* key, int dim, const float* cent
     }
   }
   return nearest;
-}
-
-inline uint64_t SplitMix64(uint64_t state) {
-  uint64_t z = state + 0x9E3779B97F4A7C15;
-  z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
-  z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
-  return z ^ (z >> 31);
 }
 
 // It knows nothing of the key.

@@ -10,6 +10,7 @@
 
 #include "common/error.h"
 #include "common/scripts.h"
+#include "common/side_name.h"
 #include "common/spelling.h"
 #include "worker/script/python_process.h"
 
@@ -110,8 +111,6 @@ std::string PostMortem(const PythonProcess& process, const Script& script) {
   if (!process.output().empty()) detail += "Its last output:\n" + process.output();
   return detail;
 }
-
-const char* SideName(Side side) { return side == Side::kKeys ? "keys" : "values"; }
 
 Json Request(const ScriptCall& call) {
   const size_t bytes = Layout(call).span * sizeof(float);

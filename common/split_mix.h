@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+namespace kvlab {
+
+// What the generator adds to its state for each number.
+inline constexpr uint64_t kSplitMixStep = 0x9E3779B97F4A7C15;
+
+// The next number of the generator in that state.
+inline uint64_t SplitMix64(uint64_t state) {
+  uint64_t z = state + kSplitMixStep;
+  z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
+  z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
+  return z ^ (z >> 31);
+}
+
+}  // namespace kvlab
