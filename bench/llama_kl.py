@@ -18,7 +18,7 @@ import numpy as np
 from huggingface_hub import snapshot_download
 from lab import ROOT, Lab, temporary_lab
 from numpy.typing import NDArray
-from rounded_attention import mean_kl
+from rounded_attention import Rounding, mean_kls
 from transformers import AutoModelForCausalLM
 
 STUDY = ROOT / "bench/llama_kl.toml"
@@ -110,14 +110,18 @@ def main() -> None:
                 lab, options.llama_perplexity, file, options.text, ["f16", *arms], scored_ids
             )
             theirs.append(kls)
+    roundings = [
+        Rounding(arm.removesuffix("-rotated"), arm.endswith("-rotated"), queries)
+        for arm in arms
+        for queries in (False, True)
+    ]
+    peer = dict(zip(arms, np.reshape(mean_kls(model, chunks, roundings), (-1, 2)), strict=True))
     print("| Cache | kvlab | transformers | with q8_0 queries | llama.cpp | keys interleaved |")
     print("|---" * 6 + "|")
     for arm in theirs[0]:
         cells = ["", "", ""]
         if arm in ours:
-            cache, _, rotated = arm.partition("-")
-            peer = [mean_kl(model, chunks, cache, bool(rotated), too) for too in (False, True)]
-            cells = [f"{kl:.6f}" for kl in (float(ours[arm]["mean_kl"]), *peer)]
+            cells = [f"{kl:.6f}" for kl in (float(ours[arm]["mean_kl"]), *peer[arm])]
         print(f"| {' | '.join((arm, *cells, theirs[0][arm], theirs[1][arm]))} |")
 
 

@@ -1,13 +1,19 @@
 """KL of a llama.cpp cache type in transformers, with the `gguf` package's rounding."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from transformers import AttentionInterface, AutoModelForCausalLM
+
+
+class Rounding(NamedTuple):
+    cache: str
+    rotated: bool
+    queries: bool  # Whether they are rounded too, to q8_0.
 
 
 def round_trip(x: torch.Tensor, cache: str, rotated: bool) -> torch.Tensor:
@@ -20,16 +26,15 @@ def round_trip(x: torch.Tensor, cache: str, rotated: bool) -> torch.Tensor:
     return torch.from_numpy(decoded) @ basis
 
 
-def mean_kl(
-    model: Path, chunks: NDArray[np.int32], cache: str, rotated: bool, round_queries: bool
-) -> float:
+def mean_kls(model: Path, chunks: NDArray[np.int32], roundings: list[Rounding]) -> list[float]:
     """Scores the second half of each row of `chunks`, as llama-perplexity does."""
-    exact = True
 
-    def attend(module: Any, q: Any, k: Any, v: Any, mask: Any, **_: Any) -> tuple[Any, None]:
-        if not exact:
-            k, v = round_trip(k, cache, rotated), round_trip(v, cache, rotated)
-            q = round_trip(q, "q8_0", rotated) if round_queries else q
+    def attend(
+        module: Any, q: Any, k: Any, v: Any, mask: Any, rounding: Rounding | None, **_: Any
+    ) -> tuple[Any, None]:
+        if rounding:
+            k, v = (round_trip(x, rounding.cache, rounding.rotated) for x in (k, v))
+            q = round_trip(q, "q8_0", rounding.rotated) if rounding.queries else q
         out = torch.nn.functional.scaled_dot_product_attention(
             q, k, v, is_causal=True, enable_gqa=True
         )
@@ -39,12 +44,14 @@ def mean_kl(
     network = AutoModelForCausalLM.from_pretrained(
         model, dtype=torch.float32, attn_implementation="rounded"
     )
+
+    def log_p(chunk: torch.Tensor, rounding: Rounding | None) -> torch.Tensor:
+        with torch.no_grad():
+            output = network(chunk[None], logits_to_keep=len(chunk) // 2, rounding=rounding)
+        return output.logits[0, :-1].double().log_softmax(-1)
+
     kls = []
     for chunk in torch.from_numpy(chunks).long():
-        log_p = {}
-        for exact in (True, False):
-            with torch.no_grad():
-                logits = network(chunk[None], logits_to_keep=len(chunk) // 2).logits[0, :-1]
-            log_p[exact] = logits.double().log_softmax(-1)
-        kls.append((log_p[True].exp() * (log_p[True] - log_p[False])).sum(-1).mean())
-    return float(np.mean(kls))
+        exact = log_p(chunk, None)
+        kls.append([(exact.exp() * (exact - log_p(chunk, r))).sum(-1).mean() for r in roundings])
+    return [float(kl) for kl in np.mean(kls, axis=0)]
