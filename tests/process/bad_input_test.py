@@ -48,7 +48,7 @@ class BadInputTest(LabTest):
     def test_calibration_before_the_spans_of_its_own_text_is_no_overlap(self):
         flags = ["--calibration", TEXT, "--arms", "fitted-high-copy", "--ends"]
         self.assertEqual(len(rows(self.run_tsv(COMBINATIONS, *flags, 720))), 1)
-        self.finish(self.start_kvctl("run", COMBINATIONS, *flags, 719), status=2)
+        self.refused("run", COMBINATIONS, *flags, 719)
 
     def test_calibration_text_that_is_too_short(self):
         short = self.write("short.txt", "Too short.")

@@ -213,7 +213,7 @@ class ContentsTest(DumpCase):
 
     def test_an_experiment_without_tables_says_so(self):
         self.kvctl("submit", SMALL, "--device", "absent")
-        said = self.finish(self.start_kvctl("tables", 1, "-o", "out"), 2)[1]
+        said = self.refused("tables", 1, "-o", "out")
         self.assertIn("its prepare job is not done", said)
         self.run_tsv(SMALL, "--arms", "signed")
         said = self.finish(self.start_kvctl("tables", "-o", "out"))[1]

@@ -177,14 +177,14 @@ class PlanTest(LabTest):
         self.start_server()
         study = self.study()
         long = ("--context", 300000, "--ends", 400000)
-        self.assertIn("positions", self.finish(self.start_kvctl("plan", study, *long), 2)[1])
+        self.assertIn("positions", self.refused("plan", study, *long))
         self.kvctl("plan", study, *long, "--rope", "yarn:4")
         for arm, cause in [
             ('layers = [{ at = [2], values = "two" }]', "no layer 2"),
             ('values = { like = "two", group = 512, outliers = 300 }', "outliers"),
         ]:
             study = self.study(f'[[arm]]\nname = "odd"\n{arm}\n')
-            self.assertIn(cause, self.finish(self.start_kvctl("plan", study), 2)[1])
+            self.assertIn(cause, self.refused("plan", study))
 
     def test_without_the_configuration_it_gives_the_jobs_and_the_reason(self):
         self.start_server()

@@ -199,7 +199,7 @@ class FormatsTest(PresetsCase):
 
         file = self.folder / "fitted/kvquant/layer1/keys/low/levels.npy"
         np.save(file, np.load(file)[::-1].copy())
-        _, said = self.finish(self.start_kvctl("run", self.experiment(arms), "--arms", "given"), 2)
+        said = self.refused("run", self.experiment(arms), "--arms", "given")
         self.assertIn("layer1/keys/low/levels.npy is not in ascending order", said)
 
     def test_baselines_runs_at_a_head_size_of_64_with_the_listed_bits(self):

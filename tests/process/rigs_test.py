@@ -163,7 +163,7 @@ class RigsTest(LabTest):
 
     def test_a_folder_that_no_rig_has_is_bad_input(self):
         self.start_worker()
-        _, errors = self.finish(self.start_kvctl("run", SMALL, "--model", "./absent"), status=2)
+        errors = self.refused("run", SMALL, "--model", "./absent")
         self.assertIn("is not a folder", errors)
 
     def test_a_worker_of_a_distant_coordinator_reads_only_under_its_roots(self):
@@ -178,7 +178,7 @@ class RigsTest(LabTest):
         distant = self.environment["KVLAB_SERVER"].replace("127.0.0.1", "0.0.0.0")
         self.start("kvlab-worker", "--server", distant, "--model-root", spare, "--model-root", root)
         for experiment in (1, 2):
-            _, errors = self.finish(self.start_kvctl("wait", experiment), status=2)
+            errors = self.refused("wait", experiment)
             self.assertIn("--model-root", errors)
         self.assertEqual(len(rows(self.run_tsv(SMALL, "--model", inside))), 10)
         self.finish(self.start("kvlab-worker", "--model-root", "absent"), status=2)

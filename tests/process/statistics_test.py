@@ -175,7 +175,7 @@ class StatisticsTest(LabTest):
             "has no arm": ("results", "--table", "tokens", "--arms", "signed,x"),
             "needs --table": ("results", "--arms", "signed"),
         }.items():
-            self.assertIn(words, self.finish(self.start_kvctl(*arguments), 2)[1])
+            self.assertIn(words, self.refused(*arguments))
 
 
 if __name__ == "__main__":
