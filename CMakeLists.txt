@@ -3,6 +3,7 @@ project(kvlab VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KVLAB_TESTS "Build the tests and benchmarks" ON)
 option(KVLAB_WERROR "Treat compiler warnings as errors" OFF)
+option(KVLAB_EVERY_CARD "Build for every family of cards, and not just for this machine" OFF)
 set(KVLAB_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO if a toolkit works")
 
 include(cmake/toolchain.cmake)

@@ -1,18 +1,23 @@
 """The arms of replica.toml as the studies ran them, on transformers at its fastest.
 
 Attention is one-shot and fused; float32 on a CPU, bfloat16 on a GPU. Prints a TSV row for each
-pass. Its seconds leave out starting Python, loading the model and tokenizing.
+pass. Its seconds leave out starting Python, loading the model and tokenizing. The last column
+says whether transformers ran the delta rule with flash-linear-attention, as it must to be at its
+fastest on a GPU.
 """
 
 import argparse
+import inspect
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from make_replica import replica_config
 from tokenizers import Tokenizer
 from transformers import AttentionInterface, AutoModelForCausalLM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.models.qwen3_5 import modeling_qwen3_5
 
 
 class SignedGrid(NamedTuple):
@@ -26,6 +31,7 @@ class Arm(NamedTuple):
     values: SignedGrid | None
 
 
+DEVICE, DTYPE = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
 PLAIN4 = SignedGrid(4, 32, rotated=False)
 ROT4, ROT3, ROT2 = (SignedGrid(bits, 128, rotated=True) for bits in (4, 3, 2))
 ARMS = {
@@ -70,20 +76,37 @@ def use_arm(arm: Arm) -> None:
     AttentionInterface.register("peer", attend)
 
 
-def run_arms(folder: Path, text: Path, context: int, scored: int, end: int) -> None:
-    on_gpu = torch.cuda.is_available()
-    device, dtype = ("cuda", torch.bfloat16) if on_gpu else ("cpu", torch.float32)
-    use_arm(ARMS["reference"])
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation="peer")
-    model.to(device)
+def delta_rule_in_use(model: Any) -> str:
+    if "linear_attention" not in (getattr(model.config, "layer_types", None) or ()):
+        return "none"
+    # transformers wraps whichever it found at import.
+    wrapper = inspect.getclosurevars(modeling_qwen3_5.torch_chunk_gated_delta_rule).nonlocals
+    is_fla = wrapper["implementation"].__module__.startswith("fla.")
+    return "flash-linear-attention" if is_fla else "plain PyTorch"
+
+
+def load(folder: Path, text: Path) -> tuple[Any, list[int]]:
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=DTYPE, attn_implementation="peer")
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokens = tokenizer.encode(text.read_text("utf-8-sig"), add_special_tokens=False).ids
+    return model.to(DEVICE), tokens
+
+
+def make_random(scale: int, length: int) -> tuple[Any, list[int]]:
+    torch.manual_seed(0)
+    config = replica_config(scale)
+    with torch.device(DEVICE):
+        model = AutoModelForCausalLM.from_config(config, dtype=DTYPE, attn_implementation="peer")
+    return model.eval(), torch.randint(config.vocab_size, (length,)).tolist()
+
+
+def run_arms(model: Any, tokens: list[int], context: int, scored: int, end: int) -> None:
     if not context + scored <= end <= len(tokens):
         raise SystemExit(f"no span of {context + scored} ends at {end} of {len(tokens)} tokens")
-    ids = torch.tensor([tokens[end - context - scored : end - 1]], device=device)
-    true_ids = torch.tensor(tokens[end - scored : end], device=device)[:, None]
+    ids = torch.tensor([tokens[end - context - scored : end - 1]], device=DEVICE)
+    true_ids = torch.tensor(tokens[end - scored : end], device=DEVICE)[:, None]
 
-    print("arm\tmean_kl\tppl\tseconds")
+    print("arm\tmean_kl\tppl\tseconds\tdelta_rule")
     reference = None
     for name, arm in ARMS.items():
         use_arm(arm)
@@ -92,16 +115,27 @@ def run_arms(folder: Path, text: Path, context: int, scored: int, end: int) -> N
         reference = got if reference is None else reference
         kl = (reference.exp() * (reference - got)).sum(-1).mean().item()
         ppl = (-got.gather(-1, true_ids).double().mean()).exp().item()
-        print(f"{name}\t{kl:.7g}\t{ppl:.9g}\t{time.perf_counter() - start:.3f}", flush=True)
+        seconds = time.perf_counter() - start
+        print(f"{name}\t{kl:.7g}\t{ppl:.9g}\t{seconds:.3f}\t{delta_rule_in_use(model)}", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, required=True, metavar="FOLDER")
-    parser.add_argument("--text", type=Path, required=True, metavar="FILE")
+    parser.add_argument("--model", type=Path, metavar="FOLDER")
+    parser.add_argument("--text", type=Path, metavar="FILE")
+    parser.add_argument("--random", action="store_true", help="random Qwen3.5-4B and tokens instead")
+    parser.add_argument("--scale", type=int, default=1, help="divide its widths by this")
     parser.add_argument("--context", type=int, default=8192)
     parser.add_argument("--scored", type=int, default=512)
     parser.add_argument("--end", type=int, default=9000)
     options = parser.parse_args()
+    if not options.random and not (options.model and options.text):
+        parser.error("give --model and --text, or --random")
+    use_arm(ARMS["reference"])
     with torch.inference_mode():
-        run_arms(options.model, options.text, options.context, options.scored, options.end)
+        if options.random:
+            options.end = options.context + options.scored
+            subject = make_random(options.scale, options.end)
+        else:
+            subject = load(options.model, options.text)
+        run_arms(*subject, options.context, options.scored, options.end)

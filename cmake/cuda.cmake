@@ -20,9 +20,21 @@ function(kvlab_cuda_obstacle result)
   endif()
 endfunction()
 
+# Sets `result` to native code for each family of cards that nvcc knows, and PTX for later ones:
+# A100, RTX 30, RTX 40, H100, B200 and RTX 50.
+function(kvlab_release_architectures result)
+  execute_process(COMMAND "${KVLAB_NVCC}" --list-gpu-code OUTPUT_VARIABLE known)
+  foreach(card 80 86 89 90 100 120)
+    if(known MATCHES "sm_${card}\n")
+      list(APPEND native ${card}-real)
+    endif()
+  endforeach()
+  set(${result} ${native} 90-virtual PARENT_SCOPE)
+endfunction()
+
 # Sets `result` to the architectures of this machine's cards, if kvlab and nvcc support them all.
-# Otherwise it is a general list: sm_89 runs the code for sm_86, and later cards the PTX for sm_90.
-function(kvlab_cuda_architectures result)
+# Otherwise it is a short list: sm_89 runs the code for sm_86, and later cards the PTX for sm_90.
+function(kvlab_local_architectures result)
   set(${result} 80-real 86-real 90 PARENT_SCOPE)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
     RESULT_VARIABLE failed OUTPUT_VARIABLE cards ERROR_QUIET)
@@ -64,7 +76,11 @@ if(obstacle)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  kvlab_cuda_architectures(CMAKE_CUDA_ARCHITECTURES)
+  if(KVLAB_EVERY_CARD)
+    kvlab_release_architectures(CMAKE_CUDA_ARCHITECTURES)
+  else()
+    kvlab_local_architectures(CMAKE_CUDA_ARCHITECTURES)
+  endif()
 endif()
 set(CMAKE_CUDA_COMPILER "${KVLAB_NVCC}")
 enable_language(CUDA)

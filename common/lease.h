@@ -56,9 +56,11 @@ struct WorkerIdentity {
   Capacity capacity;
 };
 
-// The kind of device and its precision: "cuda bf16" of "cuda bf16 (NVIDIA H100)".
-inline std::string DeviceKind(const std::string& device) {
-  return device.substr(0, device.find(" ("));
+// All of a device's name but the card: its kind, its precision, and how its kernels depart from the
+// usual ones. "cuda bf16 + cuDNN 9.19.0" of "cuda bf16 (NVIDIA H100) + cuDNN 9.19.0".
+inline std::string DeviceKind(std::string device) {
+  const size_t card = device.find(" (");
+  return card == std::string::npos ? device : device.erase(card, device.rfind(')') + 1 - card);
 }
 
 // One attempt at a job. Exactly one of the five kinds of work is set.

@@ -17,3 +17,13 @@ target_link_options(kvlab-standalone PRIVATE
   -static-libgcc -static-libstdc++ LINKER:--as-needed
   LINKER:--whole-archive,-l:libcrypto.a,-l:libgomp.a,-l:libpcre2-8.a,-l:libutf8proc.a
   LINKER:--no-whole-archive)
+
+# The kit for a card, which scripts/kit packs.
+set(in_kit DESTINATION . COMPONENT kit EXCLUDE_FROM_ALL)
+set(build_text "${CMAKE_CURRENT_BINARY_DIR}/build.txt")
+list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+file(CONFIGURE OUTPUT "${build_text}" CONTENT "CUDA ${CUDAToolkit_VERSION} for ${architectures}\n")
+install(TARGETS kvlab-standalone RUNTIME ${in_kit})
+install(PROGRAMS kit/run ${in_kit})
+install(FILES kit/check.awk "${build_text}" ../bench/make_replica.py ../bench/peer.py ${in_kit})
+install(DIRECTORY ../tests/data/golden ${in_kit})

@@ -7,6 +7,8 @@
 
 #include "common/figures.h"
 #include "standalone/random_model.h"
+#include "worker/backend/cuda/cards.h"
+#include "worker/backend/profiler.h"
 #include "worker/eval/capacity.h"
 #include "worker/eval/span_runner.h"
 #include "worker/model/work.h"
@@ -14,7 +16,7 @@
 namespace kvlab {
 namespace {
 
-Span RandomSpan(const BenchmarkSize& size, int64_t vocab) {
+Span RandomSpan(const BenchmarkOptions& size, int64_t vocab) {
   std::mt19937 random(1);
   Span span{.tokens = std::vector<int32_t>(size.context + size.scored), .context = size.context};
   std::ranges::generate(span.tokens, [&] { return static_cast<int32_t>(random() % vocab); });
@@ -29,29 +31,54 @@ std::vector<Arm> TimedArms() {
   return {{"plain4", plain4, plain4}, {"v2", rotated(4), rotated(2)}};
 }
 
+ArmResult Run(SpanRunner& runner, const Span& span, const Arm& arm) {
+  return runner.RunArm({span, arm}, [](const Progress&) {});
+}
+
+void PrintProfile(std::unique_ptr<Backend> device, RandomModel& model, const Span& span,
+                  const RunnerOptions& options) {
+  Profile profile;
+  const std::unique_ptr<Backend> backend = WithProfile(std::move(device), profile);
+  SpanRunner runner(*backend, model, options);
+  Run(runner, span, TimedArms().front());
+  profile.Clear();
+  const Usage usage = Run(runner, span, TimedArms().back()).usage;
+  fmt::print("{}", profile.Table(Profile::Seconds(usage.seconds)));
+}
+
 }  // namespace
 
-void RunBenchmark(Backend& backend, const BenchmarkSize& size) {
+void RunBenchmark(int card, const CudaChoice& choice, const BenchmarkOptions& size) {
+  // Before the card is opened: this takes the host seconds, which a trace would show as idle time.
   RandomModel model(Qwen35Shape(size.scale));
   const Span span = RandomSpan(size, model.config().vocab);
+  const RunnerOptions options{.memory_limit = size.memory_limit};
+  const int64_t free_at_start = CudaFreeBytes(card);
+  Device device = OpenCudaDevice(card, choice);
+  if (size.profile) return PrintProfile(std::move(device.backend), model, span, options);
+
+  Backend& backend = *device.backend;
   // The model's largest product.
   const double product_rate =
       ProductRate(backend, std::min(span.length(), backend.traits().token_tile),
                   model.config().hidden, 2 * int64_t{model.config().intermediate}, {.seconds = 1});
   const double flops = ArmFlops(model.config(), size.context, size.scored);
 
-  SpanRunner runner(backend, model, {.memory_limit = size.memory_limit});
+  SpanRunner runner(backend, model, options);
   fmt::print(
       "arm\tseconds\treference_seconds\ttflops\tcublas_tflops\tshare_of_cublas\t"
-      "peak_device_bytes\tpeak_host_bytes\tmean_kl\ttiles\tdevice\n");
+      "peak_device_bytes\tpeak_host_bytes\tmean_kl\ttiles\tdevice\tlibrary_bytes\tref_ppl\n");
   for (const Arm& arm : TimedArms()) {
-    const ArmResult result = runner.RunArm({span, arm}, [](const Progress&) {});
+    const ArmResult result = Run(runner, span, arm);
     const Usage& usage = result.usage;
+    const SpanFigures figures = Summarize(result.tokens);
     const double rate = flops / usage.seconds;
-    fmt::print("{}\t{:.3f}\t{:.3f}\t{:.4g}\t{:.4g}\t{:.3f}\t{}\t{}\t{:.4g}\t{}\t{}\n", arm.name,
-               usage.seconds, usage.reference_seconds, rate / 1e12, product_rate / 1e12,
-               rate / product_rate, usage.peak_device_bytes, usage.peak_host_bytes,
-               Summarize(result.tokens).mean_kl, usage.tile_plan, backend.Name());
+    // What cuBLAS, cuDNN and the loaded kernels hold by themselves.
+    const int64_t library_bytes = free_at_start - CudaFreeBytes(card) - backend.meter().held();
+    fmt::print("{}\t{:.3f}\t{:.3f}\t{:.4g}\t{:.4g}\t{:.3f}\t{}\t{}\t{:.4g}\t{}\t{}\t{}\t{:.7g}\n",
+               arm.name, usage.seconds, usage.reference_seconds, rate / 1e12, product_rate / 1e12,
+               rate / product_rate, usage.peak_device_bytes, usage.peak_host_bytes, figures.mean_kl,
+               usage.tile_plan, backend.Name(), library_bytes, figures.ref_ppl);
     std::fflush(stdout);
   }
 }

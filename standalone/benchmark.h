@@ -2,19 +2,20 @@
 
 #include <cstdint>
 
-#include "worker/backend/backend.h"
+#include "worker/eval/device.h"
 
 namespace kvlab {
 
-struct BenchmarkSize {
+struct BenchmarkOptions {
   int scale = 1;  // See Qwen35Shape().
   int64_t context = 65536;
   int64_t scored = 4096;
   int64_t memory_limit = 0;
+  bool profile = false;
 };
 
 // Times a reference and two arms on a random model, and a bare matrix product. Prints a TSV row for
-// each arm.
-void RunBenchmark(Backend& backend, const BenchmarkSize& size);
+// each arm, or with `profile` the operations of one.
+void RunBenchmark(int card, const CudaChoice& choice, const BenchmarkOptions& size);
 
 }  // namespace kvlab

@@ -5,6 +5,7 @@
 #include "common/spelling.h"
 #include "standalone/benchmark.h"
 #include "standalone/study.h"
+#include "worker/kernels_flag.h"
 #include "worker/memory_limit.h"
 
 namespace kvlab {
@@ -12,30 +13,35 @@ namespace {
 
 struct Options {
   std::string device = "cuda:0";
-  std::string precision = "bf16";
+  CudaChoice cuda{.precision = "bf16", .warn = [](const std::string& warning) {
+                    fmt::print(stderr, "warning: {}\n", warning);
+                  }};
   EngineOptions engine;
-  BenchmarkSize size;
+  BenchmarkOptions size;
   std::string experiment;
   Overrides overrides;
   std::string table = "spans";
 };
 
-Device Open(const Options& options) {
+int CardOf(const Options& options) {
   const std::optional<int> index = CudaIndex(LowerAscii(options.device));
   if (!index) Refuse("--device is {}; allowed: cuda:N", Quoted(options.device));
-  return OpenCudaDevice(*index, options.precision);
+  return *index;
 }
+
+Device Open(const Options& options) { return OpenCudaDevice(CardOf(options), options.cuda); }
 
 void AddBenchmark(CLI::App& program, Options& options) {
   CLI::App& app = *program.add_subcommand("bench", "Time a random model shaped like Qwen3.5-4B");
-  BenchmarkSize& size = options.size;
+  BenchmarkOptions& size = options.size;
   app.add_option("--scale", size.scale, "Divide its widths by this")
       ->check(CLI::IsMember({1, 2, 4, 8, 16}));
   app.add_option("--context", size.context)->check(CLI::Range(1, 1 << 22))->capture_default_str();
   app.add_option("--scored", size.scored)->check(CLI::Range(1, 1 << 18))->capture_default_str();
+  app.add_flag("--profile", size.profile, "Print each operation's time in one arm instead");
   app.callback([&] {
     size.memory_limit = options.engine.memory_limit;
-    RunBenchmark(*Open(options).backend, size);
+    RunBenchmark(CardOf(options), options.cuda, size);
   });
 }
 
@@ -61,9 +67,10 @@ void DeclareCommands(CLI::App& program, Options& options) {
   program.description("Checks, times or uses one GPU, with no coordinator.");
   program.require_subcommand(1)->fallthrough();
   program.add_option("--device", options.device)->type_name("cuda:N")->capture_default_str();
-  program.add_option("--precision", options.precision)
+  program.add_option("--precision", options.cuda.precision)
       ->transform(CLI::IsMember({"bf16", "fp32"}, CLI::ignore_case))
       ->capture_default_str();
+  AddKernelsFlag(program, options.cuda.kernels);
   program
       .add_option_function<std::string>(
           "--memory-limit",
@@ -71,7 +78,7 @@ void DeclareCommands(CLI::App& program, Options& options) {
           "The most device memory to use, such as 2.5G")
       ->type_name("SIZE");
   program.add_subcommand("self-check", "Print each operation's error on this device")
-      ->callback([&] { RequireSoundDevice(*Open(options).backend, stdout); });
+      ->callback([&] { RequireSoundDevice(Open(options), stdout); });
   AddBenchmark(program, options);
   AddRun(program, options);
 }
@@ -81,6 +88,7 @@ void DeclareCommands(CLI::App& program, Options& options) {
 
 int main(int argc, char** argv) {
   kvlab::Options options;
+  options.cuda.argv = argv;
   return kvlab::RunProgram(
       "kvlab-standalone", argc, argv, [&](CLI::App& app) { kvlab::DeclareCommands(app, options); },
       [] {});

@@ -18,7 +18,7 @@ Device OpenNamedCard(int index, const DeviceChoice& choice) {
   if (choice.exclusive && index < std::ssize(cards) && !LockCard(cards[index])) {
     Fail(ErrorKind::kUnavailable, "another kvlab-worker is using cuda:{}", index);
   }
-  return OpenCudaDevice(index, choice.precision);
+  return OpenCudaDevice(index, choice.cuda);
 }
 
 // Empty if cards are taken and no other works. Fails with kUnavailable if none is taken or works.
@@ -34,7 +34,7 @@ std::optional<Device> OpenFreeCard(const DeviceChoice& choice) {
       continue;
     }
     try {
-      return OpenCudaDevice(static_cast<int>(card - cards.begin()), choice.precision);
+      return OpenCudaDevice(static_cast<int>(card - cards.begin()), choice.cuda);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kUnavailable) throw;
       UnlockCard(*card);
@@ -46,7 +46,7 @@ std::optional<Device> OpenFreeCard(const DeviceChoice& choice) {
 }
 
 Device CheckedCpu(Device cpu, const DeviceChoice& choice) {
-  if (choice.precision == "bf16") Refuse("the CPU computes in fp32 only, not in bf16");
+  if (choice.cuda.precision == "bf16") Refuse("the CPU computes in fp32 only, not in bf16");
   return cpu;
 }
 

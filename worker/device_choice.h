@@ -8,7 +8,7 @@ namespace kvlab {
 
 struct DeviceChoice {
   std::string name = "auto";  // auto, cpu, cuda:N
-  std::string precision;      // bf16, fp32, or empty for the device's own.
+  CudaChoice cuda;            // Its precision is bf16, fp32, or empty for the device's own.
   int threads = 0;            // 0: all cores.
   bool exclusive = true;      // Keep other workers off the GPU, and keep off theirs.
 };

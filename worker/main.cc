@@ -1,7 +1,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstring>
 
 #include "common/daemon.h"
 #include "common/files.h"
@@ -12,6 +11,7 @@
 #include "worker/eval/capacity.h"
 #include "worker/eval/hub_models.h"
 #include "worker/job_loop.h"
+#include "worker/kernels_flag.h"
 #include "worker/memory_limit.h"
 #include "worker/stop_signals.h"
 
@@ -43,8 +43,10 @@ void DeclareFlags(CLI::App& app, Options& options) {
   app.add_option("--device", options.device.name, "auto, cpu or cuda:N")
       ->transform([](const std::string& device) { return CLI::detail::to_lower(device); })
       ->capture_default_str();
-  app.add_option("--precision", options.device.precision, "Default: bf16 on CUDA, fp32 on the CPU")
+  app.add_option("--precision", options.device.cuda.precision,
+                 "Default: bf16 on CUDA, fp32 on the CPU")
       ->transform(CLI::IsMember({"bf16", "fp32"}, CLI::ignore_case));
+  AddKernelsFlag(app, options.device.cuda.kernels);
   app.add_option("--threads", options.device.threads, "CPU threads (default: all cores)")
       ->check(CLI::Range(1, 4096));
   options.loop.name = HostName();
@@ -75,7 +77,7 @@ void DeclareFlags(CLI::App& app, Options& options) {
 
 void SelfCheck(DeviceChoice choice) {
   choice.exclusive = false;
-  RequireSoundDevice(*ChooseDevice(choice).backend, stdout);
+  RequireSoundDevice(ChooseDevice(choice), stdout);
 }
 
 // Jobs run on the main thread, which owns the OpenMP team.
@@ -88,7 +90,7 @@ LoopEnd Work(Options& options, const std::stop_token& stop) {
   options.loop.remote_server = !IsLocalAddress(options.loop.server);
   Device device = ChooseDevice(options.device);
   options.loop.capacity = MeasureCapacity(*device.backend, options.engine.memory_limit);
-  RequireSoundDevice(*device.backend, nullptr);
+  RequireSoundDevice(device, nullptr);
   Profile profile;
   if (options.profile) {
     device.backend = WithProfile(std::move(device.backend), profile);
@@ -105,20 +107,17 @@ LoopEnd Work(Options& options, const std::stop_token& stop) {
   return RunJobLoop(*engine, options.loop, stop);
 }
 
-// A CUDA context that has faulted stays unusable for as long as its process image lives.
-[[noreturn]] void StartAfresh(char** argv) {
-  spdlog::warn("the device's context is lost; starting afresh");
-  execvp(argv[0], argv);
-  Fail(ErrorKind::kUnavailable, "cannot start {} again: {}", argv[0], std::strerror(errno));
-}
-
 void Run(Options& options, char** argv) {
+  options.device.cuda.warn = [](const std::string& warning) { spdlog::warn("{}", warning); };
+  options.device.cuda.argv = argv;
   if (options.self_check) return SelfCheck(options.device);
   std::optional<StopSignals> signals(std::in_place);
   const std::stop_token stop = signals->token();
   const LoopEnd end = Work(options, stop);
   signals.reset();  // A later signal stays pending, through the exec too.
-  if (end == LoopEnd::kDeviceLost && !stop.stop_requested()) StartAfresh(argv);
+  if (end != LoopEnd::kDeviceLost || stop.stop_requested()) return;
+  spdlog::warn("the device's context is lost; starting afresh");
+  StartAfresh(argv);
 }
 
 }  // namespace

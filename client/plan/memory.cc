@@ -103,7 +103,8 @@ std::vector<MemoryNeed> MemoryNeeds(const Experiment& experiment, const PlannedM
 
 Fit FitOn(const WorkerIdentity& worker, const Experiment& experiment, const PlannedModel& model) {
   const std::vector<KnownDevice> devices = KnownDevices();
-  const auto device = std::ranges::find(devices, DeviceKind(worker.device), &KnownDevice::kind);
+  const auto device = std::ranges::find_if(
+      devices, [&](const KnownDevice& known) { return worker.device.starts_with(known.kind); });
   if (device == devices.end()) return Fit::kUnknown;
   Fit worst = Fit::kFullSpeed;
   for (const PassShape& pass : LargestPasses(experiment, model, device->traits)) {

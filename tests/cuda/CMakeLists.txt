@@ -8,7 +8,22 @@ kvlab_library(kvlab_cuda_shim OPTIMIZED
     shim/instructions.cc shim/launch.cc shim/memory.cc shim/streams.cc
   PRIVATE Boost::context fmt::fmt)
 target_include_directories(kvlab_cuda_shim BEFORE PRIVATE shim)
-target_link_options(kvlab_cuda_shim PUBLIC -fsanitize=address,alignment,bounds)
+target_link_options(kvlab_cuda_shim PUBLIC -fsanitize=address,alignment,bounds -rdynamic)
+
+# It finds the rest of the shim in the program that loads it.
+add_library(cudnn_stand_in MODULE shim/cudnn.cc)
+target_include_directories(cudnn_stand_in BEFORE PRIVATE shim "${PROJECT_SOURCE_DIR}")
+set_target_properties(cudnn_stand_in PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
+
+if(KVLAB_HAS_CUDA)
+  find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  if(CUDNN_INCLUDE_DIR)
+    kvlab_library(cudnn_numbers OBJECT SOURCES cudnn_numbers.cc PRIVATE CUDA::toolkit)
+    target_include_directories(cudnn_numbers SYSTEM PRIVATE "${CUDNN_INCLUDE_DIR}")
+    target_compile_options(cudnn_numbers PRIVATE -Wno-deprecated-declarations)
+  endif()
+endif()
 
 function(kvlab_compile_for_shim target)
   get_target_property(sources ${target} SOURCES)
@@ -21,7 +36,8 @@ function(kvlab_compile_for_shim target)
 endfunction()
 
 get_property(backend_sources GLOBAL PROPERTY KVLAB_CUDA_SOURCES)
-kvlab_library(kvlab_cuda_shim_backend SOURCES ${backend_sources} PUBLIC kvlab_backend)
+kvlab_library(kvlab_cuda_shim_backend SOURCES ${backend_sources}
+  PUBLIC kvlab_backend PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 kvlab_compile_for_shim(kvlab_cuda_shim_backend)
 
 # Tests that hold on a card and on the shim alike.
@@ -37,8 +53,11 @@ kvlab_test(cuda_native_test LABEL cuda
   LIBRARIES cuda_test_bodies kvlab_cuda_backend)
 
 kvlab_test(cuda_shim_test LABEL cuda-on-cpu
-  SOURCES failures_test.cc on_shim.cc
+  SOURCES cudnn_test.cc failures_test.cc on_shim.cc
   LIBRARIES cuda_test_bodies kvlab_cuda_shim_backend)
+target_compile_definitions(cuda_shim_test PRIVATE
+  KVLAB_CUDNN_STAND_IN="$<TARGET_FILE:cudnn_stand_in>")
+add_dependencies(cuda_shim_test cudnn_stand_in)
 
 # Faulty kernels and calls, which the shim must catch.
 kvlab_test(shim_test LABEL cuda-on-cpu SOURCES shim_kernel_test.cc shim_runtime_test.cc)

@@ -113,7 +113,7 @@ TEST_F(Memory, AFailedAllocationGivesItsSizeAndLeavesTheDeviceWorking) {
 TEST_F(Memory, TwoBackendsShareADeviceAndMayChangeThreads) {
   auto narrow = OpenTestDevice(Type::kBf16);
   const auto wide = OpenTestDevice(Type::kF32);
-  EXPECT_THAT(narrow->Name(), testing::MatchesRegex("cuda bf16 \\(.+\\)"));
+  EXPECT_THAT(narrow->Name(), testing::MatchesRegex("cuda bf16 \\(.+\\)( \\+ cuDNN .+)?"));
   EXPECT_THAT(wide->Name(), testing::StartsWith("cuda fp32 ("));
   const OwnedMatrix x(*wide, 1, 2);
   UploadFloats(*wide, {1, 2}, x.view());

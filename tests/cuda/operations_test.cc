@@ -23,16 +23,37 @@ TEST_P(Operation, MatchesTheReference) {
 std::string CaseName(const testing::TestParamInfo<Param>& info) {
   const auto& [operation_case, type] = info.param;
   std::string name = operation_case.operation + " " + TypeName(type) + " " +
-                     operation_case.variant + " " + std::to_string(info.index / 2);
+                     operation_case.variant + " " + std::to_string(info.index);
   std::ranges::replace_if(
       name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
   return name;
 }
 
-INSTANTIATE_TEST_SUITE_P(Cases, Operation,
-                         testing::Combine(testing::ValuesIn(AllOperationCases()),
-                                          testing::Values(Type::kBf16, Type::kF32)),
-                         CaseName);
+// fp32 has no fast kernels, and cudnn_test.cc gives the shim its cuDNN.
+std::vector<Param> Params() {
+  std::vector<Param> params;
+  for (const OperationCase& operation_case : AllOperationCases()) {
+    if (operation_case.kernel == FastKernel::kCudnn) continue;
+    params.emplace_back(operation_case, Type::kBf16);
+    if (!operation_case.for_kernel_only) params.emplace_back(operation_case, Type::kF32);
+  }
+  return params;
+}
+
+INSTANTIATE_TEST_SUITE_P(Cases, Operation, testing::ValuesIn(Params()), CaseName);
+
+class Kernels : public DeviceTest {};
+
+TEST_F(Kernels, PlainOnesTakeOverAndShowInTheName) {
+  const auto backend = OpenTestDevice(Type::kBf16);
+  for (const FastKernel kernel : kFastKernels) backend->GiveUp(kernel);
+  EXPECT_TRUE(backend->Name().ends_with(") + plain attention + plain delta-net"));
+  for (const FastKernel kernel : {FastKernel::kAttention, FastKernel::kDeltaNet}) {
+    const Disagreement worst = CheckKernel(*backend, kernel);
+    EXPECT_GT(worst.error, 0);
+    EXPECT_LE(worst.error, worst.bound) << worst.variant;
+  }
+}
 
 }  // namespace
 }  // namespace kvlab

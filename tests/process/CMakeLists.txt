@@ -1,5 +1,5 @@
 # Tests of the built programs, driven as a user would drive them.
-foreach(name access bad_input commands device dump figures length local_mode plan recall recovery
+foreach(name access bad_input commands device dump figures kit length local_mode plan recall recovery
     reuse rigs isolation presets releases report script_queue scripts statistics sweeps)
   add_test(NAME process.${name}
     COMMAND "${KVLAB_TEST_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
@@ -12,6 +12,8 @@ endforeach()
 kvlab_engine_program(kvlab-standalone-on-shim kvlab_standalone_main kvlab_cuda_shim_backend)
 kvlab_engine_program(kvlab-worker-on-shim kvlab_worker_main kvlab_cuda_shim_backend)
 target_sources(kvlab-worker-on-shim PRIVATE device_faults.cc)
+target_include_directories(kvlab-worker-on-shim BEFORE PRIVATE ../cuda/shim)
+add_dependencies(kvlab-worker-on-shim cudnn_stand_in)
 set_target_properties(kvlab-standalone-on-shim kvlab-worker-on-shim PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
 set_tests_properties(process.device PROPERTIES LABELS "process;cuda-on-cpu")

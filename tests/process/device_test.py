@@ -40,6 +40,33 @@ class DeviceTest(LabTest):
         self.assertIn("takes no jobs: its MatMul", log)
         self.assertEqual(self.table("workers"), [])
 
+    def test_a_fast_kernel_that_fails_gives_way_with_a_warning(self):
+        self.environment["KVLAB_CUDNN"] = str(BIN / "../tests/libcudnn_stand_in.so")
+        self.environment["KVLAB_KERNELS"] = "cuDNN"
+        self.write("delta-net-disagrees", "")
+        self.write("attention-crashes", "")
+        table, log = self.run_program(WORKER_ON_SHIM, "--self-check")
+        results = {row["operation"]: row["result"] for row in rows(table)}
+        self.assertEqual(results, {"MatMul": "ok", "delta-net": "gave way", "cudnn": "ok"})
+        self.assertEqual(
+            rows(table)[0]["device"],
+            "cuda bf16 (CPU shim) + cuDNN 9.19.0 + plain attention + plain delta-net",
+        )
+        for kernel in ("attention", "delta-net"):
+            self.assertEqual(log.count(f"the fast kernel {kernel} gives way"), 1)
+
+    def test_results_name_their_kernels_and_are_reused_only_under_the_same(self):
+        self.start_server()
+        outcomes = []
+        for kernels in ("delta-net", "no-delta-net", "no-delta-net"):
+            worker = self.start(WORKER_ON_SHIM, "--kernels", kernels)
+            (row,) = rows(self.run_tsv(SMALL, *BRIEF, "--arms", "unquantized"))
+            outcomes.append((row["device"].partition(")")[2], row["reused"]))
+            worker.terminate()
+            worker.wait()
+        plain = " + plain delta-net"
+        self.assertEqual(outcomes, [("", "0"), (plain, "0"), (plain, "1")])
+
     def test_a_worker_that_loses_its_context_starts_afresh_and_finishes(self):
         self.start_server()
         self.write("lose-context", "")

@@ -239,6 +239,10 @@ TEST(ReuseKey, ChangesWithEveryFieldButTheNames) {
   EXPECT_THAT(ignored, testing::UnorderedElementsAreArray(expected));
   EXPECT_EQ(key({"id", "name", "cuda bf16 (H100)"}), key());
   EXPECT_NE(key({.device = "cuda fp32 (A100)"}), key());
+  const std::string with_cudnn = key({.device = "cuda bf16 (H100) + cuDNN 9.19.0"});
+  EXPECT_NE(with_cudnn, key());
+  EXPECT_NE(with_cudnn, key({.device = "cuda bf16 (H100) + cuDNN 9.20.0"}));
+  EXPECT_EQ(with_cudnn, key({.device = "cuda bf16 (H200 (PCIe)) + cuDNN 9.19.0"}));
   EXPECT_NE(key({.device = "cuda bf16 (A100)", .engine = "edited"}), key());
 }
 

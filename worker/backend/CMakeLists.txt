@@ -1,5 +1,5 @@
 kvlab_library(kvlab_backend
-  SOURCES host_backend.cc host_memory.cc owned_matrix.cc profiler.cc
+  SOURCES backend.cc host_backend.cc host_memory.cc owned_matrix.cc profiler.cc
   PUBLIC kvlab_quant)
 
 kvlab_library(kvlab_reference_backend OPTIMIZED
@@ -21,7 +21,7 @@ kvlab_library(kvlab_self_check
   SOURCES
     check/attention_cases.cc check/received_cases.cc
     check/element_cases.cc check/mixer_cases.cc check/quantizer_cases.cc check/self_check.cc
-    check/grouping_cases.cc check/ledger_tie_cases.cc check/trial.cc
+    check/delta_net_cases.cc check/grouping_cases.cc check/ledger_tie_cases.cc check/trial.cc
   PUBLIC kvlab_backend
   PRIVATE kvlab_reference_backend)
 

@@ -36,9 +36,10 @@ struct WindowPart {
 struct AttentionMask {
   WindowPart keys;
   WindowPart values;
+  TokenRange within{0, INT64_MAX};
 
   KVLAB_HD TokenRange Seen(int64_t query) const {
-    return keys.Seen(query).Within(values.Seen(query));
+    return keys.Seen(query).Within(values.Seen(query)).Within(within);
   }
 };
 

@@ -6,6 +6,7 @@
 
 #include "worker/backend/attention.h"
 #include "worker/backend/buffer.h"
+#include "worker/backend/fast_kernel.h"
 #include "worker/backend/token_score.h"
 #include "worker/backend/views.h"
 #include "worker/checkpoint/stored_matrix.h"
@@ -38,6 +39,30 @@ struct DeltaRuleCall {
   const float* dt_bias = nullptr;  // [value_heads]
   float* state = nullptr;          // [value_heads, key_dim, value_dim], carried to the next tile.
   Heads out;                       // [tile, value_heads, value_dim]
+
+  DeltaRuleCall Tokens(int64_t first, int64_t count) const {
+    DeltaRuleCall part = *this;
+    for (Heads* x : {&part.queries, &part.keys, &part.values, &part.out}) {
+      *x = x->Tokens(first, count);
+    }
+    for (Matrix* x : {&part.a, &part.b}) *x = x->Rows(first, count);
+    return part;
+  }
+};
+
+// All that a DeltaNet layer does between its products: the convolution, the norms of queries and
+// keys, the rule, and the gated norm of `rule.out`. A NaN may also reach the 15 tokens before it.
+struct DeltaNetCall {
+  Matrix input;                 // [taps - 1 + tile, channels]: all queries, all keys, all values.
+  const float* conv = nullptr;  // [taps, channels]
+  Matrix mixed;  // [tile, channels], scratch. The rule's queries, keys and values are its columns.
+  const float* query_scale = nullptr;  // [key_dim]
+  const float* key_scale = nullptr;
+  float length_epsilon = 0;
+  DeltaRuleCall rule;
+  const float* output_norm = nullptr;  // [value_dim]
+  float output_epsilon = 0;
+  Heads gate;  // [tile, value_heads, value_dim]
 };
 
 // The operations that a model is written in.
@@ -51,10 +76,15 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  // As DeviceKind() reads it. It changes with the fast kernels in use.
   virtual std::string Name() const = 0;
   virtual BackendTraits traits() const = 0;
   // After a failure: whether the device is of no more use to this process. Waits for it.
   virtual bool Lost() { return false; }
+
+  virtual bool Uses(FastKernel /*kernel*/) const { return false; }
+  // Leaves its work to the plain kernels from now on. Only before the first job.
+  virtual void GiveUp(FastKernel /*kernel*/) {}
 
   // Memory.
 
@@ -102,6 +132,8 @@ class Backend {
   // more rows than `out`, and `weight` is [taps, channels].
   virtual void CausalConv(const Matrix& x, const float* weight, const Matrix& out) = 0;
   virtual void DeltaRule(const DeltaRuleCall& call) = 0;
+  // By the operations above, unless a backend has a way with fewer passes.
+  virtual void DeltaNet(const DeltaNetCall& call);
   virtual void Attend(const AttentionCall& call) = 0;
 
   // Quantizers, on fp32 vectors in place. Every backend gives the same bits.

@@ -17,6 +17,10 @@ double Pairs(const Heads& queries, int64_t first_query, const AttentionMask& mas
   return Product(seen, queries.heads, queries.dim);
 }
 
+double RuleFlops(const DeltaRuleCall& call) {
+  return 6.0 * call.keys.dim * Product(call.values.tokens, call.values.heads, call.values.dim);
+}
+
 class ProfiledBackend final : public Backend {
  public:
   ProfiledBackend(std::unique_ptr<Backend> inner, Profile& profile)
@@ -28,6 +32,8 @@ class ProfiledBackend final : public Backend {
   std::string Name() const override { return inner_->Name(); }
   BackendTraits traits() const override { return inner_->traits(); }
   bool Lost() override { return inner_->Lost(); }
+  bool Uses(FastKernel kernel) const override { return inner_->Uses(kernel); }
+  void GiveUp(FastKernel kernel) override { inner_->GiveUp(kernel); }
   int64_t FreeBytes() const override { return inner_->FreeBytes(); }
 
   Buffer Allocate(int64_t bytes, Place place) override {
@@ -90,9 +96,11 @@ class ProfiledBackend final : public Backend {
          [&] { inner_->CausalConv(x, weight, out); });
   }
   void DeltaRule(const DeltaRuleCall& call) override {
-    Time(__func__,
-         6.0 * call.keys.dim * Product(call.values.tokens, call.values.heads, call.values.dim),
-         [&] { inner_->DeltaRule(call); });
+    Time(__func__, RuleFlops(call), [&] { inner_->DeltaRule(call); });
+  }
+  void DeltaNet(const DeltaNetCall& call) override {
+    if (!inner_->Uses(FastKernel::kDeltaNet)) return Backend::DeltaNet(call);
+    Time(__func__, RuleFlops(call.rule), [&] { inner_->DeltaNet(call); });
   }
   void Attend(const AttentionCall& call) override {
     Time(__func__, 4 * Pairs(call.queries, call.first_query, call.mask),

@@ -34,16 +34,14 @@ DeltaNetLayer::DeltaNetLayer(Workspace& workspace, const LayerWeights& weights)
   workspace.backend().Zero(state_.recurrent.data, state_.recurrent.bytes());
 }
 
-Matrix DeltaNetLayer::Convolve(const Matrix& normed) {
+Matrix DeltaNetLayer::ProjectInput(const Matrix& normed) {
   Backend& backend = workspace_.backend();
   const Matrix& history = state_.history;
   const Matrix input = scratch_.conv_input.Rows(0, history.rows + normed.rows);
   backend.Copy(history.data, history.bytes(), input.data);
   Project(backend, normed, weights_.delta_net.mixed, false, input.Rows(history.rows, normed.rows));
   backend.Copy(input.Rows(normed.rows, history.rows).data, history.bytes(), history.data);
-  const Matrix mixed = scratch_.mixed.Rows(0, normed.rows);
-  backend.CausalConv(input, weights_.delta_net.conv, mixed);
-  return mixed;
+  return input;
 }
 
 void DeltaNetLayer::Mix(const Matrix& residual) {
@@ -54,27 +52,28 @@ void DeltaNetLayer::Mix(const Matrix& residual) {
   const Matrix gates = scratch_.gates.Rows(0, residual.rows);
   Project(backend, normed, weights.gates, false, gates);
 
-  const Matrix mixed = Convolve(normed);
-  const int64_t key_width = int64_t{net.key_heads} * net.key_dim;
-  const Heads queries = AsHeads(mixed.Cols(0, key_width), net.key_heads);
-  const Heads keys = AsHeads(mixed.Cols(key_width, key_width), net.key_heads);
-  const float epsilon = kLengthEpsilon / static_cast<float>(net.key_dim);
-  backend.RmsNorm(queries, weights.query_scale, epsilon, queries);
-  backend.RmsNorm(keys, weights.key_scale, epsilon, keys);
-
+  const Matrix mixed = scratch_.mixed.Rows(0, residual.rows);
   const Matrix out = scratch_.out.Rows(0, residual.rows);
-  const Heads out_heads = AsHeads(out, net.value_heads);
-  backend.DeltaRule({.queries = queries,
-                     .keys = keys,
-                     .values = AsHeads(mixed.Cols(2 * key_width, out.cols), net.value_heads),
-                     .a = gates.Cols(out.cols, net.value_heads),
-                     .b = gates.Cols(out.cols + net.value_heads, net.value_heads),
-                     .a_log = weights.a_log,
-                     .dt_bias = weights.dt_bias,
-                     .state = state_.recurrent.Row(0),
-                     .out = out_heads});
-  backend.RmsNorm(out_heads, weights.output_norm, workspace_.config().norm_epsilon, out_heads);
-  backend.Gate(AsHeads(gates.Cols(0, out.cols)), Activation::kSilu, AsHeads(out));
+  const int64_t key_width = int64_t{net.key_heads} * net.key_dim;
+  backend.DeltaNet(
+      {.input = ProjectInput(normed),
+       .conv = weights.conv,
+       .mixed = mixed,
+       .query_scale = weights.query_scale,
+       .key_scale = weights.key_scale,
+       .length_epsilon = kLengthEpsilon / static_cast<float>(net.key_dim),
+       .rule = {.queries = AsHeads(mixed.Cols(0, key_width), net.key_heads),
+                .keys = AsHeads(mixed.Cols(key_width, key_width), net.key_heads),
+                .values = AsHeads(mixed.Cols(2 * key_width, out.cols), net.value_heads),
+                .a = gates.Cols(out.cols, net.value_heads),
+                .b = gates.Cols(out.cols + net.value_heads, net.value_heads),
+                .a_log = weights.a_log,
+                .dt_bias = weights.dt_bias,
+                .state = state_.recurrent.Row(0),
+                .out = AsHeads(out, net.value_heads)},
+       .output_norm = weights.output_norm,
+       .output_epsilon = workspace_.config().norm_epsilon,
+       .gate = AsHeads(gates.Cols(0, out.cols), net.value_heads)});
   Project(backend, out, weights.output, true, residual);
 }
 

@@ -31,7 +31,8 @@ class DeltaNetLayer {
   void Mix(const Matrix& residual);
 
  private:
-  Matrix Convolve(const Matrix& normed);
+  // The convolution's input for a tile, after the rows that it needs of the tiles before.
+  Matrix ProjectInput(const Matrix& normed);
 
   Workspace& workspace_;
   const LayerWeights& weights_;

@@ -72,6 +72,8 @@ StagedLayer::StagedLayer(Workspace& workspace, int layer) : workspace_(&workspac
     matrices_.push_back(StageMatrix(workspace.backend(), host, staging));
     workspace.KeepAlive();  // The first pass makes the NF4 forms.
   }
+  // A card has its copy by now, and would stand idle if Load() had this much to release.
+  if (workspace.shape().backend.discrete) workspace.model().ReleasePages();
 }
 
 LayerWeights StagedLayer::Load() const {

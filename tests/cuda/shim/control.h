@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 // The shim stands in for the CUDA runtime, cuBLAS and one card, so that the CUDA backend's own
@@ -11,6 +12,20 @@
 //  - A warp runs as far ahead of the others as barriers let it, and a lane likewise.
 // It serves one host thread at a time.
 namespace kvlab::shim {
+
+// Of the stand-in for cuDNN, which is a library of its own.
+struct CudnnControls {
+  size_t version = 91900;
+  int largest_head_size = 256;
+  int refused_queries = 0;  // It makes no plan for just so many.
+  int plan_status = 0;
+  int run_status = 0;
+  float scale_error = 1;  // A factor on every score.
+  bool loses_context = false;
+  // These count up.
+  int plans = 0;
+  int runs = 0;
+};
 
 struct Controls {
   bool has_driver = true;
@@ -24,6 +39,7 @@ struct Controls {
   bool reversed = false;
   // Whether a wait for one stream lets the others overtake it, rather than leaving them behind.
   bool streams_overtake = false;
+  CudnnControls cudnn;
 };
 
 Controls& controls();

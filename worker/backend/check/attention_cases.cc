@@ -105,17 +105,37 @@ constexpr AttentionSize kSizes[] = {
     {50, 40, 4, 2, 40, {}, {6, 1}, Twist::kNanValue},
 };
 
+// Each has a call with keys enough for cuDNN.
+constexpr int kFar = kFewestCudnnKeys;
+constexpr AttentionSize kCudnnSizes[] = {
+    {kFar + 30, 20, 4, 2, 64},
+    {kFar + 300, 131, 2, 1, 128, {}, {}, Twist::kSharp},
+    {kFar + 40, 9, 4, 1, 256, {}, {16, 8}},
+    // A long window has a band on either side, and is merged.
+    {kFar + 200, 20, 2, 2, 64, {kFar + 50, 1}},
+    {kFar, 9, 2, 1, 64, {}, {}, Twist::kNanQuery},
+    // More queries than the smallest CUDA scratch has room for.
+    {kFar, 33, 128, 1, 64},
+};
+
+OperationCase MakeCase(const AttentionSize& size, std::optional<FastKernel> kernel) {
+  return {"Attend",
+          fmt::format("{}+{} tokens {}/{}x{} windows {} {}{}", size.first_query, size.queries,
+                      size.heads, size.kv_heads, size.dim, size.key_window.recent,
+                      size.value_window.recent, kTwistNames[static_cast<int>(size.twist)]),
+          Accuracy::kRounded,
+          [size](Trial& trial) { Attend(trial, size); },
+          kernel,
+          kernel == FastKernel::kCudnn};
+}
+
 }  // namespace
 
 void AddAttentionCases(std::vector<OperationCase>& cases) {
   for (const AttentionSize& size : kSizes) {
-    cases.push_back(
-        {"Attend",
-         fmt::format("{}+{} tokens {}/{}x{} windows {} {}{}", size.first_query, size.queries,
-                     size.heads, size.kv_heads, size.dim, size.key_window.recent,
-                     size.value_window.recent, kTwistNames[static_cast<int>(size.twist)]),
-         Accuracy::kRounded, [size](Trial& trial) { Attend(trial, size); }});
+    cases.push_back(MakeCase(size, AttentionKernelFor(size.dim)));
   }
+  for (const AttentionSize& size : kCudnnSizes) cases.push_back(MakeCase(size, FastKernel::kCudnn));
 }
 
 }  // namespace kvlab

@@ -130,7 +130,8 @@ void AddReceivedCases(std::vector<OperationCase>& cases) {
                      size.queries, size.heads, size.kv_heads, size.dim, size.key_window.recent,
                      size.counted.inside ? "inside" : "before", size.counted.window.recent,
                      kTwistNames[static_cast<int>(size.twist)]),
-         Accuracy::kFp32, [size](Trial& trial) { AddReceived(trial, size); }});
+         Accuracy::kFp32, [size](Trial& trial) { AddReceived(trial, size); },
+         AttentionKernelFor(size.dim)});
   }
 }
 

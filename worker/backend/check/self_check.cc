@@ -4,6 +4,7 @@
 #include <cmath>
 #include <span>
 
+#include "common/error.h"
 #include "worker/backend/reference/reference_backend.h"
 
 namespace kvlab {
@@ -35,6 +36,10 @@ double RowError(std::span<const double> expected, std::span<const double> got) {
   return difference == 0 ? 0 : difference / largest;
 }
 
+bool IsWorse(const Disagreement& a, const Disagreement& b) {
+  return std::pair(!a.passes(), a.error) > std::pair(!b.passes(), b.error);
+}
+
 }  // namespace
 
 std::vector<OperationCase> AllOperationCases() {
@@ -43,6 +48,7 @@ std::vector<OperationCase> AllOperationCases() {
   AddAttentionCases(cases);
   AddReceivedCases(cases);
   AddMixerCases(cases);
+  AddDeltaNetCases(cases);
   AddQuantizerCases(cases);
   AddLedgerTieCases(cases);
   AddGroupingCases(cases);
@@ -70,15 +76,33 @@ Disagreement CheckCase(Backend& backend, const OperationCase& operation_case) {
   return result;
 }
 
+Disagreement CheckKernel(Backend& backend, FastKernel kernel) {
+  Disagreement worst;
+  for (const OperationCase& operation_case : AllOperationCases()) {
+    if (operation_case.kernel != kernel || !worst.passes()) continue;
+    try {
+      const Disagreement result = CheckCase(backend, operation_case);
+      if (!IsWorse(worst, result)) worst = result;
+    } catch (const Error& error) {
+      // A full card says nothing of the kernel.
+      if (error.kind() == ErrorKind::kOutOfMemory) throw;
+      worst = {"", fmt::format("{}: {}", operation_case.variant, error.what()), INFINITY,
+               Bound(operation_case.accuracy, backend.traits().type)};
+    }
+  }
+  worst.operation = NameOf(kernel);
+  return worst;
+}
+
 std::vector<Disagreement> CheckOperations(Backend& backend) {
   std::vector<Disagreement> worst;
   for (const OperationCase& operation_case : AllOperationCases()) {
+    if (operation_case.for_kernel_only) continue;
     const Disagreement result = CheckCase(backend, operation_case);
     const auto known = std::ranges::find(worst, result.operation, &Disagreement::operation);
     if (known == worst.end()) {
       worst.push_back(result);
-    } else if (std::pair(!result.passes(), result.error) >
-               std::pair(!known->passes(), known->error)) {
+    } else if (IsWorse(result, *known)) {
       *known = result;
     }
   }

@@ -23,7 +23,11 @@ std::vector<OperationCase> AllOperationCases();
 
 Disagreement CheckCase(Backend& backend, const OperationCase& operation_case);
 
-// The worst case of each operation.
+// The worst of the cases that select `kernel`, under its name. One that throws ends the check, with
+// an infinite error and the message in its variant.
+Disagreement CheckKernel(Backend& backend, FastKernel kernel);
+
+// The worst case of each operation, but for the cases that only CheckKernel() needs.
 std::vector<Disagreement> CheckOperations(Backend& backend);
 
 }  // namespace kvlab

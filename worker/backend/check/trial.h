@@ -79,14 +79,23 @@ struct OperationCase {
   std::string variant;
   Accuracy accuracy = Accuracy::kRounded;
   std::function<void(Trial&)> run;
+  std::optional<FastKernel> kernel;  // The one that these sizes select.
+  bool for_kernel_only = false;      // It is slow, and tells nothing new of the plain kernels.
 };
 
 // Whether a grid takes any bits, groups and dictionary. Such grids take the kernels through every
 // shape, so the others, which run in the same kernels, need only a few cases of their arithmetic.
 bool TakesAnySettings(const GridInfo& grid);
 
+// kAttention at the head sizes that it has.
+inline std::optional<FastKernel> AttentionKernelFor(int dim) {
+  return dim == 64 || dim == 128 || dim == 256 ? std::optional(FastKernel::kAttention)
+                                               : std::nullopt;
+}
+
 // Sizes straddle vectors, warps and tiles, and views are both aligned and not.
 void AddAttentionCases(std::vector<OperationCase>& cases);
+void AddDeltaNetCases(std::vector<OperationCase>& cases);
 void AddElementCases(std::vector<OperationCase>& cases);
 void AddGroupingCases(std::vector<OperationCase>& cases);
 void AddLedgerTieCases(std::vector<OperationCase>& cases);

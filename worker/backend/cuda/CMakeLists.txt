@@ -1,5 +1,7 @@
 file(GLOB kernels CONFIGURE_DEPENDS *.cu)
-set(sources context.cc cuda_backend.cc matmul.cc open_device.cc uploader.cc)
+set(sources
+  context.cc cuda_backend.cc cudnn_attention.cc cudnn_library.cc matmul.cc open_device.cc
+  uploader.cc)
 list(TRANSFORM sources PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 # The tests compile the same files for the CPU.
 set_property(GLOBAL PROPERTY KVLAB_CUDA_SOURCES ${sources} ${kernels})
@@ -12,7 +14,7 @@ endif()
 kvlab_library(kvlab_cuda_backend
   SOURCES ${sources} ${kernels}
   PUBLIC kvlab_backend
-  PRIVATE CUDA::cublas CUDA::cudart_static)
+  PRIVATE CUDA::cublas CUDA::cudart_static OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # A fused multiply-add rounds once where the quantizers' definition rounds twice.
 list(FILTER kernels INCLUDE REGEX "/quantizer[^/]*$")

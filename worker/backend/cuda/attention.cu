@@ -3,18 +3,26 @@
 
 namespace kvlab::cuda {
 
-void Attend(const Context& context, const AttentionCall& call) {
-  if (call.queries.tokens == 0) return;
-  if (CanFuse(call)) {
+void AttendByOwnKernels(const Context& context, const AttentionCall& call) {
+  if (context.fused_attention && CanFuse(call)) {
     AttendFused(context, call);
   } else {
     AttendInParts(context, call);
   }
 }
 
+void Attend(const Context& context, const AttentionCall& call) {
+  if (call.queries.tokens == 0) return;
+  if (CanSplit(context, call)) {
+    AttendSplit(context, call);
+  } else {
+    AttendByOwnKernels(context, call);
+  }
+}
+
 void AddAttentionReceived(const Context& context, const ReceivedCall& call) {
   if (call.queries.tokens == 0) return;
-  if (CanFuse(call)) {
+  if (context.fused_attention && CanFuse(call)) {
     AddReceivedFused(context, call);
   } else {
     AddReceivedInParts(context, call);

@@ -3,7 +3,7 @@
 #include "worker/backend/attention.h"
 #include "worker/backend/cuda/context.h"
 
-// The two ways in which Attend() and AddAttentionReceived() are carried out.
+// The ways in which Attend() and AddAttentionReceived() are carried out.
 namespace kvlab::cuda {
 
 // Whether the call is in bf16, with heads of 64, 128 or 256 and views aligned to 16 bytes.
@@ -19,5 +19,12 @@ void AddReceivedFused(const Context& context, const ReceivedCall& call);
 // Any call, as cuBLAS products over as many queries and keys at a time as the scratch holds.
 void AttendInParts(const Context& context, const AttentionCall& call);
 void AddReceivedInParts(const Context& context, const ReceivedCall& call);
+
+// One of the two above, for Attend().
+void AttendByOwnKernels(const Context& context, const AttentionCall& call);
+
+// Whether cuDNN is in use, and the call could be fused and has many keys that no query masks.
+bool CanSplit(const Context& context, const AttentionCall& call);
+void AttendSplit(const Context& context, const AttentionCall& call);
 
 }  // namespace kvlab::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -9,5 +10,8 @@ namespace kvlab {
 // it does not depend on CUDA_VISIBLE_DEVICES. Opens no card. Fails with kUnavailable and the
 // reason.
 std::vector<std::string> CudaCardIds();
+
+// What the driver has free on a card, once this process has its context there.
+int64_t CudaFreeBytes(int device);
 
 }  // namespace kvlab

@@ -8,6 +8,8 @@
 
 namespace kvlab::cuda {
 
+class CudnnAttention;
+
 // What the operations need of an open device. It owns nothing.
 struct Context {
   cudaStream_t stream = nullptr;
@@ -17,6 +19,8 @@ struct Context {
   void* scratch = nullptr;
   int64_t scratch_bytes = 0;
   int multiprocessors = 0;
+  bool fused_attention = true;
+  CudnnAttention* cudnn = nullptr;  // Null unless it is in use.
 };
 
 // The least that Context::scratch_bytes may be.

@@ -1,8 +1,10 @@
 #include "worker/backend/cuda/cuda_backend.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "common/error.h"
+#include "worker/backend/cuda/cudnn_attention.h"
 #include "worker/backend/cuda/handles.h"
 #include "worker/backend/cuda/open_device.h"
 #include "worker/backend/cuda/operations.h"
@@ -27,6 +29,10 @@ Blas MakeBlas(cudaStream_t stream, void* workspace, int64_t workspace_bytes) {
   return blas;
 }
 
+// Hopper and the datacentre Blackwells have matrix instructions that cuDNN uses and kvlab does not.
+// This goes by the kind of card, and not by a timing, so that a rig always makes the same choice.
+bool GainsByCudnn(const cudaDeviceProp& card) { return card.major == 9 || card.major == 10; }
+
 // Everything runs in order on one stream, except Stage(), whose copies have a second.
 class CudaBackend final : public Backend {
  public:
@@ -37,12 +43,22 @@ class CudaBackend final : public Backend {
         blas_workspace_(AllocateOnDevice(kBlasWorkspaceBytes)),
         blas_(MakeBlas(stream_.get(), blas_workspace_.get(), kBlasWorkspaceBytes)),
         context_{stream_.get(), blas_.get(), scratch_.get(), options.scratch_bytes,
-                 card_.multiProcessorCount} {}
+                 card_.multiProcessorCount} {
+    context_.fused_attention = Wanted(FastKernel::kAttention, true);
+    fused_delta_net_ = Wanted(FastKernel::kDeltaNet, true);
+    if (Wanted(FastKernel::kCudnn, GainsByCudnn(card_))) OpenCudnn();
+  }
 
   ~CudaBackend() override { Drain(); }
 
   std::string Name() const override {
-    return fmt::format("cuda {} ({})", options_.type == Type::kF32 ? "fp32" : "bf16", card_.name);
+    if (options_.type == Type::kF32) return fmt::format("cuda fp32 ({})", card_.name);
+    std::string name = fmt::format("cuda bf16 ({})", card_.name);
+    if (cudnn_) name += " + " + cudnn_->Name();
+    for (const FastKernel kernel : {FastKernel::kAttention, FastKernel::kDeltaNet}) {
+      if (!Uses(kernel)) name += fmt::format(" + plain {}", NameOf(kernel));
+    }
+    return name;
   }
 
   BackendTraits traits() const override { return CudaTraits(options_); }
@@ -52,6 +68,21 @@ class CudaBackend final : public Backend {
     Drain();
     cudaGetLastError();
     return cudaDeviceSynchronize() != cudaSuccess;
+  }
+
+  bool Uses(FastKernel kernel) const override {
+    if (kernel == FastKernel::kCudnn) return cudnn_.has_value();
+    return kernel == FastKernel::kAttention ? context_.fused_attention : fused_delta_net_;
+  }
+
+  void GiveUp(FastKernel kernel) override {
+    if (kernel == FastKernel::kAttention) context_.fused_attention = false;
+    if (kernel == FastKernel::kDeltaNet) fused_delta_net_ = false;
+    if (kernel == FastKernel::kCudnn) {
+      Drain();
+      context_.cudnn = nullptr;
+      cudnn_.reset();
+    }
   }
 
   Buffer Allocate(int64_t bytes, Place place) override {
@@ -117,6 +148,10 @@ class CudaBackend final : public Backend {
     cuda::CausalConv(Select(), x, weight, out);
   }
   void DeltaRule(const DeltaRuleCall& call) override { cuda::DeltaRule(Select(), call); }
+  void DeltaNet(const DeltaNetCall& call) override {
+    if (!fused_delta_net_ || !delta_net::Takes(context_, call)) return Backend::DeltaNet(call);
+    delta_net::Run(Select(), call);
+  }
   void Attend(const AttentionCall& call) override { cuda::Attend(Select(), call); }
   void Hadamard(const Matrix& x) override { cuda::Hadamard(Select(), x); }
   void CodeRows(const Coding& coding, const Matrix& x) override {
@@ -163,6 +198,24 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  bool Wanted(FastKernel kernel, bool by_default) const {
+    const auto wish = options_.kernels.find(kernel);
+    return options_.type == Type::kBf16 &&
+           (wish == options_.kernels.end() ? by_default : wish->second);
+  }
+
+  void OpenCudnn() {
+    const std::string& file = options_.cudnn_file;
+    try {
+      context_.cudnn =
+          &cudnn_.emplace(context_, file.empty() ? cudnn::kLibraryName : file, options_.warn);
+    } catch (const Error& error) {
+      const char* loss =
+          GainsByCudnn(card_) ? ", which on such a card can halve the time of long attention" : "";
+      options_.warn(fmt::format("going on without cuDNN{}: {}", loss, error.what()));
+    }
+  }
+
   // CUDA's current device belongs to the calling thread, which may differ from call to call.
   const Context& Select() const {
     Check(cudaSetDevice(options_.device), "choosing the device");
@@ -174,13 +227,6 @@ class CudaBackend final : public Backend {
     cudaSetDevice(options_.device);
     cudaStreamSynchronize(stream_.get());
     cudaStreamSynchronize(staging_stream_.get());
-  }
-
-  static int64_t DriverFreeBytes() {
-    size_t free = 0;
-    size_t total = 0;
-    Check(cudaMemGetInfo(&free, &total), "measuring free memory");
-    return static_cast<int64_t>(free);
   }
 
   Buffer AllocateOnDevice(int64_t bytes) {
@@ -235,6 +281,8 @@ class CudaBackend final : public Backend {
   Buffer blas_workspace_;
   Blas blas_;
   Context context_;
+  bool fused_delta_net_ = false;
+  std::optional<CudnnAttention> cudnn_;
 };
 
 }  // namespace

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
+#include <string>
 
 #include "worker/backend/backend.h"
 
@@ -12,6 +15,10 @@ struct CudaOptions {
   int device = 0;
   Type type = Type::kBf16;
   int64_t scratch_bytes = 128 << 20;
+  // Whether to use each, in bf16. By default all are used, but cuDNN only on cards where it gains.
+  std::map<FastKernel, bool> kernels;
+  std::string cudnn_file;  // Empty: wherever the loader finds it.
+  std::function<void(const std::string&)> warn = [](const std::string&) {};
 };
 
 // What cuBLAS's manual recommends for the largest card.

@@ -248,13 +248,6 @@ __global__ void __launch_bounds__(kThreads, 1) CarryState(Part part) {
 
 bool HasAlignedQuads(const Heads& x) { return x.dim % 4 == 0 && IsAligned(x, 4 * SizeOf(x.type)); }
 
-DeltaRuleCall Tokens(DeltaRuleCall call, int64_t first, int64_t count) {
-  for (Heads* x : {&call.queries, &call.keys, &call.values, &call.out})
-    *x = x->Tokens(first, count);
-  for (Matrix* x : {&call.a, &call.b}) *x = x->Rows(first, count);
-  return call;
-}
-
 void Run(const Context& context, const DeltaRuleCall& call) {
   const int heads = call.values.heads;
   const int64_t plans = context.scratch_bytes / int64_t{sizeof(Plan)};
@@ -264,7 +257,7 @@ void Run(const Context& context, const DeltaRuleCall& call) {
                        HasAlignedQuads(call.values) && HasAlignedQuads(call.out);
   for (int head = 0; head < heads; head += head_step) {
     for (int64_t token = 0; token < call.keys.tokens; token += token_step) {
-      const Part part{.call = Tokens(call, token, std::min(token_step, call.keys.tokens - token)),
+      const Part part{.call = call.Tokens(token, std::min(token_step, call.keys.tokens - token)),
                       .first_head = head,
                       .heads = std::min(head_step, heads - head),
                       .plans = static_cast<Plan*>(context.scratch),

@@ -76,8 +76,8 @@ __device__ inline Floats Widen(const Quad<float>& quad) {
 }
 
 __device__ inline Floats Widen(const Quad<Bf16>& quad) {
-  return {{__uint_as_float(quad.items[0] << 16), __uint_as_float(quad.items[0] & 0xffff0000),
-           __uint_as_float(quad.items[1] << 16), __uint_as_float(quad.items[1] & 0xffff0000)}};
+  return {{HalfOf(quad.items[0], 0), HalfOf(quad.items[0], 1), HalfOf(quad.items[1], 0),
+           HalfOf(quad.items[1], 1)}};
 }
 
 // One thread's share of a slab on its way from global to shared memory. A warp moves whole rows.

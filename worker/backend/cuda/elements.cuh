@@ -18,6 +18,11 @@ struct Bf16 {
 __device__ inline float ToFloat(float x) { return x; }
 __device__ inline float ToFloat(Bf16 x) { return __uint_as_float(uint32_t{x.bits} << 16); }
 
+// The first or the second bf16 of a pair.
+__device__ inline float HalfOf(uint32_t pair, int index) {
+  return __uint_as_float(index == 0 ? pair << 16 : pair & 0xffff0000);
+}
+
 template <typename T>
 __device__ inline T FromFloat(float x) {
   if constexpr (sizeof(T) == sizeof(float)) {

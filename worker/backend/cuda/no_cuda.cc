@@ -15,6 +15,8 @@ namespace {
 
 std::vector<std::string> CudaCardIds() { FailWithoutCuda(); }
 
+int64_t CudaFreeBytes(int /*device*/) { FailWithoutCuda(); }
+
 std::unique_ptr<Backend> MakeCudaBackend(const CudaOptions& /*options*/) { FailWithoutCuda(); }
 
 }  // namespace kvlab

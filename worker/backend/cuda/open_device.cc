@@ -47,6 +47,13 @@ cudaDeviceProp OpenDevice(int device) {
   return card;
 }
 
+int64_t DriverFreeBytes() {
+  size_t free = 0;
+  size_t total = 0;
+  Check(cudaMemGetInfo(&free, &total), "measuring free memory");
+  return static_cast<int64_t>(free);
+}
+
 }  // namespace kvlab::cuda
 
 namespace kvlab {
@@ -60,6 +67,11 @@ std::vector<std::string> CudaCardIds() {
     }
   }
   return ids;
+}
+
+int64_t CudaFreeBytes(int device) {
+  cuda::OpenDevice(device);
+  return cuda::DriverFreeBytes();
 }
 
 }  // namespace kvlab

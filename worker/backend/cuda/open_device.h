@@ -13,6 +13,9 @@ inline constexpr int64_t kReserveBytes = 256 << 20;
 // and the reason.
 cudaDeviceProp OpenDevice(int device);
 
+// On this thread's device.
+int64_t DriverFreeBytes();
+
 // Fails on a card that the build has no code for.
 void LaunchEmptyKernel(cudaStream_t stream);
 

@@ -17,6 +17,9 @@ void MatMul(const Context& context, const Matrix& x, const Matrix& w, bool accum
 void AddBias(const Context& context, const float* bias, const Matrix& x);
 void RmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
              const Heads& out);
+// Times silu(gate), unless `gate` is null.
+void GatedRmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
+                  const Heads& gate, const Heads& out);
 void Rope(const Context& context, const float* frequencies, int pairs, int64_t first_position,
           const Heads& x);
 void Gate(const Context& context, const Heads& gate, Activation activation, const Heads& x);
@@ -43,4 +46,12 @@ void FlagNonFinite(const Context& context, const Matrix& x, int32_t* flag);
 void ScoreLogits(const Context& context, const Matrix& reference, const Matrix& arm,
                  int32_t first_id, const int32_t* true_ids, TokenScore* scores);
 
+namespace delta_net {
+
+// Whether the call is in bf16, with heads of 128, four taps and views aligned to 16 bytes.
+bool Takes(const Context& context, const DeltaNetCall& call);
+// Such a call, in three passes on the tensor cores.
+void Run(const Context& context, const DeltaNetCall& call);
+
+}  // namespace delta_net
 }  // namespace kvlab::cuda

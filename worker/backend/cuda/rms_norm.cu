@@ -9,7 +9,7 @@ namespace {
 // A thread reads its packs a second time, from the cache, and writes only those: `out` may be `x`.
 template <typename T, int kCount>
 __global__ void __launch_bounds__(kVectorThreads)
-    RmsNormKernel(Heads x, const float* weight, float epsilon, Heads out) {
+    RmsNormKernel(Heads x, const float* weight, float epsilon, Heads gate, Heads out) {
   const auto [token, head] = PlaceIn(x);
   const bool present = token < x.tokens;
   const T* from = x.Vector<T>(present ? token : 0, head);
@@ -30,6 +30,11 @@ __global__ void __launch_bounds__(kVectorThreads)
     const auto weights = LoadFloats<kCount>(weight + i);
 #pragma unroll
     for (int j = 0; j < kCount; ++j) values.items[j] = values.items[j] * factor * weights.items[j];
+    if (gate.data != nullptr) {
+      const auto gates = LoadFloats<kCount>(gate.Vector<T>(token, head) + i);
+#pragma unroll
+      for (int j = 0; j < kCount; ++j) values.items[j] *= gates.items[j] * Sigmoid(gates.items[j]);
+    }
     StoreFloats(values, to + i);
   }
 }
@@ -38,11 +43,16 @@ __global__ void __launch_bounds__(kVectorThreads)
 
 void RmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
              const Heads& out) {
+  GatedRmsNorm(context, x, weight, epsilon, {}, out);
+}
+
+void GatedRmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
+                  const Heads& gate, const Heads& out) {
   WithType(x.type, [&]<typename T>(T) {
-    WithPackCount<kPackCount<T>>({x, out}, weight, [&](auto count) {
+    WithPackCount<kPackCount<T>>({x, gate, out}, weight, [&](auto count) {
       Launch(context, "RmsNorm",
              VectorShape(x.tokens * x.heads, x.dim / count, kReductionSharedBytes),
-             RmsNormKernel<T, count()>, x, weight, epsilon, out);
+             RmsNormKernel<T, count()>, x, weight, epsilon, gate, out);
     });
   });
 }

@@ -1,9 +1,25 @@
 #include "worker/backend/cuda/uploader.h"
 
+#include <omp.h>
+
 #include <algorithm>
 #include <cstring>
 
 namespace kvlab::cuda {
+namespace {
+
+// One thread copies at a fraction of the bus's rate, and the card then waits for its weights.
+void CopyOnHost(char* to, const char* from, int64_t bytes) {
+  constexpr int64_t kPiece = 512 << 10;
+  const auto pieces = static_cast<int>((bytes + kPiece - 1) / kPiece);
+#pragma omp parallel for num_threads(std::min(pieces, omp_get_max_threads()))
+  for (int piece = 0; piece < pieces; ++piece) {
+    const int64_t first = piece * kPiece;
+    std::memcpy(to + first, from + first, std::min(kPiece, bytes - first));
+  }
+}
+
+}  // namespace
 
 Uploader::Uploader(cudaStream_t stream, int slots, int64_t slot_bytes)
     : stream_(stream), slot_bytes_(slot_bytes) {
@@ -22,7 +38,7 @@ void Uploader::Upload(const void* host, int64_t bytes, void* to) {
     cudaEvent_t emptied = emptied_[next_].get();
     next_ = (next_ + 1) % emptied_.size();
     Check(cudaEventSynchronize(emptied), "an upload");
-    std::memcpy(slot, static_cast<const char*>(host) + done, count);
+    CopyOnHost(slot, static_cast<const char*>(host) + done, count);
     Check(cudaMemcpyAsync(static_cast<char*>(to) + done, slot, count, cudaMemcpyHostToDevice,
                           stream_),
           "an upload");
