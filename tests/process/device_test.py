@@ -60,7 +60,7 @@ class DeviceTest(LabTest):
         outcomes = []
         for kernels in ("delta-net", "no-delta-net", "no-delta-net"):
             worker = self.start(WORKER_ON_SHIM, "--kernels", kernels)
-            (row,) = rows(self.run_tsv(SMALL, *BRIEF, "--arms", "unquantized"))
+            (row,) = self.table("run", SMALL, *BRIEF, "--arms", "unquantized")
             outcomes.append((row["device"].partition(")")[2], row["reused"]))
             worker.terminate()
             worker.wait()

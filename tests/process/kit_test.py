@@ -10,7 +10,7 @@ GOLDEN = DATA / "golden"
 # Answers as a card would. The figures are staged.
 STAND_IN = r"""#!/bin/bash
 case "$*" in
-  self-check*) printf 'operation\tresult\tdevice\ncudnn\tok\tcard\n' ;;
+  self-check*) printf 'operation\terror\tresult\tdevice\ncudnn\t0\tok\tcard\n' ;;
   run*grids*bf16*) sed '$d' "$(dirname "$2")/grids.expected.tsv" ;;
   run*probes) cat "${2%.toml}.probes.tsv" ;;
   run*) cat "${2%.toml}.expected.tsv" ;;
@@ -43,7 +43,7 @@ class KitTest(LabTest):
         (self.kit / "kvlab-standalone").write_text(STAND_IN)
         page = self.page()
         for text in (
-            "| operation | result | device |\n|---|---|---|\n| cudnn | ok | card |",
+            "| result | device |\n|---|---|---|---|\n| cudnn | 0 | ok | card |",
             "17 rows, expected 18",
             "grids, spans: 0 faults in 18 rows",
             "takes 1.50 s, at 0.80 of cuBLAS's rate (target 0.70), in 2.25 GiB",

@@ -186,8 +186,15 @@ __device__ inline void SetAsideNonFinite(int first_key, Tiles<kDim>& tiles,
   __syncthreads();
 }
 
+// Two blocks leave a thread 128 registers, in which Blackwell's code for heads of 64 would spill.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr int kSmallHeadBlocks = 1;
+#else
+constexpr int kSmallHeadBlocks = 2;
+#endif
+
 template <int kDim>
-__global__ void __launch_bounds__(kTileThreads, kDim == 64 ? 2 : 1)
+__global__ void __launch_bounds__(kTileThreads, kDim == 64 ? kSmallHeadBlocks : 1)
     FusedAttention(const AttentionCall call) {
   constexpr int kKeys = Tiles<kDim>::kKeys;
   Tiles<kDim>& tiles = *SharedMemory<Tiles<kDim>>();

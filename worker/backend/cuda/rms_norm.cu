@@ -25,6 +25,7 @@ __global__ void __launch_bounds__(kVectorThreads)
 
   const float factor = NormFactor(squares[0], x.dim, epsilon);
   T* to = out.Vector<T>(token, head);
+#pragma unroll 1  // Unrolled, it spills on Blackwell.
   for (int i = FirstDirection<kCount>(); i < x.dim; i += DirectionStep<kCount>()) {
     auto values = LoadFloats<kCount>(from + i);
     const auto weights = LoadFloats<kCount>(weight + i);
