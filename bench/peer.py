@@ -123,7 +123,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, metavar="FOLDER")
     parser.add_argument("--text", type=Path, metavar="FILE")
-    parser.add_argument("--random", action="store_true", help="random Qwen3.5-4B and tokens instead")
+    parser.add_argument(
+        "--random", action="store_true", help="random Qwen3.5-4B and tokens instead"
+    )
     parser.add_argument("--scale", type=int, default=1, help="divide its widths by this")
     parser.add_argument("--context", type=int, default=8192)
     parser.add_argument("--scored", type=int, default=512)

@@ -25,7 +25,6 @@ using namespace std::chrono_literals;
 using std::chrono::steady_clock;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
-constexpr int kArms = 100;
 constexpr int64_t kScored = 512;
 constexpr int kLayers = 28;
 constexpr auto kJobTime = 300ms;
@@ -34,10 +33,15 @@ constexpr const char* kText = "simulated";
 
 struct Options {
   int jobs = 100'000;
+  int experiments = 1;
+  int arms = 100;
+  int64_t text_tokens = 0;
   int workers = 200;
   int seconds = 10;
   int64_t context = 4096;
   std::string folder = ".";
+
+  int spans() const { return std::clamp(jobs / experiments / arms, 1, 1000); }  // Of an experiment.
 };
 
 // A kvlab-server on a free port, with a database that is deleted afterwards.
@@ -91,15 +95,16 @@ class Server {
 };
 
 // No two jobs are alike, so each is looked up for reuse and missed.
-Experiment MakeExperiment(const Options& options) {
+Experiment MakeExperiment(const Options& options, int index) {
   Experiment experiment{.name = "load",
                         .model = {.source = "simulated/model"},
                         .text = {"text", Sha256(kText)},
                         .spans = {.contexts = {options.context}, .scored = kScored}};
-  for (int i = 0; i < options.jobs / kArms; ++i)
-    experiment.spans.ends.push_back(options.context + kScored + i);
-  for (int i = 0; i < kArms; ++i) {
-    const Quantizer quantizer{.codec = {.grid = "signed", .bits = 4}, .keep = {.recent = i}};
+  for (int i = 0; i < options.spans(); ++i)
+    experiment.spans.ends.push_back(std::max(options.context + kScored, options.text_tokens) + i);
+  for (int i = 0; i < options.arms; ++i) {
+    const Quantizer quantizer{.codec = {.grid = "signed", .bits = 4},
+                              .keep = {.recent = i, .sinks = index}};
     experiment.arms.push_back({fmt::format("arm{}", i), quantizer, quantizer});
   }
   return experiment;
@@ -166,10 +171,15 @@ Tally Work(const std::string& address, int index, Milliseconds delay, Window win
 void Measure(const Options& options) {
   const Server server(options.folder);
   const std::string address = server.WaitForAddress();
-  const Experiment experiment = MakeExperiment(options);
-  LabClient(address).Submit(experiment, {kText});
+  LabClient lab(address);
   QueueClient first(address, Identity("first"));
-  Deliver(first, first.LeaseJob({}, 0s).lease.value(), MakePrepared(experiment));
+  // Each is ahead of the others until it has a result.
+  for (int i = 0; i < options.experiments; ++i) {
+    const Experiment experiment = MakeExperiment(options, i);
+    lab.Submit(experiment, {kText});
+    Deliver(first, first.LeaseJob({}, 0s).lease.value(), MakePrepared(experiment));
+    Deliver(first, first.LeaseJob({}, 0s).lease.value(), MakeResult());
+  }
 
   const auto start = steady_clock::now() + kWarmUp;
   const Window window{start, start + std::chrono::seconds(options.seconds)};
@@ -192,16 +202,23 @@ void Measure(const Options& options) {
   }
   std::ranges::sort(leases);
   fmt::print(
-      "{} jobs queued, {} workers, {} s: {:.0f} jobs a second (the workers allow {:.0f}); "
+      "{} jobs queued in {} experiments, {} workers, {} s: {:.0f} jobs a second (the workers allow "
+      "{:.0f}); "
       "lease p50 {:.1f} ms, p99 {:.1f} ms; coordinator CPU {:.2f} ms a job\n",
-      options.jobs / kArms * kArms, options.workers, options.seconds, finished / options.seconds,
-      options.workers * (1s / Milliseconds(kJobTime)), leases.at(leases.size() / 2).count(),
-      leases.at(leases.size() * 99 / 100).count(), cpu.count() / finished);
+      options.spans() * options.arms * options.experiments, options.experiments, options.workers,
+      options.seconds, finished / options.seconds, options.workers * (1s / Milliseconds(kJobTime)),
+      leases.at(leases.size() / 2).count(), leases.at(leases.size() * 99 / 100).count(),
+      cpu.count() / finished);
 }
 
 void DeclareFlags(CLI::App& app, Options& options) {
   app.option_defaults()->always_capture_default();
   app.add_option("--jobs", options.jobs, "Queued jobs")->check(CLI::Range(100, 100'000));
+  app.add_option("--experiments", options.experiments, "They share the jobs, and take turns")
+      ->check(CLI::Range(1, 1000));
+  app.add_option("--arms", options.arms, "Of each; with 1, every job is another experiment's turn")
+      ->check(CLI::Range(1, 1000));
+  app.add_option("--text-tokens", options.text_tokens, "Where the spans end, at the least");
   app.add_option("--workers", options.workers, "Simulated workers")->check(CLI::Range(1, 900));
   app.add_option("--seconds", options.seconds, "How long to measure, after 2 s of warming up")
       ->check(CLI::Range(1, 3600));

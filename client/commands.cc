@@ -128,6 +128,7 @@ ExitCode Checked(const Report& report, const Options& options) {
     Fail(ErrorKind::kUnavailable, "--check: the verdict of {} is still OPEN",
          Title(report.summary));
   }
+  if (any(Verdict::kSkipped)) Say("Warning: --check lets a verdict by that no bar could decide");
   return ExitCode::kDone;
 }
 

@@ -1,5 +1,6 @@
 // kvctl: parses the command line, and turns errors into exit codes.
 #include <CLI/CLI.hpp>
+#include <csignal>
 
 #include "client/commands.h"
 #include "client/experiment/built_in.h"
@@ -216,6 +217,7 @@ ExitCode Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using kvlab::ExitCode;
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past a file-size limit then fails as on a full disk.
   try {
     return static_cast<int>(kvlab::Main(argc, argv));
   } catch (const std::exception& error) {

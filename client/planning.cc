@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <chrono>
 #include <thread>
+#include <utility>
 
 #include "client/command_helpers.h"
+#include "client/live_view.h"
 #include "client/plan/render.h"
 #include "client/submission.h"
+#include "worker/checkpoint/model_folder.h"
 
 namespace kvlab {
 namespace {
@@ -36,7 +39,12 @@ std::vector<WorkerStatus> AskForWorkers(const std::string& server) {
 RenderedResults PlanSubmission(const Options& options) {
   Draft draft = ReadDraft(options);
   draft.text = draft.calibration = {};  // So that they are neither fetched nor read.
-  Plan plan = PlanExperiment(FreezeWithProgress(draft, options).experiment);
+  std::string said;
+  Plan plan = PlanExperiment(FreezeWithProgress(draft, options).experiment,
+                             [&](std::string_view what, int64_t, int64_t) {
+                               const bool waits = what != kConfigFile;
+                               if (waits && std::exchange(said, what) != what) Say(said);
+                             });
   if (!plan.model) return RenderPlan(plan, options.format);
   try {
     PlanOnWorkers(AskForWorkers(options.server), options.queueing.device, plan);

@@ -24,7 +24,8 @@ double BitsOf(const Preset& preset, Side side, const Options& options) {
       QuantizerReader(fields, lines, attachments, {}).Read(fields, form.key, side);
   const auto head_dim = static_cast<int>(options.head_dim);
   CheckQuantizerFitsHead({"", preset.name}, quantizer, head_dim);
-  return ExpectedBits(quantizer, head_dim, options.cached_tokens);
+  // The peak as the cache fills, whichever tokens are scored.
+  return ExpectedBits(quantizer, head_dim, {1, options.cached_tokens});
 }
 
 }  // namespace

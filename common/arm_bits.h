@@ -13,7 +13,8 @@ namespace kvlab {
 // ExpectedBits() of one side of an arm, averaged over the layers that have a cache. Empty if a
 // script codes any of them. The arm's rules and `match_bits` must be resolved.
 inline std::optional<double> ExpectedArmBits(const Arm& arm, Side side, int head_dim,
-                                             int64_t length, const std::vector<int>& cache_layers) {
+                                             const SpanSize& span,
+                                             const std::vector<int>& cache_layers) {
   double mean = 0;
   for (const Quantizer* quantizer : QuantizersOf(arm, side)) {
     double share = quantizer == &arm.side(side) ? 1 : 0;
@@ -24,7 +25,7 @@ inline std::optional<double> ExpectedArmBits(const Arm& arm, Side side, int head
     }
     if (share == 0) continue;
     if (quantizer->codec.scripted() || quantizer->keep.high.scripted()) return std::nullopt;
-    mean += share * ExpectedBits(*quantizer, head_dim, length);
+    mean += share * ExpectedBits(*quantizer, head_dim, span);
   }
   return mean;
 }

@@ -45,26 +45,35 @@ double CodecBits(const Codec& codec, int head_dim) {
   return bits / head_dim;
 }
 
-double QuantizerBits(const Quantizer& quantizer, int head_dim, double high_share) {
-  return MixedBits(quantizer.keep, head_dim, high_share, CodecBits(quantizer.keep.high, head_dim),
-                   CodecBits(quantizer.codec, head_dim));
-}
-
-double MixedBits(const Keep& keep, int head_dim, double high_share, double high_bits,
-                 double low_bits) {
+// The cache grows until a block leaves the window, and is larger before each such drop than before
+// the last one. So it peaks at the last query, or just before the last drop.
+double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double high_bits,
+                double low_bits, const std::function<double(int64_t edge)>& unpinned) {
+  const Window window{keep.recent, keep.block};
+  const auto length = static_cast<double>(span.length);
   const double pin_flag = keep.attended > 0 ? 1.0 / head_dim : 0.0;
-  return high_share * high_bits + (1 - high_share) * low_bits + pin_flag;
+  const auto bits_at = [&](int64_t query) {
+    const double held = static_cast<double>(query + 1) / length;
+    const double low = unpinned(window.First(query)) / length;
+    return (held - low) * high_bits + low * low_bits + held * pin_flag;
+  };
+  const int64_t last = span.length - 1;
+  const int64_t edge = window.First(last);
+  const int64_t before_drop = edge > 0 ? window.Leaves(edge - 1) - 1 : -1;
+  const bool counts = before_drop >= std::max<int64_t>(span.context - 1, 0);
+  return std::max(bits_at(last), counts ? bits_at(before_drop) : 0);
 }
 
-double ExpectedBits(const Quantizer& quantizer, int head_dim, int64_t length) {
+double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& span) {
   const Keep& keep = quantizer.keep;
-  const int64_t left_window = Window{keep.recent, keep.block}.First(length - 1);
-  const auto unpinned = static_cast<double>(std::max<int64_t>(left_window - keep.sinks, 0));
-  const int64_t ranked = keep.ranking == Ranking::kCausal ? keep.block : length;
+  const int64_t ranked = keep.ranking == Ranking::kCausal ? keep.block : span.length;
   const double attended =
       static_cast<double>(ShareOf(keep.attended, ranked)) / static_cast<double>(ranked);
-  const double low_share = unpinned * (1 - attended) / static_cast<double>(length);
-  return QuantizerBits(quantizer, head_dim, 1 - low_share);
+  return PeakBits(keep, head_dim, span, CodecBits(keep.high, head_dim),
+                  CodecBits(quantizer.codec, head_dim), [&](int64_t edge) {
+                    return static_cast<double>(std::max<int64_t>(edge - keep.sinks, 0)) *
+                           (1 - attended);
+                  });
 }
 
 }  // namespace kvlab

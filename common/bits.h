@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "common/quantizer.h"
@@ -20,17 +21,21 @@ std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim);
 // Codes, side bits and outliers of one copy, per value.
 double CodecBits(const Codec& codec, int head_dim);
 
-// Bits per value when the last query sees `high_share` of the tokens as their high copy.
-double QuantizerBits(const Quantizer& quantizer, int head_dim, double high_share);
+// Bits are the most that a cache holds at any query from `context - 1` to `length - 1`, over the
+// values of `length` tokens.
+struct SpanSize {
+  int64_t context = 0;
+  int64_t length = 0;
+};
 
-// The same where the copies' bits are not their codecs' to give, as with scripts.
-double MixedBits(const Keep& keep, int head_dim, double high_share, double high_bits,
-                 double low_bits);
+// Bits per value, from those of the two copies. `unpinned(edge)` is how many of the tokens before
+// `edge` are not pinned, as a mean over the KV heads.
+double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double high_bits,
+                double low_bits, const std::function<double(int64_t edge)>& unpinned);
 
-// Bits per value on a span of `length` tokens, before it has run. Exact unless tokens pinned by
-// attention can also be sinks or in the window: it takes them to be spread evenly over the span.
-// A `match_bits` must be resolved first.
-double ExpectedBits(const Quantizer& quantizer, int head_dim, int64_t length);
+// PeakBits() before the span has run. Exact unless tokens pinned by attention can also be sinks or
+// in the window: it takes them to be spread evenly. A `match_bits` must be resolved first.
+double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& span);
 
 // floor(share * count + 0.5), the rounding of every share in an experiment file.
 int64_t ShareOf(double share, int64_t count);

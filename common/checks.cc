@@ -157,12 +157,12 @@ void CheckMatchFitsHead(const CheckScope& scope, const Arm& arm, Side side,
   if (name.empty()) return;
   const Quantizer& target = FindMatchedArm(experiment, name)->side(side);
   for (const int64_t context : experiment.spans.contexts) {
-    const int64_t length = context + experiment.spans.scored;
-    scope.Require(LargestRecent(quantizer, target, head_dim, length).has_value(), "match_bits",
+    const SpanSize span = CountedSpan(experiment.spans, context);
+    scope.Require(LargestRecent(quantizer, target, head_dim, span).has_value(), "match_bits",
                   fmt::format("is {}, whose {} take {:.6g} bits at head size {} and context {}; "
                               "even recent = 0 takes {:.6g}",
-                              Quoted(name), SideName(side), ExpectedBits(target, head_dim, length),
-                              head_dim, context, ExpectedBits(quantizer, head_dim, length)));
+                              Quoted(name), SideName(side), ExpectedBits(target, head_dim, span),
+                              head_dim, context, ExpectedBits(quantizer, head_dim, span)));
   }
 }
 

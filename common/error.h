@@ -9,12 +9,13 @@
 namespace kvlab {
 
 enum class ErrorKind {
-  kBadInput,     // The request is at fault: trying again cannot help.
-  kOutOfMemory,  // The machine lacks memory for it.
-  kUnavailable,  // The network, a device or another program failed: it may work later.
-  kCancelled,    // The work is no longer wanted.
-  kInternal,     // A fault of kvlab itself.
-  kNotHere,      // This rig lacks the model or Python, or may not use it. Another rig may.
+  kBadInput,       // The request is at fault: trying again cannot help.
+  kOutOfMemory,    // The machine lacks memory for it.
+  kUnavailable,    // The network, a device or another program failed: it may work later.
+  kCancelled,      // The work is no longer wanted.
+  kInternal,       // A fault of kvlab itself.
+  kNotHere,        // This rig lacks the model or Python, or may not use it. Another rig may.
+  kScriptNotHere,  // This rig lacks a module or the memory for one script. Another may have it.
 };
 
 // The one exception type. Its message is a single line that a user can act on.

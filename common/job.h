@@ -19,6 +19,12 @@ struct Failure {
   bool operator==(const Failure&) const = default;
 };
 
+// A script that no rig can run is at fault itself.
+inline Failure AsFinal(Failure failure) {
+  if (failure.kind == ErrorKind::kScriptNotHere) failure.kind = ErrorKind::kBadInput;
+  return failure;
+}
+
 // An arm whose script failed in `fit`. Its jobs fail, and no others.
 struct FailedFit {
   std::string arm;
@@ -42,7 +48,8 @@ struct PrepareJob {
   Experiment experiment;
   std::string text;
   std::string calibration_text;
-  // No other rig could run its scripts, so a lack of Python fails their arms and not this job.
+  // No other rig could run its scripts, so a lack of Python, a module or memory fails their arms
+  // and not this job.
   bool last_resort = false;
 };
 
@@ -56,6 +63,8 @@ struct Prepared {
   std::vector<int64_t> offsets;   // Each token's first byte in the text, then the last one's end.
   std::vector<Table> tables;
   std::vector<FailedFit> failed_fits;
+  std::vector<std::string> warnings;  // Of the model's files, a line each.
+  bool peak_bits = true;  // Release 0.1.0 counted bits only as the last query sees the cache.
 
   bool operator==(const Prepared&) const = default;
 };
@@ -131,6 +140,7 @@ struct ArmResult {
   std::vector<LayerError> layers;
   Usage usage;
   bool script_looks_ahead = false;  // One of its scripts decoded a prefix differently.
+  bool clamped = false;             // A scale or an outlier may have been clamped to fp16's range.
 
   bool operator==(const ArmResult&) const = default;
 };

@@ -11,8 +11,9 @@
 namespace kvlab {
 namespace {
 
-Span CutSpan(const JobKey& job, int64_t scored, const Prepared& prepared) {
-  const auto end = prepared.tokens.begin() + job.span_end;
+Span CutSpan(const JobKey& job, int64_t scored, const Prepared& prepared,
+             const std::vector<int32_t>& tokens) {
+  const auto end = tokens.begin() + job.span_end;
   Span span{prepared.model, {end - job.context - scored, end}, job.context};
   if (job.recall) {
     const double first = std::floor(*job.recall * static_cast<double>(job.context - scored));
@@ -51,10 +52,12 @@ std::vector<JobKey> PlanJobs(const Experiment& experiment) {
   return jobs;
 }
 
-Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared) {
-  Span span = CutSpan(job, experiment.spans.scored, prepared);
+Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared,
+               const std::vector<int32_t>& tokens) {
+  Span span = CutSpan(job, experiment.spans.scored, prepared, tokens);
+  const SpanSize counted = CountedSpan(experiment.spans, job.context, prepared.peak_bits);
   const auto arm_work = [&](const Arm& arm) {
-    ArmJob work{std::move(span), ResolveArm(experiment, arm, prepared.head_dim, job.context)};
+    ArmJob work{std::move(span), ResolveArm(experiment, arm, prepared.head_dim, counted)};
     AppendTables(prepared, TableOwner(arm), work.tables);
     work.scripts = ScriptsOf(arm, experiment);
     return work;

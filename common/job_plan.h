@@ -11,6 +11,8 @@ namespace kvlab {
 std::vector<JobKey> PlanJobs(const Experiment& experiment);
 
 // A lease with only its work set, for a job on a span. The experiment's layers are resolved.
-Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared);
+// `tokens` stand for those of `prepared`, so that experiments can share them.
+Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared,
+               const std::vector<int32_t>& tokens);
 
 }  // namespace kvlab

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "common/bits.h"
-
 namespace kvlab {
 namespace {
 
@@ -22,11 +20,12 @@ const Arm* FindMatchedArm(const Experiment& experiment, const std::string& name)
 }
 
 std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& target, int head_dim,
-                                     int64_t length) {
-  const double budget = ExpectedBits(target, head_dim, length) + kRoundingSlack;
+                                     const SpanSize& span) {
+  const int64_t length = span.length;
+  const double budget = ExpectedBits(target, head_dim, span) + kRoundingSlack;
   const auto fits = [&](int64_t recent) {
     quantizer.keep.recent = recent;
-    return ExpectedBits(quantizer, head_dim, length) <= budget;
+    return ExpectedBits(quantizer, head_dim, span) <= budget;
   };
   // Bits are monotonic in `recent`. They fall if the high copy is the cheaper one.
   if (fits(length)) return length;
@@ -39,14 +38,13 @@ std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& targe
   return within;
 }
 
-Arm ResolveArm(const Experiment& experiment, Arm arm, int head_dim, int64_t context) {
-  const int64_t length = context + experiment.spans.scored;
+Arm ResolveArm(const Experiment& experiment, Arm arm, int head_dim, const SpanSize& span) {
   for (const Side side : {Side::kKeys, Side::kValues}) {
     Quantizer& quantizer = side == Side::kKeys ? arm.keys : arm.values;
     Keep& keep = quantizer.keep;
     if (keep.match_bits.empty()) continue;
     const Quantizer& target = FindMatchedArm(experiment, keep.match_bits)->side(side);
-    keep.recent = LargestRecent(quantizer, target, head_dim, length).value();
+    keep.recent = LargestRecent(quantizer, target, head_dim, span).value();
     keep.match_bits.clear();
   }
   return arm;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "common/bits.h"
 #include "common/experiment.h"
 
 // `match_bits` in a keep rule: a window sized to cost what another arm costs.
@@ -12,13 +13,18 @@ namespace kvlab {
 // The arm that a `match_bits` names, whether or not it runs. Null if there is none.
 const Arm* FindMatchedArm(const Experiment& experiment, const std::string& name);
 
-// The largest `recent`, up to `length`, at which `quantizer` costs no more than `target` on a span
-// of `length` tokens. Empty if there is none.
+// The largest `recent`, up to the span's length, at which `quantizer` costs no more than `target`.
+// Empty if there is none.
 std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& target, int head_dim,
-                                     int64_t length);
+                                     const SpanSize& span);
 
-// `arm` as it runs at `context`: with `recent` in place of `match_bits`. The experiment must have
+// What counts toward the bits of the spans at `context`. See Prepared::peak_bits.
+inline SpanSize CountedSpan(const Spans& spans, int64_t context, bool peak_bits = true) {
+  return {peak_bits ? context : context + spans.scored, context + spans.scored};
+}
+
+// `arm` as it runs on such a span: with `recent` in place of `match_bits`. The experiment must have
 // passed CheckFitsHead().
-Arm ResolveArm(const Experiment& experiment, Arm arm, int head_dim, int64_t context);
+Arm ResolveArm(const Experiment& experiment, Arm arm, int head_dim, const SpanSize& span);
 
 }  // namespace kvlab

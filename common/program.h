@@ -1,6 +1,7 @@
 #pragma once
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <cstdio>
 
 #include "common/error.h"
@@ -16,6 +17,7 @@ int RunProgram(const char* name, int argc, char** argv, const Declare& declare, 
     std::fprintf(stderr, "%s: %s\n", name, error.what());
     return code;
   };
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past a file-size limit then fails as on a full disk.
   try {
     CLI::App app("", name);
     app.set_version_flag("--version", fmt::format("{} {}", name, KVLAB_VERSION));
@@ -31,7 +33,9 @@ int RunProgram(const char* name, int argc, char** argv, const Declare& declare, 
     return fail(error, 2);
   } catch (const Error& error) {
     std::fputs(error.detail(), stderr);
-    return fail(error, error.kind() == ErrorKind::kBadInput ? 2 : 1);
+    const bool of_input =
+        error.kind() == ErrorKind::kBadInput || error.kind() == ErrorKind::kScriptNotHere;
+    return fail(error, of_input ? 2 : 1);
   } catch (const std::exception& error) {
     return fail(error, 1);
   }

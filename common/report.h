@@ -45,6 +45,7 @@ struct SpanRow {
   bool reused = false;  // An earlier job's result: `usage`, `worker` and `device` are that job's.
   bool looks_ahead = false;  // By its ranking, or because a script decoded a prefix differently.
   std::optional<double> recall;
+  bool clamped = false;  // ArmResult::clamped
 };
 
 // A span whose arms ran on different kinds of device, so that their rounding differs.
@@ -137,6 +138,8 @@ struct Report {
   std::vector<MixedSpan> mixed_spans;  // By condition, then span end.
   std::string engine;   // The hash of the engine that prepared it, which runs all its jobs.
   std::string version;  // The coordinator's.
+  std::vector<std::string> warnings;  // What may make a figure or a verdict mislead, a line each.
+  bool peak_bits = true;              // Prepared::peak_bits
 };
 
 }  // namespace kvlab

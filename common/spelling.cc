@@ -79,4 +79,16 @@ std::string Alternatives(std::string_view word, const std::vector<std::string>& 
                                end == allowed.end() ? "" : ", ..."));
 }
 
+std::string FewNames(const std::vector<std::string>& names) {
+  constexpr int64_t kMost = 6;
+  if (std::ssize(names) <= kMost + 1) return fmt::format("{}", fmt::join(names, ", "));
+  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + kMost, ", "),
+                     std::ssize(names) - kMost);
+}
+
+std::string_view WithoutByteOrderMark(std::string_view text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+}
+
 }  // namespace kvlab

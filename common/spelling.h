@@ -19,6 +19,12 @@ std::string Quoted(std::string_view text);
 // like a slip of it.
 std::string Alternatives(std::string_view word, const std::vector<std::string>& allowed);
 
+// "a, b, c, d, e, f and 54 more"
+std::string FewNames(const std::vector<std::string>& names);
+
+// `text` without a leading UTF-8 byte-order mark.
+std::string_view WithoutByteOrderMark(std::string_view text);
+
 // The `name` of each item.
 template <typename Items>
 std::vector<std::string> NamesOf(const Items& items) {

@@ -4,7 +4,7 @@ add_subdirectory(verdict)
 
 kvlab_library(kvlab_coordinator
   SOURCES coordinator.cc coordinator_clients.cc coordinator_data.cc coordinator_tokens.cc
-    coordinator_workers.cc dump_relay.cc group_commit.cc limits.cc
+    coordinator_workers.cc dump_relay.cc frozen_cache.cc group_commit.cc limits.cc
     outcome_checks.cc pace.cc placement.cc reuse_key.cc roster.cc scheduler.cc
   PUBLIC kvlab_store
   PRIVATE kvlab_convert kvlab_verdict kvlab_files spdlog::spdlog)

@@ -6,18 +6,18 @@
 namespace kvlab {
 namespace {
 
-constexpr size_t kFrozenCacheSize = 32;
 constexpr int kFirstPausesPerLease = 10;
 
 }  // namespace
 
 Coordinator::Coordinator(const std::filesystem::path& database, const Clock& clock,
-                         std::chrono::milliseconds lease, std::chrono::milliseconds stall)
+                         std::chrono::milliseconds lease, std::chrono::milliseconds stall,
+                         std::chrono::milliseconds rig_wait)
     : clock_(clock),
       lease_(lease),
       stall_(stall),
       busy_ms_(clock.SteadyMs()),
-      roster_(clock),
+      roster_(clock, rig_wait),
       group_commit_(std::bind_front(&Coordinator::Transact, this)),
       store_(database, clock),
       scheduler_(store_, roster_, clock, lease / kFirstPausesPerLease) {
@@ -67,17 +67,11 @@ void Coordinator::Transact(const std::function<void()>& changes) {
     store_.Transact(changes);
   } catch (...) {
     after_commit_.clear();
-    frozen_.clear();  // It may hold a preparation that was rolled back.
+    for (const int64_t id : std::exchange(just_defined_, {})) frozen_.Forget(id);
     throw;
   }
+  just_defined_.clear();
   for (const auto& action : std::exchange(after_commit_, {})) action();
-}
-
-const Coordinator::Frozen& Coordinator::FrozenOf(int64_t id) {
-  if (const auto found = frozen_.find(id); found != frozen_.end()) return found->second;
-  if (frozen_.size() >= kFrozenCacheSize) frozen_.erase(frozen_.begin());
-  Frozen frozen{store_.LoadExperiment(id), store_.IsRemote(id), store_.LoadPrepared(id)};
-  return frozen_.emplace(id, std::move(frozen)).first->second;
 }
 
 void Coordinator::WakeWorkers() {

@@ -5,7 +5,6 @@
 #include <condition_variable>
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -16,6 +15,7 @@
 #include "common/tokens.h"
 #include "server/clock.h"
 #include "server/dump_relay.h"
+#include "server/frozen_cache.h"
 #include "server/group_commit.h"
 #include "server/roster.h"
 #include "server/scheduler.h"
@@ -30,11 +30,14 @@ class Coordinator {
   enum class Listing { kAllJobs, kRunningAndFailedJobs };
 
   static constexpr std::chrono::seconds kDefaultStall{600};
+  static constexpr std::chrono::seconds kDefaultRigWait{300};
 
   // Gives each attempt that was running a whole new lease. An attempt is lost after `lease` without
-  // a heartbeat, or after `stall` without progress.
+  // a heartbeat, or after `stall` without progress. A job that all present workers have declined
+  // waits until the rigs that might run it have been silent for `rig_wait`.
   Coordinator(const std::filesystem::path& database, const Clock& clock,
-              std::chrono::milliseconds lease, std::chrono::milliseconds stall = kDefaultStall);
+              std::chrono::milliseconds lease, std::chrono::milliseconds stall = kDefaultStall,
+              std::chrono::milliseconds rig_wait = kDefaultRigWait);
 
   // For clients (coordinator_clients.cc). `remote`: the submitter is not on this machine.
   ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts,
@@ -86,13 +89,6 @@ class Coordinator {
   void Close();
 
  private:
-  // What never changes once the experiment is prepared.
-  struct Frozen {
-    Experiment experiment;
-    bool remote = false;
-    std::optional<Prepared> prepared;
-  };
-
   // One look at the queue for a worker.
   struct Search {
     Offer offer;
@@ -111,7 +107,7 @@ class Coordinator {
   void Transact(const std::function<void()>& changes);
 
   // These need the lock. FrozenOf's result is valid until its next call.
-  const Frozen& FrozenOf(int64_t id);
+  const Frozen& FrozenOf(int64_t id) { return frozen_.Of(id); }
   Lease WorkOf(const JobKey& job);
 
   // These run inside Write.
@@ -137,10 +133,11 @@ class Coordinator {
   DumpRelay dumps_;
   GroupCommit group_commit_;
 
-  std::mutex mutex_;  // The lock. It guards the next four.
+  std::mutex mutex_;  // The lock. It guards the next five.
   Store store_;
   Scheduler scheduler_;
-  std::map<int64_t, Frozen> frozen_;  // A cache, by experiment.
+  FrozenCache frozen_{store_};
+  std::vector<int64_t> just_defined_;  // Experiments added or prepared in this transaction.
   std::vector<std::function<void()>> after_commit_;
 
   std::mutex wake_mutex_;

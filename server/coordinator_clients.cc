@@ -54,6 +54,7 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
       remote = remote || store_.IsRemote(experiment.extends);
     }
     summary = store_.Summary(store_.AddExperiment(experiment, options, remote, sent, jobs));
+    just_defined_.push_back(summary.id);
   });
   WakeWorkers();
   spdlog::info("experiment {} ({}) is queued as {} jobs", summary.id, experiment.name, jobs.size());
@@ -111,6 +112,8 @@ Report Coordinator::GetReport(const std::string& experiment) {
   std::vector<int> cache_layers;
   if (frozen.prepared) {
     report.model = frozen.prepared->model;
+    report.warnings = frozen.prepared->warnings;
+    report.peak_bits = frozen.prepared->peak_bits;
     head_dim = frozen.prepared->head_dim;
     cache_layers = frozen.prepared->cache_layers;
   }

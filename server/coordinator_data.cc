@@ -48,7 +48,7 @@ void Coordinator::CancelUnreadDumps() {
   {
     const auto lock = Enter();
     std::set<int64_t> unfinished;
-    for (const OpenExperiment& open : store_.OpenExperiments()) unfinished.insert(open.id);
+    for (const auto& [id, open] : store_.OpenExperiments()) unfinished.insert(id);
     for (const RunningAttempt& attempt : store_.RunningAttempts()) {
       unfinished.insert(attempt.job.key.experiment_id);
     }

@@ -79,13 +79,14 @@ void Coordinator::GetTokens(const std::string& experiment, const std::vector<std
   const std::vector<std::string> chosen = ChosenArms(frozen, id, arms);
   const Spans spans = frozen.spans;
   const std::string text = with_text ? store_.LoadText(frozen.text.sha256).value() : "";
+  const std::optional<Prepared> prepared = with_text ? store_.LoadPrepared(id) : std::nullopt;
   const std::vector<Job> done = store_.DoneArmJobs(id);
   lock.unlock();
   for (const Job& job : InReportOrder(done, spans, chosen)) {
     lock = EnterAsClient();
     SpanTokens span{job.key.arm, job.key.context, job.key.recall, job.key.span_end,
                     store_.TokenFiguresOf(job)};
-    if (with_text) AddText(FrozenOf(id).prepared.value(), text, span);
+    if (with_text) AddText(prepared.value(), text, span);
     lock.unlock();
     write(span);
   }

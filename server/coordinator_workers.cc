@@ -38,7 +38,8 @@ std::optional<Experiment> Resolved(const Experiment& experiment, const Prepared&
 
 bool Declines(const Outcome& outcome) {
   return outcome.failure && (outcome.failure->kind == ErrorKind::kNotHere ||
-                             outcome.failure->kind == ErrorKind::kOutOfMemory);
+                             outcome.failure->kind == ErrorKind::kOutOfMemory ||
+                             outcome.failure->kind == ErrorKind::kScriptNotHere);
 }
 
 }  // namespace
@@ -86,7 +87,7 @@ Coordinator::Search Coordinator::SearchFor(const Candidate& candidate,
 }
 
 Lease Coordinator::WorkOf(const JobKey& job) {
-  const auto& [experiment, remote, prepared] = FrozenOf(job.experiment_id);
+  const auto& [experiment, remote, prepared, tokens] = FrozenOf(job.experiment_id);
   Lease lease;
   if (job.kind == JobKind::kPrepare) {
     lease.prepare = PrepareJob{experiment, store_.LoadText(experiment.text.sha256).value()};
@@ -95,7 +96,7 @@ Lease Coordinator::WorkOf(const JobKey& job) {
           store_.LoadText(experiment.calibration->text.sha256).value();
     }
   } else {
-    lease = SpanWork(job, experiment, prepared.value());
+    lease = SpanWork(job, experiment, prepared.value(), *tokens);
   }
   lease.job = job;
   lease.restricted = remote;
@@ -156,7 +157,8 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
     store_.FinishAttempt(attempt, outcome);
   }
   if (job.kind == JobKind::kPrepare) {
-    frozen_.erase(job.experiment_id);
+    frozen_.Forget(job.experiment_id);
+    just_defined_.push_back(job.experiment_id);
     FailUnfittedJobs(job.experiment_id);
   }
   after_commit_.emplace_back([this, attempt, failure] {

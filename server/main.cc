@@ -24,6 +24,7 @@ struct Options {
   std::string db;
   int lease_seconds = 30;
   int stall_seconds = Coordinator::kDefaultStall.count();
+  int rig_wait_seconds = Coordinator::kDefaultRigWait.count();
   int idle_seconds = 0;  // 0: never leave.
   bool insecure = false;
   int most_watchers = RpcOptions().most_watchers;
@@ -74,7 +75,8 @@ void Serve(const Options& options, const std::string& db) {
   const RpcOptions rpc{.keyring = ChooseGuard(options, db), .most_watchers = options.most_watchers};
   const Clock clock;
   Coordinator coordinator(db, clock, std::chrono::seconds(options.lease_seconds),
-                          std::chrono::seconds(options.stall_seconds));
+                          std::chrono::seconds(options.stall_seconds),
+                          std::chrono::seconds(options.rig_wait_seconds));
   const RpcServer server(coordinator, options.listen, rpc);
   spdlog::info("database {}", db);
   if (rpc.keyring) spdlog::info("TLS and tokens from {}", rpc.keyring->folder().string());
@@ -149,6 +151,10 @@ void DeclareFlags(CLI::App& app, Options& options) {
                  "How long a job may make no progress before it is taken back")
       ->type_name("SECONDS")
       ->check(WholeSeconds())
+      ->capture_default_str();
+  app.add_option("--rig-wait-seconds", options.rig_wait_seconds,
+                 "How long a job that no present rig can run waits for one that has gone")
+      ->check(CLI::Range(0, 31'536'000).description(""))
       ->capture_default_str();
   app.add_option("--max-watchers", options.most_watchers,
                  "How many clients may follow a run at once")

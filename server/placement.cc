@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kLackMs = 300'000;
 constexpr int kPauseGrowth = 4;
 
-const Setback* OutOfMemoryOn(const TroubledJob& job, const WorkerIdentity& worker) {
+const Setback* DeclineOf(const TroubledJob& job, const WorkerIdentity& worker) {
   const auto found = std::ranges::find_if(job.setbacks, [&](const Setback& setback) {
     return !setback.is_strike() && setback.worker_id == worker.id;
   });
@@ -35,16 +35,17 @@ bool Placement::Admits(const Candidate& worker) const {
 }
 
 bool Placement::MayRetry(const TroubledJob& job, const WorkerIdentity& worker) {
-  if (PauseLeftMs(job) > 0 || OutOfMemoryOn(job, worker) != nullptr) return false;
+  if (PauseLeftMs(job) > 0 || DeclineOf(job, worker) != nullptr) return false;
   const int64_t strikes = StrikesOn(job, worker.name);
   return strikes == 0 || std::ranges::none_of(Able(job), [&](const WorkerIdentity& other) {
            return StrikesOn(job, other.name) < strikes;
          });
 }
 
-bool Placement::IsLastResort(const WorkerIdentity& worker) {
-  return std::ranges::all_of(Able(),
-                             [&](const WorkerIdentity& able) { return able.id == worker.id; });
+bool Placement::IsLastResort(const TroubledJob& job, const WorkerIdentity& worker) {
+  return !AwaitedRig(job) && std::ranges::all_of(Able(job), [&](const WorkerIdentity& able) {
+    return able.id == worker.id;
+  });
 }
 
 std::optional<Failure> Placement::DeclinedByAll() {
@@ -55,13 +56,13 @@ std::optional<Failure> Placement::DeclinedByAll() {
     if (lack == nullptr) return std::nullopt;
     failure = lack->failure;
   }
-  return failure;
+  return AwaitedRig({}) ? std::nullopt : failure;
 }
 
 std::optional<Failure> Placement::DeclinedByAll(const TroubledJob& job) {
-  if (!Able(job).empty()) return std::nullopt;
+  if (!Able(job).empty() || AwaitedRig(job)) return std::nullopt;
   for (const Candidate& worker : Candidates()) {
-    if (const Setback* setback = OutOfMemoryOn(job, worker.identity)) return setback->failure;
+    if (const Setback* setback = DeclineOf(job, worker.identity)) return AsFinal(setback->failure);
   }
   return std::nullopt;
 }
@@ -78,9 +79,9 @@ std::optional<std::string> Placement::Obstacle() {
     return fmt::format("a worker with the engine that prepared it, {:?}", *experiment_.engine);
   }
   if (none(&Placement::Suits)) return "a worker with --allow-scripts";
-  if (Able().empty())
-    return scripts_ ? "a rig that has the model and Python" : "a rig that has the model";
-  return std::nullopt;
+  if (!Able().empty()) return std::nullopt;
+  return AwaitedRig({}).value_or(scripts_ ? "a rig that has the model and Python"
+                                          : "a rig that has the model");
 }
 
 std::optional<std::string> Placement::Obstacle(const TroubledJob& job) {
@@ -89,6 +90,8 @@ std::optional<std::string> Placement::Obstacle(const TroubledJob& job) {
     return fmt::format("its next attempt, in {} s", (left + 999) / 1000);
   }
   const Setback& last = job.setbacks.back();
+  if (auto rig = AwaitedRig(job); rig && Able(job).empty()) return rig;
+  if (last.failure.kind == ErrorKind::kScriptNotHere) return "a rig that can run its script";
   if (!last.is_strike()) return "a worker with more memory";
   if (!MayRetry(job, {last.worker_id, last.rig}))
     return fmt::format("a rig other than {:?}", last.rig);
@@ -137,13 +140,24 @@ const std::vector<Candidate>& Placement::Candidates() {
   return *candidates_;
 }
 
+bool Placement::IsAble(const Candidate& worker, const TroubledJob& job) const {
+  return Suits(worker.identity) && LackOf(worker) == nullptr &&
+         DeclineOf(job, worker.identity) == nullptr;
+}
+
+std::optional<std::string> Placement::AwaitedRig(const TroubledJob& job) const {
+  for (const auto& [worker, left_ms] : roster_.AwaitedWorkers()) {
+    if (!IsAble(worker, job)) continue;
+    return fmt::format("the rig {:?} to return, for {} s more", worker.identity.name,
+                       (left_ms + 999) / 1000);
+  }
+  return std::nullopt;
+}
+
 std::vector<WorkerIdentity> Placement::Able(const TroubledJob& job) {
   std::vector<WorkerIdentity> able;
   for (const Candidate& candidate : Candidates()) {
-    const WorkerIdentity& worker = candidate.identity;
-    if (Suits(worker) && LackOf(candidate) == nullptr && OutOfMemoryOn(job, worker) == nullptr) {
-      able.push_back(worker);
-    }
+    if (IsAble(candidate, job)) able.push_back(candidate.identity);
   }
   return able;
 }

@@ -26,14 +26,15 @@ class Placement {
   // It has the device, the engine and the trust, and has not lately said that it lacks anything.
   bool Admits(const Candidate& worker) const;
 
-  // The job's pause is over, the worker has not run out of memory on it, and no other rig that
+  // The job's pause is over, the worker has not declined it, and no other rig that
   // could run it has failed it less often.
   bool MayRetry(const TroubledJob& job, const WorkerIdentity& worker);
 
-  // No other worker suits the experiment and has yet to decline it.
-  bool IsLastResort(const WorkerIdentity& worker);
+  // No other worker, present or awaited, suits the experiment and has yet to decline it or the job.
+  bool IsLastResort(const TroubledJob& job, const WorkerIdentity& worker);
 
-  // What to fail with, if workers suit the experiment and all of them have declined it, or the job.
+  // What to fail with, if workers suit the experiment and all of them have declined it, or the job,
+  // and none that has not is awaited.
   std::optional<Failure> DeclinedByAll();
   std::optional<Failure> DeclinedByAll(const TroubledJob& job);
 
@@ -49,7 +50,11 @@ class Placement {
   int64_t PauseLeftMs(const TroubledJob& job) const;
   const std::vector<Candidate>& Candidates();
 
-  // The workers that suit the experiment, and have declined neither it nor the job.
+  // It suits the experiment, and has declined neither it nor the job.
+  bool IsAble(const Candidate& worker, const TroubledJob& job) const;
+  // A phrase that follows "waiting for", if such a worker's rig is awaited.
+  std::optional<std::string> AwaitedRig(const TroubledJob& job) const;
+  // Those that are present.
   std::vector<WorkerIdentity> Able(const TroubledJob& job = {});
 
   const OpenExperiment& experiment_;

@@ -127,6 +127,32 @@ std::vector<Candidate> Roster::Candidates() const {
   return candidates;
 }
 
+std::vector<Awaited> Roster::AwaitedWorkers() const {
+  const std::lock_guard lock(mutex_);
+  std::set<std::string> present;
+  for (const auto& [id, member] : members_) {
+    if (IsOnline(member)) present.insert(member.identity.name);
+  }
+  std::vector<Awaited> awaited;
+  for (const auto& [id, member] : members_) {
+    const int64_t left_ms = member.seen_ms + rig_wait_.count() - clock_.SteadyMs();
+    if (left_ms > 0 && !present.contains(member.identity.name) && !draining_.contains(id)) {
+      awaited.push_back({{member.identity, member.lacks, member.script_lacks}, left_ms});
+    }
+  }
+  return awaited;
+}
+
+std::set<int64_t> Roster::LackingExperiments() const {
+  const std::lock_guard lock(mutex_);
+  std::set<int64_t> ids;
+  for (const auto& [worker_id, member] : members_) {
+    for (const auto& [id, lack] : member.lacks) ids.insert(id);
+    for (const auto& [id, lack] : member.script_lacks) ids.insert(id);
+  }
+  return ids;
+}
+
 std::vector<WorkerStatus> Roster::Workers() const {
   const std::lock_guard lock(mutex_);
   std::vector<WorkerStatus> workers;

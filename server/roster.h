@@ -27,6 +27,11 @@ struct Candidate {
   std::map<int64_t, Lack> script_lacks;
 };
 
+struct Awaited {
+  Candidate worker;
+  int64_t left_ms = 0;
+};
+
 struct Overdue {
   RunningAttempt attempt;
   std::string reason;
@@ -40,7 +45,9 @@ class Roster {
   // A worker that waits for a job is greeted several times in this long.
   static constexpr int64_t kOnlineMs = 2000;
 
-  explicit Roster(const Clock& clock) : clock_(clock) {}
+  // A rig that falls silent is awaited for `rig_wait`, in case it is only rebooting.
+  Roster(const Clock& clock, std::chrono::milliseconds rig_wait)
+      : clock_(clock), rig_wait_(rig_wait) {}
 
   // Notes that the worker is alive and asking for a job.
   Candidate Greet(const WorkerIdentity& worker);
@@ -72,6 +79,10 @@ class Roster {
 
   std::map<int64_t, Progress> ProgressByJob() const;
   std::vector<Candidate> Candidates() const;
+  // The silent workers of awaited rigs: those that were not drained, and have no worker online.
+  std::vector<Awaited> AwaitedWorkers() const;
+  // Those of which some worker has said that it lacks something.
+  std::set<int64_t> LackingExperiments() const;
   std::vector<WorkerStatus> Workers() const;  // By name.
 
  private:
@@ -95,6 +106,7 @@ class Roster {
   bool IsOnline(const Member& member) const;
 
   const Clock& clock_;
+  const std::chrono::milliseconds rig_wait_;
   mutable std::mutex mutex_;
   std::map<std::string, Member> members_;  // By worker id.
   std::set<std::string> draining_;         // Worker ids.

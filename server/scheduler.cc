@@ -1,6 +1,8 @@
 #include "server/scheduler.h"
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <set>
 #include <tuple>
 
@@ -27,33 +29,40 @@ bool SameSpan(const JobKey& a, const JobKey& b) {
 
 std::optional<Choice> Scheduler::Choose(const Candidate& worker,
                                         const std::optional<JobKey>& last_job) {
-  std::vector<OpenExperiment> open = store_.OpenExperiments();
-  std::erase_if(open, [&](const OpenExperiment& experiment) {
-    return !PlacementsOf(experiment).plain.Admits(worker);
-  });
+  const auto& open = store_.OpenExperiments();
   std::optional<Job> own;
-  if (last_job) {
-    const auto last = std::ranges::find(open, last_job->experiment_id, &OpenExperiment::id);
-    if (last != open.end()) own = store_.FirstQueuedOnSpan(*last_job, SkipsScripts(*last, worker));
+  if (const auto last = last_job ? open.find(last_job->experiment_id) : open.end();
+      last != open.end()) {
+    own = store_.FirstQueuedOnSpan(*last_job, SkipsScripts(last->second, worker));
   }
-  const auto is_own = [&](const OpenExperiment& experiment) {
-    return own && own->key.experiment_id == experiment.id;
-  };
-  std::ranges::sort(open, {}, [&](const OpenExperiment& experiment) {
-    return std::tuple(-experiment.options.priority, !IsUrgent(experiment), !is_own(experiment),
-                      experiment.running, turns_[experiment.id].number, experiment.id);
-  });
-  for (const OpenExperiment& experiment : open) {
-    if (const auto job =
-            ChooseWithin(experiment, worker, is_own(experiment) ? own : std::nullopt)) {
-      turns_[experiment.id].number = ++turn_count_;
-      const bool fits_by_script = job->runs_scripts && job->key.kind == JobKind::kPrepare;
-      return Choice{
-          *job, experiment.options,
-          fits_by_script && PlacementsOf(experiment).scripted.IsLastResort(worker.identity)};
-    }
+  const auto is_own = [&](int64_t id) { return own && own->key.experiment_id == id; };
+  // A heap, since the first usually has a job.
+  std::vector<std::tuple<int64_t, bool, bool, int64_t, int64_t, int64_t>> ranks;
+  ranks.reserve(open.size());
+  if (!open.empty()) turns_.resize(std::max<size_t>(turns_.size(), open.rbegin()->first + 1));
+  for (const auto& [id, experiment] : open) {
+    ranks.emplace_back(-experiment.options.priority, !IsUrgent(experiment), !is_own(id),
+                       experiment.running, turns_[id].number, id);
+  }
+  for (std::ranges::make_heap(ranks, std::greater()); !ranks.empty(); ranks.pop_back()) {
+    std::ranges::pop_heap(ranks, std::greater());
+    const OpenExperiment& experiment = open.at(std::get<5>(ranks.back()));
+    if (!PlacementsOf(experiment).plain.Admits(worker)) continue;
+    const auto job = ChooseWithin(experiment, worker, is_own(experiment.id) ? own : std::nullopt);
+    if (!job) continue;
+    turns_[experiment.id].number = ++turn_count_;
+    return Choice{*job, experiment.options, IsLastResort(experiment, *job, worker)};
   }
   return std::nullopt;
+}
+
+bool Scheduler::IsLastResort(const OpenExperiment& experiment, const Job& job,
+                             const Candidate& worker) {
+  if (!job.runs_scripts || job.key.kind != JobKind::kPrepare) return false;
+  // Until it is done, the experiment has no other job that could have had setbacks.
+  const std::vector<TroubledJob> troubled = store_.TroubledJobs(experiment.id);
+  return PlacementsOf(experiment)
+      .scripted.IsLastResort(troubled.empty() ? TroubledJob{} : troubled.front(), worker.identity);
 }
 
 std::optional<Job> Scheduler::ChooseWithin(const OpenExperiment& experiment,
@@ -98,7 +107,10 @@ std::optional<Job> Scheduler::OpenSpan(int64_t id, bool skip_scripts) {
 }
 
 void Scheduler::FailDeclinedJobs() {
-  for (const OpenExperiment& experiment : store_.OpenExperiments()) {
+  std::set<int64_t> declined = store_.TroubledExperiments();
+  declined.merge(roster_.LackingExperiments());
+  for (const auto& [id, experiment] : store_.OpenExperiments()) {
+    if (!declined.contains(id)) continue;
     Placements placements = PlacementsOf(experiment);
     if (const auto failure = placements.plain.DeclinedByAll())
       store_.FailQueuedJobs(experiment.id, *failure);
@@ -116,19 +128,19 @@ void Scheduler::FailDeclinedJobs() {
 void Scheduler::Explain(ExperimentStatus& status) {
   const ExperimentSummary& summary = status.summary;
   const bool stands = !summary.finished() && summary.jobs.running == 0;
-  const std::vector<OpenExperiment> open = store_.OpenExperiments();
-  const auto experiment = std::ranges::find(open, summary.id, &OpenExperiment::id);
+  const auto& open = store_.OpenExperiments();
+  const auto experiment = open.find(summary.id);
   if (experiment == open.end()) {
     if (stands) status.waiting_for = "the same jobs of another experiment";
     return;
   }
-  const auto ahead = std::ranges::find_if(open, [&](const OpenExperiment& other) {
-    return other.options.priority > summary.options.priority && other.running > 0;
+  const auto ahead = std::ranges::find_if(open, [&](const auto& other) {
+    return other.second.options.priority > summary.options.priority && other.second.running > 0;
   });
   const std::string turn =
       ahead == open.end() ? "a free worker"
-                          : fmt::format("experiment {}, which has a higher priority", ahead->id);
-  Placements placements = PlacementsOf(*experiment);
+                          : fmt::format("experiment {}, which has a higher priority", ahead->first);
+  Placements placements = PlacementsOf(experiment->second);
   const std::string usual = placements.plain.Obstacle().value_or(turn);
   const std::string of_scripts = placements.scripted.Obstacle().value_or(turn);
   std::set<int64_t> scripted;

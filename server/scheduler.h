@@ -1,8 +1,8 @@
 #pragma once
 
 #include <chrono>
-#include <map>
 #include <optional>
+#include <vector>
 
 #include "server/placement.h"
 
@@ -51,13 +51,14 @@ class Scheduler {
   bool SkipsScripts(const OpenExperiment& experiment, const Candidate& worker) const;
   std::optional<Job> ChooseWithin(const OpenExperiment& experiment, const Candidate& worker,
                                   const std::optional<Job>& on_own_span);
+  bool IsLastResort(const OpenExperiment& experiment, const Job& job, const Candidate& worker);
   std::optional<Job> OpenSpan(int64_t id, bool skip_scripts);
 
   Store& store_;
   const Roster& roster_;
   const Clock& clock_;
   const std::chrono::milliseconds first_pause_;
-  std::map<int64_t, Turn> turns_;  // By experiment.
+  std::vector<Turn> turns_;  // By experiment.
   int64_t turn_count_ = 0;
 };
 

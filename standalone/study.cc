@@ -6,6 +6,8 @@
 #include "common/figures.h"
 #include "common/job_plan.h"
 #include "common/layers.h"
+#include "common/warnings.h"
+#include "worker/checkpoint/model_folder.h"
 
 namespace kvlab {
 namespace {
@@ -13,7 +15,9 @@ namespace {
 FoundModel FindFolder(const ModelSpec& spec, const ProgressSink& /*sink*/) {
   if (!spec.is_folder())
     Refuse("this program cannot fetch {}; give a folder with --model", spec.source);
-  return {spec.source, {spec}};
+  RefuseAdapter(spec.source);
+  RequireTokenizerFile(spec.source);
+  return {spec.source, {spec}, StampOf(spec.source)};
 }
 
 std::string ReadLocalText(const PendingSource& source) {
@@ -54,6 +58,7 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
   for (const auto& [arm, failure] : prepared.failed_fits) {
     throw Error(failure.kind, fmt::format("arm {}: {}", arm, failure.message), failure.detail);
   }
+  for (const std::string& warning : prepared.warnings) fmt::print(stderr, "warning: {}\n", warning);
   const Experiment experiment = ResolveLayers(draft.experiment, prepared.cache_layers);
 
   TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "mean_kl",
@@ -64,9 +69,11 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
   for (const JobKey& job : PlanJobs(experiment)) {
     if (job.kind != (wants_spans ? JobKind::kArm : JobKind::kProbes)) continue;
     fmt::print(stderr, "{}\n", Describe(job));
-    const Lease work = SpanWork(job, experiment, prepared);
+    const Lease work = SpanWork(job, experiment, prepared, prepared.tokens);
     if (wants_spans) {
-      spans.rows.push_back(SpanRow(job, engine->RunArm(*work.arm, ignore), engine->DeviceName()));
+      const ArmResult result = engine->RunArm(*work.arm, ignore);
+      if (result.clamped) fmt::print(stderr, "warning: {}\n", ClampWarning(job.arm));
+      spans.rows.push_back(SpanRow(job, result, engine->DeviceName()));
       continue;
     }
     for (const ProbeFigure& figure : engine->RunProbes(*work.probes, ignore).figures) {

@@ -20,3 +20,6 @@ kvlab_library(kvlab_worker_main OBJECT
     CLI11::CLI11 spdlog::spdlog)
 target_compile_definitions(kvlab_worker_main PRIVATE KVLAB_VERSION="${PROJECT_VERSION}")
 kvlab_engine_program(kvlab-worker kvlab_worker_main kvlab_cuda_backend)
+# For SpinBriefly() in main.cc. The archive comes first, so its shared twin is dropped from the link.
+target_link_options(kvlab-worker PRIVATE
+  LINKER:--as-needed LINKER:--whole-archive,-l:libgomp.a,--no-whole-archive)

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdlib>
 
 #include "common/daemon.h"
 #include "common/files.h"
@@ -27,6 +28,13 @@ struct Options {
   LoopOptions loop;
   int idle_seconds = 0;  // 0: never leave.
 };
+
+// By default OpenMP's threads spin for milliseconds at a barrier. Where another process shares
+// their cores, that keeps the thread that they wait for from running. libgomp reads this as the
+// program starts, and is linked statically so that this comes first.
+__attribute__((constructor(101))) void SpinBriefly() {
+  if (std::getenv("OMP_WAIT_POLICY") == nullptr) setenv("GOMP_SPINCOUNT", "1000", /*replace=*/0);
+}
 
 std::string HostName() {
   std::array<char, 256> name{};

@@ -258,10 +258,10 @@ void Extension::MergeBars(const Experiment& added, Draft& draft) const {
     bar.arms = ExpandGroups(bar.arms, draft.groups, bar.kl_at_most);
     CheckNamesArms("bar", bar.name, bar.arms, draft);
     CheckNamesArms("bar", bar.name, {bar.kl_at_most}, draft);
-    // A count is of the spans that its file gives, which an override may have cut.
+    // A count is of the spans that its file gives, which an override may have changed.
     if (bar.spans && top_.Has("spans")) {
       const int64_t before = std::ssize(ItemsOf(Child(top_.Get("spans"), "ends")));
-      const int64_t after = std::min(before, std::ssize(base_.spans.ends));
+      const int64_t after = std::ssize(base_.spans.ends);
       if (before > 0) bar.spans = static_cast<int>((*bar.spans * after + before - 1) / before);
     }
     draft.experiment.bars.push_back(std::move(bar));

@@ -131,7 +131,7 @@ bool OverrideSpans(Experiment& experiment, const Overrides& overrides) {
     return false;
   }
   const int64_t before = std::ssize(registered.ends);
-  const int64_t after = std::min(before, std::ssize(spans.ends));
+  const int64_t after = std::ssize(spans.ends);
   for (Bar& bar : experiment.bars) {
     if (bar.spans) bar.spans = static_cast<int>((*bar.spans * after + before - 1) / before);
   }

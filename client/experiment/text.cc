@@ -9,17 +9,29 @@
 #include <fstream>
 
 #include "common/error.h"
+#include "common/spelling.h"
 
 namespace kvlab {
 namespace {
 
+// UTF-16 with no mark can pass for UTF-8, but nearly every other byte is then a control character.
+bool IsUtf16(std::string_view bytes) {
+  if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return true;
+  if (bytes.find('\0') == std::string_view::npos) return false;
+  std::array<size_t, 2> controls{};
+  for (size_t i = 0; i < bytes.size(); ++i) {
+    if (static_cast<unsigned char>(bytes[i]) < ' ' && bytes[i] != '\n') ++controls[i % 2];
+  }
+  return 8 * std::max(controls[0], controls[1]) > 3 * bytes.size();
+}
+
 void CheckUtf8(std::string_view bytes, std::string_view label) {
+  if (IsUtf16(bytes)) Refuse("{}:1: not UTF-8 text, but UTF-16; save the file as UTF-8", label);
   const auto* data = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
   for (int64_t offset = 0; offset < std::ssize(bytes);) {
     utf8proc_int32_t point = 0;
     const int64_t length = utf8proc_iterate(data + offset, std::ssize(bytes) - offset, &point);
-    // UTF-16 with no mark would pass for UTF-8 but for its zero bytes.
-    if (length <= 0 || point == 0) {
+    if (length <= 0) {
       Refuse("{}:{}: not UTF-8 text: byte 0x{:02x} at offset {}; save the file as UTF-8", label,
              1 + std::count(data, data + offset, '\n'), data[offset], offset);
     }
@@ -31,8 +43,7 @@ void CheckUtf8(std::string_view bytes, std::string_view label) {
 
 std::string NormalizeText(std::string_view bytes, std::string_view label) {
   CheckUtf8(bytes, label);
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (bytes.starts_with(kByteOrderMark)) bytes.remove_prefix(kByteOrderMark.size());
+  bytes = WithoutByteOrderMark(bytes);
   std::string text;
   text.reserve(bytes.size());
   char previous = 0;

@@ -304,6 +304,7 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
                 {"side", window.side},     {"match_bits", window.match_bits},
                 {"recent", window.recent}, {"recall", OrNull(window.recall)}};
   });
+  json["warnings"] = report.warnings;
   json["mixed_spans"] = ListOf(report.mixed_spans, [](const MixedSpan& span) {
     return Json{{"context", span.context},
                 {"span_end", span.span_end},

@@ -92,13 +92,6 @@ Failure LastFailure(const JobStatus& job) {
       job.attempts.empty() ? Failure{} : job.attempts.back().failure.value_or(Failure{}));
 }
 
-std::string FewNames(const std::vector<std::string>& names) {
-  constexpr int64_t kMost = 6;
-  if (std::ssize(names) <= kMost + 1) return fmt::format("{}", fmt::join(names, ", "));
-  return fmt::format("{} and {} more", fmt::join(names.begin(), names.begin() + kMost, ", "),
-                     std::ssize(names) - kMost);
-}
-
 std::string PrintableLines(std::string_view text, std::string_view margin) {
   std::string printable;
   while (!text.empty()) {

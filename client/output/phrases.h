@@ -32,9 +32,6 @@ std::string ProgressText(const Progress& progress);
 // Why the job or its last attempt failed; it has no message if neither did.
 Failure LastFailure(const JobStatus& job);
 
-// "a, b, c, d, e, f and 54 more"
-std::string FewNames(const std::vector<std::string>& names);
-
 // Printable(), but for line feeds and tabs. Each line starts with `margin`, and ends.
 std::string PrintableLines(std::string_view text, std::string_view margin = "");
 

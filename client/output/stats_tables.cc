@@ -10,6 +10,7 @@
 #include "client/output/phrases.h"
 #include "client/output/study.h"
 #include "common/condition.h"
+#include "common/spelling.h"
 
 namespace kvlab {
 namespace {

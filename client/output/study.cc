@@ -193,6 +193,7 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
   if (report.summary.state != ExperimentState::kDone) {
     lines.insert(lines.begin(), fmt::format("Partial results: {}", Standing(report.summary)));
   }
+  for (const std::string& warning : report.warnings) lines.push_back("Warning: " + warning);
   if (std::ranges::any_of(jobs,
                           [](const JobStatus& job) { return !LastFailure(job).detail.empty(); })) {
     lines.push_back(fmt::format("Tracebacks: kvctl status {}", report.summary.id));

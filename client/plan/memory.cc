@@ -34,7 +34,8 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
   const auto job_bytes = [&experiment, context](const PassShape& shape) {
     int64_t most = 0;
     for (const Arm& arm : experiment.arms) {
-      const Arm resolved = ResolveArm(experiment, arm, shape.config.head_dim, context);
+      const Arm resolved = ResolveArm(experiment, arm, shape.config.head_dim,
+                                      CountedSpan(experiment.spans, context));
       most = std::max(most, ArmCacheBytes(shape, resolved));
     }
     for (const Probe& probe : experiment.probes) most = std::max(most, ProbeBytes(shape, probe));

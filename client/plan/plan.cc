@@ -15,33 +15,54 @@
 #include "common/match_bits.h"
 #include "common/scripts.h"
 #include "common/spelling.h"
+#include "common/warnings.h"
 #include "worker/checkpoint/json_fields.h"
+#include "worker/checkpoint/model_folder.h"
 #include "worker/eval/fitter.h"
 #include "worker/eval/positions.h"
 #include "worker/model/pass_shape.h"
+#include "worker/model/weight_loading.h"
 
 namespace kvlab {
 namespace {
 
-constexpr const char* kConfigFile = "config.json";
 constexpr double kUnquantizedBits = 16;
 constexpr double kBitsPerGib = 8.0 * (1 << 30);
 
-std::filesystem::path FindConfig(const ModelSpec& spec) {
+std::filesystem::path FindConfig(const ModelSpec& spec, const DownloadProgress& progress) {
   if (!spec.is_folder()) {
-    return HubSnapshot(HubSettings::FromEnvironment(), spec.source, spec.revision, {})
+    return HubSnapshot(HubSettings::FromEnvironment(), spec.source, spec.revision, progress)
         .Fetch(kConfigFile);
   }
   std::error_code unreadable;
   if (!std::filesystem::is_directory(spec.source, unreadable)) {
     Fail(ErrorKind::kNotHere, "{} is not a folder on this machine", spec.source);
   }
+  RefuseAdapter(spec.source);
   return std::filesystem::path(spec.source) / kConfigFile;
 }
 
-PlannedModel ReadModel(const ModelSpec& spec) {
-  const std::string text = ReadFile(FindConfig(spec));
+// The files may be on the workers only, or still be arriving, so a fault in them refuses nothing.
+std::vector<std::string> WarningsOfFiles(const std::filesystem::path& folder, const ModelSpec& spec,
+                                         const ModelConfig& config) {
+  std::vector<std::string> warnings = config.warnings;
+  if (!HasWeights(folder)) return warnings;
+  try {
+    RequireTokenizerFile(folder);
+    const std::unique_ptr<WeightSource> weights = OpenWeights(folder, Weights::kNative, spec.rope);
+    CheckTensors(*weights);
+    return ModelWarnings(folder, *weights, Tokenizer(ReadFile(folder / kTokenizerFile)));
+  } catch (const Error& error) {
+    warnings.push_back(fmt::format("a run would be refused: {}", error.what()));
+    return warnings;
+  }
+}
+
+PlannedModel ReadModel(const ModelSpec& spec, const DownloadProgress& progress) {
+  const std::filesystem::path config_file = FindConfig(spec, progress);
+  const std::string text = ReadFile(config_file);
   PlannedModel model{ParseModelConfig(text, spec.rope)};
+  model.warnings = WarningsOfFiles(config_file.parent_path(), spec, model.config);
   const JsonFile file(text, kConfigFile);
   const JsonField root = file.root();
   for (const JsonField& part : {root, root["text_config"]}) {
@@ -55,6 +76,7 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const ModelConfig& confi
   const std::vector<int> layers = CacheLayers(config);
   const double gib_per_bit = 2.0 * config.kv_heads * config.head_dim *
                              static_cast<double>(std::ssize(layers) * length) / kBitsPerGib;
+  const SpanSize span{length - experiment.spans.scored, length};
   CacheSize size{.unquantized_gib = kUnquantizedBits * gib_per_bit};
   for (const Side side : {Side::kKeys, Side::kValues}) {
     const bool keys = side == Side::kKeys;
@@ -64,14 +86,14 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const ModelConfig& confi
       // ResolveArm() needs a match, which is checked only at the experiment's own lengths.
       const std::optional<int64_t> recent =
           LargestRecent(quantizer, FindMatchedArm(experiment, keep.match_bits)->side(side),
-                        config.head_dim, length);
+                        config.head_dim, span);
       if (!recent) continue;
       keep.recent = *recent;
       keep.match_bits.clear();
     }
     (keys ? size.key_recent : size.value_recent) = keep.recent;
     (keys ? size.key_bits : size.value_bits) =
-        ExpectedArmBits(arm, side, config.head_dim, length, layers);
+        ExpectedArmBits(arm, side, config.head_dim, span, layers);
   }
   if (size.key_bits && size.value_bits) {
     size.bits = (*size.key_bits + *size.value_bits) / 2;
@@ -110,10 +132,12 @@ std::string WhyLeftOut(const WorkerStatus& status, Fit fit, const std::string& d
 
 }  // namespace
 
-Plan PlanExperiment(const Experiment& experiment) {
-  Plan plan{experiment};
+Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progress) {
+  Plan plan{.experiment = experiment, .warnings = WarningsOf(experiment)};
   try {
-    plan.model = ReadModel(experiment.model);
+    plan.model = ReadModel(experiment.model, progress);
+    plan.warnings.insert(plan.warnings.begin(), plan.model->warnings.begin(),
+                         plan.model->warnings.end());
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kNotHere && error.kind() != ErrorKind::kUnavailable) throw;
     plan.missing.push_back(fmt::format("No bits, sizes, memory or time without the model's {}: {}",

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/fetch/progress.h"
 #include "common/report.h"
 #include "worker/checkpoint/config.h"
 #include "worker/model/work.h"
@@ -15,10 +16,10 @@ namespace kvlab {
 // The length at which caches are sized besides the experiment's own.
 inline constexpr int64_t kLongCacheTokens = 1'000'000;
 
-// All that config.json says.
 struct PlannedModel {
   ModelConfig config;
   int64_t stored_weight_bytes = 2;
+  std::vector<std::string> warnings;
 };
 
 // An arm's cache at one length. What is empty depends on a script, or on a `match_bits` that
@@ -70,11 +71,12 @@ struct Plan {
   std::vector<WorkerPlan> workers;
   std::optional<double> seconds;
   std::vector<std::string> missing;  // What could not be worked out, and why.
+  std::vector<std::string> warnings;
 };
 
-// All but the workers and the time. It reads or fetches the model's config.json and nothing else,
-// and refuses what a worker would refuse on seeing that file.
-Plan PlanExperiment(const Experiment& experiment);
+// All but the workers and the time. It reads or fetches the model's config.json, and refuses what
+// a worker would refuse on seeing that file. The other files, if they are here, give warnings.
+Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progress = {});
 
 // Adds those to a plan that has a model. `device` is SubmitOptions::device.
 void PlanOnWorkers(const std::vector<WorkerStatus>& workers, const std::string& device, Plan& plan);

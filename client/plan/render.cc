@@ -11,6 +11,7 @@
 #include "client/output/phrases.h"
 #include "client/output/study.h"
 #include "client/plan/schedule.h"
+#include "common/spelling.h"
 #include "worker/model/pass_shape.h"
 
 namespace kvlab {
@@ -129,6 +130,7 @@ Lines TimeLines(const Plan& plan) {
 // What is missing, and what the figures leave out.
 Lines Notes(const Plan& plan) {
   Lines notes = plan.missing;
+  for (const std::string& warning : plan.warnings) notes.push_back("Warning: " + warning);
   if (!plan.model) return notes;
   const auto name_arms = [&](const char* what, const auto& test) {
     Lines names;
@@ -174,7 +176,8 @@ std::string AsJson(const Plan& plan) {
             {"workers", rows(WorkerPlansTable(plan, /*exact=*/true))},
             {"efficiency", kEfficiency},
             {"seconds", plan.seconds ? Json(*plan.seconds) : Json()},
-            {"notes", Notes(plan)}};
+            {"notes", Notes(plan)},
+            {"warnings", plan.warnings}};
   if (plan.model) {
     const ModelConfig& config = plan.model->config;
     json["model"] = {{"source", plan.experiment.model.source},

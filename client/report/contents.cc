@@ -18,6 +18,7 @@
 #include "client/report/heat_map.h"
 #include "common/condition.h"
 #include "common/rope_text.h"
+#include "common/spelling.h"
 
 namespace kvlab {
 namespace {
@@ -77,6 +78,8 @@ Drawing FrontOf(const Section& section) {
   if (report.summary.state != ExperimentState::kDone) {
     captions.notes.push_back("Partial results: " + Standing(report.summary));
   }
+  if (!report.warnings.empty())
+    captions.notes.emplace_back("There are warnings: see kvctl results");
   Lines waiting;
   for (const ArmSummary& arm : section.context.arms) {
     if (!arm.figures) waiting.push_back(arm.arm);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <charconv>
 #include <exception>
 #include <memory>
 #include <new>
@@ -14,6 +15,7 @@
 #include "common/error.h"
 #include "common/fetch/cache_files.h"
 #include "common/files.h"
+#include "common/spelling.h"
 
 namespace kvlab {
 namespace {
@@ -24,7 +26,25 @@ constexpr long kMaxRedirects = 10;
 constexpr int kPartialContent = 206;
 
 // What went wrong with an attempt that is worth repeating, if anything.
-using Fault = std::optional<std::string>;
+struct Setback {
+  std::string cause;
+  std::chrono::seconds asked_pause{0};
+};
+using Fault = std::optional<Setback>;
+
+// Scheme, host and port.
+std::string OriginOf(const std::string& url) {
+  const std::shared_ptr<CURLU> parsed(curl_url(), curl_url_cleanup);
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return url;
+  std::string origin;
+  for (const CURLUPart part : {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT}) {
+    char* text = nullptr;
+    curl_url_get(parsed.get(), part, &text, CURLU_DEFAULT_PORT);
+    origin += fmt::format("{} ", LowerAscii(text == nullptr ? "" : text));
+    curl_free(text);
+  }
+  return origin;
+}
 
 bool IsBusy(int status) {
   constexpr std::array kStatuses = {408, 429, 500, 502, 503, 504};
@@ -72,8 +92,8 @@ class Transfer {
   Fault Run() {
     const CURLcode code = curl_easy_perform(curl_.get());
     if (thrown_) std::rethrow_exception(thrown_);
-    if (code != CURLE_OK) return curl_easy_strerror(code);
-    if (IsBusy(status())) return fmt::format("HTTP status {}", status());
+    if (code != CURLE_OK) return Setback{curl_easy_strerror(code)};
+    if (IsBusy(status())) return Setback{fmt::format("HTTP status {}", status()), AskedPause()};
     return std::nullopt;
   }
 
@@ -102,6 +122,18 @@ class Transfer {
     Value value{};
     curl_easy_getinfo(curl_.get(), what, &value);
     return value;
+  }
+
+  // RateLimit reads `"resolvers";r=0;t=55`, where t is the seconds until the quota is renewed.
+  std::chrono::seconds AskedPause() const {
+    int64_t seconds = Info<curl_off_t>(CURLINFO_RETRY_AFTER);
+    std::string limit = Response().Header("ratelimit");
+    std::erase(limit, ' ');
+    const size_t time = limit.find(";t=", limit.find(";r=0"));
+    if (seconds <= 0 && status() == 429 && time != std::string::npos) {
+      std::from_chars(&limit[time + 3], limit.data() + limit.size(), seconds);
+    }
+    return std::chrono::seconds(std::max<int64_t>(seconds, 0));
   }
 
   bool Guard(const std::function<void()>& callback) {
@@ -136,7 +168,16 @@ void Retry(const HttpRequest& request, const std::function<Fault()>& attempt,
     if (!fault) return;
     failures = gained() > before ? 0 : failures + 1;
     if (failures >= request.retry.attempts) {
-      Fail(ErrorKind::kUnavailable, "cannot fetch {}: {}", request.url, *fault);
+      Fail(ErrorKind::kUnavailable, "cannot fetch {}: {}", request.url, fault->cause);
+    }
+    if (fault->asked_pause > request.retry.longest_asked_pause) {
+      Fail(ErrorKind::kUnavailable, "cannot fetch {}: {}, and the server asks for a pause of {} s",
+           request.url, fault->cause, fault->asked_pause.count());
+    }
+    const auto end = std::chrono::steady_clock::now() + fault->asked_pause;
+    while (std::chrono::steady_clock::now() < end) {
+      request.waiting(fault->asked_pause);
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
     std::this_thread::sleep_for(request.retry.first_pause * (1 << failures) / 2);
   }
@@ -196,11 +237,14 @@ HttpResponse HttpHead(const HttpRequest& request) {
       if (Fault fault = transfer.Run()) return fault;
       response = transfer.Response();
       const std::string location = response.Header("location");
-      const bool same_host = location.starts_with('/') && !location.starts_with("//");
-      if (!same_host || transfer.redirect_url() == nullptr) return std::nullopt;
-      url = transfer.redirect_url();
+      const char* const next = transfer.redirect_url();
+      if (next == nullptr || OriginOf(next) != OriginOf(url)) return std::nullopt;
+      // One that leads to a file's bytes describes that file itself.
+      const bool to_bytes = response.status == 302 || !response.Header("x-linked-etag").empty();
+      if (to_bytes && !location.starts_with('/')) return std::nullopt;
+      url = next;
     }
-    return "too many redirects";
+    return Setback{"too many redirects"};
   };
   Retry(request, attempt, [] { return 0; });
   return response;
@@ -215,6 +259,10 @@ void HttpDownload(const HttpRequest& request, const std::filesystem::path& file,
   };
   Retry(request, attempt, [&] { return output.size(); });
   output.Sync();
+}
+
+std::string WaitText(std::string_view file, std::chrono::seconds pause) {
+  return fmt::format("{} (waiting {} s, as the server asks)", file, pause.count());
 }
 
 std::string PercentEncode(std::string_view text) {

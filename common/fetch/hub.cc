@@ -103,9 +103,14 @@ HttpRequest HubSnapshot::Request(const std::string& revision, const std::string&
                              PercentEncode(revision), PercentEncode(file)),
           .token = settings_.token,
           .retry = settings_.retry,
-          .progress = [this, file](int64_t done, int64_t total) {
-            if (progress_) progress_(file, done, total);
-          }};
+          .progress =
+              [this, file](int64_t done, int64_t total) {
+                if (progress_) progress_(file, done, total);
+              },
+          .waiting =
+              [this, file](std::chrono::seconds pause) {
+                if (progress_) progress_(WaitText(file, pause), 0, 0);
+              }};
 }
 
 std::string HubSnapshot::ResolveRevision(const std::string& revision) const {
@@ -116,6 +121,8 @@ std::string HubSnapshot::ResolveRevision(const std::string& revision) const {
   const fs::path ref = repo_ / "refs" / revision;
   std::error_code unreadable;
   std::string cached = fs::is_regular_file(ref, unreadable) ? ReadFile(ref) : "";
+  // A shell or an editor may have added a line end or a byte-order mark.
+  std::erase_if(cached, [](unsigned char c) { return c <= ' ' || c > '~'; });
   const bool have_cached = IsHex(cached, kSha1Length);
   if (settings_.offline) {
     if (have_cached) return cached;
@@ -135,7 +142,12 @@ std::string HubSnapshot::ResolveRevision(const std::string& revision) const {
 std::string HubSnapshot::AskForCommit(const std::string& revision) const {
   const HttpRequest request = Request(revision, kProbeFile);
   const HttpResponse response = HttpHead(request);
-  if (response.Header("x-error-code") == "EntryNotFound") Refuse("{} has no {}", id_, kProbeFile);
+  if (response.Header("x-error-code") == "EntryNotFound") {
+    Refuse(
+        "{} has no {}; if it is an adapter, merge it with PEFT's merge_and_unload() and give that "
+        "model's folder",
+        id_, kProbeFile);
+  }
   RequireSuccess(response, revision);
   std::string commit = response.Header("x-repo-commit");
   if (!IsHex(commit, kSha1Length)) {

@@ -39,9 +39,14 @@ void Download(const PinnedFile& split, const DownloadProgress& progress) {
   // The data is public, so no token is sent.
   const HttpRequest request{
       .url = fmt::format("{}/datasets/ggml-org/ci/resolve/main/{}", hub.endpoint, kArchive),
-      .progress = [&](int64_t done, int64_t total) {
-        if (progress) progress(kArchive, done, total);
-      }};
+      .progress =
+          [&](int64_t done, int64_t total) {
+            if (progress) progress(kArchive, done, total);
+          },
+      .waiting =
+          [&](std::chrono::seconds pause) {
+            if (progress) progress(WaitText(kArchive, pause), 0, 0);
+          }};
   // The training set is nine tenths of the whole, and is unpacked only for those who name it.
   const size_t count = kSplits.size() - (&split == &kSplits.back() ? 0 : 1);
   FetchPinnedZip(request, std::span(kSplits).first(count), CacheFolder());

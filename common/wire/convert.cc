@@ -139,7 +139,7 @@ KVLAB_FIELDS(FailedFit, arm, failure);
 KVLAB_FIELDS(PinnedModel, spec, fingerprint);
 KVLAB_FIELDS(PrepareJob, experiment, text, calibration_text, last_resort);
 KVLAB_FIELDS(Prepared, model, head_dim, kv_heads, cache_layers, bos, tokens, offsets, tables,
-             failed_fits);
+             failed_fits, warnings, peak_bits);
 KVLAB_FIELDS(Span, model, tokens, context);
 KVLAB_FIELDS(ArmJob, span, arm, tables, scripts);
 KVLAB_FIELDS(DumpJob, pass, decoded, layers);
@@ -148,7 +148,7 @@ KVLAB_FIELDS(ProbeJob, span, probes, tables);
 KVLAB_FIELDS(LayerError, layer, keys, values);
 KVLAB_FIELDS(TokenFigures, kl, log_prob, ref_log_prob, top1);
 KVLAB_FIELDS(Usage, seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan);
-KVLAB_FIELDS(ArmResult, key_bits, value_bits, tokens, layers, usage, script_looks_ahead);
+KVLAB_FIELDS(ArmResult, key_bits, value_bits, tokens, layers, usage, script_looks_ahead, clamped);
 KVLAB_FIELDS(ProbeFigure, probe, layer, figure, value);
 KVLAB_FIELDS(ProbeResult, figures, usage);
 KVLAB_FIELDS(NoiseResult, tile_kl, precision_kl);
@@ -185,7 +185,7 @@ KVLAB_FIELDS(SpanTokens, arm, context, recall, span_end, figures, ids, text, off
 KVLAB_FIELDS(Bits, keys, values);
 KVLAB_FIELDS(GapShare, gap, closed, partial);
 KVLAB_FIELDS(SpanRow, arm, context, span_end, bits, figures, gaps, layers, usage, worker, device,
-             reused, looks_ahead, recall);
+             reused, looks_ahead, recall, clamped);
 KVLAB_FIELDS(MixedSpan, context, span_end, devices, recall);
 KVLAB_FIELDS(ProbeRow, context, span_end, figure, recall);
 KVLAB_FIELDS(SpanKl, span_end, mean_kl);
@@ -196,7 +196,7 @@ KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
 KVLAB_FIELDS(ContextReport, context, arms, bars, verdict, recall);
 KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans,
-             engine, version);
+             engine, version, warnings, peak_bits);
 
 template <typename Message>
 auto Decode(const std::string& bytes) {

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "common/files.h"
+#include "common/spelling.h"
 
 namespace kvlab {
 namespace {
@@ -31,7 +32,7 @@ bool IsCertificate(const std::string& pem) {
 
 Credentials ParseToken(const std::string& text, std::string_view source) {
   std::string token;
-  std::istringstream(text) >> token;
+  std::istringstream(std::string(WithoutByteOrderMark(text))) >> token;
   const size_t colon = token.rfind(':');
   const bool is_ascii = std::ranges::all_of(token, [](char c) { return c > ' ' && c <= '~'; });
   if (token.starts_with(kPrefix) && std::ranges::count(token, ':') == 3 && is_ascii) {

@@ -105,12 +105,13 @@ void Store::SetBack(const RunningAttempt& attempt, AttemptState state, Failure f
 
 std::vector<Setback> Store::Setbacks(int64_t job_id) {
   Query rows = db_->Select(
-      "SELECT worker_id, worker, ended_ms, error_kind, error FROM attempts "
+      "SELECT worker_id, worker, ended_ms, error_kind, error, error_detail FROM attempts "
       "WHERE job_id = ?1 AND id > (SELECT retried_after FROM jobs WHERE id = ?1) "
       "AND state IN ('failed', 'lost') AND error_kind != 'not_here' ORDER BY id",
       job_id);
   std::vector<Setback> setbacks;
-  for (Setback s; rows.Next(s.worker_id, s.rig, s.ended_ms, s.failure.kind, s.failure.message);) {
+  for (Setback s; rows.Next(s.worker_id, s.rig, s.ended_ms, s.failure.kind, s.failure.message,
+                            s.failure.detail);) {
     setbacks.push_back(s);
   }
   return setbacks;

@@ -3,6 +3,8 @@
 #include <SQLiteCpp/Transaction.h>
 #include <sqlite3.h>
 
+#include <array>
+#include <fstream>
 #include <iterator>
 
 #include "server/store/store.h"
@@ -18,15 +20,67 @@ constexpr auto kVersion = static_cast<int>(std::size(kMigrations));
 
 constexpr int kApplicationId = 0x6b766c62;  // "kvlb"
 
+// For Store::OpenExperiments(). All else that it reads changes only along with a job's state.
+constexpr const char* kWatchChanges =
+    "CREATE TEMP TABLE changed_experiments (id INTEGER PRIMARY KEY);"
+    "CREATE TEMP TRIGGER new_count AFTER INSERT ON job_counts BEGIN"
+    "  INSERT INTO changed_experiments VALUES (new.experiment_id) ON CONFLICT DO NOTHING; END;"
+    "CREATE TEMP TRIGGER changed_count AFTER UPDATE ON job_counts BEGIN"
+    "  INSERT INTO changed_experiments VALUES (new.experiment_id) ON CONFLICT DO NOTHING; END";
+
+// The size that the file's header gives, or that of a header if it has less than one.
+uintmax_t StatedBytes(const std::filesystem::path& file) {
+  constexpr std::string_view kMagic = "SQLite format 3";
+  std::array<char, 100> header{};
+  const size_t got = std::ifstream(file).read(header.data(), header.size()).gcount();
+  if (!kMagic.starts_with(std::string_view(header.data(), std::min(got, kMagic.size())))) return 0;
+  if (got < header.size()) return header.size();
+  const auto number = [&](int first, int bytes) {
+    uintmax_t value = 0;
+    for (int i = first; i < first + bytes; ++i)
+      value = value << 8 | static_cast<uint8_t>(header[i]);
+    return value;
+  };
+  return (number(16, 2) == 1 ? 65536 : number(16, 2)) * number(28, 4);
+}
+
+// A crash in a checkpoint leaves a short file too, but its log then has the rest.
+bool IsWholeWithItsLog(const std::string& file) try {
+  return SQLite::Database(file, SQLite::OPEN_READONLY)
+             .execAndGet("PRAGMA quick_check(1)")
+             .getString() == "ok";
+} catch (const SQLite::Exception&) {
+  return false;
+}
+
+// Returns the file's absolute path, or SQLite would give ":memory:" and "file:" their own meanings.
+// SQLite itself would read zeros for what is missing, and write to such a file.
+std::string UnlessCutOff(const std::filesystem::path& file) {
+  const auto size_of = [](const std::string& name) {
+    std::error_code absent;
+    const uintmax_t size = std::filesystem::file_size(name, absent);
+    return absent ? 0 : size;
+  };
+  std::string path = std::filesystem::weakly_canonical(std::filesystem::absolute(file));
+  const uintmax_t size = size_of(path);
+  const bool has_log = size_of(path + "-wal") > 0;
+  const bool whole =
+      size == 0 ? !has_log : size >= StatedBytes(path) || (has_log && IsWholeWithItsLog(path));
+  if (whole) return path;
+  Refuse(
+      "the database {} is cut off after {} bytes, and is left as it is; restore it from a backup",
+      file.string(), size);
+}
+
 }  // namespace
 
-// The path is made absolute, or SQLite would give ":memory:" and "file:" their own meanings.
 Database::Database(const std::filesystem::path& file) try
     : lock_(file),
-      connection_(std::filesystem::absolute(file).string(),
-                  SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE, kBusyTimeoutMs) {
+      connection_(UnlessCutOff(file), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE,
+                  kBusyTimeoutMs) {
   Migrate(file);
   connection_.exec("PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY");
+  connection_.exec(kWatchChanges);
 } catch (const SQLite::Exception& error) {
   Refuse("cannot open the database {}: {}", file.string(), error.what());
 }
@@ -76,6 +130,13 @@ Store::Store(const std::filesystem::path& file, const Clock& clock)
 
 Store::~Store() = default;
 
-void Store::Transact(const std::function<void()>& changes) { db_->Transact(changes); }
+void Store::Transact(const std::function<void()>& changes) {
+  try {
+    db_->Transact(changes);
+  } catch (...) {
+    open_.reset();  // It may hold what was rolled back.
+    throw;
+  }
+}
 
 }  // namespace kvlab

@@ -34,8 +34,9 @@ inline constexpr std::array kWords<JobState>{"waiting", "queued", "running",
 template <>
 inline constexpr std::array kWords<AttemptState>{"running", "done", "failed", "lost", "cancelled"};
 template <>
-inline constexpr std::array kWords<ErrorKind>{"bad_input", "out_of_memory", "unavailable",
-                                              "cancelled", "internal",      "not_here"};
+inline constexpr std::array kWords<ErrorKind>{"bad_input",      "out_of_memory", "unavailable",
+                                              "cancelled",      "internal",      "not_here",
+                                              "script_not_here"};
 
 // A parameter that is bound as a BLOB.
 struct Blob {

@@ -99,21 +99,32 @@ std::vector<int64_t> Store::ExperimentIds() {
   return ids;
 }
 
-std::vector<OpenExperiment> Store::OpenExperiments() {
+const std::map<int64_t, OpenExperiment>& Store::OpenExperiments() {
+  if (!open_) {
+    db_->Run(
+        "INSERT OR IGNORE INTO changed_experiments SELECT experiment_id "
+        "FROM job_counts INDEXED BY open_experiments WHERE state = 'queued' AND jobs > 0");
+    open_.emplace();
+  }
   Query rows = db_->Select(
       "SELECT id, priority, device, fresh, smoke, engine, has_scripts, remote,"
       "  (SELECT jobs FROM job_counts WHERE experiment_id = id AND state = 'running'),"
-      "  (SELECT jobs FROM job_counts WHERE experiment_id = id AND state = 'done') "
-      "FROM job_counts INDEXED BY open_experiments CROSS JOIN experiments ON id = experiment_id "
-      "WHERE state = 'queued' AND jobs > 0 ORDER BY experiment_id");
-  std::vector<OpenExperiment> experiments;
+      "  (SELECT jobs FROM job_counts WHERE experiment_id = id AND state = 'done'),"
+      "  (SELECT jobs FROM job_counts WHERE experiment_id = id AND state = 'queued') "
+      "FROM changed_experiments CROSS JOIN experiments USING (id)");
   OpenExperiment open;
   SubmitOptions& options = open.options;
-  while (rows.Next(open.id, options.priority, options.device, options.fresh, open.smoke,
-                   open.engine, open.has_scripts, open.remote, open.running, open.done)) {
-    experiments.push_back(open);
+  for (int64_t queued = 0;
+       rows.Next(open.id, options.priority, options.device, options.fresh, open.smoke, open.engine,
+                 open.has_scripts, open.remote, open.running, open.done, queued);) {
+    if (queued > 0) {
+      (*open_)[open.id] = open;
+    } else {
+      open_->erase(open.id);
+    }
   }
-  return experiments;
+  db_->Run("DELETE FROM changed_experiments");
+  return *open_;
 }
 
 ExperimentSummary Store::Summary(int64_t id) {

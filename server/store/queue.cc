@@ -110,6 +110,15 @@ std::vector<TroubledJob> Store::TroubledJobs(int64_t id) {
   return jobs;
 }
 
+std::set<int64_t> Store::TroubledExperiments() {
+  Query rows = db_->Select(
+      "SELECT DISTINCT experiment_id FROM jobs INDEXED BY troubled_jobs "
+      "WHERE state = 'queued' AND troubled");
+  std::set<int64_t> ids;
+  for (int64_t id = 0; rows.Next(id);) ids.insert(id);
+  return ids;
+}
+
 std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& states) {
   // The plus keeps SQLite from compiling it anew for each state, in hope of a partial index.
   Query rows = db_->Prepare(

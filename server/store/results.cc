@@ -24,9 +24,9 @@ void InsertUsage(Database& db, int64_t job_id, const Usage& usage) {
 void InsertArm(Database& db, int64_t job_id, const ArmResult& result) {
   const TokenFigures& tokens = result.tokens;
   const SpanFigures figures = Summarize(tokens);
-  db.Run("INSERT INTO arm_results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", job_id, result.key_bits,
+  db.Run("INSERT INTO arm_results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", job_id, result.key_bits,
          result.value_bits, figures.mean_kl, figures.p99_kl, figures.top1, figures.ppl,
-         figures.ref_ppl, result.script_looks_ahead);
+         figures.ref_ppl, result.script_looks_ahead, result.clamped);
   db.Run("INSERT INTO token_figures VALUES (?, ?, ?, ?, ?)", job_id, Blob(tokens.kl),
          Blob(tokens.log_prob), Blob(tokens.ref_log_prob), Blob(tokens.top1));
   Query insert = db.Prepare("INSERT INTO layer_errors VALUES (?, ?, ?, ?)");
@@ -74,7 +74,7 @@ void Store::InsertResult(const Job& job, const Outcome& outcome) {
 void Store::CopyArmResult(int64_t attempt_id, const Job& to) {
   constexpr std::pair<const char*, const char*> kTables[] = {
       {"arm_results",
-       "key_bits, value_bits, mean_kl, p99_kl, top1, ppl, ref_ppl, script_looks_ahead"},
+       "key_bits, value_bits, mean_kl, p99_kl, top1, ppl, ref_ppl, script_looks_ahead, clamped"},
       {"token_figures", "kl, log_prob, ref_log_prob, top1"},
       {"layer_errors", "layer, key_error, value_error"},
       {"usages", "seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan"}};
@@ -92,7 +92,7 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
           "SELECT usages.job_id, arm, context, recall, span_end, key_bits, value_bits,"
           "  mean_kl, p99_kl, top1, ppl, ref_ppl, seconds, reference_seconds,"
           "  peak_device_bytes, peak_host_bytes, tile_plan, worker, device,"
-          "  reused_attempt_id IS NOT NULL, script_looks_ahead "
+          "  reused_attempt_id IS NOT NULL, script_looks_ahead, clamped "
           "FROM {} CROSS JOIN arm_results USING (job_id) CROSS JOIN usages USING (job_id) "
           "CROSS JOIN attempts ON attempts.id = coalesce(reused_attempt_id, ("
           "  SELECT id FROM attempts own WHERE own.job_id = usages.job_id AND own.state = 'done'))",
@@ -109,7 +109,7 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
                       row.bits.values, figures.mean_kl, figures.p99_kl, figures.top1, figures.ppl,
                       figures.ref_ppl, usage.seconds, usage.reference_seconds,
                       usage.peak_device_bytes, usage.peak_host_bytes, usage.tile_plan, row.worker,
-                      row.device, row.reused, row.looks_ahead)) {
+                      row.device, row.reused, row.looks_ahead, row.clamped)) {
     rows.push_back(row);
     layers.Bind(job_id);
     for (LayerError error; layers.Next(error.layer, error.keys, error.values);) {

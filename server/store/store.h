@@ -50,8 +50,10 @@ struct Setback {
   int64_t ended_ms = 0;
   Failure failure;
 
-  // Running out of memory speaks of the worker, not of the job.
-  bool is_strike() const { return failure.kind != ErrorKind::kOutOfMemory; }
+  // A lack of memory, or of a script's module, speaks of the worker and not of the job.
+  bool is_strike() const {
+    return failure.kind != ErrorKind::kOutOfMemory && failure.kind != ErrorKind::kScriptNotHere;
+  }
 };
 
 // A queued job that has had setbacks.
@@ -82,7 +84,8 @@ class Store {
   // A job fails with this many strikes.
   static constexpr int kMaxStrikes = 3;
 
-  // Creates or migrates the file. Refuses, untouched, one from a newer version or another program.
+  // Creates or migrates the file. Refuses, untouched, one that is cut off, or from a newer version
+  // or another program.
   // Throws kUnavailable if another coordinator has it open.
   Store(const std::filesystem::path& file, const Clock& clock);
   ~Store();
@@ -108,7 +111,8 @@ class Store {
   int64_t FindExperiment(const std::string& reference);
 
   std::vector<int64_t> ExperimentIds();
-  std::vector<OpenExperiment> OpenExperiments();  // Oldest first.
+  // By id. It reads only those that have changed since the last call, until which it is valid.
+  const std::map<int64_t, OpenExperiment>& OpenExperiments();
   ExperimentSummary Summary(int64_t id);
   Experiment LoadExperiment(int64_t id);
   bool IsRemote(int64_t id);
@@ -130,6 +134,7 @@ class Store {
 
   bool IsRunningOnSpan(const JobKey& span);
   std::vector<TroubledJob> TroubledJobs(int64_t id);
+  std::set<int64_t> TroubledExperiments();
 
   // The experiment's jobs in those states, in order, with their attempts. Of the reasons to wait,
   // only those of waiting jobs are set.
@@ -194,6 +199,7 @@ class Store {
   const std::filesystem::path file_;
   std::unique_ptr<Database> db_;
   const Clock& clock_;
+  std::optional<std::map<int64_t, OpenExperiment>> open_;  // Empty: it must all be read anew.
   std::mutex backup_mutex_;  // Guards the name of a backup's temporary file.
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/layer_rules.h"
+#include "server/verdict/doubts.h"
 
 namespace kvlab {
 namespace {
@@ -14,16 +15,24 @@ bool HasArm(const Experiment& experiment, const std::string& name) {
   });
 }
 
-void Note(BarOutcome& outcome, const std::vector<Experiment>& earlier) {
+void Note(const Report& report, const ContextReport& context, BarOutcome& outcome,
+          const std::vector<Experiment>& earlier) {
   if (outcome.verdict != Verdict::kPass) return;
   for (const Experiment& experiment : earlier) {
     const auto bar = std::ranges::find(experiment.bars, outcome.bar, &Bar::name);
     if (bar == experiment.bars.end()) continue;
-    const auto passes = [&](const BarCount& count) {
-      return count.met >= outcome.needed && HasArm(experiment, count.name);
-    };
-    if (bar->test != BarTest::kProbeAtLeast && std::ranges::none_of(outcome.counts, passes)) {
-      outcome.reason = "met only by arms added after the bar was set";
+    if (bar->test == BarTest::kProbeAtLeast) return;
+    bool added = false;
+    bool doubted = false;
+    for (const BarCount& count : outcome.counts) {
+      if (count.met < outcome.needed) continue;
+      const bool original = HasArm(experiment, count.name);
+      if (original && DoubtAbout(report, context, outcome, count.name) == nullptr) return;
+      (original ? doubted : added) = true;
+    }
+    if (added) {
+      outcome.reason = doubted ? "met only by arms in doubt, or added after the bar was set"
+                               : "met only by arms added after the bar was set";
     }
     return;
   }
@@ -33,7 +42,7 @@ void Note(BarOutcome& outcome, const std::vector<Experiment>& earlier) {
 
 void NoteAddedArms(Report& report, const std::vector<Experiment>& earlier) {
   for (ContextReport& context : report.contexts) {
-    for (BarOutcome& outcome : context.bars) Note(outcome, earlier);
+    for (BarOutcome& outcome : context.bars) Note(report, context, outcome, earlier);
   }
 }
 

@@ -26,7 +26,7 @@ std::vector<std::string> ComparedAgainst(const Bar& bar, const Experiment& exper
 
 // Rounds by printing, so that the budget sees the figure that a table shows.
 bool Within(double bits, std::optional<double> budget) {
-  return !budget || std::stod(fmt::format("{:.2f}", bits)) <= *budget;
+  return !budget || bits <= *budget || std::stod(fmt::format("{:.2f}", bits)) <= *budget;
 }
 
 // Fills in the arms that count and those over budget, or the reason why none counts. `unsure` gets

@@ -12,7 +12,7 @@ namespace kvlab {
 ContextResults::ContextResults(const Report& report, const Condition& condition,
                                std::optional<int> head_dim, std::vector<int> cache_layers)
     : report_(report),
-      context_(condition.context),
+      span_(CountedSpan(report.experiment.spans, condition.context, report.peak_bits)),
       head_dim_(head_dim),
       cache_layers_(std::move(cache_layers)) {
   for (const SpanRow& row : report.spans) {
@@ -70,7 +70,7 @@ std::optional<bool> ContextResults::ProbeReaches(const std::string& probe,
 
 std::optional<Arm> ContextResults::Resolved(const Arm& arm) const {
   if (!head_dim_) return std::nullopt;
-  return ResolveArm(experiment(), arm, *head_dim_, context_);
+  return ResolveArm(experiment(), arm, *head_dim_, span_);
 }
 
 std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
@@ -86,9 +86,8 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
   if (measured > 0) return Bits{sum.keys / measured, sum.values / measured};
   const std::optional<Arm> resolved = Resolved(arm);
   if (!resolved || !head_dim_) return std::nullopt;
-  const int64_t length = context_ + experiment().spans.scored;
-  const auto keys = ExpectedArmBits(*resolved, Side::kKeys, *head_dim_, length, cache_layers_);
-  const auto values = ExpectedArmBits(*resolved, Side::kValues, *head_dim_, length, cache_layers_);
+  const auto keys = ExpectedArmBits(*resolved, Side::kKeys, *head_dim_, span_, cache_layers_);
+  const auto values = ExpectedArmBits(*resolved, Side::kValues, *head_dim_, span_, cache_layers_);
   if (!keys || !values) return std::nullopt;
   return Bits{*keys, *values};
 }

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/bits.h"
 #include "common/condition.h"
 #include "common/report.h"
 
@@ -45,7 +46,7 @@ class ContextResults {
 
  private:
   const Report& report_;
-  int64_t context_;
+  SpanSize span_;
   std::optional<int> head_dim_;
   std::vector<int> cache_layers_;
   std::map<std::pair<std::string, int64_t>, const SpanRow*> rows_;

@@ -10,6 +10,7 @@
 #include "common/layers.h"
 #include "server/verdict/bars.h"
 #include "server/verdict/context_results.h"
+#include "server/verdict/doubts.h"
 
 namespace kvlab {
 namespace {
@@ -153,6 +154,7 @@ Report Judge(Report report, std::optional<int> head_dim, const std::vector<int>&
   }
   report.spans = std::move(rows);
   report.mixed_spans = FindMixedSpans(report.spans);
+  AddDoubts(report);
   return report;
 }
 

@@ -21,6 +21,19 @@ constexpr const char* kSmall = R"({
   "model": {"type": "BPE", "dropout": null, "unk_token": null, "end_of_word_suffix": "",
             "vocab": {"a": 0, "b": 1, "ab": 2, "\u00c3": 3, "\u00a9": 4}, "merges": ["a b"]}})";
 
+// The ids are those of the `tokenizers` library. A space is 5, and the added token 6.
+TEST(AddedTokens, TakeInWhiteSpaceOrStandOnlyAsWords) {
+  const auto encode = [](const std::string& flag, const std::string& text) {
+    const std::string file = Edited(kSmall, R"("ab": 2)", R"("ab": 2, "\u0120": 5)");
+    return Tokenizer(Edited(file, R"("lstrip": false)", '"' + flag + R"(": true)"))
+        .Encode(text)
+        .ids;
+  };
+  EXPECT_THAT(encode("lstrip", "a \u3000<s> b"), ElementsAre(0, 6, 5, 1));
+  EXPECT_THAT(encode("rstrip", "a <s>\u3000 b"), ElementsAre(0, 5, 6, 1));
+  EXPECT_THAT(encode("single_word", "<s> a<s> <s>\u00e9 <s>"), ElementsAre(6, 5, 0, 5, 3, 4, 5, 6));
+}
+
 class PipelineTest : public testing::TestWithParam<std::string> {
  protected:
   const Tokenizer tokenizer{TestData(GetParam() + ".json")};
@@ -110,7 +123,6 @@ TEST(TokenizerTest, RefusesOtherStepsByName) {
       {"ByteLevel", "Metaspace", "Metaspace"},
       {"BPE", "Unigram", "Unigram"},
       {R"(space": false)", R"(space": true)", "add_prefix_space"},
-      {R"(lstrip": false)", R"(lstrip": true)", "lstrip"},
       {R"(dropout": null)", R"(dropout": 0.1)", "dropout"},
       {R"(unk_token": null)", R"(unk_token": "a")", "unk_token"},
       {R"(suffix": "")", R"(suffix": "</w>")", "end_of_word_suffix"},

@@ -110,7 +110,7 @@ TEST(ConfigTest, AnExperimentsScalingReplacesTheModelsOwn) {
 TEST(ConfigTest, RefusesByName) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"mistral", R"("a": 0)", "mistral"},
-      {"qwen3", R"("architectures": ["Qwen3ForSequenceClassification"])", "Classification"},
+      {"qwen3", R"("use_bidirectional_attention": true)", "only causal attention"},
       {"llama", R"("hidden_act": "gelu\n")", "gelu"},
       {"llama", R"("rope_scaling": {"type": "dynamic"})", "dynamic"},
       {"llama", R"("rope_scaling": {"type": "linear"})", "factor"},

@@ -300,7 +300,7 @@ TEST(Text, IsRefusedWithTheOffsetUnlessUtf8) {
   EXPECT_THAT(fault("a\r\ncaf\xE9 x"), StartsWith("t:2: not UTF-8 text: byte 0xe9 at offset 6"));
   EXPECT_THAT(fault("ab\xE2\x82"), HasSubstr("offset 2"));
   EXPECT_THAT(fault("\xED\xA0\x80"), HasSubstr("offset 0"));
-  EXPECT_THAT(fault({"a\0b\0", 4}), HasSubstr("offset 1"));
+  EXPECT_THAT(fault({"a\0b\0", 4}), HasSubstr("UTF-16"));
   EXPECT_THAT(Refusal([] { ReadText("/dev/zero", 1); }), HasSubstr("limit of 1 MiB"));
   EXPECT_THAT(Refusal([] { ReadText(KVLAB_SOURCE_DIR, 1); }), HasSubstr("cannot read"));
 }

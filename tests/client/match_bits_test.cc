@@ -51,7 +51,9 @@ Arm Leased(const Experiment& experiment, const std::string& arm, int head_dim, i
   const int64_t end = experiment.spans.ends.front();
   const Prepared prepared{.head_dim = head_dim, .tokens = std::vector<int32_t>(end)};
   CheckFitsHead(experiment, head_dim);
-  return SpanWork({0, JobKind::kArm, context, end, arm}, experiment, prepared).arm.value().arm;
+  return SpanWork({0, JobKind::kArm, context, end, arm}, experiment, prepared, prepared.tokens)
+      .arm.value()
+      .arm;
 }
 
 TEST(MatchBits, HandsTheWorkerAPlainWindowForEachContextEvenWithoutTheNamedArm) {
@@ -72,24 +74,31 @@ TEST(MatchBits, AgreesWithAnExactCountOfBitsAlsoWhereTheyAreEqual) {
   constexpr int kHead = 96;
   const auto grid = [](int bits) { return Codec{.grid = "signed", .bits = bits, .group = kHead}; };
   for (int trial = 0; trial < 2000; ++trial) {
-    const int length = 6 * pick(20);
+    const int length = 6 * pick(10);
+    const int context = pick(length - 1);
     const Quantizer own{grid(pick(4)),
                         {.high = grid(pick(8)), .sinks = pick(4) - 1, .block = pick(3)}};
     const Quantizer target{grid(pick(5)), {.high = grid(pick(8)), .recent = pick(length) - 1}};
     const auto count = [&](const Quantizer& quantizer, int64_t recent) {
       const Keep& keep = quantizer.keep;
-      int bits = 0;
-      for (int t = 0; t < length; ++t) {
-        const int64_t leaves = (t / keep.block + 1) * keep.block - 1 + recent;
-        bits += t < keep.sinks || length - 1 < leaves ? keep.high.bits : quantizer.codec.bits;
+      int peak = 0;
+      for (int query = context - 1; query < length; ++query) {
+        int bits = 0;
+        for (int t = 0; t <= query; ++t) {
+          const int64_t leaves = (t / keep.block + 1) * keep.block - 1 + recent;
+          bits +=
+              kHead * (t < keep.sinks || query < leaves ? keep.high : quantizer.codec).bits + 16;
+        }
+        peak = std::max(peak, bits);
       }
-      return bits;
+      return peak;
     };
     std::optional<int64_t> expected;
+    const int budget = count(target, target.keep.recent);
     for (int recent = 0; recent <= length; ++recent) {
-      if (count(own, recent) <= count(target, target.keep.recent)) expected = recent;
+      if (count(own, recent) <= budget) expected = recent;
     }
-    ASSERT_EQ(LargestRecent(own, target, kHead, length), expected) << "trial " << trial;
+    ASSERT_EQ(LargestRecent(own, target, kHead, {context, length}), expected) << "trial " << trial;
   }
 }
 
@@ -113,7 +122,7 @@ TEST(MatchBits, IsRefusedAtAHeadSizeWhereNoWindowIsCheapEnough) {
 }
 
 double StudyBits(const Experiment& experiment, const std::string& arm, Side side) {
-  return ExpectedBits(Leased(experiment, arm, 256, 65536).side(side), 256, 65536 + 4096);
+  return ExpectedBits(Leased(experiment, arm, 256, 65536).side(side), 256, {65536, 65536 + 4096});
 }
 
 // Figures as the reports print them (Andrew Rose, 2026).
@@ -136,7 +145,8 @@ TEST(BuiltIns, E22oHasTheBitsOfItsReport) {
       {4.5, {"plain4"}},
       {4.125, {"v4"}},
       {2.5, {"attended-18", "output-80", "hadamard-80"}},
-      {2.25, {"attended-6", "attended-causal", "output-16", "hadamard-16"}},
+      {2.26, {"attended-causal"}},  // At its peak; 2.25 at the last query.
+      {2.25, {"attended-6", "output-16", "hadamard-16"}},
       {2.125, {"v2", "gain-variance", "gain-search"}},
       {2.06, {"v2-g256", "ledger-sign", "ledger-kmeans", "ledger-random"}}};
   size_t checked = 0;
@@ -156,10 +166,10 @@ TEST(BuiltIns, WindowControlsTheCausalArmOfE22o) {
             Leased(OpenExperiment("e22o").experiment, "attended-causal", 256, 65536));
   const Experiment shorter = With(window, {.context = "4096", .scored = "512"});
   for (const char* arm : {"window-matched", "window-matched-stored"}) {
-    // 512 tokens, 7 of each earlier block and the pins' flags, down to whole blocks.
-    EXPECT_EQ(Leased(window.experiment, arm, 256, 65536).values.keep.recent, 4352);
-    EXPECT_EQ(Leased(shorter, arm, 64, 4096).values.keep.recent, 768);
-    EXPECT_EQ(Leased(With(window, {.smoke = true}), arm, 64, 768).values.keep.recent, 512);
+    // At its peak it holds what 639 tokens, 7 of each earlier block and the pins' flags cost.
+    EXPECT_EQ(Leased(window.experiment, arm, 256, 65536).values.keep.recent, 4451);
+    EXPECT_EQ(Leased(shorter, arm, 64, 4096).values.keep.recent, 766);
+    EXPECT_EQ(Leased(With(window, {.smoke = true}), arm, 64, 768).values.keep.recent, 593);
   }
 }
 

@@ -196,7 +196,7 @@ TEST_F(Files, ResolveLayersOnAModel) {
   EXPECT_THAT(resolved.arms[1].layers[0].at, ElementsAre(7));
   EXPECT_THAT(resolved.arms[3].layers[0].at, ElementsAre(3, 11));
   EXPECT_EQ(ResolveLayers(resolved, layers), resolved);
-  EXPECT_DOUBLE_EQ(*ExpectedArmBits(resolved.arms[3], Side::kValues, 64, 110, layers), 7);
+  EXPECT_DOUBLE_EQ(*ExpectedArmBits(resolved.arms[3], Side::kValues, 64, {100, 110}, layers), 7);
   EXPECT_THAT(Refusal([&] {
                 ResolveLayers(written, {1, 2});
               }),

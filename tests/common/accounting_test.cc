@@ -10,7 +10,7 @@ namespace kvlab {
 namespace {
 
 constexpr int kHead = 256;
-constexpr int64_t kStudySpan = 65536 + 4096;
+constexpr SpanSize kStudySpan{65536, 65536 + 4096};
 
 Codec Signed(int bits, int group) { return {.grid = "signed", .bits = bits, .group = group}; }
 
@@ -54,14 +54,28 @@ TEST(Bits, MatchTheArmsOfE22o) {
   const Codec high = Signed(4, 128);
   EXPECT_NEAR(with({.high = high, .attended = 0.06, .ranking = Ranking::kWholeRun}), 2.25, 0.005);
   EXPECT_NEAR(with({.high = high, .attended = 0.185, .ranking = Ranking::kWholeRun}), 2.5, 0.005);
-  EXPECT_NEAR(with({.high = high, .recent = 512, .attended = 0.053, .block = 128}), 2.25, 0.005);
+  // The last query but one holds 639 tokens in the window, and 7 of each of 539 earlier blocks.
+  EXPECT_DOUBLE_EQ(with({.high = high, .recent = 512, .attended = 0.053, .block = 128}),
+                   ((639 + 7 * 539) * 4.125 + 121 * 539 * 2.125 + 69631.0 / kHead) / 69632);
 }
 
-TEST(Bits, CountTheWindowAndTheSinksAsTheLastQuerySeesThem) {
+TEST(Bits, CountTheWindowAndTheSinks) {
   // Of 100 tokens, 4 sinks and the last 8 are at 16 bits.
   const Quantizer quantizer{Signed(2, 32), {.recent = 8, .sinks = 4}};
-  EXPECT_DOUBLE_EQ(ExpectedBits(quantizer, 64, 100), 0.12 * 16 + 0.88 * 2.5);
-  EXPECT_DOUBLE_EQ(ExpectedBits(quantizer, 64, 10), 16);
+  EXPECT_DOUBLE_EQ(ExpectedBits(quantizer, 64, {90, 100}), 0.12 * 16 + 0.88 * 2.5);
+  EXPECT_DOUBLE_EQ(ExpectedBits(quantizer, 64, {5, 10}), 16);
+}
+
+TEST(Bits, CountABlockThatOnlyTheLastQuerySeesQuantized) {
+  const Quantizer quantizer{Signed(2, 32), {.block = 100}};
+  EXPECT_DOUBLE_EQ(ExpectedBits(quantizer, 64, {60, 100}), 0.99 * 16);
+}
+
+TEST(Bits, OfABlockDoNotJumpWithTheSpansLength) {
+  const Quantizer quantizer{Signed(2, 32), {.block = 128}};
+  for (int64_t length = 4000; length < 4300; ++length) {
+    EXPECT_NEAR(ExpectedBits(quantizer, 64, {length - 512, length}), 2.87, 0.07) << length;
+  }
 }
 
 TEST(GroupLayout, CoversEveryHeadSizeWithGroupsWithinTheLimit) {

@@ -45,8 +45,7 @@ add_library(cuda_test_bodies OBJECT memory_test.cc operations_test.cc span_test.
 target_link_libraries(cuda_test_bodies PUBLIC
   GTest::gmock kvlab_checkpoint kvlab_cpu_backend kvlab_eval kvlab_files kvlab_self_check
   kvlab_tokenizer)
-target_compile_definitions(cuda_test_bodies PRIVATE
-  KVLAB_SOURCE_DIR="${PROJECT_SOURCE_DIR}" KVLAB_TEST_PYTHON="${KVLAB_TEST_PYTHON}")
+target_compile_definitions(cuda_test_bodies PRIVATE KVLAB_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 kvlab_test(cuda_native_test LABEL cuda
   SOURCES on_card.cc

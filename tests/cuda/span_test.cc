@@ -5,6 +5,7 @@
 #include "common/files.h"
 #include "tests/cuda/test_device.h"
 #include "tests/engine/test_model.h"
+#include "tests/test_python.h"
 #include "worker/backend/cpu/cpu_backend.h"
 #include "worker/model/memory_plan.h"
 #include "worker/model/weight_loading.h"
@@ -113,9 +114,9 @@ TEST_P(Job, ScriptOfAGridGivesThatGridsBits) {
   twin.values.keep.high = scripted(6);
 
   const auto backend = OpenTestDevice(type_);
-  // The program may have been copied to a machine with a card.
-  const std::string python = Environment("KVLAB_PYTHON").value_or(KVLAB_TEST_PYTHON);
-  SpanRunner runner(*backend, *model_, {.python = python});
+  const std::optional<std::string> python = TestPython();
+  if (!python) GTEST_SKIP() << kNoTestPython;
+  SpanRunner runner(*backend, *model_, {.python = *python});
   const Span span = TestSpan(12, 8, 400);
   const ArmResult wanted = runner.RunArm({span, arm_}, kIgnoreProgress);
   const ArmResult result = runner.RunArm({span, twin, {}, {script}}, kIgnoreProgress);

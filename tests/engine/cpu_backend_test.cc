@@ -87,6 +87,20 @@ TEST(CpuBackend, LargeProductIsRightAndTheSameOnAnyThreadsOrRows) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
+TEST(Logits, OfMinusInfinityInBothPassesAreAProbabilityOfZero) {
+  const auto kl = [](float reference_first, float arm_first) {
+    std::array<float, 3> reference = {reference_first, 0, 0};
+    std::array<float, 3> arm = {arm_first, 0, std::log(3.0F)};
+    const int32_t true_id = 1;
+    TokenScore score;
+    MakeCpuBackend(1)->ScoreLogits({reference.data(), Type::kF32, 1, 3, 3},
+                                   {arm.data(), Type::kF32, 1, 3, 3}, 0, &true_id, &score);
+    return score.Kl();
+  };
+  EXPECT_NEAR(kl(-INFINITY, -INFINITY), 0.5 * std::log(4.0 / 3), 1e-7);
+  EXPECT_FALSE(std::isfinite(kl(0, -INFINITY)));
+}
+
 TEST(SelfCheck, NoticesAWrongNumberAndAHiddenNaN) {
   const auto backend = MakeCpuBackend(1);
   const auto error_of = [&](double expected, double got) {

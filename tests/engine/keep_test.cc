@@ -125,27 +125,32 @@ TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
     const ArmResult result = Run(arm, span_);
     for (const Side side : {Side::kKeys, Side::kValues}) {
       const auto& [codec, keep, before_rope] = arm.side(side);
-      int high = 0;
-      int seen = 0;
+      const ModelConfig& config = model_->config();
+      const int dim = config.head_dim;
+      double bits = 0;
       for (const CacheOutcome& layer : outcomes_) {
         const SideOutcome& outcome = side == Side::kKeys ? layer.keys : layer.values;
         // No code of b bits gives normal values less than 2^-b, and a uniform grid gives about 1.5
         // times that. Channels have offsets that a zero point removes, and a ledger adds its debt.
         EXPECT_GT(outcome.error, 0.5 * std::exp2(-codec.bits));
         EXPECT_LT(outcome.error, 4 * std::exp2(-codec.bits));
-        for (int head = 0; head < model_->config().kv_heads; ++head) {
-          for (int32_t token = 0; token < span_.length(); ++token, ++seen) {
-            const int64_t leaves = (token / keep.block + 1) * keep.block - 1 + keep.recent;
-            high +=
-                span_.length() - 1 < leaves ||
-                (!outcome.pins.empty() && std::ranges::binary_search(outcome.pins[head], token));
+        double peak = 0;
+        for (int64_t query = span_.context - 1; query < span_.length(); ++query) {
+          double held = 0;
+          for (int head = 0; head < config.kv_heads; ++head) {
+            for (int32_t token = 0; token <= query; ++token) {
+              const bool high =
+                  query < (token / keep.block + 1) * keep.block - 1 + keep.recent ||
+                  (!outcome.pins.empty() && std::ranges::binary_search(outcome.pins[head], token));
+              held +=
+                  CodecBits(high ? keep.high : codec, dim) + (keep.attended > 0 ? 1.0 / dim : 0);
+            }
           }
+          peak = std::max(peak, held);
         }
+        bits +=
+            peak / static_cast<double>(config.kv_heads * span_.length() * std::ssize(outcomes_));
       }
-      const int dim = model_->config().head_dim;
-      const double bits =
-          (high * CodecBits(keep.high, dim) + (seen - high) * CodecBits(codec, dim)) / seen +
-          (keep.attended > 0 ? 1.0 / dim : 0);
       EXPECT_NEAR(side == Side::kKeys ? result.key_bits : result.value_bits, bits, 1e-9);
     }
   }

@@ -81,8 +81,9 @@ TEST(MemoryPlan, EveryBuiltInJobFitsNineGibAtAMillionTokensWithFullTiles) {
         ResolveLayers(ParseExperiment(file.text, "built-in", "/").experiment, CacheLayers(config));
     for (const Arm& arm : experiment.arms) {
       const int64_t context = kMillion - experiment.spans.scored;
-      most = std::max(
-          most, DeviceBytes(MillionPlan(ResolveArm(experiment, arm, config.head_dim, context))));
+      most = std::max(most,
+                      DeviceBytes(MillionPlan(ResolveArm(experiment, arm, config.head_dim,
+                                                         CountedSpan(experiment.spans, context)))));
     }
     for (const Probe& probe : experiment.probes) {
       MillionPlan([&](const PassShape& tiled) { return ProbeBytes(tiled, probe); });

@@ -98,6 +98,18 @@ TEST_P(RunnerTest, ShrinksTilesToAMemoryLimitOrSaysWhatItNeeds) {
               ThrowsMessage<Error>(testing::ContainsRegex("needs [0-9]+ bytes.*1000 are free")));
 }
 
+TEST_P(RunnerTest, TilesDoNotDependOnTheArmBefore) {
+  Arm large = arm_;
+  large.values.keep = {.recent = 9};
+  const RunnerOptions options{.memory_limit = Run(arm_).usage.peak_device_bytes};
+  const ArmResult alone = Run(arm_, options);
+  SpanRunner runner(*backend_, *model_, options);
+  EXPECT_NE(runner.RunArm({span_, large}, kIgnoreProgress).usage.tile_plan, alone.usage.tile_plan);
+  const ArmResult after = runner.RunArm({span_, arm_}, kIgnoreProgress);
+  EXPECT_EQ(after.usage.tile_plan, alone.usage.tile_plan);
+  EXPECT_EQ(after.tokens, alone.tokens);
+}
+
 TEST_P(RunnerTest, TileNoiseIsFarBelowAnyArm) {
   const NoiseResult noise =
       SpanRunner(*backend_, *model_, {}).MeasureNoise(span_, nullptr, kIgnoreProgress);

@@ -54,6 +54,10 @@ class FetchTest : public SandboxTest {
     std::string path = request.substr(0, request.find(" HTTP/")).substr(request.find('/'));
     if (path.starts_with("/old/"))
       return HttpReply(307, "Location: " + path.replace(1, 3, "org") + "\r\n");
+    if (path.starts_with("/far/")) {
+      return HttpReply(moved_status, "Location: " + moved_to + path.replace(1, 3, "org") + "\r\n");
+    }
+    if (!first_reply.empty()) return std::exchange(first_reply, "");
     const std::string name = fs::path(path).filename();
     if (!files.contains(name)) return HttpReply(404, "X-Error-Code: EntryNotFound\r\n");
     const std::string& body = files.at(name);
@@ -93,10 +97,13 @@ class FetchTest : public SandboxTest {
 
   std::map<std::string, std::string> files = {
       {"config.json", R"({"model_type": "llama"})"},
-      {"tokenizer.json", "{}"},
+      {"tokenizer.json", ReadFile(KVLAB_SOURCE_DIR "/tests/checkpoint/data/smollm.json")},
       {"model.safetensors.index.json", R"({"weight_map": {"x": "a.safetensors"}})"},
       {kWeights, "abcdefghijklmnopqrstuvwxyz"}};
-  std::string hub_reply;  // If set, the answer to everything.
+  std::string hub_reply;    // If set, the answer to everything.
+  std::string first_reply;  // If set, the next answer.
+  int moved_status = 0;
+  std::string moved_to;
   int busy_replies = 0;
   size_t bytes_per_reply = 1000;
   bool obey_range = true;
@@ -137,6 +144,52 @@ TEST_F(FetchTest, TokenFollowsARenameButStaysOnTheHub) {
   EXPECT_THAT(hub.TakeRequests(), AllOf(Each(HasSubstr("Authorization: Bearer from-file\r\n")),
                                         Contains(HasSubstr("/org/model/resolve/refs%2Fpr%2F1/"))));
   EXPECT_THAT(cdn.TakeRequests(), testing::ElementsAre(Not(HasSubstr("from-file"))));
+}
+
+TEST_F(FetchTest, FollowsARenameToAWholeAddressOnlyOnItsOwnHost) {
+  moved_to = hub.url();
+  for (const int status : {307, 308}) {
+    moved_status = status;
+    EXPECT_EQ(ReadFile(Snapshot(fmt::format("far/m{}", status)).Fetch(kWeights)),
+              files.at(kWeights));
+  }
+  cdn.TakeRequests();
+  moved_to = cdn.url();
+  ExpectError([] { Snapshot("far/other"); }, "no commit", kUnavailable);
+  EXPECT_THAT(cdn.TakeRequests(), IsEmpty());
+}
+
+TEST_F(FetchTest, WaitsAsLongAsA429AsksAndShowsThat) {
+  for (const char* header :
+       {"Retry-After: 77", R"(RateLimit: "pages";r=9;t=5, "resolvers";r=0;t=77)"}) {
+    first_reply = HttpReply(429, fmt::format("{}\r\n", header));
+    int told = 0;
+    const auto cancel = [&](std::string_view what, int64_t, int64_t) {
+      if (what == "config.json (waiting 77 s, as the server asks)" && ++told == 3) {
+        Fail(ErrorKind::kCancelled, "stop");
+      }
+    };
+    ExpectError([&] { Snapshot("org/model", "", cancel); }, "stop", ErrorKind::kCancelled);
+    EXPECT_EQ(hub.TakeRequests().size(), 1);
+  }
+  first_reply = HttpReply(429, "Retry-After: 86400\r\n");
+  ExpectError([] { Snapshot(); }, "a pause of 86400 s", kUnavailable);
+  first_reply = HttpReply(429, "Retry-After: 1\r\n");
+  ExpectWeightsArrive();
+}
+
+TEST_F(FetchTest, ReadsARefThatEndsInANewlineOffline) {
+  ReplaceFile(Repo() / "refs/main", fmt::format("{}\r\n", kCommit));
+  SetVariable("HF_HUB_OFFLINE", "1");
+  EXPECT_EQ(Snapshot().commit(), kCommit);
+}
+
+TEST_F(FetchTest, RefusesAnUnsupportedTokenizerOrAnAdapterBeforeTheWeights) {
+  files["tokenizer.json"] = R"({"normalizer": {"type": "NFKC"}})";
+  ExpectError([] { LocateModel({.source = "org/model"}, nullptr); }, "NFKC");
+  files["adapter_config.json"] = "{}";
+  ExpectError([] { LocateModel({.source = "org/tuned"}, nullptr); }, "merge_and_unload");
+  EXPECT_THAT(hub.TakeRequests(), Each(Not(HasSubstr("safetensors"))));
 }
 
 TEST_F(FetchTest, ResumesAfterEveryBreakAndABusyServer) {

@@ -102,13 +102,9 @@ def store(x, q, fit, keys, p):
         queries = slice(None) if ranking == "whole_run" else slice(STATE["context"] - 1, n - 1)
         pinned |= top(p[:, :, queries].sum((1, 2)), math.floor(share * n + 0.5))
     mask = pinned[:, None, :] | (position[:, None] < leaves[None, :])
-    held = mask[:, -1].mean()
-    return (
-        low,
-        high,
-        mask[:, None],
-        (held * high_bits + (1 - held) * low_bits + (1 if share else 0)) / dim,
-    )
+    held = (mask & np.tri(n, dtype=bool)).sum(-1).mean(0)
+    size = held * high_bits + (position + 1 - held) * low_bits + (position + 1 if share else 0)
+    return low, high, mask[:, None], size[STATE["context"] - 1 :].max() / (n * dim)
 
 
 def attend(module, query, key, value, attention_mask, **_):

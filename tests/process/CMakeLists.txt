@@ -1,11 +1,16 @@
 # Tests of the built programs, driven as a user would drive them.
-foreach(name access bad_input commands device dump figures kit length local_mode plan recall recovery
-    reuse rigs isolation presets releases report script_queue scripts statistics sweeps)
-  add_test(NAME process.${name}
-    COMMAND "${KVLAB_TEST_PYTHON}" -B "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
+foreach(name access bad_input commands device dump figures folders kit length local_mode machine
+    passes plan recall recovery reuse rigs isolation presets releases report script_queue scripts
+    statistics sweeps)
+  set(modules numpy)
+  if(name MATCHES "releases|report")
+    set(modules numpy,grpc,google.protobuf)
+  endif()
+  add_test(NAME process.${name} COMMAND "${PROJECT_SOURCE_DIR}/tests/with-python" ${modules}
+    "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
   set_tests_properties(process.${name} PROPERTIES
-    LABELS process TIMEOUT 900
-    ENVIRONMENT "KVLAB_BIN_DIR=${PROJECT_BINARY_DIR}/bin;KVLAB_PYTHON=${KVLAB_TEST_PYTHON}")
+    LABELS process TIMEOUT 900 SKIP_RETURN_CODE 77
+    ENVIRONMENT "KVLAB_BIN_DIR=${PROJECT_BINARY_DIR}/bin")
 endforeach()
 
 # The same programs on the CUDA shim.

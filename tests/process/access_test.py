@@ -113,7 +113,8 @@ class GuardedTest(AccessCase):
         address = self.environment["KVLAB_SERVER"]
         self.environment["KVLAB_SERVER"] = address.replace("127.0.0.1", "localhost")
         del self.environment["KVLAB_TOKEN"]
-        self.environment["KVLAB_TOKEN_FILE"] = str(self.write("token", self.client_token + "\n"))
+        as_notepad_saves_it = self.write("token", "\ufeff" + self.client_token + "\r\n")
+        self.environment["KVLAB_TOKEN_FILE"] = str(as_notepad_saves_it)
         self.assertTrue(figures(self.run_tsv(SMALL)))
 
         self.server.terminate()

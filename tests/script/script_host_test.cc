@@ -16,6 +16,7 @@
 #include "common/hash.h"
 #include "common/npy.h"
 #include "common/scripts.h"
+#include "tests/test_python.h"
 #include "worker/quant/grids/signed.h"
 
 namespace kvlab {
@@ -26,7 +27,11 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::StartsWith;
 
-std::string Python() { return Environment("KVLAB_PYTHON").value_or(KVLAB_TEST_PYTHON); }
+// Empty if there is none.
+const std::string& Python() {
+  static const std::string python = TestPython().value_or("");
+  return python;
+}
 
 // A script whose `quantize` has this body from line 4 on.
 std::string Body(const std::string& body, const std::string& after = "") {
@@ -57,6 +62,10 @@ bool EndsSoon(int pid) {
 class ScriptHostTest : public ::testing::Test {
  protected:
   ScriptHostTest() { Resize(256, 64); }
+
+  void SetUp() override {
+    if (Python().empty()) GTEST_SKIP() << kNoTestPython;
+  }
 
   void Resize(int64_t tokens, int64_t head_dim) {
     tokens_ = tokens;
@@ -203,7 +212,9 @@ TEST_F(ScriptHostTest, EachFaultIsOneLineAndTheNextCallWorks) {
            {Body("os.write(2, b'bye\\xff'); os._exit(3)"), "exited with status 3", "bye"},
            {Body("ctypes.string_at(0)"), "crashed", "line 4 in quantize\n    ctypes.string_at"}}) {
     const Error error = FaultOf(fault.source);
-    EXPECT_EQ(error.kind(), ErrorKind::kBadInput) << error.what();
+    const bool of_rig = fault.source.starts_with("import no_such");
+    EXPECT_EQ(error.kind(), of_rig ? ErrorKind::kScriptNotHere : ErrorKind::kBadInput)
+        << error.what();
     EXPECT_THAT(error.what(), AllOf(StartsWith("idea.py, layer 3 values: "),
                                     HasSubstr(fault.message), Not(HasSubstr("\n"))));
     EXPECT_THAT(error.detail(),

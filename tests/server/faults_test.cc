@@ -34,6 +34,17 @@ class FullDisk {
   rlimit before_{};
 };
 
+// Shown by the stored definitions: once they are damaged, reading one again would fail.
+TEST_F(FaultsTest, ExperimentsThatTakeTurnsAreNotReadAgain) {
+  constexpr int kExperiments = 40;
+  for (int i = 0; i < kExperiments; ++i) {
+    Start({.fresh = true});
+    Finish(Take(), good_);
+  }
+  SQLite::Database(file_, SQLite::OPEN_READWRITE).exec("UPDATE definitions SET experiment = x'ff'");
+  for (int i = 0; i < 2 * kExperiments; ++i) EXPECT_EQ(Finish(Take(), good_), std::nullopt);
+}
+
 TEST_F(FaultsTest, FullDiskGivesErrorsAndLosesNothing) {
   Start({});
   const Lease lease = Take();
@@ -136,7 +147,9 @@ TEST_F(FaultsTest, JobsFailOnceNoRigWithTheModelIsLeft) {
   Pass(1500ms);
   EXPECT_FALSE(Ask("bare"));
   EXPECT_EQ(Summary().jobs.failed, 0);
-  Pass(1500ms);  // By now "w" is gone.
+  Pass(300s);  // By now "w" is gone, and no longer awaited. "bare" is asked again.
+  Finish(Take("bare"), Failing(kNotHere, "no such folder"), "bare");
+  Pass(1ms);
   EXPECT_THAT(Summary().jobs, FieldsAre(0, 0, 0, 1, 4, 0));
   EXPECT_THAT(Summary().failure.value(), FieldsAre(kNotHere, "no such folder", ""));
   lab_->Retry("");

@@ -69,6 +69,56 @@ TEST_F(ScriptsTest, AnExtensionOfARemoteExperimentIsRemote) {
   EXPECT_TRUE(Take("trusting").restricted);
 }
 
+TEST_F(ScriptsTest, ARigThatLacksAScriptsModuleLeavesThatJobToAnother) {
+  UseScript();
+  SubmitAndPrepare();
+  const Lease lease = Take("local");
+  const Lease held = Take("trusting");
+  Finish(lease, Failing(ErrorKind::kScriptNotHere), "local");
+  EXPECT_EQ(JobAt(1).waiting_for, "a rig that can run its script");
+  Finish(held, good_, "trusting");
+  EXPECT_EQ(Work("local"), "bb");
+  EXPECT_EQ(Work("trusting"), "a");
+  EXPECT_EQ(Summary().state, ExperimentState::kDone);
+}
+
+TEST_F(ScriptsTest, AJobThatNoPresentRigCanRunWaitsForOneThatIsRebooting) {
+  UseScript();
+  for (const ErrorKind kind :
+       {ErrorKind::kScriptNotHere, ErrorKind::kOutOfMemory, ErrorKind::kNotHere}) {
+    for (const bool returns : {true, false}) {
+      EXPECT_FALSE(Ask("trusting"));
+      Pass(10s);
+      Start({.fresh = true});
+      const auto decline_scripts = [&] {
+        while (const auto lease = Ask("local")) {
+          Finish(*lease, lease->job.arm == "a" ? Failing(kind) : good_, "local");
+        }
+        lab_->ExpireLeases();
+      };
+      decline_scripts();
+      EXPECT_EQ(JobAt(1).waiting_for, R"(the rig "trusting" to return, for 290 s more)");
+      Pass(returns ? 289s : 290s);
+      decline_scripts();
+      if (returns) {
+        EXPECT_EQ(Work("trusting"), "aa");
+      }
+      EXPECT_EQ(Summary().state, returns ? ExperimentState::kDone : ExperimentState::kFailed);
+    }
+  }
+}
+
+TEST_F(ScriptsTest, AFitIsNoLastResortWhileAnotherRigMayRunIt) {
+  UseScript("def fit(x, info): ...");
+  experiment_.calibration = Calibration{experiment_.text, 4};
+  EXPECT_FALSE(Ask("trusting"));
+  lab_->Submit(experiment_, {kText});
+  const Lease first = Take("local");
+  EXPECT_FALSE(first.prepare->last_resort);
+  Finish(first, Failing(ErrorKind::kScriptNotHere), "local");
+  EXPECT_TRUE(Take("trusting").prepare->last_resort);
+}
+
 TEST_F(ScriptsTest, WorkerWithoutPythonDoesAllElseAndOnlyScriptJobsFail) {
   UseScript();
   lab_->Submit(experiment_, {kText});

@@ -162,8 +162,8 @@ class Backend {
                               double* sums) = 0;
   // sums[0] += |x|^2 and sums[1] += |y - x|^2. Each may be fp32.
   virtual void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) = 0;
-  // Sets `flag` to 1 if `x` holds a NaN or an infinity.
-  virtual void FlagNonFinite(const Matrix& x, int32_t* flag) = 0;
+  // Sets `flag` to 1 if `x`, which may be fp32, holds a NaN or a magnitude above `limit`.
+  virtual void FlagBeyond(const Matrix& x, float limit, int32_t* flag) = 0;
   // Joins to each token's score its fp32 logits for the ids from `first_id` on.
   virtual void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
                            const int32_t* true_ids, TokenScore* scores) = 0;

@@ -142,8 +142,8 @@ class ProfiledBackend final : public Backend {
   void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {
     Time(__func__, 0, [&] { inner_->AddSquaredError(x, y, sums); });
   }
-  void FlagNonFinite(const Matrix& x, int32_t* flag) override {
-    Time(__func__, 0, [&] { inner_->FlagNonFinite(x, flag); });
+  void FlagBeyond(const Matrix& x, float limit, int32_t* flag) override {
+    Time(__func__, 0, [&] { inner_->FlagBeyond(x, limit, flag); });
   }
   void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
                    const int32_t* true_ids, TokenScore* scores) override {

@@ -42,7 +42,7 @@ struct TokenScore {
   LogitSummary reference;
   LogitSummary arm;
   // The sum of exp(reference logit - reference.max) * (reference logit - arm logit). It is not
-  // finite if any logit is not.
+  // finite if any logit is not, but for one of minus infinity in both passes: a probability of 0.
   double weighted_gap = 0;
 
   KVLAB_HD void Join(const TokenScore& other) {

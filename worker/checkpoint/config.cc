@@ -4,6 +4,7 @@
 #include <array>
 
 #include "common/error.h"
+#include "worker/checkpoint/config_keys.h"
 #include "worker/checkpoint/json_fields.h"
 #include "worker/checkpoint/rope.h"
 
@@ -57,17 +58,9 @@ void RefuseOtherVariants(const JsonField& config) {
         "use the original one, with weights = \"nf4\" if you want 4 bits",
         Quoted(quantization["quant_method"].Text("unnamed")));
   }
-  // A classifier or a model with its own code can share a model_type and tensor names.
-  for (const JsonField& name : config["architectures"].Items()) {
-    constexpr std::array<std::string_view, 6> kLanguageModels = {"Qwen3_5ForConditionalGeneration",
-                                                                 "Qwen3_5ForCausalLM",
-                                                                 "Qwen3ForCausalLM",
-                                                                 "Qwen2ForCausalLM",
-                                                                 "LlamaForCausalLM",
-                                                                 "LLaMAForCausalLM"};
-    if (std::ranges::count(kLanguageModels, name.Text()) == 0) {
-      name.Reject("only the causal language models of Qwen3.5, Qwen3, Qwen2.5 and Llama can run");
-    }
+  if (!config["is_causal"].Flag(true)) config["is_causal"].Reject("only causal attention can run");
+  if (config["use_bidirectional_attention"].Flag(false)) {
+    config["use_bidirectional_attention"].Reject("only causal attention can run");
   }
   const std::string activation = config["hidden_act"].Text("silu");
   if (activation != "silu" && activation != "swish") {
@@ -151,6 +144,29 @@ DeltaNetConfig ReadDeltaNet(const JsonField& text) {
   return config;
 }
 
+// transformers reads RoPE's settings only inside text_config, and vLLM also beside it.
+void RefuseRopeBesideTextConfig(const JsonField& root, const JsonField& text) {
+  for (const char* key : {"rope_scaling", "rope_parameters", "rope_theta"}) {
+    if (!root[key].given() || root[key].SameAs(text[key])) continue;
+    if (root[key].SameAs(text["rope_parameters"]) || root[key].SameAs(text["rope_parameters"][key]))
+      continue;
+    root[key].Reject("move it into text_config.rope_parameters, or remove it and give --rope");
+  }
+}
+
+// Within its first chunk and its trained positions, that attention is the plain one.
+void ReadDualChunk(const JsonField& dual, ModelConfig& config) {
+  if (!dual.given()) return;
+  const int64_t chunk = dual["chunk_size"].Integer(1, kMaxPositions);
+  const int64_t plain = chunk - dual["local_size"].Integer(0, chunk - 1, 0);
+  config.dual_chunk_from = std::min(
+      plain, dual["original_max_position_embeddings"].Integer(1, kMaxPositions, kMaxPositions));
+  config.warnings.push_back(fmt::format(
+      "config.json has a dual_chunk_attention_config; kvlab runs plain attention, which is the "
+      "same up to {} tokens, and refuses longer spans",
+      config.dual_chunk_from));
+}
+
 }  // namespace
 
 ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope) {
@@ -174,7 +190,10 @@ ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope) {
     Refuse("config.json: no layer is full_attention, so the model has no KV cache to quantize");
   }
   ReadAttention(text, defaults, config);
+  if (root.path() != text.path()) RefuseRopeBesideTextConfig(root, text);
   ReadRope(text, rope, config);
+  ReadDualChunk(text["dual_chunk_attention_config"].Or(root["dual_chunk_attention_config"]),
+                config);
   config.mlp_bias = defaults.name == "llama" && text["mlp_bias"].Flag(false);
   config.norm_epsilon = static_cast<float>(text["rms_norm_eps"].Number(0, 1, 1e-6));
   config.tied_head = text["tie_word_embeddings"].Or(root["tie_word_embeddings"]).Flag(false);
@@ -186,6 +205,7 @@ ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope) {
     config.norm_adds_one = true;
     config.delta_net = ReadDeltaNet(text);
   }
+  WarnOfUnreadKeys(root, text, config);
   return config;
 }
 

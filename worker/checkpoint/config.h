@@ -45,9 +45,14 @@ struct ModelConfig {
   float norm_epsilon = 0;
   bool norm_adds_one = false;  // RMSNorm multiplies by 1 + w, except inside DeltaNet.
   bool tied_head = false;
+
+  // Past so many positions the model is meant to run with dual chunk attention. 0: it has none.
+  int64_t dual_chunk_from = 0;
+  std::vector<std::string> warnings;
 };
 
-// Reads the text of config.json. Refuses by name whatever the engine would run wrongly.
+// Reads the text of config.json. Refuses by name whatever the engine would run wrongly, and warns
+// of each key that it neither uses nor knows to be harmless.
 ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope = {});
 
 }  // namespace kvlab

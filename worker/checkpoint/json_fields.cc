@@ -1,5 +1,8 @@
 #include "worker/checkpoint/json_fields.h"
 
+#include <algorithm>
+#include <array>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "common/error.h"
@@ -20,10 +23,33 @@ std::string Describe(const Json* value) {
   return value->dump();
 }
 
+std::string QuoteNonFinite(std::string_view text) {
+  std::string quoted;
+  bool in_string = false;
+  for (size_t taken = 0; !text.empty(); text.remove_prefix(taken)) {
+    constexpr std::array<std::string_view, 3> kWords = {"NaN", "Infinity", "-Infinity"};
+    const auto* word = std::ranges::find_if(kWords, [&](auto x) { return text.starts_with(x); });
+    if (!in_string && word != kWords.end()) {
+      taken = word->size();
+      quoted += fmt::format("\"{}\"", *word);
+      continue;
+    }
+    taken = std::min<size_t>(in_string && text[0] == '\\' ? 2 : 1, text.size());
+    in_string ^= text[0] == '"';
+    quoted += text.substr(0, taken);
+  }
+  return quoted;
+}
+
 std::unique_ptr<const Json> Parse(std::string_view text, const std::string& name) {
   RefuseLfsPointer(text, name);
+  if (text.substr(0, 4).find('\0') != std::string_view::npos) {
+    Refuse("{} is not JSON in UTF-8; if it was saved as UTF-16, save it as UTF-8", name);
+  }
   try {
-    return std::make_unique<const Json>(Json::parse(text));
+    Json document = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (document.is_discarded()) document = Json::parse(QuoteNonFinite(text));
+    return std::make_unique<const Json>(std::move(document));
   } catch (const Json::parse_error& error) {
     Refuse("{} is cut off or is not JSON: the fault is at byte {}", name, error.byte);
   } catch (const Json::out_of_range&) {
@@ -50,12 +76,16 @@ JsonField JsonField::operator[](std::string_view key) const {
   if (!given()) return Child(nullptr, key);
   if (!value_->is_object()) Reject("expected an object");
   const auto member = value_->find(key);
-  return Child(member == value_->end() ? nullptr : &*member, key);
+  if (member == value_->end()) return Child(nullptr, key);
+  file_->read.insert(&*member);
+  return Child(&*member, key);
 }
 
 bool JsonField::given() const { return written() && !value_->is_null(); }
 
 bool JsonField::is_text() const { return written() && value_->is_string(); }
+
+bool JsonField::is_false() const { return written() && *value_ == false; }
 
 int64_t JsonField::Integer(int64_t least, int64_t most, std::optional<int64_t> fallback) const {
   if (!given() && fallback) return *fallback;
@@ -63,6 +93,13 @@ int64_t JsonField::Integer(int64_t least, int64_t most, std::optional<int64_t> f
     const auto number = value_->get<int64_t>();
     const bool wrapped = value_->is_number_unsigned() && number < 0;
     if (!wrapped && number >= least && number <= most) return number;
+  } else if (given() && value_->is_number_float()) {
+    const auto number = value_->get<double>();
+    if (number == std::floor(number) && std::abs(number) <= 0x1p53) {
+      if (const auto whole = static_cast<int64_t>(number); whole >= least && whole <= most) {
+        return whole;
+      }
+    }
   }
   Reject(fmt::format("expected a whole number from {} to {}", least, most));
 }
@@ -108,13 +145,41 @@ std::vector<std::pair<std::string_view, JsonField>> JsonField::Members() const {
   return members;
 }
 
+std::vector<std::pair<std::string_view, JsonField>> JsonField::Unread() const {
+  auto members = Members();
+  std::erase_if(members, [&](const auto& member) {
+    return !member.second.given() || file_->read.contains(member.second.value_);
+  });
+  return members;
+}
+
+bool JsonField::SameAs(const JsonField& other) const {
+  // The library compares by recursion, which deep nesting would take past the stack's end.
+  std::vector<std::pair<const Json*, const Json*>> pending = {{value_, other.value_}};
+  while (!pending.empty()) {
+    const auto [a, b] = pending.back();
+    pending.pop_back();
+    if (a == nullptr || b == nullptr) return false;
+    if (!a->is_structured() || a->type() != b->type()) {
+      if (*a != *b) return false;
+      continue;
+    }
+    if (a->size() != b->size()) return false;
+    for (auto x = a->begin(), y = b->begin(); x != a->end(); ++x, ++y) {
+      if (a->is_object() && x.key() != y.key()) return false;
+      pending.emplace_back(&*x, &*y);
+    }
+  }
+  return true;
+}
+
 void JsonField::Reject(std::string_view reason) const {
-  Refuse("{}: {} is {}; {}", *file_, Quoted(path_), Describe(value_), reason);
+  Refuse("{}: {} is {}; {}", file_->name, Quoted(path_), Describe(value_), reason);
 }
 
 JsonFile::JsonFile(std::string_view text, std::string name)
-    : name_(std::move(name)), document_(Parse(text, name_)) {
-  if (!document_->is_object()) Refuse("{} does not hold a JSON object", name_);
+    : source_{std::move(name)}, document_(Parse(text, source_.name)) {
+  if (!document_->is_object()) Refuse("{} does not hold a JSON object", source_.name);
 }
 
 JsonFile::~JsonFile() = default;

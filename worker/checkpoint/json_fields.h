@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -24,6 +25,7 @@ class JsonField {
   bool written() const { return value_ != nullptr; }
   bool given() const;  // Written, and not null.
   bool is_text() const;
+  bool is_false() const;
 
   // This field if it is given, else `other`.
   JsonField Or(const JsonField& other) const { return given() ? *this : other; }
@@ -38,32 +40,47 @@ class JsonField {
   std::vector<JsonField> Items() const;
   std::vector<std::pair<std::string_view, JsonField>> Members() const;
 
+  // The members, other than null ones, that operator[] has not been asked for.
+  std::vector<std::pair<std::string_view, JsonField>> Unread() const;
+
+  // Counts as read: something else has knowingly taken its place.
+  void Dismiss() const { file_->read.insert(value_); }
+
+  bool SameAs(const JsonField& other) const;
+  const std::string& path() const { return path_; }
+
   // Refuses with "FILE: PATH is VALUE; `reason`".
   [[noreturn]] void Reject(std::string_view reason) const;
 
  private:
   friend class JsonFile;
 
-  JsonField(const nlohmann::json* value, const std::string* file, std::string path)
+  struct Source {
+    std::string name;
+    mutable std::unordered_set<const nlohmann::json*> read;
+  };
+
+  JsonField(const nlohmann::json* value, const Source* file, std::string path)
       : value_(value), file_(file), path_(std::move(path)) {}
 
   JsonField Child(const nlohmann::json* value, std::string_view key) const;
 
   const nlohmann::json* value_;
-  const std::string* file_;
+  const Source* file_;
   std::string path_;
 };
 
 class JsonFile {
  public:
-  // Refuses text that is not a JSON object. `name` is for messages.
+  // Refuses text that is not a JSON object. `name` is for messages. Python's NaN and
+  // Infinity are read as strings, so only a key that is asked for as a number refuses them.
   JsonFile(std::string_view text, std::string name);
   ~JsonFile();
 
-  JsonField root() const { return {document_.get(), &name_, ""}; }
+  JsonField root() const { return {document_.get(), &source_, ""}; }
 
  private:
-  std::string name_;
+  JsonField::Source source_;
   std::unique_ptr<const nlohmann::json> document_;
 };
 

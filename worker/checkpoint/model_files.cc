@@ -1,11 +1,9 @@
 #include "worker/checkpoint/model_files.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
-#include <ctime>
 #include <vector>
 
 #include "common/error.h"
@@ -14,6 +12,7 @@
 #include "common/files.h"
 #include "common/hash.h"
 #include "worker/checkpoint/config.h"
+#include "worker/checkpoint/model_folder.h"
 #include "worker/checkpoint/safetensors.h"
 
 namespace kvlab {
@@ -21,15 +20,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kConfigFile = "config.json";
-constexpr const char* kTokenizerFile = "tokenizer.json";
-
 ModelFiles CheckFolder(const fs::path& folder, const RopeScaling& rope) {
   std::error_code unreadable;
   if (!fs::is_directory(folder, unreadable)) {
     Fail(ErrorKind::kNotHere, "the model {} is not a folder on the worker's machine",
          folder.string());
   }
+  RefuseAdapter(folder);
+  RequireTokenizerFile(folder);
   if (access((folder / kConfigFile).c_str(), R_OK) != 0) {
     const int cause = errno;
     Fail(ErrorKind::kNotHere, "cannot read {}: {}", (folder / kConfigFile).string(),
@@ -54,22 +52,12 @@ void FetchWeights(HubSnapshot& snapshot, const std::string& id) {
 // A large file's hash is remembered in the cache, under a name that any change to it alters.
 std::string ContentHash(const fs::path& file) {
   constexpr int64_t kWorthRemembering = 16 << 20;
-  constexpr int kTimeGrainSeconds = 2;  // A second write this soon might leave the times alone.
   constexpr size_t kHashLength = 64;
 
-  struct stat status {};
-  if (stat(file.c_str(), &status) != 0) {
-    Refuse("cannot read {}: {}", file.string(), std::strerror(errno));
-  }
-  if (status.st_size < kWorthRemembering ||
-      std::time(nullptr) - status.st_ctim.tv_sec <= kTimeGrainSeconds) {
-    return Sha256OfFile(file);
-  }
-  const fs::path note =
-      CacheFolder() / "file-hashes" /
-      Sha256(fmt::format("{} {} {} {} {}.{} {}.{}", file.string(), status.st_dev, status.st_ino,
-                         status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-                         status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
+  const Stamp stamp = StampOfFile(file);
+  if (stamp.text.empty()) Refuse("cannot read {}: {}", file.string(), std::strerror(errno));
+  if (stamp.bytes < kWorthRemembering || !stamp.settled) return Sha256OfFile(file);
+  const fs::path note = CacheFolder() / "file-hashes" / Sha256(stamp.text);
   std::error_code absent;
   if (fs::file_size(note, absent) == kHashLength) return ReadFile(note);
   std::string hash = Sha256OfFile(file);
@@ -83,16 +71,30 @@ ModelFiles LocateModel(const ModelSpec& spec, const DownloadProgress& progress) 
   if (spec.is_folder()) return CheckFolder(spec.source, spec.rope);
   HubSnapshot snapshot(HubSettings::FromEnvironment(), spec.source, spec.revision, progress);
   ParseModelConfig(ReadFile(snapshot.Fetch(kConfigFile)), spec.rope);
-  snapshot.Fetch(kTokenizerFile);
+  if (!snapshot.TryFetch(kTokenizerFile)) {
+    Refuse(
+        "{} has no {}; download the model to a folder, and make one in Python with "
+        "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+        spec.source, kTokenizerFile);
+  }
+  const bool has_weights = HasWeights(snapshot.folder());
+  // Later jobs name the commit, and ask the Hub for nothing that the cache can do without.
+  if (!has_weights || spec.revision != snapshot.commit()) {
+    try {
+      for (const char* file : {kAdapterConfigFile, kTokenizerConfigFile}) snapshot.TryFetch(file);
+    } catch (const Error& error) {
+      if (!has_weights || error.kind() == ErrorKind::kCancelled) throw;
+    }
+  }
+  RefuseAdapter(snapshot.folder());
+  if (!has_weights) static_cast<void>(Tokenizer(ReadFile(snapshot.folder() / kTokenizerFile)));
   FetchWeights(snapshot, spec.source);
   return {snapshot.folder(), snapshot.commit()};
 }
 
 std::string Fingerprint(const fs::path& folder, const std::function<void()>& before_file) {
-  std::vector<std::string> names = WeightFileNames(folder);
-  names.insert(names.begin(), {kConfigFile, kTokenizerFile});
   std::string listing;
-  for (const std::string& name : names) {
+  for (const std::string& name : DecidingFiles(folder)) {
     if (before_file) before_file();
     listing += fmt::format("{}  {}\n", ContentHash(folder / name), name);
   }

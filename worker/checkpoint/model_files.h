@@ -15,8 +15,9 @@ struct ModelFiles {
 };
 
 // The folder that `spec` names, or its snapshot in the standard Hugging Face cache, completed if
-// need be. A model whose configuration is unsupported is refused before its weights are fetched.
-// A folder that is absent, or a model that the Hub withholds from this machine, is kNotHere.
+// need be. A model whose configuration or tokenizer is unsupported, or that has an adapter, is
+// refused before its weights are fetched. A folder that is absent, or a model that the Hub
+// withholds from this machine, is kNotHere.
 ModelFiles LocateModel(const ModelSpec& spec, const DownloadProgress& progress);
 
 // A hash of the contents of every file that decides a result. Cheap to repeat: a file is read

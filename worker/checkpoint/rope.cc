@@ -14,6 +14,7 @@ namespace kvlab {
 namespace {
 
 constexpr double kMaxFactor = 1e6;
+constexpr int64_t kQwen3Positions = 40960;
 constexpr double kTurn = 2 * std::numbers::pi;
 
 // YaRN (Peng, Quesnelle, Fan and Shippole, 2023) leaves the pairs that turn more than `beta_fast`
@@ -123,22 +124,40 @@ std::string ReadType(const JsonField& rope, const RopeScaling& scaling) {
 }  // namespace
 
 void ReadRope(const JsonField& text, const RopeScaling& scaling, ModelConfig& config) {
-  const JsonField rope =
-      text[text["rope_scaling"].Members().empty() ? "rope_parameters" : "rope_scaling"];
+  const JsonField parameters = text["rope_parameters"];
+  const bool added = !text["rope_scaling"].Members().empty();
+  const JsonField rope = added ? text["rope_scaling"] : parameters;
+  // A rope_scaling that was added to a saved file changes the scaling, and not the base.
+  const auto base = [&](const char* key) { return rope[key].Or(parameters[key]).Or(text[key]); };
   const std::string type = ReadType(rope, scaling);
-  const int pairs =
-      TurnedPairs(rope["partial_rotary_factor"].Or(text["partial_rotary_factor"]), config);
-  const double theta = rope["rope_theta"].Or(text["rope_theta"]).Number(1, 1e30, 10000);
+  const int pairs = TurnedPairs(base("partial_rotary_factor"), config);
+  const double theta = base("rope_theta").Number(1, 1e30, 10000);
+  if (added && base("rope_theta").path() == parameters["rope_theta"].path()) {
+    config.warnings.push_back(fmt::format(
+        "config.json has a rope_scaling beside rope_parameters; kvlab keeps the latter's "
+        "rope_theta of {}, where transformers falls back to its default",
+        theta));
+  }
+  if (added) parameters["rope_type"].Dismiss();
+  if (scaling.kind != RopeKind::kModels) {
+    for (const auto& [key, value] : rope.Members()) value.Dismiss();
+  } else if (rope["attn_factor"].Number(0, 1e3, 1) != 1) {
+    rope["attn_factor"].Reject(
+        "vLLM multiplies YaRN's gain by it and transformers ignores it; remove it, and for vLLM's "
+        "arithmetic give that product as attention_factor");
+  }
   std::vector<float>& frequencies = config.rope_frequencies;
   frequencies.resize(pairs);
   for (int i = 0; i < pairs; ++i) frequencies[i] = 1 / TokensPerRadian(theta, i, pairs);
 
   int64_t positions = config.max_positions;
-  if (scaling.trained_positions > 0) {
+  bool stated = scaling.trained_positions > 0;
+  if (stated) {
     positions = scaling.trained_positions;
   } else if (type == "yarn" || type == "llama3") {
     constexpr std::string_view kTrained = "original_max_position_embeddings";
     positions = text[kTrained].Or(rope[kTrained]).Integer(1, kMaxPositions, positions);
+    stated = text[kTrained].Or(rope[kTrained]).given();
   }
   const auto trained = static_cast<double>(positions);
   const auto extend = [&](double factor) {
@@ -154,6 +173,12 @@ void ReadRope(const JsonField& text, const RopeScaling& scaling, ModelConfig& co
   } else if (!own || type == "yarn") {
     const Yarn yarn = own ? ReadYarn(rope, static_cast<double>(config.max_positions) / trained)
                           : Yarn{scaling.factor, YarnGain(scaling.factor)};
+    if (!stated && config.architecture == "qwen3" && positions == kQwen3Positions) {
+      config.warnings.push_back(fmt::format(
+          "YaRN stretches the {} positions of config.json, but Qwen3's model cards stretch 32768; "
+          "for those, give --rope yarn:{}:32768",
+          positions, yarn.factor));
+    }
     StretchAsYarn(yarn, theta, trained, frequencies);
     config.rope_gain = static_cast<float>(yarn.gain);
     extend(yarn.factor);

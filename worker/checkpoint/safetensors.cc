@@ -5,8 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
-#include <cstdio>
 #include <cstring>
 #include <limits>
 #include <set>
@@ -14,6 +12,7 @@
 #include "common/error.h"
 #include "common/files.h"
 #include "worker/checkpoint/json_fields.h"
+#include "worker/checkpoint/mapped_file.h"
 
 namespace kvlab {
 namespace {
@@ -34,19 +33,6 @@ int64_t ElementBytes(std::string_view dtype) {
   if (dtype == "F32" || dtype == "I32" || dtype == "U32") return 4;
   if (dtype == "F16" || dtype == "BF16" || dtype == "I16" || dtype == "U16") return 2;
   return dtype == "I8" || dtype == "U8" || dtype == "BOOL" || dtype.starts_with("F8_") ? 1 : 0;
-}
-
-std::shared_ptr<const char> Map(const fs::path& file, int64_t size) {
-  const auto close = [](std::FILE* stream) { std::fclose(stream); };
-  const std::unique_ptr<std::FILE, decltype(close)> stream(std::fopen(file.c_str(), "rbe"));
-  if (!stream) Refuse("cannot read {}: {}", file.string(), std::strerror(errno));
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(stream.get()), 0);
-  if (start == MAP_FAILED) {
-    const int cause = errno;
-    Fail(cause == ENOMEM ? ErrorKind::kOutOfMemory : ErrorKind::kBadInput, "cannot map {}: {}",
-         file.string(), std::strerror(cause));
-  }
-  return {static_cast<const char*>(start), [start, size](const char*) { munmap(start, size); }};
 }
 
 std::string_view HeaderOf(std::string_view contents, const std::string& name) {
@@ -151,7 +137,7 @@ SafetensorsFile::SafetensorsFile(const fs::path& file) {
   const auto size = static_cast<int64_t>(fs::file_size(file, error));
   if (error) Refuse("cannot read {}: {}", name, error.message());
   if (size < kLengthBytes) Refuse("{} is cut off after {} bytes; download it again", name, size);
-  mapping_ = Map(file, size);
+  mapping_ = MapFile(file, size);
   size_ = size;
   const std::string_view contents = this->contents();
   RefuseLfsPointer(contents, name);

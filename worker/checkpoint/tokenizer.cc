@@ -1,14 +1,12 @@
 #include "worker/checkpoint/tokenizer.h"
 
 #include <algorithm>
-#include <array>
-#include <functional>
 #include <map>
-#include <set>
 #include <string>
 #include <utility>
 
 #include "common/error.h"
+#include "worker/checkpoint/added_tokens.h"
 #include "worker/checkpoint/bpe.h"
 #include "worker/checkpoint/json_fields.h"
 #include "worker/checkpoint/nfc.h"
@@ -21,47 +19,6 @@ namespace {
 // at every byte of the text. Published tokenizers stay far below both.
 constexpr size_t kMaxSteps = 16;
 constexpr size_t kLongestAddedToken = 1024;
-
-// Tokens that are found in the text as they are, before it is cut into words.
-class AddedTokens {
- public:
-  void Add(const std::string& content, int32_t id) {
-    ids_.emplace(content, id);
-    lengths_[static_cast<unsigned char>(content[0])].insert(content.size());
-  }
-
-  // Appends the leftmost, longest matches, and calls `encode(stretch, offset)` for what lies
-  // between them. `text` starts at `offset`.
-  template <typename Encode>
-  void Split(std::string_view text, int64_t offset, Tokens& out, const Encode& encode) const {
-    int64_t start = 0;
-    for (int64_t at = 0; at < std::ssize(text);) {
-      const Entry* match = Match(text.substr(at));
-      if (match == nullptr) {
-        ++at;
-        continue;
-      }
-      if (at > start) encode(text.substr(start, at - start), offset + start);
-      out.Append(match->second, offset + at);
-      start = at += std::ssize(match->first);
-    }
-    if (start < std::ssize(text)) encode(text.substr(start), offset + start);
-  }
-
- private:
-  using Entry = std::pair<const std::string, int32_t>;
-
-  const Entry* Match(std::string_view text) const {
-    for (const size_t length : lengths_[static_cast<unsigned char>(text[0])]) {
-      const auto entry = ids_.find(text.substr(0, length));
-      if (entry != ids_.end()) return &*entry;
-    }
-    return nullptr;
-  }
-
-  std::map<std::string, int32_t, std::less<>> ids_;
-  std::array<std::set<size_t, std::greater<>>, 256> lengths_;  // By first byte, longest first.
-};
 
 // The steps of a stage in order: none, itself, or the `members` of its Sequences.
 std::vector<JsonField> Steps(const JsonField& stage, std::string_view members) {
@@ -159,9 +116,6 @@ struct Tokenizer::Pipeline {
     std::map<std::string, int32_t> ids;
     int32_t next_id = model.size();
     for (const JsonField& token : tokens.Items()) {
-      for (const char* flag : {"single_word", "lstrip", "rstrip"}) {
-        if (token[flag].Flag(false)) token[flag].Reject("that is not supported for an added token");
-      }
       const std::string content = token["content"].Text();
       if (content.empty()) continue;
       if (content.size() > kLongestAddedToken) {
@@ -170,10 +124,12 @@ struct Tokenizer::Pipeline {
       const int32_t id = model.Find(content).value_or(next_id);
       if (!ids.emplace(content, id).second) token["content"].Reject("it is listed twice");
       next_id = std::max(next_id, id + 1);
+      const AddedToken added{id, token["single_word"].Flag(false), token["lstrip"].Flag(false),
+                             token["rstrip"].Flag(false)};
       if (token["normalized"].Flag()) {
-        normalized_tokens.Add(nfc ? NormalizeNfc(content).text : content, id);
+        normalized_tokens.Add(nfc ? NormalizeNfc(content).text : content, added);
       } else {
-        raw_tokens.Add(content, id);
+        raw_tokens.Add(content, added);
       }
     }
   }

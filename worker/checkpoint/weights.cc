@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -38,6 +40,22 @@ bool SameBytes(std::string_view a, std::string_view b) {
   return same;
 }
 
+bool Has(std::string_view name, std::string_view part) { return name.find(part) != name.npos; }
+
+// Without what torch.compile and DistributedDataParallel put into it.
+std::string PlainName(std::string name) {
+  constexpr std::string_view kCompiled = "_orig_mod.";
+  constexpr std::string_view kParallel = "module.";
+  while (Has(name, kCompiled)) name.erase(name.find(kCompiled), kCompiled.size());
+  return name.starts_with(kParallel) ? name.substr(kParallel.size()) : name;
+}
+
+// The vision tower, the layers that draft further tokens, and a table that older files carry.
+bool IsHarmless(std::string_view name) {
+  return name.starts_with("visual.") || Has(name, ".visual.") || name.starts_with("mtp.") ||
+         name.starts_with("model.mtp.") || name.ends_with("rotary_emb.inv_freq");
+}
+
 class MappedWeights final : public WeightSource {
  public:
   MappedWeights(const fs::path& folder, Weights format, const RopeScaling& rope)
@@ -45,14 +63,15 @@ class MappedWeights final : public WeightSource {
         format_(format),
         config_(ParseModelConfig(ReadFile(folder / "config.json"), rope)) {
     for (const std::string& name : WeightFileNames(folder)) {
-      for (const auto& tensor : files_.emplace_back(folder / name).tensors()) {
-        if (!tensors_.insert(tensor).second) {
-          Refuse("{}: tensor {} is in two weight files", folder_, Quoted(tensor.first));
+      for (const auto& [stored_name, tensor] : files_.emplace_back(folder / name).tensors()) {
+        if (!tensors_.emplace(PlainName(stored_name), tensor).second) {
+          Refuse("{}: tensor {} is in two weight files", folder_, Quoted(stored_name));
         }
-        if (tensor.first.starts_with(kNestedPrefix)) prefix_ = kNestedPrefix;
       }
       file_bytes_ += files_.back().contents().size();
     }
+    FindPrefix();
+    RequireLanguageHead();
     if (config_.tied_head) ResolveTiedHead();
   }
 
@@ -60,6 +79,7 @@ class MappedWeights final : public WeightSource {
 
   StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols) override {
     const RawTensor& tensor = Find(name);
+    used_.insert(StoredName(name));
     const Encoding encoding = EncodingOf(name, tensor);
     if (rows <= 0 || cols <= 0 || tensor.shape.empty() || tensor.shape[0] != rows ||
         tensor.elements / rows != cols) {
@@ -80,6 +100,18 @@ class MappedWeights final : public WeightSource {
     return nf4_[name] = form;
   }
 
+  std::vector<std::string> UnusedTensors() const override {
+    std::vector<std::string> names;
+    for (const auto& [name, tensor] : tensors_) {
+      if (used_.contains(name) || IsHarmless(name) || (config_.tied_head && name == kHead))
+        continue;
+      if (name.ends_with(".bias") && tensor.bytes.find_first_not_of('\0') == name.npos) continue;
+      RefuseIfItCounts(name);
+      names.push_back(name);
+    }
+    return names;
+  }
+
   // Whole files, because reading a tensor also maps pages of its neighbours.
   void ReleasePages() override {
     if (!streams()) return;
@@ -88,7 +120,54 @@ class MappedWeights final : public WeightSource {
   }
 
  private:
-  static constexpr const char* kNestedPrefix = "model.language_model.";
+  void FindPrefix() {
+    for (const char* prefix :
+         {"model.language_model.", "language_model.model.", "language_model.", "model.", ""}) {
+      const std::string layers = fmt::format("{}layers.", prefix);
+      const auto first = tensors_.lower_bound(layers);
+      if (first == tensors_.end() || !first->first.starts_with(layers)) continue;
+      prefix_ = prefix;
+      break;
+    }
+    if (auto head = tensors_.extract(fmt::format("language_model.{}", kHead))) {
+      head.key() = kHead;
+      tensors_.insert(std::move(head));
+    }
+  }
+
+  // A classifier's tied embeddings would run as a head, and give figures of no model that exists.
+  void RequireLanguageHead() const {
+    if (tensors_.contains(kHead)) return;
+    for (const char* head : {"score.weight", "classifier.weight", "qa_outputs.weight"}) {
+      if (!tensors_.contains(head)) continue;
+      Refuse("{}: tensor {} is a classifier's head; give the language model that it was made from",
+             folder_, head);
+    }
+    if (config_.tied_head) return;
+    Refuse(
+        "{}: tensor {} is missing, and config.json does not tie it to the embeddings, so the model "
+        "has no head; save it with its language-model head",
+        folder_, kHead);
+  }
+
+  // A bias, an adapter or a scale of a layer that runs, or a norm inside its attention.
+  void RefuseIfItCounts(const std::string& name) const {
+    std::string module = name;
+    bool of_used = false;
+    while (!of_used && Has(module, ".")) {
+      module.erase(module.rfind('.'));
+      of_used = used_.contains(module + ".weight");
+    }
+    const bool head_norm =
+        name.ends_with("_norm.weight") &&
+        used_.contains(name.substr(0, name.rfind("self_attn.")) + "self_attn.q_proj.weight");
+    if (!of_used && !head_norm) return;
+    Refuse("{}: tensor {} would change the model, but config.json does not ask for it; {}", folder_,
+           Quoted(name),
+           name.ends_with(".bias")
+               ? "set attention_bias or mlp_bias there, or remove the tensor"
+               : "correct its model_type, or merge the tensor into the weights");
+  }
 
   bool streams() const { return file_bytes_ > kLargestResidentModel; }
 
@@ -126,7 +205,8 @@ class MappedWeights final : public WeightSource {
   ModelConfig config_;
   std::string prefix_ = "model.";
   std::vector<SafetensorsFile> files_;
-  std::map<std::string, RawTensor> tensors_;  // By stored name.
+  std::map<std::string, RawTensor> tensors_;  // By PlainName().
+  std::set<std::string> used_;
   size_t file_bytes_ = 0;
   std::map<std::string, StoredMatrix> nf4_;  // Views of one of the next two.
   std::deque<Nf4Matrix> resident_nf4_;

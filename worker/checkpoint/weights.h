@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "common/experiment.h"
 #include "worker/checkpoint/config.h"
@@ -27,6 +28,10 @@ class WeightSource {
 
   // A linear layer's weight: Tensor(), or its NF4 form, which is made once and kept.
   virtual StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols) = 0;
+
+  // The stored tensors that nothing has asked for yet, but for those known to take no part in a
+  // pass over text. Refuses one that is known to.
+  virtual std::vector<std::string> UnusedTensors() const { return {}; }
 
   // Lets all that has been read so far leave this process's memory. It can still be read.
   virtual void ReleasePages() {}

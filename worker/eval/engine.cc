@@ -1,10 +1,13 @@
 #include "worker/eval/engine.h"
 
+#include <chrono>
+#include <exception>
 #include <optional>
 
 #include "common/error.h"
 #include "common/files.h"
 #include "common/layers.h"
+#include "worker/checkpoint/model_folder.h"
 #include "worker/eval/prepare.h"
 #include "worker/eval/span_runner.h"
 
@@ -22,16 +25,44 @@ class Engine final : public Executor {
   bool DeviceLost() override { return device_.backend->Lost(); }
   void Release() override { runner_.reset(); }
 
-  Prepared Prepare(const PrepareJob& submitted, const ProgressSink& sink) override {
-    const FoundModel found = find_model_(submitted.experiment.model, sink);
-    Open(found);
-    PrepareJob job = submitted;
-    job.experiment = ResolveLayers(std::move(job.experiment), CacheLayers(weights_->config()));
+  Prepared Prepare(const PrepareJob& job, const ProgressSink& sink) override {
+    const FoundModel found = find_model_(job.experiment.model, sink);
+    Prepared prepared;
+    WithModel(found, sink, [&](const ProgressSink& told) { prepared = PrepareOpen(job, told); });
+    return prepared;
+  }
 
+  ArmResult RunArm(const ArmJob& job, const ProgressSink& sink) override {
+    return OnPinned(job.span, sink, [&](const auto& told) { return runner_->RunArm(job, told); });
+  }
+
+  DumpResult RunDump(const DumpJob& job, DumpSink& files, const ProgressSink& sink) override {
+    return OnPinned(job.pass.span, sink,
+                    [&](const auto& told) { return runner_->RunDump(job, files, told); });
+  }
+
+  ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink) override {
+    return OnPinned(job.span, sink,
+                    [&](const auto& told) { return runner_->RunProbes(job, told); });
+  }
+
+  NoiseResult MeasureNoise(const Span& span, const ProgressSink& sink) override {
+    return OnPinned(span, sink, [&](const auto& told) {
+      const std::unique_ptr<Backend> precise =
+          device_.open_precise ? device_.open_precise() : nullptr;
+      return runner_->MeasureNoise(span, precise.get(), told);
+    });
+  }
+
+ private:
+  Prepared PrepareOpen(PrepareJob job, const ProgressSink& sink) {
+    job.experiment = ResolveLayers(std::move(job.experiment), CacheLayers(weights_->config()));
     sink({.stage = "tokenize"});
-    const Tokenizer tokenizer(ReadFile(found.folder / "tokenizer.json"));
+    const Tokenizer tokenizer(ReadFile(model_.folder / kTokenizerFile));
+    const std::vector<std::string> warnings = ModelWarnings(model_.folder, *weights_, tokenizer);
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
-    prepared.model = found.pinned;
+    prepared.model = model_.pinned;
+    prepared.warnings.insert(prepared.warnings.begin(), warnings.begin(), warnings.end());
     const std::vector<int32_t> calibration =
         CalibrationTokens(job, prepared, weights_->config(), tokenizer);
     Fits fits;
@@ -46,35 +77,55 @@ class Engine final : public Executor {
     return prepared;
   }
 
-  ArmResult RunArm(const ArmJob& job, const ProgressSink& sink) override {
-    return RunnerFor(job.span.model, sink).RunArm(job, sink);
-  }
-
-  DumpResult RunDump(const DumpJob& job, DumpSink& files, const ProgressSink& sink) override {
-    return RunnerFor(job.pass.span.model, sink).RunDump(job, files, sink);
-  }
-
-  ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink) override {
-    return RunnerFor(job.span.model, sink).RunProbes(job, sink);
-  }
-
-  NoiseResult MeasureNoise(const Span& span, const ProgressSink& sink) override {
-    SpanRunner& runner = RunnerFor(span.model, sink);
-    const std::unique_ptr<Backend> precise =
-        device_.open_precise ? device_.open_precise() : nullptr;
-    return runner.MeasureNoise(span, precise.get(), sink);
-  }
-
- private:
-  SpanRunner& RunnerFor(const PinnedModel& model, const ProgressSink& sink) {
-    const FoundModel found = FindPinned(model.spec, sink);
-    if (found.pinned.fingerprint != model.fingerprint) {
+  template <typename Job>
+  std::invoke_result_t<Job, ProgressSink> OnPinned(const Span& span, const ProgressSink& sink,
+                                                   const Job& job) {
+    const FoundModel found = FindPinned(span.model.spec, sink);
+    if (found.pinned.fingerprint != span.model.fingerprint) {
       Fail(ErrorKind::kNotHere,
            "the files in {} are not those that the experiment was prepared with",
            found.folder.string());
     }
-    Open(found);
-    return *runner_;
+    std::invoke_result_t<Job, ProgressSink> result;
+    WithModel(found, sink, [&](const ProgressSink& told) { result = job(told); });
+    return result;
+  }
+
+  // Opens the model and runs `job`. If the model's files change meanwhile, that is the job's
+  // failure, whatever else came of it, and nothing that was made from them is kept.
+  void WithModel(const FoundModel& found, const ProgressSink& sink,
+                 const std::function<void(const ProgressSink&)>& job) {
+    const auto require_unchanged = [&](bool by_contents) {
+      if (StampOf(found.folder).text == found.stamp.text &&
+          (!by_contents ||
+           FindPinned(found.pinned.spec, [](const Progress&) {}).pinned == found.pinned)) {
+        return;
+      }
+      Fail(ErrorKind::kNotHere,
+           "the files in {} changed during the job, or could not be read, so nothing of it is "
+           "kept; run a copy that nothing writes to",
+           found.folder.string());
+    };
+    auto next_look = std::chrono::steady_clock::now();
+    std::exception_ptr failure;
+    try {
+      Open(found);
+      job([&](const Progress& progress) {
+        sink(progress);
+        if (std::chrono::steady_clock::now() < next_look) return;
+        require_unchanged(false);
+        next_look = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+      });
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    try {
+      require_unchanged(!found.stamp.settled);
+    } catch (...) {
+      Close();
+      throw;
+    }
+    if (failure) std::rethrow_exception(failure);
   }
 
   // The model was sound where it was prepared, so any fault in its files is this rig's.
@@ -87,12 +138,16 @@ class Engine final : public Executor {
     }
   }
 
+  void Close() {
+    runner_.reset();
+    weights_.reset();
+  }
+
   void Open(const FoundModel& found) {
-    if (!weights_ || found.pinned != model_) {
-      runner_.reset();
-      weights_.reset();
+    if (!weights_ || found.pinned != model_.pinned || found.stamp.text != model_.stamp.text) {
+      Close();
       weights_ = OpenWeights(found.folder, found.pinned.spec.weights, found.pinned.spec.rope);
-      model_ = found.pinned;
+      model_ = found;
     }
     if (!runner_) runner_.emplace(*device_.backend, *weights_, options_);
   }
@@ -101,7 +156,7 @@ class Engine final : public Executor {
   ModelFinder find_model_;
   RunnerOptions options_;
   // The model of the last job.
-  PinnedModel model_;
+  FoundModel model_;
   std::unique_ptr<WeightSource> weights_;
   std::optional<SpanRunner> runner_;
 };

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "worker/checkpoint/model_folder.h"
 #include "worker/eval/device.h"
 #include "worker/eval/executor.h"
 
@@ -14,6 +15,7 @@ namespace kvlab {
 struct FoundModel {
   std::filesystem::path folder;
   PinnedModel pinned;
+  Stamp stamp;  // From before its fingerprint was taken.
 };
 
 using ModelFinder = std::function<FoundModel(const ModelSpec&, const ProgressSink&)>;

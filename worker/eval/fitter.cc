@@ -96,10 +96,11 @@ void Fitter::FitLayer(int layer, AttentionLayer* seen) {
       try {
         fit->tables = FitUse(layer, seen, use, scope);
       } catch (const Error& error) {
-        const bool arms_fault = error.kind() == ErrorKind::kBadInput ||
-                                (error.kind() == ErrorKind::kNotHere && last_resort_);
+        const bool of_rig =
+            error.kind() == ErrorKind::kNotHere || error.kind() == ErrorKind::kScriptNotHere;
+        const bool arms_fault = error.kind() == ErrorKind::kBadInput || (of_rig && last_resort_);
         if (!arms_fault || (!by_script && use.codec.tables.empty())) throw;
-        fit->failure = {error.kind(), error.what(), error.detail()};
+        fit->failure = AsFinal({error.kind(), error.what(), error.detail()});
         if (by_script) ++script_faults_;
       }
     }

@@ -3,6 +3,7 @@
 #include "common/error.h"
 #include "common/not_here.h"
 #include "worker/checkpoint/model_files.h"
+#include "worker/checkpoint/model_folder.h"
 
 namespace kvlab {
 namespace {
@@ -33,7 +34,8 @@ std::string FingerprintHere(const std::filesystem::path& folder, const ProgressS
 
 FoundModel FindModelOrFetch(const ModelSpec& spec, const ProgressSink& sink) {
   const ModelFiles files = Locate(spec, sink);
-  FoundModel found{files.folder, {spec, FingerprintHere(files.folder, sink)}};
+  FoundModel found{files.folder, {spec}, StampOf(files.folder)};
+  found.pinned.fingerprint = FingerprintHere(files.folder, sink);
   found.pinned.spec.revision = files.commit;
   return found;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string_view>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "common/checks.h"
@@ -23,8 +24,8 @@ void CheckVocabulary(const std::vector<int32_t>& ids, const ModelConfig& config)
   }
 }
 
-std::string_view RunAt(const std::vector<int32_t>& ids, int64_t first) {
-  return {reinterpret_cast<const char*>(&ids[first]), kSharedRun * sizeof(int32_t)};
+std::string_view RunAt(const std::vector<int32_t>& ids, int64_t first, int64_t count = kSharedRun) {
+  return {reinterpret_cast<const char*>(&ids[first]), count * sizeof(int32_t)};
 }
 
 void CheckNoOverlap(const PrepareJob& job, const std::vector<int32_t>& text,
@@ -36,10 +37,13 @@ void CheckNoOverlap(const PrepareJob& job, const std::vector<int32_t>& text,
   const Spans& spans = job.experiment.spans;
   std::vector<int64_t> ends = spans.ends;
   std::ranges::sort(ends);
+  // As when the calibration's file is the first of the text's.
+  const bool same_start = std::ranges::mismatch(calibration, text).in1 == calibration.end();
   int64_t next = 0;
   for (const int64_t end : ends) {
     const int64_t begin = end - spans.scored - std::ranges::max(spans.contexts);
-    bool overlaps = begin < std::ssize(calibration) && job.calibration_text == job.text;
+    bool overlaps =
+        begin < std::ssize(calibration) && (same_start || job.calibration_text == job.text);
     for (next = std::max(next, begin); !overlaps && next + kSharedRun <= end; ++next) {
       overlaps = runs.contains(RunAt(text, next));
     }
@@ -50,6 +54,19 @@ void CheckNoOverlap(const PrepareJob& job, const std::vector<int32_t>& text,
           calibration.size(), job.experiment.calibration->text.source, end);
     }
   }
+}
+
+// A text may hold one passage twice.
+std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector<int32_t>& text) {
+  std::unordered_map<std::string_view, int64_t> ends;
+  for (const int64_t end : spans.ends) {
+    const auto [first, is_new] = ends.emplace(RunAt(text, end - spans.scored, spans.scored), end);
+    if (is_new) continue;
+    return {fmt::format(
+        "the spans that end at {} and {} score equal text, so they are not separate evidence",
+        first->second, end)};
+  }
+  return {};
 }
 
 }  // namespace
@@ -70,12 +87,14 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
   CheckVocabulary(tokens.ids, config);
 
   CheckSpanPositions(experiment, config);
+  std::vector<std::string> warnings = WarningsOfRepeats(spans, tokens.ids);
   return {.head_dim = config.head_dim,
           .kv_heads = config.kv_heads,
           .cache_layers = CacheLayers(config),
           .bos = tokenizer.bos(),
           .tokens = std::move(tokens.ids),
-          .offsets = std::move(tokens.offsets)};
+          .offsets = std::move(tokens.offsets),
+          .warnings = std::move(warnings)};
 }
 
 std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,

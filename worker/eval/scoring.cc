@@ -11,6 +11,9 @@ void Append(const TokenScore& score, TokenFigures& figures) {
   const auto kl = static_cast<float>(score.Kl());
   const auto log_prob = static_cast<float>(score.arm.TrueLogProb());
   const auto ref_log_prob = static_cast<float>(score.reference.TrueLogProb());
+  if (std::isfinite(kl) && ref_log_prob == -INFINITY) {
+    Refuse("the model gives a token of the text a probability of 0, so its perplexity is infinite");
+  }
   if (!std::isfinite(kl + log_prob + ref_log_prob)) FailNonFinite("the output layer");
   // Only rounding makes a KL negative.
   figures.kl.push_back(std::max(kl, 0.0F));

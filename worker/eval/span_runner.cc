@@ -114,12 +114,8 @@ void SpanRunner::WithWorkspace(const Span& span, const JobMonitor& monitor,
   int64_t budget = backend_.FreeBytes() + backend_.meter().held();
   if (options_.memory_limit > 0) budget = std::min(budget, options_.memory_limit);
 
-  std::vector<TilePlan> plans = PlansWithin(shape, largest, budget);
-  if (reference_) {
-    // A larger plan has failed before, or is not worth a new reference.
-    const auto held = std::ranges::find(plans, reference_->tiles);
-    if (held != plans.end()) plans.erase(plans.begin(), held);
-  }
+  // Not the held reference's plan, which would make a job's rounding depend on the jobs before it.
+  const std::vector<TilePlan> plans = PlansWithin(shape, largest, budget);
   for (const TilePlan& tiles : plans) {
     shape.tiles = tiles;
     if (reference_ && reference_->tiles != tiles) reference_.reset();
@@ -237,6 +233,7 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
       const CacheOutcome outcome = ApplyArm(job, scripts, workspace.job_arena(), layer);
       if (options_.on_outcome) options_.on_outcome(outcome);
       result.layers.push_back({layer.index(), outcome.keys.error, outcome.values.error});
+      result.clamped |= outcome.keys.clamped || outcome.values.clamped;
       // A running mean stays exact while the layers agree, as a budget of bits needs.
       const auto layers = static_cast<double>(result.layers.size());
       result.key_bits += (outcome.keys.bits - result.key_bits) / layers;

@@ -65,17 +65,15 @@ std::vector<double> ArmCache::Rank(AttentionLayer& layer) const {
 
 SideOutcome ArmCache::ApplyKeep(AttentionLayer& layer, Side side, const CodingOutcome& coded,
                                 const std::vector<double>& received) const {
-  SideOutcome outcome{.error = coded.error};
+  SideOutcome outcome{.error = coded.error, .clamped = coded.clamped};
   const Keep& keep = arm_.side(side).keep;
   const Heads& low = layer.cache().side(side);
-  double high_share = 0;
   if (const std::optional<Heads>& high = High(side)) {
     Backend& backend = layer.workspace().backend();
     const int64_t ranked = std::ssize(received) / low.heads;
     for (int head = 0; head < low.heads; ++head) {
       const std::vector<int32_t>& pins = outcome.pins.emplace_back(
           ChoosePins(keep, low.tokens, std::span(received).subspan(head * ranked, ranked)));
-      high_share += HighShare(keep, low.tokens, pins) / low.heads;
       if (pins.empty()) continue;
       UploadAll(backend, pins, pins_);
       backend.CopyRows(high->Head(head), pins_, std::ssize(pins), low.Head(head));
@@ -83,7 +81,9 @@ SideOutcome ArmCache::ApplyKeep(AttentionLayer& layer, Side side, const CodingOu
     if (keep.recent > 0 || keep.block > 1)
       layer.SetWindow(side, {{keep.recent, keep.block}, *high});
   }
-  outcome.bits = MixedBits(keep, low.dim, high_share, coded.high_bits, coded.low_bits);
+  const SpanSize span{low.tokens - layer.workspace().shape().scored, low.tokens};
+  outcome.bits = PeakBits(keep, low.dim, span, coded.high_bits, coded.low_bits,
+                          [&](int64_t edge) { return Unpinned(outcome.pins, edge); });
   return outcome;
 }
 

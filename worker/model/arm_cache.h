@@ -14,6 +14,7 @@ namespace kvlab {
 struct SideOutcome {
   double error = 0;  // Of the low copy, relative.
   double bits = 0;
+  bool clamped = false;                    // CodingOutcome::clamped
   std::vector<std::vector<int32_t>> pins;  // For each KV head, under a keep rule.
 };
 

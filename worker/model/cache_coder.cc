@@ -54,6 +54,8 @@ CodingOutcome CacheCoder::Run(const Workspace& workspace, const FittedQuantizer&
                source.tokens);
   }
 
+  low_.Reset(backend);
+  high_.Reset(backend);
   backend.Zero(sums_, 2 * sizeof(double));
   ForEachTile(workspace, fitted, views, [&](int head, const TokenRange& tile) {
     const Matrix low = CodeHigh(backend, views, head, tile);
@@ -64,7 +66,7 @@ CodingOutcome CacheCoder::Run(const Workspace& workspace, const FittedQuantizer&
   });
   const std::vector<double> sums = DownloadAll(backend, sums_, 2);
   return {sums[0] > 0 ? std::sqrt(sums[1] / sums[0]) : 0, low_.Bits(),
-          makes_high ? high_.Bits() : 0};
+          makes_high ? high_.Bits() : 0, low_.Clamped(backend) || high_.Clamped(backend)};
 }
 
 void CacheCoder::ForEachTile(const Workspace& workspace, const FittedQuantizer& fitted,

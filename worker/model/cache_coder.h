@@ -22,6 +22,7 @@ struct CodingOutcome {
   // Per value. A high copy that is not made has 0.
   double low_bits = 0;
   double high_bits = 0;
+  bool clamped = false;  // A scale or an outlier of either copy may have been, to fp16's range.
 };
 
 // How many of a head's vectors are coded together. On the channel axis it is whole groups, or all.

@@ -1,5 +1,7 @@
 #include "worker/model/head_coder.h"
 
+#include <cmath>
+
 #include "worker/model/normal_levels.h"
 
 namespace kvlab {
@@ -15,6 +17,22 @@ const std::vector<float>& DictionaryOf(const Codec& codec, const FittedCodec& fi
   return codec.grid == kKmeansGrid ? fitted.levels : fitted.dictionary;
 }
 
+// Up to this magnitude of its values, no scale, zero or outlier of a group is clamped. Infinite for
+// a format with nothing in fp16.
+float LargestUnclamped(const Codec& codec, int dim) {
+  constexpr float kLargestFp16 = 65504;
+  const GridInfo& grid = Grids()[GridIndex(codec.grid)];
+  const int size = codec.axis == Axis::kChannel ? codec.group : std::min(codec.group, dim);
+  // It stores the group's norm.
+  if (codec.grid == kLloydMaxGrid) return kLargestFp16 / std::sqrt(static_cast<float>(size));
+  // With a zero, the step is the range over the levels.
+  if (grid.side_bits > 16) return codec.bits == 1 ? kLargestFp16 / 2 : kLargestFp16;
+  if (codec.outliers > 0) return kLargestFp16;
+  if (grid.side_bits < 16 && codec.grid != kDictionaryGrid) return INFINITY;
+  const int bits = codec.boost > 0 ? std::min(codec.bits, codec.boost_bits) : codec.bits;
+  return kLargestFp16 * static_cast<float>(std::max((1 << (bits - 1)) - 1, 1));
+}
+
 }  // namespace
 
 HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
@@ -24,6 +42,7 @@ HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
                                             : GroupLayout(codec, dim)),
       device_extents_(arena.Take<GroupExtent>(std::ssize(extents_))),
       dictionary_(arena.Take<float>(DictionarySize(codec))),
+      clamped_(arena.Take<int32_t>(1)),
       basis_(arena, codec, rows, dim) {
   if (codec.ledger != KeyGrouping::kNone) {
     grouper_.emplace(arena, codec.ledger, codec.ledger_groups, rows, dim);
@@ -60,6 +79,7 @@ void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head)
 void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_position,
                      const Matrix& x) const {
   if (!codec_.quantizes()) return;
+  if (!codec_.scripted()) backend.FlagBeyond(x, LargestUnclamped(codec_, dim_), clamped_);
   if (codec_.scripted()) {
     const float* rows = scripted_.decoded.get() + (head_ * span_ + first_position) * dim_;
     backend.Upload(rows, x.bytes(), x.data);

@@ -22,6 +22,10 @@ class HeadCoder {
   void Adopt(ScriptedCopy copy, int64_t span);
   double Bits() const { return codec_.scripted() ? scripted_.bits : CodecBits(codec_, dim_); }
 
+  // Clamped() says whether, since the last Reset(), a value came that fp16 scales may not hold.
+  void Reset(Backend& backend) const { backend.Zero(clamped_, sizeof *clamped_); }
+  bool Clamped(Backend& backend) const { return DownloadAll(backend, clamped_, 1)[0] != 0; }
+
   void BeginHead(Backend& backend, const FittedCodec& fitted, int head);
 
   void EnterBasis(Backend& backend, const Matrix& x) const { basis_.Enter(backend, x); }
@@ -37,6 +41,7 @@ class HeadCoder {
   std::vector<GroupExtent> extents_;
   GroupExtent* device_extents_;
   float* dictionary_;  // Scales or levels, as the grid has them.
+  int32_t* clamped_;   // A flag.
   HeadBasis basis_;
   // For a ledger.
   std::optional<KeyGrouper> grouper_;

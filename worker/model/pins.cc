@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "common/bits.h"
-#include "common/window.h"
 
 namespace kvlab {
 
@@ -30,10 +29,11 @@ std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length,
   return pins;
 }
 
-double HighShare(const Keep& keep, int64_t length, const std::vector<int32_t>& pins) {
-  const int64_t edge = Window{keep.recent, keep.block}.First(length - 1);
-  const int64_t pinned_before = std::ranges::lower_bound(pins, edge) - pins.begin();
-  return static_cast<double>(length - edge + pinned_before) / static_cast<double>(length);
+double Unpinned(const std::vector<std::vector<int32_t>>& pins, int64_t edge) {
+  int64_t pinned = 0;
+  for (const auto& head : pins) pinned += std::ranges::lower_bound(head, edge) - head.begin();
+  const auto heads = static_cast<double>(std::max<size_t>(pins.size(), 1));
+  return static_cast<double>(edge) - static_cast<double>(pinned) / heads;
 }
 
 }  // namespace kvlab

@@ -13,7 +13,7 @@ namespace kvlab {
 // `attended`.
 std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length, std::span<const double> received);
 
-// The share of the span that its last query sees as the high copy.
-double HighShare(const Keep& keep, int64_t length, const std::vector<int32_t>& pins);
+// How many of the tokens before `edge` are not pinned, as a mean over the heads of `pins`.
+double Unpinned(const std::vector<std::vector<int32_t>>& pins, int64_t edge);
 
 }  // namespace kvlab

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cfloat>
 #include <cstdint>
 #include <functional>
 #include <string_view>
@@ -61,7 +62,7 @@ class Workspace {
 
   // Watch() notes a NaN or an infinity without waiting for the device. ExpectFinite() waits, and
   // fails if one was noted.
-  void Watch(const Matrix& x) { backend_.FlagNonFinite(x, buffers_.non_finite); }
+  void Watch(const Matrix& x) { backend_.FlagBeyond(x, FLT_MAX, buffers_.non_finite); }
   void ExpectFinite(std::string_view where);
 
  private:

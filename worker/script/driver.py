@@ -34,14 +34,15 @@ from look_ahead import Array, Edit
 # As python_process.cc and script_host.cc pass them.
 SOCKET, MEMORY, LIFELINE, TRACE = 3, 4, 5, 6
 DRIVER_FRAME = re.compile(r'^[ |]*File "<kvlab>".*\n', re.MULTILINE)
+TORCH_IS_FULL = re.compile(r"OutOfMemoryError|can't allocate memory")
 TABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 
 class Fault(Exception):
-    """What a script did wrong."""
+    """What a script did wrong or, if `of_rig`, what this rig lacks to run it."""
 
-    def __init__(self, cause: str, detail: str = "") -> None:
-        self.cause, self.detail = cause, detail
+    def __init__(self, cause: str, detail: str = "", of_rig: bool = False) -> None:
+        self.cause, self.detail, self.of_rig = cause, detail, of_rig
 
 
 class Host:
@@ -95,7 +96,8 @@ def guarded(what: str, work: Callable[[], Any]) -> Any:
         cause = f"{what} raised {summary[:300]}"
         if isinstance(error, ImportError):
             cause += f" (the worker runs {sys.executable}; --python or KVLAB_PYTHON names another)"
-        raise Fault(cause, DRIVER_FRAME.sub("", "".join(lines))) from None
+        of_rig = isinstance(error, (ImportError, MemoryError)) or TORCH_IS_FULL.search(summary)
+        raise Fault(cause, DRIVER_FRAME.sub("", "".join(lines)), bool(of_rig)) from None
 
 
 def load(module_name: str, file: str, source: str) -> ModuleType:
@@ -286,7 +288,9 @@ def main() -> None:
             module = modules[key] = modules[key] if used else call.load(str(len(modules)))
             host.send(done=call.fit(module) if "fitted" in request else call.quantize(module, used))
         except Fault as fault:
-            host.send(fault=fault.cause, detail=fault.detail)
+            host.send(fault=fault.cause, detail=fault.detail, of_rig=fault.of_rig)
+        except MemoryError:
+            host.send(fault="no memory is left for its arrays", detail="", of_rig=True)
         call.over = True
 
 

@@ -185,7 +185,7 @@ std::optional<std::string> PythonProcess::Ending() {
   if (info.si_status == SIGTERM && !interrupted_) {
     Fail(ErrorKind::kUnavailable, "the script's process was told to stop");
   }
-  if (info.si_status == SIGKILL) return "was killed, perhaps for lack of memory";
+  if (info.si_status == SIGKILL) return kKilled;
   return fmt::format("crashed ({})", strsignal(info.si_status));
 }
 

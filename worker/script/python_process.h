@@ -10,6 +10,9 @@
 
 namespace kvlab {
 
+// PythonProcess::Ending() after SIGKILL.
+inline constexpr const char* kKilled = "was killed, perhaps for lack of memory";
+
 // A Python that runs driver.py, in a process group that ends with this object or with this
 // process, however that ends. What it prints goes on to standard error.
 class PythonProcess {

@@ -168,17 +168,20 @@ struct ScriptHost::State {
     process->Send(Dump(request));
 
     std::string run;  // Which run of the look-ahead test this is, if any.
-    const auto fault = [&](const std::string& cause, const std::string& detail) {
+    const auto fault = [&](const std::string& cause, const std::string& detail,
+                           bool of_rig = false) {
       const std::string message = fmt::format("{}, layer {} {}{}: {}", call.script.name, call.layer,
                                               SideName(call.side), run, cause);
-      return Error(ErrorKind::kBadInput, Presentable(Printable(message)), Presentable(detail));
+      return Error(of_rig ? ErrorKind::kScriptNotHere : ErrorKind::kBadInput,
+                   Presentable(Printable(message)), Presentable(detail));
     };
     const Seconds limit(call.codec.timeout > 0 ? call.codec.timeout
                                                : std::max<double>(60, call.tokens / 100.0));
     auto since = Clock::now();
     while (const std::optional<Json> message = Await(since, limit)) {
       if (message->contains("done")) return message->at("done");
-      if (message->contains("fault")) throw fault(message->at("fault"), message->at("detail"));
+      if (message->contains("fault"))
+        throw fault(message->at("fault"), message->at("detail"), message->value("of_rig", false));
       if (message->contains("run")) {
         run = ", " + message->at("run").get<std::string>();
         since = Clock::now();
@@ -196,7 +199,7 @@ struct ScriptHost::State {
       }
     }
     if (const auto ending = process->Ending()) {
-      throw fault("Python " + *ending, PostMortem(*process, call.script));
+      throw fault("Python " + *ending, PostMortem(*process, call.script), *ending == kKilled);
     }
     process->Interrupt();
     throw fault(fmt::format("no answer in {:g} s; `timeout` sets the limit", limit.count()),

@@ -48,7 +48,8 @@ struct Quantized {
 
 // The Python process of one job. A fault of a script is an Error of kind kBadInput whose detail is
 // the traceback; the next call then gets a new process. A Python that does not start, or has no
-// numpy, is kNotHere.
+// numpy, is kNotHere. A script that cannot import a module, or runs out of memory, is
+// kScriptNotHere.
 class ScriptHost {
  public:
   // Starts `python` and does not wait for it. `keep_alive` is called several times a second while

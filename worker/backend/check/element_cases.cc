@@ -141,13 +141,17 @@ void AddSquaredError(Trial& trial, const Size& size) {
   trial.Compare({1, DownloadAll(trial.backend(), sums, 2)});
 }
 
-void FlagNonFinite(Trial& trial, const Size& size) {
-  for (const auto& [last, before] :
-       {std::pair(1e38F, 0), {1.0F, 1}, {NAN, 0}, {INFINITY, 0}, {-INFINITY, 0}}) {
+void FlagBeyond(Trial& trial, const Size& size) {
+  for (const auto& [last, before] : {std::pair(0x1p126F, 0),
+                                     {-0x1p127F, 0},
+                                     {1.0F, 1},
+                                     {NAN, 0},
+                                     {INFINITY, 0},
+                                     {-INFINITY, 0}}) {
     std::vector<float> values = trial.Values(size.rows * size.cols());
     values.back() = last;
     int32_t* flag = trial.Array(std::vector<int32_t>{before});
-    trial.backend().FlagNonFinite(trial.Input(values, size.cols(), size.gap), flag);
+    trial.backend().FlagBeyond(trial.Input(values, size.cols(), size.gap), 0x1p126F, flag);
     trial.Compare({1, {1.0 * DownloadAll(trial.backend(), flag, 1)[0]}});
   }
 }
@@ -208,7 +212,22 @@ void SmallKl(Trial& trial, const Size& size) {
   }
 }
 
-// Even a logit that has no weight must show, in either pass or both.
+// A probability of 0 in both passes, for some ids of the last tile and for all of the first.
+void ZeroProbabilities(Trial& trial, const Size& size) {
+  const int vocab = Vocabulary(size);
+  std::vector<float> reference = trial.Values(size.rows * vocab, 2);
+  std::vector<float> arm = trial.Values(size.rows * vocab, 2);
+  for (size_t i = 0; i < arm.size(); ++i) {
+    const auto id = static_cast<int>(i % vocab);
+    if (id < size.cols() || id % 7 == 0) reference[i] = arm[i] = -INFINITY;
+  }
+  const std::vector<int32_t> true_ids(size.rows, size.cols() + 1);
+  for (const TokenScore& score : Score(trial, size, reference, arm, true_ids)) {
+    trial.Compare({1, {score.Kl(), score.arm.TrueLogProb(), 1.0 * score.arm.best}});
+  }
+}
+
+// Even a logit that has no weight must show, unless it is minus infinity in both passes.
 void NonFiniteLogit(Trial& trial, const Size& size) {
   for (const float logit : {NAN, INFINITY, -INFINITY, -1e30F}) {
     std::vector<float> reference = trial.Values(3 * Vocabulary(size));
@@ -253,7 +272,7 @@ void AddEdgeCases(std::vector<OperationCase>& cases) {
   cases.push_back(MakeCase("Convert", long_rows, Accuracy::kRounded, Convert));
   cases.push_back(MakeCase("AddBias", long_rows, Accuracy::kRounded, AddBias));
   cases.push_back(MakeCase("Gate", long_rows, Accuracy::kRounded, Gate));
-  cases.push_back(MakeCase("FlagNonFinite", long_rows, Accuracy::kExact, FlagNonFinite));
+  cases.push_back(MakeCase("FlagBeyond", long_rows, Accuracy::kExact, FlagBeyond));
   // More rows than blocks.
   cases.push_back(MakeCase("AddSquaredError", {515, 1, 65, 0}, Accuracy::kFp32, AddSquaredError));
   // Tiles wider than a block holds.
@@ -262,6 +281,8 @@ void AddEdgeCases(std::vector<OperationCase>& cases) {
   cases.push_back(MakeCase("ScoreLogits", wide, Accuracy::kFp32, SmallKl, " small KL"));
   cases.push_back(
       MakeCase("ScoreLogits", {3, 1, 40, 0}, Accuracy::kExact, NonFiniteLogit, " not finite"));
+  cases.push_back(MakeCase("ScoreLogits", {3, 1, 43, 0}, Accuracy::kFp32, ZeroProbabilities,
+                           " probabilities of 0"));
 }
 
 }  // namespace
@@ -287,7 +308,7 @@ void AddElementCases(std::vector<OperationCase>& cases) {
     add("Gate", Accuracy::kRounded, Gate);
     add("CausalConv", Accuracy::kRounded, CausalConv);
     add("AddSquaredError", Accuracy::kFp32, AddSquaredError);
-    add("FlagNonFinite", Accuracy::kExact, FlagNonFinite);
+    add("FlagBeyond", Accuracy::kExact, FlagBeyond);
     add("ScoreLogits", Accuracy::kFp32, ScoreLogits);
   }
 }

@@ -172,11 +172,11 @@ class CpuBackend final : public HostBackend {
     cpu::AddSquaredError(x, y, sums);
   }
 
-  void FlagNonFinite(const Matrix& x, int32_t* flag) override {
+  void FlagBeyond(const Matrix& x, float limit, int32_t* flag) override {
     int32_t found = 0;
 #pragma omp parallel for reduction(| : found)
     for (int64_t t = 0; t < x.rows; ++t) {
-      for (int64_t i = 0; i < x.cols; ++i) found |= IsFinite(x.Row(t)[i]) ? 0 : 1;
+      for (int64_t i = 0; i < x.cols; ++i) found |= std::abs(x.Row(t)[i]) <= limit ? 0 : 1;
     }
     *flag |= found;
   }

@@ -101,7 +101,9 @@ HWY_INLINE void AddLogits(D d, const float* reference, const float* arm, int beg
     const auto weight = hn::Exp(d, hn::Sub(r, hn::Set(d, score.reference.max)));
     reference_sum = hn::Add(reference_sum, weight);
     arm_sum = hn::Add(arm_sum, hn::Exp(d, hn::Sub(a, hn::Set(d, score.arm.max))));
-    weighted_gap = hn::MulAdd(weight, hn::Sub(r, a), weighted_gap);
+    const auto never = hn::Set(d, -double{INFINITY});
+    const auto gap = hn::IfThenZeroElse(hn::And(hn::Eq(r, never), hn::Eq(a, never)), hn::Sub(r, a));
+    weighted_gap = hn::MulAdd(weight, gap, weighted_gap);
   }
   score.reference.sum += hn::GetLane(hn::SumOfLanes(d, reference_sum));
   score.arm.sum += hn::GetLane(hn::SumOfLanes(d, arm_sum));

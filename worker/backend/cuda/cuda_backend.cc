@@ -189,8 +189,8 @@ class CudaBackend final : public Backend {
   void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {
     cuda::AddSquaredError(Select(), x, y, sums);
   }
-  void FlagNonFinite(const Matrix& x, int32_t* flag) override {
-    cuda::FlagNonFinite(Select(), x, flag);
+  void FlagBeyond(const Matrix& x, float limit, int32_t* flag) override {
+    cuda::FlagBeyond(Select(), x, limit, flag);
   }
   void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
                    const int32_t* true_ids, TokenScore* scores) override {

@@ -53,14 +53,15 @@ __global__ void __launch_bounds__(kVectorThreads)
 }
 
 template <typename T, int kCount>
-__global__ void __launch_bounds__(kVectorThreads) FlagNonFiniteKernel(Matrix x, int32_t* flag) {
+__global__ void __launch_bounds__(kVectorThreads)
+    FlagBeyondKernel(Matrix x, float limit, int32_t* flag) {
   if (VectorIndex() >= x.rows) return;
   const T* row = x.Row<T>(VectorIndex());
   bool found = false;
   for (int i = FirstDirection<kCount>(); i < x.cols; i += DirectionStep<kCount>()) {
     const auto values = LoadFloats<kCount>(row + i);
 #pragma unroll
-    for (const float value : values.items) found |= !IsFinite(value);
+    for (const float value : values.items) found |= !(fabsf(value) <= limit);
   }
   // Every thread that writes writes the same.
   if (found) *flag = 1;
@@ -97,11 +98,11 @@ void Gate(const Context& context, const Heads& gate, Activation activation, cons
   });
 }
 
-void FlagNonFinite(const Context& context, const Matrix& x, int32_t* flag) {
+void FlagBeyond(const Context& context, const Matrix& x, float limit, int32_t* flag) {
   WithType(x.type, [&]<typename T>(T) {
     WithPackCount<kPackCount<T>>({AsHeads(x)}, nullptr, [&](auto count) {
-      Launch(context, "FlagNonFinite", VectorShape(x.rows, x.cols / count),
-             FlagNonFiniteKernel<T, count()>, x, flag);
+      Launch(context, "FlagBeyond", VectorShape(x.rows, x.cols / count),
+             FlagBeyondKernel<T, count()>, x, limit, flag);
     });
   });
 }

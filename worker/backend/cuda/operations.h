@@ -42,7 +42,7 @@ void UnitProfiles(const Context& context, const float* log_sums, const Matrix& x
 void AddRowsByGroup(const Context& context, const Matrix& x, const int32_t* groups, int group_count,
                     double* sums);
 void AddSquaredError(const Context& context, const Matrix& x, const Matrix& y, double* sums);
-void FlagNonFinite(const Context& context, const Matrix& x, int32_t* flag);
+void FlagBeyond(const Context& context, const Matrix& x, float limit, int32_t* flag);
 void ScoreLogits(const Context& context, const Matrix& reference, const Matrix& arm,
                  int32_t first_id, const int32_t* true_ids, TokenScore* scores);
 

@@ -70,7 +70,8 @@ __device__ inline TokenScore ScorePart(const float* reference, const float* arm,
   float sums[kTerms] = {};
 #pragma unroll
   for (int i = 0; i < kThreadLogits; ++i) {
-    if (column(i) >= count) continue;
+    // Columns past the count are among these.
+    if (logits[i][kReference] == -INFINITY && logits[i][kArm] == -INFINITY) continue;
     for (int pass = 0; pass < kPasses; ++pass) {
       if (logits[i][pass] == top[pass]) best[pass] = min(best[pass], column(i));
     }
@@ -95,8 +96,9 @@ __device__ inline TokenScore ScorePart(const float* reference, const float* arm,
   const double near_drift = sums[kNearDrift];
   TokenScore score{{near_weight + sums[kFarWeight], top[kReference], first_id + best[kReference]},
                    {near_weight + near_drift + sums[kArmRest], top[kArm], first_id + best[kArm]}};
-  score.weighted_gap =
-      (double{top[kReference]} - top[kArm]) * score.reference.sum - (near_drift + sums[kFarDrift]);
+  // The tops of a part with no weight at all are both minus infinity.
+  const double top_gap = top[kReference] == top[kArm] ? 0 : double{top[kReference]} - top[kArm];
+  score.weighted_gap = top_gap * score.reference.sum - (near_drift + sums[kFarDrift]);
   if (true_id >= first_id && true_id - first_id < count) {
     score.reference.true_logit = reference[true_id - first_id];
     score.arm.true_logit = arm[true_id - first_id];

@@ -32,7 +32,7 @@ LogitSummary Summarize(const float* logits, int64_t size, int32_t first_id, int3
   summary.max = *best;
   summary.best = first_id + static_cast<int32_t>(best - logits);
   for (int64_t i = 0; i < size; ++i) {
-    summary.sum += std::exp(double{logits[i]} - summary.max);
+    if (logits[i] != -INFINITY) summary.sum += std::exp(double{logits[i]} - summary.max);
     if (first_id + i == true_id) summary.true_logit = logits[i];
   }
   return summary;
@@ -258,9 +258,10 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void FlagNonFinite(const Matrix& x, int32_t* flag) override {
+  void FlagBeyond(const Matrix& x, float limit, int32_t* flag) override {
     for (int64_t t = 0; t < x.rows; ++t) {
-      if (!std::all_of(x.Row(t), x.Row(t) + x.cols, IsFinite)) *flag = 1;
+      const auto within = [limit](float value) { return std::abs(value) <= limit; };
+      if (!std::all_of(x.Row(t), x.Row(t) + x.cols, within)) *flag = 1;
     }
   }
 
@@ -271,6 +272,7 @@ class ReferenceBackend final : public HostBackend {
                       Summarize(arm.Row(t), arm.cols, first_id, true_ids[t])};
       for (int64_t i = 0; i < reference.cols; ++i) {
         const double logit = reference.Row(t)[i];
+        if (logit == -INFINITY && arm.Row(t)[i] == -INFINITY) continue;
         part.weighted_gap += std::exp(logit - part.reference.max) * (logit - arm.Row(t)[i]);
       }
       scores[t].Join(part);

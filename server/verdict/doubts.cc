@@ -1,0 +1,176 @@
+#include "server/verdict/doubts.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <map>
+#include <set>
+
+#include "common/layers.h"
+#include "common/scripts.h"
+#include "common/spelling.h"
+#include "common/warnings.h"
+
+namespace kvlab {
+namespace {
+
+using Names = std::set<std::string>;
+
+std::string Listed(const Names& names) { return FewNames({names.begin(), names.end()}); }
+
+bool HasQuantizer(const Arm& arm, const std::function<bool(const Quantizer*)>& test) {
+  return std::ranges::any_of(std::array{Side::kKeys, Side::kValues}, [&](Side side) {
+    return std::ranges::any_of(QuantizersOf(arm, side), test);
+  });
+}
+
+Names ArmsWhere(const Experiment& experiment, const std::function<bool(const Arm&)>& test) {
+  Names names;
+  for (const Arm& arm : experiment.arms) {
+    if (test(arm)) names.insert(arm.name);
+  }
+  return names;
+}
+
+const Arm& ArmNamed(const Experiment& experiment, const std::string& name) {
+  return *std::ranges::find(experiment.arms, name, &Arm::name);
+}
+
+// What the arm's cache would hold beyond the bits that are counted.
+const char* UncountedBits(const Arm& arm, int64_t scored) {
+  if (HasQuantizer(arm, [&](const Quantizer* x) { return x->keep.block > scored; })) {
+    return "whose block is longer than the scored tokens, so its cache may peak uncounted before "
+           "them";
+  }
+  const auto needs_originals = [](const Quantizer* x) {
+    const Keep& keep = x->keep;
+    return keep.demote == Demote::kOriginal && keep.high != Codec{} &&
+           (keep.recent > 0 || keep.block > 1 || !keep.match_bits.empty());
+  };
+  if (!HasQuantizer(arm, needs_originals)) return nullptr;
+  return "whose low copy is made from originals that its bits leave out; a real cache has "
+         "demote = \"stored\"";
+}
+
+bool KeepsPlantedCopy(const Arm& arm, const ArmSummary& summary, const ContextReport& context,
+                      int64_t scored) {
+  if (!context.recall) return false;
+  const auto first =
+      static_cast<int64_t>(*context.recall * static_cast<double>(context.context - scored));
+  const int64_t matched =
+      std::max(summary.matched_key_recent.value_or(0), summary.matched_value_recent.value_or(0));
+  return HasQuantizer(arm, [&](const Quantizer* x) {
+    return std::max(x->keep.recent, matched) >= context.context - first ||
+           x->keep.sinks >= first + scored;
+  });
+}
+
+const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control, bool has_budget) {
+  if (std::ranges::equal(arm.spans, control.spans, {}, &SpanKl::mean_kl, &SpanKl::mean_kl)) {
+    return "which gives exactly the figures of its control";
+  }
+  const bool dearer = arm.bits && control.bits && arm.bits->mean() > control.bits->mean() + 0.005;
+  return dearer && !has_budget ? "which takes more bits than its control" : nullptr;
+}
+
+// By doubt, the arms on which a bar's PASS rests, if each of them has one.
+std::map<std::string, Names> DoubtedPassers(const Report& report) {
+  std::map<std::string, Names> doubted;
+  for (const ContextReport& context : report.contexts) {
+    for (const BarOutcome& bar : context.bars) {
+      if (bar.verdict != Verdict::kPass) continue;
+      std::vector<std::pair<const char*, std::string>> passers;
+      for (const BarCount& count : bar.counts) {
+        if (count.met < bar.needed) continue;
+        passers.emplace_back(DoubtAbout(report, context, bar, count.name), count.name);
+      }
+      if (std::ranges::any_of(passers, [](const auto& x) { return x.first == nullptr; })) continue;
+      for (const auto& [doubt, name] : passers) doubted[doubt].insert(name);
+    }
+  }
+  return doubted;
+}
+
+// The bars that were to decide a PASS too, and could not be tested.
+Names SkippedBesideAPass(const Report& report) {
+  Names skipped;
+  for (const ContextReport& context : report.contexts) {
+    if (context.verdict != Verdict::kPass || !report.experiment.verdict.empty()) continue;
+    for (const BarOutcome& bar : context.bars) {
+      if (bar.verdict == Verdict::kSkipped) skipped.insert(bar.bar);
+    }
+  }
+  return skipped;
+}
+
+}  // namespace
+
+const char* DoubtAbout(const Report& report, const ContextReport& context,
+                       const BarOutcome& outcome, const std::string& passer) {
+  const Experiment& experiment = report.experiment;
+  const Bar& bar = *std::ranges::find(experiment.bars, outcome.bar, &Bar::name);
+  if (bar.test == BarTest::kProbeAtLeast) return nullptr;
+  const auto summary_of = [&](const std::string& name) {
+    return &*std::ranges::find(context.arms, name, &ArmSummary::arm);
+  };
+  const Arm& arm = ArmNamed(experiment, passer);
+  const ArmSummary& summary = *summary_of(passer);
+  const bool has_budget = bar.bits_at_most || bar.value_bits_at_most;
+  const int64_t scored = experiment.spans.scored;
+
+  if (summary.looks_ahead) return "which looks ahead";
+  if (Scripted(arm)) return "whose bits are its script's own word";
+  if (HasQuantizer(arm, [](const Quantizer* x) {
+        return !x->codec.tables.empty() || !x->keep.high.tables.empty();
+      })) {
+    return "whose given tables may have been fitted to the scored text";
+  }
+  if (summary.figures && summary.figures->mean_kl == 0) {
+    return "which changes nothing that the scored tokens see";
+  }
+  if (const char* doubt = has_budget ? UncountedBits(arm, scored) : nullptr) return doubt;
+  if (KeepsPlantedCopy(arm, summary, context, scored)) {
+    return "whose window or sinks hold the planted copy, so it recalls nothing from the far cache";
+  }
+  constexpr const char* kScriptedControl =
+      "which is held against a script, whose bits are its word";
+  if (bar.test == BarTest::kKlAtMost) {
+    if (Scripted(ArmNamed(experiment, bar.kl_at_most))) return kScriptedControl;
+    return DoubtBesideControl(summary, *summary_of(bar.kl_at_most), has_budget);
+  }
+  const Gap& gap = *std::ranges::find(experiment.gaps, bar.gap, &Gap::name);
+  if (passer == gap.to || passer == gap.from) return "which is an end of the bar's own gap";
+  const bool scripted =
+      Scripted(ArmNamed(experiment, gap.from)) || Scripted(ArmNamed(experiment, gap.to));
+  return scripted ? kScriptedControl : nullptr;
+}
+
+void AddDoubts(Report& report) {
+  const Experiment& experiment = report.experiment;
+  std::vector<std::string>& warnings = report.warnings;
+  std::ranges::move(WarningsOf(experiment), std::back_inserter(warnings));
+  const auto warn = [&](const Names& names, fmt::format_string<std::string> text) {
+    if (!names.empty()) warnings.push_back(fmt::format(text, Listed(names)));
+  };
+
+  Names clamped;
+  for (const SpanRow& row : report.spans) {
+    if (row.clamped) clamped.insert(row.arm);
+  }
+  if (!clamped.empty()) warnings.push_back(ClampWarning(Listed(clamped)));
+  if (!report.peak_bits) {
+    warn(ArmsWhere(experiment,
+                   [](const Arm& arm) {
+                     return HasQuantizer(arm, [](const Quantizer* x) { return x->keep.block > 1; });
+                   }),
+         "release 0.1.0 counted the bits of {} at the last query only, and their peak may be "
+         "higher; run them again");
+  }
+
+  for (const auto& [doubt, names] : DoubtedPassers(report)) {
+    warnings.push_back(fmt::format("a PASS rests on {}, {}", Listed(names), doubt));
+  }
+  warn(SkippedBesideAPass(report), "the PASS leaves out {}, which no arm could be held to");
+}
+
+}  // namespace kvlab
