@@ -43,9 +43,9 @@ TEST(Overrides, AFlagWinsOverSmoke) {
             (Spans{{64, 128}, 256, {1024, 2048}}));
 }
 
-TEST(Overrides, ScaleACountDownRoundingUpButNeverUp) {
+TEST(Overrides, ScaleACountToTheSpansRoundingUp) {
   std::string ends = "70000";
-  for (const int needed : {1, 2, 3, 4, 5, 5, 5, 5}) {
+  for (const int needed : {1, 2, 3, 4, 5, 5, 6, 7}) {
     EXPECT_EQ(With({.ends = ends}).bars[0].spans, needed) << ends;
     ends += fmt::format(",{}", 70000 + ends.size());
   }
