@@ -19,7 +19,7 @@ import sys
 import time
 from collections.abc import Iterator
 
-from lab import BIN, STUDY, Lab, Process, Row, figures, temporary_lab, wait_for
+from programs import BIN, STUDY, Lab, Process, Row, figures, temporary_lab, wait_for
 
 RIGS = 3
 HUB = f"kvlab-chaos-{os.getpid()}"

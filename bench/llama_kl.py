@@ -16,7 +16,7 @@ from typing import Any
 import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
-from lab import ROOT, Lab, temporary_lab
+from programs import ROOT, Lab, temporary_lab
 from numpy.typing import NDArray
 from rounded_attention import Rounding, mean_kls
 from transformers import AutoModelForCausalLM

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from arithmetic import span_flops
-from lab import BIN, ROOT, TINY, Process, temporary_lab
+from programs import BIN, ROOT, TINY, Process, temporary_lab
 
 MIB = 1 << 20
 TOOL_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kvlab-dev")

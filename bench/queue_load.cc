@@ -12,9 +12,9 @@
 #include <numeric>
 #include <thread>
 
-#include "common/files.h"
-#include "common/hash.h"
-#include "common/program.h"
+#include "common/base/files.h"
+#include "common/base/hash.h"
+#include "common/base/program.h"
 #include "common/wire/lab_client.h"
 #include "common/wire/queue_client.h"
 
@@ -111,7 +111,9 @@ Experiment MakeExperiment(const Options& options, int index) {
 }
 
 Outcome MakePrepared(const Experiment& experiment) {
-  Prepared prepared{.model = {experiment.model, "simulated"}, .head_dim = 128, .kv_heads = 8};
+  Prepared prepared{.model = {experiment.model, "simulated"},
+                    .caches = UniformCaches({0}, 8, 128),
+                    .samples = CutSamples(experiment.spans)};
   prepared.tokens.resize(experiment.spans.ends.back());
   prepared.offsets.resize(prepared.tokens.size() + 1);
   std::iota(prepared.tokens.begin(), prepared.tokens.end(), 0);

@@ -7,7 +7,7 @@ The time runs from the submit to the results, with the workers already waiting.
 import argparse
 import time
 
-from lab import BIN, STUDY, Row, figures, temporary_lab, wait_for
+from programs import BIN, STUDY, Row, figures, temporary_lab, wait_for
 
 SPANS = 6
 SCORED = 600

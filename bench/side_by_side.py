@@ -14,15 +14,16 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from arithmetic import span_flops
-from lab import BIN, ROOT
+from programs import BIN, ROOT
 
 BENCH = ROOT / "bench"
-SGEMM_RATE = ROOT / "build/bench/sgemm_rate"
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SPAN_END = 9000
 # The oracle's bounds, as in tests/data/golden/check.py.
@@ -137,15 +138,18 @@ def times_transformers(study: Study, ours: Run, kl_tolerance: float) -> float:
     return passes / ours.seconds
 
 
+def sgemm_rate(side: int = 4096) -> float:
+    """The GFLOP/s of numpy's BLAS, at its best of several runs."""
+    x, y = np.random.default_rng(1).random((2, side, side), dtype=np.float32) * 2 - 1
+    return 2 * side**3 / min(timeit.repeat(lambda: x @ y.T, number=1, repeat=6)) / 1e9
+
+
 def compare_with_sgemm(study: Study, ours: Run) -> None:
-    if not SGEMM_RATE.exists():
-        print("  The sgemm rate is skipped: `cmake --build build -t sgemm_rate` makes its program.")
-        return
-    limit = float(output_of(SGEMM_RATE))
+    limit = sgemm_rate()
     flops = span_flops(study.model, study.context, study.scored)
     total = flops.reference + len(ours.rows) * flops.arm
     rate = total / ours.seconds / 1e9
-    work = f"{total / 1e12:.3g} TFLOP at oneDNN's {limit:.0f} GFLOP/s; kvlab ran at {rate:.0f}"
+    work = f"{total / 1e12:.3g} TFLOP at numpy's {limit:.0f} GFLOP/s; kvlab ran at {rate:.0f}"
     print_seconds("sgemm", total / limit / 1e9, work)
     print_ratio(f"{rate / limit:.1%} of the sgemm rate", "78%, or the above", rate / limit >= 0.78)
 

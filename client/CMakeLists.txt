@@ -1,25 +1,23 @@
-add_subdirectory(data)
-add_subdirectory(experiment)
-add_subdirectory(output)
-add_subdirectory(plan)
-add_subdirectory(report)
-add_subdirectory(stats)
+kvlab_library(kvlab_client_stats OPTIMIZED SOURCES stats PUBLIC kvlab_common)
 
-kvlab_library(kvlab_client_local
-  SOURCES daemon.cc local_lab.cc
-  PUBLIC kvlab_common
-  PRIVATE kvlab_files)
+kvlab_library(kvlab_client_output
+  SOURCES output report data
+  PUBLIC kvlab_client_stats kvlab_reader
+  PRIVATE kvlab_fetch nlohmann_json::nlohmann_json PkgConfig::UTF8PROC)
+kvlab_embed(kvlab_client_output page_style.inc report/page.css)
+kvlab_embed(kvlab_client_output plot_style.inc report/plot.css)
 
-add_executable(kvctl backup_file.cc command_helpers.cc commands.cc coordinator.cc data_commands.cc
-  live_view.cc main.cc new_command.cc planning.cc preset_list.cc submission.cc token_reader.cc)
-kvlab_embed(kvctl starter_rows.inc starter/starter.toml starter/starter.py)
-target_link_libraries(kvctl PRIVATE kvlab_client_data kvlab_client_plan kvlab_client_report
-  kvlab_client_experiment kvlab_client_local kvlab_client_output kvlab_files kvlab_wire CLI11::CLI11)
-# It must not load OpenMP, which may bind it, and so the local worker, to one core. `plan` opens
+# `plan` counts with the engine's own code, and links no backend that computes.
+kvlab_library(kvlab_client_commands
+  SOURCES plan connection commands
+  PUBLIC kvlab_client_output
+  PRIVATE kvlab_eval kvlab_fetch kvlab_wire nlohmann_json::nlohmann_json)
+kvlab_embed(kvlab_client_commands starter_rows.inc
+  commands/starter/starter.toml commands/starter/starter.py)
+
+# kvctl must not load OpenMP, which may bind it, and so the local worker, to one core. `plan` opens
 # weights but codes none, so this copy of the NF4 coder, with no threads, stands for the library's.
-target_sources(kvctl PRIVATE ../worker/checkpoint/nf4.cc)
-set_source_files_properties(../worker/checkpoint/nf4.cc PROPERTIES
-  COMPILE_OPTIONS -Wno-unknown-pragmas)
+add_executable(kvctl main.cc ../engine/checkpoint/nf4.cc)
+target_compile_options(kvctl PRIVATE -Wno-unknown-pragmas)
+target_link_libraries(kvctl PRIVATE kvlab_client_commands CLI11::CLI11)
 target_link_options(kvctl PRIVATE LINKER:--as-needed)
-set_source_files_properties(main.cc PROPERTIES
-  COMPILE_DEFINITIONS KVLAB_VERSION="${PROJECT_VERSION}")

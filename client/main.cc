@@ -2,12 +2,12 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "client/commands.h"
-#include "client/experiment/built_in.h"
-#include "client/live_view.h"
-#include "client/override_flags.h"
-#include "common/files.h"
-#include "common/spelling.h"
+#include "client/commands/commands.h"
+#include "client/commands/live_view.h"
+#include "common/base/files.h"
+#include "common/base/spelling.h"
+#include "common/reader/built_in.h"
+#include "common/reader/override_flags.h"
 
 namespace kvlab {
 namespace {

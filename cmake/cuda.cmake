@@ -33,9 +33,9 @@ function(kvlab_release_architectures result)
 endfunction()
 
 # Sets `result` to the architectures of this machine's cards, if kvlab and nvcc support them all.
-# Otherwise it is a short list: sm_89 runs the code for sm_86, and later cards the PTX for sm_90.
+# Otherwise it is sm_80, whose code or PTX runs on every supported card.
 function(kvlab_local_architectures result)
-  set(${result} 80-real 86-real 90 PARENT_SCOPE)
+  set(${result} 80 PARENT_SCOPE)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
     RESULT_VARIABLE failed OUTPUT_VARIABLE cards ERROR_QUIET)
   execute_process(COMMAND "${KVLAB_NVCC}" --list-gpu-code OUTPUT_VARIABLE known)

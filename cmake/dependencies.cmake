@@ -17,8 +17,6 @@ find_package(hwy REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
-# oneDNN's own CMake package needs OpenCL, which kvlab does not use.
-find_library(DNNL_LIBRARY dnnl REQUIRED)
 
 if(KVLAB_TESTS)
   find_package(GTest REQUIRED)

@@ -13,7 +13,7 @@ endif()
 
 # A checkout's path may hold characters that mean something in a pattern.
 string(REGEX REPLACE "([][*?])" "[\\1]" root_pattern "${ROOT}")
-set(patterns cmake/* common/* proto/* worker/*)
+set(patterns cmake/* common/* engine/* proto/*)
 list(TRANSFORM patterns PREPEND "${root_pattern}/")
 file(GLOB_RECURSE sources ${watch} RELATIVE "${ROOT}" ${patterns})
 list(FILTER sources INCLUDE REGEX "/[^./][^/]*\\.(c|cc|cpp|cu|cuh|h|hpp|inc|cmake|proto|py|txt)$")
@@ -21,11 +21,12 @@ list(FILTER sources INCLUDE REGEX "/[^./][^/]*\\.(c|cc|cpp|cu|cuh|h|hpp|inc|cmak
 # Left out: what only fetches, queues or reports. Conversions stay, since one can drop a field.
 foreach(unrelated
     "^cmake/(install|packag)"
-    "^common/(daemon|lease|not_here|program|report|status)\\.h$"
-    "^common/fetch/"
-    "^common/wire/(CMakeLists|address|channel|client|credentials|lab_client|queue_client)"
-    "^proto/kvlab/v1/(report|service)\\.proto$"
-    "^worker/[^/]*$")
+    "^common/base/(daemon|program)\\.h$"
+    "^common/job/(lease|not_here|status)\\.h$"
+    "^common/results/(report|table)"
+    "^common/(fetch|reader)/"
+    "^common/wire/(address|channel|client|credentials|lab_client|queue_client)"
+    "^proto/kvlab/v1/(report|service)\\.proto$")
   list(FILTER sources EXCLUDE REGEX "${unrelated}")
 endforeach()
 

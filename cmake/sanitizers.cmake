@@ -6,8 +6,4 @@ if(KVLAB_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${KVLAB_SANITIZE};-fno-sanitize-recover=all;-g1>")
   add_link_options("-fsanitize=${KVLAB_SANITIZE}")
-  # Instrumented headers are slow to compile, so each of these is compiled as one file.
-  cmake_language(DEFER CALL set_target_properties
-    kvlab_store kvlab_verdict kvlab_coordinator coordinator_test
-    PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()

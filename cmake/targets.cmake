@@ -1,13 +1,30 @@
 include(GoogleTest)
 
-# kvlab_library(NAME [OPTIMIZED] [OBJECT] SOURCES ... [PUBLIC libraries] [PRIVATE libraries])
+# Sets `result` to the given files, and to the .cc files that lie directly in the given folders.
+function(kvlab_sources result)
+  set(sources "")
+  foreach(entry IN LISTS ARGN)
+    get_filename_component(entry "${entry}" ABSOLUTE)
+    if(IS_DIRECTORY "${entry}")
+      file(GLOB entry CONFIGURE_DEPENDS "${entry}/*.cc")
+    endif()
+    list(APPEND sources ${entry})
+  endforeach()
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# kvlab_library(NAME [OPTIMIZED] [OBJECT] SOURCES files and folders [EXCEPT files]
+#               [PUBLIC libraries] [PRIVATE libraries])
 # Headers are included by their path from the project's root. OPTIMIZED marks hot numerical code.
 function(kvlab_library name)
-  cmake_parse_arguments(ARG "OPTIMIZED;OBJECT" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(ARG "OPTIMIZED;OBJECT" "" "SOURCES;EXCEPT;PUBLIC;PRIVATE" ${ARGN})
+  kvlab_sources(sources ${ARG_SOURCES})
+  kvlab_sources(left_out ${ARG_EXCEPT})
+  list(REMOVE_ITEM sources "" ${left_out})
   if(ARG_OBJECT)
-    add_library(${name} OBJECT ${ARG_SOURCES})
+    add_library(${name} OBJECT ${sources})
   else()
-    add_library(${name} STATIC ${ARG_SOURCES})
+    add_library(${name} STATIC ${sources})
   endif()
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
@@ -52,10 +69,12 @@ function(kvlab_test name)
   if(NOT ARG_LABEL)
     set(ARG_LABEL unit)
   endif()
-  add_executable(${name} ${ARG_SOURCES})
+  kvlab_sources(sources ${ARG_SOURCES})
+  add_executable(${name} ${sources})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name} PRIVATE ${ARG_LIBRARIES} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name} PRIVATE -O0)  # Optimising a test takes longer than running it.
   target_compile_definitions(${name} PRIVATE
     KVLAB_SOURCE_DIR="${PROJECT_SOURCE_DIR}" KVLAB_BIN_DIR="${PROJECT_BINARY_DIR}/bin")
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES

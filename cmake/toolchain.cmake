@@ -5,6 +5,11 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+# Headers take most of a file's time. So names in anonymous namespaces must differ within a target.
+set(CMAKE_UNITY_BUILD ${KVLAB_UNITY})
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")  # It takes them for headers.
+add_compile_definitions(KVLAB_VERSION="${PROJECT_VERSION}")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

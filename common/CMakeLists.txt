@@ -1,12 +1,22 @@
 kvlab_library(kvlab_common
-  SOURCES attachments.cc bits.cc checks.cc figures.cc grids.cc hash.cc job_plan.cc layers.cc
-    match_bits.cc npy.cc quantizer_checks.cc scripts.cc spelling.cc warnings.cc
+  SOURCES base quantizer experiment job results
   PUBLIC fmt::fmt-header-only
-  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto)
+  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::UTF8PROC)
 
-kvlab_library(kvlab_files
-  SOURCES files.cc
-  PUBLIC kvlab_common)
+kvlab_library(kvlab_fetch
+  SOURCES fetch
+  PUBLIC kvlab_common
+  PRIVATE CURL::libcurl LibArchive::LibArchive)
 
-add_subdirectory(fetch)
-add_subdirectory(wire)
+# toml++ is compiled in from its headers, so that kvlab-standalone needs no shared library of it.
+kvlab_library(kvlab_reader SOURCES reader PUBLIC kvlab_common PRIVATE PkgConfig::UTF8PROC)
+file(GLOB built_in_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/experiments/*.toml")
+kvlab_embed(kvlab_reader built_in_rows.inc NAMED ${built_in_files})
+kvlab_embed(kvlab_reader preset_rows.inc reader/presets.toml)
+
+# Apart from gRPC, for the store.
+kvlab_library(kvlab_convert SOURCES wire/convert.cc PUBLIC kvlab_common kvlab_messages)
+kvlab_library(kvlab_wire
+  SOURCES wire EXCEPT wire/convert.cc
+  PUBLIC kvlab_convert kvlab_proto
+  PRIVATE OpenSSL::Crypto PkgConfig::UTF8PROC)

@@ -21,6 +21,7 @@ add_custom_command(OUTPUT ${outputs} ${stubs}
 kvlab_library(kvlab_messages
   SOURCES ${outputs}
   PUBLIC protobuf::libprotobuf)
+set_target_properties(kvlab_messages PROPERTIES UNITY_BUILD OFF)  # Their static names collide.
 target_compile_options(kvlab_messages PRIVATE -w)
 kvlab_library(kvlab_proto
   SOURCES ${stubs}

@@ -1,6 +1,7 @@
-"""Runs clang-tidy on those of the given files that the build compiles as C++, once each.
+"""Runs clang-tidy on the build's C++ units that hold any of the given files.
 
-A file is skipped if its text, with all that it includes, has passed before under the same flags and
+The sources of a unity build are joined into one file, since some checks skip included ones. A unit
+is skipped if its text, with all that it includes, has passed before under the same flags and
 configuration. Where the checkout lies is no part of that, so a fresh clone profits too.
 """
 
@@ -8,6 +9,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -26,6 +28,7 @@ class Unit:
     source: Path
     folder: str
     flags: list[str]
+    parts: list[Path]
 
 
 def clang_flags(command: list[str], source: str) -> list[str]:
@@ -42,16 +45,36 @@ def gcc_header_flags() -> list[str]:
 
 
 def find_units(files: set[Path]) -> list[Unit]:
-    units: dict[Path, Unit] = {}
+    """The largest first. A source that is compiled twice is checked once."""
+    units: list[Unit] = []
     gcc_headers = gcc_header_flags()
     for entry in json.loads(DATABASE.read_bytes()):
         source, command = Path(entry["file"]).resolve(), shlex.split(entry["command"])
-        if source in files and Path(command[0]).name != "nvcc":
-            flags = clang_flags(command, entry["file"])
-            if "-fopenmp" in flags or b"#include <sanitizer/" in source.read_bytes():
-                flags += gcc_headers
-            units.setdefault(source, Unit(source, entry["directory"], flags))
-    return list(units.values())
+        parts = [source]
+        if source.parent.name == "Unity":
+            parts = [Path(name).resolve() for name in re.findall('"(.*)"', source.read_text())]
+        if Path(command[0]).name == "nvcc" or files.isdisjoint(parts):
+            continue
+        files = files.difference(parts)
+        text = "".join(part.read_text() for part in parts)
+        if len(parts) > 1:
+            source.with_name("joined.cc").write_text(text)
+        flags = clang_flags(command, entry["file"])
+        if "-fopenmp" in flags or "#include <sanitizer/" in text:
+            flags += gcc_headers
+        source = source.with_name("joined.cc") if len(parts) > 1 else parts[0]
+        units.append(Unit(source, entry["directory"], flags, parts))
+    return sorted(units, key=lambda unit: -unit.source.stat().st_size)
+
+
+def in_own_files(unit: Unit, findings: str) -> str:
+    """Turns the joined file's line numbers into those of its parts."""
+    lines = [
+        f"{part}:{number}"
+        for part in unit.parts
+        for number in range(1, part.read_text().count("\n") + 1)
+    ]
+    return re.sub(rf"{re.escape(str(unit.source))}:(\d+)", lambda m: lines[int(m[1]) - 1], findings)
 
 
 def run(unit: Unit, *command: str | Path) -> subprocess.CompletedProcess[bytes]:
@@ -78,8 +101,8 @@ def check(unit: Unit, cache: Path) -> tuple[str, str]:
         return "cached", ""
     result = run(unit, TIDY, "--quiet", "--warnings-as-errors=*", unit.source, "--", *unit.flags)
     if result.returncode != 0:
-        return "failed", result.stdout.decode(errors="replace")
-    if fingerprint(unit) == key:  # It may have been edited meanwhile.
+        return "failed", in_own_files(unit, result.stdout.decode(errors="replace"))
+    if fingerprint(unit) == key:  # A header may have been edited meanwhile.
         (cache / key).touch()
     return "passed", ""
 
@@ -98,12 +121,12 @@ def main() -> int:
 
     files = {file.resolve() for file in options.files}
     units = find_units(files)
-    for file in sorted(files - {unit.source for unit in units}):
+    for file in sorted(files - {part for unit in units for part in unit.parts}):
         if file.suffix == ".cc":
             print(f"not built: {os.path.relpath(file)}")
     outcomes = []
     with ThreadPoolExecutor(options.jobs) as pool:
-        sources = {pool.submit(check, unit, options.cache): unit.source for unit in units}
+        sources = {pool.submit(check, unit, options.cache): unit.parts[0] for unit in units}
         for done in as_completed(sources):
             outcome, findings = done.result()
             outcomes.append(outcome)

@@ -5,14 +5,14 @@
 #include <functional>
 #include <utility>
 
-#include "common/daemon.h"
-#include "common/files.h"
-#include "common/spelling.h"
+#include "common/base/daemon.h"
+#include "common/base/files.h"
+#include "common/base/spelling.h"
 #include "common/wire/address.h"
 #include "server/access/commands.h"
 #include "server/access/loopback.h"
-#include "server/coordinator.h"
-#include "server/rpc_server.h"
+#include "server/coordinator/coordinator.h"
+#include "server/rpc/rpc_server.h"
 
 namespace kvlab {
 namespace {

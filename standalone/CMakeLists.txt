@@ -1,14 +1,9 @@
-kvlab_library(kvlab_random_model
-  SOURCES random_model.cc
-  PUBLIC kvlab_model)
+kvlab_library(kvlab_random_model SOURCES random_model.cc PUBLIC kvlab_eval)
 
 # All of the program but a CUDA backend, so that tests can link it with the shim's.
 kvlab_library(kvlab_standalone_main OBJECT
-  SOURCES benchmark.cc main.cc study.cc
-  PRIVATE
-    kvlab_client_experiment kvlab_client_output kvlab_engine kvlab_eval kvlab_random_model
-    CLI11::CLI11)
-target_compile_definitions(kvlab_standalone_main PRIVATE KVLAB_VERSION="${PROJECT_VERSION}")
+  SOURCES . EXCEPT random_model.cc
+  PRIVATE kvlab_engine kvlab_random_model kvlab_reader CLI11::CLI11)
 kvlab_engine_program(kvlab-standalone kvlab_standalone_main kvlab_cuda_backend)
 
 # It must need only the C library and cuBLAS. These archives come first, so that their shared twins,

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <random>
 
-#include "common/figures.h"
+#include "common/results/figures.h"
+#include "engine/backend/cuda/cards.h"
+#include "engine/backend/profiler.h"
+#include "engine/eval/capacity.h"
+#include "engine/eval/span_runner.h"
+#include "engine/model/work.h"
 #include "standalone/random_model.h"
-#include "worker/backend/cuda/cards.h"
-#include "worker/backend/profiler.h"
-#include "worker/eval/capacity.h"
-#include "worker/eval/span_runner.h"
-#include "worker/model/work.h"
 
 namespace kvlab {
 namespace {
@@ -59,9 +59,9 @@ void RunBenchmark(int card, const CudaChoice& choice, const BenchmarkOptions& si
 
   Backend& backend = *device.backend;
   // The model's largest product.
-  const double product_rate =
-      ProductRate(backend, std::min(span.length(), backend.traits().token_tile),
-                  model.config().hidden, 2 * int64_t{model.config().intermediate}, {.seconds = 1});
+  const double product_rate = ProductRate(
+      backend, std::min(span.length(), backend.traits().token_tile), model.config().hidden,
+      2 * int64_t{model.config().layers[0].feed_forward.width}, {.seconds = 1});
   const double flops = ArmFlops(model.config(), size.context, size.scored);
 
   SpanRunner runner(backend, model, options);

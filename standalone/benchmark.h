@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "worker/eval/device.h"
+#include "engine/eval/device.h"
 
 namespace kvlab {
 

@@ -1,12 +1,12 @@
 // The engine on CUDA with no queue, in one file that can be copied to a bare machine.
 
-#include "client/override_flags.h"
-#include "common/program.h"
-#include "common/spelling.h"
+#include "common/base/program.h"
+#include "common/base/spelling.h"
+#include "common/reader/override_flags.h"
+#include "engine/eval/kernels_flag.h"
+#include "engine/eval/memory_limit.h"
 #include "standalone/benchmark.h"
 #include "standalone/study.h"
-#include "worker/kernels_flag.h"
-#include "worker/memory_limit.h"
 
 namespace kvlab {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "worker/checkpoint/weights.h"
+#include "engine/checkpoint/weights.h"
 
 namespace kvlab {
 
@@ -14,6 +14,7 @@ ModelConfig Qwen35Shape(int scale);
 // kind start at the same memory, so the host holds little more than the embeddings.
 class RandomModel final : public WeightSource {
  public:
+  // The embeddings are its largest tensor, and the first MLP's are its largest linear ones.
   explicit RandomModel(ModelConfig config);
 
   const ModelConfig& config() const override { return config_; }

@@ -1,13 +1,12 @@
 #include "standalone/study.h"
 
-#include "client/experiment/text_source.h"
-#include "client/output/cells.h"
-#include "client/output/table.h"
-#include "common/figures.h"
-#include "common/job_plan.h"
-#include "common/layers.h"
-#include "common/warnings.h"
-#include "worker/checkpoint/model_folder.h"
+#include "common/experiment/layers.h"
+#include "common/experiment/warnings.h"
+#include "common/job/job_plan.h"
+#include "common/reader/text_source.h"
+#include "common/results/report.h"
+#include "common/results/table.h"
+#include "engine/checkpoint/model_folder.h"
 
 namespace kvlab {
 namespace {
@@ -26,25 +25,19 @@ std::string ReadLocalText(const PendingSource& source) {
   });
 }
 
-Row SpanRow(const JobKey& job, const ArmResult& result, const std::string& device) {
-  const SpanFigures figures = Summarize(result.tokens);
+Row ArmRow(const JobKey& job, const ArmResult& result, const std::string& device) {
   return {job.arm,
-          job.context,
-          job.span_end,
+          job.sample.context,
+          job.sample.span_end,
           (result.key_bits + result.value_bits) / 2,
           result.key_bits,
           result.value_bits,
-          figures.mean_kl,
-          figures.p99_kl,
-          figures.top1,
-          figures.ppl,
-          figures.ref_ppl,
           result.usage.seconds,
           result.usage.peak_device_bytes,
           result.usage.peak_host_bytes,
           device,
           int64_t{result.script_looks_ahead},
-          Maybe(job.recall)};
+          Maybe(job.sample.recall)};
 }
 
 }  // namespace
@@ -59,12 +52,13 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
     throw Error(failure.kind, fmt::format("arm {}: {}", arm, failure.message), failure.detail);
   }
   for (const std::string& warning : prepared.warnings) fmt::print(stderr, "warning: {}\n", warning);
-  const Experiment experiment = ResolveLayers(draft.experiment, prepared.cache_layers);
+  const Experiment experiment = ResolveLayers(draft.experiment, LayersOf(prepared.caches));
 
-  TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "mean_kl",
-                   "p99_kl", "top1", "ppl", "ref_ppl", "seconds", "peak_device_bytes",
-                   "peak_host_bytes", "device", "script_looks_ahead", "recall"}};
-  TextTable probes{{"probe", "context", "span_end", "layer", "figure", "value", "recall"}};
+  TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "seconds",
+                   "peak_device_bytes", "peak_host_bytes", "device", "script_looks_ahead",
+                   "recall"}};
+  std::vector<std::optional<SpanFigures>> figures;
+  std::vector<ProbeRow> probes;
   const bool wants_spans = table == StudyTable::kSpans;
   for (const JobKey& job : PlanJobs(experiment)) {
     if (job.kind != (wants_spans ? JobKind::kArm : JobKind::kProbes)) continue;
@@ -73,15 +67,16 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
     if (wants_spans) {
       const ArmResult result = engine->RunArm(*work.arm, ignore);
       if (result.clamped) fmt::print(stderr, "warning: {}\n", ClampWarning(job.arm));
-      spans.rows.push_back(SpanRow(job, result, engine->DeviceName()));
+      figures.emplace_back(Summarize(result.tokens));
+      spans.rows.push_back(ArmRow(job, result, engine->DeviceName()));
       continue;
     }
     for (const ProbeFigure& figure : engine->RunProbes(*work.probes, ignore).figures) {
-      probes.rows.push_back({figure.probe, job.context, job.span_end, int64_t{figure.layer},
-                             figure.figure, figure.value, Maybe(job.recall)});
+      probes.push_back({job.sample, figure});
     }
   }
-  fmt::print("{}", Render(wants_spans ? spans : probes, Format::kTsv));
+  AddFigureColumns(figures, spans);
+  fmt::print("{}", Render(wants_spans ? spans : ProbesTable(probes), Format::kTsv));
 }
 
 }  // namespace kvlab

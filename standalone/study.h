@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "client/experiment/parser.h"
-#include "worker/eval/engine.h"
+#include "common/reader/parser.h"
+#include "engine/eval/engine.h"
 
 namespace kvlab {
 

@@ -5,7 +5,7 @@
 #include <sstream>
 #include <string>
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace kvlab {
 

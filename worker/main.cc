@@ -3,18 +3,19 @@
 #include <array>
 #include <cstdlib>
 
-#include "common/daemon.h"
-#include "common/files.h"
+#include "common/base/daemon.h"
+#include "common/base/files.h"
 #include "common/wire/address.h"
-#include "worker/backend/profiler.h"
-#include "worker/device_choice.h"
+#include "engine/backend/profiler.h"
+#include "engine/checkpoint/model_files.h"
+#include "engine/eval/capacity.h"
+#include "engine/eval/engine.h"
+#include "engine/eval/kernels_flag.h"
+#include "engine/eval/memory_limit.h"
+#include "worker/device/device_choice.h"
 #include "worker/engine_hash.h"
-#include "worker/eval/capacity.h"
-#include "worker/eval/hub_models.h"
-#include "worker/job_loop.h"
-#include "worker/kernels_flag.h"
-#include "worker/memory_limit.h"
-#include "worker/stop_signals.h"
+#include "worker/loop/job_loop.h"
+#include "worker/loop/stop_signals.h"
 
 namespace kvlab {
 namespace {

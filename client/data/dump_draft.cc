@@ -4,11 +4,10 @@
 #include <charconv>
 #include <utility>
 
-#include "common/checks.h"
-#include "common/layer_rules.h"
-#include "common/layers.h"
-#include "common/scripts.h"
-#include "common/spelling.h"
+#include "common/base/spelling.h"
+#include "common/experiment/checks.h"
+#include "common/experiment/layers.h"
+#include "common/job/scripts.h"
 
 namespace kvlab {
 namespace {
@@ -43,13 +42,10 @@ std::vector<int> ParseLayers(const std::string& list) {
 
 // Adds the arm `name` if it is "TEMPLATE-layerN", as ResolveLayers() would.
 void AddTemplatesMember(std::vector<Arm>& arms, const std::string& name) {
-  constexpr std::string_view kInfix = "-layer";
-  const size_t cut = name.rfind(kInfix);
-  if (cut == std::string::npos) return;
-  const int layer = ParseInteger(name.substr(cut + kInfix.size())).value_or(-1);
-  const auto source = std::ranges::find(arms, name.substr(0, cut), &Arm::name);
-  if (layer < 0 || source == arms.end() || !IsTemplate(*source)) return;
-  arms.push_back(AtLayer(*source, layer));
+  for (const Arm& arm : arms) {
+    const int layer = LayerNamed(name, arm.name + "-").value_or(-1);
+    if (layer >= 0 && IsTemplate(arm)) return arms.push_back(AtLayer(arm, layer));
+  }
 }
 
 // Leaves that arm, and beside it the arms that it matches in bits.

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "client/experiment/overrides.h"
+#include "common/reader/overrides.h"
 
 namespace kvlab {
 

@@ -1,12 +1,12 @@
 #include "client/data/dump_files.h"
 
-#include <charconv>
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "client/experiment/keywords.h"
-#include "common/rope_text.h"
-#include "common/spelling.h"
+#include "common/base/spelling.h"
+#include "common/experiment/layers.h"
+#include "common/experiment/rope_text.h"
+#include "common/reader/keywords.h"
 
 namespace kvlab {
 namespace {
@@ -17,18 +17,9 @@ using Json = nlohmann::ordered_json;
 constexpr const char* kTokens = "tokens.npy";
 constexpr const char* kDescription = "dump.json";
 
-// N of "layerN".
-std::optional<int> LayerNamed(const std::string& name) {
-  constexpr std::string_view kPrefix = "layer";
-  if (!name.starts_with(kPrefix)) return std::nullopt;
-  int layer = 0;
-  std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), layer);
-  return name == fmt::format("layer{}", layer) ? std::optional(layer) : std::nullopt;
-}
-
 // N of "layerN/NAME.npy".
 std::optional<int> LayerOf(const fs::path& file) {
-  return file.extension() == ".npy" ? LayerNamed(file.parent_path()) : std::nullopt;
+  return file.extension() == ".npy" ? LayerNamed(file.parent_path().string()) : std::nullopt;
 }
 
 std::string Description(const Experiment& experiment, const DumpListing& listing) {
@@ -62,7 +53,8 @@ DumpFiles::DumpFiles(const fs::path& folder) : folder_(folder) {
   folder_.RequireAbsent(kTokens);
   // Any layer counts: beside this dump's, it would pass for one of them.
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    if (LayerNamed(entry.path().filename())) folder_.RequireAbsent(entry.path().filename());
+    if (LayerNamed(entry.path().filename().string()))
+      folder_.RequireAbsent(entry.path().filename().string());
   }
 }
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "client/data/staged_folder.h"
-#include "common/dump_part.h"
+#include "common/job/dump_part.h"
 
 namespace kvlab {
 

@@ -1,43 +1,21 @@
 #include "client/data/staged_folder.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <climits>
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "client/output/phrases.h"
-#include "common/error.h"
-#include "common/spelling.h"
-#include "common/write_at.h"
+#include "common/base/descriptor.h"
+#include "common/base/error.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 namespace {
 
 namespace fs = std::filesystem;
-
-void Check(bool succeeded, const fs::path& file) {
-  if (succeeded) return;
-  const int cause = errno;
-  Fail(ErrorKind::kUnavailable, "cannot write {}: {}", file.string(), std::strerror(cause));
-}
-
-// Calls use(descriptor), which returns whether it succeeded. An error names `shown`.
-template <typename Use>
-void WithFile(const fs::path& file, int flags, const fs::path& shown, const Use& use) {
-  const int descriptor = open(file.c_str(), flags | O_CLOEXEC, 0666);
-  Check(descriptor >= 0, shown);
-  const bool succeeded = use(descriptor);
-  const int cause = errno;
-  Check(close(descriptor) == 0, shown);  // NFS reports a full disk only here.
-  errno = cause;
-  Check(succeeded, shown);
-}
 
 bool StaysInside(const std::string& path) {
   const auto plain = [](const fs::path& part) {
@@ -87,8 +65,7 @@ int StagedFolder::Add(const std::string& path, int64_t bytes) {
     Fail(ErrorKind::kInternal, "will not write a file named {}, of {} bytes", Quoted(path), bytes);
   }
   RequireAbsent(*fs::path(path).begin());
-  WithFile(Draft(files_.size()), O_WRONLY | O_CREAT | O_EXCL, folder_ / path,
-           [](int /*descriptor*/) { return true; });
+  CheckFile(Descriptor(Draft(files_.size()), O_WRONLY | O_CREAT | O_EXCL).Close(), folder_ / path);
   files_.push_back({path, bytes});
   return static_cast<int>(files_.size()) - 1;
 }
@@ -99,8 +76,8 @@ void StagedFolder::Write(int file, int64_t offset, std::string_view bytes) {
     Fail(ErrorKind::kInternal, "{} bytes at {} of file {} fit no file that was announced",
          bytes.size(), offset, file);
   }
-  WithFile(Draft(file), O_WRONLY, folder_ / files_[file].path,
-           [&](int descriptor) { return WriteAt(descriptor, offset, bytes); });
+  Descriptor draft(Draft(file), O_WRONLY);
+  CheckFile(draft.WriteAt(offset, bytes) && draft.Close(), folder_ / files_[file].path);
   NoteWritten(files_[file], offset, offset + std::ssize(bytes));
 }
 
@@ -133,18 +110,13 @@ void StagedFolder::Commit() {
     if (file.bytes > 0 && file.ranges != decltype(file.ranges){{0, file.bytes}}) {
       Fail(ErrorKind::kInternal, "a part of {} never came", file.path.string());
     }
-    WithFile(Draft(index), O_WRONLY, folder_ / file.path,
-             [](int descriptor) { return fsync(descriptor) == 0; });
+    CheckFile(Descriptor(Draft(index), O_WRONLY).Sync(), folder_ / file.path);
   }
   for (const File& file : files_) RequireAbsent(*file.path.begin());
   for (size_t index = 0; index < files_.size(); ++index) {
-    const fs::path draft = Draft(index);
     const fs::path file = folder_ / files_[index].path;
     fs::create_directories(file.parent_path());
-    // NFS cannot rename without replacing, and FAT cannot link.
-    Check(renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, file.c_str(), RENAME_NOREPLACE) == 0 ||
-              link(draft.c_str(), file.c_str()) == 0,
-          file);
+    CheckFile(RenameWithoutReplacing(Draft(index), file), file);
   }
 }
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/npy.h"
-#include "common/spelling.h"
+#include "common/base/npy.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 

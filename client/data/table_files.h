@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "client/data/staged_folder.h"
-#include "common/experiment.h"
+#include "common/experiment/experiment.h"
 
 namespace kvlab {
 

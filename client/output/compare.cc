@@ -7,24 +7,23 @@
 #include <map>
 #include <set>
 
-#include "client/experiment/keywords.h"
-#include "client/output/cells.h"
 #include "client/output/json.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
-#include "common/condition.h"
-#include "common/error.h"
-#include "common/rope_text.h"
-#include "common/spelling.h"
+#include "common/base/error.h"
+#include "common/base/spelling.h"
+#include "common/experiment/rope_text.h"
+#include "common/experiment/sample_label.h"
+#include "common/reader/keywords.h"
+#include "common/results/table.h"
 
 namespace kvlab {
 namespace {
 
 using Lines = std::vector<std::string>;
-using SpanKey = std::pair<Condition, int64_t>;  // With the span's end.
 
 // One arm's planned spans, with null for those that have not run.
-using Runs = std::map<SpanKey, const SpanRow*>;
+using Runs = std::map<SampleLabel, const SpanRow*>;
 
 struct KlPair {
   double a = 0;
@@ -61,7 +60,7 @@ struct Tally {
 struct Paired {
   std::string a;  // As they are shown.
   std::string b;
-  std::map<SpanKey, KlPair> spans;
+  std::map<SampleLabel, KlPair> spans;
   std::map<Condition, Tally> conditions;
   Lines notes;
 };
@@ -70,11 +69,9 @@ Runs RunsOf(const ArmOfReport& side) {
   const Experiment& experiment = side.report.experiment;
   RequireArm(side.report, side.arm);
   Runs runs;
-  for (const Condition& condition : ConditionsOf(experiment.spans)) {
-    for (const int64_t end : experiment.spans.ends) runs[{condition, end}] = nullptr;
-  }
+  for (const SampleLabel& label : LabelsOf(experiment.spans)) runs[label] = nullptr;
   for (const SpanRow& row : side.report.spans) {
-    if (row.arm == side.arm) runs[{ConditionOf(row), row.span_end}] = &row;
+    if (row.arm == side.arm) runs[row.sample] = &row;
   }
   return runs;
 }
@@ -101,7 +98,7 @@ void RequireComparable(const Report& a, const Report& b) {
 }
 
 // Why `name` gives no figure for the span; empty if it gives one.
-std::string Absence(const std::string& name, const Runs& runs, const SpanKey& span) {
+std::string Absence(const std::string& name, const Runs& runs, const SampleLabel& span) {
   const auto found = runs.find(span);
   if (found == runs.end()) return fmt::format("the experiment of {} has no such span", name);
   return found->second == nullptr ? fmt::format("{} has no result", name) : "";
@@ -109,8 +106,9 @@ std::string Absence(const std::string& name, const Runs& runs, const SpanKey& sp
 
 std::vector<SpanTokens> TokensIn(const Condition& condition, const ArmOfReport& side) {
   std::vector<SpanTokens> spans;
-  std::ranges::copy_if(side.tokens, std::back_inserter(spans),
-                       [&](const SpanTokens& span) { return ConditionOf(span) == condition; });
+  std::ranges::copy_if(side.tokens, std::back_inserter(spans), [&](const SpanTokens& span) {
+    return span.sample.condition() == condition;
+  });
   return spans;
 }
 
@@ -131,13 +129,13 @@ Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
     std::string reason = Absence(paired.a, runs_a, span);
     if (reason.empty()) reason = Absence(paired.b, runs_b, span);
     if (!reason.empty()) {
-      left_out[{span.first, reason}].push_back(span.second);
+      left_out[{span.condition(), reason}].push_back(span.span_end);
       continue;
     }
     const SpanRow& row_a = *runs_a.at(span);
     const SpanRow& row_b = *runs_b.at(span);
     paired.spans[span] = {row_a.figures.mean_kl, row_b.figures.mean_kl};
-    paired.conditions[span.first].Add(paired.spans[span]);
+    paired.conditions[span.condition()].Add(paired.spans[span]);
     if (row_a.device != row_b.device) devices.emplace(row_a.device, row_b.device);
   }
   if (paired.spans.empty()) {
@@ -175,8 +173,8 @@ Cell Lower(const Paired& paired, KlPair kl) {
 TextTable SpanData(const Paired& paired) {
   TextTable table{{"a", "b", "context", "span_end", "kl_a", "kl_b", "ratio", "lower", "recall"}};
   for (const auto& [span, kl] : paired.spans) {
-    table.rows.push_back({paired.a, paired.b, span.first.context, span.second, kl.a, kl.b,
-                          Maybe(kl.ratio()), Lower(paired, kl), Maybe(span.first.recall)});
+    table.rows.push_back({paired.a, paired.b, span.context, span.span_end, kl.a, kl.b,
+                          Maybe(kl.ratio()), Lower(paired, kl), Maybe(span.recall)});
   }
   return table;
 }
@@ -218,17 +216,15 @@ TextTable SpansForPeople(const Paired& paired) {
   TextTable table{
       {"Context", "Span end", "KL of " + paired.a, "KL of " + paired.b, "Ratio", "Lower"}};
   for (const auto& [span, kl] : paired.spans) {
-    table.rows.push_back({span.first.context, span.second, Rounded{KlText(kl.a)},
-                          Rounded{KlText(kl.b)}, Rounded{RatioText(kl.ratio())},
-                          Lower(paired, kl)});
-    if (const std::optional<double> depth = span.first.recall) {
+    table.rows.push_back({span.context, span.span_end, Rounded{KlText(kl.a)}, Rounded{KlText(kl.b)},
+                          Rounded{RatioText(kl.ratio())}, Lower(paired, kl)});
+    if (const std::optional<double> depth = span.recall) {
       Row& row = table.rows.back();
       row.insert(row.begin() + 1, Rounded{fmt::format("{}", *depth)});
     }
   }
   // Either all of an experiment's spans have a depth, or none has.
-  if (paired.spans.begin()->first.first.recall)
-    table.header.insert(table.header.begin() + 1, "Recall");
+  if (paired.spans.begin()->first.recall) table.header.insert(table.header.begin() + 1, "Recall");
   return table;
 }
 

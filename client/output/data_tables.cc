@@ -5,31 +5,26 @@
 #include <algorithm>
 #include <numeric>
 
-#include "client/output/cells.h"
+#include "common/results/table.h"
 
 namespace kvlab {
 namespace {
 
-void Append(Row& row, const Row& more) { row.insert(row.end(), more.begin(), more.end()); }
-
+// A row's bits come after `first`, and its gaps after `last`.
 std::vector<std::string> Header(std::vector<std::string> first,
                                 const std::vector<std::string>& last,
                                 const Experiment& experiment) {
-  first.insert(first.end(),
-               {"bits", "key_bits", "value_bits", "mean_kl", "p99_kl", "top1", "ppl", "ref_ppl"});
+  first.insert(first.end(), {"bits", "key_bits", "value_bits"});
   first.insert(first.end(), last.begin(), last.end());
   for (const Gap& gap : experiment.gaps) first.push_back("closed_" + gap.name);
   return first;
 }
 
-// A row under Header().
-Row FigureRow(Row row, const std::optional<Bits>& bits, const std::optional<SpanFigures>& figures,
-              const Row& last, const std::vector<GapShare>& gaps) {
-  Append(row, bits ? Row{bits->mean(), bits->keys, bits->values} : Row(3));
-  Append(row, figures ? Row{figures->mean_kl, figures->p99_kl, figures->top1, figures->ppl,
-                            figures->ref_ppl}
-                      : Row(5));
-  Append(row, last);
+Row FigureRow(Row row, const std::optional<Bits>& bits, const Row& last,
+              const std::vector<GapShare>& gaps) {
+  const Row cells = bits ? Row{bits->mean(), bits->keys, bits->values} : Row(3);
+  row.insert(row.end(), cells.begin(), cells.end());
+  row.insert(row.end(), last.begin(), last.end());
   for (const GapShare& gap : gaps) row.push_back(Maybe(gap.closed));
   return row;
 }
@@ -38,7 +33,7 @@ Cell ReportedAt(const Experiment& experiment, const SpanRow& row) {
   const auto arm = std::ranges::find(experiment.arms, row.arm, &Arm::name);
   if (arm == experiment.arms.end() || arm->reported_kl.empty()) return {};
   const std::vector<int64_t>& ends = experiment.spans.ends;
-  return arm->reported_kl.at(std::ranges::find(ends, row.span_end) - ends.begin());
+  return arm->reported_kl.at(std::ranges::find(ends, row.sample.span_end) - ends.begin());
 }
 
 }  // namespace
@@ -78,14 +73,17 @@ TextTable SpansTable(const Report& report) {
                          {"seconds", "peak_device_bytes", "peak_host_bytes", "worker", "device",
                           "reported_kl", "reused", "looks_ahead", "recall"},
                          report.experiment)};
+  std::vector<std::optional<SpanFigures>> figures;
   for (const SpanRow& row : report.spans) {
+    figures.emplace_back(row.figures);
     table.rows.push_back(
-        FigureRow({row.arm, row.context, row.span_end}, row.bits, row.figures,
+        FigureRow({row.arm, row.sample.context, row.sample.span_end}, row.bits,
                   {row.usage.seconds, row.usage.peak_device_bytes, row.usage.peak_host_bytes,
                    row.worker, row.device, ReportedAt(report.experiment, row), Flag(row.reused),
-                   Flag(row.looks_ahead), Maybe(row.recall)},
+                   Flag(row.looks_ahead), Maybe(row.sample.recall)},
                   row.gaps));
   }
+  AddFigureColumns(figures, table);
   return table;
 }
 
@@ -94,37 +92,32 @@ TextTable ArmsTable(const Report& report) {
   TextTable table{Header({"arm", "context"},
                          {"spans_done", "spans", "partial", "reported_kl", "looks_ahead", "recall"},
                          experiment)};
-  if (report.contexts.empty() || experiment.arms.empty()) return table;
-  for (const Comparison& comparison : report.contexts.front().arms.front().comparisons) {
-    table.header.push_back("at_or_below_" + comparison.against);
+  if (!report.contexts.empty() && !experiment.arms.empty()) {
+    for (const Comparison& comparison : report.contexts.front().arms.front().comparisons) {
+      table.header.push_back("at_or_below_" + comparison.against);
+    }
   }
+  std::vector<std::optional<SpanFigures>> figures;
   for (const ContextReport& context : report.contexts) {
     for (size_t i = 0; i < context.arms.size(); ++i) {
       const ArmSummary& arm = context.arms[i];
+      figures.push_back(arm.figures);
       const bool partial = arm.partial || std::ranges::any_of(arm.gaps, &GapShare::partial) ||
                            std::ranges::any_of(arm.comparisons, [&](const Comparison& comparison) {
                              return comparison.compared < std::ssize(arm.spans);
                            });
       Row& row = table.rows.emplace_back(
-          FigureRow({arm.arm, context.context}, arm.bits, arm.figures,
+          FigureRow({arm.arm, context.condition.context}, arm.bits,
                     {int64_t{arm.spans_done}, int64_t{std::ssize(arm.spans)}, Flag(partial),
                      Maybe(ReportedMean(experiment.arms.at(i))), Flag(arm.looks_ahead),
-                     Maybe(context.recall)},
+                     Maybe(context.condition.recall)},
                     arm.gaps));
       for (const Comparison& comparison : arm.comparisons) {
         row.emplace_back(int64_t{comparison.at_or_below});
       }
     }
   }
-  return table;
-}
-
-TextTable ProbesTable(const Report& report) {
-  TextTable table{{"probe", "context", "span_end", "layer", "figure", "value", "recall"}};
-  for (const auto& [context, span_end, figure, recall] : report.probes) {
-    table.rows.push_back({figure.probe, context, span_end, int64_t{figure.layer}, figure.figure,
-                          figure.value, Maybe(recall)});
-  }
+  AddFigureColumns(figures, table);
   return table;
 }
 
@@ -137,12 +130,12 @@ TextTable BarsTable(const Report& report) {
       const BarOutcome& bar = context.bars[i];
       const BarCount best = bar.counts.empty() ? BarCount{} : bar.counts.front();
       table.rows.push_back(
-          {bar.bar, context.context, VerdictName(bar.verdict), int64_t{best.met},
+          {bar.bar, context.condition.context, VerdictName(bar.verdict), int64_t{best.met},
            int64_t{best.missing}, int64_t{bar.needed}, int64_t{bar.spans}, best.name,
            Flag(Decides(bar, experiment)), fmt::format("{}", fmt::join(experiment.overridden, " ")),
            bar.reason, Flag(experiment.bars.at(i).after_the_fact),
            Flag(!PassersThatLookAhead(bar, experiment.bars.at(i), context).empty()),
-           Maybe(context.recall)});
+           Maybe(context.condition.recall)});
     }
   }
   return table;
@@ -155,8 +148,7 @@ std::vector<MatchedWindow> MatchedWindows(const Report& report) {
       const Arm& arm = report.experiment.arms.at(i);
       const auto add = [&](const char* side, const Keep& keep, std::optional<int64_t> recent) {
         if (recent)
-          windows.push_back(
-              {arm.name, context.context, side, keep.match_bits, *recent, context.recall});
+          windows.push_back({arm.name, context.condition, side, keep.match_bits, *recent});
       };
       add("keys", arm.keys.keep, context.arms[i].matched_key_recent);
       add("values", arm.values.keep, context.arms[i].matched_value_recent);

@@ -6,8 +6,8 @@
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
-#include "common/layers.h"
-#include "common/spelling.h"
+#include "common/base/spelling.h"
+#include "common/experiment/layers.h"
 
 namespace kvlab {
 namespace {

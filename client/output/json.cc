@@ -2,18 +2,15 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
-#include "client/experiment/keywords.h"
 #include "client/output/data_tables.h"
 #include "client/output/phrases.h"
 #include "client/output/stats_tables.h"
-#include "common/rope_text.h"
+#include "common/experiment/rope_text.h"
+#include "common/reader/keywords.h"
+#include "common/results/table_json.h"
 
 namespace kvlab {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 template <typename T>
 Json OrNull(const std::optional<T>& value) {
@@ -25,26 +22,6 @@ Json ListOf(const Items& items, const Convert& convert) {
   Json list = Json::array();
   for (const auto& item : items) list.push_back(convert(item));
   return list;
-}
-
-std::string Dump(const Json& json) {
-  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
-}
-
-Json CellJson(const Cell& cell) {
-  if (const auto* text = std::get_if<std::string>(&cell)) return *text;
-  if (const auto* rounded = std::get_if<Rounded>(&cell)) return rounded->text;
-  if (const auto* integer = std::get_if<int64_t>(&cell)) return *integer;
-  if (const auto* real = std::get_if<double>(&cell)) return *real;
-  return {};
-}
-
-Json RowsJson(const TextTable& table) {
-  return ListOf(table.rows, [&](const Row& row) {
-    Json object;
-    for (size_t i = 0; i < row.size(); ++i) object[table.header[i]] = CellJson(row[i]);
-    return object;
-  });
 }
 
 Json ScriptJson(const Codec& codec, const Experiment& experiment) {
@@ -237,8 +214,6 @@ Json BarsJson(const Report& report) {
 
 }  // namespace
 
-std::string TableAsJson(const TextTable& table) { return Dump(RowsJson(table)); }
-
 std::string ComparisonAsJson(const TextTable& spans, const TextTable& summary,
                              const std::vector<std::string>& notes) {
   return Dump({{"spans", RowsJson(spans)}, {"summary", RowsJson(summary)}, {"notes", notes}});
@@ -291,28 +266,28 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
                                    {"detail", LastFailure(job).detail}});
   }
   json["verdicts"] = ListOf(report.contexts, [&](const ContextReport& context) {
-    return Json{{"context", context.context},
+    return Json{{"context", context.condition.context},
                 {"verdict", VerdictName(context.verdict)},
                 {"as_registered",
                  experiment.overridden.empty() && !DecidedAfterTheFact(experiment, context)},
                 {"after_the_fact", DecidedAfterTheFact(experiment, context)},
-                {"recall", OrNull(context.recall)}};
+                {"recall", OrNull(context.condition.recall)}};
   });
   json["arms"] = RowsJson(ArmsTable(report));
   json["matched_windows"] = ListOf(MatchedWindows(report), [](const MatchedWindow& window) {
-    return Json{{"arm", window.arm},       {"context", window.context},
+    return Json{{"arm", window.arm},       {"context", window.condition.context},
                 {"side", window.side},     {"match_bits", window.match_bits},
-                {"recent", window.recent}, {"recall", OrNull(window.recall)}};
+                {"recent", window.recent}, {"recall", OrNull(window.condition.recall)}};
   });
   json["warnings"] = report.warnings;
   json["mixed_spans"] = ListOf(report.mixed_spans, [](const MixedSpan& span) {
-    return Json{{"context", span.context},
-                {"span_end", span.span_end},
+    return Json{{"context", span.sample.context},
+                {"span_end", span.sample.span_end},
                 {"devices", span.devices},
-                {"recall", OrNull(span.recall)}};
+                {"recall", OrNull(span.sample.recall)}};
   });
   json["spans"] = SpansJson(report);
-  json["probes"] = RowsJson(ProbesTable(report));
+  json["probes"] = RowsJson(ProbesTable(report.probes));
   json["bars"] = BarsJson(report);
   json["stats"] = RowsJson(StatsTable(report, statistics));
   json["engine"] = report.engine.empty() ? Json() : Json(report.engine);

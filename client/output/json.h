@@ -3,13 +3,11 @@
 #include <string>
 #include <vector>
 
-#include "client/output/table.h"
 #include "client/stats/statistics.h"
-#include "common/report.h"
+#include "common/results/report.h"
+#include "common/results/table.h"
 
 namespace kvlab {
-
-std::string TableAsJson(const TextTable& table);
 
 std::string ComparisonAsJson(const TextTable& spans, const TextTable& summary,
                              const std::vector<std::string>& notes);

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "client/output/table.h"
-#include "common/status.h"
+#include "common/job/status.h"
+#include "common/results/table.h"
 
 // What `list`, `status`, `workers`, `show` and `watch` print.
 namespace kvlab {

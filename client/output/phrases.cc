@@ -6,7 +6,7 @@
 #include <cmath>
 #include <ctime>
 
-#include "common/spelling.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 

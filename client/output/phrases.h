@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "common/report.h"
+#include "common/results/report.h"
 
 // Figures and states in the words that people read.
 namespace kvlab {

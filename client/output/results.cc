@@ -10,7 +10,7 @@ namespace {
 
 TextTable DataTable(const Report& report, ResultsTable table) {
   if (table == ResultsTable::kArms) return ArmsTable(report);
-  if (table == ResultsTable::kProbes) return ProbesTable(report);
+  if (table == ResultsTable::kProbes) return ProbesTable(report.probes);
   if (table == ResultsTable::kBars) return BarsTable(report);
   if (table == ResultsTable::kLayers) return LayersTable(report);
   return SpansTable(report);

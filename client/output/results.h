@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "client/output/table.h"
 #include "client/stats/statistics.h"
-#include "common/report.h"
+#include "common/results/report.h"
+#include "common/results/table.h"
 
 namespace kvlab {
 

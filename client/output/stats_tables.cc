@@ -6,18 +6,17 @@
 #include <cmath>
 #include <map>
 
-#include "client/output/cells.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
-#include "common/condition.h"
-#include "common/spelling.h"
+#include "common/base/spelling.h"
+#include "common/experiment/sample_label.h"
+#include "common/results/table.h"
 
 namespace kvlab {
 namespace {
 
 const ArmSummary& SummaryOf(const Report& report, const ArmStatistics& arm) {
-  const auto context =
-      std::ranges::find(report.contexts, ConditionOf(arm), ConditionOf<ContextReport>);
+  const auto context = std::ranges::find(report.contexts, arm.condition, &ContextReport::condition);
   return *std::ranges::find(context->arms, arm.arm, &ArmSummary::arm);
 }
 
@@ -39,8 +38,8 @@ TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
     }
   };
   add("arm", arm.arm);
-  add("context", arm.context);
-  add("recall", Maybe(arm.recall));
+  add("context", arm.condition.context);
+  add("recall", Maybe(arm.condition.recall));
   add("bits", summary.bits ? Cell(summary.bits->mean()) : Cell());
   add("spans_done", arm.spans);
   add("spans", int64_t{std::ssize(summary.spans)});
@@ -63,7 +62,7 @@ TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
 }
 
 template <typename Spell>
-Rounded Range(const Estimate& estimate, Spell spell) {
+Rounded IntervalCell(const Estimate& estimate, Spell spell) {
   if (!estimate.interval) return {"-"};
   return {fmt::format("{} to {}", spell(estimate.interval->low), spell(estimate.interval->high))};
 }
@@ -74,16 +73,16 @@ Row RowForPeople(const ArmStatistics& arm, const ArmSummary& summary) {
   return {arm.arm + (summary.looks_ahead ? "^" : ""),
           Rounded{summary.bits ? BitsText(summary.bits->mean()) : "-"},
           Rounded{KlText(arm.mean_kl.value) + (summary.partial ? "*" : "")},
-          Range(arm.mean_kl, KlText),
+          IntervalCell(arm.mean_kl, KlText),
           Rounded{KlText(arm.kl.At(0.5))},
           Rounded{KlText(arm.kl.At(0.9))},
           Rounded{KlText(arm.kl.At(0.999))},
           Rounded{KlText(arm.kl.At(1))},
           Rounded{percent(arm.top1.value)},
-          Range(arm.top1, percent),
+          IntervalCell(arm.top1, percent),
           Rounded{PercentText(arm.rms_delta_p, 2)},
           Rounded{ratio(arm.ppl_ratio.value)},
-          Range(arm.ppl_ratio, ratio)};
+          IntervalCell(arm.ppl_ratio, ratio)};
 }
 
 }  // namespace
@@ -100,8 +99,8 @@ TextTable LayersTable(const Report& report) {
   TextTable table{{"arm", "context", "recall", "span_end", "layer", "key_error", "value_error"}};
   for (const SpanRow& row : report.spans) {
     for (const LayerError& error : row.layers) {
-      table.rows.push_back({row.arm, row.context, Maybe(row.recall), row.span_end,
-                            int64_t{error.layer}, error.keys, error.values});
+      table.rows.push_back({row.arm, row.sample.context, Maybe(row.sample.recall),
+                            row.sample.span_end, int64_t{error.layer}, error.keys, error.values});
     }
   }
   return table;
@@ -112,7 +111,7 @@ TextTable StatsOfCondition(const Report& report, const ContextReport& context,
   TextTable table{{"Arm", "Bits", "Mean KL", "95% interval", "Median", "p90", "p99.9", "Max",
                    "Top-1", "95% interval", "RMS dp", "Ppl ratio", "95% interval"}};
   for (const ArmStatistics& arm : statistics) {
-    if (ConditionOf(arm) != ConditionOf(context)) continue;
+    if (arm.condition != context.condition) continue;
     table.rows.push_back(RowForPeople(arm, SummaryOf(report, arm)));
   }
   return table;
@@ -125,12 +124,12 @@ std::string StatsForPeople(const Report& report, const std::vector<ArmStatistics
   bool looks_ahead = false;
   for (const ContextReport& context : report.contexts) {
     for (const ArmStatistics& arm : statistics) {
-      if (ConditionOf(arm) != ConditionOf(context)) continue;
+      if (arm.condition != context.condition) continue;
       const ArmSummary& summary = SummaryOf(report, arm);
       partial = partial || summary.partial;
       looks_ahead = looks_ahead || summary.looks_ahead;
     }
-    blocks.push_back(fmt::format("Context {}\n", ContextText(ConditionOf(context))));
+    blocks.push_back(fmt::format("Context {}\n", ContextText(context.condition)));
     blocks.push_back(Render(StatsOfCondition(report, context, statistics), format));
   }
   std::vector<std::string> notes;

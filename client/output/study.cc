@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <map>
 
-#include "client/experiment/keywords.h"
 #include "client/output/data_tables.h"
 #include "client/output/phrases.h"
-#include "common/condition.h"
-#include "common/rope_text.h"
-#include "common/spelling.h"
+#include "common/base/spelling.h"
+#include "common/experiment/rope_text.h"
+#include "common/experiment/sample_label.h"
+#include "common/reader/keywords.h"
 
 namespace kvlab {
 namespace {
@@ -207,20 +207,22 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
   size_t windows = 0;
   for (const MatchedWindow& window : MatchedWindows(report)) {
     // A context's window is the same at every depth.
-    if (window.recall && *window.recall != report.experiment.spans.recall.at(0)) continue;
+    if (window.condition.recall && *window.condition.recall != report.experiment.spans.recall.at(0))
+      continue;
     if (++windows > kMostWindowsShown) {
       lines.emplace_back("More windows were matched; --format json lists them all");
       break;
     }
     lines.push_back(fmt::format("Window: {} has recent = {} for its {} at context {}, to match {}",
-                                window.arm, window.recent, window.side, window.context,
+                                window.arm, window.recent, window.side, window.condition.context,
                                 window.match_bits));
   }
   for (const MixedSpan& span : report.mixed_spans) {
-    lines.push_back(fmt::format(
-        "Mixed devices: the arms of the span at context {}, end {} ran on {}, which "
-        "round differently",
-        ContextText(ConditionOf(span)), span.span_end, fmt::join(span.devices, " and ")));
+    lines.push_back(
+        fmt::format("Mixed devices: the arms of the span at context {}, end {} ran on {}, which "
+                    "round differently",
+                    ContextText(span.sample.condition()), span.sample.span_end,
+                    fmt::join(span.devices, " and ")));
   }
   if (!report.noise) return lines;
   lines.push_back("Noise: KL between two unquantized passes at different tile sizes is " +
@@ -244,7 +246,8 @@ TextTable StudyArms(const Experiment& experiment, const ContextReport& context) 
   TextTable table{ArmsHeader(experiment, context.arms.front(), reported)};
   for (size_t i = 0; i < context.arms.size(); ++i) {
     const Arm& spec = experiment.arms[i];
-    table.rows.push_back(ArmRow(context.arms[i], spec, reported, context.recall.has_value()));
+    table.rows.push_back(
+        ArmRow(context.arms[i], spec, reported, context.condition.recall.has_value()));
     table.rows.back().emplace_back(PerSpan(OurKls(context.arms[i]), width));
     if (spec.reported_kl.empty()) continue;
     Row& below = table.rows.emplace_back(table.header.size());
@@ -274,7 +277,7 @@ TextTable StudyBars(const Experiment& experiment, const ContextReport& context) 
 std::string VerdictLine(const Experiment& experiment, const ContextReport& context) {
   std::string line = "Verdict";
   if (CountConditions(experiment.spans) > 1) {
-    line += " at context " + ContextText(ConditionOf(context));
+    line += " at context " + ContextText(context.condition);
   }
   line += fmt::format(": {}", experiment.bars.empty() ? "none, as the experiment sets no bar"
                                                       : VerdictName(context.verdict));
@@ -315,7 +318,7 @@ std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs
   Lines verdicts;
   for (const ContextReport& context : report.contexts) {
     if (report.contexts.size() > 1) {
-      blocks.push_back(fmt::format("Context {}\n", ContextText(ConditionOf(context))));
+      blocks.push_back(fmt::format("Context {}\n", ContextText(context.condition)));
     }
     if (parts.arms && !context.arms.empty()) {
       blocks.push_back(Render(StudyArms(experiment, context), format));

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "client/output/table.h"
-#include "common/report.h"
+#include "common/results/report.h"
+#include "common/results/table.h"
 
 // A report for people, laid out like a study's.
 namespace kvlab {

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/output/cells.h"
 #include "client/output/phrases.h"
 #include "client/stats/statistics.h"
-#include "common/condition.h"
-#include "common/excerpt.h"
+#include "common/base/excerpt.h"
+#include "common/experiment/sample_label.h"
+#include "common/results/table.h"
 
 namespace kvlab {
 namespace {
@@ -29,11 +29,12 @@ TextTable TokensTable(const SpanTokens& span) {
   const TokenFigures& figures = span.figures;
   for (size_t i = 0; i < figures.kl.size(); ++i) {
     const int64_t begin = span.offsets.at(i);
-    table.rows.push_back(
-        {span.arm, span.context, Maybe(span.recall), span.span_end, PositionOf(span, i),
-         int64_t{span.ids.at(i)}, Visible(span.text.substr(begin, span.offsets.at(i + 1) - begin)),
-         double{figures.kl[i]}, double{figures.log_prob[i]}, double{figures.ref_log_prob[i]},
-         DeltaP(figures, i), int64_t{figures.top1[i]}});
+    table.rows.push_back({span.arm, span.sample.context, Maybe(span.sample.recall),
+                          span.sample.span_end, PositionOf(span, i), int64_t{span.ids.at(i)},
+                          Visible(span.text.substr(begin, span.offsets.at(i + 1) - begin)),
+                          double{figures.kl[i]}, double{figures.log_prob[i]},
+                          double{figures.ref_log_prob[i]}, DeltaP(figures, i),
+                          int64_t{figures.top1[i]}});
   }
   return table;
 }
@@ -52,9 +53,9 @@ TextTable WorstForPeople(const std::vector<HurtToken>& tokens) {
   const auto probability = [](double p) { return Rounded{fmt::format("{:#.3g}", p)}; };
   TextTable table{{"Context", "Span end", "Position", "KL", "Ref p", "Arm p", "Text"}};
   for (const HurtToken& token : tokens) {
-    table.rows.push_back({Rounded{ContextText(ConditionOf(token))}, token.span_end, token.position,
-                          Rounded{KlText(token.kl)}, probability(token.ref_p), probability(token.p),
-                          InItsText(token)});
+    table.rows.push_back({Rounded{ContextText(token.sample.condition())}, token.sample.span_end,
+                          token.position, Rounded{KlText(token.kl)}, probability(token.ref_p),
+                          probability(token.p), InItsText(token)});
   }
   return table;
 }
@@ -112,8 +113,9 @@ std::string RenderWorst(const std::string& arm, const std::vector<HurtToken>& to
   TextTable table{{"arm", "context", "recall", "span_end", "position", "token_id", "text", "kl",
                    "p", "ref_p", "top1", "before"}};
   for (const HurtToken& token : tokens) {
-    table.rows.push_back({arm, token.context, Maybe(token.recall), token.span_end, token.position,
-                          int64_t{token.id}, Visible(token.text), token.kl, token.p, token.ref_p,
+    table.rows.push_back({arm, token.sample.context, Maybe(token.sample.recall),
+                          token.sample.span_end, token.position, int64_t{token.id},
+                          Visible(token.text), token.kl, token.p, token.ref_p,
                           int64_t{token.top1 ? 1 : 0}, Visible(token.before)});
   }
   return Render(table, format);

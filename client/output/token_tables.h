@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "client/output/table.h"
 #include "client/stats/worst.h"
+#include "common/results/table.h"
 
 // The table `tokens`, and what `kvctl worst` prints. Their columns are in docs/statistics.md.
 namespace kvlab {

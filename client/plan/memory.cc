@@ -4,13 +4,13 @@
 #include <limits>
 #include <thread>
 
-#include "common/match_bits.h"
-#include "worker/backend/cpu/cpu_traits.h"
-#include "worker/backend/cuda/cuda_backend.h"
-#include "worker/eval/fitter.h"
-#include "worker/eval/probes.h"
-#include "worker/model/arm_cache.h"
-#include "worker/model/memory_plan.h"
+#include "common/experiment/match_bits.h"
+#include "engine/backend/cpu/cpu_traits.h"
+#include "engine/backend/cuda/cuda_backend.h"
+#include "engine/cache/arm_cache.h"
+#include "engine/fit/fitter.h"
+#include "engine/model/memory_plan.h"
+#include "engine/probes/probes.h"
 
 namespace kvlab {
 namespace {
@@ -31,13 +31,14 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
                                      const BackendTraits& traits) {
   const Spans& spans = experiment.spans;
   const int64_t context = std::ranges::max(spans.contexts);
-  const auto job_bytes = [&experiment, context](const PassShape& shape) {
+  std::vector<Arm> arms;
+  for (const Arm& arm : experiment.arms) {
+    arms.push_back(
+        ResolveArm(experiment, arm, CachesOf(model.config), CountedSpan(spans, context)));
+  }
+  const auto job_bytes = [&experiment, arms](const AttentionShape& shape, int layer) {
     int64_t most = 0;
-    for (const Arm& arm : experiment.arms) {
-      const Arm resolved = ResolveArm(experiment, arm, shape.config.head_dim,
-                                      CountedSpan(experiment.spans, context));
-      most = std::max(most, ArmCacheBytes(shape, resolved));
-    }
+    for (const Arm& arm : arms) most = std::max(most, ArmCacheBytes(shape, arm, layer));
     for (const Probe& probe : experiment.probes) most = std::max(most, ProbeBytes(shape, probe));
     return most;
   };
@@ -54,7 +55,9 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
   add(traits, context + spans.scored, spans.scored, job_bytes);
   if (Calibrates(experiment, model.config)) {
     add(traits, experiment.calibration.value().tokens, 1,
-        [&experiment](const PassShape& shape) { return FitterBytes(shape, experiment); });
+        [&experiment](const AttentionShape& shape, int layer) {
+          return FitterBytes(shape, experiment, layer);
+        });
   }
   if (experiment.smoke && traits.type == Type::kBf16) {
     // The noise job opens the card a second time.

@@ -5,23 +5,21 @@
 
 #include "client/plan/memory.h"
 #include "client/plan/schedule.h"
-#include "common/arm_bits.h"
-#include "common/checks.h"
+#include "common/base/files.h"
+#include "common/base/json_fields.h"
+#include "common/base/spelling.h"
+#include "common/experiment/arm_bits.h"
+#include "common/experiment/checks.h"
+#include "common/experiment/layers.h"
+#include "common/experiment/match_bits.h"
+#include "common/experiment/warnings.h"
 #include "common/fetch/hub.h"
-#include "common/files.h"
-#include "common/job_plan.h"
-#include "common/layer_rules.h"
-#include "common/layers.h"
-#include "common/match_bits.h"
-#include "common/scripts.h"
-#include "common/spelling.h"
-#include "common/warnings.h"
-#include "worker/checkpoint/json_fields.h"
-#include "worker/checkpoint/model_folder.h"
-#include "worker/eval/fitter.h"
-#include "worker/eval/positions.h"
-#include "worker/model/pass_shape.h"
-#include "worker/model/weight_loading.h"
+#include "common/job/job_plan.h"
+#include "common/job/scripts.h"
+#include "engine/checkpoint/model_folder.h"
+#include "engine/eval/positions.h"
+#include "engine/fit/fitter.h"
+#include "engine/model/decoder.h"
 
 namespace kvlab {
 namespace {
@@ -72,10 +70,12 @@ PlannedModel ReadModel(const ModelSpec& spec, const DownloadProgress& progress) 
   return model;
 }
 
-CacheSize SizeAt(const Experiment& experiment, Arm arm, const ModelConfig& config, int64_t length) {
-  const std::vector<int> layers = CacheLayers(config);
-  const double gib_per_bit = 2.0 * config.kv_heads * config.head_dim *
-                             static_cast<double>(std::ssize(layers) * length) / kBitsPerGib;
+CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& caches, int64_t length) {
+  double gib_per_bit = 0;
+  for (const CacheShape& cache : caches) {
+    gib_per_bit +=
+        static_cast<double>(length * cache.heads * (cache.key_dim + cache.value_dim)) / kBitsPerGib;
+  }
   const SpanSize span{length - experiment.spans.scored, length};
   CacheSize size{.unquantized_gib = kUnquantizedBits * gib_per_bit};
   for (const Side side : {Side::kKeys, Side::kValues}) {
@@ -84,16 +84,14 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const ModelConfig& confi
     Keep& keep = quantizer.keep;
     if (!keep.match_bits.empty()) {
       // ResolveArm() needs a match, which is checked only at the experiment's own lengths.
-      const std::optional<int64_t> recent =
-          LargestRecent(quantizer, FindMatchedArm(experiment, keep.match_bits)->side(side),
-                        config.head_dim, span);
+      const std::optional<int64_t> recent = LargestRecent(
+          quantizer, FindMatchedArm(experiment, keep.match_bits)->side(side), side, caches, span);
       if (!recent) continue;
       keep.recent = *recent;
       keep.match_bits.clear();
     }
     (keys ? size.key_recent : size.value_recent) = keep.recent;
-    (keys ? size.key_bits : size.value_bits) =
-        ExpectedArmBits(arm, side, config.head_dim, span, layers);
+    (keys ? size.key_bits : size.value_bits) = ExpectedArmBits(arm, side, caches, span);
   }
   if (size.key_bits && size.value_bits) {
     size.bits = (*size.key_bits + *size.value_bits) / 2;
@@ -109,8 +107,9 @@ std::vector<ArmPlan> PlanArms(const Experiment& experiment,
     for (const Arm& arm : experiment.arms) {
       ArmPlan plan{arm.name, context, Scripted(arm)};
       if (model) {
-        plan.at_span = SizeAt(experiment, arm, model->config, context + experiment.spans.scored);
-        plan.at_length = SizeAt(experiment, arm, model->config, kLongCacheTokens);
+        plan.at_span =
+            SizeAt(experiment, arm, CachesOf(model->config), context + experiment.spans.scored);
+        plan.at_length = SizeAt(experiment, arm, CachesOf(model->config), kLongCacheTokens);
       }
       arms.push_back(std::move(plan));
     }
@@ -150,7 +149,7 @@ Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progre
   if (plan.model) {
     const ModelConfig& config = plan.model->config;
     plan.experiment = ResolveLayers(experiment, CacheLayers(config));
-    CheckFitsHead(plan.experiment, config.head_dim);
+    CheckFitsCaches(plan.experiment, CachesOf(config));
     CheckSpanPositions(plan.experiment, config);
     if (Calibrates(plan.experiment, config)) CheckCalibrationPositions(plan.experiment, config);
   }

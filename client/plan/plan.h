@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "common/fetch/progress.h"
-#include "common/report.h"
-#include "worker/checkpoint/config.h"
-#include "worker/model/work.h"
+#include "common/results/report.h"
+#include "engine/architectures/config.h"
+#include "engine/model/work.h"
 
 // What `kvctl plan` knows of an experiment before it runs.
 namespace kvlab {

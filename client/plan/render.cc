@@ -2,22 +2,18 @@
 
 #include <fmt/format.h>
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <array>
 
-#include "client/output/cells.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
 #include "client/plan/schedule.h"
-#include "common/spelling.h"
-#include "worker/model/pass_shape.h"
+#include "common/base/spelling.h"
+#include "common/results/table_json.h"
 
 namespace kvlab {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using Lines = std::vector<std::string>;
 
 // In the order of Fit.
@@ -28,7 +24,7 @@ int64_t CountOf(const Plan& plan, JobKind kind) {
 }
 
 bool HasRecurrentState(const ModelConfig& config) {
-  return std::ranges::count(config.layers, Mixer::kDeltaNet) > 0;
+  return !std::ranges::all_of(config.layers, &LayerSpec::attention);
 }
 
 TextTable ArmsData(const Plan& plan) {
@@ -159,9 +155,6 @@ Lines Notes(const Plan& plan) {
 }
 
 std::string AsJson(const Plan& plan) {
-  const auto rows = [](const TextTable& table) {
-    return Json::parse(Render(table, Format::kJson));
-  };
   Json json{{"name", plan.experiment.name},
             {"jobs",
              {{"total", plan.jobs.size()},
@@ -170,27 +163,25 @@ std::string AsJson(const Plan& plan) {
               {"probes", CountOf(plan, JobKind::kProbes)},
               {"noise", CountOf(plan, JobKind::kNoise)}}},
             {"model", nullptr},
-            {"arms", rows(ArmsData(plan))},
-            {"memory", rows(MemoryTable(plan, /*exact=*/true))},
+            {"arms", RowsJson(ArmsData(plan))},
+            {"memory", RowsJson(MemoryTable(plan, /*exact=*/true))},
             {"flops", nullptr},
-            {"workers", rows(WorkerPlansTable(plan, /*exact=*/true))},
+            {"workers", RowsJson(WorkerPlansTable(plan, /*exact=*/true))},
             {"efficiency", kEfficiency},
             {"seconds", plan.seconds ? Json(*plan.seconds) : Json()},
             {"notes", Notes(plan)},
             {"warnings", plan.warnings}};
   if (plan.model) {
     const ModelConfig& config = plan.model->config;
-    json["model"] = {{"source", plan.experiment.model.source},
-                     {"cache_layers", CacheLayers(config)},
-                     {"kv_heads", config.kv_heads},
-                     {"head_dim", config.head_dim},
-                     {"positions", config.max_positions},
-                     {"recurrent_state", HasRecurrentState(config)}};
+    json["model"] = {
+        {"source", plan.experiment.model.source}, {"cache_layers", CacheLayers(config)},
+        {"kv_heads", CachesOf(config)[0].heads},  {"head_dim", CachesOf(config)[0].key_dim},
+        {"positions", config.max_positions},      {"recurrent_state", HasRecurrentState(config)}};
   }
   if (plan.work) {
     json["flops"] = {{"products", plan.work->products}, {"attention", plan.work->attention}};
   }
-  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+  return Dump(json);
 }
 
 std::string ForPeople(const Plan& plan, Format format) {

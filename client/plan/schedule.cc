@@ -5,9 +5,9 @@
 #include <map>
 #include <tuple>
 
-#include "worker/eval/fitter.h"
-#include "worker/eval/tables.h"
-#include "worker/model/pass_shape.h"
+#include "engine/fit/fitter.h"
+#include "engine/fit/tables.h"
+#include "engine/model/layer.h"
 
 namespace kvlab {
 namespace {
@@ -24,7 +24,7 @@ Work CalibrationWork(const Experiment& experiment, const ModelConfig& config) {
       if (use.codec.gain_rule != GainRule::kSearch || !use.codec.tables.empty()) continue;
       if (std::ranges::count(searched, use) > 0) continue;
       searched.push_back(use);
-      work += QueriesWork(config, tokens, tokens, 2);
+      work += Layer(config, layer).attention->CountQueries(tokens, tokens, 2);
     }
   }
   return work;
@@ -34,15 +34,15 @@ Work CalibrationWork(const Experiment& experiment, const ModelConfig& config) {
 Work JobWork(const JobKey& job, const Experiment& experiment, const ModelConfig& config) {
   const int64_t scored = experiment.spans.scored;
   if (job.kind == JobKind::kArm) {
-    return ArmWork(config, job.context, scored,
+    return ArmWork(config, job.sample.context, scored,
                    *std::ranges::find(experiment.arms, job.arm, &Arm::name));
   }
   if (job.kind == JobKind::kNoise) {
-    return ReferenceWork(config, job.context, scored) + LogitsWork(config, 2 * scored);
+    return ReferenceWork(config, job.sample.context, scored) + LogitsWork(config, 2 * scored);
   }
   Work work;
   for (const Probe& probe : experiment.probes)
-    work += ProbeWork(config, job.context, scored, probe);
+    work += ProbeWork(config, job.sample.context, scored, probe);
   return work;
 }
 
@@ -66,16 +66,15 @@ Work Workload::OnOneWorker() const {
 Workload CountWork(const Experiment& experiment, const std::vector<JobKey>& jobs,
                    const ModelConfig& config) {
   Workload load{CalibrationWork(experiment, config)};
-  std::map<std::tuple<int64_t, std::optional<double>, int64_t>, size_t> spans;
+  std::map<SampleLabel, size_t> spans;
   // A job's work is the same on every span of its context.
   std::map<std::tuple<JobKind, int64_t, std::string>, Work> counted;
   for (const JobKey& job : jobs) {
     if (job.kind == JobKind::kPrepare) continue;
-    const auto [span, new_span] =
-        spans.try_emplace({job.context, job.recall, job.span_end}, load.spans.size());
+    const auto [span, new_span] = spans.try_emplace(job.sample, load.spans.size());
     if (new_span)
-      load.spans.push_back({ReferenceWork(config, job.context, experiment.spans.scored)});
-    const auto [work, new_work] = counted.try_emplace({job.kind, job.context, job.arm});
+      load.spans.push_back({ReferenceWork(config, job.sample.context, experiment.spans.scored)});
+    const auto [work, new_work] = counted.try_emplace({job.kind, job.sample.context, job.arm});
     if (new_work) work->second = JobWork(job, experiment, config);
     load.spans[span->second].jobs.push_back(work->second);
   }

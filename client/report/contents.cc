@@ -6,8 +6,6 @@
 #include <map>
 #include <set>
 
-#include "client/experiment/keywords.h"
-#include "client/output/cells.h"
 #include "client/output/json.h"
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
@@ -16,9 +14,11 @@
 #include "client/report/document.h"
 #include "client/report/front_plot.h"
 #include "client/report/heat_map.h"
-#include "common/condition.h"
-#include "common/rope_text.h"
-#include "common/spelling.h"
+#include "common/base/spelling.h"
+#include "common/experiment/rope_text.h"
+#include "common/experiment/sample_label.h"
+#include "common/reader/keywords.h"
+#include "common/results/table.h"
 
 namespace kvlab {
 namespace {
@@ -39,11 +39,11 @@ Section SectionOf(const Report& report, const ContextReport& context,
                   const std::vector<ArmStatistics>& statistics) {
   std::map<std::string, std::vector<const SpanRow*>> spans;
   for (const SpanRow& row : report.spans) {
-    if (ConditionOf(row) == ConditionOf(context)) spans[row.arm].push_back(&row);
+    if (row.sample.condition() == context.condition) spans[row.arm].push_back(&row);
   }
   std::map<std::string, std::optional<Interval>> intervals;
   for (const ArmStatistics& arm : statistics) {
-    if (ConditionOf(arm) == ConditionOf(context)) intervals[arm.arm] = arm.mean_kl.interval;
+    if (arm.condition == context.condition) intervals[arm.arm] = arm.mean_kl.interval;
   }
   Section section{report, context};
   for (const ArmSummary& arm : context.arms) {
@@ -71,7 +71,7 @@ Drawing FrontOf(const Section& section) {
                                 Keyword(experiment.model.weights),
                                 text.find(" + ") == std::string::npos ? LastPart(text) : text,
                                 spans, spans == 1 ? "" : "s", experiment.spans.scored,
-                                ContextText(ConditionOf(section.context)))};
+                                ContextText(section.context.condition))};
   if (experiment.model.rope != RopeScaling{}) {
     captions.subtitle += "; RoPE " + RopeText(experiment.model.rope);
   }
@@ -85,8 +85,8 @@ Drawing FrontOf(const Section& section) {
     if (!arm.figures) waiting.push_back(arm.arm);
   }
   if (!waiting.empty()) captions.notes.push_back("No result: " + FewNames(waiting));
-  if (std::ranges::count(report.mixed_spans, ConditionOf(section.context), ConditionOf<MixedSpan>) >
-      0) {
+  if (std::ranges::count(report.mixed_spans, section.context.condition,
+                         [](const MixedSpan& span) { return span.sample.condition(); }) > 0) {
     captions.notes.emplace_back("Mixed devices: the arms ran on kinds that round differently");
   }
   if (std::ranges::count_if(section.points,
@@ -180,9 +180,9 @@ void AddProbes(Document& document, const Section& section) {
   // By probe and figure, then span end, then layer.
   std::map<std::string, std::map<int64_t, std::map<int, double>>> figures;
   for (const ProbeRow& row : section.report.probes) {
-    if (ConditionOf(row) != ConditionOf(section.context)) continue;
+    if (row.sample.condition() != section.context.condition) continue;
     const auto& [probe, layer, figure, value] = row.figure;
-    figures[fmt::format("Probe {}: {}", probe, figure)][row.span_end][layer] = value;
+    figures[fmt::format("Probe {}: {}", probe, figure)][row.sample.span_end][layer] = value;
   }
   if (!figures.empty()) document.AddHeading(3, "Probes");
   for (const auto& [title, spans] : figures) {
@@ -227,7 +227,7 @@ void AddSection(Document& document, const Section& section,
   const Experiment& experiment = section.report.experiment;
   const ContextReport& context = section.context;
   const bool has_results = !section.points.empty();
-  document.AddHeading(2, "Context " + ContextText(ConditionOf(context)));
+  document.AddHeading(2, "Context " + ContextText(context.condition));
   if (!context.bars.empty()) {
     document.AddHeading(3, "Bars");
     document.AddTable(StudyBars(experiment, context));

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "client/stats/statistics.h"
-#include "common/report.h"
+#include "common/results/report.h"
 
 // What `kvctl report` writes.
 namespace kvlab {

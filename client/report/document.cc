@@ -8,7 +8,7 @@
 
 #include "client/output/phrases.h"
 #include "client/output/study.h"
-#include "common/spelling.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 namespace {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "client/output/table.h"
 #include "client/report/markup.h"
-#include "common/report.h"
+#include "common/results/report.h"
+#include "common/results/table.h"
 
 namespace kvlab {
 

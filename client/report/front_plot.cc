@@ -7,7 +7,7 @@
 
 #include "client/output/phrases.h"
 #include "client/report/labels.h"
-#include "common/spelling.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 namespace {

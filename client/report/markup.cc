@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/spelling.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 namespace {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/split_mix.h"
+#include "common/base/split_mix.h"
 
 namespace kvlab {
 namespace {

@@ -1,4 +1,5 @@
 #include "client/stats/statistics.h"
+#include "common/results/figures.h"
 
 #include <fmt/core.h>
 
@@ -7,7 +8,7 @@
 #include <utility>
 
 #include "client/stats/intervals.h"
-#include "common/condition.h"
+#include "common/experiment/sample_label.h"
 
 namespace kvlab {
 namespace {
@@ -39,10 +40,7 @@ Percentiles PercentilesOf(const Series& series) {
   std::ranges::sort(sorted);
   Percentiles percentiles;
   for (size_t i = 0; i < kPercentiles.size(); ++i) {
-    const double index = kPercentiles[i].share * static_cast<double>(sorted.size() - 1);
-    const auto below = static_cast<size_t>(index);
-    const size_t above = std::min(below + 1, sorted.size() - 1);
-    percentiles.values[i] = std::lerp(sorted[below], sorted[above], index - std::floor(index));
+    percentiles.values[i] = QuantileOfSorted(sorted, kPercentiles[i].share);
   }
   return percentiles;
 }
@@ -79,9 +77,9 @@ Interval Top1Interval(const Series& top1, const ArmStatistics& arm) {
 // Keeps the spans whose ends `others` has too, in the order of their ends.
 void KeepShared(SpanList& spans, const SpanList& others) {
   std::erase_if(spans, [&](const SpanTokens& span) {
-    return std::ranges::find(others, span.span_end, &SpanTokens::span_end) == others.end();
+    return std::ranges::find(others, span.sample, &SpanTokens::sample) == others.end();
   });
-  std::ranges::sort(spans, {}, &SpanTokens::span_end);
+  std::ranges::sort(spans, {}, &SpanTokens::sample);
 }
 
 }  // namespace
@@ -102,7 +100,8 @@ std::string WhyNoInterval(const std::vector<SpanTokens>& spans) {
     return fmt::format("a span has fewer than {} scored tokens", kFewestScored);
   }
   std::vector<int64_t> ends(spans.size());
-  std::ranges::transform(spans, ends.begin(), &SpanTokens::span_end);
+  std::ranges::transform(spans, ends.begin(),
+                         [](const SpanTokens& span) { return span.sample.span_end; });
   std::ranges::sort(ends);
   const auto overlap = [&](int64_t end, int64_t next) { return next - end < scored; };
   if (std::ranges::adjacent_find(ends, overlap) != ends.end()) return "spans share scored tokens";
@@ -110,7 +109,7 @@ std::string WhyNoInterval(const std::vector<SpanTokens>& spans) {
 }
 
 ArmStatistics Pool(std::vector<SpanTokens> spans) {
-  std::ranges::sort(spans, {}, &SpanTokens::span_end);
+  std::ranges::sort(spans, {}, &SpanTokens::sample);
   const Series kl = SeriesOf(spans, Kl);
   const Series top1 = SeriesOf(spans, Top1);
   const Series delta_p = SeriesOf(spans, DeltaP);
@@ -119,8 +118,7 @@ ArmStatistics Pool(std::vector<SpanTokens> spans) {
   const Series added_nll = SeriesOf(spans, AddedNll);
   const SpanTokens& first = spans.front();
   ArmStatistics arm{.arm = first.arm,
-                    .context = first.context,
-                    .recall = first.recall,
+                    .condition = first.sample.condition(),
                     .spans = std::ssize(spans),
                     .tokens = std::ssize(spans) * std::ssize(first.figures.kl),
                     .mean_kl = {MeanOf(kl)},
@@ -162,8 +160,8 @@ std::optional<PairedKl> PairKl(std::vector<SpanTokens> a, std::vector<SpanTokens
 }
 
 void Pooler::Add(SpanTokens span) {
-  if (!pending_.empty() &&
-      (span.arm != pending_.back().arm || ConditionOf(span) != ConditionOf(pending_.back()))) {
+  if (!pending_.empty() && (span.arm != pending_.back().arm ||
+                            span.sample.condition() != pending_.back().sample.condition())) {
     Flush();
   }
   pending_.push_back(std::move(span));

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/tokens.h"
+#include "common/results/tokens.h"
 
 // What follows from the per-token figures, as docs/statistics.md describes it. The same tokens
 // always give the same numbers, in whatever order their spans come.
@@ -50,8 +50,7 @@ struct Percentiles {
 // One arm in one condition, over all the tokens of the spans that it has run.
 struct ArmStatistics {
   std::string arm;
-  int64_t context = 0;
-  std::optional<double> recall;
+  Condition condition;
   int64_t spans = 0;
   int64_t tokens = 0;
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <numeric>
 
-#include "common/excerpt.h"
+#include "common/base/excerpt.h"
 
 namespace kvlab {
 namespace {
@@ -18,9 +18,7 @@ HurtToken TokenAt(const SpanTokens& span, size_t i) {
   // An empty token is part of the character that follows.
   int64_t whole = std::min(std::max(end, begin + 1), std::ssize(text));
   while (ContinuesCharacter(text, whole)) ++whole;
-  return {.context = span.context,
-          .recall = span.recall,
-          .span_end = span.span_end,
+  return {.sample = span.sample,
           .position = PositionOf(span, i),
           .id = span.ids.at(i),
           .kl = span.figures.kl[i],

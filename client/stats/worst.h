@@ -5,19 +5,17 @@
 #include <string>
 #include <vector>
 
-#include "common/tokens.h"
+#include "common/results/tokens.h"
 
 namespace kvlab {
 
 // Among the text's tokens, from 0.
 inline int64_t PositionOf(const SpanTokens& span, size_t token) {
-  return span.span_end - std::ssize(span.figures.kl) + static_cast<int64_t>(token);
+  return span.sample.span_end - std::ssize(span.figures.kl) + static_cast<int64_t>(token);
 }
 
 struct HurtToken {
-  int64_t context = 0;
-  std::optional<double> recall;
-  int64_t span_end = 0;
+  SampleLabel sample;
   int64_t position = 0;
   int32_t id = 0;
   double kl = 0;

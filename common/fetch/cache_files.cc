@@ -1,18 +1,12 @@
 #include "common/fetch/cache_files.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <chrono>
-#include <cstring>
 #include <random>
 #include <thread>
 #include <utility>
 
-#include "common/error.h"
-#include "common/write_at.h"
+#include "common/base/error.h"
 
 namespace kvlab {
 
@@ -49,38 +43,24 @@ bool TryReplaceFile(const fs::path& file, std::string_view contents) {
   }
 }
 
-WritableFile::WritableFile(fs::path file) : file_(std::move(file)), descriptor_(-1) {
+WritableFile::WritableFile(fs::path file) : file_(std::move(file)) {
   CreateParentFolder(file_);
-  descriptor_ = open(file_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0664);
-  Check(descriptor_ >= 0);
+  descriptor_ = Descriptor(file_, O_WRONLY | O_CREAT, 0664);
+  CheckFile(descriptor_.get() >= 0, file_);
 }
 
-WritableFile::~WritableFile() { close(descriptor_); }
-
 int64_t WritableFile::size() const {
-  const int64_t end = lseek(descriptor_, 0, SEEK_END);
-  Check(end >= 0);
+  const int64_t end = lseek(descriptor_.get(), 0, SEEK_END);
+  CheckFile(end >= 0, file_);
   return end;
 }
 
-void WritableFile::Write(int64_t offset, std::string_view bytes) {
-  Check(WriteAt(descriptor_, offset, bytes));
-}
-
-void WritableFile::Sync() { Check(fdatasync(descriptor_) == 0); }
-
 void WritableFile::Lock(const std::function<void()>& waiting) {
-  while (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
-    Check(errno == EWOULDBLOCK);
+  while (!descriptor_.TryLock()) {
+    CheckFile(errno == EWOULDBLOCK, file_);
     waiting();
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
-}
-
-void WritableFile::Check(bool succeeded) const {
-  if (succeeded) return;
-  const int cause = errno;
-  Fail(ErrorKind::kUnavailable, "cannot write {}: {}", file_.string(), std::strerror(cause));
 }
 
 }  // namespace kvlab

@@ -5,6 +5,8 @@
 #include <functional>
 #include <string_view>
 
+#include "common/base/descriptor.h"
+
 // Writing into a cache that other processes use at the same time.
 namespace kvlab {
 
@@ -21,23 +23,20 @@ bool TryReplaceFile(const std::filesystem::path& file, std::string_view contents
 class WritableFile {
  public:
   explicit WritableFile(std::filesystem::path file);
-  ~WritableFile();
-  WritableFile(const WritableFile&) = delete;
-  WritableFile& operator=(const WritableFile&) = delete;
 
   int64_t size() const;
-  void Write(int64_t offset, std::string_view bytes);
-  void Sync();
+  void Write(int64_t offset, std::string_view bytes) {
+    CheckFile(descriptor_.WriteAt(offset, bytes), file_);
+  }
+  void Sync() { CheckFile(descriptor_.Sync(), file_); }
 
   // Takes an exclusive flock until this object ends. `waiting` is called often while another
   // process holds it, and may throw.
   void Lock(const std::function<void()>& waiting);
 
  private:
-  void Check(bool succeeded) const;
-
   std::filesystem::path file_;
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 }  // namespace kvlab

@@ -12,10 +12,10 @@
 #include <optional>
 #include <thread>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/spelling.h"
 #include "common/fetch/cache_files.h"
-#include "common/files.h"
-#include "common/spelling.h"
 
 namespace kvlab {
 namespace {

@@ -6,10 +6,10 @@
 #include <string_view>
 #include <utility>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/hash.h"
 #include "common/fetch/cache_files.h"
-#include "common/files.h"
-#include "common/hash.h"
 
 namespace kvlab {
 namespace {
@@ -39,7 +39,7 @@ bool IsSafeName(std::string_view name, int max_slashes) {
          framed.find("/.") == framed.npos;
 }
 
-std::string Printable(std::string_view name) {
+std::string AsciiOnly(std::string_view name) {
   std::string shown(name.substr(0, kLongestName));
   std::ranges::replace_if(
       shown, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
@@ -49,7 +49,7 @@ std::string Printable(std::string_view name) {
 std::string RepoFolderName(std::string id) {
   if (!IsSafeName(id, 1) || id.find("--") != id.npos) {
     Refuse("the model \"{}\" is neither a folder nor a Hugging Face id such as Qwen/Qwen3.5-4B",
-           Printable(id));
+           AsciiOnly(id));
   }
   if (const size_t slash = id.find('/'); slash != id.npos) id.replace(slash, 1, "--");
   return "models--" + id;
@@ -116,7 +116,7 @@ HttpRequest HubSnapshot::Request(const std::string& revision, const std::string&
 std::string HubSnapshot::ResolveRevision(const std::string& revision) const {
   if (IsHex(revision, kSha1Length)) return revision;
   if (!IsSafeName(revision, 8)) {
-    Refuse("the revision \"{}\" is not a branch, tag or commit", Printable(revision));
+    Refuse("the revision \"{}\" is not a branch, tag or commit", AsciiOnly(revision));
   }
   const fs::path ref = repo_ / "refs" / revision;
   std::error_code unreadable;
@@ -181,7 +181,7 @@ bool HubSnapshot::IsCached(const std::string& file) const { return Exists(folder
 
 bool HubSnapshot::TryFetch(const std::string& file) {
   if (!IsSafeName(file, 0))
-    Refuse("{} names a file \"{}\" that is not a plain name", id_, Printable(file));
+    Refuse("{} names a file \"{}\" that is not a plain name", id_, AsciiOnly(file));
   if (IsCached(file)) return true;
   const fs::path absence = repo_ / ".no_exist" / commit_ / file;
   if (Exists(absence)) return false;

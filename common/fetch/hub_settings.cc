@@ -6,8 +6,8 @@
 #include <array>
 #include <optional>
 
-#include "common/error.h"
-#include "common/files.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
 
 namespace kvlab {
 namespace {

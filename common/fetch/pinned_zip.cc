@@ -8,10 +8,10 @@
 #include <new>
 #include <string>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/hash.h"
 #include "common/fetch/cache_files.h"
-#include "common/files.h"
-#include "common/hash.h"
 
 namespace kvlab {
 namespace {

@@ -5,10 +5,10 @@
 #include <array>
 #include <string>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
 #include "common/fetch/hub_settings.h"
 #include "common/fetch/pinned_zip.h"
-#include "common/files.h"
 
 namespace kvlab {
 namespace {

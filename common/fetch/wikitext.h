@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <string_view>
 
+#include "common/base/spelling.h"
 #include "common/fetch/progress.h"
-#include "common/spelling.h"
 
 namespace kvlab {
 

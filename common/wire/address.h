@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "common/error.h"
-#include "common/spelling.h"
+#include "common/base/error.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 // The gRPC settings that both ends must agree on, and errors across the wire.
 namespace kvlab {

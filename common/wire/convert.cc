@@ -1,5 +1,6 @@
 #include "common/wire/convert.h"
 
+#include <cmath>
 #include <concepts>
 #include <type_traits>
 
@@ -13,7 +14,7 @@ template <typename Struct>
 struct Fields;
 
 template <typename T>
-concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::same_as<T, std::string>;
 
 template <typename T>
 constexpr bool kIsOptional = false;
@@ -25,23 +26,26 @@ constexpr bool kIsVector = false;
 template <typename T>
 constexpr bool kIsVector<std::vector<T>> = true;
 
-// Writes `value` through a field's accessors: `set` for a scalar, `open` for anything else.
-template <typename Wire, typename T, typename Set, typename Open>
-void WriteField(const T& value, Set set, Open open) {
-  if constexpr (kIsOptional<T>) {
-    if (value) WriteField<Wire>(*value, set, open);
+// The fields of these lie among those of the message that holds them.
+template <typename T>
+concept Label = std::same_as<T, Condition> || std::same_as<T, SampleLabel>;
+
+// The accessors are generic lambdas, so only those in use need exist.
+template <typename T>
+void WriteField(const T& value, auto& message, auto set, auto open) {
+  if constexpr (Label<T>) {
+    Fields<T>::Write(value, message);
+  } else if constexpr (kIsOptional<T>) {
+    if (value) WriteField(*value, message, set, open);
   } else if constexpr (Scalar<T>) {
-    static_assert(std::is_enum_v<T> || std::same_as<T, Wire>);
-    set(static_cast<Wire>(value));
-  } else if constexpr (std::same_as<T, std::string>) {
-    set(value);
+    set(message, value);
   } else if constexpr (!kIsVector<T>) {
-    Fields<T>::Write(value, *open(value));
-  } else if constexpr (Scalar<typename T::value_type> ||
-                       std::same_as<typename T::value_type, std::string>) {
-    open(value)->Add(value.begin(), value.end());
+    Fields<T>::Write(value, *open(message));
+  } else if constexpr (Scalar<typename T::value_type>) {
+    open(message)->Add(value.begin(), value.end());
   } else {
-    for (const auto& item : value) Fields<typename T::value_type>::Write(item, *open(value)->Add());
+    for (const auto& item : value)
+      Fields<typename T::value_type>::Write(item, *open(message)->Add());
   }
 }
 
@@ -53,7 +57,7 @@ void ReadValue(const Wire& wire, T& value) {
       Refuse("this version of kvlab has no {} {}", type->name(), static_cast<int>(wire));
     }
     value = static_cast<T>(wire);
-  } else if constexpr (Scalar<T> || std::same_as<T, std::string>) {
+  } else if constexpr (Scalar<T>) {
     value = wire;
   } else if constexpr (kIsVector<T>) {
     value.reserve(wire.size());
@@ -63,29 +67,72 @@ void ReadValue(const Wire& wire, T& value) {
   }
 }
 
-template <typename Wire, typename T, typename Has>
-void ReadField(const Wire& wire, T& value, Has has) {
-  if constexpr (!kIsOptional<T>) {
-    ReadValue(wire, value);
-  } else if (has(value)) {
-    ReadValue(wire, value.emplace());
+template <typename T>
+void ReadField(const auto& message, T& value, auto get, auto has) {
+  if constexpr (Label<T>) {
+    Fields<T>::Read(message, value);
+  } else if constexpr (!kIsOptional<T>) {
+    ReadValue(get(message), value);
+  } else if (has(message)) {
+    ReadValue(get(message), value.emplace());
   }
 }
 
-// Makes `message` depend on a lambda's argument, so that only the accessors in use need exist.
-template <typename Message, typename Argument>
-Message& Lazily(Message& message, const Argument& /*argument*/) {
-  return message;
+void Amend(const auto& /*from*/, auto* /*to*/) {}
+
+// Release 0.1.0 knows one shape for all layers.
+void Amend(const Prepared& prepared, v1::Prepared* message) {
+  for (const CacheShape& cache : prepared.caches) {
+    message->add_cache_layers(cache.layer);
+    message->set_kv_heads(cache.heads);
+    message->set_head_dim(cache.key_dim);
+  }
 }
 
+void Amend(const v1::Prepared& message, Prepared* prepared) {
+  if (!prepared->caches.empty()) return;
+  const auto& layers = message.cache_layers();
+  prepared->caches =
+      UniformCaches({layers.begin(), layers.end()}, message.kv_heads(), message.head_dim());
+}
+
+// A figure that an older coordinator does not send is NaN.
+template <>
+struct Fields<SpanFigures> {
+  static void Write(const SpanFigures& figures, v1::SpanFigures& message) {
+    for (const Figure& figure : Figures()) {
+      if (const auto* field = v1::SpanFigures::GetDescriptor()->FindFieldByName(figure.name)) {
+        v1::SpanFigures::GetReflection()->SetDouble(&message, field, figures.*figure.member);
+      } else {
+        (*message.mutable_others())[figure.name] = figures.*figure.member;
+      }
+    }
+  }
+
+  static void Read(const v1::SpanFigures& message, SpanFigures& figures) {
+    for (const Figure& figure : Figures()) {
+      const auto* field = v1::SpanFigures::GetDescriptor()->FindFieldByName(figure.name);
+      const auto other = message.others().find(figure.name);
+      figures.*figure.member = field != nullptr
+                                   ? v1::SpanFigures::GetReflection()->GetDouble(message, field)
+                               : other != message.others().end() ? other->second
+                                                                 : NAN;
+    }
+  }
+};
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define KVLAB_WRITE(field)                                                    \
-  WriteField<std::remove_cvref_t<decltype(message.field())>>(                 \
-      value.field, [&](const auto& x) { Lazily(message, x).set_##field(x); }, \
-      [&](const auto& x) { return Lazily(message, x).mutable_##field(); });
-#define KVLAB_READ(field)                 \
-  ReadField(message.field(), value.field, \
-            [&](const auto& x) { return Lazily(message, x).has_##field(); });
+#define KVLAB_WRITE(field)                                                       \
+  WriteField(                                                                    \
+      value.field, message,                                                      \
+      [](auto& m, const auto& x) {                                               \
+        m.set_##field(static_cast<std::remove_cvref_t<decltype(m.field())>>(x)); \
+      },                                                                         \
+      [](auto& m) { return m.mutable_##field(); });
+#define KVLAB_READ(field)                                                              \
+  ReadField(                                                                           \
+      message, value.field, [](const auto& m) -> decltype(auto) { return m.field(); }, \
+      [](const auto& m) { return m.has_##field(); });
 
 // KVLAB_EACH(F, a, b) is F(a) F(b), for up to 40 arguments.
 #define KVLAB_PARENS ()
@@ -97,16 +144,20 @@ Message& Lazily(Message& message, const Argument& /*argument*/) {
 #define KVLAB_STEP(F, first, ...) F(first) __VA_OPT__(KVLAB_NEXT KVLAB_PARENS(F, __VA_ARGS__))
 #define KVLAB_EACH(F, ...) KVLAB_SCAN(KVLAB_STEP(F, __VA_ARGS__))
 
-// Pairs each field of a struct with the message's field of the same name. The structured binding
-// stops the build if the list leaves one out.
-#define KVLAB_FIELDS(Struct, ...)                                                                  \
-  template <>                                                                                      \
-  struct Fields<Struct> {                                                                          \
-    static void Write(const Struct& value, auto& message) { KVLAB_EACH(KVLAB_WRITE, __VA_ARGS__) } \
-    static void Read(const auto& message, Struct& value) { KVLAB_EACH(KVLAB_READ, __VA_ARGS__) }   \
-    [[maybe_unused]] static void CheckListed(const Struct& checked) {                              \
-      [[maybe_unused]] const auto& [__VA_ARGS__] = checked;                                        \
-    }                                                                                              \
+// Pairs each field of a struct with the message's field of the same name, and then calls Amend().
+// The structured binding stops the build if the list leaves one out.
+#define KVLAB_FIELDS(Struct, ...)                                     \
+  template <>                                                         \
+  struct Fields<Struct> {                                             \
+    static void Write(const Struct& value, auto& message) {           \
+      KVLAB_EACH(KVLAB_WRITE, __VA_ARGS__) Amend(value, &message);    \
+    }                                                                 \
+    static void Read(const auto& message, Struct& value) {            \
+      KVLAB_EACH(KVLAB_READ, __VA_ARGS__) Amend(message, &value);     \
+    }                                                                 \
+    [[maybe_unused]] static void CheckListed(const Struct& checked) { \
+      [[maybe_unused]] const auto& [__VA_ARGS__] = checked;           \
+    }                                                                 \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -138,8 +189,13 @@ KVLAB_FIELDS(Failure, kind, message, detail);
 KVLAB_FIELDS(FailedFit, arm, failure);
 KVLAB_FIELDS(PinnedModel, spec, fingerprint);
 KVLAB_FIELDS(PrepareJob, experiment, text, calibration_text, last_resort);
-KVLAB_FIELDS(Prepared, model, head_dim, kv_heads, cache_layers, bos, tokens, offsets, tables,
-             failed_fits, warnings, peak_bits);
+KVLAB_FIELDS(CacheShape, layer, heads, key_dim, value_dim);
+KVLAB_FIELDS(Condition, context, recall);
+KVLAB_FIELDS(SampleLabel, context, recall, span_end);
+KVLAB_FIELDS(SamplePart, begin, end, scored);
+KVLAB_FIELDS(Sample, label, parts);
+KVLAB_FIELDS(Prepared, model, caches, bos, tokens, offsets, tables, failed_fits, warnings,
+             peak_bits, samples);
 KVLAB_FIELDS(Span, model, tokens, context);
 KVLAB_FIELDS(ArmJob, span, arm, tables, scripts);
 KVLAB_FIELDS(DumpJob, pass, decoded, layers);
@@ -155,7 +211,7 @@ KVLAB_FIELDS(NoiseResult, tile_kl, precision_kl);
 KVLAB_FIELDS(Progress, stage, fraction, scored_tokens, mean_kl, top1, peak_device_bytes,
              peak_host_bytes, steps);
 
-KVLAB_FIELDS(JobKey, experiment_id, kind, context, span_end, arm, recall);
+KVLAB_FIELDS(JobKey, experiment_id, kind, sample, arm);
 KVLAB_FIELDS(Capacity, memory_bytes, product_flops, attention_flops);
 KVLAB_FIELDS(WorkerIdentity, id, name, device, engine, scripts, capacity);
 KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, prepare, arm, probes, noise, restricted, dump);
@@ -180,21 +236,20 @@ KVLAB_FIELDS(DumpPiece, file, offset, data);
 KVLAB_FIELDS(DumpPart, listing, pieces);
 KVLAB_FIELDS(DumpUpdate, status, part);
 
-KVLAB_FIELDS(SpanFigures, mean_kl, p99_kl, top1, ppl, ref_ppl);
-KVLAB_FIELDS(SpanTokens, arm, context, recall, span_end, figures, ids, text, offsets);
+KVLAB_FIELDS(SpanTokens, arm, sample, figures, ids, text, offsets);
 KVLAB_FIELDS(Bits, keys, values);
 KVLAB_FIELDS(GapShare, gap, closed, partial);
-KVLAB_FIELDS(SpanRow, arm, context, span_end, bits, figures, gaps, layers, usage, worker, device,
-             reused, looks_ahead, recall, clamped);
-KVLAB_FIELDS(MixedSpan, context, span_end, devices, recall);
-KVLAB_FIELDS(ProbeRow, context, span_end, figure, recall);
+KVLAB_FIELDS(SpanRow, arm, sample, bits, figures, gaps, layers, usage, worker, device, reused,
+             looks_ahead, clamped);
+KVLAB_FIELDS(MixedSpan, sample, devices);
+KVLAB_FIELDS(ProbeRow, sample, figure);
 KVLAB_FIELDS(SpanKl, span_end, mean_kl);
 KVLAB_FIELDS(Comparison, against, at_or_below, compared);
 KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, comparisons, gaps,
              matched_key_recent, matched_value_recent, looks_ahead);
 KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
-KVLAB_FIELDS(ContextReport, context, arms, bars, verdict, recall);
+KVLAB_FIELDS(ContextReport, condition, arms, bars, verdict);
 KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans,
              engine, version, warnings, peak_bits);
 

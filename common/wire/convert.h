@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/dump_part.h"
-#include "common/report.h"
-#include "common/tokens.h"
+#include "common/job/dump_part.h"
+#include "common/results/report.h"
+#include "common/results/tokens.h"
 #include "kvlab/v1/service.pb.h"
 
 // Conversions between the plain structs and their messages. To add a field, add it to the struct,

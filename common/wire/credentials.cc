@@ -6,8 +6,8 @@
 #include <memory>
 #include <sstream>
 
-#include "common/files.h"
-#include "common/spelling.h"
+#include "common/base/files.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 namespace {

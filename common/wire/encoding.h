@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/lease.h"
+#include "common/job/lease.h"
 
 // Structs as the bytes of their messages, for storage. Decoding fails on damaged bytes.
 namespace kvlab {

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "common/dump_part.h"
-#include "common/report.h"
-#include "common/tokens.h"
+#include "common/job/dump_part.h"
+#include "common/results/report.h"
+#include "common/results/tokens.h"
 
 namespace kvlab {
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "common/dump_part.h"
-#include "common/lease.h"
+#include "common/job/dump_part.h"
+#include "common/job/lease.h"
 
 namespace kvlab {
 

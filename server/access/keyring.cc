@@ -1,30 +1,26 @@
 #include "server/access/keyring.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <cerrno>
-#include <cstring>
-#include <memory>
 #include <sstream>
 
-#include "common/error.h"
-#include "common/files.h"
-#include "common/hash.h"
-#include "common/spelling.h"
+#include "common/base/descriptor.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/hash.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 namespace {
 
 namespace fs = std::filesystem;
-using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
 constexpr size_t kLongestName = 64;
 constexpr const char* kKeyFile = "private.pem";
@@ -48,22 +44,11 @@ std::string RandomHex() {
   return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
-[[noreturn]] void FailTo(std::string_view action, const fs::path& path) {
-  Fail(ErrorKind::kUnavailable, "cannot {} {}: {}", action, path.string(), std::strerror(errno));
-}
-
-void Sync(const fs::path& folder) {
-  const File file(std::fopen(folder.c_str(), "re"), std::fclose);
-  if (!file || fsync(fileno(file.get())) != 0) FailTo("write", folder);
-}
+void Sync(const fs::path& folder) { CheckFile(Descriptor(folder, O_RDONLY).Sync(), folder); }
 
 void WritePrivately(const fs::path& path, const std::string& text) {
-  const File file(fdopen(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "w"),
-                  std::fclose);
-  if (!file || std::fputs(text.c_str(), file.get()) < 0 || std::fflush(file.get()) != 0 ||
-      fsync(fileno(file.get())) != 0) {
-    FailTo("write", path);
-  }
+  const Descriptor file(path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+  CheckFile(file.WriteAt(0, text) && file.Sync(), path);
 }
 
 // Has `write` make a file or folder under a passing name, then gives it the name `path`. Returns
@@ -73,8 +58,8 @@ bool Publish(const fs::path& path, const Write& write) {
   const fs::path draft = path.parent_path() / ("." + RandomHex());
   try {
     write(draft);
-    if (renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) != 0) {
-      if (errno != EEXIST) FailTo("write", path);
+    if (!RenameWithoutReplacing(draft, path)) {
+      CheckFile(errno == EEXIST, path);
       fs::remove_all(draft);
       return false;
     }
@@ -95,11 +80,11 @@ struct Record {
 
 // Only a missing file means no token: a passing fault must not send every worker away.
 std::optional<Record> ReadRecord(const fs::path& path) {
-  const File file(std::fopen(path.c_str(), "re"), std::fclose);
+  const Descriptor file(path, O_RDONLY);
   if (!file && errno == ENOENT) return std::nullopt;
   std::array<char, 128> line{};
-  const size_t size = file ? std::fread(line.data(), 1, line.size(), file.get()) : 0;
-  if (!file || std::ferror(file.get()) != 0) FailTo("read the token", path.filename());
+  const ssize_t size = file ? read(file.get(), line.data(), line.size()) : -1;
+  CheckFile(size >= 0, path.filename(), "read the token");
   Record record;
   std::istringstream(std::string(line.data(), size)) >> record.role >> record.sha256;
   return record;
@@ -128,7 +113,7 @@ void Keyring::Create(const std::string& address) const {
   fs::create_directories(folder_.parent_path());
   const bool created = Publish(folder_, [&](const fs::path& draft) {
     for (const fs::path& folder : {draft, draft / kTokenFolder}) {
-      if (mkdir(folder.c_str(), S_IRWXU) != 0) FailTo("create", folder_);
+      CheckFile(mkdir(folder.c_str(), S_IRWXU) == 0, folder_, "create");
     }
     WritePrivately(draft / kKeyFile, keys.private_key + keys.certificate);
     WritePrivately(draft / "certificate.pem", keys.certificate);  // For other gRPC tools.

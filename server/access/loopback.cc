@@ -7,8 +7,8 @@
 #include <array>
 #include <memory>
 
-#include "common/error.h"
-#include "common/spelling.h"
+#include "common/base/error.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 namespace {

@@ -159,7 +159,7 @@ void Store::FollowTwin(const Job& job, const Twin& twin) {
   db_->Run(
       "UPDATE experiments SET reused_jobs = reused_jobs + 1,"
       "  reused_contexts = reused_contexts + ? WHERE id = ?",
-      job.key.context, job.key.experiment_id);
+      job.key.sample.context, job.key.experiment_id);
   NoteChange(job.key.experiment_id);
 }
 

@@ -13,7 +13,7 @@
 #include <type_traits>
 #include <unordered_map>
 
-#include "common/status.h"
+#include "common/job/status.h"
 #include "server/store/file_lock.h"
 
 // SQLite as the store uses it. Nothing outside server/store/ includes this.

@@ -3,7 +3,7 @@
 #include <iterator>
 #include <sstream>
 
-#include "common/scripts.h"
+#include "common/job/scripts.h"
 #include "common/wire/encoding.h"
 #include "server/store/database.h"
 #include "server/store/job_rows.h"
@@ -71,8 +71,8 @@ void Store::InsertJobs(int64_t id, const Experiment& experiment, const std::vect
     std::optional<bool>& runs_scripts = known[{job.kind, job.arm}];
     if (!runs_scripts && !experiment.scripts.empty()) runs_scripts = RunsScripts(job, experiment);
     insert
-        .Bind(id, job.kind, job.context, StoredRecall(job), job.span_end, job.arm, runs_scripts,
-              state)
+        .Bind(id, job.kind, job.sample.context, StoredRecall(job), job.sample.span_end, job.arm,
+              runs_scripts, state)
         .Run();
   }
 }
@@ -176,7 +176,9 @@ std::optional<Prepared> Store::LoadPrepared(int64_t id) {
   const auto bytes =
       db_->Value<std::string>("SELECT prepared FROM preparations WHERE experiment_id = ?", id);
   if (!bytes) return std::nullopt;
-  return DecodePrepared(*bytes);
+  Prepared prepared = DecodePrepared(*bytes);
+  if (prepared.samples.empty()) prepared.samples = CutSamples(LoadExperiment(id).spans);
+  return prepared;
 }
 
 std::optional<std::string> Store::LoadText(const std::string& sha256) {

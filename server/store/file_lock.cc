@@ -1,13 +1,9 @@
 #include "server/store/file_lock.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstring>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace kvlab {
 
@@ -22,16 +18,11 @@ FileLock::FileLock(const fs::path& guarded) {
   if (fs::is_directory(file)) Refuse("cannot use {}: it is a folder", file.string());
 
   const std::string name = file.string() + ".lock";
-  descriptor_ = open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  if (descriptor_ < 0) Refuse("cannot create {}: {}", name, std::strerror(errno));
-  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
-
-  const int cause = errno;
-  close(descriptor_);
-  if (cause != EWOULDBLOCK) Refuse("cannot lock {}: {}", name, std::strerror(cause));
+  descriptor_ = Descriptor(name, O_RDWR | O_CREAT, 0600);
+  if (!descriptor_) Refuse("cannot create {}: {}", name, std::strerror(errno));
+  if (descriptor_.TryLock()) return;
+  if (errno != EWOULDBLOCK) Refuse("cannot lock {}: {}", name, std::strerror(errno));
   Fail(ErrorKind::kUnavailable, "another kvlab-server is using {}", file.string());
 }
-
-FileLock::~FileLock() { close(descriptor_); }
 
 }  // namespace kvlab

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 
+#include "common/base/descriptor.h"
+
 namespace kvlab {
 
 // Keeps other coordinators away from a database or a socket, for as long as it or its process
@@ -10,13 +12,9 @@ class FileLock {
  public:
   // Throws kUnavailable if another coordinator holds it.
   explicit FileLock(const std::filesystem::path& guarded);
-  ~FileLock();
-
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
 
  private:
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 }  // namespace kvlab

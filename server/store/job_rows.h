@@ -10,13 +10,13 @@ inline constexpr const char* kJobColumns =
     "jobs.id, experiment_id, kind, context, nullif(recall, -1), span_end, arm, runs_scripts";
 
 // What the column `recall` holds. It is read as nullif(recall, -1).
-inline double StoredRecall(const JobKey& job) { return job.recall.value_or(-1); }
+inline double StoredRecall(const JobKey& job) { return job.sample.recall.value_or(-1); }
 
 template <typename... Columns>
 bool NextJob(Query& rows, Job& job, Columns&... more) {
   JobKey& key = job.key;
-  return rows.Next(job.id, key.experiment_id, key.kind, key.context, key.recall, key.span_end,
-                   key.arm, job.runs_scripts, more...);
+  return rows.Next(job.id, key.experiment_id, key.kind, key.sample.context, key.sample.recall,
+                   key.sample.span_end, key.arm, job.runs_scripts, more...);
 }
 
 }  // namespace kvlab

@@ -21,7 +21,7 @@ std::optional<Job> FirstQueuedWhere(Database& db, const char* condition, const J
                   kJobColumns,
                   skip_scripts ? "INDEXED BY jobs_by_scripts WHERE runs_scripts = 0 AND" : "WHERE",
                   condition),
-      span.experiment_id, span.context, StoredRecall(span), span_end);
+      span.experiment_id, span.sample.context, StoredRecall(span), span_end);
   if (Job job; NextJob(rows, job)) return job;
   return std::nullopt;
 }
@@ -62,13 +62,13 @@ class DetailBudget {
 }  // namespace
 
 std::optional<Job> Store::FirstQueuedOnSpan(const JobKey& span, bool skip_scripts) {
-  return FirstQueuedWhere(*db_, "context = ? AND recall = ? AND span_end = ?", span, span.span_end,
-                          skip_scripts);
+  return FirstQueuedWhere(*db_, "context = ? AND recall = ? AND span_end = ?", span,
+                          span.sample.span_end, skip_scripts);
 }
 
 std::optional<Job> Store::FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts) {
-  return FirstQueuedWhere(*db_, "(context, recall, span_end) >= (?, ?, ?)", span, span.span_end + 1,
-                          skip_scripts);
+  return FirstQueuedWhere(*db_, "(context, recall, span_end) >= (?, ?, ?)", span,
+                          span.sample.span_end + 1, skip_scripts);
 }
 
 bool Store::HasQueued(int64_t id, bool runs_scripts) {
@@ -95,7 +95,7 @@ bool Store::IsRunningOnSpan(const JobKey& span) {
       ->Select(
           "SELECT 1 FROM jobs WHERE state = 'running' AND experiment_id = ? AND context = ? "
           "AND recall = ? AND span_end = ?",
-          span.experiment_id, span.context, StoredRecall(span), span.span_end)
+          span.experiment_id, span.sample.context, StoredRecall(span), span.sample.span_end)
       .Next();
 }
 
@@ -150,9 +150,8 @@ std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& stat
                                     : "the prepare job";
     }
   }
-  std::ranges::sort(jobs, {}, [](const JobStatus& job) {
-    return std::tuple(job.key.context, job.key.recall, job.key.span_end, job.id);
-  });
+  std::ranges::sort(jobs, {},
+                    [](const JobStatus& job) { return std::tuple(job.key.sample, job.id); });
   return jobs;
 }
 

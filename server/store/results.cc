@@ -23,10 +23,12 @@ void InsertUsage(Database& db, int64_t job_id, const Usage& usage) {
 
 void InsertArm(Database& db, int64_t job_id, const ArmResult& result) {
   const TokenFigures& tokens = result.tokens;
-  const SpanFigures figures = Summarize(tokens);
-  db.Run("INSERT INTO arm_results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", job_id, result.key_bits,
-         result.value_bits, figures.mean_kl, figures.p99_kl, figures.top1, figures.ppl,
-         figures.ref_ppl, result.script_looks_ahead, result.clamped);
+  db.Run("INSERT INTO arm_results VALUES (?, ?, ?, ?, ?)", job_id, result.key_bits,
+         result.value_bits, result.script_looks_ahead, result.clamped);
+  for (const Figure& figure : Figures()) {
+    db.Run("INSERT INTO span_figures VALUES (?, ?, ?)", job_id, std::string(figure.name),
+           figure.of(tokens));
+  }
   db.Run("INSERT INTO token_figures VALUES (?, ?, ?, ?, ?)", job_id, Blob(tokens.kl),
          Blob(tokens.log_prob), Blob(tokens.ref_log_prob), Blob(tokens.top1));
   Query insert = db.Prepare("INSERT INTO layer_errors VALUES (?, ?, ?, ?)");
@@ -73,8 +75,8 @@ void Store::InsertResult(const Job& job, const Outcome& outcome) {
 
 void Store::CopyArmResult(int64_t attempt_id, const Job& to) {
   constexpr std::pair<const char*, const char*> kTables[] = {
-      {"arm_results",
-       "key_bits, value_bits, mean_kl, p99_kl, top1, ppl, ref_ppl, script_looks_ahead, clamped"},
+      {"arm_results", "key_bits, value_bits, script_looks_ahead, clamped"},
+      {"span_figures", "name, value"},
       {"token_figures", "kl, log_prob, ref_log_prob, top1"},
       {"layer_errors", "layer, key_error, value_error"},
       {"usages", "seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan"}};
@@ -90,8 +92,8 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
   Query results = db_->Select(
       fmt::format(
           "SELECT usages.job_id, arm, context, recall, span_end, key_bits, value_bits,"
-          "  mean_kl, p99_kl, top1, ppl, ref_ppl, seconds, reference_seconds,"
-          "  peak_device_bytes, peak_host_bytes, tile_plan, worker, device,"
+          "  seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan, worker, "
+          "device,"
           "  reused_attempt_id IS NOT NULL, script_looks_ahead, clamped "
           "FROM {} CROSS JOIN arm_results USING (job_id) CROSS JOIN usages USING (job_id) "
           "CROSS JOIN attempts ON attempts.id = coalesce(reused_attempt_id, ("
@@ -103,13 +105,12 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
   std::vector<SpanRow> rows;
   int64_t job_id = 0;
   SpanRow row;
-  SpanFigures& figures = row.figures;
   Usage& usage = row.usage;
-  while (results.Next(job_id, row.arm, row.context, row.recall, row.span_end, row.bits.keys,
-                      row.bits.values, figures.mean_kl, figures.p99_kl, figures.top1, figures.ppl,
-                      figures.ref_ppl, usage.seconds, usage.reference_seconds,
+  while (results.Next(job_id, row.arm, row.sample.context, row.sample.recall, row.sample.span_end,
+                      row.bits.keys, row.bits.values, usage.seconds, usage.reference_seconds,
                       usage.peak_device_bytes, usage.peak_host_bytes, usage.tile_plan, row.worker,
                       row.device, row.reused, row.looks_ahead, row.clamped)) {
+    row.figures = FiguresOf(job_id);
     rows.push_back(row);
     layers.Bind(job_id);
     for (LayerError error; layers.Next(error.layer, error.keys, error.values);) {
@@ -119,6 +120,19 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
   return rows;
 }
 
+SpanFigures Store::FiguresOf(int64_t job_id) {
+  std::map<std::string, double> stored;
+  Query rows = db_->Select("SELECT name, value FROM span_figures WHERE job_id = ?", job_id);
+  std::string name;
+  for (double value = 0; rows.Next(name, value);) stored[name] = value;
+  SpanFigures figures;
+  for (const Figure& figure : Figures()) {
+    figures.*figure.member =
+        stored.contains(figure.name) ? stored[figure.name] : figure.of(TokenFiguresOf({job_id}));
+  }
+  return figures;
+}
+
 std::vector<ProbeRow> Store::ProbeRows(int64_t id) {
   Query results = db_->Select(
       fmt::format("SELECT context, recall, span_end, probe, layer, figure, value FROM {} "
@@ -126,8 +140,9 @@ std::vector<ProbeRow> Store::ProbeRows(int64_t id) {
                   kDoneJobs),
       id);
   std::vector<ProbeRow> rows;
-  for (ProbeRow row; results.Next(row.context, row.recall, row.span_end, row.figure.probe,
-                                  row.figure.layer, row.figure.figure, row.figure.value);) {
+  for (ProbeRow row;
+       results.Next(row.sample.context, row.sample.recall, row.sample.span_end, row.figure.probe,
+                    row.figure.layer, row.figure.figure, row.figure.value);) {
     rows.push_back(row);
   }
   return rows;

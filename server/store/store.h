@@ -11,8 +11,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/report.h"
-#include "server/clock.h"
+#include "common/results/report.h"
+#include "server/store/clock.h"
 
 namespace kvlab {
 
@@ -189,6 +189,7 @@ class Store {
  private:
   void InsertJobs(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);
   void InsertResult(const Job& job, const Outcome& outcome);
+  SpanFigures FiguresOf(int64_t job_id);  // It derives one that is newer than the result.
   void CopyArmResult(int64_t attempt_id, const Job& to);
   void EndAttempt(const RunningAttempt& attempt, AttemptState state,
                   const std::optional<Failure>& failure = std::nullopt);

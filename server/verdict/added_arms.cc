@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/layer_rules.h"
+#include "common/experiment/layers.h"
 #include "server/verdict/doubts.h"
 
 namespace kvlab {
@@ -11,7 +11,7 @@ namespace {
 // An experiment that was never prepared still has its templates.
 bool HasArm(const Experiment& experiment, const std::string& name) {
   return std::ranges::any_of(experiment.arms, [&](const Arm& arm) {
-    return arm.name == name || (IsTemplate(arm) && name.starts_with(arm.name + "-layer"));
+    return arm.name == name || (IsTemplate(arm) && LayerNamed(name, arm.name + "-"));
   });
 }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/report.h"
+#include "common/results/report.h"
 
 namespace kvlab {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/report.h"
+#include "common/results/report.h"
 #include "server/verdict/context_results.h"
 
 namespace kvlab {

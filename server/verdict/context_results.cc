@@ -2,24 +2,23 @@
 
 #include <algorithm>
 
-#include "common/arm_bits.h"
-#include "common/layers.h"
-#include "common/match_bits.h"
-#include "common/scripts.h"
+#include "common/experiment/arm_bits.h"
+#include "common/experiment/layers.h"
+#include "common/experiment/match_bits.h"
+#include "common/job/scripts.h"
 
 namespace kvlab {
 
-ContextResults::ContextResults(const Report& report, const Condition& condition,
-                               std::optional<int> head_dim, std::vector<int> cache_layers)
+ContextResults::ContextResults(const Report& report, const Condition& condition, CacheShapes caches)
     : report_(report),
       span_(CountedSpan(report.experiment.spans, condition.context, report.peak_bits)),
-      head_dim_(head_dim),
-      cache_layers_(std::move(cache_layers)) {
+      caches_(std::move(caches)) {
   for (const SpanRow& row : report.spans) {
-    if (ConditionOf(row) == condition) rows_[{row.arm, row.span_end}] = &row;
+    if (row.sample.condition() == condition) rows_[{row.arm, row.sample.span_end}] = &row;
   }
   for (const ProbeRow& row : report.probes) {
-    if (ConditionOf(row) == condition) probe_figures_.emplace(row.span_end, &row.figure);
+    if (row.sample.condition() == condition)
+      probe_figures_.emplace(row.sample.span_end, &row.figure);
   }
 }
 
@@ -69,8 +68,8 @@ std::optional<bool> ContextResults::ProbeReaches(const std::string& probe,
 }
 
 std::optional<Arm> ContextResults::Resolved(const Arm& arm) const {
-  if (!head_dim_) return std::nullopt;
-  return ResolveArm(experiment(), arm, *head_dim_, span_);
+  if (caches_.empty()) return std::nullopt;
+  return ResolveArm(experiment(), arm, caches_, span_);
 }
 
 std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
@@ -85,9 +84,9 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
   }
   if (measured > 0) return Bits{sum.keys / measured, sum.values / measured};
   const std::optional<Arm> resolved = Resolved(arm);
-  if (!resolved || !head_dim_) return std::nullopt;
-  const auto keys = ExpectedArmBits(*resolved, Side::kKeys, *head_dim_, span_, cache_layers_);
-  const auto values = ExpectedArmBits(*resolved, Side::kValues, *head_dim_, span_, cache_layers_);
+  if (!resolved) return std::nullopt;
+  const auto keys = ExpectedArmBits(*resolved, Side::kKeys, caches_, span_);
+  const auto values = ExpectedArmBits(*resolved, Side::kValues, caches_, span_);
   if (!keys || !values) return std::nullopt;
   return Bits{*keys, *values};
 }

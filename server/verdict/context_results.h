@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
-#include "common/bits.h"
-#include "common/condition.h"
-#include "common/report.h"
+#include "common/experiment/sample_label.h"
+#include "common/quantizer/bits.h"
+#include "common/results/report.h"
 
 namespace kvlab {
 
@@ -16,9 +16,8 @@ namespace kvlab {
 // `report` must outlive it.
 class ContextResults {
  public:
-  // `head_dim` and `cache_layers` are known once the experiment is prepared.
-  ContextResults(const Report& report, const Condition& condition, std::optional<int> head_dim,
-                 std::vector<int> cache_layers);
+  // `caches` is empty until the experiment is prepared.
+  ContextResults(const Report& report, const Condition& condition, CacheShapes caches);
 
   const Experiment& experiment() const { return report_.experiment; }
   bool HasArm(const std::string& name) const;
@@ -47,8 +46,7 @@ class ContextResults {
  private:
   const Report& report_;
   SpanSize span_;
-  std::optional<int> head_dim_;
-  std::vector<int> cache_layers_;
+  CacheShapes caches_;
   std::map<std::pair<std::string, int64_t>, const SpanRow*> rows_;
   std::multimap<int64_t, const ProbeFigure*> probe_figures_;  // By span end.
 };

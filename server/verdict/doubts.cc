@@ -6,10 +6,10 @@
 #include <map>
 #include <set>
 
-#include "common/layers.h"
-#include "common/scripts.h"
-#include "common/spelling.h"
-#include "common/warnings.h"
+#include "common/base/spelling.h"
+#include "common/experiment/layers.h"
+#include "common/experiment/warnings.h"
+#include "common/job/scripts.h"
 
 namespace kvlab {
 namespace {
@@ -54,13 +54,13 @@ const char* UncountedBits(const Arm& arm, int64_t scored) {
 
 bool KeepsPlantedCopy(const Arm& arm, const ArmSummary& summary, const ContextReport& context,
                       int64_t scored) {
-  if (!context.recall) return false;
-  const auto first =
-      static_cast<int64_t>(*context.recall * static_cast<double>(context.context - scored));
+  if (!context.condition.recall) return false;
+  const auto first = static_cast<int64_t>(*context.condition.recall *
+                                          static_cast<double>(context.condition.context - scored));
   const int64_t matched =
       std::max(summary.matched_key_recent.value_or(0), summary.matched_value_recent.value_or(0));
   return HasQuantizer(arm, [&](const Quantizer* x) {
-    return std::max(x->keep.recent, matched) >= context.context - first ||
+    return std::max(x->keep.recent, matched) >= context.condition.context - first ||
            x->keep.sinks >= first + scored;
   });
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/report.h"
+#include "common/results/report.h"
 
 namespace kvlab {
 

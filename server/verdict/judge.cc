@@ -4,10 +4,9 @@
 #include <array>
 #include <map>
 #include <set>
-#include <tuple>
 #include <utility>
 
-#include "common/layers.h"
+#include "common/experiment/layers.h"
 #include "server/verdict/bars.h"
 #include "server/verdict/context_results.h"
 #include "server/verdict/doubts.h"
@@ -36,10 +35,9 @@ std::vector<std::string> Comparators(const ContextResults& results) {
 
 SpanFigures MeanFigures(const std::vector<SpanFigures>& spans) {
   SpanFigures mean;
-  for (const auto figure : {&SpanFigures::mean_kl, &SpanFigures::p99_kl, &SpanFigures::top1,
-                            &SpanFigures::ppl, &SpanFigures::ref_ppl}) {
-    for (const SpanFigures& span : spans) mean.*figure += span.*figure;
-    mean.*figure /= static_cast<double>(spans.size());
+  for (const Figure& figure : Figures()) {
+    for (const SpanFigures& span : spans) mean.*figure.member += span.*figure.member;
+    mean.*figure.member /= static_cast<double>(spans.size());
   }
   return mean;
 }
@@ -114,36 +112,31 @@ void AppendRows(const Arm& arm, const ContextResults& results, std::vector<SpanR
 }
 
 void SortProbeRows(const Spans& spans, std::vector<ProbeRow>& rows) {
-  std::ranges::stable_sort(rows, {}, [&](const ProbeRow& row) {
-    return std::tuple(std::ranges::find(spans.contexts, row.context),
-                      std::ranges::find(spans.recall, row.recall.value_or(0)),
-                      std::ranges::find(spans.ends, row.span_end));
-  });
+  std::map<SampleLabel, size_t> places;
+  for (const SampleLabel& label : LabelsOf(spans)) places.emplace(label, places.size());
+  std::ranges::stable_sort(rows, {}, [&](const ProbeRow& row) { return places[row.sample]; });
 }
 
 std::vector<MixedSpan> FindMixedSpans(const std::vector<SpanRow>& rows) {
-  std::map<std::pair<Condition, int64_t>, std::set<std::string>> kinds;
-  for (const SpanRow& row : rows)
-    kinds[{ConditionOf(row), row.span_end}].insert(DeviceKind(row.device));
+  std::map<SampleLabel, std::set<std::string>> kinds;
+  for (const SpanRow& row : rows) kinds[row.sample].insert(DeviceKind(row.device));
   std::vector<MixedSpan> mixed;
-  for (const auto& [span, devices] : kinds) {
-    if (devices.size() < 2) continue;
-    const auto& [condition, end] = span;
-    mixed.push_back({condition.context, end, {devices.begin(), devices.end()}, condition.recall});
+  for (const auto& [sample, devices] : kinds) {
+    if (devices.size() > 1) mixed.push_back({sample, {devices.begin(), devices.end()}});
   }
   return mixed;
 }
 
 }  // namespace
 
-Report Judge(Report report, std::optional<int> head_dim, const std::vector<int>& cache_layers) {
+Report Judge(Report report, const CacheShapes& caches) {
   const Experiment& experiment = report.experiment;
   SortProbeRows(experiment.spans, report.probes);
   std::vector<SpanRow> rows;
   report.contexts.clear();
   for (const Condition& condition : ConditionsOf(experiment.spans)) {
-    const ContextResults results(report, condition, head_dim, cache_layers);
-    ContextReport judged{.context = condition.context, .recall = condition.recall};
+    const ContextResults results(report, condition, caches);
+    ContextReport judged{condition};
     for (const Arm& arm : experiment.arms) {
       judged.arms.push_back(SummarizeArm(arm, results));
       AppendRows(arm, results, rows);

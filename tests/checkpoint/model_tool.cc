@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "common/files.h"
-#include "worker/checkpoint/model_files.h"
-#include "worker/checkpoint/tokenizer.h"
+#include "common/base/files.h"
+#include "engine/checkpoint/model_files.h"
+#include "engine/tokenizer/tokenizer.h"
 
 namespace {
 

@@ -1,11 +1,11 @@
-#include "worker/checkpoint/tokenizer.h"
+#include "engine/tokenizer/tokenizer.h"
 
 #include <algorithm>
 #include <array>
 
+#include "engine/tokenizer/nfc.h"
 #include "tests/checkpoint/test_data.h"
 #include "tests/fetch/sandbox.h"
-#include "worker/checkpoint/nfc.h"
 
 namespace kvlab {
 namespace {

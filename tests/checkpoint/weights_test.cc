@@ -1,4 +1,4 @@
-#include "worker/checkpoint/weights.h"
+#include "engine/checkpoint/weights.h"
 
 #include <fmt/format.h>
 
@@ -10,11 +10,11 @@
 #include <limits>
 #include <numeric>
 
+#include "engine/checkpoint/nf4.h"
+#include "engine/quant/half.h"
+#include "engine/quant/nf4_levels.h"
 #include "tests/checkpoint/test_data.h"
 #include "tests/fetch/sandbox.h"
-#include "worker/checkpoint/nf4.h"
-#include "worker/quant/half.h"
-#include "worker/quant/nf4_levels.h"
 
 namespace kvlab {
 namespace {
@@ -36,27 +36,32 @@ ModelConfig Config(const std::string& type, const std::string& members = R"("unk
   return ParseModelConfig(fmt::format(R"({{"model_type": "{}", {}}})", type, members));
 }
 
+AttentionSpec LastAttention(const ModelConfig& config) { return *config.layers.back().attention(); }
+
 TEST(ConfigTest, ReadsNestedAndFlatQwen35) {
   const ModelConfig config = ParseModelConfig(std::string("\xEF\xBB\xBF") + kQwen35);
   EXPECT_EQ(config.hidden, 2560);
-  EXPECT_EQ(std::ranges::count(config.layers, Mixer::kAttention), 8);
-  EXPECT_EQ(config.layers.at(3), Mixer::kAttention);
-  EXPECT_TRUE(config.tied_head && config.attention_gate && config.norm_adds_one && config.qk_norm);
-  EXPECT_EQ(config.rope_frequencies, TestNumbers<float>("qwen35.frequencies"));
-  EXPECT_EQ(Config("qwen3_5_text").architecture, "qwen3_5");
-  EXPECT_EQ(Config("qwen3_5_text").rope_frequencies.size(), 32);
+  EXPECT_EQ(CacheLayers(config).size(), 8);
+  EXPECT_EQ(CacheLayers(config).front(), 3);
+  EXPECT_TRUE(config.tied_head && LastAttention(config).gate && config.norm_adds_one &&
+              LastAttention(config).qk_norm);
+  EXPECT_EQ(LastAttention(config).rope.frequencies, TestNumbers<float>("qwen35.frequencies"));
+  EXPECT_THAT(Config("qwen3_5_text").warnings.at(0), testing::HasSubstr("for qwen3_5;"));
+  EXPECT_EQ(LastAttention(Config("qwen3_5_text")).rope.frequencies.size(), 32);
 }
 
 TEST(ConfigTest, AbsentKeysMeanWhatTheyDoInTransformers) {
   const std::string heads = R"("num_attention_heads": 64)";
-  EXPECT_EQ(Config("llama", heads).kv_heads, 64);
-  EXPECT_EQ(Config("qwen2", heads).kv_heads, 32);
-  EXPECT_EQ(Config("qwen2", heads + R"(, "num_key_value_heads": null)").kv_heads, 64);
-  EXPECT_EQ(Config("qwen2", heads).head_dim, 64);
-  EXPECT_EQ(Config("qwen3", heads).head_dim, 128);
-  EXPECT_TRUE(Config("qwen2").qkv_bias);
-  EXPECT_FALSE(Config("qwen2").output_bias || Config("qwen2").qk_norm || Config("llama").tied_head);
-  EXPECT_TRUE(Config("llama", R"("attention_bias": true)").output_bias);
+  EXPECT_EQ(LastAttention(Config("llama", heads)).kv_heads, 64);
+  EXPECT_EQ(LastAttention(Config("qwen2", heads)).kv_heads, 32);
+  EXPECT_EQ(LastAttention(Config("qwen2", heads + R"(, "num_key_value_heads": null)")).kv_heads,
+            64);
+  EXPECT_EQ(LastAttention(Config("qwen2", heads)).head_dim, 64);
+  EXPECT_EQ(LastAttention(Config("qwen3", heads)).head_dim, 128);
+  EXPECT_TRUE(LastAttention(Config("qwen2")).qkv_bias);
+  EXPECT_FALSE(LastAttention(Config("qwen2")).output_bias ||
+               LastAttention(Config("qwen2")).qk_norm || Config("llama").tied_head);
+  EXPECT_TRUE(LastAttention(Config("llama", R"("attention_bias": true)")).output_bias);
   EXPECT_NO_THROW(Config("qwen2", R"("sliding_window": 512, "use_sliding_window": false)"));
   EXPECT_NO_THROW(Config("qwen2", R"("max_window_layers": 32, "use_sliding_window": true)"));
 }
@@ -66,7 +71,7 @@ TEST(ConfigTest, Llama3FrequenciesAreThoseOfTransformers) {
       "high_freq_factor": 4, "original_max_position_embeddings": 8192})";
   for (const char* start : {R"("head_dim": 64, "rope_theta": 5e5, "rope_scaling": {)",
                             R"("head_dim": 64, "rope_parameters": {"rope_theta": 5e5, )"}) {
-    EXPECT_EQ(Config("llama", start + rope).rope_frequencies,
+    EXPECT_EQ(LastAttention(Config("llama", start + rope)).rope.frequencies,
               TestNumbers<float>("llama3.frequencies"));
   }
 }
@@ -80,9 +85,9 @@ TEST(ConfigTest, ScaledFrequenciesAndGainsAreThoseOfTransformers) {
     std::istringstream numbers(line);
     std::vector<float> wanted;
     for (double number = 0; numbers >> number;) wanted.push_back(static_cast<float>(number));
-    EXPECT_EQ(config.rope_gain, wanted.back()) << rope;
+    EXPECT_EQ(LastAttention(config).rope.gain, wanted.back()) << rope;
     wanted.pop_back();
-    EXPECT_EQ(config.rope_frequencies, wanted) << rope;
+    EXPECT_EQ(LastAttention(config).rope.frequencies, wanted) << rope;
   }
   EXPECT_EQ(cases, 8);
 }
@@ -94,8 +99,9 @@ TEST(ConfigTest, AnExperimentsScalingReplacesTheModelsOwn) {
   for (const char* type : {R"("default")", R"("linear", "factor": 2)",
                            R"("yarn", "factor": 2, "attention_factor": 3, "beta_fast": 4)"}) {
     const ModelConfig config = ParseModelConfig(with(type), {RopeKind::kYarn, 4});
-    EXPECT_EQ(config.rope_frequencies, wanted.rope_frequencies) << type;
-    EXPECT_EQ(config.rope_gain, wanted.rope_gain) << type;
+    EXPECT_EQ(LastAttention(config).rope.frequencies, LastAttention(wanted).rope.frequencies)
+        << type;
+    EXPECT_EQ(LastAttention(config).rope.gain, LastAttention(wanted).rope.gain) << type;
     EXPECT_EQ(config.max_positions, wanted.max_positions) << type;
   }
   EXPECT_EQ(ParseModelConfig(with(R"("linear", "factor": 2)")).max_positions, 262144);

@@ -23,9 +23,9 @@ Report ReportOf(const std::vector<double>& a, const std::vector<double>& b, int6
                 .model = PinnedModel{.fingerprint = "print"}};
   for (int64_t i = 0; i < std::ssize(a); ++i) {
     report.experiment.spans.ends.push_back(100 + i);
-    report.spans.push_back({"a", 8, 100 + i, {}, {a[i]}, {}, {}, {}, "rig", "cpu"});
+    report.spans.push_back({"a", {8, {}, 100 + i}, {}, {a[i]}, {}, {}, {}, "rig", "cpu"});
     if (i >= std::ssize(b)) continue;
-    report.spans.push_back({"b", 8, 100 + i, {}, {b[i]}, {}, {}, {}, "rig", "cpu"});
+    report.spans.push_back({"b", {8, {}, 100 + i}, {}, {b[i]}, {}, {}, {}, "rig", "cpu"});
   }
   return report;
 }
@@ -66,8 +66,8 @@ TEST(Compare, HasNoRatioToAKlOfZero) {
 TEST(Compare, SumsUpEachContextByItself) {
   Report report = ReportOf({1}, {2});
   report.experiment.spans.contexts.push_back(16);
-  report.spans.push_back({"a", 16, 100, {}, {3}});
-  report.spans.push_back({"b", 16, 100, {}, {1}});
+  report.spans.push_back({"a", {16, {}, 100}, {}, {3}});
+  report.spans.push_back({"b", {16, {}, 100}, {}, {1}});
   EXPECT_THAT(Compared(report, Format::kTsv).caveats,
               ElementsAre(StartsWith("Context 8: a beats b in 1 of 1 spans, at 0.50x"),
                           StartsWith("Context 16: a beats b in 0 of 1 spans, at 3.00x")));
@@ -100,8 +100,9 @@ TEST(Compare, RefusesWhatIsNotTheSameMeasurement) {
               HasSubstr("weights (native and nf4)"));
   EXPECT_THAT(refusal([](Report& r) { r.model = PinnedModel{}; }), HasSubstr("tokenizers"));
   EXPECT_THAT(refusal([](Report& r) { r.spans.clear(); }), HasSubstr("none has a result of both"));
-  EXPECT_THAT(refusal([](Report& r) { r.experiment.spans.contexts[0] = r.spans[1].context = 9; }),
-              HasSubstr("their contexts, recall depths or ends differ"));
+  EXPECT_THAT(
+      refusal([](Report& r) { r.experiment.spans.contexts[0] = r.spans[1].sample.context = 9; }),
+      HasSubstr("their contexts, recall depths or ends differ"));
   EXPECT_THAT(refusal([](Report& r) { r.experiment.arms.pop_back(); }),
               HasSubstr("experiment 2 (study) has no arm \"b\""));
 }

@@ -2,7 +2,7 @@
 
 #include "client/data/dump_files.h"
 #include "client/data/table_files.h"
-#include "common/files.h"
+#include "common/base/files.h"
 #include "tests/server/examples.h"
 
 namespace kvlab {

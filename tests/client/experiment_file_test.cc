@@ -1,11 +1,11 @@
 #include <gmock/gmock.h>
 
-#include "client/experiment/built_in.h"
-#include "client/experiment/freeze.h"
-#include "client/experiment/parser.h"
-#include "client/experiment/text.h"
-#include "common/files.h"
-#include "common/hash.h"
+#include "client/data/freeze.h"
+#include "common/base/files.h"
+#include "common/base/hash.h"
+#include "common/reader/built_in.h"
+#include "common/reader/parser.h"
+#include "common/reader/text.h"
 #include "tests/common/refusal.h"
 
 namespace kvlab {

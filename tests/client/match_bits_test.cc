@@ -1,15 +1,15 @@
-#include "common/match_bits.h"
+#include "common/experiment/match_bits.h"
 
 #include <gmock/gmock.h>
 
 #include <map>
 #include <random>
 
-#include "client/experiment/overrides.h"
-#include "common/bits.h"
-#include "common/checks.h"
-#include "common/job_plan.h"
-#include "common/spelling.h"
+#include "common/base/spelling.h"
+#include "common/experiment/checks.h"
+#include "common/job/job_plan.h"
+#include "common/quantizer/bits.h"
+#include "common/reader/overrides.h"
 #include "tests/common/refusal.h"
 
 namespace kvlab {
@@ -49,9 +49,12 @@ Experiment With(const Draft& draft, const Overrides& overrides) {
 // What a worker is handed.
 Arm Leased(const Experiment& experiment, const std::string& arm, int head_dim, int64_t context) {
   const int64_t end = experiment.spans.ends.front();
-  const Prepared prepared{.head_dim = head_dim, .tokens = std::vector<int32_t>(end)};
-  CheckFitsHead(experiment, head_dim);
-  return SpanWork({0, JobKind::kArm, context, end, arm}, experiment, prepared, prepared.tokens)
+  const Prepared prepared{.caches = UniformCaches({0}, 1, head_dim),
+                          .tokens = std::vector<int32_t>(end),
+                          .samples = CutSamples(experiment.spans)};
+  CheckFitsCaches(experiment, prepared.caches);
+  return SpanWork({0, JobKind::kArm, {context, {}, end}, arm}, experiment, prepared,
+                  prepared.tokens)
       .arm.value()
       .arm;
 }
@@ -98,7 +101,10 @@ TEST(MatchBits, AgreesWithAnExactCountOfBitsAlsoWhereTheyAreEqual) {
     for (int recent = 0; recent <= length; ++recent) {
       if (count(own, recent) <= budget) expected = recent;
     }
-    ASSERT_EQ(LargestRecent(own, target, kHead, {context, length}), expected) << "trial " << trial;
+    ASSERT_EQ(
+        LargestRecent(own, target, Side::kValues, UniformCaches({0}, 1, kHead), {context, length}),
+        expected)
+        << "trial " << trial;
   }
 }
 
@@ -116,7 +122,7 @@ TEST(MatchBits, IsRefusedByNameWithFileAndLine) {
 TEST(MatchBits, IsRefusedAtAHeadSizeWhereNoWindowIsCheapEnough) {
   const Experiment experiment = WithKeep(R"(match_bits = "wide")").experiment;
   EXPECT_EQ(Leased(experiment, "window", 32, 90).values.keep.recent, 0);
-  EXPECT_THAT(Refusal([&] { CheckFitsHead(experiment, 64); }),
+  EXPECT_THAT(Refusal([&] { CheckFitsCaches(experiment, UniformCaches({0}, 1, 64)); }),
               AllOf(HasSubstr(R"(arm "window")"), HasSubstr("take 2.25 bits"),
                     HasSubstr("even recent = 0 takes 2.5")));
 }
@@ -186,7 +192,10 @@ TEST(BuiltIns, AllFitASmallModelOnShortSpans) {
   for (const char* name : {"e22i", "e22n", "e22o", "window", "kv-split", "recall", "baselines"}) {
     for (const Overrides& overrides :
          {Overrides{.context = "4096", .scored = "512"}, Overrides{.smoke = true}}) {
-      EXPECT_EQ(Refusal([&] { CheckFitsHead(With(OpenExperiment(name), overrides), 64); }), "");
+      EXPECT_EQ(Refusal([&] {
+                  CheckFitsCaches(With(OpenExperiment(name), overrides), UniformCaches({0}, 1, 64));
+                }),
+                "");
     }
   }
 }

@@ -42,8 +42,7 @@ Report SampleReport() {
                      .gaps = {{"g", "low", "base"}},
                      .bars = {{.name = "bar", .spans = 2, .arms = {"low"}, .kl_at_most = "base"}}},
       .spans = {{"low",
-                 8,
-                 20,
+                 {8, {}, 20},
                  {4.125, 2.125},
                  figures,
                  {{"g", -0.25}},
@@ -51,8 +50,8 @@ Report SampleReport() {
                  {1.5, 0, 5000000000, 6},
                  "rig",
                  "cpu"}},
-      .probes = {{8, 10, {"p", 3, "margin", 0.25}}},
-      .contexts = {{8, {base, low}, {bar}, Verdict::kFail}}};
+      .probes = {{{8, {}, 10}, {"p", 3, "margin", 0.25}}},
+      .contexts = {{{8}, {base, low}, {bar}, Verdict::kFail}}};
 }
 
 std::string Data(const Report& report, Format format, ResultsTable table = ResultsTable::kDefault) {
@@ -133,7 +132,7 @@ TEST(Results, MarkWhatIsPartialAndNameWhatFailed) {
   report.contexts[0].arms[1].partial = true;
   report.noise = NoiseResult{1.5e-12, 0.0013};
   const std::vector<JobStatus> jobs{
-      {.key = {7, JobKind::kArm, 8, 20, "low"},
+      {.key = {7, JobKind::kArm, {8, {}, 20}, "low"},
        .state = JobState::kFailed,
        .attempts = {{.failure = Failure{.message = "NaN in layer 3"}}}}};
   const std::string failed = "Failed: arm low (context 8, end 20): NaN in layer 3";
@@ -160,7 +159,7 @@ TEST(Results, JsonHoldsEverything) {
 TEST(Results, SayWhatWasReusedAndWhereDevicesWereMixed) {
   Report report = SampleReport();
   report.spans[0].reused = true;
-  report.mixed_spans = {{8, 20, {"cpu fp32", "cuda bf16"}}};
+  report.mixed_spans = {{{8, {}, 20}, {"cpu fp32", "cuda bf16"}}};
   const auto note = HasSubstr("context 8, end 20 ran on cpu fp32 and cuda bf16");
   EXPECT_THAT(Data(report, Format::kTable), testing::AllOf(note, HasSubstr("Reused: 1 of 1")));
   EXPECT_THAT(RenderResults(report, {}, Format::kTsv, ResultsTable::kDefault).caveats,
@@ -263,7 +262,7 @@ TEST(LiveLines, ShowTheTimeLeftAndTheRunningFigures) {
       .fraction = 0.5,
       .seconds_left = 125,
       .workers_online = 1,
-      .jobs = {{.key = {1, JobKind::kArm, 8, 10, "v2"},
+      .jobs = {{.key = {1, JobKind::kArm, {8, {}, 10}, "v2"},
                 .state = JobState::kRunning,
                 .progress = Progress{"arm", 0.25, 64, 0.0251, 0.9, 3LL << 30, 1 << 20}}}};
   EXPECT_THAT(

@@ -1,8 +1,8 @@
-#include "client/experiment/overrides.h"
+#include "common/reader/overrides.h"
 
 #include <gmock/gmock.h>
 
-#include "common/spelling.h"
+#include "common/base/spelling.h"
 #include "tests/common/refusal.h"
 
 namespace kvlab {

@@ -147,8 +147,7 @@ std::vector<SpanTokens> SpansOf(const Series& kl, int64_t stride = kScored) {
   std::vector<SpanTokens> spans;
   for (const std::vector<double>& span : kl) {
     const std::vector<float> log_prob(span.size(), -1);
-    spans.push_back({.context = 8,
-                     .span_end = 1000 + stride * std::ssize(spans),
+    spans.push_back({.sample = {8, {}, 1000 + stride * std::ssize(spans)},
                      .figures = {{span.begin(), span.end()},
                                  log_prob,
                                  log_prob,
@@ -192,8 +191,8 @@ TEST(Intervals, CompareSaysWhetherADifferenceIsNoise) {
   const auto compared = [](const Series& a, const Series& b) {
     Report report{.experiment = {.spans = {{8}, kScored}, .arms = {{"a"}, {"b"}}}};
     for (const SpanTokens& span : SpansOf(a)) {
-      report.experiment.spans.ends.push_back(span.span_end);
-      for (const char* arm : {"a", "b"}) report.spans.push_back({arm, 8, span.span_end});
+      report.experiment.spans.ends.push_back(span.sample.span_end);
+      for (const char* arm : {"a", "b"}) report.spans.push_back({arm, span.sample});
     }
     return RenderComparison({report, "a", SpansOf(a)}, {report, "b", SpansOf(b)}, Format::kTable)
         .data;

@@ -3,12 +3,13 @@
 
 #include <fstream>
 
-#include "client/experiment/overrides.h"
-#include "common/arm_bits.h"
-#include "common/checks.h"
-#include "common/hash.h"
-#include "common/npy.h"
-#include "common/spelling.h"
+#include "common/base/hash.h"
+#include "common/base/npy.h"
+#include "common/base/spelling.h"
+#include "common/experiment/arm_bits.h"
+#include "common/experiment/checks.h"
+#include "common/experiment/layers.h"
+#include "common/reader/overrides.h"
 #include "tests/common/refusal.h"
 
 namespace kvlab {
@@ -19,7 +20,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 // Seven lines, and an arm whose keys start on line 8.
-constexpr const char* kHead = R"(name = "study"
+constexpr const char* kSweepHead = R"(name = "study"
 model = { source = "owner/model" }
 text = { source = "wikitext-2:test" }
 spans = { context = 100, scored = 10, ends = [110, 220] }
@@ -43,7 +44,9 @@ class Files : public testing::Test {
     fs::create_directories((folder_ / name).parent_path());
     std::ofstream(folder_ / name, std::ios::binary) << bytes;
   }
-  Draft Open(const std::string& rest) { return ParseExperiment(kHead + rest, "x.toml", folder_); }
+  Draft Open(const std::string& rest) {
+    return ParseExperiment(kSweepHead + rest, "x.toml", folder_);
+  }
   Experiment Parse(const std::string& rest) { return Open(rest).experiment; }
   Words Names(const std::string& rest) { return NamesOf(Parse(rest).arms); }
   std::string Fault(const std::string& rest) {
@@ -196,7 +199,9 @@ TEST_F(Files, ResolveLayersOnAModel) {
   EXPECT_THAT(resolved.arms[1].layers[0].at, ElementsAre(7));
   EXPECT_THAT(resolved.arms[3].layers[0].at, ElementsAre(3, 11));
   EXPECT_EQ(ResolveLayers(resolved, layers), resolved);
-  EXPECT_DOUBLE_EQ(*ExpectedArmBits(resolved.arms[3], Side::kValues, 64, {100, 110}, layers), 7);
+  EXPECT_DOUBLE_EQ(
+      *ExpectedArmBits(resolved.arms[3], Side::kValues, UniformCaches(layers, 1, 64), {100, 110}),
+      7);
   EXPECT_THAT(Refusal([&] {
                 ResolveLayers(written, {1, 2});
               }),
@@ -251,7 +256,8 @@ spans = 1)");
   }
   const Experiment swept = Parse("values = { like = 'q', bits = [2, 3] }");
   EXPECT_THAT(
-      NamesOf(Extend(swept, kHead + std::string("values = { like = 'q', bits = [2, 3, 4] }")).arms),
+      NamesOf(Extend(swept, kSweepHead + std::string("values = { like = 'q', bits = [2, 3, 4] }"))
+                  .arms),
       ElementsAre("v-bits2", "v-bits3", "v-bits4"));
 }
 

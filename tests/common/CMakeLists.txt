@@ -1,1 +1,1 @@
-kvlab_test(common_test SOURCES accounting_test.cc checks_test.cc LIBRARIES kvlab_common)
+kvlab_test(common_test SOURCES . LIBRARIES kvlab_common)

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "common/bits.h"
-#include "common/figures.h"
+#include "common/quantizer/bits.h"
+#include "common/results/figures.h"
 
 namespace kvlab {
 namespace {

@@ -1,9 +1,9 @@
 // What only the coordinator or the prepare job meets. tests/client/ has the faults of files.
-#include "common/checks.h"
+#include "common/experiment/checks.h"
 
 #include <gmock/gmock.h>
 
-#include "common/spelling.h"
+#include "common/base/spelling.h"
 #include "tests/common/refusal.h"
 
 namespace kvlab {
@@ -21,7 +21,7 @@ Experiment WithValues(const Codec& codec) {
 
 std::string HeadRefusal(const Codec& codec, int head_dim) {
   CheckExperiment(WithValues(codec));
-  return Refusal([&] { CheckFitsHead(WithValues(codec), head_dim); });
+  return Refusal([&] { CheckFitsCaches(WithValues(codec), UniformCaches({0}, 1, head_dim)); });
 }
 
 TEST(CheckExperiment, NamesTheKeyOfAFault) {
@@ -90,11 +90,12 @@ TEST(CheckFitsHead, NeedsWholeHadamardBlocksOnEitherAxis) {
       WithValues({.grid = "q4_0", .bits = 4, .basis = Basis::kHadamard, .hadamard_width = 16});
   Codec& codec = experiment.arms[0].values.codec;
   codec.axis = Axis::kChannel;
-  EXPECT_NO_THROW(CheckFitsHead(experiment, 80));
+  EXPECT_NO_THROW(CheckFitsCaches(experiment, UniformCaches({0}, 1, 80)));
   for (const Axis axis : {Axis::kToken, Axis::kChannel}) {
     codec.axis = axis;
     codec.hadamard_width = 128;
-    EXPECT_THAT(Refusal([&] { CheckFitsHead(experiment, 96); }), HasSubstr("width is 128, which"));
+    EXPECT_THAT(Refusal([&] { CheckFitsCaches(experiment, UniformCaches({0}, 1, 96)); }),
+                HasSubstr("width is 128, which"));
   }
 }
 

@@ -35,16 +35,18 @@ function(kvlab_compile_for_shim target)
     -Wno-unknown-pragmas -Wno-maybe-uninitialized)
 endfunction()
 
-get_property(backend_sources GLOBAL PROPERTY KVLAB_CUDA_SOURCES)
-kvlab_library(kvlab_cuda_shim_backend SOURCES ${backend_sources}
+set(backend "${PROJECT_SOURCE_DIR}/engine/backend/cuda")
+file(GLOB kernels CONFIGURE_DEPENDS "${backend}/*.cu")
+kvlab_library(kvlab_cuda_shim_backend SOURCES "${backend}" ${kernels} EXCEPT "${backend}/no_cuda.cc"
   PUBLIC kvlab_backend PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 kvlab_compile_for_shim(kvlab_cuda_shim_backend)
 
 # Tests that hold on a card and on the shim alike.
 add_library(cuda_test_bodies OBJECT memory_test.cc operations_test.cc span_test.cc)
 target_link_libraries(cuda_test_bodies PUBLIC
-  GTest::gmock kvlab_checkpoint kvlab_cpu_backend kvlab_eval kvlab_files kvlab_self_check
-  kvlab_tokenizer)
+  GTest::gmock kvlab_checkpoint kvlab_cpu_backend kvlab_eval kvlab_common kvlab_self_check
+  kvlab_checkpoint)
+target_compile_options(cuda_test_bodies PRIVATE -O0)
 target_compile_definitions(cuda_test_bodies PRIVATE KVLAB_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 kvlab_test(cuda_native_test LABEL cuda

@@ -2,7 +2,7 @@
 
 #include <cudnn.h>
 
-#include "worker/backend/cuda/cudnn_api.h"
+#include "engine/backend/cuda/cudnn_api.h"
 
 #if CUDNN_VERSION >= 91500
 namespace kvlab::cuda::cudnn {

@@ -2,11 +2,11 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/backend/check/self_check.h"
+#include "engine/backend/cpu/cpu_backend.h"
 #include "tests/cuda/shim/control.h"
 #include "tests/cuda/test_device.h"
 #include "tests/engine/test_model.h"
-#include "worker/backend/check/self_check.h"
-#include "worker/backend/cpu/cpu_backend.h"
 
 namespace kvlab {
 namespace {

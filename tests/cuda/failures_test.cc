@@ -2,10 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/backend/owned_matrix.h"
 #include "tests/cuda/shim/control.h"
 #include "tests/cuda/test_device.h"
 #include "tests/engine/test_model.h"
-#include "worker/backend/owned_matrix.h"
 
 namespace kvlab {
 namespace {

@@ -3,9 +3,9 @@
 #include <numeric>
 #include <thread>
 
-#include "common/error.h"
+#include "common/base/error.h"
+#include "engine/backend/owned_matrix.h"
 #include "tests/cuda/test_device.h"
-#include "worker/backend/owned_matrix.h"
 
 namespace kvlab {
 namespace {

@@ -2,8 +2,8 @@
 #include <cctype>
 #include <tuple>
 
+#include "engine/backend/check/self_check.h"
 #include "tests/cuda/test_device.h"
-#include "worker/backend/check/self_check.h"
 
 namespace kvlab {
 namespace {

@@ -1,7 +1,7 @@
 #include <utility>
 
+#include "engine/backend/cuda/elements.cuh"
 #include "tests/cuda/shim_fixture.h"
-#include "worker/backend/cuda/elements.cuh"
 
 namespace kvlab::cuda {
 namespace {

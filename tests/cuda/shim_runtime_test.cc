@@ -1,7 +1,7 @@
 #include <cublas_v2.h>
 
+#include "engine/backend/views.h"
 #include "tests/cuda/shim_fixture.h"
-#include "worker/backend/views.h"
 
 namespace kvlab {
 namespace {

@@ -2,13 +2,12 @@
 
 #include <tuple>
 
-#include "common/files.h"
+#include "common/base/files.h"
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/model/memory_plan.h"
 #include "tests/cuda/test_device.h"
 #include "tests/engine/test_model.h"
 #include "tests/test_python.h"
-#include "worker/backend/cpu/cpu_backend.h"
-#include "worker/model/memory_plan.h"
-#include "worker/model/weight_loading.h"
 
 namespace kvlab {
 namespace {
@@ -130,7 +129,9 @@ TEST_P(Job, SpillsToTheHostUnderAMemoryLimit) {
   const auto backend = OpenTestDevice(type_);
   PassShape shape{model_->config(), backend->traits(), CheckTensors(*model_), span_.length(),
                   span_.scored()};
-  shape.job_bytes = [&](const PassShape& tiled) { return ArmCacheBytes(tiled, arm_); };
+  shape.job_bytes = [&](const AttentionShape& tiled, int layer) {
+    return ArmCacheBytes(tiled, arm_, layer);
+  };
   // Half of the span a tile: a plan that small is offered only spilled.
   shape.tiles = {span_.length() / 2, shape.config.vocab / 2, /*spill=*/true};
   const int64_t limit = DeviceBytes(shape);
@@ -150,7 +151,9 @@ TEST_P(Job, SpillingChangesNoBitOfAnArmWithWindowsARankingAndALedger) {
   const auto backend = OpenTestDevice(type_);
   PassShape shape{model_->config(), backend->traits(), CheckTensors(*model_),
                   span.length(),    span.scored(),     {32, 300}};
-  shape.job_bytes = [&](const PassShape& tiled) { return ArmCacheBytes(tiled, arm_); };
+  shape.job_bytes = [&](const AttentionShape& tiled, int layer) {
+    return ArmCacheBytes(tiled, arm_, layer);
+  };
   RunnerOptions options{.tiles = shape.tiles};
   const ArmResult wanted =
       SpanRunner(*backend, *model_, options).RunArm({span, arm_}, kIgnoreProgress);

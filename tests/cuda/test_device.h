@@ -6,8 +6,8 @@
 #include <memory>
 #include <string>
 
-#include "common/error.h"
-#include "worker/backend/cuda/cuda_backend.h"
+#include "common/base/error.h"
+#include "engine/backend/cuda/cuda_backend.h"
 
 // What differs between a card and the shim: on_card.cc and on_shim.cc each define these.
 namespace kvlab {

@@ -1,6 +1,4 @@
-kvlab_test(engine_test
-  SOURCES cpu_backend_test.cc keep_test.cc layer_rules_test.cc lloyd_max_test.cc
-    machine_test.cc memory_plan_test.cc quant_test.cc span_runner_test.cc
+kvlab_test(engine_test SOURCES .
   LIBRARIES
-    hwy::hwy kvlab_checkpoint kvlab_client_experiment kvlab_cpu_backend kvlab_eval kvlab_files kvlab_reference_backend
-    kvlab_engine kvlab_fetch kvlab_hub_models kvlab_random_model kvlab_self_check kvlab_tokenizer)
+    hwy::hwy kvlab_cpu_backend kvlab_engine kvlab_fetch kvlab_model_files kvlab_random_model
+    kvlab_reader kvlab_reference_backend kvlab_self_check)

@@ -1,4 +1,4 @@
-#include "worker/backend/cpu/cpu_backend.h"
+#include "engine/backend/cpu/cpu_backend.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,9 +7,9 @@
 #include <numeric>
 #include <random>
 
-#include "worker/backend/check/self_check.h"
-#include "worker/backend/owned_matrix.h"
-#include "worker/backend/profiler.h"
+#include "engine/backend/check/self_check.h"
+#include "engine/backend/owned_matrix.h"
+#include "engine/backend/profiler.h"
 
 namespace kvlab {
 namespace {

@@ -6,10 +6,10 @@
 #include <cmath>
 #include <random>
 
-#include "common/bits.h"
+#include "common/quantizer/bits.h"
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/cache/pins.h"
 #include "tests/engine/test_model.h"
-#include "worker/backend/cpu/cpu_backend.h"
-#include "worker/model/pins.h"
 
 namespace kvlab {
 namespace {
@@ -125,8 +125,8 @@ TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
     const ArmResult result = Run(arm, span_);
     for (const Side side : {Side::kKeys, Side::kValues}) {
       const auto& [codec, keep, before_rope] = arm.side(side);
-      const ModelConfig& config = model_->config();
-      const int dim = config.head_dim;
+      const CacheShape cache = CachesOf(model_->config()).front();
+      const int dim = cache.key_dim;
       double bits = 0;
       for (const CacheOutcome& layer : outcomes_) {
         const SideOutcome& outcome = side == Side::kKeys ? layer.keys : layer.values;
@@ -137,7 +137,7 @@ TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
         double peak = 0;
         for (int64_t query = span_.context - 1; query < span_.length(); ++query) {
           double held = 0;
-          for (int head = 0; head < config.kv_heads; ++head) {
+          for (int head = 0; head < cache.heads; ++head) {
             for (int32_t token = 0; token <= query; ++token) {
               const bool high =
                   query < (token / keep.block + 1) * keep.block - 1 + keep.recent ||
@@ -148,8 +148,7 @@ TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
           }
           peak = std::max(peak, held);
         }
-        bits +=
-            peak / static_cast<double>(config.kv_heads * span_.length() * std::ssize(outcomes_));
+        bits += peak / static_cast<double>(cache.heads * span_.length() * std::ssize(outcomes_));
       }
       EXPECT_NEAR(side == Side::kKeys ? result.key_bits : result.value_bits, bits, 1e-9);
     }

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "common/npy.h"
+#include "common/base/npy.h"
+#include "engine/backend/cpu/cpu_backend.h"
 #include "tests/engine/test_model.h"
-#include "worker/backend/cpu/cpu_backend.h"
 
 namespace kvlab {
 namespace {
@@ -65,7 +65,7 @@ TEST_F(LayersTest, RuleTouchesItsLayerAndSideAlone) {
     EXPECT_EQ(error.values > 0, error.layer == 1);
   }
   EXPECT_EQ(result.key_bits, 16);
-  const double saved = 16 - CodecBits(two_bits.codec, model_->config().head_dim);
+  const double saved = 16 - CodecBits(two_bits.codec, CachesOf(model_->config()).front().key_dim);
   EXPECT_DOUBLE_EQ(result.value_bits, 16 - saved / static_cast<double>(layers_.size()));
 }
 

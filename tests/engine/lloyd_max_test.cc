@@ -5,9 +5,9 @@
 #include <numeric>
 #include <random>
 
-#include "worker/backend/cpu/cpu_backend.h"
-#include "worker/model/head_coder.h"
-#include "worker/model/normal_levels.h"
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/cache/head_coder.h"
+#include "engine/cache/normal_levels.h"
 
 namespace kvlab {
 namespace {

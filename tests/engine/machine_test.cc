@@ -3,11 +3,11 @@
 #include <fstream>
 
 #include "common/fetch/cache_files.h"
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/checkpoint/model_files.h"
+#include "engine/eval/engine.h"
 #include "tests/engine/test_model.h"
 #include "tests/fetch/sandbox.h"
-#include "worker/backend/cpu/cpu_backend.h"
-#include "worker/eval/engine.h"
-#include "worker/eval/hub_models.h"
 
 namespace kvlab {
 namespace {

@@ -1,16 +1,16 @@
-#include "worker/model/memory_plan.h"
+#include "engine/model/memory_plan.h"
 
 #include <gtest/gtest.h>
 
-#include "client/experiment/built_in.h"
-#include "client/experiment/parser.h"
-#include "common/layers.h"
-#include "common/match_bits.h"
+#include "common/experiment/layers.h"
+#include "common/experiment/match_bits.h"
+#include "common/reader/built_in.h"
+#include "common/reader/parser.h"
+#include "engine/backend/cuda/cuda_backend.h"
+#include "engine/model/work.h"
+#include "engine/probes/probes.h"
 #include "standalone/random_model.h"
 #include "tests/engine/test_model.h"
-#include "worker/backend/cuda/cuda_backend.h"
-#include "worker/eval/probes.h"
-#include "worker/model/work.h"
 
 namespace kvlab {
 namespace {
@@ -23,7 +23,9 @@ const Arm kPlain = SignedArm(4, 4);
 PassShape RealShape(const Arm& arm = kPlain) {
   PassShape shape{Qwen35Shape(1), CudaTraits({}), 2, 65536 + 4096, 4096};
   shape.tiles = {shape.backend.token_tile, shape.backend.vocab_tile};
-  shape.job_bytes = [&arm](const PassShape& tiled) { return ArmCacheBytes(tiled, arm); };
+  shape.job_bytes = [&arm](const AttentionShape& tiled, int layer) {
+    return ArmCacheBytes(tiled, arm, layer);
+  };
   return shape;
 }
 
@@ -69,7 +71,8 @@ PassShape MillionPlan(const decltype(PassShape::job_bytes)& job_bytes) {
 }
 
 PassShape MillionPlan(const Arm& arm) {
-  return MillionPlan([arm](const PassShape& tiled) { return ArmCacheBytes(tiled, arm); });
+  return MillionPlan(
+      [arm](const AttentionShape& tiled, int layer) { return ArmCacheBytes(tiled, arm, layer); });
 }
 
 TEST(MemoryPlan, EveryBuiltInJobFitsNineGibAtAMillionTokensWithFullTiles) {
@@ -82,14 +85,16 @@ TEST(MemoryPlan, EveryBuiltInJobFitsNineGibAtAMillionTokensWithFullTiles) {
     for (const Arm& arm : experiment.arms) {
       const int64_t context = kMillion - experiment.spans.scored;
       most = std::max(most,
-                      DeviceBytes(MillionPlan(ResolveArm(experiment, arm, config.head_dim,
+                      DeviceBytes(MillionPlan(ResolveArm(experiment, arm, CachesOf(config),
                                                          CountedSpan(experiment.spans, context)))));
     }
     for (const Probe& probe : experiment.probes) {
-      MillionPlan([&](const PassShape& tiled) { return ProbeBytes(tiled, probe); });
+      MillionPlan([&](const AttentionShape& tiled, int) { return ProbeBytes(tiled, probe); });
     }
     // As if the calibration text were that long too.
-    MillionPlan([&](const PassShape& tiled) { return FitterBytes(tiled, experiment); });
+    MillionPlan([&](const AttentionShape& tiled, int layer) {
+      return FitterBytes(tiled, experiment, layer);
+    });
   }
   const PassShape plain = MillionPlan(kPlain);
   EXPECT_GT(most, DeviceBytes(plain));
@@ -115,7 +120,7 @@ TEST(MemoryPlan, IsLinearInTheSpanAndFlatInTheLayers) {
   const auto bytes = [](int64_t length, int layers = 32) {
     PassShape shape = RealShape();
     shape.length = length;
-    shape.config.layers.resize(layers, Mixer::kAttention);
+    shape.config.layers.resize(layers, shape.config.layers.back());
     return DeviceBytes(shape);
   };
   // Two streams of the hidden size, and one layer's keys and values.

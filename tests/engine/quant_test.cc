@@ -8,9 +8,9 @@
 #include <set>
 #include <vector>
 
-#include "common/files.h"
-#include "worker/quant/grid_coding.h"
-#include "worker/quant/hadamard.h"
+#include "common/base/files.h"
+#include "engine/quant/grid_coding.h"
+#include "engine/quant/hadamard.h"
 
 namespace kvlab {
 namespace {
@@ -227,7 +227,8 @@ TEST(KmeansGrid, MapsTheRangeToTheLevelsAndTiesGoDown) {
 
 // Even steps over about the range that a grid with a table expects.
 std::vector<float> EvenLevels(const Codec& codec) {
-  const float reach = codec.grid == kLloydMaxGrid ? 1 + 0.4F * static_cast<float>(codec.bits) : 1;
+  const float reach =
+      LevelsOf(codec.grid) == Levels::kNormal ? 1 + 0.4F * static_cast<float>(codec.bits) : 1;
   std::vector<float> levels(1 << codec.bits);
   for (size_t i = 0; i < levels.size(); ++i) {
     levels[i] = reach * (static_cast<float>(2 * i + 1) / static_cast<float>(levels.size()) - 1);

@@ -1,11 +1,11 @@
-#include "worker/eval/span_runner.h"
+#include "engine/eval/span_runner.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/backend/reference/reference_backend.h"
 #include "tests/engine/test_model.h"
-#include "worker/backend/cpu/cpu_backend.h"
-#include "worker/backend/reference/reference_backend.h"
 
 namespace kvlab {
 namespace {

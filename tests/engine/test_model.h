@@ -4,11 +4,11 @@
 #include <memory>
 #include <string>
 
-#include "common/figures.h"
-#include "common/files.h"
-#include "worker/checkpoint/tokenizer.h"
-#include "worker/checkpoint/weights.h"
-#include "worker/eval/span_runner.h"
+#include "common/base/files.h"
+#include "common/results/figures.h"
+#include "engine/checkpoint/weights.h"
+#include "engine/eval/span_runner.h"
+#include "engine/tokenizer/tokenizer.h"
 
 namespace kvlab {
 

@@ -1,3 +1,3 @@
 kvlab_test(fetch_test
   SOURCES fetch_test.cc
-  LIBRARIES kvlab_fetch kvlab_files kvlab_model_files LibArchive::LibArchive Threads::Threads)
+  LIBRARIES kvlab_fetch kvlab_common kvlab_model_files LibArchive::LibArchive Threads::Threads)

@@ -3,14 +3,14 @@
 
 #include <future>
 
+#include "common/base/hash.h"
 #include "common/fetch/cache_files.h"
 #include "common/fetch/hub.h"
 #include "common/fetch/pinned_zip.h"
 #include "common/fetch/wikitext.h"
-#include "common/hash.h"
+#include "engine/checkpoint/model_files.h"
 #include "tests/fetch/mock_server.h"
 #include "tests/fetch/sandbox.h"
-#include "worker/checkpoint/model_files.h"
 
 namespace kvlab {
 namespace {

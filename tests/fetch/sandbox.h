@@ -10,8 +10,8 @@
 #include <optional>
 #include <string>
 
-#include "common/error.h"
-#include "common/files.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
 
 namespace kvlab {
 

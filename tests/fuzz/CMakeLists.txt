@@ -1,5 +1,5 @@
 # scripts/fuzz builds the fuzzers themselves, with clang. Here their targets replay the seeds.
 kvlab_test(fuzz_replay_test
   SOURCES config_target.cc entry.cc replay_test.cc safetensors_target.cc tokenizer_targets.cc
-  LIBRARIES kvlab_checkpoint kvlab_files kvlab_tokenizer PkgConfig::UTF8PROC)
+  LIBRARIES kvlab_checkpoint kvlab_common kvlab_checkpoint PkgConfig::UTF8PROC)
 set_source_files_properties(entry.cc PROPERTIES COMPILE_DEFINITIONS KVLAB_FUZZ_TARGET=Config)

@@ -2,9 +2,9 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/architectures/config.h"
 #include "tests/fuzz/contract.h"
 #include "tests/fuzz/targets.h"
-#include "worker/checkpoint/config.h"
 
 namespace kvlab::fuzz {
 namespace {
@@ -15,23 +15,28 @@ void RequireHeads(int many, int few, int size) {
           "a projection's width fits an int");
 }
 
-// What the engine relies on without looking.
-void CheckConfig(const ModelConfig& config) {
-  Require(
-      config.vocab > 0 && config.max_positions > 0 && config.hidden > 0 && config.intermediate > 0,
-      "sizes are positive");
-  Require(std::ranges::count(config.layers, Mixer::kAttention) > 0, "there is a KV cache");
-  RequireHeads(config.heads, config.kv_heads, config.head_dim);
-  if (std::ranges::count(config.layers, Mixer::kDeltaNet) > 0) {
-    const DeltaNetConfig& delta = config.delta_net;
-    RequireHeads(delta.value_heads, delta.key_heads, std::max(delta.key_dim, delta.value_dim));
-    Require(std::min({delta.key_dim, delta.value_dim, delta.conv_taps}) > 0, "DeltaNet has sizes");
-  }
-  Require(2 * std::ssize(config.rope_frequencies) <= config.head_dim, "RoPE stays inside a head");
-  for (const float frequency : config.rope_frequencies) {
+void CheckMixer(const AttentionSpec& spec) {
+  RequireHeads(spec.heads, spec.kv_heads, spec.head_dim);
+  Require(2 * std::ssize(spec.rope.frequencies) <= spec.head_dim, "RoPE stays inside a head");
+  for (const float frequency : spec.rope.frequencies) {
     Require(std::isfinite(frequency) && frequency >= 0, "a frequency is a finite magnitude");
   }
-  Require(std::isfinite(config.rope_gain) && config.rope_gain >= 0, "RoPE's gain is finite");
+  Require(std::isfinite(spec.rope.gain) && spec.rope.gain >= 0, "RoPE's gain is finite");
+}
+
+void CheckMixer(const DeltaNetSpec& delta) {
+  RequireHeads(delta.value_heads, delta.key_heads, std::max(delta.key_dim, delta.value_dim));
+  Require(std::min({delta.key_dim, delta.value_dim, delta.conv_taps}) > 0, "DeltaNet has sizes");
+}
+
+// What the engine relies on without looking.
+void CheckConfig(const ModelConfig& config) {
+  Require(config.vocab > 0 && config.max_positions > 0 && config.hidden > 0, "sizes are positive");
+  Require(!CachesOf(config).empty(), "there is a KV cache");
+  for (const LayerSpec& layer : config.layers) {
+    std::visit([](const auto& mixer) { CheckMixer(mixer); }, layer.mixer);
+    Require(layer.feed_forward.width > 0, "sizes are positive");
+  }
   Require(config.norm_epsilon >= 0 && config.norm_epsilon <= 1, "epsilon is small");
 }
 

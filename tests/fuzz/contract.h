@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "common/error.h"
-#include "common/spelling.h"
+#include "common/base/error.h"
+#include "common/base/spelling.h"
 
 namespace kvlab::fuzz {
 

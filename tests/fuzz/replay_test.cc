@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "tests/fuzz/targets.h"
 
 namespace kvlab::fuzz {

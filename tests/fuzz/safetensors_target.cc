@@ -5,9 +5,9 @@
 #include <filesystem>
 #include <vector>
 
+#include "engine/checkpoint/safetensors.h"
 #include "tests/fuzz/contract.h"
 #include "tests/fuzz/targets.h"
-#include "worker/checkpoint/safetensors.h"
 
 namespace kvlab::fuzz {
 namespace {

@@ -2,11 +2,11 @@
 #include <array>
 #include <map>
 
+#include "engine/tokenizer/nfc.h"
+#include "engine/tokenizer/tokenizer.h"
 #include "tests/checkpoint/test_data.h"
 #include "tests/fuzz/contract.h"
 #include "tests/fuzz/targets.h"
-#include "worker/checkpoint/nfc.h"
-#include "worker/checkpoint/tokenizer.h"
 
 namespace kvlab::fuzz {
 namespace {

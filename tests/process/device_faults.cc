@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
+#include "engine/backend/check/self_check.h"
 #include "tests/cuda/shim/control.h"
 #include "tests/cuda/shim/device.h"
-#include "worker/backend/check/self_check.h"
 
 namespace kvlab {
 

@@ -1,6 +1,5 @@
 """A base class for tests that run kvctl, kvlab-server and kvlab-worker in a folder of their own."""
 
-import csv
 import os
 import re
 import signal
@@ -11,8 +10,9 @@ import time
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BIN = Path(os.environ.get("KVLAB_BIN_DIR", ROOT / "build/bin"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
+from programs import BIN, FIGURES, ROOT, rows, wait_for
+
 DATA = ROOT / "tests/data"
 GRIDS = DATA / "golden/grids.toml"
 TEXT = DATA / "golden/tiny-qwen35/text.txt"
@@ -21,27 +21,12 @@ SMALL = DATA / "smollm/experiment.toml"
 PATIENCE_SECONDS = 120
 
 
-def rows(tsv):
-    return list(csv.DictReader(tsv.splitlines(), delimiter="\t"))
-
-
 def figures(tsv):
     """What must not depend on how the work was done, as printed, by arm and span."""
-    columns = ("key_bits", "value_bits", "mean_kl", "p99_kl", "top1", "ppl", "ref_ppl")
     table = rows(tsv)
-    by_job = {(row["arm"], row["span_end"]): [row[c] for c in columns] for row in table}
+    by_job = {(row["arm"], row["span_end"]): [row[c] for c in FIGURES] for row in table}
     assert len(by_job) == len(table) > 0, f"rows are missing or repeated:\n{tsv}"
     return by_job
-
-
-def wait_for(what, condition):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise AssertionError(f"gave up waiting for {what}")
-        time.sleep(0.02)
-    return value
 
 
 class LabTest(unittest.TestCase):

@@ -1,1 +1,1 @@
-kvlab_test(script_test SOURCES script_host_test.cc LIBRARIES kvlab_files kvlab_script)
+kvlab_test(script_test SOURCES script_host_test.cc LIBRARIES kvlab_common kvlab_eval)

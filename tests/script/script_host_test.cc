@@ -1,4 +1,4 @@
-#include "worker/script/script_host.h"
+#include "engine/script/script_host.h"
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
@@ -11,13 +11,13 @@
 #include <fstream>
 #include <random>
 
-#include "common/error.h"
-#include "common/files.h"
-#include "common/hash.h"
-#include "common/npy.h"
-#include "common/scripts.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/hash.h"
+#include "common/base/npy.h"
+#include "common/job/scripts.h"
+#include "engine/quant/grids/signed.h"
 #include "tests/test_python.h"
-#include "worker/quant/grids/signed.h"
 
 namespace kvlab {
 namespace {

@@ -3,13 +3,13 @@
 
 #include <future>
 
-#include "common/text_limit.h"
+#include "common/base/text_limit.h"
 #include "common/wire/channel.h"
 #include "common/wire/credentials.h"
 #include "common/wire/lab_client.h"
 #include "common/wire/queue_client.h"
 #include "server/access/loopback.h"
-#include "server/rpc_server.h"
+#include "server/rpc/rpc_server.h"
 #include "tests/server/examples.h"
 
 namespace kvlab {

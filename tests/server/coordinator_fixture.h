@@ -5,7 +5,7 @@
 #include <atomic>
 #include <map>
 
-#include "server/coordinator.h"
+#include "server/coordinator/coordinator.h"
 #include "tests/server/examples.h"
 
 // A coordinator on an injected clock, without gRPC.

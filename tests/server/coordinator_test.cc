@@ -2,7 +2,7 @@
 #include <fstream>
 #include <limits>
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "common/wire/encoding.h"
 #include "tests/server/coordinator_fixture.h"
 
@@ -44,9 +44,9 @@ TEST_F(CoordinatorTest, JobsWaitForPrepareThenRunSpanBySpan) {
   const Report report = lab_->GetReport("");
   EXPECT_EQ(report.summary.state, ExperimentState::kDone);
   EXPECT_EQ(report.noise, NoiseResult{0.125});
-  EXPECT_THAT(report.probes,
-              ElementsAre(FieldsAre(8, 20, FieldsAre("p", 3, "margin", 0.25), std::nullopt),
-                          FieldsAre(8, 40, testing::_, std::nullopt)));
+  EXPECT_THAT(report.probes, ElementsAre(FieldsAre(FieldsAre(8, std::nullopt, 20),
+                                                   FieldsAre("p", 3, "margin", 0.25)),
+                                         FieldsAre(FieldsAre(8, std::nullopt, 40), testing::_)));
 }
 
 TEST_F(CoordinatorTest, JobGetsItsSpanWithBosAndOnlyItsOwnTables) {
@@ -97,8 +97,8 @@ TEST_F(CoordinatorTest, EachDepthIsASpanWithAVerdictOfItsOwn) {
 
   const Report report = lab_->GetReport("");
   EXPECT_THAT(report.contexts,
-              ElementsAre(FieldsAre(8, testing::_, testing::_, Verdict::kPass, 1.0),
-                          FieldsAre(8, testing::_, testing::_, Verdict::kFail, 0.0)));
+              ElementsAre(FieldsAre(FieldsAre(8, 1.0), testing::_, testing::_, Verdict::kPass),
+                          FieldsAre(FieldsAre(8, 0.0), testing::_, testing::_, Verdict::kFail)));
 }
 
 TEST_F(CoordinatorTest, ResultIsStoredWholeAndOnce) {
@@ -126,14 +126,14 @@ TEST_F(CoordinatorTest, WorkersKeepToTheirSpansAndThenHelpOthers) {
   SubmitAndPrepare();
   const Lease first = Take("w");
   const Lease second = Take("v");
-  EXPECT_EQ(first.job.span_end, 20);
-  EXPECT_EQ(second.job.span_end, 40);
+  EXPECT_EQ(first.job.sample.span_end, 20);
+  EXPECT_EQ(second.job.sample.span_end, 40);
   Finish(first, good_, "w");
   Finish(second, good_, "v");
   Restart();  // Forgets who holds which span, but for what the workers say.
-  EXPECT_EQ(Ask("v", second.job)->job.span_end, 40);
+  EXPECT_EQ(Ask("v", second.job)->job.sample.span_end, 40);
   Finish(Take("v"), good_, "v");
-  EXPECT_EQ(Ask("v", second.job)->job.span_end, 20);
+  EXPECT_EQ(Ask("v", second.job)->job.sample.span_end, 20);
 }
 
 TEST_F(CoordinatorTest, NoWorkerIdlesWhileAJobIsQueued) {

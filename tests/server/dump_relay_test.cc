@@ -1,4 +1,4 @@
-#include "server/dump_relay.h"
+#include "server/coordinator/dump_relay.h"
 
 #include <future>
 
@@ -72,7 +72,7 @@ TEST_F(DumpTest, PartsThatAreStillInTheRelayComeBeforeTheLastStatus) {
     seen += update.part ? 'p' : update.status->summary.finished() ? 'f' : 's';
     if (seen != "s") return;
     Prepared prepared = examples::PreparedFor(experiment_);
-    prepared.cache_layers = {0};
+    prepared.caches = UniformCaches({0}, 2, 64);
     ASSERT_EQ(Finish(Take(), {.prepared = prepared}), std::nullopt);
     const Lease lease = Take();
     EXPECT_EQ(lab_->SendDump("other", lease.attempt_id, Listing(), 0ms), kNotHeld);

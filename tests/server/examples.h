@@ -9,8 +9,8 @@
 #include <numeric>
 #include <string>
 
-#include "common/hash.h"
-#include "common/lease.h"
+#include "common/base/hash.h"
+#include "common/job/lease.h"
 
 // A small experiment and results that fit it, for the tests of the queue.
 namespace kvlab::examples {
@@ -34,7 +34,9 @@ inline Probe SmallProbe() { return {.name = "p", .groups = KeyGrouping::kSign, .
 
 // Token i has the id 100 + i.
 inline Prepared PreparedFor(const Experiment& experiment) {
-  Prepared prepared{.model = {experiment.model, "print"}, .head_dim = 64, .kv_heads = 2};
+  Prepared prepared{.model = {experiment.model, "print"},
+                    .caches = UniformCaches({3}, 2, 64),
+                    .samples = CutSamples(experiment.spans)};
   prepared.tokens.resize(std::ranges::max(experiment.spans.ends));
   prepared.offsets.resize(prepared.tokens.size() + 1);
   std::iota(prepared.tokens.begin(), prepared.tokens.end(), 100);

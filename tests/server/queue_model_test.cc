@@ -75,7 +75,7 @@ class QueueModelTest : public CoordinatorTest, public testing::WithParamInterfac
     model_.jobs.push_back({{id}, priority, kQueued});
     for (const int64_t end : {20, 40}) {
       for (const char* arm : {"a", "b"})
-        model_.jobs.push_back({{id, JobKind::kArm, 8, end, arm}, priority});
+        model_.jobs.push_back({{id, JobKind::kArm, {8, {}, end}, arm}, priority});
     }
   }
 
@@ -192,7 +192,7 @@ class QueueModelTest : public CoordinatorTest, public testing::WithParamInterfac
         ASSERT_EQ(job.attempts.size(), expected->attempts);
         ASSERT_EQ(job.waiting_for.empty(), job.state != kWaiting && job.state != kQueued);
         const auto row = std::ranges::find_if(rows, [&](const SpanRow& r) {
-          return r.arm == job.key.arm && r.span_end == job.key.span_end;
+          return r.arm == job.key.arm && r.sample.span_end == job.key.sample.span_end;
         });
         ASSERT_EQ(row == rows.end() ? -1 : row->figures.mean_kl, expected->kl.value_or(-1));
         ++expected;

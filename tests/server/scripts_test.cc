@@ -1,5 +1,5 @@
 // Scripts, layer rules and dumps in the queue.
-#include "server/limits.h"
+#include "server/coordinator/limits.h"
 #include "tests/server/coordinator_fixture.h"
 
 namespace kvlab {
@@ -18,7 +18,7 @@ class ScriptsTest : public CoordinatorTest {
   ScriptsTest() {
     identities_["trusting"] = {"trusting", "trusting", "cpu", "", ScriptTrust::kAll};
     identities_["local"] = {"local", "local", "cpu", "", ScriptTrust::kLocal};
-    prepared_.cache_layers = {3, 7};
+    prepared_.caches = UniformCaches({3, 7}, 2, 64);
   }
 
   // Makes a script of the values of arm "a", whose job is the first of each span.

@@ -1,7 +1,7 @@
 #include <set>
 
 #include "common/wire/convert.h"
-#include "server/reuse_key.h"
+#include "server/coordinator/reuse_key.h"
 #include "tests/server/coordinator_fixture.h"
 
 namespace kvlab {
@@ -86,8 +86,9 @@ TEST_F(SharingTest, ReportNamesSpansThatRanOnDifferentKindsOfDevice) {
   identities_["h"] = {"h", "h", "cuda bf16 (H100)"};
   Start({});
   for (const char* worker : {"a", "h", "a", "w"}) Work(1, worker);
-  EXPECT_THAT(lab_->GetReport("").mixed_spans,
-              ElementsAre(FieldsAre(8, 40, ElementsAre("cpu", "cuda bf16"), std::nullopt)));
+  EXPECT_THAT(
+      lab_->GetReport("").mixed_spans,
+      ElementsAre(FieldsAre(FieldsAre(8, std::nullopt, 40), ElementsAre("cpu", "cuda bf16"))));
 }
 
 TEST_F(SharingTest, ReusedRowsKeepTheirFiguresAndOrigin) {

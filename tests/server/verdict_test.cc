@@ -29,11 +29,12 @@ class VerdictTest : public testing::Test {
   void AddRows(const std::string& arm, int64_t context, const std::vector<double>& kl, Bits bits) {
     for (int64_t i = 0; i < std::ssize(kl); ++i) {
       if (kl[i] == kMissing) continue;
-      report_.spans.push_back({arm, context, 100 + i, bits, {.mean_kl = kl[i], .top1 = kl[i] / 8}});
+      report_.spans.push_back(
+          {arm, {context, {}, 100 + i}, bits, {.mean_kl = kl[i], .top1 = kl[i] / 8}});
     }
   }
 
-  ContextReport Judged() { return Judge(report_, head_dim_).contexts.at(0); }
+  ContextReport Judged() { return Judge(report_, caches_).contexts.at(0); }
 
   BarOutcome Outcome(const Bar& bar) {
     experiment_.bars = {bar};
@@ -42,7 +43,7 @@ class VerdictTest : public testing::Test {
 
   Report report_{.experiment = {.spans = {.contexts = {kContext}, .scored = 4}}};
   Experiment& experiment_ = report_.experiment;
-  std::optional<int> head_dim_ = 256;
+  CacheShapes caches_ = UniformCaches({3}, 4, 256);
 };
 
 TEST_F(VerdictTest, BudgetKeepsABarOpenUntilAScriptHasRunOnEverySpan) {
@@ -65,7 +66,7 @@ TEST_F(VerdictTest, RankingByLaterQueriesLooksAheadInAnyLayer) {
   AddArm({.name = "ruled", .layers = {{.at = {3}, .keys = ahead}}}, {1});
   AddArm({"unused", {Signed(2).codec, {.ranking = Ranking::kWholeRun}}}, {1});
   AddArm({"causal", {Signed(2).codec, {.attended = 0.1}}}, {1});
-  const Report report = Judge(report_, head_dim_);
+  const Report report = Judge(report_, caches_);
   for (size_t i = 0; i < 3; ++i) {
     EXPECT_EQ(report.spans.at(i).looks_ahead, i == 0);
     EXPECT_EQ(report.contexts.at(0).arms.at(i).looks_ahead, i == 0);
@@ -154,7 +155,7 @@ TEST_F(VerdictTest, SpanWithNoGapHasNoFigureAndMeetsNoTest) {
   EXPECT_EQ(outcome.verdict, kFail);
   EXPECT_THAT(Judged().arms[2].gaps, ElementsAre(FieldsAre("g", 0.5, true)));
   EXPECT_THAT(Judged().arms[1].gaps, ElementsAre(FieldsAre("g", 1.0, false)));
-  const std::vector<SpanRow> rows = Judge(report_, head_dim_).spans;
+  const std::vector<SpanRow> rows = Judge(report_, caches_).spans;
   EXPECT_EQ(rows.at(8).gaps.at(0).closed, 0.5);
   EXPECT_EQ(rows.at(9).gaps.at(0).closed, std::nullopt);
 }
@@ -175,9 +176,9 @@ TEST_F(VerdictTest, BudgetUsesExpectedBitsUntilThereAreMeasuredOnes) {
   AddArm({"base"}, {2, 2});
   AddArm({"x", Signed(4), Signed(2)}, {kMissing, kMissing});
   const Bar bar{.spans = 1, .kl_at_most = "base", .value_bits_at_most = 2.3};
-  head_dim_.reset();
+  caches_.clear();
   EXPECT_EQ(Outcome(bar).verdict, kOpen);
-  head_dim_ = 256;
+  caches_ = UniformCaches({3}, 4, 256);
   EXPECT_THAT(Judged().arms[1].bits.value(), FieldsAre(4.5, 2.5));
   EXPECT_EQ(Outcome(bar).verdict, kSkipped);
   EXPECT_THAT(Outcome(bar).over_budget, ElementsAre("x"));
@@ -197,7 +198,7 @@ TEST_F(VerdictTest, BudgetSeesTheWindowThatMatchBitsComesTo) {
   EXPECT_EQ(arm.matched_value_recent, 3);
   EXPECT_THAT(arm.bits.value(), FieldsAre(4.5, 5.875));
   EXPECT_EQ(Outcome({.kl_at_most = "base", .value_bits_at_most = 5}).verdict, kSkipped);
-  head_dim_.reset();
+  caches_.clear();
   EXPECT_EQ(Judged().arms[1].matched_value_recent, std::nullopt);
 }
 
@@ -213,16 +214,16 @@ TEST_F(VerdictTest, BarWithoutItsArmsIsSkipped) {
 
 TEST_F(VerdictTest, ProbeBarNeedsSomeLayerOfItsOwnFigure) {
   experiment_.spans.ends = {100, 101, 102};
-  report_.probes = {{kContext, 101, {"p", 0, "before", 9}},
-                    {kContext, 101, {"other", 0, "after", 9}},
-                    {kContext, 101, {"p", 0, "after", 0.25}},
-                    {kContext, 100, {"p", 0, "after", 0.25}},
-                    {kContext, 100, {"p", 1, "after", 0.5}}};
+  report_.probes = {{{kContext, {}, 101}, {"p", 0, "before", 9}},
+                    {{kContext, {}, 101}, {"other", 0, "after", 9}},
+                    {{kContext, {}, 101}, {"p", 0, "after", 0.25}},
+                    {{kContext, {}, 100}, {"p", 0, "after", 0.25}},
+                    {{kContext, {}, 100}, {"p", 1, "after", 0.5}}};
   const BarOutcome outcome =
       Outcome({.test = BarTest::kProbeAtLeast, .probe = "p", .figure = "after", .at_least = 0.5});
   EXPECT_THAT(outcome.counts, ElementsAre(FieldsAre("p", 1, 1)));
   EXPECT_EQ(outcome.verdict, kOpen);
-  EXPECT_EQ(Judge(report_, head_dim_).probes.front().span_end, 100);
+  EXPECT_EQ(Judge(report_, caches_).probes.front().sample.span_end, 100);
 }
 
 TEST_F(VerdictTest, AllBarsDecideUnlessOneIsNamed) {
@@ -249,10 +250,10 @@ TEST_F(VerdictTest, EachContextHasItsOwnVerdict) {
   AddRows("x", 16, {3}, {});
   AddRows("base", 16, {2}, {});
   experiment_.bars = {{.arms = {"x"}, .kl_at_most = "base"}};
-  const Report report = Judge(report_, head_dim_);
+  const Report report = Judge(report_, caches_);
   EXPECT_EQ(report.contexts.at(0).verdict, kFail);
   EXPECT_EQ(report.contexts.at(1).verdict, kPass);
-  EXPECT_EQ(report.spans.at(0).context, 16);
+  EXPECT_EQ(report.spans.at(0).sample.context, 16);
   EXPECT_EQ(report.spans.at(0).arm, "base");
 }
 

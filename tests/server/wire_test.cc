@@ -4,7 +4,7 @@
 #include "common/wire/convert.h"
 #include "common/wire/encoding.h"
 #include "common/wire/queue_client.h"
-#include "server/rpc_server.h"
+#include "server/rpc/rpc_server.h"
 #include "tests/server/coordinator_fixture.h"
 
 namespace kvlab {

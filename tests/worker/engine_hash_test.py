@@ -14,7 +14,7 @@ class EngineHashTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="kvlab-")))
         self.copy = self.folder / "another [checkout]"
-        for part in ("cmake", "common", "proto", "worker"):
+        for part in ("cmake", "common", "engine", "proto", "worker"):
             shutil.copytree(ROOT / part, self.copy / part)
 
     def hash(self, root):
@@ -30,20 +30,20 @@ class EngineHashTest(unittest.TestCase):
 
     def test_the_checkouts_path_and_the_plumbing_do_not_count(self):
         original = self.hash(ROOT)
-        for name in ("worker/job_loop.cc", "common/status.h", "worker/quant/.half.h.swp"):
+        for name in ("worker/loop/job_loop.cc", "common/job/status.h", "engine/quant/.half.h.swp"):
             self.assertEqual(self.hash_after_adding_to(name), original, name)
 
     def test_each_part_of_the_engine_counts_and_so_does_a_new_file(self):
         seen = {self.hash(self.copy)}
         for name in (
-            "worker/quant/grids/signed.h",
-            "worker/quant/grids/new.h",
-            "worker/backend/cuda/rope.cu",
-            "worker/backend/cuda/CMakeLists.txt",
-            "worker/model/decoder.cc",
-            "worker/eval/scoring.cc",
-            "worker/checkpoint/nf4.cc",
-            "common/window.h",
+            "engine/quant/grids/signed.h",
+            "engine/quant/grids/new.h",
+            "engine/backend/cuda/rope.cu",
+            "engine/backend/cuda/CMakeLists.txt",
+            "engine/model/decoder.cc",
+            "engine/eval/scoring.cc",
+            "engine/checkpoint/nf4.cc",
+            "common/quantizer/window.h",
             "common/wire/convert.cc",
             "cmake/toolchain.cmake",
         ):

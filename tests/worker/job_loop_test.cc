@@ -1,4 +1,4 @@
-#include "worker/job_loop.h"
+#include "worker/loop/job_loop.h"
 
 #include <atomic>
 #include <future>
@@ -6,7 +6,7 @@
 
 #include "common/wire/address.h"
 #include "common/wire/lab_client.h"
-#include "server/rpc_server.h"
+#include "server/rpc/rpc_server.h"
 #include "tests/server/examples.h"
 
 namespace kvlab {
@@ -107,7 +107,7 @@ TEST_F(JobLoopTest, RunsEveryKindOfJobOnTheCallingThreadAndLeavesWhenIdle) {
   EXPECT_EQ(report.summary.state, ExperimentState::kDone);
   ASSERT_EQ(report.spans.size(), 4);
   for (const SpanRow& row : report.spans) {
-    EXPECT_EQ(row.figures.mean_kl, 99 + row.span_end);
+    EXPECT_EQ(row.figures.mean_kl, 99 + row.sample.span_end);
     EXPECT_EQ(row.worker + " " + row.device, "rig fake");
   }
   EXPECT_EQ(report.probes.size(), 2);

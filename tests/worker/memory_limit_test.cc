@@ -1,4 +1,4 @@
-#include "worker/memory_limit.h"
+#include "engine/eval/memory_limit.h"
 
 #include <gmock/gmock.h>
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "engine/backend/cuda/instructions.cuh"
 #include "tests/cuda/shim/device.h"
-#include "worker/backend/cuda/instructions.cuh"
 
 struct cublasContext {  // NOLINT(readability-identifier-naming)
   cudaStream_t stream = nullptr;

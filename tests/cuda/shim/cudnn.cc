@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "engine/backend/cuda/cudnn_api.h"
+#include "engine/backend/cuda/instructions.cuh"
 #include "tests/cuda/shim/control.h"
 #include "tests/cuda/shim/device.h"
-#include "worker/backend/cuda/cudnn_api.h"
-#include "worker/backend/cuda/instructions.cuh"
 
 namespace kvlab::shim {
 namespace {

@@ -1,4 +1,4 @@
-#include "worker/backend/cuda/instructions.cuh"
+#include "engine/backend/cuda/instructions.cuh"
 
 #include <cfloat>
 

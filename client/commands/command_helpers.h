@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/commands/commands.h"
+#include "client/connection/coordinator.h"
+
+// What commands in several files share.
+namespace kvlab {
+
+// The id that `name` stands for now, so that a later submit does not change what a command follows.
+std::string FindId(Coordinator& coordinator, std::string name);
+
+// The coordinator, for a command that only reads.
+Coordinator& Resumed(Coordinator& coordinator);
+
+// Freeze(), showing any download.
+PrepareJob FreezeWithProgress(const Draft& draft, const Options& options);
+
+std::vector<std::string> TextsToSend(const PrepareJob& job);
+
+// Progress for a log rather than a terminal.
+std::string PlainLine(const ExperimentStatus& status);
+
+}  // namespace kvlab

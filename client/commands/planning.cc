@@ -1,0 +1,58 @@
+#include "client/commands/planning.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "client/commands/command_helpers.h"
+#include "client/commands/live_view.h"
+#include "client/commands/submission.h"
+#include "client/plan/render.h"
+#include "engine/checkpoint/model_folder.h"
+
+namespace kvlab {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kWorkerPatience = 60s;
+
+std::vector<WorkerStatus> AskForWorkers(const std::string& server) {
+  Coordinator coordinator(server);
+  for (const auto deadline = Clock::now() + kWorkerPatience;;) {
+    coordinator.EnsureWorker();
+    std::vector<WorkerStatus> workers = coordinator.lab().ListWorkers();
+    const bool local_one_is_starting =
+        server.empty() && std::ranges::none_of(workers, [](const WorkerStatus& worker) {
+          // One that has been drained leaves as soon as it has no job.
+          return worker.online && (!worker.draining || worker.job);
+        });
+    if (!local_one_is_starting || Clock::now() > deadline) return workers;
+    std::this_thread::sleep_for(50ms);
+  }
+}
+
+}  // namespace
+
+RenderedResults PlanSubmission(const Options& options) {
+  Draft draft = ReadDraft(options);
+  draft.text = draft.calibration = {};  // So that they are neither fetched nor read.
+  std::string said;
+  Plan plan = PlanExperiment(FreezeWithProgress(draft, options).experiment,
+                             [&](std::string_view what, int64_t, int64_t) {
+                               const bool waits = what != kConfigFile;
+                               if (waits && std::exchange(said, what) != what) Say(said);
+                             });
+  if (!plan.model) return RenderPlan(plan, options.format);
+  try {
+    PlanOnWorkers(AskForWorkers(options.server), options.queueing.device, plan);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnavailable) throw;
+    plan.missing.push_back(fmt::format("No estimate of the time: {}", error.what()));
+  }
+  return RenderPlan(plan, options.format);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "client/commands/commands.h"
+#include "common/job/job.h"
+
+namespace kvlab {
+
+// The experiment that the options name, with no text read. Only --extend asks the coordinator.
+Draft ReadDraft(const Options& options);
+
+// What `submit` and `run` send.
+PrepareJob ReadSubmission(const Options& options);
+
+}  // namespace kvlab

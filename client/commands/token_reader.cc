@@ -1,0 +1,40 @@
+#include "client/commands/token_reader.h"
+
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "client/output/compare.h"
+#include "common/experiment/sample_label.h"
+
+namespace kvlab {
+
+void ReadTokens(Coordinator& coordinator, const Report& report,
+                const std::vector<std::string>& arms, bool with_text,
+                const std::function<void(SpanTokens)>& take) {
+  for (const std::string& arm : arms) RequireArm(report, arm);
+  std::set<std::tuple<std::string, SampleLabel>> reported;
+  for (const SpanRow& row : report.spans) reported.emplace(row.arm, row.sample);
+  const auto take_reported = [&](SpanTokens span) {
+    if (reported.contains({span.arm, span.sample})) take(std::move(span));
+  };
+  coordinator.lab().GetTokens(std::to_string(report.summary.id), arms, with_text, take_reported);
+}
+
+std::vector<SpanTokens> TokensOfArm(Coordinator& coordinator, const Report& report,
+                                    const std::string& arm) {
+  std::vector<SpanTokens> spans;
+  ReadTokens(coordinator, report, {arm}, /*with_text=*/false,
+             [&](SpanTokens span) { spans.push_back(std::move(span)); });
+  return spans;
+}
+
+std::vector<ArmStatistics> ReadStatistics(Coordinator& coordinator, const Report& report,
+                                          const std::vector<std::string>& arms) {
+  Pooler pooler;
+  ReadTokens(coordinator, report, arms, /*with_text=*/false,
+             [&](SpanTokens span) { pooler.Add(std::move(span)); });
+  return pooler.Finish();
+}
+
+}  // namespace kvlab

@@ -1,0 +1,113 @@
+#include "client/connection/coordinator.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "common/base/files.h"
+
+namespace kvlab {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kLocalPatience = 60s;
+constexpr std::chrono::seconds kRemotePatience = 3s;
+constexpr std::chrono::seconds kRestartPatience = 600s;
+constexpr std::chrono::seconds kHandOverPatience = 5s;
+
+std::optional<LocalLab> LocalLabUnless(const std::string& address) {
+  if (!address.empty()) return std::nullopt;
+  return MakeLocalLab(StateFolder(), std::filesystem::read_symlink("/proc/self/exe").parent_path());
+}
+
+// The name that the local worker gives itself.
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+// False if the rig is not online: it may still be starting, or have just left.
+bool TryToDrain(LabClient& lab, const std::string& rig) {
+  try {
+    lab.Drain(rig);
+    return true;
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kBadInput) throw;
+    return false;
+  }
+}
+
+}  // namespace
+
+Coordinator::Coordinator(const std::string& address)
+    : local_(LocalLabUnless(address)), lab_(local_ ? local_->address : address) {
+  // A remote one that is silent fails the first call, which says why.
+  if (Reach(local_ ? kLocalPatience : kRemotePatience) || !local_) return;
+  Fail(ErrorKind::kUnavailable, "the local coordinator does not answer at {}; its log is {}",
+       local_->address, local_->server.log().string());
+}
+
+bool Coordinator::Reach(std::chrono::seconds patience) {
+  for (const auto deadline = Clock::now() + patience; Clock::now() < deadline;) {
+    if (local_) local_->server.EnsureRunning();
+    if (lab_.WaitUntilReady(local_ ? 500ms : 3000ms)) return true;
+    std::this_thread::sleep_for(10ms);
+  }
+  return false;
+}
+
+void Coordinator::RideOut(const std::function<void()>& calls,
+                          const std::function<void()>& on_lost) {
+  for (auto deadline = Clock::now() + kRestartPatience;;) {
+    const auto began = Clock::now();
+    try {
+      return calls();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kUnavailable) throw;
+      // It may also answer and yet be unable to serve, as when its disk is full.
+      if (Clock::now() - began > 5s) deadline = Clock::now() + kRestartPatience;
+      on_lost();
+      std::this_thread::sleep_for(200ms);
+      if (Clock::now() > deadline || !Reach(kRestartPatience)) throw;
+    }
+  }
+}
+
+void Coordinator::RenewWorker() {
+  if (!local_) return;
+  Daemon& worker = local_->worker;
+  const auto deadline = Clock::now() + kLocalPatience;
+  while (worker.IsStale()) {
+    if (TryToDrain(lab_, HostName()) || Clock::now() > deadline) return worker.StartSuccessor();
+    std::this_thread::sleep_for(50ms);
+  }
+}
+
+void Coordinator::EnsureWorker() {
+  if (local_) local_->worker.EnsureRunning();
+}
+
+void Coordinator::ResumeUnfinishedWork() {
+  if (local_ && !std::ranges::all_of(lab_.ListExperiments(), &ExperimentSummary::finished)) {
+    EnsureWorker();
+  }
+}
+
+void Coordinator::HandToWorker(const std::string& id) {
+  if (!local_) return;
+  for (const auto deadline = Clock::now() + kHandOverPatience; Clock::now() < deadline;) {
+    if (lab_.GetExperiment(id).summary.finished()) return;
+    EnsureWorker();
+    for (const WorkerStatus& worker : lab_.ListWorkers()) {
+      if (worker.job) return;
+    }
+    std::this_thread::sleep_for(50ms);
+  }
+}
+
+}  // namespace kvlab

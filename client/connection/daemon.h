@@ -1,0 +1,50 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace kvlab {
+
+// A program that runs detached, in at most one copy however many processes start it: the copy
+// inherits a lock on a file, which also holds its process id.
+class Daemon {
+ public:
+  // `settings` is a word that stands for what the program takes from this process's environment.
+  Daemon(std::filesystem::path program, std::vector<std::string> arguments,
+         std::filesystem::path lock, std::filesystem::path log, std::string settings = "");
+
+  // Starts it unless it is running. Fails, quoting its log, if the copies that this object starts
+  // keep dying at once.
+  void EnsureRunning();
+
+  // A copy is running, and neither it nor its successor has this object's settings.
+  bool IsStale() const;
+
+  // Starts a copy that waits for the running one to leave. A later successor takes its place.
+  void StartSuccessor();
+
+  const std::filesystem::path& log() const { return log_; }
+
+ private:
+  void Reap();
+  void Start(int lock, std::vector<std::string> command);
+  std::filesystem::path SettingsFile() const;
+  std::string LastWords() const;
+
+  std::filesystem::path program_;
+  std::vector<std::string> arguments_;
+  std::filesystem::path lock_;
+  std::filesystem::path log_;
+  std::string settings_;
+  pid_t child_ = 0;  // Ours, and not yet reaped.
+  std::chrono::steady_clock::time_point started_;
+  int64_t log_start_ = 0;  // Where the child's part of the log begins.
+  int strikes_ = 0;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "client/connection/daemon.h"
+
+namespace kvlab {
+
+// The coordinator and the worker that kvctl starts when it is given no server.
+struct LocalLab {
+  std::string address;
+  Daemon server;
+  Daemon worker;
+};
+
+// Makes the folders that it needs under `state`, and starts nothing.
+LocalLab MakeLocalLab(const std::filesystem::path& state, const std::filesystem::path& programs);
+
+}  // namespace kvlab

@@ -1,0 +1,45 @@
+#include "client/data/freeze.h"
+
+#include "common/base/error.h"
+#include "common/base/hash.h"
+#include "common/experiment/attachments.h"
+#include "common/fetch/wikitext.h"
+#include "common/reader/text.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress) {
+  if (source.locations.empty()) return "";
+  std::string text =
+      LoadText(source, [&](const std::string& name) { return FetchWikiText(name, progress); });
+  // It is stored and shown, so it must be UTF-8.
+  NormalizeText(spec.source, source.named_at + ": the text's path");
+  spec.sha256 = Sha256(text);
+  return text;
+}
+
+}  // namespace
+
+PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progress) {
+  PrepareJob job{.experiment = draft.experiment};
+  Experiment& experiment = job.experiment;
+  // What an extension's quantizers name stays, so that a later one cannot take another version.
+  if (experiment.extends == 0) DropUnusedAttachments(experiment);
+  std::error_code ignored;
+  if (local && experiment.model.is_folder() &&
+      !fs::is_directory(experiment.model.source, ignored)) {
+    Refuse("{}: there is no folder {}; a model is a folder, or a Hugging Face id as OWNER/NAME",
+           draft.model_named_at, experiment.model.source);
+  }
+  NormalizeText(experiment.model.source, "the model's path");
+  job.text = Load(draft.text, experiment.text, progress);
+  if (experiment.calibration) {
+    job.calibration_text = Load(draft.calibration, experiment.calibration->text, progress);
+  }
+  return job;
+}
+
+}  // namespace kvlab

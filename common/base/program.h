@@ -1,0 +1,44 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstdio>
+
+#include "common/base/error.h"
+
+namespace kvlab {
+
+// A program's main function. `declare` adds the flags to a CLI::App, and
+// `run` does the work. Returns 0, or after one line on standard error,
+// 2 for bad usage or input and 1 for any other failure.
+template <typename Declare, typename Run>
+int RunProgram(const char* name, int argc, char** argv, const Declare& declare, const Run& run) {
+  const auto fail = [&](const std::exception& error, int code) {
+    std::fprintf(stderr, "%s: %s\n", name, error.what());
+    return code;
+  };
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past a file-size limit then fails as on a full disk.
+  try {
+    CLI::App app("", name);
+    app.set_version_flag("--version", fmt::format("{} {}", name, KVLAB_VERSION));
+    declare(app);
+    try {
+      app.parse(argc, argv);
+    } catch (const CLI::Success& done) {
+      return app.exit(done);
+    }
+    run();
+    return 0;
+  } catch (const CLI::ParseError& error) {
+    return fail(error, 2);
+  } catch (const Error& error) {
+    std::fputs(error.detail(), stderr);
+    const bool of_input =
+        error.kind() == ErrorKind::kBadInput || error.kind() == ErrorKind::kScriptNotHere;
+    return fail(error, of_input ? 2 : 1);
+  } catch (const std::exception& error) {
+    return fail(error, 1);
+  }
+}
+
+}  // namespace kvlab

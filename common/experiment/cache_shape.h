@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "common/quantizer/quantizer.h"
+
+namespace kvlab {
+
+// What one layer keeps for each token.
+struct CacheShape {
+  int layer = 0;
+  int heads = 0;
+  int key_dim = 0;
+  int value_dim = 0;
+
+  int dim(Side side) const { return side == Side::kKeys ? key_dim : value_dim; }
+  int values(Side side) const { return heads * dim(side); }
+  bool operator==(const CacheShape&) const = default;
+};
+
+// All that is known of a model outside the engine: its layers that have a cache, in order.
+using CacheShapes = std::vector<CacheShape>;
+
+inline CacheShapes UniformCaches(const std::vector<int>& layers, int heads, int dim) {
+  CacheShapes caches;
+  for (const int layer : layers) caches.push_back({layer, heads, dim, dim});
+  return caches;
+}
+
+inline std::vector<int> LayersOf(const CacheShapes& caches) {
+  std::vector<int> layers;
+  for (const CacheShape& cache : caches) layers.push_back(cache.layer);
+  return layers;
+}
+
+}  // namespace kvlab

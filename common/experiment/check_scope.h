@@ -1,0 +1,70 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/base/spelling.h"
+#include "common/experiment/checks.h"
+
+namespace kvlab {
+
+// A table of an experiment that is being checked: its path for programs, its label for people.
+class CheckScope {
+ public:
+  CheckScope() = default;
+  CheckScope(std::string path, std::string label)
+      : path_(std::move(path)), label_(std::move(label)) {}
+
+  // One entry of [[arm]], [[probe]], [[gap]] or [[bar]].
+  static CheckScope Entry(std::string_view kind, size_t index, std::string_view name) {
+    return {fmt::format("{}/{}", kind, index), fmt::format("{} {}", kind, Quoted(name))};
+  }
+
+  CheckScope Inside(std::string_view key) const {
+    return {PathOf(key), label_.empty() ? std::string(key) : fmt::format("{}, {}", label_, key)};
+  }
+
+  // One entry of a list of tables. People count them from 1.
+  CheckScope Item(std::string_view key, size_t index) const {
+    const CheckScope list = Inside(key);
+    return {fmt::format("{}/{}", list.path_, index),
+            fmt::format("{} entry {}", list.label_, index + 1)};
+  }
+
+  [[noreturn]] void Blame(std::string_view key, const std::string& message) const {
+    throw ExperimentFault(PathOf(key), label_.empty() ? message : label_ + ": " + message);
+  }
+
+  // Blames `key` unless `holds`; the message is the key and then `complaint`.
+  void Require(bool holds, std::string_view key, std::string_view complaint) const {
+    if (!holds) Blame(key, fmt::format("{} {}", key, complaint));
+  }
+
+  // NaN is in no range.
+  template <typename T>
+  void InRange(std::string_view key, T value, std::type_identity_t<T> least,
+               std::type_identity_t<T> most) const {
+    if (value >= least && value <= most) return;
+    Blame(key, fmt::format("{} is {}; allowed: {} to {}", key, value, least, most));
+  }
+
+  void OneOf(std::string_view key, const std::string& word,
+             const std::vector<std::string>& allowed) const {
+    if (std::ranges::find(allowed, word) != allowed.end()) return;
+    Blame(key, fmt::format("{} is {}; {}", key, Quoted(word), Alternatives(word, allowed)));
+  }
+
+ private:
+  std::string PathOf(std::string_view key) const {
+    return path_.empty() ? std::string(key) : fmt::format("{}/{}", path_, key);
+  }
+
+  std::string path_;
+  std::string label_;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,194 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/quantizer/quantizer.h"
+
+namespace kvlab {
+
+enum class Weights { kNative, kNf4 };
+
+enum class RopeKind { kModels, kLinear, kYarn };
+
+// Stretches RoPE over more positions than the model was trained on. kModels: as config.json says.
+struct RopeScaling {
+  RopeKind kind = RopeKind::kModels;
+  double factor = 0;              // 0 under kModels.
+  int64_t trained_positions = 0;  // 0: as config.json says.
+
+  bool operator==(const RopeScaling&) const = default;
+};
+
+struct ModelSpec {
+  std::string source;    // An absolute path to a folder, or else a Hugging Face id.
+  std::string revision;  // For an id; empty means its main branch.
+  Weights weights = Weights::kNative;
+  RopeScaling rope;
+
+  bool is_folder() const { return source.starts_with('/'); }
+  bool operator==(const ModelSpec&) const = default;
+};
+
+struct TextSpec {
+  std::string source;  // As the user named it; for display only.
+  std::string sha256;  // Of the text with no byte-order mark and with LF line ends.
+
+  bool operator==(const TextSpec&) const = default;
+};
+
+struct Calibration {
+  TextSpec text;
+  int64_t tokens = 0;
+
+  bool operator==(const Calibration&) const = default;
+};
+
+// The span that ends at `e` is tokens [e - context - scored, e). Each condition, which is a
+// context and a recall depth, is run at each end.
+struct Spans {
+  std::vector<int64_t> contexts;
+  int64_t scored = 0;
+  std::vector<int64_t> ends;
+  // Where in the context a copy of the scored tokens is planted, from 0 to 1. Empty: none is.
+  std::vector<double> recall;
+
+  bool operator==(const Spans&) const = default;
+};
+
+// A script quantizer's file, frozen with the experiment.
+struct Script {
+  std::string sha256;  // Of `source`.
+  std::string name;    // The path as the experiment file gives it, for tracebacks.
+  std::string source;  // UTF-8, with no byte-order mark and with LF line ends.
+
+  bool operator==(const Script&) const = default;
+};
+
+// A fitted array that a quantizer or probe needs.
+struct Table {
+  std::string owner;  // TableOwner() of an arm or a probe: a job is handed its owners' tables.
+  std::string name;   // "keys" or "values", "low" or "high", and its own: "values/low/gain".
+  int layer = 0;
+  std::vector<int64_t> shape;
+  std::vector<float> values;
+  std::string npy;  // In place of `shape` and `values`: a .npy file, of any type, for a script.
+
+  bool operator==(const Table&) const = default;
+};
+
+// The files of a folder that a quantizer names as its `tables`.
+struct TableSet {
+  std::string sha256;         // Of the tables' layers, names and contents.
+  std::string name;           // The path as the experiment file gives it.
+  std::vector<Table> tables;  // Each has `npy`, and no owner. Empty in a Report.
+
+  bool operator==(const TableSet&) const = default;
+};
+
+// Other quantizers for some layers of an arm. No two rules of an arm set one side of one layer.
+struct LayerRule {
+  // The model's own numbers. Until ResolveLayers() in common/experiment/layers.h, -1 is the last
+  // layer that has a cache, -2 the one before, and `each` stands for one arm for each such layer.
+  std::vector<int> at;
+  bool each = false;
+  std::optional<Quantizer> keys;  // Empty: the arm's own.
+  std::optional<Quantizer> values;
+
+  bool operator==(const LayerRule&) const = default;
+};
+
+struct Arm {
+  std::string name;
+  Quantizer keys;
+  Quantizer values;
+  // An earlier report's mean KL at each of Spans::ends, for display only. Empty if there is none,
+  // or if an override makes it incomparable.
+  std::vector<double> reported_kl;
+  std::vector<LayerRule> layers;
+
+  // In the layers that no rule names. See QuantizerAt() in common/experiment/layers.h.
+  const Quantizer& side(Side side) const { return side == Side::kKeys ? keys : values; }
+  bool operator==(const Arm&) const = default;
+};
+
+enum class ProbeKind { kCoAttention, kProjectionError };
+
+struct Probe {
+  std::string name;
+  ProbeKind kind = ProbeKind::kCoAttention;
+  KeyGrouping groups = KeyGrouping::kNone;  // kCoAttention: kSign or kKmeans.
+  int count = 64;                           // kCoAttention.
+  Codec values;                             // kProjectionError.
+
+  bool operator==(const Probe&) const = default;
+};
+
+// After --arms, a gap or a bar may name arms that the experiment no longer has.
+struct Gap {
+  std::string name;
+  std::string from;
+  std::string to;
+
+  bool operator==(const Gap&) const = default;
+};
+
+enum class BarTest { kKlAtMost, kClosesGap, kProbeAtLeast };
+
+struct Bar {
+  std::string name;
+  // The spans in which the test must hold, already scaled to an override. Empty: more than half.
+  std::optional<int> spans;
+  BarTest test = BarTest::kKlAtMost;
+  std::vector<std::string> arms;  // Empty: every arm but those compared against.
+  std::string kl_at_most;         // kKlAtMost: an arm.
+  std::string gap;                // kClosesGap, with `closes`.
+  double closes = 0;
+  std::string probe;  // kProbeAtLeast, with `figure` and `at_least`.
+  std::string figure;
+  double at_least = 0;
+  std::optional<double> bits_at_most;
+  std::optional<double> value_bits_at_most;
+  bool after_the_fact = false;  // It was added by an extension, when results could be known.
+
+  bool operator==(const Bar&) const = default;
+};
+
+// Makes an experiment a dump: one job on its one span, under its one arm if it has any.
+struct DumpRequest {
+  std::vector<int> layers;  // As LayerRule::at. Empty: every layer that has a cache.
+
+  bool operator==(const DumpRequest&) const = default;
+};
+
+// An experiment as it is frozen at submit, with overrides applied.
+struct Experiment {
+  std::string name;
+  std::string description;
+  std::string verdict;  // The bar that decides. Empty: all must pass.
+  ModelSpec model;
+  TextSpec text;
+  Spans spans;
+  std::optional<Calibration> calibration;
+  std::vector<Arm> arms;
+  std::vector<Probe> probes;
+  std::vector<Gap> gaps;
+  std::vector<Bar> bars;
+  // What the command line changed, of: model, weights, rope, text, calibration, spans, arms.
+  std::vector<std::string> overridden;
+  bool smoke = false;     // Adds a noise job.
+  std::string file_text;  // The experiment file itself, for `kvctl show`.
+  // Arms that --arms left out and that a `match_bits` names. They do not run.
+  std::vector<Arm> matched_arms;
+  std::vector<Script> scripts;
+  std::vector<TableSet> table_sets;
+  int64_t extends = 0;                     // The id of the experiment that this one adds to.
+  std::vector<std::string> earlier_files;  // The `file_text` of those it extends, oldest first.
+  std::optional<DumpRequest> dump;
+
+  bool operator==(const Experiment&) const = default;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "common/experiment/experiment.h"
+
+// Arms whose quantizers differ from layer to layer.
+namespace kvlab {
+
+// The arm's rules must be resolved.
+const Quantizer& QuantizerAt(const Arm& arm, Side side, int layer);
+
+// The arm's own quantizer for that side, then those of its rules.
+std::vector<const Quantizer*> QuantizersOf(const Arm& arm, Side side);
+
+// The low and high codecs of all those, on both sides.
+std::vector<const Codec*> CodecsOf(const Arm& arm);
+// Those of its arms and matched arms.
+std::vector<const Codec*> CodecsOf(const Experiment& experiment);
+
+// N, if `name` is `prefix`, then "layer", then N.
+std::optional<int> LayerNamed(std::string_view name, const std::string& prefix = "");
+
+// What an arm with an `each` rule becomes for that layer.
+Arm AtLayer(Arm arm, int layer);
+
+// The experiment on a model with these layers. Layers counted from the end get their numbers, in
+// rules and in a dump, and an arm with an `each` rule becomes the arms "NAME-layer3" and so on, in
+// bars too. Refuses a layer that has no cache. Resolving twice changes nothing.
+Experiment ResolveLayers(Experiment experiment, const std::vector<int>& cache_layers);
+
+inline constexpr int kMaxLayer = 9999;
+inline constexpr size_t kMaxArms = 1000;
+
+// Whether ResolveLayers() makes one arm of it for each layer.
+inline bool IsTemplate(const Arm& arm) { return std::ranges::any_of(arm.layers, &LayerRule::each); }
+
+}  // namespace kvlab

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/experiment/arm_bits.h"
+
+// `match_bits` in a keep rule: a window sized to cost what another arm costs.
+namespace kvlab {
+
+// The arm that a `match_bits` names, whether or not it runs. Null if there is none.
+const Arm* FindMatchedArm(const Experiment& experiment, const std::string& name);
+
+// The largest `recent`, up to the span's length, at which `quantizer` costs no more than `target`.
+// Empty if there is none.
+std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& target, Side side,
+                                     const CacheShapes& caches, const SpanSize& span);
+
+// What counts toward the bits of the spans at `context`. See Prepared::peak_bits.
+inline SpanSize CountedSpan(const Spans& spans, int64_t context, bool peak_bits = true) {
+  return {peak_bits ? context : context + spans.scored, context + spans.scored};
+}
+
+// `arm` as it runs on such a span: with `recent` in place of `match_bits`. The experiment must have
+// passed CheckFitsCaches().
+Arm ResolveArm(const Experiment& experiment, Arm arm, const CacheShapes& caches,
+               const SpanSize& span);
+
+}  // namespace kvlab

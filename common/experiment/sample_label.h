@@ -1,0 +1,61 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/experiment/experiment.h"
+
+namespace kvlab {
+
+// What an experiment runs at each end, and gives a verdict for.
+struct Condition {
+  int64_t context = 0;
+  std::optional<double> recall;
+
+  auto operator<=>(const Condition&) const = default;
+};
+
+// Which of an experiment's samples. It is all that jobs and results know of one.
+struct SampleLabel {
+  int64_t context = 0;
+  std::optional<double> recall;
+  int64_t span_end = 0;
+
+  Condition condition() const { return {context, recall}; }
+  auto operator<=>(const SampleLabel&) const = default;
+};
+
+// By context, then depth, each in the experiment's order.
+inline std::vector<Condition> ConditionsOf(const Spans& spans) {
+  std::vector<Condition> conditions;
+  for (const int64_t context : spans.contexts) {
+    if (spans.recall.empty()) conditions.push_back({context});
+    for (const double depth : spans.recall) conditions.push_back({context, depth});
+  }
+  return conditions;
+}
+
+// By condition, then end.
+inline std::vector<SampleLabel> LabelsOf(const Spans& spans) {
+  std::vector<SampleLabel> labels;
+  for (const auto& [context, recall] : ConditionsOf(spans)) {
+    for (const int64_t end : spans.ends) labels.push_back({context, recall, end});
+  }
+  return labels;
+}
+
+inline size_t CountConditions(const Spans& spans) {
+  return spans.contexts.size() * (spans.recall.empty() ? 1 : spans.recall.size());
+}
+
+// What follows the word "context" for people: "768", or "768, recall 0.5".
+inline std::string ContextText(const Condition& condition) {
+  if (!condition.recall) return std::to_string(condition.context);
+  return fmt::format("{}, recall {}", condition.context, *condition.recall);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/job/lease.h"
+
+// Where experiments, jobs and workers stand. Times are milliseconds since 1970 on the coordinator's
+// clock. The enums' values are stored and sent: add to their ends only.
+namespace kvlab {
+
+enum class ExperimentState {
+  kQueued,     // No job has started.
+  kRunning,    // Some job is queued or running, even if another has failed.
+  kDone,       // Every job is done.
+  kFailed,     // Nothing is left to run, and some job failed.
+  kCancelled,  // Nothing is left to run, and some job was cancelled.
+};
+
+// kWaiting: for the prepare job. Such jobs stay so if it fails.
+enum class JobState { kWaiting, kQueued, kRunning, kDone, kFailed, kCancelled };
+
+// kLost: its lease ran out.
+enum class AttemptState { kRunning, kDone, kFailed, kLost, kCancelled };
+
+struct JobCounts {
+  int64_t waiting = 0;
+  int64_t queued = 0;
+  int64_t running = 0;
+  int64_t done = 0;
+  int64_t failed = 0;
+  int64_t cancelled = 0;
+
+  int64_t total() const { return waiting + queued + running + done + failed + cancelled; }
+};
+
+// How an experiment is queued, as opposed to what it measures.
+struct SubmitOptions {
+  int priority = 0;    // Higher runs first.
+  std::string device;  // A worker's device name must contain it, in any case.
+  bool fresh = false;  // Reuse no earlier result.
+
+  bool operator==(const SubmitOptions&) const = default;
+};
+
+struct ExperimentSummary {
+  int64_t id = 0;
+  std::string name;
+  std::string model;                    // ModelSpec::source.
+  std::vector<std::string> overridden;  // Experiment::overridden.
+  ExperimentState state = ExperimentState::kQueued;
+  JobCounts jobs;  // The prepare job is counted.
+  int64_t submitted_ms = 0;
+  std::optional<int64_t> started_ms;
+  std::optional<int64_t> finished_ms;
+  std::optional<Failure> failure;  // Of the first failed job.
+  SubmitOptions options;
+
+  bool finished() const {
+    return state != ExperimentState::kQueued && state != ExperimentState::kRunning;
+  }
+};
+
+struct Attempt {
+  int64_t id = 0;
+  std::string worker;
+  std::string device;
+  AttemptState state = AttemptState::kRunning;
+  int64_t started_ms = 0;
+  std::optional<int64_t> ended_ms;
+  std::optional<Failure> failure;  // kFailed and kLost.
+};
+
+struct JobStatus {
+  int64_t id = 0;
+  JobKey key;
+  JobState state = JobState::kWaiting;
+  std::vector<Attempt> attempts;     // Oldest first.
+  std::optional<Progress> progress;  // Of a running job, from its first heartbeat on.
+  std::string waiting_for;         // Of a waiting or queued job: a phrase such as "a free worker".
+  bool reused = false;             // Done, with an earlier job's result.
+  std::optional<Failure> failure;  // Of a failed job, which may have had no attempt.
+};
+
+struct ExperimentStatus {
+  ExperimentSummary summary;
+  int64_t now_ms = 0;
+  double fraction = 0;  // Of the work after the prepare job, 0 to 1; running jobs count in part.
+  std::optional<double> seconds_left;  // While a job runs, once there is a pace to go by.
+  int workers_online = 0;
+  std::vector<JobStatus> jobs;  // In the order in which they run.
+  std::string waiting_for;      // That of its next job, while it has queued jobs and none running.
+};
+
+// A worker that the coordinator has heard from since it started.
+struct WorkerStatus {
+  WorkerIdentity worker;
+  bool online = false;  // It holds a job, or is asking for one.
+  double silent_seconds = 0;
+  int64_t jobs_done = 0;
+  std::optional<JobKey> job;
+  std::optional<Progress> progress;
+  bool draining = false;  // It leaves once its job has ended.
+};
+
+struct StoredExperiment {
+  ExperimentSummary summary;
+  Experiment experiment;
+};
+
+// What a retry or a cancel did.
+struct Change {
+  ExperimentSummary summary;
+  int64_t jobs = 0;
+};
+
+}  // namespace kvlab

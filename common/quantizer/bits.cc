@@ -1,0 +1,79 @@
+#include "common/quantizer/bits.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "common/quantizer/window.h"
+
+namespace kvlab {
+namespace {
+
+constexpr int kUnquantizedBits = 16;
+
+double GroupBits(const Codec& codec, int size, int bits) {
+  const auto index_bits = static_cast<int>(std::bit_width(static_cast<unsigned>(size - 1)));
+  return static_cast<double>(size) * bits + Grids()[GridIndex(codec.grid)].side_bits +
+         codec.dictionary_bits + codec.outliers * (kUnquantizedBits + index_bits);
+}
+
+}  // namespace
+
+int64_t ShareOf(double share, int64_t count) {
+  return static_cast<int64_t>(std::floor(share * static_cast<double>(count) + 0.5));
+}
+
+std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim) {
+  const auto boosted = static_cast<int>(ShareOf(codec.boost, head_dim));
+  std::vector<GroupExtent> groups;
+  if (boosted > 0) groups.push_back({0, boosted, codec.boost_bits});
+  const int rest = head_dim - boosted;
+  const int count = rest == 0 ? 0 : (rest - 1) / codec.group + 1;
+  for (int i = 0; i < count; ++i) {
+    groups.push_back({boosted + rest * i / count, boosted + rest * (i + 1) / count, codec.bits});
+  }
+  return groups;
+}
+
+double CodecBits(const Codec& codec, int head_dim) {
+  if (!codec.quantizes()) return kUnquantizedBits;
+  if (codec.axis == Axis::kChannel) return GroupBits(codec, codec.group, codec.bits) / codec.group;
+  double bits = 0;
+  for (const GroupExtent& group : GroupLayout(codec, head_dim)) {
+    bits += GroupBits(codec, group.end - group.begin, group.bits);
+  }
+  return bits / head_dim;
+}
+
+// The cache grows until a block leaves the window, and is larger before each such drop than before
+// the last one. So it peaks at the last query, or just before the last drop.
+double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double high_bits,
+                double low_bits, const std::function<double(int64_t edge)>& unpinned) {
+  const Window window{keep.recent, keep.block};
+  const auto length = static_cast<double>(span.length);
+  const double pin_flag = keep.attended > 0 ? 1.0 / head_dim : 0.0;
+  const auto bits_at = [&](int64_t query) {
+    const double held = static_cast<double>(query + 1) / length;
+    const double low = unpinned(window.First(query)) / length;
+    return (held - low) * high_bits + low * low_bits + held * pin_flag;
+  };
+  const int64_t last = span.length - 1;
+  const int64_t edge = window.First(last);
+  const int64_t before_drop = edge > 0 ? window.Leaves(edge - 1) - 1 : -1;
+  const bool counts = before_drop >= std::max<int64_t>(span.context - 1, 0);
+  return std::max(bits_at(last), counts ? bits_at(before_drop) : 0);
+}
+
+double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& span) {
+  const Keep& keep = quantizer.keep;
+  const int64_t ranked = keep.ranking == Ranking::kCausal ? keep.block : span.length;
+  const double attended =
+      static_cast<double>(ShareOf(keep.attended, ranked)) / static_cast<double>(ranked);
+  return PeakBits(keep, head_dim, span, CodecBits(keep.high, head_dim),
+                  CodecBits(quantizer.codec, head_dim), [&](int64_t edge) {
+                    return static_cast<double>(std::max<int64_t>(edge - keep.sinks, 0)) *
+                           (1 - attended);
+                  });
+}
+
+}  // namespace kvlab

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "common/quantizer/quantizer.h"
+
+namespace kvlab {
+
+// Directions [begin, end) of a head vector, which share a scale.
+struct GroupExtent {
+  int begin = 0;
+  int end = 0;
+  int bits = 0;
+};
+
+// How a codec on the token axis cuts a vector.
+std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim);
+
+// Codes, side bits and outliers of one copy, per value.
+double CodecBits(const Codec& codec, int head_dim);
+
+// Bits are the most that a cache holds at any query from `context - 1` to `length - 1`, over the
+// values of `length` tokens.
+struct SpanSize {
+  int64_t context = 0;
+  int64_t length = 0;
+};
+
+// Bits per value, from those of the two copies. `unpinned(edge)` is how many of the tokens before
+// `edge` are not pinned, as a mean over the KV heads.
+double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double high_bits,
+                double low_bits, const std::function<double(int64_t edge)>& unpinned);
+
+// PeakBits() before the span has run. Exact unless tokens pinned by attention can also be sinks or
+// in the window: it takes them to be spread evenly. A `match_bits` must be resolved first.
+double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& span);
+
+// floor(share * count + 0.5), the rounding of every share in an experiment file.
+int64_t ShareOf(double share, int64_t count);
+
+}  // namespace kvlab

@@ -1,0 +1,30 @@
+#include "common/quantizer/grids.h"
+
+#include <algorithm>
+#include <array>
+
+#include "common/base/error.h"
+#include "common/quantizer/grid_table.h"
+
+namespace kvlab {
+
+std::span<const GridInfo> Grids() {
+#define KVLAB_GRID_INFO(name, Grid, ...) GridInfo{name, __VA_ARGS__},
+  static constexpr std::array kGrids{KVLAB_GRIDS(KVLAB_GRID_INFO)};
+#undef KVLAB_GRID_INFO
+  return kGrids;
+}
+
+int GridIndex(std::string_view name) {
+  for (size_t i = 0; i < Grids().size(); ++i) {
+    if (Grids()[i].name == name) return static_cast<int>(i);
+  }
+  Refuse("this build has no grid named \"{}\"", name);
+}
+
+Levels LevelsOf(std::string_view name) {
+  const auto grid = std::ranges::find(Grids(), name, &GridInfo::name);
+  return grid == Grids().end() ? Levels::kNone : grid->levels;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "common/quantizer/grids.h"
+
+namespace kvlab {
+
+enum class Side { kKeys, kValues };
+enum class Basis { kNone, kHadamard, kOutput };
+enum class Axis { kToken, kChannel };
+enum class KeyGrouping { kNone, kSign, kKmeans, kRandom };
+enum class GainRule { kFixed, kVariance, kSearch };
+enum class Ranking { kCausal, kWholeRun, kScored };
+enum class Demote { kOriginal, kStored };
+
+// How one copy of a vector is coded and decoded. docs/experiments.md defines each field. As
+// everywhere in these structs, `like` and defaults are already resolved.
+struct Codec {
+  std::string grid{kNoGrid};
+  int bits = 0;
+  int group = 32;
+  Basis basis = Basis::kNone;
+  Axis axis = Axis::kToken;
+  int outliers = 0;
+  int dictionary_bits = 0;  // 0 on every other grid.
+  double boost = 0;
+  int boost_bits = 0;  // 0 without `boost`.
+  KeyGrouping ledger = KeyGrouping::kNone;
+  int ledger_groups = 64;
+  GainRule gain_rule = GainRule::kFixed;
+  double gain = 1;  // Under kFixed.
+  // On kScriptGrid, where every field above has its default.
+  std::string script;   // The SHA-256 of one of the experiment's scripts.
+  std::string options;  // A JSON object with sorted keys.
+  double timeout = 0;   // Seconds for one call; 0 for a limit that grows with the span.
+  // The SHA-256 of one of the experiment's table sets, which then stands in for fitting.
+  std::string tables;
+  // With Basis::kHadamard.
+  int hadamard_width = 0;        // 0: the largest power of two that divides the head size.
+  std::optional<int64_t> signs;  // The seed of the random signs that precede the transform.
+
+  bool quantizes() const { return grid != kNoGrid; }
+  bool scripted() const { return grid == kScriptGrid; }
+  bool operator==(const Codec&) const = default;
+};
+
+// Which tokens are seen at higher precision. The default keeps none.
+struct Keep {
+  Codec high;  // `as` in experiment files.
+  Demote demote = Demote::kOriginal;
+  int64_t recent = 0;
+  int64_t sinks = 0;
+  double attended = 0;
+  Ranking ranking = Ranking::kCausal;
+  int64_t block = 1;  // On the channel axis a multiple of `group`, with or without `keep`.
+  // An arm whose bits set `recent`, by ResolveArm() in common/experiment/match_bits.h. Empty in a
+  // span's job.
+  std::string match_bits;
+
+  // Whether any query ever sees a high copy.
+  bool active() const {
+    return recent > 0 || sinks > 0 || attended > 0 || block > 1 || !match_bits.empty();
+  }
+  bool operator==(const Keep&) const = default;
+};
+
+// What happens to the keys, or to the values, of a layer that has a cache.
+struct Quantizer {
+  Codec codec;
+  Keep keep;
+  bool before_rope = false;  // Keys only: both copies are made before RoPE, and turned afterwards.
+
+  bool operator==(const Quantizer&) const = default;
+};
+
+// As experiment files, tables and scripts spell it.
+inline const char* SideName(Side side) { return side == Side::kKeys ? "keys" : "values"; }
+
+}  // namespace kvlab

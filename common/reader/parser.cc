@@ -1,0 +1,257 @@
+#include "common/reader/parser.h"
+
+#include "common/base/spelling.h"
+#include "common/experiment/attachments.h"
+#include "common/experiment/checks.h"
+#include "common/reader/built_in.h"
+#include "common/reader/extension.h"
+#include "common/reader/quantizer_reader.h"
+#include "common/reader/rope_reader.h"
+#include "common/reader/sources.h"
+#include "common/reader/text.h"
+
+namespace kvlab {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMostFileMib = 1;
+
+ModelSpec ReadModel(const Fields& fields, const fs::path& folder) {
+  ModelSpec model{.source = LocateModel(fields.Text("source"), folder)};
+  fields.Read("revision", model.revision);
+  fields.ReadKeyword("weights", model.weights);
+  model.rope = ReadRope(fields);
+  return model;
+}
+
+TextSpec ReadTextSource(const Fields& fields, const fs::path& folder, const KeyLines& lines,
+                        PendingSource& pending) {
+  fields.Get("source");
+  const Words sources = fields.Texts("source");
+  pending = LocateTexts(sources, folder, lines.Locate(fields.PathOf("source")));
+  return {.source = TextName(sources)};
+}
+
+Spans ReadSpans(const Fields& fields) {
+  fields.Get("context");
+  fields.Get("ends");
+  Spans spans{fields.Integers("context"), fields.Integer("scored"), fields.Integers("ends"),
+              fields.Numbers("recall")};
+  if (fields.Has("recall") && spans.recall.empty()) {
+    fields.Blame(fields.Get("recall"), "recall is an empty list; allowed: one depth or more");
+  }
+  for (double& depth : spans.recall) depth += 0.0;  // Turns -0 into 0.
+  return spans;
+}
+
+Probe ReadProbe(const Fields& fields, QuantizerReader& quantizers) {
+  Probe probe{.name = fields.Text("name")};
+  probe.kind = static_cast<ProbeKind>(fields.Choice("kind", Keywords(probe.kind)));
+  const std::string where = fmt::format("in a probe of kind \"{}\"", Keyword(probe.kind));
+  if (probe.kind == ProbeKind::kCoAttention) {
+    fields.Forbid({"values"}, where);
+    fields.Choice("groups", {"sign", "kmeans"});
+    fields.ReadKeyword("groups", probe.groups);
+    fields.Read("count", probe.count);
+  } else {
+    fields.Forbid({"groups", "count"}, where);
+    fields.Get("values");
+    probe.values = quantizers.ReadCodec(fields, "values", Side::kValues);
+    if (!quantizers.sweep().picks().empty()) {
+      fields.Blame(fields.Get("values"), "values has a list, and only an arm can sweep");
+    }
+  }
+  return probe;
+}
+
+std::optional<int> ReadBarSpans(const Fields& fields) {
+  const TomlValue& value = fields.Get("spans");
+  if (fields.IsText("spans") && LowerAscii(value.text) == "most") return std::nullopt;
+  if (value.type != TomlValue::Type::kInteger) fields.Expected(value, "a count, or \"most\"");
+  int count = 0;
+  fields.Read("spans", count);
+  return count;
+}
+
+Bar ReadBar(const Fields& fields) {
+  Bar bar{.name = fields.Text("name"), .spans = ReadBarSpans(fields), .arms = fields.Texts("arms")};
+  if (fields.Has("arms") && bar.arms.empty())
+    fields.Expected(fields.Get("arms"), "one arm or more");
+  fields.Read("bits_at_most", bar.bits_at_most);
+  fields.Read("value_bits_at_most", bar.value_bits_at_most);
+  if (fields.Has("kl_at_most")) {
+    fields.Forbid({"gap", "closes", "probe", "figure", "at_least"},
+                  "beside kl_at_most: a bar has one test");
+    bar.kl_at_most = fields.Text("kl_at_most");
+  } else if (fields.Has("gap")) {
+    fields.Forbid({"probe", "figure", "at_least"}, "beside gap: a bar has one test");
+    bar.test = BarTest::kClosesGap;
+    bar.gap = fields.Text("gap");
+    bar.closes = fields.Number("closes");
+  } else if (fields.Has("probe")) {
+    fields.Forbid({"closes"}, "beside probe: a bar has one test");
+    bar.test = BarTest::kProbeAtLeast;
+    bar.probe = fields.Text("probe");
+    bar.figure = LowerAscii(fields.Text("figure"));
+    bar.at_least = fields.Number("at_least");
+  } else {
+    fields.Blame(
+        fmt::format("bar {} has no test; allowed: kl_at_most, gap, probe", Quoted(bar.name)));
+  }
+  return bar;
+}
+
+// Fills in the four lists, and nothing else.
+Experiment ReadLists(const Fields& top, KeyLines& lines, QuantizerReader& quantizers,
+                     ArmGroups& groups) {
+  Experiment experiment{.arms = ReadArms(top, lines, quantizers, groups)};
+  for (const Fields& probe : top.Tables("probe", {"name", "kind", "groups", "count", "values"})) {
+    experiment.probes.push_back(ReadProbe(probe, quantizers));
+  }
+  for (const Fields& gap : top.Tables("gap", {"name", "from", "to"})) {
+    experiment.gaps.push_back({gap.Text("name"), gap.Text("from"), gap.Text("to")});
+  }
+  for (const Fields& bar :
+       top.Tables("bar", {"name", "spans", "arms", "kl_at_most", "gap", "closes", "probe", "figure",
+                          "at_least", "bits_at_most", "value_bits_at_most"})) {
+    experiment.bars.push_back(ReadBar(bar));
+  }
+  return experiment;
+}
+
+Fields TopLevel(const TomlValue& root, KeyLines& lines) {
+  return {root,
+          "",
+          {"name", "description", "verdict", "model", "text", "spans", "calibration", "quantizer",
+           "arm", "probe", "gap", "bar"},
+          lines};
+}
+
+void ReadCalibration(const Fields& top, const fs::path& folder, const KeyLines& lines,
+                     Draft& draft) {
+  if (!top.Has("calibration")) return;
+  const Fields fields = top.Table("calibration", {"source", "tokens"});
+  draft.experiment.calibration = {ReadTextSource(fields, folder, lines, draft.calibration),
+                                  fields.Integer("tokens")};
+}
+
+// A path in `merged` as one in `added`, the lists of the file. Empty if it leads into the base.
+std::string PathInFile(const std::string& path, const Experiment& merged, const Experiment& added) {
+  std::string translated = path;
+  const auto translate = [&](const std::string& kind, const Words& all, const Words& own) {
+    if (!path.starts_with(kind)) return;
+    size_t digits = 0;
+    const auto found = std::ranges::find(own, all[std::stoul(path.substr(kind.size()), &digits)]);
+    translated = found == own.end() ? ""
+                                    : fmt::format("{}{}{}", kind, found - own.begin(),
+                                                  path.substr(kind.size() + digits));
+  };
+  translate("arm/", NamesOf(merged.arms), NamesOf(added.arms));
+  translate("probe/", NamesOf(merged.probes), NamesOf(added.probes));
+  translate("gap/", NamesOf(merged.gaps), NamesOf(added.gaps));
+  translate("bar/", NamesOf(merged.bars), NamesOf(added.bars));
+  return translated;
+}
+
+struct Source {
+  std::string text;
+  std::string label;
+  fs::path folder;
+};
+
+Source OpenSource(const std::string& name_or_file) {
+  std::error_code ignored;
+  const fs::path file = name_or_file;
+  const bool exists = fs::exists(file, ignored);
+  // A folder of results may well bear a study's name.
+  if (!exists || fs::is_directory(file, ignored)) {
+    for (const BuiltIn& built_in : BuiltIns()) {
+      if (built_in.name != LowerAscii(name_or_file)) continue;
+      return {std::string(built_in.text), std::string(built_in.name), fs::current_path()};
+    }
+  }
+  if (!exists) {
+    Refuse("{} is neither a file nor a built-in experiment; {}", Quoted(name_or_file),
+           Alternatives(name_or_file, NamesOf(BuiltIns())));
+  }
+  return {ReadText(file, kMostFileMib), name_or_file, fs::absolute(file).parent_path()};
+}
+
+}  // namespace
+
+Draft ParseExperiment(std::string_view text, const std::string& label, const fs::path& folder) {
+  const TomlValue root = ParseToml(text, label);
+  KeyLines lines{.file = label};
+  const Fields top = TopLevel(root, lines);
+  Draft draft;
+  Experiment& experiment = draft.experiment;
+  experiment.file_text = text;
+  experiment.name = top.Text("name");
+  top.Read("description", experiment.description);
+  top.Read("verdict", experiment.verdict);
+  experiment.model = ReadModel(
+      top.Table("model", {"source", "revision", "weights", "rope", "rope_scaling"}), folder);
+  draft.model_named_at = lines.Locate("model/source");
+  experiment.text = ReadTextSource(top.Table("text", {"source"}), folder, lines, draft.text);
+  experiment.spans = ReadSpans(top.Table("spans", {"context", "scored", "ends", "recall"}));
+  ReadCalibration(top, folder, lines, draft);
+  AttachmentReader attachments(folder, experiment);
+  QuantizerReader quantizers(top, lines, attachments, {});
+  Experiment lists = ReadLists(top, lines, quantizers, draft.groups);
+  experiment.arms = std::move(lists.arms);
+  experiment.probes = std::move(lists.probes);
+  experiment.gaps = std::move(lists.gaps);
+  experiment.bars = std::move(lists.bars);
+  for (Bar& bar : experiment.bars) bar.arms = ExpandGroups(bar.arms, draft.groups, bar.kl_at_most);
+  try {
+    quantizers.CheckNamed();
+    DropUnusedAttachments(experiment);
+    CheckExperiment(experiment);
+  } catch (const ExperimentFault& fault) {
+    Refuse("{}: {}", lines.Locate(fault.path()), fault.what());
+  }
+  return draft;
+}
+
+Draft OpenExperiment(const std::string& name_or_file) {
+  const Source source = OpenSource(name_or_file);
+  return ParseExperiment(source.text, source.label, source.folder);
+}
+
+Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
+                     const std::string& label, const fs::path& folder) {
+  if (base.dump) Refuse("experiment {} is a dump, which cannot be extended", id);
+  const TomlValue root = ParseToml(text, label);
+  KeyLines lines{.file = label};
+  const Fields top = TopLevel(root, lines);
+  Draft draft{.experiment = base, .model_named_at = fmt::format("experiment {}", id)};
+  Experiment& experiment = draft.experiment;
+  experiment.extends = id;
+  experiment.earlier_files.push_back(base.file_text);
+  experiment.file_text = text;
+  top.Read("name", experiment.name);
+  top.Read("description", experiment.description);
+  const Extension extension(base, top);
+  AttachmentReader attachments(folder, experiment);
+  QuantizerReader quantizers(top, lines, attachments, extension.quantizers());
+  extension.CheckRepeats();
+  if (!base.calibration) ReadCalibration(top, folder, lines, draft);
+  const Experiment added = ReadLists(top, lines, quantizers, draft.groups);
+  extension.Merge(added, draft);
+  try {
+    quantizers.CheckNamed();
+    CheckExperiment(experiment);
+  } catch (const ExperimentFault& fault) {
+    const std::string path = PathInFile(fault.path(), experiment, added);
+    Refuse("{}: {}", path.empty() ? label : lines.Locate(path), fault.what());
+  }
+  return draft;
+}
+
+Draft OpenExtension(const Experiment& base, int64_t id, const std::string& name_or_file) {
+  const Source source = OpenSource(name_or_file);
+  return ParseExtension(base, id, source.text, source.label, source.folder);
+}
+
+}  // namespace kvlab

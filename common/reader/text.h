@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "common/base/text_limit.h"
+
+namespace kvlab {
+
+// `bytes` with no byte-order mark and with LF line ends. Refuses what is not UTF-8, naming `label`.
+std::string NormalizeText(std::string_view bytes, std::string_view label);
+
+// NormalizeText of a file. Refuses one of more than `most_mib` MiB without reading the rest.
+std::string ReadText(const std::filesystem::path& file, int64_t most_mib);
+
+}  // namespace kvlab

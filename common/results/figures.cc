@@ -1,0 +1,57 @@
+#include "common/results/figures.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace kvlab {
+namespace {
+
+template <typename T>
+double Mean(const std::vector<T>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+}
+
+double Quantile(const std::vector<float>& values, double share) {
+  std::vector<double> sorted(values.begin(), values.end());
+  std::ranges::sort(sorted);
+  return QuantileOfSorted(sorted, share);
+}
+
+}  // namespace
+
+std::span<const Figure> Figures() {
+#define KVLAB_FIGURE(name, value) \
+  {#name, &SpanFigures::name, [](const TokenFigures& tokens) { return value; }},
+  static constexpr Figure kFigures[] = {KVLAB_FIGURES(KVLAB_FIGURE)};
+#undef KVLAB_FIGURE
+  return kFigures;
+}
+
+SpanFigures Summarize(const TokenFigures& tokens) {
+  SpanFigures figures;
+  for (const Figure& figure : Figures()) figures.*figure.member = figure.of(tokens);
+  return figures;
+}
+
+double QuantileOfSorted(std::span<const double> sorted, double share) {
+  const double index = share * static_cast<double>(sorted.size() - 1);
+  const auto below = static_cast<size_t>(index);
+  const size_t above = std::min(below + 1, sorted.size() - 1);
+  return std::lerp(sorted[below], sorted[above], index - std::floor(index));
+}
+
+void AddFigureColumns(const std::vector<std::optional<SpanFigures>>& figures, TextTable& table) {
+  constexpr int64_t kReleased = 5;
+  const int64_t first = std::ranges::find(table.header, "value_bits") + 1 - table.header.begin();
+  for (int64_t i = 0; i < std::ssize(Figures()); ++i) {
+    const int64_t column = i < kReleased ? first + i : std::ssize(table.header);
+    table.header.emplace(table.header.begin() + column, Figures()[i].name);
+    for (size_t row = 0; row < figures.size(); ++row) {
+      const double value = figures[row] ? *figures[row].*Figures()[i].member : NAN;
+      table.rows[row].insert(table.rows[row].begin() + column, std::isnan(value) ? Cell() : value);
+    }
+  }
+}
+
+}  // namespace kvlab

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/job/job.h"
+#include "common/results/table.h"
+
+// The figures of one arm on one sample: ROW(name, its value from the TokenFigures `tokens`). The
+// store, the wire and the tables follow from this, for results that are stored already too. Add
+// rows at the end, since columns keep their places.
+#define KVLAB_FIGURES(ROW)                   \
+  ROW(mean_kl, Mean(tokens.kl))              \
+  ROW(p99_kl, Quantile(tokens.kl, 0.99))     \
+  ROW(top1, Mean(tokens.top1))               \
+  ROW(ppl, std::exp(-Mean(tokens.log_prob))) \
+  ROW(ref_ppl, std::exp(-Mean(tokens.ref_log_prob)))
+
+namespace kvlab {
+
+struct SpanFigures {
+#define KVLAB_FIGURE_MEMBER(name, value) double name = 0;
+  KVLAB_FIGURES(KVLAB_FIGURE_MEMBER)
+#undef KVLAB_FIGURE_MEMBER
+};
+
+struct Figure {
+  const char* name;
+  double SpanFigures::*member;
+  double (*of)(const TokenFigures& tokens);
+};
+
+std::span<const Figure> Figures();
+
+// `tokens` holds at least one token.
+SpanFigures Summarize(const TokenFigures& tokens);
+
+// Interpolated at index share * (size - 1).
+double QuantileOfSorted(std::span<const double> sorted, double share);
+
+// Gives a finished table a column for each figure: release 0.1.0's five after "value_bits", and
+// later ones at the end. `figures` has an entry for each row.
+void AddFigureColumns(const std::vector<std::optional<SpanFigures>>& figures, TextTable& table);
+
+}  // namespace kvlab

@@ -1,0 +1,53 @@
+# all_grids.h includes every file in quant/grids/.
+file(GLOB grid_headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" quant/grids/*.h)
+list(TRANSFORM grid_headers REPLACE "(.+)" "#include \"\\1\"\n")
+list(JOIN grid_headers "" grid_includes)
+set(generated "${CMAKE_CURRENT_BINARY_DIR}/include")
+file(CONFIGURE OUTPUT "${generated}/engine/quant/all_grids.h" CONTENT "#pragma once\n${grid_includes}")
+
+kvlab_library(kvlab_backend SOURCES backend PUBLIC kvlab_common)
+target_include_directories(kvlab_backend PUBLIC "${generated}")
+
+kvlab_library(kvlab_reference_backend OPTIMIZED SOURCES backend/reference PUBLIC kvlab_backend)
+kvlab_library(kvlab_self_check
+  SOURCES backend/check
+  PUBLIC kvlab_backend
+  PRIVATE kvlab_reference_backend)
+
+kvlab_library(kvlab_cpu_backend OPTIMIZED
+  SOURCES backend/cpu
+  PUBLIC kvlab_backend
+  PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+# The vector loops assume a width known at compile time, and SSSE3 gains nothing on SSE4.
+target_compile_definitions(kvlab_cpu_backend PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+# Highway compiles each of these several times, by having it include itself.
+set_source_files_properties(
+  backend/cpu/attention.cc backend/cpu/delta_rule.cc backend/cpu/gemm.cc backend/cpu/simd.cc
+  backend/cpu/simd_quantizers.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_subdirectory(backend/cuda)
+
+kvlab_library(kvlab_checkpoint
+  SOURCES tokenizer architectures checkpoint EXCEPT checkpoint/model_files.cc
+  PUBLIC kvlab_common
+  PRIVATE OpenMP::OpenMP_CXX PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+set_source_files_properties(checkpoint/nf4.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
+
+# Apart, since kvlab-standalone fetches nothing.
+kvlab_library(kvlab_model_files
+  SOURCES checkpoint/model_files.cc
+  PUBLIC kvlab_checkpoint
+  PRIVATE kvlab_fetch)
+
+# Passes, fitting, probes and scoring, on whatever backend and weights it is handed.
+kvlab_library(kvlab_eval
+  SOURCES pass blocks model cache script fit probes eval EXCEPT eval/device.cc
+  PUBLIC kvlab_backend kvlab_checkpoint
+  PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
+kvlab_embed(kvlab_eval driver.inc script/look_ahead.py script/driver.py)
+set_source_files_properties(fit/clustering.cc PROPERTIES
+  COMPILE_OPTIONS "-fopenmp-simd;$<$<CONFIG:Release>:-O3;-fno-trapping-math>")
+
+# A program that links it also links a CUDA backend: real, stub or shim.
+kvlab_library(kvlab_engine SOURCES eval/device.cc PUBLIC kvlab_eval PRIVATE kvlab_self_check)

@@ -1,0 +1,184 @@
+// Each step rounds to fp32 where PyTorch does; it divides a number by a tensor as a product with
+// the tensor's reciprocal.
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <span>
+
+#include "common/base/error.h"
+#include "engine/architectures/config_reader.h"
+
+namespace kvlab {
+namespace {
+
+constexpr double kMaxFactor = 1e6;
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// YaRN (Peng, Quesnelle, Fan and Shippole, 2023) leaves the pairs that turn more than `beta_fast`
+// times over the trained positions, slows those that turn less than `beta_slow` times by the whole
+// factor, and blends the rest.
+struct Yarn {
+  double factor = 1;
+  double gain = 1;
+  double beta_fast = 32;
+  double beta_slow = 1;
+  bool truncate = true;  // Whether the blend starts and ends at whole pairs.
+};
+
+double YarnGain(double factor, double mscale = 1) { return 0.1 * mscale * std::log(factor) + 1; }
+
+// As in transformers, a 0 counts as absent, and a null factor follows from the positions.
+Yarn ReadYarn(const JsonField& rope, double implied_factor) {
+  Yarn yarn;
+  const JsonField factor = rope["factor"];
+  const bool implied = factor.written() && implied_factor >= 1;
+  yarn.factor =
+      factor.Number(1, kMaxFactor, implied ? std::optional(implied_factor) : std::nullopt);
+  const double mscale = rope["mscale"].Number(0, 1e3, 0);
+  const double all_dim = rope["mscale_all_dim"].Number(0, 1e3, 0);
+  yarn.gain = rope["attention_factor"].Number(
+      0, 1e3,
+      mscale > 0 && all_dim > 0 ? YarnGain(yarn.factor, mscale) / YarnGain(yarn.factor, all_dim)
+                                : YarnGain(yarn.factor));
+  const auto read_beta = [&](const char* key, double& beta) {
+    if (rope[key].Number(0, 1e6, 0) > 0) beta = rope[key].Number(1e-6, 1e6);
+  };
+  read_beta("beta_fast", yarn.beta_fast);
+  read_beta("beta_slow", yarn.beta_slow);
+  yarn.truncate = rope["truncate"].Flag(!rope["truncate"].written());
+  return yarn;
+}
+
+// The reciprocal of a pair's unscaled frequency.
+float TokensPerRadian(double theta, int64_t pair, int64_t pairs) {
+  const float exponent = static_cast<float>(2 * pair) / static_cast<float>(2 * pairs);
+  return static_cast<float>(std::pow(double{static_cast<float>(theta)}, double{exponent}));
+}
+
+void StretchAsYarn(const Yarn& yarn, double theta, double trained, std::span<float> frequencies) {
+  if (theta == 1) Refuse("config.json: YaRN needs a rope_theta above 1");
+  const int64_t pairs = std::ssize(frequencies);
+  const auto rotated = static_cast<double>(2 * pairs);
+  const auto pair_turning = [&](double turns) {
+    return rotated * std::log(trained / (turns * kTurn)) / (2 * std::log(theta));
+  };
+  double low = pair_turning(yarn.beta_fast);
+  double high = pair_turning(yarn.beta_slow);
+  low = std::max(yarn.truncate ? std::floor(low) : low, 0.0);
+  high = std::min(yarn.truncate ? std::ceil(high) : high, rotated - 1);
+  if (low == high) high += 0.001;
+  for (int64_t i = 0; i < pairs; ++i) {
+    const float ramp =
+        (static_cast<float>(i) - static_cast<float>(low)) / static_cast<float>(high - low);
+    const float kept = 1 - std::clamp(ramp, 0.0F, 1.0F);
+    const float slowed = 1 / (static_cast<float>(yarn.factor) * TokensPerRadian(theta, i, pairs));
+    frequencies[i] = slowed * (1 - kept) + frequencies[i] * kept;
+  }
+}
+
+void StretchAsLlama3(const JsonField& rope, double trained, std::span<float> frequencies) {
+  const auto factor = static_cast<float>(rope["factor"].Number(1, kMaxFactor));
+  const double low = rope["low_freq_factor"].Number(1e-6, 1e6);
+  const double high = rope["high_freq_factor"].Number(1e-6, 1e6);
+  if (high <= low) rope["high_freq_factor"].Reject("it must be above low_freq_factor");
+  for (float& frequency : frequencies) {
+    const float wavelength = 1 / frequency * static_cast<float>(kTurn);
+    if (wavelength > static_cast<float>(trained / low)) {
+      frequency /= factor;
+    } else if (wavelength >= static_cast<float>(trained / high)) {
+      const float turns = 1 / wavelength * static_cast<float>(trained);
+      const float smooth = (turns - static_cast<float>(low)) / static_cast<float>(high - low);
+      frequency = (1 - smooth) * frequency / factor + smooth * frequency;
+    }
+  }
+}
+
+int TurnedPairs(const JsonField& partial, double usual_share, int head_dim) {
+  const double share = partial.Number(0, 1, usual_share > 0 ? usual_share : 1);
+  if (usual_share == 0 && share != 1) partial.Reject("this architecture rotates whole heads");
+  const auto rotated = static_cast<int>(head_dim * share);
+  if (rotated == 0 || rotated % 2 != 0) {
+    Refuse("config.json: RoPE would turn {} of a head's {} directions; it needs an even number",
+           rotated, head_dim);
+  }
+  return rotated / 2;
+}
+
+std::string ReadType(const JsonField& rope, const RopeScaling& scaling) {
+  if (rope["full_attention"].given()) rope.Reject("RoPE by layer type is not supported");
+  const JsonField type = rope["rope_type"].Or(rope["type"]);
+  std::string name = type.Text("default");
+  if (name != "default" && name != "linear" && name != "yarn" && name != "llama3") {
+    type.Reject("the supported RoPE types are default, linear, yarn and llama3");
+  }
+  if (name == "llama3" && scaling.kind != RopeKind::kModels) {
+    type.Reject("the model was trained with that scaling, which `rope` would undo; leave it out");
+  }
+  return name;
+}
+
+}  // namespace
+
+// It also stretches the model's positions.
+RopeSpec ConfigReader::Rope(int head_dim, const std::function<void(double)>& on_guessed_yarn) {
+  const JsonField parameters = text_["rope_parameters"];
+  const bool added = !text_["rope_scaling"].Members().empty();
+  const JsonField rope = added ? text_["rope_scaling"] : parameters;
+  // A rope_scaling that was added to a saved file changes the scaling, and not the base.
+  const auto base = [&](const char* key) { return rope[key].Or(parameters[key]).Or(text_[key]); };
+  const std::string type = ReadType(rope, scaling_);
+  const int pairs = TurnedPairs(base("partial_rotary_factor"), defaults_.rotary_share, head_dim);
+  const double theta = base("rope_theta").Number(1, 1e30, 10000);
+  if (added && base("rope_theta").path() == parameters["rope_theta"].path()) {
+    model.warnings.push_back(fmt::format(
+        "config.json has a rope_scaling beside rope_parameters; kvlab keeps the latter's "
+        "rope_theta of {}, where transformers falls back to its default",
+        theta));
+  }
+  if (added) parameters["rope_type"].Dismiss();
+  if (scaling_.kind != RopeKind::kModels) {
+    for (const auto& [key, value] : rope.Members()) value.Dismiss();
+  } else if (rope["attn_factor"].Number(0, 1e3, 1) != 1) {
+    rope["attn_factor"].Reject(
+        "vLLM multiplies YaRN's gain by it and transformers ignores it; remove it, and for vLLM's "
+        "arithmetic give that product as attention_factor");
+  }
+  RopeSpec spec{std::vector<float>(pairs)};
+  std::vector<float>& frequencies = spec.frequencies;
+  for (int i = 0; i < pairs; ++i) frequencies[i] = 1 / TokensPerRadian(theta, i, pairs);
+
+  int64_t positions = model.max_positions;
+  bool stated = scaling_.trained_positions > 0;
+  if (stated) {
+    positions = scaling_.trained_positions;
+  } else if (type == "yarn" || type == "llama3") {
+    constexpr std::string_view kTrained = "original_max_position_embeddings";
+    positions = text_[kTrained].Or(rope[kTrained]).Integer(1, kMaxPositions, positions);
+    stated = text_[kTrained].Or(rope[kTrained]).given();
+  }
+  const auto trained = static_cast<double>(positions);
+  const auto extend = [&](double factor) {
+    model.max_positions = std::llround(std::min<double>(factor * trained, kMaxPositions));
+  };
+
+  const bool own = scaling_.kind == RopeKind::kModels;
+  if (own ? type == "linear" : scaling_.kind == RopeKind::kLinear) {
+    const double factor = own ? rope["factor"].Number(1, kMaxFactor) : scaling_.factor;
+    for (float& frequency : frequencies) frequency /= static_cast<float>(factor);
+    // Published files with a linear scaling often give the stretched positions already.
+    if (!own) extend(factor);
+  } else if (!own || type == "yarn") {
+    const Yarn yarn = own ? ReadYarn(rope, static_cast<double>(model.max_positions) / trained)
+                          : Yarn{scaling_.factor, YarnGain(scaling_.factor)};
+    if (!stated && on_guessed_yarn) on_guessed_yarn(yarn.factor);
+    StretchAsYarn(yarn, theta, trained, frequencies);
+    spec.gain = static_cast<float>(yarn.gain);
+    extend(yarn.factor);
+  } else if (type == "llama3") {
+    StretchAsLlama3(rope, trained, frequencies);
+  }
+  return spec;
+}
+
+}  // namespace kvlab

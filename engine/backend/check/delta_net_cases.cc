@@ -1,0 +1,126 @@
+#include <fmt/core.h>
+
+#include <array>
+#include <cmath>
+
+#include "engine/backend/check/trial.h"
+
+namespace kvlab {
+namespace {
+
+constexpr int kTaps = 4;
+
+enum class NetTwist { kNone, kLasting, kExtreme, kNan };
+constexpr const char* kNetTwistNames[] = {"", " alike keys, slow decay", " extreme gates", " NaN"};
+
+struct NetSize {
+  int tokens;
+  int key_heads;
+  int value_heads;
+  int dim;
+  NetTwist twist = NetTwist::kNone;
+  int tiles = 1;
+
+  int key_width() const { return key_heads * dim; }
+  int value_width() const { return value_heads * dim; }
+  int channels() const { return 2 * key_width() + value_width(); }
+};
+
+std::vector<float> Inputs(Trial& trial, const NetSize& size) {
+  std::vector<float> input = trial.Values((size.tokens + kTaps - 1) * size.channels());
+  const auto at = [&](int token, int channel) -> float& {
+    return input[(token + kTaps - 1) * size.channels() + channel];
+  };
+  // Real keys lean the same way, which is the hard case for a block form of the rule. It also
+  // keeps q . k from 0, where the output norm would magnify the rounding of any backend.
+  const float lean = size.twist == NetTwist::kLasting ? 3 : 1;
+  for (int token = 1 - kTaps; token < size.tokens; ++token) {
+    for (int channel = 0; channel < 2 * size.key_width(); ++channel) at(token, channel) += lean;
+  }
+  if (size.twist == NetTwist::kNan) {
+    // At the start of a chunk, where no backend lets one reach an earlier token.
+    at(32, 5) = NAN;
+    at(64, size.key_width() + size.dim + 7) = NAN;
+    at(32, 2 * size.key_width() + 2 * size.dim + 100) = NAN;
+  }
+  return input;
+}
+
+std::vector<float> Around(Trial& trial, float mean, float spread, int count) {
+  std::vector<float> values = trial.Values(count, spread);
+  for (float& value : values) value += mean;
+  return values;
+}
+
+// Errors are judged by a row's largest output, so no factor may single out one direction's.
+std::vector<float> Factors(Trial& trial, int count) { return Around(trial, 1, 0.1F, count); }
+
+// From heads that forget nothing to heads that forget all at each token.
+std::vector<float> DecayLogs(const NetSize& size) {
+  std::vector<float> logs(size.value_heads);
+  for (int head = 0; head < size.value_heads; ++head) {
+    logs[head] = size.twist == NetTwist::kLasting   ? -12.0F + 5.0F * head
+                 : size.twist == NetTwist::kExtreme ? std::array{-200.0F, 60.0F, 100.0F}[head % 3]
+                                                    : -6.0F + 3.0F * (head % 4);
+  }
+  return logs;
+}
+
+void DeltaNet(Trial& trial, const NetSize& size) {
+  const auto scale = [&](float value) { return trial.Array(std::vector<float>(size.dim, value)); };
+  const auto dim = static_cast<float>(size.dim);
+  const Matrix state = trial.Random(size.value_heads, size.dim * size.dim, 0, 1, Type::kF32);
+  DeltaNetCall call{.conv = trial.Array(Around(trial, 0.25F, 0.2F, kTaps * size.channels())),
+                    .mixed = trial.Blank(size.tokens, size.channels(), 8),
+                    .query_scale = scale(1 / dim),
+                    .key_scale = scale(1 / std::sqrt(dim)),
+                    .length_epsilon = 1e-6F / dim,
+                    .output_norm = trial.Array(Factors(trial, size.dim)),
+                    .output_epsilon = 1e-6F};
+  const int width = size.key_width();
+  call.rule = {.queries = AsHeads(call.mixed.Cols(0, width), size.key_heads),
+               .keys = AsHeads(call.mixed.Cols(width, width), size.key_heads),
+               .values = AsHeads(call.mixed.Cols(2 * width, size.value_width()), size.value_heads),
+               .a_log = trial.Array(DecayLogs(size)),
+               .dt_bias = trial.Array(trial.Values(size.value_heads)),
+               .state = state.Row(0)};
+  for (int tile = 0; tile < size.tiles; ++tile) {
+    const Matrix out = trial.Blank(size.tokens, size.value_width(), 8);
+    call.input = trial.Input(Inputs(trial, size), size.channels(), 8);
+    call.rule.a = trial.Random(size.tokens, size.value_heads, 1);
+    call.rule.b =
+        trial.Random(size.tokens, size.value_heads, 2, size.twist == NetTwist::kExtreme ? 100 : 2);
+    call.rule.out = AsHeads(out, size.value_heads);
+    call.gate = AsHeads(
+        trial.Input(Factors(trial, size.tokens * size.value_width()), size.value_width(), 16),
+        size.value_heads);
+    trial.backend().DeltaNet(call);
+    trial.Compare(out);
+    trial.Compare(state);
+  }
+}
+
+}  // namespace
+
+void AddDeltaNetCases(std::vector<OperationCase>& cases) {
+  // Published models have one to four value heads for each key head. The longest case has more
+  // chunks than the smallest CUDA scratch has room for.
+  for (const NetSize& size : {NetSize{37, 2, 4, 16, NetTwist::kNone, 2},
+                              {1, 1, 1, 128, NetTwist::kNone, 2},
+                              {75, 2, 4, 128, NetTwist::kNone, 2},
+                              {32, 1, 5, 128},
+                              {70, 1, 3, 128, NetTwist::kExtreme},
+                              {80, 3, 3, 128, NetTwist::kNan},
+                              {4101, 1, 3, 128, NetTwist::kLasting}}) {
+    const bool fast = size.dim == 128;
+    cases.push_back({.operation = "DeltaNet",
+                     .variant = fmt::format("{} tokens {}/{}x{}{}", size.tokens, size.value_heads,
+                                            size.key_heads, size.dim,
+                                            kNetTwistNames[static_cast<int>(size.twist)]),
+                     .run = [size](Trial& trial) { DeltaNet(trial, size); },
+                     .kernel = fast ? std::optional(FastKernel::kDeltaNet) : std::nullopt,
+                     .for_kernel_only = fast});
+  }
+}
+
+}  // namespace kvlab

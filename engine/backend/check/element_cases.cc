@@ -1,0 +1,316 @@
+#include <fmt/core.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "engine/backend/check/trial.h"
+#include "engine/quant/half.h"
+
+namespace kvlab {
+namespace {
+
+struct Size {
+  int rows;
+  int heads;
+  int dim;
+  int gap;
+
+  int cols() const { return heads * dim; }
+};
+
+Heads RandomHeads(Trial& trial, const Size& size, Matrix& matrix, float scale = 1) {
+  matrix = trial.Random(size.rows, size.cols(), size.gap, scale);
+  return AsHeads(matrix, size.heads);
+}
+
+void Decode(Trial& trial, const Size& size, Encoding encoding) {
+  StoredMatrix weights{encoding, size.rows, size.cols()};
+  const std::vector<float> values = trial.Values(weights.size());
+  // The gap leads in bytes here, since a file may put a tensor anywhere.
+  std::vector<uint8_t> bytes(size.gap + 4 * values.size());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint16_t half =
+        encoding == Encoding::kF16 ? FloatToFp16(values[i] / 1000) : FloatToBf16(values[i]);
+    if (encoding == Encoding::kF32) {
+      std::memcpy(&bytes[size.gap + 4 * i], &values[i], 4);
+    } else {
+      std::memcpy(&bytes[size.gap + 2 * i], &half, 2);
+    }
+  }
+  const auto stage = [&](const void* host, int64_t count) {
+    return trial.backend().Stage(host, count, trial.Bytes(count));
+  };
+  weights.data =
+      static_cast<const uint8_t*>(stage(bytes.data(), size.gap + weights.bytes())) + size.gap;
+  if (encoding == Encoding::kNf4) {
+    weights.absmax = static_cast<const float*>(stage(values.data(), 4 * weights.blocks()));
+  }
+  const Matrix out = trial.Blank(size.rows, size.cols(), 0);
+  trial.backend().Decode(weights, out);
+  trial.Compare(out);
+}
+
+void Convert(Trial& trial, const Size& size) {
+  Matrix x;
+  const Heads heads = RandomHeads(trial, size, x);
+  const Matrix stacked = trial.Blank(size.rows * size.heads, size.dim, size.gap, Type::kF32);
+  const Heads wide = AsStackedHeads(stacked, size.heads);
+  trial.backend().Convert(heads, 1, wide);
+  trial.backend().Convert(wide, 1.25F, wide);
+  trial.backend().Convert(wide, -3, heads);
+  const Matrix copy = trial.Blank(size.rows * size.heads, size.dim, size.gap);
+  trial.backend().Convert(heads, 1, AsStackedHeads(copy, size.heads));
+  for (const Matrix& out : {stacked, x, copy}) trial.Compare(out);
+}
+
+void MatMul(Trial& trial, const Size& size, std::optional<Type> in, std::optional<Type> out_type) {
+  const int outputs = size.dim + 8;
+  const Matrix x = trial.Random(size.rows, size.cols(), size.gap, 1, in);
+  const Matrix w = trial.Random(outputs, size.cols(), 0, 0.1F, in);
+  const Matrix out = trial.Blank(size.rows, outputs, size.gap, out_type);
+  const Matrix sum = trial.Random(size.rows, outputs, size.gap, 1, out_type);
+  trial.backend().MatMul(x, w, false, out);
+  trial.backend().MatMul(x, w, true, sum);
+  trial.Compare(out);
+  trial.Compare(sum);
+}
+
+void AddBias(Trial& trial, const Size& size) {
+  const Matrix x = trial.Random(size.rows, size.cols(), size.gap);
+  trial.backend().AddBias(trial.Array(trial.Values(size.cols())), x);
+  trial.Compare(x);
+}
+
+void RmsNorm(Trial& trial, const Size& size) {
+  const float* weight = trial.Array(trial.Values(size.dim));
+  // Epsilon matters at the second scale, and the sum overflows at the third.
+  for (const float scale : {1.0F, 0.01F, 1e25F}) {
+    Matrix x;
+    const Heads heads = RandomHeads(trial, size, x, scale);
+    const Matrix out = trial.Blank(size.rows, size.cols(), 0);
+    trial.backend().RmsNorm(heads, weight, 1e-4F, AsHeads(out, size.heads));
+    trial.backend().RmsNorm(heads, weight, 1e-4F, heads);
+    trial.Compare(out);
+    trial.Compare(x);
+  }
+}
+
+void Rope(Trial& trial, const Size& size) {
+  for (const auto& [pairs, position] :
+       {std::pair(size.dim / 2, 0), {size.dim / 8 + 1, 4'000'000}}) {
+    std::vector<float> frequencies(pairs);
+    for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(1e4F, -1.0F * i / pairs);
+    Matrix x;
+    trial.backend().Rope(trial.Array(frequencies), pairs, position, RandomHeads(trial, size, x));
+    trial.Compare(x);
+  }
+}
+
+void Gate(Trial& trial, const Size& size) {
+  for (const Activation activation : {Activation::kSigmoid, Activation::kSilu}) {
+    std::vector<float> gates = trial.Values(2 * size.rows * size.cols(), 3);
+    gates[size.dim] = -200;
+    gates[size.dim + 1] = 200;
+    gates.back() = NAN;
+    const Heads both = AsHeads(trial.Input(gates, 2 * size.cols(), size.gap), size.heads);
+    Matrix x;
+    trial.backend().Gate(both.Directions(size.dim, size.dim), activation,
+                         RandomHeads(trial, size, x));
+    trial.Compare(x);
+  }
+}
+
+void CausalConv(Trial& trial, const Size& size) {
+  for (const int taps : {1, 4}) {
+    const Matrix x = trial.Random(size.rows + taps - 1, size.cols(), size.gap);
+    const Matrix out = trial.Blank(size.rows, size.cols(), size.gap);
+    trial.backend().CausalConv(x, trial.Array(trial.Values(taps * size.cols())), out);
+    trial.Compare(out);
+  }
+}
+
+void AddSquaredError(Trial& trial, const Size& size) {
+  double* sums = trial.Array(std::vector<double>{1, 2});
+  for (const std::optional<Type> type : {std::optional<Type>(), std::optional(Type::kF32)}) {
+    const Matrix x = trial.Random(size.rows, size.cols(), size.gap, 1, type);
+    trial.backend().AddSquaredError(x, trial.Random(size.rows, size.cols(), 0, 1, Type::kF32),
+                                    sums);
+  }
+  trial.backend().AddSquaredError(trial.Random(size.rows, size.cols(), 0, 1, Type::kF32),
+                                  trial.Random(size.rows, size.cols(), size.gap), sums);
+  trial.Compare({1, DownloadAll(trial.backend(), sums, 2)});
+}
+
+void FlagBeyond(Trial& trial, const Size& size) {
+  for (const auto& [last, before] : {std::pair(0x1p126F, 0),
+                                     {-0x1p127F, 0},
+                                     {1.0F, 1},
+                                     {NAN, 0},
+                                     {INFINITY, 0},
+                                     {-INFINITY, 0}}) {
+    std::vector<float> values = trial.Values(size.rows * size.cols());
+    values.back() = last;
+    int32_t* flag = trial.Array(std::vector<int32_t>{before});
+    trial.backend().FlagBeyond(trial.Input(values, size.cols(), size.gap), 0x1p126F, flag);
+    trial.Compare({1, {1.0 * DownloadAll(trial.backend(), flag, 1)[0]}});
+  }
+}
+
+int Vocabulary(const Size& size) { return 2 * size.cols() + 1; }
+
+// Scores [size.rows, Vocabulary()] logits in three tiles.
+std::vector<TokenScore> Score(Trial& trial, const Size& size, const std::vector<float>& reference,
+                              const std::vector<float>& arm, const std::vector<int32_t>& true_ids) {
+  const int vocab = Vocabulary(size);
+  const Matrix first = trial.Input(reference, vocab, size.gap, Type::kF32);
+  const Matrix second = trial.Input(arm, vocab, size.gap, Type::kF32);
+  const int32_t* ids = trial.Array(true_ids);
+  TokenScore* scores = trial.Array(std::vector<TokenScore>(size.rows));
+  for (int id = 0; id < vocab; id += size.cols()) {
+    const int count = std::min(size.cols(), vocab - id);
+    trial.backend().ScoreLogits(first.Cols(id, count), second.Cols(id, count), id, ids, scores);
+  }
+  return DownloadAll(trial.backend(), scores, size.rows);
+}
+
+void ScoreLogits(Trial& trial, const Size& size) {
+  const int vocab = Vocabulary(size);
+  std::vector<float> reference = trial.Values(size.rows * vocab, 4);
+  std::vector<float> arm = trial.Values(size.rows * vocab, 0.5F);
+  std::vector<int32_t> true_ids(size.rows);
+  for (int row = 0; row < size.rows; ++row) {
+    true_ids[row] = (row * 37 + vocab - 1) % vocab;
+    // Ties, within a tile and across tiles.
+    for (const int id : {row % vocab, vocab / 3, vocab - 1}) reference[row * vocab + id] = 17;
+  }
+  for (size_t i = 0; i < arm.size(); ++i) arm[i] += reference[i] + 200;
+  if (size.rows > 1) arm[vocab + 1] = NAN;
+
+  for (const TokenScore& score : Score(trial, size, reference, arm, true_ids)) {
+    trial.Compare({2, {score.Kl(), 0.1}});
+    if (std::isnan(score.Kl())) {
+      trial.Compare({1, {0, 0, 0, 0}});
+    } else {
+      trial.Compare({1,
+                     {score.reference.TrueLogProb(), score.arm.TrueLogProb(),
+                      1.0 * score.reference.best, 1.0 * score.arm.best}});
+    }
+  }
+}
+
+// Each KL is judged by its own size, down to 1e-8, and must be exactly 0 for equal logits.
+void SmallKl(Trial& trial, const Size& size) {
+  const int count = size.rows * Vocabulary(size);
+  const std::vector<float> reference = trial.Values(count, 2);
+  for (const auto& [noise, shift] : {std::pair(0.0F, 0.0F), {2e-4F, 0}, {0.01F, 30}, {0.3F, -1}}) {
+    std::vector<float> arm = trial.Values(count);
+    for (int i = 0; i < count; ++i) arm[i] = reference[i] + noise * arm[i] + shift;
+    for (const TokenScore& score :
+         Score(trial, size, reference, arm, std::vector<int32_t>(size.rows))) {
+      trial.Compare({1, {score.Kl()}});
+    }
+  }
+}
+
+// A probability of 0 in both passes, for some ids of the last tile and for all of the first.
+void ZeroProbabilities(Trial& trial, const Size& size) {
+  const int vocab = Vocabulary(size);
+  std::vector<float> reference = trial.Values(size.rows * vocab, 2);
+  std::vector<float> arm = trial.Values(size.rows * vocab, 2);
+  for (size_t i = 0; i < arm.size(); ++i) {
+    const auto id = static_cast<int>(i % vocab);
+    if (id < size.cols() || id % 7 == 0) reference[i] = arm[i] = -INFINITY;
+  }
+  const std::vector<int32_t> true_ids(size.rows, size.cols() + 1);
+  for (const TokenScore& score : Score(trial, size, reference, arm, true_ids)) {
+    trial.Compare({1, {score.Kl(), score.arm.TrueLogProb(), 1.0 * score.arm.best}});
+  }
+}
+
+// Even a logit that has no weight must show, unless it is minus infinity in both passes.
+void NonFiniteLogit(Trial& trial, const Size& size) {
+  for (const float logit : {NAN, INFINITY, -INFINITY, -1e30F}) {
+    std::vector<float> reference = trial.Values(3 * Vocabulary(size));
+    std::vector<float> arm = reference;
+    reference[1] = arm[Vocabulary(size) + 1] = logit;
+    reference[2 * Vocabulary(size) + 1] = arm[2 * Vocabulary(size) + 1] = logit;
+    for (const TokenScore& score :
+         Score(trial, {3, size.heads, size.dim, size.gap}, reference, arm, {0, 0, 0})) {
+      trial.Compare({1, {std::isfinite(score.Kl()) ? 1.0 : 0.0}});
+    }
+  }
+}
+
+template <typename Run>
+OperationCase MakeCase(const char* operation, const Size& size, Accuracy accuracy, Run run,
+                       const char* note = "") {
+  return {operation, fmt::format("{}x{}x{}{}", size.rows, size.heads, size.dim, note), accuracy,
+          [size, run](Trial& trial) { run(trial, size); }};
+}
+
+void AddDecodeCases(const Size& size, std::vector<OperationCase>& cases) {
+  const auto add = [&](Accuracy accuracy, Encoding encoding, const char* note) {
+    const auto run = [encoding](Trial& trial, const Size& size) { Decode(trial, size, encoding); };
+    cases.push_back(MakeCase("Decode", size, accuracy, run, note));
+  };
+  add(Accuracy::kRounded, Encoding::kF32, " f32");
+  add(Accuracy::kRounded, Encoding::kF16, " f16");
+  add(Accuracy::kExact, Encoding::kBf16, " bf16");
+  add(Accuracy::kExact, Encoding::kNf4, " nf4");
+}
+
+// Sizes that only some operations need.
+void AddEdgeCases(std::vector<OperationCase>& cases) {
+  // Aligned, and ending in part of a pack and of an NF4 block.
+  AddDecodeCases({7, 1, 331, 16}, cases);
+  // Many vectors to a warp, two warps to a vector, and the widest models.
+  for (const Size size : {Size{47, 3, 8, 0}, {3, 1, 512, 8}, {2, 1, 8192, 0}}) {
+    cases.push_back(MakeCase("RmsNorm", size, Accuracy::kRounded, RmsNorm));
+  }
+  // Several aligned packs to a thread.
+  const Size long_rows{2, 1, 1160, 8};
+  cases.push_back(MakeCase("Convert", long_rows, Accuracy::kRounded, Convert));
+  cases.push_back(MakeCase("AddBias", long_rows, Accuracy::kRounded, AddBias));
+  cases.push_back(MakeCase("Gate", long_rows, Accuracy::kRounded, Gate));
+  cases.push_back(MakeCase("FlagBeyond", long_rows, Accuracy::kExact, FlagBeyond));
+  // More rows than blocks.
+  cases.push_back(MakeCase("AddSquaredError", {515, 1, 65, 0}, Accuracy::kFp32, AddSquaredError));
+  // Tiles wider than a block holds.
+  const Size wide{3, 1, 4500, 1};
+  cases.push_back(MakeCase("ScoreLogits", wide, Accuracy::kFp32, ScoreLogits));
+  cases.push_back(MakeCase("ScoreLogits", wide, Accuracy::kFp32, SmallKl, " small KL"));
+  cases.push_back(
+      MakeCase("ScoreLogits", {3, 1, 40, 0}, Accuracy::kExact, NonFiniteLogit, " not finite"));
+  cases.push_back(MakeCase("ScoreLogits", {3, 1, 43, 0}, Accuracy::kFp32, ZeroProbabilities,
+                           " probabilities of 0"));
+}
+
+}  // namespace
+
+void AddElementCases(std::vector<OperationCase>& cases) {
+  AddEdgeCases(cases);
+  for (const Size size : {Size{1, 1, 6, 0}, {5, 3, 33, 1}, {37, 2, 128, 8}, {3, 1, 1030, 3}}) {
+    const auto add = [&](const char* operation, Accuracy accuracy, auto run,
+                         const char* note = "") {
+      cases.push_back(MakeCase(operation, size, accuracy, run, note));
+    };
+    const auto multiply = [](std::optional<Type> in, std::optional<Type> out) {
+      return [in, out](Trial& trial, const Size& size) { MatMul(trial, size, in, out); };
+    };
+    AddDecodeCases(size, cases);
+    add("Convert", Accuracy::kRounded, Convert);
+    add("MatMul", Accuracy::kRounded, multiply({}, {}));
+    add("MatMul", Accuracy::kFp32, multiply({}, Type::kF32), " into fp32");
+    add("MatMul", Accuracy::kFp32, multiply(Type::kF32, Type::kF32), " in fp32");
+    add("AddBias", Accuracy::kRounded, AddBias);
+    add("RmsNorm", Accuracy::kRounded, RmsNorm);
+    add("Rope", Accuracy::kRounded, Rope);
+    add("Gate", Accuracy::kRounded, Gate);
+    add("CausalConv", Accuracy::kRounded, CausalConv);
+    add("AddSquaredError", Accuracy::kFp32, AddSquaredError);
+    add("FlagBeyond", Accuracy::kExact, FlagBeyond);
+    add("ScoreLogits", Accuracy::kFp32, ScoreLogits);
+  }
+}
+
+}  // namespace kvlab

@@ -1,0 +1,60 @@
+#include "engine/backend/cpu/measurements.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "engine/backend/cpu/parallel.h"
+#include "engine/backend/cpu/simd.h"
+
+namespace kvlab::cpu {
+
+void UnitProfiles(const float* log_sums, const Matrix& x) {
+  const auto cols = static_cast<int>(x.cols);
+  ParallelFor(x.rows, [&](int64_t t) {
+    float* row = x.Row(t);
+    // In fp64, since the exponents may lie far below zero and close to each other.
+    const auto exponent = [&](int i) { return double{row[i]} - log_sums[i]; };
+    double max = -INFINITY;
+    for (int i = 0; i < cols; ++i) max = std::max(max, exponent(i));
+    for (int i = 0; i < cols; ++i) row[i] = static_cast<float>(exponent(i) - max);
+    simd::ExpAndSum(row, cols, 0);
+    const float factor = 1 / std::sqrt(simd::SquaredLength(row, cols));
+    for (int i = 0; i < cols; ++i) row[i] *= factor;
+  });
+}
+
+void AddRowsByGroup(const Matrix& x, const int32_t* groups, double* sums) {
+  // Threads share out the columns, so every sum is made in the order of the rows.
+  constexpr int64_t kStrip = 64;
+  ParallelFor((x.cols - 1) / kStrip + 1, [&](int64_t strip) {
+    const int64_t first = strip * kStrip;
+    const auto width = static_cast<int>(std::min(kStrip, x.cols - first));
+    for (int64_t t = 0; t < x.rows; ++t) {
+      simd::AddScaled(x.Row(t) + first, 1, width, sums + groups[t] * x.cols + first);
+    }
+  });
+}
+
+void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) {
+  std::vector<std::array<double, 2>> rows(x.rows);
+  ParallelFor(x.rows, [&](int64_t t) {
+    double size = 0;
+    double error = 0;
+#pragma omp simd reduction(+ : size, error)
+    for (int64_t i = 0; i < x.cols; ++i) {
+      const double value = x.Row(t)[i];
+      const double miss = y.Row(t)[i] - value;
+      size += value * value;
+      error += miss * miss;
+    }
+    rows[t] = {size, error};
+  });
+  for (const auto& [size, error] : rows) {
+    sums[0] += size;
+    sums[1] += error;
+  }
+}
+
+}  // namespace kvlab::cpu

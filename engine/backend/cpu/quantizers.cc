@@ -1,0 +1,86 @@
+#include "engine/backend/cpu/quantizers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "engine/backend/cpu/parallel.h"
+#include "engine/backend/cpu/simd_quantizers.h"
+#include "engine/quant/key_groups.h"
+
+namespace kvlab::cpu {
+namespace {
+
+void Transpose(const Matrix& from, const Matrix& to) {
+  for (int64_t row = 0; row < from.rows; ++row) {
+    for (int64_t i = 0; i < from.cols; ++i) to.Row(i)[row] = from.Row(row)[i];
+  }
+}
+
+}  // namespace
+
+void Hadamard(const Matrix& x) {
+  ParallelFor(x.rows, [&](int64_t t) { simd::Hadamard(x.Row(t), static_cast<int>(x.cols)); });
+}
+
+void CodeRows(const Coding& coding, const Matrix& x) {
+  ParallelFor(x.rows, [&](int64_t t) { simd::CodeRow(coding, x.Row(t)); });
+}
+
+void CodeColumns(const Coding& coding, int block, const Matrix& x) {
+  // A cache line's worth of columns is turned into rows, where the coding vectorizes.
+  constexpr int64_t kStrip = 16;
+  const int64_t strips = (x.cols - 1) / kStrip + 1;
+#pragma omp parallel
+  {
+    std::vector<float> room(kStrip * block);
+#pragma omp for schedule(static)
+    for (int64_t task = 0; task < x.rows / block * strips; ++task) {
+      const int64_t first = task % strips * kStrip;
+      const Matrix strip =
+          x.Rows(task / strips * block, block).Cols(first, std::min(kStrip, x.cols - first));
+      const Matrix turned{room.data(), Type::kF32, strip.cols, block, block};
+      Transpose(strip, turned);
+      for (int64_t i = 0; i < turned.rows; ++i) simd::CodeRow(coding, turned.Row(i));
+      Transpose(turned, strip);
+    }
+  }
+}
+
+void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
+                      const Matrix& x) {
+  // Only the rows of one key group wait for each other.
+  std::vector<std::vector<int64_t>> members(debts.rows);
+  for (int64_t t = 0; t < x.rows; ++t) members[key_groups[t]].push_back(t);
+#pragma omp parallel for schedule(dynamic)
+  for (int64_t group = 0; group < debts.rows; ++group) {
+    float* debt = debts.Row(group);
+    for (const int64_t t : members[group]) {
+      float* row = x.Row(t);
+      for (int64_t i = 0; i < x.cols; ++i) debt[i] = row[i] += debt[i];
+      simd::CodeRow(coding, row);
+      for (int64_t i = 0; i < x.cols; ++i) debt[i] -= row[i];
+    }
+  }
+}
+
+void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) {
+  ParallelFor(x.rows, [&](int64_t t) {
+    simd::ChooseEntries(coding, x.Row(t), entries + t * coding.group_count);
+  });
+}
+
+void SignGroups(const Matrix& x, int bits, int32_t* groups) {
+  ParallelFor(x.rows, [&](int64_t t) { groups[t] = SignGroup(x.Row(t), bits); });
+}
+
+void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) {
+  // Centroids of NaN fill the last batch: they are never the nearest.
+  const int64_t count = ((centroids.rows - 1) / simd::kCentroidBatch + 1) * simd::kCentroidBatch;
+  std::vector<float> room(x.cols * count, NAN);
+  const Matrix columns{room.data(), Type::kF32, x.cols, count, count};
+  Transpose(centroids, columns);
+  ParallelFor(x.rows, [&](int64_t t) { groups[t] = simd::NearestColumn(x.Row(t), columns); });
+}
+
+}  // namespace kvlab::cpu

@@ -1,0 +1,168 @@
+#include "engine/backend/cpu/simd.h"
+
+#include <algorithm>
+
+#include "engine/backend/formulas.h"
+
+// Highway includes this file again for each instruction set.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/backend/cpu/simd.cc"
+#include <hwy/foreach_target.h>
+// The rest must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#include "engine/backend/cpu/vector_math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kvlab::simd::HWY_NAMESPACE {
+
+// numerator * sigmoid(x)
+template <typename D, typename V>
+HWY_INLINE V TimesSigmoid(D d, V numerator, V x) {
+  const V limit = hn::Set(d, -80.0F);
+  const V bounded = hn::IfThenElse(hn::Lt(x, limit), limit, x);
+  return hn::Div(numerator, hn::Add(hn::Set(d, 1.0F), ExpOrZero(d, hn::Neg(bounded))));
+}
+
+float SquaredLength(const float* x, int size) { return Dot(x, x, size); }
+
+void Normalize(const float* x, const float* weight, int size, float epsilon, float* out) {
+  const float factor = NormFactor(Dot(x, x, size), size, epsilon);
+  ForEach(size, [=](auto d, int i) HWY_ATTR {
+    const auto unit = hn::Mul(hn::LoadU(d, x + i), hn::Set(d, factor));
+    hn::StoreU(hn::Mul(unit, hn::LoadU(d, weight + i)), d, out + i);
+  });
+}
+
+void Gate(const float* gate, Activation activation, int size, float* x) {
+  ForEach(size, [=](auto d, int i) HWY_ATTR {
+    const auto g = hn::LoadU(d, gate + i);
+    const auto value = hn::LoadU(d, x + i);
+    const auto numerator = activation == Activation::kSilu ? hn::Mul(value, g) : value;
+    hn::StoreU(TimesSigmoid(d, numerator, g), d, x + i);
+  });
+}
+
+void ConvolveRow(const float* x, int64_t stride, const float* weight, int taps, int size,
+                 float* out) {
+  ForEach(size, [=](auto d, int i) HWY_ATTR {
+    auto sum = hn::Zero(d);
+    for (int64_t j = 0; j < taps; ++j) {
+      sum = hn::MulAdd(hn::LoadU(d, x + j * stride + i), hn::LoadU(d, weight + j * size + i), sum);
+    }
+    hn::StoreU(TimesSigmoid(d, sum, sum), d, out + i);
+  });
+}
+
+float Max(const float* x, int size) {
+  const Full d;
+  auto even = hn::Set(d, -INFINITY);
+  auto odd = even;
+  int i = 0;
+  for (; i + 2 * kLanes <= size; i += 2 * kLanes) {
+    even = hn::Max(even, hn::LoadU(d, x + i));
+    odd = hn::Max(odd, hn::LoadU(d, x + i + kLanes));
+  }
+  float max = hn::GetLane(hn::MaxOfLanes(d, hn::Max(even, odd)));
+  for (; i < size; ++i) max = std::max(max, x[i]);
+  return max;
+}
+
+float ExpAndSum(float* x, int size, float shift) {
+  return Sum(size, [=](auto d, int i) HWY_ATTR {
+    const auto weight = ExpOrZero(d, hn::Sub(hn::LoadU(d, x + i), hn::Set(d, shift)));
+    hn::StoreU(weight, d, x + i);
+    return weight;
+  });
+}
+
+void AddScaled(const float* x, double factor, int size, double* sums) {
+  for (int i = 0; i < size; ++i) sums[i] += factor * x[i];
+}
+
+LogitSummary FindBest(const float* logits, int size, int32_t first_id) {
+  const float max = Max(logits, size);
+  const auto index = static_cast<int32_t>(std::find(logits, logits + size, max) - logits);
+  return {.max = max, .best = first_id + index};
+}
+
+// Adds logits [begin, end), a whole number of vectors. In fp64: KL is a small difference of sums.
+template <typename D>
+HWY_INLINE void AddLogits(D d, const float* reference, const float* arm, int begin, int end,
+                          TokenScore& score) {
+  const hn::Rebind<float, D> narrow;
+  auto reference_sum = hn::Zero(d);
+  auto arm_sum = hn::Zero(d);
+  auto weighted_gap = hn::Zero(d);
+  for (int i = begin; i < end; i += static_cast<int>(hn::Lanes(d))) {
+    const auto r = hn::PromoteTo(d, hn::LoadU(narrow, reference + i));
+    const auto a = hn::PromoteTo(d, hn::LoadU(narrow, arm + i));
+    const auto weight = hn::Exp(d, hn::Sub(r, hn::Set(d, score.reference.max)));
+    reference_sum = hn::Add(reference_sum, weight);
+    arm_sum = hn::Add(arm_sum, hn::Exp(d, hn::Sub(a, hn::Set(d, score.arm.max))));
+    const auto never = hn::Set(d, -double{INFINITY});
+    const auto gap = hn::IfThenZeroElse(hn::And(hn::Eq(r, never), hn::Eq(a, never)), hn::Sub(r, a));
+    weighted_gap = hn::MulAdd(weight, gap, weighted_gap);
+  }
+  score.reference.sum += hn::GetLane(hn::SumOfLanes(d, reference_sum));
+  score.arm.sum += hn::GetLane(hn::SumOfLanes(d, arm_sum));
+  score.weighted_gap += hn::GetLane(hn::SumOfLanes(d, weighted_gap));
+}
+
+TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id) {
+  TokenScore score{FindBest(reference, size, first_id), FindBest(arm, size, first_id)};
+  const hn::ScalableTag<double> wide;
+  const int whole = size - size % static_cast<int>(hn::Lanes(wide));
+  AddLogits(wide, reference, arm, 0, whole, score);
+  AddLogits(hn::CappedTag<double, 1>(), reference, arm, whole, size, score);
+  return score;
+}
+
+}  // namespace kvlab::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kvlab::simd {
+
+HWY_EXPORT(Normalize);
+void Normalize(const float* x, const float* weight, int size, float epsilon, float* out) {
+  HWY_DYNAMIC_DISPATCH(Normalize)(x, weight, size, epsilon, out);
+}
+
+HWY_EXPORT(Gate);
+void Gate(const float* gate, Activation activation, int size, float* x) {
+  HWY_DYNAMIC_DISPATCH(Gate)(gate, activation, size, x);
+}
+
+HWY_EXPORT(ConvolveRow);
+void ConvolveRow(const float* x, int64_t stride, const float* weight, int taps, int size,
+                 float* out) {
+  HWY_DYNAMIC_DISPATCH(ConvolveRow)(x, stride, weight, taps, size, out);
+}
+
+HWY_EXPORT(SquaredLength);
+float SquaredLength(const float* x, int size) {
+  return HWY_DYNAMIC_DISPATCH(SquaredLength)(x, size);
+}
+
+HWY_EXPORT(Max);
+float Max(const float* x, int size) { return HWY_DYNAMIC_DISPATCH(Max)(x, size); }
+
+HWY_EXPORT(ExpAndSum);
+float ExpAndSum(float* x, int size, float shift) {
+  return HWY_DYNAMIC_DISPATCH(ExpAndSum)(x, size, shift);
+}
+
+HWY_EXPORT(AddScaled);
+void AddScaled(const float* x, double factor, int size, double* sums) {
+  HWY_DYNAMIC_DISPATCH(AddScaled)(x, factor, size, sums);
+}
+
+HWY_EXPORT(ScoreRow);
+TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id) {
+  return HWY_DYNAMIC_DISPATCH(ScoreRow)(reference, arm, size, first_id);
+}
+
+}  // namespace kvlab::simd
+#endif

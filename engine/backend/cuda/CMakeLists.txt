@@ -1,0 +1,27 @@
+if(NOT KVLAB_HAS_CUDA)
+  kvlab_library(kvlab_cuda_backend SOURCES no_cuda.cc PUBLIC kvlab_backend)
+  return()
+endif()
+
+# CMake's unity builds leave CUDA out. This one replaces the files of the list `name`.
+function(kvlab_join_kernels name)
+  if(KVLAB_UNITY)
+    list(TRANSFORM ${name} REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
+    list(JOIN includes "" includes)
+    file(CONFIGURE OUTPUT ${name}.cu CONTENT "${includes}")
+    set(${name} "${CMAKE_CURRENT_BINARY_DIR}/${name}.cu" PARENT_SCOPE)
+  endif()
+endfunction()
+
+file(GLOB kernels CONFIGURE_DEPENDS *.cu)
+file(GLOB quantizers quantizer*.cu)
+list(REMOVE_ITEM kernels ${quantizers})
+kvlab_join_kernels(kernels)
+kvlab_join_kernels(quantizers)
+# A fused multiply-add rounds once where the quantizers' definition rounds twice.
+set_source_files_properties(${quantizers} PROPERTIES COMPILE_OPTIONS -fmad=false)
+
+kvlab_library(kvlab_cuda_backend
+  SOURCES . ${kernels} ${quantizers} EXCEPT no_cuda.cc
+  PUBLIC kvlab_backend
+  PRIVATE CUDA::cublas CUDA::cudart_static OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

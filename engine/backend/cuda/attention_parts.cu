@@ -1,0 +1,178 @@
+// Attention of any shape and precision: an online softmax between two cuBLAS products.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "engine/backend/cuda/attention_parts.cuh"
+#include "engine/backend/cuda/attention_paths.h"
+#include "engine/backend/cuda/elements.cuh"
+#include "engine/backend/cuda/launch.cuh"
+#include "engine/quant/half.h"
+
+namespace kvlab::cuda {
+namespace {
+
+// The further arrays that the values need.
+template <typename T>
+struct Part : ScorePart<T> {
+  float* out;          // [rows, dim], not yet divided by `sum`.
+  T* weights;          // [rows, most_keys]; in fp32, the same array as `scores`.
+  T* values;           // [kv_heads, keys, dim], with zeros for what is not finite.
+  uint8_t* set_aside;  // [kv_heads, keys]: whether a vector had any such element.
+
+  void LayOut(const AttentionCall& call, ScratchLayout& layout) {
+    ScorePart<T>::LayOut(call, layout);
+    const int64_t rows = this->most_queries * call.queries.heads;
+    layout.Take(out, rows * call.queries.dim);
+    if constexpr (std::is_same_v<T, float>) {
+      weights = this->scores;
+    } else {
+      layout.Take(weights, rows * this->most_keys);
+    }
+    layout.Take(values, call.keys.heads * this->most_keys * call.queries.dim);
+    layout.Take(set_aside, call.keys.heads * this->most_keys);
+  }
+};
+
+// An earlier result counts as one token whose score is its log-sum.
+template <typename T>
+__global__ void __launch_bounds__(kPartThreads)
+    BeginRows(const AttentionCall call, const Part<T> part) {
+  const PartRow row(call, part.tokens);
+  if (!row.exists) return;
+  const int dim = call.queries.dim;
+  const T* out = call.out.Vector<T>(row.token, row.head);
+  for (int i = row.lane; i < dim; i += kWarp) {
+    part.out[row.index * dim + i] = call.merge ? ToFloat(out[i]) : 0;
+  }
+  BeginRow(call, part, row);
+  if (row.lane != 0 || !call.merge) return;
+  part.max[row.index] = row.LogSum(call);
+  part.sum[row.index] = 1;
+}
+
+// A weight of zero would not keep a NaN or an infinity from the rows that do not see it, so those
+// are left out of the product. A warp copies one vector.
+template <typename T>
+__global__ void __launch_bounds__(kPartThreads) CopyValues(const Heads values, const Part<T> part) {
+  const int64_t index = WarpIndex();
+  const auto kv_head = static_cast<int>(index / part.keys.size());
+  if (kv_head >= values.heads) return;
+  const T* vector = values.Vector<T>(part.keys.begin + index % part.keys.size(), kv_head);
+  const auto lane = static_cast<int>(threadIdx.x % kWarp);
+  bool found = false;
+  for (int i = lane; i < values.dim; i += kWarp) {
+    const bool finite = IsFinite(ToFloat(vector[i]));
+    part.values[index * values.dim + i] = finite ? vector[i] : T{};
+    found |= !finite;
+  }
+  found = __any_sync(kAllLanes, found);
+  if (lane == 0) part.set_aside[index] = found;
+}
+
+// Adds what CopyValues() left out of the `seen` tokens.
+template <typename T>
+__device__ void AddNonFinite(const Heads& values, const PartRow& row, const TokenRange& seen,
+                             float* out) {
+  for (int64_t token = seen.begin; token < seen.end; ++token) {
+    for (int i = row.lane; i < values.dim; i += kWarp) {
+      const float value = ToFloat(values.Vector<T>(token, row.kv_head)[i]);
+      if (!IsFinite(value)) out[i] += value;
+    }
+  }
+}
+
+// Turns scores into weights, relative to the row's largest score so far. The maximum passes over a
+// NaN, but its weight is NaN, and so are the row's sum and outputs from then on.
+template <typename T>
+__global__ void __launch_bounds__(kPartThreads)
+    WeighRows(const AttentionCall call, const Part<T> part) {
+  const PartRow row(call, part.tokens);
+  if (!row.exists) return;
+  const RowScores scores(part, row);
+  const auto count = static_cast<int>(part.keys.size());
+  T* weights = part.weights + row.index * part.most_keys;
+  float sum = 0;
+  bool set_aside = false;
+  for (int key = row.lane; key < count; key += kWarp) {
+    float weight = 0;
+    if (scores.begin <= key && key < scores.end) {
+      weight = scores.Weight(key);
+      set_aside |= part.set_aside[row.kv_head * count + key] != 0;
+    }
+    weights[key] = FromFloat<T>(weight);
+    sum += weight;
+  }
+  sum = WarpSum(sum);
+
+  float* out = part.out + row.index * call.queries.dim;
+  if (scores.factor != 1) {
+    for (int i = row.lane; i < call.queries.dim; i += kWarp) out[i] *= scores.factor;
+  }
+  if (__any_sync(kAllLanes, set_aside)) AddNonFinite<T>(call.values, row, scores.seen, out);
+  if (row.lane != 0) return;
+  part.max[row.index] = scores.largest;
+  part.sum[row.index] = part.sum[row.index] * scores.factor + sum;
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kPartThreads)
+    StoreRows(const AttentionCall call, const Part<T> part) {
+  const PartRow row(call, part.tokens);
+  const bool blind = row.seen.size() == 0;
+  if (!row.exists || (blind && call.merge)) return;
+  // Scores that are all -infinity have no softmax.
+  const float sum = part.sum[row.index] == 0 ? NAN : part.sum[row.index];
+  const int dim = call.queries.dim;
+  T* out = call.out.Vector<T>(row.token, row.head);
+  for (int i = row.lane; i < dim; i += kWarp) {
+    out[i] = FromFloat<T>(blind ? 0 : part.out[row.index * dim + i] / sum);
+  }
+  if (row.lane == 0) row.LogSum(call) = blind ? -INFINITY : part.max[row.index] + logf(sum);
+}
+
+// cuBLAS reads matrices by columns, so the product is given as its transpose.
+template <typename T>
+void AddKeys(const Context& context, const AttentionCall& call, const Part<T>& part) {
+  const int dim = call.queries.dim;
+  const int kv_heads = call.keys.heads;
+  const int64_t rows = part.tokens.size() * (call.queries.heads / kv_heads);  // Of one KV head.
+  const int64_t keys = part.keys.size();
+  const float one = 1;
+  MultiplyScores(context, call, part);
+  Launch(context, "attention values", Warps(kv_heads * keys), CopyValues<T>, call.values, part);
+  Launch(context, "attention softmax", Warps(kv_heads * rows), WeighRows<T>, call, part);
+  Check(cublasGemmStridedBatchedEx(context.blas, CUBLAS_OP_N, CUBLAS_OP_N, dim, rows, keys, &one,
+                                   part.values, kBlasType<T>, dim, keys * dim, part.weights,
+                                   kBlasType<T>, part.most_keys, rows * part.most_keys, &one,
+                                   part.out, CUDA_R_32F, dim, rows * dim, kv_heads,
+                                   CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+        "attention outputs");
+}
+
+template <typename T>
+void AttendAs(const Context& context, const AttentionCall& call) {
+  auto part = LargestPart<Part<T>>(context, call);
+  for (int64_t first = 0; first < call.queries.tokens; first += part.most_queries) {
+    part.tokens = {first, std::min(first + part.most_queries, call.queries.tokens)};
+    const LaunchShape rows = Warps(part.tokens.size() * call.queries.heads);
+    const int64_t begin = call.mask.Seen(call.first_query + first).begin;
+    const int64_t end = call.mask.Seen(call.first_query + part.tokens.end - 1).end;
+    Launch(context, "attention queries", rows, BeginRows<T>, call, part);
+    for (int64_t key = begin; key < end; key += part.most_keys) {
+      part.keys = {key, std::min(key + part.most_keys, end)};
+      AddKeys(context, call, part);
+    }
+    Launch(context, "attention results", rows, StoreRows<T>, call, part);
+  }
+}
+
+}  // namespace
+
+void AttendInParts(const Context& context, const AttentionCall& call) {
+  WithType(call.queries.type, [&](auto element) { AttendAs<decltype(element)>(context, call); });
+}
+
+}  // namespace kvlab::cuda

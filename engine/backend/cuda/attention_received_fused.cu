@@ -1,0 +1,261 @@
+// The attention received, on the tensor cores.
+//
+// In both phases a block keeps 128 vectors in shared memory and walks others a tile at a time, so
+// that a lane only ever sums along its own two rows. In the first phase the rows are queries and
+// the columns keys; in the second it is the other way round. Each phase has half the products of
+// an attention pass, and the second only those that are counted.
+
+#include <cmath>
+#include <cstdint>
+
+#include "engine/backend/cuda/attention_paths.h"
+#include "engine/backend/cuda/attention_received.cuh"
+#include "engine/backend/cuda/attention_tiles.cuh"
+
+namespace kvlab::cuda {
+namespace {
+
+template <int kDim>
+struct ScoreTiles {
+  static constexpr int kColumns = kDim == 256 ? 32 : 64;
+  static constexpr int kFragments = kColumns / 8;
+  using Columns = SharedTile<kColumns, kDim>;
+
+  SharedTile<kTileRows, kDim> rows;
+  Columns columns[2];  // One arrives while the other is multiplied.
+  SharedMask mask;
+};
+
+// One query's softmax. The parts are kept apart so that a large maximum costs no precision.
+struct alignas(8) Denominator {
+  float max;       // Of scores that are not yet scaled.
+  float log2_sum;  // Of weights relative to that.
+};
+
+// [heads, tokens]
+struct Denominators {
+  Denominator* data;
+  int64_t tokens;
+
+  __device__ Denominator* OfHead(int head) const { return data + head * tokens; }
+};
+
+// Turns a difference of scores into a power of two.
+template <int kDim>
+__device__ inline float ExponentScale() {
+  return kLog2E / sqrtf(kDim);
+}
+
+// Calls visit(first column, its tile, whether to apply the mask) for the tiles of one head of `x`
+// that the mask reaches. Also commits the copies of the rows, and ends with a barrier.
+template <int kDim, typename Visit>
+__device__ inline void WalkColumns(const Heads& x, int head, ScoreTiles<kDim>& tiles,
+                                   const Visit& visit) {
+  constexpr int kColumns = ScoreTiles<kDim>::kColumns;
+  const KeyRange any = tiles.mask.SeenByAny();
+  const KeyRange all = tiles.mask.SeenByAll();
+  TileReader<kColumns, kDim> reader(x, head, any.begin);
+  if (!any.empty()) reader.Load(x, any.end - any.begin, tiles.columns[0]);
+  CommitCopies();
+  for (int first = any.begin, turn = 0; first < any.end; first += kColumns, turn ^= 1) {
+    WaitForCopies<0>();
+    __syncthreads();  // This tile is there, and the last is done with.
+    const int next = first + kColumns;
+    if (next < any.end) {
+      reader.Load(x, any.end - next, tiles.columns[turn ^ 1]);
+      CommitCopies();
+    }
+    visit(first, tiles.columns[turn], first < all.begin || next > all.end);
+  }
+  __syncthreads();
+}
+
+// The running softmax of one lane's columns of a row. The maximum passes over a NaN, but its weight
+// is NaN, and so is the sum from then on.
+template <int kDim>
+struct LaneSoftmax {
+  float max = -INFINITY;
+  float sum = 0;
+
+  __device__ float Weight(float score) const {
+    return FastExp2((score - (max == -INFINITY ? 0 : max)) * ExponentScale<kDim>());
+  }
+
+  // `larger` is at least `max`.
+  __device__ void RaiseMax(float larger) {
+    const float earlier = max;
+    max = larger;
+    sum *= Weight(earlier);
+  }
+
+  template <int kFragments>
+  __device__ void Add(const float (&scores)[kFragments][4], int half) {
+    float largest = max;
+#pragma unroll
+    for (const auto& fragment : scores) {
+      largest = fmaxf(largest, fmaxf(fragment[2 * half], fragment[2 * half + 1]));
+    }
+    RaiseMax(largest);
+    float added = 0;
+#pragma unroll
+    for (const auto& fragment : scores) {
+      added += Weight(fragment[2 * half]) + Weight(fragment[2 * half + 1]);
+    }
+    sum += added;
+  }
+
+  // Joins the row's four lanes. The whole warp must call it.
+  __device__ Denominator Finish() {
+    RaiseMax(WarpMax<4>(max));
+    return {max, log2f(WarpSum<4>(sum))};
+  }
+};
+
+template <int kDim>
+__global__ void __launch_bounds__(kTileThreads, 1)
+    FindDenominators(const ReceivedCall call, const Denominators denominators) {
+  using Tiles = ScoreTiles<kDim>;
+  Tiles& tiles = *SharedMemory<Tiles>();
+  const QueryRows block = BlockRows(call.queries, call.keys.heads);
+  LoadQueries(call.queries, block, tiles.rows);
+  LaneSoftmax<kDim> softmax[2];
+  const auto add_keys = [&](int first, typename Tiles::Columns& keys, bool edge) {
+    float scores[Tiles::kFragments][4];
+    MultiplyQueriesAndKeys(tiles.rows, keys, scores);
+    if (edge) tiles.mask.Apply(first, scores);
+    softmax[0].Add(scores, 0);
+    softmax[1].Add(scores, 1);
+  };
+#pragma unroll 1
+  for (int copy = 0; copy < CopyCount(call); ++copy) {
+    const AttentionCall scores = ScoresOfCopy(call, copy);
+    tiles.mask.Fill(scores.mask, call.first_query, block);
+    __syncthreads();
+    WalkColumns(scores.keys, block.kv_head, tiles, add_keys);
+  }
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const Denominator denominator = softmax[half].Finish();
+    const int row = LaneRow(half);
+    if (row >= block.count || Lane() % 4 != 0) continue;
+    denominators.OfHead(block.Head(row))[block.Token(row)] = denominator;
+  }
+}
+
+// Adds what the warp's keys get from a tile of one head's queries, of which `last` is the call's
+// last.
+template <int kDim>
+__device__ inline void AddQueries(ScoreTiles<kDim>& tiles,
+                                  typename ScoreTiles<kDim>::Columns& queries, int first, int last,
+                                  bool edge, const Denominator* denominators, float (&sums)[2]) {
+  constexpr int kFragments = ScoreTiles<kDim>::kFragments;
+  Denominator own[kFragments][2];  // These arrive during the product.
+#pragma unroll
+  for (int f = 0; f < kFragments; ++f) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) own[f][i] = denominators[min(first + LaneColumn(f) + i, last)];
+  }
+  float scores[kFragments][4];
+  MultiplyQueriesAndKeys(tiles.rows, queries, scores);
+#pragma unroll
+  for (int f = 0; f < kFragments; ++f) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const Denominator& denominator = own[f][i % 2];
+      scores[f][i] =
+          (scores[f][i] - denominator.max) * ExponentScale<kDim>() - denominator.log2_sum;
+    }
+  }
+  // Only now, or a query's NaN would reach tokens that it does not add to.
+  if (edge) tiles.mask.Apply(first, scores);
+  float added[2] = {};
+#pragma unroll
+  for (int f = 0; f < kFragments; ++f) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) added[i / 2] += FastExp2(scores[f][i]);
+  }
+  sums[0] += added[0];
+  sums[1] += added[1];
+}
+
+// The grid is [blocks of `tokens`, kv_heads], so blocks that run together walk the same queries.
+template <int kDim>
+__global__ void __launch_bounds__(kTileThreads, 1)
+    SumReceived(const AttentionCall call, const TokenRange tokens, const Denominators denominators,
+                double* sums) {
+  using Tiles = ScoreTiles<kDim>;
+  Tiles& tiles = *SharedMemory<Tiles>();
+  const auto first_key = static_cast<int>(tokens.begin + int64_t{blockIdx.x} * kTileRows);
+  // Keys are laid out as queries with one head to a group are.
+  const QueryRows block{static_cast<int>(blockIdx.y), 1, first_key,
+                        min(kTileRows, static_cast<int>(tokens.end) - first_key)};
+  if (const auto row = static_cast<int>(threadIdx.x); row < kTileRows) {
+    const TokenRange seeing = QueriesSeeing(call, block.Token(row));
+    tiles.mask.rows[row] = {static_cast<int>(seeing.begin), static_cast<int>(seeing.end)};
+  }
+  __syncthreads();
+  if (tiles.mask.SeenByAny().empty()) return;
+  LoadQueries(call.keys, block, tiles.rows);
+
+  const int group = call.queries.heads / call.keys.heads;
+  const int last = static_cast<int>(call.queries.tokens) - 1;
+  double totals[2] = {};
+  for (int head = block.kv_head * group; head < (block.kv_head + 1) * group; ++head) {
+    const Denominator* of_head = denominators.OfHead(head);
+    float from_head[2] = {};
+    WalkColumns(call.queries, head, tiles,
+                [&](int first, typename Tiles::Columns& queries, bool edge) {
+                  AddQueries(tiles, queries, first, last, edge, of_head, from_head);
+                });
+    totals[0] += from_head[0];
+    totals[1] += from_head[1];
+  }
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const double total = WarpSum<4>(totals[half]);
+    const int row = LaneRow(half);
+    if (row >= block.count || Lane() % 4 != 0) continue;
+    sums[block.kv_head * call.keys.tokens + block.Token(row)] += total;
+  }
+}
+
+template <int kDim>
+void LaunchPhases(const Context& context, const ReceivedCall& call) {
+  constexpr int64_t kSharedBytes = sizeof(ScoreTiles<kDim>);
+  static_assert(kSharedBytes <= kMaxSharedBytes);
+  const Denominators denominators{static_cast<Denominator*>(context.scratch), call.queries.tokens};
+  Launch(context, "attention denominators",
+         {QueryBlockCount(call.queries, call.keys.heads), kTileThreads, kSharedBytes},
+         FindDenominators<kDim>, call, denominators);
+  for (int copy = 0; copy < CopyCount(call); ++copy) {
+    const AttentionCall counted = ScoresOfCopy(call, copy, call.counted);
+    const TokenRange tokens = SeenByTile(counted);
+    if (tokens.size() == 0) continue;
+    const dim3 grid(DivideUp(tokens.size(), kTileRows), call.keys.heads);
+    Launch(context, "attention received", {grid, kTileThreads, kSharedBytes}, SumReceived<kDim>,
+           counted, tokens, denominators, call.sums);
+  }
+}
+
+}  // namespace
+
+bool CanFuse(const ReceivedCall& call) {
+  return CanMultiplyTiles(call.queries, call.first_query, call.keys) &&
+         (CopyCount(call) == 1 || CanLoadTiles(call.recent_keys));
+}
+
+void AddReceivedFused(const Context& context, const ReceivedCall& call) {
+  const int64_t most = context.scratch_bytes / (call.queries.heads * int64_t{sizeof(Denominator)});
+  if (most == 0) Check(cudaErrorMemoryAllocation, "fitting one token's attention into the scratch");
+  ForEachQueryPart(call, most, [&](const ReceivedCall& part) {
+    if (call.queries.dim == 64) {
+      LaunchPhases<64>(context, part);
+    } else if (call.queries.dim == 128) {
+      LaunchPhases<128>(context, part);
+    } else {
+      LaunchPhases<256>(context, part);
+    }
+  });
+}
+
+}  // namespace kvlab::cuda

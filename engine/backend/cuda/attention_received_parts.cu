@@ -1,0 +1,108 @@
+// The attention received, for any shape and precision: both phases work on scores from cuBLAS.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "engine/backend/cuda/attention_parts.cuh"
+#include "engine/backend/cuda/attention_paths.h"
+#include "engine/backend/cuda/attention_received.cuh"
+
+namespace kvlab::cuda {
+namespace {
+
+template <typename T>
+__global__ void __launch_bounds__(kPartThreads)
+    BeginDenominators(const AttentionCall call, const ScorePart<T> part) {
+  const PartRow row(call, part.tokens);
+  if (row.exists) BeginRow(call, part, row);
+}
+
+// The maximum passes over a NaN, but its weight is NaN, and so is the row's sum from then on.
+template <typename T>
+__global__ void __launch_bounds__(kPartThreads)
+    AddToDenominators(const AttentionCall call, const ScorePart<T> part) {
+  const PartRow row(call, part.tokens);
+  if (!row.exists) return;
+  const RowScores scores(part, row);
+  float sum = 0;
+  for (int key = scores.begin + row.lane; key < scores.end; key += kWarp) sum += scores.Weight(key);
+  sum = WarpSum(sum);
+  if (row.lane != 0) return;
+  part.max[row.index] = scores.largest;
+  part.sum[row.index] = part.sum[row.index] * scores.factor + sum;
+}
+
+// A lane takes a key, and the block's warps share its queries. The grid is [keys / 32, kv_heads].
+template <typename T>
+__global__ void __launch_bounds__(kPartThreads)
+    SumColumns(const AttentionCall call, const ScorePart<T> part, double* sums) {
+  const int64_t column = int64_t{blockIdx.x} * kWarp + threadIdx.x % kWarp;
+  const int64_t token = part.keys.begin + column;
+  const int64_t kv_head = blockIdx.y;
+  const int group = call.queries.heads / call.keys.heads;
+  const TokenRange seeing = token < part.keys.end ? QueriesSeeing(call, token) : TokenRange{};
+  double total = 0;
+  for (int64_t query = threadIdx.x / kWarp; query < seeing.end; query += kPartThreads / kWarp) {
+    if (query < seeing.begin) continue;  // So that the lanes stay on one row.
+    const int64_t first_row = (kv_head * part.tokens.size() + query) * group;
+    float sum = 0;
+    for (int64_t row = first_row; row < first_row + group; ++row) {
+      sum += expf(part.scores[row * part.most_keys + column] - part.max[row]) / part.sum[row];
+    }
+    total += sum;
+  }
+
+  auto* totals = SharedMemory<double>();
+  totals[threadIdx.x] = total;
+  __syncthreads();
+  if (threadIdx.x >= kWarp || seeing.size() == 0) return;
+  for (unsigned i = threadIdx.x + kWarp; i < kPartThreads; i += kWarp) total += totals[i];
+  sums[kv_head * call.keys.tokens + token] += total;
+}
+
+// Calls `visit` with each part of the call's keys in `part`, and its scores in the scratch.
+template <typename T, typename Visit>
+void ForEachKeyPart(const Context& context, const AttentionCall& call, ScorePart<T>& part,
+                    const Visit& visit) {
+  const TokenRange seen = SeenByTile(call);
+  for (int64_t key = seen.begin; key < seen.end; key += part.most_keys) {
+    part.keys = {key, std::min(key + part.most_keys, seen.end)};
+    MultiplyScores(context, call, part);
+    visit();
+  }
+}
+
+// All of the call's queries fit in `part`.
+template <typename T>
+void LaunchPhases(const Context& context, const ReceivedCall& call, ScorePart<T> part) {
+  part.tokens = {0, call.queries.tokens};
+  const LaunchShape rows = Warps(call.queries.tokens * call.queries.heads);
+  Launch(context, "attention queries", rows, BeginDenominators<T>, ScoresOfCopy(call, 0), part);
+  for (int copy = 0; copy < CopyCount(call); ++copy) {
+    const AttentionCall all = ScoresOfCopy(call, copy);
+    ForEachKeyPart(context, all, part, [&] {
+      Launch(context, "attention denominators", rows, AddToDenominators<T>, all, part);
+    });
+  }
+  for (int copy = 0; copy < CopyCount(call); ++copy) {
+    const AttentionCall counted = ScoresOfCopy(call, copy, call.counted);
+    ForEachKeyPart(context, counted, part, [&] {
+      const dim3 grid(DivideUp(part.keys.size(), kWarp), call.keys.heads);
+      Launch(context, "attention received", {grid, kPartThreads, kPartThreads * sizeof(double)},
+             SumColumns<T>, counted, part, call.sums);
+    });
+  }
+}
+
+}  // namespace
+
+void AddReceivedInParts(const Context& context, const ReceivedCall& call) {
+  WithType(call.queries.type, [&](auto element) {
+    const auto part = LargestPart<ScorePart<decltype(element)>>(context, ScoresOfCopy(call, 0));
+    ForEachQueryPart(call, part.most_queries,
+                     [&](const ReceivedCall& some) { LaunchPhases(context, some, part); });
+  });
+}
+
+}  // namespace kvlab::cuda

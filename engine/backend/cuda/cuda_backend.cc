@@ -1,0 +1,300 @@
+#include "engine/backend/cuda/cuda_backend.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "common/base/error.h"
+#include "engine/backend/cuda/cudnn_attention.h"
+#include "engine/backend/cuda/handles.h"
+#include "engine/backend/cuda/open_device.h"
+#include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/uploader.h"
+#include "engine/backend/host_memory.h"
+
+namespace kvlab::cuda {
+namespace {
+
+constexpr int64_t kMebibyte = 1 << 20;
+
+Blas MakeBlas(cudaStream_t stream, void* workspace, int64_t workspace_bytes) {
+  constexpr std::string_view kWhat = "starting cuBLAS";
+  cublasHandle_t handle = nullptr;
+  Check(cublasCreate(&handle), kWhat);
+  Blas blas(handle);
+  Check(cublasSetStream(handle, stream), kWhat);
+  // Second, because setting the stream forgets the workspace.
+  Check(cublasSetWorkspace(handle, workspace, workspace_bytes), kWhat);
+  // A flag on the default mode, which has no TF32.
+  Check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), kWhat);
+  return blas;
+}
+
+// Hopper and the datacentre Blackwells have matrix instructions that cuDNN uses and kvlab does not.
+// This goes by the kind of card, and not by a timing, so that a rig always makes the same choice.
+bool GainsByCudnn(const cudaDeviceProp& card) { return card.major == 9 || card.major == 10; }
+
+// Everything runs in order on one stream, except Stage(), whose copies have a second.
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(const CudaOptions& options)
+      : options_(options),
+        card_(OpenDevice(options.device)),
+        scratch_(AllocateOnDevice(options.scratch_bytes)),
+        blas_workspace_(AllocateOnDevice(kBlasWorkspaceBytes)),
+        blas_(MakeBlas(stream_.get(), blas_workspace_.get(), kBlasWorkspaceBytes)),
+        context_{stream_.get(), blas_.get(), scratch_.get(), options.scratch_bytes,
+                 card_.multiProcessorCount} {
+    context_.fused_attention = Wanted(FastKernel::kAttention, true);
+    fused_delta_net_ = Wanted(FastKernel::kDeltaNet, true);
+    if (Wanted(FastKernel::kCudnn, GainsByCudnn(card_))) OpenCudnn();
+  }
+
+  ~CudaBackend() override { Drain(); }
+
+  std::string Name() const override {
+    if (options_.type == Type::kF32) return fmt::format("cuda fp32 ({})", card_.name);
+    std::string name = fmt::format("cuda bf16 ({})", card_.name);
+    if (cudnn_) name += " + " + cudnn_->Name();
+    for (const FastKernel kernel : {FastKernel::kAttention, FastKernel::kDeltaNet}) {
+      if (!Uses(kernel)) name += fmt::format(" + plain {}", NameOf(kernel));
+    }
+    return name;
+  }
+
+  BackendTraits traits() const override { return CudaTraits(options_); }
+
+  // The errors that outlast being read are those that only a new process recovers from.
+  bool Lost() override {
+    Drain();
+    cudaGetLastError();
+    return cudaDeviceSynchronize() != cudaSuccess;
+  }
+
+  bool Uses(FastKernel kernel) const override {
+    if (kernel == FastKernel::kCudnn) return cudnn_.has_value();
+    return kernel == FastKernel::kAttention ? context_.fused_attention : fused_delta_net_;
+  }
+
+  void GiveUp(FastKernel kernel) override {
+    if (kernel == FastKernel::kAttention) context_.fused_attention = false;
+    if (kernel == FastKernel::kDeltaNet) fused_delta_net_ = false;
+    if (kernel == FastKernel::kCudnn) {
+      Drain();
+      context_.cudnn = nullptr;
+      cudnn_.reset();
+    }
+  }
+
+  Buffer Allocate(int64_t bytes, Place place) override {
+    if (bytes == 0) return {};
+    Select();
+    return place == Place::kDevice ? AllocateOnDevice(bytes) : AllocatePinned(bytes);
+  }
+
+  int64_t FreeBytes() const override {
+    Select();
+    return std::max<int64_t>(DriverFreeBytes() - kReserveBytes, 0);
+  }
+
+  void Upload(const void* host, int64_t bytes, void* to) override {
+    Select();
+    uploader_.Upload(host, bytes, to);
+  }
+
+  void Download(const void* from, int64_t bytes, void* host) override {
+    QueueCopy(from, bytes, host, cudaMemcpyDeviceToHost);
+    Check(cudaStreamSynchronize(stream_.get()), "the work before a download");
+  }
+
+  void Copy(const void* from, int64_t bytes, void* to) override {
+    QueueCopy(from, bytes, to, cudaMemcpyDefault);
+  }
+
+  void Zero(void* to, int64_t bytes) override {
+    if (bytes > 0) Check(cudaMemsetAsync(to, 0, bytes, Select().stream), "Zero");
+  }
+
+  const void* Stage(const void* host, int64_t bytes, void* room) override {
+    Select();
+    Check(cudaStreamWaitEvent(staging_stream_.get(), decoded_.get()), "Stage");
+    stager_.Upload(host, bytes, room);
+    Check(cudaEventRecord(staged_.get(), staging_stream_.get()), "Stage");
+    return room;
+  }
+
+  void Decode(const StoredMatrix& weights, const Matrix& out) override {
+    Check(cudaStreamWaitEvent(Select().stream, staged_.get()), "Decode");
+    cuda::Decode(context_, weights, out);
+    Check(cudaEventRecord(decoded_.get(), stream_.get()), "Decode");
+  }
+
+  void Convert(const Heads& x, float factor, const Heads& out) override {
+    cuda::Convert(Select(), x, factor, out);
+  }
+  void MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) override {
+    cuda::MatMul(Select(), x, w, accumulate, out);
+  }
+  void AddBias(const float* bias, const Matrix& x) override { cuda::AddBias(Select(), bias, x); }
+  void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) override {
+    cuda::RmsNorm(Select(), x, weight, epsilon, out);
+  }
+  void Rope(const float* frequencies, int pairs, int64_t first_position, const Heads& x) override {
+    cuda::Rope(Select(), frequencies, pairs, first_position, x);
+  }
+  void Gate(const Heads& gate, Activation activation, const Heads& x) override {
+    cuda::Gate(Select(), gate, activation, x);
+  }
+  void CausalConv(const Matrix& x, const float* weight, const Matrix& out) override {
+    cuda::CausalConv(Select(), x, weight, out);
+  }
+  void DeltaRule(const DeltaRuleCall& call) override { cuda::DeltaRule(Select(), call); }
+  void DeltaNet(const DeltaNetCall& call) override {
+    if (!fused_delta_net_ || !delta_net::Takes(context_, call)) return Backend::DeltaNet(call);
+    delta_net::Run(Select(), call);
+  }
+  void Attend(const AttentionCall& call) override { cuda::Attend(Select(), call); }
+  void Hadamard(const Matrix& x) override { cuda::Hadamard(Select(), x); }
+  void CodeRows(const Coding& coding, const Matrix& x) override {
+    cuda::CodeRows(Select(), coding, x);
+  }
+  void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) override {
+    cuda::CopyRows(Select(), from, rows, count, to);
+  }
+  void CodeColumns(const Coding& coding, int block, const Matrix& x) override {
+    cuda::CodeColumns(Select(), coding, block, x);
+  }
+  void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
+                        const Matrix& x) override {
+    cuda::CodeRowsWithDebt(Select(), coding, key_groups, debts, x);
+  }
+  void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) override {
+    cuda::ChooseEntries(Select(), coding, x, entries);
+  }
+  void SignGroups(const Matrix& x, int bits, int32_t* groups) override {
+    cuda::SignGroups(Select(), x, bits, groups);
+  }
+  void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) override {
+    cuda::NearestCentroids(Select(), x, centroids, groups);
+  }
+  void AddAttentionReceived(const ReceivedCall& call) override {
+    cuda::AddAttentionReceived(Select(), call);
+  }
+  void UnitProfiles(const float* log_sums, const Matrix& x) override {
+    cuda::UnitProfiles(Select(), log_sums, x);
+  }
+  void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,
+                      double* sums) override {
+    cuda::AddRowsByGroup(Select(), x, groups, group_count, sums);
+  }
+  void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {
+    cuda::AddSquaredError(Select(), x, y, sums);
+  }
+  void FlagBeyond(const Matrix& x, float limit, int32_t* flag) override {
+    cuda::FlagBeyond(Select(), x, limit, flag);
+  }
+  void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
+                   const int32_t* true_ids, TokenScore* scores) override {
+    cuda::ScoreLogits(Select(), reference, arm, first_id, true_ids, scores);
+  }
+
+ private:
+  bool Wanted(FastKernel kernel, bool by_default) const {
+    const auto wish = options_.kernels.find(kernel);
+    return options_.type == Type::kBf16 &&
+           (wish == options_.kernels.end() ? by_default : wish->second);
+  }
+
+  void OpenCudnn() {
+    const std::string& file = options_.cudnn_file;
+    try {
+      context_.cudnn =
+          &cudnn_.emplace(context_, file.empty() ? cudnn::kLibraryName : file, options_.warn);
+    } catch (const Error& error) {
+      const char* loss =
+          GainsByCudnn(card_) ? ", which on such a card can halve the time of long attention" : "";
+      options_.warn(fmt::format("going on without cuDNN{}: {}", loss, error.what()));
+    }
+  }
+
+  // CUDA's current device belongs to the calling thread, which may differ from call to call.
+  const Context& Select() const {
+    Check(cudaSetDevice(options_.device), "choosing the device");
+    return context_;
+  }
+
+  // For destructors. A failure here is a lost device, which the next operation reports.
+  void Drain() const {
+    cudaSetDevice(options_.device);
+    cudaStreamSynchronize(stream_.get());
+    cudaStreamSynchronize(staging_stream_.get());
+  }
+
+  Buffer AllocateOnDevice(int64_t bytes) {
+    void* data = nullptr;
+    const cudaError_t status = cudaMalloc(&data, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      Fail(ErrorKind::kOutOfMemory, "cannot allocate {} bytes on {}; {} are free", bytes,
+           card_.name, DriverFreeBytes());
+    }
+    Check(status, "an allocation");
+    meter().Add(bytes);
+    return {data, [this, bytes](void* allocation) {
+              Drain();
+              cudaFree(allocation);
+              meter().Remove(bytes);
+            }};
+  }
+
+  Buffer AllocatePinned(int64_t bytes) {
+    void* data = nullptr;
+    // Asked to pin more than there is, Linux may kill a process rather than refuse.
+    const int64_t free = AvailableHostBytes();
+    const cudaError_t status =
+        bytes > free ? cudaErrorMemoryAllocation : cudaMallocHost(&data, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      Fail(ErrorKind::kOutOfMemory, "cannot pin {} bytes of host memory; {} are free", bytes, free);
+    }
+    Check(status, "pinning memory");
+    return {data, [this](void* allocation) {
+              Drain();
+              cudaFreeHost(allocation);
+            }};
+  }
+
+  void QueueCopy(const void* from, int64_t bytes, void* to, cudaMemcpyKind kind) {
+    Select();
+    if (bytes > 0) Check(cudaMemcpyAsync(to, from, bytes, kind, stream_.get()), "a copy");
+  }
+
+  CudaOptions options_;
+  cudaDeviceProp card_;
+  Stream stream_ = MakeStream();
+  Stream staging_stream_ = MakeStream();
+  Event staged_ = MakeEvent();   // After the latest Stage().
+  Event decoded_ = MakeEvent();  // After the latest Decode().
+  // Uploads are many and small, and staged weights few and large.
+  Uploader uploader_{stream_.get(), 32, kMebibyte / 16};
+  Uploader stager_{staging_stream_.get(), 4, 2 * kMebibyte};
+  Buffer scratch_;
+  Buffer blas_workspace_;
+  Blas blas_;
+  Context context_;
+  bool fused_delta_net_ = false;
+  std::optional<CudnnAttention> cudnn_;
+};
+
+}  // namespace
+}  // namespace kvlab::cuda
+
+namespace kvlab {
+
+std::unique_ptr<Backend> MakeCudaBackend(const CudaOptions& options) {
+  if (options.scratch_bytes < cuda::kSmallestScratch) {
+    Fail(ErrorKind::kInternal, "a CUDA backend needs {} bytes of scratch", cuda::kSmallestScratch);
+  }
+  return std::make_unique<cuda::CudaBackend>(options);
+}
+
+}  // namespace kvlab

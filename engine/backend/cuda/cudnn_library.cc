@@ -1,0 +1,89 @@
+#include "engine/backend/cuda/cudnn_library.h"
+
+#include <dlfcn.h>
+
+#include "engine/backend/cuda/cudnn_refusal.h"
+
+namespace kvlab::cuda::cudnn {
+namespace {
+
+std::string VersionText(size_t version) {
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
+// The library is never closed: its own exit handlers point into it.
+Functions Load(const std::string& file) {
+  void* library = dlopen(file.c_str(), RTLD_NOW);
+  if (library == nullptr) Fail(ErrorKind::kUnavailable, "{}", dlerror());
+  const auto find = [&]<typename Function>(const char* name, Function& function) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    if (function == nullptr) Fail(ErrorKind::kUnavailable, "{} has no {}", file, name);
+  };
+  Functions functions{};
+  find("cudnnGetVersion", functions.version);
+  if (functions.version() < kOldestVersion) {
+    Fail(ErrorKind::kUnavailable, "{} is version {}, and {} or later is needed", file,
+         VersionText(functions.version()), VersionText(kOldestVersion));
+  }
+  find("cudnnGetErrorString", functions.describe);
+  find("cudnnCreate", functions.create);
+  find("cudnnDestroy", functions.destroy);
+  find("cudnnSetStream", functions.set_stream);
+  find("cudnnBackendCreateDescriptor", functions.create_descriptor);
+  find("cudnnBackendDestroyDescriptor", functions.destroy_descriptor);
+  find("cudnnBackendSetAttribute", functions.set);
+  find("cudnnBackendGetAttribute", functions.get);
+  find("cudnnBackendFinalize", functions.finalize);
+  find("cudnnBackendExecute", functions.execute);
+  return functions;
+}
+
+}  // namespace
+
+Library::Library(const std::string& file, cudaStream_t stream)
+    : functions_(Load(file)), handle_(nullptr, functions_.destroy) {
+  void* handle = nullptr;
+  Check(functions_.create(&handle), "starting");
+  handle_.reset(handle);
+  Check(functions_.set_stream(handle, stream), "starting");
+}
+
+std::string Library::Version() const { return VersionText(functions_.version()); }
+
+Object Library::Blank(Kind kind) const {
+  void* descriptor = nullptr;
+  Check(functions_.create_descriptor(kind, &descriptor), "making a descriptor");
+  return {descriptor, functions_.destroy_descriptor};
+}
+
+Object Library::Make(Kind kind, std::span<const Setting> settings) const {
+  Object object = Blank(kind);
+  for (const auto& [attribute, element, values, count] : settings) {
+    Check(functions_.set(object.get(), attribute, element, count, values), "setting an attribute");
+  }
+  Check(functions_.finalize(object.get()), "finalizing a descriptor");
+  return object;
+}
+
+int64_t Library::Get(const Object& object, Attribute attribute, Element element, int64_t room,
+                     void* values) const {
+  int64_t count = 0;
+  Check(functions_.get(object.get(), attribute, element, room, &count, values),
+        "reading an attribute");
+  return count;
+}
+
+void Library::Execute(const Object& plan, const Object& pack) const {
+  Check(functions_.execute(handle(), plan.get(), pack.get()), "attention");
+}
+
+void Library::Check(Status status, std::string_view what) const {
+  if (status == 0) return;
+  const std::string message =
+      fmt::format("cuDNN failed in {}: {}", what, functions_.describe(status));
+  if (status >= kBadParameter && status < kInternalError) throw Refusal(message);
+  throw Error(status == kDeviceAllocationFailed ? ErrorKind::kOutOfMemory : ErrorKind::kUnavailable,
+              message);
+}
+
+}  // namespace kvlab::cuda::cudnn

@@ -1,0 +1,223 @@
+// Carries the state through a call's chunks. A block takes half of a value head: four warps carry
+// 16 columns each, one on each tensor core, while four more fetch the chunks and convolve the
+// values. Qwen3.5-4B then has 64 blocks, which an RTX 3080 runs at once.
+
+#include <algorithm>
+#include <array>
+
+#include "engine/backend/cuda/delta_net.cuh"
+#include "engine/backend/cuda/operations.h"
+
+namespace kvlab::cuda::delta_net {
+namespace {
+
+constexpr int kStrip = 64;                         // Value columns.
+constexpr int kTeam = kStrip / kTileSize * kWarp;  // Threads that carry, and threads that fetch.
+constexpr int kStages = 3;
+constexpr int kRunTokens = kChunk * kStrip / 4 / kTeam;
+
+struct Stage {
+  Rows<kDim> keys;
+  Rows<kDim> queries;
+  Rows<kStrip> values;
+  Plan plan;
+};
+
+__device__ inline int Member() { return static_cast<int>(threadIdx.x % kTeam); }
+__device__ inline int ValueHead() { return static_cast<int>(blockIdx.y); }
+__device__ inline int StripStart() { return static_cast<int>(blockIdx.x) * kStrip; }
+
+// A warp's part of the state. Rows g and g + 8 of its tiles stand for the neighbouring value
+// columns Column() and Column() + 1, so that values and outputs move in pairs with no transposing.
+class Carrier {
+ public:
+  __device__ void Load(const DeltaRuleCall& rule) {
+#pragma unroll
+    for (int i = 0; i < 8 * kDimTiles; ++i) state_[i / 8][i % 8] = Stored(rule, i);
+  }
+
+  __device__ void Store(const DeltaRuleCall& rule) {
+#pragma unroll
+    for (int i = 0; i < 8 * kDimTiles; ++i) Stored(rule, i) = state_[i / 8][i % 8];
+  }
+
+  __device__ void Advance(const Stage& stage, int first_token, const Heads& out) {
+    const Plan& plan = stage.plan;
+    Tile misses[kChunkTiles] = {};
+    Tile outputs[kChunkTiles] = {};
+    Tile written[kChunkTiles] = {};
+    uint32_t a[4];
+    const float lasting = plan.kept[kChunk - 1];
+#pragma unroll
+    for (int d = 0; d < kDimTiles; ++d) {
+      state_[d].Round(a);
+#pragma unroll
+      for (int t = 0; t < kChunkTiles; ++t) {
+        misses[t].AddDots(a, stage.keys.TileAt(t, d));
+        outputs[t].AddDots(a, stage.queries.TileAt(t, d));
+      }
+#pragma unroll
+      for (int i = 0; i < 8; ++i) state_[d][i] *= lasting;
+    }
+#pragma unroll
+    for (int i = 0; i < 8 * kChunkTiles; ++i) {
+      const int token = i / 8 * kTileSize + Tile::Column(i % 8);
+      const auto pair = *reinterpret_cast<const uint32_t*>(&stage.values.items[token][Column()]);
+      misses[i / 8][i % 8] = HalfOf(pair, i / 2 % 2) - plan.kept[token] * misses[i / 8][i % 8];
+      outputs[i / 8][i % 8] *= plan.kept[token];
+    }
+#pragma unroll
+    for (int s = 0; s < kChunkTiles; ++s) {
+      misses[s].Round(a);
+#pragma unroll
+      for (int t = s; t < kChunkTiles; ++t) {
+        written[t].AddProduct(a, &plan.writes[Plan::Index(t, s)][Lane()]);
+        outputs[t].AddProduct(a, &plan.reads[Plan::Index(t, s)][Lane()]);
+      }
+    }
+#pragma unroll
+    for (int t = 0; t < kChunkTiles; ++t) {
+      written[t].Round(a);
+#pragma unroll
+      for (int d = 0; d < kDimTiles; ++d) state_[d].AddProduct(a, stage.keys.TileAt(t, d));
+      Write(outputs[t], first_token + t * kTileSize, out);
+    }
+  }
+
+ private:
+  __device__ static int Column() { return Member() / 4 * 2; }
+
+  __device__ static float& Stored(const DeltaRuleCall& rule, int i) {
+    const int direction = i / 8 * kTileSize + Tile::Column(i % 8);
+    return rule
+        .state[(ValueHead() * kDim + direction) * kDim + StripStart() + Column() + i / 2 % 2];
+  }
+
+  __device__ static void Write(Tile& outputs, int first_token, const Heads& out) {
+#pragma unroll
+    for (int pair = 0; pair < 4; ++pair) {
+      const int i = pair / 2 * 4 + pair % 2;
+      const int token = first_token + Tile::Column(i);
+      if (token >= out.tokens) continue;
+      Bf16* to = out.Vector<Bf16>(token, ValueHead()) + StripStart() + Column();
+      *reinterpret_cast<uint32_t*>(to) = PackPair(outputs[i], outputs[i + 2]);
+    }
+  }
+
+  Tile state_[kDimTiles];
+};
+
+// Fills the stages. A chunk is started two steps before its use, and finished one step before.
+class Fetcher {
+ public:
+  __device__ explicit Fetcher(const DeltaNetCall& call)
+      : values_(call, (2 * call.rule.keys.heads + ValueHead()) * kDim + StripStart() + Column()) {}
+
+  __device__ void Start(const DeltaNetCall& call, const Plan* plans, int chunk, Stage& stage) {
+    const DeltaRuleCall& rule = call.rule;
+    if (chunk * kChunk < rule.keys.tokens) {
+      const int key_head = ValueHead() / (rule.values.heads / rule.keys.heads);
+      StartCopy(rule.keys, chunk, key_head, stage.keys);
+      StartCopy(rule.queries, chunk, key_head, stage.queries);
+      const auto* plan =
+          reinterpret_cast<const Chunk*>(&plans[chunk * rule.values.heads + ValueHead()]);
+      for (unsigned i = Member(); i < sizeof(Plan) / sizeof(Chunk); i += kTeam) {
+        CopyAsync(reinterpret_cast<Chunk*>(&stage.plan) + i, plan + i);
+      }
+    }
+    CommitCopies();
+    values_.Load(call.input, chunk * kChunk + FirstRow());
+  }
+
+  // Of the chunk that was started last.
+  __device__ void Finish(Stage& stage) const {
+#pragma unroll
+    for (int t = 0; t < kRunTokens; ++t) {
+      StoreFloats(values_.At(t), &stage.values.items[FirstRow() + t][Column()]);
+    }
+  }
+
+ private:
+  __device__ static int Column() { return Member() % (kStrip / 4) * 4; }
+  __device__ static int FirstRow() { return Member() / (kStrip / 4) * kRunTokens; }
+
+  // Rows past the last token become zeros.
+  __device__ static void StartCopy(const Heads& x, int chunk, int head, Rows<kDim>& rows) {
+    constexpr int kRowChunks = kDim / 8;
+    const int column = Member() % kRowChunks * 8;
+#pragma unroll
+    for (int down = 0; down < kChunk; down += kTeam / kRowChunks) {
+      const int row = down + Member() / kRowChunks;
+      const int token = chunk * kChunk + row;
+      const bool valid = token < x.tokens;
+      CopyAsync(&rows.items[row][column], x.Vector<Bf16>(valid ? token : 0, head) + column, valid);
+    }
+  }
+
+  ConvolvedRun<kRunTokens> values_;
+};
+
+__global__ void __launch_bounds__(2 * kTeam, 1)
+    CarryState(const DeltaNetCall call, const Plan* plans) {
+  Stage* stages = SharedMemory<Stage>();
+  const bool carries = threadIdx.x < kTeam;
+  Carrier carrier{};
+  Fetcher fetcher(call);
+  if (carries) {
+    carrier.Load(call.rule);
+  } else {
+    fetcher.Start(call, plans, 0, stages[0]);
+    fetcher.Finish(stages[0]);
+    fetcher.Start(call, plans, 1, stages[1]);
+  }
+  for (int chunk = 0; chunk * kChunk < call.rule.keys.tokens; ++chunk) {
+    WaitForCopies<1>();
+    __syncthreads();  // This chunk is there, and the last one is done with.
+    if (carries) {
+      carrier.Advance(stages[chunk % kStages], chunk * kChunk, call.rule.out);
+    } else {
+      fetcher.Finish(stages[(chunk + 1) % kStages]);
+      fetcher.Start(call, plans, chunk + 2, stages[(chunk + 2) % kStages]);
+    }
+  }
+  if (carries) carrier.Store(call.rule);
+}
+
+int64_t ChunksThatFit(const Context& context, const DeltaNetCall& call) {
+  return context.scratch_bytes / int64_t{sizeof(Plan)} / call.rule.values.heads;
+}
+
+}  // namespace
+
+bool Takes(const Context& context, const DeltaNetCall& call) {
+  const DeltaRuleCall& rule = call.rule;
+  const auto aligned = [](const Heads& x) { return IsAligned(x, sizeof(Chunk)); };
+  const auto whole_quads = [](const float* x) {
+    return reinterpret_cast<uintptr_t>(x) % sizeof(Quad) == 0;
+  };
+  return call.input.type == Type::kBf16 && rule.keys.dim == kDim && rule.values.dim == kDim &&
+         call.input.rows - call.mixed.rows + 1 == kTaps && ChunksThatFit(context, call) > 0 &&
+         std::ranges::all_of(std::array{AsHeads(call.input), rule.queries, rule.keys, rule.out},
+                             aligned) &&
+         std::ranges::all_of(std::array{call.conv, call.query_scale, call.key_scale}, whole_quads);
+}
+
+void Run(const Context& context, const DeltaNetCall& call) {
+  static_assert(kStages * sizeof(Stage) <= kMaxSharedBytes);
+  auto* plans = static_cast<Plan*>(context.scratch);
+  const int64_t step = ChunksThatFit(context, call) * kChunk;
+  for (int64_t first = 0; first < call.mixed.rows; first += step) {
+    const int64_t count = std::min(step, call.mixed.rows - first);
+    DeltaNetCall part = call;
+    part.input = call.input.Rows(first, count + kTaps - 1);
+    part.rule = call.rule.Tokens(first, count);
+    PlanChunks(context, part, plans);
+    Launch(context, "DeltaNet",
+           {dim3(kDim / kStrip, call.rule.values.heads), dim3(2 * kTeam), kStages * sizeof(Stage)},
+           CarryState, part, plans);
+  }
+  GatedRmsNorm(context, call.rule.out, call.output_norm, call.output_epsilon, call.gate,
+               call.rule.out);
+}
+
+}  // namespace kvlab::cuda::delta_net

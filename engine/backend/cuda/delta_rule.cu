@@ -1,0 +1,284 @@
+#include <algorithm>
+#include <cstdint>
+
+#include "engine/backend/cuda/delta_rule.cuh"
+#include "engine/backend/cuda/operations.h"
+
+namespace kvlab::cuda {
+namespace delta_rule {
+namespace {
+
+// A block carries a strip of one head's value columns through the chunks. Its threads form 16 rows
+// by 16 columns; each has one quad of columns, for kTokens of the chunk and kDirections of a slab.
+constexpr int kThreads = 256;
+constexpr int kStrip = 64;
+constexpr int kTokens = kChunk / 16;
+constexpr int kDirections = kSlab / 16;
+
+using Strip = Floats[kChunk][kStrip / 4];
+
+struct Shared {
+  Slab keys;
+  Slab queries;
+  Floats state[kSlab][kStrip / 4];
+  Plan plan;
+  Strip misses;   // V - kept K S
+  Strip writes;   // U
+  Strip lasting;  // left U
+};
+static_assert(sizeof(Shared) <= kMaxSharedBytes && sizeof(Plan) <= kSmallestScratch);
+
+// What a thread works on.
+struct Seat {
+  int head;
+  int token;      // Its first, in the chunk.
+  int direction;  // Its first, in the slab.
+  int quad;       // In the strip.
+  int column;     // Its first, in the head.
+};
+
+__device__ inline Seat FindSeat(const Part& part) {
+  const auto thread = static_cast<int>(threadIdx.x);
+  const int warp = thread / kWarp;
+  const int row = warp / 2 * 4 + LaneRow(thread);
+  const int quad = warp % 2 * 8 + LaneColumn(thread);
+  return {part.first_head + static_cast<int>(blockIdx.y), row * kTokens, row * kDirections, quad,
+          static_cast<int>(blockIdx.x) * kStrip + 4 * quad};
+}
+
+__device__ inline Floats Scaled(float factor, Floats x) {
+#pragma unroll
+  for (float& item : x.items) item *= factor;
+  return x;
+}
+
+__device__ inline void AddScaled(float factor, const Floats& x, Floats& sum) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sum.items[i] += factor * x.items[i];
+}
+
+// Moves the thread's own part of the slab of state from direction `first`, to or from the call's.
+template <bool kLoad>
+__device__ inline void MoveState(const DeltaRuleCall& call, const Seat& seat, int first,
+                                 Shared& shared) {
+  for (int row = seat.direction; row < seat.direction + kDirections; ++row) {
+    const int64_t at =
+        (int64_t{seat.head} * call.keys.dim + first + row) * call.values.dim + seat.column;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const bool inside = first + row < call.keys.dim && seat.column + i < call.values.dim;
+      float& held = shared.state[row][seat.quad].items[i];
+      if constexpr (kLoad) {
+        held = inside ? call.state[at + i] : 0;
+      } else if (inside) {
+        call.state[at + i] = held;
+      }
+    }
+  }
+}
+
+// Adds one slab's share of K S and Q S: 64 multiply-adds for 8 loads.
+__device__ inline void ReadState(const Shared& shared, const Seat& seat, int quads,
+                                 Floats (&recalled)[kTokens], Floats (&out)[kTokens]) {
+#pragma unroll 4
+  for (int quad = 0; quad < quads; ++quad) {
+#pragma unroll
+    for (int t = 0; t < kTokens; ++t) {
+      const Floats key = shared.keys[seat.token + t][quad];
+      const Floats query = shared.queries[seat.token + t][quad];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const Floats state = shared.state[4 * quad + i][seat.quad];
+        AddScaled(key.items[i], state, recalled[t]);
+        AddScaled(query.items[i], state, out[t]);
+      }
+    }
+  }
+}
+
+// sums += lower x. Later tokens are skipped, not multiplied by 0, which would let a NaN go back.
+__device__ inline void AddCausalProduct(const Square& lower, const Strip& x, const Seat& seat,
+                                        Floats (&sums)[kTokens]) {
+  const auto add_quad = [&](int quad, bool diagonal) {
+#pragma unroll
+    for (int t = 0; t < kTokens; ++t) {
+      const Floats factors = lower[seat.token + t][quad];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const Floats row = x[4 * quad + i][seat.quad];
+        if (!diagonal || i <= seat.token % 4 + t) AddScaled(factors.items[i], row, sums[t]);
+      }
+    }
+  };
+  for (int quad = 0; quad < seat.token / 4; ++quad) add_quad(quad, false);
+  add_quad(seat.token / 4, true);
+}
+
+// Takes the thread's own part of the slab of state past the chunk: 32 multiply-adds for 3 loads.
+__device__ inline void WriteState(const Seat& seat, Shared& shared) {
+  Floats sums[kDirections] = {};
+#pragma unroll 8
+  for (int t = 0; t < kChunk; ++t) {
+    const Floats lasting = shared.lasting[t][seat.quad];
+#pragma unroll
+    for (int quad = 0; quad < kDirections / 4; ++quad) {
+      const Floats key = shared.keys[t][seat.direction / 4 + quad];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) AddScaled(key.items[i], lasting, sums[4 * quad + i]);
+    }
+  }
+  const float kept = shared.plan.kept[kChunk - 1];
+#pragma unroll
+  for (int i = 0; i < kDirections; ++i) {
+    Floats& state = shared.state[seat.direction + i][seat.quad];
+    AddScaled(kept, state, sums[i]);
+    state = sums[i];
+  }
+}
+
+template <typename T>
+__device__ inline void StoreOut(const Part& part, const Seat& seat, int64_t token,
+                                const Floats& x) {
+  const Heads& out = part.call.out;
+  if (token >= out.tokens || seat.column >= out.dim) return;
+  Pack<T, 4> rounded;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) rounded.items[i] = FromFloat<T>(x.items[i]);
+  T* to = out.Vector<T>(token, seat.head) + seat.column;
+  if (part.aligned) {
+    *reinterpret_cast<Pack<T, 4>*>(to) = rounded;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if (seat.column + i < out.dim) to[i] = rounded.items[i];
+  }
+}
+
+__device__ inline void StartCopy(const Plan& from, Plan& to) {
+  constexpr int kPacks = sizeof(Plan) / sizeof(Floats);
+  for (auto i = static_cast<int>(threadIdx.x); i < kPacks; i += kThreads) {
+    CopyAsync(reinterpret_cast<Floats*>(&to) + i, reinterpret_cast<const Floats*>(&from) + i);
+  }
+  CommitCopies();
+}
+
+// The state stays in shared memory if it is one slab. Otherwise its slabs take turns there, twice
+// a chunk. Keys and queries are loaded a step ahead, since no other block shares the SM.
+template <typename T>
+__global__ void __launch_bounds__(kThreads, 1) CarryState(Part part) {
+  Shared& shared = *SharedMemory<Shared>();
+  const DeltaRuleCall& call = part.call;
+  const Seat seat = FindSeat(part);
+  const int key_head = seat.head / (call.values.heads / call.keys.heads);
+  const int key_dim = call.keys.dim;
+  const bool resident = key_dim <= kSlab;
+
+  SlabShare<T, kThreads> keys;
+  SlabShare<T, kThreads> queries;
+  const auto load_ahead = [&](int64_t first_token, int first) {
+    keys.Load(call.keys, first_token, key_head, first, part.aligned);
+    queries.Load(call.queries, first_token, key_head, first, part.aligned);
+  };
+  load_ahead(0, 0);
+  if (resident) MoveState<true>(call, seat, 0, shared);
+
+  for (int64_t start = 0; start < call.keys.tokens; start += kChunk) {
+    const Plan& plan = part.plans[start / kChunk * part.heads + blockIdx.y];
+    StartCopy(plan, shared.plan);
+    Quad<T> values[kTokens];
+    float kept[kTokens];
+#pragma unroll
+    for (int t = 0; t < kTokens; ++t) {
+      values[t] =
+          LoadQuad<T>(call.values, start + seat.token + t, seat.head, seat.column, part.aligned);
+      kept[t] = plan.kept[seat.token + t];
+    }
+
+    Floats recalled[kTokens] = {};
+    Floats out[kTokens] = {};
+    for (int first = 0; first < key_dim; first += kSlab) {
+      if (first > 0) __syncthreads();
+      keys.Store(shared.keys);
+      queries.Store(shared.queries);
+      if (!resident) MoveState<true>(call, seat, first, shared);
+      const bool last = first + kSlab >= key_dim;
+      load_ahead(last ? start + kChunk : start, last ? 0 : first + kSlab);
+      __syncthreads();
+      ReadState(shared, seat, QuadsInSlab(key_dim, first), recalled, out);
+    }
+#pragma unroll
+    for (int t = 0; t < kTokens; ++t) {
+      Floats miss = Widen(values[t]);
+      AddScaled(-kept[t], recalled[t], miss);
+      shared.misses[seat.token + t][seat.quad] = miss;
+      out[t] = Scaled(kept[t], out[t]);
+    }
+    WaitForCopies<0>();
+    __syncthreads();
+
+    Floats writes[kTokens] = {};
+    AddCausalProduct(shared.plan.solve, shared.misses, seat, writes);
+#pragma unroll
+    for (int t = 0; t < kTokens; ++t) {
+      const int token = seat.token + t;
+      shared.writes[token][seat.quad] = writes[t];
+      shared.lasting[token][seat.quad] = Scaled(shared.plan.left[token], writes[t]);
+    }
+    __syncthreads();
+
+    AddCausalProduct(shared.plan.scores, shared.writes, seat, out);
+#pragma unroll
+    for (int t = 0; t < kTokens; ++t) StoreOut<T>(part, seat, start + seat.token + t, out[t]);
+    for (int first = 0; first < key_dim; first += kSlab) {
+      if (!resident) {
+        SlabShare<T, kThreads> again;
+        again.Load(call.keys, start, key_head, first, part.aligned);
+        again.Store(shared.keys);
+        MoveState<true>(call, seat, first, shared);
+        __syncthreads();
+      }
+      WriteState(seat, shared);
+      if (!resident) MoveState<false>(call, seat, first, shared);
+      __syncthreads();
+    }
+  }
+  if (resident) MoveState<false>(call, seat, 0, shared);
+}
+
+bool HasAlignedQuads(const Heads& x) { return x.dim % 4 == 0 && IsAligned(x, 4 * SizeOf(x.type)); }
+
+void Run(const Context& context, const DeltaRuleCall& call) {
+  const int heads = call.values.heads;
+  const int64_t plans = context.scratch_bytes / int64_t{sizeof(Plan)};
+  const auto head_step = static_cast<int>(std::min<int64_t>(heads, plans));
+  const int64_t token_step = plans / head_step * kChunk;
+  const bool aligned = HasAlignedQuads(call.queries) && HasAlignedQuads(call.keys) &&
+                       HasAlignedQuads(call.values) && HasAlignedQuads(call.out);
+  for (int head = 0; head < heads; head += head_step) {
+    for (int64_t token = 0; token < call.keys.tokens; token += token_step) {
+      const Part part{.call = call.Tokens(token, std::min(token_step, call.keys.tokens - token)),
+                      .first_head = head,
+                      .heads = std::min(head_step, heads - head),
+                      .plans = static_cast<Plan*>(context.scratch),
+                      .aligned = aligned};
+      PlanChunks(context, part);
+      WithType(call.keys.type, [&]<typename T>(T) {
+        Launch(context, "DeltaRule",
+               {.grid = dim3(DivideUp(call.values.dim, kStrip), part.heads),
+                .block = dim3(kThreads),
+                .shared_bytes = sizeof(Shared)},
+               CarryState<T>, part);
+      });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace delta_rule
+
+void DeltaRule(const Context& context, const DeltaRuleCall& call) {
+  delta_rule::Run(context, call);
+}
+
+}  // namespace kvlab::cuda

@@ -1,0 +1,110 @@
+#include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/vectors.cuh"
+#include "engine/backend/formulas.h"
+
+// The operations that treat each element by itself.
+namespace kvlab::cuda {
+namespace {
+
+template <typename In, typename Out, int kCount>
+__global__ void __launch_bounds__(kVectorThreads) ConvertKernel(Heads x, float factor, Heads out) {
+  const auto [token, head] = PlaceIn(x);
+  if (token >= x.tokens) return;
+  const In* from = x.Vector<In>(token, head);
+  Out* to = out.Vector<Out>(token, head);
+  for (int i = FirstDirection<kCount>(); i < x.dim; i += DirectionStep<kCount>()) {
+    auto values = LoadFloats<kCount>(from + i);
+#pragma unroll
+    for (float& value : values.items) value *= factor;
+    StoreFloats(values, to + i);
+  }
+}
+
+template <typename T, int kCount>
+__global__ void __launch_bounds__(kVectorThreads) AddBiasKernel(const float* bias, Matrix x) {
+  if (VectorIndex() >= x.rows) return;
+  T* row = x.Row<T>(VectorIndex());
+  for (int i = FirstDirection<kCount>(); i < x.cols; i += DirectionStep<kCount>()) {
+    auto values = LoadFloats<kCount>(row + i);
+    const auto biases = LoadFloats<kCount>(bias + i);
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) values.items[j] += biases.items[j];
+    StoreFloats(values, row + i);
+  }
+}
+
+template <typename T, int kCount>
+__global__ void __launch_bounds__(kVectorThreads)
+    GateKernel(Heads gate, Activation activation, Heads x) {
+  const auto [token, head] = PlaceIn(x);
+  if (token >= x.tokens) return;
+  const T* gate_vector = gate.Vector<T>(token, head);
+  T* vector = x.Vector<T>(token, head);
+  for (int i = FirstDirection<kCount>(); i < x.dim; i += DirectionStep<kCount>()) {
+    const auto gates = LoadFloats<kCount>(gate_vector + i);
+    auto values = LoadFloats<kCount>(vector + i);
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) {
+      const float g = gates.items[j];
+      values.items[j] *= Sigmoid(g) * (activation == Activation::kSilu ? g : 1);
+    }
+    StoreFloats(values, vector + i);
+  }
+}
+
+template <typename T, int kCount>
+__global__ void __launch_bounds__(kVectorThreads)
+    FlagBeyondKernel(Matrix x, float limit, int32_t* flag) {
+  if (VectorIndex() >= x.rows) return;
+  const T* row = x.Row<T>(VectorIndex());
+  bool found = false;
+  for (int i = FirstDirection<kCount>(); i < x.cols; i += DirectionStep<kCount>()) {
+    const auto values = LoadFloats<kCount>(row + i);
+#pragma unroll
+    for (const float value : values.items) found |= !(fabsf(value) <= limit);
+  }
+  // Every thread that writes writes the same.
+  if (found) *flag = 1;
+}
+
+}  // namespace
+
+void Convert(const Context& context, const Heads& x, float factor, const Heads& out) {
+  WithType(x.type, [&]<typename In>(In) {
+    WithType(out.type, [&]<typename Out>(Out) {
+      WithPackCount<kPackCount<In, Out>>({x, out}, nullptr, [&](auto count) {
+        Launch(context, "Convert", VectorShape(x.tokens * x.heads, x.dim / count),
+               ConvertKernel<In, Out, count()>, x, factor, out);
+      });
+    });
+  });
+}
+
+void AddBias(const Context& context, const float* bias, const Matrix& x) {
+  WithType(x.type, [&]<typename T>(T) {
+    WithPackCount<kPackCount<T>>({AsHeads(x)}, bias, [&](auto count) {
+      Launch(context, "AddBias", VectorShape(x.rows, x.cols / count), AddBiasKernel<T, count()>,
+             bias, x);
+    });
+  });
+}
+
+void Gate(const Context& context, const Heads& gate, Activation activation, const Heads& x) {
+  WithType(x.type, [&]<typename T>(T) {
+    WithPackCount<kPackCount<T>>({gate, x}, nullptr, [&](auto count) {
+      Launch(context, "Gate", VectorShape(x.tokens * x.heads, x.dim / count),
+             GateKernel<T, count()>, gate, activation, x);
+    });
+  });
+}
+
+void FlagBeyond(const Context& context, const Matrix& x, float limit, int32_t* flag) {
+  WithType(x.type, [&]<typename T>(T) {
+    WithPackCount<kPackCount<T>>({AsHeads(x)}, nullptr, [&](auto count) {
+      Launch(context, "FlagBeyond", VectorShape(x.rows, x.cols / count),
+             FlagBeyondKernel<T, count()>, x, limit, flag);
+    });
+  });
+}
+
+}  // namespace kvlab::cuda

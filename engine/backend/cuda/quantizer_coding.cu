@@ -1,0 +1,59 @@
+#include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/staged_rows.cuh"
+#include "engine/quant/grid_coding.h"
+
+// A thread codes a group by itself, with the arithmetic that every backend shares. Neighbouring
+// threads take the same group of neighbouring vectors, and so the same branches.
+namespace kvlab::cuda {
+namespace {
+
+constexpr int kColumnThreads = 128;
+
+__global__ void __launch_bounds__(kStagingThreads, 4) CodeRowsKernel(Coding coding, Matrix x) {
+  const StagedRows rows(x);
+  for (int task = threadIdx.x; task < rows.count() * coding.group_count; task += kStagingThreads) {
+    CodeGroup(coding, task / rows.count(), rows.Row(task % rows.count()), 1);
+  }
+  rows.Store(x);
+}
+
+__global__ void __launch_bounds__(kStagingThreads, 4)
+    ChooseEntriesKernel(Coding coding, Matrix x, int32_t* entries) {
+  const StagedRows rows(x);
+  for (int task = threadIdx.x; task < rows.count() * coding.group_count; task += kStagingThreads) {
+    const int group = task / rows.count();
+    const int v = task % rows.count();
+    entries[(rows.first() + v) * coding.group_count + group] =
+        ChooseEntry(coding, group, rows.Row(v));
+  }
+}
+
+// Neighbouring columns are coalesced as they lie, so nothing is staged.
+__global__ void __launch_bounds__(kColumnThreads, 4)
+    CodeColumnsKernel(Coding coding, int block, Matrix x) {
+  const int64_t vector = int64_t{blockIdx.x} * kColumnThreads + threadIdx.x;
+  const int64_t first_row = vector / x.cols * block;
+  if (first_row < x.rows) CodeVector(coding, x.Row(first_row) + vector % x.cols, x.stride);
+}
+
+}  // namespace
+
+void CodeRows(const Context& context, const Coding& coding, const Matrix& x) {
+  if (x.rows == 0) return;
+  Launch(context, "CodeRows", StagedRows::Shape(x), CodeRowsKernel, coding, x);
+}
+
+void ChooseEntries(const Context& context, const Coding& coding, const Matrix& x,
+                   int32_t* entries) {
+  if (x.rows == 0) return;
+  Launch(context, "ChooseEntries", StagedRows::Shape(x), ChooseEntriesKernel, coding, x, entries);
+}
+
+void CodeColumns(const Context& context, const Coding& coding, int block, const Matrix& x) {
+  if (x.rows == 0) return;
+  Launch(context, "CodeColumns",
+         {dim3(DivideUp(x.rows / block * x.cols, kColumnThreads)), dim3(kColumnThreads)},
+         CodeColumnsKernel, coding, block, x);
+}
+
+}  // namespace kvlab::cuda

@@ -1,0 +1,68 @@
+#include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/staged_rows.cuh"
+#include "engine/quant/key_groups.h"
+
+namespace kvlab::cuda {
+namespace {
+
+constexpr int kSignThreads = 128;
+
+__global__ void __launch_bounds__(kSignThreads)
+    SignGroupsKernel(Matrix x, int bits, int32_t* groups) {
+  const int64_t row = int64_t{blockIdx.x} * kSignThreads + threadIdx.x;
+  if (row < x.rows) groups[row] = SignGroup(x.Row(row), bits);
+}
+
+struct Candidate {
+  int centroid = 0;
+  float distance = INFINITY;
+};
+
+constexpr int kCandidateBytes = kStagingThreads * sizeof(Candidate);
+
+// A thread searches one slice of the centroids for one key. Neighbouring threads share the slice,
+// so that a warp loads each centroid once.
+__global__ void __launch_bounds__(kStagingThreads, 4)
+    NearestCentroidsKernel(Matrix x, Matrix centroids, int32_t* groups) {
+  const StagedRows keys(x, kCandidateBytes);
+  auto* candidates = SharedMemory<Candidate>();  // [slices, keys.count()]
+  const int thread = threadIdx.x;
+  const auto dim = static_cast<int>(x.cols);
+  const auto count = static_cast<int>(centroids.rows);
+  const int slices = min(kStagingThreads / keys.count(), count);
+
+  if (const int slice = thread / keys.count(); slice < slices) {
+    const float* key = keys.Row(thread % keys.count());
+    const int begin = count * slice / slices;
+    const int end = count * (slice + 1) / slices;
+    const int nearest =
+        begin + NearestCentroid(key, dim, centroids.Row(begin), end - begin, centroids.stride);
+    candidates[thread] = {nearest, SquaredDistance(key, centroids.Row(nearest), dim)};
+  }
+  __syncthreads();
+  if (thread >= keys.count()) return;
+
+  Candidate best;
+  for (int slice = 0; slice < slices; ++slice) {
+    const Candidate candidate = candidates[slice * keys.count() + thread];
+    if (candidate.distance < best.distance) best = candidate;
+  }
+  groups[keys.first() + thread] = best.centroid;
+}
+
+}  // namespace
+
+void SignGroups(const Context& context, const Matrix& x, int bits, int32_t* groups) {
+  if (x.rows == 0) return;
+  Launch(context, "SignGroups", {dim3(DivideUp(x.rows, kSignThreads)), dim3(kSignThreads)},
+         SignGroupsKernel, x, bits, groups);
+}
+
+void NearestCentroids(const Context& context, const Matrix& x, const Matrix& centroids,
+                      int32_t* groups) {
+  if (x.rows == 0) return;
+  Launch(context, "NearestCentroids", StagedRows::Shape(x, kCandidateBytes), NearestCentroidsKernel,
+         x, centroids, groups);
+}
+
+}  // namespace kvlab::cuda

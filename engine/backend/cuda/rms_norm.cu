@@ -1,0 +1,61 @@
+#include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/reduction.cuh"
+#include "engine/backend/cuda/vectors.cuh"
+#include "engine/backend/formulas.h"
+
+namespace kvlab::cuda {
+namespace {
+
+// A thread reads its packs a second time, from the cache, and writes only those: `out` may be `x`.
+template <typename T, int kCount>
+__global__ void __launch_bounds__(kVectorThreads)
+    RmsNormKernel(Heads x, const float* weight, float epsilon, Heads gate, Heads out) {
+  const auto [token, head] = PlaceIn(x);
+  const bool present = token < x.tokens;
+  const T* from = x.Vector<T>(present ? token : 0, head);
+
+  float squares[1] = {};
+  for (int i = FirstDirection<kCount>(); present && i < x.dim; i += DirectionStep<kCount>()) {
+    const auto values = LoadFloats<kCount>(from + i);
+#pragma unroll
+    for (const float value : values.items) squares[0] += value * value;
+  }
+  Sum(squares, blockDim.x);
+  if (!present) return;
+
+  const float factor = NormFactor(squares[0], x.dim, epsilon);
+  T* to = out.Vector<T>(token, head);
+#pragma unroll 1  // Unrolled, it spills on Blackwell.
+  for (int i = FirstDirection<kCount>(); i < x.dim; i += DirectionStep<kCount>()) {
+    auto values = LoadFloats<kCount>(from + i);
+    const auto weights = LoadFloats<kCount>(weight + i);
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) values.items[j] = values.items[j] * factor * weights.items[j];
+    if (gate.data != nullptr) {
+      const auto gates = LoadFloats<kCount>(gate.Vector<T>(token, head) + i);
+#pragma unroll
+      for (int j = 0; j < kCount; ++j) values.items[j] *= gates.items[j] * Sigmoid(gates.items[j]);
+    }
+    StoreFloats(values, to + i);
+  }
+}
+
+}  // namespace
+
+void RmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
+             const Heads& out) {
+  GatedRmsNorm(context, x, weight, epsilon, {}, out);
+}
+
+void GatedRmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
+                  const Heads& gate, const Heads& out) {
+  WithType(x.type, [&]<typename T>(T) {
+    WithPackCount<kPackCount<T>>({x, gate, out}, weight, [&](auto count) {
+      Launch(context, "RmsNorm",
+             VectorShape(x.tokens * x.heads, x.dim / count, kReductionSharedBytes),
+             RmsNormKernel<T, count()>, x, weight, epsilon, gate, out);
+    });
+  });
+}
+
+}  // namespace kvlab::cuda

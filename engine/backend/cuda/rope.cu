@@ -1,0 +1,43 @@
+#include <cmath>
+
+#include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/vectors.cuh"
+
+namespace kvlab::cuda {
+namespace {
+
+// Left to itself, the compiler spills a register to fit more.
+constexpr int kResidentBlocks = 10;
+
+// A thread turns one pair of one token in every head. Angles reach millions of radians, where only
+// sincosf's exact reduction will do.
+template <typename T>
+__global__ void __launch_bounds__(kVectorThreads, kResidentBlocks)
+    RopeKernel(const float* frequencies, int pairs, int64_t first_position, Heads x) {
+  const int64_t token = VectorIndex();
+  if (token >= x.tokens) return;
+  for (int i = FirstDirection<1>(); i < pairs; i += DirectionStep<1>()) {
+    float sine = 0;
+    float cosine = 0;
+    sincosf(static_cast<float>(first_position + token) * frequencies[i], &sine, &cosine);
+    for (int head = 0; head < x.heads; ++head) {
+      T* vector = x.Vector<T>(token, head);
+      const float first = ToFloat(vector[i]);
+      const float second = ToFloat(vector[i + pairs]);
+      vector[i] = FromFloat<T>(first * cosine - second * sine);
+      vector[i + pairs] = FromFloat<T>(second * cosine + first * sine);
+    }
+  }
+}
+
+}  // namespace
+
+void Rope(const Context& context, const float* frequencies, int pairs, int64_t first_position,
+          const Heads& x) {
+  WithType(x.type, [&]<typename T>(T) {
+    Launch(context, "Rope", VectorShape(x.tokens, pairs), RopeKernel<T>, frequencies, pairs,
+           first_position, x);
+  });
+}
+
+}  // namespace kvlab::cuda

@@ -1,0 +1,131 @@
+#include <cmath>
+
+#include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/reduction.cuh"
+
+// KL is a small difference of large sums, and fp64 exponentials are slow on a consumer card. So the
+// arm's sum is made from the reference's own fp32 terms, whose rounding then cancels. With
+// w = exp(reference logit - its maximum), and the drift d by which the arm's logit lies nearer to
+// its own maximum, the arm's term is
+//
+//   w exp(d) = w + w d + w (exp(d) - 1 - d).
+//
+// The three parts are summed apart and added in fp64, and the first two are the very sums that KL
+// subtracts again. What rounding remains is a share of KL, however small KL is. Where d is not
+// small there is nothing to cancel, and the term is computed as it stands.
+namespace kvlab::cuda {
+namespace {
+
+constexpr int kScoreThreads = 256;
+constexpr int kThreadLogits = 16;
+// So many of a token's logits are held in registers, so that each is read once.
+constexpr int kPartLogits = kScoreThreads * kThreadLogits;
+constexpr float kSmallDrift = 0.5F;
+
+enum Pass { kReference, kArm, kPasses };
+enum Term { kNearWeight, kNearDrift, kFarWeight, kFarDrift, kArmRest, kTerms };
+
+struct ExactDifference {
+  float rounded;
+  float error;
+};
+
+// Knuth's two-sum. The error is NaN unless both are finite.
+__device__ inline ExactDifference Subtract(float x, float y) {
+  const float rounded = x - y;
+  const float taken = x - rounded;
+  return {rounded, (x - (rounded + taken)) + (taken - y)};
+}
+
+// exp(d) - 1 - d, to fp32's precision for |d| <= kSmallDrift.
+__device__ inline float ExpRemainder(float d) {
+  constexpr int kLastPower = 9;
+  float series = 1;
+#pragma unroll
+  for (int power = kLastPower; power > 2; --power) series = 1 + series * d * (1.0F / power);
+  return 0.5F * d * d * series;
+}
+
+// Summarizes `count` logits of each pass, at most kPartLogits, with ids from `first_id` on. The
+// whole block must call it, and only thread 0 gets the score.
+__device__ inline TokenScore ScorePart(const float* reference, const float* arm, int count,
+                                       int32_t first_id, int32_t true_id) {
+  const auto column = [](int i) { return i * kScoreThreads + static_cast<int>(threadIdx.x); };
+  float logits[kThreadLogits][kPasses];
+#pragma unroll
+  for (int i = 0; i < kThreadLogits; ++i) {
+    logits[i][kReference] = column(i) < count ? reference[column(i)] : -INFINITY;
+    logits[i][kArm] = column(i) < count ? arm[column(i)] : -INFINITY;
+  }
+
+  float top[kPasses] = {-INFINITY, -INFINITY};
+#pragma unroll
+  for (const auto& pair : logits) {
+    for (int pass = 0; pass < kPasses; ++pass) top[pass] = fmaxf(top[pass], pair[pass]);
+  }
+  Reduce(top, kScoreThreads, [](float x, float y) { return fmaxf(x, y); });
+
+  const ExactDifference shift = Subtract(top[kArm], top[kReference]);
+  int best[kPasses] = {count - 1, count - 1};
+  float sums[kTerms] = {};
+#pragma unroll
+  for (int i = 0; i < kThreadLogits; ++i) {
+    // Columns past the count are among these.
+    if (logits[i][kReference] == -INFINITY && logits[i][kArm] == -INFINITY) continue;
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (logits[i][pass] == top[pass]) best[pass] = min(best[pass], column(i));
+    }
+    const ExactDifference gap = Subtract(logits[i][kArm], logits[i][kReference]);
+    const float drift = (gap.rounded - shift.rounded) + (gap.error - shift.error);
+    const float weight = expf(logits[i][kReference] - top[kReference]);
+    if (fabsf(drift) <= kSmallDrift) {
+      sums[kNearWeight] += weight;
+      sums[kNearDrift] += weight * drift;
+      sums[kArmRest] += weight * ExpRemainder(drift);
+    } else {  // Also for a logit that is not finite, whose drift is NaN.
+      sums[kFarWeight] += weight;
+      sums[kFarDrift] += weight * drift;
+      sums[kArmRest] += expf(logits[i][kArm] - top[kArm]);
+    }
+  }
+  Reduce(best, kScoreThreads, [](int x, int y) { return min(x, y); });
+  Sum(sums, kScoreThreads);
+  if (threadIdx.x != 0) return {};
+
+  const double near_weight = sums[kNearWeight];
+  const double near_drift = sums[kNearDrift];
+  TokenScore score{{near_weight + sums[kFarWeight], top[kReference], first_id + best[kReference]},
+                   {near_weight + near_drift + sums[kArmRest], top[kArm], first_id + best[kArm]}};
+  // The tops of a part with no weight at all are both minus infinity.
+  const double top_gap = top[kReference] == top[kArm] ? 0 : double{top[kReference]} - top[kArm];
+  score.weighted_gap = top_gap * score.reference.sum - (near_drift + sums[kFarDrift]);
+  if (true_id >= first_id && true_id - first_id < count) {
+    score.reference.true_logit = reference[true_id - first_id];
+    score.arm.true_logit = arm[true_id - first_id];
+  }
+  return score;
+}
+
+// A block for each token.
+__global__ void __launch_bounds__(kScoreThreads)
+    ScoreLogitsKernel(Matrix reference, Matrix arm, int32_t first_id, const int32_t* true_ids,
+                      TokenScore* scores) {
+  const int64_t token = blockIdx.x;
+  const auto cols = static_cast<int>(reference.cols);
+  for (int first = 0; first < cols; first += kPartLogits) {
+    const TokenScore part =
+        ScorePart(reference.Row(token) + first, arm.Row(token) + first,
+                  min(cols - first, int{kPartLogits}), first_id + first, true_ids[token]);
+    if (threadIdx.x == 0) scores[token].Join(part);
+  }
+}
+
+}  // namespace
+
+void ScoreLogits(const Context& context, const Matrix& reference, const Matrix& arm,
+                 int32_t first_id, const int32_t* true_ids, TokenScore* scores) {
+  Launch(context, "ScoreLogits", {dim3(reference.rows), dim3(kScoreThreads), kReductionSharedBytes},
+         ScoreLogitsKernel, reference, arm, first_id, true_ids, scores);
+}
+
+}  // namespace kvlab::cuda

@@ -1,0 +1,69 @@
+#include <algorithm>
+
+#include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/reduction.cuh"
+#include "engine/backend/cuda/vectors.cuh"
+
+// In fp64 throughout, since the square of a finite key need not fit fp32.
+namespace kvlab::cuda {
+namespace {
+
+// Not taken from the device, so that every card adds in the same order.
+constexpr unsigned kMaxBlocks = 512;
+static_assert(2 * sizeof(double) * kMaxBlocks <= kSmallestScratch);
+
+// `block_sums` is [blocks, 2].
+template <typename X, typename Y, int kCount>
+__global__ void __launch_bounds__(kVectorThreads)
+    SquaredErrorKernel(Matrix x, Matrix y, double* block_sums) {
+  double sums[2] = {};
+  for (int64_t row = VectorIndex(); row < x.rows; row += int64_t{gridDim.x} * blockDim.y) {
+    for (int i = FirstDirection<kCount>(); i < x.cols; i += DirectionStep<kCount>()) {
+      const auto exact = LoadFloats<kCount>(x.Row<X>(row) + i);
+      const auto coded = LoadFloats<kCount>(y.Row<Y>(row) + i);
+#pragma unroll
+      for (int j = 0; j < kCount; ++j) {
+        const double value = exact.items[j];
+        const double miss = coded.items[j] - value;
+        sums[0] += value * value;
+        sums[1] += miss * miss;
+      }
+    }
+  }
+  Sum(sums, kVectorThreads);
+  if (threadIdx.x == 0 && threadIdx.y == 0) {
+    for (int i = 0; i < 2; ++i) block_sums[2 * blockIdx.x + i] = sums[i];
+  }
+}
+
+__global__ void __launch_bounds__(kVectorThreads)
+    AddBlockSumsKernel(const double* block_sums, int blocks, double* totals) {
+  double sums[2] = {};
+  for (int block = threadIdx.x; block < blocks; block += kVectorThreads) {
+    for (int i = 0; i < 2; ++i) sums[i] += block_sums[2 * block + i];
+  }
+  Sum(sums, kVectorThreads);
+  if (threadIdx.x == 0) {
+    for (int i = 0; i < 2; ++i) totals[i] += sums[i];
+  }
+}
+
+}  // namespace
+
+void AddSquaredError(const Context& context, const Matrix& x, const Matrix& y, double* sums) {
+  auto* block_sums = static_cast<double*>(context.scratch);
+  WithType(x.type, [&]<typename X>(X) {
+    WithType(y.type, [&]<typename Y>(Y) {
+      WithPackCount<kPackCount<X, Y>>({AsHeads(x), AsHeads(y)}, nullptr, [&](auto count) {
+        LaunchShape shape = VectorShape(x.rows, x.cols / count, kReductionSharedBytes);
+        shape.grid.x = std::min(shape.grid.x, kMaxBlocks);
+        Launch(context, "AddSquaredError", shape, SquaredErrorKernel<X, Y, count()>, x, y,
+               block_sums);
+        Launch(context, "AddSquaredError", {dim3(1), dim3(kVectorThreads), kReductionSharedBytes},
+               AddBlockSumsKernel, block_sums, static_cast<int>(shape.grid.x), sums);
+      });
+    });
+  });
+}
+
+}  // namespace kvlab::cuda

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "engine/backend/cuda/elements.cuh"
+
+// For kernels whose threads each walk along an fp32 row: a block first brings its rows into shared
+// memory, with coalesced loads.
+namespace kvlab::cuda {
+
+inline constexpr int kStagingWarps = 8;
+inline constexpr int kStagingThreads = kStagingWarps * kWarp;
+
+class StagedRows {
+ public:
+  // A kernel may keep `own_bytes` for itself, at the start of shared memory.
+  static LaunchShape Shape(const Matrix& x, int64_t own_bytes = 0) {
+    return {dim3(DivideUp(x.rows, Capacity(x))), dim3(kStagingThreads),
+            own_bytes + Capacity(x) * Pitch(x) * SizeOf(Type::kF32)};
+  }
+
+  // The whole block loads its rows, and waits for them.
+  __device__ explicit StagedRows(const Matrix& x, int own_bytes = 0)
+      : staged_(SharedMemory<float>() + own_bytes / sizeof(float)),
+        pitch_(Pitch(x)),
+        first_(int64_t{blockIdx.x} * Capacity(x)),
+        count_(x.rows - first_ < Capacity(x) ? static_cast<int>(x.rows - first_) : Capacity(x)) {
+    const auto dim = static_cast<int>(x.cols);
+    for (int v = threadIdx.x / kWarp; v < count_; v += kStagingWarps) {
+#pragma unroll 8
+      for (int i = threadIdx.x % kWarp; i < dim; i += kWarp) Row(v)[i] = x.Row(first_ + v)[i];
+    }
+    __syncthreads();
+  }
+
+  // The whole block waits for its changes, and writes them back.
+  __device__ void Store(const Matrix& x) const {
+    __syncthreads();
+    const auto dim = static_cast<int>(x.cols);
+    for (int v = threadIdx.x / kWarp; v < count_; v += kStagingWarps) {
+      for (int i = threadIdx.x % kWarp; i < dim; i += kWarp) x.Row(first_ + v)[i] = Row(v)[i];
+    }
+  }
+
+  __device__ int64_t first() const { return first_; }
+  __device__ int count() const { return count_; }
+  // Row first() + v of the matrix.
+  __device__ float* Row(int v) const { return staged_ + v * pitch_; }
+
+ private:
+  // Odd, so that one direction of 32 rows lies in 32 banks.
+  __host__ __device__ static int Pitch(const Matrix& x) { return static_cast<int>(x.cols) | 1; }
+
+  // A row for each lane, or as many as fit in 48 KB.
+  __host__ __device__ static int Capacity(const Matrix& x) {
+    constexpr int kFloats = 12 * 1024;
+    const int fitting = kFloats / Pitch(x);
+    return fitting < 1 ? 1 : (fitting < kWarp ? fitting : kWarp);
+  }
+
+  float* staged_;  // [count_, pitch_]
+  int pitch_;
+  int64_t first_;
+  int count_;
+};
+
+}  // namespace kvlab::cuda

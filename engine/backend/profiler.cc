@@ -1,0 +1,205 @@
+#include "engine/backend/profiler.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace kvlab {
+namespace {
+
+double Product(int64_t a, int64_t b, int64_t c) { return static_cast<double>(a * b * c); }
+
+// The pairs of a query's direction and a token that it sees.
+double Pairs(const Heads& queries, int64_t first_query, const AttentionMask& mask) {
+  int64_t seen = 0;
+  for (int64_t t = 0; t < queries.tokens; ++t) seen += mask.Seen(first_query + t).size();
+  return Product(seen, queries.heads, queries.dim);
+}
+
+double RuleFlops(const DeltaRuleCall& call) {
+  return 6.0 * call.keys.dim * Product(call.values.tokens, call.values.heads, call.values.dim);
+}
+
+class ProfiledBackend final : public Backend {
+ public:
+  ProfiledBackend(std::unique_ptr<Backend> inner, Profile& profile)
+      : inner_(std::move(inner)), profile_(profile), byte_(inner_->Allocate(1, Place::kDevice)) {
+    inner_->Zero(byte_.get(), 1);
+    meter().Add(inner_->meter().held() - 1);
+  }
+
+  std::string Name() const override { return inner_->Name(); }
+  BackendTraits traits() const override { return inner_->traits(); }
+  bool Lost() override { return inner_->Lost(); }
+  bool Uses(FastKernel kernel) const override { return inner_->Uses(kernel); }
+  void GiveUp(FastKernel kernel) override { inner_->GiveUp(kernel); }
+  int64_t FreeBytes() const override { return inner_->FreeBytes(); }
+
+  Buffer Allocate(int64_t bytes, Place place) override {
+    const int64_t before = inner_->meter().held();
+    Buffer buffer = inner_->Allocate(bytes, place);
+    const int64_t counted = inner_->meter().held() - before;
+    meter().Add(counted);
+    auto release = [this, counted, release_inner = buffer.get_deleter()](void* data) {
+      release_inner(data);
+      meter().Remove(counted);
+    };
+    return {buffer.release(), std::move(release)};
+  }
+
+  const void* Stage(const void* host, int64_t bytes, void* room) override {
+    const void* staged = nullptr;
+    Time(__func__, 0, [&] { staged = inner_->Stage(host, bytes, room); });
+    return staged;
+  }
+
+  void Upload(const void* host, int64_t bytes, void* to) override {
+    Time(__func__, 0, [&] { inner_->Upload(host, bytes, to); });
+  }
+  void Download(const void* from, int64_t bytes, void* host) override {
+    Time(__func__, 0, [&] { inner_->Download(from, bytes, host); });
+  }
+  void Copy(const void* from, int64_t bytes, void* to) override {
+    Time(__func__, 0, [&] { inner_->Copy(from, bytes, to); });
+  }
+  void Zero(void* to, int64_t bytes) override {
+    Time(__func__, 0, [&] { inner_->Zero(to, bytes); });
+  }
+  void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) override {
+    Time(__func__, 0, [&] { inner_->CopyRows(from, rows, count, to); });
+  }
+  void Decode(const StoredMatrix& weights, const Matrix& out) override {
+    Time(__func__, 0, [&] { inner_->Decode(weights, out); });
+  }
+  void Convert(const Heads& x, float factor, const Heads& out) override {
+    Time(__func__, 0, [&] { inner_->Convert(x, factor, out); });
+  }
+  void MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) override {
+    Time(__func__, 2.0 * Product(x.rows, x.cols, w.rows),
+         [&] { inner_->MatMul(x, w, accumulate, out); });
+  }
+  void AddBias(const float* bias, const Matrix& x) override {
+    Time(__func__, 0, [&] { inner_->AddBias(bias, x); });
+  }
+  void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) override {
+    Time(__func__, 0, [&] { inner_->RmsNorm(x, weight, epsilon, out); });
+  }
+  void Rope(const float* frequencies, int pairs, int64_t first_position, const Heads& x) override {
+    Time(__func__, 0, [&] { inner_->Rope(frequencies, pairs, first_position, x); });
+  }
+  void Gate(const Heads& gate, Activation activation, const Heads& x) override {
+    Time(__func__, 0, [&] { inner_->Gate(gate, activation, x); });
+  }
+  void CausalConv(const Matrix& x, const float* weight, const Matrix& out) override {
+    Time(__func__, 2.0 * Product(out.rows, out.cols, x.rows - out.rows + 1),
+         [&] { inner_->CausalConv(x, weight, out); });
+  }
+  void DeltaRule(const DeltaRuleCall& call) override {
+    Time(__func__, RuleFlops(call), [&] { inner_->DeltaRule(call); });
+  }
+  void DeltaNet(const DeltaNetCall& call) override {
+    if (!inner_->Uses(FastKernel::kDeltaNet)) return Backend::DeltaNet(call);
+    Time(__func__, RuleFlops(call.rule), [&] { inner_->DeltaNet(call); });
+  }
+  void Attend(const AttentionCall& call) override {
+    Time(__func__, 4 * Pairs(call.queries, call.first_query, call.mask),
+         [&] { inner_->Attend(call); });
+  }
+  void Hadamard(const Matrix& x) override {
+    Time(__func__, 0, [&] { inner_->Hadamard(x); });
+  }
+  void CodeRows(const Coding& coding, const Matrix& x) override {
+    Time(__func__, 0, [&] { inner_->CodeRows(coding, x); });
+  }
+  void CodeColumns(const Coding& coding, int block, const Matrix& x) override {
+    Time(__func__, 0, [&] { inner_->CodeColumns(coding, block, x); });
+  }
+  void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
+                        const Matrix& x) override {
+    Time(__func__, 0, [&] { inner_->CodeRowsWithDebt(coding, key_groups, debts, x); });
+  }
+  void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) override {
+    Time(__func__, 0, [&] { inner_->ChooseEntries(coding, x, entries); });
+  }
+  void SignGroups(const Matrix& x, int bits, int32_t* groups) override {
+    Time(__func__, 0, [&] { inner_->SignGroups(x, bits, groups); });
+  }
+  void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) override {
+    Time(__func__, 0, [&] { inner_->NearestCentroids(x, centroids, groups); });
+  }
+  void AddAttentionReceived(const ReceivedCall& call) override {
+    Time(__func__, 2 * Pairs(call.queries, call.first_query, {}),
+         [&] { inner_->AddAttentionReceived(call); });
+  }
+  void UnitProfiles(const float* log_sums, const Matrix& x) override {
+    Time(__func__, 0, [&] { inner_->UnitProfiles(log_sums, x); });
+  }
+  void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,
+                      double* sums) override {
+    Time(__func__, 0, [&] { inner_->AddRowsByGroup(x, groups, group_count, sums); });
+  }
+  void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {
+    Time(__func__, 0, [&] { inner_->AddSquaredError(x, y, sums); });
+  }
+  void FlagBeyond(const Matrix& x, float limit, int32_t* flag) override {
+    Time(__func__, 0, [&] { inner_->FlagBeyond(x, limit, flag); });
+  }
+  void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
+                   const int32_t* true_ids, TokenScore* scores) override {
+    Time(__func__, 0, [&] { inner_->ScoreLogits(reference, arm, first_id, true_ids, scores); });
+  }
+
+ private:
+  template <typename Operation>
+  void Time(const char* name, double flops, const Operation& operation) {
+    const auto start = std::chrono::steady_clock::now();
+    operation();
+    std::byte arrived{};
+    inner_->Download(byte_.get(), 1, &arrived);
+    profile_.Add(name, std::chrono::steady_clock::now() - start, flops);
+  }
+
+  std::unique_ptr<Backend> inner_;
+  Profile& profile_;
+  Buffer byte_;  // Downloading it waits for the device.
+};
+
+}  // namespace
+
+void Profile::Add(const std::string& operation, Seconds time, double flops) {
+  Cost& cost = costs_[operation];
+  ++cost.calls;
+  cost.seconds += time.count();
+  cost.flops += flops;
+}
+
+std::string Profile::Table(Seconds whole) const {
+  std::vector<std::pair<std::string, Cost>> rows(costs_.begin(), costs_.end());
+  std::ranges::sort(rows, {}, [](const auto& row) { return -row.second.seconds; });
+  Cost all;
+  for (const auto& [name, cost] : rows) {
+    all = {all.calls + cost.calls, all.seconds + cost.seconds, all.flops + cost.flops};
+  }
+  rows.emplace_back("on the host", Cost{0, whole.count() - all.seconds});
+  rows.emplace_back("all", Cost{all.calls, whole.count(), all.flops});
+
+  constexpr const char* kLine = "{:22}{:>9}{:>10}{:>8}{:>10}{:>10}\n";
+  std::string table =
+      fmt::format(kLine, "operation", "calls", "seconds", "share", "GFLOP", "GFLOP/s");
+  for (const auto& [name, cost] : rows) {
+    const auto billions = [counted = cost.flops > 0](double count) {
+      return counted ? fmt::format("{:.1f}", count / 1e9) : "-";
+    };
+    table += fmt::format(kLine, name, cost.calls, fmt::format("{:.3f}", cost.seconds),
+                         fmt::format("{:.1f}%", 100 * cost.seconds / whole.count()),
+                         billions(cost.flops), billions(cost.flops / cost.seconds));
+  }
+  return table;
+}
+
+std::unique_ptr<Backend> WithProfile(std::unique_ptr<Backend> backend, Profile& profile) {
+  return std::make_unique<ProfiledBackend>(std::move(backend), profile);
+}
+
+}  // namespace kvlab

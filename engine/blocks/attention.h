@@ -1,0 +1,120 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "common/quantizer/quantizer.h"
+#include "engine/blocks/block.h"
+
+namespace kvlab {
+
+// Room for one side of a layer's cache, [span, kv_heads, head_dim].
+Heads TakeCacheCopy(Arena& arena, const AttentionShape& shape);
+// Such a copy as [kv_heads, span, head_dim] on the host.
+void DownloadCacheCopy(Backend& backend, const Heads& copy, std::span<float> values);
+// [tile, heads * head_dim]
+Matrix TakeHeadRows(Arena& arena, const AttentionShape& shape, int64_t heads);
+
+// One layer's keys and values for the whole span, each [span, kv_heads, head_dim].
+struct LayerCache {
+  LayerCache() = default;
+  LayerCache(Arena& arena, const AttentionShape& shape);
+
+  const Heads& side(Side side) const { return side == Side::kKeys ? keys : values; }
+
+  Heads keys;
+  Heads values;
+};
+
+// A second copy of the keys or the values, which a query sees for the tokens in its window.
+struct RecentCopy {
+  Window window;
+  Heads copy;
+};
+
+// The cache is filled for the whole span before any query reads it, so a quantizer in between may
+// look along the tokens.
+class AttentionLayer final : public Block {
+ public:
+  AttentionLayer(WeightList& weights, const AttentionSpec& spec, int index);
+
+  ArenaSizes Sizes(const PassShape& shape) const override;
+  Work Count(int64_t length, int64_t wanted) const override;
+  // Projecting a span's last `queries`, and attending with them `passes` times. A pass over the
+  // keys alone is a half.
+  Work CountQueries(int64_t length, int64_t queries, double passes) const;
+
+  // Fills the cache from the residual stream.
+  void Begin(Workspace& workspace) override;
+  void Add(const TokenRange& tile, const Matrix& residual) override;
+
+  int index() const { return index_; }
+  const Linear& key_value() const { return key_value_; }
+  const Linear& output() const { return output_; }
+
+  // All below is for the time between Begin() and the first Add().
+
+  Workspace& workspace() const { return *workspace_; }
+  AttentionShape shape() const { return workspace_->shape().At(index_); }
+  TokenRange scored_queries() const { return workspace_->shape().scored_queries(); }
+  const LayerCache& cache() const { return cache_; }
+
+  const std::optional<RecentCopy>& window(Side side) const {
+    return side == Side::kKeys ? recent_keys_ : recent_values_;
+  }
+  void SetWindow(Side side, const RecentCopy& recent) {
+    (side == Side::kKeys ? recent_keys_ : recent_values_) = recent;
+  }
+
+  // Puts the cache's keys as they are before RoPE, unquantized, or turns what stands there by then.
+  // They must be turned when a query reads them.
+  void SetKeysBeforeRope(bool before);
+  // Applies RoPE to another copy of the span's keys.
+  void TurnKeys(const Heads& copy);
+
+  // [tile, heads, head_dim], valid until the next call.
+  Heads Queries(const TokenRange& tile);
+
+  // The attention that each token gets from `queries`, [kv_heads, span]. `call` gives all else.
+  std::vector<double> Received(ReceivedCall call, const TokenRange& queries);
+
+ private:
+  struct Scratch {
+    Scratch() = default;
+    Scratch(Arena& arena, const AttentionShape& shape, bool gate);
+
+    Matrix key_value;          // [tile, 2 * kv_heads * head_dim]
+    Matrix query;              // [tile, heads * head_dim], twice as wide with gates.
+    Matrix out;                // [tile, heads * head_dim]
+    float* log_sum = nullptr;  // [tile, heads]
+  };
+
+  // The tile's keys before RoPE and its values, in the scratch.
+  std::pair<Heads, Heads> ProjectCache(const TokenRange& tile);
+  void FillCache(const TokenRange& tile);
+  // [tile, heads, head_dim], twice as wide with gates.
+  Heads ProjectQueries(const TokenRange& tile, const Matrix& residual);
+  void Attend(const Heads& queries, int64_t first_query, const Heads& out);
+  void NormalizeHeads(const Heads& x, const float* norm);
+  void ApplyRope(const Heads& x, int64_t first_position);
+
+  const AttentionSpec& spec_;
+  int index_;
+  const float* norm_;
+  Linear query_;      // Each head's query, then its gate if it has one.
+  Linear key_value_;  // All keys, then all values.
+  Linear output_;
+  const float* query_norm_ = nullptr;
+  const float* key_norm_ = nullptr;
+  const float* frequencies_;
+  Workspace* workspace_ = nullptr;
+  LayerCache cache_;
+  Scratch scratch_;
+  bool keys_before_rope_ = false;
+  std::optional<RecentCopy> recent_keys_;
+  std::optional<RecentCopy> recent_values_;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "engine/pass/weight_list.h"
+
+namespace kvlab {
+
+// Floating-point operations, by kind, since a device has a rate for each. A multiply-add counts
+// two. Norms, the delta rule, quantizers and softmaxes are not counted.
+struct Work {
+  double products = 0;
+  double attention = 0;
+
+  double total() const { return products + attention; }
+  Work& operator+=(const Work& other) {
+    products += other.products;
+    attention += other.attention;
+    return *this;
+  }
+};
+
+inline Work operator+(Work a, const Work& b) { return a += b; }
+
+// A part of a layer that adds to the residual stream. Its constructor lists its weights.
+class Block {
+ public:
+  virtual ~Block() = default;
+
+  // What it needs of the layer's and the step's arena.
+  virtual ArenaSizes Sizes(const PassShape& shape) const = 0;
+  // If only the last `wanted` of `length` tokens need its output.
+  virtual Work Count(int64_t length, int64_t wanted) const = 0;
+  // Whether Add() must see every tile from position 0.
+  virtual bool recurrent() const { return false; }
+
+  // Starts its turn in a pass, once its weights are loaded.
+  virtual void Begin(Workspace& workspace) = 0;
+  // Adds its output to `residual`, the rows of `tile`. Tiles come in order.
+  virtual void Add(const TokenRange& tile, const Matrix& residual) = 0;
+};
+
+}  // namespace kvlab

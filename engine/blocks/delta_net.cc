@@ -1,0 +1,130 @@
+#include "engine/blocks/delta_net.h"
+
+#include <cmath>
+
+namespace kvlab {
+namespace {
+
+// Under the root of a query's or key's squared length.
+constexpr float kLengthEpsilon = 1e-6F;
+
+int64_t KeyWidth(const DeltaNetSpec& net) { return int64_t{net.key_heads} * net.key_dim; }
+int64_t ValueWidth(const DeltaNetSpec& net) { return int64_t{net.value_heads} * net.value_dim; }
+int64_t ConvChannels(const DeltaNetSpec& net) { return 2 * KeyWidth(net) + ValueWidth(net); }
+
+// What one tile hands to the next.
+struct DeltaNetState {
+  DeltaNetState(Arena& arena, const PassShape& shape, const DeltaNetSpec& net)
+      : history(arena.TakeMatrix(shape.type(), net.conv_taps - 1, ConvChannels(net))),
+        recurrent(
+            arena.TakeMatrix(Type::kF32, int64_t{net.value_heads} * net.key_dim, net.value_dim)) {}
+
+  Matrix history;  // The last inputs of the convolution.
+  Matrix recurrent;
+};
+
+struct DeltaNetScratch {
+  DeltaNetScratch(Arena& arena, const PassShape& shape, const DeltaNetSpec& net) {
+    const int64_t tile = shape.tiles.tokens;
+    conv_input = arena.TakeMatrix(shape.type(), net.conv_taps - 1 + tile, ConvChannels(net));
+    mixed = arena.TakeMatrix(shape.type(), tile, ConvChannels(net));
+    gates = arena.TakeMatrix(shape.type(), tile, ValueWidth(net) + 2 * net.value_heads);
+    out = arena.TakeMatrix(shape.type(), tile, ValueWidth(net));
+  }
+
+  Matrix conv_input;
+  Matrix mixed;
+  Matrix gates;
+  Matrix out;
+};
+
+class DeltaNet final : public Block {
+ public:
+  DeltaNet(WeightList& weights, const DeltaNetSpec& net) : net_(net) {
+    const int hidden = weights.hidden();
+    const auto key_dim = static_cast<float>(net.key_dim);
+    norm_ = weights.Norm("input_layernorm", hidden);
+    mixed_ = weights.Stack({{"linear_attn.in_proj_qkv", ConvChannels(net)}}, hidden);
+    gates_ = weights.Stack({{"linear_attn.in_proj_z", ValueWidth(net)},
+                            {"linear_attn.in_proj_a", net.value_heads},
+                            {"linear_attn.in_proj_b", net.value_heads}},
+                           hidden);
+    output_ = weights.Stack({{"linear_attn.out_proj", hidden}}, ValueWidth(net));
+    call_.conv = weights.Tensor("linear_attn.conv1d.weight", ConvChannels(net), net.conv_taps);
+    call_.rule.a_log = weights.Tensor("linear_attn.A_log", net.value_heads);
+    call_.rule.dt_bias = weights.Tensor("linear_attn.dt_bias", net.value_heads);
+    // These turn RMSNorm into scaling to a length.
+    call_.query_scale = weights.Constants(std::vector(net.key_dim, 1 / key_dim));
+    call_.key_scale = weights.Constants(std::vector(net.key_dim, 1 / std::sqrt(key_dim)));
+    call_.length_epsilon = kLengthEpsilon / key_dim;
+    call_.output_norm = weights.Tensor("linear_attn.norm.weight", net.value_dim);
+  }
+
+  ArenaSizes Sizes(const PassShape& shape) const override {
+    return {.layer = BytesOf<DeltaNetState>(shape, net_),
+            .step = BytesOf<DeltaNetScratch>(shape, net_)};
+  }
+
+  Work Count(int64_t length, int64_t wanted) const override {
+    return {mixed_.Flops(length) + gates_.Flops(wanted) + output_.Flops(wanted)};
+  }
+
+  bool recurrent() const override { return true; }
+
+  void Begin(Workspace& workspace) override {
+    workspace_ = &workspace;
+    const auto state = LayOut<DeltaNetState>(workspace.layer_arena(), workspace.shape(), net_);
+    workspace.backend().Zero(state.history.data, state.history.bytes());
+    workspace.backend().Zero(state.recurrent.data, state.recurrent.bytes());
+    history_ = state.history;
+    call_.rule.state = state.recurrent.Row(0);
+    call_.output_epsilon = workspace.config().norm_epsilon;
+  }
+
+  void Add(const TokenRange& tile, const Matrix& residual) override {
+    Backend& backend = workspace_->backend();
+    const auto scratch =
+        LayOut<DeltaNetScratch>(workspace_->step_arena(), workspace_->shape(), net_);
+    const Matrix normed = workspace_->Normalize(residual, norm_);
+    const Matrix gates = scratch.gates.Rows(0, tile.size());
+    gates_.Project(backend, normed, false, gates);
+
+    // The convolution's input starts with the rows that it needs of the tiles before.
+    call_.input = scratch.conv_input.Rows(0, history_.rows + tile.size());
+    backend.Copy(history_.data, history_.bytes(), call_.input.data);
+    mixed_.Project(backend, normed, false, call_.input.Rows(history_.rows, tile.size()));
+    backend.Copy(call_.input.Rows(tile.size(), history_.rows).data, history_.bytes(),
+                 history_.data);
+
+    const Matrix out = scratch.out.Rows(0, tile.size());
+    const int64_t key_width = KeyWidth(net_);
+    call_.mixed = scratch.mixed.Rows(0, tile.size());
+    call_.rule.queries = AsHeads(call_.mixed.Cols(0, key_width), net_.key_heads);
+    call_.rule.keys = AsHeads(call_.mixed.Cols(key_width, key_width), net_.key_heads);
+    call_.rule.values = AsHeads(call_.mixed.Cols(2 * key_width, out.cols), net_.value_heads);
+    call_.rule.a = gates.Cols(out.cols, net_.value_heads);
+    call_.rule.b = gates.Cols(out.cols + net_.value_heads, net_.value_heads);
+    call_.rule.out = AsHeads(out, net_.value_heads);
+    call_.gate = AsHeads(gates.Cols(0, out.cols), net_.value_heads);
+    backend.DeltaNet(call_);
+    output_.Project(backend, out, true, residual);
+  }
+
+ private:
+  DeltaNetSpec net_;
+  const float* norm_;
+  Linear mixed_;  // All queries, all keys, all values: what the convolution reads.
+  Linear gates_;  // z, a, b.
+  Linear output_;
+  DeltaNetCall call_;
+  Matrix history_;
+  Workspace* workspace_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Block> MakeBlock(WeightList& weights, const DeltaNetSpec& spec) {
+  return std::make_unique<DeltaNet>(weights, spec);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,94 @@
+#include "engine/cache/arm_cache.h"
+
+#include <algorithm>
+
+#include "common/experiment/layers.h"
+#include "common/quantizer/bits.h"
+#include "engine/cache/pins.h"
+
+namespace kvlab {
+namespace {
+
+std::optional<Heads> TakeHighCopy(Arena& arena, const AttentionShape& shape,
+                                  const Quantizer& quantizer) {
+  return quantizer.keep.active() ? std::optional(TakeCacheCopy(arena, shape)) : std::nullopt;
+}
+
+}  // namespace
+
+ArmCache::ArmCache(Arena& arena, const AttentionShape& shape, const Arm& arm)
+    : arm_(arm),
+      high_keys_(TakeHighCopy(arena, shape, arm.keys)),
+      high_values_(TakeHighCopy(arena, shape, arm.values)),
+      received_(
+          arena.Take<double>(arm.values.keep.attended > 0 ? shape.kv_heads * shape.length : 0)),
+      pins_(arena.Take<int32_t>(high_keys_ || high_values_ ? shape.length : 0)),
+      coder_room_(arena.Lend(std::max(BytesOf<CacheCoder>(shape, arm.keys),
+                                      BytesOf<CacheCoder>(shape, arm.values)))) {}
+
+CacheOutcome ArmCache::Apply(AttentionLayer& layer, const FittedQuantizer& keys,
+                             const FittedQuantizer& values) const {
+  // Ledgers and scripts of values see the unquantized keys, but tokens are ranked by the arm's own.
+  const CodingOutcome coded_values = Code(layer, Side::kValues, values);
+  layer.SetKeysBeforeRope(arm_.keys.before_rope);
+  const CodingOutcome coded_keys = Code(layer, Side::kKeys, keys);
+  layer.SetKeysBeforeRope(false);
+  if (arm_.keys.before_rope && high_keys_) layer.TurnKeys(*high_keys_);
+  CacheOutcome outcome;
+  outcome.keys = ApplyKeep(layer, Side::kKeys, coded_keys, {});
+  outcome.values = ApplyKeep(layer, Side::kValues, coded_values, Rank(layer));
+  return outcome;
+}
+
+CodingOutcome ArmCache::Code(AttentionLayer& layer, Side side,
+                             const FittedQuantizer& fitted) const {
+  const Quantizer& quantizer = arm_.side(side);
+  const Heads& cache = layer.cache().side(side);
+  if (quantizer == Quantizer{}) return {.low_bits = CodecBits(quantizer.codec, cache.dim)};
+  return LayOut<CacheCoder>(coder_room_, layer.shape(), quantizer)
+      .Run(layer.workspace(), fitted, {layer.cache().keys, cache, cache, High(side)});
+}
+
+std::vector<double> ArmCache::Rank(AttentionLayer& layer) const {
+  const Keep& keep = arm_.values.keep;
+  if (keep.attended == 0) return {};
+  const AttentionShape shape = layer.shape();
+  ReceivedCall call{.keys = layer.cache().keys,
+                    .key_window = {arm_.keys.keep.recent, arm_.keys.keep.block},
+                    .recent_keys = high_keys_.value_or(layer.cache().keys),
+                    .sums = received_};
+  // A block's pins may depend only on the queries that still have it in their window.
+  if (keep.ranking == Ranking::kCausal) call.counted = {{keep.recent, keep.block}, true};
+  return layer.Received(call, keep.ranking == Ranking::kScored ? layer.scored_queries()
+                                                               : TokenRange{0, shape.length});
+}
+
+SideOutcome ArmCache::ApplyKeep(AttentionLayer& layer, Side side, const CodingOutcome& coded,
+                                const std::vector<double>& received) const {
+  SideOutcome outcome{.error = coded.error, .clamped = coded.clamped};
+  const Keep& keep = arm_.side(side).keep;
+  const Heads& low = layer.cache().side(side);
+  if (const std::optional<Heads>& high = High(side)) {
+    Backend& backend = layer.workspace().backend();
+    const int64_t ranked = std::ssize(received) / low.heads;
+    for (int head = 0; head < low.heads; ++head) {
+      const std::vector<int32_t>& pins = outcome.pins.emplace_back(
+          ChoosePins(keep, low.tokens, std::span(received).subspan(head * ranked, ranked)));
+      if (pins.empty()) continue;
+      UploadAll(backend, pins, pins_);
+      backend.CopyRows(high->Head(head), pins_, std::ssize(pins), low.Head(head));
+    }
+    if (keep.recent > 0 || keep.block > 1)
+      layer.SetWindow(side, {{keep.recent, keep.block}, *high});
+  }
+  const SpanSize span{low.tokens - layer.shape().scored, low.tokens};
+  outcome.bits = PeakBits(keep, low.dim, span, coded.high_bits, coded.low_bits,
+                          [&](int64_t edge) { return Unpinned(outcome.pins, edge); });
+  return outcome;
+}
+
+Arm ArmAtLayer(const Arm& arm, int layer) {
+  return {arm.name, QuantizerAt(arm, Side::kKeys, layer), QuantizerAt(arm, Side::kValues, layer)};
+}
+
+}  // namespace kvlab

@@ -1,0 +1,72 @@
+#include "engine/cache/head_basis.h"
+
+#include "common/base/split_mix.h"
+#include "engine/quant/hadamard.h"
+
+namespace kvlab {
+namespace {
+
+int WidthOf(const Codec& codec, int dim) {
+  if (codec.basis != Basis::kHadamard) return 0;
+  return codec.hadamard_width > 0 ? codec.hadamard_width : HadamardWidth(dim);
+}
+
+// Direction i is negated where splitmix64(splitmix64(seed) + i) is odd.
+std::vector<float> SignsOnDiagonal(int64_t seed, int64_t dim) {
+  std::vector<float> matrix(dim * dim);
+  for (int64_t i = 0; i < dim; ++i) {
+    const uint64_t mixed = SplitMix64(SplitMix64(seed) + i);
+    matrix[i * dim + i] = mixed % 2 == 1 ? -1 : 1;
+  }
+  return matrix;
+}
+
+}  // namespace
+
+bool SameBasis(const Codec& a, const Codec& b, int dim) {
+  return a.basis == b.basis && WidthOf(a, dim) == WidthOf(b, dim) && a.signs == b.signs;
+}
+
+HeadBasis::HeadBasis(Arena& arena, const Codec& codec, int64_t rows, int dim)
+    : hadamard_width_(WidthOf(codec, dim)), signs_(codec.signs) {
+  if (!signs_ && codec.basis != Basis::kOutput) return;
+  matrix_ = arena.TakeMatrix(Type::kF32, dim, dim);
+  inverse_ = signs_ ? matrix_ : arena.TakeMatrix(Type::kF32, dim, dim);
+  product_ = arena.TakeMatrix(Type::kF32, rows, dim);
+}
+
+void HeadBasis::BeginHead(Backend& backend, const std::vector<float>& bases, int head) const {
+  const int64_t dim = matrix_.rows;
+  if (dim == 0) return;
+  if (signs_) return UploadAll(backend, SignsOnDiagonal(*signs_, dim), matrix_.Row(0));
+  const float* basis = &bases[head * dim * dim];
+  std::vector<float> inverse(dim * dim);
+  for (int64_t i = 0; i < dim * dim; ++i) inverse[i % dim * dim + i / dim] = basis[i];
+  backend.Upload(basis, matrix_.bytes(), matrix_.data);
+  UploadAll(backend, inverse, inverse_.Row(0));
+}
+
+void HeadBasis::Enter(Backend& backend, const Matrix& x) const {
+  Multiply(backend, matrix_, x);
+  Hadamard(backend, x);
+}
+
+void HeadBasis::Leave(Backend& backend, const Matrix& x) const {
+  Hadamard(backend, x);
+  Multiply(backend, inverse_, x);
+}
+
+void HeadBasis::Hadamard(Backend& backend, const Matrix& x) const {
+  if (hadamard_width_ == 0) return;
+  const int64_t blocks = x.rows * x.cols / hadamard_width_;
+  backend.Hadamard({x.data, x.type, blocks, hadamard_width_, hadamard_width_});
+}
+
+void HeadBasis::Multiply(Backend& backend, const Matrix& matrix, const Matrix& x) const {
+  if (matrix.rows == 0) return;
+  const Matrix product = product_.Rows(0, x.rows);
+  backend.MatMul(x, matrix, false, product);
+  backend.Convert(AsHeads(product), 1, AsHeads(x));
+}
+
+}  // namespace kvlab

@@ -1,0 +1,97 @@
+#include "engine/cache/head_coder.h"
+
+#include <cmath>
+
+#include "engine/cache/normal_levels.h"
+
+namespace kvlab {
+namespace {
+
+int DictionarySize(const Codec& codec) {
+  const bool has_levels = LevelsOf(codec.grid) != Levels::kNone;
+  return 1 << (has_levels ? codec.bits : codec.dictionary_bits);
+}
+
+const std::vector<float>& DictionaryOf(const Codec& codec, const FittedCodec& fitted) {
+  if (LevelsOf(codec.grid) == Levels::kNormal) return NormalLevels(codec.bits);
+  return LevelsOf(codec.grid) == Levels::kFitted ? fitted.levels : fitted.dictionary;
+}
+
+// Up to this magnitude of its values, no scale, zero or outlier of a group is clamped. Infinite for
+// a format with nothing in fp16.
+float LargestUnclamped(const Codec& codec, int dim) {
+  constexpr float kLargestFp16 = 65504;
+  const GridInfo& grid = Grids()[GridIndex(codec.grid)];
+  const int size = codec.axis == Axis::kChannel ? codec.group : std::min(codec.group, dim);
+  // It stores the group's norm.
+  if (LevelsOf(codec.grid) == Levels::kNormal)
+    return kLargestFp16 / std::sqrt(static_cast<float>(size));
+  // With a zero, the step is the range over the levels.
+  if (grid.side_bits > 16) return codec.bits == 1 ? kLargestFp16 / 2 : kLargestFp16;
+  if (codec.outliers > 0) return kLargestFp16;
+  if (grid.side_bits < 16 && codec.grid != kDictionaryGrid) return INFINITY;
+  const int bits = codec.boost > 0 ? std::min(codec.bits, codec.boost_bits) : codec.bits;
+  return kLargestFp16 * static_cast<float>(std::max((1 << (bits - 1)) - 1, 1));
+}
+
+}  // namespace
+
+HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
+    : codec_(codec),
+      dim_(dim),
+      extents_(codec.axis == Axis::kChannel ? std::vector<GroupExtent>{{0, codec.group, codec.bits}}
+                                            : GroupLayout(codec, dim)),
+      device_extents_(arena.Take<GroupExtent>(std::ssize(extents_))),
+      dictionary_(arena.Take<float>(DictionarySize(codec))),
+      clamped_(arena.Take<int32_t>(1)),
+      basis_(arena, codec, rows, dim) {
+  if (codec.ledger != KeyGrouping::kNone) {
+    grouper_.emplace(arena, codec.ledger, codec.ledger_groups, rows, dim);
+    debts_ = arena.TakeMatrix(Type::kF32, codec.ledger_groups, dim);
+  }
+}
+
+void HeadCoder::Adopt(ScriptedCopy copy, int64_t span) {
+  scripted_ = std::move(copy);
+  span_ = span;
+}
+
+void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head) {
+  head_ = head;
+  if (!codec_.quantizes() || codec_.scripted()) return;
+  UploadAll(backend, extents_, device_extents_);
+  const std::vector<float>& dictionary = DictionaryOf(codec_, fitted);
+  if (!dictionary.empty()) UploadAll(backend, dictionary, dictionary_);
+  coding_ = {GridIndex(codec_.grid),
+             codec_.outliers,
+             device_extents_,
+             static_cast<int>(extents_.size()),
+             dictionary_,
+             static_cast<int>(dictionary.size())};
+  gain_ = fitted.gain.empty() ? static_cast<float>(codec_.gain) : fitted.gain[0];
+
+  basis_.BeginHead(backend, fitted.basis, head);
+  if (grouper_) {
+    grouper_->BeginHead(backend, fitted.centroids, head);
+    backend.Zero(debts_.data, debts_.bytes());
+  }
+}
+
+void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_position,
+                     const Matrix& x) const {
+  if (!codec_.quantizes()) return;
+  if (!codec_.scripted()) backend.FlagBeyond(x, LargestUnclamped(codec_, dim_), clamped_);
+  if (codec_.scripted()) {
+    const float* rows = scripted_.decoded.get() + (head_ * span_ + first_position) * dim_;
+    backend.Upload(rows, x.bytes(), x.data);
+  } else if (grouper_) {
+    backend.CodeRowsWithDebt(coding_, grouper_->Assign(backend, keys, first_position), debts_, x);
+  } else if (codec_.axis == Axis::kToken) {
+    backend.CodeRows(coding_, x);
+  } else if (const int64_t whole = x.rows / codec_.group * codec_.group; whole > 0) {
+    backend.CodeColumns(coding_, codec_.group, x.Rows(0, whole));
+  }
+  if (gain_ != 1) backend.Convert(AsHeads(x), gain_, AsHeads(x));
+}
+
+}  // namespace kvlab

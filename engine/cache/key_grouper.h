@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "common/quantizer/quantizer.h"
+#include "engine/backend/backend.h"
+#include "engine/pass/arena.h"
+
+namespace kvlab {
+
+// Sorts a KV head's tokens into `count` groups, up to `rows` tokens at a time.
+class KeyGrouper {
+ public:
+  KeyGrouper(Arena& arena, KeyGrouping rule, int count, int64_t rows, int dim);
+
+  // `centroids` are those of all heads, and are read only under k-means.
+  void BeginHead(Backend& backend, const std::vector<float>& centroids, int head) const;
+
+  // The group of each of the unquantized `keys`, on the device. Valid until the next call.
+  const int32_t* Assign(Backend& backend, const Matrix& keys, int64_t first_position) const;
+
+ private:
+  KeyGrouping rule_;
+  int count_;
+  Matrix keys_;       // [rows, dim], fp32.
+  Matrix centroids_;  // [count, dim]
+  int32_t* groups_;   // [rows]
+};
+
+}  // namespace kvlab

@@ -1,0 +1,61 @@
+#include "engine/checkpoint/nf4_file.h"
+
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "common/base/error.h"
+#include "engine/checkpoint/safetensors.h"
+
+namespace kvlab {
+
+Nf4File::Nf4File(std::filesystem::path folder) : folder_(std::move(folder)) {
+  std::error_code error;
+  std::filesystem::create_directories(folder_, error);
+  if (error) FailWith(error.value());
+  std::string name = folder_ / "nf4-XXXXXX";
+  descriptor_ = Descriptor(mkostemp(name.data(), O_CLOEXEC));
+  if (!descriptor_) FailWith(errno);
+  unlink(name.c_str());
+}
+
+Nf4File::~Nf4File() {
+  for (const std::string_view mapping : mappings_) {
+    munmap(const_cast<char*>(mapping.data()), mapping.size());
+  }
+}
+
+StoredMatrix Nf4File::Add(const StoredMatrix& matrix) {
+  const size_t absmax_bytes = matrix.blocks() * sizeof(float);
+  const size_t code_bytes = matrix.blocks() * kNf4Block / 2;
+  const size_t bytes = absmax_bytes + code_bytes;
+  // Through a mapping, a full disk would be a SIGBUS.
+  Write(size_, {reinterpret_cast<const char*>(matrix.absmax), absmax_bytes});
+  Write(size_ + absmax_bytes, {static_cast<const char*>(matrix.data), code_bytes});
+  const void* start = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, descriptor_.get(), size_);
+  if (start == MAP_FAILED) FailWith(errno);
+  mappings_.emplace_back(static_cast<const char*>(start), bytes);
+  const int64_t page = getpagesize();
+  size_ += (bytes + page - 1) / page * page;
+  return {Encoding::kNf4, matrix.rows, matrix.cols, mappings_.back().data() + absmax_bytes,
+          static_cast<const float*>(start)};
+}
+
+void Nf4File::ReleasePages() const {
+  for (const std::string_view mapping : mappings_) ReleaseMapped(mapping);
+}
+
+void Nf4File::Write(int64_t offset, std::string_view bytes) const {
+  if (!descriptor_.WriteAt(offset, bytes)) FailWith(errno);
+}
+
+void Nf4File::FailWith(int cause) const {
+  Fail(ErrorKind::kNotHere, "cannot keep the NF4 weights in {}: {}; make room, or set KVLAB_HOME",
+       folder_.string(), std::strerror(cause));
+}
+
+}  // namespace kvlab

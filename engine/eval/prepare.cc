@@ -1,0 +1,116 @@
+#include "engine/eval/prepare.h"
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "common/base/error.h"
+#include "common/experiment/checks.h"
+#include "engine/eval/positions.h"
+#include "engine/fit/fitter.h"
+#include "engine/pass/pass_shape.h"
+
+namespace kvlab {
+namespace {
+
+// So many tokens in a row do not recur in two texts by chance.
+constexpr int64_t kSharedRun = 256;
+
+void CheckVocabulary(const std::vector<int32_t>& ids, const ModelConfig& config) {
+  if (const int32_t largest = std::ranges::max(ids); largest >= config.vocab) {
+    Refuse("the tokenizer gives id {}, but the model's vocabulary has only {}", largest,
+           config.vocab);
+  }
+}
+
+std::string_view RunAt(const std::vector<int32_t>& ids, int64_t first, int64_t count = kSharedRun) {
+  return {reinterpret_cast<const char*>(&ids[first]), count * sizeof(int32_t)};
+}
+
+void CheckNoOverlap(const PrepareJob& job, const std::vector<int32_t>& text,
+                    const std::vector<int32_t>& calibration) {
+  std::unordered_set<std::string_view> runs;
+  for (int64_t first = 0; first + kSharedRun <= std::ssize(calibration); ++first)
+    runs.insert(RunAt(calibration, first));
+
+  const Spans& spans = job.experiment.spans;
+  std::vector<int64_t> ends = spans.ends;
+  std::ranges::sort(ends);
+  // As when the calibration's file is the first of the text's.
+  const bool same_start = std::ranges::mismatch(calibration, text).in1 == calibration.end();
+  int64_t next = 0;
+  for (const int64_t end : ends) {
+    const int64_t begin = end - spans.scored - std::ranges::max(spans.contexts);
+    bool overlaps =
+        begin < std::ssize(calibration) && (same_start || job.calibration_text == job.text);
+    for (next = std::max(next, begin); !overlaps && next + kSharedRun <= end; ++next) {
+      overlaps = runs.contains(RunAt(text, next));
+    }
+    if (overlaps) {
+      Refuse(
+          "the first {} tokens of the calibration text {} overlap the span that ends at {}; "
+          "give another text with --calibration",
+          calibration.size(), job.experiment.calibration->text.source, end);
+    }
+  }
+}
+
+// A text may hold one passage twice.
+std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector<int32_t>& text) {
+  std::unordered_map<std::string_view, int64_t> ends;
+  for (const int64_t end : spans.ends) {
+    const auto [first, is_new] = ends.emplace(RunAt(text, end - spans.scored, spans.scored), end);
+    if (is_new) continue;
+    return {fmt::format(
+        "the spans that end at {} and {} score equal text, so they are not separate evidence",
+        first->second, end)};
+  }
+  return {};
+}
+
+}  // namespace
+
+Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tokenizer& tokenizer) {
+  const Experiment& experiment = job.experiment;
+  CheckFitsCaches(experiment, CachesOf(config));
+
+  const Spans& spans = experiment.spans;
+  Tokens tokens = tokenizer.Encode(job.text);
+  const int64_t needed = std::ranges::max(spans.ends);
+  if (std::ssize(tokens.ids) < needed) {
+    Refuse("the text {} has {} tokens, but its spans need {}; give a longer text or smaller --ends",
+           experiment.text.source, tokens.ids.size(), needed);
+  }
+  tokens.ids.resize(needed);
+  tokens.offsets.resize(needed + 1, std::ssize(job.text));
+  CheckVocabulary(tokens.ids, config);
+
+  CheckSpanPositions(experiment, config);
+  std::vector<std::string> warnings = WarningsOfRepeats(spans, tokens.ids);
+  return {.caches = CachesOf(config),
+          .bos = tokenizer.bos(),
+          .tokens = std::move(tokens.ids),
+          .offsets = std::move(tokens.offsets),
+          .warnings = std::move(warnings),
+          .samples = CutSamples(spans)};
+}
+
+std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
+                                       const ModelConfig& config, const Tokenizer& tokenizer) {
+  if (!Calibrates(job.experiment, config)) return {};
+  const auto& [text, needed] = job.experiment.calibration.value();
+  std::vector<int32_t> ids = tokenizer.Encode(job.calibration_text).ids;
+  if (std::ssize(ids) < needed) {
+    Refuse("the calibration text {} has {} tokens, but {} are needed", text.source, ids.size(),
+           needed);
+  }
+  CheckCalibrationPositions(job.experiment, config);
+  ids.resize(needed);
+  CheckVocabulary(ids, config);
+  CheckNoOverlap(job, prepared.tokens, ids);
+  if (prepared.bos) ids.front() = *prepared.bos;
+  return ids;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "common/job/job.h"
+#include "engine/architectures/config.h"
+#include "engine/tokenizer/tokenizer.h"
+
+namespace kvlab {
+
+// Cuts the text into samples, and checks the experiment against the model. Fills all of the result
+// but the pinned model and the tables.
+Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tokenizer& tokenizer);
+
+// The tokens to calibrate on, with the BOS in place; none if the experiment has nothing to
+// calibrate. Refuses tokens that overlap a span, since tables fitted to them would flatter their
+// arm.
+std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
+                                       const ModelConfig& config, const Tokenizer& tokenizer);
+
+}  // namespace kvlab

@@ -1,0 +1,156 @@
+#include "engine/fit/fitter.h"
+
+#include <algorithm>
+
+#include "common/experiment/checks.h"
+#include "common/job/scripts.h"
+#include "engine/fit/calibration.h"
+#include "engine/fit/output_basis.h"
+
+namespace kvlab {
+namespace {
+
+// The tables travel in one message, which may be 1 GiB.
+constexpr int64_t kMostTableMib = 768;
+
+// What one use's fit came to, for the other arms that have the same use.
+struct SharedFit {
+  CodecUse use;  // With no owner.
+  int scope = 0;
+  std::vector<Table> tables;
+  std::optional<Failure> failure;
+};
+
+}  // namespace
+
+bool Calibrates(const Experiment& experiment, const ModelConfig& config) {
+  return std::ranges::any_of(CacheLayers(config), [&](int layer) {
+    return std::ranges::any_of(FittedUses(experiment, layer), [&](const CodecUse& use) {
+      return NeedsCalibration(use.codec) || FitsByScript(use.codec, experiment);
+    });
+  });
+}
+
+int64_t FitterBytes(const AttentionShape& shape, const Experiment& experiment, int layer) {
+  int64_t most = 0;
+  for (const CodecUse& use : FittedUses(experiment, layer)) {
+    if (NeedsCalibration(use.codec)) most = std::max(most, CalibrationBytes(shape, use.codec));
+  }
+  return most;
+}
+
+Fitter::Fitter(WeightSource& model, const PrepareJob& job, std::string python, JobMonitor& monitor)
+    : model_(model),
+      experiment_(job.experiment),
+      last_resort_(job.last_resort),
+      monitor_(monitor),
+      python_(std::move(python)) {}
+
+const Arm* Fitter::ArmOf(const std::string& owner) const {
+  const auto owns = [&](const Arm& arm) { return TableOwner(arm) == owner; };
+  const auto found = std::ranges::find_if(experiment_.arms, owns);
+  return found == experiment_.arms.end() ? nullptr : &*found;
+}
+
+int Fitter::ScopeOf(const CodecUse& use) {
+  const auto [known, is_new] =
+      scope_of_.try_emplace({use.owner, use.codec.script, use.codec.options});
+  if (!is_new) return known->second;
+  const Arm& arm = *ArmOf(use.owner);
+  FitCalls calls;
+  for (const int layer : CacheLayers(model_.config())) {
+    for (const Side side : {Side::kKeys, Side::kValues}) {
+      for (const bool high : {false, true}) {
+        CodecUse call = UseOf(arm, side, high, layer);
+        call.owner.clear();
+        const Codec& codec = call.codec;
+        if (codec.script != use.codec.script || codec.options != use.codec.options) continue;
+        if (codec.tables.empty()) calls.emplace_back(layer, call);
+      }
+    }
+  }
+  auto scope = std::ranges::find(scopes_, calls);
+  if (scope == scopes_.end()) scope = scopes_.insert(scope, std::move(calls));
+  known->second = static_cast<int>(scope - scopes_.begin());
+  return known->second;
+}
+
+void Fitter::FitLayer(int layer, AttentionLayer* seen) {
+  output_basis_.clear();
+  std::vector<SharedFit> shared;
+  for (CodecUse use : FittedUses(experiment_, layer)) {
+    if (HasFailed(use.owner)) continue;
+    const bool by_script = use.codec.scripted() && use.codec.tables.empty();
+    const int scope = by_script ? ScopeOf(use) : 0;
+    const std::string owner = std::exchange(use.owner, "");
+    auto fit = std::ranges::find_if(
+        shared, [&](const SharedFit& other) { return other.scope == scope && other.use == use; });
+    if (by_script &&
+        faults_before_.try_emplace(scope, script_faults_).first->second < script_faults_) {
+      disturbed_.push_back(owner);
+    }
+    if (fit == shared.end()) {
+      fit = shared.insert(fit, {use, scope});
+      try {
+        fit->tables = FitUse(layer, seen, use, scope);
+      } catch (const Error& error) {
+        const bool of_rig =
+            error.kind() == ErrorKind::kNotHere || error.kind() == ErrorKind::kScriptNotHere;
+        const bool arms_fault = error.kind() == ErrorKind::kBadInput || (of_rig && last_resort_);
+        if (!arms_fault || (!by_script && use.codec.tables.empty())) throw;
+        fit->failure = AsFinal({error.kind(), error.what(), error.detail()});
+        if (by_script) ++script_faults_;
+      }
+    }
+    if (const std::optional<Failure>& failure = fit->failure) {
+      const Arm* arm = ArmOf(owner);
+      if (arm == nullptr) throw Error(failure->kind, failure->message);
+      fits_.failures.push_back({arm->name, *failure});
+    }
+    for (const Table& table : fit->tables) Add(owner, table);
+    monitor_.KeepAlive();
+  }
+  if (seen != nullptr) seen->SetKeysBeforeRope(false);
+}
+
+std::vector<Table> Fitter::FitUse(int layer, AttentionLayer* seen, const CodecUse& use, int scope) {
+  const Codec& codec = use.codec;
+  if (!codec.tables.empty())
+    return GivenTables(use, model_.config(), layer, experiment_.table_sets);
+  if (seen != nullptr) seen->SetKeysBeforeRope(use.before_rope);
+  if (codec.scripted()) {
+    if (!scripts_) scripts_.emplace(experiment_.scripts, python_, [this] { monitor_.KeepAlive(); });
+    return scripts_->Fit(*seen, use, scope);
+  }
+  FittedCodec fitted;
+  if (codec.basis == Basis::kOutput) {
+    if (output_basis_.empty()) output_basis_ = FitOutputBasis(model_, layer);
+    fitted.basis = output_basis_;
+  }
+  if (NeedsCalibration(codec)) Calibrate(*seen, use, fitted);
+  return TablesOf(use, model_.config(), layer, fitted);
+}
+
+void Fitter::Add(const std::string& owner, const Table& table) {
+  table_bytes_ += std::ssize(table.values) * int64_t{sizeof(float)} + std::ssize(table.npy);
+  if (table_bytes_ > kMostTableMib << 20) {
+    Refuse("the arms' tables come to more than {} MiB; run fewer at a time with --arms",
+           kMostTableMib);
+  }
+  fits_.tables.emplace_back(table).owner = owner;
+}
+
+bool Fitter::HasFailed(const std::string& owner) const {
+  return std::ranges::any_of(fits_.failures, [&](const FailedFit& failed) {
+    return TableOwner(Arm{failed.arm}) == owner;
+  });
+}
+
+Fits Fitter::Finish() {
+  std::erase_if(fits_.tables, [&](const Table& table) { return HasFailed(table.owner); });
+  fits_.disturbed =
+      !std::ranges::all_of(disturbed_, [&](const std::string& owner) { return HasFailed(owner); });
+  return std::move(fits_);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/blocks/attention.h"
+#include "engine/fit/tables.h"
+#include "engine/script/script_host.h"
+
+namespace kvlab {
+
+// Runs a job's scripts on a layer's cache, in one Python process.
+class JobScripts {
+ public:
+  // With no `scripts` it starts no Python.
+  JobScripts(const std::vector<Script>& scripts, const std::string& python,
+             std::function<void()> keep_alive);
+
+  // What the script's `fit` returns for the layer's unquantized cache, with no owner. `scope` is
+  // as in ScriptCall.
+  std::vector<Table> Fit(const AttentionLayer& layer, const CodecUse& use, int scope);
+
+  // The first run of each use that changes a value also tests whether it looks past its block of
+  // `block` tokens.
+  RunScript Bind(const AttentionLayer& layer, const CodecUse& use, int64_t block,
+                 const std::vector<Table>& tables);
+
+  bool looks_ahead() const { return looks_ahead_; }
+
+ private:
+  ScriptCall Call(const AttentionLayer& layer, const CodecUse& use, FillArray x) const;
+
+  const std::vector<Script>& scripts_;
+  std::optional<ScriptHost> host_;
+  std::vector<std::pair<CodecUse, int64_t>> tested_;  // With their blocks.
+  bool looks_ahead_ = false;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,114 @@
+#include "engine/fit/level_fitter.h"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+
+#include "engine/cache/cache_coder.h"
+#include "engine/quant/grids/kmeans.h"
+
+namespace kvlab {
+namespace {
+
+constexpr int kBins = 1 << 16;
+constexpr int kMostRounds = 50;
+
+// The values that fell into one of kBins equal parts of [-1, 1].
+struct Bin {
+  int64_t count = 0;
+  double sum = 0;
+
+  double mean() const { return sum / static_cast<double>(count); }
+};
+
+void AddGroup(const Group& group, int bits, std::vector<Bin>& bins) {
+  const KmeansGrid grid(group, {bits});
+  for (int i = 0; i < group.size(); ++i) {
+    if (group.IsOutlier(i)) continue;
+    const double unit = grid.Unit(group[i]);
+    Bin& bin = bins[std::min(static_cast<int>((unit + 1) / 2 * kBins), kBins - 1)];
+    ++bin.count;
+    bin.sum += unit;
+  }
+}
+
+// `x` is [rows, dim]. On the channel axis, tokens short of a whole group are left out.
+void AddTile(const std::vector<float>& x, int dim, const Codec& codec, std::vector<Bin>& bins) {
+  const int64_t rows = std::ssize(x) / dim;
+  if (codec.axis == Axis::kChannel) {
+    for (int64_t first = 0; first + codec.group <= rows; first += codec.group) {
+      for (int i = 0; i < dim; ++i) {
+        AddGroup({&x[first * dim + i], codec.group, dim, codec.outliers}, codec.bits, bins);
+      }
+    }
+    return;
+  }
+  const std::vector<GroupExtent> extents = GroupLayout(codec, dim);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (const auto& [begin, end, bits] : extents) {
+      AddGroup({&x[row * dim + begin], end - begin, 1, codec.outliers}, bits, bins);
+    }
+  }
+}
+
+// Here and below, no bin is empty.
+std::vector<double> Quantiles(const std::vector<Bin>& bins, int64_t count) {
+  const int64_t total = std::transform_reduce(bins.begin(), bins.end(), int64_t{0}, std::plus(),
+                                              [](const Bin& bin) { return bin.count; });
+  std::vector<double> levels(count);
+  auto bin = bins.begin();
+  int64_t before = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    while (before + bin->count <= (2 * i + 1) * total / (2 * count)) before += (bin++)->count;
+    levels[i] = bin->mean();
+  }
+  return levels;
+}
+
+// One of Lloyd's rounds. A level that is nearest to no bin stays, and so the order does too.
+std::vector<double> MoveLevels(const std::vector<Bin>& bins, const std::vector<double>& levels) {
+  std::vector<double> moved = levels;
+  auto bin = bins.begin();
+  for (size_t i = 0; i < levels.size(); ++i) {
+    const double edge = i + 1 < levels.size() ? (levels[i] + levels[i + 1]) / 2 : 2;
+    Bin cell;
+    for (; bin != bins.end() && bin->mean() <= edge; ++bin) {
+      cell = {cell.count + bin->count, cell.sum + bin->sum};
+    }
+    if (cell.count > 0) moved[i] = cell.mean();
+  }
+  return moved;
+}
+
+}  // namespace
+
+LevelFitter::LevelFitter(Arena& arena, const AttentionShape& shape, const Codec& codec)
+    : codec_(codec),
+      rows_(arena.TakeMatrix(Type::kF32, RowsAtATime(shape, codec), shape.head_dim)),
+      basis_(arena, codec, rows_.rows, shape.head_dim) {}
+
+std::vector<float> LevelFitter::Fit(const Workspace& workspace, const Heads& cache,
+                                    const std::vector<float>& bases) const {
+  Backend& backend = workspace.backend();
+  std::vector<Bin> bins(kBins);
+  for (int head = 0; head < cache.heads; ++head) {
+    basis_.BeginHead(backend, bases, head);
+    for (const TokenRange& tile : Tiles({0, cache.tokens}, rows_.rows)) {
+      const Matrix x = rows_.Rows(0, tile.size());
+      backend.Convert(AsHeads(cache.Head(head).Rows(tile.begin, tile.size())), 1, AsHeads(x));
+      basis_.Enter(backend, x);
+      AddTile(DownloadFloats(backend, x), cache.dim, codec_, bins);
+      workspace.KeepAlive();
+    }
+  }
+  std::erase_if(bins, [](const Bin& bin) { return bin.count == 0; });
+  if (bins.empty()) {
+    Refuse("the calibration's {} tokens fill no group of {}, so grid \"kmeans\" has nothing to fit",
+           cache.tokens, codec_.group);
+  }
+  std::vector<double> levels = Quantiles(bins, int64_t{1} << codec_.bits);
+  for (int round = 0; round < kMostRounds; ++round) levels = MoveLevels(bins, levels);
+  return {levels.begin(), levels.end()};
+}
+
+}  // namespace kvlab

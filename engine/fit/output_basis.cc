@@ -1,0 +1,42 @@
+#include "engine/fit/output_basis.h"
+
+#include <Eigen/Eigenvalues>
+
+#include "engine/backend/formulas.h"
+#include "engine/pass/workspace.h"
+
+namespace kvlab {
+
+std::vector<float> FitOutputBasis(WeightSource& model, int layer) {
+  const AttentionSpec& spec = model.config().attention(layer);
+  const int64_t dim = spec.head_dim;
+  const int group = spec.heads / spec.kv_heads;
+  const StoredMatrix weights = model.Linear(fmt::format("layers.{}.self_attn.o_proj.weight", layer),
+                                            model.config().hidden, spec.heads * dim);
+
+  std::vector<float> basis;
+  Eigen::MatrixXd stacked(dim,
+                          weights.rows * group);  // W', a column for each output and query head.
+  for (int kv_head = 0; kv_head < spec.kv_heads; ++kv_head) {
+    for (int64_t column = 0; column < stacked.cols(); ++column) {
+      const int64_t first =
+          column / group * weights.cols + (kv_head * group + column % group) * dim;
+      for (int64_t i = 0; i < dim; ++i) stacked(i, column) = StoredWeight(weights, first + i);
+    }
+    if (!stacked.allFinite())
+      FailNonFinite(fmt::format("the output projection of layer {}", layer));
+    const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> solver(stacked * stacked.transpose());
+    // Eigen sorts the eigenvalues upward.
+    for (int64_t rank = dim - 1; rank >= 0; --rank) {
+      const auto direction = solver.eigenvectors().col(rank);
+      Eigen::Index largest = 0;
+      direction.cwiseAbs().maxCoeff(&largest);
+      const double sign = direction[largest] < 0 ? -1 : 1;
+      for (int64_t i = 0; i < dim; ++i) basis.push_back(static_cast<float>(sign * direction[i]));
+    }
+  }
+  model.ReleasePages();
+  return basis;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,80 @@
+#include "engine/model/memory_plan.h"
+
+#include "engine/model/layer.h"
+#include "engine/model/output_head.h"
+
+namespace kvlab {
+namespace {
+
+// Below this many tokens products lose more time than copying the residual stream would.
+constexpr int64_t kSmallestUnspilledTile = 512;
+constexpr int64_t kSmallestTile = 32;
+
+void Grow(int64_t& size, int64_t needed) { size = std::max(size, needed); }
+
+int64_t RowBytes(const PassShape& shape) { return shape.config.hidden * SizeOf(shape.type()); }
+
+// The residual stream, and its saved copy.
+int64_t StreamBytes(const PassShape& shape) {
+  return (HasSharedPrefix(shape.config) ? 2 : 1) * shape.length * RowBytes(shape);
+}
+
+}  // namespace
+
+ArenaSizes SizeArenas(const PassShape& shape) {
+  const ModelConfig& config = shape.config;
+  ArenaSizes sizes{
+      .weights =
+          AlignUp(std::max<int64_t>(shape.tiles.vocab * SizeOf(shape.type()), 4) * config.hidden),
+      .staging =
+          StagedBytes(shape, std::max(shape.tiles.vocab, shape.tiles.tokens) * config.hidden),
+      .step = BytesOf<HeadScratch>(shape)};
+  for (int index = 0; index < config.layer_count(); ++index) {
+    const Layer layer(config, index, shape.type());
+    Grow(sizes.weights, layer.weights.bytes());
+    Grow(sizes.staging, layer.weights.StagingBytes(shape));
+    for (const ArenaSizes& own : {layer.mixer->Sizes(shape), layer.feed_forward->Sizes(shape)}) {
+      Grow(sizes.layer, own.layer);
+      Grow(sizes.step, own.step);
+    }
+    if (layer.attention != nullptr && shape.job_bytes)
+      Grow(sizes.job, shape.job_bytes(shape.At(index), index));
+  }
+  return sizes;
+}
+
+int64_t DeviceBytes(const PassShape& shape) {
+  const ArenaSizes sizes = SizeArenas(shape);
+  const int64_t rows =
+      2 * shape.scored * RowBytes(shape) + (shape.tiles.spill ? 0 : StreamBytes(shape));
+  return sizes.weights + sizes.staging + sizes.layer + sizes.step + sizes.job +
+         BytesOf<PassBuffers>(shape) + rows + shape.backend.scratch_bytes;
+}
+
+int64_t PinnedHostBytes(const PassShape& shape) {
+  return shape.backend.discrete && shape.tiles.spill ? StreamBytes(shape) : 0;
+}
+
+std::vector<TilePlan> PlansWithin(PassShape shape, const TilePlan& largest, int64_t budget) {
+  std::vector<TilePlan> plans;
+  const auto add_halvings = [&](bool spill, int64_t smallest) {
+    const auto halve = [&](int64_t size) { return std::min(size, std::max(size / 2, smallest)); };
+    TilePlan next{std::min(largest.tokens, shape.length),
+                  std::min(largest.vocab, shape.config.vocab), spill};
+    do {
+      shape.tiles = next;
+      if (DeviceBytes(shape) <= budget) plans.push_back(next);
+      next = {halve(next.tokens), halve(next.vocab), spill};
+    } while (next != shape.tiles);
+  };
+  if (shape.backend.discrete && !largest.spill) add_halvings(false, kSmallestUnspilledTile);
+  add_halvings(shape.backend.discrete || largest.spill, kSmallestTile);
+  if (plans.empty()) {
+    Fail(ErrorKind::kOutOfMemory,
+         "a span of {} tokens needs {} bytes of device memory; {} are free", shape.length,
+         DeviceBytes(shape), budget);
+  }
+  return plans;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/pass/workspace.h"
+
+namespace kvlab {
+
+// Layers that read the same input are stacked into one product.
+struct Linear {
+  Matrix weight;  // [outputs, inputs]
+  const float* bias = nullptr;
+
+  // out = x w' + bias, or out += that.
+  void Project(Backend& backend, const Matrix& x, bool accumulate, const Matrix& out) const;
+  double Flops(int64_t tokens) const {
+    return 2.0 * static_cast<double>(tokens) * static_cast<double>(weight.rows * weight.cols);
+  }
+};
+
+// Takes room in an arena for the tensors that blocks ask for, and later fills it.
+class WeightList {
+ public:
+  struct Module {
+    std::string name;
+    int64_t outputs;
+  };
+
+  // `prefix` comes before every name.
+  WeightList(const Arena& arena, const ModelConfig& config, Type type, std::string prefix);
+
+  int hidden() const { return hidden_; }
+
+  Linear Stack(const std::vector<Module>& modules, int64_t inputs, bool biased = false);
+  // These are in fp32, and a tensor is transposed.
+  const float* Tensor(const std::string& name, int64_t rows, int64_t cols = 1);
+  const float* Norm(const std::string& module, int64_t size);
+  const float* Constants(std::vector<float> values);
+
+  int64_t bytes() const { return arena_.used(); }
+  int64_t StagingBytes(const PassShape& shape) const;
+
+  // Refuses a model that lacks a tensor or has one of the wrong shape, without reading any. Returns
+  // the bytes of one weight in the widest matrix.
+  int64_t Check(WeightSource& model) const;
+  // Starts the matrices on their way to the device, which can still be busy with the layer before.
+  void Stage(Workspace& workspace);
+  // Replaces what the arena held. Call Stage() first.
+  void Load(Workspace& workspace) const;
+
+ private:
+  struct MatrixPart {
+    std::string name;
+    Matrix target;
+    StoredMatrix staged;
+  };
+
+  struct VectorPart {
+    std::string name;  // Empty: it is only `constants`.
+    int64_t rows = 0;
+    int64_t cols = 1;
+    float offset = 0;  // Added to every value.
+    float* target = nullptr;
+    std::vector<float> constants;
+  };
+
+  const float* Add(VectorPart part);
+
+  Arena arena_;
+  Type type_;
+  int hidden_;
+  float norm_offset_;
+  std::string prefix_;
+  std::vector<MatrixPart> matrices_;
+  std::vector<VectorPart> vectors_;
+};
+
+// Starts a matrix on its way to the device. Returns what Backend::Decode() takes.
+StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& staging);
+
+// The most that StageMatrix() takes for so many weights.
+int64_t StagedBytes(const PassShape& shape, int64_t weights);
+
+}  // namespace kvlab

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cfloat>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+#include "engine/checkpoint/weights.h"
+#include "engine/pass/arena.h"
+#include "engine/pass/pass_shape.h"
+#include "engine/pass/token_rows.h"
+
+namespace kvlab {
+
+// The bytes of a workspace's arenas.
+struct ArenaSizes {
+  int64_t weights = 0;  // One layer's, or one tile of the output head, decoded.
+  int64_t staging = 0;  // The next ones as they are stored, on a discrete device.
+  int64_t layer = 0;    // What lasts through a layer: its cache, or its recurrent state.
+  int64_t step = 0;     // What lasts through one step on one tile.
+  int64_t job = 0;      // PassShape::job_bytes
+};
+
+// What a pass uses throughout, whatever the layer.
+struct PassBuffers {
+  PassBuffers(Arena& arena, const PassShape& shape);
+
+  Matrix normed;        // [tile, hidden]
+  Matrix spare_rows;    // [tile, hidden], if the residual stream is spilled.
+  int32_t* non_finite;  // A flag.
+};
+
+// The model and all the memory of a pass over one span, allocated up front.
+class Workspace {
+ public:
+  Workspace(Backend& backend, WeightSource& model, const PassShape& shape, const ArenaSizes& sizes,
+            std::function<void()> keep_alive);
+
+  Backend& backend() const { return backend_; }
+  WeightSource& model() const { return model_; }
+  const PassShape& shape() const { return shape_; }
+  const ModelConfig& config() const { return shape_.config; }
+
+  // Each call starts the arena afresh, and so ends its earlier use.
+  Arena weights_arena() const { return {weights_.get(), sizes_.weights}; }
+  Arena staging_arena() const { return {staging_.get(), sizes_.staging}; }
+  Arena layer_arena() const { return {layer_.get(), sizes_.layer}; }
+  Arena step_arena() const { return {step_.get(), sizes_.step}; }
+  Arena job_arena() const { return {job_.get(), sizes_.job}; }
+
+  TokenRows& residual() { return residual_; }
+  Matrix OpenResidual(const TokenRange& tile) { return residual_.Open(tile, buffers_.spare_rows); }
+  Matrix ReadResidual(const TokenRange& tile) { return residual_.Read(tile, buffers_.spare_rows); }
+
+  // For long work between reports of progress. It throws if the job is cancelled.
+  void KeepAlive() const { keep_alive_(); }
+
+  // RMSNorm of a tile, valid until the next call.
+  Matrix Normalize(const Matrix& x, const float* weight);
+
+  // Watch() notes a NaN or an infinity without waiting for the device. ExpectFinite() waits, and
+  // fails if one was noted.
+  void Watch(const Matrix& x) { backend_.FlagBeyond(x, FLT_MAX, buffers_.non_finite); }
+  void ExpectFinite(std::string_view where);
+
+ private:
+  Backend& backend_;
+  WeightSource& model_;
+  PassShape shape_;
+  ArenaSizes sizes_;
+  std::function<void()> keep_alive_;
+  TokenRows residual_;
+  Buffer weights_;
+  Buffer staging_;
+  Buffer layer_;
+  Buffer step_;
+  Buffer job_;
+  Buffer fixed_;
+  PassBuffers buffers_;
+};
+
+[[noreturn]] void FailNonFinite(std::string_view where);
+
+}  // namespace kvlab

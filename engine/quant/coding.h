@@ -1,0 +1,18 @@
+#pragma once
+
+#include "common/quantizer/bits.h"
+#include "common/quantizer/grids.h"
+
+namespace kvlab {
+
+// How the groups of a vector are coded. Its pointers are to the memory of the backend that codes.
+struct Coding {
+  int grid = 0;  // GridIndex()
+  int outliers = 0;
+  const GroupExtent* groups = nullptr;  // [group_count]
+  int group_count = 0;
+  const float* dictionary = nullptr;  // [dictionary_size]
+  int dictionary_size = 0;
+};
+
+}  // namespace kvlab

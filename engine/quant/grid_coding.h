@@ -1,0 +1,52 @@
+#pragma once
+
+#include "common/quantizer/grid_table.h"
+#include "engine/quant/all_grids.h"
+#include "engine/quant/coding.h"
+#include "engine/quant/group.h"
+
+// Whatever compiles these headers must not fuse multiplies and adds: backends agree bit for bit.
+namespace kvlab {
+
+// A grid is a class that is constructed from a group and whose RoundTrip() codes and decodes one
+// value. It is given the values in order, without the outliers, so it may carry state along them.
+template <typename Grid>
+KVLAB_HD void CodeOnGrid(float* values, int size, int64_t stride, int outliers,
+                         const GridSettings& settings) {
+  const Group group(values, size, stride, outliers);
+  Grid grid(group, settings);
+  if (outliers == 0) {
+    for (int i = 0; i < size; ++i) values[i * stride] = grid.RoundTrip(group[i]);
+    return;
+  }
+  for (int i = 0; i < size; ++i) {
+    values[i * stride] = group.IsOutlier(i) ? RoundToFp16(group[i]) : grid.RoundTrip(group[i]);
+  }
+}
+
+// Replaces group `index` of a vector by its decoded form. Directions lie `stride` apart.
+KVLAB_HD inline void CodeGroup(const Coding& coding, int index, float* vector, int64_t stride) {
+  const GroupExtent extent = coding.groups[index];
+  const GridSettings settings{extent.bits, coding.dictionary, coding.dictionary_size};
+  float* values = vector + extent.begin * stride;
+  int row = 0;
+#define KVLAB_CODE_ON_GRID(name, Grid, ...)                                                 \
+  if (coding.grid == row++) {                                                               \
+    CodeOnGrid<Grid>(values, extent.end - extent.begin, stride, coding.outliers, settings); \
+  }
+  KVLAB_GRIDS(KVLAB_CODE_ON_GRID)
+#undef KVLAB_CODE_ON_GRID
+}
+
+KVLAB_HD inline void CodeVector(const Coding& coding, float* vector, int64_t stride) {
+  for (int i = 0; i < coding.group_count; ++i) CodeGroup(coding, i, vector, stride);
+}
+
+// The dictionary entry that CodeGroup() would use on the dictionary grid.
+KVLAB_HD inline int ChooseEntry(const Coding& coding, int index, const float* vector) {
+  const GroupExtent extent = coding.groups[index];
+  return BestDictionaryEntry(Group(vector + extent.begin, extent.end - extent.begin, 1, 0),
+                             {extent.bits, coding.dictionary, coding.dictionary_size});
+}
+
+}  // namespace kvlab

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "engine/quant/grids/signed.h"
+
+namespace kvlab {
+
+// Entries are tried side by side, so that a CPU fills its vectors with them while each error is
+// still summed in the order of the values. A GPU thread has no vectors to fill.
+#ifdef __CUDA_ARCH__
+inline constexpr int kEntriesAtOnce = 1;
+#else
+inline constexpr int kEntriesAtOnce = 64;
+#endif
+
+// The index of the scale that codes `group` with the least squared error, the first on a tie.
+KVLAB_HD inline int BestDictionaryEntry(const Group& group, const GridSettings& settings) {
+  int best = 0;
+  float least = INFINITY;
+  for (int first = 0; first < settings.dictionary_size; first += kEntriesAtOnce) {
+    const int left = settings.dictionary_size - first;
+    const int count = left < kEntriesAtOnce ? left : kEntriesAtOnce;
+    const float* steps = settings.dictionary + first;
+    float errors[kEntriesAtOnce] = {};
+    for (int i = 0; i < group.size(); ++i) {
+      const float value = group[i];
+      for (int entry = 0; entry < count; ++entry) {
+        const float miss = SignedGrid(steps[entry], settings.bits).RoundTrip(value) - value;
+        errors[entry] += miss * miss;
+      }
+    }
+    for (int entry = 0; entry < count; ++entry) {
+      if (errors[entry] < least) {
+        least = errors[entry];
+        best = first + entry;
+      }
+    }
+  }
+  return best;
+}
+
+// The signed grid with a scale from a fitted dictionary, so that a group stores only an index.
+class DictionaryGrid : public SignedGrid {
+ public:
+  KVLAB_HD DictionaryGrid(const Group& group, const GridSettings& settings)
+      : SignedGrid(settings.dictionary[BestDictionaryEntry(group, settings)], settings.bits) {}
+};
+
+}  // namespace kvlab

@@ -1,0 +1,75 @@
+#pragma once
+
+#include "engine/quant/group.h"
+
+// Grids whose codes are floats of 8 or 4 bits.
+namespace kvlab {
+
+// 2^floor(log2 |x|), and 0 below fp32's normal range.
+KVLAB_HD inline float Binade(float x) { return FloatOfBits(BitsOfFloat(x) & 0x7f800000U); }
+
+// A float with subnormals and no infinity.
+struct Minifloat {
+  float epsilon;  // 2^-(bits of the mantissa)
+  float least_normal;
+  float largest;
+
+  // The distance between its numbers around x.
+  KVLAB_HD float Spacing(float x) const {
+    return Clamp(Binade(x), least_normal, Binade(largest)) * epsilon;
+  }
+
+  // The nearest, ties to even. It saturates, and passes NaN through.
+  KVLAB_HD float Round(float x) const {
+    // Floats just above the rounder lie one spacing apart, so the sum rounds for us.
+    const float rounder = Spacing(x) * 0x1p23F;
+    return copysignf((Clamp(fabsf(x), 0, largest) + rounder) - rounder, x);
+  }
+};
+
+KVLAB_HD constexpr Minifloat E4M3() { return {0.125F, 0x1p-6F, 448}; }
+KVLAB_HD constexpr Minifloat E2M1() { return {0.5F, 1, 6}; }
+
+// E4M3 at a scale of 1.
+class Fp8Grid {
+ public:
+  KVLAB_HD Fp8Grid(const Group& /*group*/, const GridSettings& /*settings*/) {}
+
+  KVLAB_HD float RoundTrip(float x) const { return E4M3().Round(x); }
+};
+
+// E2M1 times a power of two that puts the largest magnitude in [4, 8). As in llama.cpp, a tie goes
+// to the smaller magnitude and zero has no sign.
+class Mxfp4Grid {
+ public:
+  KVLAB_HD Mxfp4Grid(const Group& group, const GridSettings& /*settings*/)
+      : scale_(Clamp(Binade(group[group.Peak()]) / 4, 0x1p-127F, INFINITY)) {}
+
+  KVLAB_HD float RoundTrip(float x) const {
+    const float magnitude = fabsf(x / scale_);
+    const float spacing = E2M1().Spacing(magnitude);
+    const float even = E2M1().Round(magnitude);
+    const float code = even - magnitude == spacing / 2 ? even - spacing : even;
+    return (x < 0 ? 0 - code : code) * scale_;
+  }
+
+ private:
+  float scale_;
+};
+
+// E2M1 times an E4M3 scale, under a tensor factor of 1. As in vLLM, ties go to even.
+class Nvfp4Grid {
+ public:
+  KVLAB_HD Nvfp4Grid(const Group& group, const GridSettings& /*settings*/)
+      : scale_(E4M3().Round(fabsf(group[group.Peak()]) / E2M1().largest)) {}
+
+  KVLAB_HD float RoundTrip(float x) const {
+    const float decoded = E2M1().Round(x / scale_) * scale_;
+    return scale_ == 0 ? 0.0F : decoded;
+  }
+
+ private:
+  float scale_;
+};
+
+}  // namespace kvlab

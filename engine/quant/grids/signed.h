@@ -1,0 +1,26 @@
+#pragma once
+
+#include "engine/quant/group.h"
+
+namespace kvlab {
+
+// Codes -h .. h - 1 times one fp16 scale, signed so that the largest magnitude gets code -h.
+class SignedGrid {
+ public:
+  KVLAB_HD SignedGrid(float step, int bits) : half_(Half(bits)), step_(step) {}
+
+  KVLAB_HD SignedGrid(const Group& group, const GridSettings& settings)
+      : SignedGrid(RoundToFp16(group[group.Peak()] / -Half(settings.bits)), settings.bits) {}
+
+  KVLAB_HD float step() const { return step_; }
+  KVLAB_HD float Code(float x) const { return NearestCode(x, step_, -half_, half_ - 1); }
+  KVLAB_HD float RoundTrip(float x) const { return Code(x) * step_; }
+
+ private:
+  KVLAB_HD static float Half(int bits) { return static_cast<float>(1 << (bits - 1)); }
+
+  float half_;
+  float step_;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "engine/quant/group.h"
+
+namespace kvlab {
+
+// Codes 0 .. 2^bits - 1 spread from the group's minimum to its maximum, by an fp16 zero and step.
+class ZeroPointGrid {
+ public:
+  KVLAB_HD ZeroPointGrid(const Group& group, const GridSettings& settings)
+      : top_(static_cast<float>((1 << settings.bits) - 1)) {
+    const auto [low, high] = group.Bounds();
+    zero_ = RoundToFp16(low);
+    step_ = RoundToFp16((high - low) / top_);
+  }
+
+  KVLAB_HD float RoundTrip(float x) const {
+    return zero_ + NearestCode(x - zero_, step_, 0, top_) * step_;
+  }
+
+ private:
+  float top_;
+  float zero_;
+  float step_;
+};
+
+}  // namespace kvlab

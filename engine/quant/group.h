@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "engine/quant/half.h"
+
+namespace kvlab {
+
+struct GroupBounds {
+  float low = INFINITY;
+  float high = -INFINITY;
+};
+
+// The values that share a scale, and which of them are outliers. It does not own them.
+class Group {
+ public:
+  // The `outliers` values of largest magnitude, the first on a tie, take no part in the scale.
+  KVLAB_HD Group(const float* values, int size, int64_t stride, int outliers)
+      : values_(values), stride_(stride), size_(size) {
+    for (int found = 0; found < outliers; ++found) {
+      const int next = Peak();
+      last_outlier_magnitude_ = fabsf((*this)[next]);
+      last_outlier_ = next;
+    }
+  }
+
+  KVLAB_HD int size() const { return size_; }
+  KVLAB_HD float operator[](int i) const { return values_[i * stride_]; }
+
+  // Depends on value `i` alone, so the others may have been overwritten.
+  KVLAB_HD bool IsOutlier(int i) const {
+    const float magnitude = fabsf((*this)[i]);
+    return magnitude > last_outlier_magnitude_ ||
+           (magnitude == last_outlier_magnitude_ && i <= last_outlier_);
+  }
+
+  // The index of the largest magnitude that is no outlier, the first on a tie.
+  KVLAB_HD int Peak() const {
+    int peak = 0;
+    float largest = -1;
+    for (int i = 0; i < size_; ++i) {
+      const float magnitude = fabsf((*this)[i]);
+      if (magnitude > largest && !IsOutlier(i)) {
+        largest = magnitude;
+        peak = i;
+      }
+    }
+    return peak;
+  }
+
+  // The least and the greatest value that is no outlier.
+  KVLAB_HD GroupBounds Bounds() const {
+    GroupBounds bounds;
+    for (int i = 0; i < size_; ++i) {
+      if (IsOutlier(i)) continue;
+      bounds.low = (*this)[i] < bounds.low ? (*this)[i] : bounds.low;
+      bounds.high = (*this)[i] > bounds.high ? (*this)[i] : bounds.high;
+    }
+    return bounds;
+  }
+
+ private:
+  const float* values_;
+  int64_t stride_;
+  int size_;
+  int last_outlier_ = -1;
+  float last_outlier_magnitude_ = INFINITY;
+};
+
+// What a grid is given besides its group.
+struct GridSettings {
+  int bits = 0;
+  const float* dictionary = nullptr;  // [dictionary_size], a grid's scales or levels.
+  int dictionary_size = 0;
+};
+
+// The code in [low, high] nearest to x / step, ties to even; 0 where `step` is 0. The division is
+// a true one: a stored copy that is coded again lands on exact ties, and a reciprocal would break
+// them at random.
+KVLAB_HD inline float NearestCode(float x, float step, float low, float high) {
+  // Adding 1.5 * 2^23 rounds to a whole number, and unlike rintf it vectorizes on every processor.
+  constexpr float kRounder = 12582912.0F;
+  const float code = (Clamp(x / step, low, high) + kRounder) - kRounder;
+  return step == 0 ? 0.0F : code;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cmath>
+
+#include "common/quantizer/window.h"
+
+namespace kvlab {
+
+// The largest power of two that divides `dim`.
+KVLAB_HD inline int HadamardWidth(int dim) { return dim & -dim; }
+
+KVLAB_HD inline float HadamardScale(int dim) {
+  return 1.0F / sqrtf(static_cast<float>(HadamardWidth(dim)));
+}
+
+// Multiplies each block of HadamardWidth() directions by Sylvester's matrix over the square root of
+// that width, which is its own inverse. The order of the butterflies fixes the rounding: neighbours
+// first, and the scale last.
+KVLAB_HD inline void HadamardInPlace(float* x, int dim) {
+  for (int gap = 1; gap < HadamardWidth(dim); gap *= 2) {
+    for (int start = 0; start < dim; start += 2 * gap) {
+      for (int i = start; i < start + gap; ++i) {
+        const float first = x[i];
+        const float second = x[i + gap];
+        x[i] = first + second;
+        x[i + gap] = first - second;
+      }
+    }
+  }
+  const float scale = HadamardScale(dim);
+  for (int i = 0; i < dim; ++i) x[i] *= scale;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "engine/tokenizer/tokenizer.h"
+
+namespace kvlab {
+
+struct AddedToken {
+  int32_t id = 0;
+  bool single_word = false;  // It is passed over where a word's character touches it.
+  bool lstrip = false;       // It takes in the white space before it.
+  bool rstrip = false;       // And after it.
+};
+
+// Tokens that are found in the text as they are, before it is cut into words.
+class AddedTokens {
+ public:
+  using Encode = std::function<void(std::string_view stretch, int64_t offset)>;
+
+  void Add(const std::string& content, const AddedToken& token);
+
+  // Appends the leftmost, longest matches, and calls `encode` for what lies between them. `text` is
+  // UTF-8, and starts at `offset`.
+  void Split(std::string_view text, int64_t offset, Tokens& out, const Encode& encode) const;
+
+ private:
+  using Entry = std::pair<const std::string, AddedToken>;
+
+  const Entry* Match(std::string_view text) const;
+
+  std::map<std::string, AddedToken, std::less<>> tokens_;
+  std::array<std::set<size_t, std::greater<>>, 256> lengths_;  // By first byte, longest first.
+};
+
+}  // namespace kvlab

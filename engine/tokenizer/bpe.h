@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "common/base/json_fields.h"
+#include "engine/tokenizer/tokenizer.h"
+
+namespace kvlab {
+
+inline constexpr int32_t kMaxTokenId = 1 << 30;
+
+// Byte-pair encoding over GPT-2's printable spelling of bytes.
+class BytePairModel {
+ public:
+  // `model` is the member of that name in tokenizer.json.
+  explicit BytePairModel(const JsonField& model);
+
+  int32_t size() const { return static_cast<int32_t>(vocab_.size()); }
+
+  // The id of a token as the vocabulary spells it.
+  std::optional<int32_t> Find(const std::string& token) const;
+
+  // Appends the tokens of a word that starts at `offset`, in O(n log n). A byte that has no token
+  // is dropped, and its neighbours may then merge.
+  void Encode(std::string_view word, int64_t offset, Tokens& out) const;
+
+ private:
+  struct Merge {
+    int32_t rank = 0;
+    int32_t id = 0;
+  };
+
+  void ReadMerges(const JsonField& merges);
+  const Merge* FindMerge(int32_t left, int32_t right) const;
+  std::optional<int32_t> FindWhole(std::string_view word) const;
+
+  std::unordered_map<std::string, int32_t> vocab_;
+  std::unordered_map<int64_t, Merge> merges_;  // By both ids.
+  std::array<std::optional<int32_t>, 256> byte_ids_;
+  bool ignore_merges_;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,118 @@
+#include "engine/tokenizer/splitter.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <new>
+#include <utility>
+
+#include "common/base/error.h"
+#include "engine/tokenizer/unicode_ranges.h"
+
+namespace kvlab {
+namespace {
+
+constexpr std::string_view kGpt2 =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen35 =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+    R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kQwen2 = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+                                    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kLlama3 =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+// None matches the empty string or needs more than linear time.
+constexpr std::array kKnownPatterns = {kGpt2, kQwen35, kQwen2, kLlama3};
+
+std::string ClassMembers(std::span<const CodeRange> ranges) {
+  std::string members;
+  for (const CodeRange& range : ranges) {
+    members += fmt::format(R"(\x{{{:X}}}-\x{{{:X}}})", uint32_t{range.first}, uint32_t{range.last});
+  }
+  return members;
+}
+
+// Spells out the classes of a known pattern as Oniguruma reads them. PCRE2's own \s, for one,
+// also holds U+180E.
+std::string ToPcre2(std::string_view pattern) {
+  const std::array<std::pair<std::string_view, std::string>, 5> classes = {{
+      {R"(\s)", ClassMembers(WhiteSpace())},
+      {R"(\S)", "^" + ClassMembers(WhiteSpace())},  // Never inside brackets.
+      {R"(\p{L})", R"(\p{L})" + ClassMembers(NewLetters())},
+      {R"(\p{M})", R"(\p{M})" + ClassMembers(NewMarks())},
+      {R"(\p{N})", R"(\p{N})" + ClassMembers(NewNumbers())},
+  }};
+  std::string result;
+  bool in_brackets = false;
+  while (!pattern.empty()) {
+    const auto named = std::ranges::find_if(
+        classes, [&](const auto& entry) { return pattern.starts_with(entry.first); });
+    if (named != classes.end()) {
+      result += in_brackets ? named->second : "[" + named->second + "]";
+      pattern.remove_prefix(named->first.size());
+      continue;
+    }
+    if (pattern[0] == '[' || pattern[0] == ']') in_brackets = pattern[0] == '[';
+    result += pattern[0];
+    pattern.remove_prefix(1);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::optional<Splitter> Splitter::ForPattern(std::string_view pattern) {
+  if (std::ranges::count(kKnownPatterns, pattern) == 0) return std::nullopt;
+  return Splitter(ToPcre2(pattern));
+}
+
+Splitter Splitter::Gpt2() { return Splitter(ToPcre2(kGpt2)); }
+
+Splitter Splitter::Digits(bool singly) {
+  return Splitter(R"([\p{N})" + ClassMembers(NewDigits()) + (singly ? "]" : "]+"));
+}
+
+Splitter::Splitter(const std::string& pcre2_pattern) {
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pcre2_pattern.data()),
+                            pcre2_pattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &offset, nullptr),
+              pcre2_code_free);
+  if (!code_) Fail(ErrorKind::kInternal, "PCRE2 cannot compile a split pattern: error {}", error);
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // Without it, PCRE2 interprets.
+}
+
+std::vector<std::string_view> Splitter::Split(const std::vector<std::string_view>& pieces) const {
+  const std::shared_ptr<pcre2_match_data> match(pcre2_match_data_create(1, nullptr),
+                                                pcre2_match_data_free);
+  const std::shared_ptr<pcre2_match_context> context(pcre2_match_context_create(nullptr),
+                                                     pcre2_match_context_free);
+  if (!match || !context) throw std::bad_alloc();
+  pcre2_set_match_limit(context.get(), std::numeric_limits<uint32_t>::max());
+  const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(match.get());
+
+  std::vector<std::string_view> parts;
+  for (std::string_view rest : pieces) {
+    while (!rest.empty()) {
+      // Checking the UTF-8 would read all of `rest` at every match.
+      const int status =
+          pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(rest.data()), rest.size(), 0,
+                      PCRE2_NO_UTF_CHECK, match.get(), context.get());
+      if (status == PCRE2_ERROR_NOMATCH) break;
+      if (status < 0) Fail(ErrorKind::kInternal, "PCRE2 cannot split the text: error {}", status);
+      if (bounds[0] > 0) parts.push_back(rest.substr(0, bounds[0]));
+      parts.push_back(rest.substr(bounds[0], bounds[1] - bounds[0]));
+      rest.remove_prefix(bounds[1]);
+    }
+    if (!rest.empty()) parts.push_back(rest);
+  }
+  return parts;
+}
+
+}  // namespace kvlab

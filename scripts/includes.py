@@ -1,0 +1,57 @@
+"""Fails if a file of the product includes one that its folder may not use.
+
+Each list of ROOMS runs upward: a room may use itself and those before it. No program uses another.
+"""
+
+import re
+import sys
+from pathlib import Path
+
+ROOMS = {
+    "common": "base fetch quantizer experiment job results reader wire",
+    "engine": "quant backend tokenizer architectures checkpoint pass blocks model cache script fit"
+    " probes eval",
+    "server": "store scheduling verdict coordinator access rpc",
+    "client": "stats output report data plan connection commands",
+    "worker": "loop device",
+    "standalone": "",
+}
+# All use common/. The coordinator and the job loop know nothing of models.
+USES_ENGINE = ("client/plan/", "client/commands/planning", "standalone/", "worker/device/", "worker/main")
+# These link no gRPC.
+WIRELESS = ("engine", "standalone")
+
+
+def height(path: str) -> int:
+    """A file directly in a top folder, such as main.cc, is above all its rooms."""
+    top, room, *inside = path.split("/")
+    rooms = ROOMS[top].split()
+    return rooms.index(room) if inside else len(rooms)
+
+
+def allowed(source: str, header: str) -> bool:
+    own, other = source.split("/")[0], header.split("/")[0]
+    if own == other:
+        return height(header) <= height(source)
+    if other == "common":
+        return not (own in WIRELESS and header.startswith("common/wire/"))
+    return other == "engine" and source.startswith(USES_ENGINE)
+
+
+def faults(root: Path) -> list[str]:
+    found = []
+    for top, rooms in ROOMS.items():
+        for file in sorted((root / top).rglob("*")):
+            source = file.relative_to(root).as_posix()
+            if file.suffix not in (".h", ".cc", ".cu", ".cuh"):
+                continue
+            if file.parent.name != top and source.split("/")[1] not in rooms.split():
+                return [f"{source} is in no room of scripts/includes.py"]
+            for header in re.findall(r'^#include "(\S+/\S+)"', file.read_text(), re.MULTILINE):
+                if not header.startswith("kvlab/") and not allowed(source, header):
+                    found.append(f"{source} may not include {header}")
+    return found
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults(Path(sys.argv[1]))) or None)

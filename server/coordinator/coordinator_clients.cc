@@ -1,0 +1,200 @@
+// The coordinator's answers to people: the Lab service.
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/hash.h"
+#include "common/experiment/checks.h"
+#include "common/job/job_plan.h"
+#include "server/coordinator/coordinator.h"
+#include "server/coordinator/limits.h"
+#include "server/scheduling/pace.h"
+#include "server/verdict/added_arms.h"
+#include "server/verdict/judge.h"
+
+namespace kvlab {
+namespace {
+
+std::vector<TextSpec> TextsOf(const Experiment& experiment) {
+  if (!experiment.calibration) return {experiment.text};
+  return {experiment.text, experiment.calibration->text};
+}
+
+}  // namespace
+
+ExperimentSummary Coordinator::Submit(const Experiment& experiment,
+                                      const std::vector<std::string>& texts,
+                                      const SubmitOptions& options, bool remote) {
+  CheckSubmitLimits(experiment, texts, options);
+  CheckExperiment(experiment);
+  const std::vector<TextSpec> needed = TextsOf(experiment);
+  std::map<std::string, std::string> sent;
+  for (const std::string& text : texts) {
+    const std::string sha256 = Sha256(text);
+    if (std::ranges::count(needed, sha256, &TextSpec::sha256) > 0) sent[sha256] = text;
+  }
+  const std::vector<JobKey> jobs = PlanJobs(experiment);
+
+  ExperimentSummary summary;
+  Write([&] {
+    busy_ms_ = clock_.SteadyMs();
+    for (const TextSpec& text : needed) {
+      if (!sent.contains(text.sha256) && !store_.LoadText(text.sha256)) {
+        Refuse("the text {:?} was not sent, or does not match its hash", text.source);
+      }
+    }
+    if (store_.OpenExperiments().size() >= kMaxOpenExperiments) {
+      Refuse("{} experiments are queued, which is the limit; wait, or cancel some",
+             kMaxOpenExperiments);
+    }
+    // An extension carries its base's scripts and model folder, whoever submits it.
+    if (experiment.extends != 0 &&
+        std::ranges::count(store_.ExperimentIds(), experiment.extends) > 0) {
+      remote = remote || store_.IsRemote(experiment.extends);
+    }
+    summary = store_.Summary(store_.AddExperiment(experiment, options, remote, sent, jobs));
+    just_defined_.push_back(summary.id);
+  });
+  WakeWorkers();
+  spdlog::info("experiment {} ({}) is queued as {} jobs", summary.id, experiment.name, jobs.size());
+  return summary;
+}
+
+std::vector<ExperimentSummary> Coordinator::ListExperiments() {
+  const auto lock = EnterAsClient();
+  std::vector<ExperimentSummary> summaries;
+  for (const int64_t id : store_.ExperimentIds()) summaries.push_back(store_.Summary(id));
+  return summaries;
+}
+
+StoredExperiment Coordinator::GetExperiment(const std::string& experiment) {
+  const auto lock = EnterAsClient();
+  const int64_t id = store_.FindExperiment(experiment);
+  return {store_.Summary(id), store_.LoadExperiment(id)};
+}
+
+ExperimentStatus Coordinator::GetStatus(const std::string& experiment, Listing listing) {
+  using enum JobState;
+  std::vector states{kRunning, kFailed};
+  if (listing == Listing::kAllJobs)
+    states.insert(states.end(), {kWaiting, kQueued, kDone, kCancelled});
+
+  const auto lock = EnterAsClient();
+  const int64_t id = store_.FindExperiment(experiment);
+  ExperimentStatus status{
+      .summary = store_.Summary(id), .now_ms = clock_.UnixMs(), .jobs = store_.Jobs(id, states)};
+  status.workers_online =
+      static_cast<int>(std::ranges::count(roster_.Workers(), true, &WorkerStatus::online));
+  const std::map<int64_t, Progress> progress = roster_.ProgressByJob();
+  for (JobStatus& job : status.jobs) {
+    if (progress.contains(job.id)) job.progress = progress.at(job.id);
+  }
+  scheduler_.Explain(status);
+  const int64_t scored = FrozenOf(id).experiment.spans.scored;
+  EstimatePace(store_.WorkloadOf(id, scored), scored, status);
+  return status;
+}
+
+Report Coordinator::GetReport(const std::string& experiment) {
+  auto lock = EnterAsClient();
+  const int64_t id = store_.FindExperiment(experiment);
+  const Frozen& frozen = FrozenOf(id);
+  Report report{.summary = store_.Summary(id),
+                .experiment = frozen.experiment,
+                .spans = store_.SpanRows(id),
+                .probes = store_.ProbeRows(id),
+                .noise = store_.Noise(id),
+                .engine = store_.EngineOf(id),
+                .version = KVLAB_VERSION};
+  for (TableSet& set : report.experiment.table_sets) set.tables.clear();
+  CacheShapes caches;
+  if (frozen.prepared) {
+    report.model = frozen.prepared->model;
+    report.warnings = frozen.prepared->warnings;
+    report.peak_bits = frozen.prepared->peak_bits;
+    caches = frozen.prepared->caches;
+  }
+  std::vector<Experiment> earlier;
+  const auto ids = report.experiment.extends != 0 ? store_.ExperimentIds() : std::vector<int64_t>{};
+  for (int64_t later = id, base = report.experiment.extends;
+       base < later && std::ranges::count(ids, base) > 0;) {
+    const Experiment& extended = FrozenOf(base).experiment;
+    earlier.insert(earlier.begin(), {.arms = extended.arms, .bars = extended.bars});
+    later = std::exchange(base, extended.extends);
+  }
+  lock.unlock();  // Judging needs only the report.
+  report = Judge(std::move(report), caches);
+  NoteAddedArms(report, earlier);
+  return report;
+}
+
+Change Coordinator::Retry(const std::string& experiment) {
+  const int64_t id = Find(experiment);
+  Change change;
+  Write([&] {
+    if (FrozenOf(id).experiment.dump) {
+      Refuse("experiment {} is a dump, which cannot be retried; run `kvctl dump` again", id);
+    }
+    change.jobs = store_.Retry(id);
+    change.jobs -= FailUnfittedJobs(id);
+    change.summary = store_.Summary(id);
+    after_commit_.emplace_back([&] { roster_.ForgetLacks(id); });
+  });
+  WakeWorkers();
+  return change;
+}
+
+Change Coordinator::Cancel(const std::string& experiment) {
+  if (experiment.empty()) Refuse("name the experiment to cancel");
+  const int64_t id = Find(experiment);
+  Change change;
+  Write([&] {
+    change.jobs = store_.Cancel(id);
+    change.summary = store_.Summary(id);
+    after_commit_.emplace_back([&] { roster_.RevokeExperiment(id); });
+  });
+  return change;
+}
+
+std::vector<WorkerStatus> Coordinator::ListWorkers() {
+  const auto lock = EnterAsClient();
+  return roster_.Workers();
+}
+
+std::vector<WorkerStatus> Coordinator::Drain(const std::string& rig) {
+  std::vector<WorkerStatus> workers = ListWorkers();
+  std::erase_if(workers, [&](const WorkerStatus& status) {
+    return !status.online || status.worker.name != rig;
+  });
+  if (workers.empty()) Refuse("no rig named {:?} is online", rig);
+  Write([&] {
+    for (const WorkerStatus& status : workers) store_.AddDrain(status.worker.id);
+  });
+  for (WorkerStatus& status : workers) {
+    roster_.Drain(status.worker.id);
+    status.draining = true;
+  }
+  WakeWorkers();
+  spdlog::info("draining {:?}", rig);
+  return workers;
+}
+
+void Coordinator::Backup(const std::function<void(std::string_view)>& write) {
+  const auto stay_busy = [&] {
+    RequireOpen();
+    busy_ms_ = clock_.SteadyMs();
+  };
+  stay_busy();
+  store_.Backup([&](std::string_view bytes) {
+    stay_busy();
+    write(bytes);
+  });
+}
+
+int64_t Coordinator::Find(const std::string& experiment) {
+  const auto lock = EnterAsClient();
+  return store_.FindExperiment(experiment);
+}
+
+}  // namespace kvlab

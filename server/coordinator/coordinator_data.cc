@@ -1,0 +1,97 @@
+// The coordinator's part in handing arrays to people: dumps and tables.
+#include <spdlog/spdlog.h>
+
+#include <set>
+#include <utility>
+
+#include "server/coordinator/coordinator.h"
+
+namespace kvlab {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::chrono::milliseconds kStatusInterval = 200ms;
+
+}  // namespace
+
+void Coordinator::Dump(const Experiment& experiment, const std::vector<std::string>& texts,
+                       const SubmitOptions& options, bool remote,
+                       const std::function<void(const DumpUpdate&)>& write) {
+  if (!experiment.dump) Refuse("the experiment asks for no dump");
+  const int64_t id = Submit(experiment, texts, options, remote).id;
+  try {
+    DumpRelay::Reader reader(dumps_, id);
+    for (bool finished = false; !finished;) {
+      ExperimentStatus status = GetStatus(std::to_string(id), Listing::kRunningAndFailedJobs);
+      finished = status.summary.finished();
+      // A worker's last part is in the relay before its job is done.
+      while (status.summary.state == ExperimentState::kDone) {
+        std::optional<DumpPart> part = reader.Take(0ms);
+        if (!part) break;
+        write({.part = std::move(part)});
+      }
+      write({.status = std::move(status)});
+      const auto due = std::chrono::steady_clock::now() + kStatusInterval;
+      while (!finished && std::chrono::steady_clock::now() < due) {
+        if (auto part = reader.Take(kStatusInterval / 4)) write({.part = std::move(part)});
+      }
+    }
+  } catch (...) {
+    AbandonDump(id);
+    throw;
+  }
+}
+
+void Coordinator::CancelUnreadDumps() {
+  std::vector<int64_t> dumps;
+  {
+    const auto lock = Enter();
+    std::set<int64_t> unfinished;
+    for (const auto& [id, open] : store_.OpenExperiments()) unfinished.insert(id);
+    for (const RunningAttempt& attempt : store_.RunningAttempts()) {
+      unfinished.insert(attempt.job.key.experiment_id);
+    }
+    for (const int64_t id : unfinished) {
+      if (store_.LoadExperiment(id).dump) dumps.push_back(id);
+    }
+  }
+  for (const int64_t id : dumps) AbandonDump(id);
+}
+
+void Coordinator::AbandonDump(int64_t id) {
+  try {
+    if (GetStatus(std::to_string(id)).summary.finished()) return;
+    Cancel(std::to_string(id));
+    spdlog::info("experiment {} is cancelled, since nothing receives its dump", id);
+  } catch (const std::exception& error) {
+    // The next coordinator cancels it, or else it fails when its worker finds no reader.
+    spdlog::warn("experiment {}, a dump, could not be cancelled: {}", id, error.what());
+  }
+}
+
+DumpReceipt Coordinator::SendDump(const std::string& worker_id, int64_t attempt_id, DumpPart part,
+                                  std::chrono::milliseconds wait) {
+  auto lock = Enter();
+  const std::optional<RunningAttempt> held = store_.RunningAttemptOf(worker_id);
+  lock.unlock();
+  if (!held || held->id != attempt_id) return DumpReceipt::kNotHeld;
+  if (held->job.key.kind != JobKind::kDump) Refuse("attempt {} is not at a dump", attempt_id);
+  return dumps_.Put(held->job.key.experiment_id, attempt_id, std::move(part), wait);
+}
+
+void Coordinator::GetTables(const std::string& experiment,
+                            const std::function<void(const Table&)>& write) {
+  const int64_t id = Find(experiment);
+  for (size_t index = 0;; ++index) {
+    auto lock = EnterAsClient();
+    const std::optional<Prepared>& prepared = FrozenOf(id).prepared;
+    if (!prepared) Refuse("experiment {} has no tables, since its prepare job is not done", id);
+    if (index >= prepared->tables.size()) return;
+    const Table table = prepared->tables[index];
+    lock.unlock();
+    write(table);
+  }
+}
+
+}  // namespace kvlab

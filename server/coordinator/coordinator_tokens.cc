@@ -1,0 +1,93 @@
+// The coordinator's part in handing out per-token figures.
+#include <algorithm>
+#include <map>
+
+#include "common/base/excerpt.h"
+#include "common/base/spelling.h"
+#include "common/experiment/sample_label.h"
+#include "server/coordinator/coordinator.h"
+
+namespace kvlab {
+namespace {
+
+// The jobs of `arms`, in the order of a report's spans.
+std::vector<Job> InReportOrder(const std::vector<Job>& done, const Spans& spans,
+                               const std::vector<std::string>& arms) {
+  std::map<std::pair<SampleLabel, std::string>, const Job*> by_key;
+  for (const Job& job : done) by_key[{job.key.sample, job.key.arm}] = &job;
+  std::vector<Job> jobs;
+  for (const auto& [context, recall] : ConditionsOf(spans)) {
+    for (const std::string& arm : arms) {
+      for (const int64_t end : spans.ends) {
+        const auto found = by_key.find({{context, recall, end}, arm});
+        if (found != by_key.end()) jobs.push_back(*found->second);
+      }
+    }
+  }
+  return jobs;
+}
+
+std::vector<std::string> ChosenArms(const Experiment& experiment, int64_t id,
+                                    const std::vector<std::string>& wanted) {
+  std::vector<std::string> arms = NamesOf(experiment.arms);
+  for (const std::string& name : wanted) {
+    if (std::ranges::find(arms, name) != arms.end()) continue;
+    Refuse("experiment {} has no arm {}; {}", id, Quoted(name), Alternatives(name, arms));
+  }
+  std::erase_if(arms, [&](const std::string& arm) {
+    return !wanted.empty() && std::ranges::find(wanted, arm) == wanted.end();
+  });
+  return arms;
+}
+
+void AddText(const Prepared& prepared, const std::string& text, SpanTokens& span) {
+  const SamplePart& scored = FindSample(prepared.samples, span.sample).parts.back();
+  span.ids.assign(prepared.tokens.begin() + scored.begin, prepared.tokens.begin() + scored.end);
+  // They came from a worker, so they are kept in order and inside the text.
+  int64_t end = 0;
+  for (int64_t i = scored.begin; i <= scored.end; ++i) {
+    if (i < std::ssize(prepared.offsets)) {
+      end = std::clamp<int64_t>(prepared.offsets[i], end, std::ssize(text));
+    }
+    span.offsets.push_back(end);
+  }
+  const int64_t start = LeadStart(text, span.offsets.front());
+  span.text = text.substr(start, end - start);
+  for (int64_t& offset : span.offsets) offset -= start;
+}
+
+class Counted {
+ public:
+  explicit Counted(std::atomic<int>& count) : count_(count) { ++count_; }
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+  ~Counted() { --count_; }
+
+ private:
+  std::atomic<int>& count_;
+};
+
+}  // namespace
+
+void Coordinator::GetTokens(const std::string& experiment, const std::vector<std::string>& arms,
+                            bool with_text, const std::function<void(const SpanTokens&)>& write) {
+  const Counted stream(token_streams_);
+  auto lock = EnterAsClient();
+  const int64_t id = store_.FindExperiment(experiment);
+  const Experiment& frozen = FrozenOf(id).experiment;
+  const std::vector<std::string> chosen = ChosenArms(frozen, id, arms);
+  const Spans spans = frozen.spans;
+  const std::string text = with_text ? store_.LoadText(frozen.text.sha256).value() : "";
+  const std::optional<Prepared> prepared = with_text ? store_.LoadPrepared(id) : std::nullopt;
+  const std::vector<Job> done = store_.DoneArmJobs(id);
+  lock.unlock();
+  for (const Job& job : InReportOrder(done, spans, chosen)) {
+    lock = EnterAsClient();
+    SpanTokens span{job.key.arm, job.key.sample, store_.TokenFiguresOf(job)};
+    if (with_text) AddText(prepared.value(), text, span);
+    lock.unlock();
+    write(span);
+  }
+}
+
+}  // namespace kvlab

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/job/status.h"
+
+// The coordinator's own limits, stated in docs/queue.md. CheckExperiment has an experiment's.
+namespace kvlab {
+
+// Those with queued jobs. The scheduler looks at each of them for every lease.
+inline constexpr size_t kMaxOpenExperiments = 1000;
+
+inline constexpr size_t kMaxFailureBytes = 4096;
+inline constexpr size_t kMaxDetailBytes = 16384;
+
+// The failure with the start of its message and the end of its detail, within those limits.
+Failure Bounded(Failure failure);
+
+void CheckSubmitLimits(const Experiment& experiment, const std::vector<std::string>& texts,
+                       const SubmitOptions& options);
+
+void CheckWorkerLimits(const WorkerIdentity& worker);
+
+}  // namespace kvlab

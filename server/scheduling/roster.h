@@ -1,0 +1,115 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/store/clock.h"
+#include "server/store/store.h"
+
+namespace kvlab {
+
+// A worker's word that it lacks what a job needs.
+struct Lack {
+  int64_t said_ms = 0;  // On the steady clock.
+  Failure failure;
+};
+
+// A worker that is online and is not leaving.
+struct Candidate {
+  WorkerIdentity identity;
+  // By experiment. A job that runs scripts may have lacked only Python, so it speaks for no others.
+  std::map<int64_t, Lack> lacks;
+  std::map<int64_t, Lack> script_lacks;
+};
+
+struct Awaited {
+  Candidate worker;
+  int64_t left_ms = 0;
+};
+
+struct Overdue {
+  RunningAttempt attempt;
+  std::string reason;
+};
+
+// The workers and their leases. It lives in memory only, so a heartbeat costs no write and waits
+// for none, and a restart renews every lease. It is told only what is committed. Callable from any
+// thread.
+class Roster {
+ public:
+  // A worker that waits for a job is greeted several times in this long.
+  static constexpr int64_t kOnlineMs = 2000;
+
+  // A rig that falls silent is awaited for `rig_wait`, in case it is only rebooting.
+  Roster(const Clock& clock, std::chrono::milliseconds rig_wait)
+      : clock_(clock), rig_wait_(rig_wait) {}
+
+  // Notes that the worker is alive and asking for a job.
+  Candidate Greet(const WorkerIdentity& worker);
+
+  // Starts the attempt's lease, or renews it.
+  void Grant(const RunningAttempt& attempt);
+
+  // False if the worker does not hold that attempt.
+  bool Renew(const std::string& worker_id, int64_t attempt_id, const Progress& progress);
+
+  // The worker is delivering its outcome, which counts as progress.
+  void NoteDelivery(const std::string& worker_id, int64_t attempt_id);
+
+  // The worker has reported on its attempt.
+  void Settle(const RunningAttempt& attempt, const std::optional<Failure>& failure);
+
+  // These attempts have ended without their workers' word.
+  void Revoke(const RunningAttempt& attempt);
+  void RevokeExperiment(int64_t id);
+
+  void ForgetLacks(int64_t id);
+
+  void Drain(const std::string& worker_id);
+  bool IsDraining(const std::string& worker_id) const;
+
+  // The attempts with no heartbeat for `lease`, or no progress for `stall`.
+  std::vector<Overdue> FindOverdue(std::chrono::milliseconds lease,
+                                   std::chrono::milliseconds stall) const;
+
+  std::map<int64_t, Progress> ProgressByJob() const;
+  std::vector<Candidate> Candidates() const;
+  // The silent workers of awaited rigs: those that were not drained, and have no worker online.
+  std::vector<Awaited> AwaitedWorkers() const;
+  // Those of which some worker has said that it lacks something.
+  std::set<int64_t> LackingExperiments() const;
+  std::vector<WorkerStatus> Workers() const;  // By name.
+
+ private:
+  // Times are on the steady clock.
+  struct Hold {
+    RunningAttempt attempt;
+    int64_t advanced_ms = 0;
+    std::optional<Progress> progress;
+  };
+
+  struct Member : Candidate {
+    int64_t seen_ms = 0;
+    int64_t renewed_ms = 0;
+    int64_t jobs_done = 0;
+    std::optional<Hold> hold;
+  };
+
+  // These need the lock.
+  Member& Admit(const WorkerIdentity& worker);
+  Member* Holder(const std::string& worker_id, int64_t attempt_id);
+  bool IsOnline(const Member& member) const;
+
+  const Clock& clock_;
+  const std::chrono::milliseconds rig_wait_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Member> members_;  // By worker id.
+  std::set<std::string> draining_;         // Worker ids.
+};
+
+}  // namespace kvlab

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "server/scheduling/placement.h"
+
+namespace kvlab {
+
+struct Choice {
+  Job job;
+  SubmitOptions options;     // Its experiment's.
+  bool last_resort = false;  // PrepareJob::last_resort
+};
+
+// Decides which job a worker runs next. It keeps only hints, which a restart or a failed
+// transaction may lose at no risk. One thread at a time.
+class Scheduler {
+ public:
+  Scheduler(Store& store, const Roster& roster, const Clock& clock,
+            std::chrono::milliseconds first_pause)
+      : store_(store), roster_(roster), clock_(clock), first_pause_(first_pause) {}
+
+  // Takes the experiments by priority. Among equals, first comes a smoke run or a new experiment
+  // with no job running; then that of `last_job`, while its span lasts, since a reference costs as
+  // much as a job; then the one with the fewest jobs running, and the longest wait for its turn.
+  std::optional<Choice> Choose(const Candidate& worker, const std::optional<JobKey>& last_job);
+
+  // Fails the queued jobs that every worker has declined. It writes to the store.
+  void FailDeclinedJobs();
+
+  // Says what the status's queued jobs, and the experiment itself, wait for.
+  void Explain(ExperimentStatus& status);
+
+ private:
+  struct Turn {
+    int64_t number = 0;          // Of the experiment's last turn.
+    std::optional<JobKey> span;  // The last that it gave to a worker without its reference.
+  };
+
+  struct Placements {
+    Placement plain;
+    Placement scripted;
+
+    Placement& of(const Job& job) { return job.runs_scripts ? scripted : plain; }
+  };
+
+  Placements PlacementsOf(const OpenExperiment& experiment) const;
+  // The experiment has scripts, and this worker is to get only its other jobs.
+  bool SkipsScripts(const OpenExperiment& experiment, const Candidate& worker) const;
+  std::optional<Job> ChooseWithin(const OpenExperiment& experiment, const Candidate& worker,
+                                  const std::optional<Job>& on_own_span);
+  bool IsLastResort(const OpenExperiment& experiment, const Job& job, const Candidate& worker);
+  std::optional<Job> OpenSpan(int64_t id, bool skip_scripts);
+
+  Store& store_;
+  const Roster& roster_;
+  const Clock& clock_;
+  const std::chrono::milliseconds first_pause_;
+  std::vector<Turn> turns_;  // By experiment.
+  int64_t turn_count_ = 0;
+};
+
+}  // namespace kvlab

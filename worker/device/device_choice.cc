@@ -1,0 +1,74 @@
+#include "worker/device/device_choice.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/spelling.h"
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/backend/cuda/cards.h"
+#include "worker/device/card_lock.h"
+
+namespace kvlab {
+namespace {
+
+Device OpenNamedCard(int index, const DeviceChoice& choice) {
+  const std::vector<std::string> cards = CudaCardIds();
+  if (choice.exclusive && index < std::ssize(cards) && !LockCard(cards[index])) {
+    Fail(ErrorKind::kUnavailable, "another kvlab-worker is using cuda:{}", index);
+  }
+  return OpenCudaDevice(index, choice.cuda);
+}
+
+// Empty if cards are taken and no other works. Fails with kUnavailable if none is taken or works.
+std::optional<Device> OpenFreeCard(const DeviceChoice& choice) {
+  const std::vector<std::string> cards = CudaCardIds();
+  // A worker that has started afresh goes back to its own card.
+  const auto own = std::ranges::find_if(cards, HoldsCard);
+  bool some_taken = false;
+  std::string fault = "no CUDA device";
+  for (auto card = own == cards.end() ? cards.begin() : own; card != cards.end(); ++card) {
+    if (choice.exclusive && !LockCard(*card)) {
+      some_taken = true;
+      continue;
+    }
+    try {
+      return OpenCudaDevice(static_cast<int>(card - cards.begin()), choice.cuda);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kUnavailable) throw;
+      UnlockCard(*card);
+      fault = error.what();
+    }
+  }
+  if (some_taken) return std::nullopt;
+  throw Error(ErrorKind::kUnavailable, fault);
+}
+
+Device CheckedCpu(Device cpu, const DeviceChoice& choice) {
+  if (choice.cuda.precision == "bf16") Refuse("the CPU computes in fp32 only, not in bf16");
+  return cpu;
+}
+
+}  // namespace
+
+Device ChooseDevice(const DeviceChoice& choice) {
+  // Made first whatever the device: it also sets the threads that quantize weights to NF4.
+  Device cpu{MakeCpuBackend(choice.threads)};
+  if (const std::optional<int> index = CudaIndex(choice.name)) return OpenNamedCard(*index, choice);
+  if (choice.name == "cpu") return CheckedCpu(std::move(cpu), choice);
+  if (choice.name != "auto") {
+    Refuse("--device is {}; allowed: auto, cpu, cuda:N", Quoted(choice.name));
+  }
+  try {
+    if (std::optional<Device> card = OpenFreeCard(choice)) return std::move(*card);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnavailable) throw;
+    spdlog::info("using the CPU: {}", error.what());
+    return CheckedCpu(std::move(cpu), choice);
+  }
+  Fail(ErrorKind::kUnavailable,
+       "another kvlab-worker is using each GPU; --device cpu starts one on the CPU");
+}
+
+}  // namespace kvlab

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "common/job/executor.h"
+#include "common/job/lease.h"
+#include "worker/loop/model_roots.h"
+
+namespace kvlab {
+
+struct LoopOptions {
+  std::string server;
+  std::string name;
+  std::string engine;  // EngineHash()
+  Capacity capacity;
+  ModelRoots model_roots;
+  bool remote_server = false;  // Then `model_roots` binds every job, not only restricted ones.
+  bool allow_scripts = false;  // Also those of restricted jobs, and of a remote server.
+  // Leave after this long with no job, or with a result that the coordinator is not there to take.
+  std::optional<std::chrono::milliseconds> exit_when_idle;
+  // How long one request for a job may wait. A stop waits for the answer, which may hold a job.
+  std::chrono::milliseconds lease_wait{1000};
+  std::chrono::milliseconds retry_pause{250};       // After a call has failed.
+  std::chrono::milliseconds release_after{10'000};  // Free the device after this long with no job.
+  std::function<void(const JobKey&, std::chrono::duration<double>)> after_job;  // Optional.
+};
+
+enum class LoopEnd { kFinished, kDeviceLost };
+
+// Takes jobs from the coordinator and runs them on the calling thread, until it is idle, drained or
+// stopped. A job that fails is reported, and the loop goes on unless the device is lost. A stop
+// hands the running job back at once, from the thread that requests it. Throws if `exit_when_idle`
+// passes with a result undelivered, or without the coordinator ever having answered.
+LoopEnd RunJobLoop(Executor& executor, const LoopOptions& options,
+                   const std::stop_token& stop = {});
+
+}  // namespace kvlab
