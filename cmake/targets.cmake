@@ -62,10 +62,11 @@ function(kvlab_engine_program name main cuda_backend)
   target_link_libraries(${name} PRIVATE ${main} kvlab_engine ${cuda_backend})
 endfunction()
 
-# kvlab_test(NAME SOURCES ... LIBRARIES ... [LABEL label])
-# A GoogleTest program in build/tests/. KVLAB_SOURCE_DIR and KVLAB_BIN_DIR are defined for it.
+# kvlab_test(NAME SOURCES ... LIBRARIES ... [LABEL label] [BATCH suite])
+# A GoogleTest program in build/tests/. KVLAB_SOURCE_DIR and KVLAB_BIN_DIR are defined for it. Each
+# test has a process, but those of BATCH, which are many and short, share four.
 function(kvlab_test name)
-  cmake_parse_arguments(ARG "" "LABEL" "SOURCES;LIBRARIES" ${ARGN})
+  cmake_parse_arguments(ARG "" "LABEL;BATCH" "SOURCES;LIBRARIES" ${ARGN})
   if(NOT ARG_LABEL)
     set(ARG_LABEL unit)
   endif()
@@ -78,5 +79,14 @@ function(kvlab_test name)
   target_compile_definitions(${name} PRIVATE
     KVLAB_SOURCE_DIR="${PROJECT_SOURCE_DIR}" KVLAB_BIN_DIR="${PROJECT_BINARY_DIR}/bin")
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    TEST_PREFIX "${name}." PROPERTIES LABELS ${ARG_LABEL} TIMEOUT 900)
+    TEST_FILTER "-${ARG_BATCH}/*" TEST_PREFIX "${name}." PROPERTIES LABELS ${ARG_LABEL} TIMEOUT 900)
+  if(ARG_BATCH)
+    foreach(shard RANGE 3)
+      set(test ${name}.${ARG_BATCH}.${shard})
+      add_test(NAME ${test} COMMAND ${name} --gtest_brief=1 "--gtest_filter=${ARG_BATCH}/*")
+      set_tests_properties(${test} PROPERTIES LABELS ${ARG_LABEL} TIMEOUT 900
+        ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}"
+        SKIP_REGULAR_EXPRESSION "PASSED  . 0 tests...  SKIPPED . [0-9]+ tests..$")
+    endforeach()
+  endif()
 endfunction()

@@ -9,3 +9,7 @@ add_subdirectory(worker)
 add_subdirectory(client)
 add_subdirectory(process)
 add_subdirectory(fuzz)
+
+add_test(NAME includes COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/with-python" unittest
+  "${CMAKE_CURRENT_SOURCE_DIR}/includes_test.py")
+set_tests_properties(includes PROPERTIES LABELS unit SKIP_RETURN_CODE 77)

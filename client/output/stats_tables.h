@@ -6,7 +6,7 @@
 #include "client/output/results.h"
 #include "client/stats/statistics.h"
 
-// The tables `stats` and `layers`. Their columns are listed in docs/statistics.md.
+// The tables `stats` and `layers`. Their columns are listed in docs/commands.md.
 namespace kvlab {
 
 // `statistics` are of the report's spans.

@@ -7,7 +7,7 @@
 #include "client/stats/worst.h"
 #include "common/results/table.h"
 
-// The table `tokens`, and what `kvctl worst` prints. Their columns are in docs/statistics.md.
+// The table `tokens`, and what `kvctl worst` prints. Their columns are in docs/commands.md.
 namespace kvlab {
 
 // Any bytes as one line of UTF-8 that gives them back: \\, \n, \r and \t, and \xNN for each byte

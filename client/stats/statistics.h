@@ -8,7 +8,7 @@
 
 #include "common/results/tokens.h"
 
-// What follows from the per-token figures, as docs/statistics.md describes it. The same tokens
+// What follows from the per-token figures, as docs/commands.md describes it. The same tokens
 // always give the same numbers, in whatever order their spans come.
 namespace kvlab {
 

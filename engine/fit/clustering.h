@@ -9,7 +9,9 @@
 namespace kvlab {
 
 // Fits scale dictionaries and key centroids to one layer's cache. In each round the device assigns
-// and the host takes the means.
+// and the host takes the means. Of D entries, entry i starts at the sorted scale of index
+// floor((2i + 1) * count / 2D), and centroid i at key floor(i * tokens / groups). One that nothing
+// picks stays where it is.
 class Clusterer {
  public:
   Clusterer(Arena& arena, const AttentionShape& shape, const Codec& codec);

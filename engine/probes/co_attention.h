@@ -9,6 +9,8 @@
 namespace kvlab {
 
 // Asks whether tokens of one key group are attended together more than those of a random group.
+// It samples m = min(256, scored) queries, at context - 1 + floor(i * scored / m), and gives the
+// mean margin over KV heads.
 class CoAttentionProbe {
  public:
   CoAttentionProbe(Arena& arena, const AttentionShape& shape, const Probe& probe);

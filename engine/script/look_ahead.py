@@ -1,4 +1,4 @@
-"""Tests whether a script decodes a token by what comes after it. docs/scripts.md has the rule."""
+"""Tests whether a script decodes a token by what follows it. docs/experiments.md has the rule."""
 
 from __future__ import annotations
 

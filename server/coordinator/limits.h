@@ -5,7 +5,7 @@
 
 #include "common/job/status.h"
 
-// The coordinator's own limits, stated in docs/queue.md. CheckExperiment has an experiment's.
+// The coordinator's own limits. CheckExperiment has an experiment's.
 namespace kvlab {
 
 // Those with queued jobs. The scheduler looks at each of them for every lease.

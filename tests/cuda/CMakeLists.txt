@@ -44,16 +44,15 @@ kvlab_compile_for_shim(kvlab_cuda_shim_backend)
 # Tests that hold on a card and on the shim alike.
 add_library(cuda_test_bodies OBJECT memory_test.cc operations_test.cc span_test.cc)
 target_link_libraries(cuda_test_bodies PUBLIC
-  GTest::gmock kvlab_checkpoint kvlab_cpu_backend kvlab_eval kvlab_common kvlab_self_check
-  kvlab_checkpoint)
+  GTest::gmock kvlab_checkpoint kvlab_cpu_backend kvlab_eval kvlab_common kvlab_self_check)
 target_compile_options(cuda_test_bodies PRIVATE -O0)
 target_compile_definitions(cuda_test_bodies PRIVATE KVLAB_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-kvlab_test(cuda_native_test LABEL cuda
+kvlab_test(cuda_native_test LABEL cuda BATCH Cases
   SOURCES on_card.cc
   LIBRARIES cuda_test_bodies kvlab_cuda_backend)
 
-kvlab_test(cuda_shim_test LABEL cuda-on-cpu
+kvlab_test(cuda_shim_test LABEL cuda-on-cpu BATCH Cases
   SOURCES cudnn_test.cc failures_test.cc on_shim.cc
   LIBRARIES cuda_test_bodies kvlab_cuda_shim_backend)
 target_compile_definitions(cuda_shim_test PRIVATE

@@ -206,6 +206,7 @@ TEST_F(ScriptsTest, DumpIsListedButIsNeverTheLatestAndIsNotRetried) {
   lab_->Submit(experiment_, {kText});
   Work("w");
   experiment_.spans.ends = {20};
+  prepared_.samples = CutSamples(experiment_.spans);
   experiment_.arms.pop_back();
   experiment_.dump = DumpRequest{{-1}};
   lab_->Submit(experiment_, {});

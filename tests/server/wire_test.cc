@@ -29,9 +29,26 @@ class Filler {
         Put(message, field, field->has_optional_keyword() && variant_ == 1 ? 0 : ++counter_);
       }
     }
+    if (auto* prepared = dynamic_cast<v1::Prepared*>(&message)) RepeatCaches(*prepared);
+    if (auto* figures = dynamic_cast<v1::SpanFigures*>(&message)) NameOthers(*figures);
   }
 
  private:
+  // These fields are not free: they repeat `caches` for release 0.1.0.
+  static void RepeatCaches(v1::Prepared& prepared) {
+    prepared.set_kv_heads(prepared.caches(1).heads());
+    prepared.set_head_dim(prepared.caches(1).key_dim());
+    for (const int i : {0, 1}) prepared.set_cache_layers(i, prepared.caches(i).layer());
+  }
+
+  void NameOthers(v1::SpanFigures& figures) {
+    figures.clear_others();
+    for (const Figure& figure : Figures()) {
+      if (v1::SpanFigures::GetDescriptor()->FindFieldByName(figure.name) != nullptr) continue;
+      (*figures.mutable_others())[figure.name] = ++counter_ / 7.0;
+    }
+  }
+
   void Put(Message& message, const FieldDescriptor* field, int n) {
     using R = google::protobuf::Reflection;
     const R& reflection = *message.GetReflection();
@@ -102,6 +119,14 @@ TEST(Wire, AbsentPartsStayAbsentInStorage) {
   const Experiment experiment{.name = "x", .arms = {{.name = "a"}}, .bars = {{.name = "b"}}};
   EXPECT_TRUE(DecodeExperiment(Encode(experiment)) == experiment);
   EXPECT_THROW(DecodeExperiment("\xff\xff"), Error);
+}
+
+TEST(Wire, OneShapeForAllLayersStandsForTheCaches) {
+  v1::Prepared message;
+  message.set_kv_heads(2);
+  message.set_head_dim(64);
+  for (const int layer : {3, 7}) message.add_cache_layers(layer);
+  EXPECT_TRUE(FromProto(message).caches == UniformCaches({3, 7}, 2, 64));
 }
 
 TEST(Wire, UnknownEnumValueIsRefused) {
