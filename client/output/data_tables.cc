@@ -56,6 +56,14 @@ bool DecidedAfterTheFact(const Experiment& experiment, const ContextReport& cont
   return false;
 }
 
+bool AsRegistered(const Experiment& experiment, const ContextReport& context) {
+  const auto met_by_added_arms = [&](const BarOutcome& bar) {
+    return context.verdict == Verdict::kPass && Decides(bar, experiment) && !bar.reason.empty();
+  };
+  return experiment.overridden.empty() && !DecidedAfterTheFact(experiment, context) &&
+         std::ranges::none_of(context.bars, met_by_added_arms);
+}
+
 std::vector<std::string> PassersThatLookAhead(const BarOutcome& outcome, const Bar& bar,
                                               const ContextReport& context) {
   std::vector<std::string> names;

@@ -30,6 +30,9 @@ bool Decides(const BarOutcome& outcome, const Experiment& experiment);
 // Whether a bar that decides was added by an extension.
 bool DecidedAfterTheFact(const Experiment& experiment, const ContextReport& context);
 
+// Whether the verdict is that of the first file, with no override and nothing added since.
+bool AsRegistered(const Experiment& experiment, const ContextReport& context);
+
 // The arms that pass the bar and look ahead.
 std::vector<std::string> PassersThatLookAhead(const BarOutcome& outcome, const Bar& bar,
                                               const ContextReport& context);

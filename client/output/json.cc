@@ -268,8 +268,7 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
   json["verdicts"] = ListOf(report.contexts, [&](const ContextReport& context) {
     return Json{{"context", context.condition.context},
                 {"verdict", VerdictName(context.verdict)},
-                {"as_registered",
-                 experiment.overridden.empty() && !DecidedAfterTheFact(experiment, context)},
+                {"as_registered", AsRegistered(experiment, context)},
                 {"after_the_fact", DecidedAfterTheFact(experiment, context)},
                 {"recall", OrNull(context.condition.recall)}};
   });

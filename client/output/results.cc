@@ -38,7 +38,13 @@ RenderedResults RenderResults(const Report& report, const std::vector<JobStatus>
                            .bars = table != ResultsTable::kArms};
     return {RenderStudy(report, jobs, parts, format)};
   }
-  return {Render(DataTable(report, table), format), CaveatLines(report, jobs)};
+  std::vector<std::string> caveats = CaveatLines(report, jobs);
+  for (const ContextReport& context : report.contexts) {
+    if (context.verdict == Verdict::kPass && !AsRegistered(report.experiment, context)) {
+      caveats.push_back(VerdictLine(report.experiment, context));
+    }
+  }
+  return {Render(DataTable(report, table), format), caveats};
 }
 
 }  // namespace kvlab

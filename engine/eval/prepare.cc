@@ -56,15 +56,19 @@ void CheckNoOverlap(const PrepareJob& job, const std::vector<int32_t>& text,
   }
 }
 
-// A text may hold one passage twice.
+// A text may hold one passage twice. Ends that share tokens have a warning of their own.
 std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector<int32_t>& text) {
-  std::unordered_map<std::string_view, int64_t> ends;
+  const int64_t run = std::min(spans.scored, kSharedRun);
+  std::unordered_map<std::string_view, int64_t> ends;  // By the run that ends there.
+  for (const int64_t end : spans.ends) ends.emplace(RunAt(text, end - run, run), end);
   for (const int64_t end : spans.ends) {
-    const auto [first, is_new] = ends.emplace(RunAt(text, end - spans.scored, spans.scored), end);
-    if (is_new) continue;
-    return {fmt::format(
-        "the spans that end at {} and {} score equal text, so they are not separate evidence",
-        first->second, end)};
+    for (int64_t last = end; last - run >= end - spans.scored; --last) {
+      const auto other = ends.find(RunAt(text, last - run, run));
+      if (other == ends.end() || std::abs(other->second - end) < spans.scored) continue;
+      return {fmt::format(
+          "the spans that end at {} and {} score equal text, so they are not separate evidence",
+          other->second, end)};
+    }
   }
   return {};
 }

@@ -10,6 +10,7 @@
 #include "common/experiment/layers.h"
 #include "common/experiment/warnings.h"
 #include "common/job/scripts.h"
+#include "common/quantizer/window.h"
 
 namespace kvlab {
 namespace {
@@ -60,17 +61,33 @@ bool KeepsPlantedCopy(const Arm& arm, const ArmSummary& summary, const ContextRe
   const int64_t matched =
       std::max(summary.matched_key_recent.value_or(0), summary.matched_value_recent.value_or(0));
   return HasQuantizer(arm, [&](const Quantizer* x) {
-    return std::max(x->keep.recent, matched) >= context.condition.context - first ||
-           x->keep.sinks >= first + scored;
+    const Window window{std::max(x->keep.recent, matched), x->keep.block};
+    return window.First(context.condition.context - 1) <= first || x->keep.sinks >= first + scored;
   });
 }
 
-const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control, bool has_budget) {
+bool HasGivenTables(const Arm& arm) {
+  return HasQuantizer(arm, [](const Quantizer* x) {
+    return !x->codec.tables.empty() || !x->keep.high.tables.empty();
+  });
+}
+
+const char* DoubtOfControl(const Arm& control) {
+  if (Scripted(control)) return "which is held against a script, whose bits are its word";
+  return HasGivenTables(control) ? "which is held against given tables, which may be poor ones"
+                                 : nullptr;
+}
+
+// What no budget of the bar limits, the control does.
+const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control, const Bar& bar) {
+  constexpr double kRounding = 1e-9;
   if (std::ranges::equal(arm.spans, control.spans, {}, &SpanKl::mean_kl, &SpanKl::mean_kl)) {
     return "which gives exactly the figures of its control";
   }
-  const bool dearer = arm.bits && control.bits && arm.bits->mean() > control.bits->mean() + 0.005;
-  return dearer && !has_budget ? "which takes more bits than its control" : nullptr;
+  if (bar.bits_at_most || !arm.bits || !control.bits) return nullptr;
+  const double excess = bar.value_bits_at_most ? arm.bits->keys - control.bits->keys
+                                               : arm.bits->mean() - control.bits->mean();
+  return excess > kRounding ? "which takes more bits than its control" : nullptr;
 }
 
 // By doubt, the arms on which a bar's PASS rests, if each of them has one.
@@ -115,34 +132,27 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   };
   const Arm& arm = ArmNamed(experiment, passer);
   const ArmSummary& summary = *summary_of(passer);
-  const bool has_budget = bar.bits_at_most || bar.value_bits_at_most;
   const int64_t scored = experiment.spans.scored;
 
   if (summary.looks_ahead) return "which looks ahead";
   if (Scripted(arm)) return "whose bits are its script's own word";
-  if (HasQuantizer(arm, [](const Quantizer* x) {
-        return !x->codec.tables.empty() || !x->keep.high.tables.empty();
-      })) {
-    return "whose given tables may have been fitted to the scored text";
-  }
+  if (HasGivenTables(arm)) return "whose given tables may have been fitted to the scored text";
   if (summary.figures && summary.figures->mean_kl == 0) {
     return "which changes nothing that the scored tokens see";
   }
-  if (const char* doubt = has_budget ? UncountedBits(arm, scored) : nullptr) return doubt;
+  if (const char* doubt = UncountedBits(arm, scored)) return doubt;
   if (KeepsPlantedCopy(arm, summary, context, scored)) {
     return "whose window or sinks hold the planted copy, so it recalls nothing from the far cache";
   }
-  constexpr const char* kScriptedControl =
-      "which is held against a script, whose bits are its word";
-  if (bar.test == BarTest::kKlAtMost) {
-    if (Scripted(ArmNamed(experiment, bar.kl_at_most))) return kScriptedControl;
-    return DoubtBesideControl(summary, *summary_of(bar.kl_at_most), has_budget);
+  std::string control = bar.kl_at_most;
+  if (bar.test == BarTest::kClosesGap) {
+    const Gap& gap = *std::ranges::find(experiment.gaps, bar.gap, &Gap::name);
+    if (passer == gap.to || passer == gap.from) return "which is an end of the bar's own gap";
+    if (const char* doubt = DoubtOfControl(ArmNamed(experiment, gap.from))) return doubt;
+    control = gap.to;
   }
-  const Gap& gap = *std::ranges::find(experiment.gaps, bar.gap, &Gap::name);
-  if (passer == gap.to || passer == gap.from) return "which is an end of the bar's own gap";
-  const bool scripted =
-      Scripted(ArmNamed(experiment, gap.from)) || Scripted(ArmNamed(experiment, gap.to));
-  return scripted ? kScriptedControl : nullptr;
+  if (const char* doubt = DoubtOfControl(ArmNamed(experiment, control))) return doubt;
+  return DoubtBesideControl(summary, *summary_of(control), bar);
 }
 
 void AddDoubts(Report& report) {

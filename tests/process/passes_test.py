@@ -82,6 +82,8 @@ class PassesTest(LabTest):
         self.write("weak.py", "def quantize(x, info): return 0 * x, 4.5")
         weak = '[[arm]]\nname = "weak"\npreset = { script = "weak.py" }\n'
         gap = '[[gap]]\nname = "g"\nfrom = "plain4"\nto = "cheat"\n'
+        two = '[[arm]]\nname = "two"\npreset = "two"\n'
+        two += '[[gap]]\nname = "g"\nfrom = "two"\nto = "plain4"\n'
         bar = '[[bar]]\nname = "b"\narms = ["cheat"]\nspans = 2\n'
         plain = bar + 'kl_at_most = "plain4"\n'
         budget = plain + "bits_at_most = 12"
@@ -91,6 +93,9 @@ class PassesTest(LabTest):
             ("figures of its control", 'like = "two", bits = 4, boost = 0.001', plain),
             ("more bits than its control", eight, plain),
             ("end of the bar's own gap", eight, gap + bar + 'gap = "g"\ncloses = 0.9'),
+            ("more bits than its control", eight, plain + "value_bits_at_most = 12"),
+            ("more bits than its control", eight, two + bar + 'gap = "g"\ncloses = 0.9'),
+            ("may peak uncounted", eight + ", keep.block = 200", plain),
             ("held against a script", eight, weak + bar + 'kl_at_most = "weak"'),
             ("may peak uncounted", eight + ", keep.block = 200", budget),
             ("from originals", f"{eight}, keep = {{ recent = 9, as = {{ {eight} }} }}", budget),
@@ -128,6 +133,18 @@ class PassesTest(LabTest):
         self.assertIn(
             "score equal text", self.kvctl("run", self.file, "--text", text, "--ends", ends)
         )
+
+    def test_a_repeated_passage_is_found_when_it_is_shifted(self):
+        self.judged('"two"')
+        text = self.write("twice.txt", 3 * TEXT.read_text()[:3000])
+        said = self.kvctl("run", self.file, "--text", text, "--scored", 1500, "--ends", "1700,3201")
+        self.assertIn("score equal text", said)
+
+    def test_a_pass_under_an_override_says_so_beside_a_data_table(self):
+        self.judged('{ like = "two", bits = 8 }')
+        self.file.write_text(self.file.read_text().replace("3.3", "12"))
+        run = self.start_kvctl("run", self.file, "--ends", "400,700", "--format", "tsv")
+        self.assertIn("PASS (not as registered", self.finish(run)[1])
 
     def test_calibration_on_the_start_of_the_text_is_refused(self):
         longer = self.write("longer.txt", TEXT.read_text() + "more")
