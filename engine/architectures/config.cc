@@ -10,6 +10,7 @@
   ROW("qwen3_5", ReadQwen35)     \
   ROW("qwen3", ReadQwen3)        \
   ROW("qwen2", ReadQwen2)        \
+  ROW("mistral", ReadMistral)    \
   ROW("llama", ReadLlama)
 
 namespace kvlab {

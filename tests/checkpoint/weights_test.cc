@@ -115,7 +115,8 @@ TEST(ConfigTest, AnExperimentsScalingReplacesTheModelsOwn) {
 
 TEST(ConfigTest, RefusesByName) {
   const std::vector<std::array<std::string, 3>> cases = {
-      {"mistral", R"("a": 0)", "mistral"},
+      {"mamba", R"("a": 0)", "mamba"},
+      {"mistral", R"("a": 0)", "sliding-window"},
       {"qwen3", R"("use_bidirectional_attention": true)", "only causal attention"},
       {"llama", R"("hidden_act": "gelu\n")", "gelu"},
       {"llama", R"("rope_scaling": {"type": "dynamic"})", "dynamic"},

@@ -107,6 +107,8 @@ class ReleasesTest(LabTest):
                     self.assertTrue(f"{new[0]}\t".startswith(f"{old[0]}\t"), command)
                     new, old = rows("\n".join(new)), rows("\n".join(old))
                 self.assert_contains(new, old, f"{release.name}: {command}")
+            for span in self.table("results", "1"):  # A later figure follows from stored tokens.
+                self.assertGreaterEqual(float(span["max_kl"]), float(span["p99_kl"]))
             self.kvctl("tables", "1", "-o", release.name)
             self.assertEqual(len(list((self.folder / release.name).glob("*/*/*/*/*.npy"))), 3)
             self.stop(server)

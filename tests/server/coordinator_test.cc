@@ -111,7 +111,9 @@ TEST_F(CoordinatorTest, ResultIsStoredWholeAndOnce) {
   const Report report = lab_->GetReport("small");
   ASSERT_EQ(report.spans.size(), 1);
   const SpanRow& row = report.spans[0];
-  EXPECT_THAT(row.figures, FieldsAre(0.5, 0.5, 0.75, std::exp(2.0), std::exp(1.0)));
+  const SpanFigures& got = row.figures;
+  EXPECT_THAT(std::tuple(got.mean_kl, got.p99_kl, got.top1, got.ppl, got.ref_ppl),
+              FieldsAre(0.5, 0.5, 0.75, std::exp(2.0), std::exp(1.0)));
   EXPECT_THAT(row.bits, FieldsAre(4.5, 2.5));
   EXPECT_EQ(row.layers, good_.arm->layers);
   EXPECT_EQ(row.usage, good_.arm->usage);
