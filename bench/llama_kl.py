@@ -16,8 +16,8 @@ from typing import Any
 import gguf
 import numpy as np
 from huggingface_hub import snapshot_download
-from programs import ROOT, Lab, temporary_lab
 from numpy.typing import NDArray
+from programs import ROOT, Lab, temporary_lab
 from rounded_attention import Rounding, mean_kls
 from transformers import AutoModelForCausalLM
 

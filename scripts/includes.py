@@ -17,7 +17,13 @@ ROOMS = {
     "standalone": "",
 }
 # All use common/. The coordinator and the job loop know nothing of models.
-USES_ENGINE = ("client/plan/", "client/commands/planning", "standalone/", "worker/device/", "worker/main")
+USES_ENGINE = (
+    "client/plan/",
+    "client/commands/planning",
+    "standalone/",
+    "worker/device/",
+    "worker/main",
+)
 # These link no gRPC.
 WIRELESS = ("engine", "standalone")
 

@@ -35,7 +35,8 @@ def clang_flags(command: list[str], source: str) -> list[str]:
     """A compiler's arguments less its files and its warnings, which are the build's concern."""
     output = command.index("-o")
     flags = command[1:output] + command[output + 2 :]
-    return [flag for flag in flags if flag not in ("-c", source) and not flag.startswith("-W")]
+    flags = [flag for flag in flags if flag not in ("-c", source) and not flag.startswith("-W")]
+    return [*flags, "-fdelayed-template-parsing"]  # Skips the libraries' unused templates.
 
 
 def gcc_header_flags() -> list[str]:

@@ -32,6 +32,7 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
   const Spans& spans = experiment.spans;
   const int64_t context = std::ranges::max(spans.contexts);
   std::vector<Arm> arms;
+  arms.reserve(experiment.arms.size());
   for (const Arm& arm : experiment.arms) {
     arms.push_back(
         ResolveArm(experiment, arm, CachesOf(model.config), CountedSpan(spans, context)));

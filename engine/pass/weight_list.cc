@@ -42,7 +42,8 @@ const float* WeightList::Norm(const std::string& module, int64_t size) {
 }
 
 const float* WeightList::Constants(std::vector<float> values) {
-  return Add({.rows = std::ssize(values), .constants = std::move(values)});
+  const int64_t count = std::ssize(values);
+  return Add({.rows = count, .constants = std::move(values)});
 }
 
 const float* WeightList::Add(VectorPart part) {
