@@ -33,6 +33,17 @@ struct Caller {
     return response;
   }
 
+  // If `take` throws, the stream is cancelled.
+  template <typename Request, typename Response>
+  void Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(grpc::ClientContext*,
+                                                                            const Request&),
+              const Request& request, const auto& take) {
+    grpc::ClientContext context;
+    const auto stream = (stub.*method)(&context, request);
+    for (Response response; stream->Read(&response);) take(response);
+    ThrowIfFailed(stream->Finish(), address);
+  }
+
   std::string address;
   Stub stub;
 };
@@ -112,14 +123,9 @@ ExperimentStatus LabClient::GetStatus(const std::string& experiment) {
 
 ExperimentStatus LabClient::WatchStatus(const std::string& experiment,
                                         const std::function<void(const ExperimentStatus&)>& show) {
-  grpc::ClientContext context;  // Its destructor cancels the stream if `show` throws.
-  const auto stream = connection_->stub.WatchStatus(&context, Naming(experiment));
   ExperimentStatus status;
-  for (v1::ExperimentStatus message; stream->Read(&message);) {
-    status = FromProto(message);
-    show(status);
-  }
-  ThrowIfFailed(stream->Finish(), connection_->address);
+  connection_->Stream(&Lab::WatchStatus, Naming(experiment),
+                      [&](const auto& message) { show(status = FromProto(message)); });
   return status;
 }
 
@@ -136,10 +142,7 @@ void LabClient::GetTokens(const std::string& experiment, const std::vector<std::
     request.add_arms(arm);
   }
   request.set_with_text(with_text);
-  grpc::ClientContext context;
-  const auto stream = connection_->stub.GetTokens(&context, request);
-  for (v1::SpanTokens span; stream->Read(&span);) take(FromProto(span));
-  ThrowIfFailed(stream->Finish(), connection_->address);
+  connection_->Stream(&Lab::GetTokens, request, [&](const auto& span) { take(FromProto(span)); });
 }
 
 Change LabClient::Retry(const std::string& experiment) {
@@ -162,27 +165,20 @@ std::vector<WorkerStatus> LabClient::Drain(const std::string& rig) {
 }
 
 void LabClient::Backup(const std::function<void(std::string_view)>& write) {
-  grpc::ClientContext context;
-  const auto stream = connection_->stub.Backup(&context, {});
-  for (v1::BackupChunk chunk; stream->Read(&chunk);) write(chunk.data());
-  ThrowIfFailed(stream->Finish(), connection_->address);
+  connection_->Stream(&Lab::Backup, {}, [&](const auto& chunk) { write(chunk.data()); });
 }
 
 void LabClient::Dump(const Experiment& experiment, const std::vector<std::string>& texts,
                      const SubmitOptions& options,
                      const std::function<void(const DumpUpdate&)>& receive) {
-  grpc::ClientContext context;
-  const auto stream = connection_->stub.Dump(&context, Submitting(experiment, texts, options));
-  for (v1::DumpUpdate update; stream->Read(&update);) receive(FromProto(update));
-  ThrowIfFailed(stream->Finish(), connection_->address);
+  connection_->Stream(&Lab::Dump, Submitting(experiment, texts, options),
+                      [&](const auto& update) { receive(FromProto(update)); });
 }
 
 void LabClient::GetTables(const std::string& experiment,
                           const std::function<void(const Table&)>& receive) {
-  grpc::ClientContext context;
-  const auto stream = connection_->stub.GetTables(&context, Naming(experiment));
-  for (v1::Table table; stream->Read(&table);) receive(FromProto(table));
-  ThrowIfFailed(stream->Finish(), connection_->address);
+  connection_->Stream(&Lab::GetTables, Naming(experiment),
+                      [&](const auto& table) { receive(FromProto(table)); });
 }
 
 struct QueueClient::Connection : Caller<Queue> {

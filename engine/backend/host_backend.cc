@@ -44,11 +44,4 @@ void HostBackend::Zero(void* to, int64_t bytes) {
   if (bytes > 0) std::memset(to, 0, bytes);
 }
 
-void HostBackend::CopyRows(const Matrix& from, const int32_t* rows, int64_t count,
-                           const Matrix& to) {
-  for (int64_t i = 0; i < count; ++i) {
-    Copy(from.Row(rows[i]), from.cols * SizeOf(from.type), to.Row(rows[i]));
-  }
-}
-
 }  // namespace kvlab

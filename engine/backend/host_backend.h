@@ -13,7 +13,6 @@ class HostBackend : public Backend {
   void Download(const void* from, int64_t bytes, void* host) final { Copy(from, bytes, host); }
   void Copy(const void* from, int64_t bytes, void* to) final;
   void Zero(void* to, int64_t bytes) final;
-  void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) final;
   const void* Stage(const void* host, int64_t /*bytes*/, void* /*room*/) final { return host; }
 };
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "engine/backend/operation_list.h"
+
 namespace kvlab {
 namespace {
 
@@ -17,9 +19,29 @@ double Pairs(const Heads& queries, int64_t first_query, const AttentionMask& mas
   return Product(seen, queries.heads, queries.dim);
 }
 
-double RuleFlops(const DeltaRuleCall& call) {
-  return 6.0 * call.keys.dim * Product(call.values.tokens, call.values.heads, call.values.dim);
-}
+struct Uncounted {
+#define KVLAB_NO_FLOPS(Name, parameters, arguments) \
+  static double Name(const auto&... /*unused*/) { return 0; }
+  KVLAB_OPERATIONS(KVLAB_NO_FLOPS)
+};
+
+struct Flops : Uncounted {
+  static double MatMul(const Matrix& x, const Matrix& w, const auto&... /*rest*/) {
+    return 2.0 * Product(x.rows, x.cols, w.rows);
+  }
+  static double CausalConv(const Matrix& x, const float* /*weight*/, const Matrix& out) {
+    return 2.0 * Product(out.rows, out.cols, x.rows - out.rows + 1);
+  }
+  static double DeltaRule(const DeltaRuleCall& call) {
+    return 6.0 * call.keys.dim * Product(call.values.tokens, call.values.heads, call.values.dim);
+  }
+  static double Attend(const AttentionCall& call) {
+    return 4 * Pairs(call.queries, call.first_query, call.mask);
+  }
+  static double AddAttentionReceived(const ReceivedCall& call) {
+    return 2 * Pairs(call.queries, call.first_query, {});
+  }
+};
 
 class ProfiledBackend final : public Backend {
  public:
@@ -66,89 +88,19 @@ class ProfiledBackend final : public Backend {
   void Zero(void* to, int64_t bytes) override {
     Time(__func__, 0, [&] { inner_->Zero(to, bytes); });
   }
-  void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) override {
-    Time(__func__, 0, [&] { inner_->CopyRows(from, rows, count, to); });
-  }
   void Decode(const StoredMatrix& weights, const Matrix& out) override {
     Time(__func__, 0, [&] { inner_->Decode(weights, out); });
   }
-  void Convert(const Heads& x, float factor, const Heads& out) override {
-    Time(__func__, 0, [&] { inner_->Convert(x, factor, out); });
-  }
-  void MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) override {
-    Time(__func__, 2.0 * Product(x.rows, x.cols, w.rows),
-         [&] { inner_->MatMul(x, w, accumulate, out); });
-  }
-  void AddBias(const float* bias, const Matrix& x) override {
-    Time(__func__, 0, [&] { inner_->AddBias(bias, x); });
-  }
-  void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) override {
-    Time(__func__, 0, [&] { inner_->RmsNorm(x, weight, epsilon, out); });
-  }
-  void Rope(const float* frequencies, int pairs, int64_t first_position, const Heads& x) override {
-    Time(__func__, 0, [&] { inner_->Rope(frequencies, pairs, first_position, x); });
-  }
-  void Gate(const Heads& gate, Activation activation, const Heads& x) override {
-    Time(__func__, 0, [&] { inner_->Gate(gate, activation, x); });
-  }
-  void CausalConv(const Matrix& x, const float* weight, const Matrix& out) override {
-    Time(__func__, 2.0 * Product(out.rows, out.cols, x.rows - out.rows + 1),
-         [&] { inner_->CausalConv(x, weight, out); });
-  }
-  void DeltaRule(const DeltaRuleCall& call) override {
-    Time(__func__, RuleFlops(call), [&] { inner_->DeltaRule(call); });
-  }
   void DeltaNet(const DeltaNetCall& call) override {
     if (!inner_->Uses(FastKernel::kDeltaNet)) return Backend::DeltaNet(call);
-    Time(__func__, RuleFlops(call.rule), [&] { inner_->DeltaNet(call); });
+    Time(__func__, Flops::DeltaRule(call.rule), [&] { inner_->DeltaNet(call); });
   }
-  void Attend(const AttentionCall& call) override {
-    Time(__func__, 4 * Pairs(call.queries, call.first_query, call.mask),
-         [&] { inner_->Attend(call); });
+
+#define KVLAB_TIME(Name, parameters, arguments)                          \
+  void Name parameters override {                                        \
+    Time(#Name, Flops::Name arguments, [&] { inner_->Name arguments; }); \
   }
-  void Hadamard(const Matrix& x) override {
-    Time(__func__, 0, [&] { inner_->Hadamard(x); });
-  }
-  void CodeRows(const Coding& coding, const Matrix& x) override {
-    Time(__func__, 0, [&] { inner_->CodeRows(coding, x); });
-  }
-  void CodeColumns(const Coding& coding, int block, const Matrix& x) override {
-    Time(__func__, 0, [&] { inner_->CodeColumns(coding, block, x); });
-  }
-  void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
-                        const Matrix& x) override {
-    Time(__func__, 0, [&] { inner_->CodeRowsWithDebt(coding, key_groups, debts, x); });
-  }
-  void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) override {
-    Time(__func__, 0, [&] { inner_->ChooseEntries(coding, x, entries); });
-  }
-  void SignGroups(const Matrix& x, int bits, int32_t* groups) override {
-    Time(__func__, 0, [&] { inner_->SignGroups(x, bits, groups); });
-  }
-  void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) override {
-    Time(__func__, 0, [&] { inner_->NearestCentroids(x, centroids, groups); });
-  }
-  void AddAttentionReceived(const ReceivedCall& call) override {
-    Time(__func__, 2 * Pairs(call.queries, call.first_query, {}),
-         [&] { inner_->AddAttentionReceived(call); });
-  }
-  void UnitProfiles(const float* log_sums, const Matrix& x) override {
-    Time(__func__, 0, [&] { inner_->UnitProfiles(log_sums, x); });
-  }
-  void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,
-                      double* sums) override {
-    Time(__func__, 0, [&] { inner_->AddRowsByGroup(x, groups, group_count, sums); });
-  }
-  void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {
-    Time(__func__, 0, [&] { inner_->AddSquaredError(x, y, sums); });
-  }
-  void FlagBeyond(const Matrix& x, float limit, int32_t* flag) override {
-    Time(__func__, 0, [&] { inner_->FlagBeyond(x, limit, flag); });
-  }
-  void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
-                   const int32_t* true_ids, TokenScore* scores) override {
-    Time(__func__, 0, [&] { inner_->ScoreLogits(reference, arm, first_id, true_ids, scores); });
-  }
+  KVLAB_OPERATIONS(KVLAB_TIME)
 
  private:
   template <typename Operation>

@@ -85,17 +85,16 @@ class LabService final : public v1::Lab::Service {
     });
   }
 
-  Status GetExperiment(ServerContext* /*context*/, const v1::ExperimentRequest* request,
-                       v1::GetExperimentResponse* response) override {
-    return Answer(calls_,
-                  [&] { *response = ToProto(coordinator_.GetExperiment(request->experiment())); });
+#define KVLAB_BY_EXPERIMENT(Call, Response)                                                        \
+  Status Call(ServerContext* /*context*/, const v1::ExperimentRequest* request,                    \
+              v1::Response* response) override {                                                   \
+    return Answer(calls_, [&] { *response = ToProto(coordinator_.Call(request->experiment())); }); \
   }
-
-  Status GetStatus(ServerContext* /*context*/, const v1::ExperimentRequest* request,
-                   v1::ExperimentStatus* response) override {
-    return Answer(calls_,
-                  [&] { *response = ToProto(coordinator_.GetStatus(request->experiment())); });
-  }
+  KVLAB_BY_EXPERIMENT(GetExperiment, GetExperimentResponse)
+  KVLAB_BY_EXPERIMENT(GetStatus, ExperimentStatus)
+  KVLAB_BY_EXPERIMENT(GetReport, Report)
+  KVLAB_BY_EXPERIMENT(Retry, ChangeResponse)
+  KVLAB_BY_EXPERIMENT(Cancel, ChangeResponse)
 
   Status WatchStatus(ServerContext* context, const v1::ExperimentRequest* request,
                      grpc::ServerWriter<v1::ExperimentStatus>* stream) override {
@@ -111,12 +110,6 @@ class LabService final : public v1::Lab::Service {
     });
   }
 
-  Status GetReport(ServerContext* /*context*/, const v1::ExperimentRequest* request,
-                   v1::Report* response) override {
-    return Answer(calls_,
-                  [&] { *response = ToProto(coordinator_.GetReport(request->experiment())); });
-  }
-
   Status GetTokens(ServerContext* context, const v1::GetTokensRequest* request,
                    grpc::ServerWriter<v1::SpanTokens>* stream) override {
     return Answer(calls_, [&] {
@@ -125,16 +118,6 @@ class LabService final : public v1::Lab::Service {
           request->with_text(),
           [&](const SpanTokens& span) { Send(*context, *stream, ToProto(span)); });
     });
-  }
-
-  Status Retry(ServerContext* /*context*/, const v1::ExperimentRequest* request,
-               v1::ChangeResponse* response) override {
-    return Answer(calls_, [&] { *response = ToProto(coordinator_.Retry(request->experiment())); });
-  }
-
-  Status Cancel(ServerContext* /*context*/, const v1::ExperimentRequest* request,
-                v1::ChangeResponse* response) override {
-    return Answer(calls_, [&] { *response = ToProto(coordinator_.Cancel(request->experiment())); });
   }
 
   Status ListWorkers(ServerContext* /*context*/, const v1::ListWorkersRequest* /*request*/,

@@ -1,9 +1,8 @@
-#include "engine/backend/cpu/attention.h"
-
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
+#include "engine/backend/cpu/operations.h"
 #include "engine/backend/cpu/scratch.h"
 #include "engine/quant/half.h"
 

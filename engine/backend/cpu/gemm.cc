@@ -1,10 +1,9 @@
-#include "engine/backend/cpu/gemm.h"
-
 #include <omp.h>
 
 #include <algorithm>
 #include <atomic>
 
+#include "engine/backend/cpu/operations.h"
 #include "engine/backend/cpu/scratch.h"
 
 // Highway includes this file again for each instruction set.
@@ -133,8 +132,7 @@ void Multiply(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& o
 
 }  // namespace kvlab::simd
 
-void kvlab::cpu::MultiplyTransposed(const Matrix& x, const Matrix& w, bool accumulate,
-                                    const Matrix& out) {
+void kvlab::cpu::MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) {
   simd::Multiply(x, w, accumulate, out);
 }
 #endif

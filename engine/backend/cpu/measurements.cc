@@ -1,10 +1,9 @@
-#include "engine/backend/cpu/measurements.h"
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <vector>
 
+#include "engine/backend/cpu/operations.h"
 #include "engine/backend/cpu/parallel.h"
 #include "engine/backend/cpu/simd.h"
 
@@ -25,7 +24,7 @@ void UnitProfiles(const float* log_sums, const Matrix& x) {
   });
 }
 
-void AddRowsByGroup(const Matrix& x, const int32_t* groups, double* sums) {
+void AddRowsByGroup(const Matrix& x, const int32_t* groups, int /*group_count*/, double* sums) {
   // Threads share out the columns, so every sum is made in the order of the rows.
   constexpr int64_t kStrip = 64;
   ParallelFor((x.cols - 1) / kStrip + 1, [&](int64_t strip) {
@@ -55,6 +54,28 @@ void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) {
     sums[0] += size;
     sums[1] += error;
   }
+}
+
+void FlagBeyond(const Matrix& x, float limit, int32_t* flag) {
+  int32_t found = 0;
+#pragma omp parallel for reduction(| : found)
+  for (int64_t t = 0; t < x.rows; ++t) {
+    for (int64_t i = 0; i < x.cols; ++i) found |= std::abs(x.Row(t)[i]) <= limit ? 0 : 1;
+  }
+  *flag |= found;
+}
+
+void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
+                 const int32_t* true_ids, TokenScore* scores) {
+  ParallelFor(reference.rows, [&](int64_t t) {
+    TokenScore part =
+        simd::ScoreRow(reference.Row(t), arm.Row(t), static_cast<int>(arm.cols), first_id);
+    if (const int64_t column = true_ids[t] - first_id; column >= 0 && column < arm.cols) {
+      part.reference.true_logit = reference.Row(t)[column];
+      part.arm.true_logit = arm.Row(t)[column];
+    }
+    scores[t].Join(part);
+  });
 }
 
 }  // namespace kvlab::cpu

@@ -1,9 +1,8 @@
-#include "engine/backend/cpu/quantizers.h"
-
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
+#include "engine/backend/cpu/operations.h"
 #include "engine/backend/cpu/parallel.h"
 #include "engine/backend/cpu/simd_quantizers.h"
 #include "engine/quant/key_groups.h"

@@ -1,10 +1,8 @@
-#include "engine/backend/cpu/received.h"
-
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "engine/backend/cpu/gemm.h"
+#include "engine/backend/cpu/operations.h"
 #include "engine/backend/cpu/simd.h"
 
 namespace kvlab::cpu {
@@ -80,10 +78,9 @@ class ReceivedBlock {
   void Score(const Heads& copy, const TokenRange& part, std::vector<float>& scores) {
     scores.resize(rows() * kPanelKeys);
     if (part.size() == 0) return;
-    MultiplyTransposed(
-        {scaled_.data(), Type::kF32, rows(), copy.dim, copy.dim},
-        copy.Head(kv_head_).Rows(part.begin, part.size()), false,
-        {&scores[part.begin % kPanelKeys], Type::kF32, rows(), part.size(), kPanelKeys});
+    MatMul({scaled_.data(), Type::kF32, rows(), copy.dim, copy.dim},
+           copy.Head(kv_head_).Rows(part.begin, part.size()), false,
+           {&scores[part.begin % kPanelKeys], Type::kF32, rows(), part.size(), kPanelKeys});
   }
 
   // Gives each row the scores of the copies that its query sees.

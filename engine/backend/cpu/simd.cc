@@ -125,44 +125,23 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kvlab::simd {
 
-HWY_EXPORT(Normalize);
-void Normalize(const float* x, const float* weight, int size, float epsilon, float* out) {
-  HWY_DYNAMIC_DISPATCH(Normalize)(x, weight, size, epsilon, out);
-}
-
-HWY_EXPORT(Gate);
-void Gate(const float* gate, Activation activation, int size, float* x) {
-  HWY_DYNAMIC_DISPATCH(Gate)(gate, activation, size, x);
-}
-
-HWY_EXPORT(ConvolveRow);
-void ConvolveRow(const float* x, int64_t stride, const float* weight, int taps, int size,
-                 float* out) {
-  HWY_DYNAMIC_DISPATCH(ConvolveRow)(x, stride, weight, taps, size, out);
-}
-
-HWY_EXPORT(SquaredLength);
-float SquaredLength(const float* x, int size) {
-  return HWY_DYNAMIC_DISPATCH(SquaredLength)(x, size);
-}
-
-HWY_EXPORT(Max);
-float Max(const float* x, int size) { return HWY_DYNAMIC_DISPATCH(Max)(x, size); }
-
-HWY_EXPORT(ExpAndSum);
-float ExpAndSum(float* x, int size, float shift) {
-  return HWY_DYNAMIC_DISPATCH(ExpAndSum)(x, size, shift);
-}
-
-HWY_EXPORT(AddScaled);
-void AddScaled(const float* x, double factor, int size, double* sums) {
-  HWY_DYNAMIC_DISPATCH(AddScaled)(x, factor, size, sums);
-}
-
-HWY_EXPORT(ScoreRow);
-TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id) {
-  return HWY_DYNAMIC_DISPATCH(ScoreRow)(reference, arm, size, first_id);
-}
+KVLAB_DISPATCH(void, Normalize,
+               (const float* x, const float* weight, int size, float epsilon, float* out),
+               (x, weight, size, epsilon, out))
+KVLAB_DISPATCH(void, Gate, (const float* gate, Activation activation, int size, float* x),
+               (gate, activation, size, x))
+KVLAB_DISPATCH(void, ConvolveRow,
+               (const float* x, int64_t stride, const float* weight, int taps, int size,
+                float* out),
+               (x, stride, weight, taps, size, out))
+KVLAB_DISPATCH(float, SquaredLength, (const float* x, int size), (x, size))
+KVLAB_DISPATCH(float, Max, (const float* x, int size), (x, size))
+KVLAB_DISPATCH(float, ExpAndSum, (float* x, int size, float shift), (x, size, shift))
+KVLAB_DISPATCH(void, AddScaled, (const float* x, double factor, int size, double* sums),
+               (x, factor, size, sums))
+KVLAB_DISPATCH(TokenScore, ScoreRow,
+               (const float* reference, const float* arm, int size, int32_t first_id),
+               (reference, arm, size, first_id))
 
 }  // namespace kvlab::simd
 #endif

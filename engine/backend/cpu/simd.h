@@ -8,6 +8,11 @@
 // They run on the calling thread and need no alignment.
 namespace kvlab::simd {
 
+// Defines a function as a call of its form for the best instruction set.
+#define KVLAB_DISPATCH(Result, Name, parameters, arguments) \
+  HWY_EXPORT(Name);                                         \
+  Result Name parameters { return HWY_DYNAMIC_DISPATCH(Name) arguments; }
+
 // out = x * NormFactor() * weight
 void Normalize(const float* x, const float* weight, int size, float epsilon, float* out);
 

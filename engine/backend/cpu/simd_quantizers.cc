@@ -53,21 +53,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kvlab::simd {
 
-HWY_EXPORT(Hadamard);
-void Hadamard(float* x, int size) { HWY_DYNAMIC_DISPATCH(Hadamard)(x, size); }
-
-HWY_EXPORT(CodeRow);
-void CodeRow(const Coding& coding, float* x) { HWY_DYNAMIC_DISPATCH(CodeRow)(coding, x); }
-
-HWY_EXPORT(ChooseEntries);
-void ChooseEntries(const Coding& coding, const float* x, int32_t* entries) {
-  HWY_DYNAMIC_DISPATCH(ChooseEntries)(coding, x, entries);
-}
-
-HWY_EXPORT(NearestColumn);
-int NearestColumn(const float* key, const Matrix& centroids) {
-  return HWY_DYNAMIC_DISPATCH(NearestColumn)(key, centroids);
-}
+KVLAB_DISPATCH(void, Hadamard, (float* x, int size), (x, size))
+KVLAB_DISPATCH(void, CodeRow, (const Coding& coding, float* x), (coding, x))
+KVLAB_DISPATCH(void, ChooseEntries, (const Coding& coding, const float* x, int32_t* entries),
+               (coding, x, entries))
+KVLAB_DISPATCH(int, NearestColumn, (const float* key, const Matrix& centroids), (key, centroids))
 
 }  // namespace kvlab::simd
 #endif

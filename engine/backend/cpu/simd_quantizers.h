@@ -2,8 +2,7 @@
 
 #include <cstdint>
 
-#include "engine/backend/views.h"
-#include "engine/quant/coding.h"
+#include "engine/backend/cpu/simd.h"
 
 // The shared quantizer arithmetic on one vector, compiled for several instruction sets as simd.h
 // is. All of them give the same bits.

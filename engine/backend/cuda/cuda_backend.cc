@@ -128,74 +128,14 @@ class CudaBackend final : public Backend {
     Check(cudaEventRecord(decoded_.get(), stream_.get()), "Decode");
   }
 
-  void Convert(const Heads& x, float factor, const Heads& out) override {
-    cuda::Convert(Select(), x, factor, out);
-  }
-  void MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) override {
-    cuda::MatMul(Select(), x, w, accumulate, out);
-  }
-  void AddBias(const float* bias, const Matrix& x) override { cuda::AddBias(Select(), bias, x); }
-  void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) override {
-    cuda::RmsNorm(Select(), x, weight, epsilon, out);
-  }
-  void Rope(const float* frequencies, int pairs, int64_t first_position, const Heads& x) override {
-    cuda::Rope(Select(), frequencies, pairs, first_position, x);
-  }
-  void Gate(const Heads& gate, Activation activation, const Heads& x) override {
-    cuda::Gate(Select(), gate, activation, x);
-  }
-  void CausalConv(const Matrix& x, const float* weight, const Matrix& out) override {
-    cuda::CausalConv(Select(), x, weight, out);
-  }
-  void DeltaRule(const DeltaRuleCall& call) override { cuda::DeltaRule(Select(), call); }
   void DeltaNet(const DeltaNetCall& call) override {
     if (!fused_delta_net_ || !delta_net::Takes(context_, call)) return Backend::DeltaNet(call);
     delta_net::Run(Select(), call);
   }
-  void Attend(const AttentionCall& call) override { cuda::Attend(Select(), call); }
-  void Hadamard(const Matrix& x) override { cuda::Hadamard(Select(), x); }
-  void CodeRows(const Coding& coding, const Matrix& x) override {
-    cuda::CodeRows(Select(), coding, x);
-  }
-  void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) override {
-    cuda::CopyRows(Select(), from, rows, count, to);
-  }
-  void CodeColumns(const Coding& coding, int block, const Matrix& x) override {
-    cuda::CodeColumns(Select(), coding, block, x);
-  }
-  void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
-                        const Matrix& x) override {
-    cuda::CodeRowsWithDebt(Select(), coding, key_groups, debts, x);
-  }
-  void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) override {
-    cuda::ChooseEntries(Select(), coding, x, entries);
-  }
-  void SignGroups(const Matrix& x, int bits, int32_t* groups) override {
-    cuda::SignGroups(Select(), x, bits, groups);
-  }
-  void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) override {
-    cuda::NearestCentroids(Select(), x, centroids, groups);
-  }
-  void AddAttentionReceived(const ReceivedCall& call) override {
-    cuda::AddAttentionReceived(Select(), call);
-  }
-  void UnitProfiles(const float* log_sums, const Matrix& x) override {
-    cuda::UnitProfiles(Select(), log_sums, x);
-  }
-  void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,
-                      double* sums) override {
-    cuda::AddRowsByGroup(Select(), x, groups, group_count, sums);
-  }
-  void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {
-    cuda::AddSquaredError(Select(), x, y, sums);
-  }
-  void FlagBeyond(const Matrix& x, float limit, int32_t* flag) override {
-    cuda::FlagBeyond(Select(), x, limit, flag);
-  }
-  void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
-                   const int32_t* true_ids, TokenScore* scores) override {
-    cuda::ScoreLogits(Select(), reference, arm, first_id, true_ids, scores);
-  }
+
+#define KVLAB_QUEUE(Name, parameters, arguments) \
+  void Name parameters override { cuda::Name(Select(), KVLAB_ITEMS arguments); }
+  KVLAB_OPERATIONS(KVLAB_QUEUE)
 
  private:
   bool Wanted(FastKernel kernel, bool by_default) const {

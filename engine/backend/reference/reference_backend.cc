@@ -43,6 +43,10 @@ class ReferenceBackend final : public HostBackend {
   std::string Name() const override { return "reference fp32"; }
   BackendTraits traits() const override { return {.token_tile = 256, .vocab_tile = 1024}; }
 
+  void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) override {
+    for (int64_t i = 0; i < count; ++i) std::copy_n(from.Row(rows[i]), from.cols, to.Row(rows[i]));
+  }
+
   void Decode(const StoredMatrix& weights, const Matrix& out) override {
     for (int64_t i = 0; i < weights.size(); ++i) out.Row(0)[i] = StoredWeight(weights, i);
   }

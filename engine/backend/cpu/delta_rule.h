@@ -1,9 +1,0 @@
-#pragma once
-
-#include "engine/backend/backend.h"
-
-namespace kvlab::cpu {
-
-void DeltaRule(const DeltaRuleCall& call);
-
-}  // namespace kvlab::cpu
