@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 import torch
 from make_replica import replica_config
 from tokenizers import Tokenizer
-from transformers import AttentionInterface, AutoModelForCausalLM
+from transformers import AttentionInterface, AttentionMaskInterface, AutoModelForCausalLM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 from transformers.models.qwen3_5 import modeling_qwen3_5
 
 
@@ -67,13 +68,14 @@ def use_arm(arm: Arm) -> None:
         query: torch.Tensor,
         key: torch.Tensor,
         value: torch.Tensor,
-        _mask: torch.Tensor | None,
+        mask: torch.Tensor | None,
         **options: Any,
     ) -> Any:
         key, value = round_trip(key, arm.keys), round_trip(value, arm.values)
-        return sdpa_attention_forward(module, query, key, value, None, **options)
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
 
     AttentionInterface.register("peer", attend)
+    AttentionMaskInterface.register("peer", sdpa_mask)  # None, unless a layer has a window.
 
 
 def delta_rule_in_use(model: Any) -> str:

@@ -201,6 +201,12 @@ def compare(options: argparse.Namespace, folder: Path) -> None:
         else:
             print("  Skipped: there is no llama-bench. Install llama.cpp (conda-forge has it) and")
             print("  name its folder with --llama-cpp, or put micromamba on PATH.")
+    for family in sorted({"mixture", "gemma4"}.intersection(parts)):
+        output_of(sys.executable, BENCH / "make_replica.py", folder / family, f"--family={family}")
+        study = replica._replace(model=folder / family)
+        print(f"\nThe {family} replica against transformers, {study}")
+        ratio = times_transformers(study, run_study(study, f"{family}-home"), KL_TOLERANCE)
+        print_ratio(f"{ratio:.2f} times as fast as transformers", "1.7", ratio >= 1.7)
     if "smollm" in parts:
         smollm = Study(cached_smollm(), text, options.context or 4096, options.scored)
         print(f"\n{SMOLLM} against transformers, {smollm}")

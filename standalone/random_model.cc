@@ -43,11 +43,13 @@ RandomModel::RandomModel(ModelConfig config) : config_(std::move(config)) {
   absmax_.assign(linear / kNf4Block + 1, 2 * kDeviation);
 }
 
-StoredMatrix RandomModel::Tensor(const std::string& /*name*/, int64_t rows, int64_t cols) {
+StoredMatrix RandomModel::Tensor(const std::string& /*name*/, int64_t rows, int64_t cols,
+                                 const TensorPart& /*part*/) {
   return {Encoding::kBf16, rows, cols, halves_.data()};
 }
 
-StoredMatrix RandomModel::Linear(const std::string& /*name*/, int64_t rows, int64_t cols) {
+StoredMatrix RandomModel::Linear(const std::string& /*name*/, int64_t rows, int64_t cols,
+                                 const TensorPart& /*part*/) {
   return {Encoding::kNf4, rows, cols, codes_.data(), absmax_.data()};
 }
 

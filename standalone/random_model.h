@@ -18,8 +18,10 @@ class RandomModel final : public WeightSource {
   explicit RandomModel(ModelConfig config);
 
   const ModelConfig& config() const override { return config_; }
-  StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols) override;
-  StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols) override;
+  StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols,
+                      const TensorPart& part) override;
+  StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols,
+                      const TensorPart& part) override;
 
  private:
   ModelConfig config_;

@@ -52,7 +52,7 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
     throw Error(failure.kind, fmt::format("arm {}: {}", arm, failure.message), failure.detail);
   }
   for (const std::string& warning : prepared.warnings) fmt::print(stderr, "warning: {}\n", warning);
-  const Experiment experiment = ResolveLayers(draft.experiment, LayersOf(prepared.caches));
+  const Experiment experiment = ResolveLayers(draft.experiment, prepared.caches);
 
   TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "seconds",
                    "peak_device_bytes", "peak_host_bytes", "device", "script_looks_ahead",

@@ -48,8 +48,10 @@ void DescribeArm(const Arm& arm, const Experiment& experiment, Lines& lines) {
   }
   lines.push_back(fmt::format("Arm {}: {}", arm.name, SidesText(arm.keys, arm.values, experiment)));
   for (const LayerRule& rule : arm.layers) {
-    const std::string where =
-        rule.each ? "each layer in turn" : fmt::format("layer {}", fmt::join(rule.at, ", "));
+    const std::string where = rule.each ? "each layer in turn"
+                              : !rule.kind.empty()
+                                  ? rule.kind + " layers"
+                                  : fmt::format("layer {}", fmt::join(rule.at, ", "));
     lines.push_back(
         fmt::format("  in {}: {}", where, SidesText(rule.keys, rule.values, experiment)));
   }

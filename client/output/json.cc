@@ -81,7 +81,7 @@ Json QuantizerJson(const Quantizer& quantizer, const Experiment& experiment) {
 }
 
 Json LayerRuleJson(const LayerRule& rule, const Experiment& experiment) {
-  Json json{{"at", rule.each ? Json("each") : Json(rule.at)}};
+  Json json{{"at", rule.each ? Json("each") : rule.kind.empty() ? Json(rule.at) : Json(rule.kind)}};
   if (rule.keys) json["keys"] = QuantizerJson(*rule.keys, experiment);
   if (rule.values) json["values"] = QuantizerJson(*rule.values, experiment);
   return json;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 #include <thread>
 
 #include "common/experiment/match_bits.h"
@@ -37,12 +38,6 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
     arms.push_back(
         ResolveArm(experiment, arm, CachesOf(model.config), CountedSpan(spans, context)));
   }
-  const auto job_bytes = [&experiment, arms](const AttentionShape& shape, int layer) {
-    int64_t most = 0;
-    for (const Arm& arm : arms) most = std::max(most, ArmCacheBytes(shape, arm, layer));
-    for (const Probe& probe : experiment.probes) most = std::max(most, ProbeBytes(shape, probe));
-    return most;
-  };
   std::vector<PassShape> passes;
   const auto add = [&](const BackendTraits& backend, int64_t length, int64_t scored,
                        decltype(PassShape::job_bytes) bytes) {
@@ -53,7 +48,22 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
                       .scored = scored,
                       .job_bytes = std::move(bytes)});
   };
-  add(traits, context + spans.scored, spans.scored, job_bytes);
+  add(traits, context + spans.scored, spans.scored,
+      [&experiment, arms](const AttentionShape& shape, int layer) {
+        int64_t most = 0;
+        for (const Arm& arm : arms) most = std::max(most, ArmCacheBytes(shape, arm, layer));
+        for (const Probe& probe : experiment.probes)
+          most = std::max(most, ProbeBytes(shape, probe));
+        return most;
+      });
+  if (experiment.probes.empty()) {
+    passes.back().coded_together = [arms](int layer) {
+      int64_t tokens = 1;
+      for (const Arm& arm : arms)
+        tokens = std::min(std::lcm(tokens, CodedTogether(arm, layer)), kMostCodedTogether);
+      return tokens;
+    };
+  }
   if (Calibrates(experiment, model.config)) {
     add(traits, experiment.calibration.value().tokens, 1,
         [&experiment](const AttentionShape& shape, int layer) {

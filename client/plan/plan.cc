@@ -73,8 +73,8 @@ PlannedModel ReadModel(const ModelSpec& spec, const DownloadProgress& progress) 
 CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& caches, int64_t length) {
   double gib_per_bit = 0;
   for (const CacheShape& cache : caches) {
-    gib_per_bit +=
-        static_cast<double>(length * cache.heads * (cache.key_dim + cache.value_dim)) / kBitsPerGib;
+    gib_per_bit += static_cast<double>(length * cache.heads * (cache.key_dim + cache.value_dim)) *
+                   cache.Held(length) / kBitsPerGib;
   }
   const SpanSize span{length - experiment.spans.scored, length};
   CacheSize size{.unquantized_gib = kUnquantizedBits * gib_per_bit};
@@ -148,7 +148,7 @@ Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progre
   }
   if (plan.model) {
     const ModelConfig& config = plan.model->config;
-    plan.experiment = ResolveLayers(experiment, CacheLayers(config));
+    plan.experiment = ResolveLayers(experiment, CachesOf(config));
     CheckFitsCaches(plan.experiment, CachesOf(config));
     CheckSpanPositions(plan.experiment, config);
     if (Calibrates(plan.experiment, config)) CheckCalibrationPositions(plan.experiment, config);

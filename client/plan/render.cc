@@ -147,6 +147,12 @@ Lines Notes(const Plan& plan) {
         "does not grow, is left out",
         CacheLayers(config).size()));
   }
+  const CacheShapes caches = CachesOf(config);
+  if (const auto windowed = std::ranges::count_if(caches, &CacheShape::window); windowed > 0) {
+    notes.push_back(fmt::format(
+        "{} of the {} layers with a cache hold only their window of {} tokens, and count for that",
+        windowed, caches.size(), std::ranges::max(caches, {}, &CacheShape::window).window));
+  }
   if (plan.seconds) {
     notes.emplace_back(
         "The time leaves out scripts, downloads, reuse of earlier results and other queued work");
@@ -177,6 +183,13 @@ std::string AsJson(const Plan& plan) {
         {"source", plan.experiment.model.source}, {"cache_layers", CacheLayers(config)},
         {"kv_heads", CachesOf(config)[0].heads},  {"head_dim", CachesOf(config)[0].key_dim},
         {"positions", config.max_positions},      {"recurrent_state", HasRecurrentState(config)}};
+    for (const CacheShape& cache : CachesOf(config)) {
+      json["model"]["caches"].push_back(
+          {{"layer", cache.layer},
+           {"kv_heads", cache.heads},
+           {"head_dim", cache.key_dim},
+           {"window", cache.window > 0 ? Json(cache.window) : Json()}});
+    }
   }
   if (plan.work) {
     json["flops"] = {{"products", plan.work->products}, {"attention", plan.work->attention}};

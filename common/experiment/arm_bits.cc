@@ -11,12 +11,16 @@ namespace {
 double ShareOfBits(const Quantizer& quantizer, Side side, const CacheShapes& some,
                    const CacheShapes& all, const SpanSize& span) {
   double total = 0;
-  for (const CacheShape& cache : all) total += cache.values(side);
-  std::map<int, double> values_by_dim;
-  for (const CacheShape& cache : some) values_by_dim[cache.dim(side)] += cache.values(side);
+  for (const CacheShape& cache : all) total += cache.values(side) * cache.Held(span.length);
+  std::map<std::pair<int, int64_t>, double> values_by_kind;
+  for (const CacheShape& cache : some) {
+    values_by_kind[{cache.dim(side), cache.window}] += cache.values(side) * cache.Held(span.length);
+  }
   double bits = 0;
-  for (const auto& [dim, values] : values_by_dim)
-    bits += values / total * ExpectedBits(quantizer, dim, span);
+  for (const auto& [kind, values] : values_by_kind) {
+    bits += values / total *
+            ExpectedBits(quantizer, kind.first, {span.context, span.length, kind.second});
+  }
   return bits;
 }
 

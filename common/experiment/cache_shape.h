@@ -12,9 +12,15 @@ struct CacheShape {
   int heads = 0;
   int key_dim = 0;
   int value_dim = 0;
+  int64_t window = 0;  // It holds only so many of the latest tokens. 0: all.
 
   int dim(Side side) const { return side == Side::kKeys ? key_dim : value_dim; }
   int values(Side side) const { return heads * dim(side); }
+  // The share of a span's tokens that it holds at the end.
+  double Held(int64_t length) const {
+    return window > 0 && window < length ? static_cast<double>(window) / static_cast<double>(length)
+                                         : 1;
+  }
   bool operator==(const CacheShape&) const = default;
 };
 

@@ -103,7 +103,9 @@ void CheckLayerRules(const CheckScope& scope, const Arm& arm) {
     const LayerRule& rule = arm.layers[i];
     const CheckScope inner = scope.Item("layers", i);
     inner.Require(rule.keys || rule.values, "keys", "or values must be given");
-    inner.Require(rule.each == rule.at.empty(), "at", R"(must be one layer or more, or "each")");
+    inner.Require(rule.kind.empty() ? rule.each == rule.at.empty()
+                                    : IsLayerKind(rule.kind) && !rule.each && rule.at.empty(),
+                  "at", R"(must be one layer or more, "sliding", "full" or "each")");
     for (const int layer : rule.at) inner.InRange("at", layer, -kMaxLayer, kMaxLayer);
     for (const Side side : {Side::kKeys, Side::kValues}) {
       const std::optional<Quantizer>& quantizer = side == Side::kKeys ? rule.keys : rule.values;
@@ -376,6 +378,11 @@ void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches) {
     }
   });
   CheckEntries("probe", experiment.probes, [&](const CheckScope& scope, const Probe& probe) {
+    scope.Require(probe.kind != ProbeKind::kCoAttention ||
+                      std::ranges::count(caches, 0, &CacheShape::window) > 0,
+                  "kind",
+                  "is co_attention, which needs a layer that sees the whole context, and all of "
+                  "this model's have a window");
     for (const CacheShape& cache : caches) {
       CheckKeyGroupsFitHead(scope, "count", probe.groups, probe.count, cache.key_dim);
       CheckQuantizerFitsHead(scope.Inside("values"), {.codec = probe.values}, cache.value_dim);

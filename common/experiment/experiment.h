@@ -96,6 +96,8 @@ struct LayerRule {
   bool each = false;
   std::optional<Quantizer> keys;  // Empty: the arm's own.
   std::optional<Quantizer> values;
+  std::string
+      kind;  // Until then too: "sliding" or "full", for the layers with a window or with none.
 
   bool operator==(const LayerRule&) const = default;
 };

@@ -28,6 +28,15 @@ void ResolveNumbers(std::vector<int>& layers, const std::vector<int>& cache_laye
   std::ranges::sort(layers);
 }
 
+void ResolveKind(LayerRule& rule, const CacheShapes& caches, const std::string& arm) {
+  for (const CacheShape& cache : caches) {
+    if ((cache.window > 0) == (rule.kind == "sliding")) rule.at.push_back(cache.layer);
+  }
+  if (rule.at.empty())
+    Refuse("arm {}: this model has no {} layer with a cache", Quoted(arm), rule.kind);
+  rule.kind.clear();
+}
+
 void ExpandTemplates(Experiment& experiment, const std::vector<int>& cache_layers) {
   std::vector<Arm> arms;
   std::map<std::string, std::vector<std::string>> members;
@@ -108,11 +117,13 @@ Arm AtLayer(Arm arm, int layer) {
   return arm;
 }
 
-Experiment ResolveLayers(Experiment experiment, const std::vector<int>& cache_layers) {
+Experiment ResolveLayers(Experiment experiment, const CacheShapes& caches) {
+  const std::vector<int> cache_layers = LayersOf(caches);
   bool has_rules = false;
   for (std::vector<Arm>* arms : {&experiment.arms, &experiment.matched_arms}) {
     for (Arm& arm : *arms) {
       for (LayerRule& rule : arm.layers) {
+        if (!rule.kind.empty()) ResolveKind(rule, caches, arm.name);
         ResolveNumbers(rule.at, cache_layers, "arm " + Quoted(arm.name));
         has_rules = true;
       }

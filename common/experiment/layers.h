@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "common/experiment/cache_shape.h"
 #include "common/experiment/experiment.h"
 
 // Arms whose quantizers differ from layer to layer.
@@ -25,10 +26,12 @@ std::optional<int> LayerNamed(std::string_view name, const std::string& prefix =
 // What an arm with an `each` rule becomes for that layer.
 Arm AtLayer(Arm arm, int layer);
 
-// The experiment on a model with these layers. Layers counted from the end get their numbers, in
-// rules and in a dump, and an arm with an `each` rule becomes the arms "NAME-layer3" and so on, in
-// bars too. Refuses a layer that has no cache. Resolving twice changes nothing.
-Experiment ResolveLayers(Experiment experiment, const std::vector<int>& cache_layers);
+// The experiment on a model with these layers. Layers named by kind or from the end get their
+// numbers, in rules and in a dump, and an arm with an `each` rule becomes the arms "NAME-layer3"
+// and so on, in bars too. Refuses a layer that has no cache. Resolving twice changes nothing.
+Experiment ResolveLayers(Experiment experiment, const CacheShapes& caches);
+
+inline bool IsLayerKind(std::string_view word) { return word == "sliding" || word == "full"; }
 
 inline constexpr int kMaxLayer = 9999;
 inline constexpr size_t kMaxArms = 1000;

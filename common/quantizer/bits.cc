@@ -52,6 +52,18 @@ double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double hig
   const Window window{keep.recent, keep.block};
   const auto length = static_cast<double>(span.length);
   const double pin_flag = keep.attended > 0 ? 1.0 / head_dim : 0.0;
+  if (span.window > 0 && span.window < span.length) {
+    if (!keep.active()) return low_bits;
+    // Pinned tokens leave the model's window too, so any query may have the peak.
+    double peak = 0;
+    for (int64_t query = std::max<int64_t>(span.context - 1, 0); query < span.length; ++query) {
+      const int64_t first = std::max<int64_t>(query + 1 - span.window, 0);
+      const auto held = static_cast<double>(query + 1 - first);
+      const double low = unpinned(std::max(window.First(query), first)) - unpinned(first);
+      peak = std::max(peak, (held - low) * high_bits + low * low_bits + held * pin_flag);
+    }
+    return peak / static_cast<double>(span.window);
+  }
   const auto bits_at = [&](int64_t query) {
     const double held = static_cast<double>(query + 1) / length;
     const double low = unpinned(window.First(query)) / length;

@@ -22,10 +22,11 @@ std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim);
 double CodecBits(const Codec& codec, int head_dim);
 
 // Bits are the most that a cache holds at any query from `context - 1` to `length - 1`, over the
-// values of `length` tokens.
+// values of `length` tokens, or of `window` tokens if a layer holds no more.
 struct SpanSize {
   int64_t context = 0;
   int64_t length = 0;
+  int64_t window = 0;
 };
 
 // Bits per value, from those of the two copies. `unpinned(edge)` is how many of the tokens before

@@ -26,11 +26,13 @@ std::optional<Quantizer> ReadSide(const Fields& fields, Side side, QuantizerRead
 LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
   LayerRule rule;
   const TomlValue& at = fields.Get("at");
-  const std::string allowed =
-      fmt::format("a layer's number up to {}, a list of them or \"each\"", kMaxLayer);
+  const std::string allowed = fmt::format(
+      "a layer's number up to {}, a list of them, \"sliding\", \"full\" or \"each\"", kMaxLayer);
   if (fields.IsText("at")) {
-    if (LowerAscii(at.text) != "each") fields.Expected(at, allowed);
-    rule.each = true;
+    const std::string word = LowerAscii(at.text);
+    rule.each = word == "each";
+    if (!rule.each && !IsLayerKind(word)) fields.Expected(at, allowed);
+    if (!rule.each) rule.kind = word;
   } else {
     for (const int64_t layer : fields.Integers("at")) {
       if (layer < -kMaxLayer || layer > kMaxLayer) fields.Expected(at, allowed);

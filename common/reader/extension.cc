@@ -56,6 +56,7 @@ bool SameArm(Arm arm, const Arm& old, bool written_before) {
   for (size_t i = 0; written_before && i < std::min(arm.layers.size(), old.layers.size()); ++i) {
     arm.layers[i].at = old.layers[i].at;
     arm.layers[i].each = old.layers[i].each;
+    arm.layers[i].kind = old.layers[i].kind;
   }
   return arm == old;
 }

@@ -6,12 +6,22 @@
 #include "engine/architectures/config_reader.h"
 
 // ROW(`model_type` in config.json, its reader). Each reader has a file in this folder.
-#define KVLAB_ARCHITECTURES(ROW) \
-  ROW("qwen3_5", ReadQwen35)     \
-  ROW("qwen3", ReadQwen3)        \
-  ROW("qwen2", ReadQwen2)        \
-  ROW("mistral", ReadMistral)    \
-  ROW("llama", ReadLlama)
+#define KVLAB_ARCHITECTURES(ROW)           \
+  ROW("gemma3", ReadGemma3)                \
+  ROW("gemma4", ReadGemma4)                \
+  ROW("gemma4_unified", ReadGemma4Unified) \
+  ROW("gpt_oss", ReadGptOss)               \
+  ROW("llama", ReadLlama)                  \
+  ROW("ministral", ReadMistral)            \
+  ROW("ministral3", ReadMinistral3)        \
+  ROW("mistral", ReadMistral)              \
+  ROW("mistral3", ReadMistral3)            \
+  ROW("phi3", ReadPhi3)                    \
+  ROW("qwen2", ReadQwen2)                  \
+  ROW("qwen3", ReadQwen3)                  \
+  ROW("qwen3_moe", ReadQwen3Moe)           \
+  ROW("qwen3_5", ReadQwen35)               \
+  ROW("qwen3_5_moe", ReadQwen35Moe)
 
 namespace kvlab {
 
@@ -45,9 +55,7 @@ Architecture FindArchitecture(const JsonField& model_type) {
 CacheShapes CachesOf(const ModelConfig& config) {
   CacheShapes caches;
   for (int layer = 0; layer < config.layer_count(); ++layer) {
-    if (const AttentionSpec* spec = config.layers[layer].attention()) {
-      caches.push_back({layer, spec->kv_heads, spec->head_dim, spec->head_dim});
-    }
+    if (config.layers[layer].has_cache()) caches.push_back(CacheOf(config, layer));
   }
   return caches;
 }
@@ -59,6 +67,9 @@ ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope) {
   read(config);
   if (CachesOf(config.model).empty()) {
     Refuse("config.json: no layer is full_attention, so the model has no KV cache to quantize");
+  }
+  if (config.model.quantized_as == "mxfp4" && !config.model.layers[0].experts) {
+    file.root()["quantization_config"]["quant_method"].Reject("that is supported only for experts");
   }
   config.WarnOfUnreadKeys(name);
   return config.model;

@@ -16,7 +16,8 @@ constexpr std::string_view kHarmless =
     " gradient_checkpointing pretraining_tp use_cache cache_implementation attn_implementation"
     " return_dict return_dict_in_generate output_attentions output_hidden_states output_scores"
     " chunk_size_feed_forward id2label label2id num_labels problem_type max_length min_length"
-    " do_sample temperature top_k top_p typical_p num_beams repetition_penalty length_penalty ";
+    " do_sample temperature top_k top_p typical_p num_beams repetition_penalty length_penalty"
+    " output_router_logits router_aux_loss_coef experts_implementation ";
 
 constexpr std::string_view kHarmlessWhenFalse =
     " rope_interleaved mlp_bias attention_bias use_mrope use_sliding_window is_encoder_decoder"
@@ -26,32 +27,33 @@ bool Lists(std::string_view words, std::string_view word) {
   return words.find(fmt::format(" {} ", word)) != std::string_view::npos;
 }
 
-void RefuseOtherVariants(const JsonField& config) {
-  const JsonField quantization = config["quantization_config"];
-  if (quantization.given()) {
+void ReadQuantization(const JsonField& quantization, ModelConfig& config) {
+  if (!quantization.given()) return;
+  config.quantized_as = quantization["quant_method"].Text("unnamed");
+  if (config.quantized_as != "fp8" && config.quantized_as != "mxfp4") {
     Refuse(
-        "config.json has a quantization_config (method {}): the checkpoint is already quantized; "
-        "use the original one, with weights = \"nf4\" if you want 4 bits",
-        Quoted(quantization["quant_method"].Text("unnamed")));
+        "config.json has a quantization_config (method {}): the checkpoint is already quantized, "
+        "and "
+        "not as fp8 or mxfp4; use the original one, with weights = \"nf4\" if you want 4 bits",
+        Quoted(config.quantized_as));
   }
-  if (!config["is_causal"].Flag(true)) config["is_causal"].Reject("only causal attention can run");
-  if (config["use_bidirectional_attention"].Flag(false)) {
-    config["use_bidirectional_attention"].Reject("only causal attention can run");
-  }
-  const std::string activation = config["hidden_act"].Text("silu");
-  if (activation != "silu" && activation != "swish") {
-    config["hidden_act"].Reject("the only supported activation is silu");
-  }
-  if (config["per_layer_config"].given()) {
-    config["per_layer_config"].Reject("layers with settings of their own are not supported");
+  config.fp8_block.clear();
+  for (const JsonField& size : quantization["weight_block_size"].Items()) {
+    config.fp8_block.push_back(size.Integer(1, kMaxWidth));
   }
 }
 
-void RefuseSwitchedWindow(const JsonField& text, int layers) {
-  const JsonField window = text["sliding_window"];
-  if (text["use_sliding_window"].Flag(false) && (window.given() || !window.written()) &&
-      text["max_window_layers"].Integer(0, kMaxLayers, 28) < layers) {
-    text["use_sliding_window"].Reject("sliding-window attention is not supported");
+void RefuseOtherVariants(const JsonField& config, Activation activation) {
+  if (!config["is_causal"].Flag(true)) config["is_causal"].Reject("only causal attention can run");
+  const JsonField both_ways = config["use_bidirectional_attention"];
+  if (both_ways.is_text() ? both_ways.Text() != "vision" : both_ways.Flag(false)) {
+    both_ways.Reject("only causal attention can run");
+  }
+  const bool gelu = activation == Activation::kGelu;
+  const JsonField name = config[gelu ? "hidden_activation" : "hidden_act"];
+  const char* usual = gelu ? "gelu_pytorch_tanh" : "silu";
+  if (name.Text(usual) != usual && name.Text() != (gelu ? "gelu_new" : "swish")) {
+    name.Reject(fmt::format("the only activation supported for this architecture is {}", usual));
   }
 }
 
@@ -83,35 +85,40 @@ void ReadDualChunk(const JsonField& dual, ModelConfig& config) {
 void ConfigReader::Begin(const ConfigDefaults& defaults) {
   defaults_ = defaults;
   if (defaults.nests) text_ = root_["text_config"].Or(root_);
-  RefuseOtherVariants(root_);
-  RefuseOtherVariants(text_);
+  default_rope_.emplace(defaults.rope, "the default rope_parameters");
+  for (const JsonField& part : {root_, text_}) {
+    ReadQuantization(part["quantization_config"], model);
+    RefuseOtherVariants(part, defaults.activation);
+  }
+  model.activation = defaults.activation;
   if (nested()) RefuseRopeBesideTextConfig(root_, text_);
   const auto either = [&](std::string_view key) { return text_[key].Or(root_[key]); };
   model.vocab = text_["vocab_size"].Integer(1, kMaxVocab, defaults.vocab);
   model.max_positions =
       text_["max_position_embeddings"].Integer(1, kMaxPositions, defaults.max_positions);
-  model.hidden = Size("hidden_size", kMaxWidth, 4096);
-  model.norm_epsilon = static_cast<float>(text_["rms_norm_eps"].Number(0, 1, 1e-6));
-  model.tied_head = either("tie_word_embeddings").Flag(false);
+  model.hidden = Size("hidden_size", kMaxWidth, defaults.hidden);
+  model.norm_epsilon = static_cast<float>(text_["rms_norm_eps"].Number(0, 1, defaults.epsilon));
+  // A stored head that differs from the embeddings unties them again.
+  model.tied_head = root_["tie_word_embeddings"].Flag(defaults.tied);
+  model.tied_head |= text_["tie_word_embeddings"].Flag(false);
   ReadDualChunk(either("dual_chunk_attention_config"), model);
 }
 
-int ConfigReader::Size(std::string_view key, int most, int fallback) const {
+int ConfigReader::Size(std::string_view key, int most, std::optional<int> fallback) const {
   return static_cast<int>(text_[key].Integer(1, most, fallback));
 }
 
 std::vector<std::string> ConfigReader::LayerTypes(const std::vector<std::string>& allowed,
                                                   int period) const {
   const int count = LayerCount();
-  if (!text_["layer_types"].given()) RefuseSwitchedWindow(text_, count);
   std::vector<std::string> types;
   for (const JsonField& type : text_["layer_types"].Items()) {
     if (std::ranges::count(allowed, types.emplace_back(type.Text())) > 0) continue;
-    type.Reject(types.back() == "sliding_attention" ? "sliding-window attention is not supported"
-                                                    : "this kind of layer is not supported");
+    type.Reject(types.back() == kSliding ? "the model has no sliding-window size in use"
+                                         : "this kind of layer is not supported");
   }
   for (int i = 1; i <= count && !text_["layer_types"].given(); ++i) {
-    types.push_back(i % period == 0 ? "full_attention" : allowed.back());
+    types.push_back(i % period == 0 ? kFull : allowed.back());
   }
   if (std::ssize(types) != count) {
     Refuse("config.json: layer_types lists {} layers, but num_hidden_layers is {}", types.size(),
@@ -120,29 +127,78 @@ std::vector<std::string> ConfigReader::LayerTypes(const std::vector<std::string>
   return types;
 }
 
-AttentionSpec ConfigReader::Attention(const std::function<void(double)>& on_guessed_yarn) {
+int64_t ConfigReader::Window(int64_t fallback) const {
+  const JsonField window = text_["sliding_window"];
+  return window.Integer(1, kMaxPositions, window.written() ? 0 : fallback);
+}
+
+AttentionSpec ConfigReader::AttentionHeads(int own_dim, int own_kv_heads) const {
   const int heads = Size("num_attention_heads", kMaxHeads, defaults_.heads);
   const bool own_default = defaults_.kv_heads > 0 && !text_["num_key_value_heads"].written();
-  const int kv_heads =
-      Size("num_key_value_heads", kMaxHeads, own_default ? defaults_.kv_heads : heads);
+  int kv_heads = Size("num_key_value_heads", kMaxHeads, own_default ? defaults_.kv_heads : heads);
+  if (own_kv_heads > 0) kv_heads = own_kv_heads;
   if (heads % kv_heads != 0) {
     Refuse("config.json: num_attention_heads ({}) is not a multiple of num_key_value_heads ({})",
            heads, kv_heads);
   }
-  const int dim = Size("head_dim", kMaxHeadDim,
-                       defaults_.head_dim > 0 ? defaults_.head_dim : model.hidden / heads);
+  int dim = Size("head_dim", kMaxHeadDim,
+                 defaults_.head_dim > 0 ? defaults_.head_dim : model.hidden / heads);
+  if (own_dim > 0) dim = own_dim;
   if (dim < 2 || dim > kMaxHeadDim) {
     Refuse("config.json: heads have size {}; expected 2 to {}", dim, kMaxHeadDim);
   }
-  return {heads, kv_heads, dim, Rope(dim, on_guessed_yarn)};
+  return {heads, kv_heads, dim};
 }
 
-void ConfigReader::AddLayers(const AttentionSpec& attention, const MlpSpec& mlp) {
-  model.layers.assign(LayerTypes({"full_attention"}).size(), {attention, mlp});
+AttentionSpec ConfigReader::Attention(const OnGuessedYarn& on_guessed_yarn) {
+  AttentionSpec spec = AttentionHeads();
+  spec.rope = Rope(spec.head_dim, {.parameters = RopeParameters(), .theta = defaults_.theta},
+                   on_guessed_yarn);
+  return spec;
+}
+
+ExpertsSpec ConfigReader::Experts(const ExpertsSpec& defaults, const char* chosen_key,
+                                  const char* width_key) {
+  const auto unless_zero = [](int size) { return size > 0 ? std::optional(size) : std::nullopt; };
+  ExpertsSpec spec = defaults;
+  const JsonField count = text_["num_local_experts"].Or(text_["num_experts"]);
+  spec.count = static_cast<int>(count.Integer(1, kMaxExperts, unless_zero(defaults.count)));
+  spec.chosen = Size(chosen_key, kMaxExperts, unless_zero(defaults.chosen));
+  spec.width = Size(width_key, kMaxWidth, unless_zero(defaults.width));
+  if (spec.chosen > spec.count) {
+    Refuse("config.json: {} is {}, but there are {} experts", chosen_key, spec.chosen, spec.count);
+  }
+  return spec;
+}
+
+void ConfigReader::AddLayers(const AttentionSpec& attention, const MlpSpec& mlp, int64_t window,
+                             int first_sliding) {
+  const bool listed = text_["layer_types"].given();
+  for (const std::string& type : window > 0 ? LayerTypes({kFull, kSliding}) : LayerTypes({kFull})) {
+    AttentionSpec own = attention;
+    const bool slides = listed ? type == kSliding : model.layer_count() >= first_sliding;
+    if (slides && window < model.max_positions) own.window = window;
+    model.layers.push_back({own, mlp});
+  }
+}
+
+void ConfigReader::AddSwitchedLayers(const AttentionSpec& attention, int first_sliding) {
+  Harmless("sliding_window max_window_layers");
+  if (!text_["use_sliding_window"].Flag(false)) return AddLayers(attention, Mlp());
+  AddLayers(attention, Mlp(), Window(4096), first_sliding);
 }
 
 void ConfigReader::WarnOfUnreadKeys(std::string_view architecture) {
+  for (const JsonField& part : {root_, text_}) {
+    for (const auto& [key, value] : part.Unread()) {
+      if (key == "per_layer_config")
+        value.Reject("layers with settings of their own are not supported");
+    }
+  }
   std::vector<JsonField> parts = {text_, text_["rope_parameters"], text_["rope_scaling"]};
+  for (const JsonField& table : rope_tables_) {
+    if (table.path().find("rope_parameters.") != std::string::npos) parts.push_back(table);
+  }
   if (nested()) parts.push_back(root_);
   std::vector<std::string> paths;
   for (const JsonField& part : parts) {
@@ -150,6 +206,7 @@ void ConfigReader::WarnOfUnreadKeys(std::string_view architecture) {
       const bool repeats = nested() && part.path() == root_.path() && value.SameAs(text_[key]);
       const bool harmless = Lists(kHarmless, key) || Lists(harmless_, key) ||
                             key.starts_with('_') || key.ends_with("_token_id") ||
+                            key.ends_with("_token_index") ||
                             (Lists(kHarmlessWhenFalse, key) && value.is_false());
       if (!repeats && !harmless) paths.push_back(Quoted(value.path()));
     }

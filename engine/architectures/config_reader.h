@@ -16,22 +16,40 @@ inline constexpr int kMaxHeads = 1 << 10;
 inline constexpr int kMaxHeadDim = 1 << 12;
 inline constexpr int kMaxLayers = 1 << 10;
 inline constexpr int64_t kMaxPositions = int64_t{1} << 40;
+inline constexpr int kMaxExperts = 1 << 12;
 
-// Some name a window that only `use_sliding_window` turns on, and then it is refused.
-inline constexpr std::string_view kSwitchedWindowKeys =
-    "sliding_window use_sliding_window max_window_layers";
+inline constexpr const char* kFull = "full_attention";
+inline constexpr const char* kSliding = "sliding_attention";
 
 // What transformers takes for an absent key. A 0 stands for a value derived from the others.
 struct ConfigDefaults {
   int vocab = 0;
+  int hidden = 4096;
   int intermediate = 0;
+  int layers = 32;
   int heads = 32;
   int kv_heads = 0;
   int head_dim = 0;
   int max_positions = 0;
   double rotary_share = 0;  // Of a head's directions. 0: always all.
-  bool nests = false;       // The text model's keys may be in `text_config`.
+  double theta = 1e4;
+  std::string_view rope = "{}";  // `rope_parameters`, as JSON.
+  int longrope_positions = 0;    // Of a family in which each scaling is LongRoPE.
+  double epsilon = 1e-6;
+  Activation activation = Activation::kSilu;
+  bool tied = false;
+  bool nests = false;  // The text model's keys may be in `text_config`.
 };
+
+// Where config.json has the RoPE of one kind of layer.
+struct RopeKeys {
+  JsonField parameters;
+  const char* theta_key = "rope_theta";
+  double theta = 0;       // If no key gives it.
+  bool stretches = true;  // Whether `rope_scaling` and an experiment's `rope` apply.
+};
+
+using OnGuessedYarn = std::function<void(double factor)>;
 
 // The keys of config.json that architectures share. A reader calls Begin(), then adds its layers to
 // `model`.
@@ -45,20 +63,41 @@ class ConfigReader {
 
   // A key of the text model.
   JsonField operator[](std::string_view key) const { return text_[key]; }
-  int Size(std::string_view key, int most, int fallback) const;
+  const JsonField& root() const { return root_; }
+  bool nested() const { return root_.path() != text_.path(); }
+  int Size(std::string_view key, int most, std::optional<int> fallback) const;
 
-  int LayerCount() const { return Size("num_hidden_layers", kMaxLayers, 32); }
+  int LayerCount() const { return Size("num_hidden_layers", kMaxLayers, defaults_.layers); }
   // `layer_types`, which may only hold those `allowed`. Without that key every `period`th layer is
   // full_attention, and the others are the last allowed type.
   std::vector<std::string> LayerTypes(const std::vector<std::string>& allowed,
                                       int period = 1) const;
 
+  // `sliding_window`, which is 0 if it is null.
+  int64_t Window(int64_t fallback) const;
+
+  // The heads. Arguments that are not 0 replace those of the file.
+  AttentionSpec AttentionHeads(int own_dim = 0, int own_kv_heads = 0) const;
   // The heads and RoPE. `on_guessed_yarn` is told if YaRN has to take max_position_embeddings for
   // the trained positions.
-  AttentionSpec Attention(const std::function<void(double factor)>& on_guessed_yarn = {});
+  AttentionSpec Attention(const OnGuessedYarn& on_guessed_yarn = {});
+  // These two are in rope.cc. Rope() also stretches the model's positions.
+  RopeSpec Rope(int head_dim, const RopeKeys& keys, const OnGuessedYarn& on_guessed_yarn = {});
+  JsonField RopeParameters() const;
+
   MlpSpec Mlp() const { return {Size("intermediate_size", kMaxWidth, defaults_.intermediate)}; }
-  // For a model whose layers are all alike.
-  void AddLayers(const AttentionSpec& attention, const MlpSpec& mlp);
+  // A size that is 0 in `defaults` must be given.
+  ExpertsSpec Experts(const ExpertsSpec& defaults, const char* chosen_key = "num_experts_per_tok",
+                      const char* width_key = "moe_intermediate_size");
+  // For layers that differ at most in having the `window`: by `layer_types`, or else from
+  // `first_sliding` on.
+  void AddLayers(const AttentionSpec& attention, const MlpSpec& mlp, int64_t window = 0,
+                 int first_sliding = 0);
+  // The same for a window that `use_sliding_window` turns on.
+  void AddSwitchedLayers(const AttentionSpec& attention, int first_sliding);
+  int FirstSwitchedLayer() const {
+    return static_cast<int>(text_["max_window_layers"].Integer(0, kMaxLayers, 28));
+  }
 
   // Keys, between spaces, that change no figure.
   void Harmless(std::string_view keys) { harmless_ += fmt::format(" {} ", keys); }
@@ -68,13 +107,12 @@ class ConfigReader {
   ModelConfig model;
 
  private:
-  bool nested() const { return root_.path() != text_.path(); }
-  RopeSpec Rope(int head_dim, const std::function<void(double)>& on_guessed_yarn);  // rope.cc
-
   JsonField root_;
   JsonField text_;
   RopeScaling scaling_;  // Replaces the file's own.
   ConfigDefaults defaults_;
+  std::optional<JsonFile> default_rope_;
+  std::vector<JsonField> rope_tables_;
   std::string harmless_;
 };
 

@@ -2,13 +2,57 @@
 
 namespace kvlab {
 
+// One inside another model has that model's default for the head.
 void ReadMistral(ConfigReader& config) {
-  config.Begin({.vocab = 32000, .intermediate = 14336, .kv_heads = 8, .max_positions = 131072});
-  const JsonField window = config["sliding_window"];
-  if (window.given() || !window.written()) {
-    window.Reject("sliding-window attention is not supported");
+  const bool inside = config.root()["text_config"].given();
+  config.Begin({.vocab = 32000,
+                .intermediate = 14336,
+                .kv_heads = 8,
+                .max_positions = 131072,
+                .tied = inside,
+                .nests = true});
+  config.AddLayers(config.Attention(), config.Mlp(), config.Window(4096));
+}
+
+void ReadMinistral3(ConfigReader& config) {
+  config.Begin(
+      {.vocab = 131072,
+       .intermediate = 14336,
+       .layers = 34,
+       .kv_heads = 8,
+       .head_dim = 128,
+       .max_positions = 262144,
+       .rope =
+           R"({"type": "yarn", "rope_theta": 1e6, "factor": 16, "mscale": 1, "mscale_all_dim": 1,
+                            "original_max_position_embeddings": 16384, "llama_4_scaling_beta": 0.1})",
+       .epsilon = 1e-5,
+       .tied = config.root()["text_config"].given(),
+       .nests = true});
+  config.Harmless("type");  // Beside rope_type.
+  AttentionSpec attention = config.Attention();
+  const JsonField rope = config["rope_scaling"].Or(config.RopeParameters());
+  rope["max_position_embeddings"].Dismiss();
+  attention.growth = static_cast<float>(rope["llama_4_scaling_beta"].Number(0, 1e3));
+  attention.growth_step = rope["original_max_position_embeddings"].Integer(1, kMaxPositions);
+  if (config["layer_types"].given())
+    config["layer_types"].Reject("transformers ignores it for ministral3");
+  config.AddLayers(attention, config.Mlp(), config.Window(0));
+}
+
+// A text model with a vision tower.
+void ReadMistral3(ConfigReader& config) {
+  const JsonField text = config.root()["text_config"];
+  if (!text.given()) text.Reject("expected the text model's settings");
+  config.Harmless(
+      "vision_config vision_feature_layer multimodal_projector_bias projector_hidden_act "
+      "spatial_merge_size");
+  const std::string type = text["model_type"].Text("mistral");
+  if (type == "ministral3") return ReadMinistral3(config);
+  if (type != "mistral" && type != "ministral") {
+    text["model_type"].Reject(
+        "inside mistral3, only mistral, ministral and ministral3 are supported");
   }
-  config.AddLayers(config.Attention(), config.Mlp());
+  ReadMistral(config);
 }
 
 }  // namespace kvlab

@@ -4,10 +4,9 @@ namespace kvlab {
 
 void ReadQwen2(ConfigReader& config) {
   config.Begin({.vocab = 151936, .intermediate = 22016, .kv_heads = 32, .max_positions = 32768});
-  config.Harmless(kSwitchedWindowKeys);
   AttentionSpec attention = config.Attention();
   attention.qkv_bias = true;
-  config.AddLayers(attention, config.Mlp());
+  config.AddSwitchedLayers(attention, config.FirstSwitchedLayer());
 }
 
 }  // namespace kvlab

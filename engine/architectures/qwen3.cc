@@ -1,14 +1,11 @@
+#include <algorithm>
+
 #include "engine/architectures/config_reader.h"
 
 namespace kvlab {
+namespace {
 
-void ReadQwen3(ConfigReader& config) {
-  config.Begin({.vocab = 151936,
-                .intermediate = 22016,
-                .kv_heads = 32,
-                .head_dim = 128,
-                .max_positions = 32768});
-  config.Harmless(kSwitchedWindowKeys);
+AttentionSpec ReadQwen3Attention(ConfigReader& config) {
   AttentionSpec attention = config.Attention([&](double factor) {
     if (config.model.max_positions != 40960) return;
     config.model.warnings.push_back(fmt::format(
@@ -18,7 +15,39 @@ void ReadQwen3(ConfigReader& config) {
   });
   attention.qk_norm = true;
   attention.qkv_bias = attention.output_bias = config["attention_bias"].Flag(false);
-  config.AddLayers(attention, config.Mlp());
+  return attention;
+}
+
+}  // namespace
+
+void ReadQwen3(ConfigReader& config) {
+  config.Begin({.vocab = 151936,
+                .intermediate = 22016,
+                .kv_heads = 32,
+                .head_dim = 128,
+                .max_positions = 32768});
+  config.AddSwitchedLayers(ReadQwen3Attention(config), config.FirstSwitchedLayer());
+}
+
+void ReadQwen3Moe(ConfigReader& config) {
+  config.Begin({.vocab = 151936,
+                .hidden = 2048,
+                .intermediate = 6144,
+                .layers = 24,
+                .kv_heads = 4,
+                .max_positions = 32768});
+  config.AddSwitchedLayers(ReadQwen3Attention(config), 0);
+  ExpertsSpec experts = config.Experts({.count = 128, .chosen = 8, .width = 768});
+  experts.over_chosen = config["norm_topk_prob"].Flag(false);
+  std::vector<int64_t> dense;
+  for (const JsonField& layer : config["mlp_only_layers"].Items())
+    dense.push_back(layer.Integer(0, kMaxLayers));
+  const int step = config.Size("decoder_sparse_step", kMaxLayers, 1);
+  for (int i = step - 1; i < config.model.layer_count(); i += step) {
+    if (std::ranges::count(dense, i) > 0) continue;
+    config.model.layers[i].feed_forward = {};
+    config.model.layers[i].experts = experts;
+  }
 }
 
 }  // namespace kvlab

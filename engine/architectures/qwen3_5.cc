@@ -19,36 +19,54 @@ DeltaNetSpec ReadDeltaNet(const ConfigReader& config) {
   return net;
 }
 
-}  // namespace
-
-void ReadQwen35(ConfigReader& config) {
-  config.Begin({.vocab = 248320,
-                .intermediate = 12288,
-                .heads = 16,
-                .kv_heads = 4,
-                .head_dim = 256,
-                .max_positions = 32768,
-                .rotary_share = 0.25,
-                .nests = true});
+void BeginQwen35(ConfigReader& config, ConfigDefaults defaults) {
+  defaults.vocab = 248320;
+  defaults.heads = 16;
+  defaults.head_dim = 256;
+  defaults.max_positions = 32768;
+  defaults.rotary_share = 0.25;
+  defaults.nests = true;
+  config.Begin(defaults);
   config.model.norm_adds_one = true;
-  config.Harmless(kSwitchedWindowKeys);
+  config.Harmless("sliding_window max_window_layers");
   // On text, mRoPE is plain RoPE. The delta rule's state is always in fp32 here.
   config.Harmless(
       "vision_config mrope_section mrope_interleaved mamba_ssm_dtype mtp_num_hidden_layers "
       "mtp_use_dedicated_embeddings mlp_only_layers");
+}
+
+void AddQwen35Layers(ConfigReader& config, const MlpSpec& mlp,
+                     const std::optional<ExpertsSpec>& experts) {
   AttentionSpec attention = config.Attention();
   attention.qk_norm = attention.gate = true;
   attention.qkv_bias = attention.output_bias = config["attention_bias"].Flag(false);
   if (!config["attn_output_gate"].Flag(true)) {
     config["attn_output_gate"].Reject("Qwen3.5 is supported only with its attention gate");
   }
-  const LayerSpec full{attention, config.Mlp()};
-  const LayerSpec linear{ReadDeltaNet(config), config.Mlp()};
+  const LayerSpec full{attention, mlp, experts};
+  const LayerSpec linear{ReadDeltaNet(config), mlp, experts};
   const int period = config.Size("full_attention_interval", kMaxLayers, 4);
-  for (const std::string& type :
-       config.LayerTypes({"full_attention", "linear_attention"}, period)) {
-    config.model.layers.push_back(type == "full_attention" ? full : linear);
+  for (const std::string& type : config.LayerTypes({kFull, "linear_attention"}, period)) {
+    config.model.layers.push_back(type == kFull ? full : linear);
   }
+}
+
+}  // namespace
+
+void ReadQwen35(ConfigReader& config) {
+  BeginQwen35(config, {.intermediate = 12288, .kv_heads = 4});
+  AddQwen35Layers(config, config.Mlp(), std::nullopt);
+}
+
+void ReadQwen35Moe(ConfigReader& config) {
+  BeginQwen35(config, {.hidden = 2048, .layers = 40, .kv_heads = 2});
+  config.Harmless("intermediate_size");
+  ExpertsSpec experts = config.Experts({.count = 256, .chosen = 8, .width = 512});
+  experts.shared_width = config.Size("shared_expert_intermediate_size", kMaxWidth, 512);
+  if (!config["norm_topk_prob"].Flag(true)) {
+    config["norm_topk_prob"].Reject("transformers always renormalizes this architecture's choice");
+  }
+  AddQwen35Layers(config, {}, experts);
 }
 
 }  // namespace kvlab

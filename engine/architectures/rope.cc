@@ -94,6 +94,28 @@ void StretchAsLlama3(const JsonField& rope, double trained, std::span<float> fre
   }
 }
 
+// LongRoPE (Ding and others, 2024) slows each pair by a factor of its own, from one of two lists.
+void StretchAsLongRope(const JsonField& rope, double theta, int64_t trained, int64_t positions,
+                       RopeSpec& spec) {
+  const int64_t pairs = std::ssize(spec.frequencies);
+  const auto slowed = [&](const JsonField& list) {
+    std::vector<float> frequencies;
+    if (std::ssize(list.Items()) != pairs) list.Reject(fmt::format("expected {} factors", pairs));
+    for (const JsonField& factor : list.Items()) {
+      const float period = TokensPerRadian(theta, std::ssize(frequencies), pairs);
+      frequencies.push_back(1 / (static_cast<float>(factor.Number(1e-3, kMaxFactor)) * period));
+    }
+    return frequencies;
+  };
+  spec.frequencies = slowed(rope["short_factor"]);
+  spec.long_frequencies = slowed(rope["long_factor"]);
+  spec.long_from = trained;
+  const double factor = rope["factor"].Number(
+      0, kMaxFactor, static_cast<double>(positions) / static_cast<double>(trained));
+  const double gain = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(trained));
+  spec.gain = static_cast<float>(rope["attention_factor"].Number(0, 1e3, gain));
+}
+
 int TurnedPairs(const JsonField& partial, double usual_share, int head_dim) {
   const double share = partial.Number(0, 1, usual_share > 0 ? usual_share : 1);
   if (usual_share == 0 && share != 1) partial.Reject("this architecture rotates whole heads");
@@ -105,14 +127,21 @@ int TurnedPairs(const JsonField& partial, double usual_share, int head_dim) {
   return rotated / 2;
 }
 
-std::string ReadType(const JsonField& rope, const RopeScaling& scaling) {
-  if (rope["full_attention"].given()) rope.Reject("RoPE by layer type is not supported");
+std::string ReadType(const JsonField& rope, const RopeScaling& scaling, bool all_longrope) {
+  if (rope["full_attention"].given())
+    rope.Reject("RoPE by layer type is not supported for this architecture");
   const JsonField type = rope["rope_type"].Or(rope["type"]);
   std::string name = type.Text("default");
-  if (name != "default" && name != "linear" && name != "yarn" && name != "llama3") {
-    type.Reject("the supported RoPE types are default, linear, yarn and llama3");
+  if (all_longrope && (name == "su" || name == "yarn")) name = "longrope";
+  const std::vector<std::string> known{"default", "linear",   "yarn",
+                                       "llama3",  "longrope", "proportional"};
+  if (std::ranges::count(known, name) == 0) {
+    type.Reject(fmt::format("the supported RoPE types are {}", fmt::join(known, ", ")));
   }
-  if (name == "llama3" && scaling.kind != RopeKind::kModels) {
+  if (name == "proportional" && scaling.kind == RopeKind::kYarn) {
+    type.Reject("YaRN is not defined over that; give a linear `rope`, or none");
+  }
+  if ((name == "llama3" || name == "longrope") && scaling.kind != RopeKind::kModels) {
     type.Reject("the model was trained with that scaling, which `rope` would undo; leave it out");
   }
   return name;
@@ -120,16 +149,30 @@ std::string ReadType(const JsonField& rope, const RopeScaling& scaling) {
 
 }  // namespace
 
-// It also stretches the model's positions.
-RopeSpec ConfigReader::Rope(int head_dim, const std::function<void(double)>& on_guessed_yarn) {
+JsonField ConfigReader::RopeParameters() const {
   const JsonField parameters = text_["rope_parameters"];
-  const bool added = !text_["rope_scaling"].Members().empty();
+  return text_["rope_scaling"].Members().empty() ? parameters.Or(default_rope_->root())
+                                                 : parameters;
+}
+
+RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys,
+                            const OnGuessedYarn& on_guessed_yarn) {
+  const JsonField& parameters = keys.parameters;
+  rope_tables_.push_back(parameters);
+  const RopeScaling scaling = keys.stretches ? scaling_ : RopeScaling{};
+  const bool added = keys.stretches && !text_["rope_scaling"].Members().empty();
   const JsonField rope = added ? text_["rope_scaling"] : parameters;
   // A rope_scaling that was added to a saved file changes the scaling, and not the base.
-  const auto base = [&](const char* key) { return rope[key].Or(parameters[key]).Or(text_[key]); };
-  const std::string type = ReadType(rope, scaling_);
-  const int pairs = TurnedPairs(base("partial_rotary_factor"), defaults_.rotary_share, head_dim);
-  const double theta = base("rope_theta").Number(1, 1e30, 10000);
+  const auto base = [&](std::string_view key) {
+    return rope[key].Or(parameters[key]).Or(text_[key == "rope_theta" ? keys.theta_key : key]);
+  };
+  const std::string type = ReadType(rope, scaling, defaults_.longrope_positions > 0);
+  // Such a RoPE pairs all directions, and leaves the slow pairs still.
+  const bool proportional = type == "proportional";
+  const JsonField share = base("partial_rotary_factor");
+  const int pairs =
+      proportional ? head_dim / 2 : TurnedPairs(share, defaults_.rotary_share, head_dim);
+  const double theta = base("rope_theta").Number(1, 1e30, keys.theta);
   if (added && base("rope_theta").path() == parameters["rope_theta"].path()) {
     model.warnings.push_back(fmt::format(
         "config.json has a rope_scaling beside rope_parameters; kvlab keeps the latter's "
@@ -137,7 +180,7 @@ RopeSpec ConfigReader::Rope(int head_dim, const std::function<void(double)>& on_
         theta));
   }
   if (added) parameters["rope_type"].Dismiss();
-  if (scaling_.kind != RopeKind::kModels) {
+  if (scaling.kind != RopeKind::kModels) {
     for (const auto& [key, value] : rope.Members()) value.Dismiss();
   } else if (rope["attn_factor"].Number(0, 1e3, 1) != 1) {
     rope["attn_factor"].Reject(
@@ -147,30 +190,46 @@ RopeSpec ConfigReader::Rope(int head_dim, const std::function<void(double)>& on_
   RopeSpec spec{std::vector<float>(pairs)};
   std::vector<float>& frequencies = spec.frequencies;
   for (int i = 0; i < pairs; ++i) frequencies[i] = 1 / TokensPerRadian(theta, i, pairs);
+  if (proportional) {
+    std::fill(frequencies.begin() + static_cast<int>(share.Number(0, 1, 1) * head_dim / 2),
+              frequencies.end(), 0.0F);
+  }
 
+  constexpr std::string_view kTrained = "original_max_position_embeddings";
+  if (type == "longrope") {
+    const bool own_key = defaults_.longrope_positions > 0;  // Its default wins over the table.
+    const JsonField field = own_key ? text_[kTrained] : text_[kTrained].Or(rope[kTrained]);
+    rope[kTrained].Dismiss();
+    const int64_t trained = field.Integer(
+        2, kMaxPositions,
+        own_key ? defaults_.longrope_positions : std::max<int64_t>(model.max_positions, 2));
+    StretchAsLongRope(rope, theta, trained, model.max_positions, spec);
+    return spec;
+  }
   int64_t positions = model.max_positions;
-  bool stated = scaling_.trained_positions > 0;
+  bool stated = scaling.trained_positions > 0;
   if (stated) {
-    positions = scaling_.trained_positions;
+    positions = scaling.trained_positions;
   } else if (type == "yarn" || type == "llama3") {
-    constexpr std::string_view kTrained = "original_max_position_embeddings";
     positions = text_[kTrained].Or(rope[kTrained]).Integer(1, kMaxPositions, positions);
     stated = text_[kTrained].Or(rope[kTrained]).given();
   }
   const auto trained = static_cast<double>(positions);
   const auto extend = [&](double factor) {
-    model.max_positions = std::llround(std::min<double>(factor * trained, kMaxPositions));
+    if (keys.stretches)
+      model.max_positions = std::llround(std::min<double>(factor * trained, kMaxPositions));
   };
 
-  const bool own = scaling_.kind == RopeKind::kModels;
-  if (own ? type == "linear" : scaling_.kind == RopeKind::kLinear) {
-    const double factor = own ? rope["factor"].Number(1, kMaxFactor) : scaling_.factor;
+  const bool own = scaling.kind == RopeKind::kModels;
+  if (own ? type == "linear" || (proportional && rope["factor"].given())
+          : scaling.kind == RopeKind::kLinear) {
+    const double factor = own ? rope["factor"].Number(1, kMaxFactor) : scaling.factor;
     for (float& frequency : frequencies) frequency /= static_cast<float>(factor);
     // Published files with a linear scaling often give the stretched positions already.
     if (!own) extend(factor);
   } else if (!own || type == "yarn") {
     const Yarn yarn = own ? ReadYarn(rope, static_cast<double>(model.max_positions) / trained)
-                          : Yarn{scaling_.factor, YarnGain(scaling_.factor)};
+                          : Yarn{scaling.factor, YarnGain(scaling.factor)};
     if (!stated && on_guessed_yarn) on_guessed_yarn(yarn.factor);
     StretchAsYarn(yarn, theta, trained, frequencies);
     spec.gain = static_cast<float>(yarn.gain);

@@ -31,6 +31,11 @@ struct WindowPart {
   }
 };
 
+// What a model's own sliding window leaves to a query. 0 is no window.
+KVLAB_HD inline TokenRange Reach(int64_t sliding, int64_t query) {
+  return {sliding > 0 && query >= sliding ? query + 1 - sliding : 0, query + 1};
+}
+
 // The tokens that one attention call covers. The default is the causal mask. Keys and values may
 // each have a window, and then a query's tokens fall into up to four parts, one for each pair of
 // copies. Neither end of the range ever moves back from one query to the next.
@@ -38,9 +43,10 @@ struct AttentionMask {
   WindowPart keys;
   WindowPart values;
   TokenRange within{0, INT64_MAX};
+  int64_t sliding = 0;
 
   KVLAB_HD TokenRange Seen(int64_t query) const {
-    return keys.Seen(query).Within(values.Seen(query)).Within(within);
+    return keys.Seen(query).Within(values.Seen(query)).Within(within).Within(Reach(sliding, query));
   }
 };
 
@@ -62,7 +68,7 @@ struct AttentionCall {
 };
 
 // Adds to each token the attention probability that it gets from a tile of queries, summed over the
-// query heads of its KV head. Each query's softmax is over all tokens up to itself.
+// query heads of its KV head. Each query's softmax is over its Reach(), and its head's sink.
 struct ReceivedCall {
   Heads queries;  // [tile, heads, dim]
   int64_t first_query = 0;
@@ -73,6 +79,12 @@ struct ReceivedCall {
   // A query adds only to these of its tokens. By default, to all.
   WindowPart counted;
   double* sums = nullptr;  // [kv_heads, span]
+  int64_t sliding = 0;
+  const float* sinks = nullptr;  // [heads]: a score that belongs to no token. Optional.
+
+  TokenRange Counted(int64_t query) const {
+    return counted.Seen(query).Within(Reach(sliding, query));
+  }
 };
 
 }  // namespace kvlab

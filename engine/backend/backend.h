@@ -7,6 +7,7 @@
 #include "engine/backend/attention.h"
 #include "engine/backend/buffer.h"
 #include "engine/backend/fast_kernel.h"
+#include "engine/backend/formulas.h"
 #include "engine/backend/token_score.h"
 #include "engine/backend/views.h"
 #include "engine/quant/coding.h"
@@ -25,7 +26,6 @@ struct BackendTraits {
 };
 
 enum class Place { kDevice, kHost };
-enum class Activation { kSigmoid, kSilu };
 
 // The gated delta rule over a tile of tokens. For each value head, with key head
 // h / (value_heads / key_heads): S *= exp(LogDecay(a)); S += k (sigmoid(b) (v - S'k))'; out = S'q.
@@ -104,6 +104,8 @@ class Backend {
   // Row r of `to` becomes row r of `from`, for each r in `rows`, [count].
   virtual void CopyRows(const Matrix& from, const int32_t* rows, int64_t count,
                         const Matrix& to) = 0;
+  // Row i of `to` becomes row rows[i] of `from`.
+  virtual void GatherRows(const Matrix& from, const int32_t* rows, const Matrix& to) = 0;
 
   // Weights.
 
@@ -120,13 +122,23 @@ class Backend {
   virtual void Convert(const Heads& x, float factor, const Heads& out) = 0;
   // out = x w', or out += x w'. `out` may be fp32, or all three may be.
   virtual void MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) = 0;
+  // `x` may be fp32.
   virtual void AddBias(const float* bias, const Matrix& x) = 0;
+  // Adds weights[i] times row i of `x` to row rows[i] of `sums`, which may be fp32. No row is named
+  // twice. Null `rows` stand for 0, 1, 2 and so on, and null `weights` for ones.
+  virtual void AddRows(const Matrix& x, const int32_t* rows, const float* weights,
+                       const Matrix& sums) = 0;
+  // RouteToken() on each fp32 row. `chosen` and `weights` are [rows, count].
+  virtual void Route(const Matrix& logits, int count, bool over_chosen, int32_t* chosen,
+                     float* weights) = 0;
+  // x = cap * tanh(x / cap), in fp32.
+  virtual void SoftCap(float cap, const Matrix& x) = 0;
   // Each vector times its NormFactor() and `weight`, [dim]. `out` may be `x`.
   virtual void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) = 0;
   // Turns direction i with i + pairs by the fp32 product of position and frequencies[i].
   virtual void Rope(const float* frequencies, int pairs, int64_t first_position,
                     const Heads& x) = 0;
-  // x *= activation(gate)
+  // x = Gated(gate, activation, x)
   virtual void Gate(const Heads& gate, Activation activation, const Heads& x) = 0;
   // out[t] = silu(the sum over j of weight[j] * x[t + j]), channel by channel. `x` has taps - 1
   // more rows than `out`, and `weight` is [taps, channels].

@@ -2,35 +2,11 @@
 
 #include <cmath>
 #include <cstdint>
-#include <cstring>
 
-#include "engine/quant/half.h"
-#include "engine/quant/nf4_levels.h"
-#include "engine/quant/stored_matrix.h"
+#include "engine/quant/stored_weights.h"
 
 // Scalar arithmetic of the model that every backend shares.
 namespace kvlab {
-
-KVLAB_HD inline float Nf4Weight(int code, float absmax) {
-  return Bf16ToFloat(FloatToBf16(Nf4Level(code) * absmax));
-}
-
-// Weight `index`, counted row by row.
-KVLAB_HD inline float StoredWeight(const StoredMatrix& weights, int64_t index) {
-  const auto* bytes = static_cast<const uint8_t*>(weights.data);
-  if (weights.encoding == Encoding::kNf4) {
-    const int pair = bytes[index / 2];
-    return Nf4Weight(index % 2 == 0 ? pair >> 4 : pair & 15, weights.absmax[index / kNf4Block]);
-  }
-  if (weights.encoding == Encoding::kF32) {
-    float weight = 0;
-    memcpy(&weight, bytes + 4 * index, sizeof weight);
-    return weight;
-  }
-  uint16_t half = 0;
-  memcpy(&half, bytes + 2 * index, sizeof half);
-  return weights.encoding == Encoding::kBf16 ? Bf16ToFloat(half) : Fp16ToFloat(half);
-}
 
 // RMSNorm's factor. An overflowed sum gives NaN, where a factor of 0 would hide it.
 KVLAB_HD inline float NormFactor(float sum_of_squares, int dim, float epsilon) {
@@ -39,6 +15,50 @@ KVLAB_HD inline float NormFactor(float sum_of_squares, int dim, float epsilon) {
 }
 
 KVLAB_HD inline float Sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }
+
+// How a gate g multiplies x. kGelu is in its tanh form. kClampedSilu is that of gpt-oss.
+enum class Activation { kSigmoid, kSilu, kGelu, kClampedSilu };
+
+inline constexpr float kGeluLinear = 1.5957691216F;  // 2 sqrt(2 / pi)
+inline constexpr float kGeluCubic = 0.044715F * kGeluLinear;
+inline constexpr float kClampedLimit = 7;
+inline constexpr float kClampedSlope = 1.702F;
+
+KVLAB_HD inline float Gated(float g, Activation activation, float x) {
+  float slope = activation == Activation::kGelu ? kGeluLinear + kGeluCubic * g * g : 1;
+  if (activation == Activation::kClampedSilu) {
+    g = Clamp(g, -INFINITY, kClampedLimit);
+    x = Clamp(x, -kClampedLimit, kClampedLimit) + 1;
+    slope = kClampedSlope;
+  }
+  return x * (Sigmoid(slope * g) * (activation == Activation::kSigmoid ? 1 : g));
+}
+
+// Chooses the `count` largest of `size` logits, the first of equal ones, with their softmax over
+// all logits or only over those. If a logit is not finite, the weights are NaN.
+KVLAB_HD inline void RouteToken(const float* logits, int size, int count, bool over_chosen,
+                                int32_t* chosen, float* weights) {
+  bool finite = true;
+  for (int i = 0; i < size; ++i) finite &= IsFinite(logits[i]);
+  for (int place = 0, last = -1; place < count; ++place) {
+    const float ceiling = last < 0 ? INFINITY : logits[last];
+    int best = place;
+    float largest = -INFINITY;
+    for (int i = 0; finite && i < size; ++i) {
+      if (logits[i] <= largest || logits[i] > ceiling || (logits[i] == ceiling && i <= last))
+        continue;
+      largest = logits[i];
+      best = i;
+    }
+    chosen[place] = last = best;
+  }
+  const float top = logits[chosen[0]];
+  float sum = finite ? 0 : NAN;
+  for (int i = 0; i < (over_chosen ? count : size); ++i) {
+    sum += expf(logits[over_chosen ? chosen[i] : i] - top);
+  }
+  for (int i = 0; i < count; ++i) weights[i] = expf(logits[chosen[i]] - top) / sum;
+}
 
 // The log of the factor by which a DeltaNet head's state shrinks at one token.
 KVLAB_HD inline float LogDecay(float a, float a_log, float dt_bias) {

@@ -39,7 +39,7 @@ struct Flops : Uncounted {
     return 4 * Pairs(call.queries, call.first_query, call.mask);
   }
   static double AddAttentionReceived(const ReceivedCall& call) {
-    return 2 * Pairs(call.queries, call.first_query, {});
+    return 2 * Pairs(call.queries, call.first_query, {.sliding = call.sliding});
   }
 };
 

@@ -22,9 +22,6 @@ Matrix TakeHeadRows(Arena& arena, const AttentionShape& shape, int64_t heads) {
   return arena.TakeMatrix(shape.type, shape.tile, heads * shape.head_dim);
 }
 
-LayerCache::LayerCache(Arena& arena, const AttentionShape& shape)
-    : keys(TakeCacheCopy(arena, shape)), values(TakeCacheCopy(arena, shape)) {}
-
 AttentionLayer::Scratch::Scratch(Arena& arena, const AttentionShape& shape, bool gate)
     : key_value(TakeHeadRows(arena, shape, 2 * shape.kv_heads)),
       query(TakeHeadRows(arena, shape, shape.heads * (gate ? 2 : 1))),
@@ -37,21 +34,36 @@ AttentionLayer::AttentionLayer(WeightList& weights, const AttentionSpec& spec, i
   const int64_t query_width = int64_t{spec.heads} * spec.head_dim;
   const int64_t key_width = int64_t{spec.kv_heads} * spec.head_dim;
   norm_ = weights.Norm("input_layernorm", hidden);
-  query_ = weights.Stack({{"self_attn.q_proj", query_width * (spec.gate ? 2 : 1)}}, hidden,
-                         spec.qkv_bias);
-  key_value_ = weights.Stack({{"self_attn.k_proj", key_width}, {"self_attn.v_proj", key_width}},
-                             hidden, spec.qkv_bias);
-  output_ = weights.Stack({{"self_attn.o_proj", hidden}}, query_width, spec.output_bias);
-  if (spec.qk_norm) {
-    query_norm_ = weights.Norm("self_attn.q_norm", spec.head_dim);
-    key_norm_ = weights.Norm("self_attn.k_norm", spec.head_dim);
+  if (spec.fused) {
+    const Matrix all =
+        weights.Stack({{"self_attn.qkv_proj", query_width + 2 * key_width}}, hidden).weight;
+    query_ = {all.Rows(0, query_width)};
+    key_value_ = {all.Rows(query_width, 2 * key_width)};
+  } else {
+    query_ = weights.Stack({{"self_attn.q_proj", query_width * (spec.gate ? 2 : 1)}}, hidden,
+                           spec.qkv_bias);
+    std::vector<WeightList::Module> stored{{"self_attn.k_proj", key_width}};
+    if (!spec.values_from_keys) stored.push_back({"self_attn.v_proj", key_width});
+    if (!spec.reads) key_value_ = weights.Stack(stored, hidden, spec.qkv_bias);
   }
+  output_ = weights.Stack({{"self_attn.o_proj", hidden}}, query_width, spec.output_bias);
+  output_norm_ = weights.OutputNorm("post_attention_layernorm");
+  if (spec.qk_norm) query_norm_ = weights.Norm("self_attn.q_norm", spec.head_dim, spec.query_scale);
+  if (spec.qk_norm && !spec.reads) key_norm_ = weights.Norm("self_attn.k_norm", spec.head_dim);
+  if (spec.value_norm) value_norm_ = weights.Constants(std::vector(spec.head_dim, 1.0F));
+  if (spec.sinks) sinks_ = weights.Tensor("self_attn.sinks", spec.heads);
   frequencies_ = weights.Constants(spec.rope.frequencies);
+  if (!spec.rope.long_frequencies.empty())
+    long_frequencies_ = weights.Constants(spec.rope.long_frequencies);
 }
 
 ArenaSizes AttentionLayer::Sizes(const PassShape& shape) const {
-  return {.layer = BytesOf<LayerCache>(shape.At(index_)),
-          .step = BytesOf<Scratch>(shape.At(index_), spec_.gate)};
+  const AttentionShape own = shape.At(index_);
+  Arena copy;
+  if (!spec_.reads) TakeCacheCopy(copy, own);
+  return {.layer = 2 * copy.used(),
+          .step = BytesOf<Scratch>(own, spec_.gate),
+          .job = spec_.reads ? 0 : shape.JobBytes(index_)};
 }
 
 Work AttentionLayer::Count(int64_t length, int64_t wanted) const {
@@ -59,26 +71,42 @@ Work AttentionLayer::Count(int64_t length, int64_t wanted) const {
 }
 
 Work AttentionLayer::CountQueries(int64_t length, int64_t queries, double passes) const {
-  const auto count = static_cast<double>(queries);
-  const double pairs = count * (static_cast<double>(length) - count / 2);
-  return {query_.Flops(queries), passes * 4 * spec_.heads * spec_.head_dim * pairs};
+  // The pairs of a query and a token that it sees, among the first `count` queries.
+  const auto pairs = [&](int64_t count) {
+    const auto seen = static_cast<double>(spec_.window > 0 ? std::min(count, spec_.window) : count);
+    return seen * (static_cast<double>(count) - seen / 2);
+  };
+  return {query_.Flops(queries),
+          passes * 4 * spec_.heads * spec_.head_dim * (pairs(length) - pairs(length - queries))};
 }
 
 void AttentionLayer::Begin(Workspace& workspace) {
   workspace_ = &workspace;
-  cache_ = LayOut<LayerCache>(workspace.layer_arena(), shape());
-  scratch_ = LayOut<Scratch>(workspace.step_arena(), shape(), spec_.gate);
-  for (const TokenRange& tile : Tiles({0, shape().length}, shape().tile)) FillCache(tile);
+  shape_ = workspace.shape().At(index_);
+  shape_.length = stretch_.held.size();
+  scratch_ = LayOut<Scratch>(workspace.step_arena(), shape_, spec_.gate);
+  if (long_frequencies_ != nullptr && workspace.shape().length > spec_.rope.long_from)
+    frequencies_ = long_frequencies_;
+  if (spec_.reads) {
+    cache_ = workspace.Lent(*spec_.reads);
+    return;
+  }
+  Arena arena = workspace.layer_arena();
+  cache_ = {TakeCacheCopy(arena, shape_), TakeCacheCopy(arena, shape_)};
+  for (const TokenRange& tile : Tiles(stretch_.held, shape_.tile)) FillCache(tile);
   workspace.ExpectFinite(fmt::format("the keys or values of layer {}", index_));
 }
 
 std::pair<Heads, Heads> AttentionLayer::ProjectCache(const TokenRange& tile) {
   const Matrix normed = workspace_->Normalize(workspace_->ReadResidual(tile), norm_);
   const Matrix both = scratch_.key_value.Rows(0, tile.size());
-  key_value_.Project(workspace_->backend(), normed, false, both);
-  const Heads keys = AsHeads(both.Cols(0, both.cols / 2), cache_.keys.heads);
+  key_value_.Project(workspace_->backend(), normed, false, both.Cols(0, key_value_.weight.rows));
+  const Heads keys = AsHeads(both.Cols(0, both.cols / 2), spec_.kv_heads);
+  const Heads values = AsHeads(both.Cols(both.cols / 2, both.cols / 2), spec_.kv_heads);
+  if (spec_.values_from_keys) workspace_->backend().Convert(keys, 1, values);
   NormalizeHeads(keys, key_norm_);
-  return {keys, AsHeads(both.Cols(both.cols / 2, both.cols / 2), cache_.values.heads)};
+  NormalizeHeads(values, value_norm_);
+  return {keys, values};
 }
 
 void AttentionLayer::FillCache(const TokenRange& tile) {
@@ -87,30 +115,39 @@ void AttentionLayer::FillCache(const TokenRange& tile) {
   ApplyRope(keys, tile.begin);
   // A quantizer would turn a NaN into a number.
   workspace_->Watch(scratch_.key_value.Rows(0, tile.size()));
-  backend.Convert(keys, 1, cache_.keys.Tokens(tile.begin, tile.size()));
-  backend.Convert(values, 1, cache_.values.Tokens(tile.begin, tile.size()));
+  backend.Convert(keys, 1, RowsOf(cache_.keys, tile));
+  backend.Convert(values, 1, RowsOf(cache_.values, tile));
 }
 
 // Turning the keys back would round them, so they are projected again, by the very same product.
 void AttentionLayer::SetKeysBeforeRope(bool before) {
   if (std::exchange(keys_before_rope_, before) == before) return;
   if (!before) return TurnKeys(cache_.keys);
-  for (const TokenRange& tile : Tiles({0, cache_.keys.tokens}, shape().tile)) {
-    workspace_->backend().Convert(ProjectCache(tile).first, 1,
-                                  cache_.keys.Tokens(tile.begin, tile.size()));
+  for (const TokenRange& tile : Tiles(stretch_.held, shape_.tile)) {
+    workspace_->backend().Convert(ProjectCache(tile).first, 1, RowsOf(cache_.keys, tile));
     workspace_->KeepAlive();
   }
 }
 
 void AttentionLayer::TurnKeys(const Heads& copy) {
-  for (const TokenRange& tile : Tiles({0, copy.tokens}, shape().tile)) {
-    ApplyRope(copy.Tokens(tile.begin, tile.size()), tile.begin);
+  for (const TokenRange& tile : Tiles(stretch_.held, shape_.tile)) {
+    ApplyRope(RowsOf(copy, tile), tile.begin);
     workspace_->KeepAlive();
   }
 }
 
+void AttentionLayer::ScaleByPosition(const Heads& queries, const TokenRange& tile) {
+  const int64_t step = spec_.growth_step;
+  for (int64_t count = std::max<int64_t>(tile.begin / step, 1); count * step < tile.end; ++count) {
+    const TokenRange part = tile.Within({count * step, (count + 1) * step});
+    const Heads some = queries.Tokens(part.begin - tile.begin, part.size());
+    workspace_->backend().Convert(some, 1 + spec_.growth * std::log(static_cast<float>(1 + count)),
+                                  some);
+  }
+}
+
 void AttentionLayer::NormalizeHeads(const Heads& x, const float* norm) {
-  if (spec_.qk_norm) workspace_->backend().RmsNorm(x, norm, workspace_->config().norm_epsilon, x);
+  if (norm != nullptr) workspace_->backend().RmsNorm(x, norm, workspace_->config().norm_epsilon, x);
 }
 
 void AttentionLayer::ApplyRope(const Heads& x, int64_t first_position) {
@@ -129,6 +166,7 @@ Heads AttentionLayer::ProjectQueries(const TokenRange& tile, const Matrix& resid
   const Heads queries = heads.Directions(0, spec_.head_dim);
   NormalizeHeads(queries, query_norm_);
   ApplyRope(queries, tile.begin);
+  if (spec_.growth != 0) ScaleByPosition(queries, tile);
   return heads;
 }
 
@@ -138,6 +176,8 @@ Heads AttentionLayer::Queries(const TokenRange& tile) {
 
 std::vector<double> AttentionLayer::Received(ReceivedCall call, const TokenRange& queries) {
   Backend& backend = workspace_->backend();
+  call.sliding = spec_.window;
+  call.sinks = sinks_;
   const int64_t count = call.keys.heads * call.keys.tokens;
   backend.Zero(call.sums, count * static_cast<int64_t>(sizeof(double)));
   for (const TokenRange& tile : Tiles(queries, shape().tile)) {
@@ -153,6 +193,20 @@ std::vector<double> AttentionLayer::Received(ReceivedCall call, const TokenRange
   return received;
 }
 
+// A sink is an earlier result of zeros, whose log-sum is the sink's score.
+AttentionCall AttentionLayer::BeginCall(const Heads& queries, int64_t first_query, const Heads& out,
+                                        float* log_sum) const {
+  if (sinks_ != nullptr) {
+    Backend& backend = workspace_->backend();
+    const Matrix log_sums{log_sum, Type::kF32, out.tokens, out.heads, out.heads};
+    const Matrix repeated{const_cast<float*>(sinks_), Type::kF32, out.tokens, out.heads, 0};
+    backend.Convert(AsHeads(repeated), 1, AsHeads(log_sums));
+    backend.Zero(out.data, out.tokens * out.token_stride * SizeOf(out.type));
+  }
+  return {queries, first_query, cache_.keys,      cache_.values, {.sliding = spec_.window},
+          out,     log_sum,     sinks_ != nullptr};
+}
+
 // One call for each pair of a copy of the keys and a copy of the values. All but the first cover
 // only a band by the diagonal.
 void AttentionLayer::Attend(const Heads& queries, int64_t first_query, const Heads& out) {
@@ -161,17 +215,13 @@ void AttentionLayer::Attend(const Heads& queries, int64_t first_query, const Hea
     if (recent) list.push_back({recent->copy, {recent->window, true}});
     return list;
   };
-  bool merge = false;
-  for (const auto& [keys, key_part] : parts(cache_.keys, recent_keys_)) {
-    for (const auto& [values, value_part] : parts(cache_.values, recent_values_)) {
-      workspace_->backend().Attend({queries,
-                                    first_query,
-                                    keys,
-                                    values,
-                                    {key_part, value_part},
-                                    out,
-                                    scratch_.log_sum,
-                                    std::exchange(merge, true)});
+  AttentionCall call = BeginCall(queries, first_query, out, scratch_.log_sum);
+  for (const auto& keys : parts(cache_.keys, cache_.recent_keys)) {
+    for (const auto& values : parts(cache_.values, cache_.recent_values)) {
+      std::tie(call.keys, call.mask.keys) = keys;
+      std::tie(call.values, call.mask.values) = values;
+      workspace_->backend().Attend(call);
+      call.merge = true;
     }
   }
 }
@@ -180,12 +230,13 @@ void AttentionLayer::Add(const TokenRange& tile, const Matrix& residual) {
   Backend& backend = workspace_->backend();
   const Heads heads = ProjectQueries(tile, residual);
   const Matrix out = scratch_.out.Rows(0, tile.size());
-  Attend(heads.Directions(0, spec_.head_dim), tile.begin, AsHeads(out, spec_.heads));
+  Attend(heads.Directions(0, spec_.head_dim), tile.begin - stretch_.held.begin,
+         AsHeads(out, spec_.heads));
   if (spec_.gate) {
     backend.Gate(heads.Directions(spec_.head_dim, spec_.head_dim), Activation::kSigmoid,
                  AsHeads(out, spec_.heads));
   }
-  output_.Project(backend, out, true, residual);
+  output_.AddTo(*workspace_, out, output_norm_, residual);
 }
 
 }  // namespace kvlab

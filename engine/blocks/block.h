@@ -25,16 +25,22 @@ class Block {
  public:
   virtual ~Block() = default;
 
-  // What it needs of the layer's and the step's arena.
+  // What it needs of the arenas, beside its listed weights.
   virtual ArenaSizes Sizes(const PassShape& shape) const = 0;
   // If only the last `wanted` of `length` tokens need its output.
   virtual Work Count(int64_t length, int64_t wanted) const = 0;
-  // Whether Add() must see every tile from position 0.
+  // Whether Add() must see every tile from position 0, in order.
   virtual bool recurrent() const { return false; }
+  // Whether BeginBatch() must come before Add().
+  virtual bool batched() const { return false; }
+  // WeightList::Check() for the tensors that it reads as it goes.
+  virtual int64_t CheckUnlisted(WeightSource& /*model*/) const { return 0; }
 
   // Starts its turn in a pass, once its weights are loaded.
   virtual void Begin(Workspace& workspace) = 0;
-  // Adds its output to `residual`, the rows of `tile`. Tiles come in order.
+  // Reads up to PassShape::batch() tokens of the residual stream, whose tiles come next.
+  virtual void BeginBatch(const TokenRange& /*batch*/) {}
+  // Adds its output to `residual`, the rows of `tile`.
   virtual void Add(const TokenRange& tile, const Matrix& residual) = 0;
 };
 

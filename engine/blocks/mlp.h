@@ -4,6 +4,21 @@
 
 namespace kvlab {
 
+// down(activation(gate x) * up x)
+struct GatedMlp {
+  // The first half, in `room`, which is at least [rows, 2 * width]. Returns what `down` reads.
+  Matrix Widen(Workspace& workspace, const Matrix& x, const Matrix& room) const;
+  double Flops(int64_t tokens) const { return gate_up.Flops(tokens) + down.Flops(tokens); }
+
+  Linear gate_up;
+  Linear down;
+};
+
+GatedMlp ListMlp(WeightList& weights, const std::string& module, const MlpSpec& spec);
+
+// The norm before a layer's MLP.
+const float* ListMlpNorm(WeightList& weights);
+
 std::unique_ptr<Block> MakeBlock(WeightList& weights, const MlpSpec& spec);
 
 }  // namespace kvlab

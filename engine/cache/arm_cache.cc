@@ -1,6 +1,7 @@
 #include "engine/cache/arm_cache.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "common/experiment/layers.h"
 #include "common/quantizer/bits.h"
@@ -46,7 +47,9 @@ CodingOutcome ArmCache::Code(AttentionLayer& layer, Side side,
   const Heads& cache = layer.cache().side(side);
   if (quantizer == Quantizer{}) return {.low_bits = CodecBits(quantizer.codec, cache.dim)};
   return LayOut<CacheCoder>(coder_room_, layer.shape(), quantizer)
-      .Run(layer.workspace(), fitted, {layer.cache().keys, cache, cache, High(side)});
+      .Run(layer.workspace(), fitted,
+           {layer.cache().keys, cache, cache, High(side),
+            layer.stretch().queries.begin - layer.stretch().held.begin});
 }
 
 std::vector<double> ArmCache::Rank(AttentionLayer& layer) const {
@@ -71,9 +74,11 @@ SideOutcome ArmCache::ApplyKeep(AttentionLayer& layer, Side side, const CodingOu
   if (const std::optional<Heads>& high = High(side)) {
     Backend& backend = layer.workspace().backend();
     const int64_t ranked = std::ssize(received) / low.heads;
+    Keep own = keep;
+    own.sinks = std::max<int64_t>(keep.sinks - layer.stretch().held.begin, 0);
     for (int head = 0; head < low.heads; ++head) {
       const std::vector<int32_t>& pins = outcome.pins.emplace_back(
-          ChoosePins(keep, low.tokens, std::span(received).subspan(head * ranked, ranked)));
+          ChoosePins(own, low.tokens, std::span(received).subspan(head * ranked, ranked)));
       if (pins.empty()) continue;
       UploadAll(backend, pins, pins_);
       backend.CopyRows(high->Head(head), pins_, std::ssize(pins), low.Head(head));
@@ -81,10 +86,26 @@ SideOutcome ArmCache::ApplyKeep(AttentionLayer& layer, Side side, const CodingOu
     if (keep.recent > 0 || keep.block > 1)
       layer.SetWindow(side, {{keep.recent, keep.block}, *high});
   }
-  const SpanSize span{low.tokens - layer.shape().scored, low.tokens};
-  outcome.bits = PeakBits(keep, low.dim, span, coded.high_bits, coded.low_bits,
-                          [&](int64_t edge) { return Unpinned(outcome.pins, edge); });
+  const PassShape& pass = layer.workspace().shape();
+  const SpanSize span{pass.length - pass.scored, pass.length, layer.spec().window};
+  outcome.bits = PeakBits(keep, low.dim, span, coded.high_bits, coded.low_bits, [&](int64_t edge) {
+    return keep.attended > 0 ? Unpinned(outcome.pins, edge)
+                             : static_cast<double>(std::max<int64_t>(edge - keep.sinks, 0));
+  });
   return outcome;
+}
+
+int64_t CodedTogether(const Arm& arm, int layer) {
+  int64_t tokens = 1;
+  for (const Side side : {Side::kKeys, Side::kValues}) {
+    const Quantizer& quantizer = QuantizerAt(arm, side, layer);
+    for (const Codec* codec : {&quantizer.codec, &quantizer.keep.high}) {
+      if (codec->scripted() || codec->ledger != KeyGrouping::kNone) return 0;
+    }
+    if (quantizer.keep.attended > 0) return 0;
+    tokens = std::lcm(tokens, quantizer.keep.block);
+  }
+  return tokens < kMostCodedTogether ? tokens : 0;
 }
 
 Arm ArmAtLayer(const Arm& arm, int layer) {

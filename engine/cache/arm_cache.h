@@ -12,8 +12,8 @@ namespace kvlab {
 
 // What a quantizer did to one layer's keys or values.
 struct SideOutcome {
-  double error = 0;  // Of the low copy, relative.
-  double bits = 0;
+  SquaredError error;                      // Of the stretch's queries' own tokens.
+  double bits = 0;                         // Of the whole span.
   bool clamped = false;                    // CodingOutcome::clamped
   std::vector<std::vector<int32_t>> pins;  // For each KV head, under a keep rule.
 };
@@ -52,6 +52,11 @@ class ArmCache {
 
 // The arm with no layer rules, and the quantizers that it has in `layer`.
 Arm ArmAtLayer(const Arm& arm, int layer);
+
+inline constexpr int64_t kMostCodedTogether = 1 << 20;
+
+// PassShape::coded_together. Scripts, ledgers and rankings look along the whole span.
+int64_t CodedTogether(const Arm& arm, int layer);
 
 inline int64_t ArmCacheBytes(const AttentionShape& shape, const Arm& arm, int layer) {
   return BytesOf<ArmCache>(shape, ArmAtLayer(arm, layer));

@@ -1,7 +1,5 @@
 #include "engine/cache/cache_coder.h"
 
-#include <cmath>
-
 #include "engine/blocks/attention.h"
 
 namespace kvlab {
@@ -60,12 +58,17 @@ CodingOutcome CacheCoder::Run(const Workspace& workspace, const FittedQuantizer&
     const Matrix low = CodeHigh(backend, views, head, tile);
     low_.Code(backend, RowsOfHead(views.keys, head, tile), tile.begin, low);
     low_.LeaveBasis(backend, low);
-    backend.AddSquaredError(RowsOfHead(source, head, tile), low, sums_);
+    if (const TokenRange part = tile.Within({views.first_counted, tile.end}); part.size() > 0) {
+      backend.AddSquaredError(RowsOfHead(source, head, part),
+                              low.Rows(part.begin - tile.begin, part.size()), sums_);
+    }
     CopyTile(backend, low, RowsOfHead(views.low, head, tile));
   });
   const std::vector<double> sums = DownloadAll(backend, sums_, 2);
-  return {sums[0] > 0 ? std::sqrt(sums[1] / sums[0]) : 0, low_.Bits(),
-          makes_high ? high_.Bits() : 0, low_.Clamped(backend) || high_.Clamped(backend)};
+  return {{sums[0], sums[1]},
+          low_.Bits(),
+          makes_high ? high_.Bits() : 0,
+          low_.Clamped(backend) || high_.Clamped(backend)};
 }
 
 void CacheCoder::ForEachTile(const Workspace& workspace, const FittedQuantizer& fitted,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 
@@ -15,10 +16,23 @@ struct CodingViews {
   Heads source;
   Heads low;  // May be `source`.
   std::optional<Heads> high;
+  int64_t first_counted = 0;  // The error leaves out the tokens before it.
+};
+
+struct SquaredError {
+  double size = 0;  // |source|^2
+  double miss = 0;  // |low copy - source|^2
+
+  double Relative() const { return size > 0 ? std::sqrt(miss / size) : 0; }
+  SquaredError& operator+=(const SquaredError& other) {
+    size += other.size;
+    miss += other.miss;
+    return *this;
+  }
 };
 
 struct CodingOutcome {
-  double error = 0;  // |low copy - source| / |source|
+  SquaredError error;
   // Per value. A high copy that is not made has 0.
   double low_bits = 0;
   double high_bits = 0;

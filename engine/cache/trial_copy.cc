@@ -17,14 +17,12 @@ void TrialCopy::Attend(
     AttentionLayer& layer, const TokenRange& queries,
     const std::function<void(const Matrix& exact, const Matrix& decoded)>& visit) const {
   for (const TokenRange& tile : Tiles(queries, layer.shape().tile)) {
-    AttentionCall call{.queries = layer.Queries(tile),
-                       .first_query = tile.begin,
-                       .keys = layer.cache().keys,
-                       .log_sum = log_sum_};
+    const Heads projected = layer.Queries(tile);
     const auto attend = [&](const Heads& values, const Matrix& room) {
       const Matrix out = room.Rows(0, tile.size());
+      AttentionCall call =
+          layer.BeginCall(projected, tile.begin, AsHeads(out, projected.heads), log_sum_);
       call.values = values;
-      call.out = AsHeads(out, call.queries.heads);
       layer.workspace().backend().Attend(call);
       return out;
     };

@@ -80,6 +80,12 @@ std::vector<std::string> ModelWarnings(const fs::path& folder, const WeightSourc
     warnings.push_back(
         fmt::format("adapter_model.safetensors has no {}, and is left out", kAdapterConfigFile));
   }
+  if (weights.config().needs_bos && !tokenizer.bos()) {
+    warnings.push_back(fmt::format(
+        "{} puts no BOS token before a text, and this model does badly without one; give it the "
+        "post_processor of the base model's",
+        kTokenizerFile));
+  }
   WarnOfBos(folder / kTokenizerConfigFile, tokenizer, warnings);
   return warnings;
 }

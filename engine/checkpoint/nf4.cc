@@ -6,8 +6,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "engine/quant/half.h"
-#include "engine/quant/nf4_levels.h"
+#include "engine/quant/stored_weights.h"
 
 namespace kvlab {
 namespace {
@@ -27,6 +26,11 @@ Block LoadBlock(const StoredMatrix& weights, int64_t first) {
   const int64_t count = std::min<int64_t>(kNf4Block, weights.size() - first);
   const auto* bytes = static_cast<const char*>(weights.data);
   Block block{};
+  if (!weights.flat()) {
+    for (int64_t i = first; i < first + count; ++i)
+      block[i - first] = WeightAt(weights, i / weights.cols, static_cast<int>(i % weights.cols));
+    return block;
+  }
   if (weights.encoding == Encoding::kF32) {
     std::memcpy(block.data(), bytes + first * 4, count * 4);
     return block;

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
@@ -12,6 +13,9 @@
 #include "engine/checkpoint/safetensors.h"
 
 namespace kvlab {
+
+// A process can have 65,530 mappings, and a large mixture has more matrices than that.
+constexpr int64_t kSmallestMapping = 32 << 20;
 
 Nf4File::Nf4File(std::filesystem::path folder) : folder_(std::move(folder)) {
   std::error_code error;
@@ -34,15 +38,20 @@ StoredMatrix Nf4File::Add(const StoredMatrix& matrix) {
   const size_t code_bytes = matrix.blocks() * kNf4Block / 2;
   const size_t bytes = absmax_bytes + code_bytes;
   // Through a mapping, a full disk would be a SIGBUS.
-  Write(size_, {reinterpret_cast<const char*>(matrix.absmax), absmax_bytes});
+  Write(size_, {static_cast<const char*>(matrix.scales), absmax_bytes});
   Write(size_ + absmax_bytes, {static_cast<const char*>(matrix.data), code_bytes});
-  const void* start = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, descriptor_.get(), size_);
-  if (start == MAP_FAILED) FailWith(errno);
-  mappings_.emplace_back(static_cast<const char*>(start), bytes);
   const int64_t page = getpagesize();
-  size_ += (bytes + page - 1) / page * page;
-  return {Encoding::kNf4, matrix.rows, matrix.cols, mappings_.back().data() + absmax_bytes,
-          static_cast<const float*>(start)};
+  const int64_t padded = (bytes + page - 1) / page * page;
+  if (padded > std::ssize(unused_)) {
+    const size_t size = std::max(padded, kSmallestMapping);
+    const void* mapping = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor_.get(), size_);
+    if (mapping == MAP_FAILED) FailWith(errno);
+    unused_ = mappings_.emplace_back(static_cast<const char*>(mapping), size);
+  }
+  const char* start = unused_.data();
+  unused_.remove_prefix(padded);
+  size_ += padded;
+  return {Encoding::kNf4, matrix.rows, matrix.cols, start + absmax_bytes, start};
 }
 
 void Nf4File::ReleasePages() const {

@@ -31,6 +31,7 @@ class Nf4File {
   Descriptor descriptor_;
   int64_t size_ = 0;  // In whole pages.
   std::vector<std::string_view> mappings_;
+  std::string_view unused_;  // The last one's part past the end of the file.
 };
 
 }  // namespace kvlab

@@ -16,6 +16,7 @@
 #include "engine/checkpoint/nf4.h"
 #include "engine/checkpoint/nf4_file.h"
 #include "engine/checkpoint/safetensors.h"
+#include "engine/quant/stored_weights.h"
 
 namespace kvlab {
 namespace {
@@ -40,20 +41,27 @@ bool SameBytes(std::string_view a, std::string_view b) {
   return same;
 }
 
-bool Has(std::string_view name, std::string_view part) { return name.find(part) != name.npos; }
+bool HasText(std::string_view name, std::string_view part) { return name.find(part) != name.npos; }
 
 // Without what torch.compile and DistributedDataParallel put into it.
 std::string PlainName(std::string name) {
   constexpr std::string_view kCompiled = "_orig_mod.";
   constexpr std::string_view kParallel = "module.";
-  while (Has(name, kCompiled)) name.erase(name.find(kCompiled), kCompiled.size());
+  while (HasText(name, kCompiled)) name.erase(name.find(kCompiled), kCompiled.size());
   return name.starts_with(kParallel) ? name.substr(kParallel.size()) : name;
 }
 
-// The vision tower, the layers that draft further tokens, and a table that older files carry.
+// The towers for images and sound, the layers that draft further tokens, a table that older files
+// carry, and the scales with which engines round activations to FP8.
 bool IsHarmless(std::string_view name) {
-  return name.starts_with("visual.") || Has(name, ".visual.") || name.starts_with("mtp.") ||
-         name.starts_with("model.mtp.") || name.ends_with("rotary_emb.inv_freq");
+  for (const char* module : {"visual", "vision_tower", "vision_embedder", "audio_tower",
+                             "embed_vision", "embed_audio", "multi_modal_projector", "mtp"}) {
+    if (name.starts_with(fmt::format("{}.", module)) ||
+        name.starts_with(fmt::format("model.{}.", module)))
+      return true;
+  }
+  return HasText(name, ".visual.") || name.ends_with("rotary_emb.inv_freq") ||
+         name.ends_with("activation_scale");
 }
 
 class MappedWeights final : public WeightSource {
@@ -73,37 +81,51 @@ class MappedWeights final : public WeightSource {
     FindPrefix();
     RequireLanguageHead();
     if (config_.tied_head) ResolveTiedHead();
+    if (format == Weights::kNf4 && !config_.quantized_as.empty()) {
+      config_.warnings.push_back(
+          fmt::format("the weights that are stored as {} stay so, and only the others become NF4",
+                      config_.quantized_as));
+    }
   }
 
   const ModelConfig& config() const override { return config_; }
 
-  StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols) override {
-    const RawTensor& tensor = Find(name);
-    used_.insert(StoredName(name));
-    const Encoding encoding = EncodingOf(name, tensor);
-    if (rows <= 0 || cols <= 0 || tensor.shape.empty() || tensor.shape[0] != rows ||
-        tensor.elements / rows != cols) {
-      Refuse("{}: tensor {} has shape [{}], but config.json implies {} rows of {}", folder_,
-             StoredName(name), fmt::join(tensor.shape, ", "), rows, cols);
-    }
-    return {encoding, rows, cols, tensor.bytes.data()};
+  bool Has(const std::string& name) const override {
+    return tensors_.contains(StoredName(name)) || tensors_.contains(StoredName(name + "_blocks"));
   }
 
-  StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols) override {
-    const StoredMatrix original = Tensor(name, rows, cols);
-    if (format_ == Weights::kNative) return original;
-    if (const auto made = nf4_.find(name); made != nf4_.end()) return made->second;
+  StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols,
+                      const TensorPart& part) override {
+    if (tensors_.contains(StoredName(name + "_blocks"))) return Mxfp4(name, rows, cols, part);
+    const RawTensor& tensor = Use(name);
+    StoredMatrix matrix{.encoding = EncodingOf(name, tensor),
+                        .rows = rows,
+                        .cols = cols,
+                        .transposed = part.transposed,
+                        .interleaved = part.interleaved};
+    if (!Fits(tensor, rows, cols, part)) RefuseShape(name, tensor, rows, cols, part);
+    matrix.data = tensor.bytes.data() + part.index * matrix.bytes();
+    if (matrix.encoding == Encoding::kFp8) AddFp8Scales(name, part, matrix);
+    return matrix;
+  }
+
+  StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols,
+                      const TensorPart& part) override {
+    const StoredMatrix original = Tensor(name, rows, cols, part);
+    if (format_ == Weights::kNative || original.quantized()) return original;
+    if (const auto made = nf4_.find({name, part.index}); made != nf4_.end()) return made->second;
     if (streams() && !nf4_file_) nf4_file_.emplace(CacheFolder());
     const StoredMatrix form = streams() ? nf4_file_->Add(Nf4Matrix(original).view())
                                         : resident_nf4_.emplace_back(original).view();
-    ReleaseMapped(Find(name).bytes);
-    return nf4_[name] = form;
+    ReleaseMapped({static_cast<const char*>(original.data), static_cast<size_t>(original.bytes())});
+    return nf4_[{name, part.index}] = form;
   }
 
   std::vector<std::string> UnusedTensors() const override {
     std::vector<std::string> names;
     for (const auto& [name, tensor] : tensors_) {
-      if (used_.contains(name) || IsHarmless(name) || (config_.tied_head && name == kHead))
+      if (used_.contains(name) || IsHarmless(name) || IsOfLentCache(name) ||
+          (config_.tied_head && name == kHead))
         continue;
       if (name.ends_with(".bias") && tensor.bytes.find_first_not_of('\0') == name.npos) continue;
       RefuseIfItCounts(name);
@@ -154,7 +176,7 @@ class MappedWeights final : public WeightSource {
   void RefuseIfItCounts(const std::string& name) const {
     std::string module = name;
     bool of_used = false;
-    while (!of_used && Has(module, ".")) {
+    while (!of_used && HasText(module, ".")) {
       module.erase(module.rfind('.'));
       of_used = used_.contains(module + ".weight");
     }
@@ -169,15 +191,92 @@ class MappedWeights final : public WeightSource {
                : "correct its model_type, or merge the tensor into the weights");
   }
 
+  // Some files keep the keys' and values' weights of a layer that reads another's cache.
+  bool IsOfLentCache(const std::string& name) const {
+    if (!HasText(name, ".self_attn.k_") && !HasText(name, ".self_attn.v_")) return false;
+    for (int layer = 0; layer < config_.layer_count(); ++layer) {
+      if (config_.layers[layer].borrows() &&
+          name.starts_with(StoredName(fmt::format("layers.{}.", layer))))
+        return true;
+    }
+    return false;
+  }
+
+  static bool Fits(const RawTensor& tensor, int64_t rows, int64_t cols, const TensorPart& part) {
+    const std::vector<int64_t>& shape = tensor.shape;
+    if (rows <= 0 || cols <= 0 || tensor.elements / part.count / rows != cols ||
+        tensor.elements != part.count * rows * cols)
+      return false;
+    if (shape.empty()) return true;
+    if (shape.size() == 3 && shape[0] == part.count && shape[1] == (part.transposed ? cols : rows))
+      return true;
+    return !part.transposed && (shape[0] == part.count * rows ||
+                                (cols == 1 && part.count > 1 && shape[0] == part.count));
+  }
+
+  [[noreturn]] void RefuseShape(const std::string& name, const RawTensor& tensor, int64_t rows,
+                                int64_t cols, const TensorPart& part) const {
+    if (part.transposed) std::swap(rows, cols);
+    Refuse("{}: tensor {} has shape [{}], but config.json implies {}{} rows of {}", folder_,
+           StoredName(name), fmt::join(tensor.shape, ", "),
+           part.count > 1 ? fmt::format("{} times ", part.count) : "", rows, cols);
+  }
+
+  StoredMatrix Mxfp4(const std::string& name, int64_t rows, int64_t cols, const TensorPart& part) {
+    const auto bytes = [&](const char* suffix, const std::vector<int64_t>& shape) {
+      const RawTensor& tensor = Use(name + suffix);
+      if (tensor.dtype != "U8" || tensor.shape != shape || cols % kMxfp4Block != 0) {
+        Refuse("{}: tensor {} is {} of shape [{}], but config.json implies U8 of shape [{}]",
+               folder_, StoredName(name + suffix), Quoted(tensor.dtype),
+               fmt::join(tensor.shape, ", "), fmt::join(shape, ", "));
+      }
+      return tensor.bytes.data() + tensor.bytes.size() / part.count * part.index;
+    };
+    return {.encoding = Encoding::kMxfp4,
+            .rows = rows,
+            .cols = cols,
+            .data = bytes("_blocks", {part.count, rows, cols / kMxfp4Block, kMxfp4Block / 2}),
+            .scales = bytes("_scales", {part.count, rows, cols / kMxfp4Block}),
+            .interleaved = part.interleaved};
+  }
+
+  // One scale for a tensor, for each of its parts, or for each block of a grid over each part.
+  void AddFp8Scales(const std::string& name, const TensorPart& part, StoredMatrix& matrix) {
+    const std::string own = name + "_scale_inv";
+    const RawTensor& grid = Use(own);
+    const int64_t count = grid.elements == 1 ? 1 : grid.elements / part.count;
+    const int64_t across = count > 1 && grid.shape.size() > 1 ? grid.shape.back() : 1;
+    const auto block = [&](int64_t size, int64_t blocks, size_t axis) {
+      const int64_t stated = axis < config_.fp8_block.size() ? config_.fp8_block[axis] : size;
+      if ((size - 1) / stated + 1 == blocks) return static_cast<int>(stated);
+      return static_cast<int>(blocks > 0 && size % blocks == 0 ? size / blocks : 1);
+    };
+    matrix.block_rows = block(matrix.rows, count / across, 0);
+    matrix.block_cols = block(matrix.cols, across, 1);
+    // The staging area counts on scales that are smaller than the codes.
+    if (matrix.blocks() != count || (grid.elements > 1 && count * part.count != grid.elements) ||
+        part.transposed || (count > 1 && matrix.scale_bytes() > matrix.bytes()) ||
+        EncodingOf(own, grid) == Encoding::kFp8) {
+      Refuse("{}: tensor {} has shape [{}], which is no grid of scales over {} rows of {}", folder_,
+             StoredName(own), fmt::join(grid.shape, ", "), matrix.rows, matrix.cols);
+    }
+    std::vector<float>& scales = fp8_scales_[own];
+    const StoredMatrix stored{EncodingOf(own, grid), 1, grid.elements, grid.bytes.data()};
+    while (std::ssize(scales) < grid.elements)
+      scales.push_back(StoredWeight(stored, std::ssize(scales)));
+    matrix.scales = &scales[grid.elements == 1 ? 0 : part.index * count];
+  }
+
   bool streams() const { return file_bytes_ > kLargestResidentModel; }
 
   std::string StoredName(const std::string& name) const {
     return name == kHead ? name : prefix_ + name;
   }
 
-  const RawTensor& Find(const std::string& name) const {
+  const RawTensor& Use(const std::string& name) {
     const auto entry = tensors_.find(StoredName(name));
     if (entry == tensors_.end()) Refuse("{}: tensor {} is missing", folder_, StoredName(name));
+    used_.insert(entry->first);
     return entry->second;
   }
 
@@ -185,8 +284,9 @@ class MappedWeights final : public WeightSource {
     if (tensor.dtype == "BF16") return Encoding::kBf16;
     if (tensor.dtype == "F16") return Encoding::kF16;
     if (tensor.dtype == "F32") return Encoding::kF32;
-    Refuse("{}: tensor {} has dtype {}; weights must be BF16, F16 or F32, not already quantized",
-           folder_, StoredName(name), Quoted(tensor.dtype));
+    if (tensor.dtype == "F8_E4M3") return Encoding::kFp8;
+    Refuse("{}: tensor {} has dtype {}; weights must be BF16, F16, F32 or F8_E4M3", folder_,
+           StoredName(name), Quoted(tensor.dtype));
   }
 
   // As in transformers: either tensor stands for both, and two that differ are not tied.
@@ -208,7 +308,8 @@ class MappedWeights final : public WeightSource {
   std::map<std::string, RawTensor> tensors_;  // By PlainName().
   std::set<std::string> used_;
   size_t file_bytes_ = 0;
-  std::map<std::string, StoredMatrix> nf4_;  // Views of one of the next two.
+  std::map<std::string, std::vector<float>> fp8_scales_;
+  std::map<std::pair<std::string, int>, StoredMatrix> nf4_;  // Views of one of the next two.
   std::deque<Nf4Matrix> resident_nf4_;
   std::optional<Nf4File> nf4_file_;
 };

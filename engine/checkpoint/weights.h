@@ -12,6 +12,14 @@
 
 namespace kvlab {
 
+// One of the equal parts, along its first dimension, of a tensor that holds several matrices.
+struct TensorPart {
+  int index = 0;
+  int count = 1;
+  bool transposed = false;  // As in StoredMatrix, though MXFP4 never is.
+  bool interleaved = false;
+};
+
 // A model's configuration and tensors. Names are those of the text model, without the prefix that
 // its files use: "embed_tokens.weight", "layers.3.mlp.up_proj.weight", "norm.weight", and
 // "lm_head.weight" unless the head is tied. What is returned lives as long as this object.
@@ -23,11 +31,16 @@ class WeightSource {
   virtual const ModelConfig& config() const = 0;
 
   // The tensor as its file holds it, seen as [first dimension, product of the others]. Refuses one
-  // that is missing, has another shape or is not floating-point.
-  virtual StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols) = 0;
+  // that is missing, has another shape, or is neither floating-point nor FP8 or MXFP4 with scales.
+  virtual StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols,
+                              const TensorPart& part = {}) = 0;
 
-  // A linear layer's weight: Tensor(), or its NF4 form, which is made once and kept.
-  virtual StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols) = 0;
+  // A linear layer's weight: Tensor(), or its NF4 form, which is made once and kept. One that is
+  // quantized already stays as it is.
+  virtual StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols,
+                              const TensorPart& part = {}) = 0;
+
+  virtual bool Has(const std::string& /*name*/) const { return false; }
 
   // The stored tensors that nothing has asked for yet, but for those known to take no part in a
   // pass over text. Refuses one that is known to.

@@ -34,6 +34,8 @@ DumpWriter::DumpWriter(const DumpJob& job, const PassShape& pass, DumpSink& sink
     declare("values", cache);
     declare("w_o", {shape.hidden, int64_t{shape.heads} * shape.head_dim});
     declare("received", {shape.kv_heads, shape.length});
+    if (pass.config.attention(layer).window > 0) Declare(PathOf(layer, "window"), kNpyInt32, {1});
+    if (pass.config.attention(layer).sinks) declare("sinks", {shape.heads});
     if (!job.decoded) continue;
     declare("decoded_keys", cache);
     declare("decoded_values", cache);
@@ -65,6 +67,14 @@ void DumpWriter::WriteExact(AttentionLayer& layer) {
       layer.Received({.keys = cache.keys, .recent_keys = cache.keys, .sums = room.received}, span);
   const std::vector<float> received(sums.begin(), sums.end());
   Write(Find(layer, "received"), 0, std::as_bytes(std::span(received)));
+  if (const auto window = static_cast<int32_t>(std::min<int64_t>(layer.spec().window, INT32_MAX));
+      window > 0) {
+    Write(Find(layer, "window"), 0, std::as_bytes(std::span(&window, 1)));
+  }
+  if (layer.sinks() != nullptr) {
+    const std::vector<float> sinks = DownloadAll(backend, layer.sinks(), shape.heads);
+    Write(Find(layer, "sinks"), 0, std::as_bytes(std::span(sinks)));
+  }
 }
 
 void DumpWriter::WriteDecoded(const AttentionLayer& layer) {

@@ -56,7 +56,7 @@ class Engine final : public Executor {
 
  private:
   Prepared PrepareOpen(PrepareJob job, const ProgressSink& sink) {
-    job.experiment = ResolveLayers(std::move(job.experiment), CacheLayers(weights_->config()));
+    job.experiment = ResolveLayers(std::move(job.experiment), CachesOf(weights_->config()));
     sink({.stage = "tokenize"});
     const Tokenizer tokenizer(ReadFile(model_.folder / kTokenizerFile));
     const std::vector<std::string> warnings = ModelWarnings(model_.folder, *weights_, tokenizer);

@@ -96,7 +96,8 @@ void SpanRunner::RequireHostMemory(const PassShape& shape) const {
 
 void SpanRunner::WithWorkspace(const Span& span, const JobMonitor& monitor,
                                const JobBytes& job_bytes,
-                               const std::function<void(Workspace&)>& job) {
+                               const std::function<void(Workspace&)>& job,
+                               const decltype(PassShape::coded_together)& coded_together) {
   if (reference_ && reference_->span != span) {
     reference_.reset();
     backend_.meter().ResetPeak();
@@ -104,6 +105,7 @@ void SpanRunner::WithWorkspace(const Span& span, const JobMonitor& monitor,
   const BackendTraits traits = backend_.traits();
   PassShape shape{model_.config(), traits, stored_weight_bytes_, span.length(), span.scored(), {},
                   job_bytes};
+  if (options_.shortcuts) shape.coded_together = coded_together;
   const TilePlan largest = options_.tiles.value_or(TilePlan{traits.token_tile, traits.vocab_tile});
   int64_t budget = backend_.FreeBytes() + backend_.meter().held();
   if (options_.memory_limit > 0) budget = std::min(budget, options_.memory_limit);
@@ -214,26 +216,34 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
   const auto bytes = [&](const AttentionShape& shape, int layer) {
     return ArmCacheBytes(shape, job.arm, layer);
   };
-  WithWorkspace(job.span, monitor, bytes, [&](Workspace& workspace) {
+  const auto run_arm = [&](Workspace& workspace) {
     EnsureReference(workspace, job.span, monitor);
     const PassShape& shape = workspace.shape();
     const OwnedMatrix hidden(backend_, shape.scored, shape.config.hidden);
     result = {};
     monitor.BeginStage("arm", kArmEnd);
     if (reference_->prefix) {
+      workspace.BeginPass(job.span.tokens);
       workspace.residual().CopyFrom(*reference_->prefix);
     } else {
       Embed(workspace, job.span.tokens);
     }
     LayerRun run = Layers(workspace, SharedLayers(), workspace.config().layer_count(), monitor);
     double values = 0;
+    SquaredError key_error;
+    SquaredError value_error;
     run.on_cache = [&](AttentionLayer& layer) {
       const CacheOutcome outcome = ApplyArm(job, scripts, layer);
       if (options_.on_outcome) options_.on_outcome(outcome);
-      result.layers.push_back({layer.index(), outcome.keys.error, outcome.values.error});
       result.clamped |= outcome.keys.clamped || outcome.values.clamped;
+      key_error += outcome.keys.error;
+      value_error += outcome.values.error;
+      if (layer.stretch().queries.begin > 0) return;  // The layer has more stretches.
+      result.layers.push_back({layer.index(), std::exchange(key_error, {}).Relative(),
+                               std::exchange(value_error, {}).Relative()});
       // A running mean stays exact while the layers agree, as a budget of bits needs.
-      const double own = layer.shape().kv_heads * layer.shape().head_dim;
+      const CacheShape cache = CacheOf(shape.config, layer.index());
+      const double own = cache.values(Side::kKeys) * cache.Held(shape.length);
       const double layers = (values += own) / own;
       result.key_bits += (outcome.keys.bits - result.key_bits) / layers;
       result.value_bits += (outcome.values.bits - result.value_bits) / layers;
@@ -246,7 +256,9 @@ ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
                                 TrueIds(job.span), monitor);
     result.script_looks_ahead = scripts.looks_ahead();
     result.usage = monitor.Finish(shape.tiles.Describe());
-  });
+  };
+  WithWorkspace(job.span, monitor, bytes, run_arm,
+                [&](int layer) { return CodedTogether(job.arm, layer); });
   return result;
 }
 

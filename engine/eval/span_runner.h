@@ -19,8 +19,8 @@ namespace kvlab {
 struct RunnerOptions {
   int64_t memory_limit = 0;       // Device bytes; 0 for no limit but the device's own.
   std::optional<TilePlan> tiles;  // The largest to use, in place of the backend's choice.
-  // Whether to reuse the shared prefix and to run the last layer on scored tokens only. Tests turn
-  // this off to show that it changes nothing.
+  // Whether to reuse the shared prefix, to run the last layers on scored tokens only, and windowed
+  // ones in stretches. Tests turn this off to show that it changes nothing.
   bool shortcuts = true;
   std::function<void(const CacheOutcome&)> on_outcome;  // Told of each layer of an arm. Optional.
   std::string python = "python3";
@@ -61,7 +61,8 @@ class SpanRunner {
   // Calls `job` with a workspace that fits the device, and again with a smaller one if it runs out
   // of memory. By then `reference_` is empty or is that of `span` at the workspace's tiles.
   void WithWorkspace(const Span& span, const JobMonitor& monitor, const JobBytes& job_bytes,
-                     const std::function<void(Workspace&)>& job);
+                     const std::function<void(Workspace&)>& job,
+                     const decltype(PassShape::coded_together)& coded_together = {});
   // Fails with kOutOfMemory unless the host has room for what `shape` spills.
   void RequireHostMemory(const PassShape& shape) const;
   void EnsureReference(Workspace& workspace, const Span& span, JobMonitor& monitor);

@@ -34,9 +34,11 @@ ScriptCall JobScripts::Call(const AttentionLayer& layer, const CodecUse& use, Fi
           .hidden = shape.hidden,
           .x = std::move(x),
           .keys = CacheReader(layer, Side::kKeys),
-          .w_o = [&layer](std::span<float> w_o) {
-            DownloadFloats(layer.workspace().backend(), layer.output().weight, w_o);
-          }};
+          .w_o =
+              [&layer](std::span<float> w_o) {
+                DownloadFloats(layer.workspace().backend(), layer.output().weight, w_o);
+              },
+          .window = layer.spec().window};
 }
 
 std::vector<Table> JobScripts::Fit(const AttentionLayer& layer, const CodecUse& use, int scope) {

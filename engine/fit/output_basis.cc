@@ -19,9 +19,9 @@ std::vector<float> FitOutputBasis(WeightSource& model, int layer) {
                           weights.rows * group);  // W', a column for each output and query head.
   for (int kv_head = 0; kv_head < spec.kv_heads; ++kv_head) {
     for (int64_t column = 0; column < stacked.cols(); ++column) {
-      const int64_t first =
-          column / group * weights.cols + (kv_head * group + column % group) * dim;
-      for (int64_t i = 0; i < dim; ++i) stacked(i, column) = StoredWeight(weights, first + i);
+      const auto first = static_cast<int>((kv_head * group + column % group) * dim);
+      for (int i = 0; i < dim; ++i)
+        stacked(i, column) = WeightAt(weights, column / group, first + i);
     }
     if (!stacked.allFinite())
       FailNonFinite(fmt::format("the output projection of layer {}", layer));

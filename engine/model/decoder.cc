@@ -1,10 +1,8 @@
 #include "engine/model/decoder.h"
 
-#include <cstring>
-#include <vector>
-
 #include "engine/model/layer.h"
 #include "engine/model/output_head.h"
+#include "engine/pass/embeddings.h"
 
 namespace kvlab {
 namespace {
@@ -14,26 +12,76 @@ constexpr const char* kFinalNorm = "norm";
 Layer StageLayer(Workspace& workspace, int index) {
   Layer layer(workspace.config(), index, workspace.shape().type(), workspace.weights_arena());
   layer.weights.Stage(workspace);
+  // A card has its copy by now, and would stand idle if this much were released later.
+  if (workspace.shape().backend.discrete) workspace.model().ReleasePages();
   return layer;
 }
 
-void RunLayer(Workspace& workspace, const LayerRun& run, int index, const Layer& layer) {
-  const PassShape& shape = workspace.shape();
-  const TokenRange wanted = index + 1 == run.end ? run.wanted : TokenRange{0, shape.length};
-  layer.weights.Load(workspace);
-  layer.mixer->Begin(workspace);
-  layer.feed_forward->Begin(workspace);
-  if (layer.attention != nullptr && run.on_cache) run.on_cache(*layer.attention);
-  const TokenRange mixed{layer.mixer->recurrent() ? 0 : wanted.begin, wanted.end};
-  for (const TokenRange& tile : Tiles(mixed, shape.tiles.tokens)) {
-    const Matrix residual = workspace.ReadResidual(tile);
-    layer.mixer->Add(tile, residual);
-    if (tile.end > wanted.begin) layer.feed_forward->Add(tile, residual);
-    workspace.Watch(residual);
-    workspace.residual().Commit(tile, residual);
-    run.on_progress(index + static_cast<double>(tile.end) / static_cast<double>(shape.length));
+// One layer's turn in a pass.
+class LayerTurn {
+ public:
+  LayerTurn(Workspace& workspace, const LayerRun& run, int index, const Layer& layer)
+      : workspace_(workspace),
+        shape_(workspace.shape()),
+        run_(run),
+        index_(index),
+        layer_(layer),
+        wanted_(index >= FirstLayerOfWanted(shape_.config, run.end) ? run.wanted
+                                                                    : TokenRange{0, shape_.length}),
+        batched_(layer.rest.front()->batched()) {}
+
+  void Run() {
+    layer_.weights.Load(workspace_);
+    workspace_.model().ReleasePages();
+    for (const auto& block : layer_.rest) block->Begin(workspace_);
+    for (const Stretch& stretch : shape_.Stretches(index_)) Mix(stretch);
+    if (layer_.attention != nullptr && layer_.attention->spec().lends) {
+      workspace_.Lend(index_, layer_.attention->cache(), layer_.attention->Sizes(shape_));
+    }
+    if (!batched_) return;
+    for (const TokenRange& batch : Tiles(wanted_, shape_.batch())) {
+      layer_.rest.front()->BeginBatch(batch);
+      Sweep(batch, /*mixes=*/false, /*finishes=*/true);
+    }
   }
-}
+
+ private:
+  void Mix(const Stretch& stretch) {
+    const LayerSpec& spec = shape_.config.layers[index_];
+    if (layer_.attention != nullptr) layer_.attention->Cover(stretch);
+    layer_.mixer->Begin(workspace_);
+    if (spec.has_cache() && run_.on_cache) run_.on_cache(*layer_.attention);
+    TokenRange mixed{layer_.mixer->recurrent() ? 0 : wanted_.begin, wanted_.end};
+    // So that the tiles, and with them the rounding, are the same however the span is cut.
+    if (spec.has_cache() && spec.attention()->window > 0)
+      mixed.begin -= mixed.begin % shape_.tiles.tokens;
+    Sweep(mixed.Within(stretch.queries), /*mixes=*/true, /*finishes=*/!batched_);
+  }
+
+  void Sweep(const TokenRange& tokens, bool mixes, bool finishes) {
+    for (const TokenRange& tile : Tiles(tokens, shape_.tiles.tokens)) {
+      const Matrix residual = workspace_.ReadResidual(tile);
+      if (mixes) layer_.mixer->Add(tile, residual);
+      if (finishes && tile.end > wanted_.begin) {
+        for (const auto& block : layer_.rest) block->Add(tile, residual);
+      }
+      workspace_.Watch(residual);
+      workspace_.residual().Commit(tile, residual);
+      done_ += static_cast<double>(tile.size()) /
+               static_cast<double>(shape_.length * (batched_ ? 2 : 1));
+      run_.on_progress(index_ + done_);
+    }
+  }
+
+  Workspace& workspace_;
+  const PassShape& shape_;
+  const LayerRun& run_;
+  int index_;
+  const Layer& layer_;
+  TokenRange wanted_;
+  bool batched_;
+  double done_ = 0;
+};
 
 }  // namespace
 
@@ -41,8 +89,10 @@ int64_t CheckTensors(WeightSource& model) {
   const ModelConfig& config = model.config();
   const auto width = [](const StoredMatrix& matrix) { return matrix.bytes() / matrix.size(); };
   int64_t widest = width(Embeddings(model));
-  for (int layer = 0; layer < config.layer_count(); ++layer) {
-    widest = std::max(widest, Layer(config, layer).weights.Check(model));
+  for (int index = 0; index < config.layer_count(); ++index) {
+    const Layer layer(config, index);
+    widest = std::max(widest, layer.weights.Check(model));
+    for (const auto& block : layer.rest) widest = std::max(widest, block->CheckUnlisted(model));
   }
   WeightList last({}, config, Type::kF32, "");
   last.Norm(kFinalNorm, config.hidden);
@@ -51,23 +101,12 @@ int64_t CheckTensors(WeightSource& model) {
 }
 
 void Embed(Workspace& workspace, std::span<const int32_t> tokens) {
-  const ModelConfig& config = workspace.config();
-  const StoredMatrix table = Embeddings(workspace.model());
-  const int64_t row_bytes = table.Rows(0, 1).bytes();
-  std::vector<std::byte> rows(workspace.shape().tiles.tokens * row_bytes);
+  workspace.BeginPass(tokens);
+  const float scale = workspace.config().embedding_scale;
   for (const TokenRange& tile : Tiles({0, std::ssize(tokens)}, workspace.shape().tiles.tokens)) {
-    for (int64_t i = 0; i < tile.size(); ++i) {
-      const int32_t id = tokens[tile.begin + i];
-      if (id < 0 || id >= config.vocab) {
-        Refuse("token id {} is outside the model's vocabulary of {}", id, config.vocab);
-      }
-      std::memcpy(&rows[i * row_bytes], table.Rows(id, 1).data, row_bytes);
-    }
-    workspace.model().ReleasePages();
-    Arena staging = workspace.staging_arena();
-    const StoredMatrix gathered{table.encoding, tile.size(), table.cols, rows.data()};
     const Matrix residual = workspace.OpenResidual(tile);
-    workspace.backend().Decode(StageMatrix(workspace.backend(), gathered, staging), residual);
+    EmbedTile(workspace, Embeddings(workspace.model()), 0, tile, residual);
+    if (scale != 1) workspace.backend().Convert(AsHeads(residual), scale, AsHeads(residual));
     workspace.Watch(residual);
     workspace.residual().Commit(tile, residual);
   }
@@ -78,7 +117,7 @@ void RunLayers(Workspace& workspace, const LayerRun& run) {
   if (run.begin == run.end) return;
   Layer staged = StageLayer(workspace, run.begin);
   for (int layer = run.begin; layer < run.end; ++layer) {
-    RunLayer(workspace, run, layer, staged);
+    LayerTurn(workspace, run, layer, staged).Run();
     // Before the wait below, so that the upload overlaps this layer's work.
     if (layer + 1 < run.end) staged = StageLayer(workspace, layer + 1);
     workspace.ExpectFinite(fmt::format("layer {}", layer));

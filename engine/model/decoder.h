@@ -16,7 +16,8 @@ struct LayerRun {
   int end = 0;
   // The tokens whose output of layer `end - 1` is needed.
   TokenRange wanted;
-  // Called once an attention layer's cache is full, to change it or to look at it. Optional.
+  // Called once an attention layer's cache is full, for each stretch, to change it or to look at
+  // it. Optional.
   std::function<void(AttentionLayer&)> on_cache;
   // Called after each tile with the layers done so far, such as 3.25. It may throw.
   std::function<void(double)> on_progress;

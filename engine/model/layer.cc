@@ -1,6 +1,8 @@
 #include "engine/model/layer.h"
 
 #include "engine/blocks/delta_net.h"
+#include "engine/blocks/experts.h"
+#include "engine/blocks/layer_end.h"
 #include "engine/blocks/mlp.h"
 
 namespace kvlab {
@@ -13,7 +15,16 @@ Layer::Layer(const ModelConfig& config, int index, Type type, const Arena& arena
   } else {
     mixer = MakeBlock(weights, std::get<DeltaNetSpec>(spec.mixer));
   }
-  feed_forward = MakeBlock(weights, spec.feed_forward);
+  rest.push_back(spec.experts ? MakeBlock(weights, *spec.experts, spec.feed_forward)
+                              : MakeBlock(weights, spec.feed_forward));
+  if (config.layer_input_width > 0) rest.push_back(MakeLayerInput(weights, index));
+  if (config.layer_scalars) rest.push_back(MakeLayerScalar(weights));
+}
+
+int FirstLayerOfWanted(const ModelConfig& config, int end) {
+  int layer = end - 1;
+  while (layer > 0 && config.layers[layer].borrows()) --layer;
+  return layer;
 }
 
 }  // namespace kvlab

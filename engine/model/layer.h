@@ -12,8 +12,12 @@ struct Layer {
 
   WeightList weights;
   std::unique_ptr<Block> mixer;
-  std::unique_ptr<Block> feed_forward;
-  AttentionLayer* attention = nullptr;  // The mixer, if it has a cache.
+  std::vector<std::unique_ptr<Block>> rest;  // In order, from the feed-forward part on.
+  AttentionLayer* attention = nullptr;       // The mixer, if it is one.
 };
+
+// The first layer before `end` from which on only the wanted tokens need an output: no later one
+// has a cache or a state of its own.
+int FirstLayerOfWanted(const ModelConfig& config, int end);
 
 }  // namespace kvlab

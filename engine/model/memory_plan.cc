@@ -29,16 +29,24 @@ ArenaSizes SizeArenas(const PassShape& shape) {
       .staging =
           StagedBytes(shape, std::max(shape.tiles.vocab, shape.tiles.tokens) * config.hidden),
       .step = BytesOf<HeadScratch>(shape)};
+  ArenaSizes lent;
+  const auto grow = [&](const ArenaSizes& own) {
+    Grow(sizes.staging, own.staging);
+    Grow(sizes.layer, lent.layer + own.layer);
+    Grow(sizes.step, own.step);
+    Grow(sizes.job, lent.job + own.job);
+  };
   for (int index = 0; index < config.layer_count(); ++index) {
     const Layer layer(config, index, shape.type());
     Grow(sizes.weights, layer.weights.bytes());
     Grow(sizes.staging, layer.weights.StagingBytes(shape));
-    for (const ArenaSizes& own : {layer.mixer->Sizes(shape), layer.feed_forward->Sizes(shape)}) {
-      Grow(sizes.layer, own.layer);
-      Grow(sizes.step, own.step);
+    const ArenaSizes mixer = layer.mixer->Sizes(shape);
+    grow(mixer);
+    if (layer.attention != nullptr && layer.attention->spec().lends) {
+      lent.layer += mixer.layer;
+      lent.job += mixer.job;
     }
-    if (layer.attention != nullptr && shape.job_bytes)
-      Grow(sizes.job, shape.job_bytes(shape.At(index), index));
+    for (const auto& block : layer.rest) grow(block->Sizes(shape));
   }
   return sizes;
 }

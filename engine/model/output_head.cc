@@ -1,16 +1,13 @@
 #include "engine/model/output_head.h"
 
+#include "engine/pass/embeddings.h"
 #include "engine/pass/weight_list.h"
 
 namespace kvlab {
 
-StoredMatrix Embeddings(WeightSource& model) {
-  return model.Tensor("embed_tokens.weight", model.config().vocab, model.config().hidden);
-}
-
 StoredMatrix OutputHead(WeightSource& model) {
   if (model.config().tied_head) return Embeddings(model);
-  return model.Tensor("lm_head.weight", model.config().vocab, model.config().hidden);
+  return PlainTensor(model, "lm_head.weight", model.config().vocab, model.config().hidden);
 }
 
 HeadScratch::HeadScratch(Arena& arena, const PassShape& shape) {
@@ -40,6 +37,7 @@ std::vector<TokenScore> ScoreTokens(Workspace& workspace, const Matrix& referenc
     const auto logits = [&](const Matrix& hidden, const Matrix& room) {
       const Matrix out = room.Rows(0, hidden.rows).Cols(0, ids.size());
       backend.MatMul(hidden, weights, false, out);
+      if (shape.config.logit_cap > 0) backend.SoftCap(shape.config.logit_cap, out);
       return out;
     };
     const Matrix reference_logits = logits(reference, scratch.reference_logits);

@@ -9,8 +9,7 @@
 
 namespace kvlab {
 
-// Each is [vocabulary, hidden].
-StoredMatrix Embeddings(WeightSource& model);
+// [vocabulary, hidden]
 StoredMatrix OutputHead(WeightSource& model);
 
 struct HeadScratch {

@@ -17,8 +17,9 @@ Work LayersWork(const ModelConfig& config, int begin, int end, int64_t length, i
   Work work;
   for (int index = begin; index < end; ++index) {
     const Layer layer(config, index);
-    const int64_t tokens = index + 1 == end ? wanted : length;
-    work += layer.mixer->Count(length, tokens) + layer.feed_forward->Count(length, tokens);
+    const int64_t tokens = index >= FirstLayerOfWanted(config, end) ? wanted : length;
+    work += layer.mixer->Count(length, tokens);
+    for (const auto& block : layer.rest) work += block->Count(length, tokens);
   }
   return work;
 }
@@ -54,6 +55,7 @@ Work ProbeWork(const ModelConfig& config, int64_t context, int64_t scored, const
   const bool projects = probe.kind == ProbeKind::kProjectionError;
   Work work;
   for (const int layer : CacheLayers(config)) {
+    if (!projects && config.attention(layer).window > 0) continue;
     const Layer blocks(config, layer);
     work += blocks.attention->CountQueries(context + scored, scored, projects ? 2 : 1);
     if (projects) work.products += blocks.attention->output().Flops(2 * scored);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <numeric>
+
 namespace kvlab {
 
 std::string TilePlan::Describe() const {
@@ -16,9 +18,26 @@ std::vector<TokenRange> Tiles(const TokenRange& range, int64_t size) {
   return tiles;
 }
 
+std::vector<Stretch> PassShape::Stretches(int layer) const {
+  const AttentionSpec* spec = config.layers[layer].attention();
+  const bool slides = spec != nullptr && spec->window > 0 && !spec->reads && !spec->lends;
+  const int64_t step = slides && coded_together ? std::lcm(coded_together(layer), tiles.tokens) : 0;
+  if (step == 0) return {{{0, length}, {0, length}}};
+  // The lead is projected and coded twice.
+  const int64_t lead = (spec->window + step - 1) / step * step;
+  std::vector<Stretch> stretches;
+  for (const TokenRange& queries : Tiles({0, length}, 4 * lead)) {
+    stretches.push_back({{std::max<int64_t>(queries.begin - lead, 0), queries.end}, queries});
+  }
+  std::ranges::reverse(stretches);
+  return stretches;
+}
+
 AttentionShape PassShape::At(int layer) const {
   const AttentionSpec& spec = config.attention(layer);
-  return {type(),        length,     scored,        tiles.tokens,
+  int64_t longest = 0;
+  for (const Stretch& stretch : Stretches(layer)) longest = std::max(longest, stretch.held.size());
+  return {type(),        longest,    scored,        tiles.tokens,
           config.hidden, spec.heads, spec.kv_heads, spec.head_dim};
 }
 

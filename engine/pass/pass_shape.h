@@ -34,6 +34,12 @@ struct AttentionShape {
   int head_dim = 0;
 };
 
+// A part of a layer's turn: `queries` are answered from a cache of the tokens `held`.
+struct Stretch {
+  TokenRange held;
+  TokenRange queries;
+};
+
 // All that decides the sizes of a pass's buffers.
 struct PassShape {
   ModelConfig config;
@@ -44,9 +50,19 @@ struct PassShape {
   TilePlan tiles;
   // What the job's own work on a layer's cache takes. Optional.
   std::function<int64_t(const AttentionShape&, int layer)> job_bytes;
+  // If the job can take a layer's cache in stretches: they start at a multiple of this. Absent or
+  // 0, it needs the whole span at once.
+  std::function<int64_t(int layer)> coded_together;
 
   Type type() const { return backend.type; }
+  // The whole span, or for a layer with a window stretches of a few windows. The last comes first,
+  // so each still finds the layer's input for the tokens before its queries.
+  std::vector<Stretch> Stretches(int layer) const;
+  // Its length is that of the longest stretch.
   AttentionShape At(int layer) const;
+  int64_t JobBytes(int layer) const { return job_bytes ? job_bytes(At(layer), layer) : 0; }
+  // The tokens that go to experts together. Each expert's weights are fetched once for them.
+  int64_t batch() const { return std::min(length, 16 * tiles.tokens); }
   // The queries that predict the scored tokens.
   TokenRange scored_queries() const { return {length - scored - 1, length - 1}; }
 };

@@ -1,7 +1,5 @@
 #include "engine/pass/weight_list.h"
 
-#include "engine/backend/formulas.h"
-
 namespace kvlab {
 
 void Linear::Project(Backend& backend, const Matrix& x, bool accumulate, const Matrix& out) const {
@@ -9,12 +7,16 @@ void Linear::Project(Backend& backend, const Matrix& x, bool accumulate, const M
   if (bias != nullptr) backend.AddBias(bias, out);
 }
 
+void Linear::AddTo(Workspace& workspace, const Matrix& x, const float* norm,
+                   const Matrix& residual) const {
+  if (norm == nullptr) return Project(workspace.backend(), x, true, residual);
+  const Matrix out = workspace.NormedRoom(x.rows);
+  Project(workspace.backend(), x, false, out);
+  workspace.backend().AddRows(workspace.Normalize(out, norm), nullptr, nullptr, residual);
+}
+
 WeightList::WeightList(const Arena& arena, const ModelConfig& config, Type type, std::string prefix)
-    : arena_(arena),
-      type_(type),
-      hidden_(config.hidden),
-      norm_offset_(config.norm_adds_one ? 1 : 0),
-      prefix_(std::move(prefix)) {}
+    : arena_(arena), type_(type), config_(&config), prefix_(std::move(prefix)) {}
 
 Linear WeightList::Stack(const std::vector<Module>& modules, int64_t inputs, bool biased) {
   int64_t outputs = 0;
@@ -22,23 +24,32 @@ Linear WeightList::Stack(const std::vector<Module>& modules, int64_t inputs, boo
   const Matrix weight = arena_.TakeMatrix(type_, outputs, inputs);
   float* const bias = biased ? arena_.Take<float>(outputs) : nullptr;
   int64_t row = 0;
-  for (const auto& [name, count] : modules) {
-    matrices_.push_back({prefix_ + name + ".weight", weight.Rows(row, count)});
+  for (auto [name, count, kind, part] : modules) {
+    const bool bare = kind == Kind::kBare;
+    matrices_.push_back({FullName(name) + (bare ? "" : ".weight"), weight.Rows(row, count), part,
+                         kind != Kind::kRouter});
+    part.transposed = false;
     if (biased) {
-      vectors_.push_back(
-          {prefix_ + name + ".bias", count, 1, 0, bias == nullptr ? nullptr : bias + row});
+      vectors_.push_back({.name = FullName(name) + (bare ? "_bias" : ".bias"),
+                          .rows = count,
+                          .part = part,
+                          .target = bias == nullptr ? nullptr : bias + row});
     }
     row += count;
   }
   return {weight, bias};
 }
 
-const float* WeightList::Tensor(const std::string& name, int64_t rows, int64_t cols) {
-  return Add({prefix_ + name, rows, cols});
+const float* WeightList::Tensor(const std::string& name, int64_t rows, int64_t cols, float factor) {
+  return Add({FullName(name), rows, cols, 0, factor});
 }
 
-const float* WeightList::Norm(const std::string& module, int64_t size) {
-  return Add({prefix_ + module + ".weight", size, 1, norm_offset_});
+const float* WeightList::Norm(const std::string& module, int64_t size, float factor) {
+  return Add({FullName(module) + ".weight", size, 1, config_->norm_adds_one ? 1.0F : 0.0F, factor});
+}
+
+const float* WeightList::OutputNorm(const std::string& module) {
+  return config_->output_norms ? Norm(module, hidden()) : nullptr;
 }
 
 const float* WeightList::Constants(std::vector<float> values) {
@@ -61,24 +72,25 @@ int64_t WeightList::StagingBytes(const PassShape& shape) const {
 int64_t WeightList::Check(WeightSource& model) const {
   int64_t widest = 0;
   for (const MatrixPart& part : matrices_) {
-    const StoredMatrix matrix = model.Tensor(part.name, part.target.rows, part.target.cols);
+    const StoredMatrix matrix =
+        model.Tensor(part.name, part.target.rows, part.target.cols, part.part);
     widest = std::max(widest, matrix.bytes() / matrix.size());
   }
   for (const VectorPart& part : vectors_) {
-    if (!part.name.empty()) model.Tensor(part.name, part.rows, part.cols);
+    if (!part.name.empty()) model.Tensor(part.name, part.rows, part.cols, part.part);
   }
   return widest;
 }
 
 void WeightList::Stage(Workspace& workspace) {
   Arena staging = workspace.staging_arena();
-  for (auto& [name, target, staged] : matrices_) {
-    const StoredMatrix host = workspace.model().Linear(name, target.rows, target.cols);
+  WeightSource& model = workspace.model();
+  for (auto& [name, target, part, linear, staged] : matrices_) {
+    const StoredMatrix host = linear ? model.Linear(name, target.rows, target.cols, part)
+                                     : model.Tensor(name, target.rows, target.cols, part);
     staged = StageMatrix(workspace.backend(), host, staging);
     workspace.KeepAlive();  // The first pass makes the NF4 forms.
   }
-  // A card has its copy by now, and would stand idle if Load() had this much to release.
-  if (workspace.shape().backend.discrete) workspace.model().ReleasePages();
 }
 
 void WeightList::Load(Workspace& workspace) const {
@@ -86,15 +98,16 @@ void WeightList::Load(Workspace& workspace) const {
     std::vector<float> values = part.constants;
     values.resize(part.rows * part.cols, part.offset);
     if (!part.name.empty()) {
-      const StoredMatrix stored = workspace.model().Tensor(part.name, part.rows, part.cols);
-      for (int64_t i = 0; i < stored.size(); ++i) {
-        values[i % part.cols * part.rows + i / part.cols] += StoredWeight(stored, i);
+      const StoredMatrix stored =
+          workspace.model().Tensor(part.name, part.rows, part.cols, part.part);
+      for (int64_t row = 0; row < part.rows; ++row) {
+        for (int i = 0; i < part.cols; ++i) values[i * part.rows + row] += WeightAt(stored, row, i);
       }
     }
+    for (float& value : values) value *= part.factor;
     UploadAll(workspace.backend(), values, part.target);
   }
   for (const MatrixPart& part : matrices_) workspace.backend().Decode(part.staged, part.target);
-  workspace.model().ReleasePages();
 }
 
 StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& staging) {
@@ -103,14 +116,12 @@ StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& stag
   };
   StoredMatrix staged = host;
   staged.data = stage(host.data, host.bytes());
-  if (host.encoding == Encoding::kNf4) {
-    staged.absmax = static_cast<const float*>(stage(host.absmax, host.blocks() * 4));
-  }
+  if (host.quantized()) staged.scales = stage(host.scales, host.scale_bytes());
   return staged;
 }
 
 int64_t StagedBytes(const PassShape& shape, int64_t weights) {
-  // NF4 is smaller than any tensor it is made from, but aligns two arrays.
+  // A quantized form is no larger than 16-bit weights, but aligns two arrays.
   const int64_t bytes = AlignUp(weights * shape.stored_weight_bytes) + kBufferAlignment;
   return shape.backend.discrete ? bytes : 0;
 }

@@ -14,6 +14,10 @@ struct Linear {
 
   // out = x w' + bias, or out += that.
   void Project(Backend& backend, const Matrix& x, bool accumulate, const Matrix& out) const;
+  // residual += that, through `norm` unless it is null. It ends the use of Workspace::Normalize()'s
+  // result, so `x` is another matrix.
+  void AddTo(Workspace& workspace, const Matrix& x, const float* norm,
+             const Matrix& residual) const;
   double Flops(int64_t tokens) const {
     return 2.0 * static_cast<double>(tokens) * static_cast<double>(weight.rows * weight.cols);
   }
@@ -22,20 +26,32 @@ struct Linear {
 // Takes room in an arena for the tensors that blocks ask for, and later fills it.
 class WeightList {
  public:
+  enum class Kind {
+    kLinear,  // NAME.weight and NAME.bias
+    kRouter,  // The same, but never NF4.
+    kBare,    // NAME and NAME_bias
+  };
+
   struct Module {
     std::string name;
     int64_t outputs;
+    Kind kind = Kind::kLinear;
+    TensorPart part = {};
   };
 
-  // `prefix` comes before every name.
+  // `prefix` comes before every name that does not start with "/". `config` must outlive it.
   WeightList(const Arena& arena, const ModelConfig& config, Type type, std::string prefix);
 
-  int hidden() const { return hidden_; }
+  const ModelConfig& config() const { return *config_; }
+  int hidden() const { return config_->hidden; }
+  const std::string& prefix() const { return prefix_; }
 
   Linear Stack(const std::vector<Module>& modules, int64_t inputs, bool biased = false);
   // These are in fp32, and a tensor is transposed.
-  const float* Tensor(const std::string& name, int64_t rows, int64_t cols = 1);
-  const float* Norm(const std::string& module, int64_t size);
+  const float* Tensor(const std::string& name, int64_t rows, int64_t cols = 1, float factor = 1);
+  const float* Norm(const std::string& module, int64_t size, float factor = 1);
+  // Null unless the model has norms on its blocks' outputs.
+  const float* OutputNorm(const std::string& module);
   const float* Constants(std::vector<float> values);
 
   int64_t bytes() const { return arena_.used(); }
@@ -53,6 +69,8 @@ class WeightList {
   struct MatrixPart {
     std::string name;
     Matrix target;
+    TensorPart part;
+    bool linear = true;
     StoredMatrix staged;
   };
 
@@ -61,16 +79,20 @@ class WeightList {
     int64_t rows = 0;
     int64_t cols = 1;
     float offset = 0;  // Added to every value.
+    float factor = 1;  // Multiplies the sum.
+    TensorPart part;
     float* target = nullptr;
     std::vector<float> constants;
   };
 
+  std::string FullName(const std::string& name) const {
+    return name.starts_with('/') ? name.substr(1) : prefix_ + name;
+  }
   const float* Add(VectorPart part);
 
   Arena arena_;
   Type type_;
-  int hidden_;
-  float norm_offset_;
+  const ModelConfig* config_;
   std::string prefix_;
   std::vector<MatrixPart> matrices_;
   std::vector<VectorPart> vectors_;

@@ -26,8 +26,20 @@ Workspace::Workspace(Backend& backend, WeightSource& model, const PassShape& sha
   backend.Zero(buffers_.non_finite, sizeof(int32_t));
 }
 
+void Workspace::BeginPass(std::span<const int32_t> tokens) {
+  tokens_ = tokens;
+  lent_ = {};
+  lent_caches_.clear();
+}
+
+void Workspace::Lend(int layer, const LayerCache& cache, const ArenaSizes& used) {
+  lent_caches_[layer] = cache;
+  lent_.layer += used.layer;
+  lent_.job += used.job;
+}
+
 Matrix Workspace::Normalize(const Matrix& x, const float* weight) {
-  const Matrix normed = buffers_.normed.Rows(0, x.rows);
+  const Matrix normed = NormedRoom(x.rows);
   backend_.RmsNorm(AsHeads(x), weight, config().norm_epsilon, AsHeads(normed));
   return normed;
 }

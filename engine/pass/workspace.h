@@ -3,6 +3,9 @@
 #include <cfloat>
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <optional>
+#include <span>
 #include <string_view>
 
 #include "engine/checkpoint/weights.h"
@@ -19,6 +22,22 @@ struct ArenaSizes {
   int64_t layer = 0;    // What lasts through a layer: its cache, or its recurrent state.
   int64_t step = 0;     // What lasts through one step on one tile.
   int64_t job = 0;      // PassShape::job_bytes
+};
+
+// A second copy of the keys or the values, which a query sees for the tokens in its window.
+struct RecentCopy {
+  Window window;
+  Heads copy;
+};
+
+// What a layer's queries read, each copy [span, kv_heads, head_dim].
+struct LayerCache {
+  const Heads& side(Side side) const { return side == Side::kKeys ? keys : values; }
+
+  Heads keys;
+  Heads values;
+  std::optional<RecentCopy> recent_keys;
+  std::optional<RecentCopy> recent_values;
 };
 
 // What a pass uses throughout, whatever the layer.
@@ -44,9 +63,20 @@ class Workspace {
   // Each call starts the arena afresh, and so ends its earlier use.
   Arena weights_arena() const { return {weights_.get(), sizes_.weights}; }
   Arena staging_arena() const { return {staging_.get(), sizes_.staging}; }
-  Arena layer_arena() const { return {layer_.get(), sizes_.layer}; }
+  Arena layer_arena() const {
+    return {Advance(layer_.get(), lent_.layer), sizes_.layer - lent_.layer};
+  }
   Arena step_arena() const { return {step_.get(), sizes_.step}; }
-  Arena job_arena() const { return {job_.get(), sizes_.job}; }
+  Arena job_arena() const { return {Advance(job_.get(), lent_.job), sizes_.job - lent_.job}; }
+
+  // A pass starts, on these tokens, which must outlive it.
+  void BeginPass(std::span<const int32_t> tokens);
+  std::span<const int32_t> tokens() const { return tokens_; }
+
+  // Keeps a layer's cache to the end of the pass, and with it `used` of the layer's and job's
+  // arenas.
+  void Lend(int layer, const LayerCache& cache, const ArenaSizes& used);
+  const LayerCache& Lent(int layer) const { return lent_caches_.at(layer); }
 
   TokenRows& residual() { return residual_; }
   Matrix OpenResidual(const TokenRange& tile) { return residual_.Open(tile, buffers_.spare_rows); }
@@ -57,6 +87,7 @@ class Workspace {
 
   // RMSNorm of a tile, valid until the next call.
   Matrix Normalize(const Matrix& x, const float* weight);
+  Matrix NormedRoom(int64_t rows) const { return buffers_.normed.Rows(0, rows); }
 
   // Watch() notes a NaN or an infinity without waiting for the device. ExpectFinite() waits, and
   // fails if one was noted.
@@ -77,6 +108,9 @@ class Workspace {
   Buffer job_;
   Buffer fixed_;
   PassBuffers buffers_;
+  std::span<const int32_t> tokens_;
+  ArenaSizes lent_;
+  std::map<int, LayerCache> lent_caches_;
 };
 
 [[noreturn]] void FailNonFinite(std::string_view where);

@@ -57,12 +57,9 @@ void CoAttentionProbe::SampleQueries(AttentionLayer& layer) const {
   };
   for (const TokenRange& tile : Tiles(layer.scored_queries(), shape.tile)) {
     const Heads queries = layer.Queries(tile);
-    backend.Attend({.queries = queries,
-                    .first_query = tile.begin,
-                    .keys = layer.cache().keys,
-                    .values = layer.cache().values,
-                    .out = AsHeads(tile_out_.Rows(0, tile.size()), heads),
-                    .log_sum = tile_log_sums_.Row(0)});
+    backend.Attend(layer.BeginCall(queries, tile.begin,
+                                   AsHeads(tile_out_.Rows(0, tile.size()), heads),
+                                   tile_log_sums_.Row(0)));
     for (; position() < tile.end; ++sample) {
       const int64_t row = position() - tile.begin;
       backend.Convert(queries.Tokens(row, 1), scale,

@@ -67,6 +67,7 @@ std::vector<ProbeFigure> RunProbe(AttentionLayer& layer, const Probe& probe,
     return ProbeFigure{probe.name, layer.index(), name, value};
   };
   if (probe.kind == ProbeKind::kCoAttention) {
+    if (layer.spec().window > 0) return {};  // The scored queries hardly see the context.
     const auto run = LayOut<CoAttentionProbe>(workspace.job_arena(), layer.shape(), probe);
     return {figure("margin", run.Margin(layer, fitted.centroids))};
   }

@@ -156,6 +156,7 @@ class Info:
 
     def __init__(self, call: Call, edit: Edit) -> None:
         self.layer: int = call.request["layer"]
+        self.window: int | None = call.request["window"] or None
         self.side: str = call.request["side"]
         self.options: dict[str, Any] = json.loads(call.request["options"] or "{}")
         self.tables = guarded("reading its tables", call.tables)

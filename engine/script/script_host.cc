@@ -121,6 +121,7 @@ Json Request(const ScriptCall& call) {
           {"options", call.codec.options},
           {"scope", call.scope},
           {"layer", call.layer},
+          {"window", call.window},
           {"side", SideName(call.side)},
           {"x", {0, shape}},
           {"keys", {bytes, shape}},

@@ -31,6 +31,7 @@ struct ScriptCall {
   FillArray w_o;   // [hidden, heads * head_dim]
   // Calls share a loaded module if they have the same script, options and scope.
   int scope = 0;
+  int64_t window = 0;  // AttentionSpec::window
 };
 
 // An array that `fit` returned, under its key.

@@ -46,7 +46,8 @@ bool IsOfWord(const Character& x) {
                                    {0x1f170, 0x1f189}};
   const std::string_view category = utf8proc_category_string(x.code);
   return category[0] == 'L' || category[0] == 'M' || category == "Nd" || category == "Nl" ||
-         category == "Pc" || In(kOthers, x) || In(NewLetters(), x) || In(NewMarks(), x);
+         category == "Pc" || In(kOthers, x) || In(NewUpperCase(), x) || In(NewLowerCase(), x) ||
+         In(NewCaseless(), x) || In(NewMarks(), x);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/base/error.h"
+#include "engine/tokenizer/nfc.h"
 
 namespace kvlab {
 namespace {
@@ -51,13 +52,14 @@ void RefuseOtherModels(const JsonField& model) {
   }
 }
 
-// One of a word's tokens, linked to its neighbours by index.
-struct Symbol {
-  int32_t id = 0;
-  int64_t offset = 0;
-  int64_t previous = 0;
-  int64_t next = 0;
-};
+std::string ByteToken(unsigned char byte) { return fmt::format("<0x{:02X}>", byte); }
+
+std::string Joint(std::string_view left, std::string_view right) {
+  if (left.empty() || right.empty()) return "";
+  size_t last = left.size() - 1;
+  while (last > 0 && (left[last] & 0xC0) == 0x80) --last;
+  return std::string(left.substr(last)).append(FirstCharacter(right));
+}
 
 struct Candidate {
   int32_t rank = 0;
@@ -69,8 +71,10 @@ struct Candidate {
 
 }  // namespace
 
-BytePairModel::BytePairModel(const JsonField& model)
-    : ignore_merges_(model["ignore_merges"].Flag(false)) {
+BytePairModel::BytePairModel(const JsonField& model, bool bytes)
+    : fuse_unknown_(model["fuse_unk"].Flag(false)),
+      bytes_(bytes),
+      ignore_merges_(model["ignore_merges"].Flag(false)) {
   RefuseOtherModels(model);
   for (const auto& [token, id] : model["vocab"].Members()) {
     vocab_.emplace(token, static_cast<int32_t>(id.Integer(0, kMaxTokenId)));
@@ -78,6 +82,14 @@ BytePairModel::BytePairModel(const JsonField& model)
   if (vocab_.empty()) model["vocab"].Reject("it must list the tokens");
   ReadMerges(model["merges"]);
 
+  if (!bytes) {
+    for (int byte = 0; byte < 256 && model["byte_fallback"].Flag(false); ++byte)
+      byte_ids_[byte] = Find(ByteToken(byte));
+    if (!model["unk_token"].given()) return;
+    unknown_ = Find(model["unk_token"].Text());
+    if (!unknown_) model["unk_token"].Reject("it is not in the vocabulary");
+    return;
+  }
   for (int byte = 0; byte < 256; ++byte) byte_ids_[byte] = Find(ByteSpellings()[byte]);
   if (std::ranges::any_of(byte_ids_, [](const auto& id) { return !id; })) {
     constexpr std::string_view kReason = "that is supported only when every byte has a token";
@@ -98,6 +110,7 @@ void BytePairModel::ReadMerges(const JsonField& merges) {
     };
     const auto [left, right] = MergedPair(merge);
     merges_[PairKey(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
+    if (!bytes_) joints_.insert(Joint(left, right));
   }
 }
 
@@ -112,6 +125,7 @@ const BytePairModel::Merge* BytePairModel::FindMerge(int32_t left, int32_t right
 }
 
 std::optional<int32_t> BytePairModel::FindWhole(std::string_view word) const {
+  if (!bytes_) return Find(std::string(word));
   std::string spelling;
   for (const unsigned char byte : word) spelling += ByteSpellings()[byte];
   return Find(spelling);
@@ -122,15 +136,53 @@ void BytePairModel::Encode(std::string_view word, int64_t offset, Tokens& out) c
     out.Append(*whole, offset);
     return;
   }
+  if (!bytes_) return EncodeCharacters(word, offset, out);
   std::vector<Symbol> symbols;
   symbols.reserve(word.size());
   for (const unsigned char byte : word) {
-    const int64_t index = std::ssize(symbols);
-    if (const auto id = byte_ids_[byte]) symbols.push_back({*id, offset, index - 1, index + 1});
+    if (const auto id = byte_ids_[byte]) symbols.push_back({*id, offset});
     ++offset;
   }
-  const int64_t end = std::ssize(symbols);
+  Flush(symbols, out);
+}
 
+// As in the library, an unknown token waits behind any bytes that follow it.
+void BytePairModel::EncodeCharacters(std::string_view word, int64_t offset, Tokens& out) const {
+  std::vector<Symbol> symbols;
+  int64_t unknown_at = -1;
+  const auto add_unknown = [&] {
+    if (unknown_at >= 0) symbols.push_back({*unknown_, std::exchange(unknown_at, -1)});
+  };
+  const auto has_token = [&](unsigned char byte) { return byte_ids_[byte].has_value(); };
+  std::string_view previous;  // Empty unless it is the last symbol.
+  for (std::string_view rest = word; !rest.empty();) {
+    const std::string_view character = FirstCharacter(rest);
+    const int64_t at = offset + (rest.data() - word.data());
+    rest.remove_prefix(character.size());
+    const std::optional<int32_t> id = Find(std::string(character));
+    if (id) {
+      add_unknown();
+      if (!previous.empty() && !joints_.contains(Joint(previous, character))) Flush(symbols, out);
+      symbols.push_back({*id, at});
+    } else if (std::ranges::all_of(character, has_token)) {
+      for (const unsigned char byte : character) symbols.push_back({*byte_ids_[byte], at});
+      if (unknown_at >= 0) unknown_at = at;
+    } else if (unknown_) {
+      if (!fuse_unknown_) add_unknown();
+      if (unknown_at < 0) unknown_at = at;
+    }
+    previous = id ? character : "";
+  }
+  add_unknown();
+  Flush(symbols, out);
+}
+
+void BytePairModel::Flush(std::vector<Symbol>& symbols, Tokens& out) const {
+  const int64_t end = std::ssize(symbols);
+  for (int64_t i = 0; i < end; ++i) {
+    symbols[i].previous = i - 1;
+    symbols[i].next = i + 1;
+  }
   const auto merge_at = [&](int64_t left) -> const Merge* {
     if (left < 0 || symbols[left].id == kMergedAway || symbols[left].next == end) return nullptr;
     return FindMerge(symbols[left].id, symbols[symbols[left].next].id);
@@ -156,6 +208,7 @@ void BytePairModel::Encode(std::string_view word, int64_t offset, Tokens& out) c
     propose(best.left);
   }
   for (int64_t i = 0; i != end; i = symbols[i].next) out.Append(symbols[i].id, symbols[i].offset);
+  symbols.clear();
 }
 
 }  // namespace kvlab

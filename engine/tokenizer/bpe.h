@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
+#include <vector>
 
 #include "common/base/json_fields.h"
 #include "engine/tokenizer/tokenizer.h"
@@ -14,19 +16,20 @@ namespace kvlab {
 
 inline constexpr int32_t kMaxTokenId = 1 << 30;
 
-// Byte-pair encoding over GPT-2's printable spelling of bytes.
+// Byte-pair encoding over characters, or with `bytes` over GPT-2's printable spelling of bytes.
 class BytePairModel {
  public:
   // `model` is the member of that name in tokenizer.json.
-  explicit BytePairModel(const JsonField& model);
+  BytePairModel(const JsonField& model, bool bytes);
 
   int32_t size() const { return static_cast<int32_t>(vocab_.size()); }
 
   // The id of a token as the vocabulary spells it.
   std::optional<int32_t> Find(const std::string& token) const;
 
-  // Appends the tokens of a word that starts at `offset`, in O(n log n). A byte that has no token
-  // is dropped, and its neighbours may then merge.
+  // Appends the tokens of a word that starts at `offset`, in O(n log n). A character that has no
+  // token falls back on its bytes, and then on the unknown token. What still has none is dropped,
+  // and its neighbours may then merge.
   void Encode(std::string_view word, int64_t offset, Tokens& out) const;
 
  private:
@@ -35,6 +38,17 @@ class BytePairModel {
     int32_t id = 0;
   };
 
+  // One of a word's tokens, linked to its neighbours by index.
+  struct Symbol {
+    int32_t id = 0;
+    int64_t offset = 0;
+    int64_t previous = 0;
+    int64_t next = 0;
+  };
+
+  void EncodeCharacters(std::string_view word, int64_t offset, Tokens& out) const;
+  // Appends what the symbols merge into, and clears them.
+  void Flush(std::vector<Symbol>& symbols, Tokens& out) const;
   void ReadMerges(const JsonField& merges);
   const Merge* FindMerge(int32_t left, int32_t right) const;
   std::optional<int32_t> FindWhole(std::string_view word) const;
@@ -42,6 +56,12 @@ class BytePairModel {
   std::unordered_map<std::string, int32_t> vocab_;
   std::unordered_map<int64_t, Merge> merges_;  // By both ids.
   std::array<std::optional<int32_t>, 256> byte_ids_;
+  // Each merge's last character on the left, then its first on the right. No token spans any other
+  // pair, so a word of any length can be merged in short pieces.
+  std::unordered_set<std::string> joints_;
+  std::optional<int32_t> unknown_;
+  bool fuse_unknown_;
+  bool bytes_;
   bool ignore_merges_;
 };
 

@@ -26,9 +26,19 @@ constexpr std::string_view kQwen2 = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\
 constexpr std::string_view kLlama3 =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kO200k =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kTekken =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 // None matches the empty string or needs more than linear time.
-constexpr std::array kKnownPatterns = {kGpt2, kQwen35, kQwen2, kLlama3};
+constexpr std::array kKnownPatterns = {kGpt2, kQwen35, kQwen2, kLlama3, kO200k, kTekken};
 
 std::string ClassMembers(std::span<const CodeRange> ranges) {
   std::string members;
@@ -41,10 +51,14 @@ std::string ClassMembers(std::span<const CodeRange> ranges) {
 // Spells out the classes of a known pattern as Oniguruma reads them. PCRE2's own \s, for one,
 // also holds U+180E.
 std::string ToPcre2(std::string_view pattern) {
-  const std::array<std::pair<std::string_view, std::string>, 5> classes = {{
+  const std::array<std::pair<std::string_view, std::string>, 8> classes = {{
+      {R"(\p{Lu})", R"(\p{Lu})" + ClassMembers(NewUpperCase())},
+      {R"(\p{Ll})", R"(\p{Ll})" + ClassMembers(NewLowerCase())},
+      {R"(\p{Lo})", R"(\p{Lo})" + ClassMembers(NewCaseless())},  // Always beside \p{Lm}.
       {R"(\s)", ClassMembers(WhiteSpace())},
       {R"(\S)", "^" + ClassMembers(WhiteSpace())},  // Never inside brackets.
-      {R"(\p{L})", R"(\p{L})" + ClassMembers(NewLetters())},
+      {R"(\p{L})", R"(\p{L})" + ClassMembers(NewUpperCase()) + ClassMembers(NewLowerCase()) +
+                       ClassMembers(NewCaseless())},
       {R"(\p{M})", R"(\p{M})" + ClassMembers(NewMarks())},
       {R"(\p{N})", R"(\p{N})" + ClassMembers(NewNumbers())},
   }};
@@ -68,8 +82,18 @@ std::string ToPcre2(std::string_view pattern) {
 }  // namespace
 
 std::optional<Splitter> Splitter::ForPattern(std::string_view pattern) {
-  if (std::ranges::count(kKnownPatterns, pattern) == 0) return std::nullopt;
-  return Splitter(ToPcre2(pattern));
+  std::string escaped;  // Some files hold the line ends themselves.
+  for (const char c : pattern) escaped += c == '\r' ? "\\r" : c == '\n' ? "\\n" : std::string(1, c);
+  if (std::ranges::count(kKnownPatterns, escaped) == 0) return std::nullopt;
+  return Splitter(ToPcre2(escaped));
+}
+
+Splitter Splitter::Before(std::string_view character) {
+  return Splitter(fmt::format(R"(\Q{0}\E?[^\Q{0}\E]++|\Q{0}\E)", character));
+}
+
+Splitter Splitter::After(std::string_view character) {
+  return Splitter(fmt::format(R"([^\Q{0}\E]++\Q{0}\E?|\Q{0}\E)", character));
 }
 
 Splitter Splitter::Gpt2() { return Splitter(ToPcre2(kGpt2)); }

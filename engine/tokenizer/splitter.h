@@ -18,6 +18,9 @@ class Splitter {
   static std::optional<Splitter> ForPattern(std::string_view pattern);
   static Splitter Gpt2();
   static Splitter Digits(bool singly);
+  // These cut on one side of every such character.
+  static Splitter Before(std::string_view character);
+  static Splitter After(std::string_view character);
 
   // Cuts each piece, which is valid UTF-8, on its own. No result is empty.
   std::vector<std::string_view> Split(const std::vector<std::string_view>& pieces) const;

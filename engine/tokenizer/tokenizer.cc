@@ -9,7 +9,7 @@
 #include "common/base/json_fields.h"
 #include "engine/tokenizer/added_tokens.h"
 #include "engine/tokenizer/bpe.h"
-#include "engine/tokenizer/nfc.h"
+#include "engine/tokenizer/normalizer.h"
 #include "engine/tokenizer/splitter.h"
 
 namespace kvlab {
@@ -40,46 +40,121 @@ std::vector<JsonField> Steps(const JsonField& stage, std::string_view members) {
   return steps;
 }
 
-bool ReadsNfc(const JsonField& normalizer) {
-  const std::vector<JsonField> steps = Steps(normalizer, "normalizers");
-  for (const JsonField& step : steps) {
-    if (step["type"].Text() != "NFC") step["type"].Reject("the only supported normalizer is NFC");
+// A longer replacement could make a text grow without bound.
+std::string ReadCharacter(const JsonField& field) {
+  std::string text = field.Text();
+  if (text.empty() || FirstCharacter(text) != text) field.Reject("only one character is supported");
+  return text;
+}
+
+std::vector<Rewrite> ReadNormalizer(const JsonField& normalizer) {
+  std::vector<Rewrite> rewrites;
+  for (const JsonField& step : Steps(normalizer, "normalizers")) {
+    const std::string type = step["type"].Text();
+    if (type == "NFC") {
+      rewrites.push_back({.nfc = true});
+    } else if (type == "Prepend") {
+      rewrites.push_back({.prefix = ReadCharacter(step["prepend"])});
+    } else if (type == "Replace") {
+      const JsonField pattern = step["pattern"];
+      if (!pattern["String"].given()) pattern.Reject("Replace is supported only with a String");
+      rewrites.push_back(
+          {.from = ReadCharacter(pattern["String"]), .to = ReadCharacter(step["content"])});
+    } else {
+      step["type"].Reject("the supported normalizers are NFC, Prepend and Replace");
+    }
   }
-  return !steps.empty();
+  return rewrites;
 }
 
 Splitter ReadSplit(const JsonField& step) {
-  if (step["behavior"].Text() != "Isolated") step["behavior"].Reject("only Isolated is supported");
-  if (step["invert"].Flag(false)) step["invert"].Reject("an inverted Split is not supported");
+  const JsonField behavior = step["behavior"];
+  const bool inverted = step["invert"].Flag(false);
+  if (const JsonField delimiter = step["pattern"]["String"]; delimiter.given()) {
+    if (behavior.Text() != "MergedWithPrevious" || inverted) {
+      behavior.Reject("at a String, only MergedWithPrevious is supported, and not inverted");
+    }
+    return Splitter::After(ReadCharacter(delimiter));
+  }
+  // The known patterns leave nothing between their matches, so these two are the same.
+  if (behavior.Text() != (inverted ? "Removed" : "Isolated")) {
+    behavior.Reject("only Isolated is supported, or Removed if it is inverted");
+  }
   const JsonField pattern = step["pattern"]["Regex"];
   std::optional<Splitter> splitter = Splitter::ForPattern(pattern.Text(""));
   if (!splitter) {
-    pattern.Reject("the supported Split patterns are those of Qwen3.5, Qwen2.5, Llama 3 and GPT-2");
+    pattern.Reject(
+        "the supported Split patterns are those of Qwen, Llama 3, Phi-4, Mistral, gpt-oss and "
+        "GPT-2");
   }
   return *std::move(splitter);
 }
 
-std::vector<Splitter> ReadSplitters(const JsonField& pre_tokenizer) {
-  std::vector<Splitter> splitters;
-  bool spelt_as_bytes = false;
-  for (const JsonField& step : Steps(pre_tokenizer, "pretokenizers")) {
-    const std::string type = step["type"].Text();
-    if (spelt_as_bytes) step["type"].Reject("no step is supported after ByteLevel");
-    if (type == "Split") {
-      splitters.push_back(ReadSplit(step));
-    } else if (type == "Digits") {
-      splitters.push_back(Splitter::Digits(step["individual_digits"].Flag()));
-    } else if (type == "ByteLevel") {
-      if (step["add_prefix_space"].Flag()) step["add_prefix_space"].Reject("that is not supported");
-      if (step["use_regex"].Flag(true)) splitters.push_back(Splitter::Gpt2());
-      spelt_as_bytes = true;
-    } else {
-      step["type"].Reject("the supported pre-tokenizers are Split, Digits and ByteLevel");
+// What the pre-tokenizer does to each stretch between added tokens.
+struct PreTokenizer {
+  explicit PreTokenizer(const JsonField& stage) {
+    for (const JsonField& step : Steps(stage, "pretokenizers")) {
+      const std::string type = step["type"].Text();
+      if (bytes) step["type"].Reject("no step is supported after ByteLevel");
+      if (type == "Split") {
+        splitters.push_back(ReadSplit(step));
+      } else if (type == "Digits") {
+        splitters.push_back(Splitter::Digits(step["individual_digits"].Flag()));
+      } else if (type == "ByteLevel") {
+        if (step["add_prefix_space"].Flag())
+          step["add_prefix_space"].Reject("that is not supported");
+        if (step["use_regex"].Flag(true)) splitters.push_back(Splitter::Gpt2());
+        bytes = true;
+      } else if (type == "Metaspace") {
+        ReadMetaspace(step);
+      } else {
+        step["type"].Reject(
+            "the supported pre-tokenizers are Split, Digits, ByteLevel and Metaspace");
+      }
     }
   }
-  if (!spelt_as_bytes)
-    pre_tokenizer.Reject("it needs a ByteLevel step: only byte-level BPE is supported");
-  return splitters;
+
+  void ReadMetaspace(const JsonField& step) {
+    if (!marker.empty() || !splitters.empty() || !step["replacement"].given()) {
+      step["type"].Reject("it is supported only as the first step, with a replacement");
+    }
+    marker = ReadCharacter(step["replacement"]);
+    const std::string scheme =
+        step["prepend_scheme"].Text(step["add_prefix_space"].Flag(true) ? "always" : "never");
+    if (scheme != "always" && scheme != "first" && scheme != "never") {
+      step["prepend_scheme"].Reject("expected always, first or never");
+    }
+    marks_first = scheme != "never";
+    marks_others = scheme == "always";
+    if (step["split"].Flag(true)) splitters.push_back(Splitter::Before(marker));
+  }
+
+  std::vector<Rewrite> Marking(std::string_view stretch, bool first) const {
+    if (marker.empty()) return {};
+    const bool marked = stretch.starts_with(' ') || stretch.starts_with(marker);
+    return {{.prefix = !marked && (first ? marks_first : marks_others) ? marker : "",
+             .from = " ",
+             .to = marker}};
+  }
+
+  std::string marker;  // Of a space. Empty without Metaspace.
+  bool marks_first = false;
+  bool marks_others = false;
+  std::vector<Splitter> splitters;
+  bool bytes = false;  // Whether words are spelt as bytes, and not as characters.
+};
+
+// Calls `encode` with the rewritten text and its offset, and maps the new tokens back to `text`.
+template <typename Encode>
+void EncodeRewritten(std::string_view text, int64_t offset, const std::vector<Rewrite>& steps,
+                     Tokens& out, const Encode& encode) {
+  if (steps.empty()) return encode(text, offset);
+  const NormalizedText rewritten = Rewritten(text, steps);
+  const size_t first = out.offsets.size();
+  encode(rewritten.text, 0);
+  for (size_t i = first; i < out.offsets.size(); ++i) {
+    out.offsets[i] = offset + rewritten.origins[out.offsets[i]];
+  }
 }
 
 std::optional<int32_t> ReadBos(const JsonField& post_processor) {
@@ -104,9 +179,9 @@ std::optional<int32_t> ReadBos(const JsonField& post_processor) {
 
 struct Tokenizer::Pipeline {
   explicit Pipeline(const JsonField& file)
-      : nfc(ReadsNfc(file["normalizer"])),
-        splitters(ReadSplitters(file["pre_tokenizer"])),
-        model(file["model"]),
+      : normalizer(ReadNormalizer(file["normalizer"])),
+        pre_tokenizer(file["pre_tokenizer"]),
+        model(file["model"], pre_tokenizer.bytes),
         bos(ReadBos(file["post_processor"])) {
     ReadAddedTokens(file["added_tokens"]);
   }
@@ -127,38 +202,36 @@ struct Tokenizer::Pipeline {
       const AddedToken added{id, token["single_word"].Flag(false), token["lstrip"].Flag(false),
                              token["rstrip"].Flag(false)};
       if (token["normalized"].Flag()) {
-        normalized_tokens.Add(nfc ? NormalizeNfc(content).text : content, added);
+        normalized_tokens.Add(Rewritten(content, normalizer).text, added);
       } else {
         raw_tokens.Add(content, added);
       }
     }
   }
 
-  void EncodeNormalized(std::string_view text, int64_t offset, Tokens& out) const {
-    normalized_tokens.Split(text, offset, out, [&](std::string_view stretch, int64_t start) {
-      std::vector<std::string_view> words = {stretch};
-      for (const Splitter& splitter : splitters) words = splitter.Split(words);
-      for (const std::string_view word : words) {
-        model.Encode(word, start + (word.data() - stretch.data()), out);
-      }
-    });
+  void EncodeWords(std::string_view stretch, int64_t start, Tokens& out) const {
+    std::vector<std::string_view> words = {stretch};
+    for (const Splitter& splitter : pre_tokenizer.splitters) words = splitter.Split(words);
+    for (const std::string_view word : words)
+      model.Encode(word, start + (word.data() - stretch.data()), out);
   }
 
   void EncodeRaw(std::string_view text, int64_t offset, Tokens& out) const {
-    if (!nfc) return EncodeNormalized(text, offset, out);
-    const NormalizedText normalized = NormalizeNfc(text);
-    const size_t first = out.offsets.size();
-    EncodeNormalized(normalized.text, 0, out);
-    for (size_t i = first; i < out.offsets.size(); ++i) {
-      out.offsets[i] = offset + normalized.origins[out.offsets[i]];
-    }
+    const auto encode_stretch = [&](std::string_view stretch, int64_t start) {
+      EncodeRewritten(stretch, start, pre_tokenizer.Marking(stretch, offset == 0 && start == 0),
+                      out,
+                      [&](std::string_view marked, int64_t at) { EncodeWords(marked, at, out); });
+    };
+    EncodeRewritten(text, offset, normalizer, out, [&](std::string_view normalized, int64_t start) {
+      normalized_tokens.Split(normalized, start, out, encode_stretch);
+    });
   }
 
-  bool nfc;
-  std::vector<Splitter> splitters;
+  std::vector<Rewrite> normalizer;
+  PreTokenizer pre_tokenizer;
   BytePairModel model;
   std::optional<int32_t> bos;
-  AddedTokens raw_tokens;         // Found before NFC.
+  AddedTokens raw_tokens;         // Found before the normalizer.
   AddedTokens normalized_tokens;  // Found after it.
 };
 

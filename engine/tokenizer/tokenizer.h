@@ -18,7 +18,7 @@ struct Tokens {
   }
 };
 
-// Byte-level BPE, giving the ids of Hugging Face's `tokenizers` library.
+// BPE over bytes or characters, giving the ids of Hugging Face's `tokenizers` library.
 class Tokenizer {
  public:
   // Reads the text of tokenizer.json. Refuses by name any step that it does not implement.

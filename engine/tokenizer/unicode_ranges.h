@@ -15,8 +15,10 @@ struct CodeRange {
 // What its regular expressions count as \s.
 std::span<const CodeRange> WhiteSpace();
 
-// What they count as \p{L}, \p{M} and \p{N} beyond Unicode 14, which PCRE2 10.42 knows.
-std::span<const CodeRange> NewLetters();
+// What they count as letters, marks and numbers beyond Unicode 14, which PCRE2 10.42 knows.
+std::span<const CodeRange> NewUpperCase();
+std::span<const CodeRange> NewLowerCase();
+std::span<const CodeRange> NewCaseless();
 std::span<const CodeRange> NewMarks();
 std::span<const CodeRange> NewNumbers();
 

@@ -30,7 +30,7 @@ void LogFailure(const RunningAttempt& attempt, const std::string& message) {
 
 // Empty if the model's layers change nothing.
 std::optional<Experiment> Resolved(const Experiment& experiment, const Prepared& prepared) {
-  Experiment resolved = ResolveLayers(experiment, LayersOf(prepared.caches));
+  Experiment resolved = ResolveLayers(experiment, prepared.caches);
   if (resolved == experiment) return std::nullopt;
   CheckExperiment(resolved);  // It may have grown past a limit.
   return resolved;

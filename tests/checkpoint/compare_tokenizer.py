@@ -43,7 +43,7 @@ def random_text(seed: int, pieces: int) -> str:
 def every_code_point() -> str:
     """Each character beside a letter, a digit, a space and marks, and also decomposed."""
     return "".join(
-        f"a{c}\u03341{c}1 {c}!'{c}a\u0345{c}{unicodedata.normalize('NFD', c)}\n"
+        f"a{c}\u03341{c}1 a{c}A {c}A{c} {c}!'{c}a\u0345{c}{unicodedata.normalize('NFD', c)}\n"
         for c in map(chr, CODE_POINTS)
     )
 

@@ -18,7 +18,24 @@ from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 DATA = Path(__file__).parent / "data"
 START = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?"
 END = r"]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+WORDS = [rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}{a}{LOWER}{b}" for a, b in ("*+", "+*")]
+SLASHES = r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+MARK = "\u2581"
+# BPE over characters: a normalizer, a pre-tokenizer, and whether every byte has a token.
+MARKED = {
+    "gemma": (normalizers.Replace(" ", MARK), pre.Split(" ", "merged_with_previous"), True),
+    "llama2": (
+        normalizers.Sequence([normalizers.Prepend(MARK), normalizers.Replace(" ", MARK)]),
+        None,
+        True,
+    ),
+    "mistral": (None, pre.Metaspace(prepend_scheme="first", split=False), True),
+    "words": (normalizers.NFC(), pre.Metaspace(), False),
+}
 PATTERNS = {
+    "o200k": "".join(w + "(?i:'s|'t|'re|'ve|'m|'ll|'d)?|" for w in WORDS) + r"\p{N}{1,3}" + SLASHES,
+    "tekken": "|".join(WORDS) + r"|\p{N}" + SLASHES,
     "qwen35": START + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}" + END,
     "qwen2": START + r"\p{L}+|\p{N}| ?[^\s\p{L}\p{N}" + END,
     "llama3": START + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}" + END,
@@ -45,6 +62,8 @@ def train(name: str) -> Tokenizer:
     tokenizer.train_from_iterator([corpus[i : i + 50] for i in range(0, len(corpus), 50)], trainer)
     if name == "smollm":
         steps = [pre.Digits(individual_digits=True), pre.ByteLevel(add_prefix_space=False)]
+    elif name == "o200k":  # As Phi-4 spells it.
+        steps = [pre.Split(Regex(PATTERNS[name]), "removed", invert=True), bytes_only]
     else:
         steps = [pre.Split(Regex(PATTERNS[name]), "isolated"), bytes_only]
     tokenizer.pre_tokenizer = pre.Sequence(steps)
@@ -61,8 +80,30 @@ def train(name: str) -> Tokenizer:
     return tokenizer
 
 
+def train_marked(name: str) -> Tokenizer:
+    normalizer, pre_tokenizer, every_byte = MARKED[name]
+    learner = Tokenizer(models.BPE())
+    corpus = random_text(seed=2, pieces=6000).replace(" ", MARK)
+    fallback = [f"<0x{byte:02X}>" for byte in range(256) if every_byte or byte < 0xF0]
+    trainer = trainers.BpeTrainer(
+        vocab_size=700, special_tokens=["<unk>", *fallback], limit_alphabet=120, show_progress=False
+    )
+    learner.train_from_iterator([corpus[i : i + 50] for i in range(0, len(corpus), 50)], trainer)
+    learnt = json.loads(learner.to_str())["model"]
+    merges = [tuple(merge) for merge in learnt["merges"]]
+    tokenizer = Tokenizer(
+        models.BPE(learnt["vocab"], merges, unk_token="<unk>", byte_fallback=True, fuse_unk=True)
+    )
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
+    tokenizer.add_special_tokens(["<|im_start|>", AddedToken("<|endoftext|>", rstrip=True)])
+    tokenizer.add_tokens(
+        [AddedToken("<think>", normalized=False), AddedToken("caf\u00e9!", normalized=True)]
+    )
+    return tokenizer
+
+
 def write_tokenizer(name: str, text: str) -> None:
-    saved: dict[str, Any] = json.loads(train(name).to_str())
+    saved: dict[str, Any] = json.loads((train_marked if name in MARKED else train)(name).to_str())
     if name == "qwen35":  # The published file's way to write merges.
         saved["model"]["merges"] = [" ".join(pair) for pair in saved["model"]["merges"]]
     if name == "llama3":  # Leaves tokens that only ignore_merges can reach.
@@ -120,7 +161,7 @@ def main() -> None:
     DATA.mkdir(exist_ok=True)
     text = " ".join(PHRASES) + random_text(seed=3, pieces=1200)
     (DATA / "mixed-text.bin").write_bytes(text.encode())
-    for name in [*PATTERNS, "smollm"]:
+    for name in [*PATTERNS, "smollm", *MARKED]:
         write_tokenizer(name, text)
     rope = {"rope_theta": 500000.0, **LLAMA3_ROPE}
     config = LlamaConfig(head_dim=64, max_position_embeddings=131072, rope_parameters=rope)

@@ -55,7 +55,7 @@ TEST_P(PipelineTest, HasABosOnlyWithATemplate) {
 
 // Quadratic work on any of these would outlast the test's time limit.
 TEST_P(PipelineTest, EncodesMegabyteRuns) {
-  for (const std::string unit : {"the", " ", " \n", "7", "\u0307\u0323"}) {
+  for (const std::string unit : {"the", "A", " ", " \n", "7", "\u0307\u0323"}) {
     std::string text;
     while (text.size() < 1 << 20) text += unit;
     EXPECT_EQ(tokenizer.Encode(text + "<think>").offsets.back(), std::ssize(text));
@@ -63,7 +63,8 @@ TEST_P(PipelineTest, EncodesMegabyteRuns) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, PipelineTest,
-                         testing::Values("qwen35", "qwen2", "llama3", "smollm"),
+                         testing::Values("qwen35", "qwen2", "llama3", "smollm", "o200k", "tekken",
+                                         "gemma", "llama2", "mistral", "words"),
                          [](const auto& test) { return test.param; });
 
 TEST(TokenizerTest, OffsetsReferToTheTextBeforeNfc) {

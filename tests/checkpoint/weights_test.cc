@@ -66,6 +66,39 @@ TEST(ConfigTest, AbsentKeysMeanWhatTheyDoInTransformers) {
   EXPECT_NO_THROW(Config("qwen2", R"("max_window_layers": 32, "use_sliding_window": true)"));
 }
 
+std::vector<int64_t> Windows(const ModelConfig& config) {
+  std::vector<int64_t> windows;
+  for (const CacheShape& cache : CachesOf(config)) windows.push_back(cache.window);
+  return windows;
+}
+
+TEST(ConfigTest, WindowsAreWhereTransformersPutsThem) {
+  using testing::ElementsAre;
+  const std::string three = R"("num_hidden_layers": 3, )";
+  const std::string switched = three + R"("use_sliding_window": true, "max_window_layers": 2)";
+  EXPECT_THAT(Windows(Config("qwen2", switched)), ElementsAre(0, 0, 4096));
+  EXPECT_THAT(Windows(Config("qwen3_moe", switched)), ElementsAre(4096, 4096, 4096));
+  EXPECT_THAT(Windows(Config("mistral", three + R"("sliding_window": null)")),
+              ElementsAre(0, 0, 0));
+  EXPECT_THAT(Windows(Config("phi3", three + R"("sliding_window": 262144)")), ElementsAre(0, 0, 0));
+  EXPECT_THAT(Windows(Config("gpt_oss", three + R"("a": 0)")), ElementsAre(128, 0, 128));
+  EXPECT_THAT(Windows(Config("gemma4_unified", three + R"("a": 0)")), ElementsAre(1024, 1024, 0));
+  EXPECT_THAT(
+      Windows(Config(
+          "mistral",
+          R"("num_hidden_layers": 2, "layer_types": ["full_attention", "sliding_attention"])")),
+      ElementsAre(0, 4096));
+}
+
+TEST(ConfigTest, AnExperimentsScalingSparesGemmasWindowedLayers) {
+  const ModelConfig own = Config("gemma3_text");
+  const ModelConfig scaled =
+      ParseModelConfig(R"({"model_type": "gemma3_text"})", {RopeKind::kLinear, 2});
+  EXPECT_EQ(scaled.max_positions, 2 * own.max_positions);
+  EXPECT_EQ(scaled.attention(0).rope.frequencies, own.attention(0).rope.frequencies);
+  EXPECT_EQ(scaled.attention(5).rope.frequencies[0], 0.5);
+}
+
 TEST(ConfigTest, Llama3FrequenciesAreThoseOfTransformers) {
   const std::string rope = R"("rope_type": "llama3", "factor": 32, "low_freq_factor": 1,
       "high_freq_factor": 4, "original_max_position_embeddings": 8192})";
@@ -116,14 +149,24 @@ TEST(ConfigTest, AnExperimentsScalingReplacesTheModelsOwn) {
 TEST(ConfigTest, RefusesByName) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"mamba", R"("a": 0)", "mamba"},
-      {"mistral", R"("a": 0)", "sliding-window"},
+      {"mistral3", R"("text_config": {"model_type": "mistral4"})", "mistral4"},
+      {"gemma3_text", R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
+      {"gemma3_text", R"("hidden_activation": "relu")", "relu"},
+      {"gemma3_text", R"("per_layer_config": {"0": {"head_dim": 8}})", "settings of their own"},
+      {"gemma4", R"("use_bidirectional_attention": "all")", "only causal attention"},
+      {"gemma4", R"("per_layer_config": {"5": {"sliding_window": 8}})", "sliding_window"},
+      {"gemma4", R"("num_kv_shared_layers": 28)", "no earlier layer"},
+      {"gemma4", R"("enable_moe_block": true)", "num_experts"},
+      {"gpt_oss", R"("swiglu_limit": 5)", "swiglu_limit"},
+      {"gpt_oss", R"("num_local_experts": 3)", "there are 3 experts"},
+      {"phi3", R"("rope_scaling": {"type": "su", "short_factor": [1]})", "expected 48 factors"},
+      {"llama", R"("quantization_config": {"quant_method": "mxfp4"})", "only for experts"},
       {"qwen3", R"("use_bidirectional_attention": true)", "only causal attention"},
       {"llama", R"("hidden_act": "gelu\n")", "gelu"},
       {"llama", R"("rope_scaling": {"type": "dynamic"})", "dynamic"},
       {"llama", R"("rope_scaling": {"type": "linear"})", "factor"},
       {"llama", R"("rope_theta": 1, "rope_scaling": {"type": "yarn", "factor": 2})", "above 1"},
       {"qwen3_5", R"("text_config": {"rope_parameters": {"rope_type": "yarn"}})", "factor"},
-      {"qwen2", R"("use_sliding_window": true)", "sliding-window"},
       {"qwen3", R"("layer_types": ["sliding_attention"])", "sliding-window"},
       {"qwen3", R"("layer_types": ["full_attention"])", "num_hidden_layers"},
       {"qwen3", R"("quantization_config": {"quant_method": "awq"})", "awq"},
@@ -143,7 +186,7 @@ std::vector<float> Decode(const StoredMatrix& matrix) {
   std::vector<float> values(matrix.size());
   for (int64_t i = 0; i < matrix.size(); ++i) {
     const int code = static_cast<const uint8_t*>(matrix.data)[i / 2] >> (i % 2 == 0 ? 4 : 0) & 15;
-    values[i] = Bf16ToFloat(FloatToBf16(Nf4Level(code) * matrix.absmax[i / kNf4Block]));
+    values[i] = Bf16ToFloat(FloatToBf16(Nf4Level(code) * Nf4Scale(matrix, i / kNf4Block)));
   }
   return values;
 }

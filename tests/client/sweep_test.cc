@@ -193,23 +193,27 @@ spans = 1
 TEST_F(Files, ResolveLayersOnAModel) {
   const std::vector<int> layers{3, 7, 11};
   const Experiment written = Parse(kLayered);
-  const Experiment resolved = ResolveLayers(written, layers);
+  const Experiment resolved = ResolveLayers(written, UniformCaches(layers, 1, 64));
   EXPECT_THAT(NamesOf(resolved.arms), ElementsAre("v-layer3", "v-layer7", "v-layer11", "w"));
   EXPECT_THAT(resolved.bars[0].arms, ElementsAre("v-layer3", "v-layer7", "v-layer11"));
   EXPECT_THAT(resolved.arms[1].layers[0].at, ElementsAre(7));
   EXPECT_THAT(resolved.arms[3].layers[0].at, ElementsAre(3, 11));
-  EXPECT_EQ(ResolveLayers(resolved, layers), resolved);
+  EXPECT_EQ(ResolveLayers(resolved, UniformCaches(layers, 1, 64)), resolved);
   EXPECT_DOUBLE_EQ(
       *ExpectedArmBits(resolved.arms[3], Side::kValues, UniformCaches(layers, 1, 64), {100, 110}),
       7);
   EXPECT_THAT(Refusal([&] {
-                ResolveLayers(written, {1, 2});
+                ResolveLayers(written, UniformCaches({1, 2}, 1, 64));
               }),
               HasSubstr("no layer 3 with a cache; those that have one: 1, 2"));
-  EXPECT_THAT(Refusal([&] { ResolveLayers(written, {1, 3}); }), HasSubstr("layer 3 a second time"));
+  EXPECT_THAT(Refusal([&] {
+                ResolveLayers(written, UniformCaches({1, 3}, 1, 64));
+              }),
+              HasSubstr("layer 3 a second time"));
   EXPECT_THAT(Fault(kLayered + std::string("[[gap]]\nname = 'g'\nfrom = 'v'\nto = 'w'")),
               HasSubstr("stands for one arm for each layer"));
-  EXPECT_THAT(ResolveLayers({.dump = DumpRequest{}}, layers).dump->layers, layers);
+  EXPECT_THAT(ResolveLayers({.dump = DumpRequest{}}, UniformCaches(layers, 1, 64)).dump->layers,
+              layers);
 }
 
 TEST_F(Files, ExtendWithFrozenScriptsInAChain) {
@@ -231,7 +235,8 @@ bar = [{ name = "b", arms = "y", kl_at_most = "v", spans = 1 }])");
 
 TEST_F(Files, ExtendByTheOriginalFile) {
   const Experiment base =
-      ResolveLayers(ApplyOverrides(Open(kLayered), {.smoke = true}, ".").experiment, {3, 7});
+      ResolveLayers(ApplyOverrides(Open(kLayered), {.smoke = true}, ".").experiment,
+                    UniformCaches({3, 7}, 1, 64));
   const Experiment more = Extend(base, base.file_text + R"([[arm]]
 name = "x"
 [[bar]]

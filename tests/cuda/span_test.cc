@@ -179,5 +179,38 @@ TEST_P(Job, SpillingChangesNoBitOfAnArmWithWindowsARankingAndALedger) {
   }
 }
 
+class Experts : public DeviceTest {};
+
+// The least memory in which it runs: spilled, in several batches, and with one expert on the
+// device.
+TEST_F(Experts, StreamThroughASmallDeviceInEveryOrder) {
+  const Span span = TestSpan(30, 9, 400);
+  for (const auto& [family, type] : {std::pair("gpt-oss", Type::kF32),
+                                     {"qwen3-moe", Type::kF32},
+                                     {"gemma4-shared", Type::kF32},
+                                     {"qwen35-moe", Type::kBf16}}) {
+    SCOPED_TRACE(family);
+    const auto model = OpenWeights(kTestData + "families/" + family, Weights::kNative);
+    const auto backend = OpenTestDevice(type);
+    PassShape shape{model->config(), backend->traits(), CheckTensors(*model),
+                    span.length(),   span.scored(),     {2, 260, /*spill=*/true}};
+    shape.job_bytes = [](const AttentionShape& tiled, int layer) {
+      return ArmCacheBytes(tiled, {}, layer);
+    };
+    const RunnerOptions options{.memory_limit = DeviceBytes(shape), .tiles = shape.tiles};
+    const ArmResult cpu =
+        SpanRunner(*MakeCpuBackend(1), *model, {}).RunArm({span, {}}, kIgnoreProgress);
+    const float bound = type == Type::kF32 ? 2e-4F : 0.2F;
+    InEveryOrder([&] {
+      const ArmResult result =
+          SpanRunner(*backend, *model, options).RunArm({span, {}}, kIgnoreProgress);
+      EXPECT_LE(result.usage.peak_device_bytes, options.memory_limit);
+      EXPECT_THAT(result.tokens.kl, Each(0));
+      EXPECT_THAT(result.tokens.log_prob,
+                  testing::Pointwise(testing::FloatNear(bound), cpu.tokens.log_prob));
+    });
+  }
+}
+
 }  // namespace
 }  // namespace kvlab

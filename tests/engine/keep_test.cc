@@ -132,8 +132,8 @@ TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
         const SideOutcome& outcome = side == Side::kKeys ? layer.keys : layer.values;
         // No code of b bits gives normal values less than 2^-b, and a uniform grid gives about 1.5
         // times that. Channels have offsets that a zero point removes, and a ledger adds its debt.
-        EXPECT_GT(outcome.error, 0.5 * std::exp2(-codec.bits));
-        EXPECT_LT(outcome.error, 4 * std::exp2(-codec.bits));
+        EXPECT_GT(outcome.error.Relative(), 0.5 * std::exp2(-codec.bits));
+        EXPECT_LT(outcome.error.Relative(), 4 * std::exp2(-codec.bits));
         double peak = 0;
         for (int64_t query = span_.context - 1; query < span_.length(); ++query) {
           double held = 0;

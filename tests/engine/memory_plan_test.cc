@@ -81,7 +81,7 @@ TEST(MemoryPlan, EveryBuiltInJobFitsNineGibAtAMillionTokensWithFullTiles) {
   for (const BuiltIn& file : BuiltIns()) {
     SCOPED_TRACE(file.name);
     const Experiment experiment =
-        ResolveLayers(ParseExperiment(file.text, "built-in", "/").experiment, CacheLayers(config));
+        ResolveLayers(ParseExperiment(file.text, "built-in", "/").experiment, CachesOf(config));
     for (const Arm& arm : experiment.arms) {
       const int64_t context = kMillion - experiment.spans.scored;
       most = std::max(most,

@@ -124,11 +124,13 @@ class DamagedModel final : public WeightSource {
       : model_(model), name_(std::move(name)), value_(value) {}
 
   const ModelConfig& config() const override { return model_.config(); }
-  StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols) override {
-    return Tensor(name, rows, cols);
+  StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols,
+                      const TensorPart& part) override {
+    return Tensor(name, rows, cols, part);
   }
-  StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols) override {
-    if (name != name_) return model_.Tensor(name, rows, cols);
+  StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols,
+                      const TensorPart& part) override {
+    if (name != name_) return model_.Tensor(name, rows, cols, part);
     values_.resize(rows * cols, 0.01F);
     values_[0] = value_;
     return {Encoding::kF32, rows, cols, values_.data()};

@@ -35,7 +35,12 @@ void CheckConfig(const ModelConfig& config) {
   Require(!CachesOf(config).empty(), "there is a KV cache");
   for (const LayerSpec& layer : config.layers) {
     std::visit([](const auto& mixer) { CheckMixer(mixer); }, layer.mixer);
-    Require(layer.feed_forward.width > 0, "sizes are positive");
+    Require(layer.feed_forward.width > 0 || layer.experts, "sizes are positive");
+    Require(!layer.experts || (layer.experts->width > 0 && layer.experts->chosen > 0 &&
+                               layer.experts->chosen <= layer.experts->count),
+            "there are experts to choose");
+    Require(!layer.borrows() || config.attention(*layer.attention()->reads).lends,
+            "a cache that is read is kept");
   }
   Require(config.norm_epsilon >= 0 && config.norm_epsilon <= 1, "epsilon is small");
 }

@@ -8,12 +8,18 @@ import math
 import sys
 import tomllib
 from pathlib import Path
+from typing import NamedTuple
 
 import codecs_np as C
 import numpy as np
 import torch
 from tokenizers import Tokenizer
-from transformers import AttentionInterface, AutoConfig, AutoModelForCausalLM
+from transformers import (
+    AttentionInterface,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+)
 
 NONE = {"grid": "none"}
 NF4 = torch.tensor(
@@ -36,7 +42,7 @@ NF4 = torch.tensor(
         1.0,
     ]
 )
-STATE = {"arm": None, "fits": None, "seen": None, "bits": None, "context": 0}
+STATE = {"arm": None, "fits": None, "seen": None, "bits": None, "context": 0, "lent": {}}
 
 
 def nf4(w):
@@ -46,15 +52,26 @@ def nf4(w):
     return (NF4[codes] * peak).reshape(w.shape).bfloat16().to(w.dtype)
 
 
+class Queries(NamedTuple):
+    x: np.ndarray  # [kv_heads, group, n, dim], with the model's scale.
+    window: int
+    sinks: np.ndarray | None
+
+
+def reach(n, window):
+    return np.tri(n, dtype=bool) & ~np.tri(n, k=-window, dtype=bool)
+
+
 def probabilities(q, scores):
-    n = q.shape[-2]
-    scores = np.where(np.tri(n, dtype=bool), scores / math.sqrt(q.shape[-1]), -np.inf)
-    p = np.exp(scores - scores.max(-1, keepdims=True))
-    return (p / p.sum(-1, keepdims=True)).astype(q.dtype)
+    scores = np.where(reach(q.x.shape[-2], q.window), scores, -np.inf)
+    peak = scores.max(-1, keepdims=True)
+    p = np.exp(scores - peak)
+    sink = 0 if q.sinks is None else np.exp(q.sinks.reshape(len(p), -1, 1, 1) - peak)
+    return (p / (p.sum(-1, keepdims=True) + sink)).astype(q.x.dtype)
 
 
 def dot(q, k):
-    return q @ k[:, None].swapaxes(-1, -2)
+    return q.x @ k[:, None].swapaxes(-1, -2)
 
 
 def top(score, count):
@@ -79,7 +96,7 @@ def copies(x, q, fit, keys):
     ), high
 
 
-def store(x, q, fit, keys, p):
+def store(x, q, fit, keys, p, window):
     """(low copy, high copy, mask[head, query, token] of who is seen high, bits per value)."""
     heads, n, dim = x.shape
     keep = q.get("keep", {})
@@ -102,27 +119,37 @@ def store(x, q, fit, keys, p):
         queries = slice(None) if ranking == "whole_run" else slice(STATE["context"] - 1, n - 1)
         pinned |= top(p[:, :, queries].sum((1, 2)), math.floor(share * n + 0.5))
     mask = pinned[:, None, :] | (position[:, None] < leaves[None, :])
-    held = (mask & np.tri(n, dtype=bool)).sum(-1).mean(0)
-    size = held * high_bits + (position + 1 - held) * low_bits + (position + 1 if share else 0)
-    return low, high, mask[:, None], size[STATE["context"] - 1 :].max() / (n * dim)
+    held, count = (mask & reach(n, window)).sum(-1).mean(0), reach(n, window).sum(-1)
+    size = held * high_bits + (count - held) * low_bits + (count if share else 0)
+    return low, high, mask[:, None], size[STATE["context"] - 1 :].max() / (window * dim)
 
 
-def attend(module, query, key, value, attention_mask, **_):
+def attend(module, query, key, value, attention_mask, scaling, **options):
     k, v = key[0].numpy(), value[0].numpy()
-    q = query[0].numpy().reshape(len(k), -1, *k.shape[1:])
+    window = min(options.get("sliding_window") or k.shape[1], k.shape[1])
+    sinks = options["s_aux"].numpy() if "s_aux" in options else None
+    q = Queries(scaling * query[0].numpy().reshape(len(k), -1, *k.shape[1:]), window, sinks)
     layer, arm = module.layer_idx, STATE["arm"]
+    borrows = getattr(module, "is_kv_shared_layer", False)
     if arm is None:
         w_o = (
             module.o_proj.weight if hasattr(module, "o_proj") else module.c_proj.weight.T
         )  # GPT-2 has the latter
-        STATE["seen"][layer] = (q, k, v, w_o.numpy())
+        if not borrows:
+            STATE["seen"][layer] = (q, k, v, w_o.numpy())
         out = probabilities(q, dot(q, k)) @ v[:, None]
     else:
-        low, high, mask, key_bits = store(k, arm["keys"], STATE["fits"][layer]["keys"], k, None)
+        # A layer that borrows takes the last cache of its type.
+        stored = STATE["lent"].setdefault(getattr(module, "layer_type", None), {})
+        if not borrows:
+            stored["keys"] = store(k, arm["keys"], STATE["fits"][layer]["keys"], k, None, window)
+        low, high, mask, key_bits = stored["keys"]
         p = probabilities(q, np.where(mask, dot(q, high), dot(q, low)))
-        low, high, mask, value_bits = store(v, arm["values"], STATE["fits"][layer]["values"], k, p)
+        if not borrows:
+            stored["values"] = store(v, arm["values"], STATE["fits"][layer]["values"], k, p, window)
+            STATE["bits"].append((key_bits, stored["values"][3], k[:, :window].size))
+        low, high, mask, _ = stored["values"]
         out = (p * mask) @ high[:, None] + (p * ~mask) @ low[:, None]
-        STATE["bits"].append((key_bits, value_bits))
     return torch.from_numpy(out.reshape(query.shape)).transpose(1, 2).contiguous(), None
 
 
@@ -161,6 +188,8 @@ def resolve(spec, q):
 
 def co_attention(probe, seen, calibration):
     q, k, _, _ = seen
+    if q.window < k.shape[1]:
+        return {}
     context, count = STATE["context"], probe.get("count", 64)
     scored = k.shape[1] - context
     rows = context - 1 + np.arange(min(256, scored)) * scored // min(256, scored)
@@ -216,21 +245,33 @@ def main(path, table="arms", dtype="float32"):
     spec, base = tomllib.loads(Path(path).read_text()), Path(path).parent
     folder = base / spec["model"]["source"]
     AttentionInterface.register("oracle", attend)
-    config = AutoConfig.from_pretrained(folder).get_text_config()
+    config = AutoConfig.from_pretrained(folder)
+    loader = AutoModelForCausalLM
+    if config.model_type in ("gemma3", "mistral3"):
+        loader = AutoModelForImageTextToText
+    else:
+        config = config.get_text_config()
     if "rope" in spec["model"]:
         scale_rope(config, spec["model"]["rope"])
-    model, info = AutoModelForCausalLM.from_pretrained(
+    if hasattr(config, "quantization_config"):
+        config.quantization_config["dequantize"] = True
+    model, info = loader.from_pretrained(
         folder,
         config=config,
         dtype=getattr(torch, dtype),
         attn_implementation="oracle",
+        experts_implementation="eager",
         output_loading_info=True,
     )
+    model.to(getattr(torch, dtype))  # MXFP4 is decoded to bf16.
     assert not info["missing_keys"], info
     if spec["model"].get("weights") == "nf4":
         for name, m in model.named_modules():
             if isinstance(m, torch.nn.Linear) and name != "lm_head":
                 m.weight.copy_(nf4(m.weight))
+            for weight in (m.gate_up_proj, m.down_proj) if name.endswith(".experts") else ():
+                rows = weight.mT if config.model_type == "gpt_oss" else weight
+                rows.copy_(nf4(rows))
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
 
     def tokens(table):
@@ -285,8 +326,9 @@ def main(path, table="arms", dtype="float32"):
         for arm, fit in zip(arms, fits, strict=True):
             got = run(ids, arm, fit)
             kl = (ref.exp() * (ref - got)).sum(-1).numpy()
+            bits = np.array(STATE["bits"])
             figures = [
-                *np.mean(STATE["bits"], 0),
+                *np.average(bits[:, :2], 0, bits[:, 2]),
                 kl.mean(),
                 np.percentile(kl, 99),
                 (ref.argmax(-1) == got.argmax(-1)).double().mean(),

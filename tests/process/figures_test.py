@@ -1,7 +1,6 @@
 """The figures match the oracle, and do not depend on order or on how a file was saved."""
 
 import json
-import shutil
 import unittest
 
 from lab import DATA, SMALL, TEXT, LabTest, figures, rows
@@ -28,15 +27,6 @@ class FiguresTest(LabTest):
                 self.assert_matches_oracle(tsv, experiment.with_suffix(".expected.tsv"))
                 probes = self.kvctl("results", "--table", "probes", "--format", "tsv")
                 self.assert_matches_oracle(probes, experiment.with_suffix(".probes.tsv"))
-
-    def test_mistral_without_a_window_is_llama(self):
-        model = shutil.copytree(DATA / "smollm/model", self.folder / "mistral")
-        config = json.loads((model / "config.json").read_text())
-        config |= {"model_type": "mistral", "sliding_window": None}
-        (model / "config.json").write_text(json.dumps(config))
-        self.assertEqual(
-            figures(self.run_tsv(SMALL, "--model", model)), figures(self.run_tsv(SMALL))
-        )
 
     def test_max_kl_is_the_worst_token(self):
         span = rows(self.run_tsv(SMALL))[-1]

@@ -23,6 +23,7 @@ struct AttentionSize {
   Window key_window;
   Window value_window;
   Twist twist = Twist::kNone;
+  int sliding = 0;
 
   int gap() const { return twist == Twist::kUnaligned ? 3 : 8; }
 };
@@ -68,6 +69,7 @@ void Attend(Trial& trial, const AttentionSize& size) {
       call.keys = Cache(trial, size, size.twist == Twist::kNanKey && !call.merge);
       call.values = Cache(trial, size, size.twist == Twist::kNanValue);
       call.mask = {{size.key_window, high_keys}, {size.value_window, high_values}};
+      call.mask.sliding = size.sliding;
       trial.backend().Attend(call);
       trial.Compare(out);
       trial.Compare(log_sum);
@@ -93,6 +95,8 @@ constexpr AttentionSize kSizes[] = {
     {2, 9, 2, 1, 64, {4, 8}, {}, Twist::kNanQuery},
     {70, 1, 100, 1, 256, {}, {}, Twist::kNanValue},
     {50, 40, 4, 1, 64, {}, {6, 1}, Twist::kNanValue},
+    {90, 150, 2, 1, 64, {}, {}, Twist::kNone, 37},
+    {100, 70, 2, 1, 256, {8, 48}, {21, 1}, Twist::kNone, 40},
     // Others. The longest take several parts of queries and of keys.
     {40, 9, 4, 2, 64, {}, {}, Twist::kUnaligned},
     {250, 70, 7, 1, 80},
@@ -103,6 +107,8 @@ constexpr AttentionSize kSizes[] = {
     {60, 20, 2, 1, 96, {4, 1}, {}, Twist::kNanKey},
     {70, 1, 4, 2, 40, {}, {}, Twist::kNanValue},
     {50, 40, 4, 2, 40, {}, {6, 1}, Twist::kNanValue},
+    {20, 90, 2, 1, 24, {40, 1}, {5, 64}, Twist::kNone, 33},
+    {30, 9, 4, 1, 512},
 };
 
 // Each has a call with keys enough for cuDNN.

@@ -43,7 +43,7 @@ void Decode(Trial& trial, const Size& size, Encoding encoding) {
   weights.data =
       static_cast<const uint8_t*>(stage(bytes.data(), size.gap + weights.bytes())) + size.gap;
   if (encoding == Encoding::kNf4) {
-    weights.absmax = static_cast<const float*>(stage(values.data(), 4 * weights.blocks()));
+    weights.scales = stage(values.data(), weights.scale_bytes());
   }
   const Matrix out = trial.Blank(size.rows, size.cols(), 0);
   trial.backend().Decode(weights, out);
@@ -107,17 +107,29 @@ void Rope(Trial& trial, const Size& size) {
 }
 
 void Gate(Trial& trial, const Size& size) {
-  for (const Activation activation : {Activation::kSigmoid, Activation::kSilu}) {
+  for (const Activation activation :
+       {Activation::kSigmoid, Activation::kSilu, Activation::kGelu, Activation::kClampedSilu}) {
     std::vector<float> gates = trial.Values(2 * size.rows * size.cols(), 3);
     gates[size.dim] = -200;
     gates[size.dim + 1] = 200;
     gates.back() = NAN;
     const Heads both = AsHeads(trial.Input(gates, 2 * size.cols(), size.gap), size.heads);
     Matrix x;
-    trial.backend().Gate(both.Directions(size.dim, size.dim), activation,
-                         RandomHeads(trial, size, x));
+    trial.backend().Gate(
+        both.Directions(size.dim, size.dim), activation,
+        RandomHeads(trial, size, x, activation == Activation::kClampedSilu ? 5 : 1));
     trial.Compare(x);
   }
+}
+
+void SoftCap(Trial& trial, const Size& size) {
+  std::vector<float> values = trial.Values(size.rows * size.cols(), 20);
+  values[0] = -1e4F;
+  values[1] = 1e4F;
+  values.back() = NAN;
+  const Matrix x = trial.Input(values, size.cols(), size.gap, Type::kF32);
+  trial.backend().SoftCap(30, x);
+  trial.Compare(x);
 }
 
 void CausalConv(Trial& trial, const Size& size) {
@@ -306,6 +318,7 @@ void AddElementCases(std::vector<OperationCase>& cases) {
     add("RmsNorm", Accuracy::kRounded, RmsNorm);
     add("Rope", Accuracy::kRounded, Rope);
     add("Gate", Accuracy::kRounded, Gate);
+    add("SoftCap", Accuracy::kFp32, SoftCap);
     add("CausalConv", Accuracy::kRounded, CausalConv);
     add("AddSquaredError", Accuracy::kFp32, AddSquaredError);
     add("FlagBeyond", Accuracy::kExact, FlagBeyond);

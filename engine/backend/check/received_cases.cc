@@ -23,6 +23,7 @@ struct ReceivedSize {
   Window key_window;
   WindowPart counted;
   ReceivedTwist twist = ReceivedTwist::kNone;
+  int sliding = 0;  // With a window, each head also has a sink logit.
 
   int gap() const { return twist == ReceivedTwist::kUnaligned ? 3 : 8; }
   int written() const { return first_query + queries; }
@@ -82,6 +83,8 @@ void AddReceived(Trial& trial, const ReceivedSize& size) {
     call.recent_keys = Keys(trial, size, size.twist == ReceivedTwist::kNanKey);
   }
   call.counted = size.counted;
+  call.sliding = size.sliding;
+  if (size.sliding > 0) call.sinks = trial.Array(trial.Values(size.heads, 3));
   call.sums = trial.Array(earlier);
   trial.backend().AddAttentionReceived(call);
 
@@ -108,6 +111,8 @@ constexpr ReceivedSize kReceivedSizes[] = {
     {0, 9, 2, 1, 64, {32, 1}},
     {60, 20, 2, 1, 128, {4, 1}, Inside(6, 1), ReceivedTwist::kNanKey},
     {20, 9, 4, 2, 64, {}, Inside(4, 8), ReceivedTwist::kNanQuery},
+    {270, 150, 4, 2, 64, {}, {}, ReceivedTwist::kNone, 37},
+    {20, 70, 2, 1, 128, {9, 4}, Inside(16, 32), ReceivedTwist::kNone, 30},
     // Others. The longest take several parts of queries and of keys.
     {40, 9, 4, 2, 64, {5, 1}, {}, ReceivedTwist::kUnaligned},
     {3, 40, 2, 2, 6},
@@ -118,6 +123,7 @@ constexpr ReceivedSize kReceivedSizes[] = {
     {30, 50, 2, 1, 80, {9, 4}, Before(40, 8)},
     {60, 20, 2, 1, 96, {4, 1}, Inside(6, 1), ReceivedTwist::kNanKey},
     {20, 9, 4, 2, 40, {}, Inside(4, 8), ReceivedTwist::kNanQuery},
+    {500, 70, 4, 2, 24, {9, 4}, Inside(16, 32), ReceivedTwist::kNone, 30},
 };
 
 }  // namespace

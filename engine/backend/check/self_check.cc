@@ -52,6 +52,7 @@ std::vector<OperationCase> AllOperationCases() {
   AddQuantizerCases(cases);
   AddLedgerTieCases(cases);
   AddGroupingCases(cases);
+  AddExpertCases(cases);
   return cases;
 }
 

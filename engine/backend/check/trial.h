@@ -97,6 +97,7 @@ inline std::optional<FastKernel> AttentionKernelFor(int dim) {
 void AddAttentionCases(std::vector<OperationCase>& cases);
 void AddDeltaNetCases(std::vector<OperationCase>& cases);
 void AddElementCases(std::vector<OperationCase>& cases);
+void AddExpertCases(std::vector<OperationCase>& cases);
 void AddGroupingCases(std::vector<OperationCase>& cases);
 void AddLedgerTieCases(std::vector<OperationCase>& cases);
 void AddMixerCases(std::vector<OperationCase>& cases);

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "engine/backend/cpu/operations.h"
@@ -17,32 +16,6 @@ void ForEachVector(const Heads& x, const Visit& visit) {
   });
 }
 
-// With the encoding a constant, the loop compiles to that case alone.
-template <Encoding kEncoding>
-void DecodeRows(const StoredMatrix& weights, const Matrix& out) {
-  ParallelFor(weights.rows, [&](int64_t row) {
-    const StoredMatrix source{.encoding = kEncoding, .data = weights.Rows(row, 1).data};
-    float* target = out.Row(row);
-    for (int64_t i = 0, cols = weights.cols; i < cols; ++i) target[i] = StoredWeight(source, i);
-  });
-}
-
-void DecodeNf4(const StoredMatrix& weights, float* out) {
-  ParallelFor(weights.size() / kNf4Block, [&](int64_t block) {
-    std::array<float, 16> levels{};
-    for (int code = 0; code < 16; ++code) levels[code] = Nf4Weight(code, weights.absmax[block]);
-    const uint8_t* pairs = static_cast<const uint8_t*>(weights.data) + block * (kNf4Block / 2);
-    float* target = out + block * kNf4Block;
-    for (int64_t i = 0; i < kNf4Block / 2; ++i) {
-      target[2 * i] = levels[pairs[i] >> 4];
-      target[2 * i + 1] = levels[pairs[i] & 15];
-    }
-  });
-  for (int64_t i = weights.size() / kNf4Block * kNf4Block; i < weights.size(); ++i) {
-    out[i] = StoredWeight(weights, i);
-  }
-}
-
 }  // namespace
 
 void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) {
@@ -50,17 +23,28 @@ void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matr
               [&](int64_t i) { std::copy_n(from.Row(rows[i]), from.cols, to.Row(rows[i])); });
 }
 
-void Decode(const StoredMatrix& weights, const Matrix& out) {
-  switch (weights.encoding) {
-    case Encoding::kF32:
-      return DecodeRows<Encoding::kF32>(weights, out);
-    case Encoding::kF16:
-      return DecodeRows<Encoding::kF16>(weights, out);
-    case Encoding::kBf16:
-      return DecodeRows<Encoding::kBf16>(weights, out);
-    case Encoding::kNf4:
-      return DecodeNf4(weights, out.Row(0));
-  }
+void GatherRows(const Matrix& from, const int32_t* rows, const Matrix& to) {
+  ParallelFor(to.rows, [&](int64_t i) { std::copy_n(from.Row(rows[i]), from.cols, to.Row(i)); });
+}
+
+void AddRows(const Matrix& x, const int32_t* rows, const float* weights, const Matrix& sums) {
+  ParallelFor(x.rows, [&](int64_t t) {
+    const float weight = weights != nullptr ? weights[t] : 1;
+    float* sum = sums.Row(rows != nullptr ? rows[t] : t);
+    std::transform(sum, sum + x.cols, x.Row(t), sum,
+                   [weight](float before, float value) { return before + weight * value; });
+  });
+}
+
+void Route(const Matrix& logits, int count, bool over_chosen, int32_t* chosen, float* weights) {
+  ParallelFor(logits.rows, [&](int64_t t) {
+    RouteToken(logits.Row(t), static_cast<int>(logits.cols), count, over_chosen, chosen + t * count,
+               weights + t * count);
+  });
+}
+
+void SoftCap(float cap, const Matrix& x) {
+  ParallelFor(x.rows, [&](int64_t t) { simd::SoftCap(cap, static_cast<int>(x.cols), x.Row(t)); });
 }
 
 void Convert(const Heads& x, float factor, const Heads& out) {

@@ -16,7 +16,7 @@ constexpr int64_t kHeldWeights = int64_t{4} << 20;
 
 // From the first to the last token that any of these queries counts.
 TokenRange Counted(const ReceivedCall& call, const TokenRange& queries) {
-  return {call.counted.Seen(queries.begin).begin, call.counted.Seen(queries.end - 1).end};
+  return {call.Counted(queries.begin).begin, call.Counted(queries.end - 1).end};
 }
 
 // What a few tokens' queries give to the tokens of one KV head. A row is one token and query head.
@@ -38,7 +38,8 @@ class ReceivedBlock {
     const int64_t first_held = counted_.begin / kPanelKeys;
     const int64_t held = (counted_.end - 1) / kPanelKeys + 1 - first_held;
     if (std::ssize(held_) < held) held_.resize(held);
-    for (int64_t index = 0; index * kPanelKeys < queries.end; ++index) {
+    const int64_t first = Reach(call_.sliding, queries.begin).begin / kPanelKeys;
+    for (int64_t index = first; index * kPanelKeys < queries.end; ++index) {
       const int64_t slot = index - first_held;
       Weigh({index * kPanelKeys, std::min((index + 1) * kPanelKeys, queries.end)},
             slot >= 0 && slot < held ? held_[slot] : passing_);
@@ -71,7 +72,10 @@ class ReceivedBlock {
       for (int i = 0; i < dim; ++i) scaled_[row * dim + i] = scale * query[i];
     }
     max_.assign(rows(), -INFINITY);
-    sum_.assign(rows(), 0);
+    sum_.assign(rows(), call_.sinks != nullptr ? 1 : 0);
+    for (int64_t row = 0; call_.sinks != nullptr && row < rows(); ++row) {
+      max_[row] = call_.sinks[kv_head_ * group_ + row % group_];
+    }
   }
 
   // Fills the columns of `part` in `scores`, which is [rows, kPanelKeys].
@@ -103,8 +107,10 @@ class ReceivedBlock {
     panel.keys = keys;
     ScoreBothCopies(keys, panel.weights);
     for (int64_t row = 0; row < rows(); ++row) {
-      const auto seen = static_cast<int>(keys.Within({0, Query(row) + 1}).size());
-      float* scores = &panel.weights[row * kPanelKeys];
+      const TokenRange reach = keys.Within(Reach(call_.sliding, Query(row)));
+      const auto seen = static_cast<int>(reach.size());
+      if (seen == 0) continue;
+      float* scores = &panel.weights[row * kPanelKeys + reach.begin - keys.begin];
       if (const float max = simd::Max(scores, seen); max > max_[row]) {
         sum_[row] *= std::exp(max_[row] - max);
         max_[row] = max;
@@ -116,7 +122,7 @@ class ReceivedBlock {
 
   void Count(const Panel& panel) {
     for (int64_t row = 0; row < rows(); ++row) {
-      const TokenRange tokens = call_.counted.Seen(Query(row)).Within(panel.keys);
+      const TokenRange tokens = call_.Counted(Query(row)).Within(panel.keys);
       if (tokens.size() == 0) continue;
       simd::AddScaled(&panel.weights[row * kPanelKeys + tokens.begin - panel.keys.begin],
                       std::exp(panel.shifts[row] - max_[row]) / sum_[row],

@@ -35,12 +35,36 @@ void Normalize(const float* x, const float* weight, int size, float epsilon, flo
   });
 }
 
+// Unlike Highway's Min(), it keeps a NaN.
+template <typename V>
+HWY_INLINE V AtMost(V x, V limit) {
+  return hn::IfThenElse(hn::Gt(x, limit), limit, x);
+}
+
 void Gate(const float* gate, Activation activation, int size, float* x) {
   ForEach(size, [=](auto d, int i) HWY_ATTR {
-    const auto g = hn::LoadU(d, gate + i);
-    const auto value = hn::LoadU(d, x + i);
-    const auto numerator = activation == Activation::kSilu ? hn::Mul(value, g) : value;
-    hn::StoreU(TimesSigmoid(d, numerator, g), d, x + i);
+    auto g = hn::LoadU(d, gate + i);
+    auto value = hn::LoadU(d, x + i);
+    auto argument = g;
+    if (activation == Activation::kGelu) {
+      argument =
+          hn::Mul(g, hn::MulAdd(hn::Mul(g, g), hn::Set(d, kGeluCubic), hn::Set(d, kGeluLinear)));
+    } else if (activation == Activation::kClampedSilu) {
+      const auto limit = hn::Set(d, kClampedLimit);
+      g = AtMost(g, limit);
+      value = hn::Sub(hn::Set(d, 1.0F), AtMost(hn::Neg(AtMost(value, limit)), limit));
+      argument = hn::Mul(g, hn::Set(d, kClampedSlope));
+    }
+    const auto numerator = activation == Activation::kSigmoid ? value : hn::Mul(value, g);
+    hn::StoreU(TimesSigmoid(d, numerator, argument), d, x + i);
+  });
+}
+
+// tanh(x) = 2 sigmoid(2 x) - 1
+void SoftCap(float cap, int size, float* x) {
+  ForEach(size, [=](auto d, int i) HWY_ATTR {
+    const auto doubled = hn::Mul(hn::LoadU(d, x + i), hn::Set(d, 2 / cap));
+    hn::StoreU(hn::Sub(TimesSigmoid(d, hn::Set(d, 2 * cap), doubled), hn::Set(d, cap)), d, x + i);
   });
 }
 
@@ -134,6 +158,7 @@ KVLAB_DISPATCH(void, ConvolveRow,
                (const float* x, int64_t stride, const float* weight, int taps, int size,
                 float* out),
                (x, stride, weight, taps, size, out))
+KVLAB_DISPATCH(void, SoftCap, (float cap, int size, float* x), (cap, size, x))
 KVLAB_DISPATCH(float, SquaredLength, (const float* x, int size), (x, size))
 KVLAB_DISPATCH(float, Max, (const float* x, int size), (x, size))
 KVLAB_DISPATCH(float, ExpAndSum, (float* x, int size, float shift), (x, size, shift))

@@ -18,6 +18,8 @@ void Normalize(const float* x, const float* weight, int size, float epsilon, flo
 
 void Gate(const float* gate, Activation activation, int size, float* x);
 
+void SoftCap(float cap, int size, float* x);
+
 // One row of Backend::CausalConv; the rows of `x` lie `stride` apart.
 void ConvolveRow(const float* x, int64_t stride, const float* weight, int taps, int size,
                  float* out);

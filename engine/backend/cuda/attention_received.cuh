@@ -25,6 +25,7 @@ __host__ __device__ inline AttentionCall ScoresOfCopy(const ReceivedCall& call, 
   scores.first_query = call.first_query;
   scores.keys = copy == 0 ? call.keys : call.recent_keys;
   scores.mask = {{call.key_window, copy == 1}, counted};
+  scores.mask.sliding = call.sliding;
   return scores;
 }
 
@@ -39,7 +40,9 @@ __device__ inline TokenRange QueriesSeeing(const AttentionCall& call, int64_t to
     return part.inside ? TokenRange{in_tile(token), leaves}
                        : TokenRange{leaves, call.queries.tokens};
   };
-  return seeing(call.mask.keys).Within(seeing(call.mask.values));
+  const int64_t sliding = call.mask.sliding;
+  const TokenRange reached{0, sliding > 0 ? in_tile(token + sliding) : call.queries.tokens};
+  return seeing(call.mask.keys).Within(seeing(call.mask.values)).Within(reached);
 }
 
 // Covers every token that one of the call's queries sees.

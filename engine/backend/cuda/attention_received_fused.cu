@@ -119,6 +119,12 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   const QueryRows block = BlockRows(call.queries, call.keys.heads);
   LoadQueries(call.queries, block, tiles.rows);
   LaneSoftmax<kDim> softmax[2];
+  if (call.sinks != nullptr && Lane() % 4 == 0) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      softmax[half] = {call.sinks[block.Head(LaneRow(half))] / AttentionScale(kDim), 1};
+    }
+  }
   const auto add_keys = [&](int first, typename Tiles::Columns& keys, bool edge) {
     float scores[Tiles::kFragments][4];
     MultiplyQueriesAndKeys(tiles.rows, keys, scores);

@@ -13,9 +13,13 @@ namespace {
 
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
-    BeginDenominators(const AttentionCall call, const ScorePart<T> part) {
+    BeginDenominators(const AttentionCall call, const ScorePart<T> part, const float* sinks) {
   const PartRow row(call, part.tokens);
-  if (row.exists) BeginRow(call, part, row);
+  if (!row.exists) return;
+  BeginRow(call, part, row);
+  if (row.lane != 0 || sinks == nullptr) return;
+  part.max[row.index] = sinks[row.head];
+  part.sum[row.index] = 1;
 }
 
 // The maximum passes over a NaN, but its weight is NaN, and so is the row's sum from then on.
@@ -78,7 +82,8 @@ template <typename T>
 void LaunchPhases(const Context& context, const ReceivedCall& call, ScorePart<T> part) {
   part.tokens = {0, call.queries.tokens};
   const LaunchShape rows = Warps(call.queries.tokens * call.queries.heads);
-  Launch(context, "attention queries", rows, BeginDenominators<T>, ScoresOfCopy(call, 0), part);
+  Launch(context, "attention queries", rows, BeginDenominators<T>, ScoresOfCopy(call, 0), part,
+         call.sinks);
   for (int copy = 0; copy < CopyCount(call); ++copy) {
     const AttentionCall all = ScoresOfCopy(call, copy);
     ForEachKeyPart(context, all, part, [&] {

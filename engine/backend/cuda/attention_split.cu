@@ -110,9 +110,10 @@ int64_t QueriesThatFit(const Context& context, const Heads& queries) {
 bool CanSplit(const Context& context, const AttentionCall& call) {
   // Past this, cuDNN's indices may not fit their 32 bits.
   const bool countable = call.keys.tokens * call.keys.heads * call.keys.dim < int64_t{1} << 31;
-  return context.cudnn != nullptr && CanFuse(call) && IsAligned(call.out, kPackBytes) &&
-         countable && UnmaskedKeys(call).size() >= kFewestCudnnKeys &&
-         QueriesThatFit(context, call.queries) > 0;
+  // A windowed layer runs in stretches, whose rounding must not depend on where they start.
+  return context.cudnn != nullptr && call.mask.sliding == 0 && CanFuse(call) &&
+         IsAligned(call.out, kPackBytes) && countable &&
+         UnmaskedKeys(call).size() >= kFewestCudnnKeys && QueriesThatFit(context, call.queries) > 0;
 }
 
 void AttendSplit(const Context& context, const AttentionCall& call) {

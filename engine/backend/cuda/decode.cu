@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(kDecodeThreads)
   const int64_t pack = ThreadIndex();
   if (pack >= packs) return;
   const auto codes = static_cast<const Pack<uint8_t, kCount / 2>*>(weights.data)[pack];
-  const float absmax = weights.absmax[pack / (kNf4Block / kCount)];
+  const float absmax = Nf4Scale(weights, pack / (kNf4Block / kCount));
   Pack<float, kCount> values;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
@@ -66,6 +66,18 @@ __global__ void __launch_bounds__(kDecodeThreads)
   if (index < end) out[index] = FromFloat<T>(StoredWeight(weights, index));
 }
 
+// A matrix that is not flat, a row to a vector.
+template <typename T>
+__global__ void __launch_bounds__(kVectorThreads)
+    DecodeRowsKernel(StoredMatrix weights, Matrix out) {
+  if (VectorIndex() >= weights.rows) return;
+  T* row = out.Row<T>(VectorIndex());
+#pragma unroll 1
+  for (int i = FirstDirection<1>(); i < weights.cols; i += DirectionStep<1>()) {
+    row[i] = FromFloat<T>(WeightAt(weights, VectorIndex(), i));
+  }
+}
+
 // Returns how many leading weights it decoded: all that fill aligned packs.
 template <typename T>
 int64_t DecodePacks(const Context& context, const StoredMatrix& weights, T* out) {
@@ -89,14 +101,19 @@ int64_t DecodePacks(const Context& context, const StoredMatrix& weights, T* out)
       return launch(DecodeDenseKernel<Fp16, T, kCount>, kCount);
     case Encoding::kF32:
       return launch(DecodeDenseKernel<float, T, kPackCount<float>>, kPackCount<float>);
+    default:
+      return 0;
   }
-  return 0;
 }
 
 }  // namespace
 
 void Decode(const Context& context, const StoredMatrix& weights, const Matrix& out) {
   WithType(out.type, [&]<typename T>(T) {
+    if (!weights.flat()) {
+      return Launch(context, "Decode", VectorShape(weights.rows, weights.cols), DecodeRowsKernel<T>,
+                    weights, out);
+    }
     const int64_t done = DecodePacks(context, weights, out.Row<T>(0));
     if (done == weights.size()) return;
     Launch(context, "Decode", ShapeFor(weights.size() - done), DecodeSinglyKernel<T>, weights, done,

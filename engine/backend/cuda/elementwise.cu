@@ -44,10 +44,8 @@ __global__ void __launch_bounds__(kVectorThreads)
     const auto gates = LoadFloats<kCount>(gate_vector + i);
     auto values = LoadFloats<kCount>(vector + i);
 #pragma unroll
-    for (int j = 0; j < kCount; ++j) {
-      const float g = gates.items[j];
-      values.items[j] *= Sigmoid(g) * (activation == Activation::kSilu ? g : 1);
-    }
+    for (int j = 0; j < kCount; ++j)
+      values.items[j] = Gated(gates.items[j], activation, values.items[j]);
     StoreFloats(values, vector + i);
   }
 }
@@ -67,7 +65,18 @@ __global__ void __launch_bounds__(kVectorThreads)
   if (found) *flag = 1;
 }
 
+__global__ void __launch_bounds__(kVectorThreads) SoftCapKernel(float cap, Matrix x) {
+  if (VectorIndex() >= x.rows) return;
+  float* row = x.Row(VectorIndex());
+  for (int i = FirstDirection<1>(); i < x.cols; i += DirectionStep<1>())
+    row[i] = cap * tanhf(row[i] / cap);
+}
+
 }  // namespace
+
+void SoftCap(const Context& context, float cap, const Matrix& x) {
+  Launch(context, "SoftCap", VectorShape(x.rows, x.cols), SoftCapKernel, cap, x);
+}
 
 void Convert(const Context& context, const Heads& x, float factor, const Heads& out) {
   WithType(x.type, [&]<typename In>(In) {

@@ -47,8 +47,14 @@ class ReferenceBackend final : public HostBackend {
     for (int64_t i = 0; i < count; ++i) std::copy_n(from.Row(rows[i]), from.cols, to.Row(rows[i]));
   }
 
+  void GatherRows(const Matrix& from, const int32_t* rows, const Matrix& to) override {
+    for (int64_t i = 0; i < to.rows; ++i) std::copy_n(from.Row(rows[i]), from.cols, to.Row(i));
+  }
+
   void Decode(const StoredMatrix& weights, const Matrix& out) override {
-    for (int64_t i = 0; i < weights.size(); ++i) out.Row(0)[i] = StoredWeight(weights, i);
+    for (int64_t row = 0; row < weights.rows; ++row) {
+      for (int i = 0; i < weights.cols; ++i) out.Row(row)[i] = WeightAt(weights, row, i);
+    }
   }
 
   void Convert(const Heads& x, float factor, const Heads& out) override {
@@ -69,6 +75,29 @@ class ReferenceBackend final : public HostBackend {
   void AddBias(const float* bias, const Matrix& x) override {
     for (int64_t t = 0; t < x.rows; ++t) {
       for (int64_t i = 0; i < x.cols; ++i) x.Row(t)[i] += bias[i];
+    }
+  }
+
+  void AddRows(const Matrix& x, const int32_t* rows, const float* weights,
+               const Matrix& sums) override {
+    for (int64_t t = 0; t < x.rows; ++t) {
+      float* sum = sums.Row(rows != nullptr ? rows[t] : t);
+      for (int64_t i = 0; i < x.cols; ++i)
+        sum[i] += (weights != nullptr ? weights[t] : 1) * x.Row(t)[i];
+    }
+  }
+
+  void Route(const Matrix& logits, int count, bool over_chosen, int32_t* chosen,
+             float* weights) override {
+    for (int64_t t = 0; t < logits.rows; ++t) {
+      RouteToken(logits.Row(t), static_cast<int>(logits.cols), count, over_chosen,
+                 chosen + t * count, weights + t * count);
+    }
+  }
+
+  void SoftCap(float cap, const Matrix& x) override {
+    for (int64_t t = 0; t < x.rows; ++t) {
+      for (int64_t i = 0; i < x.cols; ++i) x.Row(t)[i] = cap * std::tanh(x.Row(t)[i] / cap);
     }
   }
 
@@ -97,8 +126,7 @@ class ReferenceBackend final : public HostBackend {
   void Gate(const Heads& gate, Activation activation, const Heads& x) override {
     ForEachVector(x, [&](int64_t t, int h) {
       for (int i = 0; i < x.dim; ++i) {
-        const float g = gate.Vector(t, h)[i];
-        x.Vector(t, h)[i] *= Sigmoid(g) * (activation == Activation::kSilu ? g : 1);
+        x.Vector(t, h)[i] = Gated(gate.Vector(t, h)[i], activation, x.Vector(t, h)[i]);
       }
     });
   }
@@ -218,17 +246,19 @@ class ReferenceBackend final : public HostBackend {
       const int kv_head = h / (call.queries.heads / call.keys.heads);
       const int64_t query = call.first_query + t;
       std::vector<double> weights;
-      for (int64_t token = 0; token <= query; ++token) {
+      const int64_t first = Reach(call.sliding, query).begin;
+      for (int64_t token = first; token <= query; ++token) {
         const Heads& keys = token < call.key_window.First(query) ? call.keys : call.recent_keys;
         weights.push_back(Dot(call.queries.Vector(t, h), keys.Vector(token, kv_head), dim) /
                           std::sqrt(dim));
       }
+      if (call.sinks != nullptr) weights.push_back(call.sinks[h]);
       const double max = std::ranges::max(weights);
       double total = 0;
       for (double& weight : weights) total += weight = std::exp(weight - max);
-      const TokenRange counted = call.counted.Seen(query);
+      const TokenRange counted = call.Counted(query);
       for (int64_t token = counted.begin; token < counted.end; ++token) {
-        call.sums[kv_head * call.keys.tokens + token] += weights[token] / total;
+        call.sums[kv_head * call.keys.tokens + token] += weights[token - first] / total;
       }
     });
   }

@@ -1,0 +1,86 @@
+#include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/vectors.cuh"
+
+// The operations that choose and move whole rows.
+namespace kvlab::cuda {
+namespace {
+
+// Row rows[i] of `from` goes to the same row of `to`, or with `gather` to row i.
+template <typename T, int kCount>
+__global__ void __launch_bounds__(kVectorThreads)
+    MoveRowsKernel(Matrix from, const int32_t* rows, int64_t count, bool gather, Matrix to) {
+  if (VectorIndex() >= count) return;
+  const int64_t row = rows[VectorIndex()];
+  T* target = to.Row<T>(gather ? VectorIndex() : row);
+  for (int i = FirstDirection<kCount>(); i < from.cols; i += DirectionStep<kCount>()) {
+    *reinterpret_cast<Pack<T, kCount>*>(target + i) =
+        *reinterpret_cast<const Pack<T, kCount>*>(from.Row<T>(row) + i);
+  }
+}
+
+template <typename T, typename Total, int kCount>
+__global__ void __launch_bounds__(kVectorThreads)
+    AddRowsKernel(Matrix x, const int32_t* rows, const float* weights, Matrix sums) {
+  const int64_t row = VectorIndex();
+  if (row >= x.rows) return;
+  const float weight = weights != nullptr ? weights[row] : 1;
+  Total* target = sums.Row<Total>(rows != nullptr ? rows[row] : row);
+  for (int i = FirstDirection<kCount>(); i < x.cols; i += DirectionStep<kCount>()) {
+    const auto values = LoadFloats<kCount>(x.Row<T>(row) + i);
+    auto totals = LoadFloats<kCount>(target + i);
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) totals.items[j] += weight * values.items[j];
+    StoreFloats(totals, target + i);
+  }
+}
+
+// A thread for each token.
+__global__ void __launch_bounds__(kVectorThreads)
+    RouteKernel(Matrix logits, int count, bool over_chosen, int32_t* chosen, float* weights) {
+  const int64_t token = VectorIndex();
+  if (token >= logits.rows) return;
+  RouteToken(logits.Row(token), static_cast<int>(logits.cols), count, over_chosen,
+             chosen + token * count, weights + token * count);
+}
+
+void MoveRows(const Context& context, const Matrix& from, const int32_t* rows, int64_t count,
+              bool gather, const Matrix& to) {
+  if (count == 0) return;
+  WithType(from.type, [&]<typename T>(T) {
+    WithPackCount<kPackCount<T>>({AsHeads(from), AsHeads(to)}, nullptr, [&](auto pack) {
+      Launch(context, gather ? "GatherRows" : "CopyRows", VectorShape(count, from.cols / pack),
+             MoveRowsKernel<T, pack()>, from, rows, count, gather, to);
+    });
+  });
+}
+
+}  // namespace
+
+void CopyRows(const Context& context, const Matrix& from, const int32_t* rows, int64_t count,
+              const Matrix& to) {
+  MoveRows(context, from, rows, count, /*gather=*/false, to);
+}
+
+void GatherRows(const Context& context, const Matrix& from, const int32_t* rows, const Matrix& to) {
+  MoveRows(context, from, rows, to.rows, /*gather=*/true, to);
+}
+
+void AddRows(const Context& context, const Matrix& x, const int32_t* rows, const float* weights,
+             const Matrix& sums) {
+  WithType(x.type, [&]<typename T>(T) {
+    WithType(sums.type, [&]<typename Total>(Total) {
+      WithPackCount<kPackCount<T, Total>>({AsHeads(x), AsHeads(sums)}, nullptr, [&](auto count) {
+        Launch(context, "AddRows", VectorShape(x.rows, x.cols / count),
+               AddRowsKernel<T, Total, count()>, x, rows, weights, sums);
+      });
+    });
+  });
+}
+
+void Route(const Context& context, const Matrix& logits, int count, bool over_chosen,
+           int32_t* chosen, float* weights) {
+  Launch(context, "Route", VectorShape(logits.rows, 1), RouteKernel, logits, count, over_chosen,
+         chosen, weights);
+}
+
+}  // namespace kvlab::cuda

@@ -1,0 +1,123 @@
+#include "engine/blocks/layer_end.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "engine/pass/embeddings.h"
+
+namespace kvlab {
+namespace {
+
+// The input is (norm(projected embedding) + sqrt(width) * the layer's own embedding) / sqrt(2). It
+// is made anew in each layer, which saves holding it for all layers.
+class LayerInput final : public Block {
+ public:
+  LayerInput(WeightList& weights, int layer)
+      : config_(weights.config()), layer_(layer), width_(config_.layer_input_width) {
+    const TensorPart part{layer, config_.layer_count()};
+    // The scale of the embeddings and that of this projection cancel.
+    projection_ = weights.Stack(
+        {{"/per_layer_model_projection", width_, WeightList::Kind::kLinear, part}}, config_.hidden);
+    norm_ = weights.Norm("/per_layer_projection_norm", width_, 1 / std::numbers::sqrt2_v<float>);
+    gate_ = weights.Stack({{"per_layer_input_gate", width_}}, config_.hidden);
+    output_ = weights.Stack({{"per_layer_projection", config_.hidden}}, width_);
+    output_norm_ = weights.Norm("post_per_layer_input_norm", config_.hidden);
+  }
+
+  ArenaSizes Sizes(const PassShape& shape) const override {
+    return {.staging = StagedBytes(shape, shape.tiles.tokens * width_),
+            .step = BytesOf<Scratch>(shape, width_)};
+  }
+
+  Work Count(int64_t /*length*/, int64_t wanted) const override {
+    return {3 * gate_.Flops(wanted)};
+  }
+
+  int64_t CheckUnlisted(WeightSource& model) const override {
+    return Table(model).bytes() / Table(model).size();
+  }
+
+  void Begin(Workspace& workspace) override { workspace_ = &workspace; }
+
+  void Add(const TokenRange& tile, const Matrix& residual) override {
+    Backend& backend = workspace_->backend();
+    WeightSource& model = workspace_->model();
+    const auto scratch = LayOut<Scratch>(workspace_->step_arena(), workspace_->shape(), width_);
+    const Matrix input = scratch.input.Rows(0, tile.size());
+    const Matrix other = scratch.other.Rows(0, tile.size());
+    const Matrix embedded = workspace_->NormedRoom(tile.size());
+    EmbedTile(*workspace_, Embeddings(model), 0, tile, embedded);
+    projection_.Project(backend, embedded, false, input);
+    backend.RmsNorm(AsHeads(input), norm_, config_.norm_epsilon, AsHeads(input));
+    EmbedTile(*workspace_, Table(model), layer_ * width_, tile, other);
+    backend.Convert(AsHeads(other), std::sqrt(static_cast<float>(width_) / 2), AsHeads(other));
+    backend.AddRows(other, nullptr, nullptr, input);
+
+    gate_.Project(backend, residual, false, other);
+    backend.Gate(AsHeads(other), config_.activation, AsHeads(input));
+    output_.AddTo(*workspace_, input, output_norm_, residual);
+  }
+
+ private:
+  struct Scratch {
+    Scratch(Arena& arena, const PassShape& shape, int64_t width)
+        : input(arena.TakeMatrix(shape.type(), shape.tiles.tokens, width)),
+          other(arena.TakeMatrix(shape.type(), shape.tiles.tokens, width)) {}
+
+    Matrix input;  // [tile, width]
+    Matrix other;
+  };
+
+  StoredMatrix Table(WeightSource& model) const {
+    return PlainTensor(model, "embed_tokens_per_layer.weight", config_.layer_input_vocab,
+                       config_.layer_count() * width_);
+  }
+
+  const ModelConfig& config_;
+  int layer_;
+  int64_t width_;
+  Linear projection_;
+  const float* norm_;
+  Linear gate_;
+  Linear output_;
+  const float* output_norm_;
+  Workspace* workspace_ = nullptr;
+};
+
+class LayerScalar final : public Block {
+ public:
+  explicit LayerScalar(const WeightList& weights) : name_(weights.prefix() + "layer_scalar") {}
+
+  ArenaSizes Sizes(const PassShape& /*shape*/) const override { return {}; }
+  Work Count(int64_t /*length*/, int64_t /*wanted*/) const override { return {}; }
+  int64_t CheckUnlisted(WeightSource& model) const override {
+    model.Tensor(name_, 1, 1);
+    return 0;
+  }
+
+  void Begin(Workspace& workspace) override {
+    backend_ = &workspace.backend();
+    scalar_ = WeightAt(workspace.model().Tensor(name_, 1, 1), 0, 0);
+  }
+
+  void Add(const TokenRange& /*tile*/, const Matrix& residual) override {
+    backend_->Convert(AsHeads(residual), scalar_, AsHeads(residual));
+  }
+
+ private:
+  std::string name_;
+  Backend* backend_ = nullptr;
+  float scalar_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<Block> MakeLayerInput(WeightList& weights, int layer) {
+  return std::make_unique<LayerInput>(weights, layer);
+}
+
+std::unique_ptr<Block> MakeLayerScalar(const WeightList& weights) {
+  return std::make_unique<LayerScalar>(weights);
+}
+
+}  // namespace kvlab

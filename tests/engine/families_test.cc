@@ -1,0 +1,120 @@
+#include <gmock/gmock.h>
+
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/backend/cuda/cuda_backend.h"
+#include "engine/backend/reference/reference_backend.h"
+#include "engine/model/memory_plan.h"
+#include "engine/model/work.h"
+#include "tests/engine/test_model.h"
+
+namespace kvlab {
+namespace {
+
+class Family : public testing::TestWithParam<const char*> {
+ protected:
+  ArmResult Run(const Arm& arm, const RunnerOptions& options) {
+    return SpanRunner(*backend_, *model_, options).RunArm({span_, arm}, kIgnoreProgress);
+  }
+
+  std::unique_ptr<Backend> backend_ = MakeCpuBackend(1);
+  std::unique_ptr<WeightSource> model_ =
+      OpenWeights(kTestData + "families/" + GetParam(), Weights::kNative);
+  Span span_ = TestSpan(450, 251, 800);
+};
+
+INSTANTIATE_TEST_SUITE_P(Models, Family,
+                         testing::Values("mistral", "ministral3", "phi3", "gemma3", "gemma4-shared",
+                                         "gemma4-moe", "qwen3-moe", "qwen35-moe", "gpt-oss",
+                                         "gpt-oss-bf16"));
+
+// Tiles of 12 make several stretches, and several batches of experts.
+TEST_P(Family, StretchesAndBatchesChangeNoFigure) {
+  Arm arm = SignedArm(4, 2);
+  arm.keys = {{.grid = "signed", .bits = 4, .group = 8, .axis = Axis::kChannel},
+              {.recent = 3, .block = 8},
+              /*before_rope=*/true};
+  arm.values.keep = {.recent = 5, .sinks = 200};
+  const ArmResult cut = Run(arm, {.tiles = TilePlan{12, 100}});
+  const ArmResult whole = Run(arm, {.shortcuts = false});
+  EXPECT_THAT(cut.tokens.ref_log_prob,
+              testing::Pointwise(testing::FloatNear(2e-4F), whole.tokens.ref_log_prob));
+  const double kl = Summarize(whole.tokens).mean_kl;
+  EXPECT_GT(kl, 1e-5);
+  EXPECT_NEAR(Summarize(cut.tokens).mean_kl, kl, 0.02 * kl);
+  EXPECT_EQ(std::pair(cut.key_bits, cut.value_bits), std::pair(whole.key_bits, whole.value_bits));
+  ASSERT_EQ(cut.layers.size(), whole.layers.size());
+  EXPECT_NEAR(cut.layers[0].keys, whole.layers[0].keys, 1e-6);
+  EXPECT_NEAR(cut.layers[0].values, whole.layers[0].values, 1e-6);
+}
+
+TEST_P(Family, AReferenceOfTheWholeSpanServesAnArmInStretches) {
+  SpanRunner runner(*backend_, *model_, {.tiles = TilePlan{12, 100}});
+  Arm ranked = SignedArm(4, 3);
+  ranked.values.keep = {.attended = 0.25, .block = 8};
+  runner.RunArm({span_, ranked}, kIgnoreProgress);
+  const ArmResult plain = runner.RunArm({span_, {}}, kIgnoreProgress);
+  EXPECT_EQ(plain.usage.reference_seconds, 0);
+  EXPECT_EQ(plain.tokens.log_prob, plain.tokens.ref_log_prob);
+}
+
+TEST_P(Family, TheReferenceBackendAgrees) {
+  span_ = TestSpan(61, 70, 400);
+  const ArmResult cpu = Run({}, {});
+  backend_ = MakeReferenceBackend();
+  EXPECT_THAT(Run({}, {}).tokens.log_prob,
+              testing::Pointwise(testing::FloatNear(2e-4F), cpu.tokens.log_prob));
+}
+
+// With the sizes of the published models. Absent keys are those of transformers' defaults.
+constexpr const char* kQwen35With35Billion = R"({"model_type": "qwen3_5_moe"})";
+constexpr const char* kGptOssWith120Billion = R"({"model_type": "gpt_oss"})";
+constexpr const char* kGemma4With31Billion = R"({"model_type": "gemma4", "hidden_size": 5376,
+    "intermediate_size": 21504, "num_hidden_layers": 60, "num_attention_heads": 32,
+    "num_key_value_heads": 16, "num_global_key_value_heads": 4, "attention_k_eq_v": true,
+    "sliding_window": 1024, "hidden_size_per_layer_input": 0})";
+
+PassShape OnACard(const char* config, int64_t length, const Arm& arm) {
+  PassShape shape{ParseModelConfig(config), CudaTraits({}), 2, length, 4096};
+  shape.tiles = {shape.backend.token_tile, shape.backend.vocab_tile};
+  shape.job_bytes = [arm](const AttentionShape& tiled, int layer) {
+    return ArmCacheBytes(tiled, arm, layer);
+  };
+  shape.coded_together = [arm](int layer) { return CodedTogether(arm, layer); };
+  return shape;
+}
+
+TEST(MemoryPlan, LargeModelsFitNineGibAtFullSpeed) {
+  Arm ranked = SignedArm(4, 4);
+  ranked.keys.keep.recent = ranked.values.keep.recent = 512;
+  ranked.values.keep.attended = 0.05;
+  for (const auto& [name, config] : {std::pair("qwen", kQwen35With35Billion),
+                                     {"gemma", kGemma4With31Billion},
+                                     {"gpt-oss", kGptOssWith120Billion}}) {
+    const int64_t plain = DeviceBytes(OnACard(config, 65536 + 4096, SignedArm(4, 4)));
+    const int64_t most = DeviceBytes(OnACard(config, 65536 + 4096, ranked));
+    EXPECT_LT(std::max(plain, most), int64_t{9} << 30) << name;
+    RecordProperty(name, fmt::format("{} {}", plain, most));
+  }
+}
+
+TEST(MemoryPlan, UnderAWindowOnlyTheResidualStreamGrowsWithTheSpan) {
+  constexpr const char* kMistral = R"({"model_type": "mistral"})";
+  Arm arm = SignedArm(4, 4);
+  arm.values.keep = {.recent = 128, .sinks = 4, .block = 32};
+  const auto bytes = [&](int64_t length) { return DeviceBytes(OnACard(kMistral, length, arm)); };
+  EXPECT_EQ(bytes(1'000'000) - bytes(100'000), int64_t{900'000} * 4096 * 2);
+  const auto attention = [&](int64_t context) {
+    return ReferenceWork(ParseModelConfig(kMistral), context, 4096).attention;
+  };
+  EXPECT_NEAR(attention(1'000'000) / attention(100'000), 10, 0.3);
+}
+
+TEST(MemoryPlan, IsAlmostFlatInTheExperts) {
+  const auto bytes = [](const char* config) { return DeviceBytes(OnACard(config, 69632, {})); };
+  EXPECT_LT(
+      bytes(kGptOssWith120Billion) - bytes(R"({"model_type": "gpt_oss", "num_local_experts": 8})"),
+      4 << 20);
+}
+
+}  // namespace
+}  // namespace kvlab
