@@ -79,8 +79,11 @@ double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double hig
 double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& span) {
   const Keep& keep = quantizer.keep;
   const int64_t ranked = keep.ranking == Ranking::kCausal ? keep.block : span.length;
-  const double attended =
-      static_cast<double>(ShareOf(keep.attended, ranked)) / static_cast<double>(ranked);
+  // Under a model's window, the scored queries give all their attention to the last tokens.
+  const bool late = keep.ranking == Ranking::kScored && span.window > 0;
+  const int64_t among = late ? std::min(ranked, span.length - span.context + span.window) : ranked;
+  const double attended = std::min(
+      1.0, static_cast<double>(ShareOf(keep.attended, ranked)) / static_cast<double>(among));
   return PeakBits(keep, head_dim, span, CodecBits(keep.high, head_dim),
                   CodecBits(quantizer.codec, head_dim), [&](int64_t edge) {
                     return static_cast<double>(std::max<int64_t>(edge - keep.sinks, 0)) *

@@ -182,10 +182,18 @@ void ConfigReader::AddLayers(const AttentionSpec& attention, const MlpSpec& mlp,
   }
 }
 
-void ConfigReader::AddSwitchedLayers(const AttentionSpec& attention, int first_sliding) {
+void ConfigReader::AddAlikeLayers(const AttentionSpec& attention, const MlpSpec& mlp,
+                                  int64_t window) {
+  for (const JsonField& type : text_["layer_types"].Items()) {
+    if (window > 0 && type.Text() == kFull)
+      type.Reject("transformers gives every layer of this architecture the window");
+  }
+  AddLayers(attention, mlp, window);
+}
+
+int64_t ConfigReader::SwitchedWindow() {
   Harmless("sliding_window max_window_layers");
-  if (!text_["use_sliding_window"].Flag(false)) return AddLayers(attention, Mlp());
-  AddLayers(attention, Mlp(), Window(4096), first_sliding);
+  return text_["use_sliding_window"].Flag(false) ? Window(4096) : 0;
 }
 
 void ConfigReader::WarnOfUnreadKeys(std::string_view architecture) {

@@ -93,8 +93,10 @@ class ConfigReader {
   // `first_sliding` on.
   void AddLayers(const AttentionSpec& attention, const MlpSpec& mlp, int64_t window = 0,
                  int first_sliding = 0);
-  // The same for a window that `use_sliding_window` turns on.
-  void AddSwitchedLayers(const AttentionSpec& attention, int first_sliding);
+  // The same for a family in which transformers gives every layer the window.
+  void AddAlikeLayers(const AttentionSpec& attention, const MlpSpec& mlp, int64_t window);
+  // Of a window that `use_sliding_window` turns on.
+  int64_t SwitchedWindow();
   int FirstSwitchedLayer() const {
     return static_cast<int>(text_["max_window_layers"].Integer(0, kMaxLayers, 28));
   }

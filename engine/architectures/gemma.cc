@@ -134,6 +134,10 @@ void ReadGemma3(ConfigReader& config) {
     config["attn_logit_softcapping"].Reject("a cap on attention's scores is not supported");
   if (config.nested() && config.model.logit_cap > 0)
     config["final_logit_softcapping"].Reject("it is supported only for gemma3_text");
+  if (const JsonField added = config["rope_scaling"];
+      !added.Members().empty() && !added["rope_type"].given()) {
+    added.Reject("give its rope_type, without which transformers keeps the one that Gemma 3 had");
+  }
   const double scale = 1 / std::sqrt(config["query_pre_attn_scalar"].Number(1e-3, 1e9, 256));
   const auto read = [&](const char* type) {
     return LayerSpec{

@@ -11,6 +11,9 @@ void ReadMistral(ConfigReader& config) {
                 .max_positions = 131072,
                 .tied = inside,
                 .nests = true});
+  if (inside && config["model_type"].Text("mistral") == "mistral") {
+    return config.AddAlikeLayers(config.Attention(), config.Mlp(), config.Window(4096));
+  }
   config.AddLayers(config.Attention(), config.Mlp(), config.Window(4096));
 }
 
@@ -34,9 +37,7 @@ void ReadMinistral3(ConfigReader& config) {
   rope["max_position_embeddings"].Dismiss();
   attention.growth = static_cast<float>(rope["llama_4_scaling_beta"].Number(0, 1e3));
   attention.growth_step = rope["original_max_position_embeddings"].Integer(1, kMaxPositions);
-  if (config["layer_types"].given())
-    config["layer_types"].Reject("transformers ignores it for ministral3");
-  config.AddLayers(attention, config.Mlp(), config.Window(0));
+  config.AddAlikeLayers(attention, config.Mlp(), config.Window(0));
 }
 
 // A text model with a vision tower.

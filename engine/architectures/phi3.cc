@@ -16,7 +16,7 @@ void ReadPhi3(ConfigReader& config) {
     config["lm_head_bias"].Reject("a head with a bias is not supported");
   AttentionSpec attention = config.Attention();
   attention.fused = true;
-  config.AddLayers(attention, {.width = config.Mlp().width, .fused = true}, config.Window(0));
+  config.AddAlikeLayers(attention, {.width = config.Mlp().width, .fused = true}, config.Window(0));
 }
 
 }  // namespace kvlab

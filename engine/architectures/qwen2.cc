@@ -6,7 +6,7 @@ void ReadQwen2(ConfigReader& config) {
   config.Begin({.vocab = 151936, .intermediate = 22016, .kv_heads = 32, .max_positions = 32768});
   AttentionSpec attention = config.Attention();
   attention.qkv_bias = true;
-  config.AddSwitchedLayers(attention, config.FirstSwitchedLayer());
+  config.AddLayers(attention, config.Mlp(), config.SwitchedWindow(), config.FirstSwitchedLayer());
 }
 
 }  // namespace kvlab

@@ -26,7 +26,8 @@ void ReadQwen3(ConfigReader& config) {
                 .kv_heads = 32,
                 .head_dim = 128,
                 .max_positions = 32768});
-  config.AddSwitchedLayers(ReadQwen3Attention(config), config.FirstSwitchedLayer());
+  config.AddLayers(ReadQwen3Attention(config), config.Mlp(), config.SwitchedWindow(),
+                   config.FirstSwitchedLayer());
 }
 
 void ReadQwen3Moe(ConfigReader& config) {
@@ -36,7 +37,7 @@ void ReadQwen3Moe(ConfigReader& config) {
                 .layers = 24,
                 .kv_heads = 4,
                 .max_positions = 32768});
-  config.AddSwitchedLayers(ReadQwen3Attention(config), 0);
+  config.AddAlikeLayers(ReadQwen3Attention(config), config.Mlp(), config.SwitchedWindow());
   ExpertsSpec experts = config.Experts({.count = 128, .chosen = 8, .width = 768});
   experts.over_chosen = config["norm_topk_prob"].Flag(false);
   std::vector<int64_t> dense;

@@ -173,7 +173,8 @@ RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys,
   const int pairs =
       proportional ? head_dim / 2 : TurnedPairs(share, defaults_.rotary_share, head_dim);
   const double theta = base("rope_theta").Number(1, 1e30, keys.theta);
-  if (added && base("rope_theta").path() == parameters["rope_theta"].path()) {
+  const bool flat = parameters.path() == text_["rope_parameters"].path();
+  if (added && flat && base("rope_theta").path() == parameters["rope_theta"].path()) {
     model.warnings.push_back(fmt::format(
         "config.json has a rope_scaling beside rope_parameters; kvlab keeps the latter's "
         "rope_theta of {}, where transformers falls back to its default",

@@ -253,9 +253,11 @@ class MappedWeights final : public WeightSource {
     };
     matrix.block_rows = block(matrix.rows, count / across, 0);
     matrix.block_cols = block(matrix.cols, across, 1);
+    const bool flattened = grid.shape.size() < 2 && count != 1 && count != matrix.rows;
     // The staging area counts on scales that are smaller than the codes.
-    if (matrix.blocks() != count || (grid.elements > 1 && count * part.count != grid.elements) ||
-        part.transposed || (count > 1 && matrix.scale_bytes() > matrix.bytes()) ||
+    if (flattened || matrix.blocks() != count ||
+        (grid.elements > 1 && count * part.count != grid.elements) || part.transposed ||
+        (count > 1 && matrix.scale_bytes() > matrix.bytes()) ||
         EncodingOf(own, grid) == Encoding::kFp8) {
       Refuse("{}: tensor {} has shape [{}], which is no grid of scales over {} rows of {}", folder_,
              StoredName(own), fmt::join(grid.shape, ", "), matrix.rows, matrix.cols);

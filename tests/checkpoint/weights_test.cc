@@ -157,6 +157,8 @@ TEST(ConfigTest, RefusesByName) {
       {"gemma4", R"("per_layer_config": {"5": {"sliding_window": 8}})", "sliding_window"},
       {"gemma4", R"("num_kv_shared_layers": 28)", "no earlier layer"},
       {"gemma4", R"("enable_moe_block": true)", "num_experts"},
+      {"gemma3_text", R"("rope_scaling": {"type": "linear", "factor": 8})", "give its rope_type"},
+      {"phi3", R"("sliding_window": 9, "layer_types": ["full_attention"])", "every layer"},
       {"gpt_oss", R"("swiglu_limit": 5)", "swiglu_limit"},
       {"gpt_oss", R"("num_local_experts": 3)", "there are 3 experts"},
       {"phi3", R"("rope_scaling": {"type": "su", "short_factor": [1]})", "expected 48 factors"},

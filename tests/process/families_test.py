@@ -61,6 +61,13 @@ class FamiliesTest(LabTest):
         file = self.variant(arm.format("borrower", 2))
         self.assertIn("no layer 2 with a cache", self.refused("run", file, *on("gemma4-shared")))
 
+    def test_the_plan_knows_that_scored_queries_pin_within_the_window(self):
+        keep = '{ attended = 0.2, ranking = "scored" }'
+        file = self.variant(f'[[arm]]\nname = "a"\nvalues = {{ like = "three", keep = {keep} }}')
+        flags = (file, *on("mistral"), "--context", 600, "--scored", 32)
+        planned, measured = (self.table(command, *flags)[0] for command in ("plan", "run"))
+        self.assertAlmostEqual(float(planned["value_bits"]), float(measured["value_bits"]))
+
     def test_co_attention_is_for_full_layers(self):
         file = self.variant(
             '[[probe]]\nname = "p"\nkind = "co_attention"\ngroups = "sign"\ncount = 4'
@@ -90,6 +97,7 @@ class FamiliesTest(LabTest):
     def test_scales_that_are_missing_or_do_not_fit_are_refused(self):
         for family, old, new, words in (
             ("qwen3-moe", b"q_proj.weight_scale_inv", b"q_proj.weight_scale_xxx", "is missing"),
+            ("qwen3-moe", b'"shape":[16,2]', b'"shape":[32]  ', "no grid of scales"),
             ("gpt-oss", b'"shape":[5,64,1]', b'"shape":[5,1,64]', "implies U8 of shape"),
         ):
             model = shutil.copytree(FOLDER / family, self.folder / "model", dirs_exist_ok=True)
