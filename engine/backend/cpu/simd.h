@@ -9,9 +9,11 @@
 namespace kvlab::simd {
 
 // Defines a function as a call of its form for the best instruction set.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define KVLAB_DISPATCH(Result, Name, parameters, arguments) \
   HWY_EXPORT(Name);                                         \
   Result Name parameters { return HWY_DYNAMIC_DISPATCH(Name) arguments; }
+// NOLINTEND(bugprone-macro-parentheses)
 
 // out = x * NormFactor() * weight
 void Normalize(const float* x, const float* weight, int size, float epsilon, float* out);

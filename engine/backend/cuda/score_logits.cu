@@ -48,8 +48,8 @@ __device__ inline float ExpRemainder(float d) {
 
 // Summarizes `count` logits of each pass, at most kPartLogits, with ids from `first_id` on. The
 // whole block must call it, and only thread 0 gets the score.
-__device__ inline TokenScore ScorePart(const float* reference, const float* arm, int count,
-                                       int32_t first_id, int32_t true_id) {
+__device__ inline TokenScore ScoreSlice(const float* reference, const float* arm, int count,
+                                        int32_t first_id, int32_t true_id) {
   const auto column = [](int i) { return i * kScoreThreads + static_cast<int>(threadIdx.x); };
   float logits[kThreadLogits][kPasses];
 #pragma unroll
@@ -114,8 +114,8 @@ __global__ void __launch_bounds__(kScoreThreads)
   const auto cols = static_cast<int>(reference.cols);
   for (int first = 0; first < cols; first += kPartLogits) {
     const TokenScore part =
-        ScorePart(reference.Row(token) + first, arm.Row(token) + first,
-                  min(cols - first, int{kPartLogits}), first_id + first, true_ids[token]);
+        ScoreSlice(reference.Row(token) + first, arm.Row(token) + first,
+                   min(cols - first, int{kPartLogits}), first_id + first, true_ids[token]);
     if (threadIdx.x == 0) scores[token].Join(part);
   }
 }
