@@ -105,14 +105,17 @@ void AddReport(CLI::App& app, Options& options) {
       ->type_name("FILE");
   AddChoice<std::optional<ReportFormat>, ReportFormat>(
       app, "--format", options.report_format, {"html", "markdown", "svg"},
-      "svg is the plot of KL against bits alone. Default: by FILE's extension, or html");
+      "svg is the plots against bits alone. Default: by FILE's extension, or html");
 }
 
 void AddCommand(CLI::App& program, const Command& command, Options& options) {
   CLI::App& app = *program.add_subcommand(command.name, command.help)->fallthrough();
   if (command.takes == Takes::kSource) {
     app.add_option("experiment", options.experiment,
-                   "An experiment file, or one of: " + CLI::detail::join(NamesOf(BuiltIns()), ", "))
+                   std::string(command.run == DumpCommand
+                                   ? "An experiment file"
+                                   : "An experiment file, a stored experiment's id") +
+                       ", or one of: " + CLI::detail::join(NamesOf(BuiltIns()), ", "))
         ->required();
     AddOverrides(app, options.overrides);
     AddQueueing(app, options.queueing);

@@ -2,7 +2,7 @@
 CREATE TABLE span_figures (
   job_id INTEGER NOT NULL REFERENCES jobs,
   name TEXT NOT NULL,
-  value REAL NOT NULL,
+  value REAL,  -- NULL if the sample lacks that figure.
   PRIMARY KEY (job_id, name)
 ) STRICT;
 

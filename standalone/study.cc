@@ -43,8 +43,10 @@ Row ArmRow(const JobKey& job, const ArmResult& result, const std::string& device
 }  // namespace
 
 void RunStudy(Device device, const EngineOptions& options, const Draft& draft, StudyTable table) {
-  const PrepareJob prepare{draft.experiment, ReadLocalText(draft.text),
-                           draft.experiment.calibration ? ReadLocalText(draft.calibration) : ""};
+  PrepareJob prepare{draft.experiment, ReadLocalText(draft.text),
+                     draft.experiment.calibration ? ReadLocalText(draft.calibration) : ""};
+  if (draft.experiment.sample_file)
+    prepare.text = LoadSamples(prepare.text, draft.text, prepare.experiment);
   const std::unique_ptr<Executor> engine = MakeEngine(std::move(device), FindFolder, options);
   const ProgressSink ignore = [](const Progress&) {};
   const Prepared prepared = engine->Prepare(prepare, ignore);
@@ -52,7 +54,7 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
     throw Error(failure.kind, fmt::format("arm {}: {}", arm, failure.message), failure.detail);
   }
   for (const std::string& warning : prepared.warnings) fmt::print(stderr, "warning: {}\n", warning);
-  const Experiment experiment = ResolveLayers(draft.experiment, prepared.caches);
+  const Experiment experiment = ResolveLayers(prepare.experiment, prepared.caches);
 
   TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "seconds",
                    "peak_device_bytes", "peak_host_bytes", "device", "script_looks_ahead",

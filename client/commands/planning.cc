@@ -38,13 +38,18 @@ std::vector<WorkerStatus> AskForWorkers(const std::string& server) {
 
 RenderedResults PlanSubmission(const Options& options) {
   Draft draft = ReadDraft(options);
-  draft.text = draft.calibration = {};  // So that they are neither fetched nor read.
+  // So that plain texts are neither fetched nor read.
+  draft.calibration = {};
+  if (!draft.experiment.sample_file) draft.text = {};
+  const PrepareJob job = FreezeWithProgress(draft, options);
   std::string said;
-  Plan plan = PlanExperiment(FreezeWithProgress(draft, options).experiment,
-                             [&](std::string_view what, int64_t, int64_t) {
-                               const bool waits = what != kConfigFile;
-                               if (waits && std::exchange(said, what) != what) Say(said);
-                             });
+  Plan plan = PlanExperiment(
+      job.experiment,
+      [&](std::string_view what, int64_t, int64_t) {
+        const bool waits = what != kConfigFile;
+        if (waits && std::exchange(said, what) != what) Say(said);
+      },
+      job.text);
   if (!plan.model) return RenderPlan(plan, options.format);
   try {
     PlanOnWorkers(AskForWorkers(options.server), options.queueing.device, plan);

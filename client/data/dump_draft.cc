@@ -87,6 +87,8 @@ void DropUnusedCalibration(Experiment& experiment) {
 
 Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
                 const std::filesystem::path& folder) {
+  if (draft.experiment.spans.have_answers() || overrides.samples)
+    Refuse("a dump needs [spans], not samples with answers");
   if (overrides.arms) Refuse("a dump has one arm at most: name it with --arm, not --arms");
   if (flags.span) {
     if (ParseInteger(*flags.span).value_or(0) < 1) {

@@ -11,10 +11,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress) {
+// `counted` is given for a file of samples.
+std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress,
+                 Experiment* counted = nullptr) {
   if (source.locations.empty()) return "";
   std::string text =
       LoadText(source, [&](const std::string& name) { return FetchWikiText(name, progress); });
+  if (counted != nullptr) text = LoadSamples(text, source, *counted);
   // It is stored and shown, so it must be UTF-8.
   NormalizeText(spec.source, source.named_at + ": the text's path");
   spec.sha256 = Sha256(text);
@@ -35,7 +38,8 @@ PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progre
            draft.model_named_at, experiment.model.source);
   }
   NormalizeText(experiment.model.source, "the model's path");
-  job.text = Load(draft.text, experiment.text, progress);
+  job.text =
+      Load(draft.text, experiment.text, progress, experiment.sample_file ? &experiment : nullptr);
   if (experiment.calibration) {
     job.calibration_text = Load(draft.calibration, experiment.calibration->text, progress);
   }

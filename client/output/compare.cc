@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <map>
 #include <set>
@@ -14,6 +15,7 @@
 #include "common/base/spelling.h"
 #include "common/experiment/rope_text.h"
 #include "common/experiment/sample_label.h"
+#include "common/experiment/warnings.h"
 #include "common/reader/keywords.h"
 #include "common/results/table.h"
 
@@ -28,6 +30,8 @@ using Runs = std::map<SampleLabel, const SpanRow*>;
 struct KlPair {
   double a = 0;
   double b = 0;
+  double exact_a = NAN;  // Of one sample.
+  double exact_b = NAN;
 
   // A KL that rounding has left below zero is zero.
   std::optional<double> ratio() const {
@@ -86,6 +90,11 @@ void RequireComparable(const Report& a, const Report& b) {
   const Experiment& y = b.experiment;
   require(x.text.sha256 == y.text.sha256, "the contents of their texts", Quoted(x.text.source),
           Quoted(y.text.source));
+  const auto sampling = [](const Experiment& experiment) -> std::string {
+    if (!experiment.needles) return experiment.sample_file ? "a file" : "spans";
+    return NeedlesText(*experiment.needles);
+  };
+  require(sampling(x) == sampling(y), "their samples", sampling(x), sampling(y));
   require(x.spans.scored == y.spans.scored, "scored length", x.spans.scored, y.spans.scored);
   require(x.model.weights == y.model.weights, "weights", Keyword(x.model.weights),
           Keyword(y.model.weights));
@@ -134,7 +143,8 @@ Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
     }
     const SpanRow& row_a = *runs_a.at(span);
     const SpanRow& row_b = *runs_b.at(span);
-    paired.spans[span] = {row_a.figures.mean_kl, row_b.figures.mean_kl};
+    paired.spans[span] = {row_a.figures.mean_kl, row_b.figures.mean_kl, row_a.figures.exact,
+                          row_b.figures.exact};
     paired.conditions[span.condition()].Add(paired.spans[span]);
     if (row_a.device != row_b.device) devices.emplace(row_a.device, row_b.device);
   }
@@ -162,6 +172,12 @@ Paired Pair(const ArmOfReport& a, const ArmOfReport& b) {
       paired.notes.push_back(fmt::format("Looks ahead, which a real cache cannot do: {}", *name));
     }
   }
+  if (const auto weak = std::ranges::find_if(
+          a.report.warnings,
+          [](const std::string& line) { return line.starts_with(kReferenceFails); });
+      weak != a.report.warnings.end()) {
+    paired.notes.push_back("Warning: " + *weak);
+  }
   return paired;
 }
 
@@ -171,10 +187,13 @@ Cell Lower(const Paired& paired, KlPair kl) {
 }
 
 TextTable SpanData(const Paired& paired) {
-  TextTable table{{"a", "b", "context", "span_end", "kl_a", "kl_b", "ratio", "lower", "recall"}};
+  TextTable table{{"a", "b", "context", "span_end", "kl_a", "kl_b", "ratio", "lower", "recall",
+                   "exact_a", "exact_b"}};
+  const auto share = [](double value) { return std::isnan(value) ? Cell() : value; };
   for (const auto& [span, kl] : paired.spans) {
     table.rows.push_back({paired.a, paired.b, span.context, span.span_end, kl.a, kl.b,
-                          Maybe(kl.ratio()), Lower(paired, kl), Maybe(span.recall)});
+                          Maybe(kl.ratio()), Lower(paired, kl), Maybe(span.recall),
+                          share(kl.exact_a), share(kl.exact_b)});
   }
   return table;
 }
@@ -185,10 +204,26 @@ void AppendInterval(const std::optional<Interval>& interval, Row& row) {
 }
 
 TextTable SummaryData(const Paired& paired) {
-  TextTable table{{"context", "spans", "wins", "ties", "losses", "min_ratio", "max_ratio",
-                   "mean_kl_a", "mean_kl_b", "ratio_of_means", "recall", "difference",
-                   "difference_low", "difference_high", "ratio_low", "ratio_high",
-                   "larger_than_noise"}};
+  TextTable table{{"context",
+                   "spans",
+                   "wins",
+                   "ties",
+                   "losses",
+                   "min_ratio",
+                   "max_ratio",
+                   "mean_kl_a",
+                   "mean_kl_b",
+                   "ratio_of_means",
+                   "recall",
+                   "difference",
+                   "difference_low",
+                   "difference_high",
+                   "ratio_low",
+                   "ratio_high",
+                   "larger_than_noise",
+                   "exact_difference",
+                   "exact_difference_low",
+                   "exact_difference_high"}};
   for (const auto& [condition, tally] : paired.conditions) {
     const std::vector<double>& ratios = tally.ratios;
     table.rows.push_back({condition.context, tally.spans, tally.wins, tally.ties, tally.losses(),
@@ -202,6 +237,8 @@ TextTable SummaryData(const Paired& paired) {
     AppendInterval(kl.ratio, row);
     const bool known = kl.identical || kl.difference.interval;
     row.push_back(known ? Cell(int64_t{kl.larger_than_noise() ? 1 : 0}) : Cell());
+    row.push_back(kl.exact ? Cell(kl.exact->value) : Cell());
+    AppendInterval(kl.exact.value_or(Estimate{}).interval, row);
   }
   return table;
 }
@@ -229,9 +266,8 @@ TextTable SpansForPeople(const Paired& paired) {
 }
 
 std::string Sentence(const Paired& paired, const Condition& condition, const Tally& tally) {
-  std::string text =
-      fmt::format("Context {}: {} beats {} in {} of {} spans", ContextText(condition), paired.a,
-                  paired.b, tally.wins, tally.spans);
+  std::string text = fmt::format("{}: {} beats {} in {} of {} spans", ConditionTitle(condition),
+                                 paired.a, paired.b, tally.wins, tally.spans);
   if (tally.ties > 0) text += fmt::format(" and ties in {}", tally.ties);
   if (!tally.ratios.empty()) {
     text += fmt::format(", at {} to {} its KL", RatioText(std::ranges::min(tally.ratios)),
@@ -246,7 +282,7 @@ std::string Sentence(const Paired& paired, const Condition& condition, const Tal
 
 std::string DifferenceSentence(const Paired& paired, const Condition& condition,
                                const PairedKl& kl) {
-  std::string text = fmt::format("Context {}: ", ContextText(condition));
+  std::string text = ConditionTitle(condition) + ": ";
   if (kl.identical) return text + "no difference: every token has the same KL under both";
   text += fmt::format("mean KL of {} less that of {} is {}", paired.a, paired.b,
                       KlText(kl.difference.value));
@@ -259,6 +295,20 @@ std::string DifferenceSentence(const Paired& paired, const Condition& condition,
   if (!kl.larger_than_noise()) return text + "): not larger than noise";
   return fmt::format("{}): larger than noise, and {} is better", text,
                      kl.difference.value < 0 ? paired.a : paired.b);
+}
+
+std::string AnswersSentence(const Paired& paired, const Condition& condition,
+                            const Estimate& exact) {
+  const auto points = [](double share) { return fmt::format("{:+.1f}", 100 * share); };
+  const std::string text =
+      fmt::format("{}: exact answers of {} less those of {} are {} points",
+                  ConditionTitle(condition), paired.a, paired.b, points(exact.value));
+  if (!exact.interval) return text + ", with no interval";
+  const auto [low, high] = *exact.interval;
+  return fmt::format("{} (95% interval {} to {}): {}", text, points(low), points(high),
+                     low <= 0 && high >= 0 ? "not larger than noise"
+                                           : fmt::format("larger than noise, and {} is better",
+                                                         low > 0 ? paired.a : paired.b));
 }
 
 }  // namespace
@@ -284,7 +334,10 @@ RenderedResults RenderComparison(const ArmOfReport& a, const ArmOfReport& b, For
   Lines lines;
   for (const auto& [condition, tally] : paired.conditions) {
     lines.push_back(Sentence(paired, condition, tally));
-    if (tally.by_token) lines.push_back(DifferenceSentence(paired, condition, *tally.by_token));
+    if (!tally.by_token) continue;
+    lines.push_back(DifferenceSentence(paired, condition, *tally.by_token));
+    if (const auto& exact = tally.by_token->exact)
+      lines.push_back(AnswersSentence(paired, condition, *exact));
   }
   lines.insert(lines.end(), paired.notes.begin(), paired.notes.end());
   if (format == Format::kTsv || format == Format::kCsv) {

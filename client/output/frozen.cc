@@ -47,6 +47,8 @@ void DescribeArm(const Arm& arm, const Experiment& experiment, Lines& lines) {
     return;
   }
   lines.push_back(fmt::format("Arm {}: {}", arm.name, SidesText(arm.keys, arm.values, experiment)));
+  if (arm.evict && arm.evict->scorer.scripted())
+    lines.back() += "; evicts by " + CodecText(arm.evict->scorer, experiment);
   for (const LayerRule& rule : arm.layers) {
     const std::string where = rule.each ? "each layer in turn"
                               : !rule.kind.empty()

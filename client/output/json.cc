@@ -49,7 +49,8 @@ Json GridJson(const Codec& codec) {
           {"ledger_groups", codec.ledger_groups},
           {"gain", gain},
           {"hadamard_width", codec.hadamard_width > 0 ? Json(codec.hadamard_width) : Json()},
-          {"sign_seed", codec.signs ? Json(*codec.signs) : Json()}};
+          {"sign_seed", codec.signs ? Json(*codec.signs) : Json()},
+          {"balance", codec.balance}};
 }
 
 Json CodecJson(const Codec& codec, const Experiment& experiment) {
@@ -84,6 +85,21 @@ Json LayerRuleJson(const LayerRule& rule, const Experiment& experiment) {
   Json json{{"at", rule.each ? Json("each") : rule.kind.empty() ? Json(rule.at) : Json(rule.kind)}};
   if (rule.keys) json["keys"] = QuantizerJson(*rule.keys, experiment);
   if (rule.values) json["values"] = QuantizerJson(*rule.values, experiment);
+  return json;
+}
+
+// With the settings of its method.
+Json EvictionJson(const Eviction& evict, const Experiment& experiment) {
+  using enum EvictMethod;
+  Json json{
+      {"method", Keyword(evict.method)}, {"ratio", evict.ratio}, {"adaptive", evict.adaptive}};
+  if (evict.method == kStreamingLlm || evict.method == kExpectedAttention)
+    json["sinks"] = evict.sinks;
+  if (evict.method == kSnapkv || evict.method == kPyramidkv)
+    json.update({{"window", evict.window}, {"pool", evict.pool}});
+  if (evict.method == kPyramidkv) json["beta"] = evict.beta;
+  if (evict.method == kScript) json.update(ScriptJson(evict.scorer, experiment));
+  json.erase("grid");
   return json;
 }
 
@@ -132,6 +148,10 @@ Json BarJson(const Bar& bar) {
   if (bar.value_bits_at_most) json["value_bits_at_most"] = *bar.value_bits_at_most;
   if (bar.test == BarTest::kKlAtMost) json["kl_at_most"] = bar.kl_at_most;
   if (bar.test == BarTest::kClosesGap) json.update({{"gap", bar.gap}, {"closes", bar.closes}});
+  if (bar.test == BarTest::kExactAtLeast) {
+    json.update({{"spans", nullptr}, {"exact_at_least", bar.at_least}});
+    if (!bar.relative_to.empty()) json["relative_to"] = bar.relative_to;
+  }
   if (bar.test == BarTest::kProbeAtLeast) {
     json.update({{"probe", bar.probe}, {"figure", bar.figure}, {"at_least", bar.at_least}});
   }
@@ -164,6 +184,14 @@ Json ExperimentJson(const Experiment& experiment) {
     json["calibration"] = TextJson(experiment.calibration->text);
     json["calibration"]["tokens"] = experiment.calibration->tokens;
   }
+  if (experiment.sample_file) json["samples"] = TextJson(experiment.text);
+  if (const std::optional<Needles>& needles = experiment.needles) {
+    json["needles"] = {{"questions", needles->questions},
+                       {"distractors", needles->distractors},
+                       {"hops", needles->hops},
+                       {"values", Keyword(needles->values)},
+                       {"seed", needles->seed}};
+  }
   json["arms"] = ListOf(experiment.arms, [&](const Arm& arm) {
     return Json{
         {"name", arm.name},
@@ -171,7 +199,8 @@ Json ExperimentJson(const Experiment& experiment) {
         {"values", QuantizerJson(arm.values, experiment)},
         {"layers", ListOf(arm.layers,
                           [&](const LayerRule& rule) { return LayerRuleJson(rule, experiment); })},
-        {"reported_kl", arm.reported_kl}};
+        {"reported_kl", arm.reported_kl},
+        {"evict", arm.evict ? EvictionJson(*arm.evict, experiment) : Json()}};
   });
   json["probes"] =
       ListOf(experiment.probes, [&](const Probe& probe) { return ProbeJson(probe, experiment); });
@@ -226,6 +255,8 @@ std::vector<std::string> ResolvedArmLines(const Experiment& experiment) {
     lines.push_back(fmt::format("{}: keys = {}, values = {}", arm.name,
                                 SettingsText(QuantizerJson(arm.keys, experiment), idle),
                                 SettingsText(QuantizerJson(arm.values, experiment), idle)));
+    if (arm.evict)
+      lines.back() += ", evict = " + SettingsText(EvictionJson(*arm.evict, experiment), {});
     for (const LayerRule& rule : arm.layers) {
       lines.push_back(fmt::format("{}, layer rule: {}", arm.name,
                                   SettingsText(LayerRuleJson(rule, experiment), idle)));
@@ -247,6 +278,7 @@ std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& job
             {"smoke", experiment.smoke},
             {"overridden", experiment.overridden},
             {"extends", experiment.extends != 0 ? Json(experiment.extends) : Json()},
+            {"repeats", experiment.repeats != 0 ? Json(experiment.repeats) : Json()},
             {"experiment", ExperimentJson(experiment)},
             {"model", nullptr},
             {"noise", nullptr},

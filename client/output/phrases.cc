@@ -7,6 +7,7 @@
 #include <ctime>
 
 #include "common/base/spelling.h"
+#include "common/reader/keywords.h"
 
 namespace kvlab {
 
@@ -45,6 +46,11 @@ std::string TimeText(int64_t unix_ms) {
   gmtime_r(&seconds, &parts);
   std::array<char, 64> text{};
   return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", &parts)};
+}
+
+std::string NeedlesText(const Needles& needles) {
+  return fmt::format("{} questions, {} distractors, {} hops, {} values, seed {}", needles.questions,
+                     needles.distractors, needles.hops, Keyword(needles.values), needles.seed);
 }
 
 std::string StateName(ExperimentState state) {

@@ -19,6 +19,8 @@ std::string BytesText(int64_t bytes);
 std::string DurationText(double seconds);
 std::string TimeText(int64_t unix_ms);  // UTC, in ISO 8601.
 
+std::string NeedlesText(const Needles& needles);
+
 std::string StateName(ExperimentState state);
 std::string StateName(JobState state);
 std::string StateName(AttemptState state);

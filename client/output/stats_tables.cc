@@ -27,10 +27,11 @@ TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
     table.header.push_back(name);
     table.rows[0].push_back(cell);
   };
-  const auto add_estimate = [&](const std::string& name, const Estimate& estimate) {
-    add(name, estimate.value);
-    add(name + "_low", estimate.interval ? Cell(estimate.interval->low) : Cell());
-    add(name + "_high", estimate.interval ? Cell(estimate.interval->high) : Cell());
+  const auto add_estimate = [&](const std::string& name, const std::optional<Estimate>& estimate) {
+    const std::optional<Interval> interval = estimate.value_or(Estimate{}).interval;
+    add(name, estimate ? Cell(estimate->value) : Cell());
+    add(name + "_low", interval ? Cell(interval->low) : Cell());
+    add(name + "_high", interval ? Cell(interval->high) : Cell());
   };
   const auto add_percentiles = [&](std::string_view name, const Percentiles& percentiles) {
     for (size_t i = 0; i < kPercentiles.size(); ++i) {
@@ -58,6 +59,8 @@ TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
   add("ln_ppl_ratio", std::log(arm.ppl_ratio.value));
   add("ppl_difference", arm.ppl - arm.ref_ppl);
   add("nll_correlation", Maybe(arm.nll_correlation));
+  add_estimate("exact", arm.exact);
+  add_estimate("ref_exact", arm.ref_exact);
   return table;
 }
 
@@ -70,7 +73,7 @@ Rounded IntervalCell(const Estimate& estimate, Spell spell) {
 Row RowForPeople(const ArmStatistics& arm, const ArmSummary& summary) {
   const auto percent = [](double share) { return PercentText(share, 1); };
   const auto ratio = [](double value) { return fmt::format("{:#.5g}", value); };
-  return {arm.arm + (summary.looks_ahead ? "^" : ""),
+  Row row{arm.arm + (summary.looks_ahead ? "^" : ""),
           Rounded{summary.bits ? BitsText(summary.bits->mean()) : "-"},
           Rounded{KlText(arm.mean_kl.value) + (summary.partial ? "*" : "")},
           IntervalCell(arm.mean_kl, KlText),
@@ -83,6 +86,9 @@ Row RowForPeople(const ArmStatistics& arm, const ArmSummary& summary) {
           Rounded{PercentText(arm.rms_delta_p, 2)},
           Rounded{ratio(arm.ppl_ratio.value)},
           IntervalCell(arm.ppl_ratio, ratio)};
+  if (arm.exact)
+    row.insert(row.end(), {Rounded{percent(arm.exact->value)}, IntervalCell(*arm.exact, percent)});
+  return row;
 }
 
 }  // namespace
@@ -110,6 +116,8 @@ TextTable StatsOfCondition(const Report& report, const ContextReport& context,
                            const std::vector<ArmStatistics>& statistics) {
   TextTable table{{"Arm", "Bits", "Mean KL", "95% interval", "Median", "p90", "p99.9", "Max",
                    "Top-1", "95% interval", "RMS dp", "Ppl ratio", "95% interval"}};
+  if (report.experiment.spans.have_answers())
+    table.header.insert(table.header.end(), {"Exact", "95% interval"});
   for (const ArmStatistics& arm : statistics) {
     if (arm.condition != context.condition) continue;
     table.rows.push_back(RowForPeople(arm, SummaryOf(report, arm)));
@@ -129,7 +137,7 @@ std::string StatsForPeople(const Report& report, const std::vector<ArmStatistics
       partial = partial || summary.partial;
       looks_ahead = looks_ahead || summary.looks_ahead;
     }
-    blocks.push_back(fmt::format("Context {}\n", ContextText(context.condition)));
+    blocks.push_back(ConditionTitle(context.condition) + '\n');
     blocks.push_back(Render(StatsOfCondition(report, context, statistics), format));
   }
   std::vector<std::string> notes;

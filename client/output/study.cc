@@ -45,11 +45,13 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
   Lines header{"Arm", "Key bits", "Value bits", "Mean bits", "Mean KL"};
   if (reported) header.emplace_back("Reported");
   header.emplace_back("Top-1");
+  if (experiment.spans.have_answers()) header.insert(header.end(), {"Exact", "Ref exact"});
   if (!experiment.spans.recall.empty()) header.insert(header.end(), {"Ppl", "Ref ppl"});
   for (const Comparison& comparison : arm.comparisons) {
     header.push_back("At or below " + comparison.against);
   }
   for (const Gap& gap : experiment.gaps) header.push_back(fmt::format("Gap {} closed", gap.name));
+  if (experiment.spans.have_answers()) return header;
   const std::vector<int64_t>& ends = experiment.spans.ends;
   header.push_back(ends.size() == 1
                        ? fmt::format("Per-span KL ({})", ends.front())
@@ -57,8 +59,8 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
   return header;
 }
 
-// All but the last column of ArmsHeader.
-Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool recall) {
+// The columns of ArmsHeader, but for the KL of each span.
+Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, const Spans& spans) {
   Row row{arm.looks_ahead ? arm.arm + " ^" : arm.arm};
   const Bits bits = arm.bits.value_or(Bits{});
   for (const double side : {bits.keys, bits.values, bits.mean()}) {
@@ -70,8 +72,13 @@ Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool recall) {
     row.emplace_back(mean ? Rounded{KlText(*mean)} : Dash());
   }
   row.emplace_back(arm.figures ? Marked(PercentText(arm.figures->top1, 2), arm.partial) : Dash());
-  if (recall) {  // The reference's perplexity tells whether the model used the copy.
-    const SpanFigures figures = arm.figures.value_or(SpanFigures{});
+  const SpanFigures figures = arm.figures.value_or(SpanFigures{});
+  if (spans.have_answers()) {
+    for (const double exact : {figures.exact, figures.ref_exact}) {
+      row.emplace_back(arm.figures ? Marked(PercentText(exact, 1), arm.partial) : Dash());
+    }
+  }
+  if (!spans.recall.empty()) {  // The reference's perplexity tells whether the model used the copy.
     for (const double ppl : {figures.ppl, figures.ref_ppl}) {
       row.emplace_back(arm.figures ? Marked(fmt::format("{:.3f}", ppl), arm.partial) : Dash());
     }
@@ -95,6 +102,10 @@ std::string TestText(const Bar& bar) {
   std::string text = bar.test == BarTest::kKlAtMost
                          ? "KL at or below " + bar.kl_at_most
                          : fmt::format("closes {:.4g}% of {}", 100 * bar.closes, bar.gap);
+  if (bar.test == BarTest::kExactAtLeast) {
+    text = fmt::format("exact at least {:.4g}%{}, over all samples", 100 * bar.at_least,
+                       bar.relative_to.empty() ? "" : " of that of " + bar.relative_to);
+  }
   if (bar.bits_at_most) text += fmt::format(", within {} bits", *bar.bits_at_most);
   if (bar.value_bits_at_most)
     text += fmt::format(", within {} value bits", *bar.value_bits_at_most);
@@ -168,9 +179,18 @@ Lines SetupLines(const Experiment& experiment) {
   Lines lines{
       fmt::format("Model: {}{}, {} weights{}", source, revision.empty() ? "" : " at " + revision,
                   Keyword(weights), rope == RopeScaling{} ? "" : ", RoPE " + RopeText(rope)),
-      "Text: " + experiment.text.source,
-      fmt::format("Spans: {} tokens scored after {} of context, ending at {}", spans.scored,
-                  fmt::join(spans.contexts, " or "), fmt::join(spans.ends, ", "))};
+      experiment.sample_file
+          ? fmt::format("Samples: {} of {}", spans.ends.size(), experiment.text.source)
+          : "Text: " + experiment.text.source};
+  if (experiment.needles) {
+    lines.push_back(fmt::format("Needles: {} samples at a context of {}, each with {}",
+                                spans.ends.size(), fmt::join(spans.contexts, " or "),
+                                NeedlesText(*experiment.needles)));
+  } else if (!experiment.sample_file) {
+    lines.push_back(fmt::format("Spans: {} tokens scored after {} of context, ending at {}",
+                                spans.scored, fmt::join(spans.contexts, " or "),
+                                fmt::join(spans.ends, ", ")));
+  }
   if (!spans.recall.empty()) {
     lines.push_back(fmt::format("Recall: a copy of the scored tokens is planted at depth {}",
                                 fmt::join(spans.recall, " or ")));
@@ -182,6 +202,8 @@ Lines SetupLines(const Experiment& experiment) {
   if (experiment.extends != 0) {
     lines.push_back(fmt::format("Extends: experiment {}", experiment.extends));
   }
+  if (experiment.repeats != 0)
+    lines.push_back(fmt::format("Repeats: experiment {}", experiment.repeats));
   if (!experiment.overridden.empty()) {
     lines.push_back(fmt::format("Overridden: {}", fmt::join(experiment.overridden, ", ")));
   }
@@ -199,10 +221,12 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
     lines.push_back(fmt::format("Tracebacks: kvctl status {}", report.summary.id));
   }
   if (const Lines ahead = ArmsThatLookAhead(report); !ahead.empty()) {
-    lines.push_back(
-        fmt::format("Looks ahead (^): {}. Later tokens decide how earlier ones are stored, which a "
-                    "real cache cannot do",
-                    FewNames(ahead)));
+    lines.push_back(fmt::format(
+        "Looks ahead (^): {}. Later tokens decide how earlier ones are stored, which a "
+        "real cache cannot do{}",
+        FewNames(ahead),
+        report.experiment.spans.have_answers() ? "; it sees the answers, so its exact means nothing"
+                                               : ""));
   }
   size_t windows = 0;
   for (const MatchedWindow& window : MatchedWindows(report)) {
@@ -246,8 +270,8 @@ TextTable StudyArms(const Experiment& experiment, const ContextReport& context) 
   TextTable table{ArmsHeader(experiment, context.arms.front(), reported)};
   for (size_t i = 0; i < context.arms.size(); ++i) {
     const Arm& spec = experiment.arms[i];
-    table.rows.push_back(
-        ArmRow(context.arms[i], spec, reported, context.condition.recall.has_value()));
+    table.rows.push_back(ArmRow(context.arms[i], spec, reported, experiment.spans));
+    if (experiment.spans.have_answers()) continue;
     table.rows.back().emplace_back(PerSpan(OurKls(context.arms[i]), width));
     if (spec.reported_kl.empty()) continue;
     Row& below = table.rows.emplace_back(table.header.size());

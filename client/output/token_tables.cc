@@ -31,7 +31,7 @@ TextTable TokensTable(const SpanTokens& span) {
     const int64_t begin = span.offsets.at(i);
     table.rows.push_back({span.arm, span.sample.context, Maybe(span.sample.recall),
                           span.sample.span_end, PositionOf(span, i), int64_t{span.ids.at(i)},
-                          Visible(span.text.substr(begin, span.offsets.at(i + 1) - begin)),
+                          Visible(span.text.substr(begin, span.End(i) - begin)),
                           double{figures.kl[i]}, double{figures.log_prob[i]},
                           double{figures.ref_log_prob[i]}, DeltaP(figures, i),
                           int64_t{figures.top1[i]}});

@@ -15,6 +15,7 @@
 #include "common/experiment/warnings.h"
 #include "common/fetch/hub.h"
 #include "common/job/job_plan.h"
+#include "common/job/sample_file.h"
 #include "common/job/scripts.h"
 #include "engine/checkpoint/model_folder.h"
 #include "engine/eval/positions.h"
@@ -117,6 +118,32 @@ std::vector<ArmPlan> PlanArms(const Experiment& experiment,
   return arms;
 }
 
+// Only a tokenizer knows how long samples are, so spans of about their size stand in.
+void EstimateLengths(std::string_view sample_file, Plan& plan) {
+  constexpr int64_t kBytesPerToken = 4;
+  Spans& spans = plan.experiment.spans;
+  if (const std::optional<Needles>& needles = plan.experiment.needles) {
+    spans.scored = needles->questions * (needles->values == NeedleValues::kUuid ? 48 : 20);
+    plan.missing.push_back(
+        fmt::format("Questions and answers are taken to have {} tokens", spans.scored));
+  } else if (sample_file.empty()) {
+    plan.model.reset();
+    plan.missing.emplace_back("No bits, sizes, memory or time without the file of samples");
+  } else {
+    for (const std::vector<TextPart>& parts : ParseSampleFile(sample_file, "")) {
+      int64_t before = 0;
+      int64_t after = 0;
+      for (const auto& [text, scored] : parts)
+        (scored || after > 0 ? after : before) += std::ssize(text);
+      spans.contexts[0] = std::max(spans.contexts[0], before / kBytesPerToken + 1);
+      spans.scored = std::max(spans.scored, after / kBytesPerToken + 1);
+    }
+    plan.missing.push_back(fmt::format(
+        "Every sample is taken to be as long as the longest: {} + {} tokens, at {} bytes each",
+        spans.contexts[0], spans.scored, kBytesPerToken));
+  }
+}
+
 std::string WhyLeftOut(const WorkerStatus& status, Fit fit, const std::string& device) {
   const WorkerIdentity& worker = status.worker;
   if (status.draining) return "draining";
@@ -131,7 +158,8 @@ std::string WhyLeftOut(const WorkerStatus& status, Fit fit, const std::string& d
 
 }  // namespace
 
-Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progress) {
+Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progress,
+                    std::string_view sample_file) {
   Plan plan{.experiment = experiment, .warnings = WarningsOf(experiment)};
   try {
     plan.model = ReadModel(experiment.model, progress);
@@ -153,6 +181,7 @@ Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progre
     CheckSpanPositions(plan.experiment, config);
     if (Calibrates(plan.experiment, config)) CheckCalibrationPositions(plan.experiment, config);
   }
+  if (experiment.spans.have_answers()) EstimateLengths(sample_file, plan);
   plan.jobs = PlanJobs(plan.experiment);
   plan.arms = PlanArms(plan.experiment, plan.model);
   if (plan.model) {

@@ -76,7 +76,9 @@ struct Plan {
 
 // All but the workers and the time. It reads or fetches the model's config.json, and refuses what
 // a worker would refuse on seeing that file. The other files, if they are here, give warnings.
-Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progress = {});
+// `sample_file` is the text of an experiment that has one.
+Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progress = {},
+                    std::string_view sample_file = "");
 
 // Adds those to a plan that has a model. `device` is SubmitOptions::device.
 void PlanOnWorkers(const std::vector<WorkerStatus>& workers, const std::string& device, Plan& plan);

@@ -5,6 +5,7 @@
 #include <map>
 #include <tuple>
 
+#include "common/experiment/eviction.h"
 #include "engine/fit/fitter.h"
 #include "engine/fit/tables.h"
 #include "engine/model/layer.h"
@@ -34,8 +35,10 @@ Work CalibrationWork(const Experiment& experiment, const ModelConfig& config) {
 Work JobWork(const JobKey& job, const Experiment& experiment, const ModelConfig& config) {
   const int64_t scored = experiment.spans.scored;
   if (job.kind == JobKind::kArm) {
-    return ArmWork(config, job.sample.context, scored,
-                   *std::ranges::find(experiment.arms, job.arm, &Arm::name));
+    const auto arm = std::ranges::find(experiment.arms, job.arm, &Arm::name);
+    const bool shares = OnlyEvicts(*arm) && std::any_of(experiment.arms.begin(), arm, OnlyEvicts);
+    return shares ? BranchWork(config, job.sample.context, scored)
+                  : ArmWork(config, job.sample.context, scored, *arm);
   }
   if (job.kind == JobKind::kNoise) {
     return ReferenceWork(config, job.sample.context, scored) + LogitsWork(config, 2 * scored);

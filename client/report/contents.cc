@@ -11,6 +11,7 @@
 #include "client/output/phrases.h"
 #include "client/output/stats_tables.h"
 #include "client/output/study.h"
+#include "client/report/answer_plots.h"
 #include "client/report/document.h"
 #include "client/report/front_plot.h"
 #include "client/report/heat_map.h"
@@ -58,20 +59,29 @@ Section SectionOf(const Report& report, const ContextReport& context,
 
 std::string LastPart(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
-// With the caveats that it needs when it is shown alone.
-Drawing FrontOf(const Section& section) {
+std::string SamplesText(const Experiment& experiment, const Condition& condition) {
+  const size_t count = experiment.spans.ends.size();
+  const char* plural = count == 1 ? "" : "s";
+  if (experiment.sample_file) return fmt::format("{} sample{}", count, plural);
+  if (experiment.needles)
+    return fmt::format("{} sample{} of {} needles at context {}", count, plural,
+                       experiment.needles->questions, condition.context);
+  return fmt::format("{} span{} of {} scored tokens at context {}", count, plural,
+                     experiment.spans.scored, ContextText(condition));
+}
+
+// With the caveats that a plot of `figure` needs when it is shown alone.
+Captions CaptionsOf(const Section& section, std::string_view figure) {
   const Report& report = section.report;
   const Experiment& experiment = report.experiment;
   const std::string& text = experiment.text.source;
-  const size_t spans = experiment.spans.ends.size();
-  Captions captions{experiment.name + ": KL against bits",
-                    fmt::format("{}, {} weights; {}; {} span{} of {} scored tokens at context {}",
+  Captions captions{fmt::format("{}: {} against bits", experiment.name, figure),
+                    fmt::format("{}, {} weights; {}; {}",
                                 experiment.model.is_folder() ? LastPart(experiment.model.source)
                                                              : experiment.model.source,
                                 Keyword(experiment.model.weights),
                                 text.find(" + ") == std::string::npos ? LastPart(text) : text,
-                                spans, spans == 1 ? "" : "s", experiment.spans.scored,
-                                ContextText(section.context.condition))};
+                                SamplesText(experiment, section.context.condition))};
   if (experiment.model.rope != RopeScaling{}) {
     captions.subtitle += "; RoPE " + RopeText(experiment.model.rope);
   }
@@ -94,7 +104,16 @@ Drawing FrontOf(const Section& section) {
     captions.notes.emplace_back(
         "Intervals that overlap may hide a real difference: kvctl compare pairs the spans");
   }
-  return FrontPlot(section.points, captions);
+  return captions;
+}
+
+Drawing FrontOf(const Section& section) {
+  return FrontPlot(section.points, CaptionsOf(section, "KL"));
+}
+
+Drawing ExactFrontOf(const Section& section, const std::vector<ArmStatistics>& statistics) {
+  return ExactFront(section.points, statistics, section.context.condition,
+                    CaptionsOf(section, "exact answers"));
 }
 
 void AddFront(Document& document, const Section& section) {
@@ -176,6 +195,12 @@ TextTable AsTable(const HeatMap& map) {
   return table;
 }
 
+void AddMap(Document& document, const HeatMap& map) {
+  if (document.ShowsPlots()) return document.AddPlot(map.description, DrawHeatMap(map));
+  document.AddLines({map.description});
+  document.AddTable(AsTable(map));
+}
+
 void AddProbes(Document& document, const Section& section) {
   // By probe and figure, then span end, then layer.
   std::map<std::string, std::map<int64_t, std::map<int, double>>> figures;
@@ -196,13 +221,17 @@ void AddProbes(Document& document, const Section& section) {
         row.push_back(values.contains(layer) ? std::optional(values.at(layer)) : std::nullopt);
       }
     }
-    if (document.ShowsPlots()) {
-      document.AddPlot(title, DrawHeatMap(map));
-    } else {
-      document.AddLines({title});
-      document.AddTable(AsTable(map));
-    }
+    AddMap(document, map);
   }
+}
+
+void AddAnswers(Document& document, const Section& section,
+                const std::vector<ArmStatistics>& statistics) {
+  const std::vector<HeatMap> maps =
+      DepthMaps(section.points, statistics, section.context.condition);
+  if (document.ShowsPlots() || !maps.empty()) document.AddHeading(3, "Answers");
+  document.AddPlot("", ExactFrontOf(section, statistics));
+  for (const HeatMap& map : maps) AddMap(document, map);
 }
 
 TextTable MemoryTable(const Section& section) {
@@ -227,12 +256,13 @@ void AddSection(Document& document, const Section& section,
   const Experiment& experiment = section.report.experiment;
   const ContextReport& context = section.context;
   const bool has_results = !section.points.empty();
-  document.AddHeading(2, "Context " + ContextText(context.condition));
+  document.AddHeading(2, ConditionTitle(context.condition));
   if (!context.bars.empty()) {
     document.AddHeading(3, "Bars");
     document.AddTable(StudyBars(experiment, context));
   }
   if (has_results) AddFront(document, section);
+  if (has_results && experiment.spans.have_answers()) AddAnswers(document, section, statistics);
   if (!context.arms.empty()) {
     document.AddHeading(3, "Arms");
     document.AddTable(StudyArms(experiment, context));
@@ -302,7 +332,10 @@ std::string RenderReport(const Report& report, const std::vector<JobStatus>& job
     std::vector<Drawing> drawings;
     drawings.reserve(report.contexts.size());
     for (const ContextReport& context : report.contexts) {
-      drawings.push_back(FrontOf(SectionOf(report, context, statistics)));
+      const Section section = SectionOf(report, context, statistics);
+      drawings.push_back(FrontOf(section));
+      if (report.experiment.spans.have_answers())
+        drawings.push_back(ExactFrontOf(section, statistics));
     }
     return SvgFile(drawings);
   }

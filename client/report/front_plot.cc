@@ -39,18 +39,22 @@ struct Axes {
   Range bits;
   Range log_kl;
   Box area;
+  Loss loss = Loss::kKl;
 
   double X(double value) const { return std::lerp(area.left, area.right, bits.Share(value)); }
   bool Holds(double kl) const {
+    if (loss == Loss::kMissedAnswers) return true;
     return kl > 0 && std::log10(kl) >= log_kl.low && std::log10(kl) <= log_kl.high;
   }
   double Y(double kl) const {
+    if (loss == Loss::kMissedAnswers)
+      return std::lerp(area.top, area.bottom, Range{0, 1}.Padded(1, 0.05).Share(kl));
     const double share = kl > 0 ? std::clamp(log_kl.Share(std::log10(kl)), 0.0, 1.0) : 0;
     return std::lerp(area.bottom, area.top, share);
   }
 };
 
-Axes AxesFor(const std::vector<PlotArm>& arms, const Box& area) {
+Axes AxesFor(const std::vector<PlotArm>& arms, const Box& area, Loss loss) {
   Range bits{HUGE_VAL, -HUGE_VAL};
   Range kl = bits;
   for (const PlotArm& arm : arms) {
@@ -60,7 +64,7 @@ Axes AxesFor(const std::vector<PlotArm>& arms, const Box& area) {
           std::max({kl.high, arm.kl, std::min(high, arm.kl * kWidestInterval)})};
   }
   return {bits.Padded(0.5, 0.1), Range{std::log10(kl.low), std::log10(kl.high)}.Padded(1, 0.05),
-          area};
+          area, loss};
 }
 
 std::string BitsTicks(const Axes& axes) {
@@ -80,6 +84,19 @@ std::string BitsTicks(const Axes& axes) {
   return shapes;
 }
 
+std::string LossTick(const Axes& axes, double loss, const std::string& text) {
+  const double y = axes.Y(loss);
+  return SvgLine({{axes.area.left, y}, {axes.area.right, y}}, "grid") +
+         SvgText({axes.area.left - 7, y}, text, "faint", Align::kRight);
+}
+
+std::string ExactTicks(const Axes& axes) {
+  std::string shapes;
+  for (int percent = 0; percent <= 100; percent += 10)
+    shapes += LossTick(axes, 1 - percent / 100.0, fmt::format("{}%", percent));
+  return shapes;
+}
+
 std::string KlTicks(const Axes& axes) {
   const auto [low, high] = axes.log_kl;
   const int stride = static_cast<int>(std::ceil((high - low) / 12));
@@ -88,10 +105,7 @@ std::string KlTicks(const Axes& axes) {
     for (const int digit : {1, 2, 5}) {
       const double kl = digit * std::pow(10.0, decade);
       if (decade % stride != 0 || (digit > 1 && high - low > 3)) continue;
-      if (!axes.Holds(kl)) continue;
-      const double y = axes.Y(kl);
-      shapes += SvgLine({{axes.area.left, y}, {axes.area.right, y}}, "grid");
-      shapes += SvgText({axes.area.left - 7, y}, fmt::format("{:g}", kl), "faint", Align::kRight);
+      if (axes.Holds(kl)) shapes += LossTick(axes, kl, fmt::format("{:g}", kl));
     }
   }
   return shapes;
@@ -122,9 +136,11 @@ std::string LabelOf(const PlotArm& arm) {
   return MarkedName(arm.name, arm.looks_ahead, arm.partial);
 }
 
-std::string Tooltip(const PlotArm& arm) {
+std::string Tooltip(const PlotArm& arm, Loss loss) {
   std::string text = fmt::format("{}: {:.4g} bits, KL {}", arm.name, arm.bits, KlText(arm.kl));
-  if (arm.interval) {
+  if (loss == Loss::kMissedAnswers) {
+    text = fmt::format("{}: {:.4g} bits, {} exact", arm.name, arm.bits, PercentText(1 - arm.kl, 1));
+  } else if (arm.interval) {
     text += fmt::format(" ({} to {})", KlText(arm.interval->low), KlText(arm.interval->high));
   }
   return fmt::format("<title>{}</title>", EscapeMarkup(Printable(text)));
@@ -184,9 +200,9 @@ void AddLegend(Drawing& drawing, const std::vector<PlotArm>& arms, size_t on_fro
 
 // Every KL of `arms` is positive, and `front` indexes them.
 void AddArms(Drawing& drawing, const std::vector<PlotArm>& arms, const std::vector<size_t>& front,
-             std::vector<std::string>& notes) {
+             Loss loss, std::vector<std::string>& notes) {
   const double top = drawing.height + 6;
-  Axes axes = AxesFor(arms, {kAreaLeft, top, kWidth - kMargin, top + kAreaHeight});
+  Axes axes = AxesFor(arms, {kAreaLeft, top, kWidth - kMargin, top + kAreaHeight}, loss);
   std::vector<Mark> marks = MarksOf(arms, axes);
   std::optional<std::vector<Label>> labels = PlaceBeside(marks, axes.area, Steps(marks, front));
   const bool in_column = !labels;
@@ -198,7 +214,7 @@ void AddArms(Drawing& drawing, const std::vector<PlotArm>& arms, const std::vect
     labels = PlaceInColumn(marks, axes.area);
   }
   const auto [left, upper, right, bottom] = axes.area;
-  drawing.shapes += BitsTicks(axes) + KlTicks(axes);
+  drawing.shapes += BitsTicks(axes) + (loss == Loss::kKl ? KlTicks(axes) : ExactTicks(axes));
   drawing.shapes += SvgLine(
       {{left, upper}, {right, upper}, {right, bottom}, {left, bottom}, {left, upper}}, "frame");
   if (front.size() > 1) drawing.shapes += SvgLine(Steps(marks, front), "steps");
@@ -214,7 +230,7 @@ void AddArms(Drawing& drawing, const std::vector<PlotArm>& arms, const std::vect
     const char* style = arm.looks_ahead || arm.partial ? "marked" : on_front ? "front" : "other";
     if (!leader.empty()) drawing.shapes += SvgLine(leader, fmt::format("leader {}", style));
     drawing.width = std::max(drawing.width, std::ceil(box.right + kMargin));
-    std::string shapes = Tooltip(arm);
+    std::string shapes = Tooltip(arm, loss);
     if (arm.interval) {
       const bool top_closed = axes.Holds(arm.interval->high);
       const bool bottom_closed = axes.Holds(arm.interval->low);
@@ -266,13 +282,14 @@ std::vector<size_t> ParetoFront(const std::vector<PlotArm>& arms) {
   return front;
 }
 
-Drawing FrontPlot(const std::vector<PlotArm>& arms, Captions captions) {
+Drawing FrontPlot(const std::vector<PlotArm>& arms, Captions captions, Loss loss) {
+  const bool of_kl = loss == Loss::kKl;
   std::vector<PlotArm> drawn;
   std::vector<size_t> drawn_at(arms.size());
   std::vector<std::string> lossless;
   for (size_t i = 0; i < arms.size(); ++i) {
     drawn_at[i] = drawn.size();
-    if (arms[i].kl > 0) {
+    if (!of_kl || arms[i].kl > 0) {
       drawn.push_back(arms[i]);
     } else {
       lossless.push_back(fmt::format("{} ({:.4g} bits)", LabelOf(arms[i]), arms[i].bits));
@@ -280,7 +297,7 @@ Drawing FrontPlot(const std::vector<PlotArm>& arms, Captions captions) {
   }
   std::vector<size_t> front;
   for (const size_t i : ParetoFront(arms)) {
-    if (arms[i].kl > 0) front.push_back(drawn_at[i]);
+    if (!of_kl || arms[i].kl > 0) front.push_back(drawn_at[i]);
   }
   if (!lossless.empty()) {
     captions.notes.push_back("Not drawn, as a log axis has no place for a KL of 0: " +
@@ -288,13 +305,19 @@ Drawing FrontPlot(const std::vector<PlotArm>& arms, Captions captions) {
   }
   if (arms.empty()) captions.notes.emplace_back("No arm has a result");
 
-  Drawing drawing{.width = kWidth, .height = 12, .description = "Mean KL against bits per value"};
+  Drawing drawing{.width = kWidth,
+                  .height = 12,
+                  .description = of_kl ? "Mean KL against bits per value"
+                                       : "Exact answers against bits per value"};
   Write(drawing, captions.title, "title", kTitleSize);
   Write(drawing, captions.subtitle, "faint");
   if (!drawn.empty()) {
     drawing.height += 6;
-    Write(drawing, "Mean KL in nats, on a log axis: lower is better", "axis");
-    AddArms(drawing, drawn, front, captions.notes);
+    Write(drawing,
+          of_kl ? "Mean KL in nats, on a log axis: lower is better"
+                : "Exact answers: higher is better",
+          "axis");
+    AddArms(drawing, drawn, front, loss, captions.notes);
   }
   for (const std::string& note : captions.notes) Write(drawing, note, "faint");
   drawing.height += 10;

@@ -7,13 +7,13 @@
 #include "client/report/markup.h"
 #include "client/stats/statistics.h"
 
-// Mean KL against bits per value, with the Pareto front.
+// Mean KL, or exact answers, against bits per value, with the Pareto front.
 namespace kvlab {
 
 struct PlotArm {
   std::string name;
   double bits = 0;
-  double kl = 0;
+  double kl = 0;  // Or the share of answers that it misses.
   std::optional<Interval> interval;
   bool looks_ahead = false;
   bool partial = false;
@@ -32,6 +32,8 @@ struct Captions {
   std::vector<std::string> notes;  // The plot adds its own, on whatever it cannot draw.
 };
 
-Drawing FrontPlot(const std::vector<PlotArm>& arms, Captions captions);
+enum class Loss { kKl, kMissedAnswers };
+
+Drawing FrontPlot(const std::vector<PlotArm>& arms, Captions captions, Loss loss = Loss::kKl);
 
 }  // namespace kvlab

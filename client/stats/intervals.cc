@@ -14,6 +14,7 @@ using Values = std::vector<double>;
 
 constexpr int kReplicates = 1999;
 constexpr int kTail = (kReplicates + 1) / 40;  // 2.5%
+constexpr double kNormal = 1.95996;            // Its 97.5th percentile.
 constexpr uint64_t kSeed = 1;
 constexpr double kLeastKl = 1e-12;  // Below any rounding error. It gives a KL of 0 a logarithm.
 
@@ -42,12 +43,16 @@ double StudentT(size_t degrees) {
                               2.4469,  2.3646, 2.3060, 2.2622, 2.2281};
   if (degrees <= kTable.size()) return kTable.at(degrees - 1);
   const auto n = static_cast<double>(degrees);
-  return 1.95996 + (2.3723 + (2.8225 + 2.5558 / n) / n) / n;
+  return kNormal + (2.3723 + (2.8225 + 2.5558 / n) / n) / n;
 }
 
 // The mean of each resample. Series of one shape get the same blocks, so their resamples pair up.
 Values BlockResamples(const Series& series) {
   const size_t length = series.front().size();
+  const auto unlike = [&](const Values& span) { return span.size() != length; };
+  if (length < kFewestScored || std::ranges::any_of(series, unlike)) {
+    return Values(kReplicates, MeanOf(series));  // NOLINT(modernize-return-braced-init-list)
+  }
   const auto blocks = static_cast<size_t>(std::sqrt(static_cast<double>(length)) / 2);
   // Drawing one block fewer than there are makes the variance unbiased.
   const size_t drawn = blocks - 1;
@@ -99,6 +104,23 @@ Values Combined(Values a, const Values& b, Function function) {
 
 Interval Hull(Interval a, Interval b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
 
+Interval OverSpans(const Series& series) {
+  const double mean = MeanOf(series);
+  const double margin = JackknifeMargin(LeavingOneOut(series));
+  return {mean - margin, mean + margin};
+}
+
+Interval Bounded(Interval shares, double least) {
+  return {std::max(shares.low, least), std::min(shares.high, 1.0)};
+}
+
+// So many independent values would give a mean with the variance of MeanOf().
+double EffectiveCount(const Series& series) {
+  double sum = 0;
+  for (const Values& span : series) sum += 1 / static_cast<double>(span.size());
+  return static_cast<double>(series.size() * series.size()) / sum;
+}
+
 // Of a - b, which is (a + b) / 2 times 2 tanh(ln(a / b) / 2). The two factors' margins are added
 // in quadrature on the log scale, so that doubt about the level cannot change the sign.
 Interval DifferenceOverSpans(double level, double level_margin, double log_ratio, double margin) {
@@ -125,9 +147,28 @@ double MeanOf(const Series& series) {
 }
 
 Interval MeanInterval(const Series& series) {
-  const double mean = MeanOf(series);
-  const double margin = JackknifeMargin(LeavingOneOut(series));
-  return Hull(Middle95(BlockResamples(series)), {mean - margin, mean + margin});
+  return Hull(Middle95(BlockResamples(series)), OverSpans(series));
+}
+
+Interval ShareInterval(const Series& flags) {
+  const double count = EffectiveCount(flags);
+  const double share = MeanOf(flags);
+  const double weight = kNormal * kNormal / count;
+  const double middle = (share + weight / 2) / (1 + weight);
+  const double margin = std::sqrt(weight * (share * (1 - share) + weight / 4)) / (1 + weight);
+  return Bounded(Hull({middle - margin, middle + margin}, OverSpans(flags)), 0);
+}
+
+Interval PairedShareInterval(const Series& differences) {
+  const double count = EffectiveCount(differences);
+  Series sizes = differences;
+  for (Values& sample : sizes) {
+    for (double& difference : sample) difference = std::abs(difference);
+  }
+  const double unlike = (MeanOf(sizes) * count + 2) / (count + 2);
+  const double middle = MeanOf(differences) * count / (count + 2);
+  const double margin = kNormal * std::sqrt((unlike - middle * middle) / (count + 2));
+  return Bounded(Hull({middle - margin, middle + margin}, OverSpans(differences)), -1);
 }
 
 Interval KlInterval(const Series& kl) {

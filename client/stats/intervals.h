@@ -13,7 +13,8 @@ namespace kvlab {
 inline constexpr int64_t kFewestSpans = 2;
 inline constexpr int64_t kFewestScored = 64;
 
-// [span][token], with at least kFewestSpans spans of one length, at least kFewestScored.
+// [span][token], with at least kFewestSpans spans. The bootstrap is left out unless they have one
+// length, of at least kFewestScored.
 using Series = std::vector<std::vector<double>>;
 
 // Of any series that is not empty.
@@ -21,7 +22,13 @@ double MeanOf(const Series& series);
 
 Interval MeanInterval(const Series& series);
 
-// The same for KL, in which spans differ by a factor rather than by an offset.
+// Of [sample][answer], each 0 or 1: Wilson's, widened to the jackknife.
+Interval ShareInterval(const Series& flags);
+
+// Of the differences of two such series: Bonett and Price's, widened likewise.
+Interval PairedShareInterval(const Series& differences);
+
+// MeanInterval() for KL, in which spans differ by a factor rather than by an offset.
 Interval KlInterval(const Series& kl);
 
 // The ratio's leaves out 1 exactly when the difference's leaves out 0.

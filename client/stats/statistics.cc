@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -49,8 +50,10 @@ Percentiles PercentilesOf(const Series& series) {
 double MeanProduct(const Series& a, double center_a, const Series& b, double center_b) {
   double sum = 0;
   for (size_t span = 0; span < a.size(); ++span) {
+    const double weight =
+        static_cast<double>(a.front().size()) / static_cast<double>(a[span].size());
     for (size_t i = 0; i < a[span].size(); ++i) {
-      sum += (a[span][i] - center_a) * (b[span][i] - center_b);
+      sum += weight * (a[span][i] - center_a) * (b[span][i] - center_b);
     }
   }
   return sum / static_cast<double>(a.size() * a.front().size());
@@ -72,6 +75,48 @@ Interval Top1Interval(const Series& top1, const ArmStatistics& arm) {
   if (arm.top1.value < 1 || arm.kl.At(1) <= 0) return Clamped(MeanInterval(top1), 0, 1);
   // No resample has a miss if the tokens have none. This is the binomial's bound for that case.
   return {std::pow(0.025, 1 / static_cast<double>(arm.tokens)), 1};
+}
+
+Series FlagsOf(const SpanList& spans, bool AnswerFigures::*flag) {
+  Series series;
+  for (const SpanTokens& span : spans) {
+    std::vector<double>& flags = series.emplace_back();
+    for (const AnswerFigures& answer : span.figures.answers) flags.push_back(answer.*flag ? 1 : 0);
+  }
+  return series;
+}
+
+Estimate EstimateOf(const Series& series, Interval (*interval)(const Series&)) {
+  if (std::ssize(series) < kFewestSpans) return {MeanOf(series)};
+  return {MeanOf(series), interval(series)};
+}
+
+void PoolAnswers(const SpanList& spans, ArmStatistics& arm) {
+  arm.exact = EstimateOf(FlagsOf(spans, &AnswerFigures::exact), ShareInterval);
+  arm.ref_exact = EstimateOf(FlagsOf(spans, &AnswerFigures::ref_exact), ShareInterval);
+  for (const SpanTokens& span : spans) {
+    const auto prompt = static_cast<uint64_t>(span.figures.answers.front().answer.begin);
+    const int64_t length =
+        span.sample.context > 0 ? span.sample.context : static_cast<int64_t>(std::bit_ceil(prompt));
+    for (const auto& [answer, exact, ref_exact] : span.figures.answers) {
+      if (!answer.depth) continue;
+      DepthBin& bin = arm.by_depth[length].at(
+          std::min(static_cast<int>(*answer.depth * kDepthBins), kDepthBins - 1));
+      ++bin.answers;
+      bin.exact += exact ? 1 : 0;
+      bin.ref_exact += ref_exact ? 1 : 0;
+    }
+  }
+}
+
+Estimate PairAnswers(const SpanList& a, const SpanList& b) {
+  Series differences = FlagsOf(a, &AnswerFigures::exact);
+  const Series others = FlagsOf(b, &AnswerFigures::exact);
+  for (size_t span = 0; span < differences.size(); ++span) {
+    for (size_t i = 0; i < differences[span].size(); ++i)
+      differences[span][i] -= others[span].at(i);
+  }
+  return EstimateOf(differences, PairedShareInterval);
 }
 
 // Keeps the spans whose ends `others` has too, in the order of their ends.
@@ -96,6 +141,7 @@ double DeltaP(const TokenFigures& figures, size_t token) {
 std::string WhyNoInterval(const std::vector<SpanTokens>& spans) {
   const int64_t scored = std::ssize(spans.front().figures.kl);
   if (std::ssize(spans) < kFewestSpans) return "one span cannot show how much spans differ";
+  if (!spans.front().figures.answers.empty()) return "";
   if (scored < kFewestScored) {
     return fmt::format("a span has fewer than {} scored tokens", kFewestScored);
   }
@@ -120,7 +166,6 @@ ArmStatistics Pool(std::vector<SpanTokens> spans) {
   ArmStatistics arm{.arm = first.arm,
                     .condition = first.sample.condition(),
                     .spans = std::ssize(spans),
-                    .tokens = std::ssize(spans) * std::ssize(first.figures.kl),
                     .mean_kl = {MeanOf(kl)},
                     .kl = PercentilesOf(kl),
                     .top1 = {MeanOf(top1)},
@@ -132,6 +177,8 @@ ArmStatistics Pool(std::vector<SpanTokens> spans) {
                     .ppl_ratio = {std::exp(MeanOf(added_nll))},
                     .nll_correlation = Correlation(nll, ref_nll),
                     .why_no_interval = WhyNoInterval(spans)};
+  for (const std::vector<double>& span : kl) arm.tokens += std::ssize(span);
+  if (!first.figures.answers.empty()) PoolAnswers(spans, arm);
   if (!arm.why_no_interval.empty()) return arm;
   arm.mean_kl.interval = KlInterval(kl);
   arm.top1.interval = Top1Interval(top1, arm);
@@ -152,6 +199,7 @@ std::optional<PairedKl> PairKl(std::vector<SpanTokens> a, std::vector<SpanTokens
   PairedKl paired{.difference = {mean_a - mean_b},
                   .identical = kl_a == kl_b,
                   .why_no_interval = WhyNoInterval(a)};
+  if (!a.front().figures.answers.empty()) paired.exact = PairAnswers(a, b);
   if (!paired.why_no_interval.empty()) return paired;
   const PairedIntervals intervals = PairedKlIntervals(kl_a, kl_b);
   paired.difference.interval = intervals.difference;

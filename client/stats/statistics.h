@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,6 +48,15 @@ struct Percentiles {
   double At(double share) const;  // `share` is one of kPercentiles'.
 };
 
+inline constexpr int kDepthBins = 5;
+
+// The answers whose depths lie in one fifth of the context.
+struct DepthBin {
+  int answers = 0;
+  int exact = 0;
+  int ref_exact = 0;
+};
+
 // One arm in one condition, over all the tokens of the spans that it has run.
 struct ArmStatistics {
   std::string arm;
@@ -66,6 +76,11 @@ struct ArmStatistics {
   Estimate ppl_ratio;                     // ppl / ref_ppl
   std::optional<double> nll_correlation;  // Empty if either series is constant.
   std::string why_no_interval;            // Empty if there are intervals.
+  // These are only for samples with answers.
+  std::optional<Estimate> exact;
+  std::optional<Estimate> ref_exact;
+  // By the context's length, which for a file's samples is rounded up to a power of two.
+  std::map<int64_t, std::array<DepthBin, kDepthBins>> by_depth;
 };
 
 // Arm A against arm B, on the same tokens.
@@ -74,6 +89,7 @@ struct PairedKl {
   std::optional<Interval> ratio;  // Of A's to B's. Also empty if either is 0.
   bool identical = false;         // Every token has the same KL under both.
   std::string why_no_interval;
+  std::optional<Estimate> exact;  // That of A less that of B, on samples with answers.
 
   bool larger_than_noise() const {
     return difference.interval && (difference.interval->low > 0 || difference.interval->high < 0);
@@ -82,7 +98,7 @@ struct PairedKl {
 
 double DeltaP(const TokenFigures& figures, size_t token);
 
-// In these three, the spans are one arm's in one condition: at least one, all of one length.
+// In these three, the spans are one arm's in one condition: at least one. Each counts alike.
 
 // Empty if they are enough for an interval.
 std::string WhyNoInterval(const std::vector<SpanTokens>& spans);

@@ -13,7 +13,7 @@ namespace {
 HurtToken TokenAt(const SpanTokens& span, size_t i) {
   const std::string& text = span.text;
   const int64_t begin = span.offsets.at(i);
-  const int64_t end = span.offsets.at(i + 1);
+  const int64_t end = span.End(i);
   const int64_t lead = LeadStart(text, begin);
   // An empty token is part of the character that follows.
   int64_t whole = std::min(std::max(end, begin + 1), std::ssize(text));

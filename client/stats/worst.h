@@ -11,6 +11,12 @@ namespace kvlab {
 
 // Among the text's tokens, from 0.
 inline int64_t PositionOf(const SpanTokens& span, size_t token) {
+  auto left = static_cast<int64_t>(token);
+  for (const AnswerFigures& figures : span.figures.answers) {
+    const Answer& answer = figures.answer;
+    if (answer.begin + left < answer.end) return answer.begin + left;
+    left -= answer.end - answer.begin;
+  }
   return span.sample.span_end - std::ssize(span.figures.kl) + static_cast<int64_t>(token);
 }
 

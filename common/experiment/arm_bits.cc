@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "common/experiment/eviction.h"
 #include "common/experiment/layers.h"
 
 namespace kvlab {
@@ -9,17 +10,24 @@ namespace {
 
 // What `some` of the layers add to the mean over `all`.
 double ShareOfBits(const Quantizer& quantizer, Side side, const CacheShapes& some,
-                   const CacheShapes& all, const SpanSize& span) {
+                   const CacheShapes& all, const SpanSize& span,
+                   const std::optional<Eviction>& evict = {}) {
   double total = 0;
   for (const CacheShape& cache : all) total += cache.values(side) * cache.Held(span.length);
-  std::map<std::pair<int, int64_t>, double> values_by_kind;
+  std::map<std::tuple<int, int64_t, std::optional<int64_t>>, double> values_by_kind;
   for (const CacheShape& cache : some) {
-    values_by_kind[{cache.dim(side), cache.window}] += cache.values(side) * cache.Held(span.length);
+    std::optional<int64_t> dropped;
+    if (evict && cache.window == 0) {
+      dropped = span.context - KeptTokens(*evict, span.context, all, cache.layer);
+    }
+    values_by_kind[{cache.dim(side), cache.window, dropped}] +=
+        cache.values(side) * cache.Held(span.length);
   }
   double bits = 0;
   for (const auto& [kind, values] : values_by_kind) {
-    bits += values / total *
-            ExpectedBits(quantizer, kind.first, {span.context, span.length, kind.second});
+    const auto& [dim, window, dropped] = kind;
+    bits +=
+        values / total * ExpectedBits(quantizer, dim, {span.context, span.length, window, dropped});
   }
   return bits;
 }
@@ -38,7 +46,7 @@ std::optional<double> ExpectedArmBits(const Arm& arm, Side side, const CacheShap
     const CacheShapes coded = CachesCodedBy(*quantizer, arm, side, caches);
     if (coded.empty()) continue;
     if (quantizer->codec.scripted() || quantizer->keep.high.scripted()) return std::nullopt;
-    mean += ShareOfBits(*quantizer, side, coded, caches, span);
+    mean += ShareOfBits(*quantizer, side, coded, caches, span, arm.evict);
   }
   return mean;
 }

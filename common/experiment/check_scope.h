@@ -67,4 +67,12 @@ class CheckScope {
   std::string label_;
 };
 
+inline constexpr size_t kMaxEntries =
+    1000;  // Of each list: ends, contexts, depths, arms and so on.
+
+inline void CheckCount(const CheckScope& scope, std::string_view key, size_t count, size_t least) {
+  scope.Require(count >= least && count <= kMaxEntries, key,
+                fmt::format("has {} entries; allowed: {} to {}", count, least, kMaxEntries));
+}
+
 }  // namespace kvlab

@@ -5,10 +5,12 @@
 #include <set>
 
 #include "common/experiment/attachments.h"
+#include "common/experiment/eviction.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/match_bits.h"
 #include "common/experiment/quantizer_checks.h"
 #include "common/experiment/sample_label.h"
+#include "common/experiment/sampling_checks.h"
 #include "common/quantizer/bits.h"
 #include "common/quantizer/quantizer.h"
 
@@ -16,22 +18,14 @@ namespace kvlab {
 namespace {
 
 constexpr size_t kMaxNameBytes = 100;
-constexpr size_t kMaxEntries = 1000;  // Of each list: ends, contexts, depths, arms and so on.
 constexpr size_t kMaxJobs = 100000;
-constexpr int64_t kMaxScored = int64_t{1} << 18;
 constexpr double kMaxRopeFactor = 1024;
-constexpr int64_t kMaxEnd = int64_t{1} << 24;
 
 void CheckName(const CheckScope& scope, std::string_view name) {
   scope.Require(!name.empty() && name.size() <= kMaxNameBytes, "name",
                 fmt::format("has {} bytes; allowed: 1 to {}", name.size(), kMaxNameBytes));
   scope.Require(Printable(name) == name, "name",
                 fmt::format("{} has a control character", Quoted(name)));
-}
-
-void CheckCount(const CheckScope& scope, std::string_view key, size_t count, size_t least) {
-  scope.Require(count >= least && count <= kMaxEntries, key,
-                fmt::format("has {} entries; allowed: {} to {}", count, least, kMaxEntries));
 }
 
 // Checks the names of a list's entries, and then each entry with check(scope, entry).
@@ -45,42 +39,6 @@ void CheckEntries(std::string_view kind, const std::vector<Entry>& entries, cons
     scope.Require(names.insert(entries[i].name).second, "name", "is used twice");
     check(scope, entries[i]);
   }
-}
-
-void CheckDistinct(const CheckScope& scope, std::string_view key,
-                   const std::vector<int64_t>& values, int64_t most) {
-  CheckCount(scope, key, values.size(), 1);
-  std::set<int64_t> seen;
-  for (const int64_t value : values) {
-    scope.InRange(key, value, 1, most);
-    scope.Require(seen.insert(value).second, key, fmt::format("has {} twice", value));
-  }
-}
-
-void CheckRecall(const CheckScope& scope, const Spans& spans) {
-  CheckCount(scope, "recall", spans.recall.size(), 0);
-  std::set<double> seen;
-  for (const double depth : spans.recall) {
-    scope.InRange("recall", depth, 0, 1);
-    scope.Require(seen.insert(depth).second, "recall", fmt::format("has {} twice", depth));
-  }
-  const int64_t context = std::ranges::min(spans.contexts);
-  scope.Require(spans.recall.empty() || context >= spans.scored, "recall",
-                fmt::format("needs room for a copy of the {} scored tokens, and the context has {}",
-                            spans.scored, context));
-}
-
-void CheckSpans(const CheckScope& scope, const Spans& spans) {
-  scope.InRange("scored", spans.scored, 1, kMaxScored);
-  CheckDistinct(scope, "context", spans.contexts, kMaxSpanTokens - spans.scored);
-  CheckDistinct(scope, "ends", spans.ends, kMaxEnd);
-  const int64_t context = std::ranges::max(spans.contexts);
-  const int64_t end = std::ranges::min(spans.ends);
-  scope.Require(
-      end >= context + spans.scored, "ends",
-      fmt::format("has {}; a span of {} context and {} scored tokens cannot end before {}", end,
-                  context, spans.scored, context + spans.scored));
-  CheckRecall(scope, spans);
 }
 
 // Calls check(scope, quantizer, side) for the arm's own quantizers and for those of its rules.
@@ -141,6 +99,9 @@ void CheckMatch(const CheckScope& scope, const Arm& arm, Side side, const Experi
       target->side(side).keep.match_bits.empty(), "match_bits",
       fmt::format("is {}, whose {} use match_bits themselves", Quoted(name), SideName(side)));
   CheckNotTemplate(scope, "match_bits", name, experiment);
+  scope.Require(!experiment.spans.have_answers(), "match_bits",
+                "needs spans of one length, and samples with answers differ");
+  scope.Require(!arm.evict && !target->evict, "match_bits", "does not combine with evict");
   for (const Arm* end : {&arm, target}) {
     const Quantizer& quantizer = end->side(side);
     const std::string whose = fmt::format("the {} of {}", SideName(side), Quoted(end->name));
@@ -190,6 +151,7 @@ void CheckCalibrationFillsGroup(const CheckScope& scope, const Codec& codec,
 
 void CheckSides(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
   CheckLayerRules(scope, arm);
+  if (arm.evict) CheckEviction(scope.Inside("evict"), *arm.evict, experiment);
   CheckEachQuantizer(
       scope, arm, [&](const CheckScope& inner, const Quantizer& quantizer, Side side) {
         CheckQuantizer(inner, quantizer, side, experiment.calibration.has_value());
@@ -205,6 +167,7 @@ void CheckArm(const CheckScope& scope, const Arm& arm, const Experiment& experim
     CheckMatch(scope.Inside(SideName(side)).Inside("keep"), arm, side, experiment);
   }
   if (arm.reported_kl.empty()) return;
+  scope.Require(!experiment.spans.have_answers(), "reported_kl", "needs [spans]");
   const size_t ends = experiment.spans.ends.size();
   scope.Require(arm.reported_kl.size() == ends, "reported_kl",
                 fmt::format("has {} figures for {} spans", arm.reported_kl.size(), ends));
@@ -265,8 +228,30 @@ void CheckProbeBar(const CheckScope& scope, const Bar& bar, const Experiment& ex
   scope.Require(!bar.value_bits_at_most, "value_bits_at_most", kIdle);
 }
 
+void CheckControl(const CheckScope& scope, std::string_view key, const std::string& name,
+                  const Bar& bar, const Experiment& experiment) {
+  CheckNamesArm(scope, key, name, experiment);
+  CheckNotTemplate(scope, key, name, experiment);
+  scope.Require(std::ranges::count(bar.arms, name) == 0, "arms",
+                fmt::format("has {}, the arm that it compares against", Quoted(name)));
+}
+
+void CheckExactBar(const CheckScope& scope, const Bar& bar, const Experiment& experiment) {
+  scope.Require(experiment.spans.have_answers(), "exact_at_least", "needs [samples] or [needles]");
+  scope.Require(!bar.spans, "spans",
+                "has no meaning beside exact_at_least, which pools the samples");
+  scope.Require(bar.at_least > 0 && bar.at_least <= (bar.relative_to.empty() ? 1 : 100),
+                "exact_at_least",
+                fmt::format("is {}; allowed: a share above 0, such as 0.9", bar.at_least));
+  if (bar.relative_to.empty() || bar.relative_to == kReferenceName) return;
+  CheckControl(scope, "relative_to", bar.relative_to, bar, experiment);
+}
+
 void CheckBar(const CheckScope& scope, const Bar& bar, const Experiment& experiment) {
-  if (bar.spans) scope.InRange("spans", *bar.spans, 1, std::ssize(experiment.spans.ends));
+  // A file's samples are checked again once they are counted.
+  const int64_t spans =
+      experiment.spans.ends.empty() ? kMaxSamples : std::ssize(experiment.spans.ends);
+  if (bar.spans) scope.InRange("spans", *bar.spans, 1, spans);
   if (bar.test == BarTest::kProbeAtLeast) return CheckProbeBar(scope, bar, experiment);
 
   if (bar.bits_at_most) scope.InRange("bits_at_most", *bar.bits_at_most, 1, 64);
@@ -280,10 +265,9 @@ void CheckBar(const CheckScope& scope, const Bar& bar, const Experiment& experim
                   fmt::format("has {} twice", Quoted(arm)));
   }
   if (bar.test == BarTest::kKlAtMost) {
-    CheckNamesArm(scope, "kl_at_most", bar.kl_at_most, experiment);
-    CheckNotTemplate(scope, "kl_at_most", bar.kl_at_most, experiment);
-    scope.Require(std::ranges::count(bar.arms, bar.kl_at_most) == 0, "arms",
-                  fmt::format("has {}, the arm that it compares against", Quoted(bar.kl_at_most)));
+    CheckControl(scope, "kl_at_most", bar.kl_at_most, bar, experiment);
+  } else if (bar.test == BarTest::kExactAtLeast) {
+    CheckExactBar(scope, bar, experiment);
   } else {
     scope.OneOf("gap", bar.gap, NamesOf(experiment.gaps));
     scope.Require(
@@ -334,7 +318,7 @@ void CheckExperiment(const Experiment& experiment) {
   top.Require(experiment.name.find_first_not_of("0123456789") != std::string::npos, "name",
               fmt::format("{} would be taken for an experiment's id", Quoted(experiment.name)));
   CheckSources(experiment);
-  CheckSpans(top.Inside("spans"), experiment.spans);
+  CheckSampling(experiment);
   CheckAttachments(experiment);
   top.Require(experiment.extends >= 0, "extends", "is no experiment's id");
   if (experiment.dump) {
@@ -372,6 +356,9 @@ void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches) {
   CheckEntries("arm", experiment.arms, check_arm);
   CheckEntries("matched arm", experiment.matched_arms, check_arm);
   CheckEntries("arm", experiment.arms, [&](const CheckScope& scope, const Arm& arm) {
+    scope.Require(
+        !arm.evict || std::ranges::count(caches, 0, &CacheShape::window) > 0, "evict",
+        "needs a layer that sees the whole context, and all of this model's have a window");
     for (const Side side : {Side::kKeys, Side::kValues}) {
       CheckMatchFitsHead(scope.Inside(SideName(side)).Inside("keep"), arm, side, experiment,
                          caches);

@@ -48,6 +48,9 @@ struct Calibration {
 
 // The span that ends at `e` is tokens [e - context - scored, e). Each condition, which is a
 // context and a recall depth, is run at each end.
+//
+// Samples with answers take their place under the same labels: `ends` are then their numbers from
+// 1, and `scored` is 0. A file's samples share the context 0, and are counted when it is read.
 struct Spans {
   std::vector<int64_t> contexts;
   int64_t scored = 0;
@@ -55,8 +58,25 @@ struct Spans {
   // Where in the context a copy of the scored tokens is planted, from 0 to 1. Empty: none is.
   std::vector<double> recall;
 
+  bool have_answers() const { return scored == 0; }
   bool operator==(const Spans&) const = default;
 };
+
+enum class NeedleValues { kNumber, kUuid };
+
+// Facts that are hidden in the text, and asked for after it. The counts are for each sample.
+struct Needles {
+  int questions = 8;
+  int distractors = 0;  // Facts that are not asked for.
+  int hops = 0;         // Keys between the one that is asked for and the value.
+  NeedleValues values = NeedleValues::kNumber;
+  int64_t seed = 1;
+
+  int facts() const { return questions * (hops + 1) + distractors; }
+  bool operator==(const Needles&) const = default;
+};
+
+inline constexpr int kMostFacts = 1024;
 
 // A script quantizer's file, frozen with the experiment.
 struct Script {
@@ -102,6 +122,31 @@ struct LayerRule {
   bool operator==(const LayerRule&) const = default;
 };
 
+enum class EvictMethod {
+  kStreamingLlm,
+  kKnorm,
+  kKeydiff,
+  kTova,
+  kSnapkv,
+  kPyramidkv,
+  kExpectedAttention,
+  kScript
+};
+
+// Drops context tokens from the layers that have no window, once the context has been read.
+struct Eviction {
+  EvictMethod method = EvictMethod::kStreamingLlm;
+  double ratio = 0;
+  bool adaptive = false;
+  int64_t sinks = 4;
+  int64_t window = 64;
+  int pool = 5;
+  double beta = 20;
+  Codec scorer;  // Under kScript.
+
+  bool operator==(const Eviction&) const = default;
+};
+
 struct Arm {
   std::string name;
   Quantizer keys;
@@ -110,6 +155,7 @@ struct Arm {
   // or if an override makes it incomparable.
   std::vector<double> reported_kl;
   std::vector<LayerRule> layers;
+  std::optional<Eviction> evict;
 
   // In the layers that no rule names. See QuantizerAt() in common/experiment/layers.h.
   const Quantizer& side(Side side) const { return side == Side::kKeys ? keys : values; }
@@ -137,7 +183,10 @@ struct Gap {
   bool operator==(const Gap&) const = default;
 };
 
-enum class BarTest { kKlAtMost, kClosesGap, kProbeAtLeast };
+enum class BarTest { kKlAtMost, kClosesGap, kProbeAtLeast, kExactAtLeast };
+
+// In Bar::relative_to, the unquantized pass.
+inline constexpr const char* kReferenceName = "reference";
 
 struct Bar {
   std::string name;
@@ -150,11 +199,16 @@ struct Bar {
   double closes = 0;
   std::string probe;  // kProbeAtLeast, with `figure` and `at_least`.
   std::string figure;
-  double at_least = 0;
+  double at_least = 0;  // For kExactAtLeast too.
   std::optional<double> bits_at_most;
   std::optional<double> value_bits_at_most;
   bool after_the_fact = false;  // It was added by an extension, when results could be known.
+  std::string relative_to;  // kExactAtLeast: whose `exact` is multiplied by `at_least`. Optional.
 
+  // The arm that its test names. Empty if there is none.
+  std::string control() const {
+    return relative_to == kReferenceName ? "" : kl_at_most + relative_to;
+  }
   bool operator==(const Bar&) const = default;
 };
 
@@ -178,7 +232,8 @@ struct Experiment {
   std::vector<Probe> probes;
   std::vector<Gap> gaps;
   std::vector<Bar> bars;
-  // What the command line changed, of: model, weights, rope, text, calibration, spans, arms.
+  // What the command line changed, of: model, weights, rope, text, calibration, samples, spans,
+  // arms.
   std::vector<std::string> overridden;
   bool smoke = false;     // Adds a noise job.
   std::string file_text;  // The experiment file itself, for `kvctl show`.
@@ -189,6 +244,9 @@ struct Experiment {
   int64_t extends = 0;                     // The id of the experiment that this one adds to.
   std::vector<std::string> earlier_files;  // The `file_text` of those it extends, oldest first.
   std::optional<DumpRequest> dump;
+  bool sample_file = false;  // `text` is JSON lines, a sample each.
+  std::optional<Needles> needles;
+  int64_t repeats = 0;  // The id of the stored experiment that this one was made from.
 
   bool operator==(const Experiment&) const = default;
 };

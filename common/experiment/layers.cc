@@ -89,6 +89,7 @@ std::vector<const Codec*> CodecsOf(const Arm& arm) {
       codecs.insert(codecs.end(), {&quantizer->codec, &quantizer->keep.high});
     }
   }
+  if (arm.evict) codecs.push_back(&arm.evict->scorer);
   return codecs;
 }
 

@@ -15,7 +15,7 @@ const Quantizer& QuantizerAt(const Arm& arm, Side side, int layer);
 // The arm's own quantizer for that side, then those of its rules.
 std::vector<const Quantizer*> QuantizersOf(const Arm& arm, Side side);
 
-// The low and high codecs of all those, on both sides.
+// The low and high codecs of all those, on both sides, and its eviction's scorer.
 std::vector<const Codec*> CodecsOf(const Arm& arm);
 // Those of its arms and matched arms.
 std::vector<const Codec*> CodecsOf(const Experiment& experiment);

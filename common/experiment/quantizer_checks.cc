@@ -27,6 +27,7 @@ void CheckNoGridSettings(const CheckScope& scope, const Codec& codec, std::strin
   scope.Require(codec.gain == plain.gain && codec.gain_rule == plain.gain_rule, "gain", idle);
   scope.Require(codec.hadamard_width == plain.hadamard_width, "hadamard_width", idle);
   scope.Require(codec.signs == plain.signs, "sign_seed", idle);
+  scope.Require(codec.balance == plain.balance, "balance", idle);
 }
 
 void CheckGridSettings(const CheckScope& scope, const Codec& codec) {
@@ -73,6 +74,16 @@ bool IsFittedGrid(const Codec& codec) {
   return codec.grid == kDictionaryGrid || LevelsOf(codec.grid) == Levels::kFitted;
 }
 
+void CheckBalance(const CheckScope& scope, const Codec& codec) {
+  if (codec.balance == 0) return;
+  scope.InRange("balance", codec.balance, 2, kMaxGroup);
+  scope.Require(
+      codec.axis == Axis::kToken || codec.balance == codec.group, "balance",
+      fmt::format("is {}; on axis \"channel\" it is the group, {}", codec.balance, codec.group));
+  scope.Require(!IsFittedGrid(codec) && codec.ledger == KeyGrouping::kNone, "balance",
+                "does not combine with a fitted grid or a ledger");
+}
+
 void CheckCalibrated(const CheckScope& scope, const Codec& codec) {
   constexpr std::string_view kFitted = "is fitted on text, and the file has no [calibration]";
   scope.Require(!IsFittedGrid(codec), "grid", fmt::format("\"{}\" {}", codec.grid, kFitted));
@@ -109,6 +120,7 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
   scope.InRange("gain", codec.gain, 0.01, 100);
   CheckDictionary(scope, codec);
   CheckHadamard(scope, codec);
+  CheckBalance(scope, codec);
   if (codec.axis == Axis::kChannel) {
     constexpr std::string_view kClash = "has no meaning on axis \"channel\"";
     scope.Require(codec.boost == 0, "boost", kClash);
@@ -185,7 +197,11 @@ void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side si
   inner.Require(codec.axis == Axis::kToken || keep.block % codec.group == 0, "block",
                 fmt::format("is {}; on axis \"channel\" it is a multiple of the group, {}",
                             keep.block, codec.group));
+  inner.Require(keep.block % codec.block() == 0, "block",
+                fmt::format("is {}; it is a multiple of balance, {}", keep.block, codec.balance));
   const CheckScope high = inner.Inside("as");
+  high.Require(keep.high.balance == 0, "balance",
+               "cannot make a high copy, which is needed before its block is complete");
   high.Require(keep.high.axis == Axis::kToken, "axis",
                "\"channel\" cannot make a high copy, which is needed before its block is complete");
   CheckCodec(high, keep.high, side, has_calibration);

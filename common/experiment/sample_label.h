@@ -48,6 +48,13 @@ inline std::vector<SampleLabel> LabelsOf(const Spans& spans) {
   return labels;
 }
 
+// Spans::ends of so many samples with answers.
+inline std::vector<int64_t> SampleNumbers(int64_t count) {
+  std::vector<int64_t> numbers;
+  for (int64_t number = 1; number <= count; ++number) numbers.push_back(number);
+  return numbers;
+}
+
 inline size_t CountConditions(const Spans& spans) {
   return spans.contexts.size() * (spans.recall.empty() ? 1 : spans.recall.size());
 }
@@ -56,6 +63,10 @@ inline size_t CountConditions(const Spans& spans) {
 inline std::string ContextText(const Condition& condition) {
   if (!condition.recall) return std::to_string(condition.context);
   return fmt::format("{}, recall {}", condition.context, *condition.recall);
+}
+
+inline std::string ConditionTitle(const Condition& condition) {
+  return condition.context == 0 ? "Samples" : "Context " + ContextText(condition);
 }
 
 }  // namespace kvlab

@@ -16,7 +16,7 @@ void WarnOfRecords(const TextSpec& text, std::vector<std::string>& warnings) {
     if (names.find(fmt::format("{} + ", ending)) == std::string::npos) continue;
     const std::string warning = fmt::format(
         "{} is read as plain text, so its JSON keys, quotes and escapes are tokens too; save the "
-        "records' text in a file of its own",
+        "records' text in a file of its own, or give prompts and answers as [samples]",
         Printable(text.source));
     if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
   }
@@ -37,7 +37,7 @@ void WarnOfOverlap(Spans spans, std::vector<std::string>& warnings) {
 
 std::vector<std::string> WarningsOf(const Experiment& experiment) {
   std::vector<std::string> warnings;
-  WarnOfRecords(experiment.text, warnings);
+  if (!experiment.sample_file) WarnOfRecords(experiment.text, warnings);
   if (experiment.calibration) WarnOfRecords(experiment.calibration->text, warnings);
   WarnOfOverlap(experiment.spans, warnings);
   return warnings;

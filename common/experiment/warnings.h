@@ -14,4 +14,7 @@ std::vector<std::string> WarningsOf(const Experiment& experiment);
 // For ArmResult::clamped.
 std::string ClampWarning(const std::string& arms);
 
+// How the warning starts that answers show nothing.
+inline constexpr const char* kReferenceFails = "the reference itself fails most questions";
+
 }  // namespace kvlab

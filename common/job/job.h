@@ -65,8 +65,18 @@ struct Prepared {
   std::vector<std::string> warnings;  // Of the model's files, a line each.
   bool peak_bits = true;        // Release 0.1.0 counted bits only as the last query sees the cache.
   std::vector<Sample> samples;  // Sorted by label. Release 0.1.0 gave none: they are CutSamples().
+  std::string text;  // Unless it is empty, `offsets` point into it, not into the experiment's.
 
   bool operator==(const Prepared&) const = default;
+};
+
+// Tokens [begin, end) of a sample, which count as one.
+struct Answer {
+  int64_t begin = 0;
+  int64_t end = 0;
+  std::optional<double> depth;  // Where the context states it, from 0 to 1.
+
+  bool operator==(const Answer&) const = default;
 };
 
 // One sample's tokens, with its BOS in place, and the model to run on it.
@@ -74,6 +84,7 @@ struct Span {
   PinnedModel model;
   std::vector<int32_t> tokens;  // [context + scored]
   int64_t context = 0;
+  std::vector<Answer> answers;  // In order, after the context. If any, only they are scored.
 
   int64_t length() const { return static_cast<int64_t>(tokens.size()); }
   int64_t scored() const { return length() - context; }
@@ -85,6 +96,11 @@ struct ArmJob {
   Arm arm;
   std::vector<Table> tables;
   std::vector<Script> scripts;  // Those that the arm names.
+  // Other jobs' work that can share this one's pass. The worker keeps their results for them.
+  std::vector<Span> pack;  // PackOf() its sample, with no model; `span` is the one at `place`.
+  int place = 0;
+  std::vector<Arm> companions;  // Like `arm` they only evict. They change none of its figures.
+  int64_t experiment_id = 0;    // A kept result serves no other experiment.
 };
 
 struct DumpJob {
@@ -112,12 +128,22 @@ struct LayerError {
   bool operator==(const LayerError&) const = default;
 };
 
-// Each vector is [scored]. Every number is finite.
+// Exact: each of its tokens is the argmax, so greedy decoding gives it.
+struct AnswerFigures {
+  Answer answer;
+  bool exact = false;
+  bool ref_exact = false;
+
+  bool operator==(const AnswerFigures&) const = default;
+};
+
+// Each vector but the last is [scored]. Every number is finite.
 struct TokenFigures {
   std::vector<float> kl;            // Nats.
   std::vector<float> log_prob;      // Of the true token, under the arm.
   std::vector<float> ref_log_prob;  // The same under the reference.
   std::vector<uint8_t> top1;        // 1 where the two argmaxes are equal.
+  std::vector<AnswerFigures> answers;
 
   bool operator==(const TokenFigures&) const = default;
 };

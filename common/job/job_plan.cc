@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "common/experiment/eviction.h"
 #include "common/experiment/match_bits.h"
 #include "common/experiment/sample_label.h"
 #include "common/job/scripts.h"
@@ -10,14 +11,30 @@
 namespace kvlab {
 namespace {
 
-Span SpanOf(const Sample& sample, const Prepared& prepared, const std::vector<int32_t>& tokens) {
-  Span span{prepared.model};
+Span SpanOf(const Sample& sample, const Spans& spans, const Prepared& prepared,
+            const std::vector<int32_t>& tokens) {
+  Span span{.context = sample.questions_from};
   for (const SamplePart& part : sample.parts) {
+    const int64_t begin = span.length();
     span.tokens.insert(span.tokens.end(), tokens.begin() + part.begin, tokens.begin() + part.end);
-    if (!part.scored) span.context = span.length();
+    if (!part.scored) continue;
+    if (span.context == 0) span.context = begin;
+    if (spans.have_answers()) span.answers.push_back({begin, span.length(), part.depth});
   }
   if (prepared.bos) span.tokens.front() = *prepared.bos;
   return span;
+}
+
+// A sample's jobs run in the order of the arms, so the first brings the later ones along.
+std::vector<Arm> CompanionsOf(const Arm& arm, const std::vector<Arm>& arms) {
+  constexpr size_t kMostCompanions = 15;
+  std::vector<Arm> companions;
+  if (!OnlyEvicts(arm)) return companions;
+  for (auto other = std::ranges::find(arms, arm.name, &Arm::name) + 1;
+       other != arms.end() && companions.size() < kMostCompanions; ++other) {
+    if (OnlyEvicts(*other)) companions.push_back(*other);
+  }
+  return companions;
 }
 
 void AppendTables(const Prepared& prepared, const std::string& owner, std::vector<Table>& tables) {
@@ -42,7 +59,8 @@ std::vector<JobKey> PlanJobs(const Experiment& experiment) {
 
 Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared,
                const std::vector<int32_t>& tokens) {
-  Span span = SpanOf(FindSample(prepared.samples, job.sample), prepared, tokens);
+  Span span = SpanOf(FindSample(prepared.samples, job.sample), experiment.spans, prepared, tokens);
+  span.model = prepared.model;
   const SpanSize counted = CountedSpan(experiment.spans, span.context, prepared.peak_bits);
   const auto arm_work = [&](const Arm& arm) {
     ArmJob work{std::move(span), ResolveArm(experiment, arm, prepared.caches, counted)};
@@ -51,7 +69,16 @@ Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& 
     return work;
   };
   if (job.kind == JobKind::kArm) {
-    return {.arm = arm_work(*std::ranges::find(experiment.arms, job.arm, &Arm::name))};
+    ArmJob work = arm_work(*std::ranges::find(experiment.arms, job.arm, &Arm::name));
+    work.experiment_id = job.experiment_id;
+    if (experiment.spans.have_answers()) {
+      for (const Sample& sample : PackOf(prepared.samples, job.sample)) {
+        if (sample.label < job.sample) ++work.place;
+        work.pack.push_back(SpanOf(sample, experiment.spans, prepared, tokens));
+      }
+    }
+    if (work.pack.empty()) work.companions = CompanionsOf(work.arm, experiment.arms);
+    return {.arm = std::move(work)};
   }
   if (job.kind == JobKind::kDump) {
     const bool decoded = !experiment.arms.empty();

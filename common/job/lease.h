@@ -30,6 +30,7 @@ inline std::string Describe(const JobKey& job) {
                            : job.kind == JobKind::kProbes ? "probes"
                            : job.kind == JobKind::kNoise  ? "noise"
                                                           : "dump";
+  if (job.sample.context == 0) return fmt::format("{} (sample {})", work, job.sample.span_end);
   return fmt::format("{} (context {}, end {})", work, ContextText(job.sample.condition()),
                      job.sample.span_end);
 }

@@ -4,6 +4,12 @@
 
 namespace kvlab {
 
+int64_t Sample::length() const {
+  int64_t tokens = 0;
+  for (const SamplePart& part : parts) tokens += part.end - part.begin;
+  return tokens;
+}
+
 std::vector<Sample> CutSamples(const Spans& spans) {
   std::vector<Sample> samples;
   for (const SampleLabel& label : LabelsOf(spans)) {
@@ -25,6 +31,30 @@ std::vector<Sample> CutSamples(const Spans& spans) {
 
 const Sample& FindSample(const std::vector<Sample>& samples, const SampleLabel& label) {
   return *std::ranges::lower_bound(samples, label, {}, &Sample::label);
+}
+
+std::span<const Sample> PackOf(const std::vector<Sample>& samples, const SampleLabel& label) {
+  constexpr int64_t kMostPacked = 128;
+  const int64_t own =
+      std::ranges::lower_bound(samples, label, {}, &Sample::label) - samples.begin();
+  const int64_t count = std::ssize(samples);
+  if (own == count || samples[own].label != label) return {};
+  // No pack crosses a multiple of kMostPacked, which bounds the search.
+  const int64_t limit = std::min(count, (own / kMostPacked + 1) * kMostPacked);
+  for (int64_t first = own / kMostPacked * kMostPacked;;) {
+    int64_t end = first;
+    for (int64_t tokens = 0; end < limit; ++end) {
+      const int64_t length = samples[end].length();
+      tokens += length;
+      if (length > kLongestPacked || tokens > kPackTokens ||
+          samples[end].label.condition() != samples[first].label.condition()) {
+        break;
+      }
+    }
+    end = std::max(end, first + 1);
+    if (own < end) return std::span(samples).subspan(first, end - first > 1 ? end - first : 0);
+    first = end;
+  }
 }
 
 }  // namespace kvlab

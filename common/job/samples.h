@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "common/experiment/sample_label.h"
@@ -12,15 +13,19 @@ struct SamplePart {
   int64_t begin = 0;
   int64_t end = 0;
   bool scored = false;
+  std::optional<double> depth;  // Answer::depth
 
   bool operator==(const SamplePart&) const = default;
 };
 
-// One sequence for the model to read. Only its last part is scored.
+// One sequence for the model to read. Its last part is scored; only samples with answers score
+// others too.
 struct Sample {
   SampleLabel label;
   std::vector<SamplePart> parts;
+  int64_t questions_from = 0;  // Where its context ends, if that is before the first scored part.
 
+  int64_t length() const;
   bool operator==(const Sample&) const = default;
 };
 
@@ -29,5 +34,12 @@ std::vector<Sample> CutSamples(const Spans& spans);
 
 // `samples` are sorted by label, and have that one.
 const Sample& FindSample(const std::vector<Sample>& samples, const SampleLabel& label);
+
+// The samples that go through the model together with that one, so that each layer's weights are
+// read once for all: a run of short ones of one condition. Empty if it runs alone, or is unknown.
+std::span<const Sample> PackOf(const std::vector<Sample>& samples, const SampleLabel& label);
+
+inline constexpr int64_t kLongestPacked = 2048;
+inline constexpr int64_t kPackTokens = 16384;
 
 }  // namespace kvlab

@@ -29,6 +29,11 @@ size_t TokenLength(std::string_view code) {
 
 bool Scripted(const Arm& arm) { return std::ranges::any_of(CodecsOf(arm), &Codec::scripted); }
 
+bool QuantizesByScript(Arm arm) {
+  arm.evict.reset();
+  return Scripted(arm);
+}
+
 const Script& ScriptOf(const Codec& codec, const std::vector<Script>& scripts) {
   const auto found = std::ranges::find(scripts, codec.script, &Script::sha256);
   if (found == scripts.end()) Refuse("the experiment lacks the script {}", codec.script);

@@ -10,6 +10,8 @@ namespace kvlab {
 
 // In any layer, side or copy.
 bool Scripted(const Arm& arm);
+// Its bits are then a script's word. A script that only scores tokens states none.
+bool QuantizesByScript(Arm arm);
 
 // Fails if `scripts` lacks the one that `codec` names.
 const Script& ScriptOf(const Codec& codec, const std::vector<Script>& scripts);

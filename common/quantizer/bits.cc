@@ -37,12 +37,16 @@ std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim) {
 
 double CodecBits(const Codec& codec, int head_dim) {
   if (!codec.quantizes()) return kUnquantizedBits;
-  if (codec.axis == Axis::kChannel) return GroupBits(codec, codec.group, codec.bits) / codec.group;
+  // Balancing adds a scale for each line across the groups.
+  const double crossing = codec.balance > 0 ? kUnquantizedBits : 0;
+  if (codec.axis == Axis::kChannel) {
+    return GroupBits(codec, codec.group, codec.bits) / codec.group + crossing / head_dim;
+  }
   double bits = 0;
   for (const GroupExtent& group : GroupLayout(codec, head_dim)) {
     bits += GroupBits(codec, group.end - group.begin, group.bits);
   }
-  return bits / head_dim;
+  return bits / head_dim + crossing / codec.block();
 }
 
 // The cache grows until a block leaves the window, and is larger before each such drop than before
@@ -64,15 +68,17 @@ double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double hig
     }
     return peak / static_cast<double>(span.window);
   }
+  const double kept_flags =
+      span.dropped ? static_cast<double>(span.context) / (2.0 * head_dim * length) : 0;
   const auto bits_at = [&](int64_t query) {
-    const double held = static_cast<double>(query + 1) / length;
+    const double held = static_cast<double>(query + 1 - span.dropped.value_or(0)) / length;
     const double low = unpinned(window.First(query)) / length;
-    return (held - low) * high_bits + low * low_bits + held * pin_flag;
+    return (held - low) * high_bits + low * low_bits + held * pin_flag + kept_flags;
   };
   const int64_t last = span.length - 1;
   const int64_t edge = window.First(last);
   const int64_t before_drop = edge > 0 ? window.Leaves(edge - 1) - 1 : -1;
-  const bool counts = before_drop >= std::max<int64_t>(span.context - 1, 0);
+  const bool counts = before_drop >= std::max<int64_t>(span.context - (span.dropped ? 0 : 1), 0);
   return std::max(bits_at(last), counts ? bits_at(before_drop) : 0);
 }
 
@@ -84,11 +90,16 @@ double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& sp
   const int64_t among = late ? std::min(ranked, span.length - span.context + span.window) : ranked;
   const double attended = std::min(
       1.0, static_cast<double>(ShareOf(keep.attended, ranked)) / static_cast<double>(among));
+  const double dropped = static_cast<double>(span.dropped.value_or(0)) /
+                         static_cast<double>(std::max<int64_t>(span.context, 1));
+  const auto unpinned = [&](int64_t edge) {
+    const auto past_sinks = [&](int64_t end) {
+      return static_cast<double>(std::max<int64_t>(end - keep.sinks, 0));
+    };
+    return (past_sinks(edge) - dropped * past_sinks(std::min(edge, span.context))) * (1 - attended);
+  };
   return PeakBits(keep, head_dim, span, CodecBits(keep.high, head_dim),
-                  CodecBits(quantizer.codec, head_dim), [&](int64_t edge) {
-                    return static_cast<double>(std::max<int64_t>(edge - keep.sinks, 0)) *
-                           (1 - attended);
-                  });
+                  CodecBits(quantizer.codec, head_dim), unpinned);
 }
 
 }  // namespace kvlab

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "common/quantizer/quantizer.h"
@@ -27,15 +28,19 @@ struct SpanSize {
   int64_t context = 0;
   int64_t length = 0;
   int64_t window = 0;
+  // The context tokens that eviction drops from a KV head. The peak is then from query `context`
+  // on, and each side pays half of a bit for each context token.
+  std::optional<int64_t> dropped;
 };
 
 // Bits per value, from those of the two copies. `unpinned(edge)` is how many of the tokens before
-// `edge` are not pinned, as a mean over the KV heads.
+// `edge` are neither pinned nor dropped, as a mean over the KV heads.
 double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double high_bits,
                 double low_bits, const std::function<double(int64_t edge)>& unpinned);
 
 // PeakBits() before the span has run. Exact unless tokens pinned by attention can also be sinks or
-// in the window: it takes them to be spread evenly. A `match_bits` must be resolved first.
+// in the window, or dropped ones can: it takes them to be spread evenly. A `match_bits` must be
+// resolved first.
 double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& span);
 
 // floor(share * count + 0.5), the rounding of every share in an experiment file.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -41,7 +42,10 @@ struct Codec {
   // With Basis::kHadamard.
   int hadamard_width = 0;        // 0: the largest power of two that divides the head size.
   std::optional<int64_t> signs;  // The seed of the random signs that precede the transform.
+  int balance = 0;               // The tokens of a tile whose variances are evened out; 0 for none.
 
+  // The tokens that are coded together.
+  int block() const { return axis == Axis::kChannel ? group : std::max(balance, 1); }
   bool quantizes() const { return grid != kNoGrid; }
   bool scripted() const { return grid == kScriptGrid; }
   bool operator==(const Codec&) const = default;
@@ -55,7 +59,7 @@ struct Keep {
   int64_t sinks = 0;
   double attended = 0;
   Ranking ranking = Ranking::kCausal;
-  int64_t block = 1;  // On the channel axis a multiple of `group`, with or without `keep`.
+  int64_t block = 1;  // A multiple of Codec::block(), with or without `keep`.
   // An arm whose bits set `recent`, by ResolveArm() in common/experiment/match_bits.h. Empty in a
   // span's job.
   std::string match_bits;

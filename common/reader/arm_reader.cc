@@ -44,12 +44,45 @@ LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
   return rule;
 }
 
+Eviction ReadEviction(Fields fields, QuantizerReader& quantizers) {
+  using enum EvictMethod;
+  fields.SweepWith(quantizers.sweep());
+  Eviction eviction{.method = kScript};
+  if (fields.Has("script")) {
+    fields.Forbid({"method"}, "beside a script");
+    eviction.scorer = quantizers.ToScriptCodec(fields);
+  } else {
+    Words methods = Keywords(kScript);
+    methods.pop_back();
+    eviction.method = static_cast<EvictMethod>(fields.Choice("method", methods));
+    fields.Forbid({"options", "timeout"}, "without a script");
+  }
+  eviction.ratio = fields.Number("ratio");
+  fields.Read("adaptive", eviction.adaptive);
+  const auto read = [&](const std::string& key, auto& value, bool applies) {
+    if (!applies) fields.Forbid({key}, fmt::format("under {}", Keyword(eviction.method)));
+    fields.Read(key, value);
+  };
+  const EvictMethod method = eviction.method;
+  read("sinks", eviction.sinks, method == kStreamingLlm || method == kExpectedAttention);
+  read("window", eviction.window, method == kSnapkv || method == kPyramidkv);
+  read("pool", eviction.pool, method == kSnapkv || method == kPyramidkv);
+  read("beta", eviction.beta, method == kPyramidkv);
+  return eviction;
+}
+
 Arm ReadArm(const Fields& fields, QuantizerReader& quantizers) {
   Arm arm{fields.Text("name"), ReadSide(fields, Side::kKeys, quantizers).value_or(Quantizer{}),
           ReadSide(fields, Side::kValues, quantizers).value_or(Quantizer{}),
           fields.Numbers("reported_kl")};
   for (const Fields& rule : fields.Tables("layers", {"at", "preset", "keys", "values"})) {
     arm.layers.push_back(ReadLayerRule(rule, quantizers));
+  }
+  if (fields.Has("evict")) {
+    arm.evict =
+        ReadEviction(fields.Table("evict", {"method", "ratio", "adaptive", "sinks", "window",
+                                            "pool", "beta", "script", "options", "timeout"}),
+                     quantizers);
   }
   return arm;
 }
@@ -66,7 +99,8 @@ std::vector<Arm> ReadArms(const Fields& top, KeyLines& lines, QuantizerReader& q
     std::vector<Sweep::Combination> combinations;
     do {
       const Fields fields(*table, fmt::format("arm/{}", arms.size()),
-                          {"name", "preset", "keys", "values", "layers", "reported_kl"}, lines);
+                          {"name", "preset", "keys", "values", "layers", "evict", "reported_kl"},
+                          lines);
       const std::string name = Quoted(fields.Text("name"));
       if (arms.size() == kMaxArms) {
         fields.Blame(fmt::format("arm {} takes the file past {} arms, the limit", name, kMaxArms));

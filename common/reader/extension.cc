@@ -102,7 +102,8 @@ Extension::Extension(const Experiment& base, const Fields& top) : base_(base), t
 }
 
 void Extension::CheckRepeats() const {
-  for (const std::string key : {"model", "text", "spans", "calibration", "verdict"}) {
+  for (const std::string key :
+       {"model", "text", "spans", "samples", "needles", "calibration", "verdict"}) {
     if (!top_.Has(key) || (key == "calibration" && !base_.calibration)) continue;
     const auto repeats = [&](const TomlValue& file) {
       const TomlValue* old = Child(file, key);
@@ -253,9 +254,9 @@ void Extension::MergeBars(const Experiment& added, Draft& draft) const {
       continue;
     }
     bar.after_the_fact = true;
-    bar.arms = ExpandGroups(bar.arms, draft.groups, bar.kl_at_most);
+    bar.arms = ExpandGroups(bar.arms, draft.groups, bar.control());
     CheckNamesArms("bar", bar.name, bar.arms, draft);
-    CheckNamesArms("bar", bar.name, {bar.kl_at_most}, draft);
+    CheckNamesArms("bar", bar.name, {bar.control()}, draft);
     // A count is of the spans that its file gives, which an override may have changed.
     if (bar.spans && top_.Has("spans")) {
       const int64_t before = std::ssize(ItemsOf(Child(top_.Get("spans"), "ends")));

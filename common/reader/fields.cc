@@ -90,6 +90,14 @@ void Fields::Read(std::string_view key, std::string& value) const {
   if (Has(key)) value = Text(key);
 }
 
+void Fields::Read(std::string_view key, bool& value) const {
+  if (!Has(key)) return;
+  const TomlValue& given = Get(key);
+  value = given.text == "true";
+  if (given.type != Type::kOther || (!value && given.text != "false"))
+    Expected(given, "true or false");
+}
+
 void Fields::Read(std::string_view key, int& value) const {
   if (!Has(key)) return;
   const int64_t wide = Integer(key);

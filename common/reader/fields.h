@@ -55,6 +55,7 @@ class Fields {
 
   // Each of these leaves `value` as it is if the key is missing.
   void Read(std::string_view key, std::string& value) const;
+  void Read(std::string_view key, bool& value) const;
   void Read(std::string_view key, int& value) const;
   void Read(std::string_view key, int64_t& value) const;
   void Read(std::string_view key, double& value) const;

@@ -31,6 +31,8 @@ inline void AddOverrides(CLI::App& app, Overrides& overrides) {
   add_parts("--text", overrides.text,
             "A UTF-8 file, or wikitext-2:test, :valid or :train; repeat it to join several");
   add_parts("--calibration", overrides.calibration, "The calibration text, given likewise");
+  add("--samples", overrides.samples, "FILE",
+      "Prompts and answers, in place of the text and spans");
   add("--context", overrides.context, "N,...", "Tokens before the scored ones; each is run");
   add("--scored", overrides.scored, "N", "Tokens scored in each span");
   add("--ends", overrides.ends, "N,...", "The token at which each span ends");

@@ -8,6 +8,7 @@
 #include "common/base/spelling.h"
 #include "common/experiment/attachments.h"
 #include "common/experiment/checks.h"
+#include "common/experiment/sample_label.h"
 #include "common/reader/keywords.h"
 #include "common/reader/rope_reader.h"
 #include "common/reader/sources.h"
@@ -117,9 +118,34 @@ bool OverrideCalibration(Draft& draft, const Overrides& overrides, const fs::pat
   return resized || replaced;
 }
 
+bool OverrideSamples(Draft& draft, const std::string& file, const fs::path& folder) {
+  Experiment& experiment = draft.experiment;
+  const bool other = OverrideText(experiment.text, draft.text, "--samples", {file}, folder);
+  if (!other && experiment.sample_file) return false;
+  experiment.text.sha256.clear();
+  experiment.sample_file = true;
+  experiment.needles.reset();
+  experiment.spans = {.contexts = {0}};
+  // A count of other samples says nothing of these.
+  for (Bar& bar : experiment.bars) bar.spans.reset();
+  return true;
+}
+
+void RefuseIdleFlags(const Experiment& experiment, const Overrides& overrides) {
+  if (!experiment.spans.have_answers()) return;
+  if (overrides.scored || overrides.ends || overrides.recall) {
+    Refuse("--scored, --ends and --recall are for [spans], and this run scores answers");
+  }
+  if (experiment.sample_file && (overrides.context || !overrides.text.empty())) {
+    Refuse("--text and --context have no meaning for a file of samples; --samples names another");
+  }
+}
+
 bool OverrideSpans(Experiment& experiment, const Overrides& overrides) {
+  if (experiment.sample_file) return false;
   const Spans& registered = experiment.spans;
   Spans spans = overrides.smoke ? SmokeSpans() : registered;
+  if (overrides.smoke && experiment.needles) spans = {spans.contexts, 0, SampleNumbers(2)};
   if (overrides.context) spans.contexts = ParseCounts("--context", *overrides.context);
   if (overrides.scored) spans.scored = ParseCount("--scored", *overrides.scored);
   if (overrides.ends) spans.ends = ParseCounts("--ends", *overrides.ends);
@@ -164,20 +190,24 @@ bool OverrideArms(Experiment& experiment, const ArmGroups& groups, const std::st
 Draft ApplyOverrides(Draft draft, const Overrides& overrides, const fs::path& folder) {
   Experiment& experiment = draft.experiment;
   const auto note = [&](const char* what, bool changed) {
-    if (changed) experiment.overridden.emplace_back(what);
+    if (changed && std::ranges::count(experiment.overridden, what) == 0) {
+      experiment.overridden.emplace_back(what);
+    }
   };
   note("model", overrides.model && OverrideModel(draft, *overrides.model, folder));
   note("weights", overrides.weights && OverrideWeights(experiment.model, *overrides.weights));
   note("rope", overrides.rope && OverrideRope(experiment.model, *overrides.rope));
+  note("samples", overrides.samples && OverrideSamples(draft, *overrides.samples, folder));
+  RefuseIdleFlags(experiment, overrides);
   note("text", OverrideText(experiment.text, draft.text, "--text", overrides.text, folder));
   note("calibration", OverrideCalibration(draft, overrides, folder));
   note("spans", OverrideSpans(experiment, overrides));
-  if (!experiment.overridden.empty()) {
+  if (std::ranges::any_of(experiment.overridden, [](const auto& what) { return what != "arms"; })) {
     for (Arm& arm : experiment.arms) arm.reported_kl.clear();
   }
   note("arms", overrides.arms && OverrideArms(experiment, draft.groups, *overrides.arms));
   DropUnusedAttachments(experiment);
-  experiment.smoke = overrides.smoke;
+  experiment.smoke |= overrides.smoke;
   try {
     CheckExperiment(experiment);
   } catch (const ExperimentFault& fault) {

@@ -22,6 +22,7 @@ struct Overrides {
   std::optional<std::string> recall;
   std::optional<std::string> arms;
   bool smoke = false;
+  std::optional<std::string> samples;
 };
 
 // The checked experiment that results. A flag that repeats the file's value changes nothing, and

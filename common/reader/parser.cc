@@ -3,6 +3,9 @@
 #include "common/base/spelling.h"
 #include "common/experiment/attachments.h"
 #include "common/experiment/checks.h"
+#include "common/experiment/sample_label.h"
+#include "common/experiment/sampling_checks.h"
+#include "common/job/sample_file.h"
 #include "common/reader/built_in.h"
 #include "common/reader/extension.h"
 #include "common/reader/quantizer_reader.h"
@@ -45,6 +48,40 @@ Spans ReadSpans(const Fields& fields) {
   return spans;
 }
 
+void ReadNeedles(const Fields& fields, Experiment& experiment) {
+  fields.Get("context");
+  const int64_t samples = fields.Integer("samples");
+  if (samples < 1 || samples > kMaxSamples) {
+    fields.Expected(fields.Get("samples"), fmt::format("a count from 1 to {}", kMaxSamples));
+  }
+  experiment.spans = {.contexts = fields.Integers("context"), .ends = SampleNumbers(samples)};
+  Needles& needles = experiment.needles.emplace();
+  fields.Read("questions", needles.questions);
+  fields.Read("distractors", needles.distractors);
+  fields.Read("hops", needles.hops);
+  fields.ReadKeyword("values", needles.values);
+  fields.Read("seed", needles.seed);
+}
+
+void ReadSampling(const Fields& top, const fs::path& folder, const KeyLines& lines, Draft& draft) {
+  Experiment& experiment = draft.experiment;
+  experiment.sample_file = top.Has("samples");
+  if (experiment.sample_file) top.Forbid({"text", "spans", "needles"}, "beside [samples]");
+  experiment.text =
+      ReadTextSource(top.Table(experiment.sample_file ? "samples" : "text", {"source"}), folder,
+                     lines, draft.text);
+  if (experiment.sample_file) {
+    experiment.spans = {.contexts = {0}};
+  } else if (top.Has("needles")) {
+    top.Forbid({"spans"}, "beside [needles]");
+    ReadNeedles(top.Table("needles", {"context", "samples", "questions", "distractors", "hops",
+                                      "values", "seed"}),
+                experiment);
+  } else {
+    experiment.spans = ReadSpans(top.Table("spans", {"context", "scored", "ends", "recall"}));
+  }
+}
+
 Probe ReadProbe(const Fields& fields, QuantizerReader& quantizers) {
   Probe probe{.name = fields.Text("name")};
   probe.kind = static_cast<ProbeKind>(fields.Choice("kind", Keywords(probe.kind)));
@@ -75,12 +112,23 @@ std::optional<int> ReadBarSpans(const Fields& fields) {
 }
 
 Bar ReadBar(const Fields& fields) {
-  Bar bar{.name = fields.Text("name"), .spans = ReadBarSpans(fields), .arms = fields.Texts("arms")};
+  Bar bar{.name = fields.Text("name"), .arms = fields.Texts("arms")};
+  if (!fields.Has("exact_at_least")) {
+    bar.spans = ReadBarSpans(fields);
+    fields.Forbid({"relative_to"}, "without exact_at_least");
+  }
   if (fields.Has("arms") && bar.arms.empty())
     fields.Expected(fields.Get("arms"), "one arm or more");
   fields.Read("bits_at_most", bar.bits_at_most);
   fields.Read("value_bits_at_most", bar.value_bits_at_most);
-  if (fields.Has("kl_at_most")) {
+  if (fields.Has("exact_at_least")) {
+    fields.Forbid({"kl_at_most", "gap", "closes", "probe", "figure", "at_least"},
+                  "beside exact_at_least: a bar has one test");
+    fields.Forbid({"spans"}, "beside exact_at_least, which pools the samples");
+    bar.test = BarTest::kExactAtLeast;
+    bar.at_least = fields.Number("exact_at_least");
+    fields.Read("relative_to", bar.relative_to);
+  } else if (fields.Has("kl_at_most")) {
     fields.Forbid({"gap", "closes", "probe", "figure", "at_least"},
                   "beside kl_at_most: a bar has one test");
     bar.kl_at_most = fields.Text("kl_at_most");
@@ -96,8 +144,8 @@ Bar ReadBar(const Fields& fields) {
     bar.figure = LowerAscii(fields.Text("figure"));
     bar.at_least = fields.Number("at_least");
   } else {
-    fields.Blame(
-        fmt::format("bar {} has no test; allowed: kl_at_most, gap, probe", Quoted(bar.name)));
+    fields.Blame(fmt::format("bar {} has no test; allowed: kl_at_most, gap, probe, exact_at_least",
+                             Quoted(bar.name)));
   }
   return bar;
 }
@@ -114,7 +162,8 @@ Experiment ReadLists(const Fields& top, KeyLines& lines, QuantizerReader& quanti
   }
   for (const Fields& bar :
        top.Tables("bar", {"name", "spans", "arms", "kl_at_most", "gap", "closes", "probe", "figure",
-                          "at_least", "bits_at_most", "value_bits_at_most"})) {
+                          "at_least", "bits_at_most", "value_bits_at_most", "exact_at_least",
+                          "relative_to"})) {
     experiment.bars.push_back(ReadBar(bar));
   }
   return experiment;
@@ -123,8 +172,8 @@ Experiment ReadLists(const Fields& top, KeyLines& lines, QuantizerReader& quanti
 Fields TopLevel(const TomlValue& root, KeyLines& lines) {
   return {root,
           "",
-          {"name", "description", "verdict", "model", "text", "spans", "calibration", "quantizer",
-           "arm", "probe", "gap", "bar"},
+          {"name", "description", "verdict", "model", "text", "spans", "samples", "needles",
+           "calibration", "quantizer", "arm", "probe", "gap", "bar"},
           lines};
 }
 
@@ -193,8 +242,7 @@ Draft ParseExperiment(std::string_view text, const std::string& label, const fs:
   experiment.model = ReadModel(
       top.Table("model", {"source", "revision", "weights", "rope", "rope_scaling"}), folder);
   draft.model_named_at = lines.Locate("model/source");
-  experiment.text = ReadTextSource(top.Table("text", {"source"}), folder, lines, draft.text);
-  experiment.spans = ReadSpans(top.Table("spans", {"context", "scored", "ends", "recall"}));
+  ReadSampling(top, folder, lines, draft);
   ReadCalibration(top, folder, lines, draft);
   AttachmentReader attachments(folder, experiment);
   QuantizerReader quantizers(top, lines, attachments, {});
@@ -203,7 +251,7 @@ Draft ParseExperiment(std::string_view text, const std::string& label, const fs:
   experiment.probes = std::move(lists.probes);
   experiment.gaps = std::move(lists.gaps);
   experiment.bars = std::move(lists.bars);
-  for (Bar& bar : experiment.bars) bar.arms = ExpandGroups(bar.arms, draft.groups, bar.kl_at_most);
+  for (Bar& bar : experiment.bars) bar.arms = ExpandGroups(bar.arms, draft.groups, bar.control());
   try {
     quantizers.CheckNamed();
     DropUnusedAttachments(experiment);
@@ -217,6 +265,29 @@ Draft ParseExperiment(std::string_view text, const std::string& label, const fs:
 Draft OpenExperiment(const std::string& name_or_file) {
   const Source source = OpenSource(name_or_file);
   return ParseExperiment(source.text, source.label, source.folder);
+}
+
+std::string LoadSamples(const std::string& text, const PendingSource& source,
+                        Experiment& experiment) {
+  if (source.locations.size() != 1) Refuse("{}: samples come from one file", source.named_at);
+  experiment.spans.ends = SampleNumbers(std::ssize(ParseSampleFile(text, source.locations[0])));
+  CheckExperiment(experiment);
+  return WithoutBlankLines(text);
+}
+
+Draft Repeat(Experiment stored, int64_t id) {
+  if (stored.dump) Refuse("experiment {} is a dump; run `kvctl dump` again", id);
+  Draft draft{.experiment = std::move(stored), .model_named_at = fmt::format("experiment {}", id)};
+  draft.experiment.repeats = id;
+  // Sweeps are not stored, but a member's name starts with its sweep's.
+  const Words names = NamesOf(draft.experiment.arms);
+  for (const std::string& name : names) {
+    for (size_t end = name.find('-'); end != std::string::npos; end = name.find('-', end + 1)) {
+      const std::string group = name.substr(0, end);
+      if (std::ranges::count(names, group) == 0) draft.groups[group].push_back(name);
+    }
+  }
+  return draft;
 }
 
 Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,

@@ -27,6 +27,14 @@ Draft ParseExperiment(std::string_view text, const std::string& label,
 // ParseExperiment of the file of that name, or else of the built-in experiment.
 Draft OpenExperiment(const std::string& name_or_file);
 
+// Counts the samples of `text`, which came from `source`, into the experiment. Returns the text as
+// it is stored.
+std::string LoadSamples(const std::string& text, const PendingSource& source,
+                        Experiment& experiment);
+
+// A stored experiment, to run again. Its texts are those that the coordinator has.
+Draft Repeat(Experiment stored, int64_t id);
+
 // The experiment `base`, whose id is `id`, with what a file adds to it.
 Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
                      const std::string& label, const std::filesystem::path& folder);

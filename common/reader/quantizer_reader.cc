@@ -17,7 +17,7 @@ constexpr size_t kMostNamed = 1000;
 Words GridKeys() {
   return {"grid",           "bits",       "group",  "basis",         "axis", "outliers",
           "boost",          "boost_bits", "ledger", "ledger_groups", "gain", "dictionary_bits",
-          "hadamard_width", "sign_seed"};
+          "hadamard_width", "sign_seed",  "balance"};
 }
 
 Words ScriptKeys() { return {"script", "options", "timeout"}; }
@@ -131,6 +131,7 @@ Codec ToGridCodec(Fields& fields, bool partial) {
   fields.ReadKeyword("ledger", codec.ledger);
   if (codec.ledger == KeyGrouping::kNone) fields.DropIfOlder("ledger_groups", "ledger");
   fields.Read("ledger_groups", codec.ledger_groups);
+  fields.Read("balance", codec.balance);
   ReadGain(fields, codec);
   return codec;
 }
@@ -256,8 +257,8 @@ Quantizer QuantizerReader::ToQuantizer(Fields& fields, Side side, bool partial) 
   Quantizer quantizer{.codec = ToCodec(fields, partial)};
   quantizer.before_rope = IsBeforeRope(fields);
   Keep& keep = quantizer.keep;
-  const bool by_channel = quantizer.codec.axis == Axis::kChannel;
-  if (by_channel) keep.block = quantizer.codec.group;
+  const bool in_blocks = quantizer.codec.axis == Axis::kChannel || quantizer.codec.balance > 0;
+  keep.block = quantizer.codec.block();
   if (!fields.Has("keep")) return quantizer;
 
   const Fields rule = fields.Table("keep", KeepKeys());
@@ -272,7 +273,7 @@ Quantizer QuantizerReader::ToQuantizer(Fields& fields, Side side, bool partial) 
   rule.Read("sinks", keep.sinks);
   rule.Read("attended", keep.attended);
   rule.ReadKeyword("ranking", keep.ranking);
-  if (!by_channel && keep.attended > 0 && keep.ranking == Ranking::kCausal) {
+  if (!in_blocks && keep.attended > 0 && keep.ranking == Ranking::kCausal) {
     keep.block = kCausalBlock;
   }
   rule.Read("block", keep.block);

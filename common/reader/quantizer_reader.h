@@ -29,6 +29,8 @@ class QuantizerReader {
   Quantizer Read(const Fields& owner, std::string_view key, Side side);
   // The same where `keep` has no meaning, and `before_rope` is already decided.
   Codec ReadCodec(const Fields& owner, std::string_view key, Side side, bool before_rope = false);
+  // The keys `script`, `options` and `timeout`.
+  Codec ToScriptCodec(const Fields& fields);
 
   // Checks every [quantizer.NAME], used or not. Call it last: a quantizer that another is `like`
   // may leave its grid and its bits to that one.
@@ -40,7 +42,6 @@ class QuantizerReader {
   Fields Flatten(const TomlValue& table, const std::string& path, Side side);
   std::optional<Fields> Resolve(const Fields& owner, std::string_view key, Side side);
   Codec ToCodec(Fields& fields, bool partial);
-  Codec ToScriptCodec(const Fields& fields);
   Quantizer ToQuantizer(Fields& fields, Side side, bool partial);
 
   const Fields& top_;

@@ -12,6 +12,12 @@ double Mean(const std::vector<T>& values) {
   return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
+double Share(const std::vector<AnswerFigures>& answers, bool AnswerFigures::*flag) {
+  if (answers.empty()) return NAN;
+  return static_cast<double>(std::ranges::count(answers, true, flag)) /
+         static_cast<double>(answers.size());
+}
+
 double Quantile(const std::vector<float>& values, double share) {
   std::vector<double> sorted(values.begin(), values.end());
   std::ranges::sort(sorted);

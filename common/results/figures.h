@@ -9,14 +9,16 @@
 
 // The figures of one arm on one sample: ROW(name, its value from the TokenFigures `tokens`). The
 // store, the wire and the tables follow from this, for results that are stored already too. Add
-// rows at the end, since columns keep their places.
-#define KVLAB_FIGURES(ROW)                           \
-  ROW(mean_kl, Mean(tokens.kl))                      \
-  ROW(p99_kl, Quantile(tokens.kl, 0.99))             \
-  ROW(top1, Mean(tokens.top1))                       \
-  ROW(ppl, std::exp(-Mean(tokens.log_prob)))         \
-  ROW(ref_ppl, std::exp(-Mean(tokens.ref_log_prob))) \
-  ROW(max_kl, Quantile(tokens.kl, 1))
+// rows at the end, since columns keep their places. NaN is a figure that the sample lacks.
+#define KVLAB_FIGURES(ROW)                                 \
+  ROW(mean_kl, Mean(tokens.kl))                            \
+  ROW(p99_kl, Quantile(tokens.kl, 0.99))                   \
+  ROW(top1, Mean(tokens.top1))                             \
+  ROW(ppl, std::exp(-Mean(tokens.log_prob)))               \
+  ROW(ref_ppl, std::exp(-Mean(tokens.ref_log_prob)))       \
+  ROW(max_kl, Quantile(tokens.kl, 1))                      \
+  ROW(exact, Share(tokens.answers, &AnswerFigures::exact)) \
+  ROW(ref_exact, Share(tokens.answers, &AnswerFigures::ref_exact))
 
 namespace kvlab {
 

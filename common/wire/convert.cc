@@ -163,7 +163,7 @@ struct Fields<SpanFigures> {
 
 KVLAB_FIELDS(Codec, grid, bits, group, basis, axis, outliers, dictionary_bits, boost, boost_bits,
              ledger, ledger_groups, gain_rule, gain, script, options, timeout, tables,
-             hadamard_width, signs);
+             hadamard_width, signs, balance);
 KVLAB_FIELDS(Keep, high, demote, recent, sinks, attended, ranking, block, match_bits);
 KVLAB_FIELDS(Quantizer, codec, keep, before_rope);
 KVLAB_FIELDS(RopeScaling, kind, factor, trained_positions);
@@ -171,19 +171,21 @@ KVLAB_FIELDS(ModelSpec, source, revision, weights, rope);
 KVLAB_FIELDS(TextSpec, source, sha256);
 KVLAB_FIELDS(Calibration, text, tokens);
 KVLAB_FIELDS(Spans, contexts, scored, ends, recall);
+KVLAB_FIELDS(Needles, questions, distractors, hops, values, seed);
 KVLAB_FIELDS(Script, sha256, name, source);
 KVLAB_FIELDS(Table, owner, name, layer, shape, values, npy);
 KVLAB_FIELDS(TableSet, sha256, name, tables);
 KVLAB_FIELDS(LayerRule, at, each, keys, values, kind);
-KVLAB_FIELDS(Arm, name, keys, values, reported_kl, layers);
+KVLAB_FIELDS(Eviction, method, ratio, adaptive, sinks, window, pool, beta, scorer);
+KVLAB_FIELDS(Arm, name, keys, values, reported_kl, layers, evict);
 KVLAB_FIELDS(Probe, name, kind, groups, count, values);
 KVLAB_FIELDS(Gap, name, from, to);
 KVLAB_FIELDS(Bar, name, spans, test, arms, kl_at_most, gap, closes, probe, figure, at_least,
-             bits_at_most, value_bits_at_most, after_the_fact);
+             bits_at_most, value_bits_at_most, after_the_fact, relative_to);
 KVLAB_FIELDS(DumpRequest, layers);
 KVLAB_FIELDS(Experiment, name, description, verdict, model, text, spans, calibration, arms, probes,
              gaps, bars, overridden, smoke, file_text, matched_arms, scripts, table_sets, extends,
-             earlier_files, dump);
+             earlier_files, dump, sample_file, needles, repeats);
 
 KVLAB_FIELDS(Failure, kind, message, detail);
 KVLAB_FIELDS(FailedFit, arm, failure);
@@ -192,17 +194,19 @@ KVLAB_FIELDS(PrepareJob, experiment, text, calibration_text, last_resort);
 KVLAB_FIELDS(CacheShape, layer, heads, key_dim, value_dim, window);
 KVLAB_FIELDS(Condition, context, recall);
 KVLAB_FIELDS(SampleLabel, context, recall, span_end);
-KVLAB_FIELDS(SamplePart, begin, end, scored);
-KVLAB_FIELDS(Sample, label, parts);
+KVLAB_FIELDS(SamplePart, begin, end, scored, depth);
+KVLAB_FIELDS(Sample, label, parts, questions_from);
 KVLAB_FIELDS(Prepared, model, caches, bos, tokens, offsets, tables, failed_fits, warnings,
-             peak_bits, samples);
-KVLAB_FIELDS(Span, model, tokens, context);
-KVLAB_FIELDS(ArmJob, span, arm, tables, scripts);
+             peak_bits, samples, text);
+KVLAB_FIELDS(Answer, begin, end, depth);
+KVLAB_FIELDS(Span, model, tokens, context, answers);
+KVLAB_FIELDS(ArmJob, span, arm, tables, scripts, pack, place, companions, experiment_id);
 KVLAB_FIELDS(DumpJob, pass, decoded, layers);
 KVLAB_FIELDS(DumpResult, bytes);
 KVLAB_FIELDS(ProbeJob, span, probes, tables);
 KVLAB_FIELDS(LayerError, layer, keys, values);
-KVLAB_FIELDS(TokenFigures, kl, log_prob, ref_log_prob, top1);
+KVLAB_FIELDS(AnswerFigures, answer, exact, ref_exact);
+KVLAB_FIELDS(TokenFigures, kl, log_prob, ref_log_prob, top1, answers);
 KVLAB_FIELDS(Usage, seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan);
 KVLAB_FIELDS(ArmResult, key_bits, value_bits, tokens, layers, usage, script_looks_ahead, clamped);
 KVLAB_FIELDS(ProbeFigure, probe, layer, figure, value);
@@ -236,7 +240,7 @@ KVLAB_FIELDS(DumpPiece, file, offset, data);
 KVLAB_FIELDS(DumpPart, listing, pieces);
 KVLAB_FIELDS(DumpUpdate, status, part);
 
-KVLAB_FIELDS(SpanTokens, arm, sample, figures, ids, text, offsets);
+KVLAB_FIELDS(SpanTokens, arm, sample, figures, ids, text, offsets, ends);
 KVLAB_FIELDS(Bits, keys, values);
 KVLAB_FIELDS(GapShare, gap, closed, partial);
 KVLAB_FIELDS(SpanRow, arm, sample, bits, figures, gaps, layers, usage, worker, device, reused,

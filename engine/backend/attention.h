@@ -52,6 +52,10 @@ struct AttentionMask {
 
 KVLAB_HD inline float AttentionScale(int dim) { return 1 / sqrtf(static_cast<float>(dim)); }
 
+// The score of an evicted token. It is finite, so a call that sees only such tokens still has a
+// softmax, which weighs nothing once it is merged.
+inline constexpr float kDroppedScore = -1e30F;
+
 // softmax(q k' / sqrt(dim)) v for a tile of queries. Query head h reads KV head
 // h / (heads / kv_heads).
 struct AttentionCall {
@@ -65,6 +69,11 @@ struct AttentionCall {
   float* log_sum = nullptr;
   // Whether `out` and `log_sum` hold the result of other tokens, which this call then joins.
   bool merge = false;
+  const uint8_t* dropped = nullptr;  // [kv_heads, span]: 1 for an evicted token. Optional.
+
+  KVLAB_HD bool Drops(int kv_head, int64_t token) const {
+    return dropped != nullptr && dropped[kv_head * keys.tokens + token] != 0;
+  }
 };
 
 // Adds to each token the attention probability that it gets from a tile of queries, summed over the

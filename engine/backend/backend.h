@@ -154,6 +154,8 @@ class Backend {
   virtual void CodeRows(const Coding& coding, const Matrix& x) = 0;
   // Codes each column of each `block` rows as one vector. `x` is a whole number of blocks.
   virtual void CodeColumns(const Coding& coding, int block, const Matrix& x) = 0;
+  // Codes each tile with its variances evened out, as BalancedTile says.
+  virtual void CodeBalanced(const Coding& coding, const Balancing& call) = 0;
   // Row by row: adds its key group's debt and codes the sum; the debt becomes the sum less its
   // decoded form. `key_groups` is [rows], and `debts` has a row for each group.
   virtual void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups,
@@ -172,6 +174,8 @@ class Backend {
   // Adds each fp32 row to row groups[row] of `sums`, [group_count, cols].
   virtual void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,
                               double* sums) = 0;
+  // dots[i] is the product of row i of `x` and row i of `y`, all in fp32.
+  virtual void RowDots(const Matrix& x, const Matrix& y, float* dots) = 0;
   // sums[0] += |x|^2 and sums[1] += |y - x|^2. Each may be fp32.
   virtual void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) = 0;
   // Sets `flag` to 1 if `x`, which may be fp32, holds a NaN or a magnitude above `limit`.
@@ -183,6 +187,13 @@ class Backend {
  private:
   MemoryMeter meter_;
 };
+
+// Either may be fp32.
+inline void Transpose(Backend& backend, const Matrix& x, const Matrix& out) {
+  const auto cols = static_cast<int>(x.cols);
+  backend.Convert({x.data, x.type, x.rows, cols, 1, x.stride, 1}, 1,
+                  {out.data, out.type, x.rows, cols, 1, 1, out.stride});
+}
 
 template <typename T>
 void UploadAll(Backend& backend, const std::vector<T>& values, T* to) {

@@ -26,6 +26,7 @@
   ROW(Hadamard, (const Matrix& x), (x))                                                            \
   ROW(CodeRows, (const Coding& coding, const Matrix& x), (coding, x))                              \
   ROW(CodeColumns, (const Coding& coding, int block, const Matrix& x), (coding, block, x))         \
+  ROW(CodeBalanced, (const Coding& coding, const Balancing& call), (coding, call))                 \
   ROW(CodeRowsWithDebt,                                                                            \
       (const Coding& coding, const int32_t* key_groups, const Matrix& debts, const Matrix& x),     \
       (coding, key_groups, debts, x))                                                              \
@@ -38,6 +39,7 @@
   ROW(UnitProfiles, (const float* log_sums, const Matrix& x), (log_sums, x))                       \
   ROW(AddRowsByGroup, (const Matrix& x, const int32_t* groups, int group_count, double* sums),     \
       (x, groups, group_count, sums))                                                              \
+  ROW(RowDots, (const Matrix& x, const Matrix& y, float* dots), (x, y, dots))                      \
   ROW(AddSquaredError, (const Matrix& x, const Matrix& y, double* sums), (x, y, sums))             \
   ROW(FlagBeyond, (const Matrix& x, float limit, int32_t* flag), (x, limit, flag))                 \
   ROW(ScoreLogits,                                                                                 \

@@ -85,15 +85,14 @@ void AttentionLayer::Begin(Workspace& workspace) {
   shape_ = workspace.shape().At(index_);
   shape_.length = stretch_.held.size();
   scratch_ = LayOut<Scratch>(workspace.step_arena(), shape_, spec_.gate);
-  if (long_frequencies_ != nullptr && workspace.shape().length > spec_.rope.long_from)
-    frequencies_ = long_frequencies_;
   if (spec_.reads) {
     cache_ = workspace.Lent(*spec_.reads);
     return;
   }
   Arena arena = workspace.layer_arena();
   cache_ = {TakeCacheCopy(arena, shape_), TakeCacheCopy(arena, shape_)};
-  for (const TokenRange& tile : Tiles(stretch_.held, shape_.tile)) FillCache(tile);
+  for (const TokenRange& tile : workspace.Cut(stretch_.held.Within({stretch_.filled, INT64_MAX})))
+    FillCache(tile);
   workspace.ExpectFinite(fmt::format("the keys or values of layer {}", index_));
 }
 
@@ -123,14 +122,14 @@ void AttentionLayer::FillCache(const TokenRange& tile) {
 void AttentionLayer::SetKeysBeforeRope(bool before) {
   if (std::exchange(keys_before_rope_, before) == before) return;
   if (!before) return TurnKeys(cache_.keys);
-  for (const TokenRange& tile : Tiles(stretch_.held, shape_.tile)) {
+  for (const TokenRange& tile : workspace_->Cut(stretch_.held)) {
     workspace_->backend().Convert(ProjectCache(tile).first, 1, RowsOf(cache_.keys, tile));
     workspace_->KeepAlive();
   }
 }
 
 void AttentionLayer::TurnKeys(const Heads& copy) {
-  for (const TokenRange& tile : Tiles(stretch_.held, shape_.tile)) {
+  for (const TokenRange& tile : workspace_->Cut(stretch_.held)) {
     ApplyRope(RowsOf(copy, tile), tile.begin);
     workspace_->KeepAlive();
   }
@@ -152,26 +151,27 @@ void AttentionLayer::NormalizeHeads(const Heads& x, const float* norm) {
 
 void AttentionLayer::ApplyRope(const Heads& x, int64_t first_position) {
   const auto pairs = static_cast<int>(spec_.rope.frequencies.size());
-  workspace_->backend().Rope(frequencies_, pairs, first_position, x);
+  workspace_->backend().Rope(IsLong() ? long_frequencies_ : frequencies_, pairs, first_position, x);
   if (spec_.rope.gain != 1) {
     const Heads turned = x.Directions(0, 2 * pairs);
     workspace_->backend().Convert(turned, spec_.rope.gain, turned);
   }
 }
 
-Heads AttentionLayer::ProjectQueries(const TokenRange& tile, const Matrix& residual) {
+Heads AttentionLayer::ProjectQueries(const TokenRange& tile, const Matrix& residual, bool turned) {
   const Matrix projected = scratch_.query.Rows(0, tile.size());
   query_.Project(workspace_->backend(), workspace_->Normalize(residual, norm_), false, projected);
   const Heads heads = AsHeads(projected, spec_.heads);
   const Heads queries = heads.Directions(0, spec_.head_dim);
   NormalizeHeads(queries, query_norm_);
-  ApplyRope(queries, tile.begin);
+  if (turned) ApplyRope(queries, tile.begin);
   if (spec_.growth != 0) ScaleByPosition(queries, tile);
   return heads;
 }
 
-Heads AttentionLayer::Queries(const TokenRange& tile) {
-  return ProjectQueries(tile, workspace_->ReadResidual(tile)).Directions(0, cache_.keys.dim);
+Heads AttentionLayer::Queries(const TokenRange& tile, bool turned) {
+  return ProjectQueries(tile, workspace_->ReadResidual(tile), turned)
+      .Directions(0, cache_.keys.dim);
 }
 
 std::vector<double> AttentionLayer::Received(ReceivedCall call, const TokenRange& queries) {
@@ -216,6 +216,7 @@ void AttentionLayer::Attend(const Heads& queries, int64_t first_query, const Hea
     return list;
   };
   AttentionCall call = BeginCall(queries, first_query, out, scratch_.log_sum);
+  if (first_query >= workspace_->sequence().context) call.dropped = cache_.dropped;
   for (const auto& keys : parts(cache_.keys, cache_.recent_keys)) {
     for (const auto& values : parts(cache_.values, cache_.recent_values)) {
       std::tie(call.keys, call.mask.keys) = keys;
@@ -228,7 +229,7 @@ void AttentionLayer::Attend(const Heads& queries, int64_t first_query, const Hea
 
 void AttentionLayer::Add(const TokenRange& tile, const Matrix& residual) {
   Backend& backend = workspace_->backend();
-  const Heads heads = ProjectQueries(tile, residual);
+  const Heads heads = ProjectQueries(tile, residual, /*turned=*/true);
   const Matrix out = scratch_.out.Rows(0, tile.size());
   Attend(heads.Directions(0, spec_.head_dim), tile.begin - stretch_.held.begin,
          AsHeads(out, spec_.heads));

@@ -53,16 +53,21 @@ class AttentionLayer final : public Block {
   void SetWindow(Side side, const RecentCopy& recent) {
     (side == Side::kKeys ? cache_.recent_keys : cache_.recent_values) = recent;
   }
+  void SetDropped(const uint8_t* dropped) { cache_.dropped = dropped; }
 
   // Puts the cache's keys as they are before RoPE, unquantized, or turns what stands there by then.
   // They must be turned when a query reads them.
   void SetKeysBeforeRope(bool before);
+  bool keys_before_rope() const { return keys_before_rope_; }
+  const std::vector<float>& frequencies() const {
+    return IsLong() ? spec_.rope.long_frequencies : spec_.rope.frequencies;
+  }
   // Applies RoPE to another copy of the span's keys.
   void TurnKeys(const Heads& copy);
 
   // [tile, heads, head_dim], valid until the next call. They hold all of the model's scales but
   // AttentionScale(). This and Received() are for a stretch that is the whole span.
-  Heads Queries(const TokenRange& tile);
+  Heads Queries(const TokenRange& tile, bool turned = true);
 
   // A call on the cache's first copies under the model's window. With sinks it is one that merges,
   // and `log_sum` and `out`, which has no gaps, are made ready.
@@ -93,7 +98,10 @@ class AttentionLayer final : public Block {
   std::pair<Heads, Heads> ProjectCache(const TokenRange& tile);
   void FillCache(const TokenRange& tile);
   // [tile, heads, head_dim], twice as wide with gates.
-  Heads ProjectQueries(const TokenRange& tile, const Matrix& residual);
+  Heads ProjectQueries(const TokenRange& tile, const Matrix& residual, bool turned);
+  bool IsLong() const {
+    return long_frequencies_ != nullptr && workspace_->shape().length > spec_.rope.long_from;
+  }
   void Attend(const Heads& queries, int64_t first_query, const Heads& out);
   void NormalizeHeads(const Heads& x, const float* norm);
   void ScaleByPosition(const Heads& queries, const TokenRange& tile);

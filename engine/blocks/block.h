@@ -36,8 +36,11 @@ class Block {
   // WeightList::Check() for the tensors that it reads as it goes.
   virtual int64_t CheckUnlisted(WeightSource& /*model*/) const { return 0; }
 
-  // Starts its turn in a pass, once its weights are loaded.
+  // Starts its turn in a pass, once its weights are loaded; a mixer's, for each sequence.
   virtual void Begin(Workspace& workspace) = 0;
+  // A recurrent block keeps its state at Mark(). Rewind() returns to it, in place of Begin().
+  virtual void Mark() {}
+  virtual void Rewind() {}
   // Reads up to PassShape::batch() tokens of the residual stream, whose tiles come next.
   virtual void BeginBatch(const TokenRange& /*batch*/) {}
   // Adds its output to `residual`, the rows of `tile`.

@@ -61,7 +61,7 @@ class DeltaNet final : public Block {
   }
 
   ArenaSizes Sizes(const PassShape& shape) const override {
-    return {.layer = BytesOf<DeltaNetState>(shape, net_),
+    return {.layer = (shape.rows() > shape.tokens() ? 2 : 1) * BytesOf<DeltaNetState>(shape, net_),
             .step = BytesOf<DeltaNetScratch>(shape, net_)};
   }
 
@@ -80,6 +80,9 @@ class DeltaNet final : public Block {
     call_.rule.state = state.recurrent.Row(0);
     call_.output_epsilon = workspace.config().norm_epsilon;
   }
+
+  void Mark() override { workspace_->backend().Copy(history_.data, StateBytes(), Marked()); }
+  void Rewind() override { workspace_->backend().Copy(Marked(), StateBytes(), history_.data); }
 
   void Add(const TokenRange& tile, const Matrix& residual) override {
     Backend& backend = workspace_->backend();
@@ -111,6 +114,10 @@ class DeltaNet final : public Block {
   }
 
  private:
+  int64_t StateBytes() const { return BytesOf<DeltaNetState>(workspace_->shape(), net_); }
+  // The state starts with its history, and its copy follows it.
+  void* Marked() const { return Advance(history_.data, StateBytes()); }
+
   DeltaNetSpec net_;
   const float* norm_;
   Linear mixed_;  // All queries, all keys, all values: what the convolution reads.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "common/experiment/eviction.h"
 #include "common/experiment/layers.h"
 #include "common/quantizer/bits.h"
 #include "engine/cache/pins.h"
@@ -15,6 +16,31 @@ std::optional<Heads> TakeHighCopy(Arena& arena, const AttentionShape& shape,
   return quantizer.keep.active() ? std::optional(TakeCacheCopy(arena, shape)) : std::nullopt;
 }
 
+using TokenLists = std::vector<std::vector<int32_t>>;
+
+double CountBits(const AttentionLayer& layer, const Keep& keep, const CodingOutcome& coded,
+                 const TokenLists& pins, const TokenLists& dropped) {
+  const Sequence& sequence = layer.workspace().sequence();
+  SpanSize span{sequence.context, sequence.length, layer.spec().window};
+  TokenLists not_low = dropped.empty() ? pins : dropped;
+  if (!dropped.empty()) {
+    int64_t count = 0;
+    for (const auto& tokens : dropped) count += std::ssize(tokens);
+    span.dropped = count / std::ssize(dropped);
+    for (size_t head = 0; head < pins.size(); ++head) {
+      not_low[head].clear();
+      std::ranges::set_union(pins[head], dropped[head], std::back_inserter(not_low[head]));
+    }
+  }
+  return PeakBits(keep, layer.spec().head_dim, span, coded.high_bits, coded.low_bits,
+                  [&](int64_t edge) {
+                    // A stretch knows only its own sinks.
+                    return keep.attended > 0 || span.dropped
+                               ? Unpinned(not_low, edge)
+                               : static_cast<double>(std::max<int64_t>(edge - keep.sinks, 0));
+                  });
+}
+
 }  // namespace
 
 ArmCache::ArmCache(Arena& arena, const AttentionShape& shape, const Arm& arm)
@@ -24,11 +50,13 @@ ArmCache::ArmCache(Arena& arena, const AttentionShape& shape, const Arm& arm)
       received_(
           arena.Take<double>(arm.values.keep.attended > 0 ? shape.kv_heads * shape.length : 0)),
       pins_(arena.Take<int32_t>(high_keys_ || high_values_ ? shape.length : 0)),
-      coder_room_(arena.Lend(std::max(BytesOf<CacheCoder>(shape, arm.keys),
-                                      BytesOf<CacheCoder>(shape, arm.values)))) {}
+      dropped_(arena.Take<uint8_t>(arm.evict ? shape.kv_heads * shape.length : 0)),
+      coder_room_(arena.Lend(
+          std::max({BytesOf<CacheCoder>(shape, arm.keys), BytesOf<CacheCoder>(shape, arm.values),
+                    arm.evict ? BytesOf<TokenScorer>(shape, *arm.evict) : 0}))) {}
 
 CacheOutcome ArmCache::Apply(AttentionLayer& layer, const FittedQuantizer& keys,
-                             const FittedQuantizer& values) const {
+                             const FittedQuantizer& values, const ScoreByScript& scorer) const {
   // Ledgers and scripts of values see the unquantized keys, but tokens are ranked by the arm's own.
   const CodingOutcome coded_values = Code(layer, Side::kValues, values);
   layer.SetKeysBeforeRope(arm_.keys.before_rope);
@@ -38,7 +66,30 @@ CacheOutcome ArmCache::Apply(AttentionLayer& layer, const FittedQuantizer& keys,
   CacheOutcome outcome;
   outcome.keys = ApplyKeep(layer, Side::kKeys, coded_keys, {});
   outcome.values = ApplyKeep(layer, Side::kValues, coded_values, Rank(layer));
+  outcome.dropped = Evict(layer, scorer);
+  outcome.keys.bits =
+      CountBits(layer, arm_.keys.keep, coded_keys, outcome.keys.pins, outcome.dropped);
+  outcome.values.bits =
+      CountBits(layer, arm_.values.keep, coded_values, outcome.values.pins, outcome.dropped);
   return outcome;
+}
+
+TokenLists ArmCache::Evict(AttentionLayer& layer, const ScoreByScript& scorer) const {
+  if (!arm_.evict || layer.spec().window > 0) return {};
+  const AttentionShape& shape = layer.shape();
+  const Workspace& workspace = layer.workspace();
+  const int64_t kept = KeptTokens(*arm_.evict, workspace.sequence().context,
+                                  CachesOf(workspace.config()), layer.index());
+  TokenLists dropped =
+      ChooseDropped(LayOut<TokenScorer>(coder_room_, shape, *arm_.evict).Score(layer, scorer),
+                    shape.kv_heads, kept, arm_.evict->adaptive);
+  std::vector<uint8_t> flags(shape.kv_heads * shape.length);
+  for (int head = 0; head < shape.kv_heads; ++head) {
+    for (const int32_t token : dropped[head]) flags[head * shape.length + token] = 1;
+  }
+  UploadAll(workspace.backend(), flags, dropped_);
+  layer.SetDropped(dropped_);
+  return dropped;
 }
 
 CodingOutcome ArmCache::Code(AttentionLayer& layer, Side side,
@@ -86,12 +137,6 @@ SideOutcome ArmCache::ApplyKeep(AttentionLayer& layer, Side side, const CodingOu
     if (keep.recent > 0 || keep.block > 1)
       layer.SetWindow(side, {{keep.recent, keep.block}, *high});
   }
-  const PassShape& pass = layer.workspace().shape();
-  const SpanSize span{pass.length - pass.scored, pass.length, layer.spec().window};
-  outcome.bits = PeakBits(keep, low.dim, span, coded.high_bits, coded.low_bits, [&](int64_t edge) {
-    return keep.attended > 0 ? Unpinned(outcome.pins, edge)
-                             : static_cast<double>(std::max<int64_t>(edge - keep.sinks, 0));
-  });
   return outcome;
 }
 
@@ -109,7 +154,10 @@ int64_t CodedTogether(const Arm& arm, int layer) {
 }
 
 Arm ArmAtLayer(const Arm& arm, int layer) {
-  return {arm.name, QuantizerAt(arm, Side::kKeys, layer), QuantizerAt(arm, Side::kValues, layer)};
+  return {.name = arm.name,
+          .keys = QuantizerAt(arm, Side::kKeys, layer),
+          .values = QuantizerAt(arm, Side::kValues, layer),
+          .evict = arm.evict};
 }
 
 }  // namespace kvlab

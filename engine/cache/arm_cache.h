@@ -7,6 +7,7 @@
 #include "engine/blocks/attention.h"
 #include "engine/cache/cache_coder.h"
 #include "engine/cache/fitted.h"
+#include "engine/cache/token_scorer.h"
 
 namespace kvlab {
 
@@ -21,16 +22,18 @@ struct SideOutcome {
 struct CacheOutcome {
   SideOutcome keys;
   SideOutcome values;
+  std::vector<std::vector<int32_t>> dropped;  // For each KV head, if the layer evicts.
 };
 
 // Turns a layer's cache into what an arm's queries see: the low copies with pinned tokens merged
-// in, and the high copies inside the windows. `arm` is that of one layer, from ArmAtLayer().
+// in, and the high copies inside the windows, less what is evicted. `arm` is that of one layer,
+// from ArmAtLayer().
 class ArmCache {
  public:
   ArmCache(Arena& arena, const AttentionShape& shape, const Arm& arm);
 
   CacheOutcome Apply(AttentionLayer& layer, const FittedQuantizer& keys,
-                     const FittedQuantizer& values) const;
+                     const FittedQuantizer& values, const ScoreByScript& scorer) const;
 
  private:
   const std::optional<Heads>& High(Side side) const {
@@ -41,13 +44,15 @@ class ArmCache {
   std::vector<double> Rank(AttentionLayer& layer) const;
   SideOutcome ApplyKeep(AttentionLayer& layer, Side side, const CodingOutcome& coded,
                         const std::vector<double>& received) const;
+  std::vector<std::vector<int32_t>> Evict(AttentionLayer& layer, const ScoreByScript& scorer) const;
 
   const Arm& arm_;
   std::optional<Heads> high_keys_;
   std::optional<Heads> high_values_;
   double* received_;  // [kv_heads, span], if tokens are ranked.
   int32_t* pins_;     // [span], under a keep rule.
-  Arena coder_room_;  // For one side's CacheCoder at a time.
+  uint8_t* dropped_;  // [kv_heads, span], under eviction.
+  Arena coder_room_;  // For one side's CacheCoder at a time, and then the TokenScorer.
 };
 
 // The arm with no layer rules, and the quantizers that it has in `layer`.

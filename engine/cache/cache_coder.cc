@@ -18,7 +18,7 @@ void CopyTile(Backend& backend, const Matrix& from, const Matrix& to) {
 int64_t RowsAtATime(const AttentionShape& shape, const Codec& codec) {
   // One head's vectors are little work, so a device needs several tiles of them to be busy.
   const int64_t rows = 8 * shape.tile;
-  const int64_t unit = codec.axis == Axis::kChannel ? codec.group : 1;
+  const int64_t unit = codec.block();
   return std::min(shape.length, std::max(rows / unit * unit, unit));
 }
 

@@ -39,7 +39,7 @@ struct CodingOutcome {
   bool clamped = false;  // A scale or an outlier of either copy may have been, to fp16's range.
 };
 
-// How many of a head's vectors are coded together. On the channel axis it is whole groups, or all.
+// How many of a head's vectors are coded together. It is whole blocks of the codec, or all.
 int64_t RowsAtATime(const AttentionShape& shape, const Codec& codec);
 
 // Makes the decoded copies of one layer's keys or values.

@@ -44,6 +44,9 @@ HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
       device_extents_(arena.Take<GroupExtent>(std::ssize(extents_))),
       dictionary_(arena.Take<float>(DictionarySize(codec))),
       clamped_(arena.Take<int32_t>(1)),
+      balancing_room_(arena.Take<float>(
+          codec.balance > 0 ? rows / codec.balance * Balancing::kRoomPerLine * (codec.balance + dim)
+                            : 0)),
       basis_(arena, codec, rows, dim) {
   if (codec.ledger != KeyGrouping::kNone) {
     grouper_.emplace(arena, codec.ledger, codec.ledger_groups, rows, dim);
@@ -86,6 +89,9 @@ void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_positio
     backend.Upload(rows, x.bytes(), x.data);
   } else if (grouper_) {
     backend.CodeRowsWithDebt(coding_, grouper_->Assign(backend, keys, first_position), debts_, x);
+  } else if (codec_.balance > 0) {
+    backend.CodeBalanced(coding_, {x.Row(0), x.rows / codec_.balance, codec_.balance, dim_,
+                                   codec_.axis == Axis::kChannel, balancing_room_});
   } else if (codec_.axis == Axis::kToken) {
     backend.CodeRows(coding_, x);
   } else if (const int64_t whole = x.rows / codec_.group * codec_.group; whole > 0) {

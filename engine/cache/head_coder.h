@@ -13,7 +13,7 @@
 namespace kvlab {
 
 // One codec at work on a KV head, whose tokens it is given in order, as fp32 tiles of up to `rows`.
-// On the channel axis every tile but the last is a whole number of groups.
+// Every tile but the last is a whole number of the codec's blocks.
 class HeadCoder {
  public:
   HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim);
@@ -42,6 +42,7 @@ class HeadCoder {
   GroupExtent* device_extents_;
   float* dictionary_;  // Scales or levels, as the grid has them.
   int32_t* clamped_;   // A flag.
+  float* balancing_room_;
   HeadBasis basis_;
   // For a ledger.
   std::optional<KeyGrouper> grouper_;

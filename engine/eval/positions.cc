@@ -33,6 +33,16 @@ void CheckSpanPositions(const Experiment& experiment, const ModelConfig& config)
   }
 }
 
+void CheckSamplePositions(int64_t number, int64_t length, const Experiment& experiment,
+                          const ModelConfig& config) {
+  RefuseDualChunk(length, config);
+  if (length > config.max_positions) {
+    Refuse("sample {} has {} tokens, past the model's {} positions; {}, or {}", number, length,
+           config.max_positions, experiment.needles ? "give a smaller --context" : "shorten it",
+           RopeAdvice(experiment.model.rope));
+  }
+}
+
 void CheckCalibrationPositions(const Experiment& experiment, const ModelConfig& config) {
   const int64_t needed = experiment.calibration.value().tokens;
   RefuseDualChunk(needed, config);

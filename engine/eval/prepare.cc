@@ -7,6 +7,9 @@
 
 #include "common/base/error.h"
 #include "common/experiment/checks.h"
+#include "common/experiment/quantizer_checks.h"
+#include "common/experiment/sampling_checks.h"
+#include "engine/eval/answered_samples.h"
 #include "engine/eval/positions.h"
 #include "engine/fit/fitter.h"
 #include "engine/pass/pass_shape.h"
@@ -35,6 +38,16 @@ void CheckNoOverlap(const PrepareJob& job, const std::vector<int32_t>& text,
     runs.insert(RunAt(calibration, first));
 
   const Spans& spans = job.experiment.spans;
+  if (spans.have_answers()) {
+    bool overlaps = job.calibration_text == job.text;
+    for (int64_t first = 0; !overlaps && first + kSharedRun <= std::ssize(text); ++first)
+      overlaps = runs.contains(RunAt(text, first));
+    if (!overlaps) return;
+    Refuse(
+        "the first {} tokens of the calibration text {} overlap the samples; give another text "
+        "with --calibration",
+        calibration.size(), job.experiment.calibration->text.source);
+  }
   std::vector<int64_t> ends = spans.ends;
   std::ranges::sort(ends);
   // As when the calibration's file is the first of the text's.
@@ -73,6 +86,65 @@ std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector
   return {};
 }
 
+void CheckLengths(const Prepared& prepared, const Experiment& experiment,
+                  const ModelConfig& config) {
+  if (std::ssize(prepared.tokens) > kMaxEnd) {
+    Refuse("the samples have {} tokens; allowed: at most {}", prepared.tokens.size(), kMaxEnd);
+  }
+  for (const Sample& sample : prepared.samples) {
+    int64_t scored = 0;
+    for (const SamplePart& part : sample.parts) scored += part.scored ? part.end - part.begin : 0;
+    if (scored > kMaxScored || sample.length() > kMaxSpanTokens) {
+      Refuse("sample {} has {} tokens, and {} in answers; allowed: at most {} and {}",
+             sample.label.span_end, sample.length(), scored, kMaxSpanTokens, kMaxScored);
+    }
+    CheckSamplePositions(sample.label.span_end, sample.length(), experiment, config);
+  }
+}
+
+std::vector<std::string> WarningsOfEqualSamples(const Prepared& prepared) {
+  std::unordered_map<std::string_view, int64_t> numbers;
+  for (const Sample& sample : prepared.samples) {
+    const int64_t first = sample.parts.front().begin;
+    const auto [earlier, is_new] =
+        numbers.emplace(RunAt(prepared.tokens, first, sample.length()), sample.label.span_end);
+    if (is_new) continue;
+    return {fmt::format("the samples {} and {} are equal, so they are not separate evidence",
+                        earlier->second, sample.label.span_end)};
+  }
+  return {};
+}
+
+// The context's last query predicts an answer's first token, and still sees the whole cache.
+void WarnOfUntouchedAnswers(const Experiment& experiment, Prepared& prepared) {
+  if (std::ranges::none_of(experiment.arms, [](const Arm& arm) { return arm.evict.has_value(); }))
+    return;
+  const int64_t count = std::ranges::count_if(prepared.samples, [](const Sample& sample) {
+    const SamplePart& first = *std::ranges::find(sample.parts, true, &SamplePart::scored);
+    return first.end - first.begin == 1;
+  });
+  if (count == 0) return;
+  prepared.warnings.push_back(fmt::format(
+      "in {} of {} samples the first answer is one token, which is predicted before any eviction",
+      count, prepared.samples.size()));
+}
+
+Prepared PrepareAnswers(const PrepareJob& job, const ModelConfig& config,
+                        const Tokenizer& tokenizer) {
+  Prepared prepared{.caches = CachesOf(config), .bos = tokenizer.bos()};
+  if (job.experiment.needles) {
+    PrepareNeedles(job, tokenizer, prepared);
+  } else {
+    PrepareSampleFile(job, tokenizer, prepared);
+    prepared.warnings = WarningsOfEqualSamples(prepared);
+    WarnOfUntouchedAnswers(job.experiment, prepared);
+  }
+  prepared.offsets.push_back(std::ssize(prepared.text));
+  CheckVocabulary(prepared.tokens, config);
+  CheckLengths(prepared, job.experiment, config);
+  return prepared;
+}
+
 }  // namespace
 
 Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tokenizer& tokenizer) {
@@ -80,6 +152,7 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
   CheckFitsCaches(experiment, CachesOf(config));
 
   const Spans& spans = experiment.spans;
+  if (spans.have_answers()) return PrepareAnswers(job, config, tokenizer);
   Tokens tokens = tokenizer.Encode(job.text);
   const int64_t needed = std::ranges::max(spans.ends);
   if (std::ssize(tokens.ids) < needed) {

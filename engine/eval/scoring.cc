@@ -22,22 +22,45 @@ void Append(const TokenScore& score, TokenFigures& figures) {
   figures.top1.push_back(score.arm.best == score.reference.best ? 1 : 0);
 }
 
+TokenFigures FiguresOf(const Span& sample, std::span<const TokenScore> scores) {
+  TokenFigures figures;
+  for (const TokenScore& score : scores) Append(score, figures);
+  auto score = scores.begin();
+  for (const Answer& answer : sample.answers) {
+    AnswerFigures& found = figures.answers.emplace_back(AnswerFigures{answer, true, true});
+    for (int64_t token = answer.begin; token < answer.end; ++token, ++score) {
+      found.exact &= score->arm.best == sample.tokens[token];
+      found.ref_exact &= score->reference.best == sample.tokens[token];
+    }
+  }
+  return figures;
+}
+
 }  // namespace
 
-TokenFigures ScorePasses(Workspace& workspace, const Matrix& reference, const Matrix& arm,
-                         std::span<const int32_t> true_ids, JobMonitor& monitor) {
-  TokenFigures figures;
+std::vector<TokenFigures> ScorePasses(Workspace& workspace, const Matrix& reference,
+                                      const Matrix& arm, const PassInput& input,
+                                      JobMonitor& monitor) {
+  const std::vector<int32_t> true_ids = input.TrueIds();
+  std::vector<TokenScore> scores;
+  TokenFigures so_far;
   for (const TokenRange& tile : Tiles({0, arm.rows}, workspace.shape().tiles.tokens)) {
     const auto advance = [&](double share) {
       monitor.Advance(std::lerp(tile.begin, tile.end, share) / static_cast<double>(arm.rows));
     };
     for (const TokenScore& score : ScoreTokens(
              workspace, reference.Rows(tile.begin, tile.size()), arm.Rows(tile.begin, tile.size()),
-             true_ids.subspan(tile.begin, tile.size()), advance)) {
-      Append(score, figures);
+             std::span(true_ids).subspan(tile.begin, tile.size()), advance)) {
+      Append(scores.emplace_back(score), so_far);
     }
-    monitor.SetRunningFigures(figures);
+    monitor.SetRunningFigures(so_far);
     advance(1);
+  }
+  std::vector<TokenFigures> figures;
+  std::span<const TokenScore> rest = scores;
+  for (size_t i = 0; i < input.samples.size(); ++i) {
+    figures.push_back(FiguresOf(input.samples[i], rest.first(input.sequences[i].scored())));
+    rest = rest.subspan(input.sequences[i].scored());
   }
   return figures;
 }

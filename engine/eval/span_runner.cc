@@ -1,6 +1,7 @@
 #include "engine/eval/span_runner.h"
 
 #include "common/results/figures.h"
+#include "engine/eval/arm_tally.h"
 #include "engine/eval/dump_writer.h"
 #include "engine/eval/scoring.h"
 #include "engine/model/memory_plan.h"
@@ -13,23 +14,21 @@ namespace {
 constexpr double kReferenceEnd = 0.48;
 constexpr double kArmEnd = 0.96;
 
-std::span<const int32_t> TrueIds(const Span& span) {
-  return std::span(span.tokens).subspan(span.context);
-}
-
-CacheOutcome ApplyArm(const ArmJob& job, JobScripts& scripts, AttentionLayer& layer) {
-  const Arm arm = ArmAtLayer(job.arm, layer.index());
+CacheOutcome ApplyArm(const Arm& whole, const std::vector<Table>& tables, JobScripts& scripts,
+                      AttentionLayer& layer) {
+  const Arm arm = ArmAtLayer(whole, layer.index());
   const auto find = [&](Side side, bool high) {
     const CodecUse use = UseOf(arm, side, high, layer.index());
-    FittedCodec fitted = FindFitted(use, layer.workspace().config(), layer.index(), job.tables);
+    FittedCodec fitted = FindFitted(use, layer.workspace().config(), layer.index(), tables);
     // A high copy is seen before its block is complete.
     const int64_t block = high ? 1 : arm.side(side).keep.block;
-    if (use.codec.scripted()) fitted.script = scripts.Bind(layer, use, block, job.tables);
+    if (use.codec.scripted()) fitted.script = scripts.Bind(layer, use, block, tables);
     return fitted;
   };
   return LayOut<ArmCache>(layer.workspace().job_arena(), layer.shape(), arm)
       .Apply(layer, {find(Side::kKeys, false), find(Side::kKeys, true)},
-             {find(Side::kValues, false), find(Side::kValues, true)});
+             {find(Side::kValues, false), find(Side::kValues, true)},
+             arm.evict ? scripts.BindScorer(layer, arm.evict->scorer) : nullptr);
 }
 
 }  // namespace
@@ -46,38 +45,41 @@ int SpanRunner::SharedLayers() const {
 
 LayerRun SpanRunner::Layers(const Workspace& workspace, int begin, int end,
                             JobMonitor& monitor) const {
-  const PassShape& shape = workspace.shape();
   const double layers = workspace.config().layer_count();
   const bool scored_only = options_.shortcuts && end == workspace.config().layer_count();
   return {.begin = begin,
           .end = end,
-          .wanted = scored_only ? shape.scored_queries() : TokenRange{0, shape.length},
+          .wanted = scored_only ? Wanted::kAfterContext : Wanted::kAll,
           .on_progress = [&monitor, layers](double done) { monitor.Advance(done / layers); }};
 }
 
-SpanRunner::Reference SpanRunner::MakeReference(Workspace& workspace, const Span& span,
+SpanRunner::Reference SpanRunner::MakeReference(Workspace& workspace, const PassInput& input,
                                                 JobMonitor& monitor,
                                                 const CacheHook& on_cache) const {
   const PassShape& shape = workspace.shape();
-  Reference reference{span, shape.tiles, {}, {backend_, shape.scored, shape.config.hidden}};
+  Reference reference{
+      input.samples, shape.tiles, {}, {backend_, shape.scored_tokens(), shape.config.hidden}};
   const int shared = SharedLayers();
   if (shared > 0) {
-    reference.prefix.emplace(backend_, shape.length, shape.config.hidden, shape.tiles.rows_place());
+    reference.prefix.emplace(backend_, shape.tokens(), shape.config.hidden,
+                             shape.tiles.rows_place());
   }
-  Embed(workspace, span.tokens);
+  workspace.BeginPass(input.tokens, /*evicts=*/false);
+  Embed(workspace);
   RunLayers(workspace, Layers(workspace, 0, shared, monitor));
-  if (reference.prefix) reference.prefix->CopyFrom(workspace.residual());
+  if (reference.prefix) reference.prefix->CopyFrom(workspace.residual(), {0, shape.tokens()}, 0);
   LayerRun rest = Layers(workspace, shared, workspace.config().layer_count(), monitor);
   rest.on_cache = on_cache;
   RunLayers(workspace, rest);
-  FinishPass(workspace, reference.hidden.view());
+  FinishPass(workspace, 0, static_cast<int>(input.samples.size()), reference.hidden.view());
   return reference;
 }
 
-void SpanRunner::EnsureReference(Workspace& workspace, const Span& span, JobMonitor& monitor) {
+void SpanRunner::EnsureReference(Workspace& workspace, const PassInput& input,
+                                 JobMonitor& monitor) {
   if (reference_) return;
   monitor.BeginStage("reference", kReferenceEnd);
-  reference_ = MakeReference(workspace, span, monitor, {});
+  reference_ = MakeReference(workspace, input, monitor, {});
   monitor.EndReference();
 }
 
@@ -94,17 +96,26 @@ void SpanRunner::RequireHostMemory(const PassShape& shape) const {
   }
 }
 
-void SpanRunner::WithWorkspace(const Span& span, const JobMonitor& monitor,
+void SpanRunner::WithWorkspace(const PassInput& input, const JobMonitor& monitor,
                                const JobBytes& job_bytes,
                                const std::function<void(Workspace&)>& job,
                                const decltype(PassShape::coded_together)& coded_together) {
-  if (reference_ && reference_->span != span) {
+  if (!reference_ || reference_->samples != input.samples) {
+    kept_.clear();
     reference_.reset();
     backend_.meter().ResetPeak();
   }
+  const Sequence longest = std::ranges::max(input.sequences, {}, &Sequence::length);
   const BackendTraits traits = backend_.traits();
-  PassShape shape{model_.config(), traits, stored_weight_bytes_, span.length(), span.scored(), {},
-                  job_bytes};
+  PassShape shape{model_.config(),
+                  traits,
+                  stored_weight_bytes_,
+                  longest.length,
+                  longest.length - longest.context,
+                  {},
+                  job_bytes,
+                  {},
+                  input.sequences};
   if (options_.shortcuts) shape.coded_together = coded_together;
   const TilePlan largest = options_.tiles.value_or(TilePlan{traits.token_tile, traits.vocab_tile});
   int64_t budget = backend_.FreeBytes() + backend_.meter().held();
@@ -145,22 +156,23 @@ Fits SpanRunner::Fit(const PrepareJob& job, const std::vector<int32_t>& tokens,
   const auto bytes = [&](const AttentionShape& shape, int layer) {
     return FitterBytes(shape, job.experiment, layer);
   };
-  WithWorkspace({.tokens = tokens, .context = std::ssize(tokens) - 1}, monitor, bytes,
-                [&](Workspace& workspace) {
-                  Fitter fitter(model_, job, options_.python, monitor);
-                  Visit(workspace, tokens, layers.back(), monitor,
-                        [&](AttentionLayer& layer) { fitter.FitLayer(layer.index(), &layer); });
-                  fits = fitter.Finish();
-                });
+  const PassInput input(Span{.tokens = tokens, .context = std::ssize(tokens) - 1});
+  WithWorkspace(input, monitor, bytes, [&](Workspace& workspace) {
+    Fitter fitter(model_, job, options_.python, monitor);
+    Visit(workspace, input, layers.back(), monitor,
+          [&](AttentionLayer& layer) { fitter.FitLayer(layer.index(), &layer); });
+    fits = fitter.Finish();
+  });
   return fits;
 }
 
-void SpanRunner::Visit(Workspace& workspace, const std::vector<int32_t>& tokens, int last_layer,
+void SpanRunner::Visit(Workspace& workspace, const PassInput& input, int last_layer,
                        JobMonitor& monitor, const CacheHook& on_cache) const {
   LayerRun run = Layers(workspace, 0, last_layer + 1, monitor);
-  run.wanted = {};
+  run.wanted = Wanted::kNone;
   run.on_cache = on_cache;
-  Embed(workspace, tokens);
+  workspace.BeginPass(input.tokens, /*evicts=*/true);
+  Embed(workspace);
   RunLayers(workspace, run);
 }
 
@@ -171,16 +183,16 @@ DumpResult SpanRunner::RunDump(const DumpJob& job, DumpSink& files, const Progre
     return std::max(BytesOf<DumpRoom>(shape), ArmCacheBytes(shape, job.pass.arm, layer));
   };
   DumpResult result;
-  WithWorkspace(job.pass.span, monitor, bytes, [&](Workspace& workspace) {
+  const PassInput input(job.pass, model_.config());
+  WithWorkspace(input, monitor, bytes, [&](Workspace& workspace) {
     monitor.BeginStage("dump", 1);
     DumpWriter writer(job, workspace.shape(), files);
-    Visit(workspace, job.pass.span.tokens, std::ranges::max(job.layers), monitor,
-          [&](AttentionLayer& layer) {
-            const bool dumped = std::ranges::count(job.layers, layer.index()) > 0;
-            if (dumped) writer.WriteExact(layer);
-            ApplyArm(job.pass, scripts, layer);
-            if (dumped && job.decoded) writer.WriteDecoded(layer);
-          });
+    Visit(workspace, input, std::ranges::max(job.layers), monitor, [&](AttentionLayer& layer) {
+      const bool dumped = std::ranges::count(job.layers, layer.index()) > 0;
+      if (dumped) writer.WriteExact(layer);
+      ApplyArm(job.pass.arm, job.pass.tables, scripts, layer);
+      if (dumped && job.decoded) writer.WriteDecoded(layer);
+    });
     result.bytes = writer.bytes();
   });
   return result;
@@ -195,10 +207,11 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
     return most;
   };
   ProbeResult result;
-  WithWorkspace(job.span, monitor, bytes, [&](Workspace& workspace) {
+  const PassInput input(job.span);
+  WithWorkspace(input, monitor, bytes, [&](Workspace& workspace) {
     result = {};
     monitor.BeginStage("probes", 1);
-    reference_ = MakeReference(workspace, job.span, monitor, [&](AttentionLayer& layer) {
+    reference_ = MakeReference(workspace, input, monitor, [&](AttentionLayer& layer) {
       for (const Probe& probe : job.probes) {
         std::ranges::move(RunProbe(layer, probe, job.tables), std::back_inserter(result.figures));
         monitor.KeepAlive();
@@ -209,63 +222,98 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
   return result;
 }
 
+std::vector<ArmResult> SpanRunner::RunArms(Workspace& workspace, const PassInput& input,
+                                           const ArmJob& job, JobScripts& scripts,
+                                           JobMonitor& monitor) const {
+  const PassShape& shape = workspace.shape();
+  const OwnedMatrix hidden(backend_, shape.scored_tokens(), shape.config.hidden);
+  monitor.BeginStage("arm", kArmEnd);
+  workspace.BeginPass(input.tokens, /*evicts=*/true);
+  TokenRows& residual = workspace.residual();
+  if (reference_->prefix) {
+    residual.CopyFrom(*reference_->prefix, {0, shape.tokens()}, 0);
+  } else {
+    Embed(workspace);
+  }
+  for (const Sequence& sequence : input.sequences) {
+    if (sequence.branch) residual.CopyFrom(residual, sequence.own(), sequence.row);
+  }
+  std::vector<ArmTally> tallies(input.sequences.size());
+  LayerRun run = Layers(workspace, SharedLayers(), shape.config.layer_count(), monitor);
+  run.on_cache = [&](AttentionLayer& layer) {
+    const CacheOutcome outcome =
+        ApplyArm(*input.arms[workspace.place()], job.tables, scripts, layer);
+    if (options_.on_outcome) options_.on_outcome(outcome);
+    tallies[workspace.place()].Add(layer.index(), outcome);
+  };
+  RunLayers(workspace, run);
+
+  std::vector<ArmResult> results;
+  while (results.size() < tallies.size()) {
+    const auto first = static_cast<int>(results.size());
+    const auto samples = static_cast<int>(input.samples.size());
+    FinishPass(workspace, first, samples, hidden.view());
+    monitor.BeginStage(
+        "scoring",
+        std::lerp(kArmEnd, 1.0, (first + samples) / static_cast<double>(tallies.size())));
+    for (TokenFigures& figures :
+         ScorePasses(workspace, reference_->hidden.view(), hidden.view(), input, monitor)) {
+      const size_t place = results.size();
+      ArmResult& result =
+          results.emplace_back(tallies[place].Result(shape.config, input.sequences[place].length));
+      result.tokens = std::move(figures);
+      result.script_looks_ahead = scripts.looks_ahead();
+    }
+  }
+  return results;
+}
+
 ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
+  const PassInput input(job, model_.config());
+  const auto kept = std::ranges::find_if(kept_, [&](const KeptResult& other) {
+    return other.place == job.place && other.experiment_id == job.experiment_id &&
+           other.arm == job.arm;
+  });
+  if (kept != kept_.end() && reference_ && reference_->samples == input.samples) {
+    ArmResult result = std::move(kept->result);
+    kept_.erase(kept);
+    return result;
+  }
+
   JobMonitor monitor(backend_, sink);
   JobScripts scripts(job.scripts, options_.python, [&] { monitor.KeepAlive(); });
-  ArmResult result;
   const auto bytes = [&](const AttentionShape& shape, int layer) {
-    return ArmCacheBytes(shape, job.arm, layer);
+    int64_t most = ArmCacheBytes(shape, job.arm, layer);
+    for (const Arm& arm : job.companions) most = std::max(most, ArmCacheBytes(shape, arm, layer));
+    return most;
   };
-  const auto run_arm = [&](Workspace& workspace) {
-    EnsureReference(workspace, job.span, monitor);
-    const PassShape& shape = workspace.shape();
-    const OwnedMatrix hidden(backend_, shape.scored, shape.config.hidden);
-    result = {};
-    monitor.BeginStage("arm", kArmEnd);
-    if (reference_->prefix) {
-      workspace.BeginPass(job.span.tokens);
-      workspace.residual().CopyFrom(*reference_->prefix);
-    } else {
-      Embed(workspace, job.span.tokens);
-    }
-    LayerRun run = Layers(workspace, SharedLayers(), workspace.config().layer_count(), monitor);
-    double values = 0;
-    SquaredError key_error;
-    SquaredError value_error;
-    run.on_cache = [&](AttentionLayer& layer) {
-      const CacheOutcome outcome = ApplyArm(job, scripts, layer);
-      if (options_.on_outcome) options_.on_outcome(outcome);
-      result.clamped |= outcome.keys.clamped || outcome.values.clamped;
-      key_error += outcome.keys.error;
-      value_error += outcome.values.error;
-      if (layer.stretch().queries.begin > 0) return;  // The layer has more stretches.
-      result.layers.push_back({layer.index(), std::exchange(key_error, {}).Relative(),
-                               std::exchange(value_error, {}).Relative()});
-      // A running mean stays exact while the layers agree, as a budget of bits needs.
-      const CacheShape cache = CacheOf(shape.config, layer.index());
-      const double own = cache.values(Side::kKeys) * cache.Held(shape.length);
-      const double layers = (values += own) / own;
-      result.key_bits += (outcome.keys.bits - result.key_bits) / layers;
-      result.value_bits += (outcome.values.bits - result.value_bits) / layers;
-    };
-    RunLayers(workspace, run);
-    FinishPass(workspace, hidden.view());
-
-    monitor.BeginStage("scoring", 1);
-    result.tokens = ScorePasses(workspace, reference_->hidden.view(), hidden.view(),
-                                TrueIds(job.span), monitor);
-    result.script_looks_ahead = scripts.looks_ahead();
-    result.usage = monitor.Finish(shape.tiles.Describe());
+  std::vector<ArmResult> results;
+  Usage usage;
+  const auto run_arms = [&](Workspace& workspace) {
+    EnsureReference(workspace, input, monitor);
+    results = RunArms(workspace, input, job, scripts, monitor);
+    usage = monitor.Finish(workspace.shape().tiles.Describe());
   };
-  WithWorkspace(job.span, monitor, bytes, run_arm,
+  WithWorkspace(input, monitor, bytes, run_arms,
                 [&](int layer) { return CodedTogether(job.arm, layer); });
-  return result;
+
+  usage.seconds /= static_cast<double>(results.size());
+  results.at(job.place).usage = usage;
+  usage.reference_seconds = 0;
+  for (int i = 0; i < std::ssize(results); ++i) {
+    if (i == job.place) continue;
+    results[i].usage = usage;
+    kept_.push_back(
+        {job.experiment_id, job.pack.empty() ? 0 : i, *input.arms[i], std::move(results[i])});
+  }
+  return std::move(results[job.place]);
 }
 
 NoiseResult SpanRunner::MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
-  WithWorkspace(span, monitor, {},
-                [&](Workspace& workspace) { EnsureReference(workspace, span, monitor); });
+  const PassInput input(span);
+  WithWorkspace(input, monitor, {},
+                [&](Workspace& workspace) { EnsureReference(workspace, input, monitor); });
   const std::vector<float> hidden = DownloadFloats(backend_, reference_->hidden.view());
   RunnerOptions retiled = options_;
   retiled.tiles = reference_->tiles;
@@ -285,13 +333,14 @@ double SpanRunner::KlTo(const std::vector<float>& other, const Span& span,
                         const ProgressSink& sink) {
   JobMonitor monitor(backend_, sink);
   double kl = 0;
-  WithWorkspace(span, monitor, {}, [&](Workspace& workspace) {
-    EnsureReference(workspace, span, monitor);
+  const PassInput input(span);
+  WithWorkspace(input, monitor, {}, [&](Workspace& workspace) {
+    EnsureReference(workspace, input, monitor);
     const Matrix& own = reference_->hidden.view();
     const OwnedMatrix hidden(backend_, own.rows, own.cols);
     UploadFloats(backend_, other, hidden.view());
     monitor.BeginStage("scoring", 1);
-    kl = Summarize(ScorePasses(workspace, own, hidden.view(), TrueIds(span), monitor)).mean_kl;
+    kl = Summarize(ScorePasses(workspace, own, hidden.view(), input, monitor).front()).mean_kl;
   });
   return kl;
 }

@@ -9,6 +9,7 @@
 #include "common/job/job.h"
 #include "engine/backend/host_memory.h"
 #include "engine/cache/arm_cache.h"
+#include "engine/eval/pass_input.h"
 #include "engine/fit/fitter.h"
 #include "engine/model/decoder.h"
 #include "engine/pass/job_monitor.h"
@@ -49,29 +50,40 @@ class SpanRunner {
 
  private:
   struct Reference {
-    Span span;
+    std::vector<Span> samples;
     TilePlan tiles;
     std::optional<TokenRows> prefix;  // The residual stream before the first cache.
     OwnedMatrix hidden;               // [scored, hidden]
+  };
+
+  // The result of a job that shared another's pass, until that job comes.
+  struct KeptResult {
+    int64_t experiment_id = 0;
+    int place = 0;
+    Arm arm;
+    ArmResult result;
   };
 
   using JobBytes = decltype(PassShape::job_bytes);
   using CacheHook = decltype(LayerRun::on_cache);
 
   // Calls `job` with a workspace that fits the device, and again with a smaller one if it runs out
-  // of memory. By then `reference_` is empty or is that of `span` at the workspace's tiles.
-  void WithWorkspace(const Span& span, const JobMonitor& monitor, const JobBytes& job_bytes,
+  // of memory. By then `reference_` is empty or is that of `input` at the workspace's tiles.
+  void WithWorkspace(const PassInput& input, const JobMonitor& monitor, const JobBytes& job_bytes,
                      const std::function<void(Workspace&)>& job,
                      const decltype(PassShape::coded_together)& coded_together = {});
   // Fails with kOutOfMemory unless the host has room for what `shape` spills.
   void RequireHostMemory(const PassShape& shape) const;
-  void EnsureReference(Workspace& workspace, const Span& span, JobMonitor& monitor);
+  void EnsureReference(Workspace& workspace, const PassInput& input, JobMonitor& monitor);
   // Runs as the monitor's current stage.
-  Reference MakeReference(Workspace& workspace, const Span& span, JobMonitor& monitor,
+  Reference MakeReference(Workspace& workspace, const PassInput& input, JobMonitor& monitor,
                           const CacheHook& on_cache) const;
+  // A result for each sequence, with no usage.
+  std::vector<ArmResult> RunArms(Workspace& workspace, const PassInput& input, const ArmJob& job,
+                                 JobScripts& scripts, JobMonitor& monitor) const;
   // A pass that only shows the caches, up to that of `last_layer`.
-  void Visit(Workspace& workspace, const std::vector<int32_t>& tokens, int last_layer,
-             JobMonitor& monitor, const CacheHook& on_cache) const;
+  void Visit(Workspace& workspace, const PassInput& input, int last_layer, JobMonitor& monitor,
+             const CacheHook& on_cache) const;
   LayerRun Layers(const Workspace& workspace, int begin, int end, JobMonitor& monitor) const;
   int SharedLayers() const;
   // The mean KL from this runner's reference to another pass's final hidden states.
@@ -82,6 +94,7 @@ class SpanRunner {
   RunnerOptions options_;
   int64_t stored_weight_bytes_;
   std::optional<Reference> reference_;
+  std::vector<KeptResult> kept_;  // Of the reference's samples.
 };
 
 }  // namespace kvlab

@@ -13,6 +13,26 @@ FillArray CacheReader(const AttentionLayer& layer, Side side) {
   };
 }
 
+// Before RoPE if the keys are.
+void DownloadQueries(AttentionLayer& layer, int64_t tokens, std::span<float> x) {
+  Backend& backend = layer.workspace().backend();
+  const AttentionShape& shape = layer.shape();
+  for (const TokenRange& tile : Tiles({0, tokens}, shape.tile)) {
+    const Heads queries = layer.Queries(tile, !layer.keys_before_rope());
+    // With their gates, if they have any, the rows have no gaps.
+    const std::vector<float> rows = DownloadFloats(
+        backend,
+        {queries.data, queries.type, tile.size(), queries.token_stride, queries.token_stride});
+    for (int64_t t = 0; t < tile.size(); ++t) {
+      for (int head = 0; head < shape.heads; ++head) {
+        std::copy_n(&rows[t * queries.token_stride + head * queries.head_stride], shape.head_dim,
+                    &x[(head * tokens + tile.begin + t) * shape.head_dim]);
+      }
+    }
+    layer.workspace().KeepAlive();
+  }
+}
+
 }  // namespace
 
 JobScripts::JobScripts(const std::vector<Script>& scripts, const std::string& python,
@@ -21,14 +41,15 @@ JobScripts::JobScripts(const std::vector<Script>& scripts, const std::string& py
   if (!scripts.empty()) host_.emplace(python, std::move(keep_alive));
 }
 
-ScriptCall JobScripts::Call(const AttentionLayer& layer, const CodecUse& use, FillArray x) const {
+ScriptCall JobScripts::Call(AttentionLayer& layer, const Codec& codec, Side side, FillArray x,
+                            int64_t tokens) const {
   const AttentionShape shape = layer.shape();
-  return {.script = ScriptOf(use.codec, scripts_),
-          .codec = use.codec,
+  return {.script = ScriptOf(codec, scripts_),
+          .codec = codec,
           .layer = layer.index(),
-          .side = use.side,
+          .side = side,
           .kv_heads = shape.kv_heads,
-          .tokens = shape.length,
+          .tokens = tokens,
           .head_dim = shape.head_dim,
           .heads = shape.heads,
           .hidden = shape.hidden,
@@ -38,11 +59,15 @@ ScriptCall JobScripts::Call(const AttentionLayer& layer, const CodecUse& use, Fi
               [&layer](std::span<float> w_o) {
                 DownloadFloats(layer.workspace().backend(), layer.output().weight, w_o);
               },
-          .window = layer.spec().window};
+          .scope = layer.workspace().place(),
+          .window = layer.spec().window,
+          .queries = [&layer, tokens](
+                         std::span<float> queries) { DownloadQueries(layer, tokens, queries); }};
 }
 
-std::vector<Table> JobScripts::Fit(const AttentionLayer& layer, const CodecUse& use, int scope) {
-  ScriptCall call = Call(layer, use, CacheReader(layer, use.side));
+std::vector<Table> JobScripts::Fit(AttentionLayer& layer, const CodecUse& use, int scope) {
+  ScriptCall call =
+      Call(layer, use.codec, use.side, CacheReader(layer, use.side), layer.shape().length);
   call.scope = scope;
   std::vector<Table> tables;
   for (ScriptTable& table : host_.value().Fit(call)) {
@@ -53,7 +78,7 @@ std::vector<Table> JobScripts::Fit(const AttentionLayer& layer, const CodecUse& 
   return tables;
 }
 
-RunScript JobScripts::Bind(const AttentionLayer& layer, const CodecUse& use, int64_t block,
+RunScript JobScripts::Bind(AttentionLayer& layer, const CodecUse& use, int64_t block,
                            const std::vector<Table>& tables) {
   return [this, &layer, use, block, &tables](const FillArray& x) {
     const std::string prefix = TablePrefix(use);
@@ -62,12 +87,22 @@ RunScript JobScripts::Bind(const AttentionLayer& layer, const CodecUse& use, int
       if (table.layer != layer.index() || !table.name.starts_with(prefix)) continue;
       own.push_back({table.name.substr(prefix.size()), table.npy});
     }
-    const bool tested = std::ranges::count(tested_, std::pair(use, block)) > 0;
-    const ScriptCall call = Call(layer, use, x);
+    const ScriptCall call = Call(layer, use.codec, use.side, x, layer.shape().length);
+    const bool tested = std::ranges::count(tested_, std::tuple(use, block, call.scope)) > 0;
     Quantized quantized = host_.value().Quantize(call, own, tested ? 0 : block);
-    if (quantized.tested) tested_.emplace_back(use, block);
+    if (quantized.tested) tested_.emplace_back(use, block, call.scope);
     looks_ahead_ |= quantized.looks_ahead;
     return ScriptedCopy{std::move(quantized.decoded), quantized.bits};
+  };
+}
+
+ScoreByScript JobScripts::BindScorer(AttentionLayer& layer, const Codec& scorer) {
+  return [this, &layer, &scorer](const ReadContext& read) {
+    ScriptCall call = Call(layer, scorer, Side::kKeys, std::bind_front(read, Side::kKeys),
+                           layer.workspace().sequence().context);
+    call.keys = call.x;
+    call.values = std::bind_front(read, Side::kValues);
+    return host_.value().Score(call);
   };
 }
 

@@ -26,51 +26,94 @@ class LayerTurn {
         run_(run),
         index_(index),
         layer_(layer),
-        wanted_(index >= FirstLayerOfWanted(shape_.config, run.end) ? run.wanted
-                                                                    : TokenRange{0, shape_.length}),
-        batched_(layer.rest.front()->batched()) {}
+        branched_(workspace.sequences().back().branch),
+        packed_(workspace.sequences().size() > 1 && !branched_),
+        mixes_first_(packed_ || layer.rest.front()->batched()) {}
 
   void Run() {
     layer_.weights.Load(workspace_);
     workspace_.model().ReleasePages();
     for (const auto& block : layer_.rest) block->Begin(workspace_);
-    for (const Stretch& stretch : shape_.Stretches(index_)) Mix(stretch);
-    if (layer_.attention != nullptr && layer_.attention->spec().lends) {
-      workspace_.Lend(index_, layer_.attention->cache(), layer_.attention->Sizes(shape_));
+    const auto count = static_cast<int>(workspace_.sequences().size());
+    // Branches attend while the context's rows are still this layer's input.
+    const bool backward = branched_ && !layer_.mixer->recurrent();
+    for (int i = 0; i < count; ++i) {
+      workspace_.Enter(backward ? count - 1 - i : i);
+      MixSequence(/*has_context=*/branched_ && i > 0);
     }
-    if (!batched_) return;
-    for (const TokenRange& batch : Tiles(wanted_, shape_.batch())) {
-      layer_.rest.front()->BeginBatch(batch);
-      Sweep(batch, /*mixes=*/false, /*finishes=*/true);
+    if (packed_) {
+      workspace_.EnterAll();
+      return Finish(workspace_.sequence().own());
+    }
+    for (int place = 0; mixes_first_ && place < count; ++place) {
+      workspace_.Enter(place);
+      Finish(WantedTokens());
     }
   }
 
  private:
+  TokenRange WantedTokens() const {
+    const TokenRange own = workspace_.sequence().own();
+    if (run_.wanted == Wanted::kAll || index_ < FirstLayerOfWanted(shape_.config, run_.end))
+      return own;
+    return run_.wanted == Wanted::kNone ? TokenRange{} : own.Within(shape_.scored_queries());
+  }
+
+  // `has_context`: the sequence before had the same one.
+  void MixSequence(bool has_context) {
+    const Sequence& sequence = workspace_.sequence();
+    std::vector<Stretch> stretches = shape_.Stretches(index_);
+    if (has_context && stretches.size() == 1) stretches.front().filled = sequence.context;
+    for (const Stretch& stretch : stretches) {
+      if (stretch.queries.end > sequence.own().begin) Mix(stretch);
+    }
+    if (layer_.attention != nullptr && layer_.attention->spec().lends) {
+      workspace_.Lend(index_, layer_.attention->cache(), layer_.attention->Sizes(shape_));
+    }
+  }
+
   void Mix(const Stretch& stretch) {
     const LayerSpec& spec = shape_.config.layers[index_];
+    const Sequence& sequence = workspace_.sequence();
+    Block& mixer = *layer_.mixer;
     if (layer_.attention != nullptr) layer_.attention->Cover(stretch);
-    layer_.mixer->Begin(workspace_);
+    if (sequence.branch && mixer.recurrent()) {
+      mixer.Rewind();
+    } else {
+      mixer.Begin(workspace_);
+    }
     if (spec.has_cache() && run_.on_cache) run_.on_cache(*layer_.attention);
-    TokenRange mixed{layer_.mixer->recurrent() ? 0 : wanted_.begin, wanted_.end};
+    const TokenRange wanted = WantedTokens();
+    TokenRange mixed{mixer.recurrent() ? 0 : wanted.begin, wanted.end};
     // So that the tiles, and with them the rounding, are the same however the span is cut.
     if (spec.has_cache() && spec.attention()->window > 0)
       mixed.begin -= mixed.begin % shape_.tiles.tokens;
-    Sweep(mixed.Within(stretch.queries), /*mixes=*/true, /*finishes=*/!batched_);
+    for (const TokenRange& tile :
+         workspace_.Cut(mixed.Within(stretch.queries).Within(sequence.own()))) {
+      if (branched_ && !sequence.branch && tile.begin == sequence.context) mixer.Mark();
+      Step(tile, /*mixes=*/true, /*finishes=*/!mixes_first_ && tile.end > wanted.begin);
+    }
   }
 
-  void Sweep(const TokenRange& tokens, bool mixes, bool finishes) {
-    for (const TokenRange& tile : Tiles(tokens, shape_.tiles.tokens)) {
-      const Matrix residual = workspace_.ReadResidual(tile);
-      if (mixes) layer_.mixer->Add(tile, residual);
-      if (finishes && tile.end > wanted_.begin) {
-        for (const auto& block : layer_.rest) block->Add(tile, residual);
-      }
-      workspace_.Watch(residual);
-      workspace_.residual().Commit(tile, residual);
-      done_ += static_cast<double>(tile.size()) /
-               static_cast<double>(shape_.length * (batched_ ? 2 : 1));
-      run_.on_progress(index_ + done_);
+  void Finish(const TokenRange& tokens) {
+    for (const TokenRange& batch : workspace_.Cut(tokens, shape_.batch())) {
+      layer_.rest.front()->BeginBatch(batch);
+      for (const TokenRange& tile : workspace_.Cut(batch))
+        Step(tile, /*mixes=*/false, /*finishes=*/true);
     }
+  }
+
+  void Step(const TokenRange& tile, bool mixes, bool finishes) {
+    const Matrix residual = workspace_.ReadResidual(tile);
+    if (mixes) layer_.mixer->Add(tile, residual);
+    if (finishes) {
+      for (const auto& block : layer_.rest) block->Add(tile, residual);
+    }
+    workspace_.Watch(residual);
+    workspace_.CommitResidual(tile, residual);
+    done_ += static_cast<double>(tile.size()) /
+             static_cast<double>(shape_.rows() * (mixes_first_ ? 2 : 1));
+    run_.on_progress(index_ + done_);
   }
 
   Workspace& workspace_;
@@ -78,8 +121,9 @@ class LayerTurn {
   const LayerRun& run_;
   int index_;
   const Layer& layer_;
-  TokenRange wanted_;
-  bool batched_;
+  bool branched_;
+  bool packed_;
+  bool mixes_first_;  // The rest of the layer waits until the mixer is through.
   double done_ = 0;
 };
 
@@ -100,15 +144,15 @@ int64_t CheckTensors(WeightSource& model) {
   return std::max(widest, width(OutputHead(model)));
 }
 
-void Embed(Workspace& workspace, std::span<const int32_t> tokens) {
-  workspace.BeginPass(tokens);
+void Embed(Workspace& workspace) {
+  workspace.EnterAll();
   const float scale = workspace.config().embedding_scale;
-  for (const TokenRange& tile : Tiles({0, std::ssize(tokens)}, workspace.shape().tiles.tokens)) {
+  for (const TokenRange& tile : workspace.Cut(workspace.sequence().own())) {
     const Matrix residual = workspace.OpenResidual(tile);
     EmbedTile(workspace, Embeddings(workspace.model()), 0, tile, residual);
     if (scale != 1) workspace.backend().Convert(AsHeads(residual), scale, AsHeads(residual));
     workspace.Watch(residual);
-    workspace.residual().Commit(tile, residual);
+    workspace.CommitResidual(tile, residual);
   }
   workspace.ExpectFinite("the embedding layer");
 }
@@ -124,15 +168,21 @@ void RunLayers(Workspace& workspace, const LayerRun& run) {
   }
 }
 
-void FinishPass(Workspace& workspace, const Matrix& hidden) {
+void FinishPass(Workspace& workspace, int first, int count, const Matrix& hidden) {
   WeightList weights(workspace.weights_arena(), workspace.config(), Type::kF32, "");
   const float* norm = weights.Norm(kFinalNorm, workspace.config().hidden);
   weights.Load(workspace);
-  const TokenRange queries = workspace.shape().scored_queries();
-  for (const TokenRange& tile : Tiles(queries, workspace.shape().tiles.tokens)) {
-    workspace.backend().RmsNorm(AsHeads(workspace.ReadResidual(tile)), norm,
-                                workspace.config().norm_epsilon,
-                                AsHeads(hidden.Rows(tile.begin - queries.begin, tile.size())));
+  int64_t row = 0;
+  for (int place = first; place < first + count; ++place) {
+    workspace.Enter(place);
+    for (const TokenRange& queries : workspace.sequence().scored_queries) {
+      for (const TokenRange& tile : workspace.Cut(queries)) {
+        workspace.backend().RmsNorm(AsHeads(workspace.ReadResidual(tile)), norm,
+                                    workspace.config().norm_epsilon,
+                                    AsHeads(hidden.Rows(row, tile.size())));
+        row += tile.size();
+      }
+    }
   }
   workspace.Watch(hidden);
   workspace.ExpectFinite("the final norm");

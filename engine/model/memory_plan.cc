@@ -16,7 +16,19 @@ int64_t RowBytes(const PassShape& shape) { return shape.config.hidden * SizeOf(s
 
 // The residual stream, and its saved copy.
 int64_t StreamBytes(const PassShape& shape) {
-  return (HasSharedPrefix(shape.config) ? 2 : 1) * shape.length * RowBytes(shape);
+  return (shape.rows() + (HasSharedPrefix(shape.config) ? shape.tokens() : 0)) * RowBytes(shape);
+}
+
+// Each sequence keeps its own cache of a layer that lends it.
+void AddLent(const Block& mixer, PassShape shape, ArenaSizes& lent) {
+  if (shape.sequences.empty()) shape.sequences = {{shape.length, shape.length - shape.scored}};
+  for (const Sequence& sequence : shape.sequences) {
+    shape.length = sequence.length;
+    shape.scored = sequence.length - sequence.context;
+    const ArenaSizes own = mixer.Sizes(shape);
+    lent.layer += own.layer;
+    lent.job += own.job;
+  }
 }
 
 }  // namespace
@@ -40,12 +52,9 @@ ArenaSizes SizeArenas(const PassShape& shape) {
     const Layer layer(config, index, shape.type());
     Grow(sizes.weights, layer.weights.bytes());
     Grow(sizes.staging, layer.weights.StagingBytes(shape));
-    const ArenaSizes mixer = layer.mixer->Sizes(shape);
-    grow(mixer);
-    if (layer.attention != nullptr && layer.attention->spec().lends) {
-      lent.layer += mixer.layer;
-      lent.job += mixer.job;
-    }
+    grow(layer.mixer->Sizes(shape));
+    if (layer.attention != nullptr && layer.attention->spec().lends)
+      AddLent(*layer.mixer, shape, lent);
     for (const auto& block : layer.rest) grow(block->Sizes(shape));
   }
   return sizes;
@@ -54,7 +63,7 @@ ArenaSizes SizeArenas(const PassShape& shape) {
 int64_t DeviceBytes(const PassShape& shape) {
   const ArenaSizes sizes = SizeArenas(shape);
   const int64_t rows =
-      2 * shape.scored * RowBytes(shape) + (shape.tiles.spill ? 0 : StreamBytes(shape));
+      2 * shape.scored_tokens() * RowBytes(shape) + (shape.tiles.spill ? 0 : StreamBytes(shape));
   return sizes.weights + sizes.staging + sizes.layer + sizes.step + sizes.job +
          BytesOf<PassBuffers>(shape) + rows + shape.backend.scratch_bytes;
 }
@@ -67,7 +76,7 @@ std::vector<TilePlan> PlansWithin(PassShape shape, const TilePlan& largest, int6
   std::vector<TilePlan> plans;
   const auto add_halvings = [&](bool spill, int64_t smallest) {
     const auto halve = [&](int64_t size) { return std::min(size, std::max(size / 2, smallest)); };
-    TilePlan next{std::min(largest.tokens, shape.length),
+    TilePlan next{std::min(largest.tokens, shape.tokens()),
                   std::min(largest.vocab, shape.config.vocab), spill};
     do {
       shape.tiles = next;

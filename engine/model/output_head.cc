@@ -11,7 +11,7 @@ StoredMatrix OutputHead(WeightSource& model) {
 }
 
 HeadScratch::HeadScratch(Arena& arena, const PassShape& shape) {
-  const int64_t tokens = std::min(shape.tiles.tokens, shape.scored);
+  const int64_t tokens = std::min(shape.tiles.tokens, shape.scored_tokens());
   reference_logits = arena.TakeMatrix(Type::kF32, tokens, shape.tiles.vocab);
   arm_logits = arena.TakeMatrix(Type::kF32, tokens, shape.tiles.vocab);
   true_ids = arena.Take<int32_t>(tokens);

@@ -51,6 +51,12 @@ Work ArmWork(const ModelConfig& config, int64_t context, int64_t scored, const A
   return work;
 }
 
+Work BranchWork(const ModelConfig& config, int64_t context, int64_t scored) {
+  const Work whole = AfterPrefixWork(config, context, scored) + LogitsWork(config, 2 * scored);
+  const Work shared = AfterPrefixWork(config, context, 0);
+  return {whole.products - shared.products, whole.attention - shared.attention};
+}
+
 Work ProbeWork(const ModelConfig& config, int64_t context, int64_t scored, const Probe& probe) {
   const bool projects = probe.kind == ProbeKind::kProjectionError;
   Work work;

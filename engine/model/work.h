@@ -21,6 +21,9 @@ Work ReferenceWork(const ModelConfig& config, int64_t context, int64_t scored);
 // passes' logits. The arm's layer rules must be resolved.
 Work ArmWork(const ModelConfig& config, int64_t context, int64_t scored, const Arm& arm);
 
+// Of an arm that shares another's pass over the context.
+Work BranchWork(const ModelConfig& config, int64_t context, int64_t scored);
+
 // What a probe adds to a reference's pass.
 Work ProbeWork(const ModelConfig& config, int64_t context, int64_t scored, const Probe& probe);
 

@@ -18,6 +18,21 @@ std::vector<TokenRange> Tiles(const TokenRange& range, int64_t size) {
   return tiles;
 }
 
+int64_t PassShape::tokens() const {
+  if (sequences.empty()) return length;
+  return sequences.back().branch ? sequences.front().length : rows();
+}
+
+int64_t PassShape::scored_tokens() const {
+  int64_t count = sequences.empty() ? scored : 0;
+  for (const Sequence& sequence : sequences) count += sequence.branch ? 0 : sequence.scored();
+  return count;
+}
+
+int64_t PassShape::rows() const {
+  return sequences.empty() ? length : sequences.back().row + sequences.back().own().size();
+}
+
 std::vector<Stretch> PassShape::Stretches(int layer) const {
   const AttentionSpec* spec = config.layers[layer].attention();
   const bool slides = spec != nullptr && spec->window > 0 && !spec->reads && !spec->lends;

@@ -8,6 +8,7 @@
 
 #include "engine/architectures/config.h"
 #include "engine/backend/backend.h"
+#include "engine/pass/sequence.h"
 
 namespace kvlab {
 
@@ -38,6 +39,7 @@ struct AttentionShape {
 struct Stretch {
   TokenRange held;
   TokenRange queries;
+  int64_t filled = 0;  // The cache still has the tokens before this, from another sequence.
 };
 
 // All that decides the sizes of a pass's buffers.
@@ -45,15 +47,21 @@ struct PassShape {
   ModelConfig config;
   BackendTraits backend;
   int64_t stored_weight_bytes = 2;  // Of one weight in the widest tensor of the model's files.
+  // Of the longest sequence, or in a workspace of the one that it has entered.
   int64_t length = 0;
-  int64_t scored = 0;
+  int64_t scored = 0;  // All tokens after the context.
   TilePlan tiles;
   // What the job's own work on a layer's cache takes. Optional.
   std::function<int64_t(const AttentionShape&, int layer)> job_bytes;
   // If the job can take a layer's cache in stretches: they start at a multiple of this. Absent or
   // 0, it needs the whole span at once.
   std::function<int64_t(int layer)> coded_together;
+  std::vector<Sequence> sequences;  // Empty stands for one, of `length` and `scored`.
 
+  // Of the sequences that are no branches.
+  int64_t tokens() const;
+  int64_t scored_tokens() const;
+  int64_t rows() const;  // Of the residual stream.
   Type type() const { return backend.type; }
   // The whole span, or for a layer with a window stretches of a few windows. The last comes first,
   // so each still finds the layer's input for the tokens before its queries.
@@ -62,7 +70,7 @@ struct PassShape {
   AttentionShape At(int layer) const;
   int64_t JobBytes(int layer) const { return job_bytes ? job_bytes(At(layer), layer) : 0; }
   // The tokens that go to experts together. Each expert's weights are fetched once for them.
-  int64_t batch() const { return std::min(length, 16 * tiles.tokens); }
+  int64_t batch() const { return std::min(tokens(), 16 * tiles.tokens); }
   // The queries that predict the scored tokens.
   TokenRange scored_queries() const { return {length - scored - 1, length - 1}; }
 };

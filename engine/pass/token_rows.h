@@ -27,8 +27,9 @@ class TokenRows {
     if (place_ == Place::kHost) backend_->Copy(rows.data, rows.bytes(), Part(tokens).data);
   }
 
-  void CopyFrom(const TokenRows& other) {
-    backend_->Copy(other.rows_.view().data, rows_.view().bytes(), rows_.view().data);
+  void CopyFrom(const TokenRows& other, const TokenRange& tokens, int64_t first_row) {
+    const Matrix from = other.Part(tokens);
+    backend_->Copy(from.data, from.bytes(), rows_.view().Rows(first_row, from.rows).data);
   }
 
  private:

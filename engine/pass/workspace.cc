@@ -15,7 +15,7 @@ Workspace::Workspace(Backend& backend, WeightSource& model, const PassShape& sha
       shape_(shape),
       sizes_(sizes),
       keep_alive_(std::move(keep_alive)),
-      residual_(backend, shape.length, shape.config.hidden, shape.tiles.rows_place()),
+      residual_(backend, shape.rows(), shape.config.hidden, shape.tiles.rows_place()),
       weights_(backend.Allocate(sizes.weights, Place::kDevice)),
       staging_(backend.Allocate(sizes.staging, Place::kDevice)),
       layer_(backend.Allocate(sizes.layer, Place::kDevice)),
@@ -26,14 +26,35 @@ Workspace::Workspace(Backend& backend, WeightSource& model, const PassShape& sha
   backend.Zero(buffers_.non_finite, sizeof(int32_t));
 }
 
-void Workspace::BeginPass(std::span<const int32_t> tokens) {
+void Workspace::BeginPass(std::span<const int32_t> tokens, bool evicts) {
   tokens_ = tokens;
   lent_ = {};
   lent_caches_.clear();
+  sequences_ = shape_.sequences;
+  if (evicts) return;
+  std::erase_if(sequences_, [](const Sequence& sequence) { return sequence.branch; });
+  for (Sequence& sequence : sequences_) sequence.evicts = false;
+}
+
+void Workspace::Enter(int place) {
+  place_ = place;
+  sequence_ = sequences_[place];
+  shape_.length = sequence_.length;
+  shape_.scored = sequence_.length - sequence_.context;
+}
+
+void Workspace::EnterAll() { sequence_ = {.length = std::ssize(tokens_)}; }
+
+std::vector<TokenRange> Workspace::Cut(const TokenRange& tokens, int64_t size) const {
+  const int64_t edge = sequence_.evicts ? sequence_.context : 0;
+  std::vector<TokenRange> tiles = Tiles(tokens.Within({0, edge}), size);
+  for (const TokenRange& tile : Tiles(tokens.Within({edge, tokens.end}), size))
+    tiles.push_back(tile);
+  return tiles;
 }
 
 void Workspace::Lend(int layer, const LayerCache& cache, const ArenaSizes& used) {
-  lent_caches_[layer] = cache;
+  lent_caches_[{layer, place_}] = cache;
   lent_.layer += used.layer;
   lent_.job += used.job;
 }

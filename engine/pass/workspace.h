@@ -38,6 +38,7 @@ struct LayerCache {
   Heads values;
   std::optional<RecentCopy> recent_keys;
   std::optional<RecentCopy> recent_values;
+  const uint8_t* dropped = nullptr;  // AttentionCall::dropped, for the queries after the context.
 };
 
 // What a pass uses throughout, whatever the layer.
@@ -69,18 +70,41 @@ class Workspace {
   Arena step_arena() const { return {step_.get(), sizes_.step}; }
   Arena job_arena() const { return {Advance(job_.get(), lent_.job), sizes_.job - lent_.job}; }
 
-  // A pass starts, on these tokens, which must outlive it.
-  void BeginPass(std::span<const int32_t> tokens);
-  std::span<const int32_t> tokens() const { return tokens_; }
+  // A pass starts, on the shape's sequences, or unless `evicts` on them with no eviction and no
+  // branch. `tokens` are those of the rows that are no branch's, and must outlive it.
+  void BeginPass(std::span<const int32_t> tokens, bool evicts);
+  const std::vector<Sequence>& sequences() const { return sequences_; }
+
+  // All below is of the sequence that was entered last.
+  void Enter(int place);
+  // Enters all `tokens` as if they were one sequence, for work that takes each token alone.
+  void EnterAll();
+  int place() const { return place_; }
+  const Sequence& sequence() const { return sequence_; }
+  std::span<const int32_t> tokens() const {
+    return tokens_.subspan(sequence_.branch ? 0 : sequence_.row);
+  }
+  // Tiles() of at most `size` tokens that suit the sequence.
+  std::vector<TokenRange> Cut(const TokenRange& tokens, int64_t size) const;
+  std::vector<TokenRange> Cut(const TokenRange& tokens) const {
+    return Cut(tokens, shape_.tiles.tokens);
+  }
 
   // Keeps a layer's cache to the end of the pass, and with it `used` of the layer's and job's
   // arenas.
   void Lend(int layer, const LayerCache& cache, const ArenaSizes& used);
-  const LayerCache& Lent(int layer) const { return lent_caches_.at(layer); }
+  const LayerCache& Lent(int layer) const { return lent_caches_.at({layer, place_}); }
 
   TokenRows& residual() { return residual_; }
-  Matrix OpenResidual(const TokenRange& tile) { return residual_.Open(tile, buffers_.spare_rows); }
-  Matrix ReadResidual(const TokenRange& tile) { return residual_.Read(tile, buffers_.spare_rows); }
+  Matrix OpenResidual(const TokenRange& tile) {
+    return residual_.Open(sequence_.RowsOf(tile), buffers_.spare_rows);
+  }
+  Matrix ReadResidual(const TokenRange& tile) {
+    return residual_.Read(sequence_.RowsOf(tile), buffers_.spare_rows);
+  }
+  void CommitResidual(const TokenRange& tile, const Matrix& rows) {
+    residual_.Commit(sequence_.RowsOf(tile), rows);
+  }
 
   // For long work between reports of progress. It throws if the job is cancelled.
   void KeepAlive() const { keep_alive_(); }
@@ -109,8 +133,11 @@ class Workspace {
   Buffer fixed_;
   PassBuffers buffers_;
   std::span<const int32_t> tokens_;
+  std::vector<Sequence> sequences_;
+  Sequence sequence_;
+  int place_ = 0;
   ArenaSizes lent_;
-  std::map<int, LayerCache> lent_caches_;
+  std::map<std::pair<int, int>, LayerCache> lent_caches_;  // By layer and place.
 };
 
 [[noreturn]] void FailNonFinite(std::string_view where);

@@ -15,4 +15,16 @@ struct Coding {
   int dictionary_size = 0;
 };
 
+// Consecutive tiles of a head's vectors, for BalancedTile.
+struct Balancing {
+  float* x = nullptr;  // [tiles, tokens, dim]
+  int64_t tiles = 0;
+  int tokens = 0;
+  int dim = 0;
+  bool by_channel = false;  // Whether a tile's columns are coded, or its rows.
+  float* room = nullptr;    // [tiles, kRoomPerLine * (tokens + dim)]
+
+  static constexpr int kRoomPerLine = 3;
+};
+
 }  // namespace kvlab

@@ -1,4 +1,4 @@
-"""Runs script quantizers for script_host.cc, which embeds this file and look_ahead.py.
+"""Runs script quantizers and scorers for script_host.cc, which embeds this file and look_ahead.py.
 
 Each message on the socket is a line of JSON. The host sends a call; the driver may answer `need`
 (fill an array, then say so) and `run` (a test run starts), and ends with `done` or `fault`.
@@ -116,9 +116,12 @@ def load(module_name: str, file: str, source: str) -> ModuleType:
 
     SEEDS.set(0)
     guarded("loading it", execute)
-    if not callable(getattr(module, "quantize", None)):
-        raise Fault("it defines no function quantize(x, info)")
     return module
+
+
+def require(module: ModuleType, function: str) -> None:
+    if not callable(getattr(module, function, None)):
+        raise Fault(f"it defines no function {function}(x, info)")
 
 
 def as_array(value: Any) -> Array:
@@ -151,6 +154,17 @@ def checked_result(result: Any, shape: tuple[int, ...]) -> tuple[Array, float]:
     return decoded, float(bits)
 
 
+def checked_scores(result: Any, shape: tuple[int, ...]) -> Array:
+    scores = as_array(result)
+    if scores.dtype.kind not in "fiub":
+        raise Fault(f"score returned values of type {scores.dtype}, not real numbers")
+    if scores.shape != shape:
+        raise Fault(f"score returned the shape {scores.shape}, not {shape}")
+    if np.isnan(scores).any():
+        raise Fault(f"score returned {np.isnan(scores).sum()} values that are NaN")
+    return scores.astype(np.float64)
+
+
 class Info:
     """A script's second argument."""
 
@@ -167,6 +181,14 @@ class Info:
         return self._edit(self._call.shared("keys"))
 
     @cached_property
+    def queries(self) -> Array:
+        return self._edit(self._call.shared("queries"))
+
+    @cached_property
+    def values(self) -> Array:
+        return self._edit(self._call.shared("values"))
+
+    @cached_property
     def w_o(self) -> Array:
         return self._call.shared("w_o").copy()
 
@@ -181,12 +203,14 @@ class Call:
     def shared(self, name: str) -> Array:
         if self.over:
             raise RuntimeError(f"info.{name} must first be read in the call that was given it")
+        if name not in self.request["arrays"]:
+            raise RuntimeError(f"info.{name} is only given to score")
         with self.host.lock:
             if name not in self.filled:
                 self.host.send(need=name)
                 self.host.receive()
                 self.filled.add(name)
-        offset, shape = self.request[name]
+        offset, shape = self.request["arrays"][name]
         return np.frombuffer(self.memory, np.float32, math.prod(shape), offset).reshape(shape)
 
     def tables(self) -> dict[str, Array]:
@@ -235,6 +259,19 @@ class Call:
             looks_ahead = look_ahead.test(rerun, x, decoded, block, used)
         x[...] = decoded
         return {"bits": bits, "looks_ahead": looks_ahead}
+
+    def score(self, module: ModuleType) -> dict[str, object]:
+        x = self.shared("x")
+        result = self.invoke(module, "score", x.copy(), np.copy)
+        scores = guarded("reading its result", lambda: checked_scores(result, x.shape[:2]))
+        self.memory[: scores.nbytes] = scores.tobytes()
+        return {}
+
+    def answer(self, module: ModuleType, used: bool) -> dict[str, object]:
+        require(module, "score" if "score" in self.request else "quantize")
+        if "score" in self.request:
+            return self.score(module)
+        return self.fit(module) if "fitted" in self.request else self.quantize(module, used)
 
     def fit(self, module: ModuleType) -> dict[str, object]:
         if not hasattr(module, "fit"):
@@ -287,7 +324,7 @@ def main() -> None:
         try:
             used = key in modules
             module = modules[key] = modules[key] if used else call.load(str(len(modules)))
-            host.send(done=call.fit(module) if "fitted" in request else call.quantize(module, used))
+            host.send(done=call.answer(module, used))
         except Fault as fault:
             host.send(fault=fault.cause, detail=fault.detail, of_rig=fault.of_rig)
         except MemoryError:

@@ -10,7 +10,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     Array = np.ndarray[Any, Any]
-    # Makes a new array for a script out of the span's keys or values.
+    # Makes a new array for a script out of the span's keys, values or queries.
     Edit = Callable[[Array], Array]
 else:
     Array = Edit = Any

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <sstream>
@@ -55,16 +56,38 @@ class SharedMemory {
   size_t size_ = 0;
 };
 
-// Where a call's arrays lie, in floats: x, which the answer overwrites, keys, w_o, then tables.
+// Where a call's arrays lie, in floats: first x, which the answer overwrites, and last the tables.
 struct Layout {
-  explicit Layout(const ScriptCall& call)
-      : span(call.kv_heads * call.tokens * call.head_dim),
-        w_o(call.hidden * call.heads * call.head_dim) {}
+  struct Array {
+    std::string name;
+    std::vector<int64_t> shape;
+    const FillArray* fill;
+    size_t first;
+    size_t count;
+  };
 
-  size_t TablesOffset() const { return (2 * span + w_o) * sizeof(float); }
+  explicit Layout(const ScriptCall& call) {
+    const std::vector<int64_t> cache{call.kv_heads, call.tokens, call.head_dim};
+    Add("x", cache, call.x);
+    Add("keys", cache, call.keys);
+    Add("values", cache, call.values);
+    Add("queries", {call.heads, call.tokens, call.head_dim}, call.queries);
+    Add("w_o", {call.hidden, call.heads * call.head_dim}, call.w_o);
+  }
 
-  size_t span;
-  size_t w_o;
+  void Add(std::string name, const std::vector<int64_t>& shape, const FillArray& fill) {
+    if (!fill) return;
+    size_t count = 1;
+    for (const int64_t size : shape) count *= size;
+    arrays.push_back({std::move(name), shape, &fill, floats, count});
+    floats += count;
+  }
+
+  size_t span() const { return arrays.front().count; }
+  size_t TablesOffset() const { return floats * sizeof(float); }
+
+  std::vector<Array> arrays;
+  size_t floats = 0;
 };
 
 std::string Dump(const Json& json) {
@@ -113,8 +136,10 @@ std::string PostMortem(const PythonProcess& process, const Script& script) {
 }
 
 Json Request(const ScriptCall& call) {
-  const size_t bytes = Layout(call).span * sizeof(float);
-  const Json shape = {call.kv_heads, call.tokens, call.head_dim};
+  Json arrays;
+  const Layout layout(call);
+  for (const Layout::Array& array : layout.arrays)
+    arrays[array.name] = {array.first * sizeof(float), array.shape};
   return {{"sha256", call.script.sha256},
           {"name", call.script.name},
           {"source", call.script.source},
@@ -123,9 +148,7 @@ Json Request(const ScriptCall& call) {
           {"layer", call.layer},
           {"window", call.window},
           {"side", SideName(call.side)},
-          {"x", {0, shape}},
-          {"keys", {bytes, shape}},
-          {"w_o", {2 * bytes, {call.hidden, call.heads * call.head_dim}}},
+          {"arrays", arrays},
           {"tables", Json::array()}};
 }
 
@@ -162,7 +185,7 @@ struct ScriptHost::State {
   Json Converse(const ScriptCall& call, Json request) {
     const Layout layout(call);
     auto* const floats = reinterpret_cast<float*>(memory.data());
-    call.x({floats, layout.span});
+    call.x({floats, layout.span()});
     AwaitStart();
     request["size"] = memory.size();
     process->ForgetOutput();
@@ -188,10 +211,8 @@ struct ScriptHost::State {
         since = Clock::now();
       } else if (message->contains("need")) {
         const auto before = Clock::now();
-        if (message->at("need") == "keys") {
-          call.keys({floats + layout.span, layout.span});
-        } else {
-          call.w_o({floats + 2 * layout.span, layout.w_o});
+        for (const Layout::Array& array : layout.arrays) {
+          if (message->at("need") == array.name) (*array.fill)({floats + array.first, array.count});
         }
         since += Clock::now() - before;
         process->Send("true");
@@ -257,6 +278,16 @@ std::vector<ScriptTable> ScriptHost::Fit(const ScriptCall& call) {
   return tables;
 }
 
+std::vector<double> ScriptHost::Score(const ScriptCall& call) {
+  state_->memory.Reserve(Layout(call).TablesOffset());
+  Json request = Request(call);
+  request["score"] = true;
+  state_->Call(call, std::move(request));
+  std::vector<double> scores(call.kv_heads * call.tokens);
+  std::memcpy(scores.data(), state_->memory.data(), scores.size() * sizeof(double));
+  return scores;
+}
+
 Quantized ScriptHost::Quantize(const ScriptCall& call, const std::vector<ScriptTable>& tables,
                                int64_t check_block) {
   const Layout layout(call);
@@ -275,7 +306,7 @@ Quantized ScriptHost::Quantize(const ScriptCall& call, const std::vector<ScriptT
 
   const auto* first = reinterpret_cast<const float*>(state_->memory.data());
   const auto decoded = state_->FreeBuffer();
-  decoded->assign(first, first + layout.span);
+  decoded->assign(first, first + layout.span());
   const Json& looks_ahead = answer.at("looks_ahead");
   return {.decoded = {decoded, decoded->data()},
           .bits = answer.at("bits"),

@@ -32,6 +32,9 @@ struct ScriptCall {
   // Calls share a loaded module if they have the same script, options and scope.
   int scope = 0;
   int64_t window = 0;  // AttentionSpec::window
+  // These too are called only if the script asks.
+  FillArray queries;  // [heads, tokens, head_dim]
+  FillArray values;   // As `x`, for a scorer.
 };
 
 // An array that `fit` returned, under its key.
@@ -65,6 +68,9 @@ class ScriptHost {
   // whether the script looks ahead, unless it returned `x` as it was.
   Quantized Quantize(const ScriptCall& call, const std::vector<ScriptTable>& tables,
                      int64_t check_block);
+
+  // What the script's `score` makes of the keys `x`: [kv_heads, tokens], with no NaN.
+  std::vector<double> Score(const ScriptCall& call);
 
  private:
   struct State;

@@ -20,7 +20,8 @@ Coordinator::Coordinator(const std::filesystem::path& database, const Clock& clo
       roster_(clock, rig_wait),
       group_commit_(std::bind_front(&Coordinator::Transact, this)),
       store_(database, clock),
-      scheduler_(store_, roster_, clock, lease / kFirstPausesPerLease) {
+      scheduler_(store_, roster_, clock, lease / kFirstPausesPerLease,
+                 std::bind_front(&Coordinator::PackEnds, this)) {
   const std::vector<RunningAttempt> running = store_.RunningAttempts();
   for (const RunningAttempt& attempt : running) roster_.Grant(attempt);
   for (const std::string& worker_id : store_.Drains()) roster_.Drain(worker_id);

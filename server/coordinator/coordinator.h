@@ -108,6 +108,7 @@ class Coordinator {
 
   // These need the lock. FrozenOf's result is valid until its next call.
   const Frozen& FrozenOf(int64_t id) { return frozen_.Of(id); }
+  EndRange PackEnds(const JobKey& job);
   Lease WorkOf(const JobKey& job);
 
   // These run inside Write.

@@ -48,10 +48,11 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
       Refuse("{} experiments are queued, which is the limit; wait, or cancel some",
              kMaxOpenExperiments);
     }
-    // An extension carries its base's scripts and model folder, whoever submits it.
-    if (experiment.extends != 0 &&
-        std::ranges::count(store_.ExperimentIds(), experiment.extends) > 0) {
-      remote = remote || store_.IsRemote(experiment.extends);
+    // An extension or a repeat carries its base's scripts and model folder, whoever submits it.
+    for (const int64_t base : {experiment.extends, experiment.repeats}) {
+      if (base != 0 && std::ranges::count(store_.ExperimentIds(), base) > 0) {
+        remote = remote || store_.IsRemote(base);
+      }
     }
     summary = store_.Summary(store_.AddExperiment(experiment, options, remote, sent, jobs));
     just_defined_.push_back(summary.id);
@@ -91,7 +92,8 @@ ExperimentStatus Coordinator::GetStatus(const std::string& experiment, Listing l
     if (progress.contains(job.id)) job.progress = progress.at(job.id);
   }
   scheduler_.Explain(status);
-  const int64_t scored = FrozenOf(id).experiment.spans.scored;
+  // A file's samples have no stated lengths, so they count alike.
+  const int64_t scored = std::max<int64_t>(FrozenOf(id).experiment.spans.scored, 1);
   EstimatePace(store_.WorkloadOf(id, scored), scored, status);
   return status;
 }

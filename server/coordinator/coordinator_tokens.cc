@@ -41,19 +41,27 @@ std::vector<std::string> ChosenArms(const Experiment& experiment, int64_t id,
 }
 
 void AddText(const Prepared& prepared, const std::string& text, SpanTokens& span) {
-  const SamplePart& scored = FindSample(prepared.samples, span.sample).parts.back();
-  span.ids.assign(prepared.tokens.begin() + scored.begin, prepared.tokens.begin() + scored.end);
-  // They came from a worker, so they are kept in order and inside the text.
-  int64_t end = 0;
-  for (int64_t i = scored.begin; i <= scored.end; ++i) {
-    if (i < std::ssize(prepared.offsets)) {
-      end = std::clamp<int64_t>(prepared.offsets[i], end, std::ssize(text));
+  for (const SamplePart& part : FindSample(prepared.samples, span.sample).parts) {
+    if (!part.scored) continue;
+    span.ids.insert(span.ids.end(), prepared.tokens.begin() + part.begin,
+                    prepared.tokens.begin() + part.end);
+    // They came from a worker, so they are kept in order and inside the text.
+    std::vector<int64_t> offsets;
+    int64_t end = 0;
+    for (int64_t i = part.begin; i <= part.end; ++i) {
+      if (i < std::ssize(prepared.offsets)) {
+        end = std::clamp<int64_t>(prepared.offsets[i], end, std::ssize(text));
+      }
+      offsets.push_back(end);
     }
-    span.offsets.push_back(end);
+    const int64_t start = LeadStart(text, offsets.front());
+    for (int64_t& offset : offsets) offset += std::ssize(span.text) - start;
+    span.text += text.substr(start, end - start);
+    span.offsets.insert(span.offsets.end(), offsets.begin(), offsets.end() - 1);
+    if (!span.figures.answers.empty())
+      span.ends.insert(span.ends.end(), offsets.begin() + 1, offsets.end());
   }
-  const int64_t start = LeadStart(text, span.offsets.front());
-  span.text = text.substr(start, end - start);
-  for (int64_t& offset : span.offsets) offset -= start;
+  span.offsets.push_back(std::ssize(span.text));
 }
 
 class Counted {
@@ -84,7 +92,7 @@ void Coordinator::GetTokens(const std::string& experiment, const std::vector<std
   for (const Job& job : InReportOrder(done, spans, chosen)) {
     lock = EnterAsClient();
     SpanTokens span{job.key.arm, job.key.sample, store_.TokenFiguresOf(job)};
-    if (with_text) AddText(prepared.value(), text, span);
+    if (with_text) AddText(prepared.value(), prepared->text.empty() ? text : prepared->text, span);
     lock.unlock();
     write(span);
   }

@@ -86,6 +86,15 @@ Coordinator::Search Coordinator::SearchFor(const Candidate& candidate,
   return {.unfinished = true};
 }
 
+EndRange Coordinator::PackEnds(const JobKey& job) {
+  const Frozen& frozen = FrozenOf(job.experiment_id);
+  if (frozen.prepared && frozen.experiment.spans.have_answers()) {
+    const auto pack = PackOf(frozen.prepared->samples, job.sample);
+    if (!pack.empty()) return {pack.front().label.span_end, pack.back().label.span_end};
+  }
+  return {job.sample.span_end, job.sample.span_end};
+}
+
 Lease Coordinator::WorkOf(const JobKey& job) {
   const auto& [experiment, remote, prepared, tokens] = FrozenOf(job.experiment_id);
   Lease lease;

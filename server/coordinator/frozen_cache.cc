@@ -24,6 +24,7 @@ const Frozen& FrozenCache::Of(int64_t id) {
     entry.own_bytes = std::ssize(Encode(frozen.experiment));
     if (frozen.prepared) {
       frozen.prepared->offsets = std::vector<int64_t>();
+      std::string().swap(frozen.prepared->text);
       frozen.tokens = Share(frozen.experiment, std::exchange(frozen.prepared->tokens, {}));
       entry.own_bytes += std::ssize(Encode(*frozen.prepared));
     }

@@ -8,6 +8,7 @@
 
 #include "common/base/npy.h"
 #include "common/experiment/checks.h"
+#include "common/experiment/quantizer_checks.h"
 #include "common/results/figures.h"
 
 namespace kvlab {
@@ -35,16 +36,23 @@ void CheckSamples(const Prepared& prepared, const Spans& spans) {
   std::ranges::sort(labels);
   Require(std::ranges::equal(samples, labels, {}, &Sample::label),
           "has other samples than the experiment");
-  for (const auto& [label, parts] : samples) {
-    int64_t length = 0;
+  for (const Sample& sample : samples) {
+    const std::vector<SamplePart>& parts = sample.parts;
+    int64_t unscored = 0;  // Before the first scored part.
+    bool scoring = false;
     for (const SamplePart& part : parts) {
       Require(0 <= part.begin && part.begin <= part.end && part.end <= std::ssize(prepared.tokens),
               "has too few tokens for the spans");
-      Require(part.scored == (&part == &parts.back()), "scores other than a sample's last part");
-      length += part.end - part.begin;
+      Require(&part == &parts.back() ? part.scored : !part.scored || spans.have_answers(),
+              "scores other than a sample's last part");
+      Require(!part.scored || part.begin < part.end, "has an empty answer");
+      scoring = scoring || part.scored;
+      if (!scoring) unscored += part.end - part.begin;
     }
-    Require(length == label.context + spans.scored &&
-                parts.back().end - parts.back().begin == spans.scored,
+    const int64_t context = sample.questions_from != 0 ? sample.questions_from : unscored;
+    Require(scoring && context > 0 && context <= unscored && sample.length() <= kMaxSpanTokens &&
+                (context == sample.label.context || sample.label.context == 0) &&
+                (spans.have_answers() || sample.length() == context + spans.scored),
             "has a sample of the wrong length");
   }
 }
@@ -78,16 +86,29 @@ void Check(const Prepared& prepared, const Experiment& experiment) {
 
 void Check(const ArmResult& result, const Experiment& experiment) {
   const TokenFigures& tokens = result.tokens;
+  Require(tokens.answers.empty() != experiment.spans.have_answers(), "has the wrong answers");
+  int64_t scored = experiment.spans.scored;
+  int64_t end = 1;
+  for (const auto& [answer, exact, ref_exact] : tokens.answers) {
+    const double depth = answer.depth.value_or(0);
+    Require(end <= answer.begin && answer.begin < answer.end && answer.end <= kMaxSpanTokens &&
+                depth >= 0 && depth <= 1,
+            "has an answer out of place");
+    end = answer.end;
+    scored += answer.end - answer.begin;
+  }
   for (const int64_t size : {std::ssize(tokens.kl), std::ssize(tokens.log_prob),
                              std::ssize(tokens.ref_log_prob), std::ssize(tokens.top1)}) {
-    Require(size == experiment.spans.scored,
-            fmt::format("has figures for {} tokens, not {}", size, experiment.spans.scored));
+    Require(size == scored, fmt::format("has figures for {} tokens, not {}", size, scored));
   }
   RequireFinite(tokens.kl, "its KL");
   RequireFinite(tokens.log_prob, "its log-probabilities");
   RequireFinite(tokens.ref_log_prob, "the reference's log-probabilities");
   Require(std::ranges::max(tokens.top1) <= 1, "has a top-1 flag that is neither 0 nor 1");
-  for (const Figure& figure : Figures()) RequireFinite({figure.of(tokens)}, figure.name);
+  for (const Figure& figure : Figures()) {
+    if (const double value = figure.of(tokens); !std::isnan(value))
+      RequireFinite({value}, figure.name);
+  }
   RequireFinite({result.key_bits, result.value_bits}, "its bits");
   // A script that drops every token stores nothing.
   const double least = std::min(result.key_bits, result.value_bits);

@@ -21,6 +21,9 @@ std::string ReuseKey(ArmJob job, const WorkerIdentity& worker) {
   // The fingerprint stands for the model, wherever its files are.
   job.span.model.spec.source.clear();
   job.span.model.spec.revision.clear();
+  job.companions.clear();
+  job.experiment_id = 0;
+  if (job.arm.evict) job.arm.evict->scorer.timeout = 0;
   job.arm.name.clear();
   job.arm.reported_kl.clear();
   ClearWhatDecidesNothing(job.arm.keys);

@@ -29,7 +29,8 @@ std::optional<Choice> Scheduler::Choose(const Candidate& worker,
   std::optional<Job> own;
   if (const auto last = last_job ? open.find(last_job->experiment_id) : open.end();
       last != open.end()) {
-    own = store_.FirstQueuedOnSpan(*last_job, SkipsScripts(last->second, worker));
+    own = store_.FirstQueuedOnSpan(*last_job, pack_of_(*last_job),
+                                   SkipsScripts(last->second, worker));
   }
   const auto is_own = [&](int64_t id) { return own && own->key.experiment_id == id; };
   // A heap, since the first usually has a job.
@@ -94,11 +95,15 @@ std::optional<Job> Scheduler::OpenSpan(int64_t id, bool skip_scripts) {
     if (!job) job = store_.FirstQueuedAfterSpan(start, skip_scripts);
     if (!job) return std::nullopt;
     span = job->key;
-    const bool is_free = !store_.IsRunningOnSpan(span);
-    if (is_free || !chosen) chosen = job;
+    const EndRange pack = pack_of_(span);
+    span.sample.span_end = pack.last;
+    const bool is_free = !store_.IsRunningOnSpan(span, pack);
+    if (is_free || !chosen) {
+      chosen = job;
+      last = span;
+    }
     if (is_free) break;
   }
-  last = chosen->key;
   return chosen;
 }
 

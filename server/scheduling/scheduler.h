@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -18,9 +19,16 @@ struct Choice {
 // transaction may lose at no risk. One thread at a time.
 class Scheduler {
  public:
+  // A pack of samples is handed out as one span is.
+  using PackFinder = std::function<EndRange(const JobKey&)>;
+
   Scheduler(Store& store, const Roster& roster, const Clock& clock,
-            std::chrono::milliseconds first_pause)
-      : store_(store), roster_(roster), clock_(clock), first_pause_(first_pause) {}
+            std::chrono::milliseconds first_pause, PackFinder pack_of)
+      : store_(store),
+        roster_(roster),
+        clock_(clock),
+        first_pause_(first_pause),
+        pack_of_(std::move(pack_of)) {}
 
   // Takes the experiments by priority. Among equals, first comes a smoke run or a new experiment
   // with no job running; then that of `last_job`, while its span lasts, since a reference costs as
@@ -58,6 +66,7 @@ class Scheduler {
   const Roster& roster_;
   const Clock& clock_;
   const std::chrono::milliseconds first_pause_;
+  PackFinder pack_of_;
   std::vector<Turn> turns_;  // By experiment.
   int64_t turn_count_ = 0;
 };

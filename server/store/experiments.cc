@@ -192,6 +192,7 @@ Workload Store::WorkloadOf(int64_t id, int64_t scored) {
          "WITH tokens AS ("
          "  SELECT state, contexts + ?2 * (jobs - EXISTS ("
          "    SELECT 1 FROM jobs WHERE state = c.state AND experiment_id = ?1 AND context = 0"
+         "    AND recall = -1 AND span_end = 0"
          "  )) AS n FROM job_counts c WHERE experiment_id = ?1) "
          "SELECT sum(n), sum(n * (state = 'done')),"
          "  sum(n * (state IN ('waiting', 'queued', 'running'))),"

@@ -14,14 +14,14 @@ constexpr const char* kFailJobs =
 
 // One step down an index.
 std::optional<Job> FirstQueuedWhere(Database& db, const char* condition, const JobKey& span,
-                                    int64_t span_end, bool skip_scripts) {
+                                    bool skip_scripts, auto... ends) {
   Query rows = db.Select(
       fmt::format("SELECT {} FROM jobs {} state = 'queued' AND experiment_id = ? AND {} "
                   "AND NOT troubled ORDER BY context, recall, span_end, id LIMIT 1",
                   kJobColumns,
                   skip_scripts ? "INDEXED BY jobs_by_scripts WHERE runs_scripts = 0 AND" : "WHERE",
                   condition),
-      span.experiment_id, span.sample.context, StoredRecall(span), span_end);
+      span.experiment_id, span.sample.context, StoredRecall(span), ends...);
   if (Job job; NextJob(rows, job)) return job;
   return std::nullopt;
 }
@@ -61,14 +61,15 @@ class DetailBudget {
 
 }  // namespace
 
-std::optional<Job> Store::FirstQueuedOnSpan(const JobKey& span, bool skip_scripts) {
-  return FirstQueuedWhere(*db_, "context = ? AND recall = ? AND span_end = ?", span,
-                          span.sample.span_end, skip_scripts);
+std::optional<Job> Store::FirstQueuedOnSpan(const JobKey& span, const EndRange& ends,
+                                            bool skip_scripts) {
+  return FirstQueuedWhere(*db_, "context = ? AND recall = ? AND span_end BETWEEN ? AND ?", span,
+                          skip_scripts, ends.first, ends.last);
 }
 
 std::optional<Job> Store::FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts) {
-  return FirstQueuedWhere(*db_, "(context, recall, span_end) >= (?, ?, ?)", span,
-                          span.sample.span_end + 1, skip_scripts);
+  return FirstQueuedWhere(*db_, "(context, recall, span_end) >= (?, ?, ?)", span, skip_scripts,
+                          span.sample.span_end + 1);
 }
 
 bool Store::HasQueued(int64_t id, bool runs_scripts) {
@@ -90,12 +91,12 @@ std::set<int64_t> Store::QueuedScriptJobs(int64_t id) {
   return ids;
 }
 
-bool Store::IsRunningOnSpan(const JobKey& span) {
+bool Store::IsRunningOnSpan(const JobKey& span, const EndRange& ends) {
   return db_
       ->Select(
           "SELECT 1 FROM jobs WHERE state = 'running' AND experiment_id = ? AND context = ? "
-          "AND recall = ? AND span_end = ?",
-          span.experiment_id, span.sample.context, StoredRecall(span), span.sample.span_end)
+          "AND recall = ? AND span_end BETWEEN ? AND ?",
+          span.experiment_id, span.sample.context, StoredRecall(span), ends.first, ends.last)
       .Next();
 }
 

@@ -1,4 +1,5 @@
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "common/wire/encoding.h"
@@ -26,8 +27,13 @@ void InsertArm(Database& db, int64_t job_id, const ArmResult& result) {
   db.Run("INSERT INTO arm_results VALUES (?, ?, ?, ?, ?)", job_id, result.key_bits,
          result.value_bits, result.script_looks_ahead, result.clamped);
   for (const Figure& figure : Figures()) {
+    // SQLite stores a NaN as NULL.
     db.Run("INSERT INTO span_figures VALUES (?, ?, ?)", job_id, std::string(figure.name),
            figure.of(tokens));
+  }
+  for (const auto& [answer, exact, ref_exact] : tokens.answers) {
+    db.Run("INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?)", job_id, answer.begin, answer.end,
+           answer.depth, exact, ref_exact);
   }
   db.Run("INSERT INTO token_figures VALUES (?, ?, ?, ?, ?)", job_id, Blob(tokens.kl),
          Blob(tokens.log_prob), Blob(tokens.ref_log_prob), Blob(tokens.top1));
@@ -78,6 +84,7 @@ void Store::CopyArmResult(int64_t attempt_id, const Job& to) {
       {"arm_results", "key_bits, value_bits, script_looks_ahead, clamped"},
       {"span_figures", "name, value"},
       {"token_figures", "kl, log_prob, ref_log_prob, top1"},
+      {"answers", "first_token, end_token, depth, exact, ref_exact"},
       {"layer_errors", "layer, key_error, value_error"},
       {"usages", "seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan"}};
   for (const auto& [table, columns] : kTables) {
@@ -122,13 +129,15 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
 
 SpanFigures Store::FiguresOf(int64_t job_id) {
   std::map<std::string, double> stored;
-  Query rows = db_->Select("SELECT name, value FROM span_figures WHERE job_id = ?", job_id);
+  Query rows =
+      db_->Select("SELECT name, value IS NULL, value FROM span_figures WHERE job_id = ?", job_id);
   std::string name;
-  for (double value = 0; rows.Next(name, value);) stored[name] = value;
+  bool lacking = false;
+  for (double value = 0; rows.Next(name, lacking, value);) stored[name] = lacking ? NAN : value;
   SpanFigures figures;
+  if (stored.size() < Figures().size()) figures = Summarize(TokenFiguresOf({job_id}));
   for (const Figure& figure : Figures()) {
-    figures.*figure.member =
-        stored.contains(figure.name) ? stored[figure.name] : figure.of(TokenFiguresOf({job_id}));
+    if (stored.contains(figure.name)) figures.*figure.member = stored[figure.name];
   }
   return figures;
 }
@@ -176,8 +185,17 @@ TokenFigures Store::TokenFiguresOf(const Job& done) {
               done.id)
       .Next(kl, log_prob, ref_log_prob, top1);
   const size_t scored = top1.size();
-  return {Unpacked<float>(kl, scored), Unpacked<float>(log_prob, scored),
-          Unpacked<float>(ref_log_prob, scored), Unpacked<uint8_t>(top1, scored)};
+  TokenFigures figures{Unpacked<float>(kl, scored), Unpacked<float>(log_prob, scored),
+                       Unpacked<float>(ref_log_prob, scored), Unpacked<uint8_t>(top1, scored)};
+  Query answers = db_->Select(
+      "SELECT first_token, end_token, depth, exact, ref_exact FROM answers WHERE job_id = ? "
+      "ORDER BY first_token",
+      done.id);
+  for (AnswerFigures row; answers.Next(row.answer.begin, row.answer.end, row.answer.depth,
+                                       row.exact, row.ref_exact);) {
+    figures.answers.push_back(row);
+  }
+  return figures;
 }
 
 }  // namespace kvlab

@@ -31,6 +31,12 @@ struct RunningAttempt {
   int64_t started_ms = 0;
 };
 
+// The span ends of the samples that share a reference pass.
+struct EndRange {
+  int64_t first = 0;
+  int64_t last = 0;
+};
+
 // An experiment that has queued jobs, as the scheduler sees it.
 struct OpenExperiment {
   int64_t id = 0;
@@ -125,14 +131,14 @@ class Store {
 
   // These two leave out troubled jobs, and keep to the span's experiment. `skip_scripts` is only
   // for an experiment that has scripts.
-  std::optional<Job> FirstQueuedOnSpan(const JobKey& span, bool skip_scripts);
+  std::optional<Job> FirstQueuedOnSpan(const JobKey& span, const EndRange& ends, bool skip_scripts);
   std::optional<Job> FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts);
 
   // Whether an experiment that has scripts has a queued job that runs some, or one that runs none.
   bool HasQueued(int64_t id, bool runs_scripts);
   std::set<int64_t> QueuedScriptJobs(int64_t id);
 
-  bool IsRunningOnSpan(const JobKey& span);
+  bool IsRunningOnSpan(const JobKey& span, const EndRange& ends);
   std::vector<TroubledJob> TroubledJobs(int64_t id);
   std::set<int64_t> TroubledExperiments();
 

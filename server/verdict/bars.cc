@@ -19,7 +19,8 @@ const Gap& GapOf(const Bar& bar, const Experiment& experiment) {
 }
 
 std::vector<std::string> ComparedAgainst(const Bar& bar, const Experiment& experiment) {
-  if (bar.test == BarTest::kKlAtMost) return {bar.kl_at_most};
+  if (!bar.control().empty()) return {bar.control()};
+  if (bar.test == BarTest::kExactAtLeast) return {};
   const Gap& gap = GapOf(bar, experiment);
   return {gap.from, gap.to};
 }
@@ -57,9 +58,24 @@ void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outco
                                                : "none of its arms is within its budget of bits";
 }
 
+// The `exact` that a bar's share is of.
+std::optional<double> ExactBase(const Bar& bar, const std::string& name,
+                                const ContextResults& results) {
+  if (bar.relative_to.empty()) return 1;
+  return bar.control().empty() ? results.Pooled(name, &SpanFigures::ref_exact)
+                               : results.Pooled(bar.control(), &SpanFigures::exact);
+}
+
 std::optional<bool> Holds(const Bar& bar, const std::string& name, int64_t end,
                           const ContextResults& results) {
   if (bar.test == BarTest::kKlAtMost) return results.KlAtMost(name, bar.kl_at_most, end);
+  if (bar.test == BarTest::kExactAtLeast) {
+    constexpr double kRounding = 1e-12;
+    const std::optional<double> exact = results.Pooled(name, &SpanFigures::exact);
+    const std::optional<double> base = ExactBase(bar, name, results);
+    if (!exact || !base) return std::nullopt;
+    return *exact > 0 && *exact + kRounding >= bar.at_least * *base;
+  }
   if (bar.test == BarTest::kProbeAtLeast) {
     return results.ProbeReaches(name, bar.figure, bar.at_least, end);
   }
@@ -82,7 +98,10 @@ Verdict Decide(const std::vector<BarCount>& counts, int needed,
 }  // namespace
 
 BarOutcome JudgeBar(const Bar& bar, const ContextResults& results) {
-  const std::vector<int64_t>& ends = results.experiment().spans.ends;
+  // A test of `exact` is made once, on all samples.
+  const std::vector<int64_t> ends = bar.test == BarTest::kExactAtLeast
+                                        ? std::vector<int64_t>{0}
+                                        : results.experiment().spans.ends;
   const auto spans = static_cast<int>(ends.size());
   BarOutcome outcome{.bar = bar.name, .needed = bar.spans.value_or(spans / 2 + 1), .spans = spans};
   std::set<std::string> unsure;

@@ -45,6 +45,17 @@ std::optional<bool> ContextResults::KlAtMost(const std::string& arm, const std::
   return *kl <= *limit;
 }
 
+std::optional<double> ContextResults::Pooled(const std::string& arm,
+                                             double SpanFigures::*figure) const {
+  double sum = 0;
+  for (const int64_t end : experiment().spans.ends) {
+    const SpanRow* row = Row(arm, end);
+    if (row == nullptr) return std::nullopt;
+    sum += row->figures.*figure;
+  }
+  return sum / static_cast<double>(experiment().spans.ends.size());
+}
+
 GapShare ContextResults::Closed(const Gap& gap, const std::string& arm, int64_t end) const {
   const auto from = Kl(gap.from, end);
   const auto to = Kl(gap.to, end);
@@ -84,7 +95,7 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
   }
   if (measured > 0) return Bits{sum.keys / measured, sum.values / measured};
   const std::optional<Arm> resolved = Resolved(arm);
-  if (!resolved) return std::nullopt;
+  if (!resolved || experiment().spans.have_answers()) return std::nullopt;
   const auto keys = ExpectedArmBits(*resolved, Side::kKeys, caches_, span_);
   const auto values = ExpectedArmBits(*resolved, Side::kValues, caches_, span_);
   if (!keys || !values) return std::nullopt;
@@ -92,9 +103,9 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
 }
 
 bool ContextResults::BitsAreOpen(const Arm& arm) const {
-  return Scripted(arm) && std::ranges::any_of(experiment().spans.ends, [&](int64_t end) {
-           return Row(arm.name, end) == nullptr;
-         });
+  const bool varies = Scripted(arm) || arm.evict || experiment().spans.have_answers();
+  return varies && std::ranges::any_of(experiment().spans.ends,
+                                       [&](int64_t end) { return Row(arm.name, end) == nullptr; });
 }
 
 }  // namespace kvlab

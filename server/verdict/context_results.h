@@ -25,6 +25,8 @@ class ContextResults {
   const SpanRow* Row(const std::string& arm, int64_t end) const;
   std::optional<double> Kl(const std::string& arm, int64_t end) const;
   std::optional<bool> KlAtMost(const std::string& arm, const std::string& other, int64_t end) const;
+  // The mean over all samples.
+  std::optional<double> Pooled(const std::string& arm, double SpanFigures::*figure) const;
 
   // `partial` is false once no missing result can change the answer.
   GapShare Closed(const Gap& gap, const std::string& arm, int64_t end) const;
@@ -36,11 +38,11 @@ class ContextResults {
   // `arm` as it runs at this context, with `match_bits` resolved.
   std::optional<Arm> Resolved(const Arm& arm) const;
 
-  // The mean of the measured bits, or the expected bits if there are none. A script has no
-  // expected bits.
+  // The mean of the measured bits, or the expected bits if there are none. Scripts, and samples
+  // with answers, have no expected bits.
   std::optional<Bits> BitsOf(const Arm& arm) const;
 
-  // The arm has a script, whose bits may differ from span to span, and some span has not run.
+  // The arm's bits may differ from span to span, and some span has not run.
   bool BitsAreOpen(const Arm& arm) const;
 
  private:

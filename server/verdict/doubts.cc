@@ -17,6 +17,9 @@ namespace {
 
 using Names = std::set<std::string>;
 
+// Answers are shorter than any block, so beside them only a longer one than this is in doubt.
+constexpr int64_t kUsualBlock = 128;
+
 std::string Listed(const Names& names) { return FewNames({names.begin(), names.end()}); }
 
 bool HasQuantizer(const Arm& arm, const std::function<bool(const Quantizer*)>& test) {
@@ -73,7 +76,7 @@ bool HasGivenTables(const Arm& arm) {
 }
 
 const char* DoubtOfControl(const Arm& control) {
-  if (Scripted(control)) return "which is held against a script, whose bits are its word";
+  if (QuantizesByScript(control)) return "which is held against a script, whose bits are its word";
   return HasGivenTables(control) ? "which is held against given tables, which may be poor ones"
                                  : nullptr;
 }
@@ -88,6 +91,14 @@ const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control,
   const double excess = bar.value_bits_at_most ? arm.bits->keys - control.bits->keys
                                                : arm.bits->mean() - control.bits->mean();
   return excess > kRounding ? "which takes more bits than its control" : nullptr;
+}
+
+// The reference's share of exact answers, if some arm has all its samples and that is below half.
+std::optional<double> ReferenceFails(const ContextReport& context) {
+  for (const ArmSummary& arm : context.arms) {
+    if (!arm.partial && arm.figures && arm.figures->ref_exact < 0.5) return arm.figures->ref_exact;
+  }
+  return std::nullopt;
 }
 
 // By doubt, the arms on which a bar's PASS rests, if each of them has one.
@@ -135,21 +146,29 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   const int64_t scored = experiment.spans.scored;
 
   if (summary.looks_ahead) return "which looks ahead";
-  if (Scripted(arm)) return "whose bits are its script's own word";
+  if (QuantizesByScript(arm)) return "whose bits are its script's own word";
   if (HasGivenTables(arm)) return "whose given tables may have been fitted to the scored text";
   if (summary.figures && summary.figures->mean_kl == 0) {
     return "which changes nothing that the scored tokens see";
   }
-  if (const char* doubt = UncountedBits(arm, scored)) return doubt;
+  if (const char* doubt = UncountedBits(arm, scored > 0 ? scored : kUsualBlock)) return doubt;
   if (KeepsPlantedCopy(arm, summary, context, scored)) {
     return "whose window or sinks hold the planted copy, so it recalls nothing from the far cache";
   }
-  std::string control = bar.kl_at_most;
+  if (bar.test == BarTest::kExactAtLeast && ReferenceFails(context)) {
+    return "whose answers show nothing, as the reference fails most questions";
+  }
+  std::string control = bar.control();
   if (bar.test == BarTest::kClosesGap) {
     const Gap& gap = *std::ranges::find(experiment.gaps, bar.gap, &Gap::name);
     if (passer == gap.to || passer == gap.from) return "which is an end of the bar's own gap";
     if (const char* doubt = DoubtOfControl(ArmNamed(experiment, gap.from))) return doubt;
     control = gap.to;
+  }
+  if (control.empty()) return nullptr;
+  if (const ArmSummary& held = *summary_of(control);
+      bar.test == BarTest::kExactAtLeast && held.figures && held.figures->exact < 0.5) {
+    return "whose control fails most questions";
   }
   if (const char* doubt = DoubtOfControl(ArmNamed(experiment, control))) return doubt;
   return DoubtBesideControl(summary, *summary_of(control), bar);
@@ -162,6 +181,15 @@ void AddDoubts(Report& report) {
   const auto warn = [&](const Names& names, fmt::format_string<std::string> text) {
     if (!names.empty()) warnings.push_back(fmt::format(text, Listed(names)));
   };
+
+  for (const ContextReport& context : report.contexts) {
+    const std::optional<double> share = ReferenceFails(context);
+    if (!share) continue;
+    warnings.push_back(fmt::format(
+        "{}{}, with {:.0f}% exact, so this run shows nothing about answers", kReferenceFails,
+        experiment.needles ? fmt::format(" at context {}", context.condition.context) : "",
+        100 * *share));
+  }
 
   Names clamped;
   for (const SpanRow& row : report.spans) {

@@ -51,8 +51,9 @@ TEST(Compare, HasNoRatioToAKlOfZero) {
   const Report report = ReportOf({0, 1, 0, 3}, {0, 0, 2, 2});
   const RenderedResults csv = Compared(report, Format::kCsv);
   EXPECT_EQ(csv.data,
-            "a,b,context,span_end,kl_a,kl_b,ratio,lower,recall\n"
-            "a,b,8,100,0,0,,,\na,b,8,101,1,0,,b,\na,b,8,102,0,2,0,a,\na,b,8,103,3,2,1.5,b,\n");
+            "a,b,context,span_end,kl_a,kl_b,ratio,lower,recall,exact_a,exact_b\n"
+            "a,b,8,100,0,0,,,,0,0\na,b,8,101,1,0,,b,,0,0\na,b,8,102,0,2,0,a,,0,0\n"
+            "a,b,8,103,3,2,1.5,b,,0,0\n");
   EXPECT_THAT(csv.caveats, ElementsAre(HasSubstr("1 of 4 spans and ties in 1, at 0.00x to 1.50x "
                                                  "its KL (no ratio in 2, where b has a KL of 0)")));
   EXPECT_EQ(nlohmann::json::parse(Compared(ReportOf({1}, {0}), Format::kJson).data)["summary"],
@@ -60,7 +61,8 @@ TEST(Compare, HasNoRatioToAKlOfZero) {
                 "min_ratio": null, "max_ratio": null, "mean_kl_a": 1, "mean_kl_b": 0,
                 "ratio_of_means": null, "recall": null, "difference": 1, "difference_low": null,
                 "difference_high": null, "ratio_low": null, "ratio_high": null,
-                "larger_than_noise": null}])"));
+                "larger_than_noise": null, "exact_difference": null, "exact_difference_low": null,
+                "exact_difference_high": null}])"));
 }
 
 TEST(Compare, SumsUpEachContextByItself) {

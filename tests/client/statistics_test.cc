@@ -213,5 +213,34 @@ TEST(TokenText, IsOneVisibleLineWhateverItsBytes) {
   EXPECT_EQ(Visible("\xe2\x80\x8f\xe2\x80\xa8\xc2\x9b"), R"(\xe2\x80\x8f\xe2\x80\xa8\xc2\x9b)");
 }
 
+// Samples differ in how hard they are, and an arm loses a share of the reference's answers.
+TEST(ShareIntervals, CoverTheTruthWithFewSamplesAndRareMisses) {
+  for (const auto& [samples, answers] : {std::pair(4, 16), {40, 1}}) {
+    Simulation draws;
+    int covered = 0;
+    int paired = 0;
+    for (int trial = 0; trial < kTrials; ++trial) {
+      Series flags(samples);
+      Series losses(samples);
+      for (int sample = 0; sample < samples; ++sample) {
+        const double level = draws.Normal();
+        for (int i = 0; i < answers; ++i) {
+          const double score = 0.4 * level + std::sqrt(0.84) * draws.Normal();
+          flags[sample].push_back(score < 1.645 ? 1 : 0);
+          losses[sample].push_back(score > 2.054 ? -1 : 0);
+        }
+      }
+      const Interval share = ShareInterval(flags);
+      const Interval loss = PairedShareInterval(losses);
+      covered += share.low <= 0.95 && 0.95 <= share.high ? 1 : 0;
+      paired += loss.low <= -0.02 && -0.02 <= loss.high ? 1 : 0;
+    }
+    EXPECT_GE(std::min(covered, paired), 0.93 * kTrials) << samples;
+  }
+  const Interval all = ShareInterval(Series(10, {1.0}));
+  EXPECT_NEAR(all.low, 0.7225, 1e-4);
+  EXPECT_LT(PairedShareInterval(Series(20, {-1.0})).high, -0.7);
+}
+
 }  // namespace
 }  // namespace kvlab

@@ -83,6 +83,13 @@ TEST_P(Job, MatchesTheCpuWithRandomSignsAndKeysBeforeRope) {
       SpanRunner(*OpenTestDevice(type_), *model_, {}).RunArm({span_, arm_}, kIgnoreProgress));
 }
 
+TEST_P(Job, MatchesTheCpuUnderEviction) {
+  arm_.evict = {.method = EvictMethod::kExpectedAttention, .ratio = 0.7, .adaptive = true};
+  span_ = TestSpan(61, 30, 400);
+  ExpectFiguresOfTheCpu(
+      SpanRunner(*OpenTestDevice(type_), *model_, {}).RunArm({span_, arm_}, kIgnoreProgress));
+}
+
 TEST_P(Job, GivesTheSameBitsAgain) {
   const auto backend = OpenTestDevice(type_);
   const auto run = [&] {

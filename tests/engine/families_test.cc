@@ -57,6 +57,45 @@ TEST_P(Family, AReferenceOfTheWholeSpanServesAnArmInStretches) {
   EXPECT_EQ(plain.tokens.log_prob, plain.tokens.ref_log_prob);
 }
 
+TEST_P(Family, SharingAPassChangesNoFigureOfAnEvictingArm) {
+  using enum EvictMethod;
+  std::vector<Arm> arms;
+  for (const EvictMethod method : {kSnapkv, kExpectedAttention, kKeydiff}) {
+    arms.push_back({.evict = Eviction{.method = method, .ratio = 0.7}});
+  }
+  span_ = TestSpan(250, 51, 800);
+  const RunnerOptions options{.tiles = TilePlan{12, 100}};
+  SpanRunner runner(*backend_, *model_, options);
+  for (auto arm = arms.begin(); arm != arms.end(); ++arm) {
+    const ArmResult shared = runner.RunArm(
+        {.span = span_, .arm = *arm, .companions = {arm + 1, arms.end()}}, kIgnoreProgress);
+    const ArmResult alone = Run(*arm, options);
+    EXPECT_EQ(shared.tokens, alone.tokens);
+    EXPECT_EQ(std::tie(shared.key_bits, shared.layers), std::tie(alone.key_bits, alone.layers));
+  }
+}
+
+TEST_P(Family, APackGivesEachSampleItsOwnFigures) {
+  std::vector pack{TestSpan(30, 9, 100), TestSpan(250, 20, 800), TestSpan(1, 1, 50)};
+  pack[1].answers = {{252, 255}, {255, 256}, {260, 270}};
+  Arm arm = SignedArm(8, 8);
+  arm.values.keep = {.recent = 5, .sinks = 2};
+  arm.evict = {.method = EvictMethod::kStreamingLlm, .ratio = 0.5};
+  const RunnerOptions options{.tiles = TilePlan{12, 100}};
+  SpanRunner runner(*backend_, *model_, options);
+  for (const int place : {1, 0, 2}) {
+    span_ = pack[place];
+    const ArmResult packed =
+        runner.RunArm({.span = span_, .arm = arm, .pack = pack, .place = place}, kIgnoreProgress);
+    const ArmResult alone = Run(arm, options);
+    EXPECT_EQ(packed.usage.reference_seconds > 0, place == 1);
+    EXPECT_THAT(packed.tokens.log_prob,
+                testing::Pointwise(testing::FloatNear(2e-4F), alone.tokens.log_prob));
+    EXPECT_EQ(packed.tokens.answers, alone.tokens.answers);
+    EXPECT_EQ(packed.value_bits, alone.value_bits);
+  }
+}
+
 TEST_P(Family, TheReferenceBackendAgrees) {
   span_ = TestSpan(61, 70, 400);
   const ArmResult cpu = Run({}, {});

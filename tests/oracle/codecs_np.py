@@ -109,10 +109,43 @@ def to_basis(x, q, fit, inverse=False):
     return x
 
 
+def crossing_scales(tile):
+    """Of a tile whose rows are coded: KVarN's column scales, from its evenest round."""
+    columns, rows = np.ones(tile.shape[1]), np.ones((len(tile), 1))
+    best, least = columns, np.inf
+
+    def rescaled(scales, deviations):
+        return (scales * deviations.clip(1e-3, 1e3)).clip(math.exp(-0.3), math.exp(10))
+
+    for _ in range(17):
+        down, across = ((tile / columns / rows).std(axis, ddof=1) for axis in (0, 1))
+        spread = sum(s.max() / max(s.min(), 1e-8) for s in (down, across))
+        if spread <= least:
+            best, least = columns, spread
+        columns = rescaled(columns, down)
+        rows = rescaled(rows, (tile / columns / rows).std(1, ddof=1, keepdims=True))
+    return fp16(best).astype(tile.dtype)
+
+
+def balanced(x, q, fit):
+    z, size = to_basis(x, q, fit).copy(), q["balance"]
+    plain = {**q, "basis": "none", "balance": 0, "axis": "token"}
+    for head in z:
+        for first in range(0, len(head) - size + 1, size):
+            tile = head[first : first + size]
+            tile = tile.T if q.get("axis") == "channel" else tile
+            scales = crossing_scales(tile)
+            y, bits = round_trip((tile / scales)[None], plain, fit)
+            tile[:] = y[0] * scales
+    return to_basis(z, q, fit, True), (bits * len(tile) + 16 * len(scales)) / size
+
+
 def round_trip(x, q, fit):
     """Basis, grid, inverse basis: no ledger, no gain."""
     if q["grid"] == "none":
         return x, 16 * x.shape[-1]
+    if q.get("balance"):
+        return balanced(x, q, fit)
     z = to_basis(x, q, fit)
     if q.get("axis", "token") == "channel":
         g = q.get("group", 32)

@@ -4,6 +4,7 @@ usage: evaluate.py SPEC.toml [arms|probes] [float32|float64]
 Attention is dense and one-shot, so keep spans to a few thousand tokens.
 """
 
+import json
 import math
 import sys
 import tomllib
@@ -97,7 +98,7 @@ def copies(x, q, fit, keys):
 
 
 def store(x, q, fit, keys, p, window):
-    """(low copy, high copy, mask[head, query, token] of who is seen high, bits per value)."""
+    """(low copy, high copy, mask[head, query, token] of who is seen high, counter of bits)."""
     heads, n, dim = x.shape
     keep = q.get("keep", {})
     (low, low_bits), (high, high_bits) = copies(x, q, fit, keys)
@@ -105,7 +106,7 @@ def store(x, q, fit, keys, p, window):
     block = (
         q.get("group", 32)
         if q.get("axis") == "channel"
-        else keep.get("block", 128 if share and ranking == "causal" else 1)
+        else keep.get("block", q.get("balance") or (128 if share and ranking == "causal" else 1))
     )
     position = np.arange(n)
     leaves = (position // block + 1) * block - 1 + keep.get("recent", 0)
@@ -119,9 +120,42 @@ def store(x, q, fit, keys, p, window):
         queries = slice(None) if ranking == "whole_run" else slice(STATE["context"] - 1, n - 1)
         pinned |= top(p[:, :, queries].sum((1, 2)), math.floor(share * n + 0.5))
     mask = pinned[:, None, :] | (position[:, None] < leaves[None, :])
-    held, count = (mask & reach(n, window)).sum(-1).mean(0), reach(n, window).sum(-1)
-    size = held * high_bits + (count - held) * low_bits + (count if share else 0)
-    return low, high, mask[:, None], size[STATE["context"] - 1 :].max() / (window * dim)
+
+    def bits(dropped):
+        context = STATE["context"]
+        seen = reach(n, window) if dropped is None else reach(n, window) & ~dropped[:, 0]
+        held = (mask & seen).sum(-1).mean(0)
+        count = np.broadcast_to(seen, mask.shape).sum(-1).mean(0)
+        size = held * high_bits + (count - held) * low_bits + (count if share else 0)
+        peak = size[context - 1 :].max() if dropped is None else size[context:].max() + context / 2
+        return peak / (window * dim)
+
+    return low, high, mask[:, None], bits
+
+
+def evict(rule, keys, p):
+    """mask[head, 1, query, token] of who is dropped. kvpress is the oracle of the other methods."""
+    heads, n, _ = keys.shape
+    context = STATE["context"]
+    score = np.tile(np.arange(context, dtype=float), (heads, 1))
+    if rule["method"] == "streaming_llm":
+        score[:, :4] = 1e9 - score[:, :4]
+    elif rule["method"] == "knorm":
+        score = -np.linalg.norm(keys[:, :context], axis=-1)
+    else:
+        assert rule["method"] == "snapkv"
+        edge = max(context - rule.get("window", 64), 0)
+        received = np.pad(p[:, :, edge:context, :edge].sum((1, 2)), ((0, 0), (2, 2)))
+        score += 1e9
+        score[:, :edge] = sum(received[:, i : i + edge] for i in range(5))
+    count = max(1, int(context * (1 - rule["ratio"])))
+    kept = top(score, count)
+    if rule.get("adaptive"):
+        score = np.where(top(score, max(1, count // 5)), np.inf, score)
+        kept = top(score.ravel(), heads * count).reshape(heads, -1)
+    dropped = np.zeros((heads, 1, n, n), bool)
+    dropped[:, 0, context:, :context] = ~kept[:, None]
+    return dropped
 
 
 def attend(module, query, key, value, attention_mask, scaling, **options):
@@ -144,10 +178,18 @@ def attend(module, query, key, value, attention_mask, scaling, **options):
         if not borrows:
             stored["keys"] = store(k, arm["keys"], STATE["fits"][layer]["keys"], k, None, window)
         low, high, mask, key_bits = stored["keys"]
-        p = probabilities(q, np.where(mask, dot(q, high), dot(q, low)))
+        scores = np.where(mask, dot(q, high), dot(q, low))
+        p = probabilities(q, scores)
         if not borrows:
             stored["values"] = store(v, arm["values"], STATE["fits"][layer]["values"], k, p, window)
-            STATE["bits"].append((key_bits, stored["values"][3], k[:, :window].size))
+            stored["dropped"] = None
+            if arm["evict"] and not options.get("sliding_window"):
+                seen = np.where(mask[:, 0, STATE["context"] - 1, :, None], high, low)
+                stored["dropped"] = evict(arm["evict"], seen, p)
+            bits = [count(stored["dropped"]) for count in (key_bits, stored["values"][3])]
+            STATE["bits"].append((*bits, k[:, :window].size))
+        if stored["dropped"] is not None:
+            p = probabilities(q, np.where(stored["dropped"], -np.inf, scores))
         low, high, mask, _ = stored["values"]
         out = (p * mask) @ high[:, None] + (p * ~mask) @ low[:, None]
     return torch.from_numpy(out.reshape(query.shape)).transpose(1, 2).contiguous(), None
@@ -229,6 +271,18 @@ def projection_error(probe, seen, calibration):
     }
 
 
+def parts_of(record):
+    if "parts" in record:
+        return [(part["text"], part.get("scored")) for part in record["parts"]]
+    if "prompt" in record:
+        return [(record["prompt"], False), (record["answer"], True)]
+    prompt = record["input"] + record.get("answer_prefix", "")
+    return [
+        (prompt, False),
+        (" " * (not prompt[-1].isspace()) + ", ".join(record["outputs"]), True),
+    ]
+
+
 def scale_rope(config, rope):
     """Replaces the configuration's own scaling."""
     old = config.rope_parameters
@@ -277,30 +331,48 @@ def main(path, table="arms", dtype="float32"):
     def tokens(table):
         return tokenizer.encode((base / table["source"]).read_text(), add_special_tokens=False).ids
 
-    text, context, scored = tokens(spec["text"]), spec["spans"]["context"], spec["spans"]["scored"]
     sample = tokenizer.encode("a")
     bos = sample.ids[:1] if sample.special_tokens_mask[0] else []
 
-    def run(ids, arm=None, fits=None):
-        """Log-probabilities at the scored queries."""
-        STATE.update(arm=arm, fits=fits, seen={}, bits=[])
-        logits = model(
-            torch.tensor([bos + ids[len(bos) :]]), use_cache=False, logits_to_keep=scored + 1
-        ).logits
-        return logits[0, :-1].double().log_softmax(-1)
+    def spans():
+        """(number, tokens, the positions of each answer)"""
+        if "samples" not in spec:
+            text = tokens(spec["text"])
+            context, scored = spec["spans"]["context"], spec["spans"]["scored"]
+            for end in spec["spans"]["ends"]:
+                yield end, text[end - context - scored : end], [range(context, context + scored)]
+            return
+        lines = (base / spec["samples"]["source"]).read_text().splitlines()
+        for number, line in enumerate(lines, 1):
+            ids, answers = [], []
+            for text, scored in parts_of(json.loads(line)):
+                own = tokenizer.encode(text, add_special_tokens=False).ids
+                if not ids and own[:1] != bos:
+                    ids += bos
+                answers += [range(len(ids), len(ids) + len(own))] if scored else []
+                ids += own
+            yield number, ids, answers
 
-    STATE["context"] = context
+    def run(ids, arm=None, fits=None, answers=((1,),)):
+        """Log-probabilities at the scored queries."""
+        STATE.update(arm=arm, fits=fits, seen={}, bits=[], context=answers[0][0])
+        queries = torch.tensor([t - 1 for answer in answers for t in answer])
+        logits = model(
+            torch.tensor([bos + ids[len(bos) :]]), use_cache=False, logits_to_keep=queries
+        ).logits
+        return logits[0].double().log_softmax(-1)
+
     # With no calibration, two tokens are enough to find the layers and their W_o.
     run(
         tokens(spec["calibration"])[: spec["calibration"]["tokens"]]
         if "calibration" in spec
-        else text[:2]
+        else [1, 1]
     )
     seen = STATE["seen"]
     if table == "probes":
         print("probe\tspan_end\tlayer\tfigure\tvalue")
-        for end in spec["spans"]["ends"]:
-            run(text[end - context - scored : end])
+        for end, ids, answers in spans():
+            run(ids, answers=answers)
             for probe in spec["probe"]:
                 measure = {"co_attention": co_attention, "projection_error": projection_error}[
                     probe["kind"]
@@ -311,20 +383,24 @@ def main(path, table="arms", dtype="float32"):
                         print(probe["name"], end, layer, figure, f"{value:.7g}", sep="\t")
         return
     arms = [
-        {"name": a["name"], **{s: resolve(spec, a.get(s, "none")) for s in ("keys", "values")}}
+        {
+            "name": a["name"],
+            "evict": a.get("evict"),
+            **{s: resolve(spec, a.get(s, "none")) for s in ("keys", "values")},
+        }
         for a in spec["arm"]
     ]
     fits = [
         {layer: {s: calibrate(a[s], s, seen[layer]) for s in ("keys", "values")} for layer in seen}
         for a in arms
     ]
-    print("arm\tspan_end\tkey_bits\tvalue_bits\tmean_kl\tp99_kl\ttop1\tppl\tref_ppl")
-    for end in spec["spans"]["ends"]:
-        ids = text[end - context - scored : end]
-        truth = torch.tensor(ids[context:])[:, None]
-        ref = run(ids)
+    print("arm\tspan_end\tkey_bits\tvalue_bits\tmean_kl\tp99_kl\ttop1\tppl\tref_ppl", end="")
+    print("\texact\tref_exact" if "samples" in spec else "")
+    for end, ids, answers in spans():
+        truth = torch.tensor([ids[t] for answer in answers for t in answer])[:, None]
+        ref = run(ids, answers=answers)
         for arm, fit in zip(arms, fits, strict=True):
-            got = run(ids, arm, fit)
+            got = run(ids, arm, fit, answers)
             kl = (ref.exp() * (ref - got)).sum(-1).numpy()
             bits = np.array(STATE["bits"])
             figures = [
@@ -335,6 +411,9 @@ def main(path, table="arms", dtype="float32"):
                 (-got.gather(1, truth).mean()).exp(),
                 (-ref.gather(1, truth).mean()).exp(),
             ]
+            for log_probs in (got, ref) if "samples" in spec else ():
+                hits = (log_probs.argmax(-1) == truth[:, 0]).split([len(a) for a in answers])
+                figures.append(np.mean([bool(hit.all()) for hit in hits]))
             print(arm["name"], end, *(f"{float(f):.7g}" for f in figures), sep="\t", flush=True)
 
 

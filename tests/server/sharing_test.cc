@@ -198,6 +198,9 @@ void ChangeEachField(Message& message, const std::string& path,
         put(&R::SetEnumValue, &R::AddEnumValue, 1);
         break;
       case FieldDescriptor::CPPTYPE_MESSAGE:
+        if (field->is_repeated() && reflection.FieldSize(message, field) == 0) {
+          reflection.AddMessage(&message, field);
+        }
         ChangeEachField(field->is_repeated()
                             ? *reflection.MutableRepeatedMessage(&message, field, 0)
                             : *reflection.MutableMessage(&message, field),
@@ -214,6 +217,7 @@ TEST(ReuseKey, ChangesWithEveryFieldButTheNames) {
   v1::Lease lease;
   lease.mutable_arm()->add_tables();
   lease.mutable_arm()->add_scripts();
+  lease.mutable_arm()->mutable_arm()->mutable_evict();
   v1::LayerRule* rule = lease.mutable_arm()->mutable_arm()->add_layers();
   rule->mutable_keys();
   rule->mutable_values();
@@ -223,12 +227,19 @@ TEST(ReuseKey, ChangesWithEveryFieldButTheNames) {
   std::set<std::string> seen{key()};
   std::vector<std::string> ignored;
   ChangeEachField(*lease.mutable_arm(), "", [&](const std::string& field) {
-    if (!seen.insert(key()).second) ignored.push_back(field);
+    const bool is_new = seen.insert(key()).second;
+    if (field.starts_with("/companions/")) {
+      EXPECT_FALSE(is_new) << field;
+    } else if (!is_new) {
+      ignored.push_back(field);
+    }
   });
   std::vector<std::string> expected{"/span/model/spec/source",
                                     "/span/model/spec/revision",
                                     "/arm/name",
                                     "/arm/reported_kl",
+                                    "/arm/evict/scorer/timeout",
+                                    "/experiment_id",
                                     "/tables/owner",
                                     "/scripts/name"};
   for (const char* side : {"keys", "values", "layers/keys", "layers/values"}) {

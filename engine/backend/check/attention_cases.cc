@@ -10,9 +10,9 @@ namespace {
 
 // What is unusual about a case. Poison goes into the token of the tile's middle query, so that
 // some queries see it and their neighbours do not.
-enum class Twist { kNone, kUnaligned, kSharp, kNanKey, kNanQuery, kNanValue };
-constexpr const char* kTwistNames[] = {"",         " unaligned", " sharp",
-                                       " NaN key", " NaN query", " NaN value"};
+enum class Twist { kNone, kUnaligned, kSharp, kNanKey, kNanQuery, kNanValue, kEvicted };
+constexpr const char* kTwistNames[] = {"",           " unaligned", " sharp",  " NaN key",
+                                       " NaN query", " NaN value", " evicted"};
 
 struct AttentionSize {
   int first_query;
@@ -28,9 +28,10 @@ struct AttentionSize {
   int gap() const { return twist == Twist::kUnaligned ? 3 : 8; }
 };
 
+constexpr int kUnwritten = 3;
+
 // The tokens after the last query's are NaN, as memory that was never written may be.
 Heads Cache(Trial& trial, const AttentionSize& size, bool poisoned) {
-  constexpr int kUnwritten = 3;
   const int span = size.first_query + size.queries + kUnwritten;
   std::vector<float> values = trial.Values(size.kv_heads * span * size.dim);
   for (int head = 1; head <= size.kv_heads; ++head) {
@@ -61,6 +62,16 @@ void Attend(Trial& trial, const AttentionSize& size) {
                      .first_query = size.first_query,
                      .out = AsHeads(out, size.heads),
                      .log_sum = log_sum.Row(0)};
+  if (size.twist == Twist::kEvicted) {
+    // The last head keeps nothing of its context.
+    const int span = size.first_query + size.queries + kUnwritten;
+    std::vector<uint8_t> dropped(size.kv_heads * span);
+    for (int i = 0; i < size.kv_heads * span; ++i) {
+      dropped[i] =
+          i % span < size.first_query && (i % 3 > 0 || i / span == size.kv_heads - 1) ? 1 : 0;
+    }
+    call.dropped = trial.Array(dropped);
+  }
   for (const bool high_keys : {false, true}) {
     for (const bool high_values : {false, true}) {
       if (high_keys && size.key_window.recent == 0) continue;
@@ -71,11 +82,15 @@ void Attend(Trial& trial, const AttentionSize& size) {
       call.mask = {{size.key_window, high_keys}, {size.value_window, high_values}};
       call.mask.sliding = size.sliding;
       trial.backend().Attend(call);
+      call.merge = true;
+      if (call.dropped != nullptr) continue;  // Only the merged result has a meaning.
       trial.Compare(out);
       trial.Compare(log_sum);
-      call.merge = true;
     }
   }
+  if (call.dropped == nullptr) return;
+  trial.Compare(out);
+  trial.Compare(log_sum);
 }
 
 constexpr AttentionSize kSizes[] = {
@@ -109,6 +124,8 @@ constexpr AttentionSize kSizes[] = {
     {50, 40, 4, 2, 40, {}, {6, 1}, Twist::kNanValue},
     {20, 90, 2, 1, 24, {40, 1}, {5, 64}, Twist::kNone, 33},
     {30, 9, 4, 1, 512},
+    {150, 9, 4, 2, 64, {}, {}, Twist::kEvicted},
+    {2100, 5, 2, 2, 8, {20, 1}, {5, 16}, Twist::kEvicted},
 };
 
 // Each has a call with keys enough for cuDNN.

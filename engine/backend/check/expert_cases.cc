@@ -41,6 +41,19 @@ void GatherAndAddRows(Trial& trial, int cols, int gap) {
   for (const Matrix& out : {gathered, sums, x}) trial.Compare(out);
 }
 
+// As eviction uses it: on rows that Convert() has transposed, and on one row that stands for all.
+void MultiplyRows(Trial& trial, int cols) {
+  const Matrix x = trial.Random(cols, 37, 3);
+  const Matrix turned = trial.Blank(37, cols, 1, Type::kF32);
+  Matrix repeated = trial.Random(1, cols, 0, 1, Type::kF32).Rows(0, 37);
+  repeated.stride = 0;
+  const Matrix dots = trial.Blank(2, 37, 0, Type::kF32);
+  Transpose(trial.backend(), x, turned);
+  trial.backend().RowDots(turned, turned, dots.Row(0));
+  trial.backend().RowDots(turned, repeated, dots.Row(1));
+  trial.Compare(dots);
+}
+
 // Coarse logits make ties.
 void RouteTokens(Trial& trial, int experts, int count, bool over_chosen) {
   constexpr int kTokens = 131;
@@ -69,6 +82,8 @@ void AddExpertCases(std::vector<OperationCase>& cases) {
                      [weights = form.second](Trial& trial) { DecodeUnflat(trial, weights); }});
   }
   for (const int cols : {33, 1160}) {
+    cases.push_back({"RowDots", fmt::format("37x{}", cols), Accuracy::kFp32,
+                     [cols](Trial& trial) { MultiplyRows(trial, cols); }});
     cases.push_back(
         {"AddRows", fmt::format("gathered 5x{}", cols), Accuracy::kRounded,
          [cols](Trial& trial) { GatherAndAddRows(trial, cols, cols % 2 == 0 ? 8 : 1); }});

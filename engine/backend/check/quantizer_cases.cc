@@ -80,6 +80,17 @@ void CodeColumns(Trial& trial, const ColumnShape& shape) {
   trial.Compare(x);
 }
 
+// The first tile has the awkward vectors.
+void CodeBalanced(Trial& trial, int tokens, int dim, bool by_channel) {
+  constexpr int kTiles = 2;
+  const Coding coding =
+      MakeCoding(trial, {.grid = "zero_point", .bits = 3, .group = 256}, by_channel ? tokens : dim);
+  const Matrix x = trial.Input(AwkwardValues(trial, kTiles * tokens, dim), dim, 0, Type::kF32);
+  const Matrix room = trial.Blank(kTiles, Balancing::kRoomPerLine * (tokens + dim), 0, Type::kF32);
+  trial.backend().CodeBalanced(coding, {x.Row(0), kTiles, tokens, dim, by_channel, room.Row(0)});
+  trial.Compare(x);
+}
+
 struct LedgerShape {
   int rows;
   int dim;
@@ -223,6 +234,10 @@ void AddQuantizerCases(std::vector<OperationCase>& cases) {
     AddLedgerCases(grid, cases);
   }
   AddDictionaryCases(cases);
+  for (const bool by_channel : {false, true}) {
+    cases.push_back({"CodeBalanced", by_channel ? "by channel" : "by token", Accuracy::kExact,
+                     [=](Trial& trial) { CodeBalanced(trial, 24, 136, by_channel); }});
+  }
 }
 
 }  // namespace kvlab

@@ -71,6 +71,10 @@ class QueryPanel {
     const Matrix values = call_.values.Head(kv_head_).Rows(tokens.begin, tokens.size());
     MultiplyPanel({keys.Row(0), keys.stride, 1, queries_, dim_, scores, kPanelWidth, false},
                   keys.rows);
+    for (int64_t i = 0; call_.dropped != nullptr && i < keys.rows; ++i) {
+      if (!call_.Drops(kv_head_, tokens.begin + i)) continue;
+      std::fill_n(scores + i * kPanelWidth, kPanelWidth, kDroppedScore);
+    }
     const bool masked = Seen(count_ - 1).begin > tokens.begin || Seen(0).end < tokens.end;
     if (masked) Mask(tokens, scores);
     Weigh(tokens.size(), scores);

@@ -36,6 +36,15 @@ void AddRowsByGroup(const Matrix& x, const int32_t* groups, int /*group_count*/,
   });
 }
 
+void RowDots(const Matrix& x, const Matrix& y, float* dots) {
+  ParallelFor(x.rows, [&](int64_t t) {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = 0; i < x.cols; ++i) sum += x.Row(t)[i] * y.Row(t)[i];
+    dots[t] = sum;
+  });
+}
+
 void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) {
   std::vector<std::array<double, 2>> rows(x.rows);
   ParallelFor(x.rows, [&](int64_t t) {

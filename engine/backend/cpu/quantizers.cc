@@ -5,6 +5,7 @@
 #include "engine/backend/cpu/operations.h"
 #include "engine/backend/cpu/parallel.h"
 #include "engine/backend/cpu/simd_quantizers.h"
+#include "engine/quant/balanced_tile.h"
 #include "engine/quant/key_groups.h"
 
 namespace kvlab::cpu {
@@ -44,6 +45,10 @@ void CodeColumns(const Coding& coding, int block, const Matrix& x) {
       Transpose(turned, strip);
     }
   }
+}
+
+void CodeBalanced(const Coding& coding, const Balancing& call) {
+  ParallelFor(call.tiles, [&](int64_t tile) { BalancedTile(call, tile).Code(coding, Alone{}); });
 }
 
 void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,

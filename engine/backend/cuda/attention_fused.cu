@@ -251,8 +251,8 @@ void LaunchFused(const Context& context, const AttentionCall& call) {
 }  // namespace
 
 bool CanFuse(const AttentionCall& call) {
-  return CanMultiplyTiles(call.queries, call.first_query, call.keys) && CanLoadTiles(call.values) &&
-         IsAligned(call.out, 2 * sizeof(Bf16));
+  return call.dropped == nullptr && CanMultiplyTiles(call.queries, call.first_query, call.keys) &&
+         CanLoadTiles(call.values) && IsAligned(call.out, 2 * sizeof(Bf16));
 }
 
 void AttendFused(const Context& context, const AttentionCall& call) {

@@ -91,8 +91,15 @@ __global__ void __launch_bounds__(kPartThreads)
     WeighRows(const AttentionCall call, const Part<T> part) {
   const PartRow row(call, part.tokens);
   if (!row.exists) return;
-  const RowScores scores(part, row);
   const auto count = static_cast<int>(part.keys.size());
+  if (call.dropped != nullptr) {
+    for (int key = row.lane; key < count; key += kWarp) {
+      if (call.Drops(row.kv_head, part.keys.begin + key))
+        part.scores[row.index * part.most_keys + key] = kDroppedScore;
+    }
+    __syncwarp();
+  }
+  const RowScores scores(part, row);
   T* weights = part.weights + row.index * part.most_keys;
   float sum = 0;
   bool set_aside = false;

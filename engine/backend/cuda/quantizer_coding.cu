@@ -1,6 +1,6 @@
 #include "engine/backend/cuda/operations.h"
 #include "engine/backend/cuda/staged_rows.cuh"
-#include "engine/quant/grid_coding.h"
+#include "engine/quant/balanced_tile.h"
 
 // A thread codes a group by itself, with the arithmetic that every backend shares. Neighbouring
 // threads take the same group of neighbouring vectors, and so the same branches.
@@ -36,7 +36,26 @@ __global__ void __launch_bounds__(kColumnThreads, 4)
   if (first_row < x.rows) CodeVector(coding, x.Row(first_row) + vector % x.cols, x.stride);
 }
 
+struct ThreadBlock {
+  int index;
+  int size;
+
+  __device__ void Wait() const { __syncthreads(); }
+};
+
+__global__ void __launch_bounds__(kColumnThreads, 2)
+    CodeBalancedKernel(Coding coding, Balancing call) {
+  BalancedTile(call, blockIdx.x)
+      .Code(coding, ThreadBlock{static_cast<int>(threadIdx.x), kColumnThreads});
+}
+
 }  // namespace
+
+void CodeBalanced(const Context& context, const Coding& coding, const Balancing& call) {
+  if (call.tiles == 0) return;
+  Launch(context, "CodeBalanced", {dim3(call.tiles), dim3(kColumnThreads)}, CodeBalancedKernel,
+         coding, call);
+}
 
 void CodeRows(const Context& context, const Coding& coding, const Matrix& x) {
   if (x.rows == 0) return;

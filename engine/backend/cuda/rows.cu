@@ -1,7 +1,7 @@
 #include "engine/backend/cuda/operations.h"
 #include "engine/backend/cuda/vectors.cuh"
 
-// The operations that choose and move whole rows.
+// The operations that choose, move and multiply whole rows.
 namespace kvlab::cuda {
 namespace {
 
@@ -43,6 +43,17 @@ __global__ void __launch_bounds__(kVectorThreads)
              chosen + token * count, weights + token * count);
 }
 
+// A warp for each row.
+__global__ void __launch_bounds__(kVectorThreads) RowDotsKernel(Matrix x, Matrix y, float* dots) {
+  const int64_t row = int64_t{blockIdx.x} * (kVectorThreads / kWarp) + threadIdx.x / kWarp;
+  if (row >= x.rows) return;
+  float sum = 0;
+  for (int64_t i = threadIdx.x % kWarp; i < x.cols; i += kWarp)
+    sum += x.Row(row)[i] * y.Row(row)[i];
+  sum = WarpSum(sum);
+  if (threadIdx.x % kWarp == 0) dots[row] = sum;
+}
+
 void MoveRows(const Context& context, const Matrix& from, const int32_t* rows, int64_t count,
               bool gather, const Matrix& to) {
   if (count == 0) return;
@@ -75,6 +86,11 @@ void AddRows(const Context& context, const Matrix& x, const int32_t* rows, const
       });
     });
   });
+}
+
+void RowDots(const Context& context, const Matrix& x, const Matrix& y, float* dots) {
+  Launch(context, "RowDots", {dim3(DivideUp(x.rows, kVectorThreads / kWarp)), dim3(kVectorThreads)},
+         RowDotsKernel, x, y, dots);
 }
 
 void Route(const Context& context, const Matrix& logits, int count, bool over_chosen,

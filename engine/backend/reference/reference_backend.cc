@@ -6,6 +6,7 @@
 
 #include "engine/backend/formulas.h"
 #include "engine/backend/host_backend.h"
+#include "engine/quant/balanced_tile.h"
 #include "engine/quant/grid_coding.h"
 #include "engine/quant/hadamard.h"
 #include "engine/quant/key_groups.h"
@@ -184,6 +185,7 @@ class ReferenceBackend final : public HostBackend {
       for (int64_t token = seen.begin; token < seen.end; ++token) {
         scores.push_back(Dot(call.queries.Vector(t, h), call.keys.Vector(token, kv_head), dim) /
                          std::sqrt(dim));
+        if (call.Drops(kv_head, token)) scores.back() = kDroppedScore;
       }
       const double max = std::max<double>(log_sum, *std::max_element(scores.begin(), scores.end()));
       double total = std::exp(log_sum - max);
@@ -211,6 +213,11 @@ class ReferenceBackend final : public HostBackend {
     for (int64_t t = 0; t < x.rows; t += block) {
       for (int64_t i = 0; i < x.cols; ++i) CodeVector(coding, x.Row(t) + i, x.stride);
     }
+  }
+
+  void CodeBalanced(const Coding& coding, const Balancing& call) override {
+    for (int64_t tile = 0; tile < call.tiles; ++tile)
+      BalancedTile(call, tile).Code(coding, Alone{});
   }
 
   void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
@@ -281,6 +288,11 @@ class ReferenceBackend final : public HostBackend {
     for (int64_t t = 0; t < x.rows; ++t) {
       for (int64_t i = 0; i < x.cols; ++i) sums[groups[t] * x.cols + i] += x.Row(t)[i];
     }
+  }
+
+  void RowDots(const Matrix& x, const Matrix& y, float* dots) override {
+    for (int64_t t = 0; t < x.rows; ++t)
+      dots[t] = static_cast<float>(Dot(x.Row(t), y.Row(t), x.cols));
   }
 
   void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) override {

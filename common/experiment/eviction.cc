@@ -1,0 +1,65 @@
+#include "common/experiment/eviction.h"
+
+#include <cmath>
+
+#include "common/experiment/attachments.h"
+#include "common/experiment/layers.h"
+#include "common/experiment/quantizer_checks.h"
+
+namespace kvlab {
+namespace {
+
+// kvpress's budgets, with its rounding of ties to even. `depth` is 0 to `layers - 1`.
+int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int layers) {
+  const auto window = static_cast<double>(eviction.window);
+  const double mean = context * (1 - eviction.ratio);
+  double least = mean / eviction.beta;
+  double most = 2 * mean - least;
+  if (most >= context - window) {
+    most = context - window;
+    least = 2 * mean - most;
+  }
+  // One layer alone has no slope, and the first layer's budget would be twice the ratio's.
+  const bool slopes = most >= least && least >= window && layers > 1;
+  return std::llrint(slopes ? most - depth * ((most - least) / (layers - 1)) : mean);
+}
+
+}  // namespace
+
+int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes& caches,
+                   int layer) {
+  auto kept = static_cast<int64_t>(static_cast<double>(context) * (1 - eviction.ratio));
+  if (eviction.method == EvictMethod::kPyramidkv && !eviction.adaptive) {
+    int depth = 0;
+    int layers = 0;
+    for (const CacheShape& cache : caches) {
+      layers += cache.window == 0 ? 1 : 0;
+      depth += cache.window == 0 && cache.layer < layer ? 1 : 0;
+    }
+    kept = PyramidTokens(eviction, static_cast<double>(context), depth, layers);
+  }
+  return std::max<int64_t>(kept, 1);
+}
+
+bool OnlyEvicts(const Arm& arm) {
+  return arm.evict && std::ranges::none_of(CodecsOf(arm), &Codec::quantizes);
+}
+
+void CheckEviction(const CheckScope& scope, const Eviction& eviction,
+                   const Experiment& experiment) {
+  scope.Require(
+      eviction.ratio >= 0 && eviction.ratio < 1, "ratio",
+      fmt::format("is {}; allowed: the share to drop, from 0 to below 1", eviction.ratio));
+  scope.InRange("sinks", eviction.sinks, 0, kMaxSpanTokens);
+  scope.InRange("window", eviction.window, 1, kMaxSpanTokens);
+  scope.InRange("pool", eviction.pool, 1, 255);
+  scope.Require(eviction.pool % 2 == 1, "pool", "must be odd, to have a middle");
+  scope.InRange("beta", eviction.beta, 1, 1000);
+  const bool scripted = eviction.method == EvictMethod::kScript;
+  scope.Require(scripted ? eviction.scorer.scripted() : eviction.scorer == Codec{}, "script",
+                "or method must be given, and not both");
+  CheckQuantizer(scope, {eviction.scorer}, Side::kKeys, /*has_calibration=*/true);
+  CheckAttachmentsOf(scope, eviction.scorer, experiment);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,115 @@
+#pragma once
+
+#include "engine/quant/grid_coding.h"
+
+namespace kvlab {
+
+// Those who share the work on a tile: this is member `index` of `size`, and all meet in Wait().
+struct Alone {
+  int index = 0;
+  int size = 1;
+
+  KVLAB_HD void Wait() const {}
+};
+
+// KVarN's variance normalization (Muller et al., 2026). The lines that cross the coded vectors, and
+// then the vectors, are divided by their deviations, round after round, and the evenest round wins.
+// A vector's own scale folds into its grid's, so only the crossing scales are applied and stored.
+class BalancedTile {
+ public:
+  KVLAB_HD BalancedTile(const Balancing& call, int64_t tile)
+      : x_(call.x + tile * call.tokens * call.dim) {
+    float* room = call.room + tile * Balancing::kRoomPerLine * (call.tokens + call.dim);
+    const Lines tokens{call.tokens, call.dim, room};
+    const Lines channels{call.dim, 1, room + Balancing::kRoomPerLine * call.tokens};
+    coded_ = call.by_channel ? channels : tokens;
+    crossing_ = call.by_channel ? tokens : channels;
+  }
+
+  template <typename Team>
+  KVLAB_HD void Code(const Coding& coding, const Team& team) const {
+    Balance(team);
+    for (int line = team.index; line < coded_.count; line += team.size) {
+      float* vector = x_ + line * coded_.step;
+      for (int i = 0; i < crossing_.count; ++i) vector[i * crossing_.step] /= crossing_.best(i);
+      CodeVector(coding, vector, crossing_.step);
+      for (int i = 0; i < crossing_.count; ++i) vector[i * crossing_.step] *= crossing_.best(i);
+    }
+  }
+
+ private:
+  static constexpr int kRounds = 16;
+
+  struct Lines {
+    int count;
+    int64_t step;  // From one to the next.
+    float* room;
+
+    // The reciprocal of a line's scale, its deviation with both scales applied, and its scale in
+    // the evenest round so far.
+    KVLAB_HD float& factor(int i) const { return room[i]; }
+    KVLAB_HD float& deviation(int i) const { return room[count + i]; }
+    KVLAB_HD float& best(int i) const { return room[2 * count + i]; }
+
+    KVLAB_HD float Spread() const {
+      const GroupBounds bounds = Group(&deviation(0), count, 1, 0).Bounds();
+      return bounds.high / (bounds.low > 1e-8F ? bounds.low : 1e-8F);
+    }
+
+    // Scales stay between exp(-0.3) and exp(10).
+    KVLAB_HD void Rescale(int i) const {
+      const float next =
+          1 / Clamp(Clamp(deviation(i), 1e-3F, 1e3F) / factor(i), 0.7408182F, 22026.465F);
+      deviation(i) *= next / factor(i);
+      factor(i) = next;
+    }
+  };
+
+  KVLAB_HD void Measure(const Lines& lines, int line, const Lines& others) const {
+    double sum = 0;
+    double squares = 0;
+    for (int i = 0; i < others.count; ++i) {
+      const double value = x_[line * lines.step + i * others.step] * others.factor(i);
+      sum += value;
+      squares += value * value;
+    }
+    const double variance = (squares - sum * sum / others.count) / (others.count - 1);
+    lines.deviation(line) =
+        lines.factor(line) * (variance > 0 ? static_cast<float>(sqrt(variance)) : 0);
+  }
+
+  template <typename Team>
+  KVLAB_HD void Balance(const Team& team) const {
+    const auto each = [&](const Lines& lines, auto work) {
+      for (int i = team.index; i < lines.count; i += team.size) work(i);
+      team.Wait();
+    };
+    each(crossing_, [&](int i) { crossing_.factor(i) = crossing_.best(i) = 1; });
+    each(coded_, [&](int i) {
+      coded_.factor(i) = 1;
+      Measure(coded_, i, crossing_);
+    });
+    float least = INFINITY;
+    for (int round = 0; round <= kRounds; ++round) {
+      each(crossing_, [&](int i) { Measure(crossing_, i, coded_); });
+      const float spread = crossing_.Spread() + coded_.Spread();
+      const bool evenest = spread <= least;
+      if (evenest) least = spread;
+      team.Wait();
+      each(crossing_, [&](int i) {
+        if (evenest) crossing_.best(i) = RoundToFp16(1 / crossing_.factor(i));
+        crossing_.Rescale(i);
+      });
+      each(coded_, [&](int i) {
+        Measure(coded_, i, crossing_);
+        coded_.Rescale(i);
+      });
+    }
+  }
+
+  float* x_;
+  Lines coded_;
+  Lines crossing_;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,129 @@
+"""Eviction gives kvpress's figures, and the oracle's where kvpress cannot go."""
+
+import json
+import subprocess
+import unittest
+
+from lab import DATA, FIGURES, LabTest, rows
+
+FOLDER = DATA / "answers"
+SCORERS = """
+import numpy as np
+
+def score(keys, info):
+    assert keys.shape == info.values.shape and keys.shape[1] == 200
+    if info.options["method"] == "knorm":
+        return -np.linalg.norm(keys, axis=-1)
+    last = info.queries[:, -1].reshape(len(keys), -1, keys.shape[-1])
+    weights = np.exp(last @ keys.transpose(0, 2, 1) / np.sqrt(keys.shape[-1]))
+    received = (weights / weights.sum(-1, keepdims=True)).sum((0, 1))
+    received[-1] = np.inf
+    return np.tile(received, (len(keys), 1))
+"""
+
+
+def stored(experiment):
+    """Each model's folder, with the file of its figures."""
+    files = sorted(FOLDER.glob(f"{experiment}.*.tsv"))
+    assert files
+    return [(DATA.joinpath(*file.stem.split(".")[1:]), file) for file in files]
+
+
+class EvictionTest(LabTest):
+    def setUp(self):
+        super().setUp()
+        self.start_server()
+        self.start_worker()
+
+    def study(self, more="", **arms):
+        text = (FOLDER / "mixed.toml").read_text().replace('"../', f'"{DATA}/').split("[[arm]]")[0]
+        text += "".join(f'[[arm]]\nname = "{name}"\n{body}\n' for name, body in arms.items())
+        return self.write("study.toml", text + more)
+
+    def test_each_method_matches_kvpress(self):
+        for model, expected in stored("kvpress"):
+            with self.subTest(model):
+                tsv = self.run_tsv(FOLDER / "kvpress.toml", "--model", model)
+                self.assert_matches_oracle(tsv, expected)
+
+    def test_hybrid_and_windowed_models_and_quantizers_match_the_oracle(self):
+        for model, expected in stored("mixed"):
+            with self.subTest(model):
+                tsv = self.run_tsv(FOLDER / "mixed.toml", "--model", model)
+                self.assert_matches_oracle(tsv, expected)
+                planned = self.table("plan", FOLDER / "mixed.toml", "--model", model)
+                for plan, row in zip(planned, rows(tsv), strict=True):
+                    if row["arm"] != "quantized":  # Its bits depend on which tokens go.
+                        self.assertAlmostEqual(float(plan["bits"]), float(row["bits"]))
+
+    def test_cuda_on_the_shim_matches_kvpress(self):
+        model, expected = stored("kvpress")[1]
+        command = ("run", FOLDER / "kvpress.toml", "--model", model, "--precision", "fp32")
+        shim = self.start("../tests/kvlab-standalone-on-shim", *command, stdout=subprocess.PIPE)
+        self.assert_matches_oracle(self.finish(shim)[0], expected)
+
+    def test_bits_count_what_stays_and_a_flag_for_each_context_token(self):
+        study = self.study(half='evict = { method = "keydiff", ratio = 0.5 }')
+        (row,) = self.table("run", study, "--model", DATA / "smollm/model")
+        self.assertAlmostEqual(float(row["bits"]), (16 * (100 + 103) + 200 / (2 * 64)) / 303)
+
+    def test_sweeps_share_a_pass_and_each_member_can_be_reused_alone(self):
+        study = self.study(e='evict = { method = ["tova", "knorm"], ratio = [0.5, 0.9] }')
+        together = self.table("run", study)
+        self.assertEqual(len({row["seconds"] for row in together}), 1)
+        last = together[-1]
+        self.assertEqual(last["arm"], "e-method-knorm-ratio0.9")
+        self.assertEqual(self.table("run", study, "--arms", last["arm"])[0]["reused"], "1")
+        (alone,) = rows(self.run_tsv(study, "--arms", last["arm"]))
+        self.assertEqual([alone[c] for c in FIGURES], [last[c] for c in FIGURES])
+
+    def test_a_script_scores_as_the_built_in_methods_do(self):
+        self.write("scorers.py", SCORERS)
+        arms = {}
+        for method in ("knorm", "tova"):
+            keys = 'keys = { like = "five", keep = { recent = 20 } }\n'
+            script = f'script = "scorers.py", options = {{ method = "{method}" }}'
+            arms[method] = keys + f'evict = {{ method = "{method}", ratio = 0.8 }}'
+            arms[f"own-{method}"] = keys + f"evict = {{ {script}, ratio = 0.8 }}"
+        knorm, own_knorm, tova, own_tova = self.table("run", self.study(**arms))
+        self.assertNotEqual(knorm["mean_kl"], tova["mean_kl"])
+        for built_in, own in ((knorm, own_knorm), (tova, own_tova)):
+            self.assertEqual([own[c] for c in FIGURES], [built_in[c] for c in FIGURES])
+        arm = json.loads(self.kvctl("results", "--format", "json"))["experiment"]["arms"][1]
+        self.assertEqual(arm["evict"]["script"]["name"], "scorers.py")
+
+    def test_a_faulty_scorer_fails_its_arm_alone(self):
+        for body, said in (("keys", "returned the shape"), ("keys[..., 0] * float('nan')", "NaN")):
+            self.write("bad.py", f"def score(keys, info):\n    return {body}\n")
+            study = self.study(
+                good='evict = { method = "tova", ratio = 0.5 }',
+                bad='evict = { script = "bad.py", ratio = 0.5 }',
+            )
+            tsv, errors = self.finish(self.start_kvctl("run", study, "--format", "tsv"), 2)
+            self.assertEqual([row["arm"] for row in rows(tsv)], ["good"])
+            self.assertIn(said, errors)
+
+    def test_a_quantizer_that_reads_later_queries_looks_ahead(self):
+        for name, size in (("own", "abs(info.queries[:1])"), ("all", "abs(info.queries).max()")):
+            source = f"def quantize(x, info):\n    return x + 0.1 * {size}, 8\n"
+            self.write(f"{name}.py", source)
+        study = self.study(own='keys = { script = "own.py" }', all='keys = { script = "all.py" }')
+        self.assertEqual([row["looks_ahead"] for row in self.table("run", study)], ["0", "1"])
+
+    def test_settings_with_no_meaning_are_refused_by_name(self):
+        for settings, said in (
+            ('method = "snap", ratio = 0.5', "snapkv"),
+            ('method = "tova", ratio = 1', "from 0 to below 1"),
+            ('method = "tova"', "ratio"),
+            ('method = "tova", ratio = 0.5, window = 8', "window"),
+            ('method = "snapkv", ratio = 0.5, pool = 4', "odd"),
+            ('method = "tova", ratio = 0.5, adaptive = "yes"', "true or false"),
+        ):
+            self.assertIn(said, self.refused("plan", self.study(a=f"evict = {{ {settings} }}")))
+        study = self.study(a='evict = { method = "tova", ratio = 0.5 }')
+        windowed = DATA / "families/mistral"
+        self.assertIn("have a window", self.refused("run", study, "--model", windowed))
+
+
+if __name__ == "__main__":
+    unittest.main()
