@@ -215,12 +215,7 @@ void ChangeEachField(Message& message, const std::string& path,
 
 TEST(ReuseKey, ChangesWithEveryFieldButTheNames) {
   v1::Lease lease;
-  lease.mutable_arm()->add_tables();
-  lease.mutable_arm()->add_scripts();
-  lease.mutable_arm()->mutable_arm()->mutable_evict();
-  v1::LayerRule* rule = lease.mutable_arm()->mutable_arm()->add_layers();
-  rule->mutable_keys();
-  rule->mutable_values();
+  ChangeEachField(*lease.mutable_arm(), "", [](const std::string&) {});  // Adds every part.
   const auto key = [&](const WorkerIdentity& worker = {.device = "cuda bf16 (A100)"}) {
     return ReuseKey(FromProto(lease).arm.value(), worker);
   };
