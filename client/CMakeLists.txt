@@ -7,10 +7,12 @@ kvlab_library(kvlab_client_output
 kvlab_embed(kvlab_client_output page_style.inc report/page.css)
 kvlab_embed(kvlab_client_output plot_style.inc report/plot.css)
 
+kvlab_library(kvlab_client_search SOURCES search PUBLIC kvlab_client_output)
+
 # `plan` counts with the engine's own code, and links no backend that computes.
 kvlab_library(kvlab_client_commands
   SOURCES plan connection commands
-  PUBLIC kvlab_client_output
+  PUBLIC kvlab_client_search
   PRIVATE kvlab_eval kvlab_fetch kvlab_wire nlohmann_json::nlohmann_json)
 kvlab_embed(kvlab_client_commands starter_rows.inc
   commands/starter/starter.toml commands/starter/starter.py)

@@ -33,6 +33,8 @@ constexpr Command kCommands[] = {
     {"submit", SubmitCommand, Takes::kSource, Prints::kNoTable,
      "Queue an experiment and print its id"},
     {"run", RunCommand, Takes::kSource, Prints::kResults, "Submit, watch, then print the results"},
+    {"search", SearchCommand, Takes::kSource, Prints::kListing,
+     "Find the best cache for a budget of bits"},
     {"results", ResultsCommand, Takes::kExperiment, Prints::kResults, "Print the results so far"},
     {"report", ReportCommand, Takes::kExperiment, Prints::kNoTable,
      "Write the results as one page, with plots"},
@@ -62,14 +64,18 @@ constexpr Command kCommands[] = {
 
 using Words = std::vector<std::string>;
 
+size_t PlaceOf(const std::string& flag, const std::string& word, const Words& words) {
+  const auto found = std::ranges::find(words, LowerAscii(word));
+  if (found == words.end()) Refuse("{} is {}; {}", flag, Quoted(word), Alternatives(word, words));
+  return found - words.begin();
+}
+
 // `words` are in the order of the enumeration's values.
 template <typename Value, typename Enum = Value>
 void AddChoice(CLI::App& app, const std::string& flag, Value& value, const Words& words,
                const std::string& help) {
   const auto choose = [=, &value](const std::string& word) {
-    const auto found = std::ranges::find(words, LowerAscii(word));
-    if (found == words.end()) Refuse("{} is {}; {}", flag, Quoted(word), Alternatives(word, words));
-    value = static_cast<Enum>(found - words.begin());
+    value = static_cast<Enum>(PlaceOf(flag, word, words));
   };
   app.add_option_function<std::string>(flag, choose, help)
       ->type_name(CLI::detail::join(words, "|"));
@@ -98,6 +104,34 @@ void AddDump(CLI::App& app, Options& options) {
       ->type_name("ARM");
 }
 
+void AddSearch(CLI::App& app, Options& options) {
+  SearchFlags& flags = options.search;
+  const auto add_list = [&](const char* flag, std::vector<double>& list, const char* help) {
+    app.add_option(flag, list, help)->delimiter(',')->allow_extra_args(false)->type_name("X,...");
+  };
+  add_list("--bits", flags.bits, "The budget in bits per value; several give a front");
+  add_list("--cache-gib", flags.cache_gib, "The budget as the cache's size, with --at");
+  app.add_option("--at", flags.at, "Count bits at so many tokens (default: the span's)")
+      ->type_name("TOKENS");
+  app.add_option("--minutes", flags.minutes,
+                 "End within this time (default: once nothing improves)")
+      ->type_name("M");
+  app.add_option("--trials", flags.trials, "End before it would run more jobs than this")
+      ->type_name("N");
+  app.add_option("--seed", flags.seed, "Default: 1")->type_name("N");
+  const Words engines = NamesOf(Targets());
+  app.add_option_function<std::string>(
+         "--for",
+         [engines, &flags](const std::string& word) {
+           flags.target = &Targets()[PlaceOf("--for", word, engines)];
+         },
+         "Keep to what this engine runs, and print its flags")
+      ->type_name(CLI::detail::join(engines, "|"));
+  app.add_option("-o,--output", options.target, "The experiment file to write; it is replaced")
+      ->type_name("FILE")
+      ->required();
+}
+
 void AddReport(CLI::App& app, Options& options) {
   app.add_option_function<std::string>(
          "-o,--output", [&options](const std::string& file) { options.report_file = file; },
@@ -111,15 +145,15 @@ void AddReport(CLI::App& app, Options& options) {
 void AddCommand(CLI::App& program, const Command& command, Options& options) {
   CLI::App& app = *program.add_subcommand(command.name, command.help)->fallthrough();
   if (command.takes == Takes::kSource) {
+    const bool takes_stored = command.run != DumpCommand && command.run != SearchCommand;
     app.add_option("experiment", options.experiment,
-                   std::string(command.run == DumpCommand
-                                   ? "An experiment file"
-                                   : "An experiment file, a stored experiment's id") +
+                   std::string(!takes_stored ? "An experiment file"
+                                             : "An experiment file, a stored experiment's id") +
                        ", or one of: " + CLI::detail::join(NamesOf(BuiltIns()), ", "))
         ->required();
     AddOverrides(app, options.overrides);
     AddQueueing(app, options.queueing);
-    if (command.run != DumpCommand) {
+    if (takes_stored) {
       app.add_option_function<std::string>(
              "--extend", [&options](const std::string& id) { options.extend = id; },
              "Add the file's arms and bars to this experiment, as a new one")
@@ -149,6 +183,7 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
     for (const char* flag : {"--priority", "--fresh"}) app.get_option(flag)->group("");
   }
   if (command.run == DumpCommand) AddDump(app, options);
+  if (command.run == SearchCommand) AddSearch(app, options);
   if (command.run == ReportCommand) AddReport(app, options);
   if (command.run == DumpCommand || command.run == TablesCommand) {
     app.add_option("-o,--output", options.target, "No file in it is replaced")

@@ -1,6 +1,9 @@
 #include "client/commands/command_helpers.h"
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
 
 #include "client/commands/live_view.h"
 #include "client/data/freeze.h"
@@ -10,6 +13,12 @@
 #include "common/reader/built_in.h"
 
 namespace kvlab {
+
+void Print(const std::string& data) {
+  if (std::fwrite(data.data(), 1, data.size(), stdout) != data.size() || std::fflush(stdout) != 0) {
+    Fail(ErrorKind::kUnavailable, "cannot write to standard output: {}", std::strerror(errno));
+  }
+}
 
 std::string FindId(Coordinator& coordinator, std::string name) {
   const std::string lower = LowerAscii(name);

@@ -9,6 +9,9 @@
 // What commands in several files share.
 namespace kvlab {
 
+// To standard output.
+void Print(const std::string& data);
+
 // The id that `name` stands for now, so that a later submit does not change what a command follows.
 std::string FindId(Coordinator& coordinator, std::string name);
 

@@ -1,9 +1,6 @@
 #include "client/commands/commands.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <cstring>
 
 #include "client/commands/backup_file.h"
 #include "client/commands/command_helpers.h"
@@ -25,12 +22,6 @@
 
 namespace kvlab {
 namespace {
-
-void Print(const std::string& data) {
-  if (std::fwrite(data.data(), 1, data.size(), stdout) != data.size() || std::fflush(stdout) != 0) {
-    Fail(ErrorKind::kUnavailable, "cannot write to standard output: {}", std::strerror(errno));
-  }
-}
 
 std::string Submit(Coordinator& coordinator, const PrepareJob& job, const SubmitOptions& queueing) {
   coordinator.RenewWorker();
@@ -88,7 +79,7 @@ void ThrowUnlessDone(const ExperimentStatus& status) {
        Title(status.summary), status.summary.id);
 }
 
-void Print(const RenderedResults& results) {
+void PrintRendered(const RenderedResults& results) {
   Print(results.data);
   for (const std::string& caveat : results.caveats) Say(caveat);
 }
@@ -99,14 +90,14 @@ void PrintResults(Coordinator& coordinator, const Report& report, const Experime
     TokensWriter writer(options.format);
     ReadTokens(coordinator, report, options.shown_arms, /*with_text=*/true,
                [&](const SpanTokens& span) { Print(writer.Next(span)); });
-    return Print(RenderedResults{writer.End(), CaveatLines(report, status.jobs)});
+    return PrintRendered(RenderedResults{writer.End(), CaveatLines(report, status.jobs)});
   }
   std::vector<ArmStatistics> statistics;
   if (NeedsStatistics(options.format, options.table)) {
     coordinator.RideOut(
         [&] { statistics = ReadStatistics(coordinator, report, options.shown_arms); });
   }
-  Print(RenderResults(report, status.jobs, options.format, options.table, statistics));
+  PrintRendered(RenderResults(report, status.jobs, options.format, options.table, statistics));
 }
 
 Report ReportWithResults(Coordinator& coordinator, const std::string& id) {
@@ -142,7 +133,7 @@ ExitCode FollowCommand(const Options& options, bool quiet) {
 }  // namespace
 
 ExitCode PlanCommand(const Options& options) {
-  Print(PlanSubmission(options));
+  PrintRendered(PlanSubmission(options));
   return ExitCode::kDone;
 }
 
@@ -191,7 +182,7 @@ ExitCode ResultsCommand(const Options& options) {
 
 ExitCode ReportCommand(const Options& options) {
   const std::optional<std::string>& file = options.report_file;
-  if (file && file->empty()) Refuse("-o needs a file's name");
+  if (file) CheckOutput(*file);
   ReportFormat format = options.report_format.value_or(ReportFormat::kHtml);
   if (file && !options.report_format) format = FormatOfFile(*file);
   Coordinator coordinator(options.server);
@@ -218,8 +209,9 @@ ExitCode CompareCommand(const Options& options) {
   const Report of_b = a.experiment == b.experiment
                           ? of_a
                           : coordinator.lab().GetReport(FindId(coordinator, b.experiment));
-  Print(RenderComparison({of_a, a.arm, TokensOfArm(coordinator, of_a, a.arm)},
-                         {of_b, b.arm, TokensOfArm(coordinator, of_b, b.arm)}, options.format));
+  PrintRendered(RenderComparison({of_a, a.arm, TokensOfArm(coordinator, of_a, a.arm)},
+                                 {of_b, b.arm, TokensOfArm(coordinator, of_b, b.arm)},
+                                 options.format));
   return ExitCode::kDone;
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "client/commands/exit_code.h"
+#include "client/commands/search_flags.h"
 #include "client/data/dump_draft.h"
 #include "client/output/results.h"
 #include "client/report/contents.h"
@@ -16,11 +17,12 @@ struct Options {
   std::string experiment;  // A file or built-in name to submit; else an id, a name or empty.
   std::string arm_a;       // Of `compare` and `worst`, as ParseArmName() reads them.
   std::string arm_b;
-  std::string target;  // The rig of `drain`, the file of `backup`, or the folder of -o.
+  std::string target;                 // The rig of `drain`, the file of `backup`, or what -o names.
   std::optional<std::string> extend;  // The experiment that `experiment` adds to.
   Overrides overrides;
   SubmitOptions queueing;
   DumpFlags dump;
+  SearchFlags search;
   Format format = Format::kTable;
   ResultsTable table = ResultsTable::kDefault;
   int64_t head_dim = 128;  // With `cached_tokens`, where `quantizers` counts bits.
@@ -38,6 +40,7 @@ ExitCode PlanCommand(const Options& options);
 ExitCode QuantizersCommand(const Options& options);
 ExitCode SubmitCommand(const Options& options);
 ExitCode RunCommand(const Options& options);
+ExitCode SearchCommand(const Options& options);
 ExitCode ResultsCommand(const Options& options);
 ExitCode ReportCommand(const Options& options);
 ExitCode CompareCommand(const Options& options);

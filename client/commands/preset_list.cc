@@ -14,14 +14,7 @@ constexpr int64_t kLargestHead = 4096;
 
 // Throws an ExperimentFault if the preset does not fit the head.
 double BitsOf(const Preset& preset, Side side, const Options& options) {
-  const TomlValue& form = preset.form(side);
-  const TomlValue arm{.children = {form}};
-  KeyLines lines;
-  const Fields fields(arm, "", {form.key}, lines);
-  Experiment unused;
-  AttachmentReader attachments({}, unused);
-  const Quantizer quantizer =
-      QuantizerReader(fields, lines, attachments, {}).Read(fields, form.key, side);
+  const Quantizer quantizer = ReadPreset(preset, side);
   const auto head_dim = static_cast<int>(options.head_dim);
   CheckQuantizerFitsHead({"", preset.name}, quantizer, head_dim);
   // The peak as the cache fills, whichever tokens are scored.

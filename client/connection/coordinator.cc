@@ -61,8 +61,8 @@ bool Coordinator::Reach(std::chrono::seconds patience) {
   return false;
 }
 
-void Coordinator::RideOut(const std::function<void()>& calls,
-                          const std::function<void()>& on_lost) {
+void Coordinator::RideOut(const std::function<void()>& calls, const std::function<void()>& on_lost,
+                          std::optional<Clock::time_point> give_up) {
   for (auto deadline = Clock::now() + kRestartPatience;;) {
     const auto began = Clock::now();
     try {
@@ -73,7 +73,8 @@ void Coordinator::RideOut(const std::function<void()>& calls,
       if (Clock::now() - began > 5s) deadline = Clock::now() + kRestartPatience;
       on_lost();
       std::this_thread::sleep_for(200ms);
-      if (Clock::now() > deadline || !Reach(kRestartPatience)) throw;
+      const auto left = std::min(deadline, give_up.value_or(deadline)) - Clock::now();
+      if (left <= 0s || !Reach(std::chrono::ceil<std::chrono::seconds>(left))) throw;
     }
   }
 }

@@ -18,9 +18,11 @@ class Coordinator {
   LabClient& lab() { return lab_; }
 
   // Runs `calls`, which must be safe to repeat, again whenever the coordinator went away and came
-  // back. `on_lost` is called at the start of each such wait.
+  // back. `on_lost` is called at the start of each such wait, which ends at `give_up` at the
+  // latest.
   void RideOut(
-      const std::function<void()>& calls, const std::function<void()>& on_lost = [] {});
+      const std::function<void()>& calls, const std::function<void()>& on_lost = [] {},
+      std::optional<std::chrono::steady_clock::time_point> give_up = {});
 
   // These four do nothing unless the coordinator is local.
   // Call it before queueing work. A worker that was started with other settings in its environment

@@ -8,6 +8,7 @@
 #include "client/output/study.h"
 #include "common/base/spelling.h"
 #include "common/experiment/layers.h"
+#include "common/reader/keywords.h"
 
 namespace kvlab {
 namespace {
@@ -26,7 +27,7 @@ std::string CodecText(const Codec& codec, const Experiment& experiment) {
 }
 
 std::string SidesText(const std::optional<Quantizer>& keys, const std::optional<Quantizer>& values,
-                      const Experiment& experiment) {
+                      const std::optional<Eviction>& evict, const Experiment& experiment) {
   Lines sides;
   const auto add = [&](const char* side, const Quantizer& quantizer) {
     sides.push_back(fmt::format("{}: {}", side, CodecText(quantizer.codec, experiment)));
@@ -36,6 +37,10 @@ std::string SidesText(const std::optional<Quantizer>& keys, const std::optional<
   };
   if (keys) add("keys", *keys);
   if (values) add("values", *values);
+  if (evict) {
+    sides.push_back("evicts by " + (evict->scorer.scripted() ? CodecText(evict->scorer, experiment)
+                                                             : Keyword(evict->method)));
+  }
   return fmt::format("{}", fmt::join(sides, "; "));
 }
 
@@ -46,16 +51,15 @@ void DescribeArm(const Arm& arm, const Experiment& experiment, Lines& lines) {
       })) {
     return;
   }
-  lines.push_back(fmt::format("Arm {}: {}", arm.name, SidesText(arm.keys, arm.values, experiment)));
-  if (arm.evict && arm.evict->scorer.scripted())
-    lines.back() += "; evicts by " + CodecText(arm.evict->scorer, experiment);
+  lines.push_back(
+      fmt::format("Arm {}: {}", arm.name, SidesText(arm.keys, arm.values, arm.evict, experiment)));
   for (const LayerRule& rule : arm.layers) {
     const std::string where = rule.each ? "each layer in turn"
                               : !rule.kind.empty()
                                   ? rule.kind + " layers"
                                   : fmt::format("layer {}", fmt::join(rule.at, ", "));
-    lines.push_back(
-        fmt::format("  in {}: {}", where, SidesText(rule.keys, rule.values, experiment)));
+    lines.push_back(fmt::format("  in {}: {}", where,
+                                SidesText(rule.keys, rule.values, rule.evict, experiment)));
   }
 }
 

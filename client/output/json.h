@@ -12,10 +12,6 @@ namespace kvlab {
 std::string ComparisonAsJson(const TextTable& spans, const TextTable& summary,
                              const std::vector<std::string>& notes);
 
-// A line for each arm and each layer rule, with the settings that its JSON has. It leaves out those
-// that are off.
-std::vector<std::string> ResolvedArmLines(const Experiment& experiment);
-
 // The frozen experiment, its verdicts, its failed jobs and every table but `layers` and `tokens`,
 // as one object.
 std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs,

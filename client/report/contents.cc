@@ -6,7 +6,8 @@
 #include <map>
 #include <set>
 
-#include "client/output/json.h"
+#include "client/output/experiment_toml.h"
+#include "client/output/layer_choices.h"
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
 #include "client/output/stats_tables.h"
@@ -234,6 +235,22 @@ void AddAnswers(Document& document, const Section& section,
   for (const HeatMap& map : maps) AddMap(document, map);
 }
 
+// Of the first few arms that have several layer rules, as a search's winners do.
+void AddLayerChoices(Document& document, const Report& report) {
+  constexpr int kMostShown = 3;
+  const Dimensions& model = report.dimensions;
+  int shown = 0;
+  for (const Arm& arm : report.experiment.arms) {
+    if (model.caches.empty() || arm.layers.size() < 2 || ++shown > kMostShown) continue;
+    const LayerChoices choices = DescribeLayers(arm, report.experiment, model.caches,
+                                                {model.shortest_context, model.shortest_length});
+    document.AddHeading(
+        2, fmt::format("{}, layer by layer, at {} tokens", arm.name, model.shortest_length));
+    document.AddTable(choices.table);
+    document.AddLines(choices.legend);
+  }
+}
+
 TextTable MemoryTable(const Section& section) {
   TextTable table{{"Arm", "Device peak", "Host peak", "Seconds a span"}};
   for (size_t i = 0; i < section.spans.size(); ++i) {
@@ -354,6 +371,7 @@ std::string RenderReport(const Report& report, const std::vector<JobStatus>& job
   for (const ContextReport& context : report.contexts) {
     AddSection(*document, SectionOf(report, context, statistics), statistics);
   }
+  AddLayerChoices(*document, report);
   AddRerun(*document, report);
   return document->Text();
 }

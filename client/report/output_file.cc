@@ -16,15 +16,19 @@ ReportFormat FormatOfFile(const fs::path& file) {
   Refuse("{} does not end in .html, .md or .svg; rename it or give --format", file.string());
 }
 
-void ReplaceOutput(const fs::path& file, std::string_view contents) {
-  const fs::file_status old = fs::status(file);
-  if (fs::exists(old) && !fs::is_regular_file(old)) {
-    Refuse("{} is not a plain file; leave -o out for standard output", file.string());
-  }
-  const fs::path target = fs::weakly_canonical(fs::absolute(file));
-  if (!fs::is_directory(target.parent_path())) {
+void CheckOutput(const fs::path& file) {
+  if (file.empty()) Refuse("-o needs a file's name");
+  if (fs::exists(file) && !fs::is_regular_file(file))
+    Refuse("{} is not a plain file", file.string());
+  if (!fs::is_directory(fs::weakly_canonical(fs::absolute(file)).parent_path())) {
     Refuse("cannot write {}: its folder does not exist", file.string());
   }
+}
+
+void ReplaceOutput(const fs::path& file, std::string_view contents) {
+  CheckOutput(file);
+  const fs::file_status old = fs::status(file);
+  const fs::path target = fs::weakly_canonical(fs::absolute(file));
   ReplaceFile(target, contents);
   if (fs::exists(old)) fs::permissions(target, old.permissions());
 }

@@ -5,14 +5,16 @@
 
 #include "client/report/contents.h"
 
-// Where `kvctl report -o` writes.
+// Where `kvctl report` and `search` write.
 namespace kvlab {
 
 // By the extension, in any case. Refuses one that names no format.
 ReportFormat FormatOfFile(const std::filesystem::path& file);
 
-// Replaces the file in one step, or the one that it links to, keeping its permissions. Refuses a
-// folder, a device or a pipe, and a file in a folder that does not exist.
+// Refuses a folder, a device or a pipe, and a file in a folder that does not exist.
+void CheckOutput(const std::filesystem::path& file);
+
+// Replaces the file in one step, or the one that it links to, keeping its permissions.
 void ReplaceOutput(const std::filesystem::path& file, std::string_view contents);
 
 }  // namespace kvlab

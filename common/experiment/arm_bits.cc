@@ -10,25 +10,17 @@ namespace {
 
 // What `some` of the layers add to the mean over `all`.
 double ShareOfBits(const Quantizer& quantizer, Side side, const CacheShapes& some,
-                   const CacheShapes& all, const SpanSize& span,
-                   const std::optional<Eviction>& evict = {}) {
+                   const CacheShapes& all, const SpanSize& span, const Arm& arm = {}) {
   double total = 0;
   for (const CacheShape& cache : all) total += cache.values(side) * cache.Held(span.length);
-  std::map<std::tuple<int, int64_t, std::optional<int64_t>>, double> values_by_kind;
+  std::map<std::pair<int, SpanSize>, double> values_by_kind;
   for (const CacheShape& cache : some) {
-    std::optional<int64_t> dropped;
-    if (evict && cache.window == 0) {
-      dropped = span.context - KeptTokens(*evict, span.context, all, cache.layer);
-    }
-    values_by_kind[{cache.dim(side), cache.window, dropped}] +=
+    values_by_kind[{cache.dim(side), HeldSpan(span, EvictionAt(arm, cache.layer), all, cache)}] +=
         cache.values(side) * cache.Held(span.length);
   }
   double bits = 0;
-  for (const auto& [kind, values] : values_by_kind) {
-    const auto& [dim, window, dropped] = kind;
-    bits +=
-        values / total * ExpectedBits(quantizer, dim, {span.context, span.length, window, dropped});
-  }
+  for (const auto& [kind, values] : values_by_kind)
+    bits += values / total * ExpectedBits(quantizer, kind.first, kind.second);
   return bits;
 }
 
@@ -46,7 +38,7 @@ std::optional<double> ExpectedArmBits(const Arm& arm, Side side, const CacheShap
     const CacheShapes coded = CachesCodedBy(*quantizer, arm, side, caches);
     if (coded.empty()) continue;
     if (quantizer->codec.scripted() || quantizer->keep.high.scripted()) return std::nullopt;
-    mean += ShareOfBits(*quantizer, side, coded, caches, span, arm.evict);
+    mean += ShareOfBits(*quantizer, side, coded, caches, span, arm);
   }
   return mean;
 }

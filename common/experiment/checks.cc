@@ -54,30 +54,37 @@ void CheckEachQuantizer(const CheckScope& scope, const Arm& arm, const Check& ch
   }
 }
 
-void CheckLayerRules(const CheckScope& scope, const Arm& arm) {
+void CheckLayerRules(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
   CheckCount(scope, "layers", arm.layers.size(), 0);
-  std::set<std::pair<Side, int>> taken;
+  std::set<std::pair<std::string_view, int>> taken;
   for (size_t i = 0; i < arm.layers.size(); ++i) {
     const LayerRule& rule = arm.layers[i];
     const CheckScope inner = scope.Item("layers", i);
-    inner.Require(rule.keys || rule.values, "keys", "or values must be given");
+    inner.Require(rule.keys || rule.values || rule.evict, "keys",
+                  "or values or evict must be given");
     inner.Require(rule.kind.empty() ? rule.each == rule.at.empty()
                                     : IsLayerKind(rule.kind) && !rule.each && rule.at.empty(),
                   "at", R"(must be one layer or more, "sliding", "full" or "each")");
     for (const int layer : rule.at) inner.InRange("at", layer, -kMaxLayer, kMaxLayer);
+    const auto take = [&](std::string_view what, int64_t rules) {
+      inner.Require(!rule.each || rules == 1, "at",
+                    fmt::format(R"(is "each", and another rule sets {} too)", what));
+      for (const int layer : rule.at) {
+        inner.Require(taken.emplace(what, layer).second, "at",
+                      fmt::format("sets the {} of layer {} a second time", what, layer));
+      }
+    };
     for (const Side side : {Side::kKeys, Side::kValues}) {
       const std::optional<Quantizer>& quantizer = side == Side::kKeys ? rule.keys : rule.values;
       if (!quantizer) continue;
       inner.Inside(SideName(side))
           .Inside("keep")
           .Require(quantizer->keep.match_bits.empty(), "match_bits", "cannot be in a layer rule");
-      inner.Require(!rule.each || QuantizersOf(arm, side).size() == 2, "at",
-                    fmt::format(R"(is "each", and another rule sets {} too)", SideName(side)));
-      for (const int layer : rule.at) {
-        inner.Require(taken.emplace(side, layer).second, "at",
-                      fmt::format("sets the {} of layer {} a second time", SideName(side), layer));
-      }
+      take(SideName(side), std::ssize(QuantizersOf(arm, side)) - 1);
     }
+    if (!rule.evict) continue;
+    CheckEviction(inner.Inside("evict"), *rule.evict, experiment);
+    take("eviction", std::ssize(EvictionsOf(arm)) - (arm.evict ? 1 : 0));
   }
   scope.Require(!IsTemplate(arm) || arm.reported_kl.empty(), "reported_kl",
                 "has no meaning in an arm that stands for one arm for each layer");
@@ -101,7 +108,7 @@ void CheckMatch(const CheckScope& scope, const Arm& arm, Side side, const Experi
   CheckNotTemplate(scope, "match_bits", name, experiment);
   scope.Require(!experiment.spans.have_answers(), "match_bits",
                 "needs spans of one length, and samples with answers differ");
-  scope.Require(!arm.evict && !target->evict, "match_bits", "does not combine with evict");
+  scope.Require(!Evicts(arm) && !Evicts(*target), "match_bits", "does not combine with evict");
   for (const Arm* end : {&arm, target}) {
     const Quantizer& quantizer = end->side(side);
     const std::string whose = fmt::format("the {} of {}", SideName(side), Quoted(end->name));
@@ -150,7 +157,7 @@ void CheckCalibrationFillsGroup(const CheckScope& scope, const Codec& codec,
 }
 
 void CheckSides(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
-  CheckLayerRules(scope, arm);
+  CheckLayerRules(scope, arm, experiment);
   if (arm.evict) CheckEviction(scope.Inside("evict"), *arm.evict, experiment);
   CheckEachQuantizer(
       scope, arm, [&](const CheckScope& inner, const Quantizer& quantizer, Side side) {
@@ -254,8 +261,9 @@ void CheckBar(const CheckScope& scope, const Bar& bar, const Experiment& experim
   if (bar.spans) scope.InRange("spans", *bar.spans, 1, spans);
   if (bar.test == BarTest::kProbeAtLeast) return CheckProbeBar(scope, bar, experiment);
 
-  if (bar.bits_at_most) scope.InRange("bits_at_most", *bar.bits_at_most, 1, 64);
-  if (bar.value_bits_at_most) scope.InRange("value_bits_at_most", *bar.value_bits_at_most, 1, 64);
+  if (bar.bits_at_most) scope.InRange("bits_at_most", *bar.bits_at_most, 0.01, 64);
+  if (bar.value_bits_at_most)
+    scope.InRange("value_bits_at_most", *bar.value_bits_at_most, 0.01, 64);
   scope.Require(!bar.arms.empty() || bar.bits_at_most || bar.value_bits_at_most, "arms",
                 "must name an arm, unless bits_at_most or value_bits_at_most chooses them");
   CheckCount(scope, "arms", bar.arms.size(), 0);
@@ -323,9 +331,12 @@ void CheckExperiment(const Experiment& experiment) {
   top.Require(experiment.extends >= 0, "extends", "is no experiment's id");
   if (experiment.dump) {
     CheckDump(*experiment.dump, experiment);
-  } else if (experiment.arms.empty() && experiment.probes.empty()) {
+  } else if (experiment.arms.empty() && experiment.probes.empty() && !experiment.survey) {
     top.Blame("arm", "the experiment has no [[arm]] and no [[probe]]");
   }
+  top.Require(!experiment.survey || (experiment.probes.empty() && experiment.gaps.empty() &&
+                                     experiment.bars.empty() && !experiment.dump),
+              "survey", "takes arms alone");
   const auto with_experiment = [&](auto check) {
     return
         [&, check](const CheckScope& scope, const auto& entry) { check(scope, entry, experiment); };
@@ -357,7 +368,7 @@ void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches) {
   CheckEntries("matched arm", experiment.matched_arms, check_arm);
   CheckEntries("arm", experiment.arms, [&](const CheckScope& scope, const Arm& arm) {
     scope.Require(
-        !arm.evict || std::ranges::count(caches, 0, &CacheShape::window) > 0, "evict",
+        !Evicts(arm) || std::ranges::count(caches, 0, &CacheShape::window) > 0, "evict",
         "needs a layer that sees the whole context, and all of this model's have a window");
     for (const Side side : {Side::kKeys, Side::kValues}) {
       CheckMatchFitsHead(scope.Inside(SideName(side)).Inside("keep"), arm, side, experiment,

@@ -41,8 +41,16 @@ int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes&
   return std::max<int64_t>(kept, 1);
 }
 
+SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,
+                  const CacheShapes& caches, const CacheShape& cache) {
+  if (!eviction || cache.window > 0) return {span.context, span.length, cache.window};
+  return {span.context, span.length, 0,
+          span.context - KeptTokens(*eviction, span.context, caches, cache.layer),
+          eviction->method == EvictMethod::kStreamingLlm};
+}
+
 bool OnlyEvicts(const Arm& arm) {
-  return arm.evict && std::ranges::none_of(CodecsOf(arm), &Codec::quantizes);
+  return Evicts(arm) && std::ranges::none_of(CodecsOf(arm), &Codec::quantizes);
 }
 
 void CheckEviction(const CheckScope& scope, const Eviction& eviction,

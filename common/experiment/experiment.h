@@ -108,20 +108,6 @@ struct TableSet {
   bool operator==(const TableSet&) const = default;
 };
 
-// Other quantizers for some layers of an arm. No two rules of an arm set one side of one layer.
-struct LayerRule {
-  // The model's own numbers. Until ResolveLayers() in common/experiment/layers.h, -1 is the last
-  // layer that has a cache, -2 the one before, and `each` stands for one arm for each such layer.
-  std::vector<int> at;
-  bool each = false;
-  std::optional<Quantizer> keys;  // Empty: the arm's own.
-  std::optional<Quantizer> values;
-  std::string
-      kind;  // Until then too: "sliding" or "full", for the layers with a window or with none.
-
-  bool operator==(const LayerRule&) const = default;
-};
-
 enum class EvictMethod {
   kStreamingLlm,
   kKnorm,
@@ -145,6 +131,21 @@ struct Eviction {
   Codec scorer;  // Under kScript.
 
   bool operator==(const Eviction&) const = default;
+};
+
+// Other settings for some layers of an arm. No two rules of an arm set the same one in one layer.
+struct LayerRule {
+  // The model's own numbers. Until ResolveLayers() in common/experiment/layers.h, -1 is the last
+  // layer that has a cache, -2 the one before, and `each` stands for one arm for each such layer.
+  std::vector<int> at;
+  bool each = false;
+  std::optional<Quantizer> keys;  // Empty: the arm's own.
+  std::optional<Quantizer> values;
+  // Until then too: "sliding" or "full", for the layers with a window or with none.
+  std::string kind;
+  std::optional<Eviction> evict;
+
+  bool operator==(const LayerRule&) const = default;
 };
 
 struct Arm {
@@ -247,6 +248,9 @@ struct Experiment {
   bool sample_file = false;  // `text` is JSON lines, a sample each.
   std::optional<Needles> needles;
   int64_t repeats = 0;  // The id of the stored experiment that this one was made from.
+  // Its arms get no passes of their own. Each sample's probe job tries them in every layer of the
+  // reference pass, and names its figures after them.
+  bool survey = false;
 
   bool operator==(const Experiment&) const = default;
 };

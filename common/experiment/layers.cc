@@ -74,6 +74,22 @@ const Quantizer& QuantizerAt(const Arm& arm, Side side, int layer) {
   return arm.side(side);
 }
 
+const std::optional<Eviction>& EvictionAt(const Arm& arm, int layer) {
+  for (const LayerRule& rule : arm.layers) {
+    if (rule.evict && std::ranges::count(rule.at, layer) > 0) return rule.evict;
+  }
+  return arm.evict;
+}
+
+std::vector<const Eviction*> EvictionsOf(const Arm& arm) {
+  std::vector<const Eviction*> evictions;
+  if (arm.evict) evictions.push_back(&*arm.evict);
+  for (const LayerRule& rule : arm.layers) {
+    if (rule.evict) evictions.push_back(&*rule.evict);
+  }
+  return evictions;
+}
+
 std::vector<const Quantizer*> QuantizersOf(const Arm& arm, Side side) {
   std::vector<const Quantizer*> quantizers{&arm.side(side)};
   for (const LayerRule& rule : arm.layers) {
@@ -89,7 +105,7 @@ std::vector<const Codec*> CodecsOf(const Arm& arm) {
       codecs.insert(codecs.end(), {&quantizer->codec, &quantizer->keep.high});
     }
   }
-  if (arm.evict) codecs.push_back(&arm.evict->scorer);
+  for (const Eviction* eviction : EvictionsOf(arm)) codecs.push_back(&eviction->scorer);
   return codecs;
 }
 

@@ -11,11 +11,16 @@ namespace kvlab {
 
 // The arm's rules must be resolved.
 const Quantizer& QuantizerAt(const Arm& arm, Side side, int layer);
+const std::optional<Eviction>& EvictionAt(const Arm& arm, int layer);
+
+// The arm's own eviction if it has one, then those of its rules.
+std::vector<const Eviction*> EvictionsOf(const Arm& arm);
+inline bool Evicts(const Arm& arm) { return !EvictionsOf(arm).empty(); }
 
 // The arm's own quantizer for that side, then those of its rules.
 std::vector<const Quantizer*> QuantizersOf(const Arm& arm, Side side);
 
-// The low and high codecs of all those, on both sides, and its eviction's scorer.
+// The low and high codecs of all those, on both sides, and its evictions' scorers.
 std::vector<const Codec*> CodecsOf(const Arm& arm);
 // Those of its arms and matched arms.
 std::vector<const Codec*> CodecsOf(const Experiment& experiment);

@@ -66,6 +66,9 @@ struct Prepared {
   bool peak_bits = true;        // Release 0.1.0 counted bits only as the last query sees the cache.
   std::vector<Sample> samples;  // Sorted by label. Release 0.1.0 gave none: they are CutSamples().
   std::string text;  // Unless it is empty, `offsets` point into it, not into the experiment's.
+  // Release 0.1.0 gave neither of these.
+  int64_t text_tokens = 0;  // Of the whole text, if spans are cut from it.
+  int layer_count = 0;      // With or without a cache.
 
   bool operator==(const Prepared&) const = default;
 };
@@ -117,6 +120,8 @@ struct ProbeJob {
   Span span;
   std::vector<Probe> probes;
   std::vector<Table> tables;
+  std::vector<Arm> arms;  // Those of a survey.
+  std::vector<Script> scripts;
 };
 
 // |decoded - original| / |original| over a layer's whole span, for the low copy.
@@ -179,6 +184,13 @@ struct ProbeFigure {
 
   bool operator==(const ProbeFigure&) const = default;
 };
+
+// A survey's figures of an arm in a layer. The error is that of the residual stream after the
+// layer's attention, over its norm. Only an arm with a script has the others.
+inline constexpr const char* kSurveyError = "error";
+inline constexpr const char* kSurveyKeyBits = "key_bits";
+inline constexpr const char* kSurveyValueBits = "value_bits";
+inline constexpr const char* kSurveyLooksAhead = "looks_ahead";
 
 struct ProbeResult {
   std::vector<ProbeFigure> figures;

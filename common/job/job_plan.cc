@@ -13,13 +13,12 @@ namespace {
 
 Span SpanOf(const Sample& sample, const Spans& spans, const Prepared& prepared,
             const std::vector<int32_t>& tokens) {
-  Span span{.context = sample.questions_from};
+  Span span{.context = sample.context()};
   for (const SamplePart& part : sample.parts) {
     const int64_t begin = span.length();
     span.tokens.insert(span.tokens.end(), tokens.begin() + part.begin, tokens.begin() + part.end);
-    if (!part.scored) continue;
-    if (span.context == 0) span.context = begin;
-    if (spans.have_answers()) span.answers.push_back({begin, span.length(), part.depth});
+    if (part.scored && spans.have_answers())
+      span.answers.push_back({begin, span.length(), part.depth});
   }
   if (prepared.bos) span.tokens.front() = *prepared.bos;
   return span;
@@ -50,7 +49,9 @@ std::vector<JobKey> PlanJobs(const Experiment& experiment) {
   if (experiment.dump) return {jobs[0], {0, JobKind::kDump, labels[0]}};
   for (const SampleLabel& label : labels) {
     // Probes come first: they need a reference pass in any case, which the arms can then use.
-    if (!experiment.probes.empty()) jobs.push_back({0, JobKind::kProbes, label});
+    if (experiment.survey ? !experiment.arms.empty() : !experiment.probes.empty())
+      jobs.push_back({0, JobKind::kProbes, label});
+    if (experiment.survey) continue;
     for (const Arm& arm : experiment.arms) jobs.push_back({0, JobKind::kArm, label, arm.name});
   }
   if (experiment.smoke) jobs.push_back({0, JobKind::kNoise, labels[0]});
@@ -88,6 +89,11 @@ Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& 
   if (job.kind == JobKind::kProbes) {
     ProbeJob work{std::move(span), experiment.probes};
     for (const Probe& probe : work.probes) AppendTables(prepared, TableOwner(probe), work.tables);
+    if (experiment.survey) {
+      work = {work.span, {}, prepared.tables, {}, experiment.scripts};
+      for (const Arm& arm : experiment.arms)
+        work.arms.push_back(ResolveArm(experiment, arm, prepared.caches, counted));
+    }
     return {.probes = std::move(work)};
   }
   return {.noise = std::move(span)};

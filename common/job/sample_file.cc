@@ -48,11 +48,17 @@ std::vector<TextPart> ReadParts(const JsonField& list) {
 }
 
 std::vector<TextPart> ReadRecord(std::string_view line, const std::string& place) {
+  if (line.starts_with('[') || line == "{")
+    Refuse("{}: expected one whole object on each line", place);
   const JsonFile file(line, place);
   const JsonField record = file.root();
   const bool prompted = record["prompt"].given();
   const bool parted = record["parts"].given();
   if (prompted && parted) Refuse(R"({} has both "prompt" and "parts"; give one)", place);
+  for (const char* key : {"answer_prefix", "context", "question"}) {
+    if ((prompted || parted) && record[key].given())
+      Refuse(R"({} has "{}", which would not be read; make it a part of the prompt)", place, key);
+  }
   if (prompted) return {{record["prompt"].Text()}, AnswerOf(record["answer"])};
   if (parted) return ReadParts(record["parts"]);
   if (record["input"].given()) return ReadRuler(record);

@@ -4,6 +4,14 @@
 
 namespace kvlab {
 
+int64_t Sample::context() const {
+  if (questions_from != 0) return questions_from;
+  int64_t tokens = 0;
+  for (auto part = parts.begin(); part != parts.end() && !part->scored; ++part)
+    tokens += part->end - part->begin;
+  return tokens;
+}
+
 int64_t Sample::length() const {
   int64_t tokens = 0;
   for (const SamplePart& part : parts) tokens += part.end - part.begin;

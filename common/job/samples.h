@@ -25,6 +25,7 @@ struct Sample {
   std::vector<SamplePart> parts;
   int64_t questions_from = 0;  // Where its context ends, if that is before the first scored part.
 
+  int64_t context() const;
   int64_t length() const;
   bool operator==(const Sample&) const = default;
 };

@@ -31,6 +31,7 @@ bool Scripted(const Arm& arm) { return std::ranges::any_of(CodecsOf(arm), &Codec
 
 bool QuantizesByScript(Arm arm) {
   arm.evict.reset();
+  for (LayerRule& rule : arm.layers) rule.evict.reset();
   return Scripted(arm);
 }
 
@@ -73,15 +74,17 @@ bool RunsScripts(const JobKey& job, const Experiment& experiment) {
       return std::ranges::any_of(
           CodecsOf(arm), [&](const Codec* codec) { return FitsByScript(*codec, experiment); });
     }
-    const bool runs =
-        job.kind == JobKind::kDump || (job.kind == JobKind::kArm && job.arm == arm.name);
+    const bool runs = experiment.survey || job.kind == JobKind::kDump ||
+                      (job.kind == JobKind::kArm && job.arm == arm.name);
     return runs && Scripted(arm);
   });
 }
 
 bool RunsScripts(const Lease& lease) {
   return (lease.prepare && RunsScripts(JobKey{}, lease.prepare->experiment)) ||
-         (lease.arm && Scripted(lease.arm->arm)) || (lease.dump && Scripted(lease.dump->pass.arm));
+         (lease.arm && Scripted(lease.arm->arm)) ||
+         (lease.dump && Scripted(lease.dump->pass.arm)) ||
+         (lease.probes && std::ranges::any_of(lease.probes->arms, Scripted));
 }
 
 }  // namespace kvlab

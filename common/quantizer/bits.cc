@@ -82,6 +82,16 @@ double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double hig
   return std::max(bits_at(last), counts ? bits_at(before_drop) : 0);
 }
 
+double StrandedBits(const Codec& codec, const SpanSize& span) {
+  if (!span.dropped || codec.block() == 1) return 0;
+  const double shared = codec.axis == Axis::kChannel
+                            ? GroupBits(codec, codec.group, 0) / codec.group
+                            : double{kUnquantizedBits} / codec.balance;
+  const int64_t stranded =
+      span.dropped_in_a_run ? std::min<int64_t>(*span.dropped, 2 * codec.block()) : *span.dropped;
+  return shared * static_cast<double>(stranded) / static_cast<double>(span.length);
+}
+
 double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& span) {
   const Keep& keep = quantizer.keep;
   const int64_t ranked = keep.ranking == Ranking::kCausal ? keep.block : span.length;
@@ -99,7 +109,8 @@ double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& sp
     return (past_sinks(edge) - dropped * past_sinks(std::min(edge, span.context))) * (1 - attended);
   };
   return PeakBits(keep, head_dim, span, CodecBits(keep.high, head_dim),
-                  CodecBits(quantizer.codec, head_dim), unpinned);
+                  CodecBits(quantizer.codec, head_dim), unpinned) +
+         StrandedBits(quantizer.codec, span);
 }
 
 }  // namespace kvlab

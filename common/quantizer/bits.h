@@ -31,6 +31,9 @@ struct SpanSize {
   // The context tokens that eviction drops from a KV head. The peak is then from query `context`
   // on, and each side pays half of a bit for each context token.
   std::optional<int64_t> dropped;
+  bool dropped_in_a_run = false;  // They are all neighbours.
+
+  auto operator<=>(const SpanSize&) const = default;
 };
 
 // Bits per value, from those of the two copies. `unpinned(edge)` is how many of the tokens before
@@ -38,9 +41,13 @@ struct SpanSize {
 double PeakBits(const Keep& keep, int head_dim, const SpanSize& span, double high_bits,
                 double low_bits, const std::function<double(int64_t edge)>& unpinned);
 
-// PeakBits() before the span has run. Exact unless tokens pinned by attention can also be sinks or
-// in the window, or dropped ones can: it takes them to be spread evenly. A `match_bits` must be
-// resolved first.
+// What dropped tokens still cost, per value of the span: the scales and outliers that they shared
+// with their blocks. Only a run of them is sure to empty whole blocks.
+double StrandedBits(const Codec& codec, const SpanSize& span);
+
+// PeakBits() and StrandedBits() before the span has run. Exact unless tokens pinned by attention
+// can also be sinks or in the window, or dropped ones can: it takes them to be spread evenly. A
+// `match_bits` must be resolved first.
 double ExpectedBits(const Quantizer& quantizer, int head_dim, const SpanSize& span);
 
 // floor(share * count + 0.5), the rounding of every share in an experiment file.

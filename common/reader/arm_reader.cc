@@ -23,29 +23,11 @@ std::optional<Quantizer> ReadSide(const Fields& fields, Side side, QuantizerRead
   return std::nullopt;
 }
 
-LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
-  LayerRule rule;
-  const TomlValue& at = fields.Get("at");
-  const std::string allowed = fmt::format(
-      "a layer's number up to {}, a list of them, \"sliding\", \"full\" or \"each\"", kMaxLayer);
-  if (fields.IsText("at")) {
-    const std::string word = LowerAscii(at.text);
-    rule.each = word == "each";
-    if (!rule.each && !IsLayerKind(word)) fields.Expected(at, allowed);
-    if (!rule.each) rule.kind = word;
-  } else {
-    for (const int64_t layer : fields.Integers("at")) {
-      if (layer < -kMaxLayer || layer > kMaxLayer) fields.Expected(at, allowed);
-      rule.at.push_back(static_cast<int>(layer));
-    }
-  }
-  rule.keys = ReadSide(fields, Side::kKeys, quantizers);
-  rule.values = ReadSide(fields, Side::kValues, quantizers);
-  return rule;
-}
-
-Eviction ReadEviction(Fields fields, QuantizerReader& quantizers) {
+std::optional<Eviction> ReadEviction(const Fields& owner, QuantizerReader& quantizers) {
   using enum EvictMethod;
+  if (!owner.Has("evict")) return std::nullopt;
+  Fields fields = owner.Table("evict", {"method", "ratio", "adaptive", "sinks", "window", "pool",
+                                        "beta", "script", "options", "timeout"});
   fields.SweepWith(quantizers.sweep());
   Eviction eviction{.method = kScript};
   if (fields.Has("script")) {
@@ -71,19 +53,36 @@ Eviction ReadEviction(Fields fields, QuantizerReader& quantizers) {
   return eviction;
 }
 
+LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
+  LayerRule rule;
+  const TomlValue& at = fields.Get("at");
+  const std::string allowed = fmt::format(
+      "a layer's number up to {}, a list of them, \"sliding\", \"full\" or \"each\"", kMaxLayer);
+  if (fields.IsText("at")) {
+    const std::string word = LowerAscii(at.text);
+    rule.each = word == "each";
+    if (!rule.each && !IsLayerKind(word)) fields.Expected(at, allowed);
+    if (!rule.each) rule.kind = word;
+  } else {
+    for (const int64_t layer : fields.Integers("at")) {
+      if (layer < -kMaxLayer || layer > kMaxLayer) fields.Expected(at, allowed);
+      rule.at.push_back(static_cast<int>(layer));
+    }
+  }
+  rule.keys = ReadSide(fields, Side::kKeys, quantizers);
+  rule.values = ReadSide(fields, Side::kValues, quantizers);
+  rule.evict = ReadEviction(fields, quantizers);
+  return rule;
+}
+
 Arm ReadArm(const Fields& fields, QuantizerReader& quantizers) {
   Arm arm{fields.Text("name"), ReadSide(fields, Side::kKeys, quantizers).value_or(Quantizer{}),
           ReadSide(fields, Side::kValues, quantizers).value_or(Quantizer{}),
           fields.Numbers("reported_kl")};
-  for (const Fields& rule : fields.Tables("layers", {"at", "preset", "keys", "values"})) {
+  for (const Fields& rule : fields.Tables("layers", {"at", "preset", "keys", "values", "evict"})) {
     arm.layers.push_back(ReadLayerRule(rule, quantizers));
   }
-  if (fields.Has("evict")) {
-    arm.evict =
-        ReadEviction(fields.Table("evict", {"method", "ratio", "adaptive", "sinks", "window",
-                                            "pool", "beta", "script", "options", "timeout"}),
-                     quantizers);
-  }
+  arm.evict = ReadEviction(fields, quantizers);
   return arm;
 }
 

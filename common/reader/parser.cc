@@ -233,7 +233,7 @@ Draft ParseExperiment(std::string_view text, const std::string& label, const fs:
   const TomlValue root = ParseToml(text, label);
   KeyLines lines{.file = label};
   const Fields top = TopLevel(root, lines);
-  Draft draft;
+  Draft draft{.folder = folder};
   Experiment& experiment = draft.experiment;
   experiment.file_text = text;
   experiment.name = top.Text("name");
@@ -299,6 +299,7 @@ Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
   Draft draft{.experiment = base, .model_named_at = fmt::format("experiment {}", id)};
   Experiment& experiment = draft.experiment;
   experiment.extends = id;
+  experiment.repeats = 0;
   experiment.earlier_files.push_back(base.file_text);
   experiment.file_text = text;
   top.Read("name", experiment.name);

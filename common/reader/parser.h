@@ -17,6 +17,7 @@ struct Draft {
   PendingSource text;
   PendingSource calibration;
   ArmGroups groups;
+  std::filesystem::path folder;  // Where the names of its scripts and tables start.
 };
 
 // Parses and checks a whole experiment file; opens its scripts and tables, but no text. `text` is

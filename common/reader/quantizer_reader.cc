@@ -6,7 +6,6 @@
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/quantizer_checks.h"
-#include "common/reader/presets.h"
 
 namespace kvlab {
 namespace {
@@ -322,6 +321,16 @@ void QuantizerReader::CheckNamed() {
       } while (sweep_.Next());
     }
   }
+}
+
+Quantizer ReadPreset(const Preset& preset, Side side) {
+  const TomlValue& form = preset.form(side);
+  const TomlValue arm{.children = {form}};
+  KeyLines lines;
+  const Fields fields(arm, "", {form.key}, lines);
+  Experiment unused;
+  AttachmentReader attachments({}, unused);
+  return QuantizerReader(fields, lines, attachments, {}).Read(fields, form.key, side);
 }
 
 }  // namespace kvlab

@@ -10,6 +10,7 @@
 #include "common/quantizer/quantizer.h"
 #include "common/reader/attachment_reader.h"
 #include "common/reader/fields.h"
+#include "common/reader/presets.h"
 
 namespace kvlab {
 
@@ -53,5 +54,7 @@ class QuantizerReader {
   std::set<const TomlValue*> parents_;
   std::map<std::pair<const TomlValue*, Side>, TomlValue> presets_;  // By the value that names it.
 };
+
+Quantizer ReadPreset(const Preset& preset, Side side);
 
 }  // namespace kvlab

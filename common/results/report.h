@@ -128,6 +128,16 @@ struct ContextReport {
   Verdict verdict = Verdict::kOpen;  // kSkipped if there is no bar that decides.
 };
 
+// What the prepare job found of the model and the samples. Empty before it.
+struct Dimensions {
+  CacheShapes caches;
+  int layer_count = 0;      // Prepared::layer_count
+  int64_t text_tokens = 0;  // Prepared::text_tokens
+  // Of the shortest sample.
+  int64_t shortest_context = 0;
+  int64_t shortest_length = 0;
+};
+
 struct Report {
   ExperimentSummary summary;
   Experiment experiment;
@@ -141,6 +151,7 @@ struct Report {
   std::string version;  // The coordinator's.
   std::vector<std::string> warnings;  // What may make a figure or a verdict mislead, a line each.
   bool peak_bits = true;              // Prepared::peak_bits
+  Dimensions dimensions;
 };
 
 }  // namespace kvlab

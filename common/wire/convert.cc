@@ -175,8 +175,8 @@ KVLAB_FIELDS(Needles, questions, distractors, hops, values, seed);
 KVLAB_FIELDS(Script, sha256, name, source);
 KVLAB_FIELDS(Table, owner, name, layer, shape, values, npy);
 KVLAB_FIELDS(TableSet, sha256, name, tables);
-KVLAB_FIELDS(LayerRule, at, each, keys, values, kind);
 KVLAB_FIELDS(Eviction, method, ratio, adaptive, sinks, window, pool, beta, scorer);
+KVLAB_FIELDS(LayerRule, at, each, keys, values, kind, evict);
 KVLAB_FIELDS(Arm, name, keys, values, reported_kl, layers, evict);
 KVLAB_FIELDS(Probe, name, kind, groups, count, values);
 KVLAB_FIELDS(Gap, name, from, to);
@@ -185,7 +185,7 @@ KVLAB_FIELDS(Bar, name, spans, test, arms, kl_at_most, gap, closes, probe, figur
 KVLAB_FIELDS(DumpRequest, layers);
 KVLAB_FIELDS(Experiment, name, description, verdict, model, text, spans, calibration, arms, probes,
              gaps, bars, overridden, smoke, file_text, matched_arms, scripts, table_sets, extends,
-             earlier_files, dump, sample_file, needles, repeats);
+             earlier_files, dump, sample_file, needles, repeats, survey);
 
 KVLAB_FIELDS(Failure, kind, message, detail);
 KVLAB_FIELDS(FailedFit, arm, failure);
@@ -197,13 +197,13 @@ KVLAB_FIELDS(SampleLabel, context, recall, span_end);
 KVLAB_FIELDS(SamplePart, begin, end, scored, depth);
 KVLAB_FIELDS(Sample, label, parts, questions_from);
 KVLAB_FIELDS(Prepared, model, caches, bos, tokens, offsets, tables, failed_fits, warnings,
-             peak_bits, samples, text);
+             peak_bits, samples, text, text_tokens, layer_count);
 KVLAB_FIELDS(Answer, begin, end, depth);
 KVLAB_FIELDS(Span, model, tokens, context, answers);
 KVLAB_FIELDS(ArmJob, span, arm, tables, scripts, pack, place, companions, experiment_id);
 KVLAB_FIELDS(DumpJob, pass, decoded, layers);
 KVLAB_FIELDS(DumpResult, bytes);
-KVLAB_FIELDS(ProbeJob, span, probes, tables);
+KVLAB_FIELDS(ProbeJob, span, probes, tables, arms, scripts);
 KVLAB_FIELDS(LayerError, layer, keys, values);
 KVLAB_FIELDS(AnswerFigures, answer, exact, ref_exact);
 KVLAB_FIELDS(TokenFigures, kl, log_prob, ref_log_prob, top1, answers);
@@ -254,8 +254,9 @@ KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, compari
 KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
 KVLAB_FIELDS(ContextReport, condition, arms, bars, verdict);
+KVLAB_FIELDS(Dimensions, caches, layer_count, text_tokens, shortest_context, shortest_length);
 KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans,
-             engine, version, warnings, peak_bits);
+             engine, version, warnings, peak_bits, dimensions);
 
 template <typename Message>
 auto Decode(const std::string& bytes) {

@@ -39,7 +39,7 @@ class AttentionLayer final : public Block {
   const Linear& key_value() const { return key_value_; }
   const Linear& output() const { return output_; }
 
-  // All below is for the time between Begin() and the first Add().
+  // All below is for the time between Begin() and the first Add() to the stream itself.
 
   Workspace& workspace() const { return *workspace_; }
   const Stretch& stretch() const { return stretch_; }
@@ -54,6 +54,7 @@ class AttentionLayer final : public Block {
     (side == Side::kKeys ? cache_.recent_keys : cache_.recent_values) = recent;
   }
   void SetDropped(const uint8_t* dropped) { cache_.dropped = dropped; }
+  void ForgetWindowsAndDropped() { cache_ = {cache_.keys, cache_.values}; }
 
   // Puts the cache's keys as they are before RoPE, unquantized, or turns what stands there by then.
   // They must be turned when a query reads them.

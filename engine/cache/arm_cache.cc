@@ -18,21 +18,22 @@ std::optional<Heads> TakeHighCopy(Arena& arena, const AttentionShape& shape,
 
 using TokenLists = std::vector<std::vector<int32_t>>;
 
-double CountBits(const AttentionLayer& layer, const Keep& keep, const CodingOutcome& coded,
+double CountBits(const AttentionLayer& layer, const Arm& arm, Side side, const CodingOutcome& coded,
                  const TokenLists& pins, const TokenLists& dropped) {
-  const Sequence& sequence = layer.workspace().sequence();
-  SpanSize span{sequence.context, sequence.length, layer.spec().window};
+  const Workspace& workspace = layer.workspace();
+  const Keep& keep = arm.side(side).keep;
+  const SpanSize span =
+      HeldSpan({workspace.sequence().context, workspace.sequence().length}, arm.evict,
+               CachesOf(workspace.config()), CacheOf(workspace.config(), layer.index()));
   TokenLists not_low = dropped.empty() ? pins : dropped;
   if (!dropped.empty()) {
-    int64_t count = 0;
-    for (const auto& tokens : dropped) count += std::ssize(tokens);
-    span.dropped = count / std::ssize(dropped);
     for (size_t head = 0; head < pins.size(); ++head) {
       not_low[head].clear();
       std::ranges::set_union(pins[head], dropped[head], std::back_inserter(not_low[head]));
     }
   }
-  return PeakBits(keep, layer.spec().head_dim, span, coded.high_bits, coded.low_bits,
+  return StrandedBits(arm.side(side).codec, span) +
+         PeakBits(keep, layer.spec().head_dim, span, coded.high_bits, coded.low_bits,
                   [&](int64_t edge) {
                     // A stretch knows only its own sinks.
                     return keep.attended > 0 || span.dropped
@@ -68,9 +69,9 @@ CacheOutcome ArmCache::Apply(AttentionLayer& layer, const FittedQuantizer& keys,
   outcome.values = ApplyKeep(layer, Side::kValues, coded_values, Rank(layer));
   outcome.dropped = Evict(layer, scorer);
   outcome.keys.bits =
-      CountBits(layer, arm_.keys.keep, coded_keys, outcome.keys.pins, outcome.dropped);
+      CountBits(layer, arm_, Side::kKeys, coded_keys, outcome.keys.pins, outcome.dropped);
   outcome.values.bits =
-      CountBits(layer, arm_.values.keep, coded_values, outcome.values.pins, outcome.dropped);
+      CountBits(layer, arm_, Side::kValues, coded_values, outcome.values.pins, outcome.dropped);
   return outcome;
 }
 
@@ -157,7 +158,7 @@ Arm ArmAtLayer(const Arm& arm, int layer) {
   return {.name = arm.name,
           .keys = QuantizerAt(arm, Side::kKeys, layer),
           .values = QuantizerAt(arm, Side::kValues, layer),
-          .evict = arm.evict};
+          .evict = EvictionAt(arm, layer)};
 }
 
 }  // namespace kvlab

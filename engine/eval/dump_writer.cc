@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/base/npy.h"
+#include "common/experiment/layers.h"
 
 namespace kvlab {
 namespace {
@@ -39,6 +40,8 @@ DumpWriter::DumpWriter(const DumpJob& job, const PassShape& pass, DumpSink& sink
     if (!job.decoded) continue;
     declare("decoded_keys", cache);
     declare("decoded_values", cache);
+    if (EvictionAt(job.pass.arm, layer) && pass.config.attention(layer).window == 0)
+      declare("dropped", {shape.kv_heads, shape.length});
   }
   sink_.Begin(files_);
   for (int file = 0; file < std::ssize(files_); ++file) sink_.Write(file, 0, headers_[file]);
@@ -86,6 +89,11 @@ void DumpWriter::WriteDecoded(const AttentionLayer& layer) {
     WriteCache(layer, file, layer.cache().side(side), {0, edge});
     if (recent) WriteCache(layer, file, recent->copy, {edge, length});
   }
+  if (layer.cache().dropped == nullptr) return;
+  const std::vector<uint8_t> flags = DownloadAll(layer.workspace().backend(), layer.cache().dropped,
+                                                 layer.shape().kv_heads * length);
+  const std::vector<float> dropped(flags.begin(), flags.end());
+  Write(Find(layer, "dropped"), 0, std::as_bytes(std::span(dropped)));
 }
 
 int64_t DumpWriter::bytes() const {

@@ -62,6 +62,7 @@ class Engine final : public Executor {
     const std::vector<std::string> warnings = ModelWarnings(model_.folder, *weights_, tokenizer);
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
     prepared.model = model_.pinned;
+    prepared.layer_count = weights_->config().layer_count();
     prepared.warnings.insert(prepared.warnings.begin(), warnings.begin(), warnings.end());
     const std::vector<int32_t> calibration =
         CalibrationTokens(job, prepared, weights_->config(), tokenizer);

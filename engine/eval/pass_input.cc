@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/experiment/layers.h"
+
 namespace kvlab {
 
 PassInput::PassInput(std::vector<Span> spans, bool evicts) : samples(std::move(spans)) {
@@ -18,7 +20,7 @@ PassInput::PassInput(std::vector<Span> spans, bool evicts) : samples(std::move(s
 }
 
 PassInput::PassInput(const ArmJob& job, const ModelConfig& config)
-    : PassInput(job.pack.empty() ? std::vector{job.span} : job.pack, job.arm.evict.has_value()) {
+    : PassInput(job.pack.empty() ? std::vector{job.span} : job.pack, Evicts(job.arm)) {
   arms.assign(sequences.size(), &job.arm);
   // A lent cache would have to be held for each branch.
   if (std::ranges::any_of(config.layers, &LayerSpec::borrows)) return;

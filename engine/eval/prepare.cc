@@ -7,6 +7,8 @@
 
 #include "common/base/error.h"
 #include "common/experiment/checks.h"
+#include "common/experiment/eviction.h"
+#include "common/experiment/layers.h"
 #include "common/experiment/quantizer_checks.h"
 #include "common/experiment/sampling_checks.h"
 #include "engine/eval/answered_samples.h"
@@ -31,15 +33,29 @@ std::string_view RunAt(const std::vector<int32_t>& ids, int64_t first, int64_t c
   return {reinterpret_cast<const char*>(&ids[first]), count * sizeof(int32_t)};
 }
 
-void CheckNoOverlap(const PrepareJob& job, const std::vector<int32_t>& text,
+// A short sample has no run of kSharedRun tokens, and its start may be a common template.
+bool HasEndOfSample(const std::vector<int32_t>& calibration, const Prepared& prepared) {
+  constexpr int64_t kEnd = 24;
+  std::unordered_set<std::string_view> runs;
+  for (int64_t first = 0; first + kEnd <= std::ssize(calibration); ++first)
+    runs.insert(RunAt(calibration, first, kEnd));
+  return std::ranges::any_of(prepared.samples, [&](const Sample& sample) {
+    return sample.length() >= kEnd &&
+           runs.contains(RunAt(prepared.tokens, sample.parts.back().end - kEnd, kEnd));
+  });
+}
+
+void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
                     const std::vector<int32_t>& calibration) {
+  const std::vector<int32_t>& text = prepared.tokens;
   std::unordered_set<std::string_view> runs;
   for (int64_t first = 0; first + kSharedRun <= std::ssize(calibration); ++first)
     runs.insert(RunAt(calibration, first));
 
   const Spans& spans = job.experiment.spans;
   if (spans.have_answers()) {
-    bool overlaps = job.calibration_text == job.text;
+    bool overlaps = job.calibration_text == job.text ||
+                    (job.experiment.sample_file && HasEndOfSample(calibration, prepared));
     for (int64_t first = 0; !overlaps && first + kSharedRun <= std::ssize(text); ++first)
       overlaps = runs.contains(RunAt(text, first));
     if (!overlaps) return;
@@ -117,16 +133,16 @@ std::vector<std::string> WarningsOfEqualSamples(const Prepared& prepared) {
 
 // The context's last query predicts an answer's first token, and still sees the whole cache.
 void WarnOfUntouchedAnswers(const Experiment& experiment, Prepared& prepared) {
-  if (std::ranges::none_of(experiment.arms, [](const Arm& arm) { return arm.evict.has_value(); }))
-    return;
+  if (std::ranges::none_of(experiment.arms, Evicts)) return;
   const int64_t count = std::ranges::count_if(prepared.samples, [](const Sample& sample) {
     const SamplePart& first = *std::ranges::find(sample.parts, true, &SamplePart::scored);
-    return first.end - first.begin == 1;
+    return first.end - first.begin < kFewestToShowEviction;
   });
   if (count == 0) return;
-  prepared.warnings.push_back(fmt::format(
-      "in {} of {} samples the first answer is one token, which is predicted before any eviction",
-      count, prepared.samples.size()));
+  prepared.warnings.push_back(
+      fmt::format("in {} of {} samples the first answer has under {} tokens, and its first is "
+                  "predicted before any eviction",
+                  count, prepared.samples.size(), kFewestToShowEviction));
 }
 
 Prepared PrepareAnswers(const PrepareJob& job, const ModelConfig& config,
@@ -159,6 +175,7 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
     Refuse("the text {} has {} tokens, but its spans need {}; give a longer text or smaller --ends",
            experiment.text.source, tokens.ids.size(), needed);
   }
+  const int64_t text_tokens = std::ssize(tokens.ids);
   tokens.ids.resize(needed);
   tokens.offsets.resize(needed + 1, std::ssize(job.text));
   CheckVocabulary(tokens.ids, config);
@@ -170,7 +187,8 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
           .tokens = std::move(tokens.ids),
           .offsets = std::move(tokens.offsets),
           .warnings = std::move(warnings),
-          .samples = CutSamples(spans)};
+          .samples = CutSamples(spans),
+          .text_tokens = text_tokens};
 }
 
 std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
@@ -185,7 +203,7 @@ std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& pr
   CheckCalibrationPositions(job.experiment, config);
   ids.resize(needed);
   CheckVocabulary(ids, config);
-  CheckNoOverlap(job, prepared.tokens, ids);
+  CheckNoOverlap(job, prepared, ids);
   if (prepared.bos) ids.front() = *prepared.bos;
   return ids;
 }

@@ -4,8 +4,10 @@
 #include "engine/eval/arm_tally.h"
 #include "engine/eval/dump_writer.h"
 #include "engine/eval/scoring.h"
+#include "engine/fit/apply_arm.h"
 #include "engine/model/memory_plan.h"
 #include "engine/probes/probes.h"
+#include "engine/probes/survey.h"
 
 namespace kvlab {
 namespace {
@@ -13,23 +15,6 @@ namespace {
 // Where each stage ends, as a fraction of the job.
 constexpr double kReferenceEnd = 0.48;
 constexpr double kArmEnd = 0.96;
-
-CacheOutcome ApplyArm(const Arm& whole, const std::vector<Table>& tables, JobScripts& scripts,
-                      AttentionLayer& layer) {
-  const Arm arm = ArmAtLayer(whole, layer.index());
-  const auto find = [&](Side side, bool high) {
-    const CodecUse use = UseOf(arm, side, high, layer.index());
-    FittedCodec fitted = FindFitted(use, layer.workspace().config(), layer.index(), tables);
-    // A high copy is seen before its block is complete.
-    const int64_t block = high ? 1 : arm.side(side).keep.block;
-    if (use.codec.scripted()) fitted.script = scripts.Bind(layer, use, block, tables);
-    return fitted;
-  };
-  return LayOut<ArmCache>(layer.workspace().job_arena(), layer.shape(), arm)
-      .Apply(layer, {find(Side::kKeys, false), find(Side::kKeys, true)},
-             {find(Side::kValues, false), find(Side::kValues, true)},
-             arm.evict ? scripts.BindScorer(layer, arm.evict->scorer) : nullptr);
-}
 
 }  // namespace
 
@@ -190,7 +175,7 @@ DumpResult SpanRunner::RunDump(const DumpJob& job, DumpSink& files, const Progre
     Visit(workspace, input, std::ranges::max(job.layers), monitor, [&](AttentionLayer& layer) {
       const bool dumped = std::ranges::count(job.layers, layer.index()) > 0;
       if (dumped) writer.WriteExact(layer);
-      ApplyArm(job.pass.arm, job.pass.tables, scripts, layer);
+      ApplyArm(job.pass.arm, job.pass.tables, scripts, layer, workspace.job_arena());
       if (dumped && job.decoded) writer.WriteDecoded(layer);
     });
     result.bytes = writer.bytes();
@@ -201,8 +186,9 @@ DumpResult SpanRunner::RunDump(const DumpJob& job, DumpSink& files, const Progre
 ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink) {
   reference_.reset();
   JobMonitor monitor(backend_, sink);
-  const auto bytes = [&](const AttentionShape& shape, int /*layer*/) {
-    int64_t most = 0;
+  JobScripts scripts(job.scripts, options_.python, [&] { monitor.KeepAlive(); });
+  const auto bytes = [&](const AttentionShape& shape, int layer) {
+    int64_t most = SurveyBytes(shape, job.arms, layer);
     for (const Probe& probe : job.probes) most = std::max(most, ProbeBytes(shape, probe));
     return most;
   };
@@ -216,6 +202,7 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
         std::ranges::move(RunProbe(layer, probe, job.tables), std::back_inserter(result.figures));
         monitor.KeepAlive();
       }
+      std::ranges::move(SurveyLayer(layer, job, scripts), std::back_inserter(result.figures));
     });
     result.usage = monitor.Finish(workspace.shape().tiles.Describe());
   });
@@ -242,7 +229,7 @@ std::vector<ArmResult> SpanRunner::RunArms(Workspace& workspace, const PassInput
   LayerRun run = Layers(workspace, SharedLayers(), shape.config.layer_count(), monitor);
   run.on_cache = [&](AttentionLayer& layer) {
     const CacheOutcome outcome =
-        ApplyArm(*input.arms[workspace.place()], job.tables, scripts, layer);
+        ApplyArm(*input.arms[workspace.place()], job.tables, scripts, layer, workspace.job_arena());
     if (options_.on_outcome) options_.on_outcome(outcome);
     tallies[workspace.place()].Add(layer.index(), outcome);
   };

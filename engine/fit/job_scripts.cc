@@ -84,7 +84,9 @@ RunScript JobScripts::Bind(AttentionLayer& layer, const CodecUse& use, int64_t b
     const std::string prefix = TablePrefix(use);
     std::vector<ScriptTable> own;
     for (const Table& table : tables) {
-      if (table.layer != layer.index() || !table.name.starts_with(prefix)) continue;
+      if (table.owner != use.owner || table.layer != layer.index() ||
+          !table.name.starts_with(prefix))
+        continue;
       own.push_back({table.name.substr(prefix.size()), table.npy});
     }
     const ScriptCall call = Call(layer, use.codec, use.side, x, layer.shape().length);

@@ -21,6 +21,12 @@ std::vector<TextSpec> TextsOf(const Experiment& experiment) {
   return {experiment.text, experiment.calibration->text};
 }
 
+Dimensions DimensionsOf(const Prepared& prepared) {
+  const Sample& shortest = *std::ranges::min_element(prepared.samples, {}, &Sample::length);
+  return {prepared.caches, prepared.layer_count, prepared.text_tokens, shortest.context(),
+          shortest.length()};
+}
+
 }  // namespace
 
 ExperimentSummary Coordinator::Submit(const Experiment& experiment,
@@ -110,12 +116,12 @@ Report Coordinator::GetReport(const std::string& experiment) {
                 .engine = store_.EngineOf(id),
                 .version = KVLAB_VERSION};
   for (TableSet& set : report.experiment.table_sets) set.tables.clear();
-  CacheShapes caches;
+  if (report.experiment.survey) report.experiment.arms.clear();  // They have no results.
   if (frozen.prepared) {
     report.model = frozen.prepared->model;
     report.warnings = frozen.prepared->warnings;
     report.peak_bits = frozen.prepared->peak_bits;
-    caches = frozen.prepared->caches;
+    report.dimensions = DimensionsOf(*frozen.prepared);
   }
   std::vector<Experiment> earlier;
   const auto ids = report.experiment.extends != 0 ? store_.ExperimentIds() : std::vector<int64_t>{};
@@ -126,6 +132,7 @@ Report Coordinator::GetReport(const std::string& experiment) {
     later = std::exchange(base, extended.extends);
   }
   lock.unlock();  // Judging needs only the report.
+  const CacheShapes caches = report.dimensions.caches;
   report = Judge(std::move(report), caches);
   NoteAddedArms(report, earlier);
   return report;

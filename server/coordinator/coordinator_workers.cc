@@ -186,6 +186,7 @@ int64_t Coordinator::FailUnfittedJobs(int64_t id) {
   for (FailedFit& fit : fits) {
     fit.failure = Bounded(fit.failure);
     fit.failure.message += "; an experiment is fitted only once, so submit it again";
+    if (FrozenOf(id).experiment.survey) fit.arm.clear();  // Each of its jobs has every arm.
   }
   return store_.FailUnfittedJobs(id, fits);
 }

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "common/base/npy.h"
+#include "common/base/spelling.h"
 #include "common/experiment/checks.h"
 #include "common/experiment/quantizer_checks.h"
 #include "common/results/figures.h"
@@ -49,7 +50,7 @@ void CheckSamples(const Prepared& prepared, const Spans& spans) {
       scoring = scoring || part.scored;
       if (!scoring) unscored += part.end - part.begin;
     }
-    const int64_t context = sample.questions_from != 0 ? sample.questions_from : unscored;
+    const int64_t context = sample.context();
     Require(scoring && context > 0 && context <= unscored && sample.length() <= kMaxSpanTokens &&
                 (context == sample.label.context || sample.label.context == 0) &&
                 (spans.have_answers() || sample.length() == context + spans.scored),
@@ -121,9 +122,10 @@ void Check(const ArmResult& result, const Experiment& experiment) {
 
 void Check(const ProbeResult& result, const Experiment& experiment) {
   int64_t expected = 0;
-  for (const Probe& probe : experiment.probes) {
-    const int64_t figures = std::ranges::count(result.figures, probe.name, &ProbeFigure::probe);
-    Require(figures > 0, fmt::format("has no figure of the probe {}", probe.name));
+  for (const std::string& name :
+       experiment.survey ? NamesOf(experiment.arms) : NamesOf(experiment.probes)) {
+    const int64_t figures = std::ranges::count(result.figures, name, &ProbeFigure::probe);
+    Require(figures > 0, fmt::format("has no figure of the probe {}", name));
     expected += figures;
   }
   Require(expected == std::ssize(result.figures), "has a figure of an unknown probe");

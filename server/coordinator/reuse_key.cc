@@ -29,6 +29,7 @@ std::string ReuseKey(ArmJob job, const WorkerIdentity& worker) {
   ClearWhatDecidesNothing(job.arm.keys);
   ClearWhatDecidesNothing(job.arm.values);
   for (LayerRule& rule : job.arm.layers) {
+    if (rule.evict) rule.evict->scorer.timeout = 0;
     if (rule.keys) ClearWhatDecidesNothing(*rule.keys);
     if (rule.values) ClearWhatDecidesNothing(*rule.values);
   }

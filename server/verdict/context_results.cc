@@ -103,7 +103,7 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
 }
 
 bool ContextResults::BitsAreOpen(const Arm& arm) const {
-  const bool varies = Scripted(arm) || arm.evict || experiment().spans.have_answers();
+  const bool varies = Scripted(arm) || Evicts(arm) || experiment().spans.have_answers();
   return varies && std::ranges::any_of(experiment().spans.ends,
                                        [&](int64_t end) { return Row(arm.name, end) == nullptr; });
 }

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "common/base/spelling.h"
+#include "common/experiment/eviction.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/warnings.h"
 #include "common/job/scripts.h"
@@ -150,6 +151,9 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   if (HasGivenTables(arm)) return "whose given tables may have been fitted to the scored text";
   if (summary.figures && summary.figures->mean_kl == 0) {
     return "which changes nothing that the scored tokens see";
+  }
+  if (Evicts(arm) && scored > 0 && scored < kFewestToShowEviction) {
+    return "which evicts only after the first of very few scored tokens";
   }
   if (const char* doubt = UncountedBits(arm, scored > 0 ? scored : kUsualBlock)) return doubt;
   if (KeepsPlantedCopy(arm, summary, context, scored)) {

@@ -121,6 +121,10 @@ def store(x, q, fit, keys, p, window):
         pinned |= top(p[:, :, queries].sum((1, 2)), math.floor(share * n + 0.5))
     mask = pinned[:, None, :] | (position[:, None] < leaves[None, :])
 
+    shared = 16 * dim / q["balance"] if q.get("balance") else 0
+    if q.get("axis") == "channel":
+        shared = low_bits - q["bits"] * dim - (16 if shared else 0)
+
     def bits(dropped):
         context = STATE["context"]
         seen = reach(n, window) if dropped is None else reach(n, window) & ~dropped[:, 0]
@@ -128,6 +132,8 @@ def store(x, q, fit, keys, p, window):
         count = np.broadcast_to(seen, mask.shape).sum(-1).mean(0)
         size = held * high_bits + (count - held) * low_bits + (count if share else 0)
         peak = size[context - 1 :].max() if dropped is None else size[context:].max() + context / 2
+        if dropped is not None:  # They still pay for the scales of their blocks.
+            peak += shared * dropped[:, 0, -1].sum(-1).mean()
         return peak / (window * dim)
 
     return low, high, mask[:, None], bits

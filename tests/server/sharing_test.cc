@@ -234,6 +234,7 @@ TEST(ReuseKey, ChangesWithEveryFieldButTheNames) {
                                     "/arm/name",
                                     "/arm/reported_kl",
                                     "/arm/evict/scorer/timeout",
+                                    "/arm/layers/evict/scorer/timeout",
                                     "/experiment_id",
                                     "/tables/owner",
                                     "/scripts/name"};

@@ -92,7 +92,8 @@ void AttendInThreeParts(const Context& context, AttentionCall call) {
   call.merge = true;
   const TokenRange any{call.mask.Seen(call.first_query).begin,
                        call.mask.Seen(call.first_query + call.queries.tokens - 1).end};
-  for (const TokenRange band : {TokenRange{any.begin, unmasked.begin}, {unmasked.end, any.end}}) {
+  for (const TokenRange band :
+       {TokenRange{any.begin, unmasked.begin}, TokenRange{unmasked.end, any.end}}) {
     call.mask.within = band;
     if (band.size() > 0) AttendByOwnKernels(context, call);
   }

@@ -1,0 +1,57 @@
+#include "client/commands/search_flags.h"
+
+#include <algorithm>
+
+#include "common/experiment/check_scope.h"
+#include "common/experiment/quantizer_checks.h"
+
+namespace kvlab {
+namespace {
+
+constexpr size_t kMostBudgets = 16;
+constexpr double kUsualDepth = 0.1;
+
+}  // namespace
+
+void CheckSearchFlags(const SearchFlags& flags) {
+  const CheckScope scope;
+  if (flags.bits.empty() == flags.cache_gib.empty()) Refuse("give one of --bits and --cache-gib");
+  if (!flags.cache_gib.empty() && !flags.at) Refuse("--cache-gib needs --at TOKENS");
+  if (flags.bits.size() + flags.cache_gib.size() > kMostBudgets)
+    Refuse("a search takes at most {} budgets", kMostBudgets);
+  for (const double bits : flags.bits) scope.InRange("--bits", bits, 0, 16);
+  for (const double gib : flags.cache_gib) scope.InRange("--cache-gib", gib, 0, 1 << 20);
+  if (flags.at) scope.InRange("--at", *flags.at, 2, kMaxSpanTokens);
+  if (flags.minutes) scope.InRange("--minutes", *flags.minutes, 0.01, 1 << 20);
+  if (flags.trials) scope.InRange("--trials", *flags.trials, 0, INT64_MAX);
+  scope.InRange("--seed", flags.seed, 0, INT64_MAX);
+}
+
+Goal GoalOf(const SearchFlags& flags, const Dimensions& dimensions) {
+  Goal goal{flags.bits, flags.at, flags.target, static_cast<uint64_t>(flags.seed)};
+  const int64_t tokens = CountedSpan(dimensions, flags.at).length;
+  double values = 0;
+  for (const CacheShape& cache : dimensions.caches) {
+    values += (cache.values(Side::kKeys) + cache.values(Side::kValues)) * cache.Held(tokens) *
+              static_cast<double>(tokens);
+  }
+  for (const double gib : flags.cache_gib)
+    goal.budgets.push_back(std::min(gib * 0x1p33 / values, 16.0));
+  std::ranges::sort(goal.budgets);
+  // Those that would share a name.
+  const auto repeats = std::ranges::unique(goal.budgets, {},
+                                           [](double bits) { return fmt::format("{:.4g}", bits); });
+  goal.budgets.erase(repeats.begin(), repeats.end());
+  return goal;
+}
+
+std::vector<double> DepthsToSearch(const Spans& spans, const Overrides& overrides) {
+  if (overrides.recall || !spans.recall.empty() || spans.have_answers()) return spans.recall;
+  if (spans.contexts[0] >= spans.scored) return {kUsualDepth};
+  Refuse(
+      "a search plants a copy of the {} scored tokens in the context, which has {}; give a longer "
+      "--context, or --recall none",
+      spans.scored, spans.contexts[0]);
+}
+
+}  // namespace kvlab

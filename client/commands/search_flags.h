@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/search/search.h"
+#include "common/reader/overrides.h"
+
+namespace kvlab {
+
+// The flags of `kvctl search`.
+struct SearchFlags {
+  std::vector<double> bits;
+  std::vector<double> cache_gib;
+  std::optional<int64_t> at;
+  std::optional<double> minutes;
+  std::optional<int64_t> trials;
+  int64_t seed = 1;
+  const Target* target = nullptr;
+};
+
+// Refuses what has no meaning, whatever the model.
+void CheckSearchFlags(const SearchFlags& flags);
+
+Goal GoalOf(const SearchFlags& flags, const Dimensions& dimensions);
+
+// The depths at which a search plants a copy: the experiment's, or else one unless it is told not
+// to.
+std::vector<double> DepthsToSearch(const Spans& spans, const Overrides& overrides);
+
+}  // namespace kvlab

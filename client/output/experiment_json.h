@@ -1,0 +1,25 @@
+#pragma once
+
+#include "common/experiment/experiment.h"
+#include "common/results/table_json.h"
+
+// An experiment and its parts as `--format json` shows them, with every setting.
+namespace kvlab {
+
+template <typename Items, typename Convert>
+Json ListOf(const Items& items, const Convert& convert) {
+  Json list = Json::array();
+  for (const auto& item : items) list.push_back(convert(item));
+  return list;
+}
+
+Json QuantizerJson(const Quantizer& quantizer, const Experiment& experiment);
+// With the settings of its method.
+Json EvictionJson(const Eviction& evict, const Experiment& experiment);
+Json LayerRuleJson(const LayerRule& rule, const Experiment& experiment);
+// The settings of a codec and of a keep rule, each at the value that turns it off.
+Json IdleSettings();
+Json ModelJson(const ModelSpec& model);
+Json ExperimentJson(const Experiment& experiment);
+
+}  // namespace kvlab

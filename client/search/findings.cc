@@ -1,0 +1,194 @@
+#include "client/search/findings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "client/output/experiment_toml.h"
+#include "client/output/phrases.h"
+#include "common/base/spelling.h"
+
+namespace kvlab {
+namespace {
+
+struct Ablation {
+  const char* name;
+  void (*undo)(Quantizer& quantizer);
+};
+
+constexpr Ablation kAblations[] = {
+    {"no-windows-or-sinks",
+     [](Quantizer& x) {
+       x.keep.recent = x.keep.sinks = 0;
+       x.keep.attended = 0;
+     }},
+    {"no-basis",
+     [](Quantizer& x) {
+       x.codec.basis = Basis::kNone;
+       x.codec.hadamard_width = 0;
+       x.codec.signs.reset();
+     }},
+    {"after-rope", [](Quantizer& x) { x.before_rope = false; }},
+};
+
+Arm Without(const Ablation& ablation, Arm arm) {
+  const auto undo = [&](Quantizer& quantizer) {
+    if (quantizer.codec.tables.empty()) ablation.undo(quantizer);
+  };
+  undo(arm.keys);
+  undo(arm.values);
+  for (LayerRule& rule : arm.layers) {
+    if (rule.keys) undo(*rule.keys);
+    if (rule.values) undo(*rule.values);
+  }
+  return arm;
+}
+
+Arm WithoutEviction(Arm arm) {
+  arm.evict.reset();
+  for (LayerRule& rule : arm.layers) rule.evict.reset();
+  std::erase_if(arm.layers, [](const LayerRule& rule) { return !rule.keys && !rule.values; });
+  return arm;
+}
+
+std::vector<Arm> Winners(const std::vector<Leader>& leaders) {
+  std::vector<Arm> arms;
+  for (const Leader& leader : leaders)
+    arms.emplace_back(leader.best.arm).name = WinnerName(leaders, leader);
+  return arms;
+}
+
+// A winner is held against plain4 and its preset, and what is made from one against that winner.
+std::vector<std::string> ControlsOf(const std::string& arm, const std::vector<Leader>& leaders) {
+  for (const Leader& leader : leaders) {
+    if (arm != WinnerName(leaders, leader)) continue;
+    if (leader.preset) return {Plain4().name, leader.preset->arm.name};
+    return {Plain4().name};
+  }
+  return {arm.starts_with("best-") ? "best" : ""};
+}
+
+std::vector<SpanTokens> TokensOf(const HeldOut& run, const std::string& arm) {
+  std::vector<SpanTokens> spans;
+  std::ranges::copy_if(run.tokens, std::back_inserter(spans),
+                       [&](const SpanTokens& span) { return span.arm == arm; });
+  return spans;
+}
+
+// The ratio of their KLs on the samples that both have run, and its interval.
+std::array<std::optional<double>, 3> Against(const HeldOut& run, const ArmSummary& arm,
+                                             const std::string& control) {
+  const std::vector<ArmSummary>& arms = run.report.contexts.at(0).arms;
+  const auto other = std::ranges::find(arms, control, &ArmSummary::arm);
+  if (other == arms.end()) return {};
+  double own = 0;
+  double theirs = 0;
+  for (size_t i = 0; i < arm.spans.size(); ++i) {
+    const std::optional<double>& a = arm.spans[i].mean_kl;
+    const std::optional<double>& b = other->spans[i].mean_kl;
+    if (!a || !b) continue;
+    own += *a;
+    theirs += *b;
+  }
+  if (theirs <= 0) return {};
+  const auto paired = PairKl(TokensOf(run, arm.arm), TokensOf(run, control));
+  if (!paired || !paired->ratio) return {own / theirs};
+  return {own / theirs, paired->ratio->low, paired->ratio->high};
+}
+
+}  // namespace
+
+std::string WinnerName(const std::vector<Leader>& leaders, const Leader& leader) {
+  return leaders.size() == 1 ? "best" : fmt::format("best-{:.4g}", leader.budget);
+}
+
+std::string WinnersToml(Draft draft, const std::vector<Leader>& leaders,
+                        const std::vector<std::string>& remarks) {
+  const std::vector<Arm> winners = Winners(leaders);
+  std::vector<Arm>& arms = draft.experiment.arms;
+  std::erase_if(
+      arms, [&](const Arm& arm) { return std::ranges::count(winners, arm.name, &Arm::name) > 0; });
+  arms.insert(arms.begin(), winners.begin(), winners.end());
+  std::string text;
+  for (const std::string& remark : remarks) text += fmt::format("# {}\n", Printable(remark));
+  return text + ExperimentToml(draft);
+}
+
+std::vector<Arm> ArmsToReport(const Search& search, bool ablations) {
+  const std::vector<Leader>& leaders = search.leaders();
+  std::vector<Arm> arms = Winners(leaders);
+  arms.push_back(Plain4());
+  for (const Leader& leader : leaders) {
+    if (leader.preset && std::ranges::count(arms, leader.preset->arm) == 0)
+      arms.push_back(leader.preset->arm);
+  }
+  if (!ablations || leaders.size() > 1) return arms;
+  const Arm& best = leaders[0].best.arm;
+  const auto add = [&](Arm arm, std::string_view name) {
+    if (arm == best) return;
+    arm.name = fmt::format("best-{}", name);
+    arms.push_back(std::move(arm));
+  };
+  if (const std::optional<Arm> uniform = search.BestUniform(leaders[0])) add(*uniform, "uniform");
+  add(WithoutEviction(best), "no-eviction");
+  for (const Ablation& ablation : kAblations) add(Without(ablation, best), ablation.name);
+  return arms;
+}
+
+size_t CountArmsToReport(size_t budgets, bool ablations) {
+  return 2 * budgets + 1 + (ablations && budgets == 1 ? 2 + std::size(kAblations) : 0);
+}
+
+TextTable HeldOutTable(const std::vector<Leader>& leaders, const std::vector<HeldOut>& runs,
+                       bool for_people) {
+  TextTable table{{"condition", "arm", "bits", "mean_kl", "top1", "exact", "against", "ratio",
+                   "ratio_low", "ratio_high", "spans_done"}};
+  if (for_people) {
+    table.header = {"Condition", "Arm",      "Bits",     "Mean KL", "Top-1", "Exact",
+                    "Against",   "KL ratio", "95% from", "to",      "Spans"};
+  }
+  const auto cell = [&](std::optional<double> value, std::string (*text)(double)) -> Cell {
+    if (!value || std::isnan(*value)) return {};
+    return for_people ? Cell(Rounded{text(*value)}) : *value;
+  };
+  const auto percent = [](double share) { return PercentText(share, 1); };
+  const auto times = [](double ratio) { return fmt::format("{:.2f}", ratio); };
+  for (const HeldOut& run : runs) {
+    for (const ArmSummary& arm : run.report.contexts.at(0).arms) {
+      if (!arm.figures || !arm.bits) continue;
+      for (const std::string& control : ControlsOf(arm.arm, leaders)) {
+        const auto [ratio, low, high] = Against(run, arm, control);
+        table.rows.push_back({run.condition, arm.arm, cell(arm.bits->mean(), BitsText),
+                              cell(arm.figures->mean_kl, KlText), cell(arm.figures->top1, percent),
+                              cell(arm.figures->exact, percent), control, cell(ratio, times),
+                              cell(low, times), cell(high, times), int64_t{arm.spans_done}});
+      }
+    }
+  }
+  return table;
+}
+
+std::string ForecastLine(const std::vector<std::pair<double, double>>& forecasts) {
+  std::vector<double> misses;
+  int64_t pairs = 0;
+  int64_t in_order = 0;
+  for (const auto& [expected, measured] : forecasts) {
+    if (!std::isnormal(expected) || !std::isnormal(measured)) continue;
+    misses.push_back(std::max(expected / measured, measured / expected));
+    for (const auto& [less, its_kl] : forecasts) {
+      if (!(2 * less < expected)) continue;
+      ++pairs;
+      in_order += its_kl < measured ? 1 : 0;
+    }
+  }
+  if (pairs == 0) return "";
+  std::ranges::sort(misses);
+  return fmt::format(
+      "The cheap figure, on {} passes of one layer that it had not seen: the median miss was a "
+      "factor of {:.2f}, and where it expected over twice another's KL, {:.0f}% were higher",
+      misses.size(), QuantileOfSorted(misses, 0.5),
+      100.0 * static_cast<double>(in_order) / static_cast<double>(pairs));
+}
+
+}  // namespace kvlab

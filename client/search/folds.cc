@@ -1,0 +1,150 @@
+#include "client/search/folds.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "common/base/hash.h"
+#include "common/base/split_mix.h"
+#include "common/experiment/sampling_checks.h"
+
+namespace kvlab {
+namespace {
+
+constexpr size_t kMostFolds = 6;
+// A fold has about so many scored tokens, or questions, or samples of a file.
+constexpr int64_t kFoldTokens = 256;
+constexpr int64_t kFoldQuestions = 16;
+constexpr size_t kFoldLines = 8;
+
+size_t SamplesFor(int64_t wanted, int64_t each) {
+  return std::min<int64_t>((wanted + each - 1) / each, 4);
+}
+
+// Ends from `first` on and `step` apart, each at least `margin` from all of `taken`.
+std::vector<int64_t> FreeEnds(int64_t first, int64_t last, int64_t step, int64_t margin,
+                              std::vector<int64_t> taken) {
+  std::ranges::sort(taken);
+  taken.push_back(last + margin);
+  std::vector<int64_t> ends;
+  int64_t end = first;
+  for (const int64_t other : taken) {
+    for (; end <= std::min(other - margin, last); end += step) ends.push_back(end);
+    end = std::max(end, other + margin);
+  }
+  return ends;
+}
+
+}  // namespace
+
+Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vector<double>& recall,
+             uint64_t seed)
+    : job_(job), reporting_(job.experiment.spans.ends) {
+  const Experiment& experiment = job.experiment;
+  if (experiment.needles) {
+    const size_t per_fold = SamplesFor(kFoldQuestions, experiment.needles->questions);
+    choosing_ = SampleNumbers(static_cast<int64_t>(kMostFolds * per_fold));
+    count_ = kMostFolds;
+  } else if (experiment.sample_file) {
+    if (reporting_.size() < 2)
+      Refuse("a search needs two samples: one to choose on, one to report on");
+    choosing_ = reporting_;
+    Deal(std::min(kFoldLines, reporting_.size() / 2 / kMostFolds), seed);
+    choosing_.resize(std::min(choosing_.size(), reporting_.size() / 2));
+    count_ = std::min(count_, static_cast<int>(choosing_.size()));
+    std::erase_if(reporting_,
+                  [&](int64_t line) { return std::ranges::count(choosing_, line) > 0; });
+  } else {
+    depths_.insert(depths_.end(), recall.begin(), recall.end());
+    FindSpans(dimensions.text_tokens);
+    Deal(std::min(SamplesFor(kFoldTokens, experiment.spans.scored), choosing_.size() / kMostFolds),
+         seed);
+  }
+}
+
+// The best spans share no token with any other. A short text must do with less.
+void Folds::FindSpans(int64_t text_tokens) {
+  const Experiment& experiment = job_.experiment;
+  const int64_t scored = experiment.spans.scored;
+  const int64_t length = experiment.spans.contexts[0] + scored;
+  int64_t first = length;
+  if (experiment.calibration && job_.text.starts_with(job_.calibration_text.substr(0, 1000)))
+    first += experiment.calibration->tokens;
+  const int64_t last = std::min(text_tokens, kMaxEnd);
+  choosing_ = FreeEnds(first, last, length, length, reporting_);
+  if (choosing_.size() < kMostFolds) choosing_ = FreeEnds(first, last, scored, length, reporting_);
+  if (!choosing_.empty()) return;
+  choosing_ = FreeEnds(first, last, scored, scored, reporting_);
+  if (choosing_.empty()) {
+    Refuse("the spans leave no room in {} to choose on; give a longer text or fewer --ends",
+           experiment.text.source);
+  }
+  warnings_.emplace_back(
+      "the text is so short that the spans which choose share context with those which report");
+}
+
+void Folds::Deal(size_t per_fold, uint64_t seed) {
+  per_fold = std::max<size_t>(per_fold, 1);
+  std::ranges::sort(choosing_, {}, [&](int64_t end) { return SplitMix64(SplitMix64(seed) + end); });
+  count_ = static_cast<int>(std::min(kMostFolds, choosing_.size() / per_fold));
+  choosing_.resize(count_ * per_fold);
+}
+
+std::string Folds::ConditionName(size_t condition) const {
+  const std::optional<double>& depth = depths_[condition];
+  if (depth) return fmt::format("recall {}", *depth);
+  return job_.experiment.spans.have_answers() ? "answers" : "plain";
+}
+
+PrepareJob Folds::With(const std::vector<int64_t>& samples, size_t condition) const {
+  PrepareJob job = WithoutArms(job_);
+  Spans& spans = job.experiment.spans;
+  spans.recall.clear();
+  if (const std::optional<double>& depth = depths_[condition]) spans.recall = {*depth};
+  spans.ends = spans.have_answers() ? SampleNumbers(std::ssize(samples)) : samples;
+  if (!job.experiment.sample_file) return job;
+  std::istringstream lines(std::exchange(job.text, ""));
+  std::string line;
+  for (int64_t number = 1; std::getline(lines, line); ++number) {
+    if (std::ranges::count(samples, number) > 0) job.text += line + '\n';
+  }
+  job.experiment.text = {"a part of " + job.experiment.text.source, Sha256(job.text)};
+  return job;
+}
+
+PrepareJob Folds::ToChooseOn(int first, int count, size_t condition) const {
+  const auto edge = [&](int fold) {
+    return choosing_.begin() + std::min(fold, count_) * std::ssize(choosing_) / count_;
+  };
+  PrepareJob job = With({edge(first), edge(first + count)}, condition);
+  // Other facts, in the same text.
+  if (job.experiment.needles) job.experiment.needles->seed ^= int64_t{first + 1} << 32;
+  return job;
+}
+
+PrepareJob Folds::ToReportOn(size_t condition) const { return With(reporting_, condition); }
+
+std::string Folds::Describe() const {
+  if (job_.experiment.needles) return "needles of other seeds";
+  std::vector<int64_t> sorted = choosing_;
+  std::ranges::sort(sorted);
+  return fmt::format("the {} {}", job_.experiment.sample_file ? "samples" : "spans that end at",
+                     fmt::join(sorted, ", "));
+}
+
+PrepareJob WithoutArms(PrepareJob job) {
+  Experiment& experiment = job.experiment;
+  experiment = {.name = experiment.name,
+                .model = experiment.model,
+                .text = experiment.text,
+                .spans = experiment.spans,
+                .calibration = experiment.calibration,
+                .scripts = experiment.scripts,
+                .table_sets = experiment.table_sets,
+                .sample_file = experiment.sample_file,
+                .needles = experiment.needles};
+  return job;
+}
+
+}  // namespace kvlab

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/results/report.h"
+
+namespace kvlab {
+
+// The samples of a search. It chooses on a few folds of them, and reports on others that it has
+// never seen. A condition is plain text, or a copy planted at one depth.
+class Folds {
+ public:
+  // `job` has one context, and outlives it. `recall` are the depths to plant at. Refuses a text
+  // that has no room for both kinds of sample.
+  Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vector<double>& recall,
+        uint64_t seed);
+
+  int count() const { return count_; }
+  size_t conditions() const { return depths_.size(); }
+  size_t CountReported() const { return reporting_.size() * conditions(); }
+  std::string ConditionName(size_t condition) const;
+
+  // These give an experiment with no arm.
+  PrepareJob ToChooseOn(int first, int count, size_t condition) const;
+  PrepareJob ToReportOn(size_t condition) const;
+
+  // Which samples chose, for people.
+  std::string Describe() const;
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+ private:
+  void FindSpans(int64_t text_tokens);
+  void Deal(size_t per_fold, uint64_t seed);
+  // Samples are named by their ends, or by their numbers in a file.
+  PrepareJob With(const std::vector<int64_t>& samples, size_t condition) const;
+
+  const PrepareJob& job_;
+  std::vector<std::optional<double>> depths_{std::nullopt};
+  std::vector<int64_t> choosing_;
+  std::vector<int64_t> reporting_;
+  int count_ = 0;
+  std::vector<std::string> warnings_;
+};
+
+// The experiment's model, texts and samples, with nothing to run on them.
+PrepareJob WithoutArms(PrepareJob job);
+
+}  // namespace kvlab

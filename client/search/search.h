@@ -1,0 +1,98 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/search/breeder.h"
+#include "client/search/sensitivity.h"
+#include "client/search/targets.h"
+#include "client/search/trials.h"
+
+// The search for the arm with the least KL within a budget of bits, as docs/search.md describes it.
+// Its rounds follow from the figures and the seed alone, so a clock decides only where it stops.
+namespace kvlab {
+
+struct Goal {
+  std::vector<double> budgets;  // Bits per value.
+  std::optional<int64_t> at;    // The tokens at which they are counted. Empty: as measured.
+  const Target* target = nullptr;
+  uint64_t seed = 1;
+};
+
+struct Finalist {
+  Arm arm;
+  double bits = 0;
+  std::string flags;  // For the goal's target.
+  Showing showing;    // Empty until it has raced.
+};
+
+// Where one budget stands.
+struct Leader {
+  double budget = 0;
+  Finalist best;
+  std::optional<Finalist> preset;  // The best published format within the budget.
+};
+
+// The span on which bits are counted.
+SpanSize CountedSpan(const Dimensions& dimensions, std::optional<int64_t> at);
+
+class Search {
+ public:
+  // `experiment` is resolved. Refuses a budget that nothing meets.
+  Search(const Experiment& experiment, const Dimensions& dimensions, Goal goal, Trials& trials,
+         const Folds& folds);
+  Search(const Search&) = delete;
+  Search& operator=(const Search&) = delete;
+
+  // Goes on until nothing improves any more, or `trials` throws SearchEnds. `on_progress` is called
+  // whenever the leaders may have changed.
+  void Run(const std::function<void()>& on_progress);
+
+  // There is a best arm for each budget from the start.
+  const std::vector<Leader>& leaders() const { return leaders_; }
+
+  // What is expected to be best if all layers are coded alike, with no eviction.
+  std::optional<Arm> BestUniform(const Leader& leader) const;
+
+  // The KL of one layer's pass as it was expected, and as it was then measured, on a fold that the
+  // expectation had not seen. Each is over the mean of its round.
+  const std::vector<std::pair<double, double>>& forecasts() const { return forecasts_; }
+
+ private:
+  using Tilt = std::array<double, kParts.size()>;
+
+  Cost CostFor(const Leader& leader, const Tilt& tilt) const;
+  std::vector<Menu> MenusFor(const Cost& cost, bool evicts) const;
+  std::optional<Option> Choose(const Leader& leader, const Tilt& tilt = {1, 1, 1},
+                               bool evicts = true) const;
+  Finalist FinalistOf(const Option& option) const;
+  // Those of `arms` that a real cache could run within the budget, with the most bits first.
+  std::vector<Finalist> Within(const std::vector<Arm>& arms, double budget) const;
+  void ChooseForUnraced();
+
+  void Survey(const std::vector<Choice>& choices);
+  void Breed();
+  void Weigh(int fold);
+  void RacePresets(Leader& leader);
+  // Whether the leader improved.
+  bool Race(Leader& leader, int epoch);
+  // Runs them on two more folds, and puts the best first.
+  void RunHeat(std::vector<Finalist>& runners, int first_fold, double budget);
+
+  const Experiment& experiment_;
+  Goal goal_;
+  Trials& trials_;
+  int fold_count_;
+  Space space_;
+  Catalog catalog_;
+  Breeder breeder_;
+  std::vector<Menu> target_menus_;
+  std::vector<Choice> seeds_;
+  std::vector<Sensitivity> sensitivities_;  // [condition]
+  std::vector<Leader> leaders_;
+  std::vector<std::pair<double, double>> forecasts_;
+};
+
+}  // namespace kvlab

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/search/catalog.h"
+
+namespace kvlab {
+
+struct Option {
+  Assignment assignment;
+  std::string flags;  // What tells an engine of it.
+};
+
+// One option is taken from each slot. Slots touch different layers, or different sides of layers
+// that do not evict, so their bits add.
+struct Menu {
+  std::vector<std::vector<Option>> slots;
+  std::string flags;  // In front of the options' own.
+  std::string lead;   // Between the two, if an option has any.
+};
+
+// The KL that is expected of a choice in a layer.
+using Cost = std::function<double(int layer, Part part, int number)>;
+
+// The cheapest assignment of any menu within `budget` bits, if costs add.
+std::optional<Option> Solve(const std::vector<Menu>& menus, const Catalog& catalog,
+                            const Cost& cost, double budget);
+
+// Infinite if there is no menu.
+double LeastBits(const std::vector<Menu>& menus, const Catalog& catalog);
+
+// Any choices in any layer, less those that another beats in both bits and cost.
+Menu FreeMenu(const Catalog& catalog, const Cost& cost, bool evicts);
+
+// One quantizer for all keys, and one for all values.
+Menu UniformMenu(const Catalog& catalog);
+
+Assignment InEveryLayer(const Catalog& catalog, Part part, int number);
+
+}  // namespace kvlab

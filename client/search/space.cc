@@ -1,0 +1,251 @@
+#include "client/search/space.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <set>
+
+#include "common/experiment/checks.h"
+#include "common/experiment/eviction.h"
+#include "common/experiment/layers.h"
+#include "common/experiment/quantizer_checks.h"
+#include "common/reader/presets.h"
+#include "common/reader/quantizer_reader.h"
+
+namespace kvlab {
+namespace {
+
+constexpr int kUsualBlock = 128;
+constexpr int64_t kMostSinks = 8;
+// Dropping less of the context would spare a copy that is planted at a tenth of it.
+constexpr double kLeastRatio = 0.25;
+constexpr double kMostRatio = 0.97;
+
+Codec Rotated(const char* grid, int bits) {
+  return {.grid = grid, .bits = bits, .group = kMaxGroup, .basis = Basis::kHadamard, .signs = 1};
+}
+
+Codec ByChannel(const char* grid, int bits, int tokens) {
+  return {.grid = grid, .bits = bits, .group = tokens, .axis = Axis::kChannel};
+}
+
+// Makes the settings that follow from others do so.
+Quantizer Tidied(Quantizer quantizer) {
+  Codec& codec = quantizer.codec;
+  Keep& keep = quantizer.keep;
+  if (codec.basis != Basis::kHadamard) {
+    codec.signs.reset();
+    codec.hadamard_width = 0;
+  }
+  if (codec.balance > 0 && codec.axis == Axis::kChannel) codec.balance = codec.group;
+  codec.boost_bits = codec.boost > 0 ? codec.bits + 1 : 0;
+  if (!codec.scripted()) keep.block = std::max(codec.block(), keep.attended > 0 ? kUsualBlock : 1);
+  if (!keep.active()) keep = {};
+  keep.demote = keep.high.quantizes() ? Demote::kStored : Demote::kOriginal;
+  return quantizer;
+}
+
+template <typename T>
+void Toggle(T& value, T one, T other) {
+  value = value == one ? other : one;
+}
+
+using QuantizerEdit = void (*)(Quantizer&);
+constexpr QuantizerEdit kQuantizerEdits[] = {
+    [](Quantizer& x) { ++x.codec.bits; },
+    [](Quantizer& x) { --x.codec.bits; },
+    [](Quantizer& x) { x.codec.grid = "signed"; },
+    [](Quantizer& x) { x.codec.grid = "zero_point"; },
+    [](Quantizer& x) { x.codec.grid = "lloyd_max"; },
+    [](Quantizer& x) { x.codec.grid = "kmeans"; },
+    [](Quantizer& x) { x.codec.group = x.codec.group == kMaxGroup ? 32 : x.codec.group / 2; },
+    [](Quantizer& x) { x.codec.group *= 2; },
+    [](Quantizer& x) {
+      Toggle(x.codec.axis, Axis::kToken, Axis::kChannel);
+      x.codec.group = x.codec.axis == Axis::kToken ? kMaxGroup : kUsualBlock / 2;
+    },
+    [](Quantizer& x) { Toggle(x.codec.basis, Basis::kHadamard, Basis::kNone); },
+    [](Quantizer& x) { Toggle(x.codec.basis, Basis::kOutput, Basis::kHadamard); },
+    [](Quantizer& x) { x.codec.signs = x.codec.signs.value_or(0) + 1; },
+    [](Quantizer& x) { x.before_rope = !x.before_rope; },
+    [](Quantizer& x) { ++x.codec.outliers; },
+    [](Quantizer& x) { --x.codec.outliers; },
+    [](Quantizer& x) { Toggle(x.codec.balance, 0, kUsualBlock / 2); },
+    [](Quantizer& x) { x.codec.boost += 0.25; },
+    [](Quantizer& x) { x.codec.gain = std::round(100 * x.codec.gain + 4) / 100; },
+    [](Quantizer& x) { x.codec.gain = std::round(100 * x.codec.gain - 4) / 100; },
+    [](Quantizer& x) { x.keep.recent = std::max<int64_t>(2 * x.keep.recent, 8); },
+    [](Quantizer& x) { x.keep.recent *= 4; },
+    [](Quantizer& x) { x.keep.recent /= 2; },
+    [](Quantizer& x) { x.keep.recent /= 4; },
+    [](Quantizer& x) { Toggle<int64_t>(x.keep.sinks, 1, 4); },
+    [](Quantizer& x) { Toggle(x.keep.attended, 0.0, 0.0625); },
+    [](Quantizer& x) { ++x.keep.high.bits; },
+    [](Quantizer& x) { --x.keep.high.bits; },
+    [](Quantizer& x) { x.keep.high.bits -= 2; },
+    [](Quantizer& x) { x.keep.high = Rotated("signed", 8); },
+};
+
+void KeepTimes(Eviction& eviction, double factor) {
+  eviction.ratio = std::round(100 * (1 - (1 - eviction.ratio) * factor)) / 100;
+}
+
+template <EvictMethod kMethod>
+void UseMethod(Eviction& eviction) {
+  eviction = {kMethod, eviction.ratio, eviction.adaptive};
+}
+
+using EvictionEdit = void (*)(Eviction&);
+constexpr EvictionEdit kEvictionEdits[] = {
+    [](Eviction& x) { KeepTimes(x, 0.5); }, [](Eviction& x) { KeepTimes(x, 0.75); },
+    [](Eviction& x) { KeepTimes(x, 1.3); }, [](Eviction& x) { x.adaptive = !x.adaptive; },
+    UseMethod<EvictMethod::kStreamingLlm>,  UseMethod<EvictMethod::kKnorm>,
+    UseMethod<EvictMethod::kKeydiff>,       UseMethod<EvictMethod::kTova>,
+    UseMethod<EvictMethod::kSnapkv>,        UseMethod<EvictMethod::kExpectedAttention>,
+};
+
+void DemoteFromStored(Quantizer& quantizer) {
+  if (quantizer.keep.high.quantizes()) quantizer.keep.demote = Demote::kStored;
+}
+
+}  // namespace
+
+Space::Space(const Experiment& experiment, CacheShapes caches, const SpanSize& measured)
+    : experiment_(experiment),
+      caches_(std::move(caches)),
+      longest_window_(measured.context / 4),
+      // Each stage of a block's filling must be scored. Answers fall where they may.
+      longest_block_(std::min(longest_window_, experiment.spans.have_answers()
+                                                   ? kUsualBlock
+                                                   : experiment.spans.scored)),
+      may_evict_(std::ranges::count(caches_, 0, &CacheShape::window) > 0 &&
+                 measured.length - measured.context >= kFewestToShowEviction) {}
+
+bool Space::Suits(const Quantizer& quantizer, Side side) const {
+  const auto& [codec, keep, before_rope] = quantizer;
+  const std::optional<Calibration>& calibration = experiment_.calibration;
+  try {
+    CheckQuantizer({}, quantizer, side, calibration && calibration->tokens >= codec.block());
+    for (const CacheShape& cache : caches_) CheckQuantizerFitsHead({}, quantizer, cache.dim(side));
+  } catch (const ExperimentFault&) {
+    return false;
+  }
+  return keep.ranking == Ranking::kCausal && keep.match_bits.empty() &&
+         codec.ledger == KeyGrouping::kNone && keep.high.ledger == KeyGrouping::kNone;
+}
+
+bool Space::Holds(const Choice& choice) const {
+  if (choice.part == kEvictionPart) {
+    const Eviction& eviction = choice.eviction;
+    return eviction.ratio >= kLeastRatio && eviction.ratio <= kMostRatio &&
+           eviction.sinks <= kMostSinks && may_evict_;
+  }
+  const Keep& keep = choice.quantizer.keep;
+  return choice.quantizer.codec.quantizes() && Suits(choice.quantizer, SideOf(choice.part)) &&
+         keep.recent + keep.block - 1 <= longest_window_ && keep.sinks <= kMostSinks &&
+         keep.block <= std::max<int64_t>(longest_block_, 1);
+}
+
+std::vector<Choice> Space::Seeds(const std::vector<double>& budgets) const {
+  std::vector<Choice> seeds;
+  const auto add = [&](const Choice& choice) {
+    if (Holds(choice) && std::ranges::count(seeds, choice) == 0) seeds.push_back(choice);
+  };
+  const auto add_kept = [&](Part part, const Codec& codec, int64_t recent, bool before_rope) {
+    Keep keep{Rotated("signed", std::min(8, codec.bits + (part == kKeysPart ? 5 : 3)))};
+    keep.recent = std::min(recent, longest_window_ / 2);
+    keep.sinks = 1;
+    add({part, Tidied({codec, keep, before_rope})});
+  };
+  std::set<int> widths;
+  for (const double budget : budgets) {
+    for (int step = -1; step <= 2; ++step)
+      widths.insert(std::clamp(static_cast<int>(budget) + step, 1, 8));
+  }
+  const auto block = static_cast<int>(
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(longest_block_, 1, kUsualBlock)));
+  for (const int bits : widths) {
+    Codec balanced = ByChannel("zero_point", bits, block);
+    balanced.balance = block;
+    for (const Codec& codec :
+         {ByChannel("zero_point", bits, block), balanced, ByChannel("kmeans", bits, block)}) {
+      add_kept(kKeysPart, codec, 0, /*before_rope=*/true);
+    }
+    add_kept(kValuesPart, ByChannel("zero_point", bits, block), 0, false);
+    for (const Part side : kSideParts) add_kept(side, Rotated("lloyd_max", bits), 16, false);
+  }
+  for (const Part side : kSideParts) {
+    for (const int bits : {1, 2}) add_kept(side, Rotated("lloyd_max", bits), 96, false);
+    for (const int bits : {1, 8}) add({side, {Rotated(bits == 1 ? "lloyd_max" : "signed", bits)}});
+  }
+  for (const double ratio : {0.5, 0.75, 0.9, kMostRatio})
+    add({kEvictionPart, {}, {EvictMethod::kStreamingLlm, ratio}});
+  for (const double ratio : {0.25, 0.5, 0.75})
+    add({kEvictionPart, {}, {EvictMethod::kExpectedAttention, ratio, true}});
+  for (const EvictMethod method : {EvictMethod::kSnapkv, EvictMethod::kKeydiff})
+    add({kEvictionPart, {}, {method, 0.5, true}});
+
+  for (const Arm& arm : experiment_.arms) {
+    for (const Part side : kSideParts) {
+      for (const Quantizer* given : QuantizersOf(arm, SideOf(side))) {
+        Choice choice{side, *given};
+        DemoteFromStored(choice.quantizer);
+        add(choice);
+      }
+    }
+    for (const Eviction* eviction : EvictionsOf(arm)) add({kEvictionPart, {}, *eviction});
+  }
+  return seeds;
+}
+
+int Space::CountEdits(Part part) {
+  return static_cast<int>(part == kEvictionPart ? std::size(kEvictionEdits)
+                                                : std::size(kQuantizerEdits));
+}
+
+std::optional<Choice> Space::Edited(Choice choice, int edit) const {
+  if (choice.part == kEvictionPart) {
+    kEvictionEdits[edit](choice.eviction);
+  } else {
+    Codec& codec = choice.quantizer.codec;
+    kQuantizerEdits[edit](choice.quantizer);
+    const auto spans_head = [&](const CacheShape& cache) {
+      return codec.group >= cache.dim(SideOf(choice.part));
+    };
+    if (!codec.scripted() && codec.axis == Axis::kToken && std::ranges::all_of(caches_, spans_head))
+      codec.group = kMaxGroup;
+    choice.quantizer = Tidied(choice.quantizer);
+  }
+  return Holds(choice) ? std::optional(choice) : std::nullopt;
+}
+
+std::optional<Arm> Space::Realizable(Arm arm) const {
+  arm.reported_kl.clear();
+  bool suits = may_evict_ || !Evicts(arm);
+  const auto mend = [&](Quantizer& quantizer, Side side) {
+    DemoteFromStored(quantizer);
+    suits = suits && Suits(quantizer, side);
+  };
+  mend(arm.keys, Side::kKeys);
+  mend(arm.values, Side::kValues);
+  for (LayerRule& rule : arm.layers) {
+    if (rule.keys) mend(*rule.keys, Side::kKeys);
+    if (rule.values) mend(*rule.values, Side::kValues);
+  }
+  return suits ? std::optional(arm) : std::nullopt;
+}
+
+Arm Plain4() {
+  const Quantizer plain{{.grid = "signed", .bits = 4}};
+  return {"plain4", plain, plain};
+}
+
+std::vector<Arm> PresetArms() {
+  std::vector<Arm> arms;
+  for (const Preset& preset : Presets())
+    arms.push_back(
+        {preset.name, ReadPreset(preset, Side::kKeys), ReadPreset(preset, Side::kValues)});
+  return arms;
+}
+
+}  // namespace kvlab
