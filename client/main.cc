@@ -119,6 +119,7 @@ void AddSearch(CLI::App& app, Options& options) {
   app.add_option("--trials", flags.trials, "End before it would run more jobs than this")
       ->type_name("N");
   app.add_option("--seed", flags.seed, "Default: 1")->type_name("N");
+  app.add_flag("--no-eviction", flags.no_eviction, "Keep every token");
   const Words engines = NamesOf(Targets());
   app.add_option_function<std::string>(
          "--for",

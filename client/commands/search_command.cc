@@ -31,7 +31,9 @@ class Hourglass {
     if (minutes) whole_ = Duration(60 * *minutes);
   }
 
-  bool AllowsForReport(Duration time) const { return !whole_ || time <= kMostReportShare * *whole_; }
+  bool AllowsForReport(Duration time) const {
+    return !whole_ || time <= kMostReportShare * *whole_;
+  }
 
   Deadline End(Duration for_report = {}) const {
     if (!whole_) return std::nullopt;
@@ -70,7 +72,7 @@ std::string StandingOf(const Search& search, const Folds& folds) {
     const Showing& showing = leader.best.showing;
     std::string& part = parts.emplace_back(fmt::format("{:.3f} bits", leader.best.bits));
     for (size_t i = 0; i < showing.kl.size(); ++i)
-      part += fmt::format(", {:.2f} of plain4's KL ({})", showing.Ratio(i), folds.ConditionName(i));
+      part += fmt::format(", {:.3g} of plain4's KL ({})", showing.Ratio(i), folds.ConditionName(i));
     if (showing.kl.empty()) part += ", not yet raced";
   }
   return fmt::format("best so far: {}", fmt::join(parts, "; "));
@@ -203,6 +205,10 @@ class SearchRun {
     }
     for (const Leader& leader : search_.leaders()) {
       if (leader.best.showing.kl.empty()) add("the search ended before it had raced its finalists");
+      if (Evicts(leader.best.arm)) {
+        add("a winner evicts once the context is read, and its bits are counted from then on; "
+            "--no-eviction keeps every token");
+      }
       if (QuantizesByScript(leader.best.arm))
         add("a winner has a script, whose bits are its own word");
     }

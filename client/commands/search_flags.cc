@@ -28,7 +28,8 @@ void CheckSearchFlags(const SearchFlags& flags) {
 }
 
 Goal GoalOf(const SearchFlags& flags, const Dimensions& dimensions) {
-  Goal goal{flags.bits, flags.at, flags.target, static_cast<uint64_t>(flags.seed)};
+  Goal goal{flags.bits, flags.at, flags.target, static_cast<uint64_t>(flags.seed),
+            !flags.no_eviction};
   const int64_t tokens = CountedSpan(dimensions, flags.at).length;
   double values = 0;
   for (const CacheShape& cache : dimensions.caches) {

@@ -17,6 +17,7 @@ struct SearchFlags {
   std::optional<double> minutes;
   std::optional<int64_t> trials;
   int64_t seed = 1;
+  bool no_eviction = false;
   const Target* target = nullptr;
 };
 

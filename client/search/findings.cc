@@ -8,6 +8,7 @@
 #include "client/output/experiment_toml.h"
 #include "client/output/phrases.h"
 #include "common/base/spelling.h"
+#include "common/experiment/layers.h"
 
 namespace kvlab {
 namespace {
@@ -42,13 +43,6 @@ Arm Without(const Ablation& ablation, Arm arm) {
     if (rule.keys) undo(*rule.keys);
     if (rule.values) undo(*rule.values);
   }
-  return arm;
-}
-
-Arm WithoutEviction(Arm arm) {
-  arm.evict.reset();
-  for (LayerRule& rule : arm.layers) rule.evict.reset();
-  std::erase_if(arm.layers, [](const LayerRule& rule) { return !rule.keys && !rule.values; });
   return arm;
 }
 
@@ -131,7 +125,9 @@ std::vector<Arm> ArmsToReport(const Search& search, bool ablations) {
     arms.push_back(std::move(arm));
   };
   if (const std::optional<Arm> uniform = search.BestUniform(leaders[0])) add(*uniform, "uniform");
-  add(WithoutEviction(best), "no-eviction");
+  if (const std::optional<Arm> whole = search.BestWithoutEviction(leaders[0]);
+      whole && Evicts(best))
+    add(*whole, "no-eviction");
   for (const Ablation& ablation : kAblations) add(Without(ablation, best), ablation.name);
   return arms;
 }
@@ -153,7 +149,7 @@ TextTable HeldOutTable(const std::vector<Leader>& leaders, const std::vector<Hel
     return for_people ? Cell(Rounded{text(*value)}) : *value;
   };
   const auto percent = [](double share) { return PercentText(share, 1); };
-  const auto times = [](double ratio) { return fmt::format("{:.2f}", ratio); };
+  const auto times = [](double ratio) { return fmt::format("{:.3g}", ratio); };
   for (const HeldOut& run : runs) {
     for (const ArmSummary& arm : run.report.contexts.at(0).arms) {
       if (!arm.figures || !arm.bits) continue;

@@ -38,7 +38,7 @@ Search::Search(const Experiment& experiment, const Dimensions& dimensions, Goal 
       goal_(std::move(goal)),
       trials_(trials),
       fold_count_(folds.count()),
-      space_(experiment, dimensions.caches, CountedSpan(dimensions, {})),
+      space_(experiment, dimensions.caches, CountedSpan(dimensions, {}), goal_.evicts),
       catalog_(dimensions.caches, CountedSpan(dimensions, goal_.at)),
       breeder_(space_, catalog_, goal_.seed) {
   for (size_t i = 0; i < folds.conditions(); ++i) sensitivities_.emplace_back(catalog_, i);
@@ -138,6 +138,7 @@ void Search::Weigh(int fold) {
   std::vector<Arm> arms;
   for (const Assignment& piece : pieces) arms.push_back(catalog_.ArmOf(piece, ""));
   const std::vector<Showing> showings = trials_.Run("layers", arms, fold % fold_count_, 1);
+  forecasts_.clear();
   const size_t single_layers = std::max(pieces.size(), kParts.size()) - kParts.size();
   for (size_t condition = 0; condition < sensitivities_.size(); ++condition) {
     Sensitivity& sensitivity = sensitivities_[condition];
@@ -149,7 +150,7 @@ void Search::Weigh(int fold) {
     }
     for (size_t i = 0; i < pieces.size(); ++i) {
       const double kl = showings[i].Ratio(condition);
-      if (fold > 0 && i < single_layers)
+      if (i < single_layers)
         forecasts_.emplace_back(sensitivity.KlOf(pieces[i]) / expected, kl / measured);
       sensitivity.Observe(pieces[i], kl);
     }
@@ -196,8 +197,11 @@ bool Search::Race(Leader& leader, int epoch) {
     if (option) enter(FinalistOf(*option));
   }
   if (epoch == 0 && goal_.target == nullptr) {
-    if (leader.preset) enter(*leader.preset);
-    for (const Finalist& own : Within(experiment_.arms, leader.budget)) enter(own);
+    std::vector<Finalist> given = Within(experiment_.arms, leader.budget);
+    if (leader.preset) given.push_back(*leader.preset);
+    for (const Finalist& runner : given) {
+      if (space_.Holds(runner.arm)) enter(runner);
+    }
   }
   if (runners.size() == 1 && HasRaced(leader.best)) return false;
   for (int fold = 0; fold < fold_count_ && !runners.empty(); fold += kFoldsPerHeat) {
@@ -209,6 +213,11 @@ bool Search::Race(Leader& leader, int epoch) {
                      runners[0].showing.Score() < (1 - kLeastGain) * leader.best.showing.Score();
   leader.best = runners[0];
   return gains;
+}
+
+std::optional<Arm> Search::BestWithoutEviction(const Leader& leader) const {
+  const std::optional<Option> option = Choose(leader, {1, 1, 1}, /*evicts=*/false);
+  return option ? std::optional(catalog_.ArmOf(option->assignment, "")) : std::nullopt;
 }
 
 std::optional<Arm> Search::BestUniform(const Leader& leader) const {

@@ -19,6 +19,7 @@ struct Goal {
   std::optional<int64_t> at;    // The tokens at which they are counted. Empty: as measured.
   const Target* target = nullptr;
   uint64_t seed = 1;
+  bool evicts = true;
 };
 
 struct Finalist {
@@ -53,11 +54,12 @@ class Search {
   // There is a best arm for each budget from the start.
   const std::vector<Leader>& leaders() const { return leaders_; }
 
-  // What is expected to be best if all layers are coded alike, with no eviction.
+  // What is expected to be best with no eviction, and then also with all layers coded alike.
+  std::optional<Arm> BestWithoutEviction(const Leader& leader) const;
   std::optional<Arm> BestUniform(const Leader& leader) const;
 
-  // The KL of one layer's pass as it was expected, and as it was then measured, on a fold that the
-  // expectation had not seen. Each is over the mean of its round.
+  // The KL of each layer's pass in the latest weighing, as it was expected beforehand and as it was
+  // measured. Each is over the mean of its condition.
   const std::vector<std::pair<double, double>>& forecasts() const { return forecasts_; }
 
  private:

@@ -108,9 +108,22 @@ void DemoteFromStored(Quantizer& quantizer) {
   if (quantizer.keep.high.quantizes()) quantizer.keep.demote = Demote::kStored;
 }
 
+std::vector<Choice> ChoicesOf(const Arm& arm) {
+  std::vector<Choice> choices;
+  for (const Part side : kSideParts) {
+    for (const Quantizer* quantizer : QuantizersOf(arm, SideOf(side))) {
+      if (quantizer->codec.quantizes()) choices.push_back({side, *quantizer});
+    }
+  }
+  for (const Eviction* eviction : EvictionsOf(arm))
+    choices.push_back({kEvictionPart, {}, *eviction});
+  return choices;
+}
+
 }  // namespace
 
-Space::Space(const Experiment& experiment, CacheShapes caches, const SpanSize& measured)
+Space::Space(const Experiment& experiment, CacheShapes caches, const SpanSize& measured,
+             bool evicts)
     : experiment_(experiment),
       caches_(std::move(caches)),
       longest_window_(measured.context / 4),
@@ -118,7 +131,7 @@ Space::Space(const Experiment& experiment, CacheShapes caches, const SpanSize& m
       longest_block_(std::min(longest_window_, experiment.spans.have_answers()
                                                    ? kUsualBlock
                                                    : experiment.spans.scored)),
-      may_evict_(std::ranges::count(caches_, 0, &CacheShape::window) > 0 &&
+      may_evict_(evicts && std::ranges::count(caches_, 0, &CacheShape::window) > 0 &&
                  measured.length - measured.context >= kFewestToShowEviction) {}
 
 bool Space::Suits(const Quantizer& quantizer, Side side) const {
@@ -141,9 +154,13 @@ bool Space::Holds(const Choice& choice) const {
            eviction.sinks <= kMostSinks && may_evict_;
   }
   const Keep& keep = choice.quantizer.keep;
-  return choice.quantizer.codec.quantizes() && Suits(choice.quantizer, SideOf(choice.part)) &&
+  return Suits(choice.quantizer, SideOf(choice.part)) &&
          keep.recent + keep.block - 1 <= longest_window_ && keep.sinks <= kMostSinks &&
          keep.block <= std::max<int64_t>(longest_block_, 1);
+}
+
+bool Space::Holds(const Arm& arm) const {
+  return std::ranges::all_of(ChoicesOf(arm), [&](const Choice& choice) { return Holds(choice); });
 }
 
 std::vector<Choice> Space::Seeds(const std::vector<double>& budgets) const {
@@ -186,14 +203,10 @@ std::vector<Choice> Space::Seeds(const std::vector<double>& budgets) const {
     add({kEvictionPart, {}, {method, 0.5, true}});
 
   for (const Arm& arm : experiment_.arms) {
-    for (const Part side : kSideParts) {
-      for (const Quantizer* given : QuantizersOf(arm, SideOf(side))) {
-        Choice choice{side, *given};
-        DemoteFromStored(choice.quantizer);
-        add(choice);
-      }
+    for (Choice& choice : ChoicesOf(arm)) {
+      DemoteFromStored(choice.quantizer);
+      add(choice);
     }
-    for (const Eviction* eviction : EvictionsOf(arm)) add({kEvictionPart, {}, *eviction});
   }
   return seeds;
 }

@@ -11,7 +11,8 @@ namespace kvlab {
 class Space {
  public:
   // `experiment` is resolved and outlives it. `measured` is the shortest span that will be run.
-  Space(const Experiment& experiment, CacheShapes caches, const SpanSize& measured);
+  Space(const Experiment& experiment, CacheShapes caches, const SpanSize& measured,
+        bool evicts = true);
 
   // Some of each kind, with codes about as wide as the budgets, the cheapest that there are, and
   // those of the experiment's arms.
@@ -24,6 +25,8 @@ class Space {
   // The arm with its low copies made from its stored ones. Empty if it looks ahead, has a ledger,
   // whose debts are not counted, or does not suit the model.
   std::optional<Arm> Realizable(Arm arm) const;
+  // Whether all of a realizable arm's choices are in the space.
+  bool Holds(const Arm& arm) const;
 
  private:
   bool Suits(const Quantizer& quantizer, Side side) const;

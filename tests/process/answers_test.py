@@ -60,6 +60,7 @@ class AnswersTest(LabTest):
             ('{"prompt": "a", "answer": "b"', "not JSON"),
             ('["a", "b"]', "object"),
             ('{"question": "a", "answer": "b"}', "is no sample"),
+            ('{"context": "c", "prompt": "a", "answer": "b"}', "would not be read"),
             ('{"prompt": "a"}', '"answer" is missing'),
             ('{"prompt": "a", "answer": ""}', "needs some text"),
             ('{"prompt": "a", "answer": 4}', "expected a string"),
@@ -79,6 +80,16 @@ class AnswersTest(LabTest):
         self.assertIn(
             "sample 2 starts with an answer", self.refused("run", EXPERIMENT, "--samples", bare)
         )
+
+    def test_calibrating_on_short_samples_is_refused(self):
+        prompt = " ".join(f"word{i} of the" for i in range(12))
+        file = self.write("one.jsonl", json.dumps({"prompt": prompt, "answer": " end"}))
+        self.write("seen.txt", f"{prompt} end\n" + "more text " * 100)
+        study = self.study(
+            '[[arm]]\nname = "fitted"\nvalues = { grid = "kmeans", bits = 2 }\n'
+            '[calibration]\nsource = "seen.txt"\ntokens = 200\n'
+        )
+        self.assertIn("overlap the samples", self.refused("run", study, "--samples", file))
 
     def test_a_bos_in_the_text_is_not_doubled(self):
         bos = "<|begin_of_text|>"

@@ -4,6 +4,7 @@ import json
 import subprocess
 import unittest
 
+import numpy as np
 from lab import DATA, FIGURES, LabTest, rows
 
 FOLDER = DATA / "answers"
@@ -66,6 +67,43 @@ class EvictionTest(LabTest):
         study = self.study(half='evict = { method = "keydiff", ratio = 0.5 }')
         (row,) = self.table("run", study, "--model", DATA / "smollm/model")
         self.assertAlmostEqual(float(row["bits"]), (16 * (100 + 103) + 200 / (2 * 64)) / 303)
+
+    def test_dropped_tokens_still_pay_for_the_scales_of_their_block(self):
+        keys = 'keys = { grid = "zero_point", bits = 2, axis = "channel", group = 8 }\n'
+        study = self.study(
+            whole=keys,
+            scattered=keys + 'evict = { method = "knorm", ratio = 0.5 }',
+            run=keys + 'evict = { method = "streaming_llm", ratio = 0.5 }',
+        )
+        whole, scattered, run = self.table("run", study, "--model", DATA / "smollm/model")
+        for row, saved in ((scattered, 100 * 2), (run, 100 * 2 + (100 - 16) * 4)):
+            expected = float(whole["key_bits"]) + (200 / (2 * 64) - saved) / 303
+            self.assertAlmostEqual(float(row["key_bits"]), expected)
+
+    def test_a_layer_rule_evicts_in_its_layers_alone(self):
+        evict = 'evict = { method = "snapkv", ratio = 0.75, window = 8 }\n'
+        study = self.study(
+            own=evict,
+            both="[[arm.layers]]\nat = [0, 1]\n" + evict,
+            last="[[arm.layers]]\nat = -1\n" + evict,
+        )
+        flags = (study, "--model", DATA / "smollm/model")
+        own, both, last = self.table("run", *flags)
+        self.assertEqual([own[c] for c in FIGURES], [both[c] for c in FIGURES])
+        self.assertAlmostEqual(float(last["bits"]), (16 + float(own["bits"])) / 2)
+        self.assertNotIn(last["mean_kl"], ("0", own["mean_kl"]))
+        self.kvctl("dump", *flags, "--arm", "last", "-o", "dump")
+        (dropped,) = (self.folder / "dump").glob("layer*/dropped.npy")
+        self.assertEqual(dropped.parent.name, "layer1")
+        self.assertEqual(np.load(dropped).sum(-1).tolist(), [150, 150])
+
+    def test_a_pass_on_the_token_before_eviction_is_in_doubt(self):
+        study = self.study(
+            '[[bar]]\nname = "b"\nbits_at_most = 0.5\nkl_at_most = "five"\nspans = "most"\n',
+            five='preset = "five"',
+            gone='preset = { grid = "q8_0" }\nevict = { method = "knorm", ratio = 0.999 }',
+        )
+        self.assertIn("evicts only after the first", self.kvctl("run", study, "--scored", 1))
 
     def test_sweeps_share_a_pass_and_each_member_can_be_reused_alone(self):
         study = self.study(e='evict = { method = ["tova", "knorm"], ratio = [0.5, 0.9] }')

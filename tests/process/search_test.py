@@ -1,0 +1,159 @@
+"""`kvctl search` finds a good arm within its budget, and the same one however it is disturbed."""
+
+import json
+import re
+import unittest
+
+from lab import DATA, GRIDS, SMALL, LabTest, rows, wait_for
+
+# Three surveys, a pass for each layer and a race.
+QUICK = ("--context", 96, "--scored", 32, "--ends", "500,1000", "--trials", 260)
+SCRIPTS = {
+    "lucky": "return x + 1e-4 * info.options['steps'][0], 1",
+    "peeks": "return x + 1e-5 * abs(x).max(), 0.5",
+    "fails": "raise ValueError('no such luck')",
+}
+
+
+class SearchTest(LabTest):
+    def search(self, *arguments):
+        """The held-out table, and what else it says."""
+        command = ("search", *arguments, "-o", "best.toml", "--format", "tsv")
+        output, errors = self.finish(self.start_kvctl(*command))
+        return rows(output), errors
+
+    def best_file(self):
+        return (self.folder / "best.toml").read_text()
+
+    def test_the_winner_beats_the_presets_on_spans_that_it_never_saw(self):
+        flags = ("--context", 300, "--scored", 128, "--ends", "500,1000,1500", "--trials", 60)
+        table, _ = self.search(GRIDS, "--bits", 3.3, *flags, "--arms", "plain4")
+        best = [row for row in table if row["arm"] == "best"]
+        self.assertEqual({row["condition"] for row in best}, {"plain", "recall 0.1"})
+        self.assertEqual({row["against"] for row in best}, {"plain4", "turboquant-3"})
+        for row in best:
+            self.assertLessEqual(float(row["bits"]), 3.3)
+            self.assertLess(float(row["ratio"]), 0.5 if row["against"] != "plain4" else 1)
+            self.assertLess(float(row["ratio_low"]), float(row["ratio_high"]))
+        chose = re.search(r"that end at (.*)", self.best_file())[1].split(", ")
+        self.assertGreaterEqual(min(map(int, chose)), 1500 + 428)
+        self.assertIn("best, layer by layer", self.kvctl("report", "--format", "markdown"))
+
+        (self.folder / "elsewhere").mkdir()
+        moved = (self.folder / "best.toml").rename(self.folder / "elsewhere/best.toml")
+        again = self.table("run", moved, "--table", "arms")
+        self.assertEqual([row["arm"] for row in again], ["best", "plain4"])
+        self.assertEqual(again[0]["mean_kl"], best[0]["mean_kl"])
+
+    def test_three_workers_and_kills_give_the_file_of_one_worker(self):
+        address = f"unix:{self.folder}/queue.sock"
+        server = self.start_server("--lease-seconds", 3, listen=address)
+        workers = [self.start_worker(name) for name in "abc"]
+        command = ("search", SMALL, "--bits", 3, *QUICK, "--seed", 5, "-o", "best.toml")
+
+        def reaches(stage):
+            wait_for(stage, lambda: any(stage in row["name"] for row in self.table("list")))
+
+        first = self.start_kvctl(*command)
+        reaches("search-survey")
+        workers[0].kill()
+        reaches("search-layers")
+        first.kill()
+        second = self.start_kvctl(*command)
+        reaches("search-race")
+        server.kill()
+        server.wait()
+        self.start_server("--lease-seconds", 3, listen=address)
+        self.assertIn("of plain4's KL", self.finish(second)[1])
+        disturbed = self.best_file()
+        rounds = [row["name"] for row in self.table("list") if re.search("-.{16}$", row["name"])]
+        self.assertEqual(len(rounds), len(set(rounds)))
+
+        workers[1].terminate()
+        self.kvctl(*command, "--fresh")
+        self.assertEqual(self.best_file(), disturbed)
+
+    def test_the_trials_of_a_search_that_ran_out_of_time_repeat_it(self):
+        self.search(GRIDS, "--bits", 3, "--minutes", 0.15)
+        timed = self.best_file()
+        self.search(GRIDS, "--bits", 3, "--trials", re.search(r"--trials (\d+)", timed)[1])
+        self.assertEqual(self.best_file(), timed)
+
+    def test_budgets_make_a_front_and_may_be_sizes(self):
+        flags = (*QUICK[:-1], 10, "--recall", "none", "--no-eviction")
+        table, _ = self.search(SMALL, "--bits", "5,2", *flags)
+        self.assertNotIn("evict", self.best_file())
+        found = {row["arm"]: row for row in table if row["arm"].startswith("best")}
+        self.assertEqual(list(found), ["best-2", "best-5"])
+        self.assertLess(float(found["best-5"]["mean_kl"]), float(found["best-2"]["mean_kl"]))
+        # Two layers of two heads of 64, on two sides.
+        gib = 3 * 512 * 100_000 / 2**33
+        _, said = self.search(SMALL, "--cache-gib", gib, "--at", 100_000, *QUICK[:-1], 10)
+        self.assertRegex(said, r"at most (2\.9|3\.0)\d+ bits at 100000 tokens, of a budget of 3\n")
+        self.assertIn("the table is of 128 tokens", said)
+
+    def test_a_budget_that_nothing_meets_is_refused_with_one_that_is_met(self):
+        for target in ((), ("--for", "llama.cpp")):
+            said = self.refused("search", SMALL, "--bits", 0.01, *target, "-o", "none.toml")
+            least = re.search(r"least that is possible is ([\d.]+)", said)[1]
+            table, said = self.search(SMALL, "--bits", least, *target, "--trials", 6)
+            self.assertLessEqual(float(table[0]["bits"]), float(least))
+        self.assertRegex(said, r"-fa on -ctk (q4_0|iq4_nl) -ctv (q4_0|iq4_nl)\n")
+        self.assertFalse((self.folder / "none.toml").exists())
+
+    def test_bad_flags_are_refused_before_any_work(self):
+        for flags, said in (
+            ((), "--bits"),
+            (("--bits", "nan"), "--bits"),
+            (("--cache-gib", 1), "--at"),
+            (("--bits", 3, "--for", "lama.cpp"), "llama.cpp"),
+            (("--bits", 3, "--minutes", 0), "--minutes"),
+        ):
+            self.assertIn(said, self.refused("search", SMALL, *flags, "-o", "best.toml"))
+        self.assertIn("folder", self.refused("search", SMALL, "--bits", 3, "-o", "no/best.toml"))
+        self.assertEqual(self.table("list"), [])
+
+    def test_scripts_join_unless_they_fail_or_look_ahead(self):
+        text = self.small_experiment_text().split("[[arm]]")[0]
+        (self.folder / "ideas").mkdir()
+        for name, body in SCRIPTS.items():
+            self.write(f"ideas/{name}.py", f"def quantize(x, info):\n    {body}\n")
+            script = f'script = "{name}.py", options = {{ steps = [[1, 2]], "a b" = "\\"" }}'
+            text += f'[[arm]]\nname = "{name}"\nvalues = {{ {script} }}\n'
+        study = self.write("ideas/study.toml", text)
+        _, said = self.search(study, "--bits", 3, *QUICK[:-1], 9, "--recall", "none")
+        self.assertIn("leaves out peeks.py, which looks ahead", said)
+        self.assertRegex(said, "leaves out fails.py, which failed: .*no such luck")
+        self.assertIn("a winner has a script", said)
+        (row,) = self.table("run", "best.toml", "--arms", "best", "--ends", 500)
+        self.assertEqual(float(row["value_bits"]), 1)
+
+    def test_samples_and_needles_are_split_too(self):
+        lines = len((DATA / "answers/samples.jsonl").read_text().splitlines())
+        model = ("--model", DATA / "smollm/model")
+        table, _ = self.search(DATA / "answers/samples.toml", *model, "--bits", 4, "--trials", 30)
+        chose = re.search(r"on the samples (.*)", self.best_file())[1].split(", ")
+        self.assertEqual(int(table[0]["spans_done"]) + len(chose), lines)
+        self.assertNotEqual(table[0]["exact"], "")
+
+        text = self.small_experiment_text().split("[spans]")[0]
+        text += '[needles]\ncontext = 300\nsamples = 2\nquestions = 4\n[[arm]]\nname = "exact"\n'
+        self.search(self.write("needles.toml", text), "--bits", 4, "--trials", 12)
+        seeds = {}
+        for run in self.table("list"):
+            found = json.loads(self.kvctl("results", run["id"], "--format", "json"))["experiment"]
+            if "needles" in found and run["name"] != "search-prepare":
+                seeds[run["name"]] = found["needles"]["seed"]
+        self.assertEqual(seeds.pop("smollm-best"), 1)
+        self.assertTrue(seeds and 1 not in seeds.values())
+
+    def test_any_family_can_be_searched(self):
+        for family in ("gemma4-shared", "gpt-oss", "mistral", "qwen35-moe"):
+            with self.subTest(family):
+                model = ("--model", DATA / "families" / family, "--recall", "none")
+                table, _ = self.search(SMALL, *model, "--arms", "signed", "--bits", 4, *QUICK[:-1], 16)
+                self.assertLessEqual(float(table[0]["bits"]), 4)
+
+
+if __name__ == "__main__":
+    unittest.main()
