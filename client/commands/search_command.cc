@@ -209,6 +209,8 @@ class SearchRun {
         add("a winner evicts once the context is read, and its bits are counted from then on; "
             "--no-eviction keeps every token");
       }
+      if (HasGivenTables(leader.best.arm))
+        add("a winner has given tables, which may have seen the held-out text");
       if (QuantizesByScript(leader.best.arm))
         add("a winner has a script, whose bits are its own word");
     }
@@ -252,8 +254,8 @@ ExitCode SearchCommand(const Options& options) {
   LiveView view;
   RoundRunner rounds(coordinator, options.queueing, view);
   const InterruptAdvice advice(
-      fmt::format("{} holds the best so far; the queued round goes on, and the same command takes "
-                  "the search up again",
+      fmt::format("{} holds the best so far; the queued round goes on, and without --fresh the "
+                  "same command takes the search up again",
                   options.target));
   const Report prepared = Prepare(rounds, job, time.End());
   experiment = ResolveLayers(std::move(experiment), prepared.dimensions.caches);

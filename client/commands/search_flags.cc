@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kMostBudgets = 16;
 constexpr double kUsualDepth = 0.1;
+constexpr double kFarDepth = 0.15;  // No window of a search reaches it.
 
 }  // namespace
 
@@ -47,8 +48,13 @@ Goal GoalOf(const SearchFlags& flags, const Dimensions& dimensions) {
 }
 
 std::vector<double> DepthsToSearch(const Spans& spans, const Overrides& overrides) {
-  if (overrides.recall || !spans.recall.empty() || spans.have_answers()) return spans.recall;
-  if (spans.contexts[0] >= spans.scored) return {kUsualDepth};
+  std::vector<double> depths = spans.recall;
+  const auto is_far = [](double depth) { return depth <= kFarDepth; };
+  if (spans.have_answers() || (depths.empty() && overrides.recall) ||
+      std::ranges::any_of(depths, is_far))
+    return depths;
+  depths.push_back(kUsualDepth);
+  if (spans.contexts[0] >= spans.scored) return depths;
   Refuse(
       "a search plants a copy of the {} scored tokens in the context, which has {}; give a longer "
       "--context, or --recall none",

@@ -26,7 +26,7 @@ void CheckSearchFlags(const SearchFlags& flags);
 
 Goal GoalOf(const SearchFlags& flags, const Dimensions& dimensions);
 
-// The depths at which a search plants a copy: the experiment's, or else one unless it is told not
+// The depths at which a search plants a copy: the experiment's and a far one, unless it is told not
 // to.
 std::vector<double> DepthsToSearch(const Spans& spans, const Overrides& overrides);
 

@@ -8,6 +8,7 @@
 #include "client/output/study.h"
 #include "common/base/spelling.h"
 #include "common/experiment/layers.h"
+#include "common/job/scripts.h"
 #include "common/reader/keywords.h"
 
 namespace kvlab {
@@ -46,11 +47,7 @@ std::string SidesText(const std::optional<Quantizer>& keys, const std::optional<
 
 // Only of the arms that depend on more than the file: on a script, tables or the model's layers.
 void DescribeArm(const Arm& arm, const Experiment& experiment, Lines& lines) {
-  if (arm.layers.empty() && std::ranges::none_of(CodecsOf(arm), [](const Codec* codec) {
-        return codec->scripted() || !codec->tables.empty();
-      })) {
-    return;
-  }
+  if (arm.layers.empty() && !Scripted(arm) && !HasGivenTables(arm)) return;
   lines.push_back(
       fmt::format("Arm {}: {}", arm.name, SidesText(arm.keys, arm.values, arm.evict, experiment)));
   for (const LayerRule& rule : arm.layers) {

@@ -9,6 +9,7 @@
 #include "client/output/phrases.h"
 #include "common/base/spelling.h"
 #include "common/experiment/layers.h"
+#include "common/experiment/match_bits.h"
 
 namespace kvlab {
 namespace {
@@ -51,6 +52,21 @@ std::vector<Arm> Winners(const std::vector<Leader>& leaders) {
   for (const Leader& leader : leaders)
     arms.emplace_back(leader.best.arm).name = WinnerName(leaders, leader);
   return arms;
+}
+
+// Renames the experiment's arm of that name, if it has one, wherever it is named.
+void MakeWayFor(const std::string& name, Experiment& experiment) {
+  std::string other = name;
+  while (FindMatchedArm(experiment, other) != nullptr) other.insert(0, "earlier-");
+  const auto rename = [&](auto&... texts) { ((texts = texts == name ? other : texts), ...); };
+  for (std::vector<Arm>* arms : {&experiment.arms, &experiment.matched_arms}) {
+    for (Arm& arm : *arms) rename(arm.name, arm.keys.keep.match_bits, arm.values.keep.match_bits);
+  }
+  for (Gap& gap : experiment.gaps) rename(gap.from, gap.to);
+  for (Bar& bar : experiment.bars) {
+    rename(bar.kl_at_most, bar.relative_to);
+    std::ranges::replace(bar.arms, name, other);
+  }
 }
 
 // A winner is held against plain4 and its preset, and what is made from one against that winner.
@@ -101,8 +117,7 @@ std::string WinnersToml(Draft draft, const std::vector<Leader>& leaders,
                         const std::vector<std::string>& remarks) {
   const std::vector<Arm> winners = Winners(leaders);
   std::vector<Arm>& arms = draft.experiment.arms;
-  std::erase_if(
-      arms, [&](const Arm& arm) { return std::ranges::count(winners, arm.name, &Arm::name) > 0; });
+  for (const Arm& winner : winners) MakeWayFor(winner.name, draft.experiment);
   arms.insert(arms.begin(), winners.begin(), winners.end());
   std::string text;
   for (const std::string& remark : remarks) text += fmt::format("# {}\n", Printable(remark));

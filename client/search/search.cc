@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "common/base/split_mix.h"
-#include "common/job/scripts.h"
 
 namespace kvlab {
 namespace {
@@ -27,9 +26,10 @@ bool HasRaced(const Finalist& finalist) { return !finalist.showing.kl.empty(); }
 }  // namespace
 
 SpanSize CountedSpan(const Dimensions& dimensions, std::optional<int64_t> at) {
-  const int64_t length = at.value_or(dimensions.shortest_length);
-  const int64_t after_context = dimensions.shortest_length - dimensions.shortest_context;
-  return {std::max<int64_t>(length - after_context, 1), length};
+  const int64_t length = dimensions.shortest_length;
+  if (at) return {std::max<int64_t>(*at - (length - dimensions.shortest_context), 1), *at};
+  const double context = dimensions.context_share * static_cast<double>(length) + 1e-6;
+  return {std::max<int64_t>(static_cast<int64_t>(context), 1), length};
 }
 
 Search::Search(const Experiment& experiment, const Dimensions& dimensions, Goal goal,
@@ -38,7 +38,8 @@ Search::Search(const Experiment& experiment, const Dimensions& dimensions, Goal 
       goal_(std::move(goal)),
       trials_(trials),
       fold_count_(folds.count()),
-      space_(experiment, dimensions.caches, CountedSpan(dimensions, {}), goal_.evicts),
+      space_(experiment, dimensions.caches,
+             {dimensions.shortest_context, dimensions.shortest_length}, goal_.evicts),
       catalog_(dimensions.caches, CountedSpan(dimensions, goal_.at)),
       breeder_(space_, catalog_, goal_.seed) {
   for (size_t i = 0; i < folds.conditions(); ++i) sensitivities_.emplace_back(catalog_, i);
@@ -52,7 +53,7 @@ Search::Search(const Experiment& experiment, const Dimensions& dimensions, Goal 
   } else {
     seeds_ = space_.Seeds(goal_.budgets);
     for (const Choice& seed : seeds_) {
-      if (!Scripted(seed.Alone(""))) catalog_.Add(seed);
+      if (!MayFail(seed)) catalog_.Add(seed);
     }
   }
   for (const double budget : goal_.budgets) {
@@ -209,10 +210,11 @@ bool Search::Race(Leader& leader, int epoch) {
     RunHeat(runners, fold, leader.budget);
   }
   if (runners.empty()) return false;
-  const bool gains = !HasRaced(leader.best) ||
-                     runners[0].showing.Score() < (1 - kLeastGain) * leader.best.showing.Score();
-  leader.best = runners[0];
-  return gains;
+  // The leader may have lost on the first folds alone.
+  const double before = HasRaced(leader.best) ? leader.best.showing.Score() : INFINITY;
+  const double score = runners[0].showing.Score();
+  if (score < before) leader.best = runners[0];
+  return score < (1 - kLeastGain) * before;
 }
 
 std::optional<Arm> Search::BestWithoutEviction(const Leader& leader) const {

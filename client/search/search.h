@@ -36,7 +36,8 @@ struct Leader {
   std::optional<Finalist> preset;  // The best published format within the budget.
 };
 
-// The span on which bits are counted.
+// The span on which bits are counted. With no `at`, no sample takes more: a window costs most in
+// the shortest, and an eviction saves least where the context is the smallest share.
 SpanSize CountedSpan(const Dimensions& dimensions, std::optional<int64_t> at);
 
 class Search {

@@ -217,6 +217,7 @@ int Space::CountEdits(Part part) {
 }
 
 std::optional<Choice> Space::Edited(Choice choice, int edit) const {
+  if (HasGivenTables(choice.Alone(""))) return std::nullopt;  // They suit its settings alone.
   if (choice.part == kEvictionPart) {
     kEvictionEdits[edit](choice.eviction);
   } else {

@@ -28,6 +28,11 @@ double SumOfKl(const ArmSummary& arm) {
 
 }  // namespace
 
+bool MayFail(const Choice& choice) {
+  const Arm arm = choice.Alone("");
+  return Scripted(arm) || HasGivenTables(arm);
+}
+
 void Showing::Add(const Showing& more) {
   kl.resize(more.kl.size());
   plain4_kl.resize(kl.size());
@@ -92,9 +97,11 @@ std::vector<Showing> Trials::Run(const std::string& stage, std::vector<Arm> arms
 std::optional<Surveyed> Trials::ReadSurvey(const Choice& choice, size_t place,
                                            const Report* reports) {
   const bool scripted = Scripted(choice.Alone(""));
+  const Experiment& experiment = reports->experiment;
   const auto leave_out = [&](const std::string& why) {
-    const std::string warning = fmt::format("the search leaves out {}, which {}",
-                                            reports->experiment.scripts.at(0).name, why);
+    const std::string warning = fmt::format(
+        "the search leaves out {}, which {}",
+        scripted ? experiment.scripts.at(0).name : experiment.table_sets.at(0).name, why);
     if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(warning);
     return std::nullopt;
   };
@@ -105,7 +112,7 @@ std::optional<Surveyed> Trials::ReadSurvey(const Choice& choice, size_t place,
   for (size_t condition = 0; condition < folds_.conditions(); ++condition) {
     const Report& report = reports[condition];
     if (const std::optional<Failure>& failure = report.summary.failure) {
-      if (!scripted) ThrowFailure(report);
+      if (!MayFail(choice)) ThrowFailure(report);
       return leave_out("failed: " + failure->message);
     }
     const auto samples = static_cast<double>(report.experiment.spans.ends.size());
@@ -124,14 +131,14 @@ std::optional<Surveyed> Trials::ReadSurvey(const Choice& choice, size_t place,
 }
 
 std::vector<Surveyed> Trials::Survey(const std::vector<Choice>& choices) {
-  // A script's fault ends its job, so each has jobs of its own.
+  // A fault ends its job, so each choice that may fail has jobs of its own.
   std::vector<std::vector<Arm>> groups;
   std::optional<size_t> shared;
   std::vector<std::pair<size_t, size_t>> places;  // Each choice's group, and its place there.
   for (const Choice& choice : choices) {
     const Arm arm = choice.Alone("");
     const size_t group =
-        Scripted(arm) ? groups.size() : shared.emplace(shared.value_or(groups.size()));
+        MayFail(choice) ? groups.size() : shared.emplace(shared.value_or(groups.size()));
     if (group == groups.size()) groups.emplace_back();
     places.emplace_back(group, groups[group].size());
     groups[group].push_back(arm);

@@ -31,6 +31,9 @@ struct Showing {
   double Score() const;
 };
 
+// Whether it has a script or given tables, which only a survey shows to work in every layer.
+bool MayFail(const Choice& choice);
+
 struct Surveyed {
   Choice choice;
   Errors errors;
@@ -46,8 +49,8 @@ class Trials {
   // Whole passes on `count` folds from the `first`, beside plain4's.
   std::vector<Showing> Run(const std::string& stage, std::vector<Arm> arms, int first, int count);
 
-  // Every choice in every layer, always on the same folds. A script that fails or looks ahead is
-  // left out, with a warning.
+  // Every choice in every layer, always on the same folds. One that MayFail() and does, or that
+  // looks ahead, is left out with a warning.
   std::vector<Surveyed> Survey(const std::vector<Choice>& choices);
 
   int64_t done() const { return done_; }

@@ -117,6 +117,11 @@ std::vector<const Codec*> CodecsOf(const Experiment& experiment) {
   return codecs;
 }
 
+bool HasGivenTables(const Arm& arm) {
+  return std::ranges::any_of(CodecsOf(arm),
+                             [](const Codec* codec) { return !codec->tables.empty(); });
+}
+
 std::optional<int> LayerNamed(std::string_view name, const std::string& prefix) {
   if (!name.starts_with(prefix + "layer")) return std::nullopt;
   name.remove_prefix((prefix + "layer").size());

@@ -25,6 +25,8 @@ std::vector<const Codec*> CodecsOf(const Arm& arm);
 // Those of its arms and matched arms.
 std::vector<const Codec*> CodecsOf(const Experiment& experiment);
 
+bool HasGivenTables(const Arm& arm);
+
 // N, if `name` is `prefix`, then "layer", then N.
 std::optional<int> LayerNamed(std::string_view name, const std::string& prefix = "");
 

@@ -136,6 +136,7 @@ struct Dimensions {
   // Of the shortest sample.
   int64_t shortest_context = 0;
   int64_t shortest_length = 0;
+  double context_share = 0;  // The least that a context takes of its sample.
 };
 
 struct Report {

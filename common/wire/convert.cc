@@ -254,7 +254,8 @@ KVLAB_FIELDS(ArmSummary, arm, bits, spans_done, partial, figures, spans, compari
 KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
 KVLAB_FIELDS(ContextReport, condition, arms, bars, verdict);
-KVLAB_FIELDS(Dimensions, caches, layer_count, text_tokens, shortest_context, shortest_length);
+KVLAB_FIELDS(Dimensions, caches, layer_count, text_tokens, shortest_context, shortest_length,
+             context_share);
 KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans,
              engine, version, warnings, peak_bits, dimensions);
 

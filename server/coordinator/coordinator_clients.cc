@@ -23,8 +23,12 @@ std::vector<TextSpec> TextsOf(const Experiment& experiment) {
 
 Dimensions DimensionsOf(const Prepared& prepared) {
   const Sample& shortest = *std::ranges::min_element(prepared.samples, {}, &Sample::length);
-  return {prepared.caches, prepared.layer_count, prepared.text_tokens, shortest.context(),
-          shortest.length()};
+  double share = 1;
+  for (const Sample& sample : prepared.samples)
+    share = std::min(share,
+                     static_cast<double>(sample.context()) / static_cast<double>(sample.length()));
+  return {prepared.caches,    prepared.layer_count, prepared.text_tokens,
+          shortest.context(), shortest.length(),    share};
 }
 
 }  // namespace

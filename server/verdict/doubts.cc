@@ -70,12 +70,6 @@ bool KeepsPlantedCopy(const Arm& arm, const ArmSummary& summary, const ContextRe
   });
 }
 
-bool HasGivenTables(const Arm& arm) {
-  return HasQuantizer(arm, [](const Quantizer* x) {
-    return !x->codec.tables.empty() || !x->keep.high.tables.empty();
-  });
-}
-
 const char* DoubtOfControl(const Arm& control) {
   if (QuantizesByScript(control)) return "which is held against a script, whose bits are its word";
   return HasGivenTables(control) ? "which is held against given tables, which may be poor ones"

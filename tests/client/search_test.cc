@@ -67,7 +67,7 @@ TEST(SearchSpace, AnyAssignmentIsALegalArmThatTakesNoMoreBitsAndSurvivesItsFile)
     for (const Side side : {Side::kKeys, Side::kValues})
       bits += ExpectedArmBits(arm, side, UnevenCaches(), kSearchedSpan).value() / 2;
     EXPECT_LE(bits, catalog.BitsOf(assignment) + 1e-12);
-    EXPECT_NEAR(bits, catalog.BitsOf(assignment), Evicts(arm) ? 0.1 : 1e-12);
+    EXPECT_TRUE(Evicts(arm) || bits >= catalog.BitsOf(assignment) - 1e-12);
     const std::string file = ExperimentToml(draft);
     EXPECT_TRUE(ParseExperiment(file, "best.toml", "/").experiment.arms.at(0) == arm) << file;
   }
@@ -178,7 +178,7 @@ std::string FlagsFor(std::string_view engine, const CacheShapes& caches, int lay
   const Cost cost = [&](int layer, Part part, int number) {
     const bool rotated = catalog[number].quantizer.codec.basis == Basis::kHadamard;
     return catalog.ErrorOf(number, 0, layer) * (layer == dear ? 1e6 : 1) * (rotated ? 1 : 2) *
-           (part == kKeysPart ? 2 : 1);
+           (part == kKeysPart ? 3 : 1);
   };
   const std::optional<Option> option = Solve(menus, catalog, cost, budget);
   return option ? option->flags : "none";

@@ -128,7 +128,7 @@ TEST_F(Files, NameTheLineOfWhatHasNoMeaning) {
       {"keys = { like = 'q', bits = [2, 2] }", "bits has 2 twice"},
       {"keys = { like = 'q', bits = [2, 9] }", "arm \"v-bits9\", keys: bits is 9"},
       {"keys = { like = 'q', bits = [2, 'x'] }", "(in arm \"v\" with bits = \"x\")"},
-      {"layers = [{ at = 1 }]", "keys or values must be given"},
+      {"layers = [{ at = 1 }]", "keys or values or evict must be given"},
       {"layers = [{ at = [], keys = 'q' }]", "at must be one layer or more"},
       {"layers = [{ at = 1, keys = 'q' }, { at = [2, 1], keys = 'q' }]", "layer 1 a second time"},
       {"layers = [{ at = 'each', keys = 'q' }, { at = 1, keys = 'q' }]", "another rule sets keys"},

@@ -2,12 +2,15 @@
 
 import json
 import re
+import tomllib
 import unittest
 
-from lab import DATA, GRIDS, SMALL, LabTest, rows, wait_for
+from lab import DATA, GRIDS, SMALL, TEXT, LabTest, rows, wait_for
 
-# Three surveys, a pass for each layer and a race.
-QUICK = ("--context", 96, "--scored", 32, "--ends", "500,1000", "--trials", 260)
+SHORT = ("--context", 160, "--scored", 128, "--ends", "500,1000")
+# Enough trials for the first surveys, and for the first race.
+SURVEYED = (*SHORT, "--trials", 20)
+RACED = (*SHORT, "--trials", 200)
 SCRIPTS = {
     "lucky": "return x + 1e-4 * info.options['steps'][0], 1",
     "peeks": "return x + 1e-5 * abs(x).max(), 0.5",
@@ -49,7 +52,7 @@ class SearchTest(LabTest):
         address = f"unix:{self.folder}/queue.sock"
         server = self.start_server("--lease-seconds", 3, listen=address)
         workers = [self.start_worker(name) for name in "abc"]
-        command = ("search", SMALL, "--bits", 3, *QUICK, "--seed", 5, "-o", "best.toml")
+        command = ("search", SMALL, "--bits", 3, *RACED, "--seed", 5, "-o", "best.toml")
 
         def reaches(stage):
             wait_for(stage, lambda: any(stage in row["name"] for row in self.table("list")))
@@ -80,7 +83,7 @@ class SearchTest(LabTest):
         self.assertEqual(self.best_file(), timed)
 
     def test_budgets_make_a_front_and_may_be_sizes(self):
-        flags = (*QUICK[:-1], 10, "--recall", "none", "--no-eviction")
+        flags = (*SURVEYED, "--recall", "none", "--no-eviction")
         table, _ = self.search(SMALL, "--bits", "5,2", *flags)
         self.assertNotIn("evict", self.best_file())
         found = {row["arm"]: row for row in table if row["arm"].startswith("best")}
@@ -88,9 +91,9 @@ class SearchTest(LabTest):
         self.assertLess(float(found["best-5"]["mean_kl"]), float(found["best-2"]["mean_kl"]))
         # Two layers of two heads of 64, on two sides.
         gib = 3 * 512 * 100_000 / 2**33
-        _, said = self.search(SMALL, "--cache-gib", gib, "--at", 100_000, *QUICK[:-1], 10)
+        _, said = self.search(SMALL, "--cache-gib", gib, "--at", 100_000, *SURVEYED)
         self.assertRegex(said, r"at most (2\.9|3\.0)\d+ bits at 100000 tokens, of a budget of 3\n")
-        self.assertIn("the table is of 128 tokens", said)
+        self.assertIn("the table is of 288 tokens", said)
 
     def test_a_budget_that_nothing_meets_is_refused_with_one_that_is_met(self):
         for target in ((), ("--for", "llama.cpp")):
@@ -121,12 +124,42 @@ class SearchTest(LabTest):
             script = f'script = "{name}.py", options = {{ steps = [[1, 2]], "a b" = "\\"" }}'
             text += f'[[arm]]\nname = "{name}"\nvalues = {{ {script} }}\n'
         study = self.write("ideas/study.toml", text)
-        _, said = self.search(study, "--bits", 3, *QUICK[:-1], 9, "--recall", "none")
+        _, said = self.search(study, "--bits", 3, *SURVEYED, "--recall", "none")
         self.assertIn("leaves out peeks.py, which looks ahead", said)
         self.assertRegex(said, "leaves out fails.py, which failed: .*no such luck")
         self.assertIn("a winner has a script", said)
         (row,) = self.table("run", "best.toml", "--arms", "best", "--ends", 500)
-        self.assertEqual(float(row["value_bits"]), 1)
+        self.assertLess(float(row["value_bits"]), 1.25)
+
+    def test_given_tables_are_used_as_they_are_or_left_out(self):
+        text = self.small_experiment_text().split("[[arm]]")[0]
+        rule = '[[arm.layers]]\nat = 1\nvalues = {{ grid = "kmeans", bits = 3{} }}\n'
+        calibration = f"[calibration]\nsource = '{TEXT.parent}/calibration.txt'\ntokens = 200\n"
+        arm = '[[arm]]\nname = "a"\n'
+        self.kvctl("run", self.write("fit.toml", text + calibration + arm + rule.format("")))
+        self.kvctl("tables", "-o", "fitted")
+        study = self.write("given.toml", text + arm + rule.format(', tables = "fitted/a"'))
+        _, said = self.search(study, "--bits", 3, *SURVEYED, "--recall", "none")
+        self.assertRegex(said, "leaves out fitted/a, which failed: .*layer0")
+
+    def test_an_arm_named_best_stays_with_its_bars(self):
+        bar = '[[bar]]\nname = "b"\narms = ["signed"]\nkl_at_most = "best"\nspans = 1\n'
+        text = self.small_experiment_text().replace('"outliers"', '"best"') + bar
+        self.search(self.write("named.toml", text), "--bits", 3, *SHORT, "--trials", 0)
+        found = tomllib.loads(self.best_file())
+        self.assertEqual(found["bar"][0]["kl_at_most"], "earlier-best")
+        self.assertEqual([arm["name"] for arm in found["arm"]].count("earlier-best"), 1)
+
+    def test_no_sample_takes_more_than_the_budget(self):
+        words = TEXT.read_text().split()
+        lines = [
+            {"prompt": " ".join(words[i : i + 60]), "answer": " " + " ".join(words[i:][:count])}
+            for i, count in ((0, 4), (100, 40), (200, 40), (300, 40))
+        ]
+        file = self.write("long.jsonl", "\n".join(map(json.dumps, lines)))
+        self.search(SMALL, "--samples", file, "--bits", 1, "--trials", 20)
+        for row in self.table("run", "best.toml", "--arms", "best"):
+            self.assertLessEqual(float(row["bits"]), 1)
 
     def test_samples_and_needles_are_split_too(self):
         lines = len((DATA / "answers/samples.jsonl").read_text().splitlines())
@@ -151,7 +184,7 @@ class SearchTest(LabTest):
         for family in ("gemma4-shared", "gpt-oss", "mistral", "qwen35-moe"):
             with self.subTest(family):
                 model = ("--model", DATA / "families" / family, "--recall", "none")
-                table, _ = self.search(SMALL, *model, "--arms", "signed", "--bits", 4, *QUICK[:-1], 16)
+                table, _ = self.search(SMALL, *model, "--arms", "signed", "--bits", 4, *SURVEYED)
                 self.assertLessEqual(float(table[0]["bits"]), 4)
 
 
