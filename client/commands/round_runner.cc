@@ -33,7 +33,7 @@ std::string RoundRunner::Queue(const PrepareJob& job, bool resumes) {
     const std::vector<ExperimentSummary> all = lab.ListExperiments();
     const auto found = std::ranges::find(all, job.experiment.name, &ExperimentSummary::name);
     if (found != all.end()) {
-      const std::string id = std::to_string(found->id);
+      std::string id = std::to_string(found->id);
       if (found->finished() && found->state != ExperimentState::kDone) lab.Retry(id);
       return id;
     }

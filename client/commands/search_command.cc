@@ -46,7 +46,7 @@ class Hourglass {
   std::optional<Duration> whole_;
 };
 
-std::string NameAfter(std::string name, std::string_view ending) {
+std::string NameAfter(const std::string& name, std::string_view ending) {
   size_t size = std::min<size_t>(name.size(), 64);
   while (ContinuesCharacter(name, size)) --size;
   return name.substr(0, size).append(ending);

@@ -54,7 +54,7 @@ std::vector<std::string> Settings(const Json& json, const Json& idle) {
     } else {
       text = InlineToml(value, key == "evict" ? Json() : idle);
     }
-    settings.push_back(key + " = " + text);
+    settings.push_back(fmt::format("{} = {}", key, text));
   }
   return settings;
 }

@@ -127,6 +127,7 @@ void Search::Survey(const std::vector<Choice>& choices) {
 void Search::Breed() {
   if (goal_.target != nullptr) return;
   std::vector<Assignment> in_use;
+  in_use.reserve(leaders_.size());
   for (const Leader& leader : leaders_) in_use.push_back(Choose(leader).value().assignment);
   Survey(breeder_.Propose(in_use, kChildrenPerSurvey));
 }
@@ -137,6 +138,7 @@ void Search::Weigh(int fold) {
   coarse.budget = std::max(std::min(coarse.budget, kWeighingBits), least);
   const std::vector<Assignment> pieces = Pieces(Choose(coarse).value().assignment);
   std::vector<Arm> arms;
+  arms.reserve(pieces.size());
   for (const Assignment& piece : pieces) arms.push_back(catalog_.ArmOf(piece, ""));
   const std::vector<Showing> showings = trials_.Run("layers", arms, fold % fold_count_, 1);
   forecasts_.clear();
@@ -162,6 +164,7 @@ void Search::Weigh(int fold) {
 
 void Search::RunHeat(std::vector<Finalist>& runners, int first_fold, double budget) {
   std::vector<Arm> arms;
+  arms.reserve(runners.size());
   for (const Finalist& runner : runners) arms.push_back(runner.arm);
   const std::vector<Showing> showings = trials_.Run("race", arms, first_fold, kFoldsPerHeat);
   for (size_t i = 0; i < runners.size(); ++i) runners[i].showing.Add(showings[i]);

@@ -119,7 +119,7 @@ class NeedleWriter {
     const int64_t bytes = tokens.offsets[hay_];
     tokens.ids.resize(hay_);
     tokens.offsets.resize(hay_);
-    AppendPart(std::string_view(job.text).substr(0, bytes), tokens, prepared);
+    AppendPart(job.text.substr(0, bytes), tokens, prepared);
   }
 
   Sample Write(const SampleLabel& label) {

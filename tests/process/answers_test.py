@@ -116,7 +116,8 @@ class AnswersTest(LabTest):
     def test_each_sample_of_a_pack_has_its_own_script_module(self):
         self.write(
             "count.py",
-            "sizes = set()\n\ndef quantize(x, info):\n    sizes.add(x.shape[1])\n    return x, len(sizes)\n",
+            "sizes = set()\n\ndef quantize(x, info):\n"
+            "    sizes.add(x.shape[1])\n    return x, len(sizes)\n",
         )
         study = self.study('[[arm]]\nname = "own"\npreset = { script = "count.py" }\n')
         self.assertEqual({row["bits"] for row in self.table("run", study, "--arms", "own")}, {"1"})
