@@ -16,8 +16,8 @@ class Surveyor {
   Surveyor(Arena& arena, const AttentionShape& shape, const std::vector<Arm>& arms, int layer)
       : keys_(TakeCacheCopy(arena, shape)),
         values_(TakeCacheCopy(arena, shape)),
-        exact_(arena.TakeMatrix(Type::kF32, kSurveyedQueries, shape.hidden)),
-        tried_(arena.TakeMatrix(Type::kF32, kSurveyedQueries, shape.hidden)),
+        exact_(arena.TakeMatrix(shape.type, kSurveyedQueries, shape.hidden)),
+        tried_(arena.TakeMatrix(shape.type, kSurveyedQueries, shape.hidden)),
         sums_(arena.Take<double>(2)) {
     int64_t most = 0;
     for (const Arm& arm : arms) most = std::max(most, ArmCacheBytes(shape, arm, layer));

@@ -110,6 +110,25 @@ class DeviceTest(LabTest):
             tsv, _ = self.run_program(STANDALONE_ON_SHIM, "run", *study, *flags)
             self.assert_matches_oracle(tsv, on_cpu)
 
+    def test_a_survey_on_cuda_matches_the_cpu(self):
+        self.start_server()
+        self.start_worker()
+        search = ("--bits", 3, "--recall", "none", "--trials", 12, "-o", "best.toml")
+        self.kvctl("search", SMALL, *BRIEF, *search)
+        survey = next(row["id"] for row in self.table("list") if "survey" in row["name"])
+        again = ("run", survey, "--ends", 32, "--table", "probes")
+        on_cpu = self.table(*again)
+        self.start(WORKER_ON_SHIM)
+        on_cuda = self.table(*again, "--device", "cuda")
+        self.assertGreater(len(on_cpu), 40)
+        for expected, row in zip(on_cpu, on_cuda, strict=True):
+            # In bf16 a few values take other codes, and a few other tokens are dropped.
+            self.assertAlmostEqual(
+                float(row["value"]),
+                float(expected["value"]),
+                delta=0.25 * float(expected["value"]) + 0.002,
+            )
+
     def test_standalone_program_needs_only_the_c_library_and_cublas(self):
         dynamic = subprocess.check_output(["readelf", "-d", BIN / "kvlab-standalone"], text=True)
         needed = [line for line in dynamic.splitlines() if "(NEEDED)" in line]
