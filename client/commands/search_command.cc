@@ -73,7 +73,7 @@ std::string StandingOf(const Search& search, const Folds& folds) {
     std::string& part = parts.emplace_back(fmt::format("{:.3f} bits", leader.best.bits));
     for (size_t i = 0; i < showing.kl.size(); ++i)
       part += fmt::format(", {:.3g} of plain4's KL ({})", showing.Ratio(i), folds.ConditionName(i));
-    if (showing.kl.empty()) part += ", not yet raced";
+    if (!leader.best.raced()) part += ", not yet raced";
   }
   return fmt::format("best so far: {}", fmt::join(parts, "; "));
 }
@@ -204,7 +204,7 @@ class SearchRun {
                       measured, *goal_.at));
     }
     for (const Leader& leader : search_.leaders()) {
-      if (leader.best.showing.kl.empty()) add("the search ended before it had raced its finalists");
+      if (!leader.best.raced()) add("the search ended before it had raced its finalists");
       if (Evicts(leader.best.arm)) {
         add("a winner evicts once the context is read, and its bits are counted from then on; "
             "--no-eviction keeps every token");

@@ -35,15 +35,9 @@ constexpr Ablation kAblations[] = {
 };
 
 Arm Without(const Ablation& ablation, Arm arm) {
-  const auto undo = [&](Quantizer& quantizer) {
+  EditQuantizers(arm, [&](Quantizer& quantizer, Side /*side*/) {
     if (quantizer.codec.tables.empty()) ablation.undo(quantizer);
-  };
-  undo(arm.keys);
-  undo(arm.values);
-  for (LayerRule& rule : arm.layers) {
-    if (rule.keys) undo(*rule.keys);
-    if (rule.values) undo(*rule.values);
-  }
+  });
   return arm;
 }
 

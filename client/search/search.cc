@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "common/base/split_mix.h"
 
@@ -20,8 +19,6 @@ constexpr int kMostEpochs = 24;
 // Layers are weighed with a cache at least this coarse, whose KL is far above any rounding's.
 constexpr double kWeighingBits = 3.5;
 constexpr double kBitsSlack = 1e-9;
-
-bool HasRaced(const Finalist& finalist) { return !finalist.showing.kl.empty(); }
 
 }  // namespace
 
@@ -59,10 +56,9 @@ Search::Search(const Experiment& experiment, const Dimensions& dimensions, Goal 
   for (const double budget : goal_.budgets) {
     Leader& leader = leaders_.emplace_back(Leader{budget});
     if (!Choose(leader)) {
-      const double least = LeastBits(MenusFor(CostFor(leader, {1, 1, 1}), true), catalog_);
       Refuse("nothing meets a budget of {:.4g} bits{}; the least that is possible is {:.3f}",
              budget, goal_.target != nullptr ? std::string(" in ") + goal_.target->name : "",
-             std::ceil(1000 * least - kBitsSlack) / 1000);
+             std::ceil(1000 * LeastPossibleBits() - kBitsSlack) / 1000);
     }
     if (const auto presets = Within(PresetArms(), budget); !presets.empty())
       leader.preset = presets[0];
@@ -73,7 +69,7 @@ Search::Search(const Experiment& experiment, const Dimensions& dimensions, Goal 
 // The slope of Showing::Score() at the leader.
 Cost Search::CostFor(const Leader& leader, const Tilt& tilt) const {
   std::vector<double> weights(sensitivities_.size(), 1);
-  for (size_t i = 0; HasRaced(leader.best) && i < weights.size(); ++i)
+  for (size_t i = 0; leader.best.raced() && i < weights.size(); ++i)
     weights[i] = leader.best.showing.Ratio(i) + kBitsSlack;
   return [this, weights, tilt](int layer, Part part, int number) {
     double cost = 0;
@@ -90,6 +86,10 @@ std::vector<Menu> Search::MenusFor(const Cost& cost, bool evicts) const {
 std::optional<Option> Search::Choose(const Leader& leader, const Tilt& tilt, bool evicts) const {
   const Cost cost = CostFor(leader, tilt);
   return Solve(MenusFor(cost, evicts), catalog_, cost, leader.budget);
+}
+
+double Search::LeastPossibleBits() const {
+  return LeastBits(MenusFor(CostFor({}, {1, 1, 1}), /*evicts=*/true), catalog_);
 }
 
 Finalist Search::FinalistOf(const Option& option) const {
@@ -114,7 +114,7 @@ std::vector<Finalist> Search::Within(const std::vector<Arm>& arms, double budget
 
 void Search::ChooseForUnraced() {
   for (Leader& leader : leaders_) {
-    if (!HasRaced(leader.best)) leader.best = FinalistOf(Choose(leader).value());
+    if (!leader.best.raced()) leader.best = FinalistOf(Choose(leader).value());
   }
 }
 
@@ -134,8 +134,7 @@ void Search::Breed() {
 
 void Search::Weigh(int fold) {
   Leader coarse = leaders_[leaders_.size() / 2];
-  const double least = LeastBits(MenusFor(CostFor(coarse, {1, 1, 1}), true), catalog_);
-  coarse.budget = std::max(std::min(coarse.budget, kWeighingBits), least);
+  coarse.budget = std::max(std::min(coarse.budget, kWeighingBits), LeastPossibleBits());
   const std::vector<Assignment> pieces = Pieces(Choose(coarse).value().assignment);
   std::vector<Arm> arms;
   arms.reserve(pieces.size());
@@ -207,14 +206,14 @@ bool Search::Race(Leader& leader, int epoch) {
       if (space_.Holds(runner.arm)) enter(runner);
     }
   }
-  if (runners.size() == 1 && HasRaced(leader.best)) return false;
+  if (runners.size() == 1 && leader.best.raced()) return false;
   for (int fold = 0; fold < fold_count_ && !runners.empty(); fold += kFoldsPerHeat) {
     if (fold > 0) runners.resize(std::min(runners.size(), fold == kFoldsPerHeat ? size_t{3} : 2));
     RunHeat(runners, fold, leader.budget);
   }
   if (runners.empty()) return false;
   // The leader may have lost on the first folds alone.
-  const double before = HasRaced(leader.best) ? leader.best.showing.Score() : INFINITY;
+  const double before = leader.best.raced() ? leader.best.showing.Score() : INFINITY;
   const double score = runners[0].showing.Score();
   if (score < before) leader.best = runners[0];
   return score < (1 - kLeastGain) * before;

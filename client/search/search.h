@@ -26,7 +26,9 @@ struct Finalist {
   Arm arm;
   double bits = 0;
   std::string flags;  // For the goal's target.
-  Showing showing;    // Empty until it has raced.
+  Showing showing;
+
+  bool raced() const { return !showing.kl.empty(); }
 };
 
 // Where one budget stands.
@@ -70,6 +72,7 @@ class Search {
   std::vector<Menu> MenusFor(const Cost& cost, bool evicts) const;
   std::optional<Option> Choose(const Leader& leader, const Tilt& tilt = {1, 1, 1},
                                bool evicts = true) const;
+  double LeastPossibleBits() const;
   Finalist FinalistOf(const Option& option) const;
   // Those of `arms` that a real cache could run within the budget, with the most bits first.
   std::vector<Finalist> Within(const std::vector<Arm>& arms, double budget) const;

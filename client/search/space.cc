@@ -236,17 +236,20 @@ std::optional<Choice> Space::Edited(Choice choice, int edit) const {
 std::optional<Arm> Space::Realizable(Arm arm) const {
   arm.reported_kl.clear();
   bool suits = may_evict_ || !Evicts(arm);
-  const auto mend = [&](Quantizer& quantizer, Side side) {
+  EditQuantizers(arm, [&](Quantizer& quantizer, Side side) {
     DemoteFromStored(quantizer);
     suits = suits && Suits(quantizer, side);
-  };
-  mend(arm.keys, Side::kKeys);
-  mend(arm.values, Side::kValues);
-  for (LayerRule& rule : arm.layers) {
-    if (rule.keys) mend(*rule.keys, Side::kKeys);
-    if (rule.values) mend(*rule.values, Side::kValues);
-  }
+  });
   return suits ? std::optional(arm) : std::nullopt;
+}
+
+void EditQuantizers(Arm& arm, const std::function<void(Quantizer&, Side)>& edit) {
+  edit(arm.keys, Side::kKeys);
+  edit(arm.values, Side::kValues);
+  for (LayerRule& rule : arm.layers) {
+    if (rule.keys) edit(*rule.keys, Side::kKeys);
+    if (rule.values) edit(*rule.values, Side::kValues);
+  }
 }
 
 Arm Plain4() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -39,6 +40,9 @@ class Space {
   int64_t longest_block_;
   bool may_evict_;
 };
+
+// The arm's own, and those of its rules.
+void EditQuantizers(Arm& arm, const std::function<void(Quantizer&, Side)>& edit);
 
 // 4-bit codes in groups of 32, which a search is held against.
 Arm Plain4();
