@@ -9,11 +9,23 @@ kvlab_embed(kvlab_client_output plot_style.inc report/plot.css)
 
 kvlab_library(kvlab_client_search SOURCES search PUBLIC kvlab_client_output)
 
+kvlab_library(kvlab_client_connection
+  SOURCES connection
+  PUBLIC kvlab_client_output
+  PRIVATE kvlab_wire)
+
+# Before glibc 2.34, cpp-httplib's name lookup is in libanl.
+kvlab_library(kvlab_client_web
+  SOURCES web
+  PUBLIC kvlab_client_connection
+  PRIVATE httplib::httplib anl)
+kvlab_embed(kvlab_client_web live_script.inc web/live.js)
+
 # `plan` counts with the engine's own code, and links no backend that computes.
 kvlab_library(kvlab_client_commands
-  SOURCES plan connection commands
+  SOURCES plan commands
   PUBLIC kvlab_client_search
-  PRIVATE kvlab_eval kvlab_fetch kvlab_wire nlohmann_json::nlohmann_json)
+  PRIVATE kvlab_client_web kvlab_eval kvlab_fetch kvlab_wire nlohmann_json::nlohmann_json)
 kvlab_embed(kvlab_client_commands starter_rows.inc
   commands/starter/starter.toml commands/starter/starter.py)
 

@@ -42,6 +42,7 @@ constexpr Command kCommands[] = {
     {"worst", WorstCommand, Takes::kNothing, Prints::kListing,
      "Show the tokens that an arm hurts most"},
     {"list", ListCommand, Takes::kNothing, Prints::kListing, "List the experiments"},
+    {"id", IdCommand, Takes::kExperiment, Prints::kNoTable, "Print the id that a name stands for"},
     {"status", StatusCommand, Takes::kExperiment, Prints::kListing, "List an experiment's jobs"},
     {"watch", WatchCommand, Takes::kExperiment, Prints::kNoTable, "Show progress until it ends"},
     {"wait", WaitCommand, Takes::kExperiment, Prints::kNoTable, "Wait quietly until it ends"},
@@ -50,6 +51,7 @@ constexpr Command kCommands[] = {
     {"show", ShowCommand, Takes::kExperiment, Prints::kNoTable,
      "Print an experiment as it was submitted"},
     {"workers", WorkersCommand, Takes::kNothing, Prints::kListing, "List the workers"},
+    {"web", WebCommand, Takes::kNothing, Prints::kNoTable, "Serve a live page of the lab"},
     {"cancel", CancelCommand, Takes::kNamedExperiment, Prints::kNoTable,
      "Stop an experiment, keeping its results"},
     {"drain", DrainCommand, Takes::kRig, Prints::kNoTable,
@@ -147,10 +149,12 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
   CLI::App& app = *program.add_subcommand(command.name, command.help)->fallthrough();
   if (command.takes == Takes::kSource) {
     const bool takes_stored = command.run != DumpCommand && command.run != SearchCommand;
-    app.add_option("experiment", options.experiment,
-                   std::string(!takes_stored ? "An experiment file"
-                                             : "An experiment file, a stored experiment's id") +
-                       ", or one of: " + CLI::detail::join(NamesOf(BuiltIns()), ", "))
+    app.add_option(
+           "experiment", options.experiment,
+           std::string(!takes_stored
+                           ? "An experiment file, - for standard input"
+                           : "An experiment file, - for standard input, a stored experiment's id") +
+               ", or one of: " + CLI::detail::join(NamesOf(BuiltIns()), ", "))
         ->required();
     AddOverrides(app, options.overrides);
     AddQueueing(app, options.queueing);
@@ -207,6 +211,12 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
         ->allow_extra_args(false)
         ->type_name("NAME,...");
   }
+  if (command.run == WebCommand) {
+    app.add_option("--port", options.port, "On 127.0.0.1; 0 takes any free one")
+        ->check(CLI::Range(0, 65535).description(""))
+        ->capture_default_str()
+        ->type_name("N");
+  }
   if (command.run == StatusCommand) {
     app.add_flag("--attempts", options.attempts, "List every attempt rather than every job");
   }
@@ -228,6 +238,8 @@ ExitCode Main(int argc, char** argv) {
       .add_option("--server", options.server,
                   "The coordinator (default: KVLAB_SERVER, else a local one started on demand)")
       ->type_name("HOST:PORT");
+  program.add_flag_callback("--progress-lines", LiveView::WriteForPrograms,
+                            "Write progress for a program: 'progress', a fraction and a text");
   program.require_subcommand(0, 1);
   for (const Command& command : kCommands) AddCommand(program, command, options);
   Words names;

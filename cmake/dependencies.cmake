@@ -1,4 +1,4 @@
-# System packages only; scripts/setup installs them.
+# Nothing is fetched: scripts/setup installs these, or scripts/wheel has them from conda-forge.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -17,6 +17,12 @@ find_package(hwy REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+# Debian describes it only to pkg-config, and its own build only to CMake.
+find_package(httplib QUIET)
+if(NOT httplib_FOUND)
+  pkg_check_modules(HTTPLIB REQUIRED IMPORTED_TARGET cpp-httplib)
+  add_library(httplib::httplib ALIAS PkgConfig::HTTPLIB)
+endif()
 
 if(KVLAB_TESTS)
   find_package(GTest REQUIRED)

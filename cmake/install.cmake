@@ -2,10 +2,7 @@
 include(GNUInstallDirs)
 
 # kvctl starts the server and the worker that lie beside it.
-set(programs kvctl kvlab-server kvlab-worker kvlab-standalone)
-# The CUDA toolkit is usually off the loader's path, so the programs keep the way to its cuBLAS.
-set_target_properties(${programs} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS ${programs})
+install(TARGETS kvctl kvlab-server kvlab-worker kvlab-standalone)
 
 install(FILES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
@@ -27,11 +24,11 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS python3-numpy)
-# This adds the package of each linked library. A cuBLAS that no package owns is left out.
+# This adds the package of each linked library. cuBLAS is not one: it is opened at run time.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 if(KVLAB_HAS_CUDA)
   string(APPEND CPACK_PACKAGE_DESCRIPTION
-    "\nThe worker needs cuBLAS ${CUDAToolkit_VERSION_MAJOR},"
+    "\nOn a GPU the worker needs cuBLAS ${CUDAToolkit_VERSION_MAJOR},"
     " in ${CUDAToolkit_LIBRARY_DIR} or on the loader's path.")
 endif()
 include(CPack)

@@ -12,7 +12,7 @@ ROOMS = {
     "engine": "quant backend tokenizer architectures checkpoint pass blocks model cache script fit"
     " probes eval",
     "server": "store scheduling verdict coordinator access rpc",
-    "client": "stats output report data plan search connection commands",
+    "client": "stats output report data plan search connection web commands",
     "worker": "loop device",
     "standalone": "",
 }

@@ -6,7 +6,7 @@ kvlab_library(kvlab_standalone_main OBJECT
   PRIVATE kvlab_engine kvlab_random_model kvlab_reader CLI11::CLI11)
 kvlab_engine_program(kvlab-standalone kvlab_standalone_main kvlab_cuda_backend)
 
-# It must need only the C library and cuBLAS. These archives come first, so that their shared twins,
+# It must need only the C library to start. These archives come first, so that their shared twins,
 # like the libraries of code that it never calls, are dropped from the link.
 target_link_options(kvlab-standalone PRIVATE
   -static-libgcc -static-libstdc++ LINKER:--as-needed

@@ -8,6 +8,7 @@ add_subdirectory(server)
 add_subdirectory(worker)
 add_subdirectory(client)
 add_subdirectory(process)
+add_subdirectory(python)
 add_subdirectory(fuzz)
 
 add_test(NAME includes COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/with-python" unittest

@@ -99,6 +99,7 @@ LoopEnd Work(Options& options, const std::stop_token& stop) {
   options.loop.remote_server = !IsLocalAddress(options.loop.server);
   Device device = ChooseDevice(options.device);
   options.loop.capacity = MeasureCapacity(*device.backend, options.engine.memory_limit);
+  options.loop.notice = device.notice;
   RequireSoundDevice(device, nullptr);
   Profile profile;
   if (options.profile) {

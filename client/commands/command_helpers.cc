@@ -4,8 +4,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <utility>
 
-#include "client/commands/live_view.h"
 #include "client/data/freeze.h"
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
@@ -40,6 +40,14 @@ Coordinator& Resumed(Coordinator& coordinator) {
   return coordinator;
 }
 
+void WarnOfIdleCards(Coordinator& coordinator, const ExperimentStatus& status, LiveView& view) {
+  static bool asked = false;
+  if (!status.summary.started_ms || std::exchange(asked, true)) return;
+  for (const WorkerStatus& rig : coordinator.lab().ListWorkers()) {
+    if (rig.online && !rig.worker.notice.empty()) view.Note(IdleCardLine(rig.worker));
+  }
+}
+
 std::string PlainLine(const ExperimentStatus& status) {
   std::string line = Headline(status);
   const auto job = std::ranges::find(status.jobs, JobState::kRunning, &JobStatus::state);
@@ -54,7 +62,7 @@ PrepareJob FreezeWithProgress(const Draft& draft, const Options& options) {
                   const std::string line = fmt::format("downloading {}: {}", file, BytesText(done));
                   const double fraction =
                       total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0;
-                  view.Show({fmt::format("{}  {}", ProgressBar(fraction), line)}, line);
+                  view.Show(fraction, {fmt::format("{}  {}", ProgressBar(fraction), line)}, line);
                 });
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "client/commands/commands.h"
+#include "client/commands/live_view.h"
 #include "client/connection/coordinator.h"
 
 // What commands in several files share.
@@ -22,6 +23,9 @@ Coordinator& Resumed(Coordinator& coordinator);
 PrepareJob FreezeWithProgress(const Draft& draft, const Options& options);
 
 std::vector<std::string> TextsToSend(const PrepareJob& job);
+
+// Says which workers are on the CPU beside a card, once in a command, when a job has first started.
+void WarnOfIdleCards(Coordinator& coordinator, const ExperimentStatus& status, LiveView& view);
 
 // Progress for a log rather than a terminal.
 std::string PlainLine(const ExperimentStatus& status);

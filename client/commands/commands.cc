@@ -8,8 +8,8 @@
 #include "client/commands/planning.h"
 #include "client/commands/preset_list.h"
 #include "client/commands/submission.h"
-#include "client/commands/token_reader.h"
 #include "client/connection/coordinator.h"
+#include "client/connection/token_reader.h"
 #include "client/data/freeze.h"
 #include "client/output/compare.h"
 #include "client/output/listings.h"
@@ -17,6 +17,7 @@
 #include "client/output/study.h"
 #include "client/output/token_tables.h"
 #include "client/report/output_file.h"
+#include "client/web/web_server.h"
 #include "common/base/spelling.h"
 #include "common/reader/built_in.h"
 
@@ -43,9 +44,10 @@ ExperimentStatus Follow(Coordinator& coordinator, const Options& options, const 
   bool lost = false;
   const auto show = [&](const ExperimentStatus& status) {
     lost = false;
+    WarnOfIdleCards(coordinator, status, view);
     if (status.summary.finished()) return;
     coordinator.EnsureWorker();
-    if (!quiet) view.Show(LiveLines(status), PlainLine(status));
+    if (!quiet) view.Show(status.fraction, LiveLines(status), PlainLine(status));
   };
   coordinator.RideOut([&] { last = coordinator.lab().WatchStatus(id, show); },
                       [&] {
@@ -174,7 +176,7 @@ ExitCode ResultsCommand(const Options& options) {
   Coordinator coordinator(options.server);
   const std::string id = FindId(Resumed(coordinator), options.experiment);
   const Report report = ReportWithResults(coordinator, id);
-  const ExperimentStatus status = coordinator.lab().GetStatus(id);
+  const ExperimentStatus status = coordinator.lab().GetBriefStatus(id);
   PrintResults(coordinator, report, status, options);
   ThrowIfFailed(status);
   return Checked(report, options);
@@ -188,7 +190,7 @@ ExitCode ReportCommand(const Options& options) {
   Coordinator coordinator(options.server);
   const std::string id = FindId(Resumed(coordinator), options.experiment);
   const Report report = ReportWithResults(coordinator, id);
-  const ExperimentStatus status = coordinator.lab().GetStatus(id);
+  const ExperimentStatus status = coordinator.lab().GetBriefStatus(id);
   const std::string text =
       RenderReport(report, status.jobs, ReadStatistics(coordinator, report), format);
   if (file) {
@@ -243,6 +245,12 @@ ExitCode ListCommand(const Options& options) {
   return ExitCode::kDone;
 }
 
+ExitCode IdCommand(const Options& options) {
+  Coordinator coordinator(options.server);
+  Print(FindId(coordinator, options.experiment) + '\n');
+  return ExitCode::kDone;
+}
+
 ExitCode StatusCommand(const Options& options) {
   Coordinator coordinator(options.server);
   const ExperimentStatus status =
@@ -275,6 +283,15 @@ ExitCode ShowCommand(const Options& options) {
 ExitCode WorkersCommand(const Options& options) {
   Coordinator coordinator(options.server);
   Print(Render(WorkersTable(Resumed(coordinator).lab().ListWorkers()), options.format));
+  return ExitCode::kDone;
+}
+
+ExitCode WebCommand(const Options& options) {
+  Coordinator coordinator(options.server);
+  ServeLab(coordinator, options.port, [](const std::string& url) {
+    Print(url + '\n');
+    Say("the lab is at that address until Ctrl-C");
+  });
   return ExitCode::kDone;
 }
 

@@ -31,6 +31,7 @@ struct Options {
   int64_t count = 20;                         // Of `worst`.
   std::optional<std::string> report_file;     // Empty: standard output.
   std::optional<ReportFormat> report_format;  // Empty: by that file's extension, else HTML.
+  int port = 7462;                            // Of `web`.
   bool check = false;
   bool attempts = false;  // `status` lists attempts rather than jobs.
 };
@@ -46,12 +47,14 @@ ExitCode ReportCommand(const Options& options);
 ExitCode CompareCommand(const Options& options);
 ExitCode WorstCommand(const Options& options);
 ExitCode ListCommand(const Options& options);
+ExitCode IdCommand(const Options& options);
 ExitCode StatusCommand(const Options& options);
 ExitCode WatchCommand(const Options& options);
 ExitCode WaitCommand(const Options& options);
 ExitCode RetryCommand(const Options& options);
 ExitCode ShowCommand(const Options& options);
 ExitCode WorkersCommand(const Options& options);
+ExitCode WebCommand(const Options& options);
 ExitCode CancelCommand(const Options& options);
 ExitCode DrainCommand(const Options& options);
 ExitCode BackupCommand(const Options& options);

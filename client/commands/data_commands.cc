@@ -81,17 +81,18 @@ class DumpReceiver {
 
   void Show(const ExperimentStatus& status) {
     summary_ = status.summary;
+    WarnOfIdleCards(coordinator_, status, view_);
     if (summary_.finished()) return;
     coordinator_.EnsureWorker();
-    if (files_.total() == 0) return view_.Show(LiveLines(status), PlainLine(status));
+    if (files_.total() == 0)
+      return view_.Show(status.fraction, LiveLines(status), PlainLine(status));
     const std::string line =
         fmt::format("{} of {} received", BytesText(files_.written()), BytesText(files_.total()));
     std::vector<std::string> lines = LiveLines(status);
-    lines.push_back(fmt::format(
-        "{}  {}",
-        ProgressBar(static_cast<double>(files_.written()) / static_cast<double>(files_.total())),
-        line));
-    view_.Show(lines, fmt::format("{}; {}", line, PlainLine(status)));
+    const double received =
+        static_cast<double>(files_.written()) / static_cast<double>(files_.total());
+    lines.push_back(fmt::format("{}  {}", ProgressBar(received), line));
+    view_.Show(received, lines, fmt::format("{}; {}", line, PlainLine(status)));
   }
 
   Coordinator& coordinator_;

@@ -18,6 +18,7 @@ using namespace std::chrono_literals;
 constexpr std::chrono::milliseconds kRedrawInterval = 100ms;
 constexpr std::chrono::milliseconds kLongestPlainInterval = 30s;
 
+bool views_are_for_programs = false;
 std::string interrupt_advice;  // Set before the handler is installed.
 
 void OnInterrupt(int signal) {
@@ -32,14 +33,20 @@ void Say(std::string_view line) { std::fputs((Printable(line) + '\n').c_str(), s
 
 LiveView::LiveView() : terminal_(isatty(STDERR_FILENO) != 0 && Environment("TERM") != "dumb") {}
 
+void LiveView::WriteForPrograms() { views_are_for_programs = true; }
+
 std::string LiveView::Erasure() const {
   return lines_drawn_ == 0 ? "" : fmt::format("\r\x1b[{}A\x1b[J", lines_drawn_);
 }
 
-void LiveView::Show(const std::vector<std::string>& lines, const std::string& plain) {
+void LiveView::Show(double fraction, const std::vector<std::string>& lines,
+                    const std::string& plain) {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_draw_) return;
-  next_draw_ = now + (terminal_ ? kRedrawInterval : plain_interval_);
+  next_draw_ = now + (terminal_ || views_are_for_programs ? kRedrawInterval : plain_interval_);
+  if (views_are_for_programs) {
+    return fmt::print(stderr, "progress\t{:.4f}\t{}\n", fraction, Printable(plain));
+  }
   if (!terminal_) {
     plain_interval_ = std::min(2 * plain_interval_, kLongestPlainInterval);
     return Say(plain);

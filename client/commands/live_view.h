@@ -18,8 +18,12 @@ class LiveView {
   LiveView(const LiveView&) = delete;
   LiveView& operator=(const LiveView&) = delete;
 
+  // From now on every view writes lines of "progress", its fraction and `plain`, between tabs. No
+  // other line on standard error has a tab.
+  static void WriteForPrograms();
+
   // Shows `lines` on a terminal, or else `plain` if a line is due.
-  void Show(const std::vector<std::string>& lines, const std::string& plain);
+  void Show(double fraction, const std::vector<std::string>& lines, const std::string& plain);
   // Writes a line that stays.
   void Note(std::string_view line);
   void Clear();

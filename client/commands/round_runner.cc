@@ -47,12 +47,13 @@ std::vector<Report> RoundRunner::Finish(const std::string& stage,
   std::vector<std::string> ids;
   for (const PrepareJob& job : round) Call([&] { ids.push_back(Queue(job, resumes)); }, deadline);
   const auto show = [&](const ExperimentStatus& status) {
+    WarnOfIdleCards(coordinator_, status, view_);
     if (status.summary.finished()) return;
     if (HasPassed(deadline)) throw SearchEnds();
     coordinator_.EnsureWorker();
     workers_ = std::max(status.workers_online, 1);
     const std::string line = fmt::format("{}: {}", stage, PlainLine(status));
-    view_.Show({standing_, line}, line);
+    view_.Show(status.fraction, {standing_, line}, line);
   };
   try {
     for (const std::string& id : ids)

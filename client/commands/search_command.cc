@@ -1,7 +1,7 @@
 // `kvctl search`: the rounds, the file of the best so far, and the report on held-out samples.
 #include "client/commands/command_helpers.h"
 #include "client/commands/round_runner.h"
-#include "client/commands/token_reader.h"
+#include "client/connection/token_reader.h"
 #include "client/output/layer_choices.h"
 #include "client/output/phrases.h"
 #include "client/report/output_file.h"

@@ -47,7 +47,12 @@ bool TryToDrain(LabClient& lab, const std::string& rig) {
 Coordinator::Coordinator(const std::string& address)
     : local_(LocalLabUnless(address)), lab_(local_ ? local_->address : address) {
   // A remote one that is silent fails the first call, which says why.
-  if (Reach(local_ ? kLocalPatience : kRemotePatience) || !local_) return;
+  if (!local_) Reach(kRemotePatience);
+  EnsureServer();
+}
+
+void Coordinator::EnsureServer() {
+  if (!local_ || Reach(kLocalPatience)) return;
   Fail(ErrorKind::kUnavailable, "the local coordinator does not answer at {}; its log is {}",
        local_->address, local_->server.log().string());
 }

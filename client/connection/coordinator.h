@@ -24,7 +24,8 @@ class Coordinator {
       const std::function<void()>& calls, const std::function<void()>& on_lost = [] {},
       std::optional<std::chrono::steady_clock::time_point> give_up = {});
 
-  // These four do nothing unless the coordinator is local.
+  // These five do nothing unless the coordinator is local.
+  void EnsureServer();  // It may have left for idleness.
   // Call it before queueing work. A worker that was started with other settings in its environment
   // finishes its job, and is then replaced by one with this command's.
   void RenewWorker();

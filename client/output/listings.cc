@@ -128,20 +128,19 @@ std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format f
 TextTable WorkersTable(const std::vector<WorkerStatus>& workers) {
   TextTable table{{"name", "device", "state", "silent_seconds", "jobs_done", "experiment", "job",
                    "progress", "engine", "scripts", "memory_gib", "product_gflops",
-                   "attention_gflops"}};
+                   "attention_gflops", "peak_device_bytes", "peak_host_bytes", "notice"}};
   for (const WorkerStatus& status : workers) {
     const std::optional<JobKey>& job = status.job;
     const Capacity& capacity = status.worker.capacity;
-    const char* activity = job ? "busy" : "idle";
-    if (status.draining) activity = "draining";
     table.rows.push_back(
-        {status.worker.name, status.worker.device, status.online ? activity : "offline",
+        {status.worker.name, status.worker.device, StateName(status),
          static_cast<int64_t>(status.silent_seconds), status.jobs_done,
          job ? Cell(job->experiment_id) : Cell(), job ? Describe(*job) : "",
          ProgressCell(status.progress), status.worker.engine.substr(0, kEngineDigits),
          kTrustNames.at(static_cast<size_t>(status.worker.scripts)),
          Hundredths(static_cast<double>(capacity.memory_bytes) / (1 << 30)),
-         Hundredths(capacity.product_flops / 1e9), Hundredths(capacity.attention_flops / 1e9)});
+         Hundredths(capacity.product_flops / 1e9), Hundredths(capacity.attention_flops / 1e9),
+         status.peak_device_bytes, status.peak_host_bytes, status.worker.notice});
   }
   return table;
 }
@@ -152,19 +151,22 @@ std::string ProgressBar(double fraction) {
                      percent);
 }
 
-std::string Headline(const ExperimentStatus& status) {
+std::string TimePhrase(const ExperimentStatus& status) {
   const ExperimentSummary& summary = status.summary;
-  std::string line = fmt::format("{}: {}", Title(summary), Standing(summary));
   if (summary.finished()) {
-    if (!summary.started_ms || !summary.finished_ms) return line;
+    if (!summary.started_ms || !summary.finished_ms) return "";
     const auto elapsed_ms = static_cast<double>(*summary.finished_ms - *summary.started_ms);
-    return fmt::format("{} in {}", line, DurationText(elapsed_ms / 1000));
+    return "in " + DurationText(elapsed_ms / 1000);
   }
-  if (const std::string cause = WaitingFor(status); !cause.empty()) {
-    return fmt::format("{}, waiting for {}", line, cause);
-  }
-  if (status.seconds_left) line += fmt::format(", {} left", DurationText(*status.seconds_left));
-  return line;
+  if (const std::string cause = WaitingFor(status); !cause.empty()) return "waiting for " + cause;
+  return status.seconds_left ? DurationText(*status.seconds_left) + " left" : "";
+}
+
+std::string Headline(const ExperimentStatus& status) {
+  const std::string time = TimePhrase(status);
+  const char* separator = status.summary.finished() ? " " : ", ";
+  return fmt::format("{}: {}{}{}", Title(status.summary), Standing(status.summary),
+                     time.empty() ? "" : separator, time);
 }
 
 std::vector<std::string> LiveLines(const ExperimentStatus& status) {

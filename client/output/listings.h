@@ -28,6 +28,9 @@ std::string RenderFrozen(const StoredExperiment& stored);
 // "[#####     ]  50%"
 std::string ProgressBar(double fraction);
 
+// "in 3m 10s", "waiting for a worker", "40s left" or nothing.
+std::string TimePhrase(const ExperimentStatus& status);
+
 // Where the experiment stands, with the time left.
 std::string Headline(const ExperimentStatus& status);
 

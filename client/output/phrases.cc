@@ -68,6 +68,12 @@ std::string StateName(AttemptState state) {
   return kNames.at(static_cast<size_t>(state));
 }
 
+std::string StateName(const WorkerStatus& worker) {
+  if (!worker.online) return "offline";
+  if (worker.draining) return "draining";
+  return worker.job ? "busy" : "idle";
+}
+
 std::string Title(const ExperimentSummary& summary) {
   return fmt::format("experiment {} ({})", summary.id, summary.name);
 }
@@ -79,6 +85,10 @@ std::string Standing(const ExperimentSummary& summary) {
   if (jobs.failed > 0) text += fmt::format(", {} failed", jobs.failed);
   if (jobs.cancelled > 0) text += fmt::format(", {} cancelled", jobs.cancelled);
   return text;
+}
+
+std::string IdleCardLine(const WorkerIdentity& worker) {
+  return fmt::format("Warning: {} uses the CPU and not its card: {}", worker.name, worker.notice);
 }
 
 std::string ProgressText(const Progress& progress) {

@@ -24,11 +24,14 @@ std::string NeedlesText(const Needles& needles);
 std::string StateName(ExperimentState state);
 std::string StateName(JobState state);
 std::string StateName(AttemptState state);
+std::string StateName(const WorkerStatus& worker);
 
 // "experiment 3 (e22n)"
 std::string Title(const ExperimentSummary& summary);
 // "running, 7 of 61 jobs done, 1 failed"
 std::string Standing(const ExperimentSummary& summary);
+// Of a worker that has a notice.
+std::string IdleCardLine(const WorkerIdentity& worker);
 // The stage, running figures and memory peak of a job.
 std::string ProgressText(const Progress& progress);
 // Why the job or its last attempt failed; it has no message if neither did.

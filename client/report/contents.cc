@@ -13,9 +13,9 @@
 #include "client/output/stats_tables.h"
 #include "client/output/study.h"
 #include "client/report/answer_plots.h"
-#include "client/report/document.h"
 #include "client/report/front_plot.h"
 #include "client/report/heat_map.h"
+#include "client/report/html_document.h"
 #include "common/base/spelling.h"
 #include "common/experiment/rope_text.h"
 #include "common/experiment/sample_label.h"
@@ -343,6 +343,27 @@ void AddRerun(Document& document, const Report& report) {
 
 }  // namespace
 
+std::string ReportTitle(const ExperimentSummary& summary) {
+  return fmt::format("Experiment {}: {}", summary.id, summary.name);
+}
+
+void AddReportBody(Document& document, const Report& report, const std::vector<JobStatus>& jobs,
+                   const std::vector<ArmStatistics>& statistics) {
+  const Experiment& experiment = report.experiment;
+  if (!experiment.description.empty()) document.AddLines({experiment.description});
+  for (const ContextReport& context : report.contexts) {
+    document.AddVerdict(context.verdict, VerdictLine(experiment, context));
+  }
+  Lines notes = StudyNotes(report, jobs, /*with_arms=*/true);
+  for (const std::string& line : NoIntervalLines(statistics)) notes.push_back(line);
+  document.AddLines(notes);
+  for (const ContextReport& context : report.contexts) {
+    AddSection(document, SectionOf(report, context, statistics), statistics);
+  }
+  AddLayerChoices(document, report);
+  AddRerun(document, report);
+}
+
 std::string RenderReport(const Report& report, const std::vector<JobStatus>& jobs,
                          const std::vector<ArmStatistics>& statistics, ReportFormat format) {
   if (format == ReportFormat::kSvg) {
@@ -356,23 +377,11 @@ std::string RenderReport(const Report& report, const std::vector<JobStatus>& job
     }
     return SvgFile(drawings);
   }
-  const Experiment& experiment = report.experiment;
-  const std::string title = fmt::format("Experiment {}: {}", report.summary.id, experiment.name);
-  const auto document =
-      format == ReportFormat::kHtml ? MakeHtmlDocument(title) : MakeMarkdownDocument();
-  document->AddHeading(1, title);
-  if (!experiment.description.empty()) document->AddLines({experiment.description});
-  for (const ContextReport& context : report.contexts) {
-    document->AddVerdict(context.verdict, VerdictLine(experiment, context));
-  }
-  Lines notes = StudyNotes(report, jobs, /*with_arms=*/true);
-  for (const std::string& line : NoIntervalLines(statistics)) notes.push_back(line);
-  document->AddLines(notes);
-  for (const ContextReport& context : report.contexts) {
-    AddSection(*document, SectionOf(report, context, statistics), statistics);
-  }
-  AddLayerChoices(*document, report);
-  AddRerun(*document, report);
+  const std::unique_ptr<Document> document =
+      format == ReportFormat::kHtml ? std::make_unique<HtmlDocument>(ReportTitle(report.summary))
+                                    : MakeMarkdownDocument();
+  document->AddHeading(1, ReportTitle(report.summary));
+  AddReportBody(*document, report, jobs, statistics);
   return document->Text();
 }
 

@@ -27,9 +27,6 @@ class Document {
   virtual std::string Text() const = 0;
 };
 
-// One page that loads nothing and runs nothing. It is well-formed XML too.
-std::unique_ptr<Document> MakeHtmlDocument(const std::string& title);
-
 std::unique_ptr<Document> MakeMarkdownDocument();
 
 }  // namespace kvlab

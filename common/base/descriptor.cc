@@ -46,7 +46,12 @@ pid_t Spawn(std::vector<std::string> command, const std::vector<int>& descriptor
     const Descriptor& copy = copies.emplace_back(fcntl(descriptors[i], F_DUPFD_CLOEXEC, count));
     posix_spawn_file_actions_adddup2(&files, copy.get(), i);
   }
-  posix_spawn_file_actions_addclosefrom_np(&files, count);
+  // One by one, since a wheel must run on a glibc that is older than addclosefrom_np.
+  std::error_code unlisted;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", unlisted)) {
+    const int number = std::stoi(entry.path().filename());
+    if (number >= count) posix_spawn_file_actions_addclose(&files, number);
+  }
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -61,7 +66,7 @@ pid_t Spawn(std::vector<std::string> command, const std::vector<int>& descriptor
   for (size_t i = 0; i < command.size(); ++i) argv[i] = command[i].data();
   pid_t child = -1;
   const int error =
-      std::ranges::all_of(copies, &Descriptor::operator bool)
+      !unlisted && std::ranges::all_of(copies, &Descriptor::operator bool)
           ? posix_spawnp(&child, argv[0], &files, &attributes, argv.data(), environment)
           : EMFILE;
   posix_spawnattr_destroy(&attributes);

@@ -53,6 +53,7 @@ struct WorkerIdentity {
   std::string engine;  // A hash of the engine's sources, taken at build time.
   ScriptTrust scripts = ScriptTrust::kNone;
   Capacity capacity;
+  std::string notice;  // Why it is on the CPU though its machine has a card; else empty.
 };
 
 // All of a device's name but the card: its kind, its precision, and how its kernels depart from the

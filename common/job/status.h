@@ -103,6 +103,9 @@ struct WorkerStatus {
   std::optional<JobKey> job;
   std::optional<Progress> progress;
   bool draining = false;  // It leaves once its job has ended.
+  // The highest of its jobs, as in Usage.
+  int64_t peak_device_bytes = 0;
+  int64_t peak_host_bytes = 0;
 };
 
 struct StoredExperiment {

@@ -210,6 +210,9 @@ struct Source {
 };
 
 Source OpenSource(const std::string& name_or_file) {
+  if (name_or_file == "-") {
+    return {ReadText("/dev/stdin", kMostFileMib), "standard input", fs::current_path()};
+  }
   std::error_code ignored;
   const fs::path file = name_or_file;
   const bool exists = fs::exists(file, ignored);

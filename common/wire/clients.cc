@@ -121,6 +121,12 @@ ExperimentStatus LabClient::GetStatus(const std::string& experiment) {
   return FromProto(connection_->Call(&Lab::GetStatus, Naming(experiment)));
 }
 
+ExperimentStatus LabClient::GetBriefStatus(const std::string& experiment) {
+  v1::ExperimentRequest request = Naming(experiment);
+  request.set_brief(true);
+  return FromProto(connection_->Call(&Lab::GetStatus, request));
+}
+
 ExperimentStatus LabClient::WatchStatus(const std::string& experiment,
                                         const std::function<void(const ExperimentStatus&)>& show) {
   ExperimentStatus status;

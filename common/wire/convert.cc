@@ -217,7 +217,7 @@ KVLAB_FIELDS(Progress, stage, fraction, scored_tokens, mean_kl, top1, peak_devic
 
 KVLAB_FIELDS(JobKey, experiment_id, kind, sample, arm);
 KVLAB_FIELDS(Capacity, memory_bytes, product_flops, attention_flops);
-KVLAB_FIELDS(WorkerIdentity, id, name, device, engine, scripts, capacity);
+KVLAB_FIELDS(WorkerIdentity, id, name, device, engine, scripts, capacity, notice);
 KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, prepare, arm, probes, noise, restricted, dump);
 KVLAB_FIELDS(Offer, lease, drain);
 KVLAB_FIELDS(Outcome, prepared, arm, probes, noise, failure, dump);
@@ -230,7 +230,8 @@ KVLAB_FIELDS(Attempt, id, worker, device, state, started_ms, ended_ms, failure);
 KVLAB_FIELDS(JobStatus, id, key, state, attempts, progress, waiting_for, reused, failure);
 KVLAB_FIELDS(ExperimentStatus, summary, now_ms, fraction, seconds_left, workers_online, jobs,
              waiting_for);
-KVLAB_FIELDS(WorkerStatus, worker, online, silent_seconds, jobs_done, job, progress, draining);
+KVLAB_FIELDS(WorkerStatus, worker, online, silent_seconds, jobs_done, job, progress, draining,
+             peak_device_bytes, peak_host_bytes);
 KVLAB_FIELDS(StoredExperiment, summary, experiment);
 KVLAB_FIELDS(Change, summary, jobs);
 

@@ -30,7 +30,8 @@ class LabClient {
 
   std::vector<ExperimentSummary> ListExperiments();  // Oldest first.
   StoredExperiment GetExperiment(const std::string& experiment);
-  ExperimentStatus GetStatus(const std::string& experiment);  // With every job.
+  ExperimentStatus GetStatus(const std::string& experiment);       // With every job.
+  ExperimentStatus GetBriefStatus(const std::string& experiment);  // With the running and failed.
 
   // Calls `show` a few times a second, with the running and failed jobs only, until the experiment
   // has finished. Returns the last status, which `show` has also seen. `show` may throw to stop.

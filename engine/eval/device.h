@@ -19,6 +19,7 @@ struct Device {
   std::function<std::unique_ptr<Backend>()> open_precise;
   // The worst case of each fast kernel that was tried. One that failed is out of use.
   std::vector<Disagreement> kernel_checks;
+  std::string notice;  // Of a CPU that stands in for a card: why.
 };
 
 struct CudaChoice {

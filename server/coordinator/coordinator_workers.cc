@@ -170,8 +170,11 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
     just_defined_.push_back(job.experiment_id);
     FailUnfittedJobs(job.experiment_id);
   }
-  after_commit_.emplace_back([this, attempt, failure] {
-    roster_.Settle(attempt, failure);
+  Usage usage;
+  if (outcome.arm) usage = outcome.arm->usage;
+  if (outcome.probes) usage = outcome.probes->usage;
+  after_commit_.emplace_back([this, attempt, failure, usage] {
+    roster_.Settle(attempt, failure, usage);
     busy_ms_ = clock_.SteadyMs();
     if (failure) LogFailure(attempt, failure->message);
     if (failure || attempt.job.key.kind == JobKind::kPrepare) WakeWorkers();

@@ -10,6 +10,7 @@ namespace {
 constexpr size_t kMaxTextBytes = kMostTextMib << 20;
 constexpr size_t kMaxDefinitionBytes = 16 << 20;
 constexpr size_t kMaxLabelBytes = 255;
+constexpr size_t kMaxNoticeBytes = 8192;
 constexpr int kMaxPriority = 1000;
 constexpr double kMaxFlops = 1e21;
 
@@ -47,6 +48,7 @@ void CheckWorkerLimits(const WorkerIdentity& worker) {
   CheckSize("the worker's name", worker.name, kMaxLabelBytes);
   CheckSize("the worker's device name", worker.device, kMaxLabelBytes);
   CheckSize("the worker's engine hash", worker.engine, kMaxLabelBytes);
+  CheckSize("the worker's notice", worker.notice, kMaxNoticeBytes);
   const auto& [memory_bytes, product_flops, attention_flops] = worker.capacity;
   if (memory_bytes < 0) Refuse("the worker's memory is {} bytes; allowed: 0 or more", memory_bytes);
   for (const double rate : {product_flops, attention_flops}) {

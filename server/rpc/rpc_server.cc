@@ -91,10 +91,18 @@ class LabService final : public v1::Lab::Service {
     return Answer(calls_, [&] { *response = ToProto(coordinator_.Call(request->experiment())); }); \
   }
   KVLAB_BY_EXPERIMENT(GetExperiment, GetExperimentResponse)
-  KVLAB_BY_EXPERIMENT(GetStatus, ExperimentStatus)
   KVLAB_BY_EXPERIMENT(GetReport, Report)
   KVLAB_BY_EXPERIMENT(Retry, ChangeResponse)
   KVLAB_BY_EXPERIMENT(Cancel, ChangeResponse)
+
+  Status GetStatus(ServerContext* /*context*/, const v1::ExperimentRequest* request,
+                   v1::ExperimentStatus* response) override {
+    using enum Coordinator::Listing;
+    return Answer(calls_, [&] {
+      *response = ToProto(coordinator_.GetStatus(
+          request->experiment(), request->brief() ? kRunningAndFailedJobs : kAllJobs));
+    });
+  }
 
   Status WatchStatus(ServerContext* context, const v1::ExperimentRequest* request,
                      grpc::ServerWriter<v1::ExperimentStatus>* stream) override {

@@ -13,7 +13,8 @@ double Seconds(std::chrono::milliseconds time) {
 
 Candidate Roster::Greet(const WorkerIdentity& worker) {
   const std::lock_guard lock(mutex_);
-  const Member& member = Admit(worker);
+  Member& member = Admit(worker);
+  member.identity = worker;  // That of a stored attempt has no capacity or notice.
   return {worker, member.lacks, member.script_lacks};
 }
 
@@ -36,6 +37,7 @@ bool Roster::Renew(const std::string& worker_id, int64_t attempt_id, const Progr
   if (progress.steps != (hold.progress ? hold.progress->steps : 0))
     hold.advanced_ms = member->seen_ms;
   hold.progress = progress;
+  member->NotePeaks(progress.peak_device_bytes, progress.peak_host_bytes);
   return true;
 }
 
@@ -46,10 +48,12 @@ void Roster::NoteDelivery(const std::string& worker_id, int64_t attempt_id) {
   }
 }
 
-void Roster::Settle(const RunningAttempt& attempt, const std::optional<Failure>& failure) {
+void Roster::Settle(const RunningAttempt& attempt, const std::optional<Failure>& failure,
+                    const Usage& usage) {
   const std::lock_guard lock(mutex_);
   Member& member = Admit(attempt.worker);
   member.hold.reset();
+  member.NotePeaks(usage.peak_device_bytes, usage.peak_host_bytes);
   if (!failure) {
     ++member.jobs_done;
   } else if (failure->kind == ErrorKind::kNotHere) {
@@ -162,7 +166,9 @@ std::vector<WorkerStatus> Roster::Workers() const {
         .online = IsOnline(member),
         .silent_seconds = static_cast<double>(clock_.SteadyMs() - member.seen_ms) / 1000,
         .jobs_done = member.jobs_done,
-        .draining = draining_.contains(id)};
+        .draining = draining_.contains(id),
+        .peak_device_bytes = member.peak_device_bytes,
+        .peak_host_bytes = member.peak_host_bytes};
     if (member.hold) {
       status.job = member.hold->attempt.job.key;
       status.progress = member.hold->progress;
@@ -180,9 +186,9 @@ Roster::Member& Roster::Admit(const WorkerIdentity& worker) {
     std::erase_if(members_, [&](const auto& entry) {
       return entry.second.identity.name == worker.name && !IsOnline(entry.second);
     });
+    members_[worker.id].identity = worker;
   }
   Member& member = members_[worker.id];
-  member.identity = worker;
   member.seen_ms = clock_.SteadyMs();
   return member;
 }

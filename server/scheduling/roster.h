@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <map>
 #include <mutex>
@@ -62,7 +63,8 @@ class Roster {
   void NoteDelivery(const std::string& worker_id, int64_t attempt_id);
 
   // The worker has reported on its attempt.
-  void Settle(const RunningAttempt& attempt, const std::optional<Failure>& failure);
+  void Settle(const RunningAttempt& attempt, const std::optional<Failure>& failure,
+              const Usage& usage);
 
   // These attempts have ended without their workers' word.
   void Revoke(const RunningAttempt& attempt);
@@ -97,7 +99,14 @@ class Roster {
     int64_t seen_ms = 0;
     int64_t renewed_ms = 0;
     int64_t jobs_done = 0;
+    int64_t peak_device_bytes = 0;
+    int64_t peak_host_bytes = 0;
     std::optional<Hold> hold;
+
+    void NotePeaks(int64_t device_bytes, int64_t host_bytes) {
+      peak_device_bytes = std::max(peak_device_bytes, device_bytes);
+      peak_host_bytes = std::max(peak_host_bytes, host_bytes);
+    }
   };
 
   // These need the lock.

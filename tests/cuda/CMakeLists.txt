@@ -17,6 +17,9 @@ set_target_properties(cudnn_stand_in PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests")
 
 if(KVLAB_HAS_CUDA)
+  kvlab_test(cublas_loader_test
+    SOURCES cublas_loader_test.cc
+    LIBRARIES kvlab_cuda_backend CUDA::toolkit)
   find_path(CUDNN_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   if(CUDNN_INCLUDE_DIR)
     kvlab_library(cudnn_numbers OBJECT SOURCES cudnn_numbers.cc PRIVATE CUDA::toolkit)
@@ -37,7 +40,8 @@ endfunction()
 
 set(backend "${PROJECT_SOURCE_DIR}/engine/backend/cuda")
 file(GLOB kernels CONFIGURE_DEPENDS "${backend}/*.cu")
-kvlab_library(kvlab_cuda_shim_backend SOURCES "${backend}" ${kernels} EXCEPT "${backend}/no_cuda.cc"
+kvlab_library(kvlab_cuda_shim_backend SOURCES "${backend}" ${kernels}
+  EXCEPT "${backend}/cublas_loader.cc" "${backend}/no_cuda.cc"
   PUBLIC kvlab_backend PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 kvlab_compile_for_shim(kvlab_cuda_shim_backend)
 

@@ -33,9 +33,11 @@ class Failures : public testing::Test {
 };
 
 TEST_F(Failures, NoDriverIsUnavailable) {
-  shim::controls().has_driver = false;
+  shim::controls().driver_version = 0;
   EXPECT_EQ(OpeningError().kind(), ErrorKind::kUnavailable);
   EXPECT_THAT(OpeningError().what(), HasSubstr("driver is missing"));
+  shim::controls().driver_version = 12040;
+  EXPECT_THAT(OpeningError().what(), HasSubstr("goes up to CUDA 12, and this build needs 13"));
 }
 
 TEST_F(Failures, AnOldCardIsUnavailable) {

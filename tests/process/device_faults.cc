@@ -7,6 +7,13 @@
 #include "tests/cuda/shim/device.h"
 
 namespace kvlab {
+namespace {
+
+__attribute__((constructor)) void StageDriver() {
+  if (std::filesystem::exists("old-driver")) shim::controls().driver_version = 12040;
+}
+
+}  // namespace
 
 // These two take the place of the real checks, which are slow on the shim and have tests of their
 // own there.

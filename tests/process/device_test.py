@@ -32,6 +32,16 @@ class DeviceTest(LabTest):
                 _, log = self.run_program("kvlab-worker", "--self-check", *flags, status=status)
                 self.assertIn(cause, log.splitlines()[-1])
 
+    def test_a_card_that_cannot_be_used_is_named_to_whoever_runs_an_experiment(self):
+        self.start_server()
+        self.write("old-driver", "")
+        self.start(WORKER_ON_SHIM, "--name", "unlucky")
+        self.start_worker("cardless")
+        wait_for("both workers", lambda: len(self.table("workers")) == 2)
+        _, said = self.finish(self.start_kvctl("run", SMALL, *BRIEF))
+        (warning,) = (line for line in said.splitlines() if "not its card" in line)
+        self.assertRegex(warning, "unlucky uses the CPU .* driver goes up to CUDA 12")
+
     def test_a_device_that_disagrees_takes_no_jobs(self):
         self.start_server()
         self.kvctl("submit", SMALL)
@@ -129,12 +139,12 @@ class DeviceTest(LabTest):
                 delta=0.25 * float(expected["value"]) + 0.002,
             )
 
-    def test_standalone_program_needs_only_the_c_library_and_cublas(self):
+    def test_standalone_program_needs_only_the_c_library(self):
         dynamic = subprocess.check_output(["readelf", "-d", BIN / "kvlab-standalone"], text=True)
         needed = [line for line in dynamic.splitlines() if "(NEEDED)" in line]
         self.assertTrue(needed)
         for line in needed:
-            self.assertRegex(line, r"\[(libc|libm|libcublas|libcublasLt|ld-linux[^.]*)\.so")
+            self.assertRegex(line, r"\[(libc|libm|ld-linux[^.]*)\.so")
 
     def test_standalone_program_says_what_it_cannot_fetch(self):
         _, log = self.run_program(STANDALONE_ON_SHIM, "run", "e22n", status=2)

@@ -1,5 +1,6 @@
 """A base class for tests that run kvctl, kvlab-server and kvlab-worker in a folder of their own."""
 
+import contextlib
 import os
 import re
 import signal
@@ -47,6 +48,27 @@ class LabTest(unittest.TestCase):
             "OMP_NUM_THREADS": "2",
             "OMP_WAIT_POLICY": "passive",
         }
+        self.addCleanup(self.end_daemons)
+
+    def daemons(self):
+        """The ids of the live processes that kvctl started for this test, by role."""
+        ours = f"KVLAB_HOME={self.home}\0".encode()
+        alive = {}
+        for file in self.home.glob("run/*.pid"):
+            with contextlib.suppress(OSError, ValueError):
+                pid = int(file.read_text())
+                if ours in Path(f"/proc/{pid}/environ").read_bytes():
+                    alive[file.stem] = pid
+        return alive
+
+    def end_daemons(self):
+        for pid in self.daemons().values():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        self.wait_until_daemons_leave()
+
+    def wait_until_daemons_leave(self):
+        wait_for("the daemons to leave", lambda: not self.daemons())
 
     def start(self, program, *arguments, stdout=None):
         """Starts a program that ends with the test. Its `log` is the file of its standard error."""
@@ -103,8 +125,8 @@ class LabTest(unittest.TestCase):
         """What kvctl says as it exits with 2."""
         return self.finish(self.start_kvctl(*arguments), 2)[1]
 
-    def table(self, *arguments):
-        return rows(self.kvctl(*arguments, "--format", "tsv"))
+    def table(self, *arguments, status=0):
+        return rows(self.kvctl(*arguments, "--format", "tsv", status=status))
 
     def run_tsv(self, experiment, *overrides):
         """Computes every figure anew, so that no test is satisfied by an earlier result."""

@@ -1,8 +1,5 @@
 """With no coordinator named, kvctl starts one and a worker, which leave when idle."""
 
-import contextlib
-import os
-import signal
 import unittest
 from pathlib import Path
 
@@ -10,30 +7,6 @@ from lab import DATA, GRIDS, SMALL, LabTest, figures, wait_for
 
 
 class LocalModeTest(LabTest):
-    def setUp(self):
-        super().setUp()
-        self.addCleanup(self.end_daemons)
-
-    def daemons(self):
-        """The ids of the live processes that kvctl started for this test, by role."""
-        ours = f"KVLAB_HOME={self.home}\0".encode()
-        alive = {}
-        for file in self.home.glob("run/*.pid"):
-            with contextlib.suppress(OSError, ValueError):
-                pid = int(file.read_text())
-                if ours in Path(f"/proc/{pid}/environ").read_bytes():
-                    alive[file.stem] = pid
-        return alive
-
-    def end_daemons(self):
-        for pid in self.daemons().values():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        self.wait_until_daemons_leave()
-
-    def wait_until_daemons_leave(self):
-        wait_for("the daemons to leave", lambda: not self.daemons())
-
     def test_plan_asks_the_local_worker_and_queues_nothing(self):
         self.assertRegex(self.kvctl("plan", SMALL), r"Jobs: 11 (?s:.*)full speed(?s:.*)Time: about")
         self.assertIn("| signed ", self.kvctl("plan", SMALL, "--format", "markdown"))

@@ -25,6 +25,7 @@ COMMANDS = (
     "results 1 --table tokens --arms v2 --format tsv",
     "results 2 --table bars --format tsv",
     "results 3 --format json",
+    "results answers --format json",
     "compare 1:v2 2:q4 --format tsv",
     "compare 1:v2 2:q4 --format json",
     "worst 1:script --count 3 --format tsv",
@@ -73,6 +74,8 @@ class ReleasesTest(LabTest):
         self.kvctl("run", "study.toml")
         self.kvctl("run", "--extend", "study", "more.toml", status=2)
         self.kvctl("run", "study.toml", "--smoke", "--arms", "v2")
+        if (release / "answers.toml").exists():
+            self.kvctl("run", "answers.toml")
         worker.terminate()
         self.finish(worker)
         self.kvctl("submit", "study.toml", "--priority", "3")

@@ -341,6 +341,18 @@ TEST_F(CoordinatorTest, StatusHasLiveFiguresAndTheTimeLeft) {
   EXPECT_FALSE(lab_->ListWorkers().at(0).online);
 }
 
+TEST_F(CoordinatorTest, AWorkersPeaksAreTheHighestOfItsHeartbeatsAndResults) {
+  SubmitAndPrepare();
+  const Lease first = Take();
+  lab_->Heartbeat("w", first.attempt_id, {.peak_device_bytes = 700, .peak_host_bytes = 20});
+  Outcome outcome = good_;
+  outcome.arm->usage = {.peak_device_bytes = 500, .peak_host_bytes = 30};
+  Finish(first, outcome);
+  lab_->Heartbeat("w", Take().attempt_id, {.peak_device_bytes = 1, .peak_host_bytes = 1});
+  EXPECT_EQ(lab_->ListWorkers().at(0).peak_device_bytes, 700);
+  EXPECT_EQ(lab_->ListWorkers().at(0).peak_host_bytes, 30);
+}
+
 TEST_F(CoordinatorTest, IsIdleOnlyWithNoJobAndNoClient) {
   const auto idle_after = [&](std::chrono::seconds time) {
     clock_.Advance(time);

@@ -62,9 +62,13 @@ Device ChooseDevice(const DeviceChoice& choice) {
   }
   try {
     if (std::optional<Device> card = OpenFreeCard(choice)) return std::move(*card);
+  } catch (const NoCard& error) {
+    spdlog::info("using the CPU: {}", error.what());
+    return CheckedCpu(std::move(cpu), choice);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnavailable) throw;
-    spdlog::info("using the CPU: {}", error.what());
+    spdlog::warn("using the CPU: {}", error.what());
+    cpu.notice = error.what();
     return CheckedCpu(std::move(cpu), choice);
   }
   Fail(ErrorKind::kUnavailable,

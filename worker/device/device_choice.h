@@ -14,7 +14,7 @@ struct DeviceChoice {
 };
 
 // "auto" is the first free GPU. On a machine with no GPU that works it is the CPU, with the reason
-// logged.
+// logged, and in its notice if there is a card.
 Device ChooseDevice(const DeviceChoice& choice);
 
 }  // namespace kvlab

@@ -80,7 +80,7 @@ class JobLoop {
         options_(options),
         stop_(std::move(stop)),
         queue_(options.server, {RandomId(), options.name, executor.DeviceName(), options.engine,
-                                Trust(options), options.capacity}) {}
+                                Trust(options), options.capacity, options.notice}) {}
 
   LoopEnd Run() {
     while (const std::optional<Lease> lease = NextLease()) {

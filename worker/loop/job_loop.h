@@ -17,6 +17,7 @@ struct LoopOptions {
   std::string name;
   std::string engine;  // EngineHash()
   Capacity capacity;
+  std::string notice;  // As in WorkerIdentity.
   ModelRoots model_roots;
   bool remote_server = false;  // Then `model_roots` binds every job, not only restricted ones.
   bool allow_scripts = false;  // Also those of restricted jobs, and of a remote server.

@@ -24,4 +24,4 @@ set_source_files_properties(${quantizers} PROPERTIES COMPILE_OPTIONS -fmad=false
 kvlab_library(kvlab_cuda_backend
   SOURCES . ${kernels} ${quantizers} EXCEPT no_cuda.cc
   PUBLIC kvlab_backend
-  PRIVATE CUDA::cublas CUDA::cudart_static OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+  PRIVATE CUDA::cudart_static OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

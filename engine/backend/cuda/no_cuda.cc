@@ -1,15 +1,12 @@
 // Takes the place of this folder's other sources in a build without CUDA.
 
-#include "common/base/error.h"
 #include "engine/backend/cuda/cards.h"
 #include "engine/backend/cuda/cuda_backend.h"
 
 namespace kvlab {
 namespace {
 
-[[noreturn]] void FailWithoutCuda() {
-  Fail(ErrorKind::kUnavailable, "no CUDA device: kvlab was built without a CUDA toolkit");
-}
+[[noreturn]] void FailWithoutCuda() { throw NoCard("kvlab was built without a CUDA toolkit"); }
 
 }  // namespace
 

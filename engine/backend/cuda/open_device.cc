@@ -9,14 +9,21 @@ namespace {
 
 int DeviceCount() {
   int count = 0;
-  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    // CUDA calls a missing driver an insufficient one.
-    Fail(ErrorKind::kUnavailable, "no CUDA device: {}",
-         status == cudaErrorInsufficientDriver
-             ? "the NVIDIA driver is missing, or too old for this build's toolkit"
-             : cudaGetErrorString(status));
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return count;
+  // CUDA calls a missing driver an insufficient one.
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+    throw NoCard("the NVIDIA driver is missing");
   }
-  return count;
+  if (status == cudaErrorNoDevice) throw NoCard(cudaGetErrorString(status));
+  if (status == cudaErrorInsufficientDriver) {
+    Fail(ErrorKind::kUnavailable,
+         "no CUDA device: the NVIDIA driver goes up to CUDA {}, and this build needs {}; update "
+         "the driver, or build kvlab with that toolkit",
+         driver / 1000, CUDART_VERSION / 1000);
+  }
+  Fail(ErrorKind::kUnavailable, "no CUDA device: {}", cudaGetErrorString(status));
 }
 
 cudaDeviceProp Describe(int device) {

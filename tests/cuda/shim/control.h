@@ -28,8 +28,8 @@ struct CudnnControls {
 };
 
 struct Controls {
-  bool has_driver = true;
-  int architecture = 86;  // There is code for 80 and later.
+  int driver_version = 13000;  // 0: there is no driver.
+  int architecture = 86;       // There is code for 80 and later.
   int64_t memory_bytes = int64_t{10} << 30;
   // These count down, so 1 is the next and 0 is never. The launch loses the context when it runs.
   int failing_allocation = 0;

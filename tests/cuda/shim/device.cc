@@ -36,7 +36,7 @@ void Fault(std::string_view message) {
 }
 
 cudaError_t StandingError() {
-  if (!controls().has_driver) return cudaErrorInsufficientDriver;
+  if (controls().driver_version < CUDART_VERSION) return cudaErrorInsufficientDriver;
   return lost ? cudaErrorLaunchFailure : cudaSuccess;
 }
 
@@ -68,6 +68,8 @@ const char* cudaGetErrorString(cudaError_t error) {
       return "invalid configuration argument";
     case cudaErrorInsufficientDriver:
       return "CUDA driver version is insufficient for CUDA runtime version";
+    case cudaErrorNoDevice:
+      return "no CUDA-capable device is detected";
     case cudaErrorInvalidDevice:
       return "invalid device ordinal";
     case cudaErrorNoKernelImageForDevice:
@@ -82,14 +84,21 @@ const char* cudaGetErrorString(cudaError_t error) {
 
 cudaError_t cudaGetLastError() { return std::exchange(shim::last_error, shim::StandingError()); }
 
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = shim::controls().driver_version;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
-  if (!shim::controls().has_driver) return shim::Report(cudaErrorInsufficientDriver);
+  if (shim::controls().driver_version < CUDART_VERSION)
+    return shim::Report(cudaErrorInsufficientDriver);
   *count = 1;
   return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
-  if (!shim::controls().has_driver) return shim::Report(cudaErrorInsufficientDriver);
+  if (shim::controls().driver_version < CUDART_VERSION)
+    return shim::Report(cudaErrorInsufficientDriver);
   return shim::Report(device == 0 ? cudaSuccess : cudaErrorInvalidDevice);
 }
 

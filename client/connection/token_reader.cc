@@ -1,4 +1,4 @@
-#include "client/commands/token_reader.h"
+#include "client/connection/token_reader.h"
 
 #include <set>
 #include <tuple>

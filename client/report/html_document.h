@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "client/report/document.h"
+
+namespace kvlab {
+
+// <tag class="style">text</tag>
+std::string Element(std::string_view tag, std::string_view text, std::string_view style = "");
+
+// One page, which is well-formed XML too. It loads nothing and runs nothing, unless it is given the
+// path of a `script` on its own server.
+class HtmlDocument : public Document {
+ public:
+  // Given a cell's row, column and escaped text, returns the markup that stands there.
+  using Decorate = std::function<std::string(size_t, size_t, std::string)>;
+
+  explicit HtmlDocument(std::string title, std::string script = "")
+      : title_(std::move(title)), script_(std::move(script)) {}
+
+  void AddHeading(int level, const std::string& text) override;
+  void AddVerdict(Verdict verdict, const std::string& text) override;
+  void AddLines(const std::vector<std::string>& lines) override;
+  void AddTable(const TextTable& table) override { AddTable(table, nullptr); }
+  void AddFile(const std::string& caption, const std::string& contents) override;
+  bool ShowsPlots() const override { return true; }
+  void AddPlot(const std::string& caption, const Drawing& drawing) override;
+  std::string Text() const override;
+
+  // The callers of these two escape any text that they put in.
+  void AddTable(const TextTable& table, const Decorate& decorate);
+  void AddMarkup(std::string_view markup) { body_ += markup; }
+
+  const std::string& body() const { return body_; }
+
+ private:
+  void AddFigure(const std::string& caption, const std::string& markup);
+
+  std::string title_;
+  std::string script_;
+  std::string body_;
+};
+
+}  // namespace kvlab

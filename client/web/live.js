@@ -1,0 +1,55 @@
+// Keeps a page of `kvctl web` up to date. The server renders everything; this only fetches the same
+// page again and replaces what differs, so that the scroll position and a selection stay.
+"use strict";
+
+const PAUSE_MS = 2000;
+const PATIENCE_MS = 10000;
+
+// Stands above the last figures, which it dims.
+function showTrouble(text) {
+  let line = document.getElementById("trouble");
+  if (!line) {
+    line = Object.assign(document.createElement("p"), { id: "trouble", className: "verdict FAIL" });
+    line.setAttribute("role", "alert");
+    document.body.prepend(line);
+  }
+  if (line.textContent !== text) line.textContent = text;
+}
+
+function patch(shown, fresh) {
+  if (shown.isEqualNode(fresh)) return;
+  if (!shown.hasChildNodes() || !shown.cloneNode().isEqualNode(fresh.cloneNode())) {
+    shown.replaceWith(fresh);
+    return;
+  }
+  const [before, after] = [[...shown.childNodes], [...fresh.childNodes]];
+  after.forEach((node, i) => (i < before.length ? patch(before[i], node) : shown.append(node)));
+  before.slice(after.length).forEach((node) => node.remove());
+}
+
+async function refresh() {
+  const late = setTimeout(showTrouble, PATIENCE_MS, "The coordinator has not answered yet.");
+  try {
+    const response = await fetch(location.href);
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    const trouble = fresh.getElementById("trouble");
+    if (trouble) return showTrouble(trouble.textContent);
+    document.getElementById("trouble")?.remove();
+    document.title = fresh.title;
+    patch(document.body, fresh.body);
+  } catch {
+    showTrouble("kvctl web is away. This page goes on when it is back.");
+  } finally {
+    clearTimeout(late);
+  }
+}
+
+// A page that is slow to make is asked for less often, and a hidden one not at all.
+async function keepFresh() {
+  const start = performance.now();
+  if (!document.hidden) await refresh();
+  const took = Math.min(performance.now() - start, PATIENCE_MS / 2);
+  setTimeout(keepFresh, Math.max(PAUSE_MS, 3 * took));
+}
+
+setTimeout(keepFresh, PAUSE_MS);

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "client/connection/coordinator.h"
+
+// The pages of `kvctl web`, as whole HTML documents. They change nothing in the lab.
+namespace kvlab {
+
+inline constexpr const char* kLiveScriptPath = "/live.js";
+inline constexpr const char* kExperimentsPath = "/experiments/";  // An id follows.
+
+// Callable from any thread. Each method throws the Error of a call that fails.
+class LabPages {
+ public:
+  explicit LabPages(Coordinator& coordinator) : coordinator_(coordinator) {}
+
+  // The rigs, the latest failures, and a page of the experiments, counted from 1.
+  std::string Overview(int64_t page);
+  // Its progress, the jobs that run or went wrong, and its report so far.
+  std::string OfExperiment(const std::string& id);
+
+ private:
+  struct Rendered {
+    std::string standing;  // What its experiment had come to.
+    std::string markup;
+  };
+
+  LabClient& Lab();
+  std::string ResultsMarkup(const ExperimentSummary& summary);
+
+  Coordinator& coordinator_;
+  std::mutex starting_;
+  std::mutex rendering_;
+  std::map<int64_t, Rendered> rendered_;  // By id. A report reads every token, so a few are kept.
+};
+
+// Stands for a page that could not be made.
+std::string TroublePage(const std::string& cause);
+
+}  // namespace kvlab

@@ -1,0 +1,37 @@
+# What a wheel holds beside python/kvlab: the programs, and every library that they load but glibc's.
+install(TARGETS kvctl kvlab-server kvlab-worker DESTINATION kvlab/bin)
+install(DIRECTORY examples experiments DESTINATION "${SKBUILD_DATA_DIR}/share/kvlab"
+  PATTERN __pycache__ EXCLUDE PATTERN .ipynb_checkpoints EXCLUDE)
+install(PROGRAMS deploy/worker.sbatch DESTINATION "${SKBUILD_DATA_DIR}/share/kvlab")
+
+find_program(PATCHELF patchelf REQUIRED)
+install(CODE "set(patchelf [[${PATCHELF}]])")
+install(CODE [[
+  function(patchelf)
+    execute_process(COMMAND "${patchelf}" ${ARGN}
+      OUTPUT_VARIABLE said OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+    set(said "${said}" PARENT_SCOPE)
+  endfunction()
+
+  set(package "${CMAKE_INSTALL_PREFIX}/kvlab")
+  set(built "$<TARGET_FILE:kvctl>" "$<TARGET_FILE:kvlab-server>" "$<TARGET_FILE:kvlab-worker>")
+  file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${built} RESOLVED_DEPENDENCIES_VAR libraries
+    PRE_EXCLUDE_REGEXES "^/" "^ld-linux" "^lib(anl|c|dl|m|pthread|resolv|rt|util)\\.so")
+  file(MAKE_DIRECTORY "${package}/lib")
+  foreach(library IN LISTS libraries)
+    cmake_path(GET library FILENAME name)
+    file(COPY_FILE "${library}" "${package}/lib/${name}")  # A wheel has no links.
+  endforeach()
+  file(GLOB files "${package}/bin/*" "${package}/lib/*")
+  foreach(file IN LISTS files)
+    # RPATH and not RUNPATH, so that a cluster's LD_LIBRARY_PATH puts nothing in their place.
+    patchelf(--force-rpath --set-rpath "$ORIGIN/../lib" "${file}")
+    # conda-forge's SQLiteCpp names SQLite by its path.
+    patchelf(--print-needed "${file}")
+    string(REGEX MATCHALL "/[^\n]+" paths "${said}")
+    foreach(path IN LISTS paths)
+      patchelf(--print-soname "${path}")
+      patchelf(--replace-needed "${path}" "${said}" "${file}")
+    endforeach()
+  endforeach()
+]])

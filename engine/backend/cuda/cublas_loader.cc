@@ -1,0 +1,87 @@
+#include "engine/backend/cuda/cublas_loader.h"
+
+#include <cublas_v2.h>
+#include <dlfcn.h>
+
+#include "common/base/error.h"
+
+namespace kvlab::cuda {
+
+void* OpenCublas(const std::string& file) {
+  void* library = dlopen(file.c_str(), RTLD_NOW);
+  if (library == nullptr) {
+    Fail(
+        ErrorKind::kUnavailable,
+        "cuBLAS {} cannot be loaded ({}); beside kvlab's wheel, `pip install 'kvlab[cuda]'` brings "
+        "it, or else put its folder on LD_LIBRARY_PATH",
+        CUBLAS_VER_MAJOR, dlerror());
+  }
+  return library;
+}
+
+namespace {
+
+void* CublasFunction(const char* name) {
+  static void* const kLibrary = OpenCublas(fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR));
+  void* function = dlsym(kLibrary, name);
+  if (function == nullptr) Fail(ErrorKind::kUnavailable, "this cuBLAS has no {}", name);
+  return function;
+}
+
+template <typename Result = cublasStatus_t, typename... Arguments>
+Result CallCublas(const char* name, Arguments... arguments) {
+  return reinterpret_cast<Result (*)(Arguments...)>(CublasFunction(name))(arguments...);
+}
+
+}  // namespace
+}  // namespace kvlab::cuda
+
+using kvlab::cuda::CallCublas;
+
+// With C linkage, a signature that differs from the header's does not compile.
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+const char* cublasGetStatusString(cublasStatus_t status) {
+  return CallCublas<const char*>(__func__, status);
+}
+
+cublasStatus_t cublasCreate(cublasHandle_t* handle) { return CallCublas(__func__, handle); }
+
+cublasStatus_t cublasDestroy(cublasHandle_t handle) { return CallCublas(__func__, handle); }
+
+cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
+  return CallCublas(__func__, handle, stream);
+}
+
+cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
+  return CallCublas(__func__, handle, workspace, bytes);
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  return CallCublas(__func__, handle, mode);
+}
+
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_turn,
+                            cublasOperation_t b_turn, int m, int n, int k, const void* alpha,
+                            const void* a, cudaDataType a_type, int a_leading, const void* b,
+                            cudaDataType b_type, int b_leading, const void* beta, void* c,
+                            cudaDataType c_type, int c_leading, cublasComputeType_t sum_type,
+                            cublasGemmAlgo_t algorithm) {
+  return CallCublas(__func__, handle, a_turn, b_turn, m, n, k, alpha, a, a_type, a_leading, b,
+                    b_type, b_leading, beta, c, c_type, c_leading, sum_type, algorithm);
+}
+
+cublasStatus_t cublasGemmStridedBatchedEx(
+    cublasHandle_t handle, cublasOperation_t a_turn, cublasOperation_t b_turn, int m, int n, int k,
+    const void* alpha, const void* a, cudaDataType a_type, int a_leading, long long a_stride,
+    const void* b, cudaDataType b_type, int b_leading, long long b_stride, const void* beta,
+    void* c, cudaDataType c_type, int c_leading, long long c_stride, int batches,
+    cublasComputeType_t sum_type, cublasGemmAlgo_t algorithm) {
+  return CallCublas(__func__, handle, a_turn, b_turn, m, n, k, alpha, a, a_type, a_leading,
+                    a_stride, b, b_type, b_leading, b_stride, beta, c, c_type, c_leading, c_stride,
+                    batches, sum_type, algorithm);
+}
+
+}  // extern "C"
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,84 @@
+"""kvctl's commands. A keyword is the flag of that name: `context=[512, 1024]`, `smoke=True`."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from kvlab._experiment import Experiment, as_source
+from kvlab._kvctl import Error, Flag, kvctl
+from kvlab._results import Comparison, Dump, Results, frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def submit(experiment: Experiment, **overrides: Flag) -> int:
+    """Queues a built-in's name, a path, a stored experiment's id or a dict. Returns its id."""
+    with TemporaryDirectory(prefix="kvlab-") as scripts:
+        word, text = as_source(experiment, Path(scripts))
+        return int(kvctl("submit", [word], overrides, text))
+
+
+def run(experiment: Experiment, **overrides: Flag) -> Results:
+    """submit(), and then wait()."""
+    return wait(submit(experiment, **overrides), server=overrides.get("server"))
+
+
+def results(experiment: int | str = "", *, server: Flag = None) -> Results:
+    """What there is of an id, of a name's latest run, or of the latest experiment."""
+    return Results(int(kvctl("id", [experiment], {"server": server})), server)
+
+
+def wait(experiment: int | str = "", *, server: Flag = None) -> Results:
+    """Shows progress until it ends, and raises Error unless every job is done.
+
+    An interrupt leaves it running.
+    """
+    found = results(experiment, server=server)
+    try:
+        kvctl("watch", [found.id], {"server": server})
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(f"kvlab.wait({found.id}) waits again; kvlab.cancel({found.id}) stops it")
+        raise
+    except Error as error:
+        if "shows the traceback" in str(error):
+            jobs = json.loads(kvctl("status", [found.id], {"server": server, "format": "json"}))
+            error.add_note(next((job["detail"] for job in jobs if job["detail"]), "").rstrip())
+        raise
+    return found
+
+
+def cancel(experiment: int | str, *, server: Flag = None) -> None:
+    kvctl("cancel", [experiment], {"server": server})
+
+
+def compare(a: str, b: str, *, server: Flag = None) -> Comparison:
+    """Each is ARM of the latest experiment, ID:ARM or NAME:ARM."""
+    return Comparison.of(a, b, server)
+
+
+def search(
+    experiment: Experiment, *, output: str | os.PathLike[str] = "best.toml", **flags: Flag
+) -> DataFrame:
+    """Writes the winner to `output`, and returns the table of the held-out run.
+
+    The scripts of a dict's functions are written beside it, since it may name them.
+    """
+    word, text = as_source(experiment, Path(output).absolute().parent)
+    flags = {**flags, "output": output, "format": "json"}
+    return frame(json.loads(kvctl("search", [word], flags, text)))
+
+
+def dump(
+    experiment: Experiment, *, output: str | os.PathLike[str] | None = None, **flags: Flag
+) -> Dump:
+    """One span's queries, keys and values. Its files are kept only if `output` names a folder."""
+    with TemporaryDirectory(prefix="kvlab-") as scratch:
+        word, text = as_source(experiment, Path(scratch))
+        folder = Path(scratch, "dump") if output is None else Path(output)
+        kvctl("dump", [word], {**flags, "output": folder}, text)
+        return Dump.of(folder)

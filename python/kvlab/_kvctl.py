@@ -1,0 +1,108 @@
+"""Runs kvctl, and turns its flags, progress and errors into Python's."""
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+
+from kvlab._programs import BIN, environment
+from kvlab._progress import ProgressBar
+
+Word = str | int | float | os.PathLike[str]
+Flag = Word | Iterable[Word] | bool | None
+
+BAD_INPUT = 2
+REPEATED_FLAGS = ("--text", "--calibration")  # Other flags take a list between commas.
+ERROR_MARK = "kvctl: "
+
+
+class Error(Exception):
+    """What kvctl said as it failed. `exit_code` is 2 for bad input, and else usually 1."""
+
+    def __init__(self, message: str, exit_code: int = BAD_INPUT, output: str = "") -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+        self.output = output  # What it had printed.
+
+
+def spell(word: object) -> str:
+    if isinstance(word, float) and word.is_integer():
+        return str(int(word))  # As 1e6 may be written for a count.
+    return os.fspath(word) if isinstance(word, os.PathLike) else str(word)
+
+
+def spell_flags(flags: Mapping[str, Flag]) -> Iterator[str]:
+    for name, value in flags.items():
+        flag = "--" + name.rstrip("_").replace("_", "-")
+        if value is None or value is False:
+            continue
+        if value is True:
+            yield flag
+            continue
+        many = isinstance(value, Iterable) and not isinstance(value, str)
+        words = (
+            [spell(w) for w in value] if isinstance(value, Iterable) and many else [spell(value)]
+        )
+        for word in words if flag in REPEATED_FLAGS and words else [",".join(words)]:
+            yield from (flag, word)
+
+
+def relay(lines: Iterable[str], bar: ProgressBar) -> str:
+    """Passes on kvctl's standard error, but for a last line that is an error, which it returns."""
+    error = ""
+    for line in lines:
+        if error:
+            bar.say(error)
+        line, error = line.rstrip("\n"), ""
+        if line.startswith("progress\t"):
+            _, fraction, text = line.split("\t", 2)
+            bar.show(float(fraction), text)
+        elif line.startswith(ERROR_MARK):
+            error = line
+        elif line:
+            bar.say(line)
+    return error.removeprefix(ERROR_MARK)
+
+
+def kvctl(command: str, words: Iterable[Word], flags: Mapping[str, Flag], stdin: str = "") -> str:
+    """Returns its standard output. An interrupt does to it what Ctrl-C does, and is raised."""
+    line = [str(BIN / "kvctl"), "--progress-lines", command, *spell_flags(flags)]
+    line += ["--", *map(spell, words)]
+    with (
+        tempfile.TemporaryFile("w+", encoding="utf-8") as given,
+        tempfile.TemporaryFile("w+", encoding="utf-8") as printed,
+        closing(ProgressBar()) as bar,
+    ):
+        given.write(stdin)
+        given.seek(0)
+        with subprocess.Popen(
+            line,
+            stdin=given,
+            stdout=printed,
+            stderr=subprocess.PIPE,
+            env=environment(),
+            encoding="utf-8",
+            errors="replace",
+        ) as process:
+            assert process.stderr is not None
+            try:
+                error = relay(process.stderr, bar)
+            except BaseException:
+                process.send_signal(signal.SIGINT)
+                relay(process.stderr, bar)
+                raise
+        printed.seek(0)
+        output = printed.read()
+    if process.returncode != 0:
+        failure = Error(
+            error or f"kvctl ended with {process.returncode}", process.returncode, output
+        )
+        if blamed := re.match(r"standard input:(\d+):", error):
+            failure.add_note(
+                "That line of the dict, as TOML: " + stdin.split("\n")[int(blamed[1]) - 1]
+            )
+        raise failure
+    return output

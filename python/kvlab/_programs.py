@@ -1,0 +1,44 @@
+"""Starts the programs that lie in this package.
+
+Each `kvctl` command imports the whole package, so it imports numpy and pandas only on use.
+"""
+
+import importlib.util
+import os
+import signal
+import sys
+from pathlib import Path
+
+import certifi
+
+BIN = Path(__file__).parent / "bin"
+
+
+def environment() -> dict[str, str]:
+    """This process's, with what the programs should take from this Python installation."""
+    # The bundled libcurl knows only where the machine that built it kept its certificates.
+    defaults = {"KVLAB_PYTHON": sys.executable, "SSL_CERT_FILE": certifi.where()}
+    variables = {**os.environ, **{k: v for k, v in defaults.items() if not os.environ.get(k)}}
+    nvidia = importlib.util.find_spec("nvidia")
+    roots = nvidia.submodule_search_locations if nvidia else None
+    if folders := [str(f) for root in roots or () for f in sorted(Path(root).glob("*/lib"))]:
+        folders.append(variables.get("LD_LIBRARY_PATH", ""))
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+    return variables
+
+
+def become(program: str) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited.
+    os.execve(BIN / program, [str(BIN / program), *sys.argv[1:]], environment())
+
+
+def kvctl() -> None:
+    become("kvctl")
+
+
+def server() -> None:
+    become("kvlab-server")
+
+
+def worker() -> None:
+    become("kvlab-worker")

@@ -1,0 +1,130 @@
+"""What the commands return."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kvlab._kvctl import Error, Flag, kvctl
+from kvlab._progress import in_notebook
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from pandas import DataFrame
+
+# How kvctl ends after it has printed all that there is of an experiment with a failed job.
+FAILED_JOB = " failed in "
+
+
+def frame(rows: list[dict[str, Any]]) -> DataFrame:
+    import pandas
+
+    table = pandas.DataFrame(rows)
+    return table.astype({name: float for name in table.columns[table.isna().all()]})
+
+
+def lazy_table(name: str) -> cached_property[DataFrame]:
+    return cached_property(lambda results: results.table(name))
+
+
+class Results:
+    """An experiment's tables, each read when it is first used. A notebook shows its plots too."""
+
+    def __init__(self, id: int, server: Flag = None) -> None:
+        self.id = id
+        self._server = os.environ.get("KVLAB_SERVER", "") if server is None else server
+
+    arms = lazy_table("arms")
+    spans = lazy_table("spans")
+    bars = lazy_table("bars")
+    probes = lazy_table("probes")
+    stats = lazy_table("stats")
+    layers = lazy_table("layers")
+    tokens = lazy_table("tokens")
+
+    @cached_property
+    def verdicts(self) -> DataFrame:
+        """A row for each context and recall depth."""
+        return frame(json.loads(self._print("results", format="json"))["verdicts"])
+
+    def table(self, name: str, arms: Iterable[str] | None = None) -> DataFrame:
+        """Reads a table anew. `arms` narrows `stats` and `tokens`, which can be large."""
+        import pandas
+
+        # JSON and not TSV, where a token such as " -" gets a guard against spreadsheets.
+        if rows := json.loads(self._print("results", table=name, arms=arms, format="json")):
+            return frame(rows)
+        header = self._print("results", table=name, arms=arms, format="tsv").partition("\n")[0]
+        return pandas.DataFrame(columns=header.split())
+
+    def compare(self, a: str, b: str) -> Comparison:
+        """Holds one of its arms against another."""
+        return Comparison.of(f"{self.id}:{a}", f"{self.id}:{b}", self._server)
+
+    def __repr__(self) -> str:
+        return self._print("results").rstrip()
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        if not in_notebook():
+            return print(self)
+        table = self._print("results", format="markdown")
+        display({"text/markdown": table, "text/plain": table}, raw=True)
+        display({"image/svg+xml": self._print("report", format="svg")}, raw=True)
+
+    def _print(self, command: str, **flags: Flag) -> str:
+        try:
+            return kvctl(command, [self.id], {**flags, "server": self._server})
+        except Error as error:
+            if not error.output or FAILED_JOB not in str(error):
+                raise
+            return error.output
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    spans: DataFrame
+    summary: DataFrame  # A row for each context and recall depth.
+    notes: list[str]
+    text: str  # Markdown.
+
+    @staticmethod
+    def of(a: str, b: str, server: Flag) -> Comparison:
+        parts = json.loads(kvctl("compare", [a, b], {"server": server, "format": "json"}))
+        text = kvctl("compare", [a, b], {"server": server, "format": "markdown"})
+        return Comparison(frame(parts["spans"]), frame(parts["summary"]), parts["notes"], text)
+
+    def __repr__(self) -> str:
+        return self.text.rstrip()
+
+    def _repr_markdown_(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True, eq=False)
+class Dump:
+    """`layers[3]["keys"]` is the file layer3/keys.npy. A change to an array stays in memory."""
+
+    tokens: NDArray[Any] = field(repr=False)
+    layers: dict[int, dict[str, NDArray[Any]]] = field(repr=False)
+    settings: dict[str, Any]
+
+    @staticmethod
+    def of(folder: Path) -> Dump:
+        """Maps the files, so the arrays outlive them and take memory only as they are read."""
+        import numpy
+
+        layers = {
+            int(layer.name.removeprefix("layer")): {
+                file.stem: numpy.load(file, mmap_mode="c") for file in sorted(layer.glob("*.npy"))
+            }
+            for layer in folder.glob("layer[0-9]*")
+        }
+        settings = json.loads((folder / "dump.json").read_bytes())
+        return Dump(numpy.load(folder / "tokens.npy"), dict(sorted(layers.items())), settings)

@@ -1,0 +1,15 @@
+# Tests of the wheel as pip installs it. It is built with this build's settings, in a folder as deep
+# as this one's, so that the compiler cache has every object.
+set(run "${CMAKE_CURRENT_SOURCE_DIR}/run")
+add_test(NAME python.install COMMAND "${run}" "${PROJECT_BINARY_DIR}" install
+  "--config-settings=cmake.define.CMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}"
+  "--config-settings=cmake.define.KVLAB_CUDA=${KVLAB_CUDA}"
+  "--config-settings=cmake.define.KVLAB_UNITY=${KVLAB_UNITY}"
+  "--config-settings=cmake.define.KVLAB_WERROR=${KVLAB_WERROR}")
+set_tests_properties(python.install PROPERTIES LABELS python TIMEOUT 1800 FIXTURES_SETUP wheel)
+
+foreach(name api notebook script wheel)
+  add_test(NAME python.${name} COMMAND "${run}" "${PROJECT_BINARY_DIR}"
+    "${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py" --verbose)
+  set_tests_properties(python.${name} PROPERTIES LABELS python TIMEOUT 900 FIXTURES_REQUIRED wheel)
+endforeach()
