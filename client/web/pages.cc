@@ -39,6 +39,11 @@ std::string Meter(double fraction) {
                      PercentText(fraction, 0));
 }
 
+std::string TimeCell(const ExperimentStatus& status) {
+  const std::string phrase = TimePhrase(status);
+  return status.summary.finished() && !phrase.empty() ? "ended " + phrase : phrase;
+}
+
 Cell BytesCell(int64_t bytes) { return bytes > 0 ? Cell(Rounded{BytesText(bytes)}) : Cell(); }
 
 void AddRigs(HtmlDocument& page, const std::vector<WorkerStatus>& rigs) {
@@ -99,7 +104,7 @@ void AddExperimentRows(HtmlDocument& page, Summaries shown, LabClient& lab) {
       fractions[table.rows.size()] = status.fraction;
     }
     table.rows.push_back({summary.id, summary.name, Standing(status.summary), "",
-                          summary.state == ExperimentState::kQueued ? "" : TimePhrase(status),
+                          summary.state == ExperimentState::kQueued ? "" : TimeCell(status),
                           summary.model, TimeText(summary.submitted_ms)});
   }
   page.AddTable(table, [&](size_t row, size_t column, const std::string& text) {
@@ -198,7 +203,7 @@ std::string LabPages::OfExperiment(const std::string& id) {
   // In a box, so that the report keeps its place among the page's elements as jobs come and go.
   document.AddMarkup(
       fmt::format("<div><nav>{}{}{}</nav>\n", summary.finished() ? "" : Meter(status.fraction),
-                  Element("span", Standing(summary)), Element("span", TimePhrase(status))));
+                  Element("span", Standing(summary)), Element("span", TimeCell(status))));
   AddRunningJobs(document, status.jobs);
   document.AddMarkup("</div>\n");
   document.AddMarkup(ResultsMarkup(summary));

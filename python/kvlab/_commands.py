@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from kvlab._experiment import Experiment, as_source
-from kvlab._kvctl import Error, Flag, kvctl
+from kvlab._kvctl import Error, Flag, Word, kvctl
 from kvlab._results import Comparison, Dump, Results, frame
 
 if TYPE_CHECKING:
@@ -28,12 +29,12 @@ def run(experiment: Experiment, **overrides: Flag) -> Results:
     return wait(submit(experiment, **overrides), server=overrides.get("server"))
 
 
-def results(experiment: int | str = "", *, server: Flag = None) -> Results:
+def results(experiment: Word = "", *, server: Flag = None) -> Results:
     """What there is of an id, of a name's latest run, or of the latest experiment."""
     return Results(int(kvctl("id", [experiment], {"server": server})), server)
 
 
-def wait(experiment: int | str = "", *, server: Flag = None) -> Results:
+def wait(experiment: Word = "", *, server: Flag = None) -> Results:
     """Shows progress until it ends, and raises Error unless every job is done.
 
     An interrupt leaves it running.
@@ -52,7 +53,7 @@ def wait(experiment: int | str = "", *, server: Flag = None) -> Results:
     return found
 
 
-def cancel(experiment: int | str, *, server: Flag = None) -> None:
+def cancel(experiment: Word, *, server: Flag = None) -> None:
     kvctl("cancel", [experiment], {"server": server})
 
 
@@ -77,6 +78,8 @@ def dump(
     experiment: Experiment, *, output: str | os.PathLike[str] | None = None, **flags: Flag
 ) -> Dump:
     """One span's queries, keys and values. Its files are kept only if `output` names a folder."""
+    if isinstance(experiment, Mapping) and "arm" not in {str(key).lower() for key in experiment}:
+        experiment = {**experiment, "arm": [{"name": "unquantized"}]}
     with TemporaryDirectory(prefix="kvlab-") as scratch:
         word, text = as_source(experiment, Path(scratch))
         folder = Path(scratch, "dump") if output is None else Path(output)

@@ -2,14 +2,14 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from kvlab._kvctl import Error, Word
-from kvlab._script import script_of
+from kvlab._script import Function, script_of, warn_of_shared_state
 
-Experiment = str | int | os.PathLike[str] | Mapping[str, Any]
+Experiment = Word | Mapping[str, Any]
 
 
 def as_source(experiment: Experiment, scripts: Path) -> tuple[Word, str]:
@@ -18,35 +18,51 @@ def as_source(experiment: Experiment, scripts: Path) -> tuple[Word, str]:
 
     if not isinstance(experiment, Mapping):
         return experiment, ""
-    return "-", tomli_w.dumps(plain(experiment, (), scripts))
+    writer = DictWriter(scripts)
+    text = tomli_w.dumps(writer.plain(experiment, ()))
+    warn_of_shared_state(writer.functions)
+    return "-", text
 
 
-def plain(value: Any, keys: tuple[str, ...], scripts: Path) -> Any:
-    """`value`, which lies under `keys`, in the types of TOML."""
-    if callable(value) and keys[-1] in ("keys", "values"):
-        value = {"script": value}
-    if isinstance(value, Mapping):
-        table = dict(value)
-        if callable(table.get("script")):
-            hooks = {"score" if keys[-1:] == ("evict",) else "quantize": table["script"]}
-            if "fit" in table and "quantize" in hooks:
-                hooks["fit"] = table.pop("fit")
-            table["script"] = write_script(hooks, scripts)
-        return {str(key): plain(item, (*keys, str(key)), scripts) for key, item in table.items()}
-    if hasattr(value, "tolist"):  # Of numpy, pandas or torch.
-        value = value.tolist()
-    if isinstance(value, list | tuple | range):
-        return [plain(item, keys, scripts) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if not isinstance(value, str | int | float):
-        raise Error(f"{'.'.join(keys)} is a {type(value).__name__}, which it cannot be in a file")
-    return value
+class DictWriter:
+    def __init__(self, scripts: Path) -> None:
+        self.scripts = scripts
+        self.functions: list[Function] = []
 
+    def plain(self, value: Any, keys: tuple[str, ...]) -> Any:
+        """`value` in the types of TOML. It lies under `keys`, which are in lower case."""
+        if callable(value) and (
+            keys[-1] in ("keys", "values", "as") or keys[:-1] == ("quantizer",)
+        ):
+            value = {"script": value}
+        if isinstance(value, Mapping):
+            table = self.with_script({str(key): item for key, item in value.items()}, keys)
+            return {key: self.plain(item, (*keys, key.lower())) for key, item in table.items()}
+        if hasattr(value, "tolist"):  # Of numpy, pandas or torch.
+            value = value.tolist()
+        if isinstance(value, list | tuple | range):
+            return [self.plain(item, keys) for item in value]
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if callable(value):
+            raise Error(
+                f"{'.'.join(keys)} is a function; one stands for a quantizer, or alone as a "
+                "`script`, or beside that as its `fit`"
+            )
+        if not isinstance(value, str | int | float):
+            raise Error(f"{'.'.join(keys)} is a {type(value).__name__}, which TOML does not have")
+        return value
 
-def write_script(hooks: Mapping[str, Callable[..., Any]], folder: Path) -> Path:
-    source = script_of(hooks).encode()
-    name = getattr(next(iter(hooks.values())), "__name__", "script").strip("<>")
-    file = folder / f"{name}-{hashlib.sha256(source).hexdigest()[:8]}.py"
-    file.write_bytes(source)
-    return file
+    def with_script(self, table: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+        key_of = {key.lower(): key for key, item in table.items() if callable(item)}
+        if "script" not in key_of or keys == ("quantizer",):
+            return table
+        hooks = {"score" if keys[-1:] == ("evict",) else "quantize": table[key_of["script"]]}
+        if "fit" in key_of and "quantize" in hooks:
+            hooks["fit"] = table.pop(key_of["fit"])
+        self.functions += hooks.values()
+        source = script_of(hooks).encode()
+        name = getattr(table[key_of["script"]], "__name__", "script").strip("<>")
+        file = self.scripts / f"{name}-{hashlib.sha256(source).hexdigest()[:8]}.py"
+        file.write_bytes(source)
+        return {**table, key_of["script"]: file}

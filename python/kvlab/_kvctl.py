@@ -7,11 +7,12 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from typing import Any, SupportsIndex
 
 from kvlab._programs import BIN, environment
 from kvlab._progress import ProgressBar
 
-Word = str | int | float | os.PathLike[str]
+Word = str | SupportsIndex | float | os.PathLike[str]
 Flag = Word | Iterable[Word] | bool | None
 
 BAD_INPUT = 2
@@ -29,25 +30,22 @@ class Error(Exception):
 
 
 def spell(word: object) -> str:
-    if isinstance(word, float) and word.is_integer():
-        return str(int(word))  # As 1e6 may be written for a count.
+    if isinstance(word, SupportsIndex) or (isinstance(word, float) and word.is_integer()):
+        return str(int(word))  # Results stand for their id, and 1e6 may be written for a count.
     return os.fspath(word) if isinstance(word, os.PathLike) else str(word)
 
 
 def spell_flags(flags: Mapping[str, Flag]) -> Iterator[str]:
-    for name, value in flags.items():
+    for name, given in flags.items():
         flag = "--" + name.rstrip("_").replace("_", "-")
-        if value is None or value is False:
-            continue
+        value: Any = given.tolist() if given is not None and hasattr(given, "tolist") else given
         if value is True:
             yield flag
-            continue
-        many = isinstance(value, Iterable) and not isinstance(value, str)
-        words = (
-            [spell(w) for w in value] if isinstance(value, Iterable) and many else [spell(value)]
-        )
-        for word in words if flag in REPEATED_FLAGS and words else [",".join(words)]:
-            yield from (flag, word)
+        elif value is not None and value is not False:
+            is_list = isinstance(value, Iterable) and not isinstance(value, str)
+            words = [spell(word) for word in (value if is_list else [value])]
+            for word in words if flag in REPEATED_FLAGS and words else [",".join(words)]:
+                yield from (flag, word)
 
 
 def relay(lines: Iterable[str], bar: ProgressBar) -> str:
@@ -70,7 +68,8 @@ def relay(lines: Iterable[str], bar: ProgressBar) -> str:
 def kvctl(command: str, words: Iterable[Word], flags: Mapping[str, Flag], stdin: str = "") -> str:
     """Returns its standard output. An interrupt does to it what Ctrl-C does, and is raised."""
     line = [str(BIN / "kvctl"), "--progress-lines", command, *spell_flags(flags)]
-    line += ["--", *map(spell, words)]
+    if arguments := [spell(word) for word in words]:
+        line += ["--", *arguments]
     with (
         tempfile.TemporaryFile("w+", encoding="utf-8") as given,
         tempfile.TemporaryFile("w+", encoding="utf-8") as printed,

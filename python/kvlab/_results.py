@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,34 +27,53 @@ def frame(rows: list[dict[str, Any]]) -> DataFrame:
     return table.astype({name: float for name in table.columns[table.isna().all()]})
 
 
-def lazy_table(name: str) -> cached_property[DataFrame]:
-    return cached_property(lambda results: results.table(name))
+class Table:
+    """An attribute of Results that is read anew until the experiment is done, and then kept."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, results: Results, owner: type) -> DataFrame:
+        if results is None:  # As help() asks.
+            return self
+        is_final = results.done
+        table = results.table(self.name)
+        if is_final:
+            vars(results)[self.name] = table
+        return table
 
 
 class Results:
-    """An experiment's tables, each read when it is first used. A notebook shows its plots too."""
+    """An experiment's tables, each read on use. A notebook shows its plots too."""
 
     def __init__(self, id: int, server: Flag = None) -> None:
         self.id = id
         self._server = os.environ.get("KVLAB_SERVER", "") if server is None else server
+        self._done = False
 
-    arms = lazy_table("arms")
-    spans = lazy_table("spans")
-    bars = lazy_table("bars")
-    probes = lazy_table("probes")
-    stats = lazy_table("stats")
-    layers = lazy_table("layers")
-    tokens = lazy_table("tokens")
+    arms = Table()
+    spans = Table()
+    bars = Table()
+    probes = Table()
+    stats = Table()
+    layers = Table()
+    tokens = Table()
+    verdicts = Table()  # A row for each context and recall depth.
 
-    @cached_property
-    def verdicts(self) -> DataFrame:
-        """A row for each context and recall depth."""
-        return frame(json.loads(self._print("results", format="json"))["verdicts"])
+    @property
+    def done(self) -> bool:
+        """Whether every job is."""
+        if not self._done:
+            listed = json.loads(kvctl("list", [], {"server": self._server, "format": "json"}))
+            self._done = (self.id, "done") in ((row["id"], row["state"]) for row in listed)
+        return self._done
 
     def table(self, name: str, arms: Iterable[str] | None = None) -> DataFrame:
         """Reads a table anew. `arms` narrows `stats` and `tokens`, which can be large."""
         import pandas
 
+        if name == "verdicts":
+            return frame(json.loads(self._print("results", format="json"))[name])
         # JSON and not TSV, where a token such as " -" gets a guard against spreadsheets.
         if rows := json.loads(self._print("results", table=name, arms=arms, format="json")):
             return frame(rows)
@@ -65,6 +83,9 @@ class Results:
     def compare(self, a: str, b: str) -> Comparison:
         """Holds one of its arms against another."""
         return Comparison.of(f"{self.id}:{a}", f"{self.id}:{b}", self._server)
+
+    def __index__(self) -> int:
+        return self.id
 
     def __repr__(self) -> str:
         return self._print("results").rstrip()

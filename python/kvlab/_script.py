@@ -8,149 +8,179 @@ import ast
 import builtins
 import contextlib
 import functools
+import itertools
 import math
-import subprocess
-import sys
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping
 from types import FunctionType, ModuleType
 from typing import Any, NoReturn
 
-from kvlab._definition import find_definition, names_in, rename
+from kvlab._definition import changed_names, find_definition, names_in, outer_names, rename
+from kvlab._installed import home_of, is_installed
 from kvlab._kvctl import Error
 
+Function = Callable[..., Any]
+Variable = tuple[int, str]  # The id of the module's names or the cell that holds it, and its name.
+
 HOOKS = ("quantize", "fit", "score")
+HIDDEN_LOOKUPS = ("eval", "exec", "globals")
 MOST_ARRAY_VALUES = 128 * 128
-IS_INSTALLED = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
+CACHED_FUNCTION = type(functools.cache(len))
 
 
-def script_of(hooks: Mapping[str, Callable[..., Any]]) -> str:
+def script_of(hooks: Mapping[str, Function]) -> str:
     """Raises Error, naming the first thing that cannot go into a script."""
-    script = Script()
-    for hook, function in hooks.items():
-        script.trail = [getattr(function, "__name__", hook)]
-        try:
-            script.define(hook, function)
-        except RecursionError:
-            script.refuse("a value that holds itself", "make it inside the function")
-    return "\n\n".join([*script.imports, *script.statements]) + "\n"
+    script = Script(hooks, shared=Script(hooks).met_twice)
+    return "\n\n".join([*dict.fromkeys(script.imports), *script.statements]) + "\n"
+
+
+def warn_of_shared_state(functions: Iterable[Function]) -> None:
+    """Here they would see each other's changes, and on a worker they do not."""
+    scripts = [Script({"quantize": function}) for function in dict.fromkeys(functions)]
+    for writer, reader in itertools.permutations(scripts, 2):
+        for state in writer.changed.keys() & {*reader.names, *reader.met}:
+            warnings.warn(
+                f"`{writer.trail[0]}` changes `{writer.changed[state]}`, but `{reader.trail[0]}` "
+                "has a copy of its own on a worker",
+                stacklevel=2,
+            )
 
 
 class Script:
-    def __init__(self) -> None:
+    """`shared` has the ids of the lists, dicts, sets and arrays that are met twice."""
+
+    def __init__(self, hooks: Mapping[str, Function], shared: Collection[int] = ()) -> None:
         self.imports: list[str] = []
         self.statements: list[str] = []
-        self.trail: list[str] = []  # The names that led to what is being written.
         self.taken = {*HOOKS, *vars(builtins)}
-        self.names: dict[tuple[str, int], str] = {}  # By the user's name and the value's id.
-        self.containers: dict[int, str] = {}  # So that two names of one list stay so.
-        self.alive: list[object] = []  # So that no id is used twice.
-        self.installed = functools.cache(self.ask_if_installed)
+        self.names: dict[Variable, str] = {}
+        self.changed: dict[Variable | int, str] = {}  # Variables and containers, with their names.
+        self.met: dict[int, object] = {}  # Containers, kept so that no id is used twice.
+        self.met_twice: set[int] = set()
+        self.shared = dict.fromkeys(shared, "")  # With their names, once they have them.
+        for hook, function in hooks.items():
+            self.trail = [getattr(function, "__name__", hook)]  # What led to the present value.
+            try:
+                self.define(hook, function)
+            except RecursionError:
+                self.refuse("a value that holds itself", "make it inside the function")
 
     def refuse(self, what: str, advice: str) -> NoReturn:
         path = ", which uses ".join(f"`{name}`" for name in self.trail)
         raise Error(f"{path}, {what}, cannot travel to a worker; {advice}")
 
-    @staticmethod
-    def ask_if_installed(module: str) -> bool:
-        """A worker's Python has neither this folder on its path nor what was added to it here."""
-        command = [sys.executable, "-P", "-c", IS_INSTALLED, module.partition(".")[0]]
-        return module != "__main__" and subprocess.run(command, capture_output=True).returncode == 0
+    def take_name(self, wish: str) -> str:
+        choices = itertools.chain([wish], (f"{wish}__{n}" for n in itertools.count(2)))
+        name = next(choice for choice in choices if choice not in self.taken)
+        self.taken.add(name)
+        return name
 
-    def bind(self, name: str, value: object) -> str:
-        """Defines it once. Returns its name in the script, which is `name` unless that is taken."""
-        if (name, id(value)) not in self.names:
-            own = name if name not in self.taken else f"{name}__{len(self.names)}"
-            self.taken.add(own)
-            self.names[name, id(value)] = own
-            self.alive.append(value)
+    def bind(self, name: str, value: object, holder: object = None) -> str:
+        """Defines a variable once, and returns its name in the script."""
+        variable = id(value if holder is None or isinstance(value, ModuleType) else holder), name
+        if variable not in self.names:
+            self.names[variable] = self.take_name(name)
             self.trail.append(name)
-            self.define(own, value)
+            self.define(self.names[variable], value)
             self.trail.pop()
-        return self.names[name, id(value)]
+        return self.names[variable]
 
     def define(self, name: str, value: Any) -> None:
         if isinstance(value, ModuleType):
-            if not self.installed(value.__name__):
+            if not is_installed(value.__name__):
                 self.refuse("a module that is not installed", "import its functions by name")
             self.imports.append(f"import {value.__name__} as {name}")
-        elif home := self.home_of(value):
-            self.imports.append(f"from {home} import {value.__name__} as {name}")
+        elif callable(value) and (home := self.import_of(value)):
+            self.imports.append(f"{home} as {name}")
         elif isinstance(value, FunctionType):
             self.define_function(name, value)
         else:
-            self.statements.append(
-                f"{name} = {self.containers.get(id(value)) or self.spell(value)}"
-            )
-            if isinstance(value, list | dict | set) or hasattr(value, "dtype"):
-                self.containers.setdefault(id(value), name)
+            self.statements.append(f"{name} = {self.spell(value)}")
 
-    def home_of(self, value: Any) -> str | None:
-        """The installed module that has it under its own name."""
-        if not callable(value) or not hasattr(value, "__name__"):
-            return None
-        module: str = getattr(value, "__module__", None) or "numpy"  # Older ufuncs name none.
-        found = getattr(sys.modules.get(module), value.__name__, None) is value
-        return module if found and self.installed(module) else None
+    def import_of(self, value: object) -> str | None:
+        name = getattr(value, "__name__", self.trail[-1])
+        home = home_of(value, name)
+        return home and f"from {home} import {name}"
 
     def define_function(self, name: str, function: FunctionType) -> None:
-        code = function.__code__
-        definition = find_definition(code)
+        definition = find_definition(function.__code__)
         if definition is None:
             self.refuse(
                 "a function whose source is gone or has changed",
-                "define it in a cell or a file, or load that again",
+                "run the cell that defines it, or reload its file and import it again",
             )
         if attributes := sorted(vars(function).keys() - {"__wrapped__"}):
             self.refuse(f"a function with the attribute {attributes[0]}", "make that a variable")
 
-        scope = dict(function.__globals__)
-        for free, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            scope.pop(free, None)
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        scope = {k: v for k, v in function.__globals__.items() if k not in cells}
+        for free, cell in cells.items():
             with contextlib.suppress(ValueError):  # It has no value yet.
                 scope[free] = cell.cell_contents
-        assigned = names_in(definition, "STORE_GLOBAL")
+        changed, assigned = changed_names(definition), names_in(definition, "STORE_GLOBAL")
         attribute_names = names_in(definition, "LOAD_ATTR", "LOAD_METHOD")
-        for used in names_in(definition, "LOAD_GLOBAL", "STORE_GLOBAL"):
+        for used in outer_names(definition):
+            holder = cells.get(used, function.__globals__)
             if used in scope:
-                rename(definition, used, self.bind(used, scope[used]))
+                rename(definition, used, self.bind(used, scope[used], holder))
                 self.import_submodules(scope[used], attribute_names)
+                if used in changed:
+                    self.changed[(id(holder), used) if used in assigned else id(scope[used])] = used
+            elif used in HIDDEN_LOOKUPS:
+                self.trail.append(used)
+                self.refuse("a way to hide names", "use them directly")
             elif used not in assigned and used not in vars(builtins):
                 self.trail.append(used)
                 self.refuse("a name with no value", "run the cell that defines it")
 
-        # Defaults have the values that they had when it was defined.
-        arguments = definition.args
-        names = [argument.arg for argument in arguments.posonlyargs + arguments.args]
-        defaults = function.__defaults__ or ()
-        pairs = zip(names[len(names) - len(defaults) :], defaults, strict=True)
-        arguments.defaults = [self.default(*pair) for pair in pairs]
-        given = function.__kwdefaults__ or {}
-        arguments.kw_defaults = [
-            self.default(argument.arg, given[argument.arg]) if argument.arg in given else None
-            for argument in arguments.kwonlyargs
-        ]
+        self.set_defaults(definition.args, function)
         if isinstance(definition, ast.Lambda):
             self.statements.append(f"{name} = {ast.unparse(definition)}")
         else:
             definition.name = name
             self.statements.append(ast.unparse(definition))
 
-    def default(self, name: str, value: object) -> ast.expr:
-        self.trail.append(name)
-        text = self.spell(value)
-        self.trail.pop()
-        return ast.parse(text, mode="eval").body
+    def set_defaults(self, arguments: ast.arguments, function: FunctionType) -> None:
+        """To the values that they had when it was defined."""
+
+        def default(argument: ast.arg, value: object) -> ast.expr:
+            self.trail.append(argument.arg)
+            text = self.spell(value)
+            self.trail.pop()
+            return ast.parse(text, mode="eval").body
+
+        positional, values = arguments.posonlyargs + arguments.args, function.__defaults__ or ()
+        arguments.defaults = list(map(default, positional[len(positional) - len(values) :], values))
+        named = function.__kwdefaults__ or {}
+        arguments.kw_defaults = [
+            default(a, named[a.arg]) if a.arg in named else None for a in arguments.kwonlyargs
+        ]
 
     def import_submodules(self, module: object, attribute_names: list[str]) -> None:
-        """`import scipy` need not bring scipy.linalg."""
+        """`import xml` does not bring xml.dom."""
         for attribute in attribute_names if isinstance(module, ModuleType) else ():
-            name = f"{getattr(module, '__name__', '')}.{attribute}"
-            if name in sys.modules:
+            inner = vars(module).get(attribute)
+            name = f"{vars(module)['__name__']}.{attribute}"
+            if isinstance(inner, ModuleType) and inner.__name__ == name:
                 self.imports.append(f"__import__({name!r})")
-                self.import_submodules(sys.modules[name], attribute_names)
+                self.import_submodules(inner, attribute_names)
 
-    def spell(self, value: Any) -> str:
-        """An expression that has this value."""
+    def spell(self, value: object) -> str:
+        """An expression for it, which is the same object each time if it can be changed."""
+        if not isinstance(value, list | dict | set) and not getattr(value, "shape", ()):
+            return self.expression(value)
+        if id(value) in self.met:
+            self.met_twice.add(id(value))
+        self.met[id(value)] = value
+        if id(value) not in self.shared:
+            return self.expression(value)
+        if not self.shared[id(value)]:
+            text = self.expression(value)
+            self.shared[id(value)] = self.take_name("shared_")
+            self.statements.append(f"{self.shared[id(value)]} = {text}")
+        return self.shared[id(value)]
+
+    def expression(self, value: Any) -> str:
         import numpy
 
         kind = type(value)
@@ -165,9 +195,14 @@ class Script:
             items = [self.spell(item) for item in value]
             text = f"[{', '.join(items if kind in (list, tuple) else sorted(items))}]"
             return text if kind is list else f"{kind.__name__}({text})"
+        if kind is slice:
+            return f"slice(*{self.expression([value.start, value.stop, value.step])})"
         if kind is functools.partial:
-            function, *rest = map(self.spell, (kind, value.func, value.args, value.keywords))
-            return "{}({}, *{}, **{})".format(function, *rest)
+            parts = map(self.expression, (kind, value.func, value.args, value.keywords))
+            return "{}({}, *{}, **{})".format(*parts)
+        if kind is CACHED_FUNCTION:
+            parts = map(self.expression, (functools.lru_cache, value.cache_parameters()))
+            return "{}(**{})({})".format(*parts, self.expression(value.__wrapped__))
         if isinstance(value, numpy.dtype) and value.kind in "biufc":
             return f"{self.bind('np', numpy)}.dtype('{value}')"
         is_array = kind in (numpy.ndarray, numpy.memmap)
@@ -177,10 +212,12 @@ class Script:
                     f"an array of more than {MOST_ARRAY_VALUES} values",
                     "make it in the function or in `fit`, or give it as `tables`",
                 )
-            items, np = value.ravel().tolist(), self.bind("np", numpy)
-            text = f"{np}.array({self.spell(items)}, '{value.dtype}').reshape({value.shape})"
+            text, np = self.expression(value.ravel().tolist()), self.bind("np", numpy)
+            text = f"{np}.array({text}, '{value.dtype}').reshape({value.shape})"
             return text if is_array else text + "[()]"
-        if isinstance(value, FunctionType | ModuleType) or self.home_of(value):
+        if isinstance(value, FunctionType | ModuleType) or (
+            callable(value) and hasattr(value, "__name__") and self.import_of(value)
+        ):
             return self.bind(value.__name__.rpartition(".")[2].strip("<>") + "_", value)
         what = "a class" if isinstance(value, type) else f"an object of type {kind.__name__}"
         self.refuse(what, "make it inside the function")

@@ -92,6 +92,16 @@ class ApiTest(LabTest):
         self.assertEqual(kvlab.results("grids").id, 3)
         self.assertEqual(kvlab.results().id, 4)
 
+    def test_a_table_is_kept_only_once_the_experiment_is_done(self):
+        self.start_server()
+        os.environ["KVLAB_SERVER"] = self.environment["KVLAB_SERVER"]
+        results = kvlab.results(kvlab.submit(SMALL, arms="signed"))
+        self.assertEqual((results.done, len(results.spans)), (False, 0))
+        self.start_worker()
+        kvlab.wait(results)
+        self.assertEqual((results.done, len(results.spans)), (True, 2))
+        self.assertIs(results.spans, results.spans)
+
     def test_results_keep_to_the_coordinator_that_they_came_from(self):
         self.start_lab()
         server = os.environ.pop("KVLAB_SERVER")
@@ -123,8 +133,8 @@ class ApiTest(LabTest):
             changed = kvlab.run(experiment).spans
         self.assertEqual(set(changed.arm[changed.reused == 0]), {"function"})
 
-        added = {"name": "values", "values": signed4}
-        self.assertEqual(len(kvlab.run({"arm": [added]}, extend=1).arms), 5)
+        added = {"quantizer": {"mine": signed4}, "arm": [{"name": "values", "values": "mine"}]}
+        self.assertEqual(len(kvlab.run(added, extend=kvlab.results(1), fresh=np.False_).arms), 5)
 
     def test_errors_have_kvctls_message(self):
         self.start_lab()

@@ -31,6 +31,15 @@ class NotebookTest(LabTest):
         (plot,) = (data["image/svg+xml"] for data in shown if "image/svg+xml" in data)
         self.assertIn(">evened<", plot)
 
+    def test_a_function_of_a_timed_cell_travels(self):
+        cells = [
+            "%%time\nSTEP = 0.5\ndef idea(x, info):\n    return x // STEP * STEP, 4",
+            "from kvlab._script import script_of\nprint(script_of({'quantize': idea}))",
+        ]
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+        NotebookClient(notebook, timeout=PATIENCE_SECONDS).execute(cwd=self.folder)
+        self.assertIn("STEP = 0.5\n\ndef quantize(x, info):", notebook.cells[1].outputs[0].text)
+
     def test_an_interrupt_under_the_progress_bar_leaves_the_experiment_running(self):
         kernel, client = start_new_kernel(cwd=self.folder)
         self.addCleanup(kernel.shutdown_kernel, now=True)

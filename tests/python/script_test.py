@@ -10,14 +10,16 @@ import tempfile
 import textwrap
 import threading
 import unittest
+import warnings
 import xml.dom.minidom
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from numpy import sqrt
 
 import kvlab
-from kvlab._script import script_of
+from kvlab._script import script_of, warn_of_shared_state
 
 LEVELS = np.array([[-1.5, 0.1], [np.inf, 2]], np.float16)
 SETTINGS = {"steps": (1, 2.5, -math.inf), "names": {"b", "a"}, "type": np.float32, 3: None}
@@ -94,6 +96,39 @@ def with_default(step):
     return stepped
 
 
+def with_class(x, info, more=lambda v: v + 1):
+    class Local:
+        calls = CALLS
+        twice = 2 * calls
+
+    return more(Local.twice)
+
+
+@functools.cache
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def passing_on(factor):
+    def outer(x):
+        def inner(y, factor):
+            return y * factor
+
+        return inner(x, factor=factor)
+
+    return outer
+
+
+def with_one_dict():
+    state = {}
+    settings = {"state": state}
+
+    def put(x, into=state):
+        into[len(into)] = x
+
+    return lambda x, info: (put(x), len(state), len(settings["state"]))
+
+
 def locked(x):
     with LOCK:
         return x
@@ -112,6 +147,10 @@ class ScriptTest(unittest.TestCase):
     def test_a_function_gives_the_same_elsewhere(self):
         twice, thrice = times(2), times(3)
         one, other = (lambda x, info: x + 1), (lambda x, info: x - 1)
+        first, second, double, triple = counter(), counter(), passing_on(2), passing_on(3)
+        alike = (lambda x, i: x if CALLS else 0), (lambda x, i: x if not CALLS else 0)
+        alike += (lambda x, i: x and 7), (lambda x, i: x or 7)
+        middle = slice(1, None)
         for number, function in enumerate(
             [
                 lambda x, info: (sqrt(x), LEVELS, LEVELS[0, 1], np.linalg.norm([x, 4])),
@@ -129,6 +168,11 @@ class ScriptTest(unittest.TestCase):
                 with_default(0.5),
                 one,
                 other,
+                *alike,
+                lambda x, info: (first(x, info), second(x, info), double(x), triple(x)),
+                lambda x, info: (fibonacci(30 + x), [1, 2, 3][middle]),
+                with_class,
+                with_one_dict(),
             ]
         ):
             with self.subTest(number):
@@ -154,6 +198,7 @@ class ScriptTest(unittest.TestCase):
             (lambda x, info: undefined, "`undefined`, a name with no value"),  # noqa: F821
             (lambda x, info, held=LOCK: x, "`held`, an object"),
             (lambda x, info: cycle, "`cycle`, a value that holds itself"),
+            (lambda x, info: globals().get("CALLS"), "`globals`"),
             (made_later, "`later`, a name with no value"),
             (scope["typed"], "`typed`, a function whose source is gone"),
         ]:
@@ -161,9 +206,21 @@ class ScriptTest(unittest.TestCase):
                 script_of({"quantize": function})
         later = 1
 
+    def test_state_that_two_functions_would_share_draws_a_warning(self):
+        for functions, cause in [
+            ((aliased, lambda x, info: SAME_LOG), "`aliased` changes `LOG`, but `<lambda>`"),
+            ((with_class, counter()), "`step` changes `CALLS`, but `with_class`"),
+        ]:
+            with self.subTest(cause), self.assertWarnsRegex(UserWarning, cause):
+                warn_of_shared_state(functions)
+        with warnings.catch_warnings(action="error"):
+            warn_of_shared_state(
+                [aliased, aliased, lambda x, i: SETTINGS, lambda x, i: SETTINGS[3]]
+            )
+
     def test_a_file_beside_the_notebook_gives_its_functions_as_they_were_loaded(self):
         folder = self.enterContext(tempfile.TemporaryDirectory())
-        file = Path(folder, "my_helpers.py")
+        file = Path(folder, "colorsys.py")  # An installed module has that name too.
         source = """
             from __future__ import annotations
             def shift(x):
@@ -172,14 +229,18 @@ class ScriptTest(unittest.TestCase):
                 return inner(x)
         """
         file.write_text(textwrap.dedent(source))
-        sys.path.append(folder)
+        sys.path.insert(0, folder)
+        self.enterContext(mock.patch.dict(sys.modules))
+        sys.modules.pop("colorsys", None)
         self.addCleanup(sys.path.remove, folder)
-        helpers = importlib.import_module("my_helpers")
+        helpers = importlib.import_module("colorsys")
         shift = helpers.shift
         self.assertEqual(run_elsewhere(script_of({"quantize": lambda x, _: shift(x)})), "[4, 4]")
         with self.assertRaisesRegex(kvlab.Error, "`helpers`, a module that is not installed"):
             script_of({"quantize": lambda x, info: helpers.shift(x)})
 
+        file.write_text("# Only its lines have moved.\n" * 3 + textwrap.dedent(source))
+        self.assertEqual(run_elsewhere(script_of({"quantize": lambda x, _: shift(x)})), "[4, 4]")
         file.write_text(textwrap.dedent(source).replace("y + 1", "y - 1"))
         os.utime(file, (0, 0))
         with self.assertRaisesRegex(kvlab.Error, "`shift`, a function whose source .* has changed"):
