@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <thread>
 
 #include "common/base/files.h"
@@ -31,11 +32,17 @@ std::string HostName() {
   return name.data();
 }
 
-// False if the rig is not online: it may still be starting, or have just left.
+// False unless it reached the running worker, which may still be starting. One that was drained
+// before and has no job may have left, and is listed a little longer.
 bool TryToDrain(LabClient& lab, const std::string& rig) {
+  std::set<std::string> drained_before;
+  for (const WorkerStatus& status : lab.ListWorkers()) {
+    if (status.draining) drained_before.insert(status.worker.id);
+  }
   try {
-    lab.Drain(rig);
-    return true;
+    return std::ranges::any_of(lab.Drain(rig), [&](const WorkerStatus& status) {
+      return status.job || !drained_before.contains(status.worker.id);
+    });
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kBadInput) throw;
     return false;
