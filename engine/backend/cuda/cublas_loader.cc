@@ -10,11 +10,12 @@ namespace kvlab::cuda {
 void* OpenCublas(const std::string& file) {
   void* library = dlopen(file.c_str(), RTLD_NOW);
   if (library == nullptr) {
-    Fail(
-        ErrorKind::kUnavailable,
-        "cuBLAS {} cannot be loaded ({}); beside kvlab's wheel, `pip install 'kvlab[cuda]'` brings "
-        "it, or else put its folder on LD_LIBRARY_PATH",
-        CUBLAS_VER_MAJOR, dlerror());
+    Fail(ErrorKind::kUnavailable,
+         "cuBLAS {} cannot be loaded ({}); beside kvlab's wheel, `pip install {}` brings it, or "
+         "else put "
+         "its folder on LD_LIBRARY_PATH",
+         CUBLAS_VER_MAJOR, dlerror(),
+         CUBLAS_VER_MAJOR == 12 ? "nvidia-cublas-cu12" : "'kvlab[cuda]'");
   }
   return library;
 }
