@@ -64,5 +64,8 @@ class DictWriter:
         source = script_of(hooks).encode()
         name = getattr(table[key_of["script"]], "__name__", "script").strip("<>")
         file = self.scripts / f"{name}-{hashlib.sha256(source).hexdigest()[:8]}.py"
-        file.write_bytes(source)
+        try:
+            file.write_bytes(source)
+        except OSError as error:
+            raise Error(f"cannot write in {self.scripts}: {error.strerror}") from error
         return {**table, key_of["script"]: file}

@@ -187,6 +187,13 @@ class ApiTest(LabTest):
         self.assertIn("-ctk", self.said.getvalue())
         self.assertLessEqual(kvlab.run("best.toml", arms="best").arms.bits.max(), 5)
 
+    def test_a_search_names_an_output_folder_that_is_missing(self):
+        self.start_lab()
+        for keys in (signed4, {"grid": "signed", "bits": 4}):
+            experiment = small({"name": "mine", "keys": keys})
+            with self.subTest(keys), self.assertRaisesRegex(kvlab.Error, "cannot write .*nowhere"):
+                kvlab.search(experiment, bits=5, trials=20, output="nowhere/best.toml")
+
 
 if __name__ == "__main__":
     unittest.main()
