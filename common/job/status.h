@@ -38,9 +38,12 @@ struct JobCounts {
 
 // How an experiment is queued, as opposed to what it measures.
 struct SubmitOptions {
-  int priority = 0;    // Higher runs first.
-  std::string device;  // A worker's device name must contain it, in any case.
-  bool fresh = false;  // Reuse no earlier result.
+  int priority = 0;           // Higher runs first.
+  std::string device;         // A worker's device name must contain it, in any case.
+  bool fresh = false;         // Reuse no earlier result.
+  bool search_round = false;  // Listings hide it, and it is never "the latest experiment".
+  // Unless it is empty, a later Submit with the same key returns this experiment and adds none.
+  std::string idempotency_key;
 
   bool operator==(const SubmitOptions&) const = default;
 };
@@ -57,6 +60,7 @@ struct ExperimentSummary {
   std::optional<int64_t> finished_ms;
   std::optional<Failure> failure;  // Of the first failed job.
   SubmitOptions options;
+  bool withdrawn = false;  // It was cancelled by Withdraw, and not at a user's word.
 
   bool finished() const {
     return state != ExperimentState::kQueued && state != ExperimentState::kRunning;
@@ -117,6 +121,22 @@ struct StoredExperiment {
 struct Change {
   ExperimentSummary summary;
   int64_t jobs = 0;
+};
+
+struct ExperimentBytes {
+  ExperimentSummary summary;
+  int64_t bytes = 0;  // Of the data that no other experiment shares, without indexes.
+};
+
+struct DiskUse {
+  std::vector<ExperimentBytes> experiments;  // Oldest first.
+  int64_t shared_bytes = 0;  // Of the texts, tokens and tables that several experiments use.
+  int64_t total_bytes = 0;   // Of the database's file and its write-ahead log.
+};
+
+struct Deletion {
+  std::vector<ExperimentSummary> experiments;  // As they were, oldest first.
+  int64_t total_bytes = 0;                     // DiskUse::total_bytes afterwards.
 };
 
 }  // namespace kvlab

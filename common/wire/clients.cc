@@ -159,6 +159,19 @@ Change LabClient::Cancel(const std::string& experiment) {
   return FromProto(connection_->Call(&Lab::Cancel, Naming(experiment)));
 }
 
+Change LabClient::Withdraw(const std::string& experiment) {
+  return FromProto(connection_->Call(&Lab::Withdraw, Naming(experiment)));
+}
+
+Deletion LabClient::Delete(const std::vector<int64_t>& ids, bool rounds) {
+  v1::DeleteRequest request;
+  request.mutable_ids()->Add(ids.begin(), ids.end());
+  request.set_rounds(rounds);
+  return FromProto(connection_->Call(&Lab::Delete, request));
+}
+
+DiskUse LabClient::GetDiskUse() { return FromProto(connection_->Call(&Lab::GetDiskUse, {})); }
+
 std::vector<WorkerStatus> LabClient::ListWorkers() {
   return FromProtos(connection_->Call(&Lab::ListWorkers, {}).workers());
 }

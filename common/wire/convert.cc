@@ -223,9 +223,9 @@ KVLAB_FIELDS(Offer, lease, drain);
 KVLAB_FIELDS(Outcome, prepared, arm, probes, noise, failure, dump);
 
 KVLAB_FIELDS(JobCounts, waiting, queued, running, done, failed, cancelled);
-KVLAB_FIELDS(SubmitOptions, priority, device, fresh);
+KVLAB_FIELDS(SubmitOptions, priority, device, fresh, search_round, idempotency_key);
 KVLAB_FIELDS(ExperimentSummary, id, name, model, overridden, state, jobs, submitted_ms, started_ms,
-             finished_ms, failure, options);
+             finished_ms, failure, options, withdrawn);
 KVLAB_FIELDS(Attempt, id, worker, device, state, started_ms, ended_ms, failure);
 KVLAB_FIELDS(JobStatus, id, key, state, attempts, progress, waiting_for, reused, failure);
 KVLAB_FIELDS(ExperimentStatus, summary, now_ms, fraction, seconds_left, workers_online, jobs,
@@ -234,6 +234,9 @@ KVLAB_FIELDS(WorkerStatus, worker, online, silent_seconds, jobs_done, job, progr
              peak_device_bytes, peak_host_bytes);
 KVLAB_FIELDS(StoredExperiment, summary, experiment);
 KVLAB_FIELDS(Change, summary, jobs);
+KVLAB_FIELDS(ExperimentBytes, summary, bytes);
+KVLAB_FIELDS(DiskUse, experiments, shared_bytes, total_bytes);
+KVLAB_FIELDS(Deletion, experiments, total_bytes);
 
 KVLAB_FIELDS(DumpFile, path, bytes);
 KVLAB_FIELDS(DumpListing, files, model, device);

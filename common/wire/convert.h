@@ -12,6 +12,8 @@ namespace kvlab {
 // ROW(struct, message), for each struct that is sent or stored by itself.
 #define KVLAB_WIRE_TYPES(ROW)                  \
   ROW(Change, ChangeResponse)                  \
+  ROW(Deletion, DeleteResponse)                \
+  ROW(DiskUse, DiskUse)                        \
   ROW(DumpPart, DumpPart)                      \
   ROW(DumpUpdate, DumpUpdate)                  \
   ROW(Experiment, Experiment)                  \

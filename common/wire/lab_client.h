@@ -28,7 +28,7 @@ class LabClient {
   ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts,
                            const SubmitOptions& options = {});
 
-  std::vector<ExperimentSummary> ListExperiments();  // Oldest first.
+  std::vector<ExperimentSummary> ListExperiments();  // Oldest first, with searches' rounds.
   StoredExperiment GetExperiment(const std::string& experiment);
   ExperimentStatus GetStatus(const std::string& experiment);       // With every job.
   ExperimentStatus GetBriefStatus(const std::string& experiment);  // With the running and failed.
@@ -44,6 +44,10 @@ class LabClient {
                  bool with_text, const std::function<void(SpanTokens)>& take);
   Change Retry(const std::string& experiment);
   Change Cancel(const std::string& experiment);
+  Change Withdraw(const std::string& experiment);
+  // Deletes those experiments, and with `rounds` every finished round of a search, or else nothing.
+  Deletion Delete(const std::vector<int64_t>& ids, bool rounds);
+  DiskUse GetDiskUse();
   std::vector<WorkerStatus> ListWorkers();
 
   // Tells the rig's workers to leave once their jobs have ended, and returns them.
