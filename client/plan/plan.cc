@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "client/plan/memory.h"
+#include "client/plan/sample_limits.h"
 #include "client/plan/schedule.h"
 #include "common/base/files.h"
 #include "common/base/json_fields.h"
@@ -133,8 +134,8 @@ void EstimateLengths(std::string_view sample_file, Plan& plan) {
     for (const std::vector<TextPart>& parts : ParseSampleFile(sample_file, "")) {
       int64_t before = 0;
       int64_t after = 0;
-      for (const auto& [text, scored] : parts)
-        (scored || after > 0 ? after : before) += std::ssize(text);
+      for (const TextPart& part : parts)
+        (part.scored || part.question || after > 0 ? after : before) += std::ssize(part.text);
       spans.contexts[0] = std::max(spans.contexts[0], before / kBytesPerToken + 1);
       spans.scored = std::max(spans.scored, after / kBytesPerToken + 1);
     }
@@ -181,7 +182,12 @@ Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progre
     CheckSpanPositions(plan.experiment, config);
     if (Calibrates(plan.experiment, config)) CheckCalibrationPositions(plan.experiment, config);
   }
-  if (experiment.spans.have_answers()) EstimateLengths(sample_file, plan);
+  if (experiment.spans.have_answers()) {
+    const ModelConfig* config = plan.model ? &plan.model->config : nullptr;
+    std::ranges::move(CheckSampleLimits(plan.experiment, sample_file, config, progress),
+                      std::back_inserter(plan.warnings));
+    EstimateLengths(sample_file, plan);
+  }
   plan.jobs = PlanJobs(plan.experiment);
   plan.arms = PlanArms(plan.experiment, plan.model);
   if (plan.model) {

@@ -85,6 +85,21 @@ bool JsonField::is_text() const { return written() && value_->is_string(); }
 
 bool JsonField::is_false() const { return written() && *value_ == false; }
 
+bool JsonField::is_array() const { return written() && value_->is_array(); }
+
+bool JsonField::HoldsText() const {
+  std::vector<const nlohmann::json*> pending;
+  if (written()) pending.push_back(value_);
+  while (!pending.empty()) {
+    const nlohmann::json& value = *pending.back();
+    pending.pop_back();
+    if (value.is_string() && !value.get_ref<const std::string&>().empty()) return true;
+    if (!value.is_structured()) continue;
+    for (const nlohmann::json& inner : value) pending.push_back(&inner);
+  }
+  return false;
+}
+
 int64_t JsonField::Integer(int64_t least, int64_t most, std::optional<int64_t> fallback) const {
   if (!given() && fallback) return *fallback;
   if (given() && value_->is_number_integer()) {

@@ -26,6 +26,10 @@ class JsonField {
   bool given() const;  // Written, and not null.
   bool is_text() const;
   bool is_false() const;
+  bool is_array() const;
+
+  // Whether it is, or has at any depth, a string that is not empty.
+  bool HoldsText() const;
 
   // This field if it is given, else `other`.
   JsonField Or(const JsonField& other) const { return given() ? *this : other; }

@@ -1,96 +1,206 @@
 #include "common/job/sample_file.h"
 
 #include <algorithm>
-#include <cctype>
-#include <sstream>
+#include <array>
 
 #include "common/base/error.h"
 #include "common/base/json_fields.h"
 #include "common/experiment/sampling_checks.h"
+#include "common/job/answer_spacing.h"
+#include "common/job/json_records.h"
+#include "common/job/ruler_tasks.h"
 
 namespace kvlab {
 namespace {
 
-bool IsBlank(std::string_view line) {
-  return line.find_first_not_of(" \t") == std::string_view::npos;
+// Keys that describe a sample, or hold a model's earlier output for it.
+constexpr auto kMetadataKeys = std::to_array<std::string_view>({"task",
+                                                                "subtask",
+                                                                "dataset",
+                                                                "benchmark",
+                                                                "source",
+                                                                "license",
+                                                                "split",
+                                                                "subset",
+                                                                "subject",
+                                                                "topic",
+                                                                "kind",
+                                                                "tag",
+                                                                "tags",
+                                                                "difficulty",
+                                                                "level",
+                                                                "language",
+                                                                "lang",
+                                                                "model",
+                                                                "role",
+                                                                "comment",
+                                                                "note",
+                                                                "notes",
+                                                                "meta",
+                                                                "metadata",
+                                                                "others",
+                                                                "all_classes",
+                                                                "pred",
+                                                                "prediction",
+                                                                "predicted_answer"});
+// These do so alone, and as a key's last word, as in "doc_id" or "sub_domain".
+constexpr auto kMetadataEndings = std::to_array<std::string_view>(
+    {"id", "ids", "idx", "index", "uid", "uuid", "hash", "name", "type", "category", "domain",
+     "length", "depth", "position", "url", "version", "date", "timestamp"});
+
+bool IsMetadata(std::string_view key) {
+  const std::string lower = LowerAscii(key);
+  return std::ranges::count(kMetadataKeys, lower) > 0 ||
+         std::ranges::count(kMetadataEndings, lower.substr(lower.find_last_of("_- ") + 1)) > 0;
 }
 
-TextPart AnswerOf(const JsonField& field) {
-  if (field.Text().empty()) field.Reject("an answer needs some text");
-  return {field.Text(), true};
-}
-
-std::vector<TextPart> ReadRuler(const JsonField& record) {
-  const std::string prompt = record["input"].Text() + record["answer_prefix"].Text("");
-  const bool spaced =
-      prompt.empty() || std::isspace(static_cast<unsigned char>(prompt.back())) != 0;
-  std::string answer;
-  for (const JsonField& output : record["outputs"].Items()) {
-    answer += (!answer.empty() ? ", " : spaced ? "" : " ") + AnswerOf(output).text;
+// The one of `keys` that the record has, or else the first, which is missing. An empty one gives
+// way to another, as where a table's columns were saved for every row.
+JsonField OneOf(const JsonField& record, std::initializer_list<const char*> keys) {
+  JsonField found = record[*keys.begin()];
+  for (const char* key : keys) {
+    const JsonField other = record[key];
+    if (!other.given() || other.path() == found.path()) continue;
+    if (found.HoldsText() && other.HoldsText())
+      other.Reject(fmt::format("give either that or {}", Quoted(found.path())));
+    if (!found.HoldsText()) found = other;
   }
-  if (answer.empty()) record["outputs"].Reject("expected one output or more");
-  return {{prompt}, {answer, true}};
+  return found;
 }
 
-std::vector<TextPart> ReadParts(const JsonField& list) {
-  std::vector<TextPart> parts;
-  for (const JsonField& part : list.Items()) {
-    parts.push_back(part["scored"].Flag(false) ? AnswerOf(part["text"])
-                                               : TextPart{part["text"].Text()});
-    // A misspelt "scored" would lose an answer in silence.
-    for (const auto& [key, value] : part.Unread()) {
-      if (!value.is_text()) value.Reject(R"(a part has "text", and "scored" if it is an answer)");
+std::string AnswerText(const JsonField& field) {
+  std::string text = field.Text();
+  if (text.empty()) field.Reject("an answer needs some text");
+  return text;
+}
+
+class SampleReader {
+ public:
+  explicit SampleReader(const JsonRecord& record)
+      : written_(record.json, record.place),
+        spelt_(WithNumbersAsText(record.json), record.place),
+        record_(spelt_.root()),
+        verbatim_(record_["verbatim"].Flag(false)) {
+    const JsonField start = OneOf(record_, {"parts", "prompt", "input"});
+    if (start.given() && start.path() == "parts") {
+      ReadParts(start);
+    } else if (start.given()) {
+      AddPrompt(start.Text());
+      ReadPrefix("");
+      const bool ruler = start.path() == "input";
+      ReadAnswers(ruler ? "outputs" : "answer", /*spaced=*/!ruler);
+    } else if (record_["context"].given()) {
+      AddPrompt(record_["context"].Text());
+      AddPrompt(record_["question"].Text(), /*question=*/true);
+      ReadPrefix("\n");  // What kvpress puts there for a model that has no chat template.
+      ReadAnswers("answer", /*spaced=*/false);
+    } else {
+      Refuse(R"({} is no sample; allowed: "prompt" and "answer", "parts", "input" and "outputs", )"
+             R"(or "context", "question" and "answer")",
+             record.place);
+    }
+    RefuseUnreadText();
+  }
+
+  std::vector<TextPart> TakeParts() { return std::move(parts_); }
+
+ private:
+  void AddPrompt(const std::string& text, bool question = false) {
+    if (parts_.empty() || parts_.back().scored || question)
+      parts_.push_back({.question = question});
+    parts_.back().text += text;
+  }
+
+  // `spaced`: the file was expected to give the answer its space.
+  void AddAnswer(std::string text, bool spaced) {
+    if (!parts_.empty() && parts_.back().text.empty()) parts_.pop_back();
+    const bool prompted = !parts_.empty() && !parts_.back().scored;
+    const bool mended = prompted && !verbatim_ && MendSpacing(parts_.back().text, text);
+    parts_.push_back({.text = std::move(text), .scored = true, .respaced = mended && spaced});
+  }
+
+  void ReadParts(const JsonField& list) {
+    bool answered = false;
+    bool asked = false;
+    for (const JsonField& part : list.Items()) {
+      const bool question = part["question"].Flag(false);
+      if (question && answered && !asked)
+        part["question"].Reject("the context must end before the first answer");
+      asked = asked || question;
+      if (part["scored"].Flag(false)) {
+        AddAnswer(AnswerText(part["text"]), /*spaced=*/true);
+        answered = true;
+      } else {
+        AddPrompt(part["text"].Text(), question);
+      }
+      // A misspelt "scored" would lose an answer in silence.
+      for (const auto& [key, value] : part.Unread()) {
+        if (!IsMetadata(key)) value.Reject(R"(a part has "text", and "scored" or "question")");
+      }
+    }
+    if (!answered) list.Reject(R"(no part has "scored": true)");
+    while (!parts_.back().scored) parts_.pop_back();
+  }
+
+  // The start of the model's reply. Where it would touch the prompt, lm-evaluation-harness puts a
+  // space before "gen_prefix", and `gap` goes before "answer_prefix".
+  void ReadPrefix(const std::string& gap) {
+    const JsonField prefix = OneOf(record_, {"answer_prefix", "gen_prefix"});
+    const std::string text = prefix.Text("");
+    if (!verbatim_ && Touch(parts_.back().text, text))
+      AddPrompt(prefix.path() == "gen_prefix" ? " " : gap);
+    AddPrompt(text);
+  }
+
+  void ReadAnswers(const char* usual_key, bool spaced) {
+    const JsonField field = OneOf(record_, {usual_key, "answer", "answers", "outputs"});
+    if (!field.is_array() && (spaced || verbatim_))
+      return AddAnswer(AnswerText(field), written_.root()[field.path()].is_text());
+    std::vector<std::string> outputs;
+    for (const JsonField& item : field.is_array() ? field.Items() : std::vector{field})
+      outputs.push_back(AnswerText(item));
+    std::string prompt;
+    for (const TextPart& part : parts_) prompt += part.text;
+    const JsonField task = record_["task"];
+    std::vector<TextPart> listed =
+        ListOutputs(outputs, prompt, task.is_text() ? task.Text() : "", field);
+    if (listed.size() == 1) return AddAnswer(std::move(listed[0].text), /*spaced=*/false);
+    std::ranges::move(listed, std::back_inserter(parts_));
+  }
+
+  void RefuseUnreadText() const {
+    for (const auto& [key, value] : record_.Unread()) {
+      if (IsMetadata(key) || !written_.root()[key].HoldsText()) continue;
+      value.Reject(R"(it would not be read, so write it into the prompt or move it to "metadata")");
     }
   }
-  while (!parts.empty() && !parts.back().scored) parts.pop_back();
-  if (parts.empty()) list.Reject(R"(no part has "scored": true)");
-  return parts;
-}
 
-std::vector<TextPart> ReadRecord(std::string_view line, const std::string& place) {
-  if (line.starts_with('[') || line == "{")
-    Refuse("{}: expected one whole object on each line", place);
-  const JsonFile file(line, place);
-  const JsonField record = file.root();
-  const bool prompted = record["prompt"].given();
-  const bool parted = record["parts"].given();
-  if (prompted && parted) Refuse(R"({} has both "prompt" and "parts"; give one)", place);
-  for (const char* key : {"answer_prefix", "context", "question"}) {
-    if ((prompted || parted) && record[key].given())
-      Refuse(R"({} has "{}", which would not be read; make it a part of the prompt)", place, key);
-  }
-  if (prompted) return {{record["prompt"].Text()}, AnswerOf(record["answer"])};
-  if (parted) return ReadParts(record["parts"]);
-  if (record["input"].given()) return ReadRuler(record);
-  Refuse(R"({} is no sample; allowed: "prompt" and "answer", "parts", or "input" and "outputs")",
-         place);
-}
+  JsonFile written_;
+  JsonFile spelt_;  // The same with its numbers as text, since an answer may be one.
+  JsonField record_;
+  bool verbatim_;
+  std::vector<TextPart> parts_;
+};
 
 }  // namespace
 
 std::vector<std::vector<TextPart>> ParseSampleFile(std::string_view text,
                                                    const std::string& label) {
   std::vector<std::vector<TextPart>> records;
-  std::istringstream lines{std::string(text)};
-  std::string line;
-  for (int64_t number = 1; std::getline(lines, line); ++number) {
-    if (IsBlank(line)) continue;
+  ForEachJsonRecord(text, label, [&](const JsonRecord& record) {
     if (records.size() == kMaxSamples) {
       Refuse("{} has more than {} samples, the limit", label, kMaxSamples);
     }
-    records.push_back(ReadRecord(line, fmt::format("{}, line {}", label, number)));
-  }
+    records.push_back(SampleReader(record).TakeParts());
+  });
   if (records.empty()) Refuse("{} has no sample", label);
   return records;
 }
 
-std::string WithoutBlankLines(std::string_view text) {
-  std::string kept;
-  std::istringstream lines{std::string(text)};
-  for (std::string line; std::getline(lines, line);) {
-    if (!IsBlank(line)) kept += line + '\n';
-  }
-  return kept;
+std::string OneSamplePerLine(std::string_view text) {
+  std::string lines;
+  ForEachJsonRecord(text, "", [&](const JsonRecord& record) { lines += record.json + '\n'; });
+  return lines;
 }
 
 }  // namespace kvlab

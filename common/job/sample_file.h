@@ -4,18 +4,21 @@
 #include <string_view>
 #include <vector>
 
-// A file of samples, in the JSON lines of docs/answers.md.
+// A file of samples, in the JSON of docs/answers.md.
 namespace kvlab {
 
 struct TextPart {
   std::string text;
   bool scored = false;
+  bool question =
+      false;  // The context ends where the first such part, or the first answer, starts.
+  bool respaced = false;  // The file had no space before this answer, or more than one.
 };
 
-// Each record's parts, up to its last answer. Refuses a bad line by `label` and its number.
+// Each record's parts, up to its last answer. Refuses a bad one by `label` and its line.
 std::vector<std::vector<TextPart>> ParseSampleFile(std::string_view text, const std::string& label);
 
-// The lines that are not blank, each with one line feed.
-std::string WithoutBlankLines(std::string_view text);
+// The records of a text that ParseSampleFile() accepts, each on a line of its own.
+std::string OneSamplePerLine(std::string_view text);
 
 }  // namespace kvlab

@@ -275,7 +275,7 @@ std::string LoadSamples(const std::string& text, const PendingSource& source,
   if (source.locations.size() != 1) Refuse("{}: samples come from one file", source.named_at);
   experiment.spans.ends = SampleNumbers(std::ssize(ParseSampleFile(text, source.locations[0])));
   CheckExperiment(experiment);
-  return WithoutBlankLines(text);
+  return OneSamplePerLine(text);
 }
 
 Draft Repeat(Experiment stored, int64_t id) {

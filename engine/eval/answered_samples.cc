@@ -1,8 +1,11 @@
 #include "engine/eval/answered_samples.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <utility>
 
+#include "common/base/spelling.h"
 #include "common/job/sample_file.h"
 
 namespace kvlab {
@@ -19,7 +22,81 @@ std::optional<double> DepthOf(std::string_view answer, std::string_view prompt) 
   return static_cast<double>(found - prompt.data()) / static_cast<double>(prompt.size());
 }
 
+// An answer, and the text between it and the answer before.
+struct Exchange {
+  std::string text;
+  int64_t answer_at = 0;
+  std::optional<int64_t> question_at;
+};
+
+std::vector<Exchange> ExchangesOf(const std::vector<TextPart>& record) {
+  std::vector<Exchange> exchanges;
+  Exchange next;
+  for (const TextPart& part : record) {
+    if (part.question && !next.question_at) next.question_at = std::ssize(next.text);
+    next.answer_at = std::ssize(next.text);
+    next.text += part.text;
+    if (part.scored) exchanges.push_back(std::exchange(next, {}));
+  }
+  return exchanges;
+}
+
+// An answer is tokenized together with what precedes it, and with nothing that follows it.
+Sample TokenizeSample(int64_t number, const std::vector<TextPart>& record,
+                      const Tokenizer& tokenizer, Prepared& prepared) {
+  Sample sample{{.span_end = number}};
+  const std::vector<Exchange> exchanges = ExchangesOf(record);
+  const Exchange& opening = exchanges.front();
+  const std::string_view prompt = std::string_view(opening.text).substr(0, opening.answer_at);
+  std::string_view answer;
+  for (const Exchange& exchange : exchanges) {
+    const bool opens = &exchange == &opening;
+    const std::string_view text = exchange.text;
+    const Tokens tokens = opens ? tokenizer.Encode(text) : EncodeWithin(tokenizer, text, answer);
+    if (tokens.ids.empty()) Refuse("sample {} has an answer of no token", number);
+    if (opens && prepared.bos && tokens.ids.front() != *prepared.bos)
+      sample.parts.push_back(AppendBos(prepared));
+    if (opens && exchange.question_at) {
+      // Eviction leaves one token in any case.
+      sample.questions_from = std::max<int64_t>(
+          sample.length() + FirstTokenFrom(tokens, text, *exchange.question_at), 1);
+    }
+    const SamplePart both = AppendPart(text, tokens, prepared);
+    const int64_t first = both.begin + FirstTokenFrom(tokens, text, exchange.answer_at);
+    if (first > both.begin) sample.parts.push_back({both.begin, first});
+    if (sample.parts.empty())
+      Refuse("sample {} starts with an answer, which no token predicts; give it a prompt", number);
+    answer = text.substr(exchange.answer_at);
+    sample.parts.push_back({first, both.end, /*scored=*/true, DepthOf(answer, prompt)});
+  }
+  return sample;
+}
+
 }  // namespace
+
+Tokens EncodeWithin(const Tokenizer& tokenizer, std::string_view text, std::string_view before) {
+  // If a token reaches across from `before`, a character that seldom joins others stands in for it.
+  for (const std::string_view lead : std::array<std::string_view, 3>{before, "\n", "0"}) {
+    if (lead.empty()) continue;
+    Tokens tokens = tokenizer.Encode(std::string(lead).append(text));
+    const auto first = std::ranges::lower_bound(tokens.offsets, std::ssize(lead));
+    if (first == tokens.offsets.end() || *first != std::ssize(lead)) continue;
+    tokens.ids.erase(tokens.ids.begin(), tokens.ids.begin() + (first - tokens.offsets.begin()));
+    tokens.offsets.erase(tokens.offsets.begin(), first);
+    for (int64_t& offset : tokens.offsets) offset -= std::ssize(lead);
+    return tokens;
+  }
+  return tokenizer.Encode(text);
+}
+
+int64_t FirstTokenFrom(const Tokens& tokens, std::string_view text, int64_t at) {
+  const auto next = std::ranges::lower_bound(tokens.offsets, at);
+  // White space alone is left to the token before, which may be a special one that swallows it.
+  const bool reaches_across =
+      next == tokens.offsets.end() ||
+      text.substr(at, *next - at).find_first_not_of(" \t\r\n") != std::string_view::npos;
+  return std::max<int64_t>(next - tokens.offsets.begin() - (reaches_across ? 1 : 0), 0);
+}
 
 SamplePart AppendPart(std::string_view text, const Tokens& tokens, Prepared& prepared) {
   const int64_t begin = std::ssize(prepared.tokens);
@@ -35,31 +112,19 @@ SamplePart AppendBos(Prepared& prepared) {
 }
 
 void PrepareSampleFile(const PrepareJob& job, const Tokenizer& tokenizer, Prepared& prepared) {
+  std::vector<std::string> respaced;
   for (const std::vector<TextPart>& record :
        ParseSampleFile(job.text, job.experiment.text.source)) {
-    Sample sample{{.span_end = std::ssize(prepared.samples) + 1}};
-    std::string prompt;  // Up to the first answer.
-    bool answered = false;
-    for (const auto& [text, scored] : record) {
-      const Tokens tokens = tokenizer.Encode(text);
-      if (tokens.ids.empty() && scored)
-        Refuse("sample {} has an answer of no token", sample.label.span_end);
-      if (tokens.ids.empty()) continue;
-      if (sample.parts.empty() && prepared.bos && tokens.ids.front() != *prepared.bos) {
-        sample.parts.push_back(AppendBos(prepared));
-      }
-      if (sample.parts.empty() && scored) {
-        Refuse("sample {} starts with an answer, which no token predicts; give it a prompt",
-               sample.label.span_end);
-      }
-      SamplePart& part = sample.parts.emplace_back(AppendPart(text, tokens, prepared));
-      part.scored = scored;
-      if (scored) part.depth = DepthOf(text, prompt);
-      answered = answered || scored;
-      if (!answered) prompt += text;
-    }
-    prepared.samples.push_back(std::move(sample));
+    const int64_t number = std::ssize(prepared.samples) + 1;
+    prepared.samples.push_back(TokenizeSample(number, record, tokenizer, prepared));
+    if (std::ranges::any_of(record, &TextPart::respaced))
+      respaced.push_back(std::to_string(number));
   }
+  if (respaced.empty()) return;
+  prepared.warnings.push_back(fmt::format(
+      "an answer lacks its space, or follows a prompt that ends in another, so it is scored after "
+      "one space in sample {}; give a sample \"verbatim\": true to score it as it is written",
+      FewNames(respaced)));
 }
 
 }  // namespace kvlab

@@ -106,7 +106,7 @@ class NeedleWriter {
   NeedleWriter(const PrepareJob& job, const Tokenizer& tokenizer, Prepared& prepared)
       : experiment_(job.experiment), tokenizer_(tokenizer), prepared_(prepared) {
     const Spans& spans = experiment_.spans;
-    Tokens tokens = tokenizer.Encode(job.text);
+    Tokens tokens = EncodeWithin(tokenizer, job.text);
     const int64_t longest = std::ranges::max(spans.contexts);
     if (std::ssize(tokens.ids) < longest) {
       Refuse(
@@ -114,7 +114,7 @@ class NeedleWriter {
           "--context",
           experiment_.text.source, tokens.ids.size(), longest);
     }
-    hay_ = std::min(std::ssize(tokens.ids), longest * std::ssize(spans.ends));
+    hay_ = std::min({std::ssize(tokens.ids), longest * std::ssize(spans.ends), kMostHay});
     tokens.offsets.push_back(std::ssize(job.text));
     const int64_t bytes = tokens.offsets[hay_];
     tokens.ids.resize(hay_);
@@ -127,15 +127,14 @@ class NeedleWriter {
     Quiz quiz = DrawQuiz(needles, Draws(SplitMix64(SplitMix64(needles.seed) + label.span_end)));
     Sample sample{.label = label, .questions_from = label.context};
     if (prepared_.bos) sample.parts.push_back(AppendBos(prepared_));
-    sample.parts.push_back(Append(kOpening));
+    sample.parts.push_back(AppendPart(kOpening, tokenizer_.Encode(kOpening), prepared_));
     const std::vector<double> depths = Hide(quiz, sample);
     for (size_t i = 0; i < quiz.questions.size(); ++i) {
-      // Together, since alone an answer might get a space marker in front.
       const auto& [prompt, answer] = quiz.questions[i];
-      const int64_t answer_at = std::ssize(prepared_.text) + std::ssize(prompt);
-      const SamplePart both = Append(prompt + answer);
-      int64_t first = both.end - 1;
-      while (prepared_.offsets[first - 1] >= answer_at) --first;
+      const std::string text = prompt + answer;
+      const Tokens tokens = EncodeWithin(tokenizer_, text);
+      const SamplePart both = AppendPart(text, tokens, prepared_);
+      const int64_t first = both.begin + FirstTokenFrom(tokens, text, std::ssize(prompt));
       sample.parts.push_back({both.begin, first});
       sample.parts.push_back({first, both.end, /*scored=*/true, depths[i]});
     }
@@ -144,7 +143,7 @@ class NeedleWriter {
 
  private:
   SamplePart Append(std::string_view text) {
-    return AppendPart(text, tokenizer_.Encode(text), prepared_);
+    return AppendPart(text, EncodeWithin(tokenizer_, text), prepared_);
   }
 
   bool StartsSentence(int64_t token) const {

@@ -105,7 +105,8 @@ std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector
 void CheckLengths(const Prepared& prepared, const Experiment& experiment,
                   const ModelConfig& config) {
   if (std::ssize(prepared.tokens) > kMaxEnd) {
-    Refuse("the samples have {} tokens; allowed: at most {}", prepared.tokens.size(), kMaxEnd);
+    Refuse("the samples have {} tokens; allowed: at most {}, so run fewer at a time",
+           prepared.tokens.size(), kMaxEnd);
   }
   for (const Sample& sample : prepared.samples) {
     int64_t scored = 0;
@@ -136,7 +137,8 @@ void WarnOfUntouchedAnswers(const Experiment& experiment, Prepared& prepared) {
   if (std::ranges::none_of(experiment.arms, Evicts)) return;
   const int64_t count = std::ranges::count_if(prepared.samples, [](const Sample& sample) {
     const SamplePart& first = *std::ranges::find(sample.parts, true, &SamplePart::scored);
-    return first.end - first.begin < kFewestToShowEviction;
+    const bool follows_context = sample.parts.front().begin + sample.context() == first.begin;
+    return follows_context && first.end - first.begin < kFewestToShowEviction;
   });
   if (count == 0) return;
   prepared.warnings.push_back(
@@ -152,7 +154,7 @@ Prepared PrepareAnswers(const PrepareJob& job, const ModelConfig& config,
     PrepareNeedles(job, tokenizer, prepared);
   } else {
     PrepareSampleFile(job, tokenizer, prepared);
-    prepared.warnings = WarningsOfEqualSamples(prepared);
+    std::ranges::move(WarningsOfEqualSamples(prepared), std::back_inserter(prepared.warnings));
     WarnOfUntouchedAnswers(job.experiment, prepared);
   }
   prepared.offsets.push_back(std::ssize(prepared.text));

@@ -283,10 +283,8 @@ def parts_of(record):
     if "prompt" in record:
         return [(record["prompt"], False), (record["answer"], True)]
     prompt = record["input"] + record.get("answer_prefix", "")
-    return [
-        (prompt, False),
-        (" " * (not prompt[-1].isspace()) + ", ".join(record["outputs"]), True),
-    ]
+    (output,) = record["outputs"]
+    return [(prompt, False), (" " * (not prompt[-1].isspace()) + output, True)]
 
 
 def scale_rope(config, rope):
@@ -350,13 +348,13 @@ def main(path, table="arms", dtype="float32"):
             return
         lines = (base / spec["samples"]["source"]).read_text().splitlines()
         for number, line in enumerate(lines, 1):
-            ids, answers = [], []
+            so_far, ids, answers = "", [], []
             for text, scored in parts_of(json.loads(line)):
-                own = tokenizer.encode(text, add_special_tokens=False).ids
-                if not ids and own[:1] != bos:
-                    ids += bos
-                answers += [range(len(ids), len(ids) + len(own))] if scored else []
-                ids += own
+                so_far, before = so_far + text, ids
+                ids = tokenizer.encode(so_far, add_special_tokens=False).ids
+                ids = ids if ids[:1] == bos else bos + ids
+                assert ids[: len(before)] == before, "a token reaches across two parts"
+                answers += [range(len(before), len(ids))] if scored else []
             yield number, ids, answers
 
     def run(ids, arm=None, fits=None, answers=((1,),)):

@@ -48,7 +48,7 @@ def samples():
             yield {
                 "input": prompt[:-3],
                 "answer_prefix": prompt[-3:],
-                "outputs": words[stop : stop + 1 + number // 10],
+                "outputs": [", ".join(words[stop : stop + 1 + number // 10])],
             }
         else:
             parts = [{"text": prompt}]

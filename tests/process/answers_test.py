@@ -1,6 +1,8 @@
 """Samples with answers, from a file or as needles, and experiments that are run again by id."""
 
 import json
+import re
+import shutil
 import unittest
 from xml.etree import ElementTree
 
@@ -22,6 +24,17 @@ context = [900, 600]
 samples = 2
 questions = 5
 """
+PREPEND = {"type": "Prepend", "prepend": "▁"}
+REPLACE = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+MARKING = {
+    "llama2": {"normalizer": {"type": "Sequence", "normalizers": [PREPEND, REPLACE]}},
+    "metaspace": {"pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "split": False}},
+}
+
+
+def parts(*texts):
+    """A sample of which every second text is an answer."""
+    return {"parts": [{"text": text, "scored": i % 2 == 1} for i, text in enumerate(texts)]}
 
 
 class AnswersTest(LabTest):
@@ -33,6 +46,32 @@ class AnswersTest(LabTest):
     def study(self, more):
         text = EXPERIMENT.read_text().replace('source = "', f'source = "{FOLDER}/')
         return self.write("study.toml", text + more)
+
+    def samples(self, *records):
+        return self.write("own.jsonl", "\n".join(map(json.dumps, records)))
+
+    def scored(self, records, *flags):
+        """For each record, the position, id and reference log-probability of its scored tokens."""
+        self.kvctl(
+            "run", EXPERIMENT, "--samples", self.samples(*records), "--arms", "coarse", *flags
+        )
+        found = [[] for _ in records]
+        for t in json.loads(self.kvctl("results", "--table", "tokens", "--format", "json")):
+            found[t["span_end"] - 1].append((t["position"], t["token_id"], t["ref_log_prob"]))
+        return found
+
+    def assert_same_scores(self, found, expected):
+        self.assertEqual([token[:2] for token in found], [token[:2] for token in expected])
+        for token, other in zip(found, expected, strict=True):
+            self.assertAlmostEqual(token[2], other[2], places=3)
+
+    def marker_model(self, name, **stages):
+        """The tiny model, with its tokens spelt as SentencePiece spells them."""
+        folder = shutil.copytree(TEXT.parent, self.folder / name)
+        text = (folder / "tokenizer.json").read_text().replace("Ġ", "▁").replace("Ċ", "\\n")
+        blank = dict.fromkeys(("normalizer", "pre_tokenizer", "post_processor", "decoder"))
+        (folder / "tokenizer.json").write_text(json.dumps(json.loads(text) | blank | stages))
+        return folder
 
     def test_kl_and_exact_match_transformers(self):
         for model, expected in stored("samples"):
@@ -55,6 +94,114 @@ class AnswersTest(LabTest):
         self.assertEqual({row["reused"] for row in rows(again)}, {"1"})
         self.assertIn("no difference", self.kvctl("compare", "1:coarse", "2:coarse"))
 
+    def test_an_array_gives_the_figures_of_lines_and_runs_again(self):
+        clean = figures(self.run_tsv(EXPERIMENT))
+        for indent in (None, 2):
+            file = self.write("all.json", json.dumps(list(map(json.loads, LINES)), indent=indent))
+            self.assertEqual(figures(self.run_tsv(EXPERIMENT, "--samples", file)), clean)
+        self.assertEqual(figures(self.run_tsv(3)), clean)
+
+    def test_each_spelling_of_a_sample_scores_the_same_tokens(self):
+        start = " the end of the war"
+        clean, *others = self.scored(
+            [
+                {"prompt": start + " in", "answer": " the"},
+                {"prompt": start + " in ", "answer": "the"},
+                {"prompt": start + " in", "answer": "the"},
+                {"prompt": start + " in ", "answer": " the"},
+                {"prompt": start + " in t", "answer": "he", "verbatim": True},
+                {"prompt": start, "gen_prefix": "in", "answer": " the"},
+                {"input": start, "gen_prefix": "in", "outputs": ["the", "the", "the"], "index": 0},
+                {"input": start, "answer_prefix": " in ", "outputs": ["the"]},
+                {"context": start, "question": " ", "answer_prefix": "in", "answer": ["the"]},
+                {"parts": [{"text": start + " i"}, {"text": "n"}, {"text": "the", "scored": True}]},
+            ]
+        )
+        self.assertEqual(len(clean), 1)
+        for other in others:
+            self.assert_same_scores(other, clean)
+        self.assertRegex(self.kvctl("results"), r"lacks its space[^;]* 3,\s+4,\s+10;")
+
+    def test_an_answer_has_the_tokens_that_follow_its_prompt(self):
+        def records(start):
+            return [
+                {"prompt": start, "answer": " of the"},
+                {"input": start, "outputs": ["of the"]},
+                {"context": start, "question": " in", "answer": "the"},
+                parts(start, " of", " the", " war", ", and", " the"),
+                parts(start, " of t", "he", " war"),
+            ]
+
+        expected = self.scored(records(" the end"))
+        self.assertEqual([len(tokens) for tokens in expected[:3]], [2, 2, 1])
+        # What follows an answer changes none of its tokens.
+        self.assertEqual(expected[4][0][1], expected[0][0][1])
+        self.assertNotEqual(expected[4][1][1], expected[0][1][1])
+        for name, stages in MARKING.items():
+            found = self.scored(records("the end"), "--model", self.marker_model(name, **stages))
+            for tokens, own in zip(found, expected, strict=True):
+                with self.subTest(name):
+                    self.assert_same_scores(tokens, own)
+
+    def test_only_the_start_of_a_needles_sample_gets_a_space_marker(self):
+        text = self.write("plain.txt", re.sub(r"[^ -~]", "", TEXT.read_text()[:9000]))
+
+        def measure(model):
+            flags = ("--model", model, "--text", text)
+            self.kvctl("run", self.write("hay.toml", NEEDLES), *flags)
+            tokens = json.loads(self.kvctl("results", "--table", "tokens", "--format", "json"))
+            said = self.refused("run", self.write("hay.toml", NEEDLES + "distractors = 99"), *flags)
+            facts = int(re.search(r"take (\d+) tokens", said)[1])
+            return [(token["position"], token["token_id"]) for token in tokens], facts
+
+        answers, facts = measure(self.marker_model("unmarked", normalizer=REPLACE))
+        for name, stages in MARKING.items():
+            found, own_facts = measure(self.marker_model(name, **stages))
+            self.assertEqual(found, answers)
+            self.assertIn(own_facts - facts, (0, 1))
+
+    def test_eviction_comes_between_the_context_and_the_question(self):
+        context, question = " " + " ".join(TEXT.read_text().split()[:80]), " at the end of"
+        answer = {"text": " the", "scored": True}
+        marked = {"parts": [{"text": context}, {"text": question, "question": True}, answer]}
+        asked = {"context": context, "question": " at the", "answer_prefix": " end of"}
+        file = self.samples(
+            asked | {"answer": ["the"], "task": "qa_1", "max_new_tokens": 32},
+            marked,
+            {"parts": [{"text": context}, {"text": question, "scored": True}, answer]},
+            {"prompt": context + question, "answer": " the"},
+            {"context": "", "question": question, "answer": "the"},
+        )
+        self.kvctl("run", EXPERIMENT, "--samples", file, "--arms", "evicted")
+        tokens = json.loads(self.kvctl("results", "--table", "tokens", "--format", "json"))
+        kvpress, ours, scored, whole, empty = {t["span_end"]: t["kl"] for t in tokens}.values()
+        self.assertGreater(scored, 1e-3)
+        self.assertAlmostEqual(kvpress, scored, places=4)
+        self.assertAlmostEqual(ours, scored, places=4)
+        self.assertLess(max(whole, empty), 1e-6)
+        self.kvctl("run", EXPERIMENT, "--samples", self.samples(marked))
+        self.assertNotIn("before any eviction", self.kvctl("results"))
+
+    def test_plan_refuses_samples_that_are_too_long(self):
+        def plan(count, tokens, *flags):
+            file = self.samples(*[{"prompt": "1" * tokens, "answer": " a"}] * count)
+            return ("plan", EXPERIMENT, "--samples", file, *flags)
+
+        self.assertIn(
+            "past the model's", self.refused(*plan(1, 9000, "--model", DATA / "llama/model"))
+        )
+        too_many = plan(129, 1 << 17)
+        self.assertIn("at most 16777216", self.refused(*too_many))
+        bare = self.folder / "bare"
+        bare.mkdir()
+        shutil.copy(TEXT.parent / "config.json", bare)
+        self.assertIn("more than 16777216", self.kvctl(*too_many, "--model", bare))
+        many = NEEDLES.replace("samples = 2", "samples = 2000") + "distractors = 1000"
+        flags = ("--context", 90000, "--model", TEXT.parent)
+        self.assertIn(
+            "more than 16777216", self.kvctl("plan", self.write("hay.toml", many), *flags)
+        )
+
     def test_a_bad_line_is_refused_by_its_number(self):
         for line, said in (
             ('{"prompt": "a", "answer": "b"', "not JSON"),
@@ -63,7 +210,7 @@ class AnswersTest(LabTest):
             ('{"context": "c", "prompt": "a", "answer": "b"}', "would not be read"),
             ('{"prompt": "a"}', '"answer" is missing'),
             ('{"prompt": "a", "answer": ""}', "needs some text"),
-            ('{"prompt": "a", "answer": 4}', "expected a string"),
+            ('{"prompt": "a", "answer": true}', "expected a string"),
             ('{"parts": [{"text": "a"}]}', "no part has"),
             ('{"parts": [{"text": "a", "score": true}, {"text": "b", "scored": true}]}', "score"),
             ('{"input": "a", "outputs": []}', "one output or more"),

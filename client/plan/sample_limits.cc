@@ -1,0 +1,55 @@
+#include "client/plan/sample_limits.h"
+
+#include <algorithm>
+#include <memory>
+
+#include "common/base/files.h"
+#include "common/fetch/hub.h"
+#include "engine/checkpoint/model_folder.h"
+#include "engine/eval/answered_samples.h"
+#include "engine/eval/prepare.h"
+
+namespace kvlab {
+namespace {
+
+// Null if it cannot be had, since a plan needs only the model's configuration.
+std::unique_ptr<Tokenizer> FindTokenizer(const ModelSpec& spec, const DownloadProgress& progress) {
+  try {
+    if (spec.is_folder())
+      return std::make_unique<Tokenizer>(
+          ReadFile(std::filesystem::path(spec.source) / kTokenizerFile));
+    HubSnapshot snapshot(HubSettings::FromEnvironment(), spec.source, spec.revision, progress);
+    return std::make_unique<Tokenizer>(ReadFile(snapshot.Fetch(kTokenizerFile)));
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+// A token has a byte or more, and no fact or question has more bytes than are counted here.
+int64_t MostNeedleTokens(const Needles& needles, const Spans& spans) {
+  constexpr int64_t kOpeningAndClosing = 128;
+  constexpr int64_t kLongestFact = 88;
+  const int64_t samples = std::ssize(spans.ends);
+  const int64_t each = kOpeningAndClosing + (needles.facts() + needles.questions) * kLongestFact;
+  return std::min(std::ranges::max(spans.contexts) * samples, kMostHay) +
+         samples * std::ssize(spans.contexts) * each;
+}
+
+}  // namespace
+
+std::vector<std::string> CheckSampleLimits(const Experiment& experiment,
+                                           std::string_view sample_file, const ModelConfig* config,
+                                           const DownloadProgress& progress) {
+  if (config != nullptr && !sample_file.empty()) {
+    if (const auto tokenizer = FindTokenizer(experiment.model, progress))
+      return PrepareText({experiment, std::string(sample_file)}, *config, *tokenizer).warnings;
+  }
+  const int64_t most = experiment.needles ? MostNeedleTokens(*experiment.needles, experiment.spans)
+                                          : std::ssize(sample_file);
+  if (most <= kMaxEnd) return {};
+  return {fmt::format(
+      "the samples may have up to {} tokens, and a run is refused if they have more than {}", most,
+      kMaxEnd)};
+}
+
+}  // namespace kvlab

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+// The white space between a prompt and its answer. All texts are UTF-8.
+namespace kvlab {
+
+// Whether both have text and neither has white space where they meet, in a script that puts spaces
+// between its words.
+bool Touch(std::string_view before, std::string_view after);
+
+// Gives a space to an answer whose first word would run into the prompt, or takes from the prompt
+// the spaces that would double the answer's own. Returns whether it changed either.
+bool MendSpacing(std::string& prompt, std::string& answer);
+
+}  // namespace kvlab
