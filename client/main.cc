@@ -54,6 +54,10 @@ constexpr Command kCommands[] = {
     {"web", WebCommand, Takes::kNothing, Prints::kNoTable, "Serve a live page of the lab"},
     {"cancel", CancelCommand, Takes::kNamedExperiment, Prints::kNoTable,
      "Stop an experiment, keeping its results"},
+    {"delete", DeleteCommand, Takes::kNothing, Prints::kNoTable,
+     "Delete finished experiments, with their results"},
+    {"disk", DiskCommand, Takes::kNothing, Prints::kListing,
+     "Say how much room the database and each experiment take"},
     {"drain", DrainCommand, Takes::kRig, Prints::kNoTable,
      "Let a rig's workers finish their jobs and leave"},
     {"backup", BackupCommand, Takes::kFile, Prints::kNoTable,
@@ -135,6 +139,24 @@ void AddSearch(CLI::App& app, Options& options) {
       ->required();
 }
 
+void AddList(CLI::App& app, ListFilter& filter) {
+  app.add_flag("--rounds", filter.rounds, "Show the rounds of searches too");
+  app.add_option("--name", filter.name, "Only those whose name contains this, in any case");
+  const Words states{"queued", "running", "done", "failed", "cancelled"};
+  app.add_option_function<Words>(
+         "--state",
+         [states, &filter](const Words& words) {
+           for (const std::string& word : words)
+             filter.states.push_back(
+                 static_cast<ExperimentState>(PlaceOf("--state", word, states)));
+         },
+         "Only those in these states, of: " + CLI::detail::join(states, ", "))
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("STATE,...");
+  app.add_option("--count", filter.count, "Only the latest so many")->type_name("N");
+}
+
 void AddReport(CLI::App& app, Options& options) {
   app.add_option_function<std::string>(
          "-o,--output", [&options](const std::string& file) { options.report_file = file; },
@@ -190,6 +212,14 @@ void AddCommand(CLI::App& program, const Command& command, Options& options) {
   if (command.run == DumpCommand) AddDump(app, options);
   if (command.run == SearchCommand) AddSearch(app, options);
   if (command.run == ReportCommand) AddReport(app, options);
+  if (command.run == ListCommand) AddList(app, options.listed);
+  if (command.run == DiskCommand) {
+    app.add_flag("--rounds", options.listed.rounds, "Give each round of a search its own row");
+  }
+  if (command.run == DeleteCommand) {
+    app.add_option("id", options.deleted, "Ids, or names for their latest runs");
+    app.add_flag("--rounds", options.listed.rounds, "Delete every finished round of a search");
+  }
   if (command.run == DumpCommand || command.run == TablesCommand) {
     app.add_option("-o,--output", options.target, "No file in it is replaced")
         ->type_name("FOLDER")

@@ -240,8 +240,15 @@ ExitCode WorstCommand(const Options& options) {
 }
 
 ExitCode ListCommand(const Options& options) {
+  const ListFilter& filter = options.listed;
+  if (filter.count && *filter.count < 1)
+    Refuse("--count is {}; it must be 1 or more", *filter.count);
   Coordinator coordinator(options.server);
-  Print(Render(ExperimentsTable(Resumed(coordinator).lab().ListExperiments()), options.format));
+  const std::vector<ExperimentSummary> all = Resumed(coordinator).lab().ListExperiments();
+  Print(Render(ExperimentsTable(Filtered(all, filter)), options.format));
+  // Hidden work holds the workers too, and its id is needed to cancel it.
+  const std::string hidden = filter.rounds ? "" : UnfinishedRoundsLine(all);
+  if (!hidden.empty() && options.format == Format::kTable) Say(hidden);
   return ExitCode::kDone;
 }
 

@@ -5,6 +5,7 @@
 #include "client/commands/exit_code.h"
 #include "client/commands/search_flags.h"
 #include "client/data/dump_draft.h"
+#include "client/output/listings.h"
 #include "client/output/results.h"
 #include "client/report/contents.h"
 #include "common/reader/overrides.h"
@@ -23,6 +24,8 @@ struct Options {
   SubmitOptions queueing;
   DumpFlags dump;
   SearchFlags search;
+  ListFilter listed;                 // Of `list`. `disk` and `delete` take its `rounds`.
+  std::vector<std::string> deleted;  // Ids or names.
   Format format = Format::kTable;
   ResultsTable table = ResultsTable::kDefault;
   int64_t head_dim = 128;  // With `cached_tokens`, where `quantizers` counts bits.
@@ -56,6 +59,8 @@ ExitCode ShowCommand(const Options& options);
 ExitCode WorkersCommand(const Options& options);
 ExitCode WebCommand(const Options& options);
 ExitCode CancelCommand(const Options& options);
+ExitCode DeleteCommand(const Options& options);
+ExitCode DiskCommand(const Options& options);
 ExitCode DrainCommand(const Options& options);
 ExitCode BackupCommand(const Options& options);
 ExitCode DumpCommand(const Options& options);

@@ -66,14 +66,63 @@ std::string DetailBlocks(const std::vector<JobStatus>& jobs, Format format) {
 
 }  // namespace
 
+std::vector<ExperimentSummary> Filtered(std::vector<ExperimentSummary> all,
+                                        const ListFilter& filter) {
+  const std::string name = LowerAscii(filter.name);
+  std::erase_if(all, [&](const ExperimentSummary& summary) {
+    return (summary.options.search_round && !filter.rounds) ||
+           LowerAscii(summary.name).find(name) == std::string::npos ||
+           (!filter.states.empty() && std::ranges::count(filter.states, summary.state) == 0);
+  });
+  if (filter.count && *filter.count < std::ssize(all))
+    all.erase(all.begin(), all.end() - *filter.count);
+  return all;
+}
+
+std::string UnfinishedRoundsLine(const std::vector<ExperimentSummary>& all) {
+  const int64_t count = std::ranges::count_if(all, [](const ExperimentSummary& summary) {
+    return summary.options.search_round && !summary.finished();
+  });
+  if (count == 0) return "";
+  return fmt::format(
+      "{} unfinished; `kvctl list --rounds` shows every round",
+      count == 1 ? "a round of a search is" : fmt::format("{} rounds of searches are", count));
+}
+
+TextTable DiskTable(const DiskUse& use, bool each_round) {
+  TextTable table{{"kind", "id", "name", "bytes", "size"}};
+  int64_t counted = 0;
+  const auto add = [&](const char* kind, const Cell& id, const std::string& name, int64_t bytes) {
+    table.rows.push_back({kind, id, name, bytes, Rounded{BytesText(bytes)}});
+    counted += bytes;
+  };
+  int64_t rounds = 0;
+  int64_t round_bytes = 0;
+  for (const auto& [summary, bytes] : use.experiments) {
+    const bool is_round = summary.options.search_round;
+    if (is_round && !each_round) {
+      ++rounds;
+      round_bytes += bytes;
+    } else {
+      add(is_round ? "round" : "experiment", summary.id, summary.name, bytes);
+    }
+  }
+  if (rounds > 0) add("rounds", {}, fmt::format("{} rounds of searches", rounds), round_bytes);
+  add("shared", {}, "texts, tokens and tables that several use", use.shared_bytes);
+  add("overhead", {}, "indexes and the log", std::max<int64_t>(use.total_bytes - counted, 0));
+  add("total", {}, "the database's files", use.total_bytes);
+  return table;
+}
+
 TextTable ExperimentsTable(const std::vector<ExperimentSummary>& experiments) {
   TextTable table{{"id", "name", "state", "done", "failed", "jobs", "submitted", "model",
-                   "overridden", "priority", "device"}};
+                   "overridden", "priority", "device", "round"}};
   for (const ExperimentSummary& summary : experiments) {
     table.rows.push_back({summary.id, summary.name, StateName(summary.state), summary.jobs.done,
                           summary.jobs.failed, summary.jobs.total(), TimeText(summary.submitted_ms),
                           summary.model, fmt::format("{}", fmt::join(summary.overridden, " ")),
-                          int64_t{summary.options.priority}, summary.options.device});
+                          int64_t{summary.options.priority}, summary.options.device,
+                          Flag(summary.options.search_round)});
   }
   return table;
 }

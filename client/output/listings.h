@@ -1,13 +1,32 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/job/status.h"
 #include "common/results/table.h"
 
-// What `list`, `status`, `workers`, `show` and `watch` print.
+// What `list`, `disk`, `status`, `workers`, `show` and `watch` print.
 namespace kvlab {
+
+// Which experiments a listing shows.
+struct ListFilter {
+  bool rounds = false;                  // Searches' rounds too.
+  std::string name;                     // A part of the name, in any case.
+  std::vector<ExperimentState> states;  // Empty: any.
+  std::optional<int64_t> count;         // Only the latest so many of those that match.
+};
+
+// `all` has the oldest first, and so has the result.
+std::vector<ExperimentSummary> Filtered(std::vector<ExperimentSummary> all,
+                                        const ListFilter& filter);
+
+// Says how many of them are rounds that are queued or running. Empty if none is.
+std::string UnfinishedRoundsLine(const std::vector<ExperimentSummary>& all);
+
+// Its last row is the sum of the others. Searches' rounds share one row, unless `each_round`.
+TextTable DiskTable(const DiskUse& use, bool each_round);
 
 TextTable ExperimentsTable(const std::vector<ExperimentSummary>& experiments);
 TextTable JobsTable(const std::vector<JobStatus>& jobs);

@@ -113,9 +113,25 @@ void AddExperimentRows(HtmlDocument& page, Summaries shown, LabClient& lab) {
   });
 }
 
+// Says how many rounds searches have, with a link that shows or hides them.
+void AddRoundsSwitch(HtmlDocument& page, Summaries all, bool shown) {
+  int64_t rounds = 0;
+  int64_t unfinished = 0;
+  for (const ExperimentSummary& summary : all) {
+    if (!summary.options.search_round) continue;
+    ++rounds;
+    if (!summary.finished()) ++unfinished;
+  }
+  if (rounds == 0) return;
+  page.AddMarkup(fmt::format(
+      "<nav>{}{}</nav>\n",
+      Element("span", fmt::format("Rounds of searches: {} unfinished, of {}", unfinished, rounds)),
+      shown ? Link("/", "Hide them") : Link("/?rounds=1", "Show them")));
+}
+
 // Those that run come first, then those that wait, and the latest first among each.
 void AddExperiments(HtmlDocument& page, std::vector<ExperimentSummary> all, int64_t number,
-                    LabClient& lab) {
+                    bool rounds, LabClient& lab) {
   page.AddHeading(2, "Experiments");
   if (all.empty()) return page.AddLines({"There is none yet; `kvctl submit` queues one."});
   std::ranges::sort(all, {}, [](const ExperimentSummary& summary) {
@@ -132,8 +148,11 @@ void AddExperiments(HtmlDocument& page, std::vector<ExperimentSummary> all, int6
       "span", fmt::format("{} running and {} queued, of {}", in_state(ExperimentState::kRunning),
                           in_state(ExperimentState::kQueued), all.size()));
   if (pages > 1) line += Element("span", fmt::format("Page {} of {}", number, pages));
-  if (number > 1) line += Link(fmt::format("/?page={}", number - 1), "Previous");
-  if (number < pages) line += Link(fmt::format("/?page={}", number + 1), "Next");
+  const auto link_to = [&](int64_t other, std::string_view text) {
+    return Link(fmt::format("/?{}page={}", rounds ? "rounds=1&amp;" : "", other), text);
+  };
+  if (number > 1) line += link_to(number - 1, "Previous");
+  if (number < pages) line += link_to(number + 1, "Next");
   page.AddMarkup(fmt::format("<nav>{}</nav>\n", line));
   AddExperimentRows(page, Summaries(all).subspan(first, count), lab);
 }
@@ -183,14 +202,16 @@ LabClient& LabPages::Lab() {
   return coordinator_.lab();
 }
 
-std::string LabPages::Overview(int64_t page) {
+std::string LabPages::Overview(int64_t page, bool rounds) {
   LabClient& lab = Lab();
   HtmlDocument document("kvlab", kLiveScriptPath);
   document.AddHeading(1, "kvlab");
   AddRigs(document, lab.ListWorkers());
-  std::vector<ExperimentSummary> all = lab.ListExperiments();
-  AddLatestFailures(document, all);
-  AddExperiments(document, std::move(all), page, lab);
+  const std::vector<ExperimentSummary> all = lab.ListExperiments();
+  std::vector<ExperimentSummary> shown = Filtered(all, {.rounds = rounds});
+  AddLatestFailures(document, shown);
+  AddExperiments(document, std::move(shown), page, rounds, lab);
+  AddRoundsSwitch(document, all, rounds);
   return document.Text();
 }
 

@@ -18,8 +18,9 @@ class LabPages {
  public:
   explicit LabPages(Coordinator& coordinator) : coordinator_(coordinator) {}
 
-  // The rigs, the latest failures, and a page of the experiments, counted from 1.
-  std::string Overview(int64_t page);
+  // The rigs, the latest failures, and a page of the experiments, counted from 1. Searches' rounds
+  // are among them only with `rounds`.
+  std::string Overview(int64_t page, bool rounds);
   // Its progress, the jobs that run or went wrong, and its report so far.
   std::string OfExperiment(const std::string& id);
 

@@ -102,7 +102,7 @@ void AddRoutes(httplib::Server& server, LabPages& pages) {
     const std::string word = request.get_param_value("page");
     int64_t page = 1;
     std::from_chars(word.data(), word.data() + word.size(), page);
-    SendPage(response, [&] { return pages.Overview(page); });
+    SendPage(response, [&] { return pages.Overview(page, request.has_param("rounds")); });
   });
   server.Get(fmt::format("{}([0-9]{{1,18}})", kExperimentsPath),
              [&pages](const Request& request, Response& response) {

@@ -64,7 +64,8 @@ class Results:
     def done(self) -> bool:
         """Whether every job is."""
         if not self._done:
-            listed = json.loads(kvctl("list", [], {"server": self._server, "format": "json"}))
+            flags: dict[str, Flag] = {"server": self._server, "format": "json", "rounds": True}
+            listed = json.loads(kvctl("list", [], flags))
             self._done = (self.id, "done") in ((row["id"], row["state"]) for row in listed)
         return self._done
 

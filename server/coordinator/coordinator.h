@@ -7,6 +7,7 @@
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,7 +48,10 @@ class Coordinator {
   ExperimentStatus GetStatus(const std::string& experiment, Listing listing = Listing::kAllJobs);
   Report GetReport(const std::string& experiment);
   Change Retry(const std::string& experiment);
-  Change Cancel(const std::string& experiment);
+  Change Cancel(const std::string& experiment) { return Stop(experiment, /*withdrawn=*/false); }
+  Change Withdraw(const std::string& experiment) { return Stop(experiment, /*withdrawn=*/true); }
+  Deletion Delete(const std::set<int64_t>& ids, bool rounds = false);
+  DiskUse GetDiskUse();
   std::vector<WorkerStatus> ListWorkers();
   std::vector<WorkerStatus> Drain(const std::string& rig);
   // Hands `write` a consistent copy of the database, piece by piece, while the queue goes on.
@@ -99,6 +103,7 @@ class Coordinator {
   std::unique_lock<std::mutex> Enter();
   std::unique_lock<std::mutex> EnterAsClient();
   int64_t Find(const std::string& experiment);
+  Change Stop(const std::string& experiment, bool withdrawn);
 
   // Runs `changes` under the lock, in a transaction that other calls may share, and returns once it
   // is on disk. They may be rolled back and run again, so they leave all that is not in the store

@@ -7,6 +7,7 @@
 #include "common/base/hash.h"
 #include "common/experiment/checks.h"
 #include "common/job/job_plan.h"
+#include "server/coordinator/ancestry.h"
 #include "server/coordinator/coordinator.h"
 #include "server/coordinator/limits.h"
 #include "server/scheduling/pace.h"
@@ -31,6 +32,22 @@ Dimensions DimensionsOf(const Prepared& prepared) {
           shortest.context(), shortest.length(),    share};
 }
 
+// Those that are named, and with `rounds` the finished rounds of searches.
+std::set<int64_t> ChooseToDelete(Store& store, std::set<int64_t> ids, bool rounds) {
+  for (const int64_t id : ids) {
+    if (id < 1) Refuse("no experiment has the id {}", id);
+    if (store.Summary(store.FindExperiment(std::to_string(id))).finished()) continue;
+    Refuse("experiment {0} has not finished, so nothing is deleted; `kvctl cancel {0}` stops it",
+           id);
+  }
+  if (!rounds) return ids;
+  for (const int64_t id : store.ExperimentIds()) {
+    const ExperimentSummary summary = store.Summary(id);
+    if (summary.options.search_round && summary.finished()) ids.insert(id);
+  }
+  return ids;
+}
+
 }  // namespace
 
 ExperimentSummary Coordinator::Submit(const Experiment& experiment,
@@ -47,8 +64,16 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
   const std::vector<JobKey> jobs = PlanJobs(experiment);
 
   ExperimentSummary summary;
+  std::optional<int64_t> earlier;
   Write([&] {
     busy_ms_ = clock_.SteadyMs();
+    earlier = store_.FindByKey(options.idempotency_key);
+    if (earlier) {
+      summary = store_.Summary(*earlier);
+      return;
+    }
+    // Only the experiment that it was made from can tell whether it counts as remote.
+    store_.RefuseIfDeleted(experiment.repeats != 0 ? experiment.repeats : experiment.extends);
     for (const TextSpec& text : needed) {
       if (!sent.contains(text.sha256) && !store_.LoadText(text.sha256)) {
         Refuse("the text {:?} was not sent, or does not match its hash", text.source);
@@ -67,6 +92,7 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
     summary = store_.Summary(store_.AddExperiment(experiment, options, remote, sent, jobs));
     just_defined_.push_back(summary.id);
   });
+  if (earlier) return summary;
   WakeWorkers();
   spdlog::info("experiment {} ({}) is queued as {} jobs", summary.id, experiment.name, jobs.size());
   return summary;
@@ -82,7 +108,9 @@ std::vector<ExperimentSummary> Coordinator::ListExperiments() {
 StoredExperiment Coordinator::GetExperiment(const std::string& experiment) {
   const auto lock = EnterAsClient();
   const int64_t id = store_.FindExperiment(experiment);
-  return {store_.Summary(id), store_.LoadExperiment(id)};
+  StoredExperiment stored{store_.Summary(id), store_.LoadExperiment(id)};
+  CompareWithBases(store_, id, stored.experiment);
+  return stored;
 }
 
 ExperimentStatus Coordinator::GetStatus(const std::string& experiment, Listing listing) {
@@ -127,14 +155,9 @@ Report Coordinator::GetReport(const std::string& experiment) {
     report.peak_bits = frozen.prepared->peak_bits;
     report.dimensions = DimensionsOf(*frozen.prepared);
   }
-  std::vector<Experiment> earlier;
-  const auto ids = report.experiment.extends != 0 ? store_.ExperimentIds() : std::vector<int64_t>{};
-  for (int64_t later = id, base = report.experiment.extends;
-       base < later && std::ranges::count(ids, base) > 0;) {
-    const Experiment& extended = FrozenOf(base).experiment;
-    earlier.insert(earlier.begin(), {.arms = extended.arms, .bars = extended.bars});
-    later = std::exchange(base, extended.extends);
-  }
+  const std::vector<std::string> unlike = CompareWithBases(store_, id, report.experiment);
+  report.warnings.insert(report.warnings.begin(), unlike.begin(), unlike.end());
+  const std::vector<Experiment> earlier = ExtendedExperiments(store_, id, report.experiment);
   lock.unlock();  // Judging needs only the report.
   const CacheShapes caches = report.dimensions.caches;
   report = Judge(std::move(report), caches);
@@ -158,16 +181,42 @@ Change Coordinator::Retry(const std::string& experiment) {
   return change;
 }
 
-Change Coordinator::Cancel(const std::string& experiment) {
+Change Coordinator::Stop(const std::string& experiment, bool withdrawn) {
   if (experiment.empty()) Refuse("name the experiment to cancel");
   const int64_t id = Find(experiment);
   Change change;
   Write([&] {
-    change.jobs = store_.Cancel(id);
+    change.jobs = store_.Cancel(id, withdrawn);
     change.summary = store_.Summary(id);
     after_commit_.emplace_back([&] { roster_.RevokeExperiment(id); });
   });
   return change;
+}
+
+Deletion Coordinator::Delete(const std::set<int64_t>& ids, bool rounds) {
+  if (ids.empty() && !rounds) Refuse("name the experiments to delete");
+  Deletion deletion;
+  Write([&] {
+    const std::set<int64_t> chosen = ChooseToDelete(store_, ids, rounds);
+    deletion = {};
+    for (const int64_t id : chosen) {
+      deletion.experiments.push_back(store_.Summary(id));
+      frozen_.Forget(id);
+      after_commit_.emplace_back([this, id] { roster_.ForgetLacks(id); });
+    }
+    store_.Delete(chosen);
+    busy_ms_ = clock_.SteadyMs();
+  });
+  spdlog::info("{} experiments are deleted", deletion.experiments.size());
+  const auto lock = EnterAsClient();
+  store_.ShrinkFiles();
+  deletion.total_bytes = store_.FileBytes();
+  return deletion;
+}
+
+DiskUse Coordinator::GetDiskUse() {
+  const auto lock = EnterAsClient();
+  return store_.MeasureDiskUse();
 }
 
 std::vector<WorkerStatus> Coordinator::ListWorkers() {

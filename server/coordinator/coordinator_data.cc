@@ -19,6 +19,7 @@ void Coordinator::Dump(const Experiment& experiment, const std::vector<std::stri
                        const SubmitOptions& options, bool remote,
                        const std::function<void(const DumpUpdate&)>& write) {
   if (!experiment.dump) Refuse("the experiment asks for no dump");
+  if (!options.idempotency_key.empty()) Refuse("a dump takes no idempotency key");
   const int64_t id = Submit(experiment, texts, options, remote).id;
   try {
     DumpRelay::Reader reader(dumps_, id);

@@ -91,6 +91,7 @@ void Coordinator::GetTokens(const std::string& experiment, const std::vector<std
   lock.unlock();
   for (const Job& job : InReportOrder(done, spans, chosen)) {
     lock = EnterAsClient();
+    store_.RefuseIfDeleted(id);
     SpanTokens span{job.key.arm, job.key.sample, store_.TokenFiguresOf(job)};
     if (with_text) AddText(prepared.value(), prepared->text.empty() ? text : prepared->text, span);
     lock.unlock();

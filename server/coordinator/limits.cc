@@ -37,6 +37,7 @@ void CheckSubmitLimits(const Experiment& experiment, const std::vector<std::stri
   for (const std::string& text : texts) CheckSize("a text", text, kMaxTextBytes);
   CheckSize("the experiment", Encode(experiment), kMaxDefinitionBytes);
   CheckSize("the device requirement", options.device, kMaxLabelBytes);
+  CheckSize("the idempotency key", options.idempotency_key, kMaxLabelBytes);
   if (options.priority < -kMaxPriority || options.priority > kMaxPriority) {
     Refuse("the priority is {}; allowed: {} to {}", options.priority, -kMaxPriority, kMaxPriority);
   }

@@ -94,6 +94,20 @@ class LabService final : public v1::Lab::Service {
   KVLAB_BY_EXPERIMENT(GetReport, Report)
   KVLAB_BY_EXPERIMENT(Retry, ChangeResponse)
   KVLAB_BY_EXPERIMENT(Cancel, ChangeResponse)
+  KVLAB_BY_EXPERIMENT(Withdraw, ChangeResponse)
+
+  Status Delete(ServerContext* /*context*/, const v1::DeleteRequest* request,
+                v1::DeleteResponse* response) override {
+    return Answer(calls_, [&] {
+      *response = ToProto(
+          coordinator_.Delete({request->ids().begin(), request->ids().end()}, request->rounds()));
+    });
+  }
+
+  Status GetDiskUse(ServerContext* /*context*/, const v1::GetDiskUseRequest* /*request*/,
+                    v1::DiskUse* response) override {
+    return Answer(calls_, [&] { *response = ToProto(coordinator_.GetDiskUse()); });
+  }
 
   Status GetStatus(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                    v1::ExperimentStatus* response) override {

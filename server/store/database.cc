@@ -1,12 +1,14 @@
 #include "server/store/database.h"
 
 #include <SQLiteCpp/Transaction.h>
+#include <spdlog/spdlog.h>
 #include <sqlite3.h>
 
 #include <array>
 #include <fstream>
 #include <iterator>
 
+#include "server/store/shared_rows.h"
 #include "server/store/store.h"
 
 namespace kvlab {
@@ -17,6 +19,7 @@ constexpr const char* kMigrations[] = {
 #include "migrations.inc"
 };
 constexpr auto kVersion = static_cast<int>(std::size(kMigrations));
+constexpr int kFirstVersionWithSharedRows = 5;
 
 constexpr int kApplicationId = 0x6b766c62;  // "kvlb"
 
@@ -79,6 +82,7 @@ Database::Database(const std::filesystem::path& file) try
       connection_(UnlessCutOff(file), SQLite::OPEN_READWRITE | SQLite::OPEN_CREATE,
                   kBusyTimeoutMs) {
   Migrate(file);
+  EnableShrinking();
   connection_.exec("PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY");
   connection_.exec(kWatchChanges);
 } catch (const SQLite::Exception& error) {
@@ -104,11 +108,28 @@ void Database::Migrate(const std::filesystem::path& file) {
   for (int version = found; version < kVersion; ++version) {
     Transact([&] {
       connection_.exec(kMigrations[version]);
+      if (version + 1 == kFirstVersionWithSharedRows) ShareStoredRows(*this);
       connection_.exec(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}",
                                    kApplicationId, version + 1));
     });
   }
 }
+
+// With auto_vacuum, the pages that a commit frees leave the file. A file that lacks the setting
+// must be rewritten once, and serves as it is while the disk has no room for that.
+void Database::EnableShrinking() {
+  connection_.exec("PRAGMA journal_size_limit = 8388608");
+  if (Value<int>("PRAGMA auto_vacuum") != 0) return;
+  try {
+    connection_.exec("PRAGMA auto_vacuum = FULL; VACUUM");
+  } catch (const SQLite::Exception& error) {
+    spdlog::warn("the database cannot shrink until a later start has rewritten it: {}",
+                 error.what());
+  }
+  EmptyLog();
+}
+
+void Database::EmptyLog() { connection_.tryExec("PRAGMA wal_checkpoint(TRUNCATE)"); }
 
 void Database::Transact(const std::function<void()>& changes) {
   try {

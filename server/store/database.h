@@ -158,9 +158,14 @@ class Database {
   // All of `changes` reach the disk, or none. Throws kUnavailable if the disk is at fault.
   void Transact(const std::function<void()>& changes);
 
+  // Moves the write-ahead log into the file, which then shrinks by what was deleted. If a backup
+  // or the disk prevents that, a later checkpoint does it. Not inside Transact.
+  void EmptyLog();
+
  private:
   SQLite::Statement& Compiled(const std::string& sql);
   void Migrate(const std::filesystem::path& file);
+  void EnableShrinking();
 
   FileLock lock_;
   SQLite::Database connection_;

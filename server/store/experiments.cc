@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <cstdlib>
 #include <iterator>
 #include <sstream>
 
@@ -7,6 +8,7 @@
 #include "common/wire/encoding.h"
 #include "server/store/database.h"
 #include "server/store/job_rows.h"
+#include "server/store/shared_rows.h"
 #include "server/store/store.h"
 
 namespace kvlab {
@@ -41,14 +43,15 @@ int64_t Store::AddExperiment(const Experiment& experiment, const SubmitOptions& 
   }
   db_->Run(
       "INSERT INTO experiments (name, model, overridden, smoke, priority, device, fresh, remote,"
-      "  submitted_ms, changed_ms, dump, has_scripts) "
-      "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?11)",
+      "  submitted_ms, changed_ms, dump, has_scripts, search_round, idempotency_key) "
+      "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?11, ?12, nullif(?13, ''))",
       experiment.name, experiment.model.source,
       fmt::format("{}", fmt::join(experiment.overridden, " ")), experiment.smoke, options.priority,
       options.device, options.fresh, remote, clock_.UnixMs(), experiment.dump.has_value(),
-      !experiment.scripts.empty());
+      !experiment.scripts.empty(), options.search_round, options.idempotency_key);
   const int64_t id = db_->last_id();
   db_->Run("INSERT INTO definitions VALUES (?, ?)", id, Blob(Encode(experiment)));
+  InsertReferences(*db_, id, experiment);
   InsertJobs(id, experiment, jobs);
   return id;
 }
@@ -79,17 +82,46 @@ void Store::InsertJobs(int64_t id, const Experiment& experiment, const std::vect
 
 int64_t Store::FindExperiment(const std::string& reference) {
   if (reference.empty()) {
-    const auto id = db_->Value<int64_t>("SELECT max(id) FROM experiments WHERE NOT dump");
+    const auto id =
+        db_->Value<int64_t>("SELECT max(id) FROM experiments WHERE NOT dump AND NOT search_round");
     if (id) return *id;
-    Refuse("no experiment has been submitted yet");
+    Refuse("no experiment has been submitted yet, or none is left");
   }
   const bool is_id = reference.find_first_not_of("0123456789") == std::string::npos;
-  const auto id =
-      db_->Value<int64_t>(is_id ? "SELECT id FROM experiments WHERE id = ?"
-                                : "SELECT max(id) FROM experiments WHERE name = ? AND NOT dump",
-                          reference);
-  if (!id) Refuse("no experiment has the {} {:?}", is_id ? "id" : "name", reference);
-  return *id;
+  const auto id = db_->Value<int64_t>(is_id ? "SELECT id FROM experiments WHERE id = ?"
+                                            : "SELECT id FROM experiments WHERE name = ? AND NOT "
+                                              "dump ORDER BY search_round, id DESC LIMIT 1",
+                                      reference);
+  if (id) return *id;
+  if (is_id) RefuseIfDeleted(std::strtoll(reference.c_str(), nullptr, 10));
+  Refuse("no experiment has the {} {:?}", is_id ? "id" : "name", reference);
+}
+
+std::optional<int64_t> Store::FindByKey(const std::string& idempotency_key) {
+  return db_->Value<int64_t>("SELECT id FROM experiments WHERE idempotency_key = ?",
+                             idempotency_key);
+}
+
+// Ids are given in order and never again, so one that is missing below the last was deleted.
+void Store::RefuseIfDeleted(int64_t id) {
+  Query row = db_->Select(
+      "SELECT 1 FROM sqlite_sequence WHERE name = 'experiments' AND ?1 BETWEEN 1 AND seq "
+      "AND NOT EXISTS (SELECT 1 FROM experiments WHERE id = ?1)",
+      id);
+  if (row.Next()) Refuse("experiment {} was deleted", id);
+}
+
+std::optional<Ancestor> Store::FindAncestor(int64_t id) {
+  Query row = db_->Select(
+      "SELECT experiment, fingerprint FROM deleted_ancestors WHERE id = ?1 "
+      "UNION ALL SELECT experiment, NULL FROM definitions WHERE experiment_id = ?1",
+      id);
+  std::string definition;
+  std::optional<std::string> fingerprint;
+  if (!row.Next(definition, fingerprint)) return std::nullopt;
+  const Experiment whole = DecodeExperiment(definition);
+  return Ancestor{{.arms = whole.arms, .bars = whole.bars, .extends = whole.extends},
+                  fingerprint ? *fingerprint : FingerprintOf(id)};
 }
 
 std::vector<int64_t> Store::ExperimentIds() {
@@ -131,13 +163,16 @@ ExperimentSummary Store::Summary(int64_t id) {
   ExperimentSummary summary{.id = id};
   std::string overridden;
   int64_t changed_ms = 0;
-  db_->Select(
-         "SELECT name, model, overridden, submitted_ms, started_ms, changed_ms, priority, device, "
-         "fresh "
-         "FROM experiments WHERE id = ?",
-         id)
-      .Next(summary.name, summary.model, overridden, summary.submitted_ms, summary.started_ms,
-            changed_ms, summary.options.priority, summary.options.device, summary.options.fresh);
+  SubmitOptions& options = summary.options;
+  Query row = db_->Select(
+      "SELECT name, model, overridden, submitted_ms, started_ms, changed_ms, priority, device,"
+      "  fresh, search_round, idempotency_key, withdrawn FROM experiments WHERE id = ?",
+      id);
+  if (!row.Next(summary.name, summary.model, overridden, summary.submitted_ms, summary.started_ms,
+                changed_ms, options.priority, options.device, options.fresh, options.search_round,
+                options.idempotency_key, summary.withdrawn)) {
+    RefuseIfDeleted(id);
+  }
   summary.overridden = SplitWords(overridden);
 
   Query counts = db_->Select("SELECT state, jobs FROM job_counts WHERE experiment_id = ?", id);
@@ -159,6 +194,7 @@ ExperimentSummary Store::Summary(int64_t id) {
 }
 
 Experiment Store::LoadExperiment(int64_t id) {
+  RefuseIfDeleted(id);
   return DecodeExperiment(
       db_->Value<std::string>("SELECT experiment FROM definitions WHERE experiment_id = ?", id)
           .value());
@@ -172,12 +208,12 @@ std::string Store::EngineOf(int64_t id) {
   return db_->Value<std::string>("SELECT engine FROM experiments WHERE id = ?", id).value_or("");
 }
 
+std::string Store::FingerprintOf(int64_t id) { return SelectFingerprint(*db_, id); }
+
 std::optional<Prepared> Store::LoadPrepared(int64_t id) {
-  const auto bytes =
-      db_->Value<std::string>("SELECT prepared FROM preparations WHERE experiment_id = ?", id);
-  if (!bytes) return std::nullopt;
-  Prepared prepared = DecodePrepared(*bytes);
-  if (prepared.samples.empty()) prepared.samples = CutSamples(LoadExperiment(id).spans);
+  std::optional<Prepared> prepared = SelectPreparation(*db_, id);
+  if (prepared && prepared->samples.empty())
+    prepared->samples = CutSamples(LoadExperiment(id).spans);
   return prepared;
 }
 

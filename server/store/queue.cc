@@ -128,9 +128,11 @@ std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& stat
                   "  WHERE attempts.id = jobs.twin_attempt_id), error_kind, error, error_detail "
                   "FROM jobs WHERE state = +? AND experiment_id = ?",
                   kJobColumns));
+  // A job that reused a result holds that attempt once the job that made it is deleted.
   Query attempts = db_->Prepare(
       "SELECT id, worker, device, state, started_ms, ended_ms, error_kind, error, error_detail "
-      "FROM attempts WHERE job_id = ? ORDER BY id");
+      "FROM attempts WHERE job_id = ?1 "
+      "AND id IS NOT (SELECT reused_attempt_id FROM jobs WHERE id = ?1) ORDER BY id");
   std::vector<JobStatus> jobs;
   DetailBudget details;
   for (const JobState state : states) {
@@ -189,6 +191,7 @@ int64_t Store::FailUnfittedJobs(int64_t id, const std::vector<FailedFit>& fits) 
 }
 
 int64_t Store::Retry(int64_t id) {
+  db_->Run("UPDATE experiments SET withdrawn = 0 WHERE id = ?", id);
   return db_->Run(
       "UPDATE jobs SET troubled = 0, error_kind = NULL, error = NULL, error_detail = NULL,"
       "  retried_after = (SELECT coalesce(max(id), 0) FROM attempts), state = iif("
@@ -198,8 +201,12 @@ int64_t Store::Retry(int64_t id) {
       id);
 }
 
-int64_t Store::Cancel(int64_t id) {
-  if (Summary(id).finished()) return 0;
+int64_t Store::Cancel(int64_t id, bool withdrawn) {
+  const bool finished = Summary(id).finished();
+  // A user's word outranks a withdrawal, whichever came first.
+  if (!finished || !withdrawn)
+    db_->Run("UPDATE experiments SET withdrawn = ? WHERE id = ?", withdrawn, id);
+  if (finished) return 0;
   for (const RunningAttempt& attempt : RunningAttempts()) {
     if (attempt.job.key.experiment_id == id) EndAttempt(attempt, AttemptState::kCancelled);
   }

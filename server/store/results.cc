@@ -2,9 +2,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "common/wire/encoding.h"
 #include "server/store/database.h"
 #include "server/store/job_rows.h"
+#include "server/store/shared_rows.h"
 #include "server/store/store.h"
 
 namespace kvlab {
@@ -66,8 +66,7 @@ std::vector<T> Unpacked(const std::string& blob, size_t count) {
 
 void Store::InsertResult(const Job& job, const Outcome& outcome) {
   if (outcome.prepared) {
-    db_->Run("INSERT INTO preparations VALUES (?, ?)", job.key.experiment_id,
-             Blob(Encode(*outcome.prepared)));
+    InsertPreparation(*db_, job.key.experiment_id, *outcome.prepared);
   } else if (outcome.arm) {
     InsertArm(*db_, job.id, *outcome.arm);
   } else if (outcome.probes) {

@@ -83,6 +83,12 @@ struct Workload {
   int64_t worked_ms = 0;
 };
 
+// What a report needs of an experiment that its own extends or repeats.
+struct Ancestor {
+  Experiment experiment;    // Only its arms, its bars and `extends`.
+  std::string fingerprint;  // Of its model's files. Empty if it was never prepared.
+};
+
 // All that the coordinator keeps on disk. A method that writes must be called inside Transact. One
 // thread at a time, but for Backup.
 class Store {
@@ -113,16 +119,23 @@ class Store {
   void Redefine(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);
 
   // `reference` is an id, a name (its latest run) or empty (the latest). Only an id finds a dump.
-  // Refuses an unknown one.
+  // The latest is never a search's round. Refuses an unknown one.
   int64_t FindExperiment(const std::string& reference);
+  std::optional<int64_t> FindByKey(const std::string& idempotency_key);
+  void RefuseIfDeleted(int64_t id);
+  // It also finds a deleted experiment, as long as some stored one descends from it.
+  std::optional<Ancestor> FindAncestor(int64_t id);
 
   std::vector<int64_t> ExperimentIds();
   // By id. It reads only those that have changed since the last call, until which it is valid.
   const std::map<int64_t, OpenExperiment>& OpenExperiments();
+  // These two refuse an experiment that was deleted since it was found.
   ExperimentSummary Summary(int64_t id);
   Experiment LoadExperiment(int64_t id);
+
   bool IsRemote(int64_t id);
-  std::string EngineOf(int64_t id);  // Empty until it is prepared.
+  std::string EngineOf(int64_t id);       // Empty until it is prepared.
+  std::string FingerprintOf(int64_t id);  // Likewise.
   std::optional<Prepared> LoadPrepared(int64_t id);
   std::optional<std::string> LoadText(const std::string& sha256);
   Workload WorkloadOf(int64_t id, int64_t scored);
@@ -155,7 +168,7 @@ class Store {
 
   // Each returns how many jobs it changed.
   int64_t Retry(int64_t id);
-  int64_t Cancel(int64_t id);
+  int64_t Cancel(int64_t id, bool withdrawn);
 
   // Attempts (attempts.cc).
 
@@ -191,6 +204,14 @@ class Store {
   std::optional<NoiseResult> Noise(int64_t id);
   std::vector<Job> DoneArmJobs(int64_t id);
   TokenFigures TokenFiguresOf(const Job& done);
+
+  // The disk (disk.cc).
+
+  // They must have finished. Whatever other experiments use of theirs stays.
+  void Delete(const std::set<int64_t>& ids);
+  void ShrinkFiles();  // By what has been deleted. Not inside Transact.
+  int64_t FileBytes() const;
+  DiskUse MeasureDiskUse();
 
  private:
   void InsertJobs(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);

@@ -126,7 +126,7 @@ class GuardedTest(AccessCase):
 
     def test_each_role_is_kept_to_its_service(self):
         self.kvctl("submit", SMALL)
-        for command in (("submit", SMALL), ("cancel", 1), ("watch",), ("workers",)):
+        for command in (("submit", SMALL), ("cancel", 1), ("delete", 1), ("watch",), ("workers",)):
             kvctl = self.holding(self.rig_token, self.start_kvctl, *command)
             self.assertIn("rigs is a worker token", self.refusal(kvctl))
         self.assertIn("clients is a client token", self.last_words(self.start_worker()))

@@ -125,7 +125,7 @@ class DeviceTest(LabTest):
         self.start_worker()
         search = ("--bits", 3, "--recall", "none", "--trials", 12, "-o", "best.toml")
         self.kvctl("search", SMALL, *BRIEF, *search)
-        survey = next(row["id"] for row in self.table("list") if "survey" in row["name"])
+        survey = self.table("list", "--rounds", "--name", "survey")[0]["id"]
         again = ("run", survey, "--ends", 32, "--table", "probes")
         on_cpu = self.table(*again)
         self.start(WORKER_ON_SHIM)

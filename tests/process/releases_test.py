@@ -3,9 +3,11 @@
 `releases_test.py --record FOLDER` fills in a new folder of tests/data/releases/ from its inputs.
 """
 
+import contextlib
 import json
 import math
 import shutil
+import sqlite3
 import subprocess
 import sys
 import unittest
@@ -115,6 +117,41 @@ class ReleasesTest(LabTest):
             self.kvctl("tables", "1", "-o", release.name)
             self.assertEqual(len(list((self.folder / release.name).glob("*/*/*/*/*.npy"))), 3)
             self.stop(server)
+
+    def test_each_database_shrinks_and_keeps_what_others_use_of_a_deleted_experiment(self):
+        database = self.folder / "queue.db"
+        for release in RELEASES:
+            shutil.copy(release / "kvlab.db", database)
+            server = self.start_server()
+            size = database.stat().st_size
+            commands = (
+                "results 2 --format json",
+                "results 2 --table tokens --arms v2 --format tsv",
+            )
+            before = [self.output(command) for command in commands]
+            self.assertTrue(any(span["reused"] for span in before[0]["spans"]))
+            self.kvctl("delete", 1, 3)
+            self.assertEqual([self.output(command) for command in commands], before)
+            self.assertLess(database.stat().st_size, size)
+            with contextlib.closing(sqlite3.connect(database)) as stored:
+                self.assertEqual(stored.execute("PRAGMA foreign_key_check").fetchall(), [])
+                self.assertEqual(stored.execute("PRAGMA integrity_check").fetchall(), [("ok",)])
+            self.stop(server)
+
+    def test_the_rounds_of_old_searches_are_marked_and_look_alikes_are_not(self):
+        database = shutil.copy(DATA / "releases/0.2.0/kvlab.db", self.folder / "queue.db")
+        with contextlib.closing(sqlite3.connect(database)) as stored:
+            stored.executescript("""
+                UPDATE experiments SET name = 'search-race-0123456789abcdef' WHERE id IN (1, 2);
+                UPDATE jobs SET arm = 'trial-0' WHERE experiment_id = 1 AND kind = 'arm';
+                UPDATE experiments SET name = 'search-prepare' WHERE id IN (4, 5);
+                DELETE FROM jobs WHERE experiment_id = 5 AND kind != 'prepare';
+                UPDATE preparations SET prepared = x'ff' WHERE experiment_id = 3;
+            """)
+        self.start_server()
+        self.assertEqual([row["id"] for row in self.table("list")], ["2", "3", "4"])
+        self.assertEqual(self.kvctl("id"), "4\n")
+        self.assertTrue(self.table("results"))  # The damage to experiment 3 is its own.
 
     def test_each_releases_files_mean_what_they_meant(self):
         for release in RELEASES:

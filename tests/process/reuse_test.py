@@ -51,6 +51,42 @@ class ReuseTest(LabTest):
         self.assertEqual(self.reused(changed), {("signed", "0")})
         self.assertNotEqual(figures(changed), figures(first))
 
+    def test_a_run_on_changed_model_files_is_not_called_a_repeat(self):
+        model = shutil.copytree(SMALL.with_name("model"), self.folder / "model")
+        self.kvctl("run", SMALL, "--arms", "signed", "--model", model)
+        self.assertIn("Repeats: experiment 1", self.kvctl("run", 1))
+        self.assertIn(
+            "Repeats: experiment 1", self.kvctl("run", 1, "--model", SMALL.parent / "model")
+        )
+
+        file = model / "model.safetensors"
+        data = bytearray(file.read_bytes())
+        data[-1] ^= 0x80
+        file.write_bytes(data)
+        for flags in ((), ("--ends", 303)):
+            output = self.kvctl("run", 1, *flags)
+            self.assertIn("no repeat of experiment 1: the model's files differ", output)
+            for text in (output, self.kvctl("show"), self.kvctl("report")):
+                self.assertNotIn("Repeats", text)
+        self.assertIsNone(json.loads(self.kvctl("results", "--format", "json"))["repeats"])
+        self.assertIn("no repeat", self.finish(self.start_kvctl("results", "--format", "tsv"))[1])
+        self.assertIn("Repeats: experiment 4", self.kvctl("run", 4))
+
+        more = self.write("more.toml", '[[arm]]\nname = "exact"\n')
+        self.assertIn("files differ", self.kvctl("run", "--extend", 1, more))
+        self.assertNotIn("files differ", self.kvctl("run", "--extend", 4, more))
+
+    def test_a_bar_that_only_an_added_arm_meets_says_so_once_the_base_is_deleted(self):
+        arm = '[[arm]]\nname = "v{0}"\nvalues = {{ grid = "signed", bits = {0} }}\n'
+        bar = '[[bar]]\nname = "b"\nkl_at_most = "v4"\nvalue_bits_at_most = 9\nspans = 1\n'
+        text = self.small_experiment_text().split("[[arm]]")[0] + arm.format(2) + arm.format(4)
+        self.kvctl("run", self.write("base.toml", text + bar))
+        self.kvctl("run", "--extend", 1, self.write("more.toml", arm.format(8)))
+        before = self.kvctl("run", "--extend", 2, self.write("most.toml", arm.format(1)))
+        self.assertIn("met only by arms added after the bar was set", before)
+        self.kvctl("delete", 1, 2)
+        self.assertEqual(self.kvctl("results"), before)
+
 
 if __name__ == "__main__":
     unittest.main()

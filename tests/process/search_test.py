@@ -55,7 +55,7 @@ class SearchTest(LabTest):
         command = ("search", SMALL, "--bits", 3, *RACED, "--seed", 5, "-o", "best.toml")
 
         def reaches(stage):
-            wait_for(stage, lambda: any(stage in row["name"] for row in self.table("list")))
+            wait_for(stage, lambda: self.table("list", "--rounds", "--name", stage))
 
         first = self.start_kvctl(*command)
         reaches("search-survey")
@@ -69,7 +69,8 @@ class SearchTest(LabTest):
         self.start_server("--lease-seconds", 3, listen=address)
         self.assertIn("of plain4's KL", self.finish(second)[1])
         disturbed = self.best_file()
-        rounds = [row["name"] for row in self.table("list") if re.search("-.{16}$", row["name"])]
+        names = [row["name"] for row in self.table("list", "--rounds")]
+        rounds = [name for name in names if re.search("-.{16}$", name)]
         self.assertEqual(len(rounds), len(set(rounds)))
 
         workers[1].terminate()
@@ -173,7 +174,7 @@ class SearchTest(LabTest):
         text += '[needles]\ncontext = 300\nsamples = 2\nquestions = 4\n[[arm]]\nname = "exact"\n'
         self.search(self.write("needles.toml", text), "--bits", 4, "--trials", 12)
         seeds = {}
-        for run in self.table("list"):
+        for run in self.table("list", "--rounds"):
             found = json.loads(self.kvctl("results", run["id"], "--format", "json"))["experiment"]
             if "needles" in found and run["name"] != "search-prepare":
                 seeds[run["name"]] = found["needles"]["seed"]

@@ -79,6 +79,18 @@ class WebTest(WebCase):
         report = self.kvctl("report", status=2).partition("</h1>\n")[2]
         self.assertTrue(request(self.port, "/experiments/1")[1].endswith(report))
 
+    def test_a_searchs_rounds_are_shown_only_when_asked_for(self):
+        self.start_server()
+        self.start_web()
+        self.kvctl("submit", SMALL)
+        self.start_kvctl("search", SMALL, "--bits", 3, "-o", "best.toml")
+        wait_for("its first round", lambda: len(self.table("list", "--rounds")) == 2)
+        for path, ids, link in (("/", ["1"], "/?rounds=1"), ("/?rounds=1", ["2", "1"], "/")):
+            page = self.page(path)
+            self.assertEqual([row["Id"] for row in cells(page, ["Id", "Experiment", "State"])], ids)
+            self.assertIn("Rounds of searches: 1 unfinished, of 1", "".join(page.itertext()))
+            self.assertIn(link, [anchor.get("href") for anchor in page.iter("a")])
+
     def test_it_answers_only_reads_under_its_own_name(self):
         self.start_server()
         self.start_web()

@@ -120,7 +120,7 @@ TEST_F(CoordinatorTest, ResultIsStoredWholeAndOnce) {
   EXPECT_EQ(row.worker + row.device, "wcpu");
   EXPECT_EQ(Stored("SELECT hex(log_prob) || ' ' || hex(top1) FROM token_figures"),
             "000080BF000000C0000040C0000000C0 01000101");
-  EXPECT_EQ(DecodePrepared(Stored("SELECT prepared FROM preparations")).offsets,
+  EXPECT_EQ(DecodePrepared(Stored("SELECT contents FROM chunks")).offsets,
             examples::PreparedFor(experiment_).offsets);
 }
 

@@ -78,7 +78,7 @@ TEST_F(SharingTest, DeviceRequirementAndEngineChooseTheWorkers) {
   EXPECT_FALSE(Ask("rebuilt"));
   EXPECT_THAT(JobAt(1).waiting_for, HasSubstr("engine that prepared it, \"old\""));
   EXPECT_TRUE(Take("gpu").restricted);
-  EXPECT_THAT(Summary().options, FieldsAre(0, "h100", false));
+  EXPECT_THAT(Summary().options, FieldsAre(0, "h100", false, false, ""));
 }
 
 TEST_F(SharingTest, ReportNamesSpansThatRanOnDifferentKindsOfDevice) {
