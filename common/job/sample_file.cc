@@ -1,7 +1,6 @@
 #include "common/job/sample_file.h"
 
 #include <algorithm>
-#include <array>
 
 #include "common/base/error.h"
 #include "common/base/json_fields.h"
@@ -13,46 +12,23 @@
 namespace kvlab {
 namespace {
 
-// Keys that describe a sample, or hold a model's earlier output for it.
-constexpr auto kMetadataKeys = std::to_array<std::string_view>({"task",
-                                                                "subtask",
-                                                                "dataset",
-                                                                "benchmark",
-                                                                "source",
-                                                                "license",
-                                                                "split",
-                                                                "subset",
-                                                                "subject",
-                                                                "topic",
-                                                                "kind",
-                                                                "tag",
-                                                                "tags",
-                                                                "difficulty",
-                                                                "level",
-                                                                "language",
-                                                                "lang",
-                                                                "model",
-                                                                "role",
-                                                                "comment",
-                                                                "note",
-                                                                "notes",
-                                                                "remark",
-                                                                "remarks",
-                                                                "meta",
-                                                                "metadata",
-                                                                "others",
-                                                                "all_classes",
-                                                                "pred",
-                                                                "prediction",
-                                                                "predicted_answer"});
+// Keys that describe a sample.
+constexpr std::string_view kMetadataKeys[] = {
+    "task",   "subtask",  "dataset", "benchmark", "source",   "license", "split",
+    "subset", "subject",  "topic",   "kind",      "tag",      "tags",    "difficulty",
+    "level",  "language", "lang",    "model",     "role",     "comment", "note",
+    "notes",  "remark",   "remarks", "meta",      "metadata", "others",  "all_classes"};
 // These do so alone, and as a key's last word, as in "doc_id" or "sub_domain".
-constexpr auto kMetadataEndings = std::to_array<std::string_view>(
-    {"id", "ids", "idx", "index", "uid", "uuid", "hash", "name", "type", "category", "domain",
-     "length", "depth", "position", "url", "version", "date", "timestamp"});
+constexpr std::string_view kMetadataEndings[] = {
+    "id",       "ids",    "idx",    "index", "uid",      "uuid", "hash",    "name", "type",
+    "category", "domain", "length", "depth", "position", "url",  "version", "date", "timestamp"};
+// Keys of what a model gave for it in an earlier run.
+constexpr std::string_view kPredictionKeys[] = {"pred", "prediction", "predicted_answer"};
 
 bool IsMetadata(std::string_view key) {
   const std::string lower = LowerAscii(key);
   return std::ranges::count(kMetadataKeys, lower) > 0 ||
+         std::ranges::count(kPredictionKeys, lower) > 0 ||
          std::ranges::count(kMetadataEndings, lower.substr(lower.find_last_of("_- ") + 1)) > 0;
 }
 
