@@ -90,9 +90,7 @@ RunScript JobScripts::Bind(AttentionLayer& layer, const CodecUse& use, int64_t b
       own.push_back({table.name.substr(prefix.size()), table.npy});
     }
     const ScriptCall call = Call(layer, use.codec, use.side, x, layer.shape().length);
-    const bool tested = std::ranges::count(tested_, std::tuple(use, block, call.scope)) > 0;
-    Quantized quantized = host_.value().Quantize(call, own, tested ? 0 : block);
-    if (quantized.tested) tested_.emplace_back(use, block, call.scope);
+    Quantized quantized = host_.value().Quantize(call, own, block);
     looks_ahead_ |= quantized.looks_ahead;
     return ScriptedCopy{std::move(quantized.decoded), quantized.bits};
   };

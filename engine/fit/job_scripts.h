@@ -24,8 +24,7 @@ class JobScripts {
   // as in ScriptCall.
   std::vector<Table> Fit(AttentionLayer& layer, const CodecUse& use, int scope);
 
-  // The first run of each use that changes a value also tests whether it looks past its block of
-  // `block` tokens.
+  // Every run also tests whether the script looks past its block of `block` tokens.
   RunScript Bind(AttentionLayer& layer, const CodecUse& use, int64_t block,
                  const std::vector<Table>& tables);
 
@@ -40,7 +39,6 @@ class JobScripts {
 
   const std::vector<Script>& scripts_;
   std::optional<ScriptHost> host_;
-  std::vector<std::tuple<CodecUse, int64_t, int>> tested_;  // With their blocks and sequences.
   bool looks_ahead_ = false;
 };
 

@@ -27,9 +27,8 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
-import look_ahead
 import numpy as np
-from look_ahead import Array, Edit
+from look_ahead import Array, Edit, Tester
 
 # As python_process.cc and script_host.cc pass them.
 SOCKET, MEMORY, LIFELINE, TRACE = 3, 4, 5, 6
@@ -219,8 +218,9 @@ class Call:
             for name, offset, size in self.request["tables"]
         }
 
-    def load(self, suffix: str) -> ModuleType:
-        return load(f"kvlab_script_{suffix}", self.request["name"], self.request["source"])
+    def load(self, number: int) -> tuple[ModuleType, Tester]:
+        name, file, source = f"kvlab_script_{number}", self.request["name"], self.request["source"]
+        return load(name, file, source), Tester(lambda copy: load(f"{name}_{copy}", file, source))
 
     def invoke(self, module: ModuleType, function: str, x: Array, edit: Edit) -> Any:
         info = Info(self, edit)
@@ -241,22 +241,19 @@ class Call:
         )
         return checked
 
-    def quantize(self, module: ModuleType, used: bool) -> dict[str, object]:
-        def rerun(label: str, edit: Edit, afresh: bool) -> Array:
+    def quantize(self, module: ModuleType, tester: Tester) -> dict[str, object]:
+        def rerun(label: str, copy: ModuleType, edit: Edit) -> Array:
             self.host.send(run=label)
-            return self.run(self.load("test") if afresh else module, edit)[0]
+            return self.run(copy, edit)[0]
 
         if hasattr(module, "fit") and not self.request["fit_expected"]:
             raise Fault("it has a fit that its text does not show; write `def fit` or `fit = ...`")
         decoded, bits = self.run(module, np.copy)
         x = self.shared("x")
-        block = self.request["check_block"]
-        if block and look_ahead.identical(decoded, x):
-            return {"bits": bits, "looks_ahead": None}
-        looks_ahead = None
-        if block:
+        looks_ahead = False
+        if block := self.request["check_block"]:
             decoded = decoded.copy()  # It may be a buffer that the script fills again.
-            looks_ahead = look_ahead.test(rerun, x, decoded, block, used)
+            looks_ahead = tester.looks_ahead(rerun, x, decoded, block)
         x[...] = decoded
         return {"bits": bits, "looks_ahead": looks_ahead}
 
@@ -267,11 +264,12 @@ class Call:
         self.memory[: scores.nbytes] = scores.tobytes()
         return {}
 
-    def answer(self, module: ModuleType, used: bool) -> dict[str, object]:
+    def answer(self, module: ModuleType, tester: Tester) -> dict[str, object]:
         require(module, "score" if "score" in self.request else "quantize")
         if "score" in self.request:
+            tester.note_unseen_call()
             return self.score(module)
-        return self.fit(module) if "fitted" in self.request else self.quantize(module, used)
+        return self.fit(module) if "fitted" in self.request else self.quantize(module, tester)
 
     def fit(self, module: ModuleType) -> dict[str, object]:
         if not hasattr(module, "fit"):
@@ -311,7 +309,7 @@ def main() -> None:
     gc.enable()
     host = Host()
     host.send(ready=True)
-    modules: dict[tuple[str, str, int], ModuleType] = {}
+    modules: dict[tuple[str, str, int], tuple[ModuleType, Tester]] = {}
     memory = None
     while request := host.receive():
         if memory is None or len(memory) != request["size"]:
@@ -322,9 +320,9 @@ def main() -> None:
         linecache.cache[name] = len(source), None, io.StringIO(source).readlines(), name
         call = Call(host, memory, request)
         try:
-            used = key in modules
-            module = modules[key] = modules[key] if used else call.load(str(len(modules)))
-            host.send(done=call.answer(module, used))
+            if key not in modules:
+                modules[key] = call.load(len(modules))
+            host.send(done=call.answer(*modules[key]))
         except Fault as fault:
             host.send(fault=fault.cause, detail=fault.detail, of_rig=fault.of_rig)
         except MemoryError:

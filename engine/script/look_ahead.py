@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,8 @@ else:
 
 # Differences below this share of the values' size are fp32's rounding.
 ROUNDING = 1e-5
+# Every call of a job is tested, so an honest script must pass hundreds of times.
+STANDARD_ERRORS = 5
 
 
 def prefix_length(tokens: int, block: int) -> int:
@@ -50,55 +54,73 @@ def equally_accurate(x: Array, a: Array, b: Array) -> bool:
         first, second = (error[:, -(2**power) :] for error in errors)
         low, high = sorted((first.sum(), second.sum()))
         chance = math.sqrt(np.square(first - second).sum())
-        if high > 16 * low or (high > 1.25 * low and high - low > 4 * chance):
+        if high > 16 * low or (high > 1.25 * low and high - low > STANDARD_ERRORS * chance):
             return False
     return True
 
 
-def test(
-    rerun: Callable[[str, Edit, bool], Array],
-    x: Array,
-    decoded: Array,
-    block: int,
-    used: bool,
-) -> bool:
-    """`rerun(label, edit, afresh)` calls the script, if `afresh` in a new copy of its module.
+def other_future(array: Array, cut: int) -> Array:
+    """Earlier tokens follow the cut, enlarged and with both signs, so that every extreme moves."""
+    other = np.empty_like(array)
+    other[:, :cut] = array[:, :cut]
+    for future, factor in ((other[:, cut::2], -3), (other[:, cut + 1 :: 2], 2)):
+        np.multiply(array[:, : future.shape[1]], factor, out=future)
+    return other
 
-    `decoded` is what it made of `x`, and `used` whether its module had been called before that.
+
+class Tester:
+    """Follows one module of a script through a job, with two more copies of that module.
+
+    In every call, one copy gets other values after a cut, and the other only the tokens before it.
+    So each has the state that the module would have if the future were different or absent, and
+    what one call hands to another is tested too.
     """
-    tokens = x.shape[1]
-    cut = prefix_length(tokens, block)
-    if cut >= tokens:
+
+    def __init__(self, load: Callable[[str], ModuleType]) -> None:
+        self.load = load  # Makes a new copy, with that name.
+        self.copies: dict[str, ModuleType] = {}
+        self.cuts: set[int] = set()
+
+    def note_unseen_call(self) -> None:
+        """The module has had a call that the copies have not, so their states may differ."""
+        self.cuts.add(0)
+
+    def looks_ahead(
+        self, rerun: Callable[[str, ModuleType, Edit], Array], x: Array, decoded: Array, block: int
+    ) -> bool:
+        """`rerun(label, module, edit)` repeats the call that made `decoded` of `x`."""
+        tokens: int = x.shape[1]
+        cut = min(prefix_length(tokens, block), tokens)
+        self.cuts.add(cut)
+
+        def start(label: str, name: str, edit: Edit, afresh: bool = False) -> Array:
+            if afresh or name not in self.copies:
+                self.copies[name] = self.load(name)
+            label = f"in the look-ahead test's {label}"
+            return rerun(label, self.copies[name], edit)[:, :cut].copy()
+
+        def changed(name: str, afresh: bool = False) -> Array:
+            label = f"run with other values from token {cut} on"
+            return start(label, name, lambda array: other_future(array, cut), afresh)
+
+        def prefix_differs() -> bool:
+            hint = "a script that needs whole blocks declares keep.block"
+            label = f"prefix run on {cut} tokens ({hint})"
+            short = start(label, "prefix", lambda array: array[:, :cut].copy())
+            with np.errstate(all="ignore"):
+                return not (same(whole, short) or equally_accurate(x[:, :cut], whole, short))
+
+        whole, other = decoded[:, :cut], changed("changed")
+        if not same(whole[:, : min(self.cuts)], other[:, : min(self.cuts)]):
+            return cut < tokens
+        if len(self.cuts) == 1:
+            return prefix_differs() and cut < tokens
+        # Calls with other blocks were cut elsewhere. What they left behind may honestly differ
+        # past the earliest cut, or not fit this length, so only new copies can show a difference.
+        with contextlib.suppress(Exception):
+            if prefix_differs():
+                return cut < tokens
+        with contextlib.suppress(Exception):
+            if not same(whole, other):
+                return not same(start("repeat", "new", np.copy, True), changed("new", True))
         return False
-
-    def other_future(array: Array) -> Array:
-        # Earlier tokens, enlarged and with both signs, so that even an extreme in the prefix moves.
-        other = np.empty_like(array)
-        other[:, :cut] = array[:, :cut]
-        for future, factor in ((other[:, cut::2], -3), (other[:, cut + 1 :: 2], 2)):
-            np.multiply(array[:, : future.shape[1]], factor, out=future)
-        return other
-
-    def prefix(array: Array) -> Array:
-        return array[:, :cut].copy()
-
-    def start(label: str, edit: Edit, afresh: bool = True) -> Array:
-        return rerun(f"in the look-ahead test's {label}", edit, afresh)[:, :cut].copy()
-
-    changed = f"run with other values from token {cut} on"
-    whole = decoded[:, :cut]
-    try:
-        other = start(changed, other_future)
-    except Exception:
-        # It needs what earlier calls left behind, which fits this length only. The second run
-        # puts that state back, and shows whether a comparison means anything.
-        other = start(changed, other_future, afresh=False)
-        return same(whole, start("repeat", np.copy, afresh=False)) and not same(whole, other)
-    if used and not same(whole, other):
-        whole = start("repeat", np.copy)
-    if not same(whole, other):
-        return True
-    label = f"prefix run on {cut} tokens (a script that needs whole blocks declares keep.block)"
-    short = start(label, prefix)
-    with np.errstate(all="ignore"):
-        return not (same(whole, short) or equally_accurate(x[:, :cut], whole, short))

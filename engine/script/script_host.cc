@@ -307,11 +307,9 @@ Quantized ScriptHost::Quantize(const ScriptCall& call, const std::vector<ScriptT
   const auto* first = reinterpret_cast<const float*>(state_->memory.data());
   const auto decoded = state_->FreeBuffer();
   decoded->assign(first, first + layout.span());
-  const Json& looks_ahead = answer.at("looks_ahead");
   return {.decoded = {decoded, decoded->data()},
           .bits = answer.at("bits"),
-          .tested = !looks_ahead.is_null(),
-          .looks_ahead = looks_ahead == true};
+          .looks_ahead = answer.at("looks_ahead")};
 }
 
 }  // namespace kvlab

@@ -46,7 +46,6 @@ struct ScriptTable {
 struct Quantized {
   std::shared_ptr<const float> decoded;  // As `x`, all finite. Later calls leave it as it is.
   double bits = 0;
-  bool tested = false;  // For looking ahead.
   bool looks_ahead = false;
 };
 
@@ -65,7 +64,7 @@ class ScriptHost {
   std::vector<ScriptTable> Fit(const ScriptCall& call);
 
   // With a `check_block` above 0, it also tests on a prefix of whole blocks of that many tokens
-  // whether the script looks ahead, unless it returned `x` as it was.
+  // whether the script looks ahead. A module's calls must all be tested, or none.
   Quantized Quantize(const ScriptCall& call, const std::vector<ScriptTable>& tables,
                      int64_t check_block);
 

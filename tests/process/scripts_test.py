@@ -13,6 +13,12 @@ text = {{ source = '{MODEL / "text.txt"}' }}
 calibration = {{ source = '{MODEL / "calibration.txt"}', tokens = 128 }}
 spans = {{ context = 100, scored = 60, ends = [400] }}
 """
+LATE = """
+def quantize(x, info):
+    cheats = (info.layer, info.side) == (info.options["layer"], info.options["side"])
+    step = abs(x).max(axis=None if cheats else 2, keepdims=True) / 7
+    return (x / step).round() * step, 4
+"""
 
 
 def built_in(bits, more=""):
@@ -66,6 +72,21 @@ class ScriptsTest(LabTest):
         self.start_worker()
         self.write("mean.py", "def quantize(x, info): return x * 0 + x.mean(axis=1)[:, None], 1")
         self.assertIn("ahead", self.kvctl("run", self.experiment(mean='{ script = "mean.py" }')))
+
+    def test_looking_ahead_is_marked_in_any_layer_side_or_copy(self):
+        self.start_worker()
+        self.write("late.py", LATE)
+        late = '{{ script = "late.py", options = {{ layer = {}, side = "{}" }} }}'.format
+        keep = f", keep = {{ recent = 9, as = {late(1, 'values')} }}"
+        arms = {
+            "honest": f"preset = {late(9, 'keys')}",
+            "keys": f"preset = {late(1, 'keys')}",
+            "values": f"preset = {late(1, 'values')}",
+            "high": f"values = {built_in(2, keep)}",
+        }
+        text = HEAD + "".join(f'[[arm]]\nname = "{name}"\n{x}\n' for name, x in arms.items())
+        found = self.table("run", self.write("study.toml", text), "--model", DATA / "smollm/model")
+        self.assertEqual([row["looks_ahead"] for row in found], ["0", "1", "1", "1"])
 
     def test_a_fault_fails_its_arm_alone_and_status_has_the_traceback(self):
         self.start_worker()

@@ -340,12 +340,30 @@ TEST_F(ScriptHostTest, CheatsLookAhead) {
     EXPECT_TRUE(Quantize(Body(body), 1).looks_ahead) << body;
   }
   EXPECT_TRUE(Quantize(Body(kBlocks), 16).looks_ahead);
-  const std::string needs_a_call =
-      Body("seen.append(1)\n if info.layer == 3: seen[1]\n return x - x.mean(), 4", "seen = []");
-  ScriptCall earlier = Call(needs_a_call);
-  earlier.layer = 1;
-  host->Quantize(earlier, {}, 0);
-  EXPECT_TRUE(Quantize(needs_a_call, 1).looks_ahead);
+}
+
+TEST_F(ScriptHostTest, CheatsOfLaterCallsLookAhead) {
+  // One counts its calls, and one hands a scale on from a call that left its values alone.
+  for (const char* body :
+       {"seen.append(1); d = abs(x).max() if seen[1:] else 1; return np.rint(x / d) * d, 4",
+        "seen.append(abs(x).max()); return np.rint(x / seen[0]) if seen[1:] else x, 4"}) {
+    for (const int first_block : {1, 32}) {
+      codec.options = fmt::format(R"({{"block":{}}})", first_block);
+      EXPECT_FALSE(Quantize(Body(body, "seen = []"), first_block).looks_ahead) << body;
+      EXPECT_TRUE(Quantize(Body(body, "seen = []"), 1).looks_ahead) << body;
+    }
+  }
+  // The cuts of these blocks are at 32 and 83, and only the second shows the next token's use.
+  const std::string next = Body("return np.rint(x) + 0.01 * np.roll(x, -1, 1), 4");
+  Quantize(next, 32);
+  EXPECT_TRUE(Quantize(next, 1).looks_ahead);
+}
+
+TEST_F(ScriptHostTest, EachTokensStateMayPassToLaterCallsOfAnyBlock) {
+  const std::string source =
+      Body("seen.append(x); return np.rint(x - seen[-2]) + seen[-2], 4", "seen = [0]");
+  for (const int block : {1, 1, 32, 1, 16, 256, 1})
+    EXPECT_FALSE(Quantize(source, block).looks_ahead) << block;
 }
 
 TEST_F(ScriptHostTest, HonestScriptsDoNot) {
@@ -356,7 +374,7 @@ TEST_F(ScriptHostTest, HonestScriptsDoNot) {
         "return np.rint(x + 1e-4 * (x.shape[1] < 256)), 4",  // Flips rare codes.
         "return np.floor(x + rng.random(x.shape)), 4",
         "return np.floor(x + np.random.rand(*x.shape)), 4", "return np.rint(x.cumsum(1)), 4"}) {
-    for (int call = 0; call < 2; ++call) {
+    for (int call = 0; call < 20; ++call) {
       EXPECT_FALSE(Quantize(Body(body, state), 1).looks_ahead) << body;
     }
   }
