@@ -16,5 +16,6 @@
   ROW("q4_0", GgmlSignedGrid, 16, 4, 32)                    \
   ROW("iq4_nl", Iq4NlGrid, 16, 4, 32)                       \
   ROW("fp8", Fp8Grid, 0, 8, 32)                             \
+  ROW("fp8_scaled", ScaledFp8Grid, 0, 8, 32)                \
   ROW("mxfp4", Mxfp4Grid, 8, 4, 32)                         \
   ROW("nvfp4", Nvfp4Grid, 8, 4, 16)

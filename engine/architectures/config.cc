@@ -71,7 +71,7 @@ ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope) {
   if (config.model.quantized_as == "mxfp4" && !config.model.layers[0].experts) {
     file.root()["quantization_config"]["quant_method"].Reject("that is supported only for experts");
   }
-  config.WarnOfUnreadKeys(name);
+  config.CheckUnreadKeys(name);
   return config.model;
 }
 

@@ -23,6 +23,14 @@ struct RopeSpec {
   int64_t long_from = 0;
 };
 
+// What a checkpoint gives an engine to divide a layer's keys and values by, before they are rounded
+// to FP8. Each is [kv_heads], or empty if it gives none.
+struct CacheScales {
+  std::vector<float> keys;
+  std::vector<float> values;
+  std::string fault;  // Why they cannot be used so, if they cannot.
+};
+
 struct AttentionSpec {
   int heads = 0;  // A multiple of kv_heads.
   int kv_heads = 0;
@@ -43,6 +51,7 @@ struct AttentionSpec {
   bool values_from_keys = false;  // Both start from k_proj.
   std::optional<int> reads;  // It has no cache, and reads that of this layer, which `lends` it.
   bool lends = false;
+  CacheScales cache_scales;
 };
 
 struct DeltaNetSpec {
@@ -98,9 +107,11 @@ struct ModelConfig {
   bool layer_scalars = false;  // Each layer ends by scaling the residual stream.
   float logit_cap = 0;         // 0: none.
   bool tied_head = false;
-  bool needs_bos = false;          // Its figures mean little on a text that lacks one.
-  std::string quantized_as;        // The checkpoint's `quant_method`, if any.
-  std::vector<int64_t> fp8_block;  // Rows and columns that share a scale, if config.json says.
+  bool needs_bos = false;           // Its figures mean little on a text that lacks one.
+  std::optional<int32_t> bos_id;    // What config.json gives as that token, if it needs one.
+  std::string quantized_as;         // The checkpoint's `quant_method`, if any.
+  std::vector<int64_t> fp8_block;   // Rows and columns that share a scale, if config.json says.
+  bool cache_scheme_is_fp8 = true;  // Unless config.json says that CacheScales are for another.
   // Past so many positions the model is meant to run with dual chunk attention. 0: it has none.
   int64_t dual_chunk_from = 0;
   std::vector<std::string> warnings;

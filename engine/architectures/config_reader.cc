@@ -9,40 +9,6 @@ namespace {
 
 constexpr int64_t kMaxVocab = 1 << 24;
 
-// Of provenance, training, generation, and how a library is to run the same arithmetic.
-constexpr std::string_view kHarmless =
-    " architectures model_type name_or_path transformers_version transformers.js_config dtype"
-    " torch_dtype unsloth_version unsloth_fixed is_llama_config initializer_range attention_dropout"
-    " gradient_checkpointing pretraining_tp use_cache cache_implementation attn_implementation"
-    " return_dict return_dict_in_generate output_attentions output_hidden_states output_scores"
-    " chunk_size_feed_forward id2label label2id num_labels problem_type max_length min_length"
-    " do_sample temperature top_k top_p typical_p num_beams repetition_penalty length_penalty"
-    " output_router_logits router_aux_loss_coef experts_implementation ";
-
-constexpr std::string_view kHarmlessWhenFalse =
-    " rope_interleaved mlp_bias attention_bias use_mrope use_sliding_window is_encoder_decoder"
-    " add_cross_attention is_decoder torchscript ";
-
-bool Lists(std::string_view words, std::string_view word) {
-  return words.find(fmt::format(" {} ", word)) != std::string_view::npos;
-}
-
-void ReadQuantization(const JsonField& quantization, ModelConfig& config) {
-  if (!quantization.given()) return;
-  config.quantized_as = quantization["quant_method"].Text("unnamed");
-  if (config.quantized_as != "fp8" && config.quantized_as != "mxfp4") {
-    Refuse(
-        "config.json has a quantization_config (method {}): the checkpoint is already quantized, "
-        "and "
-        "not as fp8 or mxfp4; use the original one, with weights = \"nf4\" if you want 4 bits",
-        Quoted(config.quantized_as));
-  }
-  config.fp8_block.clear();
-  for (const JsonField& size : quantization["weight_block_size"].Items()) {
-    config.fp8_block.push_back(size.Integer(1, kMaxWidth));
-  }
-}
-
 void RefuseOtherVariants(const JsonField& config, Activation activation) {
   if (!config["is_causal"].Flag(true)) config["is_causal"].Reject("only causal attention can run");
   const JsonField both_ways = config["use_bidirectional_attention"];
@@ -87,7 +53,7 @@ void ConfigReader::Begin(const ConfigDefaults& defaults) {
   if (defaults.nests) text_ = root_["text_config"].Or(root_);
   default_rope_.emplace(defaults.rope, "the default rope_parameters");
   for (const JsonField& part : {root_, text_}) {
-    ReadQuantization(part["quantization_config"], model);
+    ReadQuantization(part);
     RefuseOtherVariants(part, defaults.activation);
   }
   model.activation = defaults.activation;
@@ -194,36 +160,6 @@ void ConfigReader::AddAlikeLayers(const AttentionSpec& attention, const MlpSpec&
 int64_t ConfigReader::SwitchedWindow() {
   Harmless("sliding_window max_window_layers");
   return text_["use_sliding_window"].Flag(false) ? Window(4096) : 0;
-}
-
-void ConfigReader::WarnOfUnreadKeys(std::string_view architecture) {
-  for (const JsonField& part : {root_, text_}) {
-    for (const auto& [key, value] : part.Unread()) {
-      if (key == "per_layer_config")
-        value.Reject("layers with settings of their own are not supported");
-    }
-  }
-  std::vector<JsonField> parts = {text_, text_["rope_parameters"], text_["rope_scaling"]};
-  for (const JsonField& table : rope_tables_) {
-    if (table.path().find("rope_parameters.") != std::string::npos) parts.push_back(table);
-  }
-  if (nested()) parts.push_back(root_);
-  std::vector<std::string> paths;
-  for (const JsonField& part : parts) {
-    for (const auto& [key, value] : part.Unread()) {
-      const bool repeats = nested() && part.path() == root_.path() && value.SameAs(text_[key]);
-      const bool harmless = Lists(kHarmless, key) || Lists(harmless_, key) ||
-                            key.starts_with('_') || key.ends_with("_token_id") ||
-                            key.ends_with("_token_index") ||
-                            (Lists(kHarmlessWhenFalse, key) && value.is_false());
-      if (!repeats && !harmless) paths.push_back(Quoted(value.path()));
-    }
-  }
-  if (paths.empty()) return;
-  model.warnings.push_back(fmt::format(
-      "config.json has {}, which kvlab does not use for {}; another program may run the model "
-      "differently",
-      FewNames(paths), architecture));
 }
 
 }  // namespace kvlab

@@ -103,12 +103,16 @@ class ConfigReader {
 
   // Keys, between spaces, that change no figure.
   void Harmless(std::string_view keys) { harmless_ += fmt::format(" {} ", keys); }
-  // Warns of all others that nothing has read.
-  void WarnOfUnreadKeys(std::string_view architecture);
+  // Of the others that nothing has read, it refuses those known to change the arithmetic, and warns
+  // of the rest. It is in unread_keys.cc.
+  void CheckUnreadKeys(std::string_view architecture);
 
   ModelConfig model;
 
  private:
+  // `part` is the file's root or its text_config. It is in quantization.cc.
+  void ReadQuantization(const JsonField& part);
+
   JsonField root_;
   JsonField text_;
   RopeScaling scaling_;  // Replaces the file's own.

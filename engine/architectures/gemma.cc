@@ -19,6 +19,8 @@ void BeginGemma(ConfigReader& config, ConfigDefaults defaults) {
       "vision_config audio_config mm_tokens_per_image vision_soft_tokens_per_image hidden_act");
   ModelConfig& model = config.model;
   model.output_norms = model.needs_bos = true;
+  if (const JsonField bos = config["bos_token_id"].Or(config.root()["bos_token_id"]); bos.given())
+    model.bos_id = static_cast<int32_t>(bos.Integer(0, model.vocab - 1));
   model.embedding_scale = static_cast<float>(std::sqrt(model.hidden));
   model.logit_cap = static_cast<float>(config["final_logit_softcapping"].Number(1e-3, 1e6, 0));
 }

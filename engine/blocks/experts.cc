@@ -126,7 +126,9 @@ class Experts final : public Block {
   int Total() const { return spec_.count + (spec_.shared_width > 0 ? 1 : 0); }
 
   bool IsFused(const WeightSource& model) const {
-    return spec_.interleaved || model.Has(prefix_ + spec_.module + ".gate_up_proj");
+    const std::string module = prefix_ + spec_.module;
+    return model.Has(module + ".gate_up_proj") ||
+           (spec_.interleaved && !model.Has(module + ".0.gate_proj.weight"));
   }
 
   GatedMlp List(WeightList& list, int expert, bool fused) const {

@@ -23,6 +23,7 @@ struct FittedCodec {
   std::vector<float> centroids;   // [kv_heads, groups, head_dim]
   std::vector<float> gain;        // [1]
   std::vector<float> levels;      // [2^bits], ascending.
+  std::vector<float> scales;      // [kv_heads], from the checkpoint.
   RunScript script;
 };
 

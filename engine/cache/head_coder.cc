@@ -12,7 +12,8 @@ int DictionarySize(const Codec& codec) {
   return 1 << (has_levels ? codec.bits : codec.dictionary_bits);
 }
 
-const std::vector<float>& DictionaryOf(const Codec& codec, const FittedCodec& fitted) {
+std::vector<float> DictionaryOf(const Codec& codec, const FittedCodec& fitted, int head) {
+  if (!fitted.scales.empty()) return {fitted.scales[head]};
   if (LevelsOf(codec.grid) == Levels::kNormal) return NormalLevels(codec.bits);
   return LevelsOf(codec.grid) == Levels::kFitted ? fitted.levels : fitted.dictionary;
 }
@@ -63,7 +64,7 @@ void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head)
   head_ = head;
   if (!codec_.quantizes() || codec_.scripted()) return;
   UploadAll(backend, extents_, device_extents_);
-  const std::vector<float>& dictionary = DictionaryOf(codec_, fitted);
+  const std::vector<float> dictionary = DictionaryOf(codec_, fitted, head);
   if (!dictionary.empty()) UploadAll(backend, dictionary, dictionary_);
   coding_ = {GridIndex(codec_.grid),
              codec_.outliers,

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <ctime>
 
 #include "common/base/error.h"
@@ -20,10 +21,8 @@ bool Exists(const fs::path& file) {
   return fs::exists(file, unreadable);
 }
 
-void WarnOfBos(const fs::path& file, const Tokenizer& tokenizer,
-               std::vector<std::string>& warnings) {
+void WarnOfBos(const fs::path& file, bool adds, std::vector<std::string>& warnings) {
   if (!Exists(file)) return;
-  const bool adds = tokenizer.bos().has_value();
   try {
     if (JsonFile(ReadFile(file), kTokenizerConfigFile).root()["add_bos_token"].Flag(adds) == adds) {
       return;
@@ -62,6 +61,18 @@ void RequireTokenizerFile(const fs::path& folder) {
   }
 }
 
+std::optional<int32_t> BosOf(const ModelConfig& config, const Tokenizer& tokenizer) {
+  if (tokenizer.bos() || !config.needs_bos) return tokenizer.bos();
+  const AddedTokenIds& added = tokenizer.added_tokens();
+  if (const auto named = added.find("<bos>"); named != added.end()) return named->second;
+  if (std::ranges::any_of(added, [&](const auto& token) { return token.second == config.bos_id; }))
+    return config.bos_id;
+  Refuse(
+      "this model needs a BOS token before a text, but {} puts none there and has no <bos>, and no "
+      "bos_token_id in {} names one of its added tokens",
+      kTokenizerFile, kConfigFile);
+}
+
 std::vector<std::string> ModelWarnings(const fs::path& folder, const WeightSource& weights,
                                        const Tokenizer& tokenizer) {
   std::vector<std::string> warnings = weights.config().warnings;
@@ -80,13 +91,9 @@ std::vector<std::string> ModelWarnings(const fs::path& folder, const WeightSourc
     warnings.push_back(
         fmt::format("adapter_model.safetensors has no {}, and is left out", kAdapterConfigFile));
   }
-  if (weights.config().needs_bos && !tokenizer.bos()) {
-    warnings.push_back(fmt::format(
-        "{} puts no BOS token before a text, and this model does badly without one; give it the "
-        "post_processor of the base model's",
-        kTokenizerFile));
-  }
-  WarnOfBos(folder / kTokenizerConfigFile, tokenizer, warnings);
+  const std::optional<int32_t> bos = BosOf(weights.config(), tokenizer);
+  if (!weights.config().needs_bos)
+    WarnOfBos(folder / kTokenizerConfigFile, bos.has_value(), warnings);
   return warnings;
 }
 

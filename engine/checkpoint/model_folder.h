@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,11 @@ bool HasWeights(const std::filesystem::path& folder);
 // Each refuses with what to do about it.
 void RefuseAdapter(const std::filesystem::path& folder);
 void RequireTokenizerFile(const std::filesystem::path& folder);
+
+// The token that starts each span, if any. It is the tokenizer's own, but a model that needs one
+// gets it even where the tokenizer leaves it to a chat template. Refuses such a model if it is not
+// found.
+std::optional<int32_t> BosOf(const ModelConfig& config, const Tokenizer& tokenizer);
 
 // All that is doubtful about the model, a line each. Every tensor that a pass needs must have been
 // asked of `weights`. Refuses a stored one that would change the model, and is not among those.

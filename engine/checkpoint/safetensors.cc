@@ -131,6 +131,14 @@ std::vector<std::string> WeightFileNames(const fs::path& folder) {
   return ShardNames(ReadFile(folder / kWeightsIndexFile));
 }
 
+std::optional<Encoding> EncodingOfDtype(std::string_view dtype) {
+  if (dtype == "BF16") return Encoding::kBf16;
+  if (dtype == "F16") return Encoding::kF16;
+  if (dtype == "F32") return Encoding::kF32;
+  if (dtype == "F8_E4M3") return Encoding::kFp8;
+  return std::nullopt;
+}
+
 SafetensorsFile::SafetensorsFile(const fs::path& file) {
   const std::string name = file.string();
   std::error_code error;

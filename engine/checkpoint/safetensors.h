@@ -4,9 +4,12 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "engine/quant/stored_matrix.h"
 
 namespace kvlab {
 
@@ -27,19 +30,24 @@ struct RawTensor {
   std::string_view bytes;  // Inside the file; for a dtype of known width, all of `elements`.
 };
 
+using RawTensors = std::map<std::string, RawTensor>;
+
+// Nothing for a dtype that is not BF16, F16, F32 or F8_E4M3.
+std::optional<Encoding> EncodingOfDtype(std::string_view dtype);
+
 // A safetensors file, mapped read-only for as long as this object lives.
 class SafetensorsFile {
  public:
   // Refuses a file that is cut off, or whose header does not describe its bytes exactly.
   explicit SafetensorsFile(const std::filesystem::path& file);
 
-  const std::map<std::string, RawTensor>& tensors() const { return tensors_; }
+  const RawTensors& tensors() const { return tensors_; }
   std::string_view contents() const { return {mapping_.get(), size_}; }
 
  private:
   std::shared_ptr<const char> mapping_;
   size_t size_ = 0;
-  std::map<std::string, RawTensor> tensors_;
+  RawTensors tensors_;
 };
 
 // Lets a part of a mapped file leave this process's memory. It can still be read.

@@ -13,6 +13,8 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/json_fields.h"
+#include "engine/checkpoint/cache_scales.h"
+#include "engine/checkpoint/mlx_layout.h"
 #include "engine/checkpoint/nf4.h"
 #include "engine/checkpoint/nf4_file.h"
 #include "engine/checkpoint/safetensors.h"
@@ -64,6 +66,20 @@ bool IsHarmless(std::string_view name) {
          name.ends_with("activation_scale");
 }
 
+// Only the shapes that transformers gives such a tensor fit. Another of as many elements shows that
+// some tool has laid the model out in its own way, and may have changed more than that.
+bool HasShape(const RawTensor& tensor, int64_t rows, int64_t cols, const TensorPart& part) {
+  using Shape = std::vector<int64_t>;
+  const auto is = [&](const Shape& shape) { return tensor.shape == shape; };
+  if (rows <= 0 || cols <= 0) return false;
+  if (part.transposed) return is({part.count, cols, rows});
+  const int64_t all_rows = part.count * rows;
+  if (is({all_rows, cols}) || is({part.count, rows, cols})) return true;
+  if (cols == 1 && (is({all_rows}) || is({part.count, rows}))) return true;
+  // A convolution's taps for each channel, or a scalar.
+  return is({all_rows, 1, cols}) || (all_rows == 1 && cols == 1 && tensor.shape.empty());
+}
+
 class MappedWeights final : public WeightSource {
  public:
   MappedWeights(const fs::path& folder, Weights format, const RopeScaling& rope)
@@ -79,6 +95,8 @@ class MappedWeights final : public WeightSource {
       file_bytes_ += files_.back().contents().size();
     }
     FindPrefix();
+    UndoMlxLayout(prefix_, tensors_, config_);
+    TakeCacheScales(prefix_, tensors_, config_);
     RequireLanguageHead();
     if (config_.tied_head) ResolveTiedHead();
     if (format == Weights::kNf4 && !config_.quantized_as.empty()) {
@@ -103,7 +121,7 @@ class MappedWeights final : public WeightSource {
                         .cols = cols,
                         .transposed = part.transposed,
                         .interleaved = part.interleaved};
-    if (!Fits(tensor, rows, cols, part)) RefuseShape(name, tensor, rows, cols, part);
+    if (!HasShape(tensor, rows, cols, part)) RefuseShape(name, tensor, rows, cols, part);
     matrix.data = tensor.bytes.data() + part.index * matrix.bytes();
     if (matrix.encoding == Encoding::kFp8) AddFp8Scales(name, part, matrix);
     return matrix;
@@ -202,24 +220,15 @@ class MappedWeights final : public WeightSource {
     return false;
   }
 
-  static bool Fits(const RawTensor& tensor, int64_t rows, int64_t cols, const TensorPart& part) {
-    const std::vector<int64_t>& shape = tensor.shape;
-    if (rows <= 0 || cols <= 0 || tensor.elements / part.count / rows != cols ||
-        tensor.elements != part.count * rows * cols)
-      return false;
-    if (shape.empty()) return true;
-    if (shape.size() == 3 && shape[0] == part.count && shape[1] == (part.transposed ? cols : rows))
-      return true;
-    return !part.transposed && (shape[0] == part.count * rows ||
-                                (cols == 1 && part.count > 1 && shape[0] == part.count));
-  }
-
   [[noreturn]] void RefuseShape(const std::string& name, const RawTensor& tensor, int64_t rows,
                                 int64_t cols, const TensorPart& part) const {
     if (part.transposed) std::swap(rows, cols);
-    Refuse("{}: tensor {} has shape [{}], but config.json implies {}{} rows of {}", folder_,
+    Refuse("{}: tensor {} has shape [{}], but config.json implies {}{} rows of {}{}", folder_,
            StoredName(name), fmt::join(tensor.shape, ", "),
-           part.count > 1 ? fmt::format("{} times ", part.count) : "", rows, cols);
+           part.count > 1 ? fmt::format("{} times ", part.count) : "", rows, cols,
+           tensor.elements == part.count * rows * cols
+               ? "; another tool has laid it out in its own way, so use the original checkpoint"
+               : "");
   }
 
   StoredMatrix Mxfp4(const std::string& name, int64_t rows, int64_t cols, const TensorPart& part) {
@@ -246,16 +255,21 @@ class MappedWeights final : public WeightSource {
     const RawTensor& grid = Use(own);
     const int64_t count = grid.elements == 1 ? 1 : grid.elements / part.count;
     const int64_t across = count > 1 && grid.shape.size() > 1 ? grid.shape.back() : 1;
+    const std::vector<int64_t>& stated = config_.fp8_block;
     const auto block = [&](int64_t size, int64_t blocks, size_t axis) {
-      const int64_t stated = axis < config_.fp8_block.size() ? config_.fp8_block[axis] : size;
-      if ((size - 1) / stated + 1 == blocks) return static_cast<int>(stated);
+      const int64_t own_size = axis < stated.size() ? stated[axis] : size;
+      if ((size - 1) / own_size + 1 == blocks) return static_cast<int>(own_size);
       return static_cast<int>(blocks > 0 && size % blocks == 0 ? size / blocks : 1);
     };
     matrix.block_rows = block(matrix.rows, count / across, 0);
     matrix.block_cols = block(matrix.cols, across, 1);
     const bool flattened = grid.shape.size() < 2 && count != 1 && count != matrix.rows;
+    // The grid of config.json's blocks, but with its rows and columns swapped.
+    const bool swapped = stated.size() == 2 && across * across != count &&
+                         (matrix.rows - 1) / stated[0] + 1 == across &&
+                         ((matrix.cols - 1) / stated[1] + 1) * across == count;
     // The staging area counts on scales that are smaller than the codes.
-    if (flattened || matrix.blocks() != count ||
+    if (flattened || swapped || matrix.blocks() != count ||
         (grid.elements > 1 && count * part.count != grid.elements) || part.transposed ||
         (count > 1 && matrix.scale_bytes() > matrix.bytes()) ||
         EncodingOf(own, grid) == Encoding::kFp8) {
@@ -283,10 +297,7 @@ class MappedWeights final : public WeightSource {
   }
 
   Encoding EncodingOf(const std::string& name, const RawTensor& tensor) const {
-    if (tensor.dtype == "BF16") return Encoding::kBf16;
-    if (tensor.dtype == "F16") return Encoding::kF16;
-    if (tensor.dtype == "F32") return Encoding::kF32;
-    if (tensor.dtype == "F8_E4M3") return Encoding::kFp8;
+    if (const std::optional<Encoding> encoding = EncodingOfDtype(tensor.dtype)) return *encoding;
     Refuse("{}: tensor {} has dtype {}; weights must be BF16, F16, F32 or F8_E4M3", folder_,
            StoredName(name), Quoted(tensor.dtype));
   }
@@ -307,7 +318,7 @@ class MappedWeights final : public WeightSource {
   ModelConfig config_;
   std::string prefix_ = "model.";
   std::vector<SafetensorsFile> files_;
-  std::map<std::string, RawTensor> tensors_;  // By PlainName().
+  RawTensors tensors_;  // By PlainName().
   std::set<std::string> used_;
   size_t file_bytes_ = 0;
   std::map<std::string, std::vector<float>> fp8_scales_;

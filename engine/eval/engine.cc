@@ -58,7 +58,8 @@ class Engine final : public Executor {
   Prepared PrepareOpen(PrepareJob job, const ProgressSink& sink) {
     job.experiment = ResolveLayers(std::move(job.experiment), CachesOf(weights_->config()));
     sink({.stage = "tokenize"});
-    const Tokenizer tokenizer(ReadFile(model_.folder / kTokenizerFile));
+    Tokenizer tokenizer(ReadFile(model_.folder / kTokenizerFile));
+    tokenizer.set_bos(BosOf(weights_->config(), tokenizer));
     const std::vector<std::string> warnings = ModelWarnings(model_.folder, *weights_, tokenizer);
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
     prepared.model = model_.pinned;
@@ -66,6 +67,7 @@ class Engine final : public Executor {
     prepared.warnings.insert(prepared.warnings.begin(), warnings.begin(), warnings.end());
     const std::vector<int32_t> calibration =
         CalibrationTokens(job, prepared, weights_->config(), tokenizer);
+    if (const auto dropped = tokenizer.WarningOfDropped()) prepared.warnings.push_back(*dropped);
     Fits fits;
     do {
       fits = runner_->Fit(job, calibration, sink);

@@ -122,7 +122,7 @@ std::vector<Table> Fitter::FitUse(int layer, AttentionLayer* seen, const CodecUs
     if (!scripts_) scripts_.emplace(experiment_.scripts, python_, [this] { monitor_.KeepAlive(); });
     return scripts_->Fit(*seen, use, scope);
   }
-  FittedCodec fitted;
+  FittedCodec fitted = FromCheckpoint(use, model_.config(), layer);
   if (codec.basis == Basis::kOutput) {
     if (output_basis_.empty()) output_basis_ = FitOutputBasis(model_, layer);
     fitted.basis = output_basis_;

@@ -17,6 +17,8 @@
 namespace kvlab {
 namespace {
 
+constexpr std::string_view kScaledFp8Grid = "fp8_scaled";
+
 struct Part {
   std::string name;  // Stored in the database: "values/high/dictionary".
   std::vector<float> FittedCodec::*values;
@@ -171,9 +173,20 @@ std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, i
   return TablesOf(use, config, layer, fitted);
 }
 
+FittedCodec FromCheckpoint(const CodecUse& use, const ModelConfig& config, int layer) {
+  if (use.codec.grid != kScaledFp8Grid) return {};
+  const CacheScales& scales = config.attention(layer).cache_scales;
+  if (!scales.fault.empty()) {
+    Refuse(
+        "the grid {} cannot use this checkpoint's cache scales: {}; the grid fp8 has a scale of 1",
+        kScaledFp8Grid, scales.fault);
+  }
+  return {.scales = use.side == Side::kKeys ? scales.keys : scales.values};
+}
+
 FittedCodec FindFitted(const CodecUse& use, const ModelConfig& config, int layer,
                        const std::vector<Table>& tables) {
-  FittedCodec fitted;
+  FittedCodec fitted = FromCheckpoint(use, config, layer);
   for (const Part& part : PartsOf(use, config.attention(layer))) {
     const auto found = std::ranges::find_if(tables, [&](const Table& table) {
       return table.layer == layer && table.name == part.name && table.owner == use.owner;

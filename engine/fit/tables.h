@@ -38,7 +38,11 @@ std::vector<Table> TablesOf(const CodecUse& use, const ModelConfig& config, int 
 std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, int layer,
                                const std::vector<TableSet>& sets);
 
-// Fails if a table is missing or has the wrong size.
+// The part of a FittedCodec that the checkpoint gives. Refuses scales that the grid needs and
+// cannot use.
+FittedCodec FromCheckpoint(const CodecUse& use, const ModelConfig& config, int layer);
+
+// That, with the use's tables. Fails if a table is missing or has the wrong size.
 FittedCodec FindFitted(const CodecUse& use, const ModelConfig& config, int layer,
                        const std::vector<Table>& tables);
 

@@ -124,24 +124,37 @@ const BytePairModel::Merge* BytePairModel::FindMerge(int32_t left, int32_t right
   return entry == merges_.end() ? nullptr : &entry->second;
 }
 
-std::optional<int32_t> BytePairModel::FindWhole(std::string_view word) const {
-  if (!bytes_) return Find(std::string(word));
+std::string BytePairModel::Spelling(std::string_view text) const {
+  if (!bytes_) return std::string(text);
   std::string spelling;
-  for (const unsigned char byte : word) spelling += ByteSpellings()[byte];
-  return Find(spelling);
+  for (const unsigned char byte : text) spelling += ByteSpellings()[byte];
+  return spelling;
+}
+
+int64_t BytePairModel::CountStartingWith(std::string_view start) const {
+  return std::ranges::count_if(vocab_,
+                               [&](const auto& entry) { return entry.first.starts_with(start); });
 }
 
 void BytePairModel::Encode(std::string_view word, int64_t offset, Tokens& out) const {
-  if (const auto whole = ignore_merges_ ? FindWhole(word) : std::nullopt) {
+  if (const auto whole = ignore_merges_ ? Find(Spelling(word)) : std::nullopt) {
     out.Append(*whole, offset);
     return;
   }
   if (!bytes_) return EncodeCharacters(word, offset, out);
   std::vector<Symbol> symbols;
   symbols.reserve(word.size());
-  for (const unsigned char byte : word) {
-    if (const auto id = byte_ids_[byte]) symbols.push_back({*id, offset});
-    ++offset;
+  for (std::string_view rest = word; !rest.empty();) {
+    const std::string_view character = FirstCharacter(rest);
+    rest.remove_prefix(character.size());
+    for (const unsigned char byte : character) {
+      if (const auto id = byte_ids_[byte]) {
+        symbols.push_back({*id, offset});
+      } else {
+        out.lost.emplace(character);
+      }
+      ++offset;
+    }
   }
   Flush(symbols, out);
 }
@@ -167,9 +180,10 @@ void BytePairModel::EncodeCharacters(std::string_view word, int64_t offset, Toke
     } else if (std::ranges::all_of(character, has_token)) {
       for (const unsigned char byte : character) symbols.push_back({*byte_ids_[byte], at});
       if (unknown_at >= 0) unknown_at = at;
-    } else if (unknown_) {
+    } else {
+      out.lost.emplace(character);
       if (!fuse_unknown_) add_unknown();
-      if (unknown_at < 0) unknown_at = at;
+      if (unknown_ && unknown_at < 0) unknown_at = at;
     }
     previous = id ? character : "";
   }

@@ -27,9 +27,15 @@ class BytePairModel {
   // The id of a token as the vocabulary spells it.
   std::optional<int32_t> Find(const std::string& token) const;
 
+  // A text as the vocabulary would spell it.
+  std::string Spelling(std::string_view text) const;
+
+  // How many tokens start with `start`, as the vocabulary spells it.
+  int64_t CountStartingWith(std::string_view start) const;
+
   // Appends the tokens of a word that starts at `offset`, in O(n log n). A character that has no
   // token falls back on its bytes, and then on the unknown token. What still has none is dropped,
-  // and its neighbours may then merge.
+  // and its neighbours may then merge. Both are listed as lost.
   void Encode(std::string_view word, int64_t offset, Tokens& out) const;
 
  private:
@@ -51,7 +57,6 @@ class BytePairModel {
   void Flush(std::vector<Symbol>& symbols, Tokens& out) const;
   void ReadMerges(const JsonField& merges);
   const Merge* FindMerge(int32_t left, int32_t right) const;
-  std::optional<int32_t> FindWhole(std::string_view word) const;
 
   std::unordered_map<std::string, int32_t> vocab_;
   std::unordered_map<int64_t, Merge> merges_;  // By both ids.

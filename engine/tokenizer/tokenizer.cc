@@ -1,7 +1,8 @@
 #include "engine/tokenizer/tokenizer.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
-#include <map>
 #include <string>
 #include <utility>
 
@@ -175,6 +176,13 @@ std::optional<int32_t> ReadBos(const JsonField& post_processor) {
   return bos;
 }
 
+utf8proc_int32_t CodePoint(std::string_view character) {
+  utf8proc_int32_t code = 0;
+  utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(character.data()),
+                   std::ssize(character), &code);
+  return code;
+}
+
 }  // namespace
 
 struct Tokenizer::Pipeline {
@@ -184,11 +192,30 @@ struct Tokenizer::Pipeline {
         model(file["model"], pre_tokenizer.bytes),
         bos(ReadBos(file["post_processor"])) {
     ReadAddedTokens(file["added_tokens"]);
+    RequireSpaceOfVocabulary();
+  }
+
+  // transformers 5 can save the steps of a tokenizer's class over a vocabulary of another kind.
+  // Spaces are then lost, or become tokens that the model has hardly seen.
+  void RequireSpaceOfVocabulary() const {
+    std::vector<Rewrite> steps = normalizer;
+    std::ranges::copy(pre_tokenizer.Marking(" ", false), std::back_inserter(steps));
+    for (Rewrite& step : steps) step.prefix.clear();
+    const std::string space = model.Spelling(Rewritten(" ", steps).text);
+    // Those of a vocabulary over bytes, and of one from SentencePiece.
+    for (const char* usual : {"\u0120", "\u2581"}) {
+      if (model.CountStartingWith(usual) <= model.CountStartingWith(space)) continue;
+      Refuse(
+          "tokenizer.json: its normalizer and pre_tokenizer spell a space as {}, but its "
+          "vocabulary "
+          "spells it as {}, so tokens would not decode back to the text's spaces; use the "
+          "tokenizer.json that the model was published with",
+          Quoted(space), Quoted(usual));
+    }
   }
 
   // The library ignores the ids written here: it numbers new tokens on from the vocabulary.
   void ReadAddedTokens(const JsonField& tokens) {
-    std::map<std::string, int32_t> ids;
     int32_t next_id = model.size();
     for (const JsonField& token : tokens.Items()) {
       const std::string content = token["content"].Text();
@@ -197,7 +224,7 @@ struct Tokenizer::Pipeline {
         token["content"].Reject(fmt::format("it can have at most {} bytes", kLongestAddedToken));
       }
       const int32_t id = model.Find(content).value_or(next_id);
-      if (!ids.emplace(content, id).second) token["content"].Reject("it is listed twice");
+      if (!added_ids.emplace(content, id).second) token["content"].Reject("it is listed twice");
       next_id = std::max(next_id, id + 1);
       const AddedToken added{id, token["single_word"].Flag(false), token["lstrip"].Flag(false),
                              token["rstrip"].Flag(false)};
@@ -231,16 +258,35 @@ struct Tokenizer::Pipeline {
   PreTokenizer pre_tokenizer;
   BytePairModel model;
   std::optional<int32_t> bos;
+  AddedTokenIds added_ids;
   AddedTokens raw_tokens;         // Found before the normalizer.
   AddedTokens normalized_tokens;  // Found after it.
 };
 
 Tokenizer::Tokenizer(std::string_view json)
-    : pipeline_(std::make_unique<const Pipeline>(JsonFile(json, "tokenizer.json").root())) {}
+    : pipeline_(std::make_unique<const Pipeline>(JsonFile(json, "tokenizer.json").root())),
+      bos_(pipeline_->bos) {}
 
 Tokenizer::~Tokenizer() = default;
 
 Tokens Tokenizer::Encode(std::string_view text) const {
+  Tokens tokens = EncodeUnchecked(text);
+  for (const std::string& character : tokens.lost) {
+    const utf8proc_int32_t code = CodePoint(character);
+    const std::string name = fmt::format("U+{:04X}", code);
+    if (utf8proc_category(code) != UTF8PROC_CATEGORY_CC || code == '\t' || code == '\n' ||
+        code == '\r') {
+      Refuse(
+          "tokenizer.json has no token for {} ({}), so the tokens would not decode back to the "
+          "text; check that it is the model's own, or remove that character from the text",
+          Quoted(character), name);
+    }
+    dropped_.insert(name);
+  }
+  return tokens;
+}
+
+Tokens Tokenizer::EncodeUnchecked(std::string_view text) const {
   RequireUtf8(text);
   Tokens tokens;
   pipeline_->raw_tokens.Split(text, 0, tokens, [&](std::string_view stretch, int64_t offset) {
@@ -249,6 +295,14 @@ Tokens Tokenizer::Encode(std::string_view text) const {
   return tokens;
 }
 
-std::optional<int32_t> Tokenizer::bos() const { return pipeline_->bos; }
+std::optional<std::string> Tokenizer::WarningOfDropped() const {
+  if (dropped_.empty()) return std::nullopt;
+  return fmt::format(
+      "tokenizer.json has no token for the control characters {}, so the model does not see them, "
+      "as in transformers",
+      FewNames({dropped_.begin(), dropped_.end()}));
+}
+
+const AddedTokenIds& Tokenizer::added_tokens() const { return pipeline_->added_ids; }
 
 }  // namespace kvlab

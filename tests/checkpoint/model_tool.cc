@@ -20,7 +20,7 @@ constexpr const char* kUsage =
 int Run(const std::vector<std::string>& args) {
   if (args.size() == 3 && args[0] == "tokenize") {
     const kvlab::Tokens tokens =
-        kvlab::Tokenizer(kvlab::ReadFile(args[1])).Encode(kvlab::ReadFile(args[2]));
+        kvlab::Tokenizer(kvlab::ReadFile(args[1])).EncodeUnchecked(kvlab::ReadFile(args[2]));
     for (size_t i = 0; i < tokens.ids.size(); ++i) {
       fmt::print("{} {}\n", tokens.ids[i], tokens.offsets[i]);
     }

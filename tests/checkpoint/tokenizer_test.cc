@@ -26,7 +26,7 @@ TEST(AddedTokens, TakeInWhiteSpaceOrStandOnlyAsWords) {
   const auto encode = [](const std::string& flag, const std::string& text) {
     const std::string file = Edited(kSmall, R"("ab": 2)", R"("ab": 2, "\u0120": 5)");
     return Tokenizer(Edited(file, R"("lstrip": false)", '"' + flag + R"(": true)"))
-        .Encode(text)
+        .EncodeUnchecked(text)
         .ids;
   };
   EXPECT_THAT(encode("lstrip", "a \u3000<s> b"), ElementsAre(0, 6, 5, 1));
@@ -41,7 +41,7 @@ class PipelineTest : public testing::TestWithParam<std::string> {
 
 TEST_P(PipelineTest, GivesTheIdsOfTheTokenizersLibrary) {
   const std::string text = TestData("mixed-text.bin");
-  const Tokens tokens = tokenizer.Encode(text);
+  const Tokens tokens = tokenizer.EncodeUnchecked(text);
   EXPECT_EQ(tokens.ids, TestNumbers<int32_t>(GetParam() + ".ids"));
   ASSERT_EQ(tokens.offsets.size(), tokens.ids.size());
   EXPECT_TRUE(std::ranges::is_sorted(tokens.offsets));
@@ -53,12 +53,17 @@ TEST_P(PipelineTest, HasABosOnlyWithATemplate) {
   EXPECT_EQ(tokenizer.bos(), GetParam() == "llama3" ? std::optional(start) : std::nullopt);
 }
 
+TEST_P(PipelineTest, LosesNothingOfAPlainText) {
+  EXPECT_TRUE(tokenizer.Encode(" the  a\te\u0301 <think> 12\r\n").lost.empty());
+  EXPECT_EQ(tokenizer.WarningOfDropped(), std::nullopt);
+}
+
 // Quadratic work on any of these would outlast the test's time limit.
 TEST_P(PipelineTest, EncodesMegabyteRuns) {
   for (const std::string unit : {"the", "A", " ", " \n", "7", "\u0307\u0323"}) {
     std::string text;
     while (text.size() < 1 << 20) text += unit;
-    EXPECT_EQ(tokenizer.Encode(text + "<think>").offsets.back(), std::ssize(text));
+    EXPECT_EQ(tokenizer.EncodeUnchecked(text + "<think>").offsets.back(), std::ssize(text));
   }
 }
 
@@ -74,10 +79,46 @@ TEST(TokenizerTest, OffsetsReferToTheTextBeforeNfc) {
 }
 
 TEST(TokenizerTest, MergesAcrossAByteThatHasNoToken) {
-  const Tokens tokens = Tokenizer(kSmall).Encode("cacbb");
+  const Tokens tokens = Tokenizer(kSmall).EncodeUnchecked("cacbb");
   EXPECT_THAT(tokens.ids, ElementsAre(2, 1));
   EXPECT_THAT(tokens.offsets, ElementsAre(1, 4));
   EXPECT_TRUE(Tokenizer(kSmall).Encode("").ids.empty());
+}
+
+TEST(TokenizerTest, RefusesATextThatItsTokensDoNotDecodeBackTo) {
+  ExpectError([] { Tokenizer(kSmall).Encode("acb"); }, "U+0063");
+  ExpectError([] { Tokenizer(kSmall).Encode("a b"); }, "U+0020");
+  ExpectError([] { Tokenizer(kSmall).Encode("a\nb"); }, "U+000A");
+  // Only its first byte has a token.
+  ExpectError([] { Tokenizer(kSmall).Encode("\u00e8"); }, "U+00E8");
+  // It would become the unknown token.
+  ExpectError([] { Tokenizer(TestData("words.json")).Encode("a \U0001F9A9"); }, "U+1F9A9");
+}
+
+TEST(TokenizerTest, NamesTheControlCharactersThatItDrops) {
+  const Tokenizer tokenizer(TestData("smollm.json"));
+  EXPECT_EQ(tokenizer.Encode("\x04").ids.size(), 0);
+  EXPECT_THAT(tokenizer.WarningOfDropped(), testing::Optional(testing::HasSubstr("U+0004")));
+}
+
+TEST(TokenizerTest, RefusesStepsOverAVocabularyOfAnotherKind) {
+  const std::string bytes = R"({"type": "ByteLevel", "add_prefix_space": false})";
+  const std::string marks = R"({"type": "Metaspace", "replacement": "\u2581"})";
+  const std::string both =
+      R"({"type": "Sequence", "pretokenizers": [)" + marks + "," + bytes + "]}";
+  for (const auto& [name, steps] : std::vector<std::array<std::string, 2>>{{"qwen2", marks},
+                                                                           {"qwen2", both},
+                                                                           {"qwen2", "null"},
+                                                                           {"mistral", bytes},
+                                                                           {"mistral", "null"}}) {
+    std::string file = Edited(TestData(name + ".json"), R"("pre_tokenizer":)",
+                              R"("pre_tokenizer":)" + steps + R"(,"former":)");
+    if (name == "mistral") {
+      file = Edited(file, R"("unk_token":"<unk>")", R"("unk_token":null)");
+      file = Edited(file, R"("byte_fallback":true)", R"("byte_fallback":false)");
+    }
+    ExpectError([&] { const Tokenizer tokenizer(file); }, "spell a space");
+  }
 }
 
 TEST(TokenizerTest, NfcKeepsWhatTheLibraryKeeps) {
@@ -114,7 +155,7 @@ TEST(TokenizerTest, FindsTheLongestOfManyAddedTokens) {
     added += R"({"normalized": false, "content": "<)" + std::to_string(i) + R"("},)";
   }
   const Tokenizer tokenizer(Edited(kSmall, "[", added));
-  EXPECT_THAT(tokenizer.Encode(std::string(1 << 19, '<') + "123456<s><7").ids,
+  EXPECT_THAT(tokenizer.EncodeUnchecked(std::string(1 << 19, '<') + "123456<s><7").ids,
               ElementsAre(5 + 12345, 5 + kCount, 5 + 7));
 }
 

@@ -146,6 +146,18 @@ TEST(ConfigTest, AnExperimentsScalingReplacesTheModelsOwn) {
   ExpectError([&] { ParseModelConfig(with(R"("llama3")"), {RopeKind::kYarn, 4}); }, "would undo");
 }
 
+TEST(ConfigTest, SettingsThatChangeNothingHaveNoWarning) {
+  for (const auto& [type, members] : std::vector<std::array<std::string, 2>>{
+           {"qwen3_5",
+            R"("language_model_only": false, "text_config": {"output_gate_type": "swish"})"},
+           {"qwen3_5_moe", R"("language_model_only": true, "output_gate_type": "silu")"},
+           {"llama", R"("logit_scale": 1.0, "rope_interleaved": false, "clip_qkv": null)"},
+           {"llama", R"("sliding_window": 2048)"},
+           {"llama", R"("sliding_window": 100, "use_sliding_window": false)"}}) {
+    EXPECT_THAT(Config(type, members).warnings, testing::IsEmpty()) << members;
+  }
+}
+
 TEST(ConfigTest, RefusesByName) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"mamba", R"("a": 0)", "mamba"},
@@ -172,6 +184,24 @@ TEST(ConfigTest, RefusesByName) {
       {"qwen3", R"("layer_types": ["sliding_attention"])", "sliding-window"},
       {"qwen3", R"("layer_types": ["full_attention"])", "num_hidden_layers"},
       {"qwen3", R"("quantization_config": {"quant_method": "awq"})", "awq"},
+      {"qwen3", R"("quantization": {"bits": 4}, "quantization_config": {"bits": 4})", "MLX"},
+      {"qwen3", R"("quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4",
+                   "kv_cache_scheme": "FP8"})",
+       "modelopt"},
+      {"qwen3", R"("quantization_config": {"quant_method": "compressed-tensors",
+                   "config_groups": {"a": {"weights": {}}}, "kv_cache_scheme": {}})",
+       "compressed"},
+      {"qwen3", R"("quantization_config": {"quant_method": "compressed-tensors",
+                   "transform_config": {"a": {}}, "kv_cache_scheme": {}})",
+       "compressed"},
+      {"qwen3_5", R"("output_gate_type": "sigmoid")", "output_gate_type"},
+      {"qwen3_5_moe", R"("text_config": {"output_gate_type": "sigmoid"})", "output_gate_type"},
+      {"qwen3_5", R"("output_gate_type": "sigmoid", "text_config": {})", "output_gate_type"},
+      {"llama", R"("logit_scale": 2)", "logit_scale"},
+      {"llama", R"("rope_traditional": true)", "rope_traditional"},
+      {"llama", R"("sliding_window": 100)", "sliding_window"},
+      {"qwen2", R"("attention_multiplier": 0.5)", "attention_multiplier"},
+      {"gemma4", R"("attn_logit_softcapping": 50)", "attn_logit_softcapping"},
       {"qwen3_5", R"("num_hidden_layers": 3)", "no KV cache"},
       {"qwen3_5", R"("linear_num_value_heads": 17)", "linear_num_key_heads"},
       {"llama", R"("num_key_value_heads": 5)", "not a multiple"},
@@ -366,6 +396,17 @@ TEST_F(WeightsTest, RefusesOnlyTheTensorsThatAreAskedFor) {
   ExpectError([&] { weights->Tensor("a", 3, 2); }, "shape [2, 3]");
   ExpectError([&] { weights->Tensor("packed", 2, 1); }, "I32");
   ExpectError([&] { weights->Tensor("norm.weight", 2, 1); }, "model.norm.weight is missing");
+}
+
+TEST_F(WeightsTest, RefusesAShapeThatOnlyHasTheRightCount) {
+  for (const std::vector<int64_t>& shape :
+       std::vector<std::vector<int64_t>>{{6, 4, 1}, {6, 2, 2}, {4, 6}, {24}, {2, 3, 4}}) {
+    WriteTensors({{"model.a", shape}});
+    ExpectError([&] { Open()->Tensor("a", 6, 4); }, "in its own way");
+  }
+  WriteTensors({{"model.a", {2, 4, 3}}});
+  ExpectError([&] { Open()->Tensor("a", 3, 4, {0, 2}); }, "in its own way");
+  EXPECT_TRUE(Open()->Tensor("a", 3, 4, {0, 2, true}).transposed);
 }
 
 TEST_F(WeightsTest, RefusesAFileCutOffAnywhere) {

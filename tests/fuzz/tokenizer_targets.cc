@@ -12,7 +12,7 @@ namespace kvlab::fuzz {
 namespace {
 
 Tokens CheckedTokens(const Tokenizer& tokenizer, std::string_view text) {
-  Tokens tokens = tokenizer.Encode(text);
+  Tokens tokens = tokenizer.EncodeUnchecked(text);
   Require(tokens.ids.size() == tokens.offsets.size(), "each token has an offset");
   Require(std::ranges::all_of(tokens.ids, [](int32_t id) { return id >= 0; }), "ids index rows");
   Require(std::ranges::is_sorted(tokens.offsets), "offsets never decrease");

@@ -1,6 +1,7 @@
 """Model folders and texts as other tools save them: each runs right, warns or is refused."""
 
 import json
+import re
 import shutil
 import struct
 import unittest
@@ -39,6 +40,44 @@ def write_tensors(file, tensors):
 
 def tensor(values):
     return "F32", list(values.shape), values.astype(np.float32).tobytes()
+
+
+def array(stored):
+    dtype, shape, data = stored
+    if dtype == "BF16":
+        return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view("f4").reshape(shape)
+    return np.frombuffer(data, {"F32": "f4", "F16": "f2"}[dtype]).reshape(shape).astype("f4")
+
+
+def qwen35_from_mlx(tensors):
+    norms = ("layernorm.weight", "model.norm.weight", "q_norm.weight", "k_norm.weight")
+    saved = {}
+    for name, stored in tensors.items():
+        x = array(stored)
+        x = x.swapaxes(1, 2) if "conv1d" in name else x + 1 if name.endswith(norms) else x
+        saved["language_model." + name.replace("model.language_model.", "model.")] = tensor(x)
+    return saved
+
+
+def experts_from_mlx(tensors, module, interleaved=False):
+    """Each projection of the experts becomes one stack, of [experts, outputs, inputs]."""
+    saved, stacks = {}, {}
+    for name, stored in tensors.items():
+        if own := re.fullmatch(r"(.*)experts\.(\d+)\.(.*)", name):
+            stacks.setdefault(f"{own[1]}{module}.{own[3]}", {})[int(own[2])] = array(stored)
+        elif fused := re.fullmatch(r"(.*)experts\.(gate_up|down)_proj(_bias)?", name):
+            x = array(stored).swapaxes(1, -1) if interleaved else array(stored)
+            parts = fused[2].split("_")
+            for i, part in enumerate(parts):
+                rows = x[:, i :: len(parts)] if interleaved else np.split(x, len(parts), 1)[i]
+                kind = "bias" if fused[3] else "weight"
+                saved[f"{fused[1]}{module}.{part}_proj.{kind}"] = tensor(rows)
+        else:
+            saved[name] = stored
+    for name, experts in stacks.items():
+        saved[name] = tensor(np.stack([experts[i] for i in range(len(experts))]))
+    assert saved.keys() != tensors.keys()
+    return saved
 
 
 class FoldersTest(LabTest):
@@ -116,6 +155,101 @@ class FoldersTest(LabTest):
             )
             self.assertEqual(self.outcome(model), clean)
 
+    def test_models_as_mlx_saves_them(self):
+        for source, convert in {
+            "qwen35-odd/model": qwen35_from_mlx,
+            "families/qwen35-moe": lambda x: experts_from_mlx(qwen35_from_mlx(x), "switch_mlp"),
+            "families/gemma4-moe": lambda x: experts_from_mlx(x, "experts.switch_glu"),
+            "families/gpt-oss-bf16": lambda x: experts_from_mlx(x, "experts", interleaved=True),
+        }.items():
+            with self.subTest(source):
+                clean = self.outcome(DATA / source)
+                self.assertEqual(self.outcome(self.model(source, convert)), clean)
+
+    def test_a_tensor_in_an_unknown_layout_is_refused(self):
+        def turning(part):
+            def turn(name, dtype, shape, data):
+                return dtype, [*shape[:-2], shape[-1], shape[-2]] if part in name else shape, data
+
+            return lambda old: {name: turn(name, *old[name]) for name in old}
+
+        self.assert_refused("conv1d.weight", self.model("qwen35-odd/model", turning("conv1d")))
+        swapped = self.model("families/qwen3-moe", turning("q_proj.weight_scale_inv"))
+        self.assert_refused("no grid of scales", swapped)
+
+    def test_a_tokenizer_that_loses_text(self):
+        saved = json.loads((DATA / "smollm/model/tokenizer.json").read_bytes())
+        marked = saved | {"pre_tokenizer": {"type": "Metaspace", "replacement": "\u2581"}}
+        model = self.model(files={"tokenizer.json": json.dumps(marked)})
+        self.assert_refused("spell a space", model)
+        self.assertIn("spell a space", self.kvctl("plan", SMALL, "--model", model))
+        vocab = saved["model"]["vocab"]
+        vocab["none"], vocab["neither"] = vocab.pop("\u0104"), vocab.pop("\u00f0")
+        model = self.model(files={"tokenizer.json": json.dumps(saved)})
+        text = TEXT.read_text()
+        self.assert_warns("U+0004", model, "--text", self.write("a.txt", "\x04" + text))
+        self.assert_refused("U+1F600", model, "--text", self.write("b.txt", "\U0001f600" + text))
+
+    def test_gemma_gets_its_bos_where_the_tokenizer_adds_none(self):
+        source = "families/gemma4-shared"
+        clean = self.outcome(DATA / source)
+        saved = json.loads((DATA / source / "tokenizer.json").read_bytes())
+        bare = json.dumps(saved | {"post_processor": None})
+        files = {"tokenizer.json": bare, "tokenizer_config.json": '{"add_bos_token": false}'}
+        self.assertEqual(self.outcome(self.model(source, files=files, bos_token_id=500)), clean)
+        named = {"tokenizer.json": bare.replace("<|begin_of_text|>", "<bos>")}
+        self.assertEqual(self.outcome(self.model(source, files=named, bos_token_id=None)), clean)
+        self.assert_refused("needs a BOS", self.model(source, files=files))
+
+    def test_vllm_fp8_uses_the_cache_scales_of_a_checkpoint(self):
+        def scaled(scales, **keys):
+            more = {f"model.layers.1.self_attn.{x}": tensor(np.array(scales[x])) for x in scales}
+            return self.model(tensors=lambda old: old | more, **keys)
+
+        arms = '[[arm]]\nname = "vllm"\npreset = "vllm-fp8"\n'
+        arms += '[[arm]]\nname = "plain"\npreset = { grid = "fp8" }\n'
+        study = self.write("fp8.toml", self.small_experiment_text().split("[[arm]]")[0] + arms)
+
+        def run(model, status=0):
+            command = ("run", study, "--model", model, *BRIEF[:6], "--format", "tsv")
+            return figures(self.kvctl(*command, status=status))
+
+        clean = run(self.model())
+        self.assertEqual(clean["vllm", "100"], clean["plain", "100"])
+        fp8 = {"type": "float", "num_bits": 8, "dynamic": False}
+        modelopt = {"quant_method": "modelopt", "quant_algo": None, "kv_cache_scheme": fp8}
+        compressed = {"quant_method": "compressed-tensors", "config_groups": {}}
+        heads = [[[0.003]], [[0.7]]]
+        for scales, config, wanted in (
+            ({"k_proj.k_scale": 0.003, "v_proj.v_scale": [0.7]}, modelopt, (0.003, 0.7)),
+            ({"kv_scale": 0.3}, None, (0.3, 0.3)),
+            (
+                {"k_scale": heads, "v_scale": 0.3, "q_scale": 2, "k_zero_point": 0},
+                compressed | {"kv_cache_scheme": fp8},
+                (heads, 0.3),
+            ),
+        ):
+            model = scaled(scales, quantization_config=config)
+            self.assertEqual(self.outcome(model), self.outcome(self.model()))
+            self.assertEqual(run(model)["plain", "100"], clean["plain", "100"])
+            dump = ("dump", study, "--model", model, *BRIEF[:6], "--arm", "vllm", "--layers", 1)
+            self.kvctl(*dump, "-o", out := model / "dump")
+            for side, scale in zip(("keys", "values"), map(np.float32, wanted), strict=True):
+                x = np.clip(np.load(out / f"layer1/{side}.npy") / scale, -448, 448)
+                step = np.ldexp(np.float32(1), np.maximum(np.frexp(x)[1] - 4, -9))
+                decoded = np.load(out / f"layer1/decoded_{side}.npy")
+                np.testing.assert_array_equal(decoded, np.rint(x / step) * step * scale)
+
+        int8 = {"kv_cache_scheme": fp8 | {"type": "int"}}
+        for words, model in (
+            ("kv_cache_scheme", scaled({"k_scale": 2}, quantization_config=int8)),
+            ("positive number", scaled({"k_scale": 0})),
+            ("k_scale is missing", scaled({"v_scale": 2})),
+            ("k_bias", scaled({"k_proj.k_scale": 2, "k_proj.k_bias": 1})),
+        ):
+            self.assertEqual(run(model, status=2), {("plain", "100"): clean["plain", "100"]})
+            self.assertIn(words, self.kvctl("status"))
+
     def test_a_classifier_or_no_head_is_refused_by_its_tensors(self):
         self.assert_refused("classifier's head", self.adding("score.weight", np.ones((2, 36))))
         self.assert_refused("has no head", self.model(tie_word_embeddings=False))
@@ -159,14 +293,14 @@ class FoldersTest(LabTest):
         self.assertEqual((added, []), self.outcome(whole))
 
     def test_a_warning_is_stored_and_shown_everywhere(self):
-        model = self.model(logit_scale=2, rope_scaling={"rope_type": "default", "short": 1})
-        words = '"logit_scale", "rope_scaling.short"'
+        model = self.model(logit_tint=2, rope_scaling={"rope_type": "default", "short": 1})
+        words = '"logit_tint", "rope_scaling.short"'
         self.assert_warns(words, model)
         self.assertIn(words, self.kvctl("plan", SMALL, "--model", model))
         shutil.rmtree(model)
         self.assertIn(words, self.kvctl("results"))
         self.assertIn(words, json.loads(self.kvctl("results", "--format", "json"))["warnings"][0])
-        self.assertIn("logit_scale", self.kvctl("report"))
+        self.assertIn("logit_tint", self.kvctl("report"))
 
     def test_what_is_legal_but_probably_not_meant(self):
         records = self.write("chats.JSONL", TEXT.read_bytes())

@@ -38,6 +38,19 @@ class Fp8Grid {
   KVLAB_HD float RoundTrip(float x) const { return E4M3().Round(x); }
 };
 
+// E4M3 at a scale that is fixed beforehand, and handed over as a dictionary of one entry. Without
+// one the scale is 1.
+class ScaledFp8Grid {
+ public:
+  KVLAB_HD ScaledFp8Grid(const Group& /*group*/, const GridSettings& settings)
+      : scale_(settings.dictionary_size == 1 ? settings.dictionary[0] : 1) {}
+
+  KVLAB_HD float RoundTrip(float x) const { return E4M3().Round(x / scale_) * scale_; }
+
+ private:
+  float scale_;
+};
+
 // E2M1 times a power of two that puts the largest magnitude in [4, 8). As in llama.cpp, a tie goes
 // to the smaller magnitude and zero has no sign.
 class Mxfp4Grid {
