@@ -38,6 +38,8 @@ std::vector<WorkerStatus> AskForWorkers(const std::string& server) {
 
 RenderedResults PlanSubmission(const Options& options) {
   Draft draft = ReadDraft(options);
+  // Only a worker compares the model's files, so a plan cannot promise a repeat.
+  draft.experiment.repeats = 0;
   // So that plain texts are neither fetched nor read.
   draft.calibration = {};
   if (!draft.experiment.sample_file) draft.text = {};

@@ -63,6 +63,7 @@ class ReuseTest(LabTest):
         data = bytearray(file.read_bytes())
         data[-1] ^= 0x80
         file.write_bytes(data)
+        self.assertNotIn("Repeats", self.kvctl("plan", 1))
         for flags in ((), ("--ends", 303)):
             output = self.kvctl("run", 1, *flags)
             self.assertIn("no repeat of experiment 1: the model's files differ", output)
