@@ -41,8 +41,10 @@ std::vector<std::string> CheckSampleLimits(const Experiment& experiment,
                                            std::string_view sample_file, const ModelConfig* config,
                                            const DownloadProgress& progress) {
   if (config != nullptr && !sample_file.empty()) {
-    if (const auto tokenizer = FindTokenizer(experiment.model, progress))
+    if (const auto tokenizer = FindTokenizer(experiment.model, progress)) {
+      tokenizer->set_bos(BosOf(*config, *tokenizer));
       return PrepareText({experiment, std::string(sample_file)}, *config, *tokenizer).warnings;
+    }
   }
   const int64_t most = experiment.needles ? MostNeedleTokens(*experiment.needles, experiment.spans)
                                           : std::ssize(sample_file);
