@@ -115,7 +115,8 @@ void AddSearch(CLI::App& app, Options& options) {
   const auto add_list = [&](const char* flag, std::vector<double>& list, const char* help) {
     app.add_option(flag, list, help)->delimiter(',')->allow_extra_args(false)->type_name("X,...");
   };
-  add_list("--bits", flags.bits, "The budget in bits per value; several give a front");
+  add_list("--bits", flags.bits,
+           "The most bits per value that the cache may hold; several give a front");
   add_list("--cache-gib", flags.cache_gib, "The budget as the cache's size, with --at");
   app.add_option("--at", flags.at, "Count bits at so many tokens (default: the span's)")
       ->type_name("TOKENS");
@@ -125,7 +126,7 @@ void AddSearch(CLI::App& app, Options& options) {
   app.add_option("--trials", flags.trials, "End before it would run more jobs than this")
       ->type_name("N");
   app.add_option("--seed", flags.seed, "Default: 1")->type_name("N");
-  app.add_flag("--no-eviction", flags.no_eviction, "Keep every token");
+  app.add_flag("--no-eviction")->description("Keep every token, as a search always does");
   const Words engines = NamesOf(Targets());
   app.add_option_function<std::string>(
          "--for",
@@ -134,9 +135,12 @@ void AddSearch(CLI::App& app, Options& options) {
          },
          "Keep to what this engine runs, and print its flags")
       ->type_name(CLI::detail::join(engines, "|"));
-  app.add_option("-o,--output", options.target, "The experiment file to write; it is replaced")
-      ->type_name("FILE")
-      ->required();
+  app.add_option("--card", flags.card, "The card that the engine will run on (default: RTX 3080)")
+      ->type_name("NAME");
+  app.preparse_callback([&options](size_t /*words*/) { options.target = "best.toml"; });
+  app.add_option("-o,--output", options.target,
+                 "The experiment file to write (default: best.toml). It replaces only a search's")
+      ->type_name("FILE");
 }
 
 void AddList(CLI::App& app, ListFilter& filter) {
@@ -170,17 +174,14 @@ void AddReport(CLI::App& app, Options& options) {
 void AddCommand(CLI::App& program, const Command& command, Options& options) {
   CLI::App& app = *program.add_subcommand(command.name, command.help)->fallthrough();
   if (command.takes == Takes::kSource) {
-    const bool takes_stored = command.run != DumpCommand && command.run != SearchCommand;
     app.add_option(
            "experiment", options.experiment,
-           std::string(!takes_stored
-                           ? "An experiment file, - for standard input"
-                           : "An experiment file, - for standard input, a stored experiment's id") +
-               ", or one of: " + CLI::detail::join(NamesOf(BuiltIns()), ", "))
-        ->required();
+           "An experiment file, - for standard input, a stored experiment's id, or one of: " +
+               CLI::detail::join(NamesOf(BuiltIns()), ", "))
+        ->required(command.run != SearchCommand);
     AddOverrides(app, options.overrides);
     AddQueueing(app, options.queueing);
-    if (takes_stored) {
+    if (command.run != DumpCommand && command.run != SearchCommand) {
       app.add_option_function<std::string>(
              "--extend", [&options](const std::string& id) { options.extend = id; },
              "Add the file's arms and bars to this experiment, as a new one")

@@ -12,6 +12,7 @@ kvlab_library(kvlab_fetch
 kvlab_library(kvlab_reader SOURCES reader PUBLIC kvlab_common PRIVATE PkgConfig::UTF8PROC)
 file(GLOB built_in_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/experiments/*.toml")
 kvlab_embed(kvlab_reader built_in_rows.inc NAMED ${built_in_files})
+kvlab_embed(kvlab_reader built_in_text_rows.inc NAMED reader/texts/prose.txt)
 kvlab_embed(kvlab_reader preset_rows.inc reader/presets.toml)
 
 # Apart from gRPC, for the store.

@@ -1,5 +1,6 @@
 #include "standalone/study.h"
 
+#include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/warnings.h"
 #include "common/job/job_plan.h"
@@ -37,12 +38,14 @@ Row ArmRow(const JobKey& job, const ArmResult& result, const std::string& device
           result.usage.peak_host_bytes,
           device,
           int64_t{result.script_looks_ahead},
-          Maybe(job.sample.recall)};
+          Maybe(job.sample.recall),
+          result.reading_bits};
 }
 
 }  // namespace
 
 void RunStudy(Device device, const EngineOptions& options, const Draft& draft, StudyTable table) {
+  CheckHasWork(draft.experiment);
   PrepareJob prepare{draft.experiment, ReadLocalText(draft.text),
                      draft.experiment.calibration ? ReadLocalText(draft.calibration) : ""};
   if (draft.experiment.sample_file)
@@ -57,8 +60,8 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
   const Experiment experiment = ResolveLayers(prepare.experiment, prepared.caches);
 
   TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "seconds",
-                   "peak_device_bytes", "peak_host_bytes", "device", "script_looks_ahead",
-                   "recall"}};
+                   "peak_device_bytes", "peak_host_bytes", "device", "script_looks_ahead", "recall",
+                   "reading_bits"}};
   std::vector<std::optional<SpanFigures>> figures;
   std::vector<ProbeRow> probes;
   const bool wants_spans = table == StudyTable::kSpans;

@@ -4,6 +4,7 @@
 
 #include "client/commands/command_helpers.h"
 #include "client/commands/live_view.h"
+#include "client/commands/submission.h"
 #include "client/data/dump_files.h"
 #include "client/data/table_files.h"
 #include "client/output/listings.h"
@@ -120,7 +121,7 @@ void ReceiveDump(const Options& options, const PrepareJob& job, DumpFiles& files
 }  // namespace
 
 ExitCode DumpCommand(const Options& options) {
-  const Draft draft = DumpDraft(OpenExperiment(options.experiment), options.overrides, options.dump,
+  const Draft draft = DumpDraft(ReadSource(options), options.overrides, options.dump,
                                 std::filesystem::current_path());
   { const DumpFiles trial(options.target); }  // A bad folder is refused before any download.
   const PrepareJob job = FreezeWithProgress(draft, options);

@@ -3,7 +3,7 @@
 #include "client/commands/live_view.h"
 #include "client/output/phrases.h"
 #include "common/experiment/quantizer_checks.h"
-#include "common/quantizer/bits.h"
+#include "common/quantizer/holding.h"
 #include "common/reader/presets.h"
 #include "common/reader/quantizer_reader.h"
 
@@ -17,8 +17,7 @@ double BitsOf(const Preset& preset, Side side, const Options& options) {
   const Quantizer quantizer = ReadPreset(preset, side);
   const auto head_dim = static_cast<int>(options.head_dim);
   CheckQuantizerFitsHead({"", preset.name}, quantizer, head_dim);
-  // The peak as the cache fills, whichever tokens are scored.
-  return ExpectedBits(quantizer, head_dim, {1, options.cached_tokens});
+  return ExpectedHolding(quantizer, head_dim, {1, options.cached_tokens}).ReadingBits();
 }
 
 }  // namespace

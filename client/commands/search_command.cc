@@ -1,16 +1,20 @@
 // `kvctl search`: the rounds, the file of the best so far, and the report on held-out samples.
 #include "client/commands/command_helpers.h"
 #include "client/commands/round_runner.h"
+#include "client/commands/search_draft.h"
+#include "client/commands/winner_file.h"
 #include "client/connection/token_reader.h"
 #include "client/output/layer_choices.h"
 #include "client/output/phrases.h"
-#include "client/report/output_file.h"
+#include "client/search/cards.h"
 #include "client/search/findings.h"
 #include "common/base/excerpt.h"
+#include "common/base/hash.h"
 #include "common/experiment/attachments.h"
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/job/scripts.h"
+#include "common/wire/encoding.h"
 
 namespace kvlab {
 namespace {
@@ -61,7 +65,7 @@ Report Prepare(RoundRunner& rounds, const PrepareJob& job, Deadline deadline) {
   ThrowFailure(prepared);
   if (!prepared.model)
     Fail(ErrorKind::kUnavailable, "no worker had read the model when the search was ended");
-  if (prepared.dimensions.layer_count == 0)
+  if (prepared.dimensions.family.empty())
     Fail(ErrorKind::kUnavailable, "the lab is too old to search; upgrade it");
   return prepared;
 }
@@ -80,16 +84,19 @@ std::string StandingOf(const Search& search, const Folds& folds) {
 
 class SearchRun {
  public:
-  SearchRun(const Options& options, const Hourglass& time, Draft draft, const PrepareJob& job,
-            Coordinator& coordinator, RoundRunner& rounds, const Report& prepared)
+  SearchRun(const Options& options, const Hourglass& time, const WinnerFile& file, Draft draft,
+            const PrepareJob& job, Coordinator& coordinator, RoundRunner& rounds,
+            const Report& prepared)
       : options_(options),
         time_(time),
+        file_(file),
         draft_(std::move(draft)),
         experiment_(job.experiment),
         coordinator_(coordinator),
         rounds_(rounds),
         prepared_(prepared),
-        goal_(GoalOf(options.search, prepared.dimensions)),
+        pricing_(prepared.dimensions, options.search.at, options.search.target),
+        goal_(GoalOf(options.search, pricing_)),
         folds_(job, prepared.dimensions, DepthsToSearch(job.experiment.spans, options.overrides),
                goal_.seed),
         trials_(
@@ -99,37 +106,47 @@ class SearchRun {
                                     time_.End(ReportTime(Ablates())));
             },
             options.search.trials),
-        search_(experiment_, prepared.dimensions, goal_, trials_, folds_) {}
+        search_(experiment_, pricing_, goal_, trials_, folds_) {}
 
   void Choose(LiveView& view) {
     std::string said;
-    const auto save = [&] {
-      ReplaceOutput(options_.target, File());
+    const auto save = [&](bool ended) {
+      saved_ = file_.Save(File(), {Identity(), trials_.done(), Raced(), ended});
       const std::string standing = StandingOf(search_, folds_);
       rounds_.SetStanding(standing);
       if (std::exchange(said, standing) != standing) view.Note(standing);
     };
-    save();
+    save(/*ended=*/false);
     try {
-      search_.Run(save);
+      search_.Run([&] { save(/*ended=*/false); });
     } catch (const SearchEnds&) {
       view.Note(fmt::format("the search ends after {} trials", trials_.done()));
     }
-    save();
+    save(/*ended=*/true);
   }
 
+  // It takes as many samples as the time allows, and is then never cut off, so that all its rows
+  // are of the same samples.
   std::vector<HeldOut> RunHeldOut() {
+    const std::vector<Arm> arms = ArmsToReport(search_, Raced() && Ablates());
+    size_t samples = folds_.CountReported();
+    if (const Deadline end = time_.End()) {
+      const Duration each = SampleTime(arms.size());
+      const double fit = each > Duration() ? (*end - std::chrono::steady_clock::now()) / each : 0;
+      samples = static_cast<size_t>(std::clamp(fit, 1.0, static_cast<double>(samples)));
+    }
     std::vector<PrepareJob> round;
     for (size_t i = 0; i < folds_.conditions(); ++i) {
-      Experiment& experiment = round.emplace_back(folds_.ToReportOn(i)).experiment;
+      Experiment& experiment = round.emplace_back(folds_.ToReportOn(samples, i)).experiment;
       experiment.name = NameAfter(experiment.name, i == 0 ? "-best" : "-best-recall");
-      experiment.description = "A search's winner, on samples that did not choose it";
+      experiment.description = fmt::format(
+          "A search's best arm, on samples that did not choose it. {}", EndingOf(search_).sentence);
       experiment.file_text = File();
-      experiment.arms = ArmsToReport(search_, Ablates());
+      experiment.arms = arms;
       DropUnusedAttachments(experiment);
     }
     std::vector<HeldOut> runs;
-    for (Report& report : rounds_.Run("report", round, time_.End())) {
+    for (Report& report : rounds_.Run("report", round, /*deadline=*/std::nullopt)) {
       HeldOut run{folds_.ConditionName(runs.size()), std::move(report)};
       ReadTokens(coordinator_, run.report, {}, /*with_text=*/false,
                  [&](SpanTokens span) { run.tokens.push_back(std::move(span)); });
@@ -146,45 +163,93 @@ class SearchRun {
       for_people ? Print(PrintableLines(line)) : Say(line);
     };
     if (for_people && leaders.size() == 1) {
+      const Dimensions& measured = prepared_.dimensions;
       const LayerChoices layers =
-          DescribeLayers(leaders[0].best.arm, experiment_, prepared_.dimensions.caches,
-                         CountedSpan(prepared_.dimensions, goal_.at));
+          DescribeLayers(leaders[0].best.arm, experiment_, measured.caches,
+                         {measured.shortest_context, measured.shortest_length});
       Print(Render(layers.table, format) + '\n');
       for (const std::string& line : layers.legend) tell(line);
       Print("\n");
     }
-    Print(Render(HeldOutTable(leaders, runs, for_people), format) + (for_people ? "\n" : ""));
+    Print(Render(HeldOutTable(search_, runs, for_people), format) + (for_people ? "\n" : ""));
     for (const std::string& line : Remarks()) tell(line);
     if (const std::string line = ForecastLine(search_.forecasts()); !line.empty()) tell(line);
     for (const std::string& warning : Warnings(runs)) tell("Warning: " + warning);
-    tell(fmt::format("Wrote {}. `kvctl report {}` plots the held-out run", options_.target,
-                     runs[0].report.summary.id));
+    const int64_t id = runs[0].report.summary.id;
+    tell(saved_ ? fmt::format("Wrote {}. `kvctl report {}` plots the held-out run", options_.target,
+                              id)
+                : fmt::format("Kept {}, where the same search had got further. `kvctl show {}` "
+                              "prints this one's file",
+                              options_.target, id));
+  }
+
+  // Fails unless the held-out run is whole and bears the winners out.
+  void Check(const HeldOut& run) const {
+    ThrowFailure(run.report);
+    if (run.report.summary.jobs.cancelled > 0)
+      Fail(ErrorKind::kCancelled, "{} was cancelled", Title(run.report.summary));
+    const std::vector<Leader>& leaders = search_.leaders();
+    for (size_t i = 0; i < leaders.size(); ++i) {
+      // Only a script can do otherwise here than it did while the search chose.
+      const ArmSummary& arm = run.report.contexts.at(0).arms.at(i);
+      if (arm.looks_ahead) Refuse("a script of {} looks ahead on the held-out samples", arm.arm);
+      const double bits = arm.bits.value_or(Bits{}).reading;
+      if (pricing_.weighs_as_measured() && bits > leaders[i].budget * (1 + 1e-9)) {
+        Refuse("{} takes {:.4f} bits on the held-out samples, which is over its budget", arm.arm,
+               bits);
+      }
+    }
   }
 
  private:
+  // Of one held-out sample under so many arms and the reference, in every condition.
+  Duration SampleTime(size_t arms) const {
+    return rounds_.TimeFor(static_cast<double>((arms + 1) * folds_.conditions()));
+  }
+
   Duration ReportTime(bool ablations) const {
-    const size_t passes =
-        (CountArmsToReport(goal_.budgets.size(), ablations) + 1) * folds_.CountReported();
-    return kReportMargin * rounds_.TimeFor(static_cast<double>(passes)) + kRoundOverhead;
+    return kReportMargin * static_cast<double>(folds_.CountReported()) *
+               SampleTime(CountArmsToReport(goal_.budgets.size(), ablations)) +
+           kRoundOverhead;
   }
 
   bool Ablates() const { return time_.AllowsForReport(ReportTime(true)); }
+  bool Raced() const {
+    return std::ranges::all_of(search_.leaders(), &Finalist::raced, &Leader::best);
+  }
+
+  std::string Identity() const {
+    return Sha256(fmt::format("{} {} {} {} {} {} {} {}", Sha256(Encode(experiment_)),
+                              prepared_.model.value().fingerprint, fmt::join(goal_.budgets, ","),
+                              pricing_.tokens(), goal_.target != nullptr ? goal_.target->name : "",
+                              goal_.capability, goal_.seed, folds_.conditions()))
+        .substr(0, 16);
+  }
 
   // They hold no time and no id, so the file is the same whenever the search is.
   std::vector<std::string> Remarks() const {
     std::vector<std::string> lines{
-        fmt::format("Found by kvctl search with --seed {} --trials {}, on {}", goal_.seed,
-                    trials_.done(), folds_.Describe())};
+        fmt::format("{} by kvctl search with --seed {} --trials {}, on {}",
+                    Raced() ? "Found" : "Guessed", goal_.seed, trials_.done(), folds_.Describe()),
+        EndingOf(search_).sentence};
+    const Target* target = goal_.target;
     for (const Leader& leader : search_.leaders()) {
       const std::string name = WinnerName(search_.leaders(), leader);
       lines.push_back(fmt::format(
-          "{} takes at most {:.4f} bits at {} tokens, of a budget of {:.4g}", name,
-          leader.best.bits, CountedSpan(prepared_.dimensions, goal_.at).length, leader.budget));
-      if (goal_.target != nullptr)
-        lines.push_back(
-            fmt::format("Flags of {} for {}: {}", goal_.target->name, name, leader.best.flags));
+          "{} takes at most {:.4f} bits ({:.4g} GiB) at {} tokens, of a budget of {:.4g}", name,
+          leader.best.bits, leader.best.bits * pricing_.GibPerBit(), pricing_.tokens(),
+          leader.budget));
+      if (target == nullptr) continue;
+      lines.push_back(fmt::format("Flags of {} for {} on {}: {}", target->name, name,
+                                  options_.search.card.value_or(kDefaultCard), leader.best.flags));
     }
-    if (goal_.target != nullptr) lines.emplace_back(goal_.target->caveat);
+    if (!pricing_.Surplus().empty()) lines.push_back(pricing_.Surplus());
+    if (target != nullptr && target->decodes_a_layer) {
+      lines.push_back(
+          fmt::format("Beside the cache, {} needs up to {:.4g} GiB to convert one layer to f16 "
+                      "while it attends",
+                      target->name, pricing_.LargestLayerGib()));
+    }
     return lines;
   }
 
@@ -196,19 +261,15 @@ class SearchRun {
       if (std::ranges::count(warnings, warning) == 0) warnings.push_back(warning);
     };
     std::ranges::for_each(trials_.warnings(), add);
-    if (const int64_t measured = prepared_.dimensions.shortest_length;
-        goal_.at && *goal_.at != measured) {
+    if (const int64_t measured = prepared_.dimensions.longest_length; pricing_.tokens() > measured)
+      add(fmt::format("KL is measured on {} tokens, and not on {}", measured, pricing_.tokens()));
+    if (!pricing_.weighs_as_measured()) {
       add(
-          fmt::format("the table is of {} tokens, where windows and evictions count for another "
-                      "share than at {}",
-                      measured, *goal_.at));
+          fmt::format("the table's bits are of the samples, where layers with a window weigh more "
+                      "than they do at {} tokens",
+                      pricing_.tokens()));
     }
     for (const Leader& leader : search_.leaders()) {
-      if (!leader.best.raced()) add("the search ended before it had raced its finalists");
-      if (Evicts(leader.best.arm)) {
-        add("a winner evicts once the context is read, and its bits are counted from then on; "
-            "--no-eviction keeps every token");
-      }
       if (HasGivenTables(leader.best.arm))
         add("a winner has given tables, which may have seen the held-out text");
       if (QuantizesByScript(leader.best.arm))
@@ -216,25 +277,29 @@ class SearchRun {
     }
     for (const HeldOut& run : runs) {
       std::ranges::for_each(run.report.warnings, add);
-      const ExperimentSummary& summary = run.report.summary;
-      if (summary.jobs.cancelled > 0)
-        add(fmt::format("{} was cut short; `kvctl retry {}` finishes it", Title(summary),
-                        summary.id));
+      if (const size_t ran = run.report.experiment.spans.ends.size();
+          ran < folds_.CountReported()) {
+        add(fmt::format("the time allowed for {} of the {} held-out samples", ran,
+                        folds_.CountReported()));
+      }
     }
     return warnings;
   }
 
   const Options& options_;
   const Hourglass& time_;
+  const WinnerFile& file_;
   Draft draft_;
   const Experiment& experiment_;
   Coordinator& coordinator_;
   RoundRunner& rounds_;
   const Report& prepared_;
+  Pricing pricing_;
   Goal goal_;
   Folds folds_;
   Trials trials_;
   Search search_;
+  bool saved_ = false;
 };
 
 }  // namespace
@@ -242,9 +307,8 @@ class SearchRun {
 ExitCode SearchCommand(const Options& options) {
   const Hourglass time(options.search.minutes);
   CheckSearchFlags(options.search);
-  CheckOutput(options.target);
-  Draft draft = ApplyOverrides(OpenExperiment(options.experiment), options.overrides,
-                               std::filesystem::current_path());
+  const WinnerFile file(options.target, options.experiment);
+  Draft draft = ReadSearchDraft(options);
   PrepareJob job = FreezeWithProgress(draft, options);
   Experiment& experiment = job.experiment;
   experiment.spans.contexts = {std::ranges::max(experiment.spans.contexts)};
@@ -259,16 +323,20 @@ ExitCode SearchCommand(const Options& options) {
                   options.target));
   const Report prepared = Prepare(rounds, job, time.End());
   experiment = ResolveLayers(std::move(experiment), prepared.dimensions.caches);
+  if (LacksEnds(options)) {
+    SpreadSpans(prepared.dimensions.text_tokens, experiment.spans);
+    draft.experiment.spans.ends = experiment.spans.ends;
+  }
   CheckFitsCaches(experiment, prepared.dimensions.caches);
   experiment.model.revision = draft.experiment.model.revision =
       prepared.model.value().spec.revision;
 
-  SearchRun run(options, time, std::move(draft), job, coordinator, rounds, prepared);
+  SearchRun run(options, time, file, std::move(draft), job, coordinator, rounds, prepared);
   run.Choose(view);
   const std::vector<HeldOut> held_out = run.RunHeldOut();
   view.Clear();
   run.Present(held_out);
-  for (const HeldOut& one : held_out) ThrowFailure(one.report);
+  for (const HeldOut& one : held_out) run.Check(one);
   return ExitCode::kDone;
 }
 

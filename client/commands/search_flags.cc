@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/search/cards.h"
 #include "common/experiment/check_scope.h"
 #include "common/experiment/quantizer_checks.h"
 
@@ -20,7 +21,11 @@ void CheckSearchFlags(const SearchFlags& flags) {
   if (!flags.cache_gib.empty() && !flags.at) Refuse("--cache-gib needs --at TOKENS");
   if (flags.bits.size() + flags.cache_gib.size() > kMostBudgets)
     Refuse("a search takes at most {} budgets", kMostBudgets);
-  for (const double bits : flags.bits) scope.InRange("--bits", bits, 0, 16);
+  if (flags.card && flags.target == nullptr) Refuse("--card needs --for ENGINE");
+  CapabilityOf(flags.card.value_or(kDefaultCard));
+  // An engine that ignores a model's windows stores each of their values many times over.
+  const int64_t most_bits = flags.target == nullptr ? kUnquantizedBits : kMaxSpanTokens;
+  for (const double bits : flags.bits) scope.InRange("--bits", bits, 0, most_bits);
   for (const double gib : flags.cache_gib) scope.InRange("--cache-gib", gib, 0, 1 << 20);
   if (flags.at) scope.InRange("--at", *flags.at, 2, kMaxSpanTokens);
   if (flags.minutes) scope.InRange("--minutes", *flags.minutes, 0.01, 1 << 20);
@@ -28,17 +33,12 @@ void CheckSearchFlags(const SearchFlags& flags) {
   scope.InRange("--seed", flags.seed, 0, INT64_MAX);
 }
 
-Goal GoalOf(const SearchFlags& flags, const Dimensions& dimensions) {
-  Goal goal{flags.bits, flags.at, flags.target, static_cast<uint64_t>(flags.seed),
-            !flags.no_eviction};
-  const int64_t tokens = CountedSpan(dimensions, flags.at).length;
-  double values = 0;
-  for (const CacheShape& cache : dimensions.caches) {
-    values += (cache.values(Side::kKeys) + cache.values(Side::kValues)) * cache.Held(tokens) *
-              static_cast<double>(tokens);
-  }
+Goal GoalOf(const SearchFlags& flags, const Pricing& pricing) {
+  Goal goal{flags.bits, flags.target, CapabilityOf(flags.card.value_or(kDefaultCard)),
+            static_cast<uint64_t>(flags.seed)};
+  const double exact = pricing.PriceOf({}).value();
   for (const double gib : flags.cache_gib)
-    goal.budgets.push_back(std::min(gib * 0x1p33 / values, 16.0));
+    goal.budgets.push_back(std::min(gib / pricing.GibPerBit(), exact));
   std::ranges::sort(goal.budgets);
   // Those that would share a name.
   const auto repeats = std::ranges::unique(goal.budgets, {},

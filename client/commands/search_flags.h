@@ -17,14 +17,14 @@ struct SearchFlags {
   std::optional<double> minutes;
   std::optional<int64_t> trials;
   int64_t seed = 1;
-  bool no_eviction = false;
   const Target* target = nullptr;
+  std::optional<std::string> card;
 };
 
 // Refuses what has no meaning, whatever the model.
 void CheckSearchFlags(const SearchFlags& flags);
 
-Goal GoalOf(const SearchFlags& flags, const Dimensions& dimensions);
+Goal GoalOf(const SearchFlags& flags, const Pricing& pricing);
 
 // The depths at which a search plants a copy: the experiment's and a far one, unless it is told not
 // to.

@@ -4,6 +4,7 @@
 
 #include "client/commands/command_helpers.h"
 #include "client/commands/live_view.h"
+#include "common/experiment/checks.h"
 
 namespace kvlab {
 namespace {
@@ -18,6 +19,20 @@ StoredExperiment ReadStored(const Options& options, const std::string& name) {
   }
   return stored;
 }
+
+Draft ReadExtension(const Options& options, const std::string& base_name) {
+  const Overrides& flags = options.overrides;
+  if (flags.model || flags.weights || flags.rope || !flags.text.empty() ||
+      !flags.calibration.empty() || flags.context || flags.scored || flags.ends || flags.recall ||
+      flags.arms || flags.smoke || flags.samples) {
+    Refuse("--extend takes no override: the model, texts, spans and arms stay as they ran");
+  }
+  if (base_name.empty()) Refuse("--extend needs an experiment's id or name");
+  const StoredExperiment base = ReadStored(options, base_name);
+  return OpenExtension(base.experiment, base.summary.id, options.experiment);
+}
+
+}  // namespace
 
 Draft ReadSource(const Options& options) {
   const std::string& source = options.experiment;
@@ -35,23 +50,11 @@ Draft ReadSource(const Options& options) {
   return Repeat(std::move(stored.experiment), stored.summary.id);
 }
 
-Draft ReadExtension(const Options& options, const std::string& base_name) {
-  const Overrides& flags = options.overrides;
-  if (flags.model || flags.weights || flags.rope || !flags.text.empty() ||
-      !flags.calibration.empty() || flags.context || flags.scored || flags.ends || flags.recall ||
-      flags.arms || flags.smoke || flags.samples) {
-    Refuse("--extend takes no override: the model, texts, spans and arms stay as they ran");
-  }
-  if (base_name.empty()) Refuse("--extend needs an experiment's id or name");
-  const StoredExperiment base = ReadStored(options, base_name);
-  return OpenExtension(base.experiment, base.summary.id, options.experiment);
-}
-
-}  // namespace
-
 Draft ReadDraft(const Options& options) {
   if (options.extend) return ReadExtension(options, *options.extend);
-  return ApplyOverrides(ReadSource(options), options.overrides, std::filesystem::current_path());
+  Draft draft = ReadSource(options);
+  CheckHasWork(draft.experiment);
+  return ApplyOverrides(std::move(draft), options.overrides, std::filesystem::current_path());
 }
 
 PrepareJob ReadSubmission(const Options& options) {

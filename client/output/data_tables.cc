@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "client/output/phrases.h"
 #include "common/results/table.h"
 
 namespace kvlab {
@@ -42,6 +43,12 @@ std::optional<double> ReportedMean(const Arm& arm) {
   const std::vector<double>& kls = arm.reported_kl;
   if (kls.empty()) return std::nullopt;
   return std::accumulate(kls.begin(), kls.end(), 0.0) / static_cast<double>(kls.size());
+}
+
+bool ReadingBitsDiffer(const ContextReport& context) {
+  return std::ranges::any_of(context.arms, [](const ArmSummary& arm) {
+    return arm.bits && BitsText(arm.bits->reading) != BitsText(arm.bits->mean());
+  });
 }
 
 bool Decides(const BarOutcome& outcome, const Experiment& experiment) {
@@ -92,6 +99,9 @@ TextTable SpansTable(const Report& report) {
                   row.gaps));
   }
   AddFigureColumns(figures, table);
+  table.header.emplace_back("reading_bits");
+  for (size_t i = 0; i < report.spans.size(); ++i)
+    table.rows[i].emplace_back(report.spans[i].bits.reading);
   return table;
 }
 
@@ -126,6 +136,12 @@ TextTable ArmsTable(const Report& report) {
     }
   }
   AddFigureColumns(figures, table);
+  table.header.emplace_back("reading_bits");
+  auto row = table.rows.begin();
+  for (const ContextReport& context : report.contexts) {
+    for (const ArmSummary& arm : context.arms)
+      (row++)->push_back(arm.bits ? Cell(arm.bits->reading) : Cell());
+  }
   return table;
 }
 

@@ -6,6 +6,9 @@
 // A report's tables for programs. Their columns are listed in docs/commands.md.
 namespace kvlab {
 
+// Whether a table for people needs a column of reading bits beside that of bits.
+bool ReadingBitsDiffer(const ContextReport& context);
+
 TextTable SpansTable(const Report& report);
 TextTable ArmsTable(const Report& report);
 TextTable BarsTable(const Report& report);

@@ -115,6 +115,7 @@ Json LayerRuleJson(const LayerRule& rule, const Experiment& experiment) {
   if (rule.keys) json["keys"] = QuantizerJson(*rule.keys, experiment);
   if (rule.values) json["values"] = QuantizerJson(*rule.values, experiment);
   if (rule.evict) json["evict"] = EvictionJson(*rule.evict, experiment);
+  if (rule.keeps_all) json["evict"] = "none";
   return json;
 }
 

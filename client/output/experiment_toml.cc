@@ -6,15 +6,19 @@
 #include <cctype>
 
 #include "client/output/experiment_json.h"
+#include "common/experiment/quantizer_checks.h"
 #include "common/reader/keywords.h"
 #include "common/reader/sources.h"
 
 namespace kvlab {
 namespace {
 
-// JSON's escapes are TOML's too.
+// JSON's escapes are TOML's too, but TOML also wants one for DEL.
 std::string Literal(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text;
+  for (const char c : json.dump(-1, ' ', false, Json::error_handler_t::replace))
+    text += c == '\x7f' ? "\\u007f" : std::string(1, c);
+  return text;
 }
 
 std::string TomlKey(const std::string& key) {
@@ -51,6 +55,8 @@ std::vector<std::string> Settings(const Json& json, const Json& idle) {
       text = OptionsToml(value);
     } else if (key == "script" || key == "tables") {
       text = Literal(value.at("name"));
+    } else if (key == "group" && value == kMaxGroup && json.value("axis", "") != "channel") {
+      text = Literal("head");
     } else {
       text = InlineToml(value, key == "evict" ? Json() : idle);
     }

@@ -28,8 +28,7 @@ LayerChoices DescribeLayers(const Arm& arm, const Experiment& experiment, const 
     if (evict && own.dropped) row.back() = label(2, EvictionToml(*evict, experiment));
     for (const Side side : {Side::kKeys, Side::kValues}) {
       const Quantizer& quantizer = QuantizerAt(arm, side, cache.layer);
-      const bool known = !quantizer.codec.scripted() && !quantizer.keep.high.scripted() &&
-                         quantizer.keep.match_bits.empty();
+      const bool known = !quantizer.scripted() && quantizer.keep.match_bits.empty();
       row.emplace_back(label(static_cast<size_t>(side), QuantizerToml(quantizer, experiment)));
       row.push_back(known ? Rounded{BitsText(ExpectedBits(quantizer, cache.dim(side), own))}
                           : Cell());

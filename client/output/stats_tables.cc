@@ -6,6 +6,7 @@
 #include <cmath>
 #include <map>
 
+#include "client/output/data_tables.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
 #include "common/base/spelling.h"
@@ -61,6 +62,7 @@ TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
   add("nll_correlation", Maybe(arm.nll_correlation));
   add_estimate("exact", arm.exact);
   add_estimate("ref_exact", arm.ref_exact);
+  add("reading_bits", summary.bits ? Cell(summary.bits->reading) : Cell());
   return table;
 }
 
@@ -70,7 +72,7 @@ Rounded IntervalCell(const Estimate& estimate, Spell spell) {
   return {fmt::format("{} to {}", spell(estimate.interval->low), spell(estimate.interval->high))};
 }
 
-Row RowForPeople(const ArmStatistics& arm, const ArmSummary& summary) {
+Row RowForPeople(const ArmStatistics& arm, const ArmSummary& summary, bool reading) {
   const auto percent = [](double share) { return PercentText(share, 1); };
   const auto ratio = [](double value) { return fmt::format("{:#.5g}", value); };
   Row row{arm.arm + (summary.looks_ahead ? "^" : ""),
@@ -86,6 +88,8 @@ Row RowForPeople(const ArmStatistics& arm, const ArmSummary& summary) {
           Rounded{PercentText(arm.rms_delta_p, 2)},
           Rounded{ratio(arm.ppl_ratio.value)},
           IntervalCell(arm.ppl_ratio, ratio)};
+  if (reading)
+    row.emplace(row.begin() + 2, Rounded{summary.bits ? BitsText(summary.bits->reading) : "-"});
   if (arm.exact)
     row.insert(row.end(), {Rounded{percent(arm.exact->value)}, IntervalCell(*arm.exact, percent)});
   return row;
@@ -116,11 +120,13 @@ TextTable StatsOfCondition(const Report& report, const ContextReport& context,
                            const std::vector<ArmStatistics>& statistics) {
   TextTable table{{"Arm", "Bits", "Mean KL", "95% interval", "Median", "p90", "p99.9", "Max",
                    "Top-1", "95% interval", "RMS dp", "Ppl ratio", "95% interval"}};
+  const bool reading = ReadingBitsDiffer(context);
+  if (reading) table.header.emplace(table.header.begin() + 2, "Reading bits");
   if (report.experiment.spans.have_answers())
     table.header.insert(table.header.end(), {"Exact", "95% interval"});
   for (const ArmStatistics& arm : statistics) {
     if (arm.condition != context.condition) continue;
-    table.rows.push_back(RowForPeople(arm, SummaryOf(report, arm)));
+    table.rows.push_back(RowForPeople(arm, SummaryOf(report, arm), reading));
   }
   return table;
 }

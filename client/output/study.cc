@@ -41,8 +41,10 @@ std::string PerSpan(Lines kls, size_t width) {
   return fmt::format("{}", fmt::join(kls, " / "));
 }
 
-Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool reported) {
-  Lines header{"Arm", "Key bits", "Value bits", "Mean bits", "Mean KL"};
+Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool reported, bool reading) {
+  Lines header{"Arm", "Key bits", "Value bits", "Mean bits"};
+  if (reading) header.emplace_back("Reading bits");
+  header.emplace_back("Mean KL");
   if (reported) header.emplace_back("Reported");
   header.emplace_back("Top-1");
   if (experiment.spans.have_answers()) header.insert(header.end(), {"Exact", "Ref exact"});
@@ -60,12 +62,14 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
 }
 
 // The columns of ArmsHeader, but for the KL of each span.
-Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, const Spans& spans) {
+Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool reading,
+           const Spans& spans) {
   Row row{arm.looks_ahead ? arm.arm + " ^" : arm.arm};
   const Bits bits = arm.bits.value_or(Bits{});
   for (const double side : {bits.keys, bits.values, bits.mean()}) {
     row.emplace_back(arm.bits ? Rounded{BitsText(side)} : Dash());
   }
+  if (reading) row.emplace_back(arm.bits ? Rounded{BitsText(bits.reading)} : Dash());
   row.emplace_back(arm.figures ? Marked(KlText(arm.figures->mean_kl), arm.partial) : Dash());
   if (reported) {
     const std::optional<double> mean = ReportedMean(spec);
@@ -267,10 +271,11 @@ TextTable StudyArms(const Experiment& experiment, const ContextReport& context) 
       for (const std::string& kl : kls) width = std::max(width, kl.size());
     }
   }
-  TextTable table{ArmsHeader(experiment, context.arms.front(), reported)};
+  const bool reading = ReadingBitsDiffer(context);
+  TextTable table{ArmsHeader(experiment, context.arms.front(), reported, reading)};
   for (size_t i = 0; i < context.arms.size(); ++i) {
     const Arm& spec = experiment.arms[i];
-    table.rows.push_back(ArmRow(context.arms[i], spec, reported, experiment.spans));
+    table.rows.push_back(ArmRow(context.arms[i], spec, reported, reading, experiment.spans));
     if (experiment.spans.have_answers()) continue;
     table.rows.back().emplace_back(PerSpan(OurKls(context.arms[i]), width));
     if (spec.reported_kl.empty()) continue;
@@ -323,6 +328,11 @@ Lines StudyNotes(const Report& report, const std::vector<JobStatus>& jobs, bool 
   if (with_arms && report.summary.state != ExperimentState::kDone) {
     notes.front() += "; a figure marked * lacks some spans";
   }
+  if (with_arms && std::ranges::any_of(report.contexts, ReadingBitsDiffer)) {
+    notes.emplace_back(
+        "Reading bits: the most that the cache holds at any time, which is what a card needs and "
+        "what budgets go by");
+  }
   if (const auto reused = std::ranges::count_if(report.spans, &SpanRow::reused); reused > 0) {
     notes.push_back(
         fmt::format("Reused: {} of {} results were computed earlier; --fresh reruns them", reused,
@@ -357,6 +367,10 @@ std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs
     notes.push_back(fmt::format("Probes: kvctl results {} --table probes", report.summary.id));
   }
   if (!notes.empty()) blocks.push_back(Paragraph(notes, format));
+  if (std::ranges::count(report.contexts, Verdict::kFail, &ContextReport::verdict) > 0) {
+    verdicts.emplace_back(
+        "FAIL is a finding and not an error: no arm met a bar that the experiment set beforehand");
+  }
   if (parts.bars) blocks.push_back(Paragraph(verdicts, format));
   return fmt::format("{}", fmt::join(blocks, "\n"));
 }

@@ -26,7 +26,6 @@
 namespace kvlab {
 namespace {
 
-constexpr double kUnquantizedBits = 16;
 constexpr double kBitsPerGib = 8.0 * (1 << 30);
 
 std::filesystem::path FindConfig(const ModelSpec& spec, const DownloadProgress& progress) {
@@ -95,10 +94,11 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& cache
     (keys ? size.key_recent : size.value_recent) = keep.recent;
     (keys ? size.key_bits : size.value_bits) = ExpectedArmBits(arm, side, caches, span);
   }
-  if (size.key_bits && size.value_bits) {
-    size.bits = (*size.key_bits + *size.value_bits) / 2;
-    size.gib = *size.bits * gib_per_bit;
-  }
+  if (!size.key_bits || !size.value_bits) return size;
+  const Bits bits = ExpectedArmBits(arm, caches, span).value();
+  size.bits = bits.mean();
+  size.reading_bits = bits.reading;
+  size.gib = bits.reading * gib_per_bit;
   return size;
 }
 

@@ -28,7 +28,8 @@ struct CacheSize {
   std::optional<double> key_bits;
   std::optional<double> value_bits;
   std::optional<double> bits;
-  std::optional<double> gib;
+  std::optional<double> reading_bits;
+  std::optional<double> gib;  // At `reading_bits`.
   std::optional<double> unquantized_gib;
   std::optional<int64_t> key_recent;  // The windows of the arm's own quantizers.
   std::optional<int64_t> value_recent;

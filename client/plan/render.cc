@@ -35,6 +35,7 @@ TextTable ArmsData(const Plan& plan) {
       table.header.push_back(std::string(name) + suffix);
     }
   }
+  table.header.insert(table.header.end(), {"reading_bits", "reading_bits_1m"});
   for (const ArmPlan& arm : plan.arms) {
     Row& row = table.rows.emplace_back(Row{arm.arm, arm.context});
     for (const CacheSize& size : {arm.at_span, arm.at_length}) {
@@ -42,6 +43,7 @@ TextTable ArmsData(const Plan& plan) {
                  {Maybe(size.bits), Maybe(size.key_bits), Maybe(size.value_bits), Maybe(size.gib),
                   Maybe(size.unquantized_gib), Maybe(size.key_recent), Maybe(size.value_recent)});
     }
+    row.insert(row.end(), {Maybe(arm.at_span.reading_bits), Maybe(arm.at_length.reading_bits)});
   }
   return table;
 }
@@ -55,14 +57,25 @@ TextTable ArmsForPeople(const Plan& plan) {
                    : *value < 100 ? fmt::format("{:#.3g}", *value)
                                   : fmt::format("{:.0f}", *value)};
   };
-  TextTable table{{"arm", "context", "key bits", "value bits", "bits", "GiB", "16-bit GiB",
-                   "bits at 1M", "GiB at 1M", "16-bit GiB at 1M"}};
+  const bool differ = std::ranges::any_of(plan.arms, [](const ArmPlan& arm) {
+    return std::ranges::any_of(std::array{arm.at_span, arm.at_length}, [](const CacheSize& size) {
+      return BitsText(size.bits.value_or(0)) != BitsText(size.reading_bits.value_or(0));
+    });
+  });
+  TextTable table{{"arm", "context", "key bits", "value bits"}};
+  for (const std::string at : {"", " at 1M"}) {
+    table.header.push_back("bits" + at);
+    if (differ) table.header.push_back("reading bits" + at);
+    table.header.insert(table.header.end(), {"GiB" + at, "16-bit GiB" + at});
+  }
   for (const ArmPlan& arm : plan.arms) {
-    const CacheSize& span = arm.at_span;
-    const CacheSize& longer = arm.at_length;
-    table.rows.push_back({arm.arm, arm.context, bits(span.key_bits), bits(span.value_bits),
-                          bits(span.bits), gib(span.gib), gib(span.unquantized_gib),
-                          bits(longer.bits), gib(longer.gib), gib(longer.unquantized_gib)});
+    Row& row = table.rows.emplace_back(
+        Row{arm.arm, arm.context, bits(arm.at_span.key_bits), bits(arm.at_span.value_bits)});
+    for (const CacheSize& size : {arm.at_span, arm.at_length}) {
+      row.emplace_back(bits(size.bits));
+      if (differ) row.emplace_back(bits(size.reading_bits));
+      row.insert(row.end(), {gib(size.gib), gib(size.unquantized_gib)});
+    }
   }
   return table;
 }

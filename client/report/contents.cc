@@ -50,7 +50,7 @@ Section SectionOf(const Report& report, const ContextReport& context,
   Section section{report, context};
   for (const ArmSummary& arm : context.arms) {
     if (!arm.figures || !arm.bits) continue;
-    section.points.push_back({arm.arm, arm.bits->mean(), arm.figures->mean_kl, intervals[arm.arm],
+    section.points.push_back({arm.arm, arm.bits->reading, arm.figures->mean_kl, intervals[arm.arm],
                               arm.looks_ahead, arm.partial});
     section.names.push_back(MarkedName(arm.arm, arm.looks_ahead, arm.partial));
     section.spans.push_back(spans[arm.arm]);
@@ -120,7 +120,7 @@ Drawing ExactFrontOf(const Section& section, const std::vector<ArmStatistics>& s
 void AddFront(Document& document, const Section& section) {
   document.AddHeading(3, "Pareto front");
   document.AddPlot("", FrontOf(section));
-  TextTable table{{"Lowest KL within its bits", "Bits", "Mean KL"}};
+  TextTable table{{"Lowest KL within its bits", "Reading bits", "Mean KL"}};
   for (const size_t i : ParetoFront(section.points)) {
     const PlotArm& arm = section.points[i];
     table.rows.push_back({arm.name, Rounded{BitsText(arm.bits)}, Rounded{KlText(arm.kl)}});

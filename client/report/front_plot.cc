@@ -250,8 +250,8 @@ void AddArms(Drawing& drawing, const std::vector<PlotArm>& arms, const std::vect
     (on_front ? before : behind) += Group(style, shapes);
   }
   drawing.shapes += behind + before;
-  drawing.shapes +=
-      SvgText({(left + right) / 2, bottom + 33}, "Bits per value", "axis", Align::kCentre);
+  drawing.shapes += SvgText({(left + right) / 2, bottom + 33},
+                            "Bits per value, at the cache's largest", "axis", Align::kCentre);
   drawing.height = bottom + 46;
   AddLegend(drawing, arms, front.size());
   if (!open.empty()) notes.push_back("The interval runs off the axis: " + FewNames(open));

@@ -31,7 +31,7 @@ std::vector<Choice> Breeder::Propose(const std::vector<Assignment>& in_use, size
   std::vector<std::pair<double, Child>> offers;
   for (const auto& [number, layers] : uses) {
     const Choice& parent = catalog_[number];
-    for (int edit = 0; edit < Space::CountEdits(parent.part); ++edit) {
+    for (int edit = 0; edit < Space::CountEdits(); ++edit) {
       const std::optional<Choice> choice = space_.Edited(parent, edit);
       if (!choice || catalog_.Find(*choice) != 0) continue;
       const double luck =

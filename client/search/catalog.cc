@@ -4,8 +4,6 @@
 #include <cmath>
 #include <map>
 
-#include "common/experiment/eviction.h"
-
 namespace kvlab {
 namespace {
 
@@ -14,11 +12,6 @@ template <typename Settings>
 void SetPart(Settings& settings, Part part, const Choice& choice) {
   if (part == kKeysPart) settings.keys = choice.quantizer;
   if (part == kValuesPart) settings.values = choice.quantizer;
-  if (part == kEvictionPart) settings.evict = choice.eviction;
-}
-
-double DroppedShare(const SpanSize& span) {
-  return static_cast<double>(span.dropped.value_or(0)) / static_cast<double>(span.length);
 }
 
 }  // namespace
@@ -29,16 +22,8 @@ Arm Choice::Alone(const std::string& name) const {
   return arm;
 }
 
-Catalog::Catalog(CacheShapes caches, const SpanSize& span)
-    : caches_(std::move(caches)), span_(span) {
-  for (const Part side : kSideParts) {
-    double total = 0;
-    for (const CacheShape& cache : caches_)
-      total += weights_[side].emplace_back(cache.values(SideOf(side)) * cache.Held(span.length));
-    for (double& weight : weights_[side]) weight /= 2 * total;
-  }
-  const std::vector<double> exact(caches_.size(), CodecBits({}, 1));
-  entries_.push_back({.bits = exact, .low_bits = exact});
+Catalog::Catalog(Pricing pricing) : pricing_(std::move(pricing)) {
+  entries_.push_back({.bits = std::vector<double>(layers(), kUnquantizedBits)});
 }
 
 int Catalog::Add(const Choice& choice, Errors errors, std::vector<double> stated_bits) {
@@ -47,24 +32,13 @@ int Catalog::Add(const Choice& choice, Errors errors, std::vector<double> stated
     return known;
   }
   Entry entry{choice, std::move(errors), std::move(stated_bits)};
-  const Quantizer& quantizer = choice.quantizer;
-  const Keep& keep = quantizer.keep;
-  const bool stated = !entry.bits.empty();
-  for (int layer = 0; layer < layers(); ++layer) {
-    const CacheShape& cache = caches_[layer];
-    if (choice.part == kEvictionPart) {
-      entry.held.push_back(HeldSpan(span_, choice.eviction, caches_, cache));
-    } else if (stated) {
-      entry.low_bits.push_back(keep.active() ? 0 : entry.bits[layer]);
-    } else {
-      const int dim = cache.dim(SideOf(choice.part));
-      // From early enough for a whole block to fill, however few tokens are scored.
-      const int64_t from = std::min(span_.context, span_.length - keep.block);
-      entry.bits.push_back(ExpectedBits(quantizer, dim, {from, span_.length, cache.window}));
-      entry.low_bits.push_back(CodecBits(quantizer.codec, dim));
-      if (keep.active())
-        entry.low_bits.back() = std::min(entry.low_bits.back(), CodecBits(keep.high, dim));
-    }
+  const Side side = SideOf(choice.part);
+  std::map<std::pair<int, int64_t>, double> bits_by_shape;
+  for (auto layer = static_cast<int>(entry.bits.size()); layer < layers(); ++layer) {
+    const CacheShape& cache = caches()[layer];
+    const auto [place, is_new] = bits_by_shape.try_emplace({cache.dim(side), cache.window});
+    if (is_new) place->second = pricing_.BitsOf(choice.quantizer, layer, side);
+    entry.bits.push_back(place->second);
   }
   entries_.push_back(std::move(entry));
   return static_cast<int>(entries_.size()) - 1;
@@ -87,29 +61,18 @@ double Catalog::ErrorOf(int number, size_t condition, int layer) const {
   const Entry& entry = entries_[number];
   if (number == 0) return 0;
   if (!entry.errors.empty()) return entry.errors[condition][layer];
-  return entry.choice.part == kEvictionPart ? DroppedShare(entry.held[layer])
-                                            : std::pow(4, -entry.low_bits[layer]);
+  const int dim = caches()[layer].dim(SideOf(entry.choice.part));
+  return std::pow(4, -CodecBits(entry.choice.quantizer.codec, dim));
 }
 
-double Catalog::ShareOfBits(int layer, Part side, int number, int eviction) const {
-  const Entry& entry = entries_[number];
-  double bits = entry.bits[layer];
-  if (eviction != 0) {
-    const SpanSize& held = entries_[eviction].held[layer];
-    const int dim = caches_[layer].dim(SideOf(side));
-    const double flags =
-        static_cast<double>(held.context) / static_cast<double>(2 * dim * held.length);
-    bits += flags + StrandedBits(entry.choice.quantizer.codec, held) -
-            DroppedShare(held) * entry.low_bits[layer];
-  }
-  return weights_[side][layer] * bits;
+double Catalog::ShareOfBits(int layer, Part side, int number) const {
+  return pricing_.WeightOf(layer, SideOf(side)) * entries_[number].bits[layer];
 }
 
 double Catalog::BitsOf(const Assignment& assignment) const {
   double bits = 0;
   for (int layer = 0; layer < layers(); ++layer) {
-    for (const Part side : kSideParts)
-      bits += ShareOfBits(layer, side, assignment[layer][side], assignment[layer][kEvictionPart]);
+    for (const Part side : kParts) bits += ShareOfBits(layer, side, assignment[layer][side]);
   }
   return bits;
 }
@@ -119,11 +82,10 @@ Arm Catalog::ArmOf(const Assignment& assignment, const std::string& name) const 
   for (const Part part : kParts) {
     std::map<int, std::vector<int>> layers_of;
     for (int layer = 0; layer < layers(); ++layer)
-      layers_of[assignment[layer][part]].push_back(caches_[layer].layer);
-    int own = std::ranges::max_element(layers_of, {}, [](const auto& use) {
-                return use.second.size();
-              })->first;
-    if (part == kEvictionPart && layers_of.contains(0)) own = 0;  // No rule turns eviction off.
+      layers_of[assignment[layer][part]].push_back(caches()[layer].layer);
+    const int own = std::ranges::max_element(layers_of, {}, [](const auto& use) {
+                      return use.second.size();
+                    })->first;
     if (own != 0) SetPart(arm, part, (*this)[own]);
     for (const auto& [number, at] : layers_of) {
       if (number != own) SetPart(arm.layers.emplace_back(LayerRule{at}), part, (*this)[number]);

@@ -80,21 +80,14 @@ std::vector<SpanTokens> TokensOf(const HeldOut& run, const std::string& arm) {
   return spans;
 }
 
-// The ratio of their KLs on the samples that both have run, and its interval.
+// The ratio of their KLs, and its interval. Empty unless the control has run on every sample.
 std::array<std::optional<double>, 3> Against(const HeldOut& run, const ArmSummary& arm,
                                              const std::string& control) {
   const std::vector<ArmSummary>& arms = run.report.contexts.at(0).arms;
   const auto other = std::ranges::find(arms, control, &ArmSummary::arm);
-  if (other == arms.end()) return {};
-  double own = 0;
-  double theirs = 0;
-  for (size_t i = 0; i < arm.spans.size(); ++i) {
-    const std::optional<double>& a = arm.spans[i].mean_kl;
-    const std::optional<double>& b = other->spans[i].mean_kl;
-    if (!a || !b) continue;
-    own += *a;
-    theirs += *b;
-  }
+  if (other == arms.end() || other->partial) return {};
+  const double own = arm.figures.value_or(SpanFigures{}).mean_kl;
+  const double theirs = other->figures.value_or(SpanFigures{}).mean_kl;
   if (theirs <= 0) return {};
   const auto paired = PairKl(TokensOf(run, arm.arm), TokensOf(run, control));
   if (!paired || !paired->ratio) return {own / theirs};
@@ -105,6 +98,17 @@ std::array<std::optional<double>, 3> Against(const HeldOut& run, const ArmSummar
 
 std::string WinnerName(const std::vector<Leader>& leaders, const Leader& leader) {
   return leaders.size() == 1 ? "best" : fmt::format("best-{:.4g}", leader.budget);
+}
+
+Ending EndingOf(const Search& search) {
+  if (!std::ranges::all_of(search.leaders(), &Finalist::raced, &Leader::best)) {
+    return {"guess",
+            "UNFINISHED: the search ended before it had raced its finalists, so this is a guess "
+            "and no winner"};
+  }
+  if (search.finished()) return {"finished", "The search went on until nothing improved"};
+  return {"cut short",
+          "The search ran out of time or trials, so a longer one may find a better arm"};
 }
 
 std::string WinnersToml(Draft draft, const std::vector<Leader>& leaders,
@@ -134,24 +138,20 @@ std::vector<Arm> ArmsToReport(const Search& search, bool ablations) {
     arms.push_back(std::move(arm));
   };
   if (const std::optional<Arm> uniform = search.BestUniform(leaders[0])) add(*uniform, "uniform");
-  if (const std::optional<Arm> whole = search.BestWithoutEviction(leaders[0]);
-      whole && Evicts(best))
-    add(*whole, "no-eviction");
   for (const Ablation& ablation : kAblations) add(Without(ablation, best), ablation.name);
   return arms;
 }
 
 size_t CountArmsToReport(size_t budgets, bool ablations) {
-  return 2 * budgets + 1 + (ablations && budgets == 1 ? 2 + std::size(kAblations) : 0);
+  return 2 * budgets + 1 + (ablations && budgets == 1 ? 1 + std::size(kAblations) : 0);
 }
 
-TextTable HeldOutTable(const std::vector<Leader>& leaders, const std::vector<HeldOut>& runs,
-                       bool for_people) {
+TextTable HeldOutTable(const Search& search, const std::vector<HeldOut>& runs, bool for_people) {
   TextTable table{{"condition", "arm", "bits", "mean_kl", "top1", "exact", "against", "ratio",
-                   "ratio_low", "ratio_high", "spans_done"}};
+                   "ratio_low", "ratio_high", "spans_done", "reading_bits", "search"}};
   if (for_people) {
-    table.header = {"Condition", "Arm",      "Bits",     "Mean KL", "Top-1", "Exact",
-                    "Against",   "KL ratio", "95% from", "to",      "Spans"};
+    table.header = {"Condition", "Arm",      "Reading bits", "Mean KL", "Top-1", "Exact",
+                    "Against",   "KL ratio", "95% from",     "to",      "Spans"};
   }
   const auto cell = [&](std::optional<double> value, std::string (*text)(double)) -> Cell {
     if (!value || std::isnan(*value)) return {};
@@ -161,13 +161,16 @@ TextTable HeldOutTable(const std::vector<Leader>& leaders, const std::vector<Hel
   const auto times = [](double ratio) { return fmt::format("{:.3g}", ratio); };
   for (const HeldOut& run : runs) {
     for (const ArmSummary& arm : run.report.contexts.at(0).arms) {
-      if (!arm.figures || !arm.bits) continue;
-      for (const std::string& control : ControlsOf(arm.arm, leaders)) {
+      if (arm.partial || !arm.figures || !arm.bits) continue;
+      const Bits& bits = *arm.bits;
+      for (const std::string& control : ControlsOf(arm.arm, search.leaders())) {
         const auto [ratio, low, high] = Against(run, arm, control);
-        table.rows.push_back({run.condition, arm.arm, cell(arm.bits->mean(), BitsText),
-                              cell(arm.figures->mean_kl, KlText), cell(arm.figures->top1, percent),
-                              cell(arm.figures->exact, percent), control, cell(ratio, times),
-                              cell(low, times), cell(high, times), int64_t{arm.spans_done}});
+        Row& row = table.rows.emplace_back(
+            Row{run.condition, arm.arm, cell(for_people ? bits.reading : bits.mean(), BitsText),
+                cell(arm.figures->mean_kl, KlText), cell(arm.figures->top1, percent),
+                cell(arm.figures->exact, percent), control, cell(ratio, times), cell(low, times),
+                cell(high, times), int64_t{arm.spans_done}});
+        if (!for_people) row.insert(row.end(), {bits.reading, EndingOf(search).word});
       }
     }
   }

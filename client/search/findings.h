@@ -13,6 +13,13 @@ namespace kvlab {
 // "best", or one name for each of several budgets.
 std::string WinnerName(const std::vector<Leader>& leaders, const Leader& leader);
 
+// How far a search has got.
+struct Ending {
+  const char* word;
+  const char* sentence;
+};
+Ending EndingOf(const Search& search);
+
 // The draft's file with the winners in front of its arms. `remarks` become its first comment.
 std::string WinnersToml(Draft draft, const std::vector<Leader>& leaders,
                         const std::vector<std::string>& remarks);
@@ -31,9 +38,9 @@ struct HeldOut {
   std::vector<SpanTokens> tokens;
 };
 
-// Each arm's figures, and its KL against its controls' with paired intervals.
-TextTable HeldOutTable(const std::vector<Leader>& leaders, const std::vector<HeldOut>& runs,
-                       bool for_people);
+// The figures of each arm that has run on all samples, and its KL against its controls' with paired
+// intervals.
+TextTable HeldOutTable(const Search& search, const std::vector<HeldOut>& runs, bool for_people);
 
 // How well the cheap figure did. Empty if it was never put to the test.
 std::string ForecastLine(const std::vector<std::pair<double, double>>& forecasts);

@@ -123,7 +123,11 @@ PrepareJob Folds::ToChooseOn(int first, int count, size_t condition) const {
   return job;
 }
 
-PrepareJob Folds::ToReportOn(size_t condition) const { return With(reporting_, condition); }
+PrepareJob Folds::ToReportOn(size_t count, size_t condition) const {
+  std::vector<int64_t> samples = reporting_;
+  samples.resize(count);
+  return With(samples, condition);
+}
 
 std::string Folds::Describe() const {
   if (job_.experiment.needles) return "needles of other seeds";

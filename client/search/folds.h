@@ -19,12 +19,12 @@ class Folds {
 
   int count() const { return count_; }
   size_t conditions() const { return depths_.size(); }
-  size_t CountReported() const { return reporting_.size() * conditions(); }
+  size_t CountReported() const { return reporting_.size(); }  // In each condition.
   std::string ConditionName(size_t condition) const;
 
   // These give an experiment with no arm.
   PrepareJob ToChooseOn(int first, int count, size_t condition) const;
-  PrepareJob ToReportOn(size_t condition) const;
+  PrepareJob ToReportOn(size_t count, size_t condition) const;  // The first so many.
 
   // Which samples chose, for people.
   std::string Describe() const;

@@ -1,5 +1,7 @@
 #include "client/search/search.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -22,27 +24,19 @@ constexpr double kBitsSlack = 1e-9;
 
 }  // namespace
 
-SpanSize CountedSpan(const Dimensions& dimensions, std::optional<int64_t> at) {
-  const int64_t length = dimensions.shortest_length;
-  if (at) return {std::max<int64_t>(*at - (length - dimensions.shortest_context), 1), *at};
-  const double context = dimensions.context_share * static_cast<double>(length) + 1e-6;
-  return {std::max<int64_t>(static_cast<int64_t>(context), 1), length};
-}
-
-Search::Search(const Experiment& experiment, const Dimensions& dimensions, Goal goal,
-               Trials& trials, const Folds& folds)
+Search::Search(const Experiment& experiment, const Pricing& pricing, Goal goal, Trials& trials,
+               const Folds& folds)
     : experiment_(experiment),
       goal_(std::move(goal)),
       trials_(trials),
       fold_count_(folds.count()),
-      space_(experiment, dimensions.caches,
-             {dimensions.shortest_context, dimensions.shortest_length}, goal_.evicts),
-      catalog_(dimensions.caches, CountedSpan(dimensions, goal_.at)),
+      space_(experiment, pricing.caches(), pricing.dimensions().shortest_context),
+      catalog_(pricing),
       breeder_(space_, catalog_, goal_.seed) {
   for (size_t i = 0; i < folds.conditions(); ++i) sensitivities_.emplace_back(catalog_, i);
   if (goal_.target != nullptr) {
-    target_menus_ = goal_.target->menus(catalog_, dimensions.layer_count);
-    for (const Part side : kSideParts) {
+    target_formats_ = goal_.target->formats(catalog_, goal_.capability);
+    for (const Part side : kParts) {
       for (const int number : catalog_.NumbersOf(side)) {
         if (number != 0) seeds_.push_back(catalog_[number]);
       }
@@ -55,15 +49,24 @@ Search::Search(const Experiment& experiment, const Dimensions& dimensions, Goal 
   }
   for (const double budget : goal_.budgets) {
     Leader& leader = leaders_.emplace_back(Leader{budget});
-    if (!Choose(leader)) {
-      Refuse("nothing meets a budget of {:.4g} bits{}; the least that is possible is {:.3f}",
-             budget, goal_.target != nullptr ? std::string(" in ") + goal_.target->name : "",
-             std::ceil(1000 * LeastPossibleBits() - kBitsSlack) / 1000);
-    }
+    if (!Choose(leader)) RefuseBudget(budget);
     if (const auto presets = Within(PresetArms(), budget); !presets.empty())
       leader.preset = presets[0];
   }
   ChooseForUnraced();
+}
+
+void Search::RefuseBudget(double budget) const {
+  const Pricing& pricing = catalog_.pricing();
+  const double least = LeastPossibleBits();
+  std::vector<std::string> sentences{fmt::format(
+      "nothing meets a budget of {:.4g} bits{}; the least that is possible is {:.3f} bits, or "
+      "{:.4g} GiB at {} tokens",
+      budget, goal_.target != nullptr ? std::string(" in ") + goal_.target->name : "",
+      std::ceil(1000 * least - kBitsSlack) / 1000, least * pricing.GibPerBit(), pricing.tokens())};
+  std::ranges::copy(target_formats_.left_out, std::back_inserter(sentences));
+  if (!pricing.Surplus().empty()) sentences.push_back(pricing.Surplus());
+  Refuse("{}", fmt::join(sentences, ". "));
 }
 
 // The slope of Showing::Score() at the leader.
@@ -79,17 +82,17 @@ Cost Search::CostFor(const Leader& leader, const Tilt& tilt) const {
   };
 }
 
-std::vector<Menu> Search::MenusFor(const Cost& cost, bool evicts) const {
-  return goal_.target != nullptr ? target_menus_ : std::vector{FreeMenu(catalog_, cost, evicts)};
+std::vector<Menu> Search::MenusFor(const Cost& cost) const {
+  return goal_.target != nullptr ? target_formats_.menus : std::vector{FreeMenu(catalog_, cost)};
 }
 
-std::optional<Option> Search::Choose(const Leader& leader, const Tilt& tilt, bool evicts) const {
+std::optional<Option> Search::Choose(const Leader& leader, const Tilt& tilt) const {
   const Cost cost = CostFor(leader, tilt);
-  return Solve(MenusFor(cost, evicts), catalog_, cost, leader.budget);
+  return Solve(MenusFor(cost), catalog_, cost, leader.budget);
 }
 
 double Search::LeastPossibleBits() const {
-  return LeastBits(MenusFor(CostFor({}, {1, 1, 1}), /*evicts=*/true), catalog_);
+  return LeastBits(MenusFor(CostFor({}, {1, 1})), catalog_);
 }
 
 Finalist Search::FinalistOf(const Option& option) const {
@@ -101,10 +104,7 @@ std::vector<Finalist> Search::Within(const std::vector<Arm>& arms, double budget
   for (const Arm& given : arms) {
     const std::optional<Arm> arm = space_.Realizable(given);
     if (!arm) continue;
-    double bits = 0;
-    for (const Side side : {Side::kKeys, Side::kValues})
-      bits +=
-          ExpectedArmBits(*arm, side, catalog_.caches(), catalog_.span()).value_or(INFINITY) / 2;
+    const double bits = catalog_.pricing().PriceOf(*arm).value_or(INFINITY);
     if (bits <= budget + kBitsSlack) within.push_back({*arm, bits});
   }
   std::ranges::stable_sort(within, std::greater(), &Finalist::bits);
@@ -167,9 +167,10 @@ void Search::RunHeat(std::vector<Finalist>& runners, int first_fold, double budg
   for (const Finalist& runner : runners) arms.push_back(runner.arm);
   const std::vector<Showing> showings = trials_.Run("race", arms, first_fold, kFoldsPerHeat);
   for (size_t i = 0; i < runners.size(); ++i) runners[i].showing.Add(showings[i]);
+  // A script may state more bits here than it did in the survey.
   std::erase_if(runners, [&](const Finalist& runner) {
     return std::isinf(runner.showing.Score()) ||
-           (!goal_.at && runner.showing.bits > budget + kBitsSlack);
+           (catalog_.pricing().weighs_as_measured() && runner.showing.bits > budget + kBitsSlack);
   });
   std::ranges::stable_sort(runners, {},
                            [](const Finalist& runner) { return runner.showing.Score(); });
@@ -195,8 +196,7 @@ bool Search::Race(Leader& leader, int epoch) {
     const uint64_t draw = SplitMix64(SplitMix64(goal_.seed) + epoch * kParts.size() + part);
     tilt[part] = std::exp2(static_cast<double>(draw % 1024) / 512 - 1);
   }
-  for (const auto& option :
-       {Choose(leader), Choose(leader, tilt), Choose(leader, {1, 1, 1}, false)}) {
+  for (const auto& option : {Choose(leader), Choose(leader, tilt)}) {
     if (option) enter(FinalistOf(*option));
   }
   if (epoch == 0 && goal_.target == nullptr) {
@@ -219,14 +219,9 @@ bool Search::Race(Leader& leader, int epoch) {
   return score < (1 - kLeastGain) * before;
 }
 
-std::optional<Arm> Search::BestWithoutEviction(const Leader& leader) const {
-  const std::optional<Option> option = Choose(leader, {1, 1, 1}, /*evicts=*/false);
-  return option ? std::optional(catalog_.ArmOf(option->assignment, "")) : std::nullopt;
-}
-
 std::optional<Arm> Search::BestUniform(const Leader& leader) const {
   const std::optional<Option> option =
-      Solve({UniformMenu(catalog_)}, catalog_, CostFor(leader, {1, 1, 1}), leader.budget);
+      Solve({UniformMenu(catalog_)}, catalog_, CostFor(leader, {1, 1}), leader.budget);
   return option ? std::optional(catalog_.ArmOf(option->assignment, "")) : std::nullopt;
 }
 
@@ -249,6 +244,7 @@ void Search::Run(const std::function<void()>& on_progress) {
     }
     on_progress();
   }
+  finished_ = true;
 }
 
 }  // namespace kvlab

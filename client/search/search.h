@@ -7,7 +7,7 @@
 
 #include "client/search/breeder.h"
 #include "client/search/sensitivity.h"
-#include "client/search/targets.h"
+#include "client/search/solver.h"
 #include "client/search/trials.h"
 
 // The search for the arm with the least KL within a budget of bits, as docs/search.md describes it.
@@ -15,16 +15,15 @@
 namespace kvlab {
 
 struct Goal {
-  std::vector<double> budgets;  // Bits per value.
-  std::optional<int64_t> at;    // The tokens at which they are counted. Empty: as measured.
+  std::vector<double> budgets;  // Bits per value, as Pricing counts them.
   const Target* target = nullptr;
+  int capability = 0;  // Of the target's card.
   uint64_t seed = 1;
-  bool evicts = true;
 };
 
 struct Finalist {
   Arm arm;
-  double bits = 0;
+  double bits = 0;    // Its price.
   std::string flags;  // For the goal's target.
   Showing showing;
 
@@ -38,14 +37,10 @@ struct Leader {
   std::optional<Finalist> preset;  // The best published format within the budget.
 };
 
-// The span on which bits are counted. With no `at`, no sample takes more: a window costs most in
-// the shortest, and an eviction saves least where the context is the smallest share.
-SpanSize CountedSpan(const Dimensions& dimensions, std::optional<int64_t> at);
-
 class Search {
  public:
   // `experiment` is resolved. Refuses a budget that nothing meets.
-  Search(const Experiment& experiment, const Dimensions& dimensions, Goal goal, Trials& trials,
+  Search(const Experiment& experiment, const Pricing& pricing, Goal goal, Trials& trials,
          const Folds& folds);
   Search(const Search&) = delete;
   Search& operator=(const Search&) = delete;
@@ -57,8 +52,10 @@ class Search {
   // There is a best arm for each budget from the start.
   const std::vector<Leader>& leaders() const { return leaders_; }
 
-  // What is expected to be best with no eviction, and then also with all layers coded alike.
-  std::optional<Arm> BestWithoutEviction(const Leader& leader) const;
+  // Whether Run() came to its own end.
+  bool finished() const { return finished_; }
+
+  // What is expected to be best with all layers coded alike.
   std::optional<Arm> BestUniform(const Leader& leader) const;
 
   // The KL of each layer's pass in the latest weighing, as it was expected beforehand and as it was
@@ -69,9 +66,9 @@ class Search {
   using Tilt = std::array<double, kParts.size()>;
 
   Cost CostFor(const Leader& leader, const Tilt& tilt) const;
-  std::vector<Menu> MenusFor(const Cost& cost, bool evicts) const;
-  std::optional<Option> Choose(const Leader& leader, const Tilt& tilt = {1, 1, 1},
-                               bool evicts = true) const;
+  std::vector<Menu> MenusFor(const Cost& cost) const;
+  std::optional<Option> Choose(const Leader& leader, const Tilt& tilt = {1, 1}) const;
+  [[noreturn]] void RefuseBudget(double budget) const;
   double LeastPossibleBits() const;
   Finalist FinalistOf(const Option& option) const;
   // Those of `arms` that a real cache could run within the budget, with the most bits first.
@@ -94,11 +91,12 @@ class Search {
   Space space_;
   Catalog catalog_;
   Breeder breeder_;
-  std::vector<Menu> target_menus_;
+  Formats target_formats_;
   std::vector<Choice> seeds_;
   std::vector<Sensitivity> sensitivities_;  // [condition]
   std::vector<Leader> leaders_;
   std::vector<std::pair<double, double>> forecasts_;
+  bool finished_ = false;
 };
 
 }  // namespace kvlab

@@ -35,7 +35,7 @@ class Sensitivity {
   std::vector<std::vector<Pass>> by_layer_;
   std::array<std::vector<Pass>, kParts.size()> by_part_;
   std::vector<double> of_layer_;
-  std::array<double, kParts.size()> of_part_{1, 1, 1};
+  std::array<double, kParts.size()> of_part_{1, 1};
 };
 
 // What `whole` is taken apart into for Observe(): each layer alone, and then each part alone.

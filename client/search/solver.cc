@@ -119,42 +119,26 @@ double LeastBits(const std::vector<Menu>& menus, const Catalog& catalog) {
   return least;
 }
 
-Menu FreeMenu(const Catalog& catalog, const Cost& cost, bool evicts) {
+Menu FreeMenu(const Catalog& catalog, const Cost& cost) {
   Menu menu;
   for (int layer = 0; layer < catalog.layers(); ++layer) {
-    const auto front = [&](Part side, int eviction) {
+    for (const Part side : kParts) {
       std::vector<Priced> all;
-      for (const int number : catalog.NumbersOf(side)) {
-        all.push_back({catalog.ShareOfBits(layer, side, number, eviction),
-                       cost(layer, side, number), number});
-      }
-      return Unbeaten(std::move(all));
-    };
-    Assignment triples;
-    std::vector<Priced> all;
-    for (const int eviction : catalog.NumbersOf(kEvictionPart)) {
-      if (eviction != 0 && (!evicts || catalog.caches()[layer].window > 0)) break;
-      const std::vector<Priced> of_values = front(kValuesPart, eviction);
-      for (const Priced& keys : front(kKeysPart, eviction)) {
-        for (const Priced& values : of_values) {
-          all.push_back({keys.bits + values.bits,
-                         keys.cost + values.cost + cost(layer, kEvictionPart, eviction),
-                         static_cast<int>(triples.size())});
-          triples.push_back({keys.number, values.number, eviction});
-        }
-      }
+      for (const int number : catalog.NumbersOf(side))
+        all.push_back(
+            {catalog.ShareOfBits(layer, side, number), cost(layer, side, number), number});
+      std::vector<Option>& slot = menu.slots.emplace_back();
+      for (const Priced& kept : Unbeaten(std::move(all)))
+        slot.emplace_back(Option{Assignment(catalog.layers())}).assignment[layer][side] =
+            kept.number;
     }
-    std::vector<Option>& slot = menu.slots.emplace_back();
-    for (const Priced& kept : Unbeaten(std::move(all)))
-      slot.emplace_back(Option{Assignment(catalog.layers())}).assignment[layer] =
-          triples[kept.number];
   }
   return menu;
 }
 
 Menu UniformMenu(const Catalog& catalog) {
   Menu menu;
-  for (const Part side : kSideParts) {
+  for (const Part side : kParts) {
     std::vector<Option>& slot = menu.slots.emplace_back();
     for (const int number : catalog.NumbersOf(side))
       slot.push_back({InEveryLayer(catalog, side, number)});

@@ -14,12 +14,18 @@ struct Option {
   std::string flags;  // What tells an engine of it.
 };
 
-// One option is taken from each slot. Slots touch different layers, or different sides of layers
-// that do not evict, so their bits add.
+// One option is taken from each slot. Slots touch different layers or sides, so their bits add.
 struct Menu {
   std::vector<std::vector<Option>> slots;
   std::string flags;  // In front of the options' own.
   std::string lead;   // Between the two, if an option has any.
+};
+
+// All that an engine can run.
+struct Formats {
+  std::vector<Menu> menus;
+  std::vector<std::string>
+      left_out;  // A sentence on each format that this model or card rules out.
 };
 
 // The KL that is expected of a choice in a layer.
@@ -33,7 +39,7 @@ std::optional<Option> Solve(const std::vector<Menu>& menus, const Catalog& catal
 double LeastBits(const std::vector<Menu>& menus, const Catalog& catalog);
 
 // Any choices in any layer, less those that another beats in both bits and cost.
-Menu FreeMenu(const Catalog& catalog, const Cost& cost, bool evicts);
+Menu FreeMenu(const Catalog& catalog, const Cost& cost);
 
 // One quantizer for all keys, and one for all values.
 Menu UniformMenu(const Catalog& catalog);

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "common/experiment/checks.h"
-#include "common/experiment/eviction.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/quantizer_checks.h"
 #include "common/reader/presets.h"
@@ -17,9 +16,6 @@ namespace {
 
 constexpr int kUsualBlock = 128;
 constexpr int64_t kMostSinks = 8;
-// Dropping less of the context would spare a copy that is planted at a tenth of it.
-constexpr double kLeastRatio = 0.25;
-constexpr double kMostRatio = 0.97;
 
 Codec Rotated(const char* grid, int bits) {
   return {.grid = grid, .bits = bits, .group = kMaxGroup, .basis = Basis::kHadamard, .signs = 1};
@@ -86,53 +82,30 @@ constexpr QuantizerEdit kQuantizerEdits[] = {
     [](Quantizer& x) { x.keep.high = Rotated("signed", 8); },
 };
 
-void KeepTimes(Eviction& eviction, double factor) {
-  eviction.ratio = std::round(100 * (1 - (1 - eviction.ratio) * factor)) / 100;
-}
-
-template <EvictMethod kMethod>
-void UseMethod(Eviction& eviction) {
-  eviction = {kMethod, eviction.ratio, eviction.adaptive};
-}
-
-using EvictionEdit = void (*)(Eviction&);
-constexpr EvictionEdit kEvictionEdits[] = {
-    [](Eviction& x) { KeepTimes(x, 0.5); }, [](Eviction& x) { KeepTimes(x, 0.75); },
-    [](Eviction& x) { KeepTimes(x, 1.3); }, [](Eviction& x) { x.adaptive = !x.adaptive; },
-    UseMethod<EvictMethod::kStreamingLlm>,  UseMethod<EvictMethod::kKnorm>,
-    UseMethod<EvictMethod::kKeydiff>,       UseMethod<EvictMethod::kTova>,
-    UseMethod<EvictMethod::kSnapkv>,        UseMethod<EvictMethod::kExpectedAttention>,
-};
-
 void DemoteFromStored(Quantizer& quantizer) {
   if (quantizer.keep.high.quantizes()) quantizer.keep.demote = Demote::kStored;
 }
 
 std::vector<Choice> ChoicesOf(const Arm& arm) {
   std::vector<Choice> choices;
-  for (const Part side : kSideParts) {
+  for (const Part side : kParts) {
     for (const Quantizer* quantizer : QuantizersOf(arm, SideOf(side))) {
       if (quantizer->codec.quantizes()) choices.push_back({side, *quantizer});
     }
   }
-  for (const Eviction* eviction : EvictionsOf(arm))
-    choices.push_back({kEvictionPart, {}, *eviction});
   return choices;
 }
 
 }  // namespace
 
-Space::Space(const Experiment& experiment, CacheShapes caches, const SpanSize& measured,
-             bool evicts)
+Space::Space(const Experiment& experiment, CacheShapes caches, int64_t context)
     : experiment_(experiment),
       caches_(std::move(caches)),
-      longest_window_(measured.context / 4),
+      longest_window_(context / 4),
       // Each stage of a block's filling must be scored. Answers fall where they may.
       longest_block_(std::min(longest_window_, experiment.spans.have_answers()
                                                    ? kUsualBlock
-                                                   : experiment.spans.scored)),
-      may_evict_(evicts && std::ranges::count(caches_, 0, &CacheShape::window) > 0 &&
-                 measured.length - measured.context >= kFewestToShowEviction) {}
+                                                   : experiment.spans.scored)) {}
 
 bool Space::Suits(const Quantizer& quantizer, Side side) const {
   const auto& [codec, keep, before_rope] = quantizer;
@@ -148,11 +121,6 @@ bool Space::Suits(const Quantizer& quantizer, Side side) const {
 }
 
 bool Space::Holds(const Choice& choice) const {
-  if (choice.part == kEvictionPart) {
-    const Eviction& eviction = choice.eviction;
-    return eviction.ratio >= kLeastRatio && eviction.ratio <= kMostRatio &&
-           eviction.sinks <= kMostSinks && may_evict_;
-  }
   const Keep& keep = choice.quantizer.keep;
   return Suits(choice.quantizer, SideOf(choice.part)) &&
          keep.recent + keep.block - 1 <= longest_window_ && keep.sinks <= kMostSinks &&
@@ -189,18 +157,12 @@ std::vector<Choice> Space::Seeds(const std::vector<double>& budgets) const {
       add_kept(kKeysPart, codec, 0, /*before_rope=*/true);
     }
     add_kept(kValuesPart, ByChannel("zero_point", bits, block), 0, false);
-    for (const Part side : kSideParts) add_kept(side, Rotated("lloyd_max", bits), 16, false);
+    for (const Part side : kParts) add_kept(side, Rotated("lloyd_max", bits), 16, false);
   }
-  for (const Part side : kSideParts) {
+  for (const Part side : kParts) {
     for (const int bits : {1, 2}) add_kept(side, Rotated("lloyd_max", bits), 96, false);
     for (const int bits : {1, 8}) add({side, {Rotated(bits == 1 ? "lloyd_max" : "signed", bits)}});
   }
-  for (const double ratio : {0.5, 0.75, 0.9, kMostRatio})
-    add({kEvictionPart, {}, {EvictMethod::kStreamingLlm, ratio}});
-  for (const double ratio : {0.25, 0.5, 0.75})
-    add({kEvictionPart, {}, {EvictMethod::kExpectedAttention, ratio, true}});
-  for (const EvictMethod method : {EvictMethod::kSnapkv, EvictMethod::kKeydiff})
-    add({kEvictionPart, {}, {method, 0.5, true}});
 
   for (const Arm& arm : experiment_.arms) {
     for (Choice& choice : ChoicesOf(arm)) {
@@ -211,31 +173,24 @@ std::vector<Choice> Space::Seeds(const std::vector<double>& budgets) const {
   return seeds;
 }
 
-int Space::CountEdits(Part part) {
-  return static_cast<int>(part == kEvictionPart ? std::size(kEvictionEdits)
-                                                : std::size(kQuantizerEdits));
-}
+int Space::CountEdits() { return static_cast<int>(std::size(kQuantizerEdits)); }
 
 std::optional<Choice> Space::Edited(Choice choice, int edit) const {
   if (HasGivenTables(choice.Alone(""))) return std::nullopt;  // They suit its settings alone.
-  if (choice.part == kEvictionPart) {
-    kEvictionEdits[edit](choice.eviction);
-  } else {
-    Codec& codec = choice.quantizer.codec;
-    kQuantizerEdits[edit](choice.quantizer);
-    const auto spans_head = [&](const CacheShape& cache) {
-      return codec.group >= cache.dim(SideOf(choice.part));
-    };
-    if (!codec.scripted() && codec.axis == Axis::kToken && std::ranges::all_of(caches_, spans_head))
-      codec.group = kMaxGroup;
-    choice.quantizer = Tidied(choice.quantizer);
-  }
+  Codec& codec = choice.quantizer.codec;
+  kQuantizerEdits[edit](choice.quantizer);
+  const auto spans_head = [&](const CacheShape& cache) {
+    return codec.group >= cache.dim(SideOf(choice.part));
+  };
+  if (!codec.scripted() && codec.axis == Axis::kToken && std::ranges::all_of(caches_, spans_head))
+    codec.group = kMaxGroup;
+  choice.quantizer = Tidied(choice.quantizer);
   return Holds(choice) ? std::optional(choice) : std::nullopt;
 }
 
 std::optional<Arm> Space::Realizable(Arm arm) const {
   arm.reported_kl.clear();
-  bool suits = may_evict_ || !Evicts(arm);
+  bool suits = !Evicts(arm);
   EditQuantizers(arm, [&](Quantizer& quantizer, Side side) {
     DemoteFromStored(quantizer);
     suits = suits && Suits(quantizer, side);

@@ -11,20 +11,20 @@ namespace kvlab {
 // The choices that a real, causal cache could make on this model, as seeds and small edits of them.
 class Space {
  public:
-  // `experiment` is resolved and outlives it. `measured` is the shortest span that will be run.
-  Space(const Experiment& experiment, CacheShapes caches, const SpanSize& measured,
-        bool evicts = true);
+  // `experiment` is resolved and outlives it. `context` is that of the shortest sample.
+  Space(const Experiment& experiment, CacheShapes caches, int64_t context);
 
   // Some of each kind, with codes about as wide as the budgets, the cheapest that there are, and
   // those of the experiment's arms.
   std::vector<Choice> Seeds(const std::vector<double>& budgets) const;
 
-  static int CountEdits(Part part);
+  static int CountEdits();
   // Empty if that edit leads out of the space.
   std::optional<Choice> Edited(Choice choice, int edit) const;
 
   // The arm with its low copies made from its stored ones. Empty if it looks ahead, has a ledger,
-  // whose debts are not counted, or does not suit the model.
+  // whose debts are not counted, evicts, which saves nothing while the context is read, or does not
+  // suit the model.
   std::optional<Arm> Realizable(Arm arm) const;
   // Whether all of a realizable arm's choices are in the space.
   bool Holds(const Arm& arm) const;
@@ -38,7 +38,6 @@ class Space {
   CacheShapes caches_;
   int64_t longest_window_;
   int64_t longest_block_;
-  bool may_evict_;
 };
 
 // The arm's own, and those of its rules.

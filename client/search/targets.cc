@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "client/search/solver.h"
+#include "client/search/space.h"
 #include "common/experiment/quantizer_checks.h"
 
 namespace kvlab {
@@ -27,19 +29,34 @@ Codec FixedFormat(const char* grid) {
   return {.grid = grid, .bits = info.bits, .group = info.group};
 }
 
-// ggml's types, f16 first. `width` is Codec::hadamard_width, if they are rotated.
+// A sentence for Formats::left_out if some head fails `fits`, which `need` puts in words.
+std::vector<std::string> HeadsLack(const Catalog& catalog, std::string_view need,
+                                   const std::function<bool(unsigned)>& fits) {
+  for (const CacheShape& cache : catalog.caches()) {
+    for (const int dim : {cache.key_dim, cache.value_dim}) {
+      if (!fits(dim)) return {fmt::format("{}, and this model's is {}", need, dim)};
+    }
+  }
+  return {};
+}
+
+std::vector<std::string> GgmlLeavesOut(const Catalog& catalog) {
+  return HeadsLack(catalog, "Its quantized types need a head size that is a multiple of 32",
+                   [](unsigned dim) { return dim % 32 == 0; });
+}
+
+// f16, and then those of ggml's types. `width` is Codec::hadamard_width, if they are rotated.
 std::vector<CacheType> GgmlTypes(Catalog& catalog, Part side, std::optional<int> width,
-                                 bool with_q6) {
+                                 std::initializer_list<const char*> names) {
   std::vector<CacheType> types{{"f16"}};
-  if (!HeadsDivideBy(catalog, 32)) return types;
-  const auto add = [&](const char* name, Codec codec) {
+  if (!GgmlLeavesOut(catalog).empty()) return types;
+  for (const char* name : names) {
+    Codec codec =
+        std::string_view(name) == "q6_0" ? Codec{.grid = "signed", .bits = 6} : FixedFormat(name);
     if (width) codec.basis = Basis::kHadamard;
     codec.hadamard_width = width.value_or(0);
     types.push_back({name, catalog.Add({side, {codec}})});
-  };
-  for (const char* grid : {"q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"})
-    add(grid, FixedFormat(grid));
-  if (with_q6) add("q6_0", {.grid = "signed", .bits = 6});
+  }
   return types;
 }
 
@@ -50,16 +67,30 @@ Option WholeSide(const Catalog& catalog, Part side, const CacheType& type) {
           fmt::format(" -ct{} {}", SideLetter(side), type.name)};
 }
 
-std::vector<Menu> LlamaCppMenus(Catalog& catalog, int /*layer_count*/) {
-  Menu menu{.flags = "-fa on"};
-  for (const Part side : kSideParts) {
+// A default build has attention kernels only for these types, with the same on both sides.
+Formats LlamaCppFormats(Catalog& catalog, int /*capability*/) {
+  const auto types = [&](Part side) {
     std::optional<int> width;
     if (HeadsDivideBy(catalog, 64)) width = side == kKeysPart ? 0 : 64;
-    std::vector<Option>& slot = menu.slots.emplace_back();
-    for (const CacheType& type : GgmlTypes(catalog, side, width, /*with_q6=*/false))
-      slot.push_back(WholeSide(catalog, side, type));
+    return GgmlTypes(catalog, side, width, {"q8_0", "q4_0"});
+  };
+  const std::vector<CacheType> keys = types(kKeysPart);
+  const std::vector<CacheType> values = types(kValuesPart);
+  Formats formats{.left_out = GgmlLeavesOut(catalog)};
+  for (size_t i = 0; i < keys.size(); ++i) {
+    formats.menus.push_back(
+        {{{WholeSide(catalog, kKeysPart, keys[i])}, {WholeSide(catalog, kValuesPart, values[i])}},
+         "-fa on"});
   }
-  return {menu};
+  return formats;
+}
+
+// It ignores the windows of all but these families. Theirs hold a micro-batch more, rounded up.
+int64_t LlamaCppWindowTokens(int64_t window, const std::string& family) {
+  constexpr int64_t kMicroBatch = 512;
+  constexpr int64_t kPadding = 256;
+  if (!family.starts_with("gemma") && family != "gpt_oss") return INT64_MAX;
+  return (window + kMicroBatch + kPadding - 1) / kPadding * kPadding;
 }
 
 // Each of `options`, and each with another type in some of the model's first or last layers.
@@ -85,17 +116,20 @@ std::vector<Option> WithOtherEnds(std::vector<Option> options, const Catalog& ca
   return options;
 }
 
-std::vector<Menu> IkLlamaCppMenus(Catalog& catalog, int layer_count) {
+// Any pair of types runs on CUDA. q5_0 and q5_1 abort in a layer that stays on the CPU.
+Formats IkLlamaCppFormats(Catalog& catalog, int /*capability*/) {
+  const int layer_count = catalog.pricing().dimensions().layer_count;
   const auto whole_head = [](const CacheShape& cache) {
     return std::has_single_bit(static_cast<unsigned>(cache.key_dim)) || cache.key_dim % 64 == 0;
   };
   Menu menu{.flags = "-fa on"};
-  for (const Part side : kSideParts) {
+  for (const Part side : kParts) {
     std::vector<Option>& slot = menu.slots.emplace_back();
     for (const bool rotated : {false, true}) {
       if (rotated && !std::ranges::all_of(catalog.caches(), whole_head)) break;
       const std::vector<CacheType> types =
-          GgmlTypes(catalog, side, rotated ? std::optional(0) : std::nullopt, /*with_q6=*/true);
+          GgmlTypes(catalog, side, rotated ? std::optional(0) : std::nullopt,
+                    {"q8_0", "q6_0", "q4_1", "q4_0", "iq4_nl"});
       std::vector<Option> options;
       for (const CacheType& type : types) {
         if (rotated && type.number == 0) continue;  // It would turn the rotation off.
@@ -107,8 +141,10 @@ std::vector<Menu> IkLlamaCppMenus(Catalog& catalog, int layer_count) {
       std::ranges::move(options, std::back_inserter(slot));
     }
   }
-  return {menu};
+  return {{menu}, GgmlLeavesOut(catalog)};
 }
+
+int64_t WholeContext(int64_t /*window*/, const std::string& /*family*/) { return INT64_MAX; }
 
 // vLLM restores each decoded key's length. A gain does that for the mean key.
 Codec TurboQuantKeys(int bits) {
@@ -120,44 +156,58 @@ Codec TurboQuantKeys(int bits) {
           .gain = bits == 3 ? 1.018 : 1.005};
 }
 
-std::vector<Menu> VllmMenus(Catalog& catalog, int layer_count) {
-  std::vector<Menu> menus;
-  // `spared` layers at each end stay exact, whatever the flags say.
-  const auto add = [&](std::string_view type, const Codec& keys, const Codec& values, int spared) {
-    Menu menu{{}, fmt::format("--kv-cache-dtype {}", type), " --kv-cache-dtype-skip-layers"};
-    for (int layer = 0; layer < catalog.layers(); ++layer) {
-      const int index = catalog.caches()[layer].layer;
-      if (index < spared || index >= layer_count - spared) continue;
-      Assignment coded(catalog.layers());
-      coded[layer] = {catalog.Add({kKeysPart, {keys}}), catalog.Add({kValuesPart, {values}})};
-      menu.slots.push_back({{coded}, {Assignment(catalog.layers()), fmt::format(" {}", index)}});
-    }
-    menus.push_back(std::move(menu));
-  };
-  add("fp8", FixedFormat("fp8"), FixedFormat("fp8"), 0);
-  if (HeadsDivideBy(catalog, 16)) add("nvfp4", FixedFormat("nvfp4"), FixedFormat("nvfp4"), 0);
-  const auto suits_turboquant = [](const CacheShape& cache) {
-    return cache.window == 0 && std::has_single_bit(static_cast<unsigned>(cache.key_dim));
-  };
-  if (!std::ranges::all_of(catalog.caches(), suits_turboquant)) return menus;
-  const bool hybrid = catalog.layers() < layer_count;
-  for (const auto& [name, key_bits, value_bits] :
-       {std::tuple{"k8v4", 8, 4}, {"4bit_nc", 4, 4}, {"k3v4_nc", 3, 4}, {"3bit_nc", 3, 3}}) {
-    add(fmt::format("turboquant_{}", name), TurboQuantKeys(key_bits),
-        {.grid = "zero_point", .bits = value_bits, .group = kMaxGroup}, hybrid ? 0 : 2);
+// `spared` layers at each end stay exact, whatever the flags say.
+Menu VllmMenu(Catalog& catalog, std::string_view type, const Arm& arm, int spared) {
+  const int layer_count = catalog.pricing().dimensions().layer_count;
+  Menu menu{{}, fmt::format("--kv-cache-dtype {}", type), " --kv-cache-dtype-skip-layers"};
+  for (int layer = 0; layer < catalog.layers(); ++layer) {
+    const int index = catalog.caches()[layer].layer;
+    if (index < spared || index >= layer_count - spared) continue;
+    Assignment coded(catalog.layers());
+    coded[layer] = {catalog.Add({kKeysPart, arm.keys}), catalog.Add({kValuesPart, arm.values})};
+    menu.slots.push_back({{coded}, {Assignment(catalog.layers()), fmt::format(" {}", index)}});
   }
-  return menus;
+  return menu;
 }
 
-constexpr const char* kGgmlCaveat =
-    "On CUDA, types other than f16, q8_0 or q4_0 on both sides may need a build with "
-    "GGML_CUDA_FA_ALL_QUANTS, and iq4_nl may have no kernel";
+Formats VllmFormats(Catalog& catalog, int capability) {
+  Formats formats{{Menu{.flags = "--kv-cache-dtype auto"}},
+                  HeadsLack(catalog, "TurboQuant needs a head size that is a power of two",
+                            [](unsigned dim) { return std::has_single_bit(dim); })};
+  if (std::ranges::any_of(catalog.caches(), &CacheShape::window))
+    formats.left_out.emplace_back("TurboQuant does not run on layers with a window");
+  const bool turboquant = formats.left_out.empty();
+  // Before 8.9 the Triton backend refuses fp8, and k8v4 casts keys to a type that ends at 1.75.
+  const bool fp8 = capability >= 89;
+  if (!fp8) formats.left_out.emplace_back("fp8 and turboquant_k8v4 need an RTX 40 or H100 --card");
+  const auto add_preset = [&](const std::string& type) {
+    const std::vector<Arm> presets = PresetArms();
+    formats.menus.push_back(
+        VllmMenu(catalog, type, *std::ranges::find(presets, "vllm-" + type, &Arm::name), 0));
+  };
+  if (fp8) add_preset("fp8");
+  if (capability / 10 == 10 && HeadsDivideBy(catalog, 16)) add_preset("nvfp4");
+  const bool hybrid = catalog.layers() < catalog.pricing().dimensions().layer_count;
+  for (const auto& [name, key_bits, value_bits] :
+       {std::tuple{"k8v4", 8, 4}, {"4bit_nc", 4, 4}, {"k3v4_nc", 3, 4}, {"3bit_nc", 3, 3}}) {
+    if (!turboquant || (key_bits == 8 && !fp8)) continue;
+    const Arm arm{.keys = {TurboQuantKeys(key_bits)},
+                  .values = {{.grid = "zero_point", .bits = value_bits, .group = kMaxGroup}}};
+    formats.menus.push_back(
+        VllmMenu(catalog, fmt::format("turboquant_{}", name), arm, hybrid ? 0 : 2));
+  }
+  return formats;
+}
+
+// A window holds one more chunk of the prompt, at --max-num-batched-tokens 2048, and one more page.
+int64_t VllmWindowTokens(int64_t window, const std::string& /*family*/) {
+  return window + 2048 + 16;
+}
 
 constexpr Target kTargets[] = {
-    {"llama.cpp", LlamaCppMenus, kGgmlCaveat},
-    {"ik_llama.cpp", IkLlamaCppMenus, kGgmlCaveat},
-    {"vllm", VllmMenus,
-     "nvfp4 needs a Blackwell card, and the figures take a checkpoint's cache scales to be 1"},
+    {"llama.cpp", LlamaCppFormats, LlamaCppWindowTokens, /*decodes_a_layer=*/true},
+    {"ik_llama.cpp", IkLlamaCppFormats, WholeContext, /*decodes_a_layer=*/true},
+    {"vllm", VllmFormats, VllmWindowTokens, /*decodes_a_layer=*/false},
 };
 
 }  // namespace

@@ -88,7 +88,7 @@ std::vector<Showing> Trials::Run(const std::string& stage, std::vector<Arm> arms
     for (size_t i = 0; i < showings.size(); ++i) {
       showings[i].kl.push_back(SumOfKl(summaries[i]));
       showings[i].plain4_kl.push_back(SumOfKl(summaries.back()));
-      showings[i].bits = std::max(showings[i].bits, summaries[i].bits.value_or(Bits{}).mean());
+      showings[i].bits = std::max(showings[i].bits, summaries[i].bits.value_or(Bits{}).reading);
     }
   }
   return showings;
@@ -106,7 +106,7 @@ std::optional<Surveyed> Trials::ReadSurvey(const Choice& choice, size_t place,
     return std::nullopt;
   };
   Surveyed found{choice, Errors(folds_.conditions(), std::vector<double>(caches_.size()))};
-  if (scripted && choice.part != kEvictionPart) found.stated_bits.resize(caches_.size());
+  if (scripted) found.stated_bits.resize(caches_.size());
   const std::string name = TrialName(place);
   const std::string_view bits = choice.part == kKeysPart ? kSurveyKeyBits : kSurveyValueBits;
   for (size_t condition = 0; condition < folds_.conditions(); ++condition) {

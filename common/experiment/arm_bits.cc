@@ -8,39 +8,63 @@
 namespace kvlab {
 namespace {
 
-// What `some` of the layers add to the mean over `all`.
-double ShareOfBits(const Quantizer& quantizer, Side side, const CacheShapes& some,
-                   const CacheShapes& all, const SpanSize& span, const Arm& arm = {}) {
+// Layers that hold alike, with their share of one side's values.
+struct AlikeLayers {
+  double share;
+  Holding holding;
+};
+
+// Empty if a script codes a layer.
+std::vector<AlikeLayers> HoldingsOf(const Arm& arm, Side side, const CacheShapes& caches,
+                                    const SpanSize& span, Assume assume = Assume::kWorstCase) {
   double total = 0;
-  for (const CacheShape& cache : all) total += cache.values(side) * cache.Held(span.length);
-  std::map<std::pair<int, SpanSize>, double> values_by_kind;
-  for (const CacheShape& cache : some) {
-    values_by_kind[{cache.dim(side), HeldSpan(span, EvictionAt(arm, cache.layer), all, cache)}] +=
-        cache.values(side) * cache.Held(span.length);
+  for (const CacheShape& cache : caches) total += cache.values(side) * cache.Held(span.length);
+  std::vector<AlikeLayers> all;
+  for (const Quantizer* quantizer : QuantizersOf(arm, side)) {
+    std::map<std::pair<int, SpanSize>, double> values_by_kind;
+    for (const CacheShape& cache : CachesCodedBy(*quantizer, arm, side, caches)) {
+      if (quantizer->scripted()) return {};
+      const SpanSize held = HeldSpan(span, EvictionAt(arm, cache.layer), caches, cache);
+      values_by_kind[{cache.dim(side), held}] += cache.values(side) * cache.Held(span.length);
+    }
+    for (const auto& [kind, values] : values_by_kind)
+      all.push_back({values / total, ExpectedHolding(*quantizer, kind.first, kind.second, assume)});
   }
+  return all;
+}
+
+double MeanBits(const std::vector<AlikeLayers>& side) {
   double bits = 0;
-  for (const auto& [kind, values] : values_by_kind)
-    bits += values / total * ExpectedBits(quantizer, kind.first, kind.second);
+  for (const auto& [share, holding] : side) bits += share * holding.Bits();
   return bits;
 }
 
 }  // namespace
 
-double ExpectedBits(const Quantizer& quantizer, Side side, const CacheShapes& caches,
-                    const SpanSize& span) {
-  return ShareOfBits(quantizer, side, caches, caches, span);
+double MatchedBits(const Quantizer& quantizer, Side side, const CacheShapes& caches,
+                   const SpanSize& span) {
+  return MeanBits(HoldingsOf({"", quantizer, quantizer}, side, caches, span, Assume::kEvenSpread));
 }
 
 std::optional<double> ExpectedArmBits(const Arm& arm, Side side, const CacheShapes& caches,
                                       const SpanSize& span) {
-  double mean = 0;
-  for (const Quantizer* quantizer : QuantizersOf(arm, side)) {
-    const CacheShapes coded = CachesCodedBy(*quantizer, arm, side, caches);
-    if (coded.empty()) continue;
-    if (quantizer->codec.scripted() || quantizer->keep.high.scripted()) return std::nullopt;
-    mean += ShareOfBits(*quantizer, side, coded, caches, span, arm);
-  }
-  return mean;
+  const std::vector<AlikeLayers> layers = HoldingsOf(arm, side, caches, span);
+  return layers.empty() ? std::nullopt : std::optional(MeanBits(layers));
+}
+
+std::optional<Bits> ExpectedArmBits(const Arm& arm, const CacheShapes& caches,
+                                    const SpanSize& span) {
+  const std::vector<AlikeLayers> keys = HoldingsOf(arm, Side::kKeys, caches, span);
+  const std::vector<AlikeLayers> values = HoldingsOf(arm, Side::kValues, caches, span);
+  if (keys.empty() || values.empty()) return std::nullopt;
+  Bits bits{MeanBits(keys), MeanBits(values)};
+  std::vector<Holding::Weighted> parts;
+  parts.reserve(keys.size() + values.size());
+  for (const auto& [share, holding] : values) parts.push_back({share, &holding});
+  bits.reading_values = Holding::Peak(parts, 0);
+  for (const auto& [share, holding] : keys) parts.push_back({share, &holding});
+  bits.reading = Holding::Peak(parts, 0) / 2;
+  return bits;
 }
 
 CacheShapes CachesCodedBy(const Quantizer& quantizer, const Arm& arm, Side side,

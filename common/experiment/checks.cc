@@ -60,7 +60,7 @@ void CheckLayerRules(const CheckScope& scope, const Arm& arm, const Experiment& 
   for (size_t i = 0; i < arm.layers.size(); ++i) {
     const LayerRule& rule = arm.layers[i];
     const CheckScope inner = scope.Item("layers", i);
-    inner.Require(rule.keys || rule.values || rule.evict, "keys",
+    inner.Require(rule.keys || rule.values || rule.sets_eviction(), "keys",
                   "or values or evict must be given");
     inner.Require(rule.kind.empty() ? rule.each == rule.at.empty()
                                     : IsLayerKind(rule.kind) && !rule.each && rule.at.empty(),
@@ -82,9 +82,10 @@ void CheckLayerRules(const CheckScope& scope, const Arm& arm, const Experiment& 
           .Require(quantizer->keep.match_bits.empty(), "match_bits", "cannot be in a layer rule");
       take(SideName(side), std::ssize(QuantizersOf(arm, side)) - 1);
     }
-    if (!rule.evict) continue;
-    CheckEviction(inner.Inside("evict"), *rule.evict, experiment);
-    take("eviction", std::ssize(EvictionsOf(arm)) - (arm.evict ? 1 : 0));
+    if (!rule.sets_eviction()) continue;
+    inner.Require(!rule.evict || !rule.keeps_all, "evict", R"(is both a method and "none")");
+    if (rule.evict) CheckEviction(inner.Inside("evict"), *rule.evict, experiment);
+    take("eviction", std::ranges::count_if(arm.layers, &LayerRule::sets_eviction));
   }
   scope.Require(!IsTemplate(arm) || arm.reported_kl.empty(), "reported_kl",
                 "has no meaning in an arm that stands for one arm for each layer");
@@ -112,7 +113,7 @@ void CheckMatch(const CheckScope& scope, const Arm& arm, Side side, const Experi
   for (const Arm* end : {&arm, target}) {
     const Quantizer& quantizer = end->side(side);
     const std::string whose = fmt::format("the {} of {}", SideName(side), Quoted(end->name));
-    scope.Require(!quantizer.codec.scripted() && !quantizer.keep.high.scripted(), "match_bits",
+    scope.Require(!quantizer.scripted(), "match_bits",
                   fmt::format("needs bits that are known beforehand, and {} use a script", whose));
     scope.Require(QuantizersOf(*end, side).size() == 1, "match_bits",
                   fmt::format("needs one quantizer in all layers, and {} have a rule", whose));
@@ -137,8 +138,8 @@ void CheckMatchFitsHead(const CheckScope& scope, const Arm& arm, Side side,
         LargestRecent(quantizer, target, side, caches, span).has_value(), "match_bits",
         fmt::format("is {}, whose {} take {:.6g} bits at head size {} and context {}; "
                     "even recent = 0 takes {:.6g}",
-                    Quoted(name), SideName(side), ExpectedBits(target, side, caches, span),
-                    caches[0].dim(side), context, ExpectedBits(quantizer, side, caches, span)));
+                    Quoted(name), SideName(side), MatchedBits(target, side, caches, span),
+                    caches[0].dim(side), context, MatchedBits(quantizer, side, caches, span)));
   }
 }
 
@@ -329,11 +330,7 @@ void CheckExperiment(const Experiment& experiment) {
   CheckSampling(experiment);
   CheckAttachments(experiment);
   top.Require(experiment.extends >= 0, "extends", "is no experiment's id");
-  if (experiment.dump) {
-    CheckDump(*experiment.dump, experiment);
-  } else if (experiment.arms.empty() && experiment.probes.empty() && !experiment.survey) {
-    top.Blame("arm", "the experiment has no [[arm]] and no [[probe]]");
-  }
+  if (experiment.dump) CheckDump(*experiment.dump, experiment);
   top.Require(!experiment.survey || (experiment.probes.empty() && experiment.gaps.empty() &&
                                      experiment.bars.empty() && !experiment.dump),
               "survey", "takes arms alone");
@@ -355,6 +352,13 @@ void CheckExperiment(const Experiment& experiment) {
               fmt::format("and arms make {} jobs; allowed: at most {}", jobs, kMaxJobs));
 }
 
+void CheckHasWork(const Experiment& experiment) {
+  if (experiment.arms.empty() && experiment.probes.empty() && !experiment.survey &&
+      !experiment.dump) {
+    CheckScope().Blame("arm", "the experiment has no [[arm]] and no [[probe]]");
+  }
+}
+
 void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches) {
   const auto check_arm = [&](const CheckScope& scope, const Arm& arm) {
     CheckEachQuantizer(scope, arm,
@@ -367,9 +371,8 @@ void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches) {
   CheckEntries("arm", experiment.arms, check_arm);
   CheckEntries("matched arm", experiment.matched_arms, check_arm);
   CheckEntries("arm", experiment.arms, [&](const CheckScope& scope, const Arm& arm) {
-    scope.Require(
-        !Evicts(arm) || std::ranges::count(caches, 0, &CacheShape::window) > 0, "evict",
-        "needs a layer that sees the whole context, and all of this model's have a window");
+    const Spans& spans = experiment.spans;
+    if (Evicts(arm)) CheckCanEvict(scope, caches, std::ranges::max(spans.contexts) + spans.scored);
     for (const Side side : {Side::kKeys, Side::kValues}) {
       CheckMatchFitsHead(scope.Inside(SideName(side)).Inside("keep"), arm, side, experiment,
                          caches);

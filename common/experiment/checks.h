@@ -27,6 +27,9 @@ class ExperimentFault : public Error {
 // docs/experiments.md. Like the other checks, it throws an ExperimentFault.
 void CheckExperiment(const Experiment& experiment);
 
+// Refuses an experiment that would run nothing. A search or a dump may start from such a one.
+void CheckHasWork(const Experiment& experiment);
+
 // Refuses a checked experiment whose quantizers or probes have no meaning on such a model. Its
 // layers must be resolved.
 void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches);

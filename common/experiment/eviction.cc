@@ -26,6 +26,22 @@ int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int l
 
 }  // namespace
 
+bool IsEvictable(const CacheShape& cache, const CacheShapes& caches, int64_t length) {
+  return cache.window == 0 ||
+         (cache.window >= length && std::ranges::all_of(caches, &CacheShape::window));
+}
+
+void CheckCanEvict(const CheckScope& scope, const CacheShapes& caches, int64_t length) {
+  const auto evictable = [&](const CacheShape& cache) {
+    return IsEvictable(cache, caches, length);
+  };
+  if (std::ranges::any_of(caches, evictable)) return;
+  scope.Require(false, "evict",
+                fmt::format("needs a layer that sees all {} tokens, and all of this model's have a "
+                            "window of {}",
+                            length, caches.front().window));
+}
+
 int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes& caches,
                    int layer) {
   auto kept = static_cast<int64_t>(static_cast<double>(context) * (1 - eviction.ratio));
@@ -33,8 +49,9 @@ int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes&
     int depth = 0;
     int layers = 0;
     for (const CacheShape& cache : caches) {
-      layers += cache.window == 0 ? 1 : 0;
-      depth += cache.window == 0 && cache.layer < layer ? 1 : 0;
+      if (!IsEvictable(cache, caches, context)) continue;
+      ++layers;
+      depth += cache.layer < layer ? 1 : 0;
     }
     kept = PyramidTokens(eviction, static_cast<double>(context), depth, layers);
   }
@@ -43,10 +60,13 @@ int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes&
 
 SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,
                   const CacheShapes& caches, const CacheShape& cache) {
-  if (!eviction || cache.window > 0) return {span.context, span.length, cache.window};
-  return {span.context, span.length, 0,
-          span.context - KeptTokens(*eviction, span.context, caches, cache.layer),
-          eviction->method == EvictMethod::kStreamingLlm};
+  if (!eviction || !IsEvictable(cache, caches, span.length))
+    return {span.context, span.length, cache.window};
+  const int64_t kept = KeptTokens(*eviction, span.context, caches, cache.layer);
+  SpanSize held{span.context, span.length, 0, span.context - kept};
+  if (eviction->method == EvictMethod::kStreamingLlm)
+    held.run_from = std::min(eviction->sinks, kept);
+  return held;
 }
 
 bool OnlyEvicts(const Arm& arm) {

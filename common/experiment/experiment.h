@@ -119,7 +119,7 @@ enum class EvictMethod {
   kScript
 };
 
-// Drops context tokens from the layers that have no window, once the context has been read.
+// Drops context tokens from the layers that see all of them, once the context has been read.
 struct Eviction {
   EvictMethod method = EvictMethod::kStreamingLlm;
   double ratio = 0;
@@ -144,7 +144,9 @@ struct LayerRule {
   // Until then too: "sliding" or "full", for the layers with a window or with none.
   std::string kind;
   std::optional<Eviction> evict;
+  bool keeps_all = false;  // In place of `evict`: the arm's own eviction spares these layers.
 
+  bool sets_eviction() const { return evict || keeps_all; }
   bool operator==(const LayerRule&) const = default;
 };
 

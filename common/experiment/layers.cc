@@ -76,7 +76,7 @@ const Quantizer& QuantizerAt(const Arm& arm, Side side, int layer) {
 
 const std::optional<Eviction>& EvictionAt(const Arm& arm, int layer) {
   for (const LayerRule& rule : arm.layers) {
-    if (rule.evict && std::ranges::count(rule.at, layer) > 0) return rule.evict;
+    if (rule.sets_eviction() && std::ranges::count(rule.at, layer) > 0) return rule.evict;
   }
   return arm.evict;
 }

@@ -22,10 +22,10 @@ const Arm* FindMatchedArm(const Experiment& experiment, const std::string& name)
 std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& target, Side side,
                                      const CacheShapes& caches, const SpanSize& span) {
   const int64_t length = span.length;
-  const double budget = ExpectedBits(target, side, caches, span) + kRoundingSlack;
+  const double budget = MatchedBits(target, side, caches, span) + kRoundingSlack;
   const auto fits = [&](int64_t recent) {
     quantizer.keep.recent = recent;
-    return ExpectedBits(quantizer, side, caches, span) <= budget;
+    return MatchedBits(quantizer, side, caches, span) <= budget;
   };
   // Bits are monotonic in `recent`. They fall if the high copy is the cheaper one.
   if (fits(length)) return length;

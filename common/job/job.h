@@ -69,6 +69,7 @@ struct Prepared {
   // Release 0.1.0 gave neither of these.
   int64_t text_tokens = 0;  // Of the whole text, if spans are cut from it.
   int layer_count = 0;      // With or without a cache.
+  std::string family;       // The model's `model_type`. Empty up to release 0.2.0.
 
   bool operator==(const Prepared&) const = default;
 };
@@ -172,6 +173,8 @@ struct ArmResult {
   Usage usage;
   bool script_looks_ahead = false;  // One of its scripts decoded a prefix differently.
   bool clamped = false;             // A scale or an outlier may have been clamped to fp16's range.
+  double reading_bits = 0;          // Bits::reading
+  double reading_value_bits = 0;
 
   bool operator==(const ArmResult&) const = default;
 };

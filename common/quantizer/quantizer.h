@@ -77,6 +77,7 @@ struct Quantizer {
   Keep keep;
   bool before_rope = false;  // Keys only: both copies are made before RoPE, and turned afterwards.
 
+  bool scripted() const { return codec.scripted() || keep.high.scripted(); }
   bool operator==(const Quantizer&) const = default;
 };
 

@@ -23,9 +23,13 @@ std::optional<Quantizer> ReadSide(const Fields& fields, Side side, QuantizerRead
   return std::nullopt;
 }
 
+bool EvictsNothing(const Fields& owner) {
+  return owner.Has("evict") && owner.IsText("evict") && LowerAscii(owner.Text("evict")) == "none";
+}
+
 std::optional<Eviction> ReadEviction(const Fields& owner, QuantizerReader& quantizers) {
   using enum EvictMethod;
-  if (!owner.Has("evict")) return std::nullopt;
+  if (!owner.Has("evict") || EvictsNothing(owner)) return std::nullopt;
   Fields fields = owner.Table("evict", {"method", "ratio", "adaptive", "sinks", "window", "pool",
                                         "beta", "script", "options", "timeout"});
   fields.SweepWith(quantizers.sweep());
@@ -72,6 +76,7 @@ LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
   rule.keys = ReadSide(fields, Side::kKeys, quantizers);
   rule.values = ReadSide(fields, Side::kValues, quantizers);
   rule.evict = ReadEviction(fields, quantizers);
+  rule.keeps_all = EvictsNothing(fields);
   return rule;
 }
 

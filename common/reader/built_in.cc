@@ -9,4 +9,11 @@ std::span<const BuiltIn> BuiltIns() {
   return kBuiltIns;
 }
 
+std::span<const BuiltIn> BuiltInTexts() {
+  static const BuiltIn kTexts[] = {
+#include "built_in_text_rows.inc"
+  };
+  return kTexts;
+}
+
 }  // namespace kvlab

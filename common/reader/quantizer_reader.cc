@@ -120,7 +120,12 @@ Codec ToGridCodec(Fields& fields, bool partial) {
   fields.ReadKeyword("axis", codec.axis);
   if (LevelsOf(codec.grid) == Levels::kNormal && codec.axis == Axis::kToken)
     codec.group = kMaxGroup;
-  fields.Read("group", codec.group);
+  if (codec.axis == Axis::kToken && fields.Has("group") && fields.IsText("group")) {
+    fields.Choice("group", {"head"});
+    codec.group = kMaxGroup;
+  } else {
+    fields.Read("group", codec.group);
+  }
   ReadBasis(fields, codec);
   fields.Read("outliers", codec.outliers);
   fields.Read("boost", codec.boost);

@@ -5,6 +5,7 @@
 #include "common/base/files.h"
 #include "common/base/spelling.h"
 #include "common/fetch/wikitext.h"
+#include "common/reader/built_in.h"
 
 namespace kvlab {
 namespace {
@@ -37,9 +38,13 @@ std::string LocateModel(const std::string& source, const fs::path& folder) {
   return !fs::exists(path, ignored) && CanBeHubId(source) ? source : path.string();
 }
 
+bool IsNamedText(const std::string& source) {
+  return IsWikiText(source) || LowerAscii(source).starts_with(kBuiltInTextPrefix);
+}
+
 std::string LocateText(const std::string& source, const fs::path& folder) {
   const std::string lower = LowerAscii(source);
-  return IsWikiText(lower) ? lower : LocatePath(source, folder).string();
+  return IsNamedText(lower) ? lower : LocatePath(source, folder).string();
 }
 
 }  // namespace kvlab

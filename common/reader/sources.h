@@ -14,6 +14,9 @@ std::filesystem::path LocatePath(const std::string& source, const std::filesyste
 // id; else the absolute path that it would have.
 std::string LocateModel(const std::string& source, const std::filesystem::path& folder);
 
+// Whether it names a text that kvlab carries or downloads, rather than a file.
+bool IsNamedText(const std::string& source);
+
 // A built-in data set's name in lower case, or else an absolute path.
 std::string LocateText(const std::string& source, const std::filesystem::path& folder);
 

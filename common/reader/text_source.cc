@@ -7,6 +7,7 @@
 #include "common/base/error.h"
 #include "common/base/spelling.h"
 #include "common/fetch/wikitext.h"
+#include "common/reader/built_in.h"
 #include "common/reader/sources.h"
 #include "common/reader/text.h"
 
@@ -21,6 +22,15 @@ void RequireWithinLimit(uintmax_t total, const fs::path& last, bool alone) {
          alone ? "is" : "and the files before it are", kMostTextMib);
 }
 
+// The empty string, unless `location` names one that kvlab carries.
+std::string_view BuiltInText(const std::string& location) {
+  for (const auto& [name, text] : BuiltInTexts()) {
+    if (location == std::string(kBuiltInTextPrefix).append(name)) return text;
+  }
+  return "";
+}
+
+// Each is a file, or the name of a built-in text.
 std::string ReadInOrder(const std::vector<fs::path>& files) {
   uintmax_t total = 0;
   for (size_t i = 0; i < files.size(); ++i) {
@@ -31,7 +41,9 @@ std::string ReadInOrder(const std::vector<fs::path>& files) {
   }
   std::string text;
   for (const fs::path& file : files) {
-    const std::string part = ReadText(file, kMostTextMib);
+    const std::string_view built_in = BuiltInText(file);
+    const std::string part =
+        built_in.empty() ? ReadText(file, kMostTextMib) : std::string(built_in);
     if (part.empty()) Refuse("{} is empty", file.string());
     if (!text.empty() && !text.ends_with('\n')) text += '\n';
     RequireWithinLimit(text.size() + part.size(), file, text.empty());
@@ -45,12 +57,14 @@ std::string ReadInOrder(const std::vector<fs::path>& files) {
 PendingSource LocateTexts(const std::vector<std::string>& sources, const fs::path& folder,
                           const std::string& named_at) {
   if (sources.empty()) Refuse("{}: source is an empty list; allowed: one text or more", named_at);
-  const std::vector<std::string> known(kWikiTextNames.begin(), kWikiTextNames.end());
+  std::vector<std::string> known(kWikiTextNames.begin(), kWikiTextNames.end());
+  for (const BuiltIn& text : BuiltInTexts())
+    known.emplace_back(kBuiltInTextPrefix).append(text.name);
   PendingSource pending{.named_at = named_at};
   for (const std::string& source : sources) {
     if (source.empty()) Refuse("{}: source is empty", named_at);
     const std::string& location = pending.locations.emplace_back(LocateText(source, folder));
-    if (IsWikiText(location) && std::ranges::count(known, location) == 0) {
+    if (IsNamedText(location) && std::ranges::count(known, location) == 0) {
       Refuse("{}: source is {}; {}", named_at, Quoted(source), Alternatives(source, known));
     }
   }
@@ -60,7 +74,7 @@ PendingSource LocateTexts(const std::vector<std::string>& sources, const fs::pat
 std::string TextName(const std::vector<std::string>& sources) {
   std::vector<std::string> names = sources;
   for (std::string& name : names) {
-    if (IsWikiText(name)) name = LowerAscii(name);
+    if (IsNamedText(name)) name = LowerAscii(name);
   }
   return fmt::format("{}", fmt::join(names, " + "));
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/experiment/arm_bits.h"
 #include "common/experiment/experiment.h"
 #include "common/job/job.h"
 #include "common/job/status.h"
@@ -13,14 +14,6 @@
 // An experiment's results so far, and what follows from them. Lists keep the experiment's own order
 // of contexts, depths, arms, span ends, gaps and bars.
 namespace kvlab {
-
-// Bits per value.
-struct Bits {
-  double keys = 0;
-  double values = 0;
-
-  double mean() const { return (keys + values) / 2; }
-};
 
 // The share of a gap that an arm closes, in one span or as the mean over spans.
 struct GapShare {
@@ -137,6 +130,8 @@ struct Dimensions {
   int64_t shortest_context = 0;
   int64_t shortest_length = 0;
   double context_share = 0;  // The least that a context takes of its sample.
+  int64_t longest_length = 0;
+  std::string family;  // Prepared::family
 };
 
 struct Report {

@@ -117,6 +117,11 @@ StoredExperiment LabClient::GetExperiment(const std::string& experiment) {
   return FromProto(connection_->Call(&Lab::GetExperiment, Naming(experiment)));
 }
 
+std::vector<std::string> LabClient::GetTexts(const std::string& experiment) {
+  const auto response = connection_->Call(&Lab::GetTexts, Naming(experiment));
+  return {response.texts().begin(), response.texts().end()};
+}
+
 ExperimentStatus LabClient::GetStatus(const std::string& experiment) {
   return FromProto(connection_->Call(&Lab::GetStatus, Naming(experiment)));
 }

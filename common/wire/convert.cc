@@ -176,7 +176,7 @@ KVLAB_FIELDS(Script, sha256, name, source);
 KVLAB_FIELDS(Table, owner, name, layer, shape, values, npy);
 KVLAB_FIELDS(TableSet, sha256, name, tables);
 KVLAB_FIELDS(Eviction, method, ratio, adaptive, sinks, window, pool, beta, scorer);
-KVLAB_FIELDS(LayerRule, at, each, keys, values, kind, evict);
+KVLAB_FIELDS(LayerRule, at, each, keys, values, kind, evict, keeps_all);
 KVLAB_FIELDS(Arm, name, keys, values, reported_kl, layers, evict);
 KVLAB_FIELDS(Probe, name, kind, groups, count, values);
 KVLAB_FIELDS(Gap, name, from, to);
@@ -197,7 +197,7 @@ KVLAB_FIELDS(SampleLabel, context, recall, span_end);
 KVLAB_FIELDS(SamplePart, begin, end, scored, depth);
 KVLAB_FIELDS(Sample, label, parts, questions_from);
 KVLAB_FIELDS(Prepared, model, caches, bos, tokens, offsets, tables, failed_fits, warnings,
-             peak_bits, samples, text, text_tokens, layer_count);
+             peak_bits, samples, text, text_tokens, layer_count, family);
 KVLAB_FIELDS(Answer, begin, end, depth);
 KVLAB_FIELDS(Span, model, tokens, context, answers);
 KVLAB_FIELDS(ArmJob, span, arm, tables, scripts, pack, place, companions, experiment_id);
@@ -208,7 +208,8 @@ KVLAB_FIELDS(LayerError, layer, keys, values);
 KVLAB_FIELDS(AnswerFigures, answer, exact, ref_exact);
 KVLAB_FIELDS(TokenFigures, kl, log_prob, ref_log_prob, top1, answers);
 KVLAB_FIELDS(Usage, seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan);
-KVLAB_FIELDS(ArmResult, key_bits, value_bits, tokens, layers, usage, script_looks_ahead, clamped);
+KVLAB_FIELDS(ArmResult, key_bits, value_bits, tokens, layers, usage, script_looks_ahead, clamped,
+             reading_bits, reading_value_bits);
 KVLAB_FIELDS(ProbeFigure, probe, layer, figure, value);
 KVLAB_FIELDS(ProbeResult, figures, usage);
 KVLAB_FIELDS(NoiseResult, tile_kl, precision_kl);
@@ -245,7 +246,7 @@ KVLAB_FIELDS(DumpPart, listing, pieces);
 KVLAB_FIELDS(DumpUpdate, status, part);
 
 KVLAB_FIELDS(SpanTokens, arm, sample, figures, ids, text, offsets, ends);
-KVLAB_FIELDS(Bits, keys, values);
+KVLAB_FIELDS(Bits, keys, values, reading, reading_values);
 KVLAB_FIELDS(GapShare, gap, closed, partial);
 KVLAB_FIELDS(SpanRow, arm, sample, bits, figures, gaps, layers, usage, worker, device, reused,
              looks_ahead, clamped);
@@ -259,7 +260,7 @@ KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
 KVLAB_FIELDS(ContextReport, condition, arms, bars, verdict);
 KVLAB_FIELDS(Dimensions, caches, layer_count, text_tokens, shortest_context, shortest_length,
-             context_share);
+             context_share, longest_length, family);
 KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans,
              engine, version, warnings, peak_bits, dimensions);
 

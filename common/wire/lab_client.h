@@ -30,8 +30,9 @@ class LabClient {
 
   std::vector<ExperimentSummary> ListExperiments();  // Oldest first, with searches' rounds.
   StoredExperiment GetExperiment(const std::string& experiment);
-  ExperimentStatus GetStatus(const std::string& experiment);       // With every job.
-  ExperimentStatus GetBriefStatus(const std::string& experiment);  // With the running and failed.
+  std::vector<std::string> GetTexts(const std::string& experiment);  // As Submit() takes them.
+  ExperimentStatus GetStatus(const std::string& experiment);         // With every job.
+  ExperimentStatus GetBriefStatus(const std::string& experiment);    // With the running and failed.
 
   // Calls `show` a few times a second, with the running and failed jobs only, until the experiment
   // has finished. Returns the last status, which `show` has also seen. `show` may throw to stop.

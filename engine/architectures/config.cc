@@ -64,6 +64,7 @@ ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope) {
   const JsonFile file(json, "config.json");
   const auto [name, read] = FindArchitecture(file.root()["model_type"]);
   ConfigReader config(file.root(), rope);
+  config.model.family = name;
   read(config);
   if (CachesOf(config.model).empty()) {
     Refuse("config.json: no layer is full_attention, so the model has no KV cache to quantize");

@@ -92,6 +92,7 @@ struct LayerSpec {
 };
 
 struct ModelConfig {
+  std::string family;  // Its `model_type`, less any "_text".
   int64_t vocab = 0;
   int64_t max_positions = 0;
   int hidden = 0;

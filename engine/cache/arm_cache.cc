@@ -18,28 +18,35 @@ std::optional<Heads> TakeHighCopy(Arena& arena, const AttentionShape& shape,
 
 using TokenLists = std::vector<std::vector<int32_t>>;
 
-double CountBits(const AttentionLayer& layer, const Arm& arm, Side side, const CodingOutcome& coded,
-                 const TokenLists& pins, const TokenLists& dropped) {
+UnpinnedTokens CountUnpinned(const Keep& keep, int64_t length, const TokenLists& pins,
+                             const TokenLists& dropped) {
+  if (keep.attended == 0 && dropped.empty()) {
+    // The pins of a stretch are only its own sinks.
+    return [sinks = keep.sinks](int64_t first, int64_t end, bool /*evicted*/) {
+      return static_cast<double>(std::max<int64_t>(end - std::max(first, sinks), 0));
+    };
+  }
+  TokenLists not_low = dropped;
+  for (size_t head = 0; head < std::min(pins.size(), dropped.size()); ++head) {
+    not_low[head].clear();
+    std::ranges::set_union(pins[head], dropped[head], std::back_inserter(not_low[head]));
+  }
+  return [before = UnpinnedBefore(pins, length), after = UnpinnedBefore(not_low, length)](
+             int64_t first, int64_t end, bool evicted) {
+    const std::vector<double>& counts = evicted ? after : before;
+    return counts[end] - counts[first];
+  };
+}
+
+Holding HoldingOf(const AttentionLayer& layer, const Arm& arm, Side side,
+                  const CodingOutcome& coded, const TokenLists& pins, const TokenLists& dropped) {
   const Workspace& workspace = layer.workspace();
-  const Keep& keep = arm.side(side).keep;
   const SpanSize span =
       HeldSpan({workspace.sequence().context, workspace.sequence().length}, arm.evict,
                CachesOf(workspace.config()), CacheOf(workspace.config(), layer.index()));
-  TokenLists not_low = dropped.empty() ? pins : dropped;
-  if (!dropped.empty()) {
-    for (size_t head = 0; head < pins.size(); ++head) {
-      not_low[head].clear();
-      std::ranges::set_union(pins[head], dropped[head], std::back_inserter(not_low[head]));
-    }
-  }
-  return StrandedBits(arm.side(side).codec, span) +
-         PeakBits(keep, layer.spec().head_dim, span, coded.high_bits, coded.low_bits,
-                  [&](int64_t edge) {
-                    // A stretch knows only its own sinks.
-                    return keep.attended > 0 || span.dropped
-                               ? Unpinned(not_low, edge)
-                               : static_cast<double>(std::max<int64_t>(edge - keep.sinks, 0));
-                  });
+  return {arm.side(side), layer.spec().head_dim,
+          span,           coded.high_bits,
+          coded.low_bits, CountUnpinned(arm.side(side).keep, span.length, pins, dropped)};
 }
 
 }  // namespace
@@ -68,19 +75,23 @@ CacheOutcome ArmCache::Apply(AttentionLayer& layer, const FittedQuantizer& keys,
   outcome.keys = ApplyKeep(layer, Side::kKeys, coded_keys, {});
   outcome.values = ApplyKeep(layer, Side::kValues, coded_values, Rank(layer));
   outcome.dropped = Evict(layer, scorer);
-  outcome.keys.bits =
-      CountBits(layer, arm_, Side::kKeys, coded_keys, outcome.keys.pins, outcome.dropped);
-  outcome.values.bits =
-      CountBits(layer, arm_, Side::kValues, coded_values, outcome.values.pins, outcome.dropped);
+  outcome.keys.holding =
+      HoldingOf(layer, arm_, Side::kKeys, coded_keys, outcome.keys.pins, outcome.dropped);
+  outcome.values.holding =
+      HoldingOf(layer, arm_, Side::kValues, coded_values, outcome.values.pins, outcome.dropped);
   return outcome;
 }
 
 TokenLists ArmCache::Evict(AttentionLayer& layer, const ScoreByScript& scorer) const {
-  if (!arm_.evict || layer.spec().window > 0) return {};
+  if (!arm_.evict) return {};
   const AttentionShape& shape = layer.shape();
   const Workspace& workspace = layer.workspace();
-  const int64_t kept = KeptTokens(*arm_.evict, workspace.sequence().context,
-                                  CachesOf(workspace.config()), layer.index());
+  const Sequence& sequence = workspace.sequence();
+  const CacheShapes caches = CachesOf(workspace.config());
+  // A sample's length is not known when its experiment is checked.
+  CheckCanEvict({}, caches, sequence.length);
+  if (!IsEvictable(CacheOf(workspace.config(), layer.index()), caches, sequence.length)) return {};
+  const int64_t kept = KeptTokens(*arm_.evict, sequence.context, caches, layer.index());
   TokenLists dropped =
       ChooseDropped(LayOut<TokenScorer>(coder_room_, shape, *arm_.evict).Score(layer, scorer),
                     shape.kv_heads, kept, arm_.evict->adaptive);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/experiment/experiment.h"
+#include "common/quantizer/holding.h"
 #include "engine/blocks/attention.h"
 #include "engine/cache/cache_coder.h"
 #include "engine/cache/fitted.h"
@@ -14,7 +15,7 @@ namespace kvlab {
 // What a quantizer did to one layer's keys or values.
 struct SideOutcome {
   SquaredError error;                      // Of the stretch's queries' own tokens.
-  double bits = 0;                         // Of the whole span.
+  Holding holding;                         // Of the whole span.
   bool clamped = false;                    // CodingOutcome::clamped
   std::vector<std::vector<int32_t>> pins;  // For each KV head, under a keep rule.
 };

@@ -29,11 +29,18 @@ std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length,
   return pins;
 }
 
-double Unpinned(const std::vector<std::vector<int32_t>>& pins, int64_t edge) {
-  int64_t pinned = 0;
-  for (const auto& head : pins) pinned += std::ranges::lower_bound(head, edge) - head.begin();
+std::vector<double> UnpinnedBefore(const std::vector<std::vector<int32_t>>& pins, int64_t length) {
+  std::vector<double> counts(length + 1);
+  for (const std::vector<int32_t>& head : pins) {
+    for (const int32_t token : head) ++counts[token + 1];
+  }
   const auto heads = static_cast<double>(std::max<size_t>(pins.size(), 1));
-  return static_cast<double>(edge) - static_cast<double>(pinned) / heads;
+  double pinned = 0;
+  for (int64_t edge = 0; edge <= length; ++edge) {
+    pinned += counts[edge];
+    counts[edge] = static_cast<double>(edge) - pinned / heads;
+  }
+  return counts;
 }
 
 }  // namespace kvlab

@@ -13,7 +13,8 @@ namespace kvlab {
 // `attended`.
 std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length, std::span<const double> received);
 
-// How many of the tokens before `edge` are not pinned, as a mean over the heads of `pins`.
-double Unpinned(const std::vector<std::vector<int32_t>>& pins, int64_t edge);
+// For each edge from 0 to `length`, how many of the tokens before it are not pinned, as a mean over
+// the heads of `pins`.
+std::vector<double> UnpinnedBefore(const std::vector<std::vector<int32_t>>& pins, int64_t length);
 
 }  // namespace kvlab

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "common/base/npy.h"
+#include "common/experiment/eviction.h"
 #include "common/experiment/layers.h"
 
 namespace kvlab {
@@ -40,7 +41,8 @@ DumpWriter::DumpWriter(const DumpJob& job, const PassShape& pass, DumpSink& sink
     if (!job.decoded) continue;
     declare("decoded_keys", cache);
     declare("decoded_values", cache);
-    if (EvictionAt(job.pass.arm, layer) && pass.config.attention(layer).window == 0)
+    if (EvictionAt(job.pass.arm, layer) &&
+        IsEvictable(CacheOf(pass.config, layer), CachesOf(pass.config), pass.length))
       declare("dropped", {shape.kv_heads, shape.length});
   }
   sink_.Begin(files_);

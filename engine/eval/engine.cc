@@ -64,6 +64,7 @@ class Engine final : public Executor {
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
     prepared.model = model_.pinned;
     prepared.layer_count = weights_->config().layer_count();
+    prepared.family = weights_->config().family;
     prepared.warnings.insert(prepared.warnings.begin(), warnings.begin(), warnings.end());
     const std::vector<int32_t> calibration =
         CalibrationTokens(job, prepared, weights_->config(), tokenizer);

@@ -225,13 +225,15 @@ std::vector<ArmResult> SpanRunner::RunArms(Workspace& workspace, const PassInput
   for (const Sequence& sequence : input.sequences) {
     if (sequence.branch) residual.CopyFrom(residual, sequence.own(), sequence.row);
   }
-  std::vector<ArmTally> tallies(input.sequences.size());
+  std::vector<ArmTally> tallies;
+  tallies.reserve(input.sequences.size());
+  for (const Sequence& sequence : input.sequences) tallies.emplace_back(sequence.length);
   LayerRun run = Layers(workspace, SharedLayers(), shape.config.layer_count(), monitor);
   run.on_cache = [&](AttentionLayer& layer) {
     const CacheOutcome outcome =
         ApplyArm(*input.arms[workspace.place()], job.tables, scripts, layer, workspace.job_arena());
     if (options_.on_outcome) options_.on_outcome(outcome);
-    tallies[workspace.place()].Add(layer.index(), outcome);
+    tallies[workspace.place()].Add(CacheOf(shape.config, layer.index()), outcome);
   };
   RunLayers(workspace, run);
 
@@ -246,8 +248,7 @@ std::vector<ArmResult> SpanRunner::RunArms(Workspace& workspace, const PassInput
     for (TokenFigures& figures :
          ScorePasses(workspace, reference_->hidden.view(), hidden.view(), input, monitor)) {
       const size_t place = results.size();
-      ArmResult& result =
-          results.emplace_back(tallies[place].Result(shape.config, input.sequences[place].length));
+      ArmResult& result = results.emplace_back(tallies[place].Result());
       result.tokens = std::move(figures);
       result.script_looks_ahead = scripts.looks_ahead();
     }

@@ -43,8 +43,8 @@ class Surveyor {
       };
       add(kSurveyError, SquaredError{sums[0], sums[1]}.Relative());
       if (Scripted(arm)) {
-        add(kSurveyKeyBits, outcome.keys.bits);
-        add(kSurveyValueBits, outcome.values.bits);
+        add(kSurveyKeyBits, outcome.keys.holding.ReadingBits());
+        add(kSurveyValueBits, outcome.values.holding.ReadingBits());
         add(kSurveyLooksAhead, scripts.looks_ahead() ? 1 : 0);
       }
       backend.Convert(keys_, 1, layer.cache().keys);

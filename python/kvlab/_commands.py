@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -63,11 +62,12 @@ def compare(a: str, b: str, *, server: Flag = None) -> Comparison:
 
 
 def search(
-    experiment: Experiment, *, output: str | os.PathLike[str] = "best.toml", **flags: Flag
+    experiment: Experiment = "", *, output: str | os.PathLike[str] = "best.toml", **flags: Flag
 ) -> DataFrame:
     """Writes the winner to `output`, and returns the table of the held-out run.
 
-    The scripts of a dict's functions are written beside it, since it may name them.
+    With no experiment, `model` names the model. The scripts of a dict's functions are written
+    beside `output`, since it may name them.
     """
     word, text = as_source(experiment, Path(output).absolute().parent)
     flags = {**flags, "output": output, "format": "json"}
@@ -78,8 +78,6 @@ def dump(
     experiment: Experiment, *, output: str | os.PathLike[str] | None = None, **flags: Flag
 ) -> Dump:
     """One span's queries, keys and values. Its files are kept only if `output` names a folder."""
-    if isinstance(experiment, Mapping) and "arm" not in {str(key).lower() for key in experiment}:
-        experiment = {**experiment, "arm": [{"name": "unquantized"}]}
     with TemporaryDirectory(prefix="kvlab-") as scratch:
         word, text = as_source(experiment, Path(scratch))
         folder = Path(scratch, "dump") if output is None else Path(output)

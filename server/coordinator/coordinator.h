@@ -46,6 +46,7 @@ class Coordinator {
   std::vector<ExperimentSummary> ListExperiments();
   StoredExperiment GetExperiment(const std::string& experiment);
   ExperimentStatus GetStatus(const std::string& experiment, Listing listing = Listing::kAllJobs);
+  std::vector<std::string> GetTexts(const std::string& experiment);
   Report GetReport(const std::string& experiment);
   Change Retry(const std::string& experiment);
   Change Cancel(const std::string& experiment) { return Stop(experiment, /*withdrawn=*/false); }

@@ -13,6 +13,7 @@
 #include "server/scheduling/pace.h"
 #include "server/verdict/added_arms.h"
 #include "server/verdict/judge.h"
+#include "server/verdict/reading_bits.h"
 
 namespace kvlab {
 namespace {
@@ -24,12 +25,14 @@ std::vector<TextSpec> TextsOf(const Experiment& experiment) {
 
 Dimensions DimensionsOf(const Prepared& prepared) {
   const Sample& shortest = *std::ranges::min_element(prepared.samples, {}, &Sample::length);
+  const Sample& longest = *std::ranges::max_element(prepared.samples, {}, &Sample::length);
   double share = 1;
   for (const Sample& sample : prepared.samples)
     share = std::min(share,
                      static_cast<double>(sample.context()) / static_cast<double>(sample.length()));
   return {prepared.caches,    prepared.layer_count, prepared.text_tokens,
-          shortest.context(), shortest.length(),    share};
+          shortest.context(), shortest.length(),    share,
+          longest.length(),   prepared.family};
 }
 
 // Those that are named, and with `rounds` the finished rounds of searches.
@@ -55,6 +58,7 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
                                       const SubmitOptions& options, bool remote) {
   CheckSubmitLimits(experiment, texts, options);
   CheckExperiment(experiment);
+  CheckHasWork(experiment);
   const std::vector<TextSpec> needed = TextsOf(experiment);
   std::map<std::string, std::string> sent;
   for (const std::string& text : texts) {
@@ -113,6 +117,14 @@ StoredExperiment Coordinator::GetExperiment(const std::string& experiment) {
   return stored;
 }
 
+std::vector<std::string> Coordinator::GetTexts(const std::string& experiment) {
+  const auto lock = EnterAsClient();
+  std::vector<std::string> texts;
+  for (const TextSpec& text : TextsOf(FrozenOf(store_.FindExperiment(experiment)).experiment))
+    texts.push_back(store_.LoadText(text.sha256).value());
+  return texts;
+}
+
 ExperimentStatus Coordinator::GetStatus(const std::string& experiment, Listing listing) {
   using enum JobState;
   std::vector states{kRunning, kFailed};
@@ -147,6 +159,7 @@ Report Coordinator::GetReport(const std::string& experiment) {
                 .noise = store_.Noise(id),
                 .engine = store_.EngineOf(id),
                 .version = KVLAB_VERSION};
+  if (frozen.prepared) InferReadingBits(*frozen.prepared, report);
   for (TableSet& set : report.experiment.table_sets) set.tables.clear();
   if (report.experiment.survey) report.experiment.arms.clear();  // They have no results.
   if (frozen.prepared) {

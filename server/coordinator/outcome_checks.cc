@@ -110,7 +110,9 @@ void Check(const ArmResult& result, const Experiment& experiment) {
     if (const double value = figure.of(tokens); !std::isnan(value))
       RequireFinite({value}, figure.name);
   }
-  RequireFinite({result.key_bits, result.value_bits}, "its bits");
+  RequireFinite(
+      {result.key_bits, result.value_bits, result.reading_bits, result.reading_value_bits},
+      "its bits");
   // A script that drops every token stores nothing.
   const double least = std::min(result.key_bits, result.value_bits);
   Require(experiment.scripts.empty() ? least > 0 : least >= 0, "has no bits per value");

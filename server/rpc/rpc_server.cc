@@ -109,6 +109,14 @@ class LabService final : public v1::Lab::Service {
     return Answer(calls_, [&] { *response = ToProto(coordinator_.GetDiskUse()); });
   }
 
+  Status GetTexts(ServerContext* /*context*/, const v1::ExperimentRequest* request,
+                  v1::GetTextsResponse* response) override {
+    return Answer(calls_, [&] {
+      for (std::string& text : coordinator_.GetTexts(request->experiment()))
+        response->add_texts(std::move(text));
+    });
+  }
+
   Status GetStatus(ServerContext* /*context*/, const v1::ExperimentRequest* request,
                    v1::ExperimentStatus* response) override {
     using enum Coordinator::Listing;

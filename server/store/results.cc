@@ -24,8 +24,9 @@ void InsertUsage(Database& db, int64_t job_id, const Usage& usage) {
 
 void InsertArm(Database& db, int64_t job_id, const ArmResult& result) {
   const TokenFigures& tokens = result.tokens;
-  db.Run("INSERT INTO arm_results VALUES (?, ?, ?, ?, ?)", job_id, result.key_bits,
-         result.value_bits, result.script_looks_ahead, result.clamped);
+  db.Run("INSERT INTO arm_results VALUES (?, ?, ?, ?, ?, ?, ?)", job_id, result.key_bits,
+         result.value_bits, result.script_looks_ahead, result.clamped, result.reading_bits,
+         result.reading_value_bits);
   for (const Figure& figure : Figures()) {
     // SQLite stores a NaN as NULL.
     db.Run("INSERT INTO span_figures VALUES (?, ?, ?)", job_id, std::string(figure.name),
@@ -80,7 +81,8 @@ void Store::InsertResult(const Job& job, const Outcome& outcome) {
 
 void Store::CopyArmResult(int64_t attempt_id, const Job& to) {
   constexpr std::pair<const char*, const char*> kTables[] = {
-      {"arm_results", "key_bits, value_bits, script_looks_ahead, clamped"},
+      {"arm_results",
+       "key_bits, value_bits, script_looks_ahead, clamped, reading_bits, reading_value_bits"},
       {"span_figures", "name, value"},
       {"token_figures", "kl, log_prob, ref_log_prob, top1"},
       {"answers", "first_token, end_token, depth, exact, ref_exact"},
@@ -100,7 +102,8 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
           "SELECT usages.job_id, arm, context, recall, span_end, key_bits, value_bits,"
           "  seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan, worker, "
           "device,"
-          "  reused_attempt_id IS NOT NULL, script_looks_ahead, clamped "
+          "  reused_attempt_id IS NOT NULL, script_looks_ahead, clamped, reading_bits, "
+          "reading_value_bits "
           "FROM {} CROSS JOIN arm_results USING (job_id) CROSS JOIN usages USING (job_id) "
           "CROSS JOIN attempts ON attempts.id = coalesce(reused_attempt_id, ("
           "  SELECT id FROM attempts own WHERE own.job_id = usages.job_id AND own.state = 'done'))",
@@ -115,7 +118,8 @@ std::vector<SpanRow> Store::SpanRows(int64_t id) {
   while (results.Next(job_id, row.arm, row.sample.context, row.sample.recall, row.sample.span_end,
                       row.bits.keys, row.bits.values, usage.seconds, usage.reference_seconds,
                       usage.peak_device_bytes, usage.peak_host_bytes, usage.tile_plan, row.worker,
-                      row.device, row.reused, row.looks_ahead, row.clamped)) {
+                      row.device, row.reused, row.looks_ahead, row.clamped, row.bits.reading,
+                      row.bits.reading_values)) {
     row.figures = FiguresOf(job_id);
     rows.push_back(row);
     layers.Bind(job_id);

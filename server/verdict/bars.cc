@@ -47,7 +47,8 @@ void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outco
       unsure.insert(arm.name);
     }
     if (!bits || unsure.contains(arm.name) ||
-        (Within(bits->mean(), bar.bits_at_most) && Within(bits->values, bar.value_bits_at_most))) {
+        (Within(bits->reading, bar.bits_at_most) &&
+         Within(bits->reading_values, bar.value_bits_at_most))) {
       outcome.counts.push_back({.name = arm.name});
     } else {
       outcome.over_budget.push_back(arm.name);

@@ -84,22 +84,21 @@ std::optional<Arm> ContextResults::Resolved(const Arm& arm) const {
 }
 
 std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
-  Bits sum;
-  int measured = 0;
+  std::vector<Bits> measured;
   for (const int64_t end : experiment().spans.ends) {
-    if (const SpanRow* row = Row(arm.name, end)) {
-      sum.keys += row->bits.keys;
-      sum.values += row->bits.values;
-      ++measured;
-    }
+    if (const SpanRow* row = Row(arm.name, end)) measured.push_back(row->bits);
   }
-  if (measured > 0) return Bits{sum.keys / measured, sum.values / measured};
+  if (!measured.empty()) {
+    Bits mean;
+    for (const auto figure : {&Bits::keys, &Bits::values, &Bits::reading, &Bits::reading_values}) {
+      for (const Bits& bits : measured) mean.*figure += bits.*figure;
+      mean.*figure /= static_cast<double>(measured.size());
+    }
+    return mean;
+  }
   const std::optional<Arm> resolved = Resolved(arm);
   if (!resolved || experiment().spans.have_answers()) return std::nullopt;
-  const auto keys = ExpectedArmBits(*resolved, Side::kKeys, caches_, span_);
-  const auto values = ExpectedArmBits(*resolved, Side::kValues, caches_, span_);
-  if (!keys || !values) return std::nullopt;
-  return Bits{*keys, *values};
+  return ExpectedArmBits(*resolved, caches_, span_);
 }
 
 bool ContextResults::BitsAreOpen(const Arm& arm) const {

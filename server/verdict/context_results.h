@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/experiment/sample_label.h"
-#include "common/quantizer/bits.h"
+#include "common/quantizer/holding.h"
 #include "common/results/report.h"
 
 namespace kvlab {

@@ -18,9 +18,6 @@ namespace {
 
 using Names = std::set<std::string>;
 
-// Answers are shorter than any block, so beside them only a longer one than this is in doubt.
-constexpr int64_t kUsualBlock = 128;
-
 std::string Listed(const Names& names) { return FewNames({names.begin(), names.end()}); }
 
 bool HasQuantizer(const Arm& arm, const std::function<bool(const Quantizer*)>& test) {
@@ -42,11 +39,7 @@ const Arm& ArmNamed(const Experiment& experiment, const std::string& name) {
 }
 
 // What the arm's cache would hold beyond the bits that are counted.
-const char* UncountedBits(const Arm& arm, int64_t scored) {
-  if (HasQuantizer(arm, [&](const Quantizer* x) { return x->keep.block > scored; })) {
-    return "whose block is longer than the scored tokens, so its cache may peak uncounted before "
-           "them";
-  }
+const char* UncountedBits(const Arm& arm) {
   const auto needs_originals = [](const Quantizer* x) {
     const Keep& keep = x->keep;
     return keep.demote == Demote::kOriginal && keep.high != Codec{} &&
@@ -84,7 +77,7 @@ const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control,
   }
   if (bar.bits_at_most || !arm.bits || !control.bits) return nullptr;
   const double excess = bar.value_bits_at_most ? arm.bits->keys - control.bits->keys
-                                               : arm.bits->mean() - control.bits->mean();
+                                               : arm.bits->reading - control.bits->reading;
   return excess > kRounding ? "which takes more bits than its control" : nullptr;
 }
 
@@ -149,7 +142,7 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   if (Evicts(arm) && scored > 0 && scored < kFewestToShowEviction) {
     return "which evicts only after the first of very few scored tokens";
   }
-  if (const char* doubt = UncountedBits(arm, scored > 0 ? scored : kUsualBlock)) return doubt;
+  if (const char* doubt = UncountedBits(arm)) return doubt;
   if (KeepsPlantedCopy(arm, summary, context, scored)) {
     return "whose window or sinks hold the planted copy, so it recalls nothing from the far cache";
   }

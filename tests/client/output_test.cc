@@ -18,7 +18,7 @@ using testing::Not;
 Report SampleReport() {
   const SpanFigures figures{0.0123456789, 0.5, 0.875, 12.5, 12.25};
   const ArmSummary base{"base",
-                        Bits{4.5, 4.5},
+                        Bits{4.5, 4.5, 4.5},
                         2,
                         false,
                         SpanFigures{0.0004371, 0, 0.9586},
@@ -26,7 +26,7 @@ Report SampleReport() {
                         {{"base", 2, 2}},
                         {{"g", 1.0}}};
   const ArmSummary low{"low",
-                       Bits{4.125, 2.125},
+                       Bits{4.125, 2.125, 3.125},
                        2,
                        false,
                        figures,

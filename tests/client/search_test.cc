@@ -6,6 +6,7 @@
 #include <set>
 
 #include "client/output/experiment_toml.h"
+#include "client/search/cards.h"
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/reader/built_in.h"
@@ -21,6 +22,18 @@ constexpr SpanSize kSearchedSpan{1000, 1200};
 // The second layer has a window and more heads.
 CacheShapes UnevenCaches() { return {{1, 2, 64, 64}, {3, 4, 64, 64, 300}, {5, 2, 64, 64}}; }
 
+Dimensions DimensionsFor(const CacheShapes& caches, int layer_count = 6,
+                         const std::string& family = "gemma3") {
+  return {.caches = caches,
+          .layer_count = layer_count,
+          .shortest_context = kSearchedSpan.context,
+          .shortest_length = kSearchedSpan.length,
+          .longest_length = kSearchedSpan.length,
+          .family = family};
+}
+
+Pricing UnevenPricing() { return Pricing(DimensionsFor(UnevenCaches())); }
+
 Experiment ExperimentToSearch() {
   return {.name = "study",
           .model = {"/model"},
@@ -33,7 +46,7 @@ std::vector<Choice> SeedsAndEdits(const Space& space) {
   const std::vector<Choice> seeds = space.Seeds({3.3});
   std::vector<Choice> all = seeds;
   for (const Choice& seed : seeds) {
-    for (int edit = 0; edit < Space::CountEdits(seed.part); ++edit) {
+    for (int edit = 0; edit < Space::CountEdits(); ++edit) {
       if (const std::optional<Choice> child = space.Edited(seed, edit)) all.push_back(*child);
     }
   }
@@ -45,8 +58,7 @@ Assignment DrawAssignment(const Catalog& catalog, std::mt19937& random) {
   for (int layer = 0; layer < catalog.layers(); ++layer) {
     for (const Part part : kParts) {
       const std::vector<int> numbers = catalog.NumbersOf(part);
-      if (part != kEvictionPart || (catalog.caches()[layer].window == 0 && random() % 2 == 0))
-        assignment[layer][part] = numbers[random() % numbers.size()];
+      assignment[layer][part] = numbers[random() % numbers.size()];
     }
   }
   return assignment;
@@ -54,8 +66,8 @@ Assignment DrawAssignment(const Catalog& catalog, std::mt19937& random) {
 
 TEST(SearchSpace, AnyAssignmentIsALegalArmThatTakesNoMoreBitsAndSurvivesItsFile) {
   Draft draft{ExperimentToSearch(), "", {{"/text.txt"}}};
-  const Space space(draft.experiment, UnevenCaches(), kSearchedSpan);
-  Catalog catalog(UnevenCaches(), kSearchedSpan);
+  const Space space(draft.experiment, UnevenCaches(), kSearchedSpan.context);
+  Catalog catalog(UnevenPricing());
   for (const Choice& choice : SeedsAndEdits(space)) catalog.Add(choice);
   std::mt19937 random(1);
   for (int i = 0; i < 200; ++i) {
@@ -63,11 +75,9 @@ TEST(SearchSpace, AnyAssignmentIsALegalArmThatTakesNoMoreBitsAndSurvivesItsFile)
     const Arm arm = catalog.ArmOf(assignment, "best");
     draft.experiment.arms = {arm};
     CheckFitsCaches(draft.experiment, UnevenCaches());
-    double bits = 0;
-    for (const Side side : {Side::kKeys, Side::kValues})
-      bits += ExpectedArmBits(arm, side, UnevenCaches(), kSearchedSpan).value() / 2;
-    EXPECT_LE(bits, catalog.BitsOf(assignment) + 1e-12);
-    EXPECT_TRUE(Evicts(arm) || bits >= catalog.BitsOf(assignment) - 1e-12);
+    const double price = catalog.BitsOf(assignment);
+    EXPECT_LE(ExpectedArmBits(arm, UnevenCaches(), kSearchedSpan).value().reading, price + 1e-12);
+    EXPECT_NEAR(catalog.pricing().PriceOf(arm).value(), price, 1e-12);
     const std::string file = ExperimentToml(draft);
     EXPECT_TRUE(ParseExperiment(file, "best.toml", "/").experiment.arms.at(0) == arm) << file;
   }
@@ -81,11 +91,11 @@ TEST(SearchSpace, LeavesOutWhatWouldFoolIt) {
   experiment.arms = {{"window", {four, {.recent = 251}}},
                      {"sinks", {four, {.sinks = 300}}},
                      {"ahead", {}, {four, {.attended = 0.1, .ranking = Ranking::kWholeRun}}},
-                     {"debts", {}, {ledger}},
-                     {.name = "spares", .evict = Eviction{.ratio = 0.05}}};
-  const Space space(experiment, UnevenCaches(), kSearchedSpan);
+                     {"debts", {}, {ledger}}};
+  const Space space(experiment, UnevenCaches(), kSearchedSpan.context);
   for (const Arm& arm : experiment.arms) EXPECT_FALSE(space.Holds(arm)) << arm.name;
-  for (const auto& [part, quantizer, eviction] : SeedsAndEdits(space)) {
+  EXPECT_FALSE(space.Realizable({.evict = Eviction{.ratio = 0.5}}));
+  for (const auto& [part, quantizer] : SeedsAndEdits(space)) {
     EXPECT_LE(quantizer.keep.recent, 250);
     EXPECT_LE(quantizer.keep.sinks, 8);
     EXPECT_EQ(quantizer.keep.demote == Demote::kStored, quantizer.keep.high.quantizes());
@@ -101,27 +111,57 @@ TEST(ExperimentToml, GivesEachBuiltInBack) {
   }
 }
 
+TEST(ExperimentToml, EscapesDelAndNamesAWholeHead) {
+  Draft draft{ExperimentToSearch(), "", {{"/text.txt"}}};
+  draft.experiment.description = "a\x7f\x01\xf0\x9f\x99\x82";
+  draft.experiment.arms = {{"a", {{.grid = "signed", .bits = 4, .group = 65536}}}};
+  const std::string file = ExperimentToml(draft);
+  EXPECT_THAT(file, HasSubstr(R"(group = "head")"));
+  const Experiment again = ParseExperiment(file, "written", "/").experiment;
+  EXPECT_EQ(again.description, draft.experiment.description);
+  EXPECT_TRUE(again.arms == draft.experiment.arms);
+}
+
+TEST(Pricing, MakesAWindowPayWhereItIsMeasured) {
+  const Dimensions dense = DimensionsFor(UniformCaches({0, 1}, 2, 64));
+  const Quantizer windowed{{.grid = "signed", .bits = 2}, {.recent = 120}};
+  for (const int64_t at : {1200, 1'000'000})
+    EXPECT_DOUBLE_EQ(Pricing(dense, at).PriceOf({"", windowed, windowed}).value(), 1.6 + 0.9 * 2.5);
+  EXPECT_DOUBLE_EQ(Pricing(dense, 240).PriceOf({"", windowed, windowed}).value(), 8 + 0.5 * 2.5);
+  Dimensions unslid = DimensionsFor(UnevenCaches());
+  unslid.shortest_context = 300;
+  EXPECT_THAT(Refusal([&] { Pricing(unslid, 1'000'000).tokens(); }), HasSubstr("--context 600"));
+}
+
+TEST(Pricing, CoversEverySampleBetweenTheShortestAndTheLongest) {
+  Dimensions dimensions = DimensionsFor(UniformCaches({0}, 2, 64));
+  dimensions.longest_length = 2000;
+  const Quantizer blocks{{.grid = "signed", .bits = 2}, {.recent = 5, .block = 128}};
+  const Arm arm{"", blocks, blocks};
+  const double price = Pricing(dimensions).PriceOf(arm).value();
+  for (int64_t length = 1200; length <= 2000; ++length)
+    ASSERT_LE(ExpectedArmBits(arm, dimensions.caches, {1, length}).value().reading, price + 1e-12);
+}
+
 TEST(Solve, FindsWhatTryingEveryAssignmentFinds) {
   std::mt19937 random(2);
-  Catalog catalog(UnevenCaches(), kSearchedSpan);
+  Catalog catalog(UnevenPricing());
   const auto errors = [&](double most) {
     std::uniform_real_distribution<double> draw(0, most);
     return Errors{{draw(random), draw(random), draw(random)}};
   };
-  for (const Part side : kSideParts) {
+  for (const Part side : kParts) {
     for (const int bits : {2, 4})
       catalog.Add({side, {{.grid = "signed", .bits = bits}}}, errors(1.0 / bits));
   }
-  catalog.Add({kEvictionPart, {}, {.ratio = 0.5}}, errors(0.5));
   const Sensitivity flat(catalog, 0);
   const Cost cost = [&](int layer, Part part, int number) {
     return flat.KlOf(layer, part, number);
   };
-  const std::vector menus{FreeMenu(catalog, cost, /*evicts=*/true)};
+  const std::vector menus{FreeMenu(catalog, cost)};
   std::vector<Assignment> all{Assignment(3)};
   for (int layer = 0; layer < 3; ++layer) {
     for (const Part part : kParts) {
-      if (layer == 1 && part == kEvictionPart) continue;
       for (Assignment assignment : std::exchange(all, {})) {
         for (const int number : catalog.NumbersOf(part)) {
           assignment[layer][part] = number;
@@ -132,7 +172,7 @@ TEST(Solve, FindsWhatTryingEveryAssignmentFinds) {
   }
   const double least = LeastBits(menus, catalog);
   EXPECT_FALSE(Solve(menus, catalog, cost, least - 1e-6));
-  for (const double budget : {least, 2.0, 3.3, 4.5, 9.0, 16.0}) {
+  for (const double budget : {least, 2.7, 3.3, 4.5, 9.0, 16.0}) {
     double best = INFINITY;
     for (const Assignment& assignment : all) {
       if (catalog.BitsOf(assignment) <= budget + 1e-12)
@@ -145,10 +185,10 @@ TEST(Solve, FindsWhatTryingEveryAssignmentFinds) {
 }
 
 TEST(Sensitivity, LearnsWhichLayersAndPartsMatter) {
-  Catalog catalog(UnevenCaches(), kSearchedSpan);
+  Catalog catalog(UnevenPricing());
   const Quantizer plain = Plain4().keys;
   const Assignment whole(3, {catalog.Add({kKeysPart, plain}, {{1, 2, 3}}),
-                             catalog.Add({kValuesPart, plain}, {{3, 1, 1}}), 0});
+                             catalog.Add({kValuesPart, plain}, {{3, 1, 1}})});
   const auto truth = [&](const Assignment& assignment) {
     const std::array of_layer{0.1, 0.01, 0.04};
     double kl = 0;
@@ -169,12 +209,15 @@ TEST(Sensitivity, LearnsWhichLayersAndPartsMatter) {
   EXPECT_NEAR(sensitivity.KlOf(whole) / truth(whole), 1, 0.1);
 }
 
+const Target* TargetNamed(std::string_view engine) {
+  return &*std::ranges::find(Targets(), engine, &Target::name);
+}
+
 // The flags at `budget`, where only the layer at `dear` minds being quantized.
 std::string FlagsFor(std::string_view engine, const CacheShapes& caches, int layer_count,
-                     double budget, int dear) {
-  Catalog catalog(caches, kSearchedSpan);
-  const std::vector<Menu> menus =
-      std::ranges::find(Targets(), engine, &Target::name)->menus(catalog, layer_count);
+                     double budget, int dear, const std::string& card = kDefaultCard) {
+  Catalog catalog(Pricing(DimensionsFor(caches, layer_count), {}, TargetNamed(engine)));
+  const std::vector<Menu> menus = TargetNamed(engine)->formats(catalog, CapabilityOf(card)).menus;
   const Cost cost = [&](int layer, Part part, int number) {
     const bool rotated = catalog[number].quantizer.codec.basis == Basis::kHadamard;
     return catalog.ErrorOf(number, 0, layer) * (layer == dear ? 1e6 : 1) * (rotated ? 1 : 2) *
@@ -188,7 +231,10 @@ TEST(Targets, KeepToWhatEachEngineRuns) {
   const CacheShapes dense = UniformCaches({0, 1, 2, 3, 4, 5, 6, 7}, 2, 128);
   const CacheShapes hybrid = UniformCaches({3, 7, 11, 15}, 2, 128);
   EXPECT_EQ(FlagsFor("llama.cpp", dense, 8, 4.49, 0), "none");
-  EXPECT_EQ(FlagsFor("llama.cpp", dense, 8, 5, 0), "-fa on -ctk q5_0 -ctv q4_0");
+  EXPECT_EQ(FlagsFor("llama.cpp", dense, 8, 8.49, 0), "-fa on -ctk q4_0 -ctv q4_0");
+  EXPECT_EQ(FlagsFor("llama.cpp", dense, 8, 15, 0), "-fa on -ctk q8_0 -ctv q8_0");
+  for (const double budget : {5.0, 5.5, 6.0})
+    EXPECT_THAT(FlagsFor("ik_llama.cpp", dense, 8, budget, -1), testing::Not(HasSubstr("q5_")));
   EXPECT_EQ(FlagsFor("llama.cpp", UniformCaches({0}, 2, 80), 1, 15, 0), "none");
   EXPECT_EQ(FlagsFor("ik_llama.cpp", dense, 8, 5, 7),
             "-fa on -ctk q4_0 -khad -ctk-last q8_0,1 -ctv q4_0 -vhad -ctv-last q8_0,1");
@@ -201,10 +247,42 @@ TEST(Targets, KeepToWhatEachEngineRuns) {
             "--kv-cache-dtype turboquant_3bit_nc --kv-cache-dtype-skip-layers 11");
 }
 
+TEST(Targets, KeepToWhatTheCardRuns) {
+  const CacheShapes hybrid = UniformCaches({3, 7, 11, 15}, 2, 128);
+  const auto types = [&](const std::string& card) {
+    Catalog catalog{Pricing(DimensionsFor(hybrid, 16))};
+    std::string flags;
+    for (const Menu& menu : TargetNamed("vllm")->formats(catalog, CapabilityOf(card)).menus)
+      flags += menu.flags.substr(menu.flags.find(' '));
+    return flags;
+  };
+  const std::string small = " turboquant_4bit_nc turboquant_k3v4_nc turboquant_3bit_nc";
+  EXPECT_EQ(types(kDefaultCard), " auto" + small);
+  EXPECT_EQ(types("NVIDIA GeForce RTX 4090"), " auto fp8 turboquant_k8v4" + small);
+  EXPECT_EQ(types("rtx5070ti"), " auto fp8 turboquant_k8v4" + small);
+  EXPECT_EQ(types("B200"), " auto fp8 nvfp4 turboquant_k8v4" + small);
+  EXPECT_EQ(CapabilityOf("A100-SXM4-80GB"), 80);
+  EXPECT_EQ(CapabilityOf("8.9"), 89);
+  EXPECT_THAT(Refusal([] { CapabilityOf("GTX 1080"); }), HasSubstr("compute capability"));
+}
+
+TEST(Targets, CountWindowsAsEachEngineStoresThem) {
+  const CacheShapes caches{{0, 2, 64, 64, 300}, {1, 2, 64, 64}};
+  const auto tokens = [&](std::string_view engine, const std::string& family) {
+    const Pricing pricing(DimensionsFor(caches, 2, family), 100'000, TargetNamed(engine));
+    return std::lround(pricing.PriceOf({}).value() * pricing.GibPerBit() * 0x1p33 / (16 * 256));
+  };
+  EXPECT_EQ(tokens("llama.cpp", "gemma3"), 101'024);
+  EXPECT_EQ(tokens("llama.cpp", "gpt_oss"), 101'024);
+  EXPECT_EQ(tokens("llama.cpp", "mistral"), 200'000);
+  EXPECT_EQ(tokens("ik_llama.cpp", "gemma3"), 200'000);
+  EXPECT_EQ(tokens("vllm", "mistral"), 102'364);
+}
+
 TEST(Folds, ChooseOnSpansThatShareNoTokenWithThoseThatReport) {
   const PrepareJob job{ExperimentToSearch()};
   const Folds folds(job, {.text_tokens = 30000}, {0.1}, 7);
-  EXPECT_EQ(folds.ToReportOn(1).experiment.spans, (Spans{{1000}, 200, {1200, 6000}, {0.1}}));
+  EXPECT_EQ(folds.ToReportOn(2, 1).experiment.spans, (Spans{{1000}, 200, {1200, 6000}, {0.1}}));
   std::set<int64_t> ends{1200, 6000};
   for (int fold = 0; fold < folds.count(); ++fold) {
     const Spans spans = folds.ToChooseOn(fold, 1, 0).experiment.spans;

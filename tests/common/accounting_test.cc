@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "common/quantizer/bits.h"
+#include "common/quantizer/holding.h"
 #include "common/results/figures.h"
 
 namespace kvlab {

@@ -99,7 +99,7 @@ class EvictionTest(LabTest):
 
     def test_a_pass_on_the_token_before_eviction_is_in_doubt(self):
         study = self.study(
-            '[[bar]]\nname = "b"\nbits_at_most = 0.5\nkl_at_most = "five"\nspans = "most"\n',
+            '[[bar]]\nname = "b"\nbits_at_most = 9\nkl_at_most = "five"\nspans = "most"\n',
             five='preset = "five"',
             gone='preset = { grid = "q8_0" }\nevict = { method = "knorm", ratio = 0.999 }',
         )

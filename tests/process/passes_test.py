@@ -95,13 +95,13 @@ class PassesTest(LabTest):
             ("end of the bar's own gap", eight, gap + bar + 'gap = "g"\ncloses = 0.9'),
             ("more bits than its control", eight, plain + "value_bits_at_most = 12"),
             ("more bits than its control", eight, two + bar + 'gap = "g"\ncloses = 0.9'),
-            ("may peak uncounted", eight + ", keep.block = 200", plain),
             ("held against a script", eight, weak + bar + 'kl_at_most = "weak"'),
-            ("may peak uncounted", eight + ", keep.block = 200", budget),
             ("from originals", f"{eight}, keep = {{ recent = 9, as = {{ {eight} }} }}", budget),
         ):
             self.assertIn(words, self.judged(f"{{ {quantizer} }}", more)[2])
         self.assertNotIn("rests on", self.judged(f"{{ {eight} }}", budget)[2])
+        # Its cache is largest before the scored tokens, while the first block fills.
+        self.assertEqual(self.judged(f"{{ {eight}, keep.block = 200 }}", budget)[0][-1], "SKIPPED")
 
     def test_recall_from_inside_the_window_says_so(self):
         self.judged('{ like = "two", bits = 8, keep.recent = 60 }')

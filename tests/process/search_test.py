@@ -35,7 +35,7 @@ class SearchTest(LabTest):
         self.assertEqual({row["condition"] for row in best}, {"plain", "recall 0.1"})
         self.assertEqual({row["against"] for row in best}, {"plain4", "turboquant-3"})
         for row in best:
-            self.assertLessEqual(float(row["bits"]), 3.3)
+            self.assertLessEqual(float(row["reading_bits"]), 3.3)
             self.assertLess(float(row["ratio"]), 0.5 if row["against"] != "plain4" else 1)
             self.assertLess(float(row["ratio_low"]), float(row["ratio_high"]))
         chose = re.search(r"that end at (.*)", self.best_file())[1].split(", ")
@@ -86,23 +86,107 @@ class SearchTest(LabTest):
     def test_budgets_make_a_front_and_may_be_sizes(self):
         flags = (*SURVEYED, "--recall", "none", "--no-eviction")
         table, _ = self.search(SMALL, "--bits", "5,2", *flags)
-        self.assertNotIn("evict", self.best_file())
         found = {row["arm"]: row for row in table if row["arm"].startswith("best")}
         self.assertEqual(list(found), ["best-2", "best-5"])
         self.assertLess(float(found["best-5"]["mean_kl"]), float(found["best-2"]["mean_kl"]))
         # Two layers of two heads of 64, on two sides.
         gib = 3 * 512 * 100_000 / 2**33
-        _, said = self.search(SMALL, "--cache-gib", gib, "--at", 100_000, *SURVEYED)
-        self.assertRegex(said, r"at most (2\.9|3\.0)\d+ bits at 100000 tokens, of a budget of 3\n")
-        self.assertIn("the table is of 288 tokens", said)
+        table, said = self.search(SMALL, "--cache-gib", gib, "--at", 100_000, *SURVEYED)
+        self.assertRegex(said, r"at most (2\.9|3\.0)\d+ bits .* 100000 tokens, of a budget of 3\n")
+        self.assertIn("KL is measured on 288 tokens", said)
+        self.assertLessEqual(float(table[0]["reading_bits"]), 3)
+        plan = self.table("plan", "best.toml", "--arms", "best")[0]
+        self.assertLessEqual(float(plan["cache_gib_1m"]), 10 * gib)
+
+    def test_no_eviction_is_offered_though_the_experiment_has_one(self):
+        arm = '[[arm]]\nname = "late"\nevict = { method = "streaming_llm", ratio = 0.9 }\n'
+        study = self.write("late.toml", self.small_experiment_text() + arm)
+        self.search(study, "--bits", 2, *SURVEYED)
+        self.assertNotIn("evict", str(tomllib.loads(self.best_file())["arm"][0]))
+
+    def test_it_replaces_only_what_a_search_wrote(self):
+        flags = ("--bits", 3, *SHORT, "--trials", 0)
+        study = self.write("study.toml", self.small_experiment_text())
+        self.search(study, *flags)
+        written = self.best_file()
+        (self.folder / "link.toml").symlink_to(study)
+        files = {"notes.txt": "mine", "added.toml": written + "# mine\n"}
+        files["edited.toml"] = written.replace("scored = 128", "scored = 129")
+        for name, text in files.items():
+            self.write(name, text)
+        for name in (*files, "study.toml", "link.toml"):
+            before = (self.folder / name).read_text()
+            self.assertIn("name another file", self.refused("search", study, *flags, "-o", name))
+            self.assertEqual((self.folder / name).read_text(), before)
+        self.assertIn("the experiment itself", self.refused("search", "best.toml", *flags))
+
+    def test_a_winner_stays_until_there_is_a_better_one(self):
+        command = (SMALL, "--bits", 3, *SHORT, "--recall", "none")
+        table, _ = self.search(*command, "--trials", 120)
+        winner = self.best_file()
+        self.assertIn(table[0]["search"], ("cut short", "finished"))
+        self.assertIn("Kept best.toml", self.search(*command, "--trials", 0)[1])
+        self.assertEqual(self.best_file(), winner)
+        for other in (("--fresh",), ("--seed", 2)):
+            again = self.start_kvctl("search", *command, *other)
+            wait_for("its first guess", lambda log=again.log: "best so far" in log.read_text())
+            again.kill()
+            self.assertEqual(self.best_file(), winner)
+
+    def test_a_search_with_no_time_says_that_it_guessed_and_reports_on_equal_spans(self):
+        for limit in (("--minutes", 0.1), ("--trials", 0, "--seed", 2)):
+            table, said = self.search(GRIDS, "--bits", 3, *limit)
+            self.assertEqual(len({row["spans_done"] for row in table}), 1)
+            for condition in ("plain", "recall 0.1"):
+                arms = {row["arm"] for row in table if row["condition"] == condition}
+                self.assertLessEqual({"best", "plain4", "turboquant-2"}, arms)
+        self.assertEqual({row["search"] for row in table}, {"guess"})
+        for text in (said, self.best_file(), self.kvctl("report", "--format", "markdown")):
+            self.assertIn("UNFINISHED", text)
+
+    def test_a_model_and_a_budget_are_enough(self):
+        self.kvctl("search", "--model", DATA / "smollm/model", "--bits", 3, "--trials", 0)
+        found = tomllib.loads(self.best_file())
+        self.assertEqual(found["text"]["source"], "kvlab:prose")
+        self.assertEqual(len(found["spans"]["ends"]), 4)
+        self.assertIn("--model", self.refused("search", "--bits", 3))
+        self.assertEqual(len(self.table("run", "quickstart", "--model", DATA / "smollm/model")), 8)
+
+    def test_a_file_with_no_arm_and_a_stored_experiment_can_be_searched_and_dumped(self):
+        bare = self.small_experiment_text().split("[[arm]]")[0]
+        self.assertIn("no [[arm]]", self.refused("run", self.write("bare.toml", bare)))
+        self.search("bare.toml", "--bits", 3, *SHORT, "--trials", 0)
+        self.kvctl("dump", "bare.toml", "-o", "of-file")
+
+        text = self.write("text.txt", TEXT.read_text())
+        script = self.write("lucky.py", "def quantize(x, info):\n    return x + 1e-4, 1\n")
+        study = self.write("s.toml", bare + '[[arm]]\nname = "a"\nvalues.script = "lucky.py"\n')
+        ran = self.table("run", study, "--text", text)
+        stored = self.kvctl("id").strip()
+        text.unlink()
+        script.unlink()
+        self.search(stored, "--bits", 3, "--trials", 0, "--recall", "none")
+        again = self.table("run", "best.toml", "--arms", "a", "--fresh")
+        self.assertEqual([row["mean_kl"] for row in again], [row["mean_kl"] for row in ran])
+        self.kvctl("dump", stored, "-o", "of-id")
+        tokens = [(self.folder / name / "tokens.npy").read_bytes() for name in ("of-id", "of-file")]
+        self.assertEqual(*tokens)
+
+    def test_an_engine_that_cannot_meet_the_budget_names_the_cause(self):
+        for model, flags, cause in (
+            ("llama/model", (), "multiple of 32, and this model's is 80"),
+            ("families/mistral", ("--at", 4000), "holds 4000 tokens in each layer"),
+        ):
+            command = ("search", "--model", DATA / model, "--bits", 9, "--for", "llama.cpp")
+            self.assertIn(cause, self.refused(*command, *flags))
 
     def test_a_budget_that_nothing_meets_is_refused_with_one_that_is_met(self):
         for target in ((), ("--for", "llama.cpp")):
             said = self.refused("search", SMALL, "--bits", 0.01, *target, "-o", "none.toml")
             least = re.search(r"least that is possible is ([\d.]+)", said)[1]
             table, said = self.search(SMALL, "--bits", least, *target, "--trials", 6)
-            self.assertLessEqual(float(table[0]["bits"]), float(least))
-        self.assertRegex(said, r"-fa on -ctk (q4_0|iq4_nl) -ctv (q4_0|iq4_nl)\n")
+            self.assertLessEqual(float(table[0]["reading_bits"]), float(least))
+        self.assertRegex(said, "-fa on -ctk q4_0 -ctv q4_0\n")
         self.assertFalse((self.folder / "none.toml").exists())
 
     def test_bad_flags_are_refused_before_any_work(self):
@@ -111,6 +195,7 @@ class SearchTest(LabTest):
             (("--bits", "nan"), "--bits"),
             (("--cache-gib", 1), "--at"),
             (("--bits", 3, "--for", "lama.cpp"), "llama.cpp"),
+            (("--bits", 3, "--for", "vllm", "--card", "Voodoo"), "compute capability"),
             (("--bits", 3, "--minutes", 0), "--minutes"),
         ):
             self.assertIn(said, self.refused("search", SMALL, *flags, "-o", "best.toml"))
@@ -158,9 +243,9 @@ class SearchTest(LabTest):
             for i, count in ((0, 4), (100, 40), (200, 40), (300, 40))
         ]
         file = self.write("long.jsonl", "\n".join(map(json.dumps, lines)))
-        self.search(SMALL, "--samples", file, "--bits", 1, "--trials", 20)
+        self.search(SMALL, "--samples", file, "--bits", 2, "--trials", 20)
         for row in self.table("run", "best.toml", "--arms", "best"):
-            self.assertLessEqual(float(row["bits"]), 1)
+            self.assertLessEqual(float(row["reading_bits"]), 2)
 
     def test_samples_and_needles_are_split_too(self):
         lines = len((DATA / "answers/samples.jsonl").read_text().splitlines())
@@ -186,7 +271,7 @@ class SearchTest(LabTest):
             with self.subTest(family):
                 model = ("--model", DATA / "families" / family, "--recall", "none")
                 table, _ = self.search(SMALL, *model, "--arms", "signed", "--bits", 4, *SURVEYED)
-                self.assertLessEqual(float(table[0]["bits"]), 4)
+                self.assertLessEqual(float(table[0]["reading_bits"]), 4)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ class VerdictTest : public testing::Test {
   }
 
   void AddRows(const std::string& arm, int64_t context, const std::vector<double>& kl, Bits bits) {
+    bits.reading = bits.mean();
+    bits.reading_values = bits.values;
     for (int64_t i = 0; i < std::ssize(kl); ++i) {
       if (kl[i] == kMissing) continue;
       report_.spans.push_back(

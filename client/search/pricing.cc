@@ -1,0 +1,102 @@
+#include "client/search/pricing.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/experiment/layers.h"
+
+namespace kvlab {
+namespace {
+
+int64_t WidestWindow(const CacheShapes& caches) {
+  return std::ranges::max(caches, {}, &CacheShape::window).window;
+}
+
+bool MixesWindows(const CacheShapes& caches) {
+  return std::ranges::count(caches, WidestWindow(caches), &CacheShape::window) < std::ssize(caches);
+}
+
+}  // namespace
+
+Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target* target)
+    : dimensions_(std::move(dimensions)),
+      tokens_(at.value_or(dimensions_.longest_length)),
+      target_(target) {
+  for (const CacheShape& cache : caches()) {
+    values_ += (cache.values(Side::kKeys) + cache.values(Side::kValues)) * cache.Held(tokens_) *
+               static_cast<double>(tokens_);
+  }
+  // The windowed layers would be next to free, and would carry the whole of a short context.
+  const int64_t window = WidestWindow(caches());
+  if (MixesWindows(caches()) && tokens_ > std::max(window, dimensions_.longest_length) &&
+      dimensions_.shortest_context <= window) {
+    Refuse(
+        "at {} tokens some of this model's layers hold only their window of {}, but they see all "
+        "of a context of {}; measure on a longer one, such as --context {}",
+        tokens_, window, dimensions_.shortest_context, 2 * window);
+  }
+}
+
+double Pricing::BitsOf(const Quantizer& quantizer, int layer, Side side) const {
+  const CacheShape& cache = caches()[layer];
+  const int64_t shortest = dimensions_.shortest_length;
+  // A longer sample may end just before a block of tokens is demoted.
+  const Window window{quantizer.keep.recent, quantizer.keep.block};
+  const int64_t fullest =
+      std::min(window.Leaves(window.First(shortest - 1)), dimensions_.longest_length);
+  double bits = 0;
+  for (const int64_t length : {shortest, fullest, tokens_}) {
+    const SpanSize span{length, length, cache.window};
+    bits = std::max(bits, ExpectedHolding(quantizer, cache.dim(side), span).ReadingBits());
+  }
+  return bits;
+}
+
+int64_t Pricing::StoredTokens(const CacheShape& cache) const {
+  if (cache.window == 0) return tokens_;
+  return std::min(tokens_, target_ == nullptr
+                               ? cache.window
+                               : target_->window_tokens(cache.window, dimensions_.family));
+}
+
+double Pricing::WeightOf(int layer, Side side) const {
+  const CacheShape& cache = caches()[layer];
+  return static_cast<double>(cache.values(side) * StoredTokens(cache)) / values_;
+}
+
+std::optional<double> Pricing::PriceOf(const Arm& arm) const {
+  double price = 0;
+  for (int layer = 0; layer < std::ssize(caches()); ++layer) {
+    for (const Side side : {Side::kKeys, Side::kValues}) {
+      const Quantizer& quantizer = QuantizerAt(arm, side, caches()[layer].layer);
+      if (quantizer.scripted() || !quantizer.keep.match_bits.empty()) return std::nullopt;
+      price += WeightOf(layer, side) * BitsOf(quantizer, layer, side);
+    }
+  }
+  return price;
+}
+
+double Pricing::GibPerBit() const { return values_ / 0x1p33; }
+
+double Pricing::LargestLayerGib() const {
+  double weight = 0;
+  for (int layer = 0; layer < std::ssize(caches()); ++layer)
+    weight = std::max(weight, WeightOf(layer, Side::kKeys) + WeightOf(layer, Side::kValues));
+  return weight * kUnquantizedBits * GibPerBit();
+}
+
+bool Pricing::weighs_as_measured() const {
+  return !MixesWindows(caches()) ||
+         (tokens_ == dimensions_.shortest_length && tokens_ == dimensions_.longest_length);
+}
+
+std::string Pricing::Surplus() const {
+  const CacheShape widest = std::ranges::max(caches(), {}, &CacheShape::window);
+  if (target_ == nullptr || widest.window == 0 || StoredTokens(widest) <= widest.window) return "";
+  return fmt::format(
+      "{} holds {} tokens in each layer whose window is {}, and the bits count all of them",
+      target_->name, StoredTokens(widest), widest.window);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,143 @@
+#include "common/quantizer/holding.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace kvlab {
+namespace {
+
+// Each side pays half of the flag that says whether a context token stayed. Dropped tokens still
+// pay for the scales and outliers that they shared with their blocks, since only a run of them is
+// sure to empty whole blocks.
+double EvictionBits(const Codec& codec, int head_dim, const SpanSize& span) {
+  if (!span.dropped) return 0;
+  double bits = static_cast<double>(span.context) / (2.0 * head_dim);
+  if (codec.block() > 1) {
+    const double shared = codec.axis == Axis::kChannel
+                              ? GroupBits(codec, codec.group, 0) / codec.group
+                              : double{kUnquantizedBits} / codec.balance;
+    const int64_t tokens =
+        span.run_from ? std::min(*span.dropped, int64_t{2} * codec.block()) : *span.dropped;
+    bits += shared * static_cast<double>(tokens);
+  }
+  return bits / static_cast<double>(span.length);
+}
+
+// A ranking pins a quota of each whole block of so many tokens.
+int64_t RankedTogether(const Keep& keep, const SpanSize& span) {
+  return keep.ranking == Ranking::kCausal ? keep.block : span.length;
+}
+
+UnpinnedTokens EvenlySpread(const Keep& keep, const SpanSize& span) {
+  const int64_t ranked = RankedTogether(keep, span);
+  // Under a model's window, the scored queries give all their attention to the last tokens.
+  const bool late = keep.ranking == Ranking::kScored && span.window > 0;
+  const int64_t among = late ? std::min(ranked, span.length - span.context + span.window) : ranked;
+  const double pinned = std::min(
+      1.0, static_cast<double>(ShareOf(keep.attended, ranked)) / static_cast<double>(among));
+  return [pinned, sinks = keep.sinks](int64_t first, int64_t end, bool /*evicted*/) {
+    return static_cast<double>(std::max<int64_t>(end - std::max(first, sinks), 0)) * (1 - pinned);
+  };
+}
+
+// The fewest unpinned tokens that a run can have or, if the low copy is the dearer, the most.
+UnpinnedTokens WorstCase(const Keep& keep, const SpanSize& span, bool fewest) {
+  const int64_t block = RankedTogether(keep, span);
+  const int64_t quota = ShareOf(keep.attended, block);
+  const auto pins_among = [=](int64_t tokens) {  // Of one block.
+    return fewest ? std::min(tokens, quota) : std::max<int64_t>(tokens - (block - quota), 0);
+  };
+  const auto unpinned = [=, sinks = keep.sinks](int64_t first, int64_t end) {
+    first = std::max(first, sinks);
+    const int64_t tokens = std::max<int64_t>(end - first, 0);
+    if (quota == 0) return tokens;
+    end = std::max(first, std::min(end, span.length / block * block));
+    const int64_t whole_from = std::min(end, (first + block - 1) / block * block);
+    const int64_t whole_to = std::max(whole_from, end / block * block);
+    return tokens - pins_among(whole_from - first) - (whole_to - whole_from) / block * quota -
+           pins_among(end - whole_to);
+  };
+  return [=](int64_t first, int64_t end, bool evicted) {
+    const int64_t dropped = span.dropped.value_or(0);
+    if (!evicted) return static_cast<double>(unpinned(first, end));
+    if (span.run_from) {
+      return static_cast<double>(unpinned(first, std::min(end, *span.run_from)) +
+                                 unpinned(*span.run_from + dropped, end));
+    }
+    const int64_t before = unpinned(first, std::min(end, span.context));
+    const int64_t left =
+        fewest ? std::max<int64_t>(before - dropped, 0) : std::min(before, span.context - dropped);
+    return static_cast<double>(left + unpinned(span.context, end));
+  };
+}
+
+}  // namespace
+
+Holding::Holding(const Quantizer& quantizer, int head_dim, const SpanSize& span, double high_bits,
+                 double low_bits, UnpinnedTokens unpinned)
+    : span_(span),
+      window_{quantizer.keep.recent, quantizer.keep.block},
+      high_bits_(high_bits),
+      low_bits_(low_bits),
+      pin_flag_(quantizer.keep.attended > 0 ? 1.0 / head_dim : 0.0),
+      eviction_bits_(EvictionBits(quantizer.codec, head_dim, span)),
+      unpinned_(std::move(unpinned)) {
+  // A cache shrinks only when a block is demoted, or pinned tokens leave the model's window.
+  const Keep& keep = quantizer.keep;
+  int64_t tokens = keep.block - 1;
+  if (span.held() < span.length) tokens += keep.attended > 0 ? span.window : keep.sinks;
+  most_fall_ = std::abs(high_bits - low_bits) * static_cast<double>(tokens) /
+               static_cast<double>(span.held());
+}
+
+double Holding::At(int64_t query) const {
+  const auto tokens = static_cast<double>(span_.held());
+  const int64_t first = std::max<int64_t>(query + 1 - span_.held(), 0);
+  const bool evicted = span_.dropped && query >= span_.context;
+  const int64_t dropped = evicted ? span_.dropped.value_or(0) : 0;
+  const double held = static_cast<double>(query + 1 - first - dropped) / tokens;
+  const double low = unpinned_(first, std::max(window_.First(query), first), evicted) / tokens;
+  return (held - low) * high_bits_ + low * low_bits_ + held * pin_flag_ +
+         (evicted ? eviction_bits_ : 0);
+}
+
+double Holding::Bits() const {
+  const Weighted alone{1, this};
+  return Peak({&alone, 1}, std::max<int64_t>(span_.context - (span_.dropped ? 0 : 1), 0));
+}
+
+double Holding::ReadingBits() const {
+  const Weighted alone{1, this};
+  return Peak({&alone, 1}, 0);
+}
+
+// It walks back from the last query, and from the context's last, until no earlier one can win.
+double Holding::Peak(std::span<const Weighted> parts, int64_t first) {
+  double most_fall = 0;
+  for (const auto& [weight, holding] : parts) most_fall += weight * holding->most_fall_;
+  const SpanSize& span = parts.front().holding->span_;
+  const int64_t middle = std::clamp(span.context, first, span.length);
+  double peak = 0;
+  for (const auto& [begin, end] : {std::pair(middle, span.length), std::pair(first, middle)}) {
+    for (int64_t query = end - 1; query >= begin; --query) {
+      double bits = 0;
+      for (const auto& [weight, holding] : parts) bits += weight * holding->At(query);
+      peak = std::max(peak, bits);
+      if (bits + most_fall <= peak) break;
+    }
+  }
+  return peak;
+}
+
+Holding ExpectedHolding(const Quantizer& quantizer, int head_dim, const SpanSize& span,
+                        Assume assume) {
+  const double high = CodecBits(quantizer.keep.high, head_dim);
+  const double low = CodecBits(quantizer.codec, head_dim);
+  UnpinnedTokens unpinned = assume == Assume::kWorstCase
+                                ? WorstCase(quantizer.keep, span, /*fewest=*/high >= low)
+                                : EvenlySpread(quantizer.keep, span);
+  return {quantizer, head_dim, span, high, low, std::move(unpinned)};
+}
+
+}  // namespace kvlab
