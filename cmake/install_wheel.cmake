@@ -1,4 +1,5 @@
 # What a wheel holds beside python/kvlab: the programs, and every library that they load but glibc's.
+# Its metadata gets the licences of all that is in them.
 install(TARGETS kvctl kvlab-server kvlab-worker DESTINATION kvlab/bin)
 install(DIRECTORY examples experiments DESTINATION "${SKBUILD_DATA_DIR}/share/kvlab"
   PATTERN __pycache__ EXCLUDE PATTERN .ipynb_checkpoints EXCLUDE)
@@ -35,3 +36,16 @@ install(CODE [[
     endforeach()
   endforeach()
 ]])
+
+# A map tells which static libraries went into a program.
+foreach(program kvctl kvlab-server kvlab-worker)
+  target_link_options(${program} PRIVATE "LINKER:-Map=${PROJECT_BINARY_DIR}/${program}.map")
+endforeach()
+find_package(Python REQUIRED COMPONENTS Interpreter)
+set(collect "${Python_EXECUTABLE}" "${PROJECT_SOURCE_DIR}/scripts/licences.py"
+  --build "${PROJECT_BINARY_DIR}" --ninja "${CMAKE_MAKE_PROGRAM}")
+if(KVLAB_HAS_CUDA)
+  list(APPEND collect --toolkit "${CUDAToolkit_BIN_DIR}/..")
+endif()
+install(CODE "set(collect [[${collect};${SKBUILD_METADATA_DIR}/licenses]])")
+install(CODE [[execute_process(COMMAND ${collect} ${libraries} COMMAND_ERROR_IS_FATAL ANY)]])
