@@ -28,7 +28,7 @@ set(CPACK_DEBIAN_PACKAGE_RECOMMENDS python3-numpy)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 if(KVLAB_HAS_CUDA)
   string(APPEND CPACK_PACKAGE_DESCRIPTION
-    "\nOn a GPU the worker needs cuBLAS ${CUDAToolkit_VERSION_MAJOR},"
+    "\nOn a GPU the worker needs cuBLAS 12 or 13,"
     " in ${CUDAToolkit_LIBRARY_DIR} or on the loader's path.")
 endif()
 include(CPack)

@@ -45,7 +45,9 @@ class Package:
 def files_of_build(build: Path, ninja: str) -> set[Path]:
     """The headers that the compilers read, and the archives that the linker took code from."""
     listing = subprocess.check_output([ninja, "-C", build, "-t", "deps"], text=True)
-    headers = set(re.findall(r"^    (.+)", listing, re.MULTILINE))
+    # From CMake 3.27 on, programs have entries too, which list libraries.
+    entries = re.findall(r"\.o: #deps.*\n((?: .+\n)*)", listing)
+    headers = {line.strip() for entry in entries for line in entry.splitlines()}
     maps = "".join(file.read_text() for file in build.glob("*.map"))
     archives = set(re.findall(r"^(\S.*?\.a)\(", maps, re.MULTILINE))
     if not headers or not archives:

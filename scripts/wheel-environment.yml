@@ -5,7 +5,7 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - sysroot_linux-64=2.28
   - gxx_linux-64=12
-  - cuda-version=13.0 # The major version of the extra `cuda` in pyproject.toml.
+  - cuda-version=12.9 # Its programs run on drivers 525 and later. Those of CUDA 13 need 580.
   - cuda-nvcc
   - libcublas-dev
   - cmake=3
@@ -19,7 +19,7 @@ dependencies:
   - cpp-httplib
   - eigen=3.4
   - fmt=9
-  - libarchive
+  - libarchive=*=lgpl_* # The other build links LZO, which is under the GPL.
   - libcurl
   - libgrpc=1.51
   - libhwy=1.1

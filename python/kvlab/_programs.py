@@ -3,13 +3,14 @@
 Each `kvctl` command imports the whole package, so it imports numpy and pandas only on use.
 """
 
-import importlib.util
 import os
 import signal
 import sys
 from pathlib import Path
 
 import certifi
+
+from kvlab._nvidia import library_variables
 
 BIN = Path(__file__).parent / "bin"
 
@@ -19,12 +20,7 @@ def environment() -> dict[str, str]:
     # The bundled libcurl knows only where the machine that built it kept its certificates.
     defaults = {"KVLAB_PYTHON": sys.executable, "SSL_CERT_FILE": certifi.where()}
     variables = {**os.environ, **{k: v for k, v in defaults.items() if not os.environ.get(k)}}
-    nvidia = importlib.util.find_spec("nvidia")
-    roots = nvidia.submodule_search_locations if nvidia else None
-    if folders := [str(f) for root in roots or () for f in sorted(Path(root).glob("*/lib"))]:
-        folders.append(variables.get("LD_LIBRARY_PATH", ""))
-        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
-    return variables
+    return variables | library_variables(variables)
 
 
 def become(program: str) -> None:

@@ -84,6 +84,7 @@ TEST_F(Cudnn, IsChosenByTheKindOfCardUnlessTheUserSaysOtherwise) {
 TEST_F(Cudnn, MayBeAbsent) {
   options_.cudnn_file = "libcudnn-absent.so";
   ExpectOwnKernelsAndAWarning("libcudnn-absent.so");
+  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("`pip install --target FOLDER nvidia-cudnn-cu12")));
 }
 
 TEST_F(Cudnn, MayBeAnotherLibrary) {
@@ -94,6 +95,15 @@ TEST_F(Cudnn, MayBeAnotherLibrary) {
 TEST_F(Cudnn, MayBeTooOld) {
   library_.version = 91002;
   ExpectOwnKernelsAndAWarning("is version 9.10.2, and 9.15.0 or later is needed");
+}
+
+TEST_F(Cudnn, MayBeForAnyCudaThatTheDriverRuns) {
+  library_.cuda_version = 14000;
+  ExpectOwnKernelsAndAWarning("is for CUDA 14, and the NVIDIA driver goes up to CUDA 13");
+  for (const size_t version : {12090, 13020}) {
+    library_.cuda_version = version;
+    EXPECT_TRUE(Open()->Uses(FastKernel::kCudnn)) << version;
+  }
 }
 
 TEST_F(Cudnn, MayRefuseEverything) {

@@ -1,29 +1,45 @@
 #include "engine/backend/cuda/cublas_loader.h"
 
 #include <cublas_v2.h>
+#include <cuda_runtime.h>
 #include <dlfcn.h>
+
+#include <limits>
 
 #include "common/base/error.h"
 
 namespace kvlab::cuda {
 
-void* OpenCublas(const std::string& file) {
-  void* library = dlopen(file.c_str(), RTLD_NOW);
-  if (library == nullptr) {
-    Fail(ErrorKind::kUnavailable,
-         "cuBLAS {} cannot be loaded ({}); beside kvlab's wheel, `pip install {}` brings it, or "
-         "else put "
-         "its folder on LD_LIBRARY_PATH",
-         CUBLAS_VER_MAJOR, dlerror(),
-         CUBLAS_VER_MAJOR == 12 ? "nvidia-cublas-cu12" : "'kvlab[cuda]'");
+void* OpenCublas(const std::string& stem, int driver_major) {
+  std::string faults;
+  for (const int major : {CUBLAS_VER_MAJOR, CUBLAS_VER_MAJOR == 12 ? 13 : 12}) {
+    const std::string file = fmt::format("{}.{}", stem, major);
+    if (!faults.empty()) faults += "; ";
+    if (major > driver_major) {
+      faults += fmt::format("{} would need a driver for CUDA {}", file, major);
+    } else if (void* library = dlopen(file.c_str(), RTLD_NOW)) {
+      return library;
+    } else {
+      faults += dlerror();
+    }
   }
-  return library;
+  Fail(ErrorKind::kUnavailable,
+       "cuBLAS cannot be loaded ({}); if pip installed kvlab, run `pip install 'kvlab[cuda]'`, or "
+       "else put cuBLAS's folder on LD_LIBRARY_PATH; then start the worker again",
+       faults);
 }
 
 namespace {
 
+// With no driver, any version can answer the calls that need no card.
+int DriverMajor() {
+  int version = 0;
+  const bool known = cudaDriverGetVersion(&version) == cudaSuccess && version > 0;
+  return known ? version / 1000 : std::numeric_limits<int>::max();
+}
+
 void* CublasFunction(const char* name) {
-  static void* const kLibrary = OpenCublas(fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR));
+  static void* const kLibrary = OpenCublas("libcublas.so", DriverMajor());
   void* function = dlsym(kLibrary, name);
   if (function == nullptr) Fail(ErrorKind::kUnavailable, "this cuBLAS has no {}", name);
   return function;

@@ -6,7 +6,10 @@
 // source defines each function of cuBLAS that kvlab calls, as a call of the library's own.
 namespace kvlab::cuda {
 
-// A handle that is never closed. Fails with kUnavailable and what to install.
-void* OpenCublas(const std::string& file);
+// Opens `stem`.12 or `stem`.13, which are alike in all that kvlab calls and each have a CUDA
+// runtime of their own. It prefers the build's version, and passes over one that is newer than the
+// driver's CUDA, `driver_major`. The handle is never closed. Fails with kUnavailable and what to
+// install.
+void* OpenCublas(const std::string& stem, int driver_major);
 
 }  // namespace kvlab::cuda

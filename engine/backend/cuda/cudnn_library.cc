@@ -11,20 +11,40 @@ std::string VersionText(size_t version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
+// Installed beside a PyTorch, cuDNN's wheel would replace the one that PyTorch needs.
+[[noreturn]] void FailWithAdvice(const std::string& cause) {
+  Fail(ErrorKind::kUnavailable,
+       "{}; run `pip install --target FOLDER nvidia-cudnn-cu12 nvidia-cuda-nvrtc-cu12` with a new "
+       "folder, and set KVLAB_CUDNN to FOLDER/nvidia/cudnn/lib/{}",
+       cause, kLibraryName);
+}
+
+void RequireDriverFor(const std::string& file, size_t cuda_version) {
+  const int needed = static_cast<int>(cuda_version / 1000);
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) == cudaSuccess && driver / 1000 < needed) {
+    FailWithAdvice(fmt::format("{} is for CUDA {}, and the NVIDIA driver goes up to CUDA {}", file,
+                               needed, driver / 1000));
+  }
+}
+
 // The library is never closed: its own exit handlers point into it.
 Functions Load(const std::string& file) {
   void* library = dlopen(file.c_str(), RTLD_NOW);
-  if (library == nullptr) Fail(ErrorKind::kUnavailable, "{}", dlerror());
+  if (library == nullptr) FailWithAdvice(dlerror());
   const auto find = [&]<typename Function>(const char* name, Function& function) {
     function = reinterpret_cast<Function>(dlsym(library, name));
-    if (function == nullptr) Fail(ErrorKind::kUnavailable, "{} has no {}", file, name);
+    if (function == nullptr) FailWithAdvice(fmt::format("{} has no {}", file, name));
   };
   Functions functions{};
   find("cudnnGetVersion", functions.version);
   if (functions.version() < kOldestVersion) {
-    Fail(ErrorKind::kUnavailable, "{} is version {}, and {} or later is needed", file,
-         VersionText(functions.version()), VersionText(kOldestVersion));
+    FailWithAdvice(fmt::format("{} is version {}, and {} or later is needed", file,
+                               VersionText(functions.version()), VersionText(kOldestVersion)));
   }
+  size_t (*cuda_version)() = nullptr;
+  find("cudnnGetCudartVersion", cuda_version);
+  RequireDriverFor(file, cuda_version());
   find("cudnnGetErrorString", functions.describe);
   find("cudnnCreate", functions.create);
   find("cudnnDestroy", functions.destroy);

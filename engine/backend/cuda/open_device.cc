@@ -18,10 +18,12 @@ int DeviceCount() {
   }
   if (status == cudaErrorNoDevice) throw NoCard(cudaGetErrorString(status));
   if (status == cudaErrorInsufficientDriver) {
+    constexpr int kNeeded = CUDART_VERSION / 1000;
     Fail(ErrorKind::kUnavailable,
          "no CUDA device: the NVIDIA driver goes up to CUDA {}, and this build needs {}; update "
-         "the driver, or build kvlab with that toolkit",
-         driver / 1000, CUDART_VERSION / 1000);
+         "the driver to {} or later{}",
+         driver / 1000, kNeeded, kNeeded == 12 ? 525 : 580,
+         driver >= 12000 ? ", or build kvlab with CUDA 12" : "");
   }
   Fail(ErrorKind::kUnavailable, "no CUDA device: {}", cudaGetErrorString(status));
 }

@@ -16,6 +16,7 @@ namespace kvlab::shim {
 // Of the stand-in for cuDNN, which is a library of its own.
 struct CudnnControls {
   size_t version = 91900;
+  size_t cuda_version = 13000;  // What it was built with.
   int largest_head_size = 256;
   int refused_queries = 0;  // It makes no plan for just so many.
   int plan_status = 0;

@@ -215,6 +215,8 @@ extern "C" {
 
 size_t cudnnGetVersion() { return controls().cudnn.version; }
 
+size_t cudnnGetCudartVersion() { return controls().cudnn.cuda_version; }
+
 const char* cudnnGetErrorString(Status status) {
   return status == cuda::cudnn::kNotSupported ? "not supported" : "another fault";
 }

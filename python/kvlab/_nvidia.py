@@ -1,0 +1,33 @@
+"""Finds the cuBLAS and cuDNN that this Python environment has, such as those of its PyTorch."""
+
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+CUDNN = "libcudnn.so.9"
+OLDEST_CUDNN = (9, 15)  # The worker's own limit, in engine/backend/cuda/cudnn_api.h.
+
+
+def has_usable_cudnn(folder: Path) -> bool:
+    header = folder.parent / "include/cudnn_version.h"
+    if not (header.is_file() and (folder / CUDNN).is_file()):
+        return False
+    numbers = re.findall(rb"#define CUDNN_(?:MAJOR|MINOR) +(\d+)", header.read_bytes())
+    return tuple(map(int, numbers)) >= OLDEST_CUDNN
+
+
+def library_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """What to change in `variables`, so that the worker finds those libraries."""
+    # Importing `nvidia` would show only one of the folders that hold its wheels.
+    wheels = [f for root in sys.path for f in sorted(Path(root).absolute().glob("nvidia/*/lib"))]
+    conda = Path(sys.prefix)
+    usable = (str(f / CUDNN) for f in [*wheels, conda / "lib"] if has_usable_cudnn(f))
+    cudnn = variables.get("KVLAB_CUDNN") or next(usable, "")
+    # A wheel's cuDNN takes its parts from the loader's path before its own folder. So the chosen
+    # one comes first, and the others stay off the path, where they would also hide the system's.
+    folders = [Path(cudnn).absolute().parent] if Path(cudnn).match("nvidia/*/lib/*") else []
+    folders += [folder for folder in wheels if not (folder / CUDNN).exists()]
+    folders += conda.glob("targets/*/lib")
+    path = ":".join(filter(None, [*map(str, folders), variables.get("LD_LIBRARY_PATH")]))
+    return {k: v for k, v in {"KVLAB_CUDNN": cudnn, "LD_LIBRARY_PATH": path}.items() if v}
