@@ -95,7 +95,7 @@ class SearchRun {
         coordinator_(coordinator),
         rounds_(rounds),
         prepared_(prepared),
-        pricing_(prepared.dimensions, options.search.at, options.search.target),
+        pricing_(PricingOf(options.search, prepared.dimensions)),
         goal_(GoalOf(options.search, pricing_)),
         folds_(job, prepared.dimensions, DepthsToSearch(job.experiment.spans, options.overrides),
                goal_.seed),
@@ -176,28 +176,30 @@ class SearchRun {
     if (const std::string line = ForecastLine(search_.forecasts()); !line.empty()) tell(line);
     for (const std::string& warning : Warnings(runs)) tell("Warning: " + warning);
     const int64_t id = runs[0].report.summary.id;
-    tell(saved_ ? fmt::format("Wrote {}. `kvctl report {}` plots the held-out run", options_.target,
-                              id)
-                : fmt::format("Kept {}, where the same search had got further. `kvctl show {}` "
-                              "prints this one's file",
-                              options_.target, id));
+    if (saved_)
+      return tell(
+          fmt::format("Wrote {}. `kvctl report {}` plots the held-out run", options_.target, id));
+    Fail(ErrorKind::kCancelled,
+         "kept {}, which holds the result of a search that got further; name another file with -o",
+         options_.target);
   }
 
-  // Fails unless the held-out run is whole and bears the winners out.
-  void Check(const HeldOut& run) const {
+  // Fails unless the held-out run is whole and bears the winners out. A script can do otherwise
+  // there than it did while the search chose, and the file then says so.
+  void Check(const HeldOut& run) {
     ThrowFailure(run.report);
-    if (run.report.summary.jobs.cancelled > 0)
-      Fail(ErrorKind::kCancelled, "{} was cancelled", Title(run.report.summary));
     const std::vector<Leader>& leaders = search_.leaders();
     for (size_t i = 0; i < leaders.size(); ++i) {
-      // Only a script can do otherwise here than it did while the search chose.
       const ArmSummary& arm = run.report.contexts.at(0).arms.at(i);
-      if (arm.looks_ahead) Refuse("a script of {} looks ahead on the held-out samples", arm.arm);
       const double bits = arm.bits.value_or(Bits{}).reading;
-      if (pricing_.weighs_as_measured() && bits > leaders[i].budget * (1 + 1e-9)) {
-        Refuse("{} takes {:.4f} bits on the held-out samples, which is over its budget", arm.arm,
-               bits);
-      }
+      if (!arm.looks_ahead && bits <= leaders[i].best.most_measured_bits) continue;
+      const std::string fault =
+          fmt::format("on the held-out samples {} {}", arm.arm,
+                      arm.looks_ahead ? "looks ahead"
+                                      : fmt::format("takes {:.4f} bits, over its budget", bits));
+      file_.Save(fmt::format("# FAILED: {}, so what follows does not hold\n{}", fault, File()),
+                 {Identity(), trials_.done(), /*raced=*/false, /*ended=*/true});
+      Refuse("{}", fault);
     }
   }
 
@@ -263,7 +265,7 @@ class SearchRun {
     std::ranges::for_each(trials_.warnings(), add);
     if (const int64_t measured = prepared_.dimensions.longest_length; pricing_.tokens() > measured)
       add(fmt::format("KL is measured on {} tokens, and not on {}", measured, pricing_.tokens()));
-    if (!pricing_.weighs_as_measured()) {
+    if (!pricing_.covers_samples()) {
       add(
           fmt::format("the table's bits are of the samples, where layers with a window weigh more "
                       "than they do at {} tokens",
@@ -311,7 +313,8 @@ ExitCode SearchCommand(const Options& options) {
   Draft draft = ReadSearchDraft(options);
   PrepareJob job = FreezeWithProgress(draft, options);
   Experiment& experiment = job.experiment;
-  experiment.spans.contexts = {std::ranges::max(experiment.spans.contexts)};
+  draft.experiment.spans.contexts =
+      experiment.spans.contexts = {std::ranges::max(experiment.spans.contexts)};
 
   Coordinator coordinator(options.server);
   coordinator.RenewWorker();
@@ -335,8 +338,8 @@ ExitCode SearchCommand(const Options& options) {
   run.Choose(view);
   const std::vector<HeldOut> held_out = run.RunHeldOut();
   view.Clear();
-  run.Present(held_out);
   for (const HeldOut& one : held_out) run.Check(one);
+  run.Present(held_out);
   return ExitCode::kDone;
 }
 

@@ -33,6 +33,11 @@ void CheckSearchFlags(const SearchFlags& flags) {
   scope.InRange("--seed", flags.seed, 0, INT64_MAX);
 }
 
+Pricing PricingOf(const SearchFlags& flags, const Dimensions& dimensions) {
+  return Pricing(dimensions, flags.at, flags.target,
+                 flags.bits.empty() ? 0 : std::ranges::min(flags.bits));
+}
+
 Goal GoalOf(const SearchFlags& flags, const Pricing& pricing) {
   Goal goal{flags.bits, flags.target, CapabilityOf(flags.card.value_or(kDefaultCard)),
             static_cast<uint64_t>(flags.seed)};

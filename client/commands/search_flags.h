@@ -24,6 +24,7 @@ struct SearchFlags {
 // Refuses what has no meaning, whatever the model.
 void CheckSearchFlags(const SearchFlags& flags);
 
+Pricing PricingOf(const SearchFlags& flags, const Dimensions& dimensions);
 Goal GoalOf(const SearchFlags& flags, const Pricing& pricing);
 
 // The depths at which a search plants a copy: the experiment's and a far one, unless it is told not

@@ -15,8 +15,8 @@ constexpr std::string_view kStamp = "\n# A search replaces this file only while 
 constexpr uintmax_t kLargestWinnerFile = 16 << 20;
 
 std::string Stamped(const std::string& text, const WinnerFile::Progress& progress) {
-  const std::string body =
-      fmt::format("{}{}{} {} ", text, kStamp, progress.search, progress.trials);
+  const std::string body = fmt::format("{}{}{} {} {:d} ", text, kStamp, progress.search,
+                                       progress.trials, progress.raced);
   return body + Sha256(body).substr(0, 16) + '\n';
 }
 
@@ -37,7 +37,8 @@ std::optional<WinnerFile::Progress> WinnerFile::Read() const {
       std::filesystem::file_size(file_) <= kLargestWinnerFile ? ReadFile(file_) : "";
   Progress progress;
   if (const size_t at = text.rfind(kStamp); at != std::string::npos) {
-    std::istringstream(text.substr(at + kStamp.size())) >> progress.search >> progress.trials;
+    std::istringstream(text.substr(at + kStamp.size())) >> progress.search >> progress.trials >>
+        progress.raced;
     if (Stamped(text.substr(0, at), progress) == text) return progress;
   }
   Refuse("{} is not as a search wrote it, so it is not replaced; name another file with -o",
@@ -49,7 +50,7 @@ bool WinnerFile::Save(const std::string& text, const Progress& progress) const {
     const bool replaces =
         old->search == progress.search
             ? progress.trials > old->trials || (progress.trials == old->trials && progress.ended)
-            : progress.raced || progress.ended;
+            : progress.raced || !old->raced;
     if (!replaces) return false;
   }
   ReplaceOutput(file_, Stamped(text, progress));

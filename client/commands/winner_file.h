@@ -21,8 +21,8 @@ class WinnerFile {
     bool ended = false;
   };
 
-  // Writes `text` unless the file holds something better: the same search after more trials or,
-  // until this one has raced or ended, another's result. Returns whether it wrote.
+  // Writes `text` unless the file holds something better: the same search after more trials, or
+  // another's winner while this one has only a guess. Returns whether it wrote.
   bool Save(const std::string& text, const Progress& progress) const;
 
  private:

@@ -71,13 +71,14 @@ PlannedModel ReadModel(const ModelSpec& spec, const DownloadProgress& progress) 
   return model;
 }
 
-CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& caches, int64_t length) {
+CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& caches,
+                 const SpanSize& span) {
   double gib_per_bit = 0;
   for (const CacheShape& cache : caches) {
-    gib_per_bit += static_cast<double>(length * cache.heads * (cache.key_dim + cache.value_dim)) *
-                   cache.Held(length) / kBitsPerGib;
+    gib_per_bit +=
+        static_cast<double>(span.length * cache.heads * (cache.key_dim + cache.value_dim)) *
+        cache.Held(span.length) / kBitsPerGib;
   }
-  const SpanSize span{length - experiment.spans.scored, length};
   CacheSize size{.unquantized_gib = kUnquantizedBits * gib_per_bit};
   for (const Side side : {Side::kKeys, Side::kValues}) {
     const bool keys = side == Side::kKeys;
@@ -102,18 +103,40 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& cache
   return size;
 }
 
+// As in a run's results, bits are means over the samples, and the other figures the most of any.
+CacheSize SizeOver(const Experiment& experiment, const Arm& arm, const CacheShapes& caches,
+                   const std::vector<Sample>& samples) {
+  CacheSize all;
+  const auto count = static_cast<double>(samples.size());
+  for (const Sample& sample : samples) {
+    const CacheSize size = SizeAt(experiment, arm, caches, {sample.context(), sample.length()});
+    for (const auto mean : {&CacheSize::key_bits, &CacheSize::value_bits, &CacheSize::bits}) {
+      if (const std::optional<double> bits = size.*mean)
+        all.*mean = (all.*mean).value_or(0) + *bits / count;
+    }
+    for (const auto most : {&CacheSize::reading_bits, &CacheSize::gib, &CacheSize::unquantized_gib})
+      all.*most = std::max(all.*most, size.*most);
+    all.key_recent = size.key_recent;
+    all.value_recent = size.value_recent;
+  }
+  return all;
+}
+
+// `samples` are those of a file, if they could be tokenized.
 std::vector<ArmPlan> PlanArms(const Experiment& experiment,
-                              const std::optional<PlannedModel>& model) {
+                              const std::optional<PlannedModel>& model,
+                              const std::vector<Sample>& samples) {
   std::vector<ArmPlan> arms;
+  const int64_t scored = experiment.spans.scored;
   for (const int64_t context : experiment.spans.contexts) {
     for (const Arm& arm : experiment.arms) {
-      ArmPlan plan{arm.name, context, Scripted(arm)};
-      if (model) {
-        plan.at_span =
-            SizeAt(experiment, arm, CachesOf(model->config), context + experiment.spans.scored);
-        plan.at_length = SizeAt(experiment, arm, CachesOf(model->config), kLongCacheTokens);
-      }
-      arms.push_back(std::move(plan));
+      ArmPlan& plan = arms.emplace_back(ArmPlan{arm.name, context, Scripted(arm)});
+      if (!model) continue;
+      const CacheShapes caches = CachesOf(model->config);
+      plan.at_span = samples.empty() ? SizeAt(experiment, arm, caches, {context, context + scored})
+                                     : SizeOver(experiment, arm, caches, samples);
+      plan.at_length =
+          SizeAt(experiment, arm, caches, {kLongCacheTokens - scored, kLongCacheTokens});
     }
   }
   return arms;
@@ -139,9 +162,10 @@ void EstimateLengths(std::string_view sample_file, Plan& plan) {
       spans.contexts[0] = std::max(spans.contexts[0], before / kBytesPerToken + 1);
       spans.scored = std::max(spans.scored, after / kBytesPerToken + 1);
     }
-    plan.missing.push_back(fmt::format(
-        "Every sample is taken to be as long as the longest: {} + {} tokens, at {} bytes each",
-        spans.contexts[0], spans.scored, kBytesPerToken));
+    plan.missing.push_back(
+        fmt::format("For memory and time, every sample is taken to be as long as the longest: {} + "
+                    "{} tokens, at {} bytes each",
+                    spans.contexts[0], spans.scored, kBytesPerToken));
   }
 }
 
@@ -182,14 +206,15 @@ Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progre
     CheckSpanPositions(plan.experiment, config);
     if (Calibrates(plan.experiment, config)) CheckCalibrationPositions(plan.experiment, config);
   }
+  Prepared tokenized;
   if (experiment.spans.have_answers()) {
     const ModelConfig* config = plan.model ? &plan.model->config : nullptr;
-    std::ranges::move(CheckSampleLimits(plan.experiment, sample_file, config, progress),
-                      std::back_inserter(plan.warnings));
+    tokenized = CheckSampleLimits(plan.experiment, sample_file, config, progress);
+    std::ranges::move(tokenized.warnings, std::back_inserter(plan.warnings));
     EstimateLengths(sample_file, plan);
   }
   plan.jobs = PlanJobs(plan.experiment);
-  plan.arms = PlanArms(plan.experiment, plan.model);
+  plan.arms = PlanArms(plan.experiment, plan.model, tokenized.samples);
   if (plan.model) {
     plan.memory = MemoryNeeds(plan.experiment, *plan.model);
     plan.work = CountWork(plan.experiment, plan.jobs, plan.model->config).OnOneWorker();

@@ -37,21 +37,21 @@ int64_t MostNeedleTokens(const Needles& needles, const Spans& spans) {
 
 }  // namespace
 
-std::vector<std::string> CheckSampleLimits(const Experiment& experiment,
-                                           std::string_view sample_file, const ModelConfig* config,
-                                           const DownloadProgress& progress) {
+Prepared CheckSampleLimits(const Experiment& experiment, std::string_view sample_file,
+                           const ModelConfig* config, const DownloadProgress& progress) {
   if (config != nullptr && !sample_file.empty()) {
     if (const auto tokenizer = FindTokenizer(experiment.model, progress)) {
       tokenizer->set_bos(BosOf(*config, *tokenizer));
-      return PrepareText({experiment, std::string(sample_file)}, *config, *tokenizer).warnings;
+      return PrepareText({experiment, std::string(sample_file)}, *config, *tokenizer);
     }
   }
   const int64_t most = experiment.needles ? MostNeedleTokens(*experiment.needles, experiment.spans)
                                           : std::ssize(sample_file);
   if (most <= kMaxEnd) return {};
-  return {fmt::format(
-      "the samples may have up to {} tokens, and a run is refused if they have more than {}", most,
-      kMaxEnd)};
+  return {
+      .warnings = {fmt::format(
+          "the samples may have up to {} tokens, and a run is refused if they have more than {}",
+          most, kMaxEnd)}};
 }
 
 }  // namespace kvlab

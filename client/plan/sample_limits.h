@@ -4,17 +4,17 @@
 #include <string_view>
 #include <vector>
 
-#include "common/experiment/experiment.h"
 #include "common/fetch/progress.h"
+#include "common/job/job.h"
 #include "engine/architectures/config.h"
 
 namespace kvlab {
 
 // Tokenizes a file of samples as a worker will, so it refuses those that are too long, alone or
-// together, and returns the same warnings. Where the tokens cannot be counted, because there is no
-// `config` or tokenizer here or the samples are needles, it warns if they may be too many.
-std::vector<std::string> CheckSampleLimits(const Experiment& experiment,
-                                           std::string_view sample_file, const ModelConfig* config,
-                                           const DownloadProgress& progress);
+// together, and returns the same samples and warnings. Where the tokens cannot be counted, because
+// there is no `config` or tokenizer here or the samples are needles, it warns if they may be too
+// many.
+Prepared CheckSampleLimits(const Experiment& experiment, std::string_view sample_file,
+                           const ModelConfig* config, const DownloadProgress& progress);
 
 }  // namespace kvlab

@@ -66,7 +66,7 @@ double Catalog::ErrorOf(int number, size_t condition, int layer) const {
 }
 
 double Catalog::ShareOfBits(int layer, Part side, int number) const {
-  return pricing_.WeightOf(layer, SideOf(side)) * entries_[number].bits[layer];
+  return pricing_.ShareOf(entries_[number].bits[layer], layer, SideOf(side));
 }
 
 double Catalog::BitsOf(const Assignment& assignment) const {
@@ -75,6 +75,22 @@ double Catalog::BitsOf(const Assignment& assignment) const {
     for (const Part side : kParts) bits += ShareOfBits(layer, side, assignment[layer][side]);
   }
   return bits;
+}
+
+double Catalog::MeasuredBitsOf(const Assignment& assignment) const {
+  double most = 0;
+  const Dimensions& dimensions = pricing_.dimensions();
+  for (const int64_t length : {dimensions.shortest_length, dimensions.longest_length}) {
+    double bits = 0;
+    for (int layer = 0; layer < layers(); ++layer) {
+      for (const Part side : kParts) {
+        const double own = entries_[assignment[layer][side]].bits[layer];
+        bits += pricing_.MeasuredShareOf(own, layer, SideOf(side), length);
+      }
+    }
+    most = std::max(most, bits);
+  }
+  return most;
 }
 
 Arm Catalog::ArmOf(const Assignment& assignment, const std::string& name) const {

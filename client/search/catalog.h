@@ -51,6 +51,8 @@ class Catalog {
   // What one side of a layer adds to an arm's price.
   double ShareOfBits(int layer, Part side, int number) const;
   double BitsOf(const Assignment& assignment) const;
+  // The most reading bits that it should have on any sample.
+  double MeasuredBitsOf(const Assignment& assignment) const;
 
   // Each part's commonest choice is the arm's own, and the others are layer rules.
   Arm ArmOf(const Assignment& assignment, const std::string& name) const;

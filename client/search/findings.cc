@@ -107,8 +107,7 @@ Ending EndingOf(const Search& search) {
             "and no winner"};
   }
   if (search.finished()) return {"finished", "The search went on until nothing improved"};
-  return {"cut short",
-          "The search ran out of time or trials, so a longer one may find a better arm"};
+  return {"cut short", "The search ended while it might still have found a better arm"};
 }
 
 std::string WinnersToml(Draft draft, const std::vector<Leader>& leaders,

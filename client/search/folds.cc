@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <sstream>
 
 #include "common/base/hash.h"
@@ -36,6 +37,13 @@ std::vector<int64_t> FreeEnds(int64_t first, int64_t last, int64_t step, int64_t
   return ends;
 }
 
+std::vector<std::string> LinesOf(const std::string& text) {
+  std::vector<std::string> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) lines.push_back(line);
+  return lines;
+}
+
 }  // namespace
 
 Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vector<double>& recall,
@@ -53,8 +61,12 @@ Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vec
     Deal(std::min(kFoldLines, reporting_.size() / 2 / kMostFolds), seed);
     choosing_.resize(std::min(choosing_.size(), reporting_.size() / 2));
     count_ = std::min(count_, static_cast<int>(choosing_.size()));
-    std::erase_if(reporting_,
-                  [&](int64_t line) { return std::ranges::count(choosing_, line) > 0; });
+    const std::vector<std::string> lines = LinesOf(job.text);
+    std::set<std::string_view> seen;
+    for (const int64_t number : choosing_) seen.insert(lines.at(number - 1));
+    std::erase_if(reporting_, [&](int64_t number) { return seen.contains(lines.at(number - 1)); });
+    if (reporting_.empty())
+      Refuse("a search needs two samples that differ: one to choose on, one to report on");
   } else {
     depths_.insert(depths_.end(), recall.begin(), recall.end());
     FindSpans(dimensions.text_tokens);
@@ -104,10 +116,9 @@ PrepareJob Folds::With(const std::vector<int64_t>& samples, size_t condition) co
   if (const std::optional<double>& depth = depths_[condition]) spans.recall = {*depth};
   spans.ends = spans.have_answers() ? SampleNumbers(std::ssize(samples)) : samples;
   if (!job.experiment.sample_file) return job;
-  std::istringstream lines(std::exchange(job.text, ""));
-  std::string line;
-  for (int64_t number = 1; std::getline(lines, line); ++number) {
-    if (std::ranges::count(samples, number) > 0) job.text += line + '\n';
+  int64_t number = 0;
+  for (const std::string& line : LinesOf(std::exchange(job.text, ""))) {
+    if (std::ranges::count(samples, ++number) > 0) job.text += line + '\n';
   }
   job.experiment.text = {"a part of " + job.experiment.text.source, Sha256(job.text)};
   return job;

@@ -17,16 +17,25 @@ bool MixesWindows(const CacheShapes& caches) {
   return std::ranges::count(caches, WidestWindow(caches), &CacheShape::window) < std::ssize(caches);
 }
 
+double ValuesHeld(const CacheShapes& caches, int64_t length) {
+  double values = 0;
+  for (const CacheShape& cache : caches) {
+    values += (cache.values(Side::kKeys) + cache.values(Side::kValues)) * cache.Held(length) *
+              static_cast<double>(length);
+  }
+  return values;
+}
+
 }  // namespace
 
-Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target* target)
+Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target* target,
+                 double usual_bits)
     : dimensions_(std::move(dimensions)),
+      at_given_(at.has_value()),
       tokens_(at.value_or(dimensions_.longest_length)),
-      target_(target) {
-  for (const CacheShape& cache : caches()) {
-    values_ += (cache.values(Side::kKeys) + cache.values(Side::kValues)) * cache.Held(tokens_) *
-               static_cast<double>(tokens_);
-  }
+      target_(target),
+      usual_bits_(usual_bits),
+      values_(ValuesHeld(caches(), tokens_)) {
   // The windowed layers would be next to free, and would carry the whole of a short context.
   const int64_t window = WidestWindow(caches());
   if (MixesWindows(caches()) && tokens_ > std::max(window, dimensions_.longest_length) &&
@@ -65,13 +74,30 @@ double Pricing::WeightOf(int layer, Side side) const {
   return static_cast<double>(cache.values(side) * StoredTokens(cache)) / values_;
 }
 
+double Pricing::MeasuredShareOf(double bits, int layer, Side side, int64_t length) const {
+  const CacheShape& cache = caches()[layer];
+  return bits * cache.values(side) * cache.Held(length) * static_cast<double>(length) /
+         ValuesHeld(caches(), length);
+}
+
+// The weights at either length add up to 1, so only what differs from the usual bits needs the
+// worse.
+double Pricing::ShareOf(double bits, int layer, Side side) const {
+  const double weight = WeightOf(layer, side);
+  const int64_t shortest = dimensions_.shortest_length;
+  if (at_given_ || shortest == tokens_ || !MixesWindows(caches())) return weight * bits;
+  const double more = bits - usual_bits_;
+  return weight * usual_bits_ +
+         std::max(weight * more, MeasuredShareOf(more, layer, side, shortest));
+}
+
 std::optional<double> Pricing::PriceOf(const Arm& arm) const {
   double price = 0;
   for (int layer = 0; layer < std::ssize(caches()); ++layer) {
     for (const Side side : {Side::kKeys, Side::kValues}) {
       const Quantizer& quantizer = QuantizerAt(arm, side, caches()[layer].layer);
       if (quantizer.scripted() || !quantizer.keep.match_bits.empty()) return std::nullopt;
-      price += WeightOf(layer, side) * BitsOf(quantizer, layer, side);
+      price += ShareOf(BitsOf(quantizer, layer, side), layer, side);
     }
   }
   return price;
@@ -86,8 +112,8 @@ double Pricing::LargestLayerGib() const {
   return weight * kUnquantizedBits * GibPerBit();
 }
 
-bool Pricing::weighs_as_measured() const {
-  return !MixesWindows(caches()) ||
+bool Pricing::covers_samples() const {
+  return !at_given_ || !MixesWindows(caches()) ||
          (tokens_ == dimensions_.shortest_length && tokens_ == dimensions_.longest_length);
 }
 

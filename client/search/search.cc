@@ -95,8 +95,15 @@ double Search::LeastPossibleBits() const {
   return LeastBits(MenusFor(CostFor({}, {1, 1})), catalog_);
 }
 
-Finalist Search::FinalistOf(const Option& option) const {
-  return {catalog_.ArmOf(option.assignment, ""), catalog_.BitsOf(option.assignment), option.flags};
+Finalist Search::FinalistOf(const Option& option, double budget) const {
+  const Assignment& assignment = option.assignment;
+  const double most =
+      catalog_.pricing().covers_samples() ? budget : catalog_.MeasuredBitsOf(assignment);
+  return {catalog_.ArmOf(assignment, ""),
+          catalog_.BitsOf(assignment),
+          option.flags,
+          {},
+          most + kBitsSlack};
 }
 
 std::vector<Finalist> Search::Within(const std::vector<Arm>& arms, double budget) const {
@@ -114,7 +121,7 @@ std::vector<Finalist> Search::Within(const std::vector<Arm>& arms, double budget
 
 void Search::ChooseForUnraced() {
   for (Leader& leader : leaders_) {
-    if (!leader.best.raced()) leader.best = FinalistOf(Choose(leader).value());
+    if (!leader.best.raced()) leader.best = FinalistOf(Choose(leader).value(), leader.budget);
   }
 }
 
@@ -161,16 +168,14 @@ void Search::Weigh(int fold) {
   ChooseForUnraced();
 }
 
-void Search::RunHeat(std::vector<Finalist>& runners, int first_fold, double budget) {
+void Search::RunHeat(std::vector<Finalist>& runners, int first_fold) {
   std::vector<Arm> arms;
   arms.reserve(runners.size());
   for (const Finalist& runner : runners) arms.push_back(runner.arm);
   const std::vector<Showing> showings = trials_.Run("race", arms, first_fold, kFoldsPerHeat);
   for (size_t i = 0; i < runners.size(); ++i) runners[i].showing.Add(showings[i]);
-  // A script may state more bits here than it did in the survey.
-  std::erase_if(runners, [&](const Finalist& runner) {
-    return std::isinf(runner.showing.Score()) ||
-           (catalog_.pricing().weighs_as_measured() && runner.showing.bits > budget + kBitsSlack);
+  std::erase_if(runners, [](const Finalist& runner) {
+    return std::isinf(runner.showing.Score()) || runner.showing.bits > runner.most_measured_bits;
   });
   std::ranges::stable_sort(runners, {},
                            [](const Finalist& runner) { return runner.showing.Score(); });
@@ -178,7 +183,7 @@ void Search::RunHeat(std::vector<Finalist>& runners, int first_fold, double budg
 
 void Search::RacePresets(Leader& leader) {
   std::vector<Finalist> presets = Within(PresetArms(), leader.budget);
-  if (presets.size() > 1) RunHeat(presets, 0, leader.budget);
+  if (presets.size() > 1) RunHeat(presets, 0);
   leader.preset = presets.empty() ? std::nullopt : std::optional(presets[0]);
 }
 
@@ -197,7 +202,7 @@ bool Search::Race(Leader& leader, int epoch) {
     tilt[part] = std::exp2(static_cast<double>(draw % 1024) / 512 - 1);
   }
   for (const auto& option : {Choose(leader), Choose(leader, tilt)}) {
-    if (option) enter(FinalistOf(*option));
+    if (option) enter(FinalistOf(*option, leader.budget));
   }
   if (epoch == 0 && goal_.target == nullptr) {
     std::vector<Finalist> given = Within(experiment_.arms, leader.budget);
@@ -209,7 +214,7 @@ bool Search::Race(Leader& leader, int epoch) {
   if (runners.size() == 1 && leader.best.raced()) return false;
   for (int fold = 0; fold < fold_count_ && !runners.empty(); fold += kFoldsPerHeat) {
     if (fold > 0) runners.resize(std::min(runners.size(), fold == kFoldsPerHeat ? size_t{3} : 2));
-    RunHeat(runners, fold, leader.budget);
+    RunHeat(runners, fold);
   }
   if (runners.empty()) return false;
   // The leader may have lost on the first folds alone.
@@ -229,7 +234,8 @@ void Search::Run(const std::function<void()>& on_progress) {
   trials_.Run("pace", {}, 0, 1);
   Survey(seeds_);
   on_progress();
-  for (int epoch = 0, idle = 0; idle < kMostIdleEpochs && epoch < kMostEpochs; ++epoch) {
+  int idle = 0;
+  for (int epoch = 0; idle < kMostIdleEpochs && epoch < kMostEpochs; ++epoch) {
     Breed();
     on_progress();
     // Weighing is the dearest round.
@@ -244,7 +250,7 @@ void Search::Run(const std::function<void()>& on_progress) {
     }
     on_progress();
   }
-  finished_ = true;
+  finished_ = idle == kMostIdleEpochs;
 }
 
 }  // namespace kvlab

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <string>
@@ -26,6 +27,8 @@ struct Finalist {
   double bits = 0;    // Its price.
   std::string flags;  // For the goal's target.
   Showing showing;
+  // A script must not state more than this on a sample, or its price no longer holds.
+  double most_measured_bits = INFINITY;
 
   bool raced() const { return !showing.kl.empty(); }
 };
@@ -52,7 +55,7 @@ class Search {
   // There is a best arm for each budget from the start.
   const std::vector<Leader>& leaders() const { return leaders_; }
 
-  // Whether Run() came to its own end.
+  // Whether Run() went on until nothing improved.
   bool finished() const { return finished_; }
 
   // What is expected to be best with all layers coded alike.
@@ -70,7 +73,7 @@ class Search {
   std::optional<Option> Choose(const Leader& leader, const Tilt& tilt = {1, 1}) const;
   [[noreturn]] void RefuseBudget(double budget) const;
   double LeastPossibleBits() const;
-  Finalist FinalistOf(const Option& option) const;
+  Finalist FinalistOf(const Option& option, double budget) const;
   // Those of `arms` that a real cache could run within the budget, with the most bits first.
   std::vector<Finalist> Within(const std::vector<Arm>& arms, double budget) const;
   void ChooseForUnraced();
@@ -82,7 +85,7 @@ class Search {
   // Whether the leader improved.
   bool Race(Leader& leader, int epoch);
   // Runs them on two more folds, and puts the best first.
-  void RunHeat(std::vector<Finalist>& runners, int first_fold, double budget);
+  void RunHeat(std::vector<Finalist>& runners, int first_fold);
 
   const Experiment& experiment_;
   Goal goal_;

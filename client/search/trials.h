@@ -23,7 +23,7 @@ struct Showing {
   // [condition], each summed over the samples. Infinite if the arm failed or looked ahead.
   std::vector<double> kl;
   std::vector<double> plain4_kl;
-  double bits = 0;  // Reading bits: the most of any mean over samples.
+  double bits = 0;  // Reading bits: the most of any sample.
 
   void Add(const Showing& more);
   double Ratio(size_t condition) const;

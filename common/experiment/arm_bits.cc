@@ -1,5 +1,6 @@
 #include "common/experiment/arm_bits.h"
 
+#include <algorithm>
 #include <map>
 
 #include "common/experiment/eviction.h"
@@ -65,6 +66,29 @@ std::optional<Bits> ExpectedArmBits(const Arm& arm, const CacheShapes& caches,
   for (const auto& [share, holding] : keys) parts.push_back({share, &holding});
   bits.reading = Holding::Peak(parts, 0) / 2;
   return bits;
+}
+
+double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t length) {
+  double bits = 0;
+  double values = 0;
+  for (const CacheShape& cache : caches) {
+    const auto& [codec, keep, before_rope] = QuantizerAt(arm, side, cache.layer);
+    const int64_t held = SpanSize{.length = length, .window = cache.window}.held();
+    double of_a_direction = 0;
+    for (const Codec* copy : {&codec, &keep.high}) {
+      if (copy->ledger != KeyGrouping::kNone)
+        of_a_direction += copy->ledger_groups * kUnquantizedBits;
+    }
+    if (keep.demote == Demote::kOriginal && keep.high.quantizes()) {
+      // A low copy that needs no other token can be made at once, and replaces the original.
+      const bool at_once = codec.block() == 1 && !codec.scripted();
+      of_a_direction += static_cast<double>(std::min(keep.recent + keep.block - 1, held)) *
+                        (at_once ? CodecBits(codec, cache.dim(side)) : kUnquantizedBits);
+    }
+    bits += cache.values(side) * of_a_direction;
+    values += static_cast<double>(cache.values(side) * held);
+  }
+  return bits / values;
 }
 
 CacheShapes CachesCodedBy(const Quantizer& quantizer, const Arm& arm, Side side,

@@ -32,6 +32,11 @@ std::optional<double> ExpectedArmBits(const Arm& arm, Side side, const CacheShap
 std::optional<Bits> ExpectedArmBits(const Arm& arm, const CacheShapes& caches,
                                     const SpanSize& span);
 
+// What a real cache would need beside its tokens' one copy each, in bits per value of a span of
+// `length` tokens: a ledger's debts, and what a window's low copies are made from unless that is
+// the high copy. A bar's budget counts it.
+double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t length);
+
 // The layers in which `quantizer`, which is one of QuantizersOf() the arm, codes that side.
 CacheShapes CachesCodedBy(const Quantizer& quantizer, const Arm& arm, Side side,
                           CacheShapes caches);

@@ -30,6 +30,14 @@ bool Within(double bits, std::optional<double> budget) {
   return !budget || bits <= *budget || std::stod(fmt::format("{:.2f}", bits)) <= *budget;
 }
 
+bool WithinBudgets(const Bar& bar, const Arm& arm, const Bits& bits,
+                   const ContextResults& results) {
+  const double keys = results.ScratchBitsOf(arm, Side::kKeys);
+  const double values = results.ScratchBitsOf(arm, Side::kValues);
+  return Within(bits.reading + (keys + values) / 2, bar.bits_at_most) &&
+         Within(bits.reading_values + values, bar.value_bits_at_most);
+}
+
 // Fills in the arms that count and those over budget, or the reason why none counts. `unsure` gets
 // those that count for now, and may yet go over budget.
 void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outcome,
@@ -46,9 +54,7 @@ void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outco
     if ((bar.bits_at_most || bar.value_bits_at_most) && results.BitsAreOpen(arm)) {
       unsure.insert(arm.name);
     }
-    if (!bits || unsure.contains(arm.name) ||
-        (Within(bits->reading, bar.bits_at_most) &&
-         Within(bits->reading_values, bar.value_bits_at_most))) {
+    if (!bits || unsure.contains(arm.name) || WithinBudgets(bar, arm, *bits, results)) {
       outcome.counts.push_back({.name = arm.name});
     } else {
       outcome.over_budget.push_back(arm.name);

@@ -89,16 +89,24 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
     if (const SpanRow* row = Row(arm.name, end)) measured.push_back(row->bits);
   }
   if (!measured.empty()) {
-    Bits mean;
-    for (const auto figure : {&Bits::keys, &Bits::values, &Bits::reading, &Bits::reading_values}) {
-      for (const Bits& bits : measured) mean.*figure += bits.*figure;
-      mean.*figure /= static_cast<double>(measured.size());
-    }
-    return mean;
+    Bits all;
+    for (const Bits& bits : measured)
+      all = {all.keys + bits.keys, all.values + bits.values, std::max(all.reading, bits.reading),
+             std::max(all.reading_values, bits.reading_values)};
+    all.keys /= static_cast<double>(measured.size());
+    all.values /= static_cast<double>(measured.size());
+    return all;
   }
   const std::optional<Arm> resolved = Resolved(arm);
   if (!resolved || experiment().spans.have_answers()) return std::nullopt;
   return ExpectedArmBits(*resolved, caches_, span_);
+}
+
+double ContextResults::ScratchBitsOf(const Arm& arm, Side side) const {
+  const std::optional<Arm> resolved = Resolved(arm);
+  const int64_t length =
+      experiment().spans.have_answers() ? report_.dimensions.shortest_length : span_.length;
+  return resolved && length > 0 ? ScratchBits(*resolved, side, caches_, length) : 0;
 }
 
 bool ContextResults::BitsAreOpen(const Arm& arm) const {

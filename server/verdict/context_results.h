@@ -38,9 +38,12 @@ class ContextResults {
   // `arm` as it runs at this context, with `match_bits` resolved.
   std::optional<Arm> Resolved(const Arm& arm) const;
 
-  // The mean of the measured bits, or the expected bits if there are none. Scripts, and samples
-  // with answers, have no expected bits.
+  // The measured bits, or the expected bits if there are none. Reading bits are the most of any
+  // sample, and the others are means. Scripts, and samples with answers, have no expected bits.
   std::optional<Bits> BitsOf(const Arm& arm) const;
+
+  // ScratchBits() on the shortest sample.
+  double ScratchBitsOf(const Arm& arm, Side side) const;
 
   // The arm's bits may differ from span to span, and some span has not run.
   bool BitsAreOpen(const Arm& arm) const;

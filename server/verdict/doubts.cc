@@ -107,6 +107,24 @@ std::map<std::string, Names> DoubtedPassers(const Report& report) {
   return doubted;
 }
 
+// Those of the arms over a budget that its bar charges for more than their reading bits.
+Names ChargedForScratch(const Report& report) {
+  Names names;
+  const Dimensions& dimensions = report.dimensions;
+  for (const ContextReport& context : report.contexts) {
+    for (const BarOutcome& bar : context.bars) {
+      for (const std::string& name : bar.over_budget) {
+        for (const Side side : {Side::kKeys, Side::kValues}) {
+          const Arm& arm = ArmNamed(report.experiment, name);
+          if (ScratchBits(arm, side, dimensions.caches, dimensions.shortest_length) > 0)
+            names.insert(name);
+        }
+      }
+    }
+  }
+  return names;
+}
+
 // The bars that were to decide a PASS too, and could not be tested.
 Names SkippedBesideAPass(const Report& report) {
   Names skipped;
@@ -199,6 +217,9 @@ void AddDoubts(Report& report) {
   for (const auto& [doubt, names] : DoubtedPassers(report)) {
     warnings.push_back(fmt::format("a PASS rests on {}, {}", Listed(names), doubt));
   }
+  warn(ChargedForScratch(report),
+       "beside the reading bits of {}, a budget counts a ledger's debts, and a second copy of a "
+       "window that lacks demote = \"stored\"");
   warn(SkippedBesideAPass(report), "the PASS leaves out {}, which no arm could be held to");
 }
 

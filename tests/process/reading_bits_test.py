@@ -106,6 +106,42 @@ class ReadingBitsTest(LabTest):
             )
         self.assertNotIn("Reading", self.kvctl("run", "study.toml", "--arms", "two"))
 
+    def test_samples_of_unequal_length_count_by_the_largest(self):
+        words = TEXT.read_text().split()
+        lines = (
+            json.dumps({"prompt": " ".join(words[:n]), "answer": " and so on"}) for n in (20, 200)
+        )
+        samples = ("--samples", self.write("samples.jsonl", "\n".join(lines)))
+        study = self.study({"a": 'preset = { grid = "signed", bits = 2, keep.recent = 32 }'})
+        short, long = (float(row["reading_bits"]) for row in self.table("run", study, *samples))
+        self.assertGreater(short, long + 1)
+        (run,), (plan,) = (
+            self.table("results", "--table", "arms"),
+            self.table("plan", study, *samples),
+        )
+        self.assertAlmostEqual(float(run["reading_bits"]), short)
+        for column in ("bits", "reading_bits"):
+            self.assertAlmostEqual(float(plan[column]), float(run[column]))
+
+    def test_a_budget_counts_debts_and_the_copy_that_a_window_is_demoted_from(self):
+        two = 'grid = "signed", bits = 2'
+        keep = 'recent = 50, as = { grid = "signed", bits = 4 }'
+        arms = {
+            "exact": "",
+            "stored": f'values = {{ {two}, keep = {{ {keep}, demote = "stored" }} }}',
+            "original": f"values = {{ {two}, keep = {{ {keep} }} }}",
+            "ledger": f'values = {{ {two}, ledger = "random" }}',
+        }
+        # Codes, the high copy's two more bits, and a second copy or 64 debts.
+        for arm, bits in (("stored", 2.9), ("original", 2.9 + 0.5), ("ledger", 2.5 + 4.1)):
+            bars = "".join(
+                f'[[bar]]\nname = "{name}"\narms = ["{arm}"]\nkl_at_most = "exact"\nspans = 1\n'
+                f"value_bits_at_most = {bits + slack:.3f}\n"
+                for name, slack in (("under", -0.01), ("enough", 0.001))
+            )
+            table = self.table("run", self.study(arms, bars), "--table", "bars")
+            self.assertEqual([bar["verdict"] for bar in table], ["SKIPPED", "FAIL"], arm)
+
     def test_a_window_that_the_span_never_reaches_does_not_stop_eviction(self):
         arms = {
             method: f'evict = {{ method = "{method}", ratio = 0.5{more} }}'

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tomllib
 import unittest
 
@@ -125,9 +126,9 @@ class SearchTest(LabTest):
         table, _ = self.search(*command, "--trials", 120)
         winner = self.best_file()
         self.assertIn(table[0]["search"], ("cut short", "finished"))
-        self.assertIn("Kept best.toml", self.search(*command, "--trials", 0)[1])
-        self.assertEqual(self.best_file(), winner)
         for other in (("--fresh",), ("--seed", 2)):
+            guess = self.start_kvctl("search", *command, *other, "--trials", 0)
+            self.assertIn("kept best.toml", self.finish(guess, 1)[1])
             again = self.start_kvctl("search", *command, *other)
             wait_for("its first guess", lambda log=again.log: "best so far" in log.read_text())
             again.kill()
@@ -135,6 +136,7 @@ class SearchTest(LabTest):
 
     def test_a_search_with_no_time_says_that_it_guessed_and_reports_on_equal_spans(self):
         for limit in (("--minutes", 0.1), ("--trials", 0, "--seed", 2)):
+            (self.folder / "best.toml").unlink(missing_ok=True)
             table, said = self.search(GRIDS, "--bits", 3, *limit)
             self.assertEqual(len({row["spans_done"] for row in table}), 1)
             for condition in ("plain", "recall 0.1"):
@@ -243,9 +245,32 @@ class SearchTest(LabTest):
             for i, count in ((0, 4), (100, 40), (200, 40), (300, 40))
         ]
         file = self.write("long.jsonl", "\n".join(map(json.dumps, lines)))
-        self.search(SMALL, "--samples", file, "--bits", 2, "--trials", 20)
-        for row in self.table("run", "best.toml", "--arms", "best"):
-            self.assertLessEqual(float(row["reading_bits"]), 2)
+        for model in ("smollm/model", "families/gemma3"):
+            self.search("--model", DATA / model, "--samples", file, "--bits", 2.5, "--trials", 20)
+            for row in self.table("run", "best.toml"):
+                self.assertLessEqual(float(row["reading_bits"]), 2.5)
+        twice = self.write("twice.jsonl", 2 * (json.dumps(lines[0]) + "\n"))
+        self.assertIn("that differ", self.refused("search", SMALL, "--samples", twice, "--bits", 3))
+
+    def test_a_script_that_states_more_bits_on_held_out_spans_fails_the_search(self):
+        # The survey sees two spans, and after those it asks for more.
+        self.write(
+            "greedy.py",
+            "import pathlib\n"
+            "def quantize(x, info):\n"
+            f"    seen = pathlib.Path('{self.folder}/seen')\n"
+            "    seen.mkdir(exist_ok=True)\n"
+            "    if info.layer == 0:\n"
+            "        (seen / str(x[0, 1:9].sum())).touch()\n"
+            "    return x, 1 if len(list(seen.iterdir())) <= 2 else 12\n",
+        )
+        arm = '[[arm]]\nname = "a"\nvalues.script = "greedy.py"\n'
+        study = self.write("s.toml", self.small_experiment_text().split("[[arm]]")[0] + arm)
+        flags = ("--bits", 3, *SHORT, "--recall", "none", "--trials", 5)
+        for more in ((), ("--model", DATA / "families/gemma3", "--at", 100_000)):
+            shutil.rmtree(self.folder / "seen", ignore_errors=True)
+            self.assertIn("over its budget", self.refused("search", study, *flags, *more))
+            self.assertTrue(self.best_file().startswith("# FAILED"))
 
     def test_samples_and_needles_are_split_too(self):
         lines = len((DATA / "answers/samples.jsonl").read_text().splitlines())

@@ -114,7 +114,7 @@ TEST_F(CoordinatorTest, ResultIsStoredWholeAndOnce) {
   const SpanFigures& got = row.figures;
   EXPECT_THAT(std::tuple(got.mean_kl, got.p99_kl, got.top1, got.ppl, got.ref_ppl),
               FieldsAre(0.5, 0.5, 0.75, std::exp(2.0), std::exp(1.0)));
-  EXPECT_THAT(row.bits, FieldsAre(4.5, 2.5));
+  EXPECT_THAT(row.bits, FieldsAre(4.5, 2.5, testing::Gt(0), testing::Gt(0)));
   EXPECT_EQ(row.layers, good_.arm->layers);
   EXPECT_EQ(row.usage, good_.arm->usage);
   EXPECT_EQ(row.worker + row.device, "wcpu");

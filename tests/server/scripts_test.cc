@@ -187,7 +187,8 @@ TEST_F(ScriptsTest, PreparationResolvesLayersAndReplacesTheJobs) {
   lab_->Retry("1");
   Finish(Take(), {.prepared = prepared_});
   EXPECT_THAT(Summary().jobs, FieldsAre(0, 6, 0, 1, 0, 0));
-  EXPECT_THAT(lab_->GetReport("").contexts.at(0).arms.at(0).bits.value(), FieldsAre(4.5, 3.5));
+  EXPECT_THAT(lab_->GetReport("").contexts.at(0).arms.at(0).bits.value(),
+              FieldsAre(4.5, 3.5, 4, 3.5));
   Restart();
   const Lease lease = Take();
   EXPECT_EQ(lease.job.arm, "a-layer3");
