@@ -368,8 +368,8 @@ std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs
   }
   if (!notes.empty()) blocks.push_back(Paragraph(notes, format));
   if (std::ranges::count(report.contexts, Verdict::kFail, &ContextReport::verdict) > 0) {
-    verdicts.emplace_back(
-        "FAIL is a finding and not an error: no arm met a bar that the experiment set beforehand");
+    verdicts.insert(verdicts.begin(),
+                    "FAIL is a finding and not an error: no arm met a bar that was set for it");
   }
   if (parts.bars) blocks.push_back(Paragraph(verdicts, format));
   return fmt::format("{}", fmt::join(blocks, "\n"));

@@ -88,8 +88,6 @@ TokenLists ArmCache::Evict(AttentionLayer& layer, const ScoreByScript& scorer) c
   const Workspace& workspace = layer.workspace();
   const Sequence& sequence = workspace.sequence();
   const CacheShapes caches = CachesOf(workspace.config());
-  // A sample's length is not known when its experiment is checked.
-  CheckCanEvict({}, caches, sequence.length);
   if (!IsEvictable(CacheOf(workspace.config(), layer.index()), caches, sequence.length)) return {};
   const int64_t kept = KeptTokens(*arm_.evict, sequence.context, caches, layer.index());
   TokenLists dropped =

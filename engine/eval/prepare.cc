@@ -108,6 +108,7 @@ void CheckLengths(const Prepared& prepared, const Experiment& experiment,
     Refuse("the samples have {} tokens; allowed: at most {}, so run fewer at a time",
            prepared.tokens.size(), kMaxEnd);
   }
+  const bool evicts = std::ranges::any_of(experiment.arms, Evicts);
   for (const Sample& sample : prepared.samples) {
     int64_t scored = 0;
     for (const SamplePart& part : sample.parts) scored += part.scored ? part.end - part.begin : 0;
@@ -115,6 +116,7 @@ void CheckLengths(const Prepared& prepared, const Experiment& experiment,
       Refuse("sample {} has {} tokens, and {} in answers; allowed: at most {} and {}",
              sample.label.span_end, sample.length(), scored, kMaxSpanTokens, kMaxScored);
     }
+    if (evicts) CheckCanEvict({}, prepared.caches, sample.length());
     CheckSamplePositions(sample.label.span_end, sample.length(), experiment, config);
   }
 }

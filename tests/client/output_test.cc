@@ -82,9 +82,9 @@ TEST(Results, TsvDefaultsToSpansAtFullPrecision) {
   EXPECT_EQ(tsv,
             "arm|context|span_end|bits|key_bits|value_bits|mean_kl|p99_kl|top1|ppl|ref_ppl|seconds|"
             "peak_device_bytes|peak_host_bytes|worker|device|reported_kl|reused|looks_ahead|recall|"
-            "closed_g|max_kl|exact|ref_exact\n"
+            "closed_g|max_kl|exact|ref_exact|reading_bits\n"
             "low|8|20|3.125|4.125|2.125|0.0123456789|0.5|0.875|12.5|12.25|1.5|5000000000|6|rig|cpu|"
-            "0.04|0|0||-0.25|0|0|0\n");
+            "0.04|0|0||-0.25|0|0|0|0\n");
 }
 
 TEST(Results, CsvHasTheOtherTables) {
@@ -95,7 +95,7 @@ TEST(Results, CsvHasTheOtherTables) {
               HasSubstr("\nbar,8,FAIL,0,0,2,2,low,1,,,0,0,\n"));
   EXPECT_THAT(Data(report, Format::kCsv, ResultsTable::kArms),
               HasSubstr("\nlow,8,3.125,4.125,2.125,0.0123456789,0.5,0.875,12.5,12.25,2,2,0,0.03,0,,"
-                        "-0.19,0,0,0,0\n"));
+                        "-0.19,0,0,0,0,3.125\n"));
 }
 
 TEST(Results, TableIsLaidOutLikeAStudy) {

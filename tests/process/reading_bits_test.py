@@ -160,6 +160,9 @@ class ReadingBitsTest(LabTest):
             )
         study = self.study(arms, scored=51, model=self.folder / "window-250")
         self.assertIn("window of 250", self.refused("run", study))
+        sample = json.dumps({"prompt": TEXT.read_text()[:3000], "answer": " and so on"})
+        samples = ("--samples", self.write("long.jsonl", sample))
+        self.assertIn("window of 250", self.refused("run", study, *samples))
 
 
 if __name__ == "__main__":

@@ -114,9 +114,6 @@ class ReleasesTest(LabTest):
                 self.assert_contains(new, old, f"{release.name}: {command}")
             for span in self.table("results", "1"):  # A later figure follows from stored tokens.
                 self.assertGreaterEqual(float(span["max_kl"]), float(span["p99_kl"]))
-            if (release / "answers.toml").exists():  # An eviction held the whole context first.
-                spans = self.table("results", "answers")
-                self.assertTrue(any(float(x["reading_bits"]) > float(x["bits"]) for x in spans))
             for span in self.table("results", "1"):
                 self.assertAlmostEqual(float(span["reading_bits"]) / float(span["bits"]), 1, 1)
             self.kvctl("tables", "1", "-o", release.name)

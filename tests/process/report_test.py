@@ -182,7 +182,7 @@ values = { grid = "signed", bits = 3 }
             lines,
         )
         self.assertIn(
-            'a, layer rule: { at = [0], values = { grid = "lloyd_max", bits = 3, group = 65536, '
+            'a, layer rule: { at = [0], values = { grid = "lloyd_max", bits = 3, group = "head", '
             'basis = "hadamard", sign_seed = 1 } }',
             lines,
         )

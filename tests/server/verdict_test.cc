@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "server/verdict/judge.h"
+#include "server/verdict/reading_bits.h"
 #include "tests/server/examples.h"
 
 namespace kvlab {
@@ -54,13 +55,24 @@ TEST_F(VerdictTest, BudgetKeepsABarOpenUntilAScriptHasRunOnEverySpan) {
   AddArm({"idea", Signed(4), {.codec = {.grid = "script"}}}, {kMissing, kMissing});
   EXPECT_FALSE(Judged().arms.at(1).bits);
   EXPECT_EQ(Outcome(bar).verdict, kOpen);
-  for (const auto& [first, second, verdict] : {std::tuple(3.0, 6.0, kSkipped), {5.0, 2.0, kPass}}) {
+  for (const auto& [first, second, verdict] :
+       {std::tuple(3.0, 6.0, kSkipped), {5.0, 2.0, kSkipped}, {4.0, 2.0, kPass}}) {
     report_.spans.resize(2);
     AddRows("idea", kContext, {0.5, kMissing}, {first, first});
     EXPECT_EQ(Outcome(bar).verdict, kOpen);
     AddRows("idea", kContext, {kMissing, 0.5}, {second, second});
     EXPECT_EQ(Outcome(bar).verdict, verdict);
   }
+}
+
+TEST_F(VerdictTest, AStoredEvictionWithNoReadingBitsHeldItsWholeContext) {
+  const Eviction most{.ratio = 0.9};
+  AddArm({.name = "evicts", .keys = Signed(4), .values = Signed(4), .evict = most}, {1});
+  AddArm({.name = "script", .values = {{.grid = "script"}}, .evict = most}, {1});
+  for (SpanRow& row : report_.spans) row.bits = {1, 1};
+  InferReadingBits({.caches = caches_, .samples = CutSamples(experiment_.spans)}, report_);
+  EXPECT_DOUBLE_EQ(report_.spans[0].bits.reading, 4.5 * 8 / 12);
+  EXPECT_EQ(report_.spans[1].bits.reading, 16);
 }
 
 TEST_F(VerdictTest, RankingByLaterQueriesLooksAheadInAnyLayer) {
