@@ -1,7 +1,8 @@
-"""Error feedback along tokens, on levels fitted to each channel. Options: bits, feedback.
+"""A quantizer with error feedback between tokens, and levels that are fitted to each channel.
 
 Attention averages values over tokens, so errors that cancel between neighbours cost less. Each
-token codes its vector plus `feedback` times what the token before it lost.
+token quantizes its vector plus a share of the previous token's error. The option `feedback` sets
+that share, and `bits` sets the size of a code.
 """
 
 from typing import Any
@@ -13,14 +14,14 @@ Floats = NDArray[np.float32]
 
 
 def nearest(levels: Floats, x: Floats) -> NDArray[np.intp]:
-    """Indexes the last axis of `levels`, which is sorted."""
+    """Returns the index of the level nearest to each value. The last axis of `levels` is sorted."""
     edges = (levels[..., 1:] + levels[..., :-1]) / 2
     codes: NDArray[np.intp] = (x[..., None] > edges).sum(axis=-1)
     return codes
 
 
 def fit(x: Floats, info: Any) -> dict[str, Floats]:
-    """Lloyd's method on the calibration text. `levels` is [kv_heads, head_dim, 2^bits]."""
+    """Fits levels of the shape [kv_heads, head_dim, 2^bits] with Lloyd's algorithm."""
     count = 2 ** info.options.get("bits", 2)
     quantiles = np.quantile(x, (np.arange(count) + 0.5) / count, axis=1)
     levels = np.moveaxis(quantiles, 0, -1).astype(np.float32)

@@ -41,7 +41,7 @@ def main(address: str, experiment: str = "") -> None:
                     where = f"{arm.arm} at context {condition.context}"
                     print(f"{where}: {bits:.2f} bits, mean KL {arm.figures.mean_kl:.6g}")
 
-        # By its id, since "the latest" may by now be another experiment.
+        # Ask by id, because another experiment may have become the latest in the meantime.
         for span in lab.GetTokens(messages.GetTokensRequest(experiment=str(report.summary.id))):
             worst = max(span.figures.kl)
             print(f"{span.arm} in the span ending at {span.span_end}: largest KL {worst:.6g}")

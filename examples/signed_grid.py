@@ -1,4 +1,4 @@
-"""The built-in `signed` grid as a script, value for value. Options: bits, group."""
+"""The built-in grid `signed` as a script, with identical results. It takes bits and group."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ Floats = NDArray[np.float32]
 
 
 def round_trip(groups: Floats, bits: int) -> Floats:
-    """Codes the last axis with one fp16 scale, which gives its peak the lowest code."""
+    """Quantizes the last axis with one fp16 scale. The largest magnitude gets the lowest code."""
     half = 2 ** (bits - 1)
     peak = np.take_along_axis(groups, np.abs(groups).argmax(axis=-1)[..., None], axis=-1)
     scale = np.clip(peak / -half, -65504, 65504).astype(np.float16).astype(np.float32)
@@ -19,7 +19,7 @@ def round_trip(groups: Floats, bits: int) -> Floats:
 
 
 def quantize(x: Floats, info: Any) -> tuple[Floats, float]:
-    """`x` is [kv_heads, tokens, head_dim]. Returns it as decoded, and the bits per value."""
+    """Returns the decoded `x`, which is [kv_heads, tokens, head_dim], and its bits per value."""
     bits = info.options.get("bits", 4)
     head_dim = x.shape[-1]
     groups = -(-head_dim // info.options.get("group", 32))
