@@ -48,7 +48,7 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
   CheckHasWork(draft.experiment);
   PrepareJob prepare{draft.experiment, ReadLocalText(draft.text),
                      draft.experiment.calibration ? ReadLocalText(draft.calibration) : ""};
-  if (draft.experiment.sample_file)
+  if (draft.experiment.has_sample_file())
     prepare.text = LoadSamples(prepare.text, draft.text, prepare.experiment);
   const std::unique_ptr<Executor> engine = MakeEngine(std::move(device), FindFolder, options);
   const ProgressSink ignore = [](const Progress&) {};

@@ -104,7 +104,7 @@ void PrintResults(Coordinator& coordinator, const Report& report, const Experime
 
 Report ReportWithResults(Coordinator& coordinator, const std::string& id) {
   Report report = coordinator.lab().GetReport(id);
-  if (report.experiment.dump) {
+  if (report.experiment.dump()) {
     Refuse("{} is a dump, which has no results; `kvctl dump` writes its files",
            Title(report.summary));
   }

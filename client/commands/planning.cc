@@ -42,7 +42,7 @@ RenderedResults PlanSubmission(const Options& options) {
   draft.experiment.repeats = 0;
   // So that plain texts are neither fetched nor read.
   draft.calibration = {};
-  if (!draft.experiment.sample_file) draft.text = {};
+  if (!draft.experiment.has_sample_file()) draft.text = {};
   const PrepareJob job = FreezeWithProgress(draft, options);
   std::string said;
   Plan plan = PlanExperiment(

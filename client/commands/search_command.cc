@@ -60,7 +60,7 @@ std::string NameAfter(const std::string& name, std::string_view ending) {
 Report Prepare(RoundRunner& rounds, const PrepareJob& job, Deadline deadline) {
   PrepareJob bare = WithoutArms(job);
   bare.experiment.name = "search-prepare";
-  bare.experiment.survey = true;
+  bare.experiment.task = PrepareOnly{};
   Report prepared = rounds.Run("prepare", {bare}, deadline).at(0);
   ThrowFailure(prepared);
   if (!prepared.model)
@@ -97,7 +97,7 @@ class SearchRun {
         prepared_(prepared),
         pricing_(PricingOf(options.search, prepared.dimensions)),
         goal_(GoalOf(options.search, pricing_)),
-        folds_(job, prepared.dimensions, DepthsToSearch(job.experiment.spans, options.overrides),
+        folds_(job, prepared.dimensions, DepthsToSearch(job.experiment, options.overrides),
                goal_.seed),
         trials_(
             folds_, prepared.dimensions.caches,

@@ -52,10 +52,11 @@ Goal GoalOf(const SearchFlags& flags, const Pricing& pricing) {
   return goal;
 }
 
-std::vector<double> DepthsToSearch(const Spans& spans, const Overrides& overrides) {
+std::vector<double> DepthsToSearch(const Experiment& experiment, const Overrides& overrides) {
+  const Spans& spans = experiment.spans;
   std::vector<double> depths = spans.recall;
   const auto is_far = [](double depth) { return depth <= kFarDepth; };
-  if (spans.have_answers() || (depths.empty() && overrides.recall) ||
+  if (experiment.has_answers() || (depths.empty() && overrides.recall) ||
       std::ranges::any_of(depths, is_far))
     return depths;
   depths.push_back(kUsualDepth);

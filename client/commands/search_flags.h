@@ -29,6 +29,6 @@ Goal GoalOf(const SearchFlags& flags, const Pricing& pricing);
 
 // The depths at which a search plants a copy: the experiment's and a far one, unless it is told not
 // to.
-std::vector<double> DepthsToSearch(const Spans& spans, const Overrides& overrides);
+std::vector<double> DepthsToSearch(const Experiment& experiment, const Overrides& overrides);
 
 }  // namespace kvlab

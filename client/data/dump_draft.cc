@@ -87,7 +87,7 @@ void DropUnusedCalibration(Experiment& experiment) {
 
 Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
                 const std::filesystem::path& folder) {
-  if (draft.experiment.spans.have_answers() || overrides.samples)
+  if (draft.experiment.has_answers() || overrides.samples)
     Refuse("a dump needs [spans], not samples with answers");
   if (overrides.arms) Refuse("a dump has one arm at most: name it with --arm, not --arms");
   if (flags.span) {
@@ -114,7 +114,7 @@ Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
   before.gaps.clear();
   before.probes.clear();
   KeepArm(before, flags.arm);
-  before.dump = DumpRequest{flags.layers ? ParseLayers(*flags.layers) : std::vector<int>()};
+  before.task = DumpRequest{flags.layers ? ParseLayers(*flags.layers) : std::vector<int>()};
   before.spans.ends.resize(1);
   if (overrides.ends && overrides.ends->find(',') != std::string::npos) {
     Refuse("a dump has one span: pick it with --span, not with a list of --ends");

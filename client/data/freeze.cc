@@ -38,8 +38,8 @@ PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progre
            draft.model_named_at, experiment.model.source);
   }
   NormalizeText(experiment.model.source, "the model's path");
-  job.text =
-      Load(draft.text, experiment.text, progress, experiment.sample_file ? &experiment : nullptr);
+  job.text = Load(draft.text, experiment.text, progress,
+                  experiment.has_sample_file() ? &experiment : nullptr);
   if (experiment.calibration) {
     job.calibration_text = Load(draft.calibration, experiment.calibration->text, progress);
   }

@@ -91,8 +91,8 @@ void RequireComparable(const Report& a, const Report& b) {
   require(x.text.sha256 == y.text.sha256, "the contents of their texts", Quoted(x.text.source),
           Quoted(y.text.source));
   const auto sampling = [](const Experiment& experiment) -> std::string {
-    if (!experiment.needles) return experiment.sample_file ? "a file" : "spans";
-    return NeedlesText(*experiment.needles);
+    if (!experiment.needles()) return experiment.has_sample_file() ? "a file" : "spans";
+    return NeedlesText(*experiment.needles());
   };
   require(sampling(x) == sampling(y), "their samples", sampling(x), sampling(y));
   require(x.spans.scored == y.spans.scored, "scored length", x.spans.scored, y.spans.scored);

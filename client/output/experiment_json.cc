@@ -156,8 +156,8 @@ Json ExperimentJson(const Experiment& experiment) {
     json["calibration"] = TextJson(experiment.calibration->text);
     json["calibration"]["tokens"] = experiment.calibration->tokens;
   }
-  if (experiment.sample_file) json["samples"] = TextJson(experiment.text);
-  if (const std::optional<Needles>& needles = experiment.needles) {
+  if (experiment.has_sample_file()) json["samples"] = TextJson(experiment.text);
+  if (const Needles* needles = experiment.needles()) {
     json["needles"] = {{"questions", needles->questions},
                        {"distractors", needles->distractors},
                        {"hops", needles->hops},

@@ -94,13 +94,13 @@ std::string ModelToml(const ModelSpec& model) {
 
 std::string SamplingToml(const Draft& draft, Json json) {
   const Experiment& experiment = draft.experiment;
-  std::string text = TableToml(experiment.sample_file ? "[samples]" : "[text]",
+  std::string text = TableToml(experiment.has_sample_file() ? "[samples]" : "[text]",
                                {{"source", SourceJson(draft.text)}});
-  if (experiment.needles) {
+  if (experiment.needles()) {
     json["needles"].update(
         {{"context", experiment.spans.contexts}, {"samples", experiment.spans.ends.size()}});
     text += TableToml("[needles]", json["needles"]);
-  } else if (!experiment.sample_file) {
+  } else if (!experiment.has_sample_file()) {
     text += TableToml("[spans]", json["spans"]);
   }
   if (!experiment.calibration) return text;

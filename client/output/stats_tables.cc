@@ -122,7 +122,7 @@ TextTable StatsOfCondition(const Report& report, const ContextReport& context,
                    "Top-1", "95% interval", "RMS dp", "Ppl ratio", "95% interval"}};
   const bool reading = ReadingBitsDiffer(context);
   if (reading) table.header.emplace(table.header.begin() + 2, "Reading bits");
-  if (report.experiment.spans.have_answers())
+  if (report.experiment.has_answers())
     table.header.insert(table.header.end(), {"Exact", "95% interval"});
   for (const ArmStatistics& arm : statistics) {
     if (arm.condition != context.condition) continue;

@@ -47,13 +47,13 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
   header.emplace_back("Mean KL");
   if (reported) header.emplace_back("Reported");
   header.emplace_back("Top-1");
-  if (experiment.spans.have_answers()) header.insert(header.end(), {"Exact", "Ref exact"});
+  if (experiment.has_answers()) header.insert(header.end(), {"Exact", "Ref exact"});
   if (!experiment.spans.recall.empty()) header.insert(header.end(), {"Ppl", "Ref ppl"});
   for (const Comparison& comparison : arm.comparisons) {
     header.push_back("At or below " + comparison.against);
   }
   for (const Gap& gap : experiment.gaps) header.push_back(fmt::format("Gap {} closed", gap.name));
-  if (experiment.spans.have_answers()) return header;
+  if (experiment.has_answers()) return header;
   const std::vector<int64_t>& ends = experiment.spans.ends;
   header.push_back(ends.size() == 1
                        ? fmt::format("Per-span KL ({})", ends.front())
@@ -63,7 +63,7 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
 
 // The columns of ArmsHeader, but for the KL of each span.
 Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool reading,
-           const Spans& spans) {
+           const Experiment& experiment) {
   Row row{arm.looks_ahead ? arm.arm + " ^" : arm.arm};
   const Bits bits = arm.bits.value_or(Bits{});
   for (const double side : {bits.keys, bits.values, bits.mean()}) {
@@ -77,12 +77,13 @@ Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool reading,
   }
   row.emplace_back(arm.figures ? Marked(PercentText(arm.figures->top1, 2), arm.partial) : Dash());
   const SpanFigures figures = arm.figures.value_or(SpanFigures{});
-  if (spans.have_answers()) {
+  if (experiment.has_answers()) {
     for (const double exact : {figures.exact, figures.ref_exact}) {
       row.emplace_back(arm.figures ? Marked(PercentText(exact, 1), arm.partial) : Dash());
     }
   }
-  if (!spans.recall.empty()) {  // The reference's perplexity tells whether the model used the copy.
+  // The reference's perplexity tells whether the model used the planted copy.
+  if (!experiment.spans.recall.empty()) {
     for (const double ppl : {figures.ppl, figures.ref_ppl}) {
       row.emplace_back(arm.figures ? Marked(fmt::format("{:.3f}", ppl), arm.partial) : Dash());
     }
@@ -183,14 +184,14 @@ Lines SetupLines(const Experiment& experiment) {
   Lines lines{
       fmt::format("Model: {}{}, {} weights{}", source, revision.empty() ? "" : " at " + revision,
                   Keyword(weights), rope == RopeScaling{} ? "" : ", RoPE " + RopeText(rope)),
-      experiment.sample_file
+      experiment.has_sample_file()
           ? fmt::format("Samples: {} of {}", spans.ends.size(), experiment.text.source)
           : "Text: " + experiment.text.source};
-  if (experiment.needles) {
+  if (experiment.needles()) {
     lines.push_back(fmt::format("Needles: {} samples at a context of {}, each with {}",
                                 spans.ends.size(), fmt::join(spans.contexts, " or "),
-                                NeedlesText(*experiment.needles)));
-  } else if (!experiment.sample_file) {
+                                NeedlesText(*experiment.needles())));
+  } else if (!experiment.has_sample_file()) {
     lines.push_back(fmt::format("Spans: {} tokens scored after {} of context, ending at {}",
                                 spans.scored, fmt::join(spans.contexts, " or "),
                                 fmt::join(spans.ends, ", ")));
@@ -229,8 +230,8 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
         "Looks ahead (^): {}. Later tokens decide how earlier ones are stored, which a "
         "real cache cannot do{}",
         FewNames(ahead),
-        report.experiment.spans.have_answers() ? "; it sees the answers, so its exact means nothing"
-                                               : ""));
+        report.experiment.has_answers() ? "; it sees the answers, so its exact means nothing"
+                                        : ""));
   }
   size_t windows = 0;
   for (const MatchedWindow& window : MatchedWindows(report)) {
@@ -275,8 +276,8 @@ TextTable StudyArms(const Experiment& experiment, const ContextReport& context) 
   TextTable table{ArmsHeader(experiment, context.arms.front(), reported, reading)};
   for (size_t i = 0; i < context.arms.size(); ++i) {
     const Arm& spec = experiment.arms[i];
-    table.rows.push_back(ArmRow(context.arms[i], spec, reported, reading, experiment.spans));
-    if (experiment.spans.have_answers()) continue;
+    table.rows.push_back(ArmRow(context.arms[i], spec, reported, reading, experiment));
+    if (experiment.has_answers()) continue;
     table.rows.back().emplace_back(PerSpan(OurKls(context.arms[i]), width));
     if (spec.reported_kl.empty()) continue;
     Row& below = table.rows.emplace_back(table.header.size());

@@ -146,7 +146,7 @@ std::vector<ArmPlan> PlanArms(const Experiment& experiment,
 void EstimateLengths(std::string_view sample_file, Plan& plan) {
   constexpr int64_t kBytesPerToken = 4;
   Spans& spans = plan.experiment.spans;
-  if (const std::optional<Needles>& needles = plan.experiment.needles) {
+  if (const Needles* needles = plan.experiment.needles()) {
     spans.scored = needles->questions * (needles->values == NeedleValues::kUuid ? 48 : 20);
     plan.missing.push_back(
         fmt::format("Questions and answers are taken to have {} tokens", spans.scored));
@@ -207,7 +207,7 @@ Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progre
     if (Calibrates(plan.experiment, config)) CheckCalibrationPositions(plan.experiment, config);
   }
   Prepared tokenized;
-  if (experiment.spans.have_answers()) {
+  if (experiment.has_answers()) {
     const ModelConfig* config = plan.model ? &plan.model->config : nullptr;
     tokenized = CheckSampleLimits(plan.experiment, sample_file, config, progress);
     std::ranges::move(tokenized.warnings, std::back_inserter(plan.warnings));

@@ -45,8 +45,9 @@ Prepared CheckSampleLimits(const Experiment& experiment, std::string_view sample
       return PrepareText({experiment, std::string(sample_file)}, *config, *tokenizer);
     }
   }
-  const int64_t most = experiment.needles ? MostNeedleTokens(*experiment.needles, experiment.spans)
-                                          : std::ssize(sample_file);
+  const int64_t most = experiment.needles()
+                           ? MostNeedleTokens(*experiment.needles(), experiment.spans)
+                           : std::ssize(sample_file);
   if (most <= kMaxEnd) return {};
   return {
       .warnings = {fmt::format(

@@ -63,10 +63,10 @@ std::string LastPart(const std::string& path) { return path.substr(path.rfind('/
 std::string SamplesText(const Experiment& experiment, const Condition& condition) {
   const size_t count = experiment.spans.ends.size();
   const char* plural = count == 1 ? "" : "s";
-  if (experiment.sample_file) return fmt::format("{} sample{}", count, plural);
-  if (experiment.needles)
+  if (experiment.has_sample_file()) return fmt::format("{} sample{}", count, plural);
+  if (experiment.needles())
     return fmt::format("{} sample{} of {} needles at context {}", count, plural,
-                       experiment.needles->questions, condition.context);
+                       experiment.needles()->questions, condition.context);
   return fmt::format("{} span{} of {} scored tokens at context {}", count, plural,
                      experiment.spans.scored, ContextText(condition));
 }
@@ -279,7 +279,7 @@ void AddSection(Document& document, const Section& section,
     document.AddTable(StudyBars(experiment, context));
   }
   if (has_results) AddFront(document, section);
-  if (has_results && experiment.spans.have_answers()) AddAnswers(document, section, statistics);
+  if (has_results && experiment.has_answers()) AddAnswers(document, section, statistics);
   if (!context.arms.empty()) {
     document.AddHeading(3, "Arms");
     document.AddTable(StudyArms(experiment, context));
@@ -372,8 +372,7 @@ std::string RenderReport(const Report& report, const std::vector<JobStatus>& job
     for (const ContextReport& context : report.contexts) {
       const Section section = SectionOf(report, context, statistics);
       drawings.push_back(FrontOf(section));
-      if (report.experiment.spans.have_answers())
-        drawings.push_back(ExactFrontOf(section, statistics));
+      if (report.experiment.has_answers()) drawings.push_back(ExactFrontOf(section, statistics));
     }
     return SvgFile(drawings);
   }

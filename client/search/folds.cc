@@ -50,11 +50,11 @@ Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vec
              uint64_t seed)
     : job_(job), reporting_(job.experiment.spans.ends) {
   const Experiment& experiment = job.experiment;
-  if (experiment.needles) {
-    const size_t per_fold = SamplesFor(kFoldQuestions, experiment.needles->questions);
+  if (experiment.needles()) {
+    const size_t per_fold = SamplesFor(kFoldQuestions, experiment.needles()->questions);
     choosing_ = SampleNumbers(static_cast<int64_t>(kMostFolds * per_fold));
     count_ = kMostFolds;
-  } else if (experiment.sample_file) {
+  } else if (experiment.has_sample_file()) {
     if (reporting_.size() < 2)
       Refuse("a search needs two samples: one to choose on, one to report on");
     choosing_ = reporting_;
@@ -106,7 +106,7 @@ void Folds::Deal(size_t per_fold, uint64_t seed) {
 std::string Folds::ConditionName(size_t condition) const {
   const std::optional<double>& depth = depths_[condition];
   if (depth) return fmt::format("recall {}", *depth);
-  return job_.experiment.spans.have_answers() ? "answers" : "plain";
+  return job_.experiment.has_answers() ? "answers" : "plain";
 }
 
 PrepareJob Folds::With(const std::vector<int64_t>& samples, size_t condition) const {
@@ -114,8 +114,8 @@ PrepareJob Folds::With(const std::vector<int64_t>& samples, size_t condition) co
   Spans& spans = job.experiment.spans;
   spans.recall.clear();
   if (const std::optional<double>& depth = depths_[condition]) spans.recall = {*depth};
-  spans.ends = spans.have_answers() ? SampleNumbers(std::ssize(samples)) : samples;
-  if (!job.experiment.sample_file) return job;
+  spans.ends = job.experiment.has_answers() ? SampleNumbers(std::ssize(samples)) : samples;
+  if (!job.experiment.has_sample_file()) return job;
   int64_t number = 0;
   for (const std::string& line : LinesOf(std::exchange(job.text, ""))) {
     if (std::ranges::count(samples, ++number) > 0) job.text += line + '\n';
@@ -130,7 +130,8 @@ PrepareJob Folds::ToChooseOn(int first, int count, size_t condition) const {
   };
   PrepareJob job = With({edge(first), edge(first + count)}, condition);
   // Other facts, in the same text.
-  if (job.experiment.needles) job.experiment.needles->seed ^= int64_t{first + 1} << 32;
+  if (auto* needles = std::get_if<Needles>(&job.experiment.sample_source))
+    needles->seed ^= int64_t{first + 1} << 32;
   return job;
 }
 
@@ -141,10 +142,11 @@ PrepareJob Folds::ToReportOn(size_t count, size_t condition) const {
 }
 
 std::string Folds::Describe() const {
-  if (job_.experiment.needles) return "needles of other seeds";
+  if (job_.experiment.needles()) return "needles of other seeds";
   std::vector<int64_t> sorted = choosing_;
   std::ranges::sort(sorted);
-  return fmt::format("the {} {}", job_.experiment.sample_file ? "samples" : "spans that end at",
+  return fmt::format("the {} {}",
+                     job_.experiment.has_sample_file() ? "samples" : "spans that end at",
                      fmt::join(sorted, ", "));
 }
 
@@ -154,11 +156,10 @@ PrepareJob WithoutArms(PrepareJob job) {
                 .model = experiment.model,
                 .text = experiment.text,
                 .spans = experiment.spans,
+                .sample_source = experiment.sample_source,
                 .calibration = experiment.calibration,
                 .scripts = experiment.scripts,
-                .table_sets = experiment.table_sets,
-                .sample_file = experiment.sample_file,
-                .needles = experiment.needles};
+                .table_sets = experiment.table_sets};
   return job;
 }
 

@@ -103,9 +103,8 @@ Space::Space(const Experiment& experiment, CacheShapes caches, int64_t context)
       caches_(std::move(caches)),
       longest_window_(context / 4),
       // Each stage of a block's filling must be scored. Answers fall where they may.
-      longest_block_(std::min(longest_window_, experiment.spans.have_answers()
-                                                   ? kUsualBlock
-                                                   : experiment.spans.scored)) {}
+      longest_block_(std::min(longest_window_,
+                              experiment.has_answers() ? kUsualBlock : experiment.spans.scored)) {}
 
 bool Space::Suits(const Quantizer& quantizer, Side side) const {
   const auto& [codec, keep, before_rope] = quantizer;

@@ -58,7 +58,7 @@ Trials::Trials(const Folds& folds, CacheShapes caches, RunRound run, std::option
 
 std::vector<Report> Trials::RunGroups(const std::string& stage,
                                       std::vector<std::vector<Arm>> groups, int first, int count,
-                                      bool survey) {
+                                      const Task& task) {
   std::vector<PrepareJob> round;
   int64_t trials = 0;
   for (std::vector<Arm>& arms : groups) {
@@ -67,7 +67,7 @@ std::vector<Report> Trials::RunGroups(const std::string& stage,
       Experiment& experiment =
           round.emplace_back(folds_.ToChooseOn(first, count, condition)).experiment;
       experiment.arms = arms;
-      experiment.survey = survey;
+      experiment.task = task;
       DropUnusedAttachments(experiment);
       trials += std::ssize(PlanJobs(experiment)) - 1;
     }
@@ -82,7 +82,7 @@ std::vector<Showing> Trials::Run(const std::string& stage, std::vector<Arm> arms
                                  int count) {
   std::vector<Showing> showings(arms.size());
   arms.push_back(Plain4());
-  for (const Report& report : RunGroups(stage, {arms}, first, count, /*survey=*/false)) {
+  for (const Report& report : RunGroups(stage, {arms}, first, count, Evaluation{})) {
     const std::vector<ArmSummary>& summaries = report.contexts.at(0).arms;
     if (summaries.back().partial) ThrowFailure(report);
     for (size_t i = 0; i < showings.size(); ++i) {
@@ -144,8 +144,7 @@ std::vector<Surveyed> Trials::Survey(const std::vector<Choice>& choices) {
     groups[group].push_back(arm);
   }
   if (groups.empty()) return {};
-  const std::vector<Report> reports =
-      RunGroups("survey", groups, 0, kSurveyedFolds, /*survey=*/true);
+  const std::vector<Report> reports = RunGroups("survey", groups, 0, kSurveyedFolds, LayerSurvey{});
   std::vector<Surveyed> all;
   for (size_t i = 0; i < choices.size(); ++i) {
     const auto [group, place] = places[i];

@@ -59,7 +59,7 @@ class Trials {
  private:
   // An experiment for each group of arms and each condition.
   std::vector<Report> RunGroups(const std::string& stage, std::vector<std::vector<Arm>> groups,
-                                int first, int count, bool survey);
+                                int first, int count, const Task& task);
   // From a report for each condition, in which it is the arm at `place`.
   std::optional<Surveyed> ReadSurvey(const Choice& choice, size_t place, const Report* reports);
 

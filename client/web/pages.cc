@@ -243,7 +243,7 @@ std::string LabPages::ResultsMarkup(const ExperimentSummary& summary) {
   const std::vector<JobStatus> jobs = coordinator_.lab().GetStatus(id).jobs;
   HtmlDocument part("");
   AddMishaps(part, jobs);
-  if (report.experiment.dump) {
+  if (report.experiment.dump()) {
     part.AddLines({"This is a dump, which has no results."});
   } else {
     AddReportBody(part, report, jobs, ReadStatistics(coordinator_, report));

@@ -107,7 +107,7 @@ void CheckMatch(const CheckScope& scope, const Arm& arm, Side side, const Experi
       target->side(side).keep.match_bits.empty(), "match_bits",
       fmt::format("is {}, whose {} use match_bits themselves", Quoted(name), SideName(side)));
   CheckNotTemplate(scope, "match_bits", name, experiment);
-  scope.Require(!experiment.spans.have_answers(), "match_bits",
+  scope.Require(!experiment.has_answers(), "match_bits",
                 "needs spans of one length, and samples with answers differ");
   scope.Require(!Evicts(arm) && !Evicts(*target), "match_bits", "does not combine with evict");
   for (const Arm* end : {&arm, target}) {
@@ -175,7 +175,7 @@ void CheckArm(const CheckScope& scope, const Arm& arm, const Experiment& experim
     CheckMatch(scope.Inside(SideName(side)).Inside("keep"), arm, side, experiment);
   }
   if (arm.reported_kl.empty()) return;
-  scope.Require(!experiment.spans.have_answers(), "reported_kl", "needs [spans]");
+  scope.Require(!experiment.has_answers(), "reported_kl", "needs [spans]");
   const size_t ends = experiment.spans.ends.size();
   scope.Require(arm.reported_kl.size() == ends, "reported_kl",
                 fmt::format("has {} figures for {} spans", arm.reported_kl.size(), ends));
@@ -245,7 +245,7 @@ void CheckControl(const CheckScope& scope, std::string_view key, const std::stri
 }
 
 void CheckExactBar(const CheckScope& scope, const Bar& bar, const Experiment& experiment) {
-  scope.Require(experiment.spans.have_answers(), "exact_at_least", "needs [samples] or [needles]");
+  scope.Require(experiment.has_answers(), "exact_at_least", "needs [samples] or [needles]");
   scope.Require(!bar.spans, "spans",
                 "has no meaning beside exact_at_least, which pools the samples");
   scope.Require(bar.at_least > 0 && bar.at_least <= (bar.relative_to.empty() ? 1 : 100),
@@ -313,8 +313,6 @@ void CheckDump(const DumpRequest& dump, const Experiment& experiment) {
                 "spans", "must have one context and one end, and at most one depth");
   scope.Require(experiment.arms.size() <= 1 && std::ranges::none_of(experiment.arms, IsTemplate),
                 "arms", "must be one arm or none, and not one for each layer");
-  scope.Require(experiment.probes.empty() && experiment.gaps.empty() && experiment.bars.empty(),
-                "probes", "have no meaning here, nor have gaps and bars");
   CheckCount(scope, "layers", dump.layers.size(), 0);
   for (const int layer : dump.layers) scope.InRange("layers", layer, -kMaxLayer, kMaxLayer);
 }
@@ -330,10 +328,10 @@ void CheckExperiment(const Experiment& experiment) {
   CheckSampling(experiment);
   CheckAttachments(experiment);
   top.Require(experiment.extends >= 0, "extends", "is no experiment's id");
-  if (experiment.dump) CheckDump(*experiment.dump, experiment);
-  top.Require(!experiment.survey || (experiment.probes.empty() && experiment.gaps.empty() &&
-                                     experiment.bars.empty() && !experiment.dump),
-              "survey", "takes arms alone");
+  if (experiment.dump()) CheckDump(*experiment.dump(), experiment);
+  top.Require(std::holds_alternative<Evaluation>(experiment.task) ||
+                  (experiment.probes.empty() && experiment.gaps.empty() && experiment.bars.empty()),
+              "probes", "have no meaning in a dump or a survey, nor have gaps and bars");
   const auto with_experiment = [&](auto check) {
     return
         [&, check](const CheckScope& scope, const auto& entry) { check(scope, entry, experiment); };
@@ -353,8 +351,8 @@ void CheckExperiment(const Experiment& experiment) {
 }
 
 void CheckHasWork(const Experiment& experiment) {
-  if (experiment.arms.empty() && experiment.probes.empty() && !experiment.survey &&
-      !experiment.dump) {
+  if (std::holds_alternative<Evaluation>(experiment.task) && experiment.arms.empty() &&
+      experiment.probes.empty()) {
     CheckScope().Blame("arm", "the experiment has no [[arm]] and no [[probe]]");
   }
 }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "common/quantizer/quantizer.h"
@@ -58,7 +59,6 @@ struct Spans {
   // Where in the context a copy of the scored tokens is planted, from 0 to 1. Empty: none is.
   std::vector<double> recall;
 
-  bool have_answers() const { return scored == 0; }
   bool operator==(const Spans&) const = default;
 };
 
@@ -77,6 +77,11 @@ struct Needles {
 };
 
 inline constexpr int kMostFacts = 1024;
+
+// Where an experiment's samples come from.
+struct TextSpans : std::monostate {};   // They are cut from the text, as Spans says.
+struct SampleFile : std::monostate {};  // The text is JSON lines, each with a prompt and answers.
+using SampleSource = std::variant<TextSpans, SampleFile, Needles>;
 
 // A script quantizer's file, frozen with the experiment.
 struct Script {
@@ -215,12 +220,18 @@ struct Bar {
   bool operator==(const Bar&) const = default;
 };
 
-// Makes an experiment a dump: one job on its one span, under its one arm if it has any.
+// One job writes the queries, keys and values of one span to files, under one arm or none.
 struct DumpRequest {
   std::vector<int> layers;  // As LayerRule::at. Empty: every layer that has a cache.
 
   bool operator==(const DumpRequest&) const = default;
 };
+
+// What the workers do once the prepare job has read the model and the text.
+struct Evaluation : std::monostate {};   // Each arm and probe runs on each sample.
+struct LayerSurvey : std::monostate {};  // A reference pass tries each arm on one layer at a time.
+struct PrepareOnly : std::monostate {};  // Nothing runs, and the report gives the model's shape.
+using Task = std::variant<Evaluation, DumpRequest, LayerSurvey, PrepareOnly>;
 
 // An experiment as it is frozen at submit, with overrides applied.
 struct Experiment {
@@ -230,6 +241,8 @@ struct Experiment {
   ModelSpec model;
   TextSpec text;
   Spans spans;
+  SampleSource sample_source;
+  Task task;
   std::optional<Calibration> calibration;
   std::vector<Arm> arms;
   std::vector<Probe> probes;
@@ -246,14 +259,13 @@ struct Experiment {
   std::vector<TableSet> table_sets;
   int64_t extends = 0;                     // The id of the experiment that this one adds to.
   std::vector<std::string> earlier_files;  // The `file_text` of those it extends, oldest first.
-  std::optional<DumpRequest> dump;
-  bool sample_file = false;  // `text` is JSON lines, a sample each.
-  std::optional<Needles> needles;
   int64_t repeats = 0;  // The id of the stored experiment that this one was made from.
-  // Its arms get no passes of their own. Each sample's probe job tries them in every layer of the
-  // reference pass, and names its figures after them.
-  bool survey = false;
 
+  bool has_answers() const { return !std::holds_alternative<TextSpans>(sample_source); }
+  bool has_sample_file() const { return std::holds_alternative<SampleFile>(sample_source); }
+  const Needles* needles() const { return std::get_if<Needles>(&sample_source); }
+  const DumpRequest* dump() const { return std::get_if<DumpRequest>(&task); }
+  bool is_survey() const { return std::holds_alternative<LayerSurvey>(task); }
   bool operator==(const Experiment&) const = default;
 };
 

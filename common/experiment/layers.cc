@@ -151,8 +151,8 @@ Experiment ResolveLayers(Experiment experiment, const CacheShapes& caches) {
       }
     }
   }
-  if (experiment.dump) {
-    std::vector<int>& layers = experiment.dump->layers;
+  if (auto* dump = std::get_if<DumpRequest>(&experiment.task)) {
+    std::vector<int>& layers = dump->layers;
     if (layers.empty()) layers = cache_layers;
     ResolveNumbers(layers, cache_layers, "the dump");
     layers.erase(std::unique(layers.begin(), layers.end()), layers.end());

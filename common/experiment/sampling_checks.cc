@@ -61,17 +61,17 @@ void CheckNeedles(const CheckScope& scope, const Needles& needles, const Spans& 
 void CheckSampling(const Experiment& experiment) {
   const CheckScope top;
   const Spans& spans = experiment.spans;
-  if (!experiment.sample_file && !experiment.needles) return CheckSpans(top.Inside("spans"), spans);
-  const CheckScope scope = top.Inside(experiment.needles ? "needles" : "samples");
-  if (experiment.needles) CheckNeedles(scope, *experiment.needles, spans);
-  const bool unread = experiment.sample_file && experiment.text.sha256.empty();
+  if (!experiment.has_answers()) return CheckSpans(top.Inside("spans"), spans);
+  const CheckScope scope = top.Inside(experiment.needles() ? "needles" : "samples");
+  if (experiment.needles()) CheckNeedles(scope, *experiment.needles(), spans);
+  const bool unread = experiment.has_sample_file() && experiment.text.sha256.empty();
   scope.InRange("samples", std::ssize(spans.ends), unread ? 0 : 1, kMaxSamples);
-  scope.Require(spans.have_answers() && spans.recall.empty() &&
+  scope.Require(spans.scored == 0 && spans.recall.empty() &&
                     spans.ends == SampleNumbers(std::ssize(spans.ends)) &&
-                    (spans.contexts == std::vector<int64_t>{0}) == experiment.sample_file,
+                    (spans.contexts == std::vector<int64_t>{0}) == experiment.has_sample_file(),
                 "spans", "are not the numbers of its samples");
   top.Require(experiment.probes.empty(), "probe", "needs [spans], not samples with answers");
-  if (experiment.dump) top.Blame("spans", "a dump needs [spans], not samples with answers");
+  if (experiment.dump()) top.Blame("spans", "a dump needs [spans], not samples with answers");
 }
 
 }  // namespace kvlab

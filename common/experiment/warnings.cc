@@ -37,7 +37,7 @@ void WarnOfOverlap(Spans spans, std::vector<std::string>& warnings) {
 
 std::vector<std::string> WarningsOf(const Experiment& experiment) {
   std::vector<std::string> warnings;
-  if (!experiment.sample_file) WarnOfRecords(experiment.text, warnings);
+  if (!experiment.has_sample_file()) WarnOfRecords(experiment.text, warnings);
   if (experiment.calibration) WarnOfRecords(experiment.calibration->text, warnings);
   WarnOfOverlap(experiment.spans, warnings);
   return warnings;

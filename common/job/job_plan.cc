@@ -11,13 +11,13 @@
 namespace kvlab {
 namespace {
 
-Span SpanOf(const Sample& sample, const Spans& spans, const Prepared& prepared,
+Span SpanOf(const Sample& sample, const Experiment& experiment, const Prepared& prepared,
             const std::vector<int32_t>& tokens) {
   Span span{.context = sample.context()};
   for (const SamplePart& part : sample.parts) {
     const int64_t begin = span.length();
     span.tokens.insert(span.tokens.end(), tokens.begin() + part.begin, tokens.begin() + part.end);
-    if (part.scored && spans.have_answers())
+    if (part.scored && experiment.has_answers())
       span.answers.push_back({begin, span.length(), part.depth});
   }
   if (prepared.bos) span.tokens.front() = *prepared.bos;
@@ -45,13 +45,14 @@ void AppendTables(const Prepared& prepared, const std::string& owner, std::vecto
 
 std::vector<JobKey> PlanJobs(const Experiment& experiment) {
   std::vector<JobKey> jobs{{.kind = JobKind::kPrepare}};
+  if (std::holds_alternative<PrepareOnly>(experiment.task)) return jobs;
   const std::vector<SampleLabel> labels = LabelsOf(experiment.spans);
-  if (experiment.dump) return {jobs[0], {0, JobKind::kDump, labels[0]}};
+  if (experiment.dump()) return {jobs[0], {0, JobKind::kDump, labels[0]}};
   for (const SampleLabel& label : labels) {
     // Probes come first: they need a reference pass in any case, which the arms can then use.
-    if (experiment.survey ? !experiment.arms.empty() : !experiment.probes.empty())
+    if (experiment.is_survey() || !experiment.probes.empty())
       jobs.push_back({0, JobKind::kProbes, label});
-    if (experiment.survey) continue;
+    if (experiment.is_survey()) continue;
     for (const Arm& arm : experiment.arms) jobs.push_back({0, JobKind::kArm, label, arm.name});
   }
   if (experiment.smoke) jobs.push_back({0, JobKind::kNoise, labels[0]});
@@ -60,7 +61,7 @@ std::vector<JobKey> PlanJobs(const Experiment& experiment) {
 
 Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared,
                const std::vector<int32_t>& tokens) {
-  Span span = SpanOf(FindSample(prepared.samples, job.sample), experiment.spans, prepared, tokens);
+  Span span = SpanOf(FindSample(prepared.samples, job.sample), experiment, prepared, tokens);
   span.model = prepared.model;
   const SpanSize counted = CountedSpan(experiment.spans, span.context, prepared.peak_bits);
   const auto arm_work = [&](const Arm& arm) {
@@ -72,10 +73,10 @@ Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& 
   if (job.kind == JobKind::kArm) {
     ArmJob work = arm_work(*std::ranges::find(experiment.arms, job.arm, &Arm::name));
     work.experiment_id = job.experiment_id;
-    if (experiment.spans.have_answers()) {
+    if (experiment.has_answers()) {
       for (const Sample& sample : PackOf(prepared.samples, job.sample)) {
         if (sample.label < job.sample) ++work.place;
-        work.pack.push_back(SpanOf(sample, experiment.spans, prepared, tokens));
+        work.pack.push_back(SpanOf(sample, experiment, prepared, tokens));
       }
     }
     if (work.pack.empty()) work.companions = CompanionsOf(work.arm, experiment.arms);
@@ -84,12 +85,12 @@ Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& 
   if (job.kind == JobKind::kDump) {
     const bool decoded = !experiment.arms.empty();
     return {.dump = DumpJob{arm_work(decoded ? experiment.arms[0] : Arm{}), decoded,
-                            experiment.dump.value().layers}};
+                            experiment.dump()->layers}};
   }
   if (job.kind == JobKind::kProbes) {
     ProbeJob work{std::move(span), experiment.probes};
     for (const Probe& probe : work.probes) AppendTables(prepared, TableOwner(probe), work.tables);
-    if (experiment.survey) {
+    if (experiment.is_survey()) {
       work = {work.span, {}, prepared.tables, {}, experiment.scripts};
       for (const Arm& arm : experiment.arms)
         work.arms.push_back(ResolveArm(experiment, arm, prepared.caches, counted));

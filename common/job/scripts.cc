@@ -74,7 +74,7 @@ bool RunsScripts(const JobKey& job, const Experiment& experiment) {
       return std::ranges::any_of(
           CodecsOf(arm), [&](const Codec* codec) { return FitsByScript(*codec, experiment); });
     }
-    const bool runs = experiment.survey || job.kind == JobKind::kDump ||
+    const bool runs = experiment.is_survey() || job.kind == JobKind::kDump ||
                       (job.kind == JobKind::kArm && job.arm == arm.name);
     return runs && Scripted(arm);
   });

@@ -121,10 +121,9 @@ bool OverrideCalibration(Draft& draft, const Overrides& overrides, const fs::pat
 bool OverrideSamples(Draft& draft, const std::string& file, const fs::path& folder) {
   Experiment& experiment = draft.experiment;
   const bool other = OverrideText(experiment.text, draft.text, "--samples", {file}, folder);
-  if (!other && experiment.sample_file) return false;
+  if (!other && experiment.has_sample_file()) return false;
   experiment.text.sha256.clear();
-  experiment.sample_file = true;
-  experiment.needles.reset();
+  experiment.sample_source = SampleFile{};
   experiment.spans = {.contexts = {0}};
   // A count of other samples says nothing of these.
   for (Bar& bar : experiment.bars) bar.spans.reset();
@@ -132,20 +131,20 @@ bool OverrideSamples(Draft& draft, const std::string& file, const fs::path& fold
 }
 
 void RefuseIdleFlags(const Experiment& experiment, const Overrides& overrides) {
-  if (!experiment.spans.have_answers()) return;
+  if (!experiment.has_answers()) return;
   if (overrides.scored || overrides.ends || overrides.recall) {
     Refuse("--scored, --ends and --recall are for [spans], and this run scores answers");
   }
-  if (experiment.sample_file && (overrides.context || !overrides.text.empty())) {
+  if (experiment.has_sample_file() && (overrides.context || !overrides.text.empty())) {
     Refuse("--text and --context have no meaning for a file of samples; --samples names another");
   }
 }
 
 bool OverrideSpans(Experiment& experiment, const Overrides& overrides) {
-  if (experiment.sample_file) return false;
+  if (experiment.has_sample_file()) return false;
   const Spans& registered = experiment.spans;
   Spans spans = overrides.smoke ? SmokeSpans() : registered;
-  if (overrides.smoke && experiment.needles) spans = {spans.contexts, 0, SampleNumbers(2)};
+  if (overrides.smoke && experiment.needles()) spans = {spans.contexts, 0, SampleNumbers(2)};
   if (overrides.context) spans.contexts = ParseCounts("--context", *overrides.context);
   if (overrides.scored) spans.scored = ParseCount("--scored", *overrides.scored);
   if (overrides.ends) spans.ends = ParseCounts("--ends", *overrides.ends);

@@ -55,7 +55,7 @@ void ReadNeedles(const Fields& fields, Experiment& experiment) {
     fields.Expected(fields.Get("samples"), fmt::format("a count from 1 to {}", kMaxSamples));
   }
   experiment.spans = {.contexts = fields.Integers("context"), .ends = SampleNumbers(samples)};
-  Needles& needles = experiment.needles.emplace();
+  Needles& needles = experiment.sample_source.emplace<Needles>();
   fields.Read("questions", needles.questions);
   fields.Read("distractors", needles.distractors);
   fields.Read("hops", needles.hops);
@@ -65,12 +65,12 @@ void ReadNeedles(const Fields& fields, Experiment& experiment) {
 
 void ReadSampling(const Fields& top, const fs::path& folder, const KeyLines& lines, Draft& draft) {
   Experiment& experiment = draft.experiment;
-  experiment.sample_file = top.Has("samples");
-  if (experiment.sample_file) top.Forbid({"text", "spans", "needles"}, "beside [samples]");
+  if (top.Has("samples")) experiment.sample_source = SampleFile{};
+  if (experiment.has_sample_file()) top.Forbid({"text", "spans", "needles"}, "beside [samples]");
   experiment.text =
-      ReadTextSource(top.Table(experiment.sample_file ? "samples" : "text", {"source"}), folder,
-                     lines, draft.text);
-  if (experiment.sample_file) {
+      ReadTextSource(top.Table(experiment.has_sample_file() ? "samples" : "text", {"source"}),
+                     folder, lines, draft.text);
+  if (experiment.has_sample_file()) {
     experiment.spans = {.contexts = {0}};
   } else if (top.Has("needles")) {
     top.Forbid({"spans"}, "beside [needles]");
@@ -279,7 +279,7 @@ std::string LoadSamples(const std::string& text, const PendingSource& source,
 }
 
 Draft Repeat(Experiment stored, int64_t id) {
-  if (stored.dump) Refuse("experiment {} is a dump; run `kvctl dump` again", id);
+  if (stored.dump()) Refuse("experiment {} is a dump; run `kvctl dump` again", id);
   Draft draft{.experiment = std::move(stored), .model_named_at = fmt::format("experiment {}", id)};
   draft.experiment.repeats = id;
   // Sweeps are not stored, but a member's name starts with its sweep's.
@@ -295,7 +295,7 @@ Draft Repeat(Experiment stored, int64_t id) {
 
 Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
                      const std::string& label, const fs::path& folder) {
-  if (base.dump) Refuse("experiment {} is a dump, which cannot be extended", id);
+  if (base.dump()) Refuse("experiment {} is a dump, which cannot be extended", id);
   const TomlValue root = ParseToml(text, label);
   KeyLines lines{.file = label};
   const Fields top = TopLevel(root, lines);

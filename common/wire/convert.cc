@@ -28,7 +28,8 @@ constexpr bool kIsVector<std::vector<T>> = true;
 
 // The fields of these lie among those of the message that holds them.
 template <typename T>
-concept Label = std::same_as<T, Condition> || std::same_as<T, SampleLabel>;
+concept Label = std::same_as<T, Condition> || std::same_as<T, SampleLabel> ||
+                std::same_as<T, SampleSource> || std::same_as<T, Task>;
 
 // The accessors are generic lambdas, so only those in use need exist.
 template <typename T>
@@ -183,9 +184,40 @@ KVLAB_FIELDS(Gap, name, from, to);
 KVLAB_FIELDS(Bar, name, spans, test, arms, kl_at_most, gap, closes, probe, figure, at_least,
              bits_at_most, value_bits_at_most, after_the_fact, relative_to);
 KVLAB_FIELDS(DumpRequest, layers);
-KVLAB_FIELDS(Experiment, name, description, verdict, model, text, spans, calibration, arms, probes,
-             gaps, bars, overridden, smoke, file_text, matched_arms, scripts, table_sets, extends,
-             earlier_files, dump, sample_file, needles, repeats, survey);
+
+template <>
+struct Fields<SampleSource> {
+  static void Write(const SampleSource& source, v1::Experiment& message) {
+    message.set_sample_file(std::holds_alternative<SampleFile>(source));
+    if (const auto* needles = std::get_if<Needles>(&source))
+      Fields<Needles>::Write(*needles, *message.mutable_needles());
+  }
+  static void Read(const v1::Experiment& message, SampleSource& source) {
+    if (message.sample_file() && message.has_needles()) Refuse("give samples or needles, not both");
+    if (message.sample_file()) source = SampleFile{};
+    if (message.has_needles()) ReadValue(message.needles(), source.emplace<Needles>());
+  }
+};
+
+// The released message has no field for PrepareOnly, and spells it as a survey of no arms.
+template <>
+struct Fields<Task> {
+  static void Write(const Task& task, v1::Experiment& message) {
+    message.set_survey(std::holds_alternative<LayerSurvey>(task) ||
+                       std::holds_alternative<PrepareOnly>(task));
+    if (const auto* dump = std::get_if<DumpRequest>(&task))
+      Fields<DumpRequest>::Write(*dump, *message.mutable_dump());
+  }
+  static void Read(const v1::Experiment& message, Task& task) {
+    if (message.survey() && message.has_dump()) Refuse("ask for a survey or a dump, not both");
+    if (message.survey()) task = message.arms().empty() ? Task(PrepareOnly{}) : LayerSurvey{};
+    if (message.has_dump()) ReadValue(message.dump(), task.emplace<DumpRequest>());
+  }
+};
+
+KVLAB_FIELDS(Experiment, name, description, verdict, model, text, spans, sample_source, task,
+             calibration, arms, probes, gaps, bars, overridden, smoke, file_text, matched_arms,
+             scripts, table_sets, extends, earlier_files, repeats);
 
 KVLAB_FIELDS(Failure, kind, message, detail);
 KVLAB_FIELDS(FailedFit, arm, failure);

@@ -123,7 +123,7 @@ class NeedleWriter {
   }
 
   Sample Write(const SampleLabel& label) {
-    const Needles& needles = experiment_.needles.value();
+    const Needles& needles = *experiment_.needles();
     Quiz quiz = DrawQuiz(needles, Draws(SplitMix64(SplitMix64(needles.seed) + label.span_end)));
     Sample sample{.label = label, .questions_from = label.context};
     if (prepared_.bos) sample.parts.push_back(AppendBos(prepared_));

@@ -38,7 +38,7 @@ void CheckSamplePositions(int64_t number, int64_t length, const Experiment& expe
   RefuseDualChunk(length, config);
   if (length > config.max_positions) {
     Refuse("sample {} has {} tokens, past the model's {} positions; {}, or {}", number, length,
-           config.max_positions, experiment.needles ? "give a smaller --context" : "shorten it",
+           config.max_positions, experiment.needles() ? "give a smaller --context" : "shorten it",
            RopeAdvice(experiment.model.rope));
   }
 }

@@ -53,9 +53,9 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
     runs.insert(RunAt(calibration, first));
 
   const Spans& spans = job.experiment.spans;
-  if (spans.have_answers()) {
+  if (job.experiment.has_answers()) {
     bool overlaps = job.calibration_text == job.text ||
-                    (job.experiment.sample_file && HasEndOfSample(calibration, prepared));
+                    (job.experiment.has_sample_file() && HasEndOfSample(calibration, prepared));
     for (int64_t first = 0; !overlaps && first + kSharedRun <= std::ssize(text); ++first)
       overlaps = runs.contains(RunAt(text, first));
     if (!overlaps) return;
@@ -152,7 +152,7 @@ void WarnOfUntouchedAnswers(const Experiment& experiment, Prepared& prepared) {
 Prepared PrepareAnswers(const PrepareJob& job, const ModelConfig& config,
                         const Tokenizer& tokenizer) {
   Prepared prepared{.caches = CachesOf(config), .bos = tokenizer.bos()};
-  if (job.experiment.needles) {
+  if (job.experiment.needles()) {
     PrepareNeedles(job, tokenizer, prepared);
   } else {
     PrepareSampleFile(job, tokenizer, prepared);
@@ -172,7 +172,7 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
   CheckFitsCaches(experiment, CachesOf(config));
 
   const Spans& spans = experiment.spans;
-  if (spans.have_answers()) return PrepareAnswers(job, config, tokenizer);
+  if (experiment.has_answers()) return PrepareAnswers(job, config, tokenizer);
   Tokens tokens = tokenizer.Encode(job.text);
   const int64_t needed = std::ranges::max(spans.ends);
   if (std::ssize(tokens.ids) < needed) {

@@ -161,7 +161,7 @@ Report Coordinator::GetReport(const std::string& experiment) {
                 .version = KVLAB_VERSION};
   if (frozen.prepared) InferReadingBits(*frozen.prepared, report);
   for (TableSet& set : report.experiment.table_sets) set.tables.clear();
-  if (report.experiment.survey) report.experiment.arms.clear();  // They have no results.
+  if (report.experiment.is_survey()) report.experiment.arms.clear();  // They have no results.
   if (frozen.prepared) {
     report.model = frozen.prepared->model;
     report.warnings = frozen.prepared->warnings;
@@ -182,7 +182,7 @@ Change Coordinator::Retry(const std::string& experiment) {
   const int64_t id = Find(experiment);
   Change change;
   Write([&] {
-    if (FrozenOf(id).experiment.dump) {
+    if (FrozenOf(id).experiment.dump()) {
       Refuse("experiment {} is a dump, which cannot be retried; run `kvctl dump` again", id);
     }
     change.jobs = store_.Retry(id);

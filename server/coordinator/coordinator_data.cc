@@ -18,7 +18,7 @@ constexpr std::chrono::milliseconds kStatusInterval = 200ms;
 void Coordinator::Dump(const Experiment& experiment, const std::vector<std::string>& texts,
                        const SubmitOptions& options, bool remote,
                        const std::function<void(const DumpUpdate&)>& write) {
-  if (!experiment.dump) Refuse("the experiment asks for no dump");
+  if (!experiment.dump()) Refuse("the experiment asks for no dump");
   if (!options.idempotency_key.empty()) Refuse("a dump takes no idempotency key");
   const int64_t id = Submit(experiment, texts, options, remote).id;
   try {
@@ -54,7 +54,7 @@ void Coordinator::CancelUnreadDumps() {
       unfinished.insert(attempt.job.key.experiment_id);
     }
     for (const int64_t id : unfinished) {
-      if (store_.LoadExperiment(id).dump) dumps.push_back(id);
+      if (store_.LoadExperiment(id).dump()) dumps.push_back(id);
     }
   }
   for (const int64_t id : dumps) AbandonDump(id);

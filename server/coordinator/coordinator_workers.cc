@@ -88,7 +88,7 @@ Coordinator::Search Coordinator::SearchFor(const Candidate& candidate,
 
 EndRange Coordinator::PackEnds(const JobKey& job) {
   const Frozen& frozen = FrozenOf(job.experiment_id);
-  if (frozen.prepared && frozen.experiment.spans.have_answers()) {
+  if (frozen.prepared && frozen.experiment.has_answers()) {
     const auto pack = PackOf(frozen.prepared->samples, job.sample);
     if (!pack.empty()) return {pack.front().label.span_end, pack.back().label.span_end};
   }
@@ -189,7 +189,7 @@ int64_t Coordinator::FailUnfittedJobs(int64_t id) {
   for (FailedFit& fit : fits) {
     fit.failure = Bounded(fit.failure);
     fit.failure.message += "; an experiment is fitted only once, so submit it again";
-    if (FrozenOf(id).experiment.survey) fit.arm.clear();  // Each of its jobs has every arm.
+    if (FrozenOf(id).experiment.is_survey()) fit.arm.clear();  // Each of its jobs has every arm.
   }
   return store_.FailUnfittedJobs(id, fits);
 }

@@ -30,7 +30,8 @@ void Check(const Usage& usage) {
   RequireFinite({usage.seconds, usage.reference_seconds}, "its times");
 }
 
-void CheckSamples(const Prepared& prepared, const Spans& spans) {
+void CheckSamples(const Prepared& prepared, const Experiment& experiment) {
+  const Spans& spans = experiment.spans;
   const std::vector<Sample> samples =
       prepared.samples.empty() ? CutSamples(spans) : prepared.samples;
   std::vector<SampleLabel> labels = LabelsOf(spans);
@@ -44,7 +45,7 @@ void CheckSamples(const Prepared& prepared, const Spans& spans) {
     for (const SamplePart& part : parts) {
       Require(0 <= part.begin && part.begin <= part.end && part.end <= std::ssize(prepared.tokens),
               "has too few tokens for the spans");
-      Require(&part == &parts.back() ? part.scored : !part.scored || spans.have_answers(),
+      Require(&part == &parts.back() ? part.scored : !part.scored || experiment.has_answers(),
               "scores other than a sample's last part");
       Require(!part.scored || part.begin < part.end, "has an empty answer");
       scoring = scoring || part.scored;
@@ -53,7 +54,7 @@ void CheckSamples(const Prepared& prepared, const Spans& spans) {
     const int64_t context = sample.context();
     Require(scoring && context > 0 && context <= unscored && sample.length() <= kMaxSpanTokens &&
                 (context == sample.label.context || sample.label.context == 0) &&
-                (spans.have_answers() || sample.length() == context + spans.scored),
+                (experiment.has_answers() || sample.length() == context + spans.scored),
             "has a sample of the wrong length");
   }
 }
@@ -64,7 +65,7 @@ void Check(const Prepared& prepared, const Experiment& experiment) {
   };
   Require(!prepared.caches.empty() && std::ranges::all_of(prepared.caches, has_heads),
           "has no attention heads");
-  CheckSamples(prepared, experiment.spans);
+  CheckSamples(prepared, experiment);
   Require(prepared.offsets.size() == prepared.tokens.size() + 1, "lacks an offset for each token");
   for (const FailedFit& fit : prepared.failed_fits) {
     Require(std::ranges::count(experiment.arms, fit.arm, &Arm::name) > 0,
@@ -87,7 +88,7 @@ void Check(const Prepared& prepared, const Experiment& experiment) {
 
 void Check(const ArmResult& result, const Experiment& experiment) {
   const TokenFigures& tokens = result.tokens;
-  Require(tokens.answers.empty() != experiment.spans.have_answers(), "has the wrong answers");
+  Require(tokens.answers.empty() != experiment.has_answers(), "has the wrong answers");
   int64_t scored = experiment.spans.scored;
   int64_t end = 1;
   for (const auto& [answer, exact, ref_exact] : tokens.answers) {
@@ -125,7 +126,7 @@ void Check(const ArmResult& result, const Experiment& experiment) {
 void Check(const ProbeResult& result, const Experiment& experiment) {
   int64_t expected = 0;
   for (const std::string& name :
-       experiment.survey ? NamesOf(experiment.arms) : NamesOf(experiment.probes)) {
+       experiment.is_survey() ? NamesOf(experiment.arms) : NamesOf(experiment.probes)) {
     const int64_t figures = std::ranges::count(result.figures, name, &ProbeFigure::probe);
     Require(figures > 0, fmt::format("has no figure of the probe {}", name));
     expected += figures;

@@ -47,7 +47,7 @@ int64_t Store::AddExperiment(const Experiment& experiment, const SubmitOptions& 
       "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?11, ?12, nullif(?13, ''))",
       experiment.name, experiment.model.source,
       fmt::format("{}", fmt::join(experiment.overridden, " ")), experiment.smoke, options.priority,
-      options.device, options.fresh, remote, clock_.UnixMs(), experiment.dump.has_value(),
+      options.device, options.fresh, remote, clock_.UnixMs(), experiment.dump() != nullptr,
       !experiment.scripts.empty(), options.search_round, options.idempotency_key);
   const int64_t id = db_->last_id();
   db_->Run("INSERT INTO definitions VALUES (?, ?)", id, Blob(Encode(experiment)));

@@ -98,19 +98,19 @@ std::optional<Bits> ContextResults::BitsOf(const Arm& arm) const {
     return all;
   }
   const std::optional<Arm> resolved = Resolved(arm);
-  if (!resolved || experiment().spans.have_answers()) return std::nullopt;
+  if (!resolved || experiment().has_answers()) return std::nullopt;
   return ExpectedArmBits(*resolved, caches_, span_);
 }
 
 double ContextResults::ScratchBitsOf(const Arm& arm, Side side) const {
   const std::optional<Arm> resolved = Resolved(arm);
   const int64_t length =
-      experiment().spans.have_answers() ? report_.dimensions.shortest_length : span_.length;
+      experiment().has_answers() ? report_.dimensions.shortest_length : span_.length;
   return resolved && length > 0 ? ScratchBits(*resolved, side, caches_, length) : 0;
 }
 
 bool ContextResults::BitsAreOpen(const Arm& arm) const {
-  const bool varies = Scripted(arm) || Evicts(arm) || experiment().spans.have_answers();
+  const bool varies = Scripted(arm) || Evicts(arm) || experiment().has_answers();
   return varies && std::ranges::any_of(experiment().spans.ends,
                                        [&](int64_t end) { return Row(arm.name, end) == nullptr; });
 }

@@ -196,7 +196,7 @@ void AddDoubts(Report& report) {
     if (!share) continue;
     warnings.push_back(fmt::format(
         "{}{}, with {:.0f}% exact, so this run shows nothing about answers", kReferenceFails,
-        experiment.needles ? fmt::format(" at context {}", context.condition.context) : "",
+        experiment.needles() ? fmt::format(" at context {}", context.condition.context) : "",
         100 * *share));
   }
 

@@ -113,7 +113,7 @@ TEST_F(Files, AreCheckedAgainWhenTheyComeAsMessages) {
   EXPECT_THAT(fault([](Experiment& e) { e.scripts.clear(); }), HasSubstr("not among"));
   EXPECT_THAT(fault([](Experiment& e) { e.arms[0].values.codec.options = "{"; }),
               HasSubstr("not a JSON object"));
-  EXPECT_THAT(fault([](Experiment& e) { e.dump.emplace(); }), HasSubstr("one end"));
+  EXPECT_THAT(fault([](Experiment& e) { e.task = DumpRequest{}; }), HasSubstr("one end"));
 }
 
 TEST_F(Files, NameTheLineOfWhatHasNoMeaning) {
@@ -212,7 +212,7 @@ TEST_F(Files, ResolveLayersOnAModel) {
               HasSubstr("layer 3 a second time"));
   EXPECT_THAT(Fault(kLayered + std::string("[[gap]]\nname = 'g'\nfrom = 'v'\nto = 'w'")),
               HasSubstr("stands for one arm for each layer"));
-  EXPECT_THAT(ResolveLayers({.dump = DumpRequest{}}, UniformCaches(layers, 1, 64)).dump->layers,
+  EXPECT_THAT(ResolveLayers({.task = DumpRequest{}}, UniformCaches(layers, 1, 64)).dump()->layers,
               layers);
 }
 

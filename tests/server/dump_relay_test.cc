@@ -58,7 +58,7 @@ class DumpTest : public CoordinatorTest {
   DumpTest() {
     experiment_.spans.ends = {20};
     experiment_.arms.clear();
-    experiment_.dump = DumpRequest{};
+    experiment_.task = DumpRequest{};
   }
 
   void Dump(const std::function<void(const DumpUpdate&)>& write) {

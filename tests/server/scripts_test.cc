@@ -209,7 +209,7 @@ TEST_F(ScriptsTest, DumpIsListedButIsNeverTheLatestAndIsNotRetried) {
   experiment_.spans.ends = {20};
   prepared_.samples = CutSamples(experiment_.spans);
   experiment_.arms.pop_back();
-  experiment_.dump = DumpRequest{{-1}};
+  experiment_.task = DumpRequest{{-1}};
   lab_->Submit(experiment_, {});
   Finish(Take(), {.prepared = prepared_});
   const Lease lease = Take();

@@ -31,6 +31,7 @@ class Filler {
     }
     if (auto* prepared = dynamic_cast<v1::Prepared*>(&message)) RepeatCaches(*prepared);
     if (auto* figures = dynamic_cast<v1::SpanFigures*>(&message)) NameOthers(*figures);
+    if (auto* experiment = dynamic_cast<v1::Experiment*>(&message)) PickAlternatives(*experiment);
   }
 
  private:
@@ -47,6 +48,15 @@ class Filler {
       if (v1::SpanFigures::GetDescriptor()->FindFieldByName(figure.name) != nullptr) continue;
       (*figures.mutable_others())[figure.name] = ++counter_ / 7.0;
     }
+  }
+
+  // These fields exclude each other as those of a oneof do.
+  void PickAlternatives(v1::Experiment& experiment) const {
+    experiment.set_sample_file(variant_ % 3 == 1);
+    experiment.set_survey(variant_ % 3 == 1);
+    if (variant_ % 3 == 2) return;
+    experiment.clear_needles();
+    experiment.clear_dump();
   }
 
   void Put(Message& message, const FieldDescriptor* field, int n) {
@@ -133,6 +143,17 @@ TEST(Wire, UnknownEnumValueIsRefused) {
   v1::Experiment message;
   message.mutable_model()->set_weights(static_cast<v1::Weights>(9));
   EXPECT_THROW(FromProto(message), Error);
+}
+
+TEST(Wire, AnExperimentHasOneSourceOfSamplesAndOneTask) {
+  const Experiment bare{.task = PrepareOnly{}};
+  EXPECT_TRUE(FromProto(ToProto(bare)) == bare);
+  v1::Experiment two_tasks = ToProto(bare);
+  two_tasks.mutable_dump();
+  EXPECT_THROW(FromProto(two_tasks), Error);
+  v1::Experiment two_sources = ToProto(Experiment{.sample_source = Needles{}});
+  two_sources.set_sample_file(true);
+  EXPECT_THROW(FromProto(two_sources), Error);
 }
 
 TEST(Wire, ErrorsKeepTheirKindAndAreCutToFitAHeader) {

@@ -128,7 +128,7 @@ TEST_F(JobLoopTest, ADumpWaitsForItsReaderWithoutStandingStill) {
   };
   experiment_.spans.ends = {20};
   experiment_.arms.resize(1);
-  experiment_.dump = DumpRequest{};
+  experiment_.task = DumpRequest{};
   StartWorker();
   int64_t received = 0;
   client_.Dump(experiment_, {examples::kText}, {}, [&](const DumpUpdate& update) {
