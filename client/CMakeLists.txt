@@ -25,7 +25,8 @@ kvlab_embed(kvlab_client_web live_script.inc web/live.js)
 kvlab_library(kvlab_client_commands
   SOURCES plan commands
   PUBLIC kvlab_client_search
-  PRIVATE kvlab_client_web kvlab_eval kvlab_fetch kvlab_wire nlohmann_json::nlohmann_json)
+  PRIVATE kvlab_client_web kvlab_eval kvlab_fetch kvlab_wire nlohmann_json::nlohmann_json
+    CLI11::CLI11)
 kvlab_embed(kvlab_client_commands starter_rows.inc
   commands/starter/starter.toml commands/starter/starter.py)
 
@@ -33,5 +34,5 @@ kvlab_embed(kvlab_client_commands starter_rows.inc
 # weights but codes none, so this copy of the NF4 coder, with no threads, stands for the library's.
 add_executable(kvctl main.cc ../engine/checkpoint/nf4.cc)
 target_compile_options(kvctl PRIVATE -Wno-unknown-pragmas)
-target_link_libraries(kvctl PRIVATE kvlab_client_commands CLI11::CLI11)
+target_link_libraries(kvctl PRIVATE kvlab_client_commands)
 target_link_options(kvctl PRIVATE LINKER:--as-needed)

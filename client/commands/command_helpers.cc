@@ -6,10 +6,6 @@
 #include <cstring>
 #include <utility>
 
-#include "client/data/freeze.h"
-#include "client/output/listings.h"
-#include "client/output/phrases.h"
-#include "common/base/spelling.h"
 #include "common/reader/built_in.h"
 
 namespace kvlab {
@@ -18,6 +14,11 @@ void Print(const std::string& data) {
   if (std::fwrite(data.data(), 1, data.size(), stdout) != data.size() || std::fflush(stdout) != 0) {
     Fail(ErrorKind::kUnavailable, "cannot write to standard output: {}", std::strerror(errno));
   }
+}
+
+void PrintRendered(const RenderedResults& results) {
+  Print(results.data);
+  for (const std::string& caveat : results.caveats) Say(caveat);
 }
 
 std::string FindId(Coordinator& coordinator, std::string name) {
@@ -40,6 +41,26 @@ Coordinator& Resumed(Coordinator& coordinator) {
   return coordinator;
 }
 
+Report ReportWithResults(Coordinator& coordinator, const std::string& id) {
+  Report report = coordinator.lab().GetReport(id);
+  if (report.experiment.dump() == nullptr) return report;
+  Refuse("{} is a dump, which has no results; `kvctl dump` writes its files",
+         Title(report.summary));
+}
+
+void ThrowIfFailed(const ExperimentStatus& status) {
+  const ExperimentSummary& summary = status.summary;
+  if (summary.state != ExperimentState::kFailed) return;
+  const Failure failure = summary.failure.value_or(Failure{});
+  const auto job = std::ranges::find(status.jobs, JobState::kFailed, &JobStatus::state);
+  std::string where = job == status.jobs.end() ? "a job" : Describe(job->key);
+  if (summary.jobs.failed > 1) where += fmt::format(" and {} more jobs", summary.jobs.failed - 1);
+  std::string advice = TracebackAdvice(summary);
+  if (failure.kind != ErrorKind::kBadInput)
+    advice += fmt::format("; `kvctl retry {}` tries again", summary.id);
+  Fail(failure.kind, "{} failed in {}: {}{}", Title(summary), where, failure.message, advice);
+}
+
 void WarnOfIdleCards(Coordinator& coordinator, const ExperimentStatus& status, LiveView& view) {
   static bool asked = false;
   if (!status.summary.started_ms || std::exchange(asked, true)) return;
@@ -53,17 +74,6 @@ std::string PlainLine(const ExperimentStatus& status) {
   const auto job = std::ranges::find(status.jobs, JobState::kRunning, &JobStatus::state);
   if (job == status.jobs.end() || !job->progress) return line;
   return fmt::format("{}; {}: {}", line, Describe(job->key), ProgressText(*job->progress));
-}
-
-PrepareJob FreezeWithProgress(const Draft& draft, const Options& options) {
-  LiveView view;
-  return Freeze(draft, options.server.empty(),
-                [&](std::string_view file, int64_t done, int64_t total) {
-                  const std::string line = fmt::format("downloading {}: {}", file, BytesText(done));
-                  const double fraction =
-                      total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0;
-                  view.Show(fraction, {fmt::format("{}  {}", ProgressBar(fraction), line)}, line);
-                });
 }
 
 std::vector<std::string> TextsToSend(const PrepareJob& job) {

@@ -3,31 +3,39 @@
 #include <string>
 #include <vector>
 
-#include "client/commands/commands.h"
 #include "client/commands/live_view.h"
 #include "client/connection/coordinator.h"
+#include "client/output/listings.h"
+#include "client/output/phrases.h"
+#include "client/output/results.h"
+#include "common/base/spelling.h"
 
 // What commands in several files share.
 namespace kvlab {
 
-// To standard output.
+// Data goes to standard output, and caveats to standard error.
 void Print(const std::string& data);
+void PrintRendered(const RenderedResults& results);
 
 // The id that `name` stands for now, so that a later submit does not change what a command follows.
 std::string FindId(Coordinator& coordinator, std::string name);
 
-// The coordinator, for a command that only reads.
+// Restarts the local worker if jobs are waiting, and returns `coordinator`. Commands that only read
+// call it, so that any command gets interrupted work going again.
 Coordinator& Resumed(Coordinator& coordinator);
 
-// Freeze(), showing any download.
-PrepareJob FreezeWithProgress(const Draft& draft, const Options& options);
+// The experiment's report. Refuses a dump, which has no results.
+Report ReportWithResults(Coordinator& coordinator, const std::string& id);
+
+// Throws the error of the experiment's first failed job, if it failed.
+void ThrowIfFailed(const ExperimentStatus& status);
 
 std::vector<std::string> TextsToSend(const PrepareJob& job);
 
-// Says which workers are on the CPU beside a card, once in a command, when a job has first started.
+// Warns of workers that use the CPU although they have a GPU, once the first job has started.
 void WarnOfIdleCards(Coordinator& coordinator, const ExperimentStatus& status, LiveView& view);
 
-// Progress for a log rather than a terminal.
+// One line of progress, for a log rather than a terminal.
 std::string PlainLine(const ExperimentStatus& status);
 
 }  // namespace kvlab

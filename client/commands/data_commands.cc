@@ -3,13 +3,10 @@
 #include <cstdlib>
 
 #include "client/commands/command_helpers.h"
-#include "client/commands/live_view.h"
 #include "client/commands/submission.h"
+#include "client/data/dump_draft.h"
 #include "client/data/dump_files.h"
 #include "client/data/table_files.h"
-#include "client/output/listings.h"
-#include "client/output/phrases.h"
-#include "common/base/spelling.h"
 
 namespace kvlab {
 namespace {
@@ -40,17 +37,7 @@ void StopIfAsked() {
   if (caught_signal != 0) Fail(ErrorKind::kCancelled, "interrupted");
 }
 
-void ThrowUnlessDumped(const ExperimentSummary& summary) {
-  if (summary.state == ExperimentState::kDone) return;
-  if (!summary.failure) Fail(ErrorKind::kCancelled, "{} was cancelled", Title(summary));
-  const Failure& failure = *summary.failure;
-  const std::string advice =
-      failure.detail.empty() ? ""
-                             : fmt::format("; `kvctl status {}` shows the traceback", summary.id);
-  Fail(failure.kind, "{} failed: {}{}", Title(summary), failure.message, advice);
-}
-
-// Takes a dump's updates, and shows how far it is.
+// Writes the parts of a dump to its files as they arrive, and shows the progress.
 class DumpReceiver {
  public:
   DumpReceiver(Coordinator& coordinator, DumpFiles& files)
@@ -64,7 +51,7 @@ class DumpReceiver {
     receiving_ = false;
   }
 
-  // Whether an error came from the coordinator, after it had taken the dump.
+  // Whether an error means that the connection broke after the dump had been accepted.
   bool was_cut_off() const { return !receiving_ && summary_.id != 0; }
   const ExperimentSummary& summary() const { return summary_; }
 
@@ -103,42 +90,61 @@ class DumpReceiver {
   bool receiving_ = false;
 };
 
-void ReceiveDump(const Options& options, const PrepareJob& job, DumpFiles& files) {
-  Coordinator coordinator(options.server);
+void ReceiveDump(const Submission& submission, const PrepareJob& job, DumpFiles& files) {
+  Coordinator coordinator(submission.server);
   coordinator.RenewWorker();
   DumpReceiver receiver(coordinator, files);
   try {
-    coordinator.lab().Dump(job.experiment, TextsToSend(job), options.queueing,
+    coordinator.lab().Dump(job.experiment, TextsToSend(job), submission.queueing,
                            std::bind_front(&DumpReceiver::Receive, &receiver));
   } catch (const Error& error) {
     if (!receiver.was_cut_off()) throw;
     Fail(error.kind(), "the dump was cut off and nothing was written; run it again: {}",
          error.what());
   }
-  ThrowUnlessDumped(receiver.summary());
+  const ExperimentSummary& summary = receiver.summary();
+  if (summary.state == ExperimentState::kDone) return;
+  ThrowFailure(summary);
+  Fail(ErrorKind::kCancelled, "{} was cancelled", Title(summary));
 }
+
+constexpr const char* kFolderHelp = "The folder to write in. Files that it has are never replaced";
 
 }  // namespace
 
-ExitCode DumpCommand(const Options& options) {
-  const Draft draft = DumpDraft(ReadSource(options), options.overrides, options.dump,
+void DumpCommand(CommandLine& line) {
+  Submission submission(line, /*default_priority=*/100);  // Somebody is waiting for it.
+  DumpFlags flags;
+  std::string folder;
+  line.get_option("--arms")->group("");  // Hides it, since a dump takes --arm instead.
+  line.Add("--span", flags.span, "END",
+           "The token position at which the span ends (default: the experiment's first span)");
+  line.Add("--layers", flags.layers, "N,...",
+           "The layers to write, such as 3,7, or -1 for the last (default: all with a cache)");
+  line.Add("--arm", flags.arm, "ARM", "Run with this arm, and also write its dequantized cache");
+  line.Add("-o,--output", folder, "FOLDER", kFolderHelp)->required();
+  line.Parse();
+  const Draft draft = DumpDraft(submission.ReadSource(), submission.overrides, flags,
                                 std::filesystem::current_path());
-  { const DumpFiles trial(options.target); }  // A bad folder is refused before any download.
-  const PrepareJob job = FreezeWithProgress(draft, options);
+  { const DumpFiles trial(folder); }  // A bad folder is refused before any download.
+  const PrepareJob job = submission.ReadTexts(draft);
   Interruptibly([&] {
-    DumpFiles files(options.target);
-    ReceiveDump(options, job, files);
+    DumpFiles files(folder);
+    ReceiveDump(submission, job, files);
     files.Commit(job.experiment);
-    Say(fmt::format("wrote {}: {}", options.target, BytesText(files.total())));
+    Say(fmt::format("wrote {}: {}", folder, BytesText(files.total())));
   });
-  return ExitCode::kDone;
 }
 
-ExitCode TablesCommand(const Options& options) {
-  Coordinator coordinator(options.server);
-  const std::string id = FindId(Resumed(coordinator), options.experiment);
+void TablesCommand(CommandLine& line) {
+  const std::string& name = line.AddExperimentId();
+  std::string folder;
+  line.Add("-o,--output", folder, "FOLDER", kFolderHelp)->required();
+  line.Parse();
+  Coordinator coordinator(line.server());
+  const std::string id = FindId(Resumed(coordinator), name);
   Interruptibly([&] {
-    TableFiles files(options.target);
+    TableFiles files(folder);
     coordinator.lab().GetTables(id, [&](const Table& table) {
       StopIfAsked();
       files.Add(table);
@@ -150,12 +156,11 @@ ExitCode TablesCommand(const Options& options) {
     for (const TableFiles::Owner& owner : files.owners()) {
       const size_t cut = owner.owner.find('/');
       Say(fmt::format("wrote {}: {} files of {} {}, {}",
-                      (std::filesystem::path(options.target) / owner.path).string(), owner.files,
+                      (std::filesystem::path(folder) / owner.path).string(), owner.files,
                       owner.owner.substr(0, cut), Quoted(owner.owner.substr(cut + 1)),
                       BytesText(owner.bytes)));
     }
   });
-  return ExitCode::kDone;
 }
 
 }  // namespace kvlab

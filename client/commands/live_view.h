@@ -18,8 +18,8 @@ class LiveView {
   LiveView(const LiveView&) = delete;
   LiveView& operator=(const LiveView&) = delete;
 
-  // From now on every view writes lines of "progress", its fraction and `plain`, between tabs. No
-  // other line on standard error has a tab.
+  // Makes every view write tab-separated lines: the word "progress", the fraction done and `plain`.
+  // No other line on standard error has a tab.
   static void WriteForPrograms();
 
   // Shows `lines` on a terminal, or else `plain` if a line is due.
@@ -37,7 +37,7 @@ class LiveView {
   std::chrono::milliseconds plain_interval_{2000};
 };
 
-// While it lives, Ctrl-C prints `advice` and ends the program with code 130. One at a time.
+// While it lives, Ctrl-C prints `advice` and exits with code 130. Only one may live at a time.
 class InterruptAdvice {
  public:
   explicit InterruptAdvice(std::string_view advice);

@@ -1,10 +1,11 @@
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
 #include <filesystem>
 
-#include "client/commands/commands.h"
+#include "client/commands/command_line.h"
 #include "client/commands/live_view.h"
+#include "common/base/descriptor.h"
+#include "common/base/error.h"
 #include "common/base/spelling.h"
 
 namespace kvlab {
@@ -25,18 +26,18 @@ std::string WithName(std::string text, const std::string& name) {
 }
 
 void Create(const fs::path& file, const std::string& text) {
-  std::FILE* stream = std::fopen(file.c_str(), "wx");
-  if (stream == nullptr) Refuse("cannot create {}: {}", file.string(), std::strerror(errno));
-  const bool written = std::fwrite(text.data(), 1, text.size(), stream) == text.size();
-  if (std::fclose(stream) != 0 || !written) {
-    Fail(ErrorKind::kUnavailable, "cannot write {}: {}", file.string(), std::strerror(errno));
-  }
+  Descriptor created(file, O_WRONLY | O_CREAT | O_EXCL);
+  if (!created) Refuse("cannot create {}: {}", file.string(), std::strerror(errno));
+  CheckFile(created.WriteAt(0, text) && created.Close(), file);
 }
 
 }  // namespace
 
-ExitCode NewCommand(const Options& options) {
-  fs::path stem = options.target;
+void NewCommand(CommandLine& line) {
+  std::string given;
+  line.add_option("name", given, "The files will be NAME.toml and NAME.py")->required();
+  line.Parse();
+  fs::path stem = given;
   if (stem.extension() == ".toml" || stem.extension() == ".py") stem.replace_extension();
   const std::string name = stem.filename();
   if (name.size() > 100 || name.starts_with('-') || name.starts_with('.') ||
@@ -54,7 +55,6 @@ ExitCode NewCommand(const Options& options) {
   Create(experiment, WithName(std::string(kStarters[0]), name));
   Create(script, std::string(kStarters[1]));
   Say(fmt::format("wrote {} and {}; next: kvctl run {}", experiment, script, experiment));
-  return ExitCode::kDone;
 }
 
 }  // namespace kvlab

@@ -1,12 +1,10 @@
-#include "client/commands/planning.h"
-
+// `kvctl plan` queues nothing, but it starts the local worker to learn its speed.
 #include <algorithm>
 #include <chrono>
 #include <thread>
 #include <utility>
 
 #include "client/commands/command_helpers.h"
-#include "client/commands/live_view.h"
 #include "client/commands/submission.h"
 #include "client/plan/render.h"
 #include "engine/checkpoint/model_folder.h"
@@ -36,14 +34,20 @@ std::vector<WorkerStatus> AskForWorkers(const std::string& server) {
 
 }  // namespace
 
-RenderedResults PlanSubmission(const Options& options) {
-  Draft draft = ReadDraft(options);
+void PlanCommand(CommandLine& line) {
+  Submission submission(line);
+  submission.AddExtendFlag(line);
+  const Format& format = line.AddFormat();
+  // These change no plan. They are hidden but accepted, so that any line for `submit` works here.
+  for (const char* flag : {"--priority", "--fresh"}) line.get_option(flag)->group("");
+  line.Parse();
+  Draft draft = submission.ReadDraft();
   // Only a worker compares the model's files, so a plan cannot promise a repeat.
   draft.experiment.repeats = 0;
-  // So that plain texts are neither fetched nor read.
+  // A plan needs no plain text, so none is fetched or read.
   draft.calibration = {};
   if (!draft.experiment.has_sample_file()) draft.text = {};
-  const PrepareJob job = FreezeWithProgress(draft, options);
+  const PrepareJob job = submission.ReadTexts(draft);
   std::string said;
   Plan plan = PlanExperiment(
       job.experiment,
@@ -52,14 +56,13 @@ RenderedResults PlanSubmission(const Options& options) {
         if (waits && std::exchange(said, what) != what) Say(said);
       },
       job.text);
-  if (!plan.model) return RenderPlan(plan, options.format);
   try {
-    PlanOnWorkers(AskForWorkers(options.server), options.queueing.device, plan);
+    if (plan.model) PlanOnWorkers(AskForWorkers(line.server()), submission.queueing.device, plan);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnavailable) throw;
     plan.missing.push_back(fmt::format("No estimate of the time: {}", error.what()));
   }
-  return RenderPlan(plan, options.format);
+  PrintRendered(RenderPlan(plan, format));
 }
 
 }  // namespace kvlab

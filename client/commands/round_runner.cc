@@ -5,7 +5,6 @@
 #include <thread>
 
 #include "client/commands/command_helpers.h"
-#include "client/output/phrases.h"
 #include "common/base/hash.h"
 #include "common/wire/encoding.h"
 
@@ -33,7 +32,7 @@ void StopIfCancelled(const ExperimentSummary& summary) {
     StopSearch(Title(summary) + " was cancelled");
 }
 
-// Makes calls about an experiment that was queued. They are refused only once it is deleted.
+// Makes calls about a queued experiment. The coordinator refuses them only if it was deleted.
 template <typename Calls>
 auto StopIfDeleted(const Calls& calls) {
   try {
@@ -53,7 +52,7 @@ std::string RandomKey() {
 
 void RoundRunner::Call(const std::function<void()>& calls, Deadline deadline) {
   bool said = false;
-  coordinator_.RideOut(
+  coordinator_.WithRetries(
       calls,
       [&] {
         if (!std::exchange(said, true))
@@ -83,7 +82,7 @@ void RoundRunner::Show(const std::string& stage, const ExperimentStatus& status)
   coordinator_.EnsureWorker();
   workers_ = std::max(status.workers_online, 1);
   const std::string line = fmt::format("{}: {}", stage, PlainLine(status));
-  view_.Show(status.fraction, {standing_, line}, line);
+  view_.Show(status.fraction, {headline_, line}, line);
 }
 
 bool RoundRunner::Poll(const std::string& stage, std::vector<Queued>& round) {
@@ -148,12 +147,10 @@ std::vector<Report> RoundRunner::Finish(const std::string& stage, std::vector<Qu
 }
 
 std::vector<Report> RoundRunner::Run(const std::string& stage, const std::vector<PrepareJob>& round,
-                                     Deadline deadline) {
+                                     bool hidden, Deadline deadline) {
   std::vector<Queued> queued;
   queued.reserve(round.size());
-  for (const PrepareJob& job : round) {
-    queued.push_back({Queue(job, RandomKey(), /*hidden=*/stage != "report", deadline)});
-  }
+  for (const PrepareJob& job : round) queued.push_back({Queue(job, RandomKey(), hidden, deadline)});
   return Finish(stage, std::move(queued), deadline);
 }
 
@@ -173,13 +170,13 @@ std::vector<Report> RoundRunner::Resume(const std::string& stage, std::vector<Pr
   for (const Report& report : reports) {
     const ExperimentSummary& summary = report.summary;
     if (!RanToItsEnd(summary)) throw SearchEnds();
-    if (summary.failure && summary.failure->kind != ErrorKind::kBadInput) ThrowFailure(report);
+    if (summary.failure && summary.failure->kind != ErrorKind::kBadInput) ThrowFailure(summary);
   }
   return reports;
 }
 
-std::chrono::duration<double> RoundRunner::TimeFor(double passes) const {
-  return std::chrono::duration<double>(passes * pass_seconds_ / workers_);
+Duration RoundRunner::TimeFor(double passes) const {
+  return Duration(passes * pass_seconds_ / workers_);
 }
 
 }  // namespace kvlab

@@ -1,17 +1,15 @@
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "client/commands/live_view.h"
+#include "client/commands/time_limit.h"
 #include "client/connection/coordinator.h"
 #include "client/search/trials.h"
 
 namespace kvlab {
-
-using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
 // Puts a search's rounds through the queue.
 //
@@ -23,30 +21,30 @@ class RoundRunner {
   RoundRunner(Coordinator& coordinator, SubmitOptions queueing, LiveView& view)
       : coordinator_(coordinator), queueing_(std::move(queueing)), view_(view) {}
 
-  // Returns the reports once all have finished, or once what is left at `deadline` is withdrawn.
-  // Users see the experiments of the stage "report". Those of other stages are hidden as rounds.
+  // Returns the reports once all experiments have finished, or have been withdrawn at `deadline`.
+  // Listings show `hidden` experiments only with --rounds.
   std::vector<Report> Run(const std::string& stage, const std::vector<PrepareJob>& round,
-                          Deadline deadline);
+                          bool hidden, Deadline deadline);
 
-  // A RunRound. Each experiment's idempotency key is a hash of its contents and of `prepared`'s
-  // model and engine, so one that another command queued is taken up rather than run again.
+  // Like Run(), but it takes over an equal round that an earlier command queued. The idempotency
+  // key is a hash of the experiment, the model and the engine. Throws SearchEnds at `deadline`.
   std::vector<Report> Resume(const std::string& stage, std::vector<PrepareJob> round,
                              const Report& prepared, Deadline deadline);
 
   // How long so many passes, references among them, would take the workers.
-  std::chrono::duration<double> TimeFor(double passes) const;
+  Duration TimeFor(double passes) const;
 
-  void SetStanding(std::string line) { standing_ = std::move(line); }
+  void SetHeadline(std::string line) { headline_ = std::move(line); }
 
  private:
   struct Queued {
     std::string id;
-    std::optional<Report> report;  // Once it is done or has failed.
+    std::optional<Report> report;  // It is set once the experiment is done or has failed.
   };
 
-  // Until `deadline`, it waits for a coordinator that went away.
+  // Makes the calls. If the coordinator is away, it tries again until `deadline`.
   void Call(const std::function<void()>& calls, Deadline deadline);
-  // Returns the id. What failed or was cancelled of an earlier experiment with `key` runs again.
+  // Returns the id. If an experiment has `key` already, its failed and cancelled jobs run again.
   std::string Queue(const PrepareJob& job, std::string key, bool hidden, Deadline deadline);
   void Show(const std::string& stage, const ExperimentStatus& status);
   // Looks once at each experiment that has no report yet. Returns whether any still has none.
@@ -60,8 +58,8 @@ class RoundRunner {
   Coordinator& coordinator_;
   SubmitOptions queueing_;
   LiveView& view_;
-  std::string standing_;
-  double pass_seconds_ = 0;  // The mean of the latest round of passes.
+  std::string headline_;     // It is shown above the progress of each round.
+  double pass_seconds_ = 0;  // The mean time of a pass in the latest round that had any.
   int workers_ = 1;
 };
 

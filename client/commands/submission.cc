@@ -1,17 +1,17 @@
 #include "client/commands/submission.h"
 
-#include <algorithm>
-
 #include "client/commands/command_helpers.h"
-#include "client/commands/live_view.h"
+#include "client/data/freeze.h"
 #include "common/experiment/checks.h"
+#include "common/reader/built_in.h"
+#include "common/reader/override_flags.h"
 
 namespace kvlab {
 namespace {
 
-// With its model at the commit that it ran.
-StoredExperiment ReadStored(const Options& options, const std::string& name) {
-  Coordinator coordinator(options.server);
+// Reads a stored experiment, and pins its model to the revision that it ran with.
+StoredExperiment ReadStored(const std::string& server, const std::string& name) {
+  Coordinator coordinator(server);
   const std::string id = FindId(coordinator, name);
   StoredExperiment stored = coordinator.lab().GetExperiment(id);
   if (const std::optional<PinnedModel> pinned = coordinator.lab().GetReport(id).model) {
@@ -20,45 +20,62 @@ StoredExperiment ReadStored(const Options& options, const std::string& name) {
   return stored;
 }
 
-Draft ReadExtension(const Options& options, const std::string& base_name) {
-  const Overrides& flags = options.overrides;
-  if (flags.model || flags.weights || flags.rope || !flags.text.empty() ||
-      !flags.calibration.empty() || flags.context || flags.scored || flags.ends || flags.recall ||
-      flags.arms || flags.smoke || flags.samples) {
-    Refuse("--extend takes no override: the model, texts, spans and arms stay as they ran");
-  }
-  if (base_name.empty()) Refuse("--extend needs an experiment's id or name");
-  const StoredExperiment base = ReadStored(options, base_name);
-  return OpenExtension(base.experiment, base.summary.id, options.experiment);
-}
-
 }  // namespace
 
-Draft ReadSource(const Options& options) {
-  const std::string& source = options.experiment;
+Submission::Submission(CommandLine& line, int default_priority)
+    : server(line.server()), queueing{.priority = default_priority} {
+  line.add_option("experiment", experiment,
+                  "A TOML file, - for standard input, a stored experiment's id, or a built-in: " +
+                      CLI::detail::join(NamesOf(BuiltIns()), ", "))
+      ->required();
+  AddOverrides(line, overrides);
+  line.Add("--priority", queueing.priority, "N",
+           fmt::format("Jobs with a higher priority run first (default: {})", default_priority));
+  line.add_option("--device", queueing.device,
+                  "Use only workers whose device name contains this text, such as cuda or H100");
+  line.add_flag("--fresh", queueing.fresh, "Compute every job again, and reuse no stored result");
+}
+
+void Submission::AddExtendFlag(CommandLine& line) {
+  line.add_option_function<std::string>(
+          "--extend", [this](const std::string& id) { extend = id; },
+          "Make a new experiment by adding the file's arms and bars to this stored one")
+      ->type_name("ID|NAME");
+}
+
+Draft Submission::ReadSource() const {
   std::error_code ignored;
-  if (source.empty() || source.find_first_not_of("0123456789") != std::string::npos ||
-      std::filesystem::is_regular_file(source, ignored)) {
-    return OpenExperiment(source);
+  if (experiment.empty() || experiment.find_first_not_of("0123456789") != std::string::npos ||
+      std::filesystem::is_regular_file(experiment, ignored)) {
+    return OpenExperiment(experiment);
   }
-  StoredExperiment stored = ReadStored(options, source);
-  if (options.overrides.model && std::ranges::any_of(stored.experiment.arms, [](const Arm& arm) {
-        return !arm.layers.empty();
-      })) {
-    Say("Warning: layer rules keep the numbers that they came to on the stored experiment's model");
-  }
+  StoredExperiment stored = ReadStored(server, experiment);
+  const auto has_rules = [](const Arm& arm) { return !arm.layers.empty(); };
+  if (overrides.model && std::ranges::any_of(stored.experiment.arms, has_rules))
+    Say("Warning: layer rules keep the layer numbers of the stored experiment's model");
   return Repeat(std::move(stored.experiment), stored.summary.id);
 }
 
-Draft ReadDraft(const Options& options) {
-  if (options.extend) return ReadExtension(options, *options.extend);
-  Draft draft = ReadSource(options);
+Draft Submission::ReadDraft() const {
+  if (extend) {
+    if (overrides != Overrides{})
+      Refuse("--extend takes no override: the model, texts, spans and arms stay as they ran");
+    if (extend->empty()) Refuse("--extend needs an experiment's id or name");
+    const StoredExperiment base = ReadStored(server, *extend);
+    return OpenExtension(base.experiment, base.summary.id, experiment);
+  }
+  Draft draft = ReadSource();
   CheckHasWork(draft.experiment);
-  return ApplyOverrides(std::move(draft), options.overrides, std::filesystem::current_path());
+  return ApplyOverrides(std::move(draft), overrides, std::filesystem::current_path());
 }
 
-PrepareJob ReadSubmission(const Options& options) {
-  return FreezeWithProgress(ReadDraft(options), options);
+PrepareJob Submission::ReadTexts(const Draft& draft) const {
+  LiveView view;
+  return Freeze(draft, server.empty(), [&](std::string_view file, int64_t done, int64_t total) {
+    const std::string line = fmt::format("downloading {}: {}", file, BytesText(done));
+    const double fraction = total > 0 ? static_cast<double>(done) / static_cast<double>(total) : 0;
+    view.Show(fraction, {fmt::format("{}  {}", ProgressBar(fraction), line)}, line);
+  });
 }
 
 }  // namespace kvlab

@@ -1,17 +1,29 @@
 #pragma once
 
-#include "client/commands/commands.h"
+#include "client/commands/command_line.h"
 #include "common/job/job.h"
+#include "common/job/status.h"
+#include "common/reader/overrides.h"
 
 namespace kvlab {
 
-// The file, built-in or stored experiment that a command names, before its overrides.
-Draft ReadSource(const Options& options);
+// The arguments of a command that takes an experiment to run. They are set when `line` is parsed.
+struct Submission {
+  explicit Submission(CommandLine& line, int default_priority = 0);
+  void AddExtendFlag(CommandLine& line);
 
-// The experiment that the options name, with no text read. Only --extend asks the coordinator.
-Draft ReadDraft(const Options& options);
+  // The file, built-in or stored experiment that was named, before its overrides.
+  Draft ReadSource() const;
+  // The experiment with its overrides, or the extension. Its texts are not read yet.
+  Draft ReadDraft() const;
+  // Reads the draft's texts, and shows the progress of any download.
+  PrepareJob ReadTexts(const Draft& draft) const;
 
-// What `submit` and `run` send.
-PrepareJob ReadSubmission(const Options& options);
+  const std::string& server;
+  std::string experiment;
+  std::optional<std::string> extend;  // The stored experiment that `experiment` adds to.
+  Overrides overrides;
+  SubmitOptions queueing;
+};
 
 }  // namespace kvlab

@@ -7,11 +7,12 @@
 
 namespace kvlab {
 
-// The file that a search keeps its best arm in. Its last line names the search and has a checksum
-// of the rest, so a file that anybody else wrote or edited is known, and is never replaced.
+// The file that a search keeps its best arm in. Its last line identifies the search and has a
+// checksum of the rest. A file that somebody else wrote or edited fails that check, and is never
+// replaced.
 class WinnerFile {
  public:
-  // Refuses such a file, and the `experiment` that the search starts from.
+  // Refuses a file that fails the check, and one that is the search's own `experiment`.
   WinnerFile(std::filesystem::path file, const std::filesystem::path& experiment);
 
   struct Progress {

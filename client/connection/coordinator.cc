@@ -32,8 +32,8 @@ std::string HostName() {
   return name.data();
 }
 
-// False unless it reached the running worker, which may still be starting. One that was drained
-// before and has no job may have left, and is listed a little longer.
+// Returns whether the running worker was told to drain. It may still be starting, and so not be
+// listed. An idle worker that was drained earlier does not count, since it may have exited.
 bool TryToDrain(LabClient& lab, const std::string& rig) {
   std::set<std::string> drained_before;
   for (const WorkerStatus& status : lab.ListWorkers()) {
@@ -53,7 +53,7 @@ bool TryToDrain(LabClient& lab, const std::string& rig) {
 
 Coordinator::Coordinator(const std::string& address)
     : local_(LocalLabUnless(address)), lab_(local_ ? local_->address : address) {
-  // A remote one that is silent fails the first call, which says why.
+  // If a remote coordinator does not answer, the first call fails and says why.
   if (!local_) Reach(kRemotePatience);
   EnsureServer();
 }
@@ -73,8 +73,9 @@ bool Coordinator::Reach(std::chrono::seconds patience) {
   return false;
 }
 
-void Coordinator::RideOut(const std::function<void()>& calls, const std::function<void()>& on_lost,
-                          std::optional<Clock::time_point> give_up) {
+void Coordinator::WithRetries(const std::function<void()>& calls,
+                              const std::function<void()>& on_lost,
+                              std::optional<Clock::time_point> give_up) {
   for (auto deadline = Clock::now() + kRestartPatience;;) {
     const auto began = Clock::now();
     try {

@@ -17,21 +17,20 @@ class Coordinator {
 
   LabClient& lab() { return lab_; }
 
-  // Runs `calls`, which must be safe to repeat, again whenever the coordinator went away and came
-  // back. `on_lost` is called at the start of each such wait, which ends at `give_up` at the
-  // latest.
-  void RideOut(
+  // Runs `calls`, which must be safe to repeat. If the coordinator goes away, it calls `on_lost`,
+  // waits for the coordinator until `give_up` at the latest, and runs them again.
+  void WithRetries(
       const std::function<void()>& calls, const std::function<void()>& on_lost = [] {},
       std::optional<std::chrono::steady_clock::time_point> give_up = {});
 
   // These five do nothing unless the coordinator is local.
-  void EnsureServer();  // It may have left for idleness.
-  // Call it before queueing work. A worker that was started with other settings in its environment
-  // finishes its job, and is then replaced by one with this command's.
+  void EnsureServer();  // The local coordinator exits when it has been idle for a while.
+  // Call this before queueing work. If the running worker was started with other environment
+  // variables, it finishes its job and is replaced by one with this command's.
   void RenewWorker();
   void EnsureWorker();
   void ResumeUnfinishedWork();
-  // Returns once a worker has a job. One that was leaving as the experiment came is replaced.
+  // Returns once a worker has a job. A worker that was just exiting is started again.
   void HandToWorker(const std::string& id);
 
  private:

@@ -16,13 +16,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A program that gives up by itself gets one more try; one that is killed gets five.
+// A program that exits with an error soon after its start gets one more try. One that is killed by
+// a signal gets five.
 constexpr int kMostStrikes = 6;
 constexpr int kStrikesForGivingUp = 3;
 constexpr std::chrono::seconds kEarlyDeath{20};
 constexpr uintmax_t kLargestLog = 8 << 20;
 
-// Its arguments: the settings' file, the settings, the lock's file, and the command.
+// Waits for the lock, and runs the command unless other settings were asked for meanwhile. Its
+// arguments are the settings' file, the settings, the lock's file and the command.
 constexpr const char* kSuccessorScript =
     R"(command -p flock 3 || exit; read -r wanted < "$1"; [ "$wanted" = "$2" ] || exit 0; )"
     R"(echo $$ > "$3"; shift 3; exec "$@")";
@@ -91,7 +93,7 @@ void Daemon::Reap() {
        program_.filename().string(),
        WIFEXITED(status) ? fmt::format("exit code {}", WEXITSTATUS(status))
                          : std::string(strsignal(WTERMSIG(status))),
-       LastWords(), log_.string());
+       LastLogLine(), log_.string());
 }
 
 void Daemon::Start(int lock, std::vector<std::string> command) {
@@ -115,7 +117,7 @@ void Daemon::Start(int lock, std::vector<std::string> command) {
   started_ = std::chrono::steady_clock::now();
 }
 
-std::string Daemon::LastWords() const {
+std::string Daemon::LastLogLine() const {
   std::ifstream stream(log_);
   stream.seekg(log_start_);
   std::string last = "it logged nothing";

@@ -14,7 +14,7 @@ namespace kvlab {
 // inherits a lock on a file, which also holds its process id.
 class Daemon {
  public:
-  // `settings` is a word that stands for what the program takes from this process's environment.
+  // `settings` is a hash of the environment variables that affect the program.
   Daemon(std::filesystem::path program, std::vector<std::string> arguments,
          std::filesystem::path lock, std::filesystem::path log, std::string settings = "");
 
@@ -22,7 +22,7 @@ class Daemon {
   // keep dying at once.
   void EnsureRunning();
 
-  // A copy is running, and neither it nor its successor has this object's settings.
+  // Whether a copy is running, and neither it nor its successor has this object's settings.
   bool IsStale() const;
 
   // Starts a copy that waits for the running one to leave. A later successor takes its place.
@@ -34,14 +34,14 @@ class Daemon {
   void Reap();
   void Start(int lock, std::vector<std::string> command);
   std::filesystem::path SettingsFile() const;
-  std::string LastWords() const;
+  std::string LastLogLine() const;
 
   std::filesystem::path program_;
   std::vector<std::string> arguments_;
   std::filesystem::path lock_;
   std::filesystem::path log_;
   std::string settings_;
-  pid_t child_ = 0;  // Ours, and not yet reaped.
+  pid_t child_ = 0;  // The process that this object started and has not reaped, or 0.
   std::chrono::steady_clock::time_point started_;
   int64_t log_start_ = 0;  // Where the child's part of the log begins.
   int strikes_ = 0;

@@ -44,7 +44,7 @@ bool CanBeAddress(const std::string& socket) {
 
 fs::path SocketPath(const fs::path& run) {
   if (CanBeAddress(run / kSocketName)) return run / kSocketName;
-  // Not TMPDIR: every shell that shares the state must find the same socket.
+  // This ignores TMPDIR, since every shell that shares the state must find the same socket.
   const std::string stand_in =
       fmt::format("/tmp/kvlab-{}-{}", geteuid(), Sha256(run.string()).substr(0, 16));
   return MakePrivateFolder(stand_in) / kSocketName;
@@ -59,7 +59,7 @@ std::string IdleSeconds() {
   return seconds;
 }
 
-// How the entries of the environment begin that a worker, its libraries or its Python read.
+// The lower-case prefixes of the variables that a worker, its libraries or its Python read.
 constexpr std::array kWorkerSettings{
     "kvlab_python=", "path=",         "home=",        "tmpdir=",       "xdg_cache_home=",
     "ld_",           "python",        "virtual_env=", "conda_prefix=", "hf_",
@@ -67,7 +67,7 @@ constexpr std::array kWorkerSettings{
     "all_proxy=",    "no_proxy=",     "cuda_",        "omp_",          "mkl_",
     "openblas_",     "torch",         "pytorch_"};
 
-// A hash, since a token may be among them.
+// Returns only a hash of those variables, since one may hold an access token.
 std::string WorkerSettings() {
   std::set<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {

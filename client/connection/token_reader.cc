@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "client/output/compare.h"
-#include "common/experiment/sample_label.h"
 
 namespace kvlab {
 
@@ -31,10 +30,17 @@ std::vector<SpanTokens> TokensOfArm(Coordinator& coordinator, const Report& repo
 
 std::vector<ArmStatistics> ReadStatistics(Coordinator& coordinator, const Report& report,
                                           const std::vector<std::string>& arms) {
-  Pooler pooler;
-  ReadTokens(coordinator, report, arms, /*with_text=*/false,
-             [&](SpanTokens span) { pooler.Add(std::move(span)); });
-  return pooler.Finish();
+  std::vector<ArmStatistics> pooled;
+  // The spans of one arm and condition arrive together, so only one arm's are held at a time.
+  std::vector<SpanTokens> held;
+  ReadTokens(coordinator, report, arms, /*with_text=*/false, [&](SpanTokens span) {
+    if (!held.empty() &&
+        (span.arm != held[0].arm || span.sample.condition() != held[0].sample.condition()))
+      pooled.push_back(Pool(std::exchange(held, {})));
+    held.push_back(std::move(span));
+  });
+  if (!held.empty()) pooled.push_back(Pool(std::move(held)));
+  return pooled;
 }
 
 }  // namespace kvlab

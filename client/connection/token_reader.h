@@ -7,19 +7,18 @@
 #include "client/connection/coordinator.h"
 #include "client/stats/statistics.h"
 
-// The per-token figures of a report's spans, without any that have run since it was made. `arms`
-// is empty for all, and an unknown one is refused.
+// These read the per-token figures of the spans in a report, and skip spans that have run since. An
+// empty `arms` means all of them, and an unknown arm is refused.
 namespace kvlab {
 
 void ReadTokens(Coordinator& coordinator, const Report& report,
                 const std::vector<std::string>& arms, bool with_text,
                 const std::function<void(SpanTokens)>& take);
 
-// Without their text.
 std::vector<SpanTokens> TokensOfArm(Coordinator& coordinator, const Report& report,
                                     const std::string& arm);
 
-// By condition, then arm.
+// The result is sorted by condition and then by arm.
 std::vector<ArmStatistics> ReadStatistics(Coordinator& coordinator, const Report& report,
                                           const std::vector<std::string>& arms = {});
 

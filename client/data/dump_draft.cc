@@ -13,7 +13,7 @@ namespace kvlab {
 namespace {
 
 constexpr size_t kLongestNameKept = 90;
-constexpr int kSmokeEnd = 1024;  // Of the first span of --smoke.
+constexpr int kSmokeEnd = 1024;  // Where the first span of --smoke ends.
 
 // Empty unless `text` is a number as it would be printed.
 std::optional<int> ParseInteger(std::string_view text) {
@@ -48,7 +48,7 @@ void AddTemplatesMember(std::vector<Arm>& arms, const std::string& name) {
   }
 }
 
-// Leaves that arm, and beside it the arms that it matches in bits.
+// Removes all other arms. Those that its `match_bits` names become matched arms.
 void KeepArm(Experiment& experiment, const std::optional<std::string>& name) {
   std::vector<Arm> arms = std::exchange(experiment.arms, {});
   if (!name) return;
@@ -106,7 +106,7 @@ Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
                        : draft.experiment.spans.recall.size() > 1) {
     Refuse("a dump has one depth at most: pick it with --recall, such as --recall 0.5");
   }
-  // The overrides are checked against all that is left, so the rest goes first.
+  // ApplyOverrides() checks the whole experiment, so what a dump cannot have is removed first.
   Experiment& before = draft.experiment;
   before.name = before.name.size() <= kLongestNameKept ? before.name + "-dump" : "dump";
   before.verdict.clear();

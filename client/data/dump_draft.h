@@ -15,8 +15,8 @@ struct DumpFlags {
   std::optional<std::string> arm;
 };
 
-// ApplyOverrides(), for a dump: what is left is one span, at most one arm, and what that arm needs.
-// It is named NAME-dump, to tell it from the experiment's runs.
+// Applies the overrides, and cuts the experiment down to one span, at most one arm, and what that
+// arm needs. The result is named NAME-dump, to tell it from the experiment's runs.
 Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
                 const std::filesystem::path& folder);
 

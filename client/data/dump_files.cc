@@ -1,23 +1,22 @@
 #include "client/data/dump_files.h"
 
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "common/base/spelling.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/rope_text.h"
 #include "common/reader/keywords.h"
+#include "common/results/table_json.h"
 
 namespace kvlab {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 constexpr const char* kTokens = "tokens.npy";
 constexpr const char* kDescription = "dump.json";
 
-// N of "layerN/NAME.npy".
+// The number N in a path "layerN/NAME.npy".
 std::optional<int> LayerOf(const fs::path& file) {
   return file.extension() == ".npy" ? LayerNamed(file.parent_path().string()) : std::nullopt;
 }
@@ -32,7 +31,7 @@ std::string Description(const Experiment& experiment, const DumpListing& listing
       {"model",
        {{"source", model.source},
         {"revision", model.revision},
-        {"weights", Keywords(model.weights).at(static_cast<size_t>(model.weights))},
+        {"weights", Keyword(model.weights)},
         {"rope", RopeText(model.rope)},
         {"fingerprint", listing.model.fingerprint}}},
       {"text", {{"source", experiment.text.source}, {"sha256", experiment.text.sha256}}},
@@ -43,7 +42,7 @@ std::string Description(const Experiment& experiment, const DumpListing& listing
       {"arm", experiment.arms.empty() ? Json() : Json(experiment.arms[0].name)},
       {"layers", layers},
       {"device", listing.device}};
-  return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
+  return Dump(json);
 }
 
 }  // namespace
@@ -51,7 +50,7 @@ std::string Description(const Experiment& experiment, const DumpListing& listing
 DumpFiles::DumpFiles(const fs::path& folder) : folder_(folder) {
   folder_.RequireAbsent(kDescription);
   folder_.RequireAbsent(kTokens);
-  // Any layer counts: beside this dump's, it would pass for one of them.
+  // Any layer's folder is refused, since it would be mistaken for a part of this dump.
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (LayerNamed(entry.path().filename().string()))
       folder_.RequireAbsent(entry.path().filename().string());

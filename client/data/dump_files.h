@@ -15,7 +15,7 @@ class DumpFiles {
   // Refuses a folder that holds any file of a dump.
   explicit DumpFiles(const std::filesystem::path& folder);
 
-  // Starts over. Returns the files' total size.
+  // Drops any files that were begun earlier, and returns the total size of the new ones.
   int64_t Begin(const DumpListing& listing);
   // Fails if they would not fit on the disk.
   void RequireRoom() const { folder_.RequireRoom(total_); }

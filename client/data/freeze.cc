@@ -11,14 +11,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// `counted` is given for a file of samples.
+// For a file of samples, `counted` is the experiment, which gets their number.
 std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress,
                  Experiment* counted = nullptr) {
   if (source.locations.empty()) return "";
   std::string text =
       LoadText(source, [&](const std::string& name) { return FetchWikiText(name, progress); });
   if (counted != nullptr) text = LoadSamples(text, source, *counted);
-  // It is stored and shown, so it must be UTF-8.
+  // The path is stored and shown, so it must be UTF-8.
   NormalizeText(spec.source, source.named_at + ": the text's path");
   spec.sha256 = Sha256(text);
   return text;

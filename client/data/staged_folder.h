@@ -21,7 +21,6 @@ class StagedFolder {
   StagedFolder(const StagedFolder&) = delete;
   StagedFolder& operator=(const StagedFolder&) = delete;
 
-  const std::filesystem::path& path() const { return folder_; }
   int64_t written() const { return written_; }  // A byte that was written twice counts once.
 
   // Refuses if the folder has an entry of this name.
@@ -29,8 +28,8 @@ class StagedFolder {
   // Fails unless the disk has room for this many more bytes.
   void RequireRoom(int64_t bytes) const;
 
-  // Returns the file's number, counting from 0. `path` may come from anywhere: one that leaves the
-  // folder or is used twice fails.
+  // Returns the file's number, counting from 0. `path` need not be trusted: this fails if it leads
+  // out of the folder or is used twice.
   int Add(const std::string& path, int64_t bytes);
   void Write(int file, int64_t offset, std::string_view bytes);
   void AddWhole(const std::string& path, std::string_view bytes);
@@ -45,7 +44,7 @@ class StagedFolder {
   struct File {
     std::filesystem::path path;
     int64_t bytes = 0;
-    std::map<int64_t, int64_t> ranges;  // Those written, as start and end. No two touch.
+    std::map<int64_t, int64_t> ranges;  // The written ranges, from start to end. No two touch.
   };
 
   std::filesystem::path Draft(size_t file) const;

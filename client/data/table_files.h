@@ -16,8 +16,8 @@ class TableFiles {
  public:
   struct Owner {
     std::string owner;  // Table::owner.
-    // Inside the folder. A name that cannot be a folder's, or that differs from an earlier one only
-    // in case, has "_" for its odd characters and ends in "~1", "~2" and so on.
+    // The owner's subfolder. If its name is not a safe folder name, or differs from an earlier one
+    // only in case, the unsafe characters become "_" and "~1", "~2" and so on is added.
     std::string path;
     int64_t files = 0;
     int64_t bytes = 0;

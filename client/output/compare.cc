@@ -8,7 +8,6 @@
 #include <map>
 #include <set>
 
-#include "client/output/json.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
 #include "common/base/error.h"
@@ -17,7 +16,7 @@
 #include "common/experiment/sample_label.h"
 #include "common/experiment/warnings.h"
 #include "common/reader/keywords.h"
-#include "common/results/table.h"
+#include "common/results/table_json.h"
 
 namespace kvlab {
 namespace {
@@ -30,7 +29,7 @@ using Runs = std::map<SampleLabel, const SpanRow*>;
 struct KlPair {
   double a = 0;
   double b = 0;
-  double exact_a = NAN;  // Of one sample.
+  double exact_a = NAN;  // These are set only for a single sample with answers.
   double exact_b = NAN;
 
   // A KL that rounding has left below zero is zero.
@@ -42,7 +41,7 @@ struct KlPair {
 // The spans of one condition.
 struct Tally {
   int64_t spans = 0;
-  int64_t wins = 0;  // Of A.
+  int64_t wins = 0;  // The spans in which A has the lower KL.
   int64_t ties = 0;
   KlPair sum;
   std::vector<double> ratios;
@@ -62,7 +61,7 @@ struct Tally {
 };
 
 struct Paired {
-  std::string a;  // As they are shown.
+  std::string a;  // The arms' names, as they are shown.
   std::string b;
   std::map<SampleLabel, KlPair> spans;
   std::map<Condition, Tally> conditions;
@@ -236,7 +235,7 @@ TextTable SummaryData(const Paired& paired) {
     AppendInterval(kl.difference.interval, row);
     AppendInterval(kl.ratio, row);
     const bool known = kl.identical || kl.difference.interval;
-    row.push_back(known ? Cell(int64_t{kl.larger_than_noise() ? 1 : 0}) : Cell());
+    row.push_back(known ? Flag(kl.larger_than_noise()) : Cell());
     row.push_back(kl.exact ? Cell(kl.exact->value) : Cell());
     AppendInterval(kl.exact.value_or(Estimate{}).interval, row);
   }
@@ -329,7 +328,9 @@ ArmName ParseArmName(const std::string& text) {
 RenderedResults RenderComparison(const ArmOfReport& a, const ArmOfReport& b, Format format) {
   const Paired paired = Pair(a, b);
   if (format == Format::kJson) {
-    return {ComparisonAsJson(SpanData(paired), SummaryData(paired), paired.notes)};
+    return {Dump({{"spans", RowsJson(SpanData(paired))},
+                  {"summary", RowsJson(SummaryData(paired))},
+                  {"notes", paired.notes}})};
   }
   Lines lines;
   for (const auto& [condition, tally] : paired.conditions) {
@@ -340,9 +341,7 @@ RenderedResults RenderComparison(const ArmOfReport& a, const ArmOfReport& b, For
       lines.push_back(AnswersSentence(paired, condition, *exact));
   }
   lines.insert(lines.end(), paired.notes.begin(), paired.notes.end());
-  if (format == Format::kTsv || format == Format::kCsv) {
-    return {Render(SpanData(paired), format), lines};
-  }
+  if (!IsForPeople(format)) return {Render(SpanData(paired), format), lines};
   const std::string heading = fmt::format("{} of {} against {} of {}", a.arm,
                                           Title(a.report.summary), b.arm, Title(b.report.summary));
   return {fmt::format("{}\n{}\n{}", Paragraph({"Arm " + heading}, format),

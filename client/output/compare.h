@@ -13,8 +13,8 @@ struct ArmName {
   std::string arm;
 };
 
-// Reads `ARM` or `EXPERIMENT:ARM`. The first colon divides them, so that any arm can be named: as
-// `:ARM` if it has a colon itself, and by its experiment's id if that one's name has.
+// Reads `ARM` or `EXPERIMENT:ARM`, dividing at the first colon. An arm whose name has a colon is
+// written `:ARM`, and an experiment whose name has one is given by its id.
 ArmName ParseArmName(const std::string& text);
 
 // Refuses a name that is not one of the report's arms.
@@ -23,7 +23,7 @@ void RequireArm(const Report& report, const std::string& arm);
 struct ArmOfReport {
   const Report& report;
   std::string arm;
-  std::vector<SpanTokens> tokens;  // Of its spans in the report. Without them there is no interval.
+  std::vector<SpanTokens> tokens;  // The intervals need these per-token figures.
 };
 
 // Compares the spans on which both have run. Refuses an unknown arm, experiments that differ in

@@ -11,7 +11,7 @@
 namespace kvlab {
 namespace {
 
-// A row's bits come after `first`, and its gaps after `last`.
+// The columns are `first`, the bits, `last`, and one for each gap.
 std::vector<std::string> Header(std::vector<std::string> first,
                                 const std::vector<std::string>& last,
                                 const Experiment& experiment) {

@@ -16,7 +16,7 @@ TextTable BarsTable(const Report& report);
 // The mean of an arm's `reported_kl`, if it has any.
 std::optional<double> ReportedMean(const Arm& arm);
 
-// What a `match_bits` came to.
+// The window of recent tokens that gives an arm the bits that its `match_bits` asks for.
 struct MatchedWindow {
   std::string arm;
   Condition condition;
@@ -33,7 +33,7 @@ bool Decides(const BarOutcome& outcome, const Experiment& experiment);
 // Whether a bar that decides was added by an extension.
 bool DecidedAfterTheFact(const Experiment& experiment, const ContextReport& context);
 
-// Whether the verdict is that of the first file, with no override and nothing added since.
+// Whether the verdict rests only on the original file, with no override and no extension.
 bool AsRegistered(const Experiment& experiment, const ContextReport& context);
 
 // The arms that pass the bar and look ahead.

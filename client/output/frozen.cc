@@ -1,8 +1,6 @@
 // What `kvctl show` prints.
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "client/output/listings.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
@@ -45,7 +43,7 @@ std::string SidesText(const std::optional<Quantizer>& keys, const std::optional<
   return fmt::format("{}", fmt::join(sides, "; "));
 }
 
-// Only of the arms that depend on more than the file: on a script, tables or the model's layers.
+// Describes an arm only if the file does not tell all: if it has a script, tables or layer rules.
 void DescribeArm(const Arm& arm, const Experiment& experiment, Lines& lines) {
   if (arm.layers.empty() && !Scripted(arm) && !HasGivenTables(arm)) return;
   lines.push_back(
@@ -71,7 +69,7 @@ Lines FrozenLines(const StoredExperiment& stored) {
   Lines lines = SetupLines(experiment);
   lines.insert(lines.begin(),
                fmt::format("Experiment {} ({}), submitted {}: {}", summary.id, summary.name,
-                           TimeText(summary.submitted_ms), Standing(summary)));
+                           TimeText(summary.submitted_ms), StateText(summary)));
   lines.push_back(fmt::format("Arms: {}", fmt::join(NamesOf(experiment.arms), ", ")));
   for (const Arm& arm : experiment.arms) DescribeArm(arm, experiment, lines);
   lines.push_back("Text SHA-256: " + experiment.text.sha256);

@@ -1,7 +1,5 @@
 #include "client/output/json.h"
 
-#include <fmt/format.h>
-
 #include "client/output/data_tables.h"
 #include "client/output/experiment_json.h"
 #include "client/output/phrases.h"
@@ -44,11 +42,6 @@ Json BarsJson(const Report& report) {
 }
 
 }  // namespace
-
-std::string ComparisonAsJson(const TextTable& spans, const TextTable& summary,
-                             const std::vector<std::string>& notes) {
-  return Dump({{"spans", RowsJson(spans)}, {"summary", RowsJson(summary)}, {"notes", notes}});
-}
 
 std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs,
                          const std::vector<ArmStatistics>& statistics) {

@@ -5,12 +5,8 @@
 
 #include "client/stats/statistics.h"
 #include "common/results/report.h"
-#include "common/results/table.h"
 
 namespace kvlab {
-
-std::string ComparisonAsJson(const TextTable& spans, const TextTable& summary,
-                             const std::vector<std::string>& notes);
 
 // The frozen experiment, its verdicts, its failed jobs and every table but `layers` and `tokens`,
 // as one object.

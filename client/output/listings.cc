@@ -29,14 +29,46 @@ std::string WaitingFor(const ExperimentStatus& status) {
   return status.workers_online == 0 ? "a worker" : status.waiting_for;
 }
 
-// For people the details, which are the last column, stand below the table.
+TextTable JobsTable(const std::vector<JobStatus>& jobs) {
+  TextTable table{{"id", "job", "state", "attempts", "worker", "progress", "error", "waiting_for",
+                   "reused", "detail"}};
+  for (const JobStatus& job : jobs) {
+    const std::vector<Attempt>& attempts = job.attempts;
+    table.rows.push_back(
+        {job.id, Describe(job.key), StateName(job.state), int64_t{std::ssize(attempts)},
+         attempts.empty() ? "" : attempts.back().worker, ProgressCell(job.progress),
+         LastFailure(job).message, job.waiting_for, Flag(job.reused), LastFailure(job).detail});
+  }
+  return table;
+}
+
+TextTable AttemptsTable(const std::vector<JobStatus>& jobs) {
+  TextTable table{{"id", "job", "attempt", "state", "worker", "device", "started", "seconds",
+                   "error", "detail"}};
+  for (const JobStatus& job : jobs) {
+    int64_t number = 0;
+    for (const Attempt& attempt : job.attempts) {
+      const Failure failure = attempt.failure.value_or(Failure{});
+      Cell seconds;
+      if (attempt.ended_ms) {
+        seconds = static_cast<double>(*attempt.ended_ms - attempt.started_ms) / 1000;
+      }
+      table.rows.push_back({job.id, Describe(job.key), ++number, StateName(attempt.state),
+                            attempt.worker, attempt.device, TimeText(attempt.started_ms), seconds,
+                            failure.message, failure.detail});
+    }
+  }
+  return table;
+}
+
+// Drops the last column, the tracebacks, which people are shown below the table instead.
 TextTable WithoutDetails(TextTable table) {
   table.header.pop_back();
   for (Row& row : table.rows) row.pop_back();
   return table;
 }
 
-// Each distinct detail once, under the first job that has it. The margin makes it a code block.
+// Prints each distinct traceback once, indented as a code block, under the first job that has it.
 std::string DetailBlocks(const std::vector<JobStatus>& jobs, Format format) {
   std::vector<std::string> details;  // In the order of their first jobs.
   std::map<std::string, std::vector<const JobStatus*>> jobs_by_detail;
@@ -127,43 +159,10 @@ TextTable ExperimentsTable(const std::vector<ExperimentSummary>& experiments) {
   return table;
 }
 
-TextTable JobsTable(const std::vector<JobStatus>& jobs) {
-  TextTable table{{"id", "job", "state", "attempts", "worker", "progress", "error", "waiting_for",
-                   "reused", "detail"}};
-  for (const JobStatus& job : jobs) {
-    const std::vector<Attempt>& attempts = job.attempts;
-    table.rows.push_back({job.id, Describe(job.key), StateName(job.state),
-                          int64_t{std::ssize(attempts)},
-                          attempts.empty() ? "" : attempts.back().worker,
-                          ProgressCell(job.progress), LastFailure(job).message, job.waiting_for,
-                          int64_t{job.reused ? 1 : 0}, LastFailure(job).detail});
-  }
-  return table;
-}
-
-TextTable AttemptsTable(const std::vector<JobStatus>& jobs) {
-  TextTable table{{"id", "job", "attempt", "state", "worker", "device", "started", "seconds",
-                   "error", "detail"}};
-  for (const JobStatus& job : jobs) {
-    int64_t number = 0;
-    for (const Attempt& attempt : job.attempts) {
-      const Failure failure = attempt.failure.value_or(Failure{});
-      Cell seconds;
-      if (attempt.ended_ms) {
-        seconds = static_cast<double>(*attempt.ended_ms - attempt.started_ms) / 1000;
-      }
-      table.rows.push_back({job.id, Describe(job.key), ++number, StateName(attempt.state),
-                            attempt.worker, attempt.device, TimeText(attempt.started_ms), seconds,
-                            failure.message, failure.detail});
-    }
-  }
-  return table;
-}
-
 std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format format) {
   std::string text = format == Format::kTable ? Printable(Headline(status)) + "\n\n" : "";
   const TextTable table = attempts ? AttemptsTable(status.jobs) : JobsTable(status.jobs);
-  if (format != Format::kTable && format != Format::kMarkdown) return Render(table, format);
+  if (!IsForPeople(format)) return Render(table, format);
   text += Render(WithoutDetails(table), format);
   std::vector<JobStatus> repeated = status.jobs;
   std::erase_if(repeated, [](const JobStatus& job) { return job.attempts.size() < 2; });
@@ -214,7 +213,7 @@ std::string TimePhrase(const ExperimentStatus& status) {
 std::string Headline(const ExperimentStatus& status) {
   const std::string time = TimePhrase(status);
   const char* separator = status.summary.finished() ? " " : ", ";
-  return fmt::format("{}: {}{}{}", Title(status.summary), Standing(status.summary),
+  return fmt::format("{}: {}{}{}", Title(status.summary), StateText(status.summary),
                      time.empty() ? "" : separator, time);
 }
 
@@ -223,7 +222,7 @@ std::vector<std::string> LiveLines(const ExperimentStatus& status) {
   // The time left comes early, so that a narrow terminal does not cut it off.
   std::string standing = fmt::format(
       "{}  {}: {}", status.seconds_left ? DurationText(*status.seconds_left) + " left" : "",
-      summary.name, Standing(summary));
+      summary.name, StateText(summary));
   if (const std::string cause = WaitingFor(status); !cause.empty()) {
     standing = fmt::format("waiting for {}  {}", cause, summary.name);
   }

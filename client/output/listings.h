@@ -12,13 +12,13 @@ namespace kvlab {
 
 // Which experiments a listing shows.
 struct ListFilter {
-  bool rounds = false;                  // Searches' rounds too.
+  bool rounds = false;                  // Whether to show the rounds of searches too.
   std::string name;                     // A part of the name, in any case.
   std::vector<ExperimentState> states;  // Empty: any.
   std::optional<int64_t> count;         // Only the latest so many of those that match.
 };
 
-// `all` has the oldest first, and so has the result.
+// Keeps the order of `all`, which has the oldest first.
 std::vector<ExperimentSummary> Filtered(std::vector<ExperimentSummary> all,
                                         const ListFilter& filter);
 
@@ -29,19 +29,17 @@ std::string UnfinishedRoundsLine(const std::vector<ExperimentSummary>& all);
 TextTable DiskTable(const DiskUse& use, bool each_round);
 
 TextTable ExperimentsTable(const std::vector<ExperimentSummary>& experiments);
-TextTable JobsTable(const std::vector<JobStatus>& jobs);
-TextTable AttemptsTable(const std::vector<JobStatus>& jobs);
 TextTable WorkersTable(const std::vector<WorkerStatus>& workers);
 
 // The jobs, or with `attempts` every attempt. For people, the jobs are followed by the attempts of
 // each job whose row cannot show them all, and by each distinct traceback.
 std::string RenderStatus(const ExperimentStatus& status, bool attempts, Format format);
 
-// What was frozen from the experiment's file (frozen.cc).
+// Describes the experiment as it was stored. This and RenderFrozen() are in frozen.cc.
 std::vector<std::string> FrozenLines(const StoredExperiment& stored);
 
-// The experiment's file, under FrozenLines() as comments. The files that it
-// extends and its scripts follow as comments, so that the whole is TOML (frozen.cc).
+// The experiment's file, as valid TOML. FrozenLines() come before it as comments, and the files
+// that it extends and its scripts come after it in the same way.
 std::string RenderFrozen(const StoredExperiment& stored);
 
 // "[#####     ]  50%"

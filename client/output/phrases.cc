@@ -1,10 +1,10 @@
 #include "client/output/phrases.h"
 
+#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include <array>
 #include <cmath>
-#include <ctime>
 
 #include "common/base/spelling.h"
 #include "common/reader/keywords.h"
@@ -41,11 +41,7 @@ std::string DurationText(double seconds) {
 }
 
 std::string TimeText(int64_t unix_ms) {
-  const std::time_t seconds = unix_ms / 1000;
-  std::tm parts{};
-  gmtime_r(&seconds, &parts);
-  std::array<char, 64> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", &parts)};
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(std::time_t{unix_ms / 1000}));
 }
 
 std::string NeedlesText(const Needles& needles) {
@@ -78,13 +74,24 @@ std::string Title(const ExperimentSummary& summary) {
   return fmt::format("experiment {} ({})", summary.id, summary.name);
 }
 
-std::string Standing(const ExperimentSummary& summary) {
+std::string StateText(const ExperimentSummary& summary) {
   const JobCounts& jobs = summary.jobs;
   std::string text =
       fmt::format("{}, {} of {} jobs done", StateName(summary.state), jobs.done, jobs.total());
   if (jobs.failed > 0) text += fmt::format(", {} failed", jobs.failed);
   if (jobs.cancelled > 0) text += fmt::format(", {} cancelled", jobs.cancelled);
   return text;
+}
+
+std::string TracebackAdvice(const ExperimentSummary& summary) {
+  if (!summary.failure || summary.failure->detail.empty()) return "";
+  return fmt::format("; `kvctl status {}` shows the traceback", summary.id);
+}
+
+void ThrowFailure(const ExperimentSummary& summary) {
+  if (const std::optional<Failure>& failure = summary.failure)
+    Fail(failure->kind, "{} failed: {}{}", Title(summary), failure->message,
+         TracebackAdvice(summary));
 }
 
 std::string IdleCardLine(const WorkerIdentity& worker) {

@@ -11,8 +11,12 @@
 // Figures and states in the words that people read.
 namespace kvlab {
 
+inline bool IsForPeople(Format format) {
+  return format == Format::kTable || format == Format::kMarkdown;
+}
+
 std::string KlText(double kl);  // Four decimals, or more to reach three digits.
-// Two decimals and a space, or three for an odd number of eighths, so that points line up.
+// Two decimals and a space, or three decimals as in 4.125, so that the points line up in a column.
 std::string BitsText(double bits);
 std::string PercentText(double share, int decimals);
 std::string BytesText(int64_t bytes);
@@ -29,18 +33,22 @@ std::string StateName(const WorkerStatus& worker);
 // "experiment 3 (e22n)"
 std::string Title(const ExperimentSummary& summary);
 // "running, 7 of 61 jobs done, 1 failed"
-std::string Standing(const ExperimentSummary& summary);
-// Of a worker that has a notice.
+std::string StateText(const ExperimentSummary& summary);
+// "; `kvctl status 3` shows the traceback", or nothing if its first failure has none.
+std::string TracebackAdvice(const ExperimentSummary& summary);
+// Throws the first failure of the experiment, if it has one.
+void ThrowFailure(const ExperimentSummary& summary);
+// The warning for a worker that could not use its GPU.
 std::string IdleCardLine(const WorkerIdentity& worker);
 // The stage, running figures and memory peak of a job.
 std::string ProgressText(const Progress& progress);
 // Why the job or its last attempt failed; it has no message if neither did.
 Failure LastFailure(const JobStatus& job);
 
-// Printable(), but for line feeds and tabs. Each line starts with `margin`, and ends.
+// Like Printable(), but keeps tabs and line feeds. Each line gets `margin` and a line feed.
 std::string PrintableLines(std::string_view text, std::string_view margin = "");
 
-// Of a script or a table set.
+// The name of the script or table set that has this hash.
 template <typename Item>
 std::string NameByHash(const std::vector<Item>& items, const std::string& sha256) {
   const auto found = std::ranges::find(items, sha256, &Item::sha256);

@@ -2,6 +2,7 @@
 
 #include "client/output/data_tables.h"
 #include "client/output/json.h"
+#include "client/output/phrases.h"
 #include "client/output/stats_tables.h"
 #include "client/output/study.h"
 
@@ -24,7 +25,7 @@ RenderedResults RenderResults(const Report& report, const std::vector<JobStatus>
   if (format == Format::kJson && table == ResultsTable::kDefault) {
     return {ReportAsJson(report, jobs, statistics)};
   }
-  const bool for_people = format == Format::kTable || format == Format::kMarkdown;
+  const bool for_people = IsForPeople(format);
   if (table == ResultsTable::kStats) {
     std::vector<std::string> caveats = CaveatLines(report, jobs);
     for (const std::string& line : NoIntervalLines(statistics)) caveats.push_back(line);

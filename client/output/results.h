@@ -13,7 +13,7 @@ enum class ResultsTable { kArms, kSpans, kProbes, kBars, kStats, kLayers, kToken
 
 struct RenderedResults {
   std::string data;
-  std::vector<std::string> caveats;  // For standard error: those that `data` has no place for.
+  std::vector<std::string> caveats;  // Notes that `data` has no place for, for standard error.
 };
 
 inline bool NeedsStatistics(Format format, ResultsTable table) {
@@ -21,7 +21,7 @@ inline bool NeedsStatistics(Format format, ResultsTable table) {
          (format == Format::kJson && table == ResultsTable::kDefault);
 }
 
-// What `kvctl results` prints, but for kTokens. `jobs` need hold only the failed ones.
+// What `kvctl results` prints for any table except kTokens. Only the failed `jobs` are used.
 RenderedResults RenderResults(const Report& report, const std::vector<JobStatus>& jobs,
                               Format format, ResultsTable table,
                               const std::vector<ArmStatistics>& statistics = {});

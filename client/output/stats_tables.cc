@@ -3,15 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "client/output/data_tables.h"
 #include "client/output/phrases.h"
 #include "client/output/study.h"
 #include "common/base/spelling.h"
-#include "common/experiment/sample_label.h"
-#include "common/results/table.h"
 
 namespace kvlab {
 namespace {
@@ -21,7 +18,7 @@ const ArmSummary& SummaryOf(const Report& report, const ArmStatistics& arm) {
   return *std::ranges::find(context->arms, arm.arm, &ArmSummary::arm);
 }
 
-// One row, with its header.
+// Returns a table of one row, so that each column's name stands beside its value.
 TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
   TextTable table{{}, {Row()}};
   const auto add = [&](const std::string& name, const Cell& cell) {
@@ -57,8 +54,8 @@ TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
   add("ppl", arm.ppl);
   add("ref_ppl", arm.ref_ppl);
   add_estimate("ppl_ratio", arm.ppl_ratio);
-  add("ln_ppl_ratio", std::log(arm.ppl_ratio.value));
-  add("ppl_difference", arm.ppl - arm.ref_ppl);
+  add("ln_ppl_ratio", arm.ln_ppl_ratio);
+  add("ppl_difference", arm.ppl_difference);
   add("nll_correlation", Maybe(arm.nll_correlation));
   add_estimate("exact", arm.exact);
   add_estimate("ref_exact", arm.ref_exact);
@@ -134,21 +131,18 @@ TextTable StatsOfCondition(const Report& report, const ContextReport& context,
 std::string StatsForPeople(const Report& report, const std::vector<ArmStatistics>& statistics,
                            Format format) {
   std::vector<std::string> blocks;
-  bool partial = false;
-  bool looks_ahead = false;
   for (const ContextReport& context : report.contexts) {
-    for (const ArmStatistics& arm : statistics) {
-      if (arm.condition != context.condition) continue;
-      const ArmSummary& summary = SummaryOf(report, arm);
-      partial = partial || summary.partial;
-      looks_ahead = looks_ahead || summary.looks_ahead;
-    }
     blocks.push_back(ConditionTitle(context.condition) + '\n');
     blocks.push_back(Render(StatsOfCondition(report, context, statistics), format));
   }
+  const auto any = [&](bool ArmSummary::*flag) {
+    return std::ranges::any_of(statistics,
+                               [&](const auto& arm) { return SummaryOf(report, arm).*flag; });
+  };
   std::vector<std::string> notes;
-  if (partial) notes.emplace_back("* Some spans have not run.");
-  if (looks_ahead) notes.emplace_back("^ Looks ahead, which a real cache cannot do.");
+  if (any(&ArmSummary::partial)) notes.emplace_back("* Some spans have not run.");
+  if (any(&ArmSummary::looks_ahead))
+    notes.emplace_back("^ Looks ahead, which a real cache cannot do.");
   if (!notes.empty()) blocks.push_back(Paragraph(notes, format));
   return fmt::format("{}", fmt::join(blocks, "\n"));
 }

@@ -9,7 +9,6 @@
 // The tables `stats` and `layers`. Their columns are listed in docs/commands.md.
 namespace kvlab {
 
-// `statistics` are of the report's spans.
 TextTable StatsTable(const Report& report, const std::vector<ArmStatistics>& statistics);
 TextTable LayersTable(const Report& report);
 

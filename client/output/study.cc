@@ -61,7 +61,7 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
   return header;
 }
 
-// The columns of ArmsHeader, but for the KL of each span.
+// A cell for each column of ArmsHeader() except the last, the KL of each span.
 Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool reading,
            const Experiment& experiment) {
   Row row{arm.looks_ahead ? arm.arm + " ^" : arm.arm};
@@ -218,7 +218,7 @@ Lines SetupLines(const Experiment& experiment) {
 Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
   Lines lines = FailureLines(jobs);
   if (report.summary.state != ExperimentState::kDone) {
-    lines.insert(lines.begin(), fmt::format("Partial results: {}", Standing(report.summary)));
+    lines.insert(lines.begin(), fmt::format("Partial results: {}", StateText(report.summary)));
   }
   for (const std::string& warning : report.warnings) lines.push_back("Warning: " + warning);
   if (std::ranges::any_of(jobs,

@@ -6,7 +6,7 @@
 #include "common/results/report.h"
 #include "common/results/table.h"
 
-// A report for people, laid out like a study's.
+// An experiment's results as tables and sentences for people.
 namespace kvlab {
 
 // The lines as plain text, or in Markdown as a list.
@@ -15,11 +15,11 @@ std::string Paragraph(const std::vector<std::string>& lines, Format format);
 // The model, texts and spans, a line for each.
 std::vector<std::string> SetupLines(const Experiment& experiment);
 
-// Whatever is unfinished or failed, matched windows, mixed devices and the noise figures. `jobs`
-// need hold only the failed ones.
+// Lines on unfinished and failed jobs, warnings, matched windows, mixed devices and rounding noise.
+// Only the failed `jobs` are used.
 std::vector<std::string> CaveatLines(const Report& report, const std::vector<JobStatus>& jobs);
 
-// CaveatLines(), what the arms table's * means if that is shown, and how much was reused.
+// CaveatLines(), then notes on the arms table if that is shown, and on reused results.
 std::vector<std::string> StudyNotes(const Report& report, const std::vector<JobStatus>& jobs,
                                     bool with_arms);
 

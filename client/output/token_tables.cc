@@ -40,7 +40,7 @@ TextTable TokensTable(const SpanTokens& span) {
 }
 
 // The marks go around whole characters.
-std::string InItsText(const HurtToken& token) {
+std::string InItsText(const ScoredToken& token) {
   const std::string text = token.before + token.text + token.after;
   int64_t mark = std::ssize(token.before);
   while (mark > 0 && ContinuesCharacter(text, mark)) --mark;
@@ -49,10 +49,10 @@ std::string InItsText(const HurtToken& token) {
                      Visible(text.substr(mark)));
 }
 
-TextTable WorstForPeople(const std::vector<HurtToken>& tokens) {
+TextTable WorstForPeople(const std::vector<ScoredToken>& tokens) {
   const auto probability = [](double p) { return Rounded{fmt::format("{:#.3g}", p)}; };
   TextTable table{{"Context", "Span end", "Position", "KL", "Ref p", "Arm p", "Text"}};
-  for (const HurtToken& token : tokens) {
+  for (const ScoredToken& token : tokens) {
     table.rows.push_back({Rounded{ContextText(token.sample.condition())}, token.sample.span_end,
                           token.position, Rounded{KlText(token.kl)}, probability(token.ref_p),
                           probability(token.p), InItsText(token)});
@@ -92,7 +92,7 @@ std::string TokensWriter::Next(const SpanTokens& span) {
   if (format_ == Format::kJson) {
     text.erase(text.rfind('}') + 1);  // The list stays open.
     if (!first) text.front() = ',';
-  } else if (!first && (format_ == Format::kTsv || format_ == Format::kCsv)) {
+  } else if (!first && !IsForPeople(format_)) {
     text.erase(0, text.find('\n') + 1);
   } else if (!first) {
     text.insert(text.begin(), '\n');
@@ -105,18 +105,16 @@ std::string TokensWriter::End() const {
   return format_ == Format::kJson ? "\n]\n" : "";
 }
 
-std::string RenderWorst(const std::string& arm, const std::vector<HurtToken>& tokens,
+std::string RenderWorst(const std::string& arm, const std::vector<ScoredToken>& tokens,
                         Format format) {
-  if (format == Format::kTable || format == Format::kMarkdown) {
-    return Render(WorstForPeople(tokens), format);
-  }
+  if (IsForPeople(format)) return Render(WorstForPeople(tokens), format);
   TextTable table{{"arm", "context", "recall", "span_end", "position", "token_id", "text", "kl",
                    "p", "ref_p", "top1", "before"}};
-  for (const HurtToken& token : tokens) {
+  for (const ScoredToken& token : tokens) {
     table.rows.push_back({arm, token.sample.context, Maybe(token.sample.recall),
                           token.sample.span_end, token.position, int64_t{token.id},
-                          Visible(token.text), token.kl, token.p, token.ref_p,
-                          int64_t{token.top1 ? 1 : 0}, Visible(token.before)});
+                          Visible(token.text), token.kl, token.p, token.ref_p, Flag(token.top1),
+                          Visible(token.before)});
   }
   return Render(table, format);
 }

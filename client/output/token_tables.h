@@ -10,8 +10,8 @@
 // The table `tokens`, and what `kvctl worst` prints. Their columns are in docs/commands.md.
 namespace kvlab {
 
-// Any bytes as one line of UTF-8 that gives them back: \\, \n, \r and \t, and \xNN for each byte
-// of an invisible or incomplete character.
+// Escapes bytes into one line of UTF-8 without loss. It writes \\, \n, \r and \t, and \xNN for each
+// byte of an invisible or incomplete character.
 std::string Visible(std::string_view bytes);
 
 // Renders the table a span at a time. For people, each span is a table of its own.
@@ -19,7 +19,7 @@ class TokensWriter {
  public:
   explicit TokensWriter(Format format) : format_(format) {}
 
-  std::string Next(const SpanTokens& span);  // With its text.
+  std::string Next(const SpanTokens& span);  // The span must have its text.
   std::string End() const;
 
  private:
@@ -27,7 +27,7 @@ class TokensWriter {
   bool started_ = false;
 };
 
-std::string RenderWorst(const std::string& arm, const std::vector<HurtToken>& tokens,
+std::string RenderWorst(const std::string& arm, const std::vector<ScoredToken>& tokens,
                         Format format);
 
 }  // namespace kvlab

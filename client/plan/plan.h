@@ -48,7 +48,7 @@ struct MemoryNeed {
   std::string device;  // A DeviceKind().
   int64_t full_speed_bytes = 0;
   int64_t least_bytes = 0;
-  int64_t spilled_bytes = 0;  // Of the host's memory, beside `least_bytes`.
+  int64_t spilled_bytes = 0;  // Host memory that is needed besides `least_bytes`.
 };
 
 // From best to worst.
@@ -59,7 +59,7 @@ struct WorkerPlan {
   Fit fit = Fit::kUnknown;
   std::string left_out;  // Why it gets no job; otherwise empty.
   int64_t jobs = 0;
-  double seconds = 0;  // Spent on them.
+  double seconds = 0;  // The time that its jobs take.
 };
 
 struct Plan {
@@ -68,20 +68,20 @@ struct Plan {
   std::optional<PlannedModel> model;
   std::vector<ArmPlan> arms;  // By context, then arm.
   std::vector<MemoryNeed> memory;
-  std::optional<Work> work;  // On one worker: more of them may repeat a reference.
+  std::optional<Work> work;  // The total on one worker. Several may repeat a reference pass.
   std::vector<WorkerPlan> workers;
   std::optional<double> seconds;
   std::vector<std::string> missing;  // What could not be worked out, and why.
   std::vector<std::string> warnings;
 };
 
-// All but the workers and the time. It reads or fetches the model's config.json, and refuses what
-// a worker would refuse on seeing that file. The other files, if they are here, give warnings.
-// `sample_file` is the text of an experiment that has one.
+// Plans everything except the workers and the time. It reads or fetches the model's config.json,
+// and refuses what a worker would refuse on seeing that file. Faults in the model's other files
+// only give warnings. `sample_file` is the contents of the file of samples, if there is one.
 Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progress = {},
                     std::string_view sample_file = "");
 
-// Adds those to a plan that has a model. `device` is SubmitOptions::device.
+// Adds the workers and the time to a plan that has a model. `device` is the --device filter.
 void PlanOnWorkers(const std::vector<WorkerStatus>& workers, const std::string& device, Plan& plan);
 
 }  // namespace kvlab

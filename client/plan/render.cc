@@ -228,7 +228,7 @@ std::string ForPeople(const Plan& plan, Format format) {
   return fmt::format("{}", fmt::join(blocks, "\n"));
 }
 
-// All but the arms, in lines.
+// Everything except the table of arms, as lines for standard error.
 Lines Summary(const Plan& plan) {
   Lines lines{JobsLine(plan)};
   for (const MemoryNeed& need : plan.memory) {
@@ -253,7 +253,7 @@ Lines Summary(const Plan& plan) {
 
 RenderedResults RenderPlan(const Plan& plan, Format format) {
   if (format == Format::kJson) return {AsJson(plan)};
-  if (format == Format::kTable || format == Format::kMarkdown) return {ForPeople(plan, format)};
+  if (IsForPeople(format)) return {ForPeople(plan, format)};
   return {Render(ArmsData(plan), format), Summary(plan)};
 }
 

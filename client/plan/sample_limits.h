@@ -1,8 +1,6 @@
 #pragma once
 
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "common/fetch/progress.h"
 #include "common/job/job.h"

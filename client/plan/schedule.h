@@ -14,7 +14,7 @@ inline constexpr double kEfficiency = 0.88;
 // Jobs that share a reference.
 struct SpanLoad {
   Work reference;
-  std::vector<Work> jobs;  // Each without it.
+  std::vector<Work> jobs;  // The work of each job, without the reference pass.
 };
 
 struct Workload {

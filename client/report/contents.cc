@@ -71,7 +71,7 @@ std::string SamplesText(const Experiment& experiment, const Condition& condition
                      experiment.spans.scored, ContextText(condition));
 }
 
-// With the caveats that a plot of `figure` needs when it is shown alone.
+// The captions include the caveats that a reader needs who sees only this plot.
 Captions CaptionsOf(const Section& section, std::string_view figure) {
   const Report& report = section.report;
   const Experiment& experiment = report.experiment;
@@ -87,7 +87,7 @@ Captions CaptionsOf(const Section& section, std::string_view figure) {
     captions.subtitle += "; RoPE " + RopeText(experiment.model.rope);
   }
   if (report.summary.state != ExperimentState::kDone) {
-    captions.notes.push_back("Partial results: " + Standing(report.summary));
+    captions.notes.push_back("Partial results: " + StateText(report.summary));
   }
   if (!report.warnings.empty())
     captions.notes.emplace_back("There are warnings: see kvctl results");
@@ -235,7 +235,7 @@ void AddAnswers(Document& document, const Section& section,
   for (const HeatMap& map : maps) AddMap(document, map);
 }
 
-// Of the first few arms that have several layer rules, as a search's winners do.
+// Shows the layers of the first few arms that have several layer rules, as a search's winners do.
 void AddLayerChoices(Document& document, const Report& report) {
   constexpr int kMostShown = 3;
   const Dimensions& model = report.dimensions;

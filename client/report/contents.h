@@ -12,11 +12,11 @@ namespace kvlab {
 
 enum class ReportFormat { kHtml, kMarkdown, kSvg };
 
-// `statistics` are of the report's spans. `jobs` need hold only the failed ones.
+// Only the failed `jobs` are used.
 std::string RenderReport(const Report& report, const std::vector<JobStatus>& jobs,
                          const std::vector<ArmStatistics>& statistics, ReportFormat format);
 
-// Its two parts, for a page that has more.
+// The report's title and body, for a web page that shows more than the report.
 std::string ReportTitle(const ExperimentSummary& summary);
 void AddReportBody(Document& document, const Report& report, const std::vector<JobStatus>& jobs,
                    const std::vector<ArmStatistics>& statistics);

@@ -27,7 +27,7 @@ struct Range {
   double low = 0;
   double high = 0;
 
-  // Widened to `least`, and then by `share` of its length at each end.
+  // Widens the range to at least `least`, and then adds `share` of its length at each end.
   Range Padded(double least, double share) const {
     const double half = std::max(high - low, least) * (0.5 + share);
     return {(low + high) / 2 - half, (low + high) / 2 + half};

@@ -13,7 +13,7 @@ namespace kvlab {
 struct PlotArm {
   std::string name;
   double bits = 0;
-  double kl = 0;  // Or the share of answers that it misses.
+  double kl = 0;  // Under Loss::kMissedAnswers, this is the share of answers that it misses.
   std::optional<Interval> interval;
   bool looks_ahead = false;
   bool partial = false;
@@ -22,8 +22,8 @@ struct PlotArm {
 // The name, with the ^ of an arm that looks ahead and the * of one that lacks some spans.
 std::string MarkedName(const std::string& name, bool looks_ahead, bool partial);
 
-// The indices, by rising bits, of the arms that no other beats in bits or KL without losing in the
-// other. Arms that look ahead or are partial are neither on it nor keep others off.
+// The indices of the Pareto-optimal arms in bits and KL, by rising bits. Arms that look ahead or
+// lack some spans are ignored.
 std::vector<size_t> ParetoFront(const std::vector<PlotArm>& arms);
 
 struct Captions {

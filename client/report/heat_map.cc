@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 namespace kvlab {
@@ -40,7 +39,7 @@ class Shades {
         most_ = std::max(most_, *value);
       }
     }
-    // Else a difference of a percent would look like one of a decade.
+    // The scale spans at least a factor of two, or a difference of 1% would look as large as any.
     if (logarithmic_ && least_ <= most_) most_ = std::max(most_, 2 * least_);
   }
 

@@ -12,8 +12,8 @@ namespace kvlab {
 // <tag class="style">text</tag>
 std::string Element(std::string_view tag, std::string_view text, std::string_view style = "");
 
-// One page, which is well-formed XML too. It loads nothing and runs nothing, unless it is given the
-// path of a `script` on its own server.
+// An HTML page that is also well-formed XML. It loads and runs nothing, except a `script` on its
+// own server if one is given.
 class HtmlDocument : public Document {
  public:
   // Given a cell's row, column and escaped text, returns the markup that stands there.

@@ -13,7 +13,7 @@ constexpr int kDirections = 24;
 constexpr double kTouching = 9;  // From a mark's centre to a label that needs no leader.
 constexpr double kReaches[] = {kTouching, 20, 30, 42, 56, 72, 90};
 constexpr double kAmbiguous = 14;  // A label this near to a mark seems to be its own.
-// Costs, in pixels of leader.
+// These penalties are in the same unit as the leader line's length, pixels.
 constexpr double kOnLineCost = 45;
 constexpr double kOverMarkCost = 60;
 constexpr double kAmbiguousCost = 25;
@@ -49,7 +49,7 @@ bool Enters(const std::vector<Point>& line, const Box& box) {
   return false;
 }
 
-// Of straight leaders.
+// Whether two straight leader lines cross.
 bool Cross(const std::vector<Point>& a, const std::vector<Point>& b) {
   return !a.empty() && !b.empty() && Turn(a[0], a[1], b[0]) * Turn(a[0], a[1], b[1]) <= 0 &&
          Turn(b[0], b[1], a[0]) * Turn(b[0], b[1], a[1]) <= 0;

@@ -5,7 +5,7 @@
 
 #include "client/report/markup.h"
 
-// Where the labels of a scatter plot go. No label touches another label, a mark or a leader.
+// Places the labels of a scatter plot so that none touches another, a mark or a leader line.
 namespace kvlab {
 
 constexpr double kLabelHeight = 14;

@@ -25,7 +25,7 @@ Character FirstOf(std::string_view text) {
   return bytes > 0 ? Character{point, static_cast<size_t>(bytes)} : Character{kReplacement, 1};
 }
 
-// In font sizes. Those of ASCII are close to Helvetica's, so that little is stretched.
+// A character's width as a share of the font size. The ASCII widths are close to Helvetica's.
 double Advance(utf8proc_int32_t point) {
   constexpr std::array<std::pair<std::string_view, double>, 7> kWidths{{{"'ijl|", 0.22},
                                                                         {" !,./:;I[\\]ft", 0.28},
@@ -129,7 +129,7 @@ std::string SvgFile(const std::vector<Drawing>& drawings) {
     width = std::max(width, drawing.width);
     height += drawing.height;
   }
-  // Its own paper keeps it legible on a page whose theme is not the one that the browser reports.
+  // The file has its own background, so that it is legible on a page of any theme.
   return fmt::format(
       "{}<style>\n{}</style>\n<rect class=\"paper\" width=\"100%\" height=\"100%\" rx=\"6\"/>\n"
       "{}</svg>\n",

@@ -8,7 +8,7 @@
 // Where `kvctl report` and `search` write.
 namespace kvlab {
 
-// By the extension, in any case. Refuses one that names no format.
+// The format that the file's extension names, ignoring case. Refuses other extensions.
 ReportFormat FormatOfFile(const std::filesystem::path& file);
 
 // Refuses a folder, a device or a pipe, and a file in a folder that does not exist.

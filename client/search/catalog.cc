@@ -16,8 +16,8 @@ void SetPart(Settings& settings, Part part, const Choice& choice) {
 
 }  // namespace
 
-Arm Choice::Alone(const std::string& name) const {
-  Arm arm{name};
+Arm Choice::AsArm() const {
+  Arm arm;
   SetPart(arm, part, *this);
   return arm;
 }

@@ -8,7 +8,7 @@
 
 namespace kvlab {
 
-// What a search chooses in each layer.
+// The two things that a search chooses in each layer. Unlike Side, a Part can index an array.
 enum Part { kKeysPart, kValuesPart };
 inline constexpr std::array kParts{kKeysPart, kValuesPart};
 
@@ -19,14 +19,14 @@ struct Choice {
   Quantizer quantizer;
 
   // An arm that makes this choice in every layer, and no other.
-  Arm Alone(const std::string& name) const;
+  Arm AsArm() const;
   bool operator==(const Choice&) const = default;
 };
 
-// [cached layer][part]: a choice's number in the catalog. Number 0 leaves any part exact.
+// The catalog number of the choice for each layer and part. Number 0 leaves a part unquantized.
 using Assignment = std::vector<std::array<int, kParts.size()>>;
 
-// [condition][cached layer]: squared errors, as a survey finds them.
+// The squared errors that a survey measured, by condition and then by layer.
 using Errors = std::vector<std::vector<double>>;
 
 // The choices that a search knows, with their bits and errors in each layer. Layers are counted
@@ -35,13 +35,13 @@ class Catalog {
  public:
   explicit Catalog(Pricing pricing);
 
-  // A choice that is known already keeps its number. A script needs `stated_bits`, for each layer.
-  // Until `errors` are given, they are guessed from the bits.
+  // Returns the choice's number, which stays the same if it is added again. Until `errors` are
+  // given, they are guessed from the bits. A script needs its `stated_bits` in each layer.
   int Add(const Choice& choice, Errors errors = {}, std::vector<double> stated_bits = {});
 
   int Find(const Choice& choice) const;  // 0 if it is unknown.
   const Choice& operator[](int number) const { return entries_[number].choice; }
-  std::vector<int> NumbersOf(Part part) const;  // With 0.
+  std::vector<int> NumbersOf(Part part) const;  // They include 0.
   const Pricing& pricing() const { return pricing_; }
   const CacheShapes& caches() const { return pricing_.caches(); }
   int layers() const { return static_cast<int>(caches().size()); }
@@ -51,7 +51,7 @@ class Catalog {
   // What one side of a layer adds to an arm's price.
   double ShareOfBits(int layer, Part side, int number) const;
   double BitsOf(const Assignment& assignment) const;
-  // The most reading bits that it should have on any sample.
+  // The most reading bits that the assignment should take on any sample.
   double MeasuredBitsOf(const Assignment& assignment) const;
 
   // Each part's commonest choice is the arm's own, and the others are layer rules.

@@ -14,7 +14,7 @@ namespace kvlab {
 namespace {
 
 constexpr size_t kMostFolds = 6;
-// A fold has about so many scored tokens, or questions, or samples of a file.
+// A fold has about this many scored tokens, needle questions or lines of a file of samples.
 constexpr int64_t kFoldTokens = 256;
 constexpr int64_t kFoldQuestions = 16;
 constexpr size_t kFoldLines = 8;
@@ -58,7 +58,7 @@ Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vec
     if (reporting_.size() < 2)
       Refuse("a search needs two samples: one to choose on, one to report on");
     choosing_ = reporting_;
-    Deal(std::min(kFoldLines, reporting_.size() / 2 / kMostFolds), seed);
+    Shuffle(std::min(kFoldLines, reporting_.size() / 2 / kMostFolds), seed);
     choosing_.resize(std::min(choosing_.size(), reporting_.size() / 2));
     count_ = std::min(count_, static_cast<int>(choosing_.size()));
     const std::vector<std::string> lines = LinesOf(job.text);
@@ -70,12 +70,13 @@ Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vec
   } else {
     depths_.insert(depths_.end(), recall.begin(), recall.end());
     FindSpans(dimensions.text_tokens);
-    Deal(std::min(SamplesFor(kFoldTokens, experiment.spans.scored), choosing_.size() / kMostFolds),
-         seed);
+    Shuffle(
+        std::min(SamplesFor(kFoldTokens, experiment.spans.scored), choosing_.size() / kMostFolds),
+        seed);
   }
 }
 
-// The best spans share no token with any other. A short text must do with less.
+// Prefers spans that share no token with any other, and allows more overlap if the text is short.
 void Folds::FindSpans(int64_t text_tokens) {
   const Experiment& experiment = job_.experiment;
   const int64_t scored = experiment.spans.scored;
@@ -96,7 +97,7 @@ void Folds::FindSpans(int64_t text_tokens) {
       "the text is so short that the spans which choose share context with those which report");
 }
 
-void Folds::Deal(size_t per_fold, uint64_t seed) {
+void Folds::Shuffle(size_t per_fold, uint64_t seed) {
   per_fold = std::max<size_t>(per_fold, 1);
   std::ranges::sort(choosing_, {}, [&](int64_t end) { return SplitMix64(SplitMix64(seed) + end); });
   count_ = static_cast<int>(std::min(kMostFolds, choosing_.size() / per_fold));
@@ -129,7 +130,7 @@ PrepareJob Folds::ToChooseOn(int first, int count, size_t condition) const {
     return choosing_.begin() + std::min(fold, count_) * std::ssize(choosing_) / count_;
   };
   PrepareJob job = With({edge(first), edge(first + count)}, condition);
-  // Other facts, in the same text.
+  // Another seed hides other facts in the same text.
   if (auto* needles = std::get_if<Needles>(&job.experiment.sample_source))
     needles->seed ^= int64_t{first + 1} << 32;
   return job;

@@ -8,31 +8,31 @@
 
 namespace kvlab {
 
-// The samples of a search. It chooses on a few folds of them, and reports on others that it has
-// never seen. A condition is plain text, or a copy planted at one depth.
+// Divides a search's samples into a few folds that it chooses on, and held-out samples that it only
+// reports on. Each runs in every condition: as plain text, and at each depth of recall.
 class Folds {
  public:
-  // `job` has one context, and outlives it. `recall` are the depths to plant at. Refuses a text
-  // that has no room for both kinds of sample.
+  // `job` has one context, and must outlive this object. `recall` lists the depths to test. Refuses
+  // a text that has no room for both kinds of sample.
   Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vector<double>& recall,
         uint64_t seed);
 
   int count() const { return count_; }
   size_t conditions() const { return depths_.size(); }
-  size_t CountReported() const { return reporting_.size(); }  // In each condition.
+  size_t CountReported() const { return reporting_.size(); }  // The held-out samples.
   std::string ConditionName(size_t condition) const;
 
-  // These give an experiment with no arm.
+  // These give an experiment with no arms, on `count` folds or on `count` held-out samples.
   PrepareJob ToChooseOn(int first, int count, size_t condition) const;
-  PrepareJob ToReportOn(size_t count, size_t condition) const;  // The first so many.
+  PrepareJob ToReportOn(size_t count, size_t condition) const;
 
-  // Which samples chose, for people.
+  // Names the samples of the folds, for people.
   std::string Describe() const;
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
   void FindSpans(int64_t text_tokens);
-  void Deal(size_t per_fold, uint64_t seed);
+  void Shuffle(size_t per_fold, uint64_t seed);
   // Samples are named by their ends, or by their numbers in a file.
   PrepareJob With(const std::vector<int64_t>& samples, size_t condition) const;
 

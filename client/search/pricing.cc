@@ -36,7 +36,7 @@ Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target*
       target_(target),
       usual_bits_(usual_bits),
       values_(ValuesHeld(caches(), tokens_)) {
-  // The windowed layers would be next to free, and would carry the whole of a short context.
+  // The windowed layers would cost almost nothing, and yet be measured holding the whole context.
   const int64_t window = WidestWindow(caches());
   if (MixesWindows(caches()) && tokens_ > std::max(window, dimensions_.longest_length) &&
       dimensions_.shortest_context <= window) {
@@ -50,7 +50,7 @@ Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target*
 double Pricing::BitsOf(const Quantizer& quantizer, int layer, Side side) const {
   const CacheShape& cache = caches()[layer];
   const int64_t shortest = dimensions_.shortest_length;
-  // A longer sample may end just before a block of tokens is demoted.
+  // A longer sample may end just before a block leaves the window, when the window is fullest.
   const Window window{quantizer.keep.recent, quantizer.keep.block};
   const int64_t fullest =
       std::min(window.Leaves(window.First(shortest - 1)), dimensions_.longest_length);
@@ -80,8 +80,8 @@ double Pricing::MeasuredShareOf(double bits, int layer, Side side, int64_t lengt
          ValuesHeld(caches(), length);
 }
 
-// The weights at either length add up to 1, so only what differs from the usual bits needs the
-// worse.
+// The layers' weights add up to 1 at both lengths. So only the difference from `usual_bits_` has to
+// be charged at the length where it costs more.
 double Pricing::ShareOf(double bits, int layer, Side side) const {
   const double weight = WeightOf(layer, side);
   const int64_t shortest = dimensions_.shortest_length;

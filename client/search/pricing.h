@@ -8,14 +8,14 @@
 
 namespace kvlab {
 
-// What a search charges against its budget: reading bits at one length, as an engine stores them.
-// Layers are counted among those that have a cache, and their prices add up to no less than the
-// arm's reading bits.
+// Counts the bits that a search charges against its budget. An arm's price is at least its reading
+// bits, the most that its cache holds, at one length and as the target engine stores it. Layers are
+// counted among those that have a cache.
 class Pricing {
  public:
-  // Without `at`, the length is that of the longest sample, and the price holds in the shorter ones
-  // too. It is then exact for an arm with `usual_bits` in every layer, and high for others. Refuses
-  // a length at which the model's windows would act as they never do in the samples.
+  // Without `at`, the length is the longest sample's, and the price holds for shorter samples too.
+  // It is then exact for an arm with `usual_bits` in every layer, and too high for others. Refuses
+  // a length at which the model's windows would drop context that they hold in the samples.
   explicit Pricing(Dimensions dimensions, std::optional<int64_t> at = {},
                    const Target* target = nullptr, double usual_bits = 0);
 
@@ -27,15 +27,15 @@ class Pricing {
   // tokens pays the largest share that it takes of any sample, since that is where its gain is
   // measured, even if it would be next to free at tokens().
   double BitsOf(const Quantizer& quantizer, int layer, Side side) const;
-  // What so many bits per value there add to an arm's price.
+  // What `bits` per value on one side of a layer add to an arm's price.
   double ShareOf(double bits, int layer, Side side) const;
   // Empty if the arm has a script or `match_bits`. An eviction saves nothing.
   std::optional<double> PriceOf(const Arm& arm) const;
 
   double GibPerBit() const;
-  double LargestLayerGib() const;  // Unquantized.
+  double LargestLayerGib() const;  // The size of the largest layer's cache, unquantized.
 
-  // What so many bits per value there add to an arm's reading bits on a sample of that length.
+  // What they add to its reading bits on a sample of that length.
   double MeasuredShareOf(double bits, int layer, Side side, int64_t length) const;
   // Whether no sample takes more bits than the price. Otherwise layers with a window weigh more in
   // the samples than they do at `at`.
@@ -52,7 +52,7 @@ class Pricing {
   int64_t tokens_;
   const Target* target_;
   double usual_bits_;
-  double values_;  // Of both sides of all layers, within the model's windows.
+  double values_;  // The number of cached values in all layers, within the model's windows.
 };
 
 }  // namespace kvlab

@@ -10,16 +10,16 @@
 namespace kvlab {
 namespace {
 
-constexpr size_t kChildrenPerSurvey = 48;
-constexpr int kFoldsPerHeat = 2;
-// Of the presets, and of the experiment's own arms.
-constexpr size_t kMostGivenRunners = 5;
-// It ends after so many epochs in a row in which no leader's score fell by that share.
+constexpr size_t kMutationsPerSurvey = 48;
+constexpr int kFoldsPerStep = 2;
+// At most this many presets, and this many of the experiment's own arms, join a race.
+constexpr size_t kMostGivenFinalists = 5;
+// The search ends after this many epochs in a row in which no leader improved by kLeastGain.
 constexpr int kMostIdleEpochs = 3;
 constexpr double kLeastGain = 0.01;
 constexpr int kMostEpochs = 24;
-// Layers are weighed with a cache at least this coarse, whose KL is far above any rounding's.
-constexpr double kWeighingBits = 3.5;
+// Sensitivities are measured at this many bits or fewer, where KL is far above rounding noise.
+constexpr double kSensitivityBits = 3.5;
 constexpr double kBitsSlack = 1e-9;
 
 }  // namespace
@@ -29,13 +29,13 @@ Search::Search(const Experiment& experiment, const Pricing& pricing, Goal goal, 
     : experiment_(experiment),
       goal_(std::move(goal)),
       trials_(trials),
-      fold_count_(folds.count()),
+      folds_(folds),
       space_(experiment, pricing.caches(), pricing.dimensions().shortest_context),
       catalog_(pricing),
-      breeder_(space_, catalog_, goal_.seed) {
+      mutator_(space_, catalog_, goal_.seed) {
   for (size_t i = 0; i < folds.conditions(); ++i) sensitivities_.emplace_back(catalog_, i);
   if (goal_.target != nullptr) {
-    target_formats_ = goal_.target->formats(catalog_, goal_.capability);
+    target_formats_ = goal_.target->formats(catalog_, CapabilityOf(goal_.card));
     for (const Part side : kParts) {
       for (const int number : catalog_.NumbersOf(side)) {
         if (number != 0) seeds_.push_back(catalog_[number]);
@@ -48,7 +48,9 @@ Search::Search(const Experiment& experiment, const Pricing& pricing, Goal goal, 
     }
   }
   for (const double budget : goal_.budgets) {
-    Leader& leader = leaders_.emplace_back(Leader{budget});
+    const std::string name =
+        goal_.budgets.size() == 1 ? "best" : fmt::format("best-{:.4g}", budget);
+    Leader& leader = leaders_.emplace_back(Leader{name, budget});
     if (!Choose(leader)) RefuseBudget(budget);
     if (const auto presets = Within(PresetArms(), budget); !presets.empty())
       leader.preset = presets[0];
@@ -69,30 +71,31 @@ void Search::RefuseBudget(double budget) const {
   Refuse("{}", fmt::join(sentences, ". "));
 }
 
-// The slope of Showing::Score() at the leader.
-Cost Search::CostFor(const Leader& leader, const Tilt& tilt) const {
+// Weighs each condition by the gradient of Measurement::Score() at the leader.
+Cost Search::CostFor(const Leader& leader, const PartWeights& part_weights) const {
   std::vector<double> weights(sensitivities_.size(), 1);
   for (size_t i = 0; leader.best.raced() && i < weights.size(); ++i)
-    weights[i] = leader.best.showing.Ratio(i) + kBitsSlack;
-  return [this, weights, tilt](int layer, Part part, int number) {
+    weights[i] = leader.best.measured.Ratio(i) + kBitsSlack;
+  return [this, weights, part_weights](int layer, Part part, int number) {
     double cost = 0;
     for (size_t i = 0; i < weights.size(); ++i)
       cost += weights[i] * sensitivities_[i].KlOf(layer, part, number);
-    return tilt[part] * cost;
+    return part_weights[part] * cost;
   };
 }
 
-std::vector<Menu> Search::MenusFor(const Cost& cost) const {
-  return goal_.target != nullptr ? target_formats_.menus : std::vector{FreeMenu(catalog_, cost)};
+std::vector<Knapsack> Search::KnapsacksFor(const Cost& cost) const {
+  return goal_.target != nullptr ? target_formats_.knapsacks
+                                 : std::vector{PerLayerKnapsack(catalog_, cost)};
 }
 
-std::optional<Option> Search::Choose(const Leader& leader, const Tilt& tilt) const {
-  const Cost cost = CostFor(leader, tilt);
-  return Solve(MenusFor(cost), catalog_, cost, leader.budget);
+std::optional<Option> Search::Choose(const Leader& leader, const PartWeights& part_weights) const {
+  const Cost cost = CostFor(leader, part_weights);
+  return Solve(KnapsacksFor(cost), catalog_, cost, leader.budget);
 }
 
 double Search::LeastPossibleBits() const {
-  return LeastBits(MenusFor(CostFor({}, {1, 1})), catalog_);
+  return LeastBits(KnapsacksFor(CostFor({}, {1, 1})), catalog_);
 }
 
 Finalist Search::FinalistOf(const Option& option, double budget) const {
@@ -115,7 +118,7 @@ std::vector<Finalist> Search::Within(const std::vector<Arm>& arms, double budget
     if (bits <= budget + kBitsSlack) within.push_back({*arm, bits});
   }
   std::ranges::stable_sort(within, std::greater(), &Finalist::bits);
-  within.resize(std::min(within.size(), kMostGivenRunners));
+  within.resize(std::min(within.size(), kMostGivenFinalists));
   return within;
 }
 
@@ -131,22 +134,23 @@ void Search::Survey(const std::vector<Choice>& choices) {
   ChooseForUnraced();
 }
 
-void Search::Breed() {
+void Search::SurveyMutations() {
   if (goal_.target != nullptr) return;
   std::vector<Assignment> in_use;
   in_use.reserve(leaders_.size());
   for (const Leader& leader : leaders_) in_use.push_back(Choose(leader).value().assignment);
-  Survey(breeder_.Propose(in_use, kChildrenPerSurvey));
+  Survey(mutator_.Propose(in_use, kMutationsPerSurvey));
 }
 
-void Search::Weigh(int fold) {
+void Search::FitSensitivities(int fold) {
   Leader coarse = leaders_[leaders_.size() / 2];
-  coarse.budget = std::max(std::min(coarse.budget, kWeighingBits), LeastPossibleBits());
-  const std::vector<Assignment> pieces = Pieces(Choose(coarse).value().assignment);
+  coarse.budget = std::max(std::min(coarse.budget, kSensitivityBits), LeastPossibleBits());
+  const std::vector<Assignment> pieces = SplitByLayerAndPart(Choose(coarse).value().assignment);
   std::vector<Arm> arms;
   arms.reserve(pieces.size());
   for (const Assignment& piece : pieces) arms.push_back(catalog_.ArmOf(piece, ""));
-  const std::vector<Showing> showings = trials_.Run("layers", arms, fold % fold_count_, 1);
+  const std::vector<Measurement> measurements =
+      trials_.Run("layers", arms, fold % folds_.count(), 1);
   forecasts_.clear();
   const size_t single_layers = std::max(pieces.size(), kParts.size()) - kParts.size();
   for (size_t condition = 0; condition < sensitivities_.size(); ++condition) {
@@ -155,10 +159,10 @@ void Search::Weigh(int fold) {
     double measured = 0;
     for (size_t i = 0; i < single_layers; ++i) {
       expected += sensitivity.KlOf(pieces[i]) / static_cast<double>(single_layers);
-      measured += showings[i].Ratio(condition) / static_cast<double>(single_layers);
+      measured += measurements[i].Ratio(condition) / static_cast<double>(single_layers);
     }
     for (size_t i = 0; i < pieces.size(); ++i) {
-      const double kl = showings[i].Ratio(condition);
+      const double kl = measurements[i].Ratio(condition);
       if (i < single_layers)
         forecasts_.emplace_back(sensitivity.KlOf(pieces[i]) / expected, kl / measured);
       sensitivity.Observe(pieces[i], kl);
@@ -168,65 +172,69 @@ void Search::Weigh(int fold) {
   ChooseForUnraced();
 }
 
-void Search::RunHeat(std::vector<Finalist>& runners, int first_fold) {
+void Search::RaceOnFolds(std::vector<Finalist>& finalists, int first_fold) {
   std::vector<Arm> arms;
-  arms.reserve(runners.size());
-  for (const Finalist& runner : runners) arms.push_back(runner.arm);
-  const std::vector<Showing> showings = trials_.Run("race", arms, first_fold, kFoldsPerHeat);
-  for (size_t i = 0; i < runners.size(); ++i) runners[i].showing.Add(showings[i]);
-  std::erase_if(runners, [](const Finalist& runner) {
-    return std::isinf(runner.showing.Score()) || runner.showing.bits > runner.most_measured_bits;
+  arms.reserve(finalists.size());
+  for (const Finalist& finalist : finalists) arms.push_back(finalist.arm);
+  const std::vector<Measurement> measurements =
+      trials_.Run("race", arms, first_fold, kFoldsPerStep);
+  for (size_t i = 0; i < finalists.size(); ++i) finalists[i].measured.Add(measurements[i]);
+  std::erase_if(finalists, [](const Finalist& finalist) {
+    return std::isinf(finalist.measured.Score()) ||
+           finalist.measured.bits > finalist.most_measured_bits;
   });
-  std::ranges::stable_sort(runners, {},
-                           [](const Finalist& runner) { return runner.showing.Score(); });
+  std::ranges::stable_sort(finalists, {},
+                           [](const Finalist& finalist) { return finalist.measured.Score(); });
 }
 
 void Search::RacePresets(Leader& leader) {
   std::vector<Finalist> presets = Within(PresetArms(), leader.budget);
-  if (presets.size() > 1) RunHeat(presets, 0);
+  if (presets.size() > 1) RaceOnFolds(presets, 0);
   leader.preset = presets.empty() ? std::nullopt : std::optional(presets[0]);
 }
 
 bool Search::Race(Leader& leader, int epoch) {
-  std::vector<Finalist> runners;
-  const auto enter = [&](Finalist runner) {
-    runner.arm.name.clear();
-    runner.showing = {};
-    if (std::ranges::count(runners, runner.arm, &Finalist::arm) == 0) runners.push_back(runner);
+  std::vector<Finalist> finalists;
+  const auto enter = [&](Finalist finalist) {
+    finalist.arm.name.clear();
+    finalist.measured = {};
+    if (std::ranges::count(finalists, finalist.arm, &Finalist::arm) == 0)
+      finalists.push_back(finalist);
   };
   enter(leader.best);
-  // Costs do not quite add, so the finalists differ in what they trust.
-  Tilt tilt;
+  // Predicted costs do not quite add up, so one finalist weighs keys and values at random.
+  PartWeights part_weights;
   for (const Part part : kParts) {
     const uint64_t draw = SplitMix64(SplitMix64(goal_.seed) + epoch * kParts.size() + part);
-    tilt[part] = std::exp2(static_cast<double>(draw % 1024) / 512 - 1);
+    part_weights[part] = std::exp2(static_cast<double>(draw % 1024) / 512 - 1);
   }
-  for (const auto& option : {Choose(leader), Choose(leader, tilt)}) {
+  for (const auto& option : {Choose(leader), Choose(leader, part_weights)}) {
     if (option) enter(FinalistOf(*option, leader.budget));
   }
   if (epoch == 0 && goal_.target == nullptr) {
     std::vector<Finalist> given = Within(experiment_.arms, leader.budget);
     if (leader.preset) given.push_back(*leader.preset);
-    for (const Finalist& runner : given) {
-      if (space_.Holds(runner.arm)) enter(runner);
+    for (const Finalist& finalist : given) {
+      if (space_.Holds(finalist.arm)) enter(finalist);
     }
   }
-  if (runners.size() == 1 && leader.best.raced()) return false;
-  for (int fold = 0; fold < fold_count_ && !runners.empty(); fold += kFoldsPerHeat) {
-    if (fold > 0) runners.resize(std::min(runners.size(), fold == kFoldsPerHeat ? size_t{3} : 2));
-    RunHeat(runners, fold);
+  if (finalists.size() == 1 && leader.best.raced()) return false;
+  for (int fold = 0; fold < folds_.count() && !finalists.empty(); fold += kFoldsPerStep) {
+    if (fold > 0)
+      finalists.resize(std::min(finalists.size(), fold == kFoldsPerStep ? size_t{3} : 2));
+    RaceOnFolds(finalists, fold);
   }
-  if (runners.empty()) return false;
+  if (finalists.empty()) return false;
   // The leader may have lost on the first folds alone.
-  const double before = leader.best.raced() ? leader.best.showing.Score() : INFINITY;
-  const double score = runners[0].showing.Score();
-  if (score < before) leader.best = runners[0];
+  const double before = leader.best.raced() ? leader.best.measured.Score() : INFINITY;
+  const double score = finalists[0].measured.Score();
+  if (score < before) leader.best = finalists[0];
   return score < (1 - kLeastGain) * before;
 }
 
 std::optional<Arm> Search::BestUniform(const Leader& leader) const {
   const std::optional<Option> option =
-      Solve({UniformMenu(catalog_)}, catalog_, CostFor(leader, {1, 1}), leader.budget);
+      Solve({UniformKnapsack(catalog_)}, catalog_, CostFor(leader, {1, 1}), leader.budget);
   return option ? std::optional(catalog_.ArmOf(option->assignment, "")) : std::nullopt;
 }
 
@@ -236,12 +244,12 @@ void Search::Run(const std::function<void()>& on_progress) {
   on_progress();
   int idle = 0;
   for (int epoch = 0; idle < kMostIdleEpochs && epoch < kMostEpochs; ++epoch) {
-    Breed();
+    SurveyMutations();
     on_progress();
-    // Weighing is the dearest round.
-    if (epoch % 2 == 0) Weigh(epoch / 2);
+    // This is the most expensive round, so it runs in every other epoch.
+    if (epoch % 2 == 0) FitSensitivities(epoch / 2);
     on_progress();
-    Breed();
+    SurveyMutations();
     ++idle;
     for (Leader& leader : leaders_) {
       on_progress();

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "client/search/breeder.h"
+#include "client/search/mutator.h"
 #include "client/search/sensitivity.h"
 #include "client/search/solver.h"
 #include "client/search/trials.h"
@@ -18,23 +19,24 @@ namespace kvlab {
 struct Goal {
   std::vector<double> budgets;  // Bits per value, as Pricing counts them.
   const Target* target = nullptr;
-  int capability = 0;  // Of the target's card.
+  std::string card;  // The GPU that the target will run on.
   uint64_t seed = 1;
 };
 
 struct Finalist {
   Arm arm;
-  double bits = 0;    // Its price.
-  std::string flags;  // For the goal's target.
-  Showing showing;
+  double bits = 0;    // The arm's price, as Pricing counts it.
+  std::string flags;  // The flags that make the goal's target run the arm.
+  Measurement measured;
   // A script must not state more than this on a sample, or its price no longer holds.
   double most_measured_bits = INFINITY;
 
-  bool raced() const { return !showing.kl.empty(); }
+  bool raced() const { return !measured.kl.empty(); }
 };
 
-// Where one budget stands.
+// The best arm so far for one budget.
 struct Leader {
+  std::string name;  // "best", or "best-BITS" if there are several budgets.
   double budget = 0;
   Finalist best;
   std::optional<Finalist> preset;  // The best published format within the budget.
@@ -42,7 +44,7 @@ struct Leader {
 
 class Search {
  public:
-  // `experiment` is resolved. Refuses a budget that nothing meets.
+  // The layers of `experiment` are resolved. Refuses a budget that nothing meets.
   Search(const Experiment& experiment, const Pricing& pricing, Goal goal, Trials& trials,
          const Folds& folds);
   Search(const Search&) = delete;
@@ -55,22 +57,31 @@ class Search {
   // There is a best arm for each budget from the start.
   const std::vector<Leader>& leaders() const { return leaders_; }
 
+  const Experiment& experiment() const { return experiment_; }
+  const Goal& goal() const { return goal_; }
+  const Pricing& pricing() const { return catalog_.pricing(); }
+  const Folds& folds() const { return folds_; }
+  const Trials& trials() const { return trials_; }
+
+  // Whether every leader has been measured in whole passes, and so is more than a guess.
+  bool raced() const { return std::ranges::all_of(leaders_, &Finalist::raced, &Leader::best); }
   // Whether Run() went on until nothing improved.
   bool finished() const { return finished_; }
 
-  // What is expected to be best with all layers coded alike.
+  // The arm that is predicted to be best among those with the same quantizers in every layer.
   std::optional<Arm> BestUniform(const Leader& leader) const;
 
-  // The KL of each layer's pass in the latest weighing, as it was expected beforehand and as it was
-  // measured. Each is over the mean of its condition.
+  // The predicted and the measured KL of each one-layer pass in the latest FitSensitivities(). Both
+  // are divided by their mean over the layers.
   const std::vector<std::pair<double, double>>& forecasts() const { return forecasts_; }
 
  private:
-  using Tilt = std::array<double, kParts.size()>;
+  using PartWeights = std::array<double, kParts.size()>;
 
-  Cost CostFor(const Leader& leader, const Tilt& tilt) const;
-  std::vector<Menu> MenusFor(const Cost& cost) const;
-  std::optional<Option> Choose(const Leader& leader, const Tilt& tilt = {1, 1}) const;
+  Cost CostFor(const Leader& leader, const PartWeights& part_weights) const;
+  std::vector<Knapsack> KnapsacksFor(const Cost& cost) const;
+  std::optional<Option> Choose(const Leader& leader,
+                               const PartWeights& part_weights = {1, 1}) const;
   [[noreturn]] void RefuseBudget(double budget) const;
   double LeastPossibleBits() const;
   Finalist FinalistOf(const Option& option, double budget) const;
@@ -79,21 +90,22 @@ class Search {
   void ChooseForUnraced();
 
   void Survey(const std::vector<Choice>& choices);
-  void Breed();
-  void Weigh(int fold);
+  void SurveyMutations();
+  // Runs a whole pass for each layer and each part, to learn how surveyed errors turn into KL.
+  void FitSensitivities(int fold);
   void RacePresets(Leader& leader);
-  // Whether the leader improved.
+  // Successive halving among the leader and new solutions. Returns whether the leader improved.
   bool Race(Leader& leader, int epoch);
-  // Runs them on two more folds, and puts the best first.
-  void RunHeat(std::vector<Finalist>& runners, int first_fold);
+  // Measures the finalists on two more folds, and sorts them with the best first.
+  void RaceOnFolds(std::vector<Finalist>& finalists, int first_fold);
 
   const Experiment& experiment_;
   Goal goal_;
   Trials& trials_;
-  int fold_count_;
+  const Folds& folds_;
   Space space_;
   Catalog catalog_;
-  Breeder breeder_;
+  Mutator mutator_;
   Formats target_formats_;
   std::vector<Choice> seeds_;
   std::vector<Sensitivity> sensitivities_;  // [condition]

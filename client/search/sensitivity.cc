@@ -6,7 +6,7 @@
 namespace kvlab {
 namespace {
 
-// One short span's KL is off by a third or so, and layers differ by several times as much.
+// The prior is weak: one span's KL is off by about a third, and layers differ by far more.
 constexpr double kPriorWeight = 0.15;
 
 bool Touches(const Assignment::value_type& layer) { return layer != Assignment::value_type{}; }
@@ -37,7 +37,7 @@ double Sensitivity::KlOf(const Assignment& assignment) const {
   return kl;
 }
 
-double Sensitivity::LogMiss(const std::vector<Pass>& passes, double prior) const {
+double Sensitivity::MeanLogRatio(const std::vector<Pass>& passes, double prior) const {
   double sum = kPriorWeight * prior;
   for (const Pass& pass : passes) sum += std::log(pass.kl / KlOf(pass.assignment));
   return sum / (static_cast<double>(passes.size()) + kPriorWeight);
@@ -50,14 +50,14 @@ void Sensitivity::Fit() {
   of_part_.fill(1);
   for (int round = 0; round < 3; ++round) {
     std::ranges::fill(of_layer_, 1);
-    const double usual = LogMiss(all, 0);
+    const double usual = MeanLogRatio(all, 0);
     for (size_t layer = 0; layer < by_layer_.size(); ++layer)
-      of_layer_[layer] = std::exp(LogMiss(by_layer_[layer], usual));
-    for (const Part part : kParts) of_part_[part] *= std::exp(LogMiss(by_part_[part], 0));
+      of_layer_[layer] = std::exp(MeanLogRatio(by_layer_[layer], usual));
+    for (const Part part : kParts) of_part_[part] *= std::exp(MeanLogRatio(by_part_[part], 0));
   }
 }
 
-std::vector<Assignment> Pieces(const Assignment& whole) {
+std::vector<Assignment> SplitByLayerAndPart(const Assignment& whole) {
   const size_t layers = whole.size();
   std::vector<Assignment> pieces(layers + kParts.size(), Assignment(layers));
   for (size_t layer = 0; layer < layers; ++layer) {

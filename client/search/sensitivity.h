@@ -6,13 +6,13 @@
 
 namespace kvlab {
 
-// How much KL a squared error brings, in one condition: a factor for each layer times one for each
-// part. Until passes have been seen, all are 1.
+// Predicts an arm's KL in one condition from its surveyed squared errors. Each error is multiplied
+// by a fitted factor for its layer and one for its part. The factors start at 1.
 class Sensitivity {
  public:
   Sensitivity(const Catalog& catalog, size_t condition);
 
-  // `kl` is that of a pass under the assignment, which touches one layer, or one part of all.
+  // Records the KL of a pass that quantized one layer, or one part of every layer.
   void Observe(const Assignment& assignment, double kl);
   void Fit();
 
@@ -27,8 +27,8 @@ class Sensitivity {
     double kl = 0;
   };
 
-  // The mean log of measured over predicted KL, with `prior` standing for part of one more pass.
-  double LogMiss(const std::vector<Pass>& passes, double prior) const;
+  // The mean log of measured over predicted KL, shrunk a little towards `prior`.
+  double MeanLogRatio(const std::vector<Pass>& passes, double prior) const;
 
   const Catalog& catalog_;
   size_t condition_;
@@ -38,7 +38,7 @@ class Sensitivity {
   std::array<double, kParts.size()> of_part_{1, 1};
 };
 
-// What `whole` is taken apart into for Observe(): each layer alone, and then each part alone.
-std::vector<Assignment> Pieces(const Assignment& whole);
+// The assignments to Observe(): each layer of `whole` alone, and then each part alone.
+std::vector<Assignment> SplitByLayerAndPart(const Assignment& whole);
 
 }  // namespace kvlab

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 namespace kvlab {
 namespace {
 
-// Of partial sums that lie within this share of the budget, only the cheapest goes on.
+// The solver divides the budget into this many steps, and keeps the cheapest partial sum in each.
 constexpr int kBitSteps = 4096;
 
 // Sums of the same bits in another order differ by about 1e-15.
@@ -17,11 +16,11 @@ struct Priced {
   double bits = 0;
   double cost = 0;
   int number = 0;
-  int before = 0;  // Of a partial sum: the place of the one that it extends.
+  int before = 0;  // For a partial sum, the index of the sum that it extends.
 };
 
-// By rising bits and falling cost.
-std::vector<Priced> Unbeaten(std::vector<Priced> all) {
+// The result is sorted by rising bits, and so by falling cost.
+std::vector<Priced> ParetoOptimal(std::vector<Priced> all) {
   std::ranges::stable_sort(all, {}, [](const Priced& x) { return std::pair(x.bits, x.cost); });
   std::vector<Priced> front;
   for (const Priced& one : all) {
@@ -33,11 +32,11 @@ std::vector<Priced> Unbeaten(std::vector<Priced> all) {
 double ExactBits(const Catalog& catalog) { return catalog.BitsOf(Assignment(catalog.layers())); }
 
 // Each option's bits are what it adds to those of an exact cache, and so are negative.
-std::vector<Priced> PriceSlot(const std::vector<Option>& slot, const Catalog& catalog,
-                              const Cost& cost) {
+std::vector<Priced> PriceGroup(const std::vector<Option>& group, const Catalog& catalog,
+                               const Cost& cost) {
   std::vector<Priced> options;
   const double exact = ExactBits(catalog);
-  for (const auto& [assignment, flags] : slot) {
+  for (const auto& [assignment, flags] : group) {
     Priced priced{catalog.BitsOf(assignment) - exact, 0, static_cast<int>(options.size())};
     for (int layer = 0; layer < catalog.layers(); ++layer) {
       for (const Part part : kParts) {
@@ -46,37 +45,38 @@ std::vector<Priced> PriceSlot(const std::vector<Option>& slot, const Catalog& ca
     }
     options.push_back(priced);
   }
-  return Unbeaten(std::move(options));
+  return ParetoOptimal(std::move(options));
 }
 
-// A multiple-choice knapsack, slot by slot. `room` is the bits that may be added to the fewest.
-// Each stage has the unbeaten sums over the slots so far.
-std::vector<std::vector<Priced>> SumSlots(const std::vector<std::vector<Priced>>& slots,
-                                          double room) {
+// Dynamic programming over the groups. Each stage holds the Pareto-optimal sums over the groups so
+// far. `room` is how many bits may be added to the fewest that are possible.
+std::vector<std::vector<Priced>> SumGroups(const std::vector<std::vector<Priced>>& groups,
+                                           double room) {
   std::vector<std::vector<Priced>> stages{{Priced{}}};
-  for (const std::vector<Priced>& slot : slots) {
+  for (const std::vector<Priced>& group : groups) {
     std::vector<Priced> steps(kBitSteps + 1, {INFINITY, INFINITY});
     const std::vector<Priced>& sums = stages.back();
     for (int before = 0; before < std::ssize(sums); ++before) {
-      for (const Priced& option : slot) {
-        const Priced sum{sums[before].bits + (option.bits - slot.front().bits),
+      for (const Priced& option : group) {
+        const Priced sum{sums[before].bits + (option.bits - group.front().bits),
                          sums[before].cost + option.cost, option.number, before};
         if (sum.bits > room) break;
         Priced& step = steps[static_cast<size_t>(sum.bits / (room + kBitsRounding) * kBitSteps)];
         if (sum.cost < step.cost) step = sum;
       }
     }
-    stages.push_back(Unbeaten(std::move(steps)));
+    stages.push_back(ParetoOptimal(std::move(steps)));
   }
   return stages;
 }
 
-Option Combine(const Menu& menu, const std::vector<std::vector<Priced>>& stages, int layers) {
+Option Combine(const Knapsack& knapsack, const std::vector<std::vector<Priced>>& stages,
+               int layers) {
   Option whole{Assignment(layers)};
   size_t place = stages.back().size() - 1;
-  for (size_t slot = menu.slots.size(); slot-- > 0;) {
-    const Priced& sum = stages[slot + 1][place];
-    const Option& option = menu.slots[slot][sum.number];
+  for (size_t group = knapsack.groups.size(); group-- > 0;) {
+    const Priced& sum = stages[group + 1][place];
+    const Option& option = knapsack.groups[group][sum.number];
     for (int layer = 0; layer < layers; ++layer) {
       for (const Part part : kParts)
         whole.assignment[layer][part] += option.assignment[layer][part];
@@ -84,66 +84,66 @@ Option Combine(const Menu& menu, const std::vector<std::vector<Priced>>& stages,
     whole.flags.insert(0, option.flags);
     place = sum.before;
   }
-  whole.flags = menu.flags + (whole.flags.empty() ? "" : menu.lead + whole.flags);
+  whole.flags = knapsack.flags + (whole.flags.empty() ? "" : knapsack.separator + whole.flags);
   return whole;
 }
 
 }  // namespace
 
-std::optional<Option> Solve(const std::vector<Menu>& menus, const Catalog& catalog,
+std::optional<Option> Solve(const std::vector<Knapsack>& knapsacks, const Catalog& catalog,
                             const Cost& cost, double budget) {
   std::optional<Option> best;
   double least = INFINITY;
-  for (const Menu& menu : menus) {
-    std::vector<std::vector<Priced>> slots;
+  for (const Knapsack& knapsack : knapsacks) {
+    std::vector<std::vector<Priced>> groups;
     double room = budget + kBitsRounding - ExactBits(catalog);
-    for (const std::vector<Option>& slot : menu.slots)
-      room -= slots.emplace_back(PriceSlot(slot, catalog, cost)).front().bits;
+    for (const std::vector<Option>& group : knapsack.groups)
+      room -= groups.emplace_back(PriceGroup(group, catalog, cost)).front().bits;
     if (room < 0) continue;
-    const std::vector<std::vector<Priced>> stages = SumSlots(slots, room);
+    const std::vector<std::vector<Priced>> stages = SumGroups(groups, room);
     if (stages.back().back().cost >= least) continue;
     least = stages.back().back().cost;
-    best = Combine(menu, stages, catalog.layers());
+    best = Combine(knapsack, stages, catalog.layers());
   }
   return best;
 }
 
-double LeastBits(const std::vector<Menu>& menus, const Catalog& catalog) {
+double LeastBits(const std::vector<Knapsack>& knapsacks, const Catalog& catalog) {
   double least = INFINITY;
-  for (const Menu& menu : menus) {
+  for (const Knapsack& knapsack : knapsacks) {
     double bits = ExactBits(catalog);
-    for (const std::vector<Option>& slot : menu.slots)
-      bits += PriceSlot(slot, catalog, [](int, Part, int) { return 0.0; }).front().bits;
+    for (const std::vector<Option>& group : knapsack.groups)
+      bits += PriceGroup(group, catalog, [](int, Part, int) { return 0.0; }).front().bits;
     least = std::min(least, bits);
   }
   return least;
 }
 
-Menu FreeMenu(const Catalog& catalog, const Cost& cost) {
-  Menu menu;
+Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost) {
+  Knapsack knapsack;
   for (int layer = 0; layer < catalog.layers(); ++layer) {
     for (const Part side : kParts) {
       std::vector<Priced> all;
       for (const int number : catalog.NumbersOf(side))
         all.push_back(
             {catalog.ShareOfBits(layer, side, number), cost(layer, side, number), number});
-      std::vector<Option>& slot = menu.slots.emplace_back();
-      for (const Priced& kept : Unbeaten(std::move(all)))
-        slot.emplace_back(Option{Assignment(catalog.layers())}).assignment[layer][side] =
+      std::vector<Option>& group = knapsack.groups.emplace_back();
+      for (const Priced& kept : ParetoOptimal(std::move(all)))
+        group.emplace_back(Option{Assignment(catalog.layers())}).assignment[layer][side] =
             kept.number;
     }
   }
-  return menu;
+  return knapsack;
 }
 
-Menu UniformMenu(const Catalog& catalog) {
-  Menu menu;
+Knapsack UniformKnapsack(const Catalog& catalog) {
+  Knapsack knapsack;
   for (const Part side : kParts) {
-    std::vector<Option>& slot = menu.slots.emplace_back();
+    std::vector<Option>& group = knapsack.groups.emplace_back();
     for (const int number : catalog.NumbersOf(side))
-      slot.push_back({InEveryLayer(catalog, side, number)});
+      group.push_back({InEveryLayer(catalog, side, number)});
   }
-  return menu;
+  return knapsack;
 }
 
 Assignment InEveryLayer(const Catalog& catalog, Part part, int number) {

@@ -11,38 +11,38 @@ namespace kvlab {
 
 struct Option {
   Assignment assignment;
-  std::string flags;  // What tells an engine of it.
+  std::string flags;  // The command-line flags that select it in an engine.
 };
 
-// One option is taken from each slot. Slots touch different layers or sides, so their bits add.
-struct Menu {
-  std::vector<std::vector<Option>> slots;
-  std::string flags;  // In front of the options' own.
-  std::string lead;   // Between the two, if an option has any.
+// A multiple-choice knapsack problem: a solution takes one option from each group. The groups cover
+// different layers or sides, so their bits add up.
+struct Knapsack {
+  std::vector<std::vector<Option>> groups;
+  std::string flags;      // These flags come before those of the options.
+  std::string separator;  // It goes between the two, if any option has flags.
 };
 
-// All that an engine can run.
+// Everything that an engine can run.
 struct Formats {
-  std::vector<Menu> menus;
-  std::vector<std::string>
-      left_out;  // A sentence on each format that this model or card rules out.
+  std::vector<Knapsack> knapsacks;
+  std::vector<std::string> left_out;  // Why the model or the card rules other formats out.
 };
 
 // The KL that is expected of a choice in a layer.
 using Cost = std::function<double(int layer, Part part, int number)>;
 
-// The cheapest assignment of any menu within `budget` bits, if costs add.
-std::optional<Option> Solve(const std::vector<Menu>& menus, const Catalog& catalog,
+// The assignment with the least total cost within `budget` bits, over all the knapsacks.
+std::optional<Option> Solve(const std::vector<Knapsack>& knapsacks, const Catalog& catalog,
                             const Cost& cost, double budget);
 
-// Infinite if there is no menu.
-double LeastBits(const std::vector<Menu>& menus, const Catalog& catalog);
+// The fewest bits that any solution takes, or infinity if there is no knapsack.
+double LeastBits(const std::vector<Knapsack>& knapsacks, const Catalog& catalog);
 
-// Any choices in any layer, less those that another beats in both bits and cost.
-Menu FreeMenu(const Catalog& catalog, const Cost& cost);
+// Each side of each layer may take any choice that is Pareto-optimal in bits and cost.
+Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost);
 
 // One quantizer for all keys, and one for all values.
-Menu UniformMenu(const Catalog& catalog);
+Knapsack UniformKnapsack(const Catalog& catalog);
 
 Assignment InEveryLayer(const Catalog& catalog, Part part, int number);
 

@@ -25,8 +25,8 @@ Codec ByChannel(const char* grid, int bits, int tokens) {
   return {.grid = grid, .bits = bits, .group = tokens, .axis = Axis::kChannel};
 }
 
-// Makes the settings that follow from others do so.
-Quantizer Tidied(Quantizer quantizer) {
+// Brings the settings that depend on others into line, after an edit.
+Quantizer Normalized(Quantizer quantizer) {
   Codec& codec = quantizer.codec;
   Keep& keep = quantizer.keep;
   if (codec.basis != Basis::kHadamard) {
@@ -102,7 +102,7 @@ Space::Space(const Experiment& experiment, CacheShapes caches, int64_t context)
     : experiment_(experiment),
       caches_(std::move(caches)),
       longest_window_(context / 4),
-      // Each stage of a block's filling must be scored. Answers fall where they may.
+      // The scored tokens must cover a whole block, so that it is measured at every fill level.
       longest_block_(std::min(longest_window_,
                               experiment.has_answers() ? kUsualBlock : experiment.spans.scored)) {}
 
@@ -139,7 +139,7 @@ std::vector<Choice> Space::Seeds(const std::vector<double>& budgets) const {
     Keep keep{Rotated("signed", std::min(8, codec.bits + (part == kKeysPart ? 5 : 3)))};
     keep.recent = std::min(recent, longest_window_ / 2);
     keep.sinks = 1;
-    add({part, Tidied({codec, keep, before_rope})});
+    add({part, Normalized({codec, keep, before_rope})});
   };
   std::set<int> widths;
   for (const double budget : budgets) {
@@ -175,7 +175,7 @@ std::vector<Choice> Space::Seeds(const std::vector<double>& budgets) const {
 int Space::CountEdits() { return static_cast<int>(std::size(kQuantizerEdits)); }
 
 std::optional<Choice> Space::Edited(Choice choice, int edit) const {
-  if (HasGivenTables(choice.Alone(""))) return std::nullopt;  // They suit its settings alone.
+  if (HasGivenTables(choice.AsArm())) return std::nullopt;  // Its tables fit only these settings.
   Codec& codec = choice.quantizer.codec;
   kQuantizerEdits[edit](choice.quantizer);
   const auto spans_head = [&](const CacheShape& cache) {
@@ -183,7 +183,7 @@ std::optional<Choice> Space::Edited(Choice choice, int edit) const {
   };
   if (!codec.scripted() && codec.axis == Axis::kToken && std::ranges::all_of(caches_, spans_head))
     codec.group = kMaxGroup;
-  choice.quantizer = Tidied(choice.quantizer);
+  choice.quantizer = Normalized(choice.quantizer);
   return Holds(choice) ? std::optional(choice) : std::nullopt;
 }
 

@@ -8,30 +8,31 @@
 
 namespace kvlab {
 
-// The choices that a real, causal cache could make on this model, as seeds and small edits of them.
+// The search space: the quantizers that a real, causal cache could use on this model. It is
+// explored from a few seeds by edits of one setting.
 class Space {
  public:
-  // `experiment` is resolved and outlives it. `context` is that of the shortest sample.
+  // `experiment` has resolved layers, and outlives this object. `context` is the shortest sample's.
   Space(const Experiment& experiment, CacheShapes caches, int64_t context);
 
-  // Some of each kind, with codes about as wide as the budgets, the cheapest that there are, and
-  // those of the experiment's arms.
+  // Several kinds of quantizer with about the budgets' bits, the smallest quantizers that there
+  // are, and those of the experiment's arms.
   std::vector<Choice> Seeds(const std::vector<double>& budgets) const;
 
   static int CountEdits();
   // Empty if that edit leads out of the space.
   std::optional<Choice> Edited(Choice choice, int edit) const;
 
-  // The arm with its low copies made from its stored ones. Empty if it looks ahead, has a ledger,
-  // whose debts are not counted, evicts, which saves nothing while the context is read, or does not
-  // suit the model.
+  // The arm as a real cache would run it: a token that leaves the window is requantized from its
+  // stored copy. Empty if the arm does not suit the model, looks ahead, has a ledger (whose bits
+  // are not counted) or evicts (which saves nothing while the context is read).
   std::optional<Arm> Realizable(Arm arm) const;
   // Whether all of a realizable arm's choices are in the space.
   bool Holds(const Arm& arm) const;
 
  private:
   bool Suits(const Quantizer& quantizer, Side side) const;
-  // Suits(), with no window that could hide the far cache.
+  // Whether it Suits(), and keeps too few recent tokens and sinks to hide the quantizer's error.
   bool Holds(const Choice& choice) const;
 
   const Experiment& experiment_;
@@ -40,10 +41,10 @@ class Space {
   int64_t longest_block_;
 };
 
-// The arm's own, and those of its rules.
+// Calls `edit` on the arm's own quantizers and on those of its layer rules.
 void EditQuantizers(Arm& arm, const std::function<void(Quantizer&, Side)>& edit);
 
-// 4-bit codes in groups of 32, which a search is held against.
+// The baseline that a search compares with: 4-bit codes in groups of 32.
 Arm Plain4();
 
 // The published formats, each in every layer.

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <sstream>
 
 #include "client/search/solver.h"
 #include "client/search/space.h"
+#include "common/base/spelling.h"
 #include "common/experiment/quantizer_checks.h"
 
 namespace kvlab {
@@ -78,14 +80,15 @@ Formats LlamaCppFormats(Catalog& catalog, int /*capability*/) {
   const std::vector<CacheType> values = types(kValuesPart);
   Formats formats{.left_out = GgmlLeavesOut(catalog)};
   for (size_t i = 0; i < keys.size(); ++i) {
-    formats.menus.push_back(
+    formats.knapsacks.push_back(
         {{{WholeSide(catalog, kKeysPart, keys[i])}, {WholeSide(catalog, kValuesPart, values[i])}},
          "-fa on"});
   }
   return formats;
 }
 
-// It ignores the windows of all but these families. Theirs hold a micro-batch more, rounded up.
+// llama.cpp holds the whole context in windowed layers, except for these families. For them it
+// holds the window and one micro-batch, rounded up.
 int64_t LlamaCppWindowTokens(int64_t window, const std::string& family) {
   constexpr int64_t kMicroBatch = 512;
   constexpr int64_t kPadding = 256;
@@ -93,7 +96,7 @@ int64_t LlamaCppWindowTokens(int64_t window, const std::string& family) {
   return (window + kMicroBatch + kPadding - 1) / kPadding * kPadding;
 }
 
-// Each of `options`, and each with another type in some of the model's first or last layers.
+// Adds variants of each option that have another type in the model's first or last few layers.
 std::vector<Option> WithOtherEnds(std::vector<Option> options, const Catalog& catalog, Part side,
                                   const std::vector<CacheType>& types, int layer_count, bool last) {
   const size_t given = options.size();
@@ -122,9 +125,9 @@ Formats IkLlamaCppFormats(Catalog& catalog, int /*capability*/) {
   const auto whole_head = [](const CacheShape& cache) {
     return std::has_single_bit(static_cast<unsigned>(cache.key_dim)) || cache.key_dim % 64 == 0;
   };
-  Menu menu{.flags = "-fa on"};
+  Knapsack knapsack{.flags = "-fa on"};
   for (const Part side : kParts) {
-    std::vector<Option>& slot = menu.slots.emplace_back();
+    std::vector<Option>& group = knapsack.groups.emplace_back();
     for (const bool rotated : {false, true}) {
       if (rotated && !std::ranges::all_of(catalog.caches(), whole_head)) break;
       const std::vector<CacheType> types =
@@ -138,10 +141,10 @@ Formats IkLlamaCppFormats(Catalog& catalog, int /*capability*/) {
       }
       for (const bool last : {false, true})
         options = WithOtherEnds(std::move(options), catalog, side, types, layer_count, last);
-      std::ranges::move(options, std::back_inserter(slot));
+      std::ranges::move(options, std::back_inserter(group));
     }
   }
-  return {{menu}, GgmlLeavesOut(catalog)};
+  return {{knapsack}, GgmlLeavesOut(catalog)};
 }
 
 int64_t WholeContext(int64_t /*window*/, const std::string& /*family*/) { return INT64_MAX; }
@@ -157,21 +160,21 @@ Codec TurboQuantKeys(int bits) {
 }
 
 // `spared` layers at each end stay exact, whatever the flags say.
-Menu VllmMenu(Catalog& catalog, std::string_view type, const Arm& arm, int spared) {
+Knapsack VllmKnapsack(Catalog& catalog, std::string_view type, const Arm& arm, int spared) {
   const int layer_count = catalog.pricing().dimensions().layer_count;
-  Menu menu{{}, fmt::format("--kv-cache-dtype {}", type), " --kv-cache-dtype-skip-layers"};
+  Knapsack knapsack{{}, fmt::format("--kv-cache-dtype {}", type), " --kv-cache-dtype-skip-layers"};
   for (int layer = 0; layer < catalog.layers(); ++layer) {
     const int index = catalog.caches()[layer].layer;
     if (index < spared || index >= layer_count - spared) continue;
     Assignment coded(catalog.layers());
     coded[layer] = {catalog.Add({kKeysPart, arm.keys}), catalog.Add({kValuesPart, arm.values})};
-    menu.slots.push_back({{coded}, {Assignment(catalog.layers()), fmt::format(" {}", index)}});
+    knapsack.groups.push_back({{coded}, {Assignment(catalog.layers()), fmt::format(" {}", index)}});
   }
-  return menu;
+  return knapsack;
 }
 
 Formats VllmFormats(Catalog& catalog, int capability) {
-  Formats formats{{Menu{.flags = "--kv-cache-dtype auto"}},
+  Formats formats{{Knapsack{.flags = "--kv-cache-dtype auto"}},
                   HeadsLack(catalog, "TurboQuant needs a head size that is a power of two",
                             [](unsigned dim) { return std::has_single_bit(dim); })};
   if (std::ranges::any_of(catalog.caches(), &CacheShape::window))
@@ -182,8 +185,8 @@ Formats VllmFormats(Catalog& catalog, int capability) {
   if (!fp8) formats.left_out.emplace_back("fp8 and turboquant_k8v4 need an RTX 40 or H100 --card");
   const auto add_preset = [&](const std::string& type) {
     const std::vector<Arm> presets = PresetArms();
-    formats.menus.push_back(
-        VllmMenu(catalog, type, *std::ranges::find(presets, "vllm-" + type, &Arm::name), 0));
+    formats.knapsacks.push_back(
+        VllmKnapsack(catalog, type, *std::ranges::find(presets, "vllm-" + type, &Arm::name), 0));
   };
   if (fp8) add_preset("fp8");
   if (capability / 10 == 10 && HeadsDivideBy(catalog, 16)) add_preset("nvfp4");
@@ -193,8 +196,8 @@ Formats VllmFormats(Catalog& catalog, int capability) {
     if (!turboquant || (key_bits == 8 && !fp8)) continue;
     const Arm arm{.keys = {TurboQuantKeys(key_bits)},
                   .values = {{.grid = "zero_point", .bits = value_bits, .group = kMaxGroup}}};
-    formats.menus.push_back(
-        VllmMenu(catalog, fmt::format("turboquant_{}", name), arm, hybrid ? 0 : 2));
+    formats.knapsacks.push_back(
+        VllmKnapsack(catalog, fmt::format("turboquant_{}", name), arm, hybrid ? 0 : 2));
   }
   return formats;
 }
@@ -213,5 +216,32 @@ constexpr Target kTargets[] = {
 }  // namespace
 
 std::span<const Target> Targets() { return kTargets; }
+
+int CapabilityOf(const std::string& card) {
+  // Each capability comes with the words in the names of its cards.
+  constexpr std::pair<int, const char*> kCapabilities[] = {
+      {89, "8.9 ada 4050 4060 4070 4080 4090 l4 l40 l40s"},
+      {80, "8.0 a30 a100 a800"},
+      {86, "8.6 3050 3060 3070 3080 3090 a10 a10g a40 a2000 a4000 a4500 a5000 a6000"},
+      {90, "9.0 h20 h100 h200 h800 gh200"},
+      {100, "10.0 b100 b200 gb200"},
+      {103, "10.3 b300 gb300"},
+      {120, "12.0 5050 5060 5070 5080 5090"}};
+  std::string spaced = " " + LowerAscii(card) + " ";
+  for (const std::string_view filler : {"rtx", "ti ", "-", "_"}) {
+    for (size_t at = 0; (at = spaced.find(filler)) != std::string::npos;)
+      spaced.replace(at, filler.size(), " ");
+  }
+  for (const auto& [capability, names] : kCapabilities) {
+    std::istringstream words(names);
+    for (std::string word; words >> word;) {
+      if (spaced.find(" " + word + " ") != std::string::npos) return capability;
+    }
+  }
+  Refuse(
+      "--card is {}; allowed: an NVIDIA card's name such as \"RTX 4090\" or H100, or its compute "
+      "capability: 8.0, 8.6, 8.9, 9.0, 10.0, 10.3 or 12.0",
+      Quoted(card));
+}
 
 }  // namespace kvlab

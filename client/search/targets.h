@@ -9,11 +9,11 @@ namespace kvlab {
 class Catalog;
 struct Formats;
 
-// An inference engine that a search can keep to.
+// An inference engine whose cache formats a search can be limited to.
 struct Target {
   const char* name;
-  // What its default CUDA build runs fast and right, for the catalog's model on a card of that
-  // compute capability (86 for 8.6). The formats are added to the catalog.
+  // The formats that its default CUDA build runs fast and correctly, for the catalog's model on a
+  // card of that compute capability (86 for 8.6). They are added to the catalog.
   Formats (*formats)(Catalog& catalog, int capability);
   // The tokens that it holds in a layer with that window, in a model of that family.
   int64_t (*window_tokens)(int64_t window, const std::string& family);
@@ -21,5 +21,11 @@ struct Target {
 };
 
 std::span<const Target> Targets();
+
+inline constexpr const char* kDefaultCard = "RTX 3080";
+
+// Ten times the compute capability of an NVIDIA card, given by its name or as in "8.6". Refuses
+// unknown cards and those before Ampere.
+int CapabilityOf(const std::string& card);
 
 }  // namespace kvlab

@@ -1,7 +1,5 @@
 #include "client/search/trials.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -11,6 +9,7 @@
 #include "common/experiment/layers.h"
 #include "common/job/job_plan.h"
 #include "common/job/scripts.h"
+#include "common/results/survey.h"
 
 namespace kvlab {
 namespace {
@@ -18,8 +17,6 @@ namespace {
 constexpr int kSurveyedFolds = 2;
 // Keeps a ratio finite on a model whose cache makes no difference.
 constexpr double kLeastKl = 1e-300;
-
-std::string TrialName(size_t place) { return fmt::format("trial-{}", place); }
 
 double SumOfKl(const ArmSummary& arm) {
   if (arm.partial || arm.looks_ahead || !arm.figures) return INFINITY;
@@ -29,11 +26,11 @@ double SumOfKl(const ArmSummary& arm) {
 }  // namespace
 
 bool MayFail(const Choice& choice) {
-  const Arm arm = choice.Alone("");
+  const Arm arm = choice.AsArm();
   return Scripted(arm) || HasGivenTables(arm);
 }
 
-void Showing::Add(const Showing& more) {
+void Measurement::Add(const Measurement& more) {
   kl.resize(more.kl.size());
   plain4_kl.resize(kl.size());
   for (size_t i = 0; i < kl.size(); ++i) {
@@ -43,11 +40,11 @@ void Showing::Add(const Showing& more) {
   bits = std::max(bits, more.bits);
 }
 
-double Showing::Ratio(size_t condition) const {
+double Measurement::Ratio(size_t condition) const {
   return kl[condition] / std::max(plain4_kl[condition], kLeastKl);
 }
 
-double Showing::Score() const {
+double Measurement::Score() const {
   double squares = 0;
   for (size_t i = 0; i < kl.size(); ++i) squares += Ratio(i) * Ratio(i);
   return std::sqrt(squares / static_cast<double>(kl.size()));
@@ -56,13 +53,12 @@ double Showing::Score() const {
 Trials::Trials(const Folds& folds, CacheShapes caches, RunRound run, std::optional<int64_t> most)
     : folds_(folds), caches_(std::move(caches)), run_(std::move(run)), most_(most) {}
 
-std::vector<Report> Trials::RunGroups(const std::string& stage,
-                                      std::vector<std::vector<Arm>> groups, int first, int count,
-                                      const Task& task) {
+std::vector<Report> Trials::RunGroups(const std::string& stage, std::span<std::vector<Arm>> groups,
+                                      int first, int count, const Task& task) {
   std::vector<PrepareJob> round;
   int64_t trials = 0;
   for (std::vector<Arm>& arms : groups) {
-    for (size_t i = 0; i < arms.size(); ++i) arms[i].name = TrialName(i);
+    for (size_t i = 0; i < arms.size(); ++i) arms[i].name = fmt::format("trial-{}", i);
     for (size_t condition = 0; condition < folds_.conditions(); ++condition) {
       Experiment& experiment =
           round.emplace_back(folds_.ToChooseOn(first, count, condition)).experiment;
@@ -78,26 +74,27 @@ std::vector<Report> Trials::RunGroups(const std::string& stage,
   return reports;
 }
 
-std::vector<Showing> Trials::Run(const std::string& stage, std::vector<Arm> arms, int first,
-                                 int count) {
-  std::vector<Showing> showings(arms.size());
+std::vector<Measurement> Trials::Run(const std::string& stage, std::vector<Arm> arms, int first,
+                                     int count) {
+  std::vector<Measurement> measurements(arms.size());
   arms.push_back(Plain4());
-  for (const Report& report : RunGroups(stage, {arms}, first, count, Evaluation{})) {
+  for (const Report& report : RunGroups(stage, std::span(&arms, 1), first, count, Evaluation{})) {
     const std::vector<ArmSummary>& summaries = report.contexts.at(0).arms;
-    if (summaries.back().partial) ThrowFailure(report);
-    for (size_t i = 0; i < showings.size(); ++i) {
-      showings[i].kl.push_back(SumOfKl(summaries[i]));
-      showings[i].plain4_kl.push_back(SumOfKl(summaries.back()));
-      showings[i].bits = std::max(showings[i].bits, summaries[i].bits.value_or(Bits{}).reading);
+    if (summaries.back().partial) ThrowFailure(report.summary);
+    for (size_t i = 0; i < measurements.size(); ++i) {
+      measurements[i].kl.push_back(SumOfKl(summaries[i]));
+      measurements[i].plain4_kl.push_back(SumOfKl(summaries.back()));
+      measurements[i].bits =
+          std::max(measurements[i].bits, summaries[i].bits.value_or(Bits{}).reading);
     }
   }
-  return showings;
+  return measurements;
 }
 
-std::optional<Surveyed> Trials::ReadSurvey(const Choice& choice, size_t place,
-                                           const Report* reports) {
-  const bool scripted = Scripted(choice.Alone(""));
-  const Experiment& experiment = reports->experiment;
+std::optional<Surveyed> Trials::Collect(const Choice& choice, const Arm& arm,
+                                        std::span<const Report> reports) {
+  const bool scripted = Scripted(arm);
+  const Experiment& experiment = reports[0].experiment;
   const auto leave_out = [&](const std::string& why) {
     const std::string warning = fmt::format(
         "the search leaves out {}, which {}",
@@ -105,58 +102,47 @@ std::optional<Surveyed> Trials::ReadSurvey(const Choice& choice, size_t place,
     if (std::ranges::count(warnings_, warning) == 0) warnings_.push_back(warning);
     return std::nullopt;
   };
-  Surveyed found{choice, Errors(folds_.conditions(), std::vector<double>(caches_.size()))};
-  if (scripted) found.stated_bits.resize(caches_.size());
-  const std::string name = TrialName(place);
-  const std::string_view bits = choice.part == kKeysPart ? kSurveyKeyBits : kSurveyValueBits;
-  for (size_t condition = 0; condition < folds_.conditions(); ++condition) {
-    const Report& report = reports[condition];
+  Surveyed found{choice, {}, std::vector<double>(scripted ? caches_.size() : 0)};
+  for (const Report& report : reports) {
     if (const std::optional<Failure>& failure = report.summary.failure) {
-      if (!MayFail(choice)) ThrowFailure(report);
+      if (!MayFail(choice)) ThrowFailure(report.summary);
       return leave_out("failed: " + failure->message);
     }
-    const auto samples = static_cast<double>(report.experiment.spans.ends.size());
-    for (const auto& [sample, row] : report.probes) {
-      if (row.probe != name) continue;
-      const auto layer =
-          std::ranges::find(caches_, row.layer, &CacheShape::layer) - caches_.begin();
-      if (row.figure == kSurveyLooksAhead && row.value != 0) return leave_out("looks ahead");
-      if (row.figure == kSurveyError)
-        found.errors[condition].at(layer) += row.value * row.value / samples;
-      if (row.figure == bits && !found.stated_bits.empty())
-        found.stated_bits.at(layer) = std::max(found.stated_bits.at(layer), row.value);
+    SurveyedArm survey = ReadSurvey(report, arm.name);
+    if (survey.looks_ahead) return leave_out("looks ahead");
+    std::vector<double>& errors = found.errors.emplace_back();
+    for (size_t i = 0; i < caches_.size(); ++i) {
+      const SurveyedArm::Layer& layer = survey.layers[caches_[i].layer];
+      errors.push_back(layer.squared_error);
+      const double bits = choice.part == kKeysPart ? layer.key_bits : layer.value_bits;
+      if (scripted) found.stated_bits[i] = std::max(found.stated_bits[i], bits);
     }
   }
   return found;
 }
 
 std::vector<Surveyed> Trials::Survey(const std::vector<Choice>& choices) {
-  // A fault ends its job, so each choice that may fail has jobs of its own.
+  // A failure ends the whole job, so each choice that may fail gets jobs of its own.
   std::vector<std::vector<Arm>> groups;
   std::optional<size_t> shared;
   std::vector<std::pair<size_t, size_t>> places;  // Each choice's group, and its place there.
   for (const Choice& choice : choices) {
-    const Arm arm = choice.Alone("");
     const size_t group =
         MayFail(choice) ? groups.size() : shared.emplace(shared.value_or(groups.size()));
     if (group == groups.size()) groups.emplace_back();
     places.emplace_back(group, groups[group].size());
-    groups[group].push_back(arm);
+    groups[group].push_back(choice.AsArm());
   }
   if (groups.empty()) return {};
   const std::vector<Report> reports = RunGroups("survey", groups, 0, kSurveyedFolds, LayerSurvey{});
   std::vector<Surveyed> all;
   for (size_t i = 0; i < choices.size(); ++i) {
     const auto [group, place] = places[i];
-    if (auto found = ReadSurvey(choices[i], place, &reports[group * folds_.conditions()]))
+    const auto own = std::span(reports).subspan(group * folds_.conditions(), folds_.conditions());
+    if (auto found = Collect(choices[i], groups[group][place], own))
       all.push_back(std::move(*found));
   }
   return all;
-}
-
-void ThrowFailure(const Report& report) {
-  if (const std::optional<Failure>& failure = report.summary.failure)
-    Fail(failure->kind, "{} failed: {}", Title(report.summary), failure->message);
 }
 
 }  // namespace kvlab

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,55 +14,57 @@ namespace kvlab {
 // Thrown when a search is out of time or trials.
 struct SearchEnds {};
 
-// Runs the experiments side by side, and gives their reports. One that met bad input has that
-// failure in its report.
+// Runs the experiments side by side, and returns their reports. If one fails on bad input, its
+// report holds that failure.
 using RunRound =
     std::function<std::vector<Report>(const std::string& stage, std::vector<PrepareJob> round)>;
 
-// An arm's whole passes over some folds.
-struct Showing {
-  // [condition], each summed over the samples. Infinite if the arm failed or looked ahead.
+// What whole passes of an arm measured on some folds.
+struct Measurement {
+  // For each condition, the sum over the samples. It is infinite if the arm failed or looked ahead.
   std::vector<double> kl;
   std::vector<double> plain4_kl;
   double bits = 0;  // Reading bits: the most of any sample.
 
-  void Add(const Showing& more);
+  void Add(const Measurement& more);
   double Ratio(size_t condition) const;
   // The root mean square of the ratios, in which the worse condition counts for more.
   double Score() const;
 };
 
-// Whether it has a script or given tables, which only a survey shows to work in every layer.
+// Whether the choice has a script or given tables, which may fail in some layer.
 bool MayFail(const Choice& choice);
 
 struct Surveyed {
   Choice choice;
   Errors errors;
-  std::vector<double> stated_bits;  // Catalog::Add()'s.
+  std::vector<double> stated_bits;  // For a script, the bits that it states in each layer.
 };
 
-// The two ways in which a search measures. A trial is one of their jobs.
+// Measures arms by whole passes, and choices by surveys. Each job that this takes is one trial.
 class Trials {
  public:
   // No round is started that would take it past `most` trials.
   Trials(const Folds& folds, CacheShapes caches, RunRound run, std::optional<int64_t> most);
 
-  // Whole passes on `count` folds from the `first`, beside plain4's.
-  std::vector<Showing> Run(const std::string& stage, std::vector<Arm> arms, int first, int count);
+  // Runs the arms and plain4 on `count` folds, starting at `first`.
+  std::vector<Measurement> Run(const std::string& stage, std::vector<Arm> arms, int first,
+                               int count);
 
-  // Every choice in every layer, always on the same folds. One that MayFail() and does, or that
-  // looks ahead, is left out with a warning.
+  // Surveys every choice in every layer, always on the same folds. A choice that fails or looks
+  // ahead is left out with a warning.
   std::vector<Surveyed> Survey(const std::vector<Choice>& choices);
 
   int64_t done() const { return done_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  // An experiment for each group of arms and each condition.
-  std::vector<Report> RunGroups(const std::string& stage, std::vector<std::vector<Arm>> groups,
+  // Names the arms, and runs an experiment for each group of them in each condition.
+  std::vector<Report> RunGroups(const std::string& stage, std::span<std::vector<Arm>> groups,
                                 int first, int count, const Task& task);
-  // From a report for each condition, in which it is the arm at `place`.
-  std::optional<Surveyed> ReadSurvey(const Choice& choice, size_t place, const Report* reports);
+  // Gathers the survey of `arm`, which stands for `choice`, from one report for each condition.
+  std::optional<Surveyed> Collect(const Choice& choice, const Arm& arm,
+                                  std::span<const Report> reports);
 
   const Folds& folds_;
   CacheShapes caches_;
@@ -70,7 +73,5 @@ class Trials {
   int64_t done_ = 0;
   std::vector<std::string> warnings_;
 };
-
-void ThrowFailure(const Report& report);
 
 }  // namespace kvlab

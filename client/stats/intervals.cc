@@ -14,11 +14,11 @@ using Values = std::vector<double>;
 
 constexpr int kReplicates = 1999;
 constexpr int kTail = (kReplicates + 1) / 40;  // 2.5%
-constexpr double kNormal = 1.95996;            // Its 97.5th percentile.
+constexpr double kNormal = 1.95996;            // The standard normal's 97.5th percentile.
 constexpr uint64_t kSeed = 1;
 constexpr double kLeastKl = 1e-12;  // Below any rounding error. It gives a KL of 0 a logarithm.
 
-// The standard library's distributions differ between platforms.
+// Random indices that are the same on every platform, unlike the standard library's.
 class Draws {
  public:
   uint64_t Below(uint64_t count) {
@@ -114,15 +114,15 @@ Interval Bounded(Interval shares, double least) {
   return {std::max(shares.low, least), std::min(shares.high, 1.0)};
 }
 
-// So many independent values would give a mean with the variance of MeanOf().
+// The number of independent values whose mean would have the same variance as MeanOf().
 double EffectiveCount(const Series& series) {
   double sum = 0;
   for (const Values& span : series) sum += 1 / static_cast<double>(span.size());
   return static_cast<double>(series.size() * series.size()) / sum;
 }
 
-// Of a - b, which is (a + b) / 2 times 2 tanh(ln(a / b) / 2). The two factors' margins are added
-// in quadrature on the log scale, so that doubt about the level cannot change the sign.
+// The interval of a - b, written as (a + b) / 2 times 2 tanh(ln(a / b) / 2). The two factors'
+// margins add in quadrature on the log scale, so that doubt about the level cannot change the sign.
 Interval DifferenceOverSpans(double level, double level_margin, double log_ratio, double margin) {
   const auto gap = [&](double shift) {
     return 2 * level * std::tanh((std::abs(log_ratio) + shift) / 2);

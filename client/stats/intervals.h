@@ -5,33 +5,33 @@
 
 #include "client/stats/statistics.h"
 
-// 95% intervals for the mean that more spans like these would come to. Each is a block bootstrap
-// within the spans, widened to a jackknife over them: the first sees heavy tails and holds when a
-// few spans agree by chance, the second sees that spans differ in level.
+// 95% confidence intervals for the mean over many more spans like these. Each covers two intervals.
+// A block bootstrap within the spans captures heavy tails, and holds when a few spans agree by
+// chance. A jackknife over the spans captures how much they differ from each other.
 namespace kvlab {
 
 inline constexpr int64_t kFewestSpans = 2;
 inline constexpr int64_t kFewestScored = 64;
 
-// [span][token], with at least kFewestSpans spans. The bootstrap is left out unless they have one
-// length, of at least kFewestScored.
+// Values by span and then by token. An interval needs kFewestSpans spans. The bootstrap is skipped
+// unless all spans have the same length, of at least kFewestScored.
 using Series = std::vector<std::vector<double>>;
 
-// Of any series that is not empty.
+// The mean of the spans' means.
 double MeanOf(const Series& series);
 
 Interval MeanInterval(const Series& series);
 
-// Of [sample][answer], each 0 or 1: Wilson's, widened to the jackknife.
+// Wilson's interval for a share of answers, each 0 or 1, widened to cover the jackknife.
 Interval ShareInterval(const Series& flags);
 
-// Of the differences of two such series: Bonett and Price's, widened likewise.
+// Bonett and Price's interval for the paired differences of two such series, widened likewise.
 Interval PairedShareInterval(const Series& differences);
 
 // MeanInterval() for KL, in which spans differ by a factor rather than by an offset.
 Interval KlInterval(const Series& kl);
 
-// The ratio's leaves out 1 exactly when the difference's leaves out 0.
+// The ratio's interval excludes 1 exactly when the difference's excludes 0.
 struct PairedIntervals {
   Interval difference;
   Interval ratio;

@@ -1,5 +1,4 @@
 #include "client/stats/statistics.h"
-#include "common/results/figures.h"
 
 #include <fmt/core.h>
 
@@ -9,16 +8,14 @@
 #include <utility>
 
 #include "client/stats/intervals.h"
-#include "common/experiment/sample_label.h"
+#include "common/results/figures.h"
 
 namespace kvlab {
 namespace {
 
 using SpanList = std::vector<SpanTokens>;
 
-// `figure` takes a span's figures and a token's index.
-template <typename Figure>
-Series SeriesOf(const SpanList& spans, Figure figure) {
+Series SeriesOf(const SpanList& spans, double (*figure)(const TokenFigures&, size_t token)) {
   Series series;
   for (const SpanTokens& span : spans) {
     std::vector<double>& values = series.emplace_back(span.figures.kl.size());
@@ -33,6 +30,14 @@ double Nll(const TokenFigures& figures, size_t i) { return -figures.log_prob[i];
 double RefNll(const TokenFigures& figures, size_t i) { return -figures.ref_log_prob[i]; }
 double AddedNll(const TokenFigures& figures, size_t i) {
   return Nll(figures, i) - RefNll(figures, i);
+}
+
+// The mean over the spans of a figure that every other table has too.
+double MeanFigure(const SpanList& spans, double SpanFigures::*member) {
+  const Figure& figure = *std::ranges::find(Figures(), member, &Figure::member);
+  double sum = 0;
+  for (const SpanTokens& span : spans) sum += figure.of(span.figures);
+  return sum / static_cast<double>(spans.size());
 }
 
 Percentiles PercentilesOf(const Series& series) {
@@ -166,9 +171,9 @@ ArmStatistics Pool(std::vector<SpanTokens> spans) {
   ArmStatistics arm{.arm = first.arm,
                     .condition = first.sample.condition(),
                     .spans = std::ssize(spans),
-                    .mean_kl = {MeanOf(kl)},
+                    .mean_kl = {MeanFigure(spans, &SpanFigures::mean_kl)},
                     .kl = PercentilesOf(kl),
-                    .top1 = {MeanOf(top1)},
+                    .top1 = {MeanFigure(spans, &SpanFigures::top1)},
                     .mean_delta_p = {MeanOf(delta_p)},
                     .rms_delta_p = std::sqrt(MeanProduct(delta_p, 0, delta_p, 0)),
                     .delta_p = PercentilesOf(delta_p),
@@ -177,6 +182,8 @@ ArmStatistics Pool(std::vector<SpanTokens> spans) {
                     .ppl_ratio = {std::exp(MeanOf(added_nll))},
                     .nll_correlation = Correlation(nll, ref_nll),
                     .why_no_interval = WhyNoInterval(spans)};
+  arm.ln_ppl_ratio = std::log(arm.ppl_ratio.value);
+  arm.ppl_difference = arm.ppl - arm.ref_ppl;
   for (const std::vector<double>& span : kl) arm.tokens += std::ssize(span);
   if (!first.figures.answers.empty()) PoolAnswers(spans, arm);
   if (!arm.why_no_interval.empty()) return arm;
@@ -206,20 +213,5 @@ std::optional<PairedKl> PairKl(std::vector<SpanTokens> a, std::vector<SpanTokens
   if (mean_a > 0 && mean_b > 0) paired.ratio = intervals.ratio;
   return paired;
 }
-
-void Pooler::Add(SpanTokens span) {
-  if (!pending_.empty() && (span.arm != pending_.back().arm ||
-                            span.sample.condition() != pending_.back().sample.condition())) {
-    Flush();
-  }
-  pending_.push_back(std::move(span));
-}
-
-std::vector<ArmStatistics> Pooler::Finish() {
-  if (!pending_.empty()) Flush();
-  return std::exchange(pooled_, {});
-}
-
-void Pooler::Flush() { pooled_.push_back(Pool(std::exchange(pending_, {}))); }
 
 }  // namespace kvlab

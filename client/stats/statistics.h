@@ -9,8 +9,8 @@
 
 #include "common/results/tokens.h"
 
-// What follows from the per-token figures, as docs/commands.md describes it. The same tokens
-// always give the same numbers, in whatever order their spans come.
+// Statistics of the per-token figures, as docs/commands.md describes them. The order in which the
+// spans come does not change them.
 namespace kvlab {
 
 struct Interval {
@@ -73,7 +73,9 @@ struct ArmStatistics {
   Percentiles delta_p;
   double ppl = 0;
   double ref_ppl = 0;
-  Estimate ppl_ratio;                     // ppl / ref_ppl
+  Estimate ppl_ratio;  // ppl / ref_ppl
+  double ln_ppl_ratio = 0;
+  double ppl_difference = 0;
   std::optional<double> nll_correlation;  // Empty if either series is constant.
   std::string why_no_interval;            // Empty if there are intervals.
   // These are only for samples with answers.
@@ -86,10 +88,10 @@ struct ArmStatistics {
 // Arm A against arm B, on the same tokens.
 struct PairedKl {
   Estimate difference;            // Mean KL of A, less that of B.
-  std::optional<Interval> ratio;  // Of A's to B's. Also empty if either is 0.
+  std::optional<Interval> ratio;  // The interval of A's KL over B's. Empty if either is 0.
   bool identical = false;         // Every token has the same KL under both.
   std::string why_no_interval;
-  std::optional<Estimate> exact;  // That of A less that of B, on samples with answers.
+  std::optional<Estimate> exact;  // A's share of exact answers minus B's.
 
   bool larger_than_noise() const {
     return difference.interval && (difference.interval->low > 0 || difference.interval->high < 0);
@@ -98,27 +100,14 @@ struct PairedKl {
 
 double DeltaP(const TokenFigures& figures, size_t token);
 
-// In these three, the spans are one arm's in one condition: at least one. Each counts alike.
+// The next three take one or more spans of one arm in one condition, and weigh them equally.
 
-// Empty if they are enough for an interval.
+// Says why the spans are not enough for an interval, or is empty.
 std::string WhyNoInterval(const std::vector<SpanTokens>& spans);
 
 ArmStatistics Pool(std::vector<SpanTokens> spans);
 
-// Over the span ends that both have. Empty if there is none.
+// Compares the spans that both arms have run. Empty if there is none.
 std::optional<PairedKl> PairKl(std::vector<SpanTokens> a, std::vector<SpanTokens> b);
-
-// Pools spans that come in LabClient::GetTokens()'s order, holding one arm's at a time.
-class Pooler {
- public:
-  void Add(SpanTokens span);
-  std::vector<ArmStatistics> Finish();  // By condition, then arm.
-
- private:
-  void Flush();
-
-  std::vector<SpanTokens> pending_;
-  std::vector<ArmStatistics> pooled_;
-};
 
 }  // namespace kvlab

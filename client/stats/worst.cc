@@ -10,7 +10,7 @@
 namespace kvlab {
 namespace {
 
-HurtToken TokenAt(const SpanTokens& span, size_t i) {
+ScoredToken TokenAt(const SpanTokens& span, size_t i) {
   const std::string& text = span.text;
   const int64_t begin = span.offsets.at(i);
   const int64_t end = span.End(i);
@@ -39,7 +39,7 @@ void WorstTokens::Add(const SpanTokens& span) {
   std::ranges::stable_sort(order, std::greater{}, [&](size_t i) { return kl[i]; });
   order.resize(std::min(order.size(), count_));
   for (const size_t i : order) tokens_.push_back(TokenAt(span, i));
-  std::ranges::stable_sort(tokens_, std::greater{}, &HurtToken::kl);
+  std::ranges::stable_sort(tokens_, std::greater{}, &ScoredToken::kl);
   tokens_.resize(std::min(tokens_.size(), count_));
 }
 

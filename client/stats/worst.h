@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,7 +8,7 @@
 
 namespace kvlab {
 
-// Among the text's tokens, from 0.
+// The position of a scored token among all the text's tokens, counted from 0.
 inline int64_t PositionOf(const SpanTokens& span, size_t token) {
   auto left = static_cast<int64_t>(token);
   for (const AnswerFigures& figures : span.figures.answers) {
@@ -20,7 +19,7 @@ inline int64_t PositionOf(const SpanTokens& span, size_t token) {
   return span.sample.span_end - std::ssize(span.figures.kl) + static_cast<int64_t>(token);
 }
 
-struct HurtToken {
+struct ScoredToken {
   SampleLabel sample;
   int64_t position = 0;
   int32_t id = 0;
@@ -39,14 +38,14 @@ class WorstTokens {
  public:
   explicit WorstTokens(size_t count) : count_(count) {}
 
-  void Add(const SpanTokens& span);  // With its text.
+  void Add(const SpanTokens& span);  // The span must have its text.
 
-  // The highest first; of equals, the one that came first.
-  const std::vector<HurtToken>& tokens() const { return tokens_; }
+  // The highest KL comes first. Ties keep the order in which they were added.
+  const std::vector<ScoredToken>& tokens() const { return tokens_; }
 
  private:
   size_t count_;
-  std::vector<HurtToken> tokens_;
+  std::vector<ScoredToken> tokens_;
 };
 
 }  // namespace kvlab

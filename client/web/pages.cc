@@ -103,7 +103,7 @@ void AddExperimentRows(HtmlDocument& page, Summaries shown, LabClient& lab) {
       status = lab.GetBriefStatus(std::to_string(summary.id));
       fractions[table.rows.size()] = status.fraction;
     }
-    table.rows.push_back({summary.id, summary.name, Standing(status.summary), "",
+    table.rows.push_back({summary.id, summary.name, StateText(status.summary), "",
                           summary.state == ExperimentState::kQueued ? "" : TimeCell(status),
                           summary.model, TimeText(summary.submitted_ms)});
   }
@@ -168,7 +168,7 @@ void AddRunningJobs(HtmlDocument& page, const std::vector<JobStatus>& jobs) {
 }
 
 // Failed jobs, and then the attempts that went wrong in jobs that were given another.
-void AddMishaps(HtmlDocument& page, std::vector<JobStatus> jobs) {
+void AddFailedAttempts(HtmlDocument& page, std::vector<JobStatus> jobs) {
   std::ranges::stable_partition(
       jobs, [](const JobStatus& job) { return job.state == JobState::kFailed; });
   TextTable table{{"Job", "Now", "Rig", "Error"}};
@@ -224,7 +224,7 @@ std::string LabPages::OfExperiment(const std::string& id) {
   // In a box, so that the report keeps its place among the page's elements as jobs come and go.
   document.AddMarkup(
       fmt::format("<div><nav>{}{}{}</nav>\n", summary.finished() ? "" : Meter(status.fraction),
-                  Element("span", Standing(summary)), Element("span", TimeCell(status))));
+                  Element("span", StateText(summary)), Element("span", TimeCell(status))));
   AddRunningJobs(document, status.jobs);
   document.AddMarkup("</div>\n");
   document.AddMarkup(ResultsMarkup(summary));
@@ -232,24 +232,24 @@ std::string LabPages::OfExperiment(const std::string& id) {
 }
 
 std::string LabPages::ResultsMarkup(const ExperimentSummary& summary) {
-  const std::string standing = fmt::format("{} {} {} {}", summary.submitted_ms, Standing(summary),
-                                           summary.jobs.queued, summary.finished_ms.value_or(0));
+  const std::string state = fmt::format("{} {} {} {}", summary.submitted_ms, StateText(summary),
+                                        summary.jobs.queued, summary.finished_ms.value_or(0));
   const std::lock_guard lock(rendering_);
   const auto kept = rendered_.find(summary.id);
-  if (kept != rendered_.end() && kept->second.standing == standing) return kept->second.markup;
+  if (kept != rendered_.end() && kept->second.state == state) return kept->second.markup;
 
   const std::string id = std::to_string(summary.id);
   const Report report = coordinator_.lab().GetReport(id);
   const std::vector<JobStatus> jobs = coordinator_.lab().GetStatus(id).jobs;
   HtmlDocument part("");
-  AddMishaps(part, jobs);
+  AddFailedAttempts(part, jobs);
   if (report.experiment.dump()) {
     part.AddLines({"This is a dump, which has no results."});
   } else {
     AddReportBody(part, report, jobs, ReadStatistics(coordinator_, report));
   }
   if (rendered_.size() >= kMostKeptReports) rendered_.clear();
-  rendered_[summary.id] = {standing, part.body()};
+  rendered_[summary.id] = {state, part.body()};
   return part.body();
 }
 

@@ -26,7 +26,7 @@ class LabPages {
 
  private:
   struct Rendered {
-    std::string standing;  // What its experiment had come to.
+    std::string state;  // The state of the experiment when it was rendered.
     std::string markup;
   };
 
@@ -36,10 +36,10 @@ class LabPages {
   Coordinator& coordinator_;
   std::mutex starting_;
   std::mutex rendering_;
-  std::map<int64_t, Rendered> rendered_;  // By id. A report reads every token, so a few are kept.
+  std::map<int64_t, Rendered> rendered_;  // A cache by id, since a report reads every token.
 };
 
-// Stands for a page that could not be made.
+// The page that is shown when another could not be made.
 std::string TroublePage(const std::string& cause);
 
 }  // namespace kvlab

@@ -26,8 +26,8 @@ constexpr std::array kLiveScript{
 #include "live_script.inc"
 };
 
-// Another site's page can point its own name at this machine, but the request still bears that
-// name. Any port will do, since a tunnel has its own.
+// Guards against DNS rebinding: another site can point its name at this machine, but its requests
+// still carry that name. Any port is accepted, since a tunnel has its own.
 bool NamesLoopback(const Request& request) {
   std::string host = LowerAscii(request.get_header_value("Host"));
   const size_t end = host.find_last_not_of("0123456789");
@@ -36,8 +36,8 @@ bool NamesLoopback(const Request& request) {
          (host == kLoopback || host == "localhost" || host == "[::1]");
 }
 
-// The pages show what only this user may read, and a cluster's login node has many users. Root
-// could read it anyway, and owns the relays of some tunnels.
+// Whether the connection belongs to another user, as it may on a cluster's login node. Root is let
+// in, since it can read the database anyway and runs the relays of some tunnels.
 bool IsAnotherUsers(int client_port, int server_port) {
   for (const char* file : {"/proc/net/tcp", "/proc/net/tcp6"}) {
     std::ifstream sockets(file);
@@ -60,8 +60,8 @@ void Send(Response& response, int status, const char* type, const std::string& b
   response.set_content(body, type);
 }
 
-// The library has no switch against sending parts or compressing, which takes longer than making a
-// page. Its request is not const.
+// cpp-httplib has no option against ranges or compression, which takes longer than making a page.
+// The cast is safe, since the library's own request object is not const.
 void AskForWholePlainBody(const Request& request) {
   auto& own = const_cast<Request&>(request);
   own.headers.erase("Accept-Encoding");

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "common/experiment/check_scope.h"
@@ -12,13 +11,13 @@
 namespace kvlab {
 
 inline constexpr int64_t kMostScriptMib = 1;
-inline constexpr int64_t kMostTablesMib = 12;  // Of all the table sets of an experiment.
+inline constexpr int64_t kMostTablesMib = 12;  // This is for all table sets together.
 
 // What the name of a table starts with.
 inline constexpr const char* kTablePrefixes[] = {"keys/low/", "keys/high/", "values/low/",
                                                  "values/high/"};
 
-// TableSet::sha256.
+// The value of TableSet::sha256.
 std::string HashOfTables(const std::vector<Table>& tables);
 
 // Removes the scripts and table sets that no arm or probe names.

@@ -393,7 +393,7 @@ void CheckNamedQuantizer(std::string_view name, const Quantizer& quantizer) {
   const CheckScope scope(fmt::format("quantizer/{}", name), "quantizer " + Quoted(name));
   CheckName(scope, name);
   scope.Require(LowerAscii(name) != kNoGrid, "name", "is taken: it means no quantizer");
-  // Values allow everything else.
+  // Only `before_rope` is limited to keys. Every other setting is legal for values.
   const Side side = quantizer.before_rope ? Side::kKeys : Side::kValues;
   CheckQuantizer(scope, quantizer, side, /*has_calibration=*/true);
 }

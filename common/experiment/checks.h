@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -27,7 +26,7 @@ class ExperimentFault : public Error {
 // docs/experiments.md. Like the other checks, it throws an ExperimentFault.
 void CheckExperiment(const Experiment& experiment);
 
-// Refuses an experiment that would run nothing. A search or a dump may start from such a one.
+// Refuses an evaluation with no arm and no probe. A search or a dump may start from such a file.
 void CheckHasWork(const Experiment& experiment);
 
 // Refuses a checked experiment whose quantizers or probes have no meaning on such a model. Its

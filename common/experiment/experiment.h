@@ -14,7 +14,7 @@ enum class Weights { kNative, kNf4 };
 
 enum class RopeKind { kModels, kLinear, kYarn };
 
-// Stretches RoPE over more positions than the model was trained on. kModels: as config.json says.
+// Stretches RoPE over more positions than the model was trained on. kModels keeps its own setting.
 struct RopeScaling {
   RopeKind kind = RopeKind::kModels;
   double factor = 0;              // 0 under kModels.
@@ -47,11 +47,11 @@ struct Calibration {
   bool operator==(const Calibration&) const = default;
 };
 
-// The span that ends at `e` is tokens [e - context - scored, e). Each condition, which is a
-// context and a recall depth, is run at each end.
+// Which samples an experiment runs: one for each context, recall depth and end. The span that ends
+// at `e` is tokens [e - context - scored, e).
 //
-// Samples with answers take their place under the same labels: `ends` are then their numbers from
-// 1, and `scored` is 0. A file's samples share the context 0, and are counted when it is read.
+// Samples with answers use the same labels. `ends` then holds their numbers from 1, and `scored` is
+// 0. The samples of a file all have the context 0, and are counted when the file is read.
 struct Spans {
   std::vector<int64_t> contexts;
   int64_t scored = 0;
@@ -68,7 +68,7 @@ enum class NeedleValues { kNumber, kUuid };
 struct Needles {
   int questions = 8;
   int distractors = 0;  // Facts that are not asked for.
-  int hops = 0;         // Keys between the one that is asked for and the value.
+  int hops = 0;         // How many other keys lead from the one that is asked for to its value.
   NeedleValues values = NeedleValues::kNumber;
   int64_t seed = 1;
 
@@ -94,12 +94,12 @@ struct Script {
 
 // A fitted array that a quantizer or probe needs.
 struct Table {
-  std::string owner;  // TableOwner() of an arm or a probe: a job is handed its owners' tables.
+  std::string owner;  // The TableOwner() of the arm or probe that uses it.
   std::string name;   // "keys" or "values", "low" or "high", and its own: "values/low/gain".
   int layer = 0;
   std::vector<int64_t> shape;
   std::vector<float> values;
-  std::string npy;  // In place of `shape` and `values`: a .npy file, of any type, for a script.
+  std::string npy;  // A script's table is a .npy file of any type, with no `shape` or `values`.
 
   bool operator==(const Table&) const = default;
 };
@@ -140,21 +140,22 @@ struct Eviction {
 
 // Other settings for some layers of an arm. No two rules of an arm set the same one in one layer.
 struct LayerRule {
-  // The model's own numbers. Until ResolveLayers() in common/experiment/layers.h, -1 is the last
-  // layer that has a cache, -2 the one before, and `each` stands for one arm for each such layer.
+  // The model's own layer numbers. ResolveLayers() replaces the short forms by these: -1 for the
+  // last layer with a cache, -2 for the one before, `each` for one arm per layer, and `kind`.
   std::vector<int> at;
   bool each = false;
   std::optional<Quantizer> keys;  // Empty: the arm's own.
   std::optional<Quantizer> values;
-  // Until then too: "sliding" or "full", for the layers with a window or with none.
+  // "sliding" selects the layers with a window, and "full" those without.
   std::string kind;
   std::optional<Eviction> evict;
-  bool keeps_all = false;  // In place of `evict`: the arm's own eviction spares these layers.
+  bool keeps_all = false;  // It exempts these layers from the arm's own eviction.
 
   bool sets_eviction() const { return evict || keeps_all; }
   bool operator==(const LayerRule&) const = default;
 };
 
+// One way of storing the cache. An experiment compares each arm with the unquantized reference.
 struct Arm {
   std::string name;
   Quantizer keys;
@@ -165,7 +166,7 @@ struct Arm {
   std::vector<LayerRule> layers;
   std::optional<Eviction> evict;
 
-  // In the layers that no rule names. See QuantizerAt() in common/experiment/layers.h.
+  // The quantizer of the layers that no rule names. QuantizerAt() gives that of any layer.
   const Quantizer& side(Side side) const { return side == Side::kKeys ? keys : values; }
   bool operator==(const Arm&) const = default;
 };
@@ -182,7 +183,7 @@ struct Probe {
   bool operator==(const Probe&) const = default;
 };
 
-// After --arms, a gap or a bar may name arms that the experiment no longer has.
+// The difference in KL between two arms. After --arms, a gap or a bar may name a removed arm.
 struct Gap {
   std::string name;
   std::string from;
@@ -196,9 +197,10 @@ enum class BarTest { kKlAtMost, kClosesGap, kProbeAtLeast, kExactAtLeast };
 // In Bar::relative_to, the unquantized pass.
 inline constexpr const char* kReferenceName = "reference";
 
+// A pass mark that is set before the experiment runs.
 struct Bar {
   std::string name;
-  // The spans in which the test must hold, already scaled to an override. Empty: more than half.
+  // In how many spans the test must hold, scaled to any override. Empty means more than half.
   std::optional<int> spans;
   BarTest test = BarTest::kKlAtMost;
   std::vector<std::string> arms;  // Empty: every arm but those compared against.
@@ -251,7 +253,7 @@ struct Experiment {
   // What the command line changed, of: model, weights, rope, text, calibration, samples, spans,
   // arms.
   std::vector<std::string> overridden;
-  bool smoke = false;     // Adds a noise job.
+  bool smoke = false;     // Adds a job that measures the rounding noise.
   std::string file_text;  // The experiment file itself, for `kvctl show`.
   // Arms that --arms left out and that a `match_bits` names. They do not run.
   std::vector<Arm> matched_arms;

@@ -20,14 +20,13 @@ inline bool Evicts(const Arm& arm) { return !EvictionsOf(arm).empty(); }
 // The arm's own quantizer for that side, then those of its rules.
 std::vector<const Quantizer*> QuantizersOf(const Arm& arm, Side side);
 
-// The low and high codecs of all those, on both sides, and its evictions' scorers.
+// The low and high codecs of all those quantizers on both sides, and the evictions' scorers.
 std::vector<const Codec*> CodecsOf(const Arm& arm);
-// Those of its arms and matched arms.
 std::vector<const Codec*> CodecsOf(const Experiment& experiment);
 
 bool HasGivenTables(const Arm& arm);
 
-// N, if `name` is `prefix`, then "layer", then N.
+// The number N, if `name` has the form PREFIXlayerN.
 std::optional<int> LayerNamed(std::string_view name, const std::string& prefix = "");
 
 // What an arm with an `each` rule becomes for that layer.

@@ -11,7 +11,7 @@
 
 namespace kvlab {
 
-// What an experiment runs at each end, and gives a verdict for.
+// A context length and a recall depth. Each condition runs at every span end, and gets a verdict.
 struct Condition {
   int64_t context = 0;
   std::optional<double> recall;
@@ -19,7 +19,7 @@ struct Condition {
   auto operator<=>(const Condition&) const = default;
 };
 
-// Which of an experiment's samples. It is all that jobs and results know of one.
+// Identifies one of an experiment's samples in jobs and results.
 struct SampleLabel {
   int64_t context = 0;
   std::optional<double> recall;
@@ -48,7 +48,7 @@ inline std::vector<SampleLabel> LabelsOf(const Spans& spans) {
   return labels;
 }
 
-// Spans::ends of so many samples with answers.
+// The numbers 1 to `count`, which samples with answers have as their Spans::ends.
 inline std::vector<int64_t> SampleNumbers(int64_t count) {
   std::vector<int64_t> numbers;
   for (int64_t number = 1; number <= count; ++number) numbers.push_back(number);

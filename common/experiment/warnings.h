@@ -5,16 +5,16 @@
 
 #include "common/experiment/experiment.h"
 
-// What is legal, but probably not meant. A warning is one line.
+// One-line warnings of what is legal but probably not meant.
 namespace kvlab {
 
-// Those that the experiment itself shows.
+// The warnings that need no model and no results.
 std::vector<std::string> WarningsOf(const Experiment& experiment);
 
-// For ArmResult::clamped.
+// The warning for arms whose results have ArmResult::clamped.
 std::string ClampWarning(const std::string& arms);
 
-// How the warning starts that answers show nothing.
+// The start of the warning that the answers are too hard even for the unquantized model.
 inline constexpr const char* kReferenceFails = "the reference itself fails most questions";
 
 }  // namespace kvlab

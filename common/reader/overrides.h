@@ -23,6 +23,8 @@ struct Overrides {
   std::optional<std::string> arms;
   bool smoke = false;
   std::optional<std::string> samples;
+
+  bool operator==(const Overrides&) const = default;
 };
 
 // The checked experiment that results. A flag that repeats the file's value changes nothing, and

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -29,7 +30,7 @@ def run(experiment: Experiment, **overrides: Flag) -> Results:
 
 
 def results(experiment: Word = "", *, server: Flag = None) -> Results:
-    """What there is of an id, of a name's latest run, or of the latest experiment."""
+    """The results so far of an id, of a name's latest run, or of the latest experiment."""
     return Results(int(kvctl("id", [experiment], {"server": server})), server)
 
 
@@ -45,9 +46,10 @@ def wait(experiment: Word = "", *, server: Flag = None) -> Results:
         interrupt.add_note(f"kvlab.wait({found.id}) waits again; kvlab.cancel({found.id}) stops it")
         raise
     except Error as error:
-        if "shows the traceback" in str(error):
+        with suppress(Error):  # The coordinator may be gone.
             jobs = json.loads(kvctl("status", [found.id], {"server": server, "format": "json"}))
-            error.add_note(next((job["detail"] for job in jobs if job["detail"]), "").rstrip())
+            if tracebacks := [job["detail"] for job in jobs if job["detail"]]:
+                error.add_note(tracebacks[0].rstrip())
         raise
     return found
 
@@ -57,7 +59,7 @@ def cancel(experiment: Word, *, server: Flag = None) -> None:
 
 
 def compare(a: str, b: str, *, server: Flag = None) -> Comparison:
-    """Each is ARM of the latest experiment, ID:ARM or NAME:ARM."""
+    """Compares two arms. Each is an arm of the latest experiment, or ID:ARM or NAME:ARM."""
     return Comparison.of(a, b, server)
 
 

@@ -25,7 +25,7 @@ def inner_code(code: CodeType) -> list[CodeType]:
 
 
 def behaviour(code: CodeType) -> list[object]:
-    """Equal for two compilations of one text, wherever it stands."""
+    """A summary of the bytecode that is equal for equal source, wherever that is in a file."""
     bytecode: Any = dis.Bytecode(code)
     kept = [step for step in bytecode if step.opname not in INCIDENTAL]
     offsets = [step.offset for step in kept]
@@ -52,7 +52,7 @@ def compiled_like(node: Definition, code: CodeType) -> CodeType:
     outer = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
     assert isinstance(outer.body[0], ast.FunctionDef)
     node = copy.copy(node)
-    vars(node)["name"] = "<inner>"  # Under its own, a call of itself would look in `outer`.
+    vars(node)["name"] = "<inner>"  # With its own name, recursion would look in `outer`.
     outer.body[0].body = [node if isinstance(node, ast.FunctionDef) else ast.Expr(node)]
     flags = code.co_flags & __future__.annotations.compiler_flag
     module = compile(ast.fix_missing_locations(outer), "", "exec", flags, dont_inherit=True)
@@ -70,7 +70,7 @@ def possible_sources(code: CodeType) -> Iterator[str]:
 
 
 def find_definition(code: CodeType) -> Definition | None:
-    """With no decorators, annotations or defaults. None unless its source is as it was compiled."""
+    """The syntax tree without decorators, annotations or defaults. None if the source changed."""
     for source in possible_sources(code):
         nodes = []
         with contextlib.suppress(SyntaxError):
@@ -106,7 +106,7 @@ def steps(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def names_in(definition: Definition, *operations: str) -> list[str]:
-    """What such instructions of it name, in the order of first use."""
+    """The names that these bytecode operations use in it, in the order of first use."""
     code = inner_code(compile(ast.unparse(definition), "", "exec", dont_inherit=True))[-1]
     return list(dict.fromkeys(step.argval for step in steps(code) if step.opname in operations))
 
@@ -118,7 +118,7 @@ def outer_names(definition: Definition) -> list[str]:
 
 
 def changed_names(definition: Definition) -> set[str]:
-    """Those that it assigns, or whose contents it plainly changes."""
+    """The outer names that it assigns, or whose contents it plainly changes."""
     changed = set(names_in(definition, "STORE_GLOBAL"))
     for node in ast.walk(definition):
         stores = isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)

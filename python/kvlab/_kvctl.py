@@ -26,7 +26,7 @@ class Error(Exception):
     def __init__(self, message: str, exit_code: int = BAD_INPUT, output: str = "") -> None:
         super().__init__(message)
         self.exit_code = exit_code
-        self.output = output  # What it had printed.
+        self.output = output  # What kvctl had written to standard output.
 
 
 def spell(word: object) -> str:
@@ -49,7 +49,7 @@ def spell_flags(flags: Mapping[str, Flag]) -> Iterator[str]:
 
 
 def relay(lines: Iterable[str], bar: ProgressBar) -> str:
-    """Passes on kvctl's standard error, but for a last line that is an error, which it returns."""
+    """Shows kvctl's standard error. If the last line is an error, it is returned instead."""
     error = ""
     for line in lines:
         if error:
@@ -66,7 +66,7 @@ def relay(lines: Iterable[str], bar: ProgressBar) -> str:
 
 
 def kvctl(command: str, words: Iterable[Word], flags: Mapping[str, Flag], stdin: str = "") -> str:
-    """Returns its standard output. An interrupt does to it what Ctrl-C does, and is raised."""
+    """Runs kvctl and returns its standard output. An interrupt is passed on to it, and raised."""
     line = [str(BIN / "kvctl"), "--progress-lines", command, *spell_flags(flags)]
     if arguments := [spell(word) for word in words]:
         line += ["--", *arguments]

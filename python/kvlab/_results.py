@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from pandas import DataFrame
 
-# How kvctl ends after it has printed all that there is of an experiment with a failed job.
-FAILED_JOB = " failed in "
-
 
 def frame(rows: list[dict[str, Any]]) -> DataFrame:
     import pandas
@@ -34,7 +31,7 @@ class Table:
         self.name = name
 
     def __get__(self, results: Results, owner: type) -> DataFrame:
-        if results is None:  # As help() asks.
+        if results is None:  # help() reads the attribute from the class.
             return self
         is_final = results.done
         table = results.table(self.name)
@@ -62,11 +59,8 @@ class Results:
 
     @property
     def done(self) -> bool:
-        """Whether every job is."""
-        if not self._done:
-            flags: dict[str, Flag] = {"server": self._server, "format": "json", "rounds": True}
-            listed = json.loads(kvctl("list", [], flags))
-            self._done = (self.id, "done") in ((row["id"], row["state"]) for row in listed)
+        """Whether every job has finished without an error."""
+        self._done = self._done or self._is("done")
         return self._done
 
     def table(self, name: str, arms: Iterable[str] | None = None) -> DataFrame:
@@ -82,7 +76,7 @@ class Results:
         return pandas.DataFrame(columns=header.split())
 
     def compare(self, a: str, b: str) -> Comparison:
-        """Holds one of its arms against another."""
+        """Compares two of its arms span by span."""
         return Comparison.of(f"{self.id}:{a}", f"{self.id}:{b}", self._server)
 
     def __index__(self) -> int:
@@ -100,11 +94,17 @@ class Results:
         display({"text/markdown": table, "text/plain": table}, raw=True)
         display({"image/svg+xml": self._print("report", format="svg")}, raw=True)
 
+    def _is(self, state: str) -> bool:
+        flags: dict[str, Flag] = {"server": self._server, "format": "json", "rounds": True}
+        listed = json.loads(kvctl("list", [], {**flags, "state": state}))
+        return any(row["id"] == self.id for row in listed)
+
     def _print(self, command: str, **flags: Flag) -> str:
         try:
             return kvctl(command, [self.id], {**flags, "server": self._server})
         except Error as error:
-            if not error.output or FAILED_JOB not in str(error):
+            # If a job has failed, kvctl prints the other jobs' results before it reports that.
+            if not error.output or not self._is("failed"):
                 raise
             return error.output
 

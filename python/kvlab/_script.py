@@ -35,7 +35,7 @@ def script_of(hooks: Mapping[str, Function]) -> str:
 
 
 def warn_of_shared_state(functions: Iterable[Function]) -> None:
-    """Here they would see each other's changes, and on a worker they do not."""
+    """Warns of functions that share a changing variable, since on a worker each has a copy."""
     scripts = [Script({"quantize": function}) for function in dict.fromkeys(functions)]
     for writer, reader in itertools.permutations(scripts, 2):
         for state in writer.changed.keys() & {*reader.names, *reader.met}:
@@ -141,7 +141,7 @@ class Script:
             self.statements.append(ast.unparse(definition))
 
     def set_defaults(self, arguments: ast.arguments, function: FunctionType) -> None:
-        """To the values that they had when it was defined."""
+        """Sets the default arguments to the values that they had when the function was defined."""
 
         def default(argument: ast.arg, value: object) -> ast.expr:
             self.trail.append(argument.arg)

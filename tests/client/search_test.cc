@@ -6,7 +6,6 @@
 #include <set>
 
 #include "client/output/experiment_toml.h"
-#include "client/search/cards.h"
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/reader/built_in.h"
@@ -47,7 +46,7 @@ std::vector<Choice> SeedsAndEdits(const Space& space) {
   std::vector<Choice> all = seeds;
   for (const Choice& seed : seeds) {
     for (int edit = 0; edit < Space::CountEdits(); ++edit) {
-      if (const std::optional<Choice> child = space.Edited(seed, edit)) all.push_back(*child);
+      if (const std::optional<Choice> mutation = space.Edited(seed, edit)) all.push_back(*mutation);
     }
   }
   return all;
@@ -158,7 +157,7 @@ TEST(Solve, FindsWhatTryingEveryAssignmentFinds) {
   const Cost cost = [&](int layer, Part part, int number) {
     return flat.KlOf(layer, part, number);
   };
-  const std::vector menus{FreeMenu(catalog, cost)};
+  const std::vector knapsacks{PerLayerKnapsack(catalog, cost)};
   std::vector<Assignment> all{Assignment(3)};
   for (int layer = 0; layer < 3; ++layer) {
     for (const Part part : kParts) {
@@ -170,15 +169,15 @@ TEST(Solve, FindsWhatTryingEveryAssignmentFinds) {
       }
     }
   }
-  const double least = LeastBits(menus, catalog);
-  EXPECT_FALSE(Solve(menus, catalog, cost, least - 1e-6));
+  const double least = LeastBits(knapsacks, catalog);
+  EXPECT_FALSE(Solve(knapsacks, catalog, cost, least - 1e-6));
   for (const double budget : {least, 2.7, 3.3, 4.5, 9.0, 16.0}) {
     double best = INFINITY;
     for (const Assignment& assignment : all) {
       if (catalog.BitsOf(assignment) <= budget + 1e-12)
         best = std::min(best, flat.KlOf(assignment));
     }
-    const Assignment found = Solve(menus, catalog, cost, budget).value().assignment;
+    const Assignment found = Solve(knapsacks, catalog, cost, budget).value().assignment;
     EXPECT_LE(catalog.BitsOf(found), budget + 1e-9);
     EXPECT_DOUBLE_EQ(flat.KlOf(found), best) << budget;
   }
@@ -200,7 +199,8 @@ TEST(Sensitivity, LearnsWhichLayersAndPartsMatter) {
   };
   Sensitivity sensitivity(catalog, 0);
   for (int fold = 0; fold < 4; ++fold) {
-    for (const Assignment& piece : Pieces(whole)) sensitivity.Observe(piece, truth(piece));
+    for (const Assignment& piece : SplitByLayerAndPart(whole))
+      sensitivity.Observe(piece, truth(piece));
   }
   sensitivity.Fit();
   Assignment unseen(3);
@@ -217,13 +217,14 @@ const Target* TargetNamed(std::string_view engine) {
 std::string FlagsFor(std::string_view engine, const CacheShapes& caches, int layer_count,
                      double budget, int dear, const std::string& card = kDefaultCard) {
   Catalog catalog(Pricing(DimensionsFor(caches, layer_count), {}, TargetNamed(engine)));
-  const std::vector<Menu> menus = TargetNamed(engine)->formats(catalog, CapabilityOf(card)).menus;
+  const std::vector<Knapsack> knapsacks =
+      TargetNamed(engine)->formats(catalog, CapabilityOf(card)).knapsacks;
   const Cost cost = [&](int layer, Part part, int number) {
     const bool rotated = catalog[number].quantizer.codec.basis == Basis::kHadamard;
     return catalog.ErrorOf(number, 0, layer) * (layer == dear ? 1e6 : 1) * (rotated ? 1 : 2) *
            (part == kKeysPart ? 3 : 1);
   };
-  const std::optional<Option> option = Solve(menus, catalog, cost, budget);
+  const std::optional<Option> option = Solve(knapsacks, catalog, cost, budget);
   return option ? option->flags : "none";
 }
 
@@ -252,8 +253,9 @@ TEST(Targets, KeepToWhatTheCardRuns) {
   const auto types = [&](const std::string& card) {
     Catalog catalog{Pricing(DimensionsFor(hybrid, 16))};
     std::string flags;
-    for (const Menu& menu : TargetNamed("vllm")->formats(catalog, CapabilityOf(card)).menus)
-      flags += menu.flags.substr(menu.flags.find(' '));
+    for (const Knapsack& knapsack :
+         TargetNamed("vllm")->formats(catalog, CapabilityOf(card)).knapsacks)
+      flags += knapsack.flags.substr(knapsack.flags.find(' '));
     return flags;
   };
   const std::string small = " turboquant_4bit_nc turboquant_k3v4_nc turboquant_3bit_nc";

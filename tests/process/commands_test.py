@@ -18,6 +18,20 @@ class CommandsTest(LabTest):
     def states(self):
         return {row["id"]: row["state"] for row in self.table("list")}
 
+    def test_each_command_has_its_own_options_and_the_shared_ones_go_on_either_side(self):
+        listed = self.kvctl("--help").partition("\nCommands")[2].splitlines()[1:]
+        names = [line.split()[0] for line in listed if line]
+        self.assertLessEqual({"new", "run", "search", "backup"}, set(names))
+        for name in names:
+            self.assertIn(f"Usage: kvctl {name} ", self.kvctl(name, "--help"))
+        self.assertIn("--attempts", self.refused("list", "--attempts"))
+        self.assertIn("list", self.refused("lsit").partition(";")[2])
+        server = ("--server", self.environment["KVLAB_SERVER"])
+        self.kvctl("submit", SMALL)
+        del self.environment["KVLAB_SERVER"]
+        self.assertEqual(self.kvctl(*server, "id"), "1\n")
+        self.assertEqual(self.kvctl("id", *server), "1\n")
+
     def test_cancel_stops_one_experiment_and_retry_resumes_it(self):
         first, second = (self.kvctl("submit", SMALL, "--fresh").strip() for _ in range(2))
         self.kvctl("cancel", status=2)  # It never guesses which one.

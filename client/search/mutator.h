@@ -1,24 +1,23 @@
 #pragma once
 
-#include <map>
 #include <vector>
 
 #include "client/search/space.h"
 
 namespace kvlab {
 
-// Proposes new choices: edits of those in use, the more so the more layers use them and the more
-// often that edit has paid before.
-class Breeder {
+// Proposes new choices by changing one setting of a choice that is in use. It favours choices that
+// many layers use, and edits whose results were often adopted before.
+class Mutator {
  public:
-  Breeder(const Space& space, const Catalog& catalog, uint64_t seed)
+  Mutator(const Space& space, const Catalog& catalog, uint64_t seed)
       : space_(space), catalog_(catalog), state_(seed) {}
 
-  // `in_use` are the best assignments so far. None of the result was proposed before.
+  // `in_use` are the best assignments so far. No choice is ever proposed twice.
   std::vector<Choice> Propose(const std::vector<Assignment>& in_use, size_t count);
 
  private:
-  struct Child {
+  struct Mutation {
     Choice choice;
     int edit = 0;
     bool used = false;
@@ -29,7 +28,7 @@ class Breeder {
   const Space& space_;
   const Catalog& catalog_;
   uint64_t state_;
-  std::vector<Child> children_;
+  std::vector<Mutation> tried_;
 };
 
 }  // namespace kvlab

@@ -1,24 +1,25 @@
-#include "client/search/breeder.h"
+#include "client/search/mutator.h"
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "common/base/split_mix.h"
 
 namespace kvlab {
 
-double Breeder::ChanceOf(Part part, int edit) const {
+double Mutator::ChanceOf(Part part, int edit) const {
   double tried = 1;
   double used = 0.5;
-  for (const Child& child : children_) {
-    if (child.choice.part != part || child.edit != edit) continue;
+  for (const Mutation& mutation : tried_) {
+    if (mutation.choice.part != part || mutation.edit != edit) continue;
     ++tried;
-    used += child.used ? 1 : 0;
+    used += mutation.used ? 1 : 0;
   }
   return used / tried;
 }
 
-std::vector<Choice> Breeder::Propose(const std::vector<Assignment>& in_use, size_t count) {
+std::vector<Choice> Mutator::Propose(const std::vector<Assignment>& in_use, size_t count) {
   std::map<int, int> uses;
   for (const Assignment& assignment : in_use) {
     for (const auto& layer : assignment) {
@@ -26,9 +27,9 @@ std::vector<Choice> Breeder::Propose(const std::vector<Assignment>& in_use, size
     }
   }
   uses.erase(0);
-  for (Child& child : children_) child.used |= uses.contains(catalog_.Find(child.choice));
+  for (Mutation& mutation : tried_) mutation.used |= uses.contains(catalog_.Find(mutation.choice));
 
-  std::vector<std::pair<double, Child>> offers;
+  std::vector<std::pair<double, Mutation>> offers;
   for (const auto& [number, layers] : uses) {
     const Choice& parent = catalog_[number];
     for (int edit = 0; edit < Space::CountEdits(); ++edit) {
@@ -45,8 +46,8 @@ std::vector<Choice> Breeder::Propose(const std::vector<Assignment>& in_use, size
     const auto best = std::ranges::max_element(offers, {}, [&](const auto& offer) {
       return offer.first * ChanceOf(offer.second.choice.part, offer.second.edit);
     });
-    if (std::ranges::count(children_, best->second.choice, &Child::choice) == 0)
-      picks.push_back(children_.emplace_back(best->second).choice);
+    if (std::ranges::count(tried_, best->second.choice, &Mutation::choice) == 0)
+      picks.push_back(tried_.emplace_back(best->second).choice);
     offers.erase(best);
   }
   return picks;

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <string>
+#include <vector>
+
+#include "client/commands/commands.h"
+#include "common/results/table.h"
+
+namespace kvlab {
+
+// The index of `word` in `words`, ignoring case. Refuses any other word as a value of `flag`.
+size_t ChoiceIndex(const std::string& flag, const std::string& word,
+                   const std::vector<std::string>& words);
+
+// The arguments of kvctl or of one of its commands, with the options that all of them take. The
+// variables that are given to it are set by Parse().
+class CommandLine : public CLI::App {
+ public:
+  CommandLine(std::string name, std::string help, const std::vector<std::string>& arguments,
+              std::string server);
+
+  template <typename T>
+  CLI::Option* Add(const char* flag, T& value, const std::string& type, const std::string& help) {
+    return add_option(flag, value, help)->type_name(type);
+  }
+
+  // The option takes several values with commas between them.
+  template <typename T>
+  void AddList(const char* flag, std::vector<T>& list, const char* type, const std::string& help) {
+    Add(flag, list, type, help)->delimiter(',')->allow_extra_args(false);
+  }
+
+  // `words` name the values of an enumeration, in its order.
+  template <typename Enum>
+  CLI::Option* AddChoice(const char* flag, Enum& value, const std::vector<std::string>& words,
+                         const char* help) {
+    const auto choose = [=, &value](const std::string& word) {
+      value = static_cast<Enum>(ChoiceIndex(flag, word, words));
+    };
+    return add_option_function<std::string>(flag, choose, help)
+        ->type_name(CLI::detail::join(words, "|"));
+  }
+
+  // Each of these adds a usual option, and returns the variable that will hold its value.
+  const Format& AddFormat();
+  const std::string& AddExperimentId();  // It is left empty to mean the latest experiment.
+
+  // Refuses bad usage. It answers --help and --version, and then throws QuietExit.
+  void Parse();
+
+  const std::string& server() const { return server_; }  // Empty for the local coordinator.
+
+ private:
+  std::vector<std::string> reversed_arguments_;
+  std::string server_;
+  Format format_ = Format::kTable;
+  std::string experiment_id_;
+};
+
+}  // namespace kvlab

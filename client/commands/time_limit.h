@@ -1,0 +1,38 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+namespace kvlab {
+
+using Duration = std::chrono::duration<double>;
+using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+
+// Divides a search's --minutes between choosing a winner and testing it on held-out samples.
+class TimeLimit {
+ public:
+  explicit TimeLimit(std::optional<double> minutes) {
+    if (minutes) whole_ = Duration(60 * *minutes);
+  }
+
+  bool AllowsHeldOutRun(Duration time) const {
+    return !whole_ || time <= kMostHeldOutShare * *whole_;
+  }
+
+  // When to stop so that `reserved` is left for the held-out run. Empty if there is no limit.
+  Deadline End(Duration reserved = {}) const {
+    if (!whole_) return std::nullopt;
+    const Duration time = kUsedShare * *whole_ - std::min(reserved, kMostHeldOutShare * *whole_);
+    return start_ + std::chrono::duration_cast<std::chrono::steady_clock::duration>(time);
+  }
+
+ private:
+  static constexpr double kMostHeldOutShare = 0.35;
+  static constexpr double kUsedShare = 0.98;  // The command aims to end a little early.
+
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::optional<Duration> whole_;
+};
+
+}  // namespace kvlab
