@@ -42,7 +42,7 @@ kvlab_library(kvlab_model_files
 
 # Passes, fitting, probes and scoring, on whatever backend and weights it is handed.
 kvlab_library(kvlab_eval
-  SOURCES pass blocks model cache script fit probes eval EXCEPT eval/device.cc
+  SOURCES pass blocks model cache cache/eviction script fit probes eval EXCEPT eval/device.cc
   PUBLIC kvlab_backend kvlab_checkpoint
   PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
 kvlab_embed(kvlab_eval driver.inc script/look_ahead.py script/driver.py)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOMS = {
     "common": "base fetch quantizer experiment job results reader wire",
-    "engine": "quant backend tokenizer architectures checkpoint pass blocks model cache script fit"
+    "engine": "quant backend cache tokenizer architectures checkpoint pass blocks model script fit"
     " probes eval",
     "server": "store scheduling verdict coordinator access rpc",
     "client": "stats output report data plan search connection web commands",

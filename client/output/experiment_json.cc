@@ -1,6 +1,7 @@
 #include "client/output/experiment_json.h"
 
 #include "client/output/phrases.h"
+#include "common/experiment/eviction.h"
 #include "common/experiment/rope_text.h"
 #include "common/reader/keywords.h"
 
@@ -97,15 +98,11 @@ Json QuantizerJson(const Quantizer& quantizer, const Experiment& experiment) {
 }
 
 Json EvictionJson(const Eviction& evict, const Experiment& experiment) {
-  using enum EvictMethod;
-  Json json{
-      {"method", Keyword(evict.method)}, {"ratio", evict.ratio}, {"adaptive", evict.adaptive}};
-  if (evict.method == kStreamingLlm || evict.method == kExpectedAttention)
-    json["sinks"] = evict.sinks;
-  if (evict.method == kSnapkv || evict.method == kPyramidkv)
-    json.update({{"window", evict.window}, {"pool", evict.pool}});
-  if (evict.method == kPyramidkv) json["beta"] = evict.beta;
-  if (evict.method == kScript) json.update(ScriptJson(evict.scorer, experiment));
+  Json json{{"method", evict.method}, {"ratio", evict.ratio}, {"adaptive", evict.adaptive}};
+  ForEachMethodSetting(evict, [&](const char* key, const auto& value, bool applies) {
+    if (applies) json[key] = value;
+  });
+  if (evict.method == kScriptMethod) json.update(ScriptJson(evict.scorer, experiment));
   json.erase("grid");
   return json;
 }

@@ -38,7 +38,7 @@ std::string SidesText(const std::optional<Quantizer>& keys, const std::optional<
   if (values) add("values", *values);
   if (evict) {
     sides.push_back("evicts by " + (evict->scorer.scripted() ? CodecText(evict->scorer, experiment)
-                                                             : Keyword(evict->method)));
+                                                             : evict->method));
   }
   return fmt::format("{}", fmt::join(sides, "; "));
 }

@@ -8,7 +8,7 @@
 #include "common/experiment/match_bits.h"
 #include "engine/backend/cpu/cpu_traits.h"
 #include "engine/backend/cuda/cuda_backend.h"
-#include "engine/cache/arm_cache.h"
+#include "engine/fit/arm_format.h"
 #include "engine/fit/fitter.h"
 #include "engine/model/memory_plan.h"
 #include "engine/probes/probes.h"

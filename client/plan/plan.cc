@@ -73,12 +73,7 @@ PlannedModel ReadModel(const ModelSpec& spec, const DownloadProgress& progress) 
 
 CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& caches,
                  const SpanSize& span) {
-  double gib_per_bit = 0;
-  for (const CacheShape& cache : caches) {
-    gib_per_bit +=
-        static_cast<double>(span.length * cache.heads * (cache.key_dim + cache.value_dim)) *
-        cache.Held(span.length) / kBitsPerGib;
-  }
+  const double gib_per_bit = StoredValues(caches, span.length) / kBitsPerGib;
   CacheSize size{.unquantized_gib = kUnquantizedBits * gib_per_bit};
   for (const Side side : {Side::kKeys, Side::kValues}) {
     const bool keys = side == Side::kKeys;

@@ -17,15 +17,6 @@ bool MixesWindows(const CacheShapes& caches) {
   return std::ranges::count(caches, WidestWindow(caches), &CacheShape::window) < std::ssize(caches);
 }
 
-double ValuesHeld(const CacheShapes& caches, int64_t length) {
-  double values = 0;
-  for (const CacheShape& cache : caches) {
-    values += (cache.values(Side::kKeys) + cache.values(Side::kValues)) * cache.Held(length) *
-              static_cast<double>(length);
-  }
-  return values;
-}
-
 }  // namespace
 
 Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target* target,
@@ -35,7 +26,7 @@ Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target*
       tokens_(at.value_or(dimensions_.longest_length)),
       target_(target),
       usual_bits_(usual_bits),
-      values_(ValuesHeld(caches(), tokens_)) {
+      values_(StoredValues(caches(), tokens_)) {
   // The windowed layers would cost almost nothing, and yet be measured holding the whole context.
   const int64_t window = WidestWindow(caches());
   if (MixesWindows(caches()) && tokens_ > std::max(window, dimensions_.longest_length) &&
@@ -75,9 +66,7 @@ double Pricing::WeightOf(int layer, Side side) const {
 }
 
 double Pricing::MeasuredShareOf(double bits, int layer, Side side, int64_t length) const {
-  const CacheShape& cache = caches()[layer];
-  return bits * cache.values(side) * cache.Held(length) * static_cast<double>(length) /
-         ValuesHeld(caches(), length);
+  return bits * StoredValues(caches()[layer], side, length) / StoredValues(caches(), length);
 }
 
 // The layers' weights add up to 1 at both lengths. So only the difference from `usual_bits_` has to

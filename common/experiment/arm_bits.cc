@@ -9,63 +9,57 @@
 namespace kvlab {
 namespace {
 
-// Layers that hold alike, with their share of one side's values.
-struct AlikeLayers {
-  double share;
-  Holding holding;
-};
-
-// Empty if a script codes a layer.
-std::vector<AlikeLayers> HoldingsOf(const Arm& arm, Side side, const CacheShapes& caches,
-                                    const SpanSize& span, Assume assume = Assume::kWorstCase) {
-  double total = 0;
-  for (const CacheShape& cache : caches) total += cache.values(side) * cache.Held(span.length);
-  std::vector<AlikeLayers> all;
+// Layers of the same size are counted together. Empty if a script codes a layer.
+std::vector<Holding> HoldingsOf(const Arm& arm, Side side, const CacheShapes& caches,
+                                const SpanSize& span, Assume assume = Assume::kWorstCase) {
+  std::vector<Holding> all;
   for (const Quantizer* quantizer : QuantizersOf(arm, side)) {
-    std::map<std::pair<int, SpanSize>, double> values_by_kind;
+    std::map<std::pair<int, SpanSize>, int64_t> heads_by_size;
     for (const CacheShape& cache : CachesCodedBy(*quantizer, arm, side, caches)) {
       if (quantizer->scripted()) return {};
       const SpanSize held = HeldSpan(span, EvictionAt(arm, cache.layer), caches, cache);
-      values_by_kind[{cache.dim(side), held}] += cache.values(side) * cache.Held(span.length);
+      heads_by_size[{cache.dim(side), held}] += cache.heads;
     }
-    for (const auto& [kind, values] : values_by_kind)
-      all.push_back({values / total, ExpectedHolding(*quantizer, kind.first, kind.second, assume)});
+    for (const auto& [size, heads] : heads_by_size)
+      all.push_back(ExpectedHolding(*quantizer, size.first, size.second, heads, assume));
   }
   return all;
 }
 
-double MeanBits(const std::vector<AlikeLayers>& side) {
-  double bits = 0;
-  for (const auto& [share, holding] : side) bits += share * holding.Bits();
-  return bits;
+}  // namespace
+
+double StoredValues(const CacheShape& cache, Side side, int64_t length) {
+  return static_cast<double>(cache.values(side) * SpanSize{0, length, cache.window}.held());
 }
 
-}  // namespace
+double StoredValues(const CacheShapes& caches, int64_t length) {
+  double values = 0;
+  for (const CacheShape& cache : caches)
+    values += StoredValues(cache, Side::kKeys, length) + StoredValues(cache, Side::kValues, length);
+  return values;
+}
 
 double MatchedBits(const Quantizer& quantizer, Side side, const CacheShapes& caches,
                    const SpanSize& span) {
-  return MeanBits(HoldingsOf({"", quantizer, quantizer}, side, caches, span, Assume::kEvenSpread));
+  const Arm arm{.keys = quantizer, .values = quantizer};
+  return Holding::Mean(HoldingsOf(arm, side, caches, span, Assume::kEvenSpread), &Holding::Bits);
 }
 
 std::optional<double> ExpectedArmBits(const Arm& arm, Side side, const CacheShapes& caches,
                                       const SpanSize& span) {
-  const std::vector<AlikeLayers> layers = HoldingsOf(arm, side, caches, span);
-  return layers.empty() ? std::nullopt : std::optional(MeanBits(layers));
+  const std::vector<Holding> layers = HoldingsOf(arm, side, caches, span);
+  return layers.empty() ? std::nullopt : std::optional(Holding::Mean(layers, &Holding::Bits));
 }
 
 std::optional<Bits> ExpectedArmBits(const Arm& arm, const CacheShapes& caches,
                                     const SpanSize& span) {
-  const std::vector<AlikeLayers> keys = HoldingsOf(arm, Side::kKeys, caches, span);
-  const std::vector<AlikeLayers> values = HoldingsOf(arm, Side::kValues, caches, span);
+  const std::vector<Holding> keys = HoldingsOf(arm, Side::kKeys, caches, span);
+  const std::vector<Holding> values = HoldingsOf(arm, Side::kValues, caches, span);
   if (keys.empty() || values.empty()) return std::nullopt;
-  Bits bits{MeanBits(keys), MeanBits(values)};
-  std::vector<Holding::Weighted> parts;
-  parts.reserve(keys.size() + values.size());
-  for (const auto& [share, holding] : values) parts.push_back({share, &holding});
-  bits.reading_values = Holding::Peak(parts, 0);
-  for (const auto& [share, holding] : keys) parts.push_back({share, &holding});
-  bits.reading = Holding::Peak(parts, 0) / 2;
-  return bits;
+  std::vector<Holding> both = values;
+  both.insert(both.end(), keys.begin(), keys.end());
+  return Bits{Holding::Mean(keys, &Holding::Bits), Holding::Mean(values, &Holding::Bits),
+              Holding::Peak(both, 0), Holding::Peak(values, 0)};
 }
 
 double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t length) {
@@ -74,19 +68,18 @@ double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t
   for (const CacheShape& cache : caches) {
     const auto& [codec, keep, before_rope] = QuantizerAt(arm, side, cache.layer);
     const int64_t held = SpanSize{.length = length, .window = cache.window}.held();
-    double of_a_direction = 0;
+    double per_channel = 0;
     for (const Codec* copy : {&codec, &keep.high}) {
-      if (copy->ledger != KeyGrouping::kNone)
-        of_a_direction += copy->ledger_groups * kUnquantizedBits;
+      if (copy->ledger != KeyGrouping::kNone) per_channel += copy->ledger_groups * kUnquantizedBits;
     }
     if (keep.demote == Demote::kOriginal && keep.high.quantizes()) {
-      // A low copy that needs no other token can be made at once, and replaces the original.
+      // If the low copy depends on no other token, it can be stored in place of the original.
       const bool at_once = codec.block() == 1 && !codec.scripted();
-      of_a_direction += static_cast<double>(std::min(keep.recent + keep.block - 1, held)) *
-                        (at_once ? CodecBits(codec, cache.dim(side)) : kUnquantizedBits);
+      per_channel += static_cast<double>(std::min(keep.recent + keep.block - 1, held)) *
+                     (at_once ? CodecBits(codec, cache.dim(side)) : kUnquantizedBits);
     }
-    bits += cache.values(side) * of_a_direction;
-    values += static_cast<double>(cache.values(side) * held);
+    bits += cache.values(side) * per_channel;
+    values += StoredValues(cache, side, length);
   }
   return bits / values;
 }

@@ -16,11 +16,6 @@ struct CacheShape {
 
   int dim(Side side) const { return side == Side::kKeys ? key_dim : value_dim; }
   int values(Side side) const { return heads * dim(side); }
-  // The share of a span's tokens that it holds at the end.
-  double Held(int64_t length) const {
-    return window > 0 && window < length ? static_cast<double>(window) / static_cast<double>(length)
-                                         : 1;
-  }
   bool operator==(const CacheShape&) const = default;
 };
 

@@ -1,15 +1,19 @@
 #include "common/experiment/eviction.h"
 
+#include <array>
 #include <cmath>
 
+#include "common/base/spelling.h"
 #include "common/experiment/attachments.h"
+#include "common/experiment/eviction_table.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/quantizer_checks.h"
 
 namespace kvlab {
 namespace {
 
-// kvpress's budgets, with its rounding of ties to even. `depth` is 0 to `layers - 1`.
+// PyramidKV's budget for the layer at `depth`, from 0 to `layers - 1`. Ties round to even, as they
+// do in kvpress.
 int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int layers) {
   const auto window = static_cast<double>(eviction.window);
   const double mean = context * (1 - eviction.ratio);
@@ -19,12 +23,44 @@ int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int l
     most = context - window;
     least = 2 * mean - most;
   }
-  // One layer alone has no slope, and the first layer's budget would be twice the ratio's.
+  // A single layer gets the mean budget, since the first of a pyramid gets nearly twice that.
   const bool slopes = most >= least && least >= window && layers > 1;
   return std::llrint(slopes ? most - depth * ((most - least) / (layers - 1)) : mean);
 }
 
+// The context tokens that a KV head of an evictable `layer` keeps, as a mean over the heads.
+int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes& caches,
+                   int layer) {
+  auto kept = static_cast<int64_t>(static_cast<double>(context) * (1 - eviction.ratio));
+  if (MethodOf(eviction).pyramid && !eviction.adaptive) {
+    int depth = 0;
+    int layers = 0;
+    for (const CacheShape& cache : caches) {
+      if (!IsEvictable(cache, caches, context)) continue;
+      ++layers;
+      depth += cache.layer < layer ? 1 : 0;
+    }
+    kept = PyramidTokens(eviction, static_cast<double>(context), depth, layers);
+  }
+  return std::max<int64_t>(kept, 1);
+}
+
 }  // namespace
+
+std::span<const EvictionMethod> EvictionMethods() {
+#define KVLAB_METHOD_INFO(word, Scorer, ...) EvictionMethod{.name = (word), __VA_ARGS__},
+  static constexpr std::array kMethods{KVLAB_EVICTION_METHODS(KVLAB_METHOD_INFO)};
+#undef KVLAB_METHOD_INFO
+  return kMethods;
+}
+
+EvictionMethod MethodOf(const Eviction& eviction) {
+  if (eviction.method == kScriptMethod) return {kScriptMethod};
+  for (const EvictionMethod& method : EvictionMethods()) {
+    if (method.name == eviction.method) return method;
+  }
+  Refuse("this version of kvlab has no eviction method {}", Quoted(eviction.method));
+}
 
 bool IsEvictable(const CacheShape& cache, const CacheShapes& caches, int64_t length) {
   return cache.window == 0 ||
@@ -42,30 +78,13 @@ void CheckCanEvict(const CheckScope& scope, const CacheShapes& caches, int64_t l
                             length, caches.front().window));
 }
 
-int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes& caches,
-                   int layer) {
-  auto kept = static_cast<int64_t>(static_cast<double>(context) * (1 - eviction.ratio));
-  if (eviction.method == EvictMethod::kPyramidkv && !eviction.adaptive) {
-    int depth = 0;
-    int layers = 0;
-    for (const CacheShape& cache : caches) {
-      if (!IsEvictable(cache, caches, context)) continue;
-      ++layers;
-      depth += cache.layer < layer ? 1 : 0;
-    }
-    kept = PyramidTokens(eviction, static_cast<double>(context), depth, layers);
-  }
-  return std::max<int64_t>(kept, 1);
-}
-
 SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,
                   const CacheShapes& caches, const CacheShape& cache) {
   if (!eviction || !IsEvictable(cache, caches, span.length))
     return {span.context, span.length, cache.window};
   const int64_t kept = KeptTokens(*eviction, span.context, caches, cache.layer);
   SpanSize held{span.context, span.length, 0, span.context - kept};
-  if (eviction->method == EvictMethod::kStreamingLlm)
-    held.run_from = std::min(eviction->sinks, kept);
+  if (MethodOf(*eviction).consecutive) held.run_from = std::min(eviction->sinks, kept);
   return held;
 }
 
@@ -83,7 +102,7 @@ void CheckEviction(const CheckScope& scope, const Eviction& eviction,
   scope.InRange("pool", eviction.pool, 1, 255);
   scope.Require(eviction.pool % 2 == 1, "pool", "must be odd, to have a middle");
   scope.InRange("beta", eviction.beta, 1, 1000);
-  const bool scripted = eviction.method == EvictMethod::kScript;
+  const bool scripted = MethodOf(eviction).name == kScriptMethod;
   scope.Require(scripted ? eviction.scorer.scripted() : eviction.scorer == Codec{}, "script",
                 "or method must be given, and not both");
   CheckQuantizer(scope, {eviction.scorer}, Side::kKeys, /*has_calibration=*/true);

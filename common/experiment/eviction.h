@@ -7,8 +7,33 @@
 
 namespace kvlab {
 
-// The first scored token is predicted before anything is dropped. Among fewer than so many, it can
-// hide what an eviction does.
+// What the rest of kvlab knows of a row of eviction_table.h.
+struct EvictionMethod {
+  std::string_view name;
+  bool sinks = false;        // It always keeps the first `sinks` tokens.
+  bool window = false;       // It has the settings `window` and `pool`.
+  bool pyramid = false;      // Later layers keep fewer tokens, as `beta` says.
+  bool consecutive = false;  // It drops the tokens that directly follow the sinks.
+};
+
+// Stands in Eviction::method when a script scores the tokens. It has no row.
+inline constexpr std::string_view kScriptMethod = "script";
+
+std::span<const EvictionMethod> EvictionMethods();
+// Refuses a method that this build does not have.
+EvictionMethod MethodOf(const Eviction& eviction);
+
+// Calls `visit(key, member, applies)` for each setting that only some methods have.
+void ForEachMethodSetting(auto& eviction, const auto& visit) {
+  const EvictionMethod method = MethodOf(eviction);
+  visit("sinks", eviction.sinks, method.sinks);
+  visit("window", eviction.window, method.window);
+  visit("pool", eviction.pool, method.window);
+  visit("beta", eviction.beta, method.pyramid);
+}
+
+// The first scored token is predicted before anything is dropped, so with fewer scored tokens than
+// this an eviction looks better than it is.
 inline constexpr int64_t kFewestToShowEviction = 4;
 
 // Whether an eviction acts on that one of `caches`, in a span of `length` tokens. It leaves layers
@@ -17,10 +42,6 @@ bool IsEvictable(const CacheShape& cache, const CacheShapes& caches, int64_t len
 
 // Refuses a span in which an eviction would act on no layer.
 void CheckCanEvict(const CheckScope& scope, const CacheShapes& caches, int64_t length);
-
-// The context tokens that a KV head of `layer` keeps, as a mean over the heads. The layer is one
-// of `caches`, and is evictable.
-int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes& caches, int layer);
 
 // The span as one of `caches` holds it under that eviction, if any.
 SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,

@@ -113,27 +113,16 @@ struct TableSet {
   bool operator==(const TableSet&) const = default;
 };
 
-enum class EvictMethod {
-  kStreamingLlm,
-  kKnorm,
-  kKeydiff,
-  kTova,
-  kSnapkv,
-  kPyramidkv,
-  kExpectedAttention,
-  kScript
-};
-
 // Drops context tokens from the layers that see all of them, once the context has been read.
 struct Eviction {
-  EvictMethod method = EvictMethod::kStreamingLlm;
+  std::string method = "streaming_llm";  // A name in eviction_table.h, or kScriptMethod.
   double ratio = 0;
   bool adaptive = false;
   int64_t sinks = 4;
   int64_t window = 64;
   int pool = 5;
   double beta = 20;
-  Codec scorer;  // Under kScript.
+  Codec scorer;  // The script, under kScriptMethod.
 
   bool operator==(const Eviction&) const = default;
 };

@@ -1,12 +1,13 @@
 #include "common/experiment/match_bits.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace kvlab {
 namespace {
 
-// Equal costs that are summed in different ways differ by about 1e-15. One more bit in the longest
-// span, at a head size of 1,024, is 2e-10.
+// This is above the rounding error of equal costs that are summed in different ways, about 1e-15,
+// and below the least real difference: one bit in the longest span at a head size of 1,024, 2e-10.
 constexpr double kRoundingSlack = 1e-12;
 
 }  // namespace
@@ -27,15 +28,10 @@ std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& targe
     quantizer.keep.recent = recent;
     return MatchedBits(quantizer, side, caches, span) <= budget;
   };
-  // Bits are monotonic in `recent`. They fall if the high copy is the cheaper one.
+  // Bits are monotonic in `recent`: they rise with it, unless the high copy has the fewer bits.
   if (fits(length)) return length;
   if (!fits(0)) return std::nullopt;
-  int64_t within = 0;
-  for (int64_t beyond = length; beyond - within > 1;) {
-    const int64_t middle = (within + beyond) / 2;
-    (fits(middle) ? within : beyond) = middle;
-  }
-  return within;
+  return *std::ranges::partition_point(std::views::iota(int64_t{1}, length + 1), fits) - 1;
 }
 
 Arm ResolveArm(const Experiment& experiment, Arm arm, const CacheShapes& caches,

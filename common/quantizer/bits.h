@@ -9,17 +9,17 @@ namespace kvlab {
 
 inline constexpr int kUnquantizedBits = 16;
 
-// Directions [begin, end) of a head vector, which share a scale.
+// The channels [begin, end) of a head vector, which share a scale.
 struct GroupExtent {
   int begin = 0;
   int end = 0;
   int bits = 0;
 };
 
-// How a codec on the token axis cuts a vector.
+// The groups into which a codec on the token axis divides a vector.
 std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim);
 
-// Codes, side bits and outliers of one copy, per value.
+// The bits per value of a vector under `codec`, with its scales and outliers.
 double CodecBits(const Codec& codec, int head_dim);
 
 // What one group costs: its codes, its scales and its outliers.

@@ -14,9 +14,13 @@ inline constexpr std::string_view kDictionaryGrid = "dictionary";
 // Where a grid's table of 2^bits levels comes from. kNormal is best for a group scaled by its norm.
 enum class Levels { kNone, kNormal, kFitted };
 
+// What a group stores in fp16, which limits the magnitudes that it can code.
+enum class GroupScale { kStep, kRange, kNorm, kNotFp16 };
+
 struct GridInfo {
   std::string_view name;
   int side_bits;
+  GroupScale scale = GroupScale::kStep;
   // A published format fixes these. 0: they are settings.
   int bits = 0;
   int group = 0;

@@ -7,9 +7,9 @@
 namespace kvlab {
 namespace {
 
-// Each side pays half of the flag that says whether a context token stayed. Dropped tokens still
-// pay for the scales and outliers that they shared with their blocks, since only a run of them is
-// sure to empty whole blocks.
+// Keys and values each pay half of the flag that says whether a context token was kept. A dropped
+// token still pays for the scales and outliers of its block, unless the dropped tokens are
+// consecutive and so empty whole blocks.
 double EvictionBits(const Codec& codec, int head_dim, const SpanSize& span) {
   if (!span.dropped) return 0;
   double bits = static_cast<double>(span.context) / (2.0 * head_dim);
@@ -24,7 +24,7 @@ double EvictionBits(const Codec& codec, int head_dim, const SpanSize& span) {
   return bits / static_cast<double>(span.length);
 }
 
-// A ranking pins a quota of each whole block of so many tokens.
+// The size of the blocks within which tokens compete to be pinned.
 int64_t RankedTogether(const Keep& keep, const SpanSize& span) {
   return keep.ranking == Ranking::kCausal ? keep.block : span.length;
 }
@@ -41,11 +41,11 @@ UnpinnedTokens EvenlySpread(const Keep& keep, const SpanSize& span) {
   };
 }
 
-// The fewest unpinned tokens that a run can have or, if the low copy is the dearer, the most.
+// Counts as few unpinned tokens as any run can have if `fewest`, and otherwise as many.
 UnpinnedTokens WorstCase(const Keep& keep, const SpanSize& span, bool fewest) {
   const int64_t block = RankedTogether(keep, span);
   const int64_t quota = ShareOf(keep.attended, block);
-  const auto pins_among = [=](int64_t tokens) {  // Of one block.
+  const auto pins_among = [=](int64_t tokens) {  // The tokens are part of one block.
     return fewest ? std::min(tokens, quota) : std::max<int64_t>(tokens - (block - quota), 0);
   };
   const auto unpinned = [=, sinks = keep.sinks](int64_t first, int64_t end) {
@@ -74,10 +74,11 @@ UnpinnedTokens WorstCase(const Keep& keep, const SpanSize& span, bool fewest) {
 
 }  // namespace
 
-Holding::Holding(const Quantizer& quantizer, int head_dim, const SpanSize& span, double high_bits,
-                 double low_bits, UnpinnedTokens unpinned)
+Holding::Holding(const Quantizer& quantizer, int64_t heads, int head_dim, const SpanSize& span,
+                 double high_bits, double low_bits, UnpinnedTokens unpinned)
     : span_(span),
       window_{quantizer.keep.recent, quantizer.keep.block},
+      values_(static_cast<double>(heads * head_dim * span.held())),
       high_bits_(high_bits),
       low_bits_(low_bits),
       pin_flag_(quantizer.keep.attended > 0 ? 1.0 / head_dim : 0.0),
@@ -103,26 +104,19 @@ double Holding::At(int64_t query) const {
 }
 
 double Holding::Bits() const {
-  const Weighted alone{1, this};
-  return Peak({&alone, 1}, std::max<int64_t>(span_.context - (span_.dropped ? 0 : 1), 0));
+  return Peak({this, 1}, std::max<int64_t>(span_.context - (span_.dropped ? 0 : 1), 0));
 }
 
-double Holding::ReadingBits() const {
-  const Weighted alone{1, this};
-  return Peak({&alone, 1}, 0);
-}
-
-// It walks back from the last query, and from the context's last, until no earlier one can win.
-double Holding::Peak(std::span<const Weighted> parts, int64_t first) {
-  double most_fall = 0;
-  for (const auto& [weight, holding] : parts) most_fall += weight * holding->most_fall_;
-  const SpanSize& span = parts.front().holding->span_;
+// The size mostly grows, so the search walks back from the span's end and from the context's end,
+// and stops where no earlier query can have held more.
+double Holding::Peak(std::span<const Holding> parts, int64_t first) {
+  const double most_fall = Mean(parts, &Holding::most_fall_);
+  const SpanSize& span = parts.front().span_;
   const int64_t middle = std::clamp(span.context, first, span.length);
   double peak = 0;
   for (const auto& [begin, end] : {std::pair(middle, span.length), std::pair(first, middle)}) {
     for (int64_t query = end - 1; query >= begin; --query) {
-      double bits = 0;
-      for (const auto& [weight, holding] : parts) bits += weight * holding->At(query);
+      const double bits = Mean(parts, [&](const Holding& part) { return part.At(query); });
       peak = std::max(peak, bits);
       if (bits + most_fall <= peak) break;
     }
@@ -131,13 +125,13 @@ double Holding::Peak(std::span<const Weighted> parts, int64_t first) {
 }
 
 Holding ExpectedHolding(const Quantizer& quantizer, int head_dim, const SpanSize& span,
-                        Assume assume) {
+                        int64_t heads, Assume assume) {
   const double high = CodecBits(quantizer.keep.high, head_dim);
   const double low = CodecBits(quantizer.codec, head_dim);
   UnpinnedTokens unpinned = assume == Assume::kWorstCase
                                 ? WorstCase(quantizer.keep, span, /*fewest=*/high >= low)
                                 : EvenlySpread(quantizer.keep, span);
-  return {quantizer, head_dim, span, high, low, std::move(unpinned)};
+  return {quantizer, heads, head_dim, span, high, low, std::move(unpinned)};
 }
 
 }  // namespace kvlab

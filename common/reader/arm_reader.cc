@@ -8,6 +8,7 @@
 #include "common/base/spelling.h"
 #include "common/experiment/layers.h"
 #include "common/quantizer/quantizer.h"
+#include "common/reader/eviction_reader.h"
 
 namespace kvlab {
 namespace {
@@ -25,36 +26,6 @@ std::optional<Quantizer> ReadSide(const Fields& fields, Side side, QuantizerRead
 
 bool EvictsNothing(const Fields& owner) {
   return owner.Has("evict") && owner.IsText("evict") && LowerAscii(owner.Text("evict")) == "none";
-}
-
-std::optional<Eviction> ReadEviction(const Fields& owner, QuantizerReader& quantizers) {
-  using enum EvictMethod;
-  if (!owner.Has("evict") || EvictsNothing(owner)) return std::nullopt;
-  Fields fields = owner.Table("evict", {"method", "ratio", "adaptive", "sinks", "window", "pool",
-                                        "beta", "script", "options", "timeout"});
-  fields.SweepWith(quantizers.sweep());
-  Eviction eviction{.method = kScript};
-  if (fields.Has("script")) {
-    fields.Forbid({"method"}, "beside a script");
-    eviction.scorer = quantizers.ToScriptCodec(fields);
-  } else {
-    Words methods = Keywords(kScript);
-    methods.pop_back();
-    eviction.method = static_cast<EvictMethod>(fields.Choice("method", methods));
-    fields.Forbid({"options", "timeout"}, "without a script");
-  }
-  eviction.ratio = fields.Number("ratio");
-  fields.Read("adaptive", eviction.adaptive);
-  const auto read = [&](const std::string& key, auto& value, bool applies) {
-    if (!applies) fields.Forbid({key}, fmt::format("under {}", Keyword(eviction.method)));
-    fields.Read(key, value);
-  };
-  const EvictMethod method = eviction.method;
-  read("sinks", eviction.sinks, method == kStreamingLlm || method == kExpectedAttention);
-  read("window", eviction.window, method == kSnapkv || method == kPyramidkv);
-  read("pool", eviction.pool, method == kSnapkv || method == kPyramidkv);
-  read("beta", eviction.beta, method == kPyramidkv);
-  return eviction;
 }
 
 LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
@@ -75,8 +46,8 @@ LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
   }
   rule.keys = ReadSide(fields, Side::kKeys, quantizers);
   rule.values = ReadSide(fields, Side::kValues, quantizers);
-  rule.evict = ReadEviction(fields, quantizers);
   rule.keeps_all = EvictsNothing(fields);
+  if (fields.Has("evict") && !rule.keeps_all) rule.evict = ReadEviction(fields, quantizers);
   return rule;
 }
 
@@ -87,7 +58,7 @@ Arm ReadArm(const Fields& fields, QuantizerReader& quantizers) {
   for (const Fields& rule : fields.Tables("layers", {"at", "preset", "keys", "values", "evict"})) {
     arm.layers.push_back(ReadLayerRule(rule, quantizers));
   }
-  arm.evict = ReadEviction(fields, quantizers);
+  if (fields.Has("evict") && !EvictsNothing(fields)) arm.evict = ReadEviction(fields, quantizers);
   return arm;
 }
 

@@ -17,10 +17,6 @@ inline Words Keywords(KeyGrouping) { return {"none", "sign", "kmeans", "random"}
 inline Words Keywords(Ranking) { return {"causal", "whole_run", "scored"}; }
 inline Words Keywords(Demote) { return {"original", "stored"}; }
 inline Words Keywords(NeedleValues) { return {"number", "uuid"}; }
-inline Words Keywords(EvictMethod) {
-  return {"streaming_llm",      "knorm", "keydiff", "tova", "snapkv", "pyramidkv",
-          "expected_attention", "script"};
-}
 inline Words Keywords(ProbeKind) { return {"co_attention", "projection_error"}; }
 
 template <typename Enum>

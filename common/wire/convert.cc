@@ -1,5 +1,7 @@
 #include "common/wire/convert.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <concepts>
 #include <type_traits>
@@ -176,7 +178,29 @@ KVLAB_FIELDS(Needles, questions, distractors, hops, values, seed);
 KVLAB_FIELDS(Script, sha256, name, source);
 KVLAB_FIELDS(Table, owner, name, layer, shape, values, npy);
 KVLAB_FIELDS(TableSet, sha256, name, tables);
-KVLAB_FIELDS(Eviction, method, ratio, adaptive, sinks, window, pool, beta, scorer);
+
+// A method travels as its value of the released enum if it has one, and otherwise by its name.
+template <>
+struct Fields<Eviction> {
+  static constexpr std::array<std::string_view, v1::EVICT_METHOD_NAMED> kInEnum{
+      "streaming_llm",      "knorm", "keydiff", "tova", "snapkv", "pyramidkv",
+      "expected_attention", "script"};
+
+  static void Write(const Eviction& value, v1::Eviction& message) {
+    const auto& [method, ratio, adaptive, sinks, window, pool, beta, scorer] = value;
+    message.set_method(
+        static_cast<v1::EvictMethod>(std::ranges::find(kInEnum, method) - kInEnum.begin()));
+    if (message.method() == v1::EVICT_METHOD_NAMED) message.set_method_name(method);
+    KVLAB_EACH(KVLAB_WRITE, ratio, adaptive, sinks, window, pool, beta, scorer)
+  }
+  static void Read(const v1::Eviction& message, Eviction& value) {
+    v1::EvictMethod number{};
+    ReadValue(message.method(), number);
+    value.method = number < v1::EVICT_METHOD_NAMED ? kInEnum[number] : message.method_name();
+    KVLAB_EACH(KVLAB_READ, ratio, adaptive, sinks, window, pool, beta, scorer)
+  }
+};
+
 KVLAB_FIELDS(LayerRule, at, each, keys, values, kind, evict, keeps_all);
 KVLAB_FIELDS(Arm, name, keys, values, reported_kl, layers, evict);
 KVLAB_FIELDS(Probe, name, kind, groups, count, values);

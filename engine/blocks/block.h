@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "engine/pass/weight_list.h"
 
 namespace kvlab {
@@ -27,24 +29,35 @@ class Block {
 
   // What it needs of the arenas, beside its listed weights.
   virtual ArenaSizes Sizes(const PassShape& shape) const = 0;
-  // If only the last `wanted` of `length` tokens need its output.
+  // Its work on `length` tokens, of which only the last `wanted` need an output.
   virtual Work Count(int64_t length, int64_t wanted) const = 0;
-  // Whether Add() must see every tile from position 0, in order.
-  virtual bool recurrent() const { return false; }
-  // Whether BeginBatch() must come before Add().
-  virtual bool batched() const { return false; }
-  // WeightList::Check() for the tensors that it reads as it goes.
+  // Does WeightList::Check() for the tensors that it does not list, and reads as it goes.
   virtual int64_t CheckUnlisted(WeightSource& /*model*/) const { return 0; }
 
-  // Starts its turn in a pass, once its weights are loaded; a mixer's, for each sequence.
-  virtual void Begin(Workspace& workspace) = 0;
-  // A recurrent block keeps its state at Mark(). Rewind() returns to it, in place of Begin().
-  virtual void Mark() {}
-  virtual void Rewind() {}
-  // Reads up to PassShape::batch() tokens of the residual stream, whose tiles come next.
+  // Starts on a sequence, once the weights are loaded. Both arguments outlive the calls below.
+  virtual void Begin(Workspace& workspace, const Sequence& sequence) {
+    workspace_ = &workspace;
+    sequence_ = &sequence;
+  }
+  // Experts need to see up to PassShape::batch() tokens before Add() is called with their tiles.
   virtual void BeginBatch(const TokenRange& /*batch*/) {}
-  // Adds its output to `residual`, the rows of `tile`.
+  // Adds its output to `residual`, which holds the rows of `tile`.
   virtual void Add(const TokenRange& tile, const Matrix& residual) = 0;
+
+ protected:
+  Workspace* workspace_ = nullptr;
+  const Sequence* sequence_ = nullptr;
 };
+
+// A Gated DeltaNet. It must be given every tile of a sequence in order, and a branch must follow
+// the sequence whose context it shares.
+std::unique_ptr<Block> MakeDeltaNet(WeightList& weights, const DeltaNetSpec& spec);
+std::unique_ptr<Block> MakeMlp(WeightList& weights, const MlpSpec& spec);
+// A mixture of experts. If `dense` has a width, that MLP runs beside them, as in Gemma 4.
+std::unique_ptr<Block> MakeExperts(WeightList& weights, const ExpertsSpec& spec,
+                                   const MlpSpec& dense);
+// Gemma 4 ends a layer by adding the token's embedding for that layer, and by scaling the stream.
+std::unique_ptr<Block> MakeLayerInput(WeightList& weights, int layer);
+std::unique_ptr<Block> MakeLayerScalar(const WeightList& weights);
 
 }  // namespace kvlab

@@ -1,18 +1,18 @@
-#include "engine/blocks/delta_net.h"
-
 #include <cmath>
+
+#include "engine/blocks/block.h"
 
 namespace kvlab {
 namespace {
 
-// Under the root of a query's or key's squared length.
+// Added to the squared norm of a query or key when it is normalized.
 constexpr float kLengthEpsilon = 1e-6F;
 
 int64_t KeyWidth(const DeltaNetSpec& net) { return int64_t{net.key_heads} * net.key_dim; }
 int64_t ValueWidth(const DeltaNetSpec& net) { return int64_t{net.value_heads} * net.value_dim; }
 int64_t ConvChannels(const DeltaNetSpec& net) { return 2 * KeyWidth(net) + ValueWidth(net); }
 
-// What one tile hands to the next.
+// The state that is carried from one tile to the next.
 struct DeltaNetState {
   DeltaNetState(Arena& arena, const PassShape& shape, const DeltaNetSpec& net)
       : history(arena.TakeMatrix(shape.type(), net.conv_taps - 1, ConvChannels(net))),
@@ -53,7 +53,7 @@ class DeltaNet final : public Block {
     call_.conv = weights.Tensor("linear_attn.conv1d.weight", ConvChannels(net), net.conv_taps);
     call_.rule.a_log = weights.Tensor("linear_attn.A_log", net.value_heads);
     call_.rule.dt_bias = weights.Tensor("linear_attn.dt_bias", net.value_heads);
-    // These turn RMSNorm into scaling to a length.
+    // With these weights RMSNorm gives keys a norm of 1, and queries one of 1 / sqrt(key_dim).
     call_.query_scale = weights.Constants(std::vector(net.key_dim, 1 / key_dim));
     call_.key_scale = weights.Constants(std::vector(net.key_dim, 1 / std::sqrt(key_dim)));
     call_.length_epsilon = kLengthEpsilon / key_dim;
@@ -69,10 +69,9 @@ class DeltaNet final : public Block {
     return {mixed_.Flops(length) + gates_.Flops(wanted) + output_.Flops(wanted)};
   }
 
-  bool recurrent() const override { return true; }
-
-  void Begin(Workspace& workspace) override {
-    workspace_ = &workspace;
+  void Begin(Workspace& workspace, const Sequence& sequence) override {
+    Block::Begin(workspace, sequence);
+    if (sequence.branch) return workspace.backend().Copy(SavedState(), StateBytes(), history_.data);
     const auto state = LayOut<DeltaNetState>(workspace.layer_arena(), workspace.shape(), net_);
     workspace.backend().Zero(state.history.data, state.history.bytes());
     workspace.backend().Zero(state.recurrent.data, state.recurrent.bytes());
@@ -81,11 +80,12 @@ class DeltaNet final : public Block {
     call_.output_epsilon = workspace.config().norm_epsilon;
   }
 
-  void Mark() override { workspace_->backend().Copy(history_.data, StateBytes(), Marked()); }
-  void Rewind() override { workspace_->backend().Copy(Marked(), StateBytes(), history_.data); }
-
   void Add(const TokenRange& tile, const Matrix& residual) override {
     Backend& backend = workspace_->backend();
+    // The branches will start from the state at the end of the context.
+    if (!sequence_->branch && tile.begin == sequence_->context &&
+        workspace_->sequences().back().branch)
+      backend.Copy(history_.data, StateBytes(), SavedState());
     const auto scratch =
         LayOut<DeltaNetScratch>(workspace_->step_arena(), workspace_->shape(), net_);
     const Matrix normed = workspace_->Normalize(residual, norm_);
@@ -115,22 +115,21 @@ class DeltaNet final : public Block {
 
  private:
   int64_t StateBytes() const { return BytesOf<DeltaNetState>(workspace_->shape(), net_); }
-  // The state starts with its history, and its copy follows it.
-  void* Marked() const { return Advance(history_.data, StateBytes()); }
+  // The saved copy lies directly after the state, whose first member is the history.
+  void* SavedState() const { return Advance(history_.data, StateBytes()); }
 
   DeltaNetSpec net_;
   const float* norm_;
-  Linear mixed_;  // All queries, all keys, all values: what the convolution reads.
-  Linear gates_;  // z, a, b.
+  Linear mixed_;  // The convolution's input: all queries, then all keys, then all values.
+  Linear gates_;  // The output gate z, then the delta rule's a and b.
   Linear output_;
   DeltaNetCall call_;
   Matrix history_;
-  Workspace* workspace_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Block> MakeBlock(WeightList& weights, const DeltaNetSpec& spec) {
+std::unique_ptr<Block> MakeDeltaNet(WeightList& weights, const DeltaNetSpec& spec) {
   return std::make_unique<DeltaNet>(weights, spec);
 }
 

@@ -1,8 +1,6 @@
 // A batch of tokens is routed, and then the experts come to the device one after the other. So
 // memory holds one expert, however many there are.
 
-#include "engine/blocks/experts.h"
-
 #include <cmath>
 #include <numeric>
 
@@ -28,7 +26,7 @@ struct ExpertsScratch {
   Matrix sums;           // [batch, hidden], fp32.
   Matrix logits;         // [tile, experts], fp32.
   Matrix shared_logits;  // [batch, 1], fp32.
-  // [batch, chosen]: each token's experts, and later one expert's tokens.
+  // [batch, chosen]. These two hold each token's experts, and later one expert's tokens.
   int32_t* indices;
   float* weights;
   Matrix rows;  // [tile, hidden]
@@ -51,7 +49,7 @@ class Experts final : public Block {
     using enum WeightList::Kind;
     const int hidden = weights.hidden();
     norm_ = ListMlpNorm(weights);
-    // As under bitsandbytes, only a router that is a linear module of its own becomes NF4.
+    // bitsandbytes converts a router to NF4 only if it is an nn.Linear, as Gemma 4's is.
     router_ = weights.Stack({{spec.router, spec.count, has_dense() ? kLinear : kRouter}}, hidden,
                             spec.bias);
     if (spec.shared_width > 0)
@@ -83,16 +81,12 @@ class Experts final : public Block {
     return {experts.Flops(wanted) + router_.Flops(wanted) + dense_.Flops(wanted)};
   }
 
-  bool batched() const override { return true; }
-
   int64_t CheckUnlisted(WeightSource& model) const override {
     WeightList list({}, config_, Type::kF32, prefix_);
     for (int expert = 0; expert < Total(); ++expert) List(list, expert, IsFused(model));
     Scales(model);
     return list.Check(model);
   }
-
-  void Begin(Workspace& workspace) override { workspace_ = &workspace; }
 
   void BeginBatch(const TokenRange& batch) override {
     batch_ = batch;
@@ -109,9 +103,8 @@ class Experts final : public Block {
 
   void Add(const TokenRange& tile, const Matrix& residual) override {
     Backend& backend = workspace_->backend();
-    const Matrix out = scratch_->rows.Rows(0, tile.size());
-    backend.Convert(AsHeads(scratch_->sums.Rows(tile.begin - batch_.begin, tile.size())), 1,
-                    AsHeads(out));
+    const Matrix out = ConvertInto(
+        backend, scratch_->sums.Rows(tile.begin - batch_.begin, tile.size()), scratch_->rows);
     if (!has_dense()) return backend.AddRows(out, nullptr, nullptr, residual);
     backend.RmsNorm(AsHeads(out), output_norm_, config_.norm_epsilon, AsHeads(out));
     const Matrix wide =
@@ -144,7 +137,7 @@ class Experts final : public Block {
             stack(".down_proj", config_.hidden, spec_.width, false)};
   }
 
-  // Of each expert's output.
+  // The factor on each expert's output.
   std::vector<float> Scales(WeightSource& model) const {
     std::vector<float> scales(spec_.count, 1);
     if (!has_dense()) return scales;
@@ -157,7 +150,7 @@ class Experts final : public Block {
     Backend& backend = workspace_->backend();
     for (const TokenRange& tile : Tiles(batch_, scratch_->rows.rows)) {
       const int64_t first = tile.begin - batch_.begin;
-      const Matrix residual = workspace_->ReadResidual(tile);
+      const Matrix residual = workspace_->ReadResidual(sequence_->RowsOf(tile));
       const Matrix inputs = scratch_->inputs.Rows(first, tile.size());
       backend.RmsNorm(AsHeads(residual), norm_, config_.norm_epsilon, AsHeads(inputs));
       const Matrix logits = scratch_->logits.Rows(0, tile.size());
@@ -192,7 +185,7 @@ class Experts final : public Block {
     return assignments;
   }
 
-  // A card fetches the next expert while it multiplies with this one.
+  // This does not wait for a GPU, so the next expert's upload overlaps this one's products.
   void Run(int expert, const Assignment& assignment) {
     Backend& backend = workspace_->backend();
     WeightList list(workspace_->step_arena(), config_, workspace_->shape().type(), prefix_);
@@ -225,15 +218,14 @@ class Experts final : public Block {
   const float* output_norm_ = nullptr;
   const float* sum_norm_ = nullptr;
 
-  Workspace* workspace_ = nullptr;
   TokenRange batch_;
   std::optional<ExpertsScratch> scratch_;
 };
 
 }  // namespace
 
-std::unique_ptr<Block> MakeBlock(WeightList& weights, const ExpertsSpec& spec,
-                                 const MlpSpec& dense) {
+std::unique_ptr<Block> MakeExperts(WeightList& weights, const ExpertsSpec& spec,
+                                   const MlpSpec& dense) {
   return std::make_unique<Experts>(weights, spec, dense);
 }
 

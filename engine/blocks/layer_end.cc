@@ -1,8 +1,7 @@
-#include "engine/blocks/layer_end.h"
-
 #include <cmath>
 #include <numbers>
 
+#include "engine/blocks/block.h"
 #include "engine/pass/embeddings.h"
 
 namespace kvlab {
@@ -37,8 +36,6 @@ class LayerInput final : public Block {
     return Table(model).bytes() / Table(model).size();
   }
 
-  void Begin(Workspace& workspace) override { workspace_ = &workspace; }
-
   void Add(const TokenRange& tile, const Matrix& residual) override {
     Backend& backend = workspace_->backend();
     WeightSource& model = workspace_->model();
@@ -46,10 +43,11 @@ class LayerInput final : public Block {
     const Matrix input = scratch.input.Rows(0, tile.size());
     const Matrix other = scratch.other.Rows(0, tile.size());
     const Matrix embedded = workspace_->NormedRoom(tile.size());
-    EmbedTile(*workspace_, Embeddings(model), 0, tile, embedded);
+    const std::span<const int32_t> ids = workspace_->Ids(*sequence_, tile);
+    EmbedTile(*workspace_, Embeddings(model), 0, ids, embedded);
     projection_.Project(backend, embedded, false, input);
     backend.RmsNorm(AsHeads(input), norm_, config_.norm_epsilon, AsHeads(input));
-    EmbedTile(*workspace_, Table(model), layer_ * width_, tile, other);
+    EmbedTile(*workspace_, Table(model), layer_ * width_, ids, other);
     backend.Convert(AsHeads(other), std::sqrt(static_cast<float>(width_) / 2), AsHeads(other));
     backend.AddRows(other, nullptr, nullptr, input);
 
@@ -81,7 +79,6 @@ class LayerInput final : public Block {
   Linear gate_;
   Linear output_;
   const float* output_norm_;
-  Workspace* workspace_ = nullptr;
 };
 
 class LayerScalar final : public Block {
@@ -95,19 +92,13 @@ class LayerScalar final : public Block {
     return 0;
   }
 
-  void Begin(Workspace& workspace) override {
-    backend_ = &workspace.backend();
-    scalar_ = WeightAt(workspace.model().Tensor(name_, 1, 1), 0, 0);
-  }
-
   void Add(const TokenRange& /*tile*/, const Matrix& residual) override {
-    backend_->Convert(AsHeads(residual), scalar_, AsHeads(residual));
+    const float scalar = WeightAt(workspace_->model().Tensor(name_, 1, 1), 0, 0);
+    workspace_->backend().Convert(AsHeads(residual), scalar, AsHeads(residual));
   }
 
  private:
   std::string name_;
-  Backend* backend_ = nullptr;
-  float scalar_ = 1;
 };
 
 }  // namespace

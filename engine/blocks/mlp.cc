@@ -17,8 +17,6 @@ class Mlp final : public Block {
 
   Work Count(int64_t /*length*/, int64_t wanted) const override { return {mlp_.Flops(wanted)}; }
 
-  void Begin(Workspace& workspace) override { workspace_ = &workspace; }
-
   void Add(const TokenRange& /*tile*/, const Matrix& residual) override {
     const auto scratch = LayOut<Scratch>(workspace_->step_arena(), workspace_->shape(), width_);
     const Matrix wide =
@@ -38,7 +36,6 @@ class Mlp final : public Block {
   const float* norm_;
   GatedMlp mlp_;
   const float* output_norm_;
-  Workspace* workspace_ = nullptr;
 };
 
 }  // namespace
@@ -67,7 +64,7 @@ const float* ListMlpNorm(WeightList& weights) {
       weights.hidden());
 }
 
-std::unique_ptr<Block> MakeBlock(WeightList& weights, const MlpSpec& spec) {
+std::unique_ptr<Block> MakeMlp(WeightList& weights, const MlpSpec& spec) {
   return std::make_unique<Mlp>(weights, spec);
 }
 

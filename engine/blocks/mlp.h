@@ -6,7 +6,7 @@ namespace kvlab {
 
 // down(activation(gate x) * up x)
 struct GatedMlp {
-  // The first half, in `room`, which is at least [rows, 2 * width]. Returns what `down` reads.
+  // Computes the input of `down` in `room`, which is at least [rows, 2 * width], and returns it.
   Matrix Widen(Workspace& workspace, const Matrix& x, const Matrix& room) const;
   double Flops(int64_t tokens) const { return gate_up.Flops(tokens) + down.Flops(tokens); }
 
@@ -18,7 +18,5 @@ GatedMlp ListMlp(WeightList& weights, const std::string& module, const MlpSpec& 
 
 // The norm before a layer's MLP.
 const float* ListMlpNorm(WeightList& weights);
-
-std::unique_ptr<Block> MakeBlock(WeightList& weights, const MlpSpec& spec);
 
 }  // namespace kvlab

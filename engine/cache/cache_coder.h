@@ -1,67 +1,52 @@
 #pragma once
 
-#include <cmath>
 #include <functional>
 #include <optional>
 
-#include "common/quantizer/quantizer.h"
+#include "engine/cache/cache_view.h"
 #include "engine/cache/head_coder.h"
-#include "engine/pass/workspace.h"
 
 namespace kvlab {
 
-// Each is [span, kv_heads, head_dim].
+// What a CacheCoder reads and writes, each [tokens, kv_heads, width].
 struct CodingViews {
-  Heads keys;  // Unquantized, for a ledger's groups.
+  Heads keys;  // The exact keys, which a ledger or a script may read.
   Heads source;
-  Heads low;  // May be `source`.
-  std::optional<Heads> high;
-  int64_t first_counted = 0;  // The error leaves out the tokens before it.
-};
-
-struct SquaredError {
-  double size = 0;  // |source|^2
-  double miss = 0;  // |low copy - source|^2
-
-  double Relative() const { return size > 0 ? std::sqrt(miss / size) : 0; }
-  SquaredError& operator+=(const SquaredError& other) {
-    size += other.size;
-    miss += other.miss;
-    return *this;
-  }
+  Heads low;                  // The result of the quantizer's own codec. It may be `source`.
+  std::optional<Heads> high;  // The result of its keep rule's codec.
+  int64_t first_counted = 0;  // The error leaves out the tokens before this one.
 };
 
 struct CodingOutcome {
   SquaredError error;
-  // Per value. A high copy that is not made has 0.
-  double low_bits = 0;
-  double high_bits = 0;
-  bool clamped = false;  // A scale or an outlier of either copy may have been, to fp16's range.
+  double low_bits = kUnquantizedBits;
+  double high_bits = 0;  // It stays 0 if no high copy is made.
+  bool clamped = false;  // As in CachePart.
 };
 
-// How many of a head's vectors are coded together. It is whole blocks of the codec, or all.
+// How many of a head's vectors are coded at a time: whole blocks of the codec, or all of them.
 int64_t RowsAtATime(const AttentionShape& shape, const Codec& codec);
 
-// Makes the decoded copies of one layer's keys or values.
+// Quantizes and dequantizes one part of a cache, whose vectors have `dim` channels.
 class CacheCoder {
  public:
-  CacheCoder(Arena& arena, const AttentionShape& shape, const Quantizer& quantizer);
+  CacheCoder(Arena& arena, const AttentionShape& shape, int dim, const Quantizer& quantizer);
 
-  CodingOutcome Run(const Workspace& workspace, const FittedQuantizer& fitted,
+  CodingOutcome Run(const DeviceContext& device, const FittedQuantizer& fitted,
                     const CodingViews& views);
 
  private:
   using TileStep = std::function<void(int head, const TokenRange& tile)>;
 
-  void ForEachTile(const Workspace& workspace, const FittedQuantizer& fitted,
+  void ForEachTile(const DeviceContext& device, const FittedQuantizer& fitted,
                    const CodingViews& views, const TileStep& step);
-  // Makes the tile's high copy, and returns what its low copy is made from, in the low basis.
+  // Makes the tile's high copy, and returns the input of the low codec, in that codec's basis.
   Matrix CodeHigh(Backend& backend, const CodingViews& views, int head,
                   const TokenRange& tile) const;
 
   bool from_stored_;
   bool shared_basis_;
-  Matrix low_rows_;   // [several tiles, head_dim], fp32.
+  Matrix low_rows_;   // [RowsAtATime(), dim], fp32.
   Matrix high_rows_;  // The same, if there is a high copy to make.
   HeadCoder low_;
   HeadCoder high_;

@@ -7,16 +7,22 @@
 
 namespace kvlab {
 
-// What a script made of one side of a layer's cache.
+// Writes one part of a cache to the host, as [kv_heads, tokens, width].
+using PartSource = std::function<void(std::span<float>)>;
+
+// A part as a quantizer script returned it.
 struct ScriptedCopy {
-  std::shared_ptr<const float> decoded;  // [kv_heads, span, head_dim], on the host.
+  std::shared_ptr<const float> decoded;  // [kv_heads, tokens, width], on the host.
   double bits = 0;
 };
 
-// Runs a script on the array, shaped as `decoded` is, that its argument writes.
-using RunScript = std::function<ScriptedCopy(const std::function<void(std::span<float>)>&)>;
+// Runs a quantizer script on the part `x`. The script may also read the same tokens' exact keys.
+using RunScript = std::function<ScriptedCopy(const PartSource& x, const PartSource& keys)>;
+// Runs an eviction script on the context, and returns its scores, [kv_heads, context].
+using ScoreByScript =
+    std::function<std::vector<double>(const PartSource& keys, const PartSource& values)>;
 
-// What a codec needs in one layer besides the data, on the host. A part that it lacks is empty.
+// The tables that a codec needs in one layer, on the host. Those that it does not need are empty.
 struct FittedCodec {
   std::vector<float> dictionary;  // [2^dictionary_bits]
   std::vector<float> basis;       // [kv_heads, head_dim, head_dim], with directions in rows.

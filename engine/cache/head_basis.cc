@@ -1,6 +1,7 @@
 #include "engine/cache/head_basis.h"
 
 #include "common/base/split_mix.h"
+#include "engine/cache/attention_shape.h"
 #include "engine/quant/hadamard.h"
 
 namespace kvlab {
@@ -11,7 +12,7 @@ int WidthOf(const Codec& codec, int dim) {
   return codec.hadamard_width > 0 ? codec.hadamard_width : HadamardWidth(dim);
 }
 
-// Direction i is negated where splitmix64(splitmix64(seed) + i) is odd.
+// Channel i is negated where splitmix64(splitmix64(seed) + i) is odd.
 std::vector<float> SignsOnDiagonal(int64_t seed, int64_t dim) {
   std::vector<float> matrix(dim * dim);
   for (int64_t i = 0; i < dim; ++i) {
@@ -66,7 +67,7 @@ void HeadBasis::Multiply(Backend& backend, const Matrix& matrix, const Matrix& x
   if (matrix.rows == 0) return;
   const Matrix product = product_.Rows(0, x.rows);
   backend.MatMul(x, matrix, false, product);
-  backend.Convert(AsHeads(product), 1, AsHeads(x));
+  ConvertInto(backend, product, x);
 }
 
 }  // namespace kvlab

@@ -4,12 +4,12 @@
 #include <vector>
 
 #include "common/quantizer/quantizer.h"
+#include "engine/backend/arena.h"
 #include "engine/backend/backend.h"
-#include "engine/pass/arena.h"
 
 namespace kvlab {
 
-// Whether the two codecs work in one basis, on vectors of `dim` directions.
+// Whether the two codecs work in one basis, on vectors of `dim` channels.
 bool SameBasis(const Codec& a, const Codec& b, int dim);
 
 // A codec's change of basis, on fp32 tiles of up to `rows` vectors with no gaps between them.
@@ -25,12 +25,12 @@ class HeadBasis {
 
  private:
   void Hadamard(Backend& backend, const Matrix& x) const;
-  // Does nothing if there is no such `matrix`.
+  // Does nothing if `matrix` is empty.
   void Multiply(Backend& backend, const Matrix& matrix, const Matrix& x) const;
 
-  int hadamard_width_;  // 0 in any other basis.
+  int hadamard_width_;  // It is 0 in any other basis.
   std::optional<int64_t> signs_;
-  // [dim, dim]: the output basis, or the random signs on a diagonal, whose product is exact.
+  // [dim, dim]: the output basis, or a diagonal matrix of random signs.
   Matrix matrix_;
   Matrix inverse_;
   Matrix product_;  // [rows, dim]

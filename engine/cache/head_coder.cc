@@ -18,26 +18,24 @@ std::vector<float> DictionaryOf(const Codec& codec, const FittedCodec& fitted, i
   return LevelsOf(codec.grid) == Levels::kFitted ? fitted.levels : fitted.dictionary;
 }
 
-// Up to this magnitude of its values, no scale, zero or outlier of a group is clamped. Infinite for
-// a format with nothing in fp16.
+// The largest magnitude that a value can have while its group's scale, zero point and outliers are
+// sure to fit in fp16.
 float LargestUnclamped(const Codec& codec, int dim) {
   constexpr float kLargestFp16 = 65504;
-  const GridInfo& grid = Grids()[GridIndex(codec.grid)];
+  const GroupScale scale = Grids()[GridIndex(codec.grid)].scale;
   const int size = codec.axis == Axis::kChannel ? codec.group : std::min(codec.group, dim);
-  // It stores the group's norm.
-  if (LevelsOf(codec.grid) == Levels::kNormal)
-    return kLargestFp16 / std::sqrt(static_cast<float>(size));
-  // With a zero, the step is the range over the levels.
-  if (grid.side_bits > 16) return codec.bits == 1 ? kLargestFp16 / 2 : kLargestFp16;
+  if (scale == GroupScale::kNorm) return kLargestFp16 / std::sqrt(static_cast<float>(size));
+  // With one bit the step is the whole range, which can be twice the largest magnitude.
+  if (scale == GroupScale::kRange) return codec.bits == 1 ? kLargestFp16 / 2 : kLargestFp16;
   if (codec.outliers > 0) return kLargestFp16;
-  if (grid.side_bits < 16 && codec.grid != kDictionaryGrid) return INFINITY;
+  if (scale == GroupScale::kNotFp16) return INFINITY;
   const int bits = codec.boost > 0 ? std::min(codec.bits, codec.boost_bits) : codec.bits;
   return kLargestFp16 * static_cast<float>(std::max((1 << (bits - 1)) - 1, 1));
 }
 
 }  // namespace
 
-HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
+HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim, int key_dim)
     : codec_(codec),
       dim_(dim),
       extents_(codec.axis == Axis::kChannel ? std::vector<GroupExtent>{{0, codec.group, codec.bits}}
@@ -50,7 +48,7 @@ HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
                             : 0)),
       basis_(arena, codec, rows, dim) {
   if (codec.ledger != KeyGrouping::kNone) {
-    grouper_.emplace(arena, codec.ledger, codec.ledger_groups, rows, dim);
+    grouper_.emplace(arena, codec.ledger, codec.ledger_groups, rows, key_dim);
     debts_ = arena.TakeMatrix(Type::kF32, codec.ledger_groups, dim);
   }
 }

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "engine/cache/attention_shape.h"
 #include "engine/quant/key_groups.h"
 
 namespace kvlab {
@@ -27,8 +28,7 @@ const int32_t* KeyGrouper::Assign(Backend& backend, const Matrix& keys,
     UploadAll(backend, groups, groups_);
     return groups_;
   }
-  const Matrix x = keys_.Rows(0, keys.rows);
-  backend.Convert(AsHeads(keys), 1, AsHeads(x));
+  const Matrix x = ConvertInto(backend, keys, keys_);
   if (rule_ == KeyGrouping::kKmeans) {
     backend.NearestCentroids(x, centroids_, groups_);
   } else {

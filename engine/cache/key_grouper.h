@@ -3,12 +3,12 @@
 #include <vector>
 
 #include "common/quantizer/quantizer.h"
+#include "engine/backend/arena.h"
 #include "engine/backend/backend.h"
-#include "engine/pass/arena.h"
 
 namespace kvlab {
 
-// Sorts a KV head's tokens into `count` groups, up to `rows` tokens at a time.
+// Sorts a KV head's tokens into `count` groups by their keys, up to `rows` tokens at a time.
 class KeyGrouper {
  public:
   KeyGrouper(Arena& arena, KeyGrouping rule, int count, int64_t rows, int dim);
@@ -16,7 +16,7 @@ class KeyGrouper {
   // `centroids` are those of all heads, and are read only under k-means.
   void BeginHead(Backend& backend, const std::vector<float>& centroids, int head) const;
 
-  // The group of each of the unquantized `keys`, on the device. Valid until the next call.
+  // Returns the group of each of the exact `keys`, on the device. It is valid until the next call.
   const int32_t* Assign(Backend& backend, const Matrix& keys, int64_t first_position) const;
 
  private:

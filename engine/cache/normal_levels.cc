@@ -9,7 +9,7 @@ namespace kvlab {
 namespace {
 
 constexpr int kMostBits = 8;
-// Beyond this distance from any edge, the law has no mass that a double would notice.
+// The normal distribution has too little mass this far past an edge to change a double.
 constexpr double kFar = 10;
 
 // The mean of N(0, 1) between two edges that are not negative.
@@ -31,7 +31,7 @@ double Bisect(double low, double high, const Predicate& too_large) {
 }
 
 // Each level is the mean of its cell, and each edge lies halfway between two levels, so the first
-// positive level fixes the others. Gives fewer than `count` if they run off the end of the law.
+// positive level fixes the others. Returns fewer than `count` if `first` is too large.
 std::vector<double> LevelsFrom(double first, size_t count) {
   std::vector<double> levels;
   double level = first;

@@ -3,9 +3,26 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/quantizer/bits.h"
-
 namespace kvlab {
+namespace {
+
+// For each position from 0 to `length`, how many of the tokens before it are not in `lists`, as a
+// mean over the heads.
+std::vector<double> OthersBefore(const TokenLists& lists, int64_t length) {
+  std::vector<double> counts(length + 1);
+  for (const std::vector<int32_t>& head : lists) {
+    for (const int32_t token : head) ++counts[token + 1];
+  }
+  const auto heads = static_cast<double>(std::max<size_t>(lists.size(), 1));
+  double listed = 0;
+  for (int64_t edge = 0; edge <= length; ++edge) {
+    listed += counts[edge];
+    counts[edge] = static_cast<double>(edge) - listed / heads;
+  }
+  return counts;
+}
+
+}  // namespace
 
 std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length,
                                 std::span<const double> received) {
@@ -29,18 +46,24 @@ std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length,
   return pins;
 }
 
-std::vector<double> UnpinnedBefore(const std::vector<std::vector<int32_t>>& pins, int64_t length) {
-  std::vector<double> counts(length + 1);
-  for (const std::vector<int32_t>& head : pins) {
-    for (const int32_t token : head) ++counts[token + 1];
+UnpinnedTokens CountUnpinned(const Keep& keep, int64_t length, const TokenLists& pins,
+                             const TokenLists& dropped) {
+  if (keep.attended == 0 && dropped.empty()) {
+    // Only the sinks are pinned. `pins` lacks them if the cache holds a later part of the span.
+    return [sinks = keep.sinks](int64_t first, int64_t end, bool /*evicted*/) {
+      return static_cast<double>(std::max<int64_t>(end - std::max(first, sinks), 0));
+    };
   }
-  const auto heads = static_cast<double>(std::max<size_t>(pins.size(), 1));
-  double pinned = 0;
-  for (int64_t edge = 0; edge <= length; ++edge) {
-    pinned += counts[edge];
-    counts[edge] = static_cast<double>(edge) - pinned / heads;
+  TokenLists pinned_or_dropped = dropped;
+  for (size_t head = 0; head < std::min(pins.size(), dropped.size()); ++head) {
+    pinned_or_dropped[head].clear();
+    std::ranges::set_union(pins[head], dropped[head], std::back_inserter(pinned_or_dropped[head]));
   }
-  return counts;
+  return [before = OthersBefore(pins, length), after = OthersBefore(pinned_or_dropped, length)](
+             int64_t first, int64_t end, bool evicted) {
+    const std::vector<double>& counts = evicted ? after : before;
+    return counts[end] - counts[first];
+  };
 }
 
 }  // namespace kvlab

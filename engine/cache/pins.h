@@ -1,20 +1,15 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
-#include <vector>
-
-#include "common/quantizer/quantizer.h"
+#include "engine/cache/cache_view.h"
 
 namespace kvlab {
 
-// The tokens of one KV head that `keep` pins, in order. `received` is the attention that each of
-// the `length` tokens got from the queries that the ranking counts; it is unused without
-// `attended`.
+// The tokens of one KV head that `keep` pins at high precision, in order. `received` is the
+// attention that each of the `length` tokens got, and is read only if `keep.attended` is set.
 std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length, std::span<const double> received);
 
-// For each edge from 0 to `length`, how many of the tokens before it are not pinned, as a mean over
-// the heads of `pins`.
-std::vector<double> UnpinnedBefore(const std::vector<std::vector<int32_t>>& pins, int64_t length);
+// Tells a Holding which tokens of a span were in fact pinned and dropped.
+UnpinnedTokens CountUnpinned(const Keep& keep, int64_t length, const TokenLists& pins,
+                             const TokenLists& dropped);
 
 }  // namespace kvlab

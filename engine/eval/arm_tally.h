@@ -3,60 +3,66 @@
 #include <map>
 
 #include "common/job/job.h"
-#include "engine/cache/arm_cache.h"
+#include "engine/cache/cache_view.h"
 
 namespace kvlab {
 
-// Sums up what an arm did to the layers of one sequence, stretch by stretch.
+// Sums up the sizes and errors of one sequence's compressed caches, as a pass comes to each layer.
 class ArmTally {
  public:
-  explicit ArmTally(int64_t length) : keys_held_(length), values_held_(length) {}
+  explicit ArmTally(int64_t length) : keys_(length), values_(length) {}
 
-  void Add(const CacheShape& cache, const CacheOutcome& outcome) {
-    const auto [place, is_new] = layers_.try_emplace(cache.layer);
-    Errors& errors = place->second;
-    errors.keys += outcome.keys.error;
-    errors.values += outcome.values.error;
-    result_.clamped |= outcome.keys.clamped || outcome.values.clamped;
-    if (!is_new) return;  // Each stretch gives what the whole span holds.
-
-    const int64_t length = std::ssize(keys_held_);
-    const double own = cache.values(Side::kKeys) * cache.Held(length);
-    // A running mean stays exact while the layers agree, as a budget of bits needs.
-    const double layers = (values_ += own) / own;
-    result_.key_bits += (outcome.keys.holding.Bits() - result_.key_bits) / layers;
-    result_.value_bits += (outcome.values.holding.Bits() - result_.value_bits) / layers;
-    for (int64_t query = 0; query < length; ++query) {
-      keys_held_[query] += (outcome.keys.holding.At(query) - keys_held_[query]) / layers;
-      values_held_[query] += (outcome.values.holding.At(query) - values_held_[query]) / layers;
-    }
+  void Add(const CacheView& cache) {
+    const CachePart& keys = cache.part(Side::kKeys);
+    const CachePart& values = cache.part(Side::kValues);
+    const auto [layer, is_new] = errors_.try_emplace(cache.shape().layer);
+    layer->second.first += keys.error;
+    layer->second.second += values.error;
+    clamped_ |= keys.clamped || values.clamped;
+    // A layer that runs in stretches comes several times, each with the size of the whole span.
+    if (!is_new) return;
+    keys_.Add(keys.holding);
+    values_.Add(values.holding);
   }
 
-  // With no figures of tokens, and no usage.
+  // The caller adds the figures of tokens and the usage.
   ArmResult Result() const {
-    ArmResult result = result_;
-    for (const auto& [index, errors] : layers_)
-      result.layers.push_back({index, errors.keys.Relative(), errors.values.Relative()});
-    for (size_t query = 0; query < keys_held_.size(); ++query) {
-      const double values = values_held_[query];
-      result.reading_bits = std::max(result.reading_bits, (keys_held_[query] + values) / 2);
-      result.reading_value_bits = std::max(result.reading_value_bits, values);
+    ArmResult result;
+    result.key_bits = keys_.bits;
+    result.value_bits = values_.bits;
+    result.clamped = clamped_;
+    for (const auto& [layer, errors] : errors_)
+      result.layers.push_back({layer, errors.first.Relative(), errors.second.Relative()});
+    const double key_share = keys_.values / (keys_.values + values_.values);
+    for (size_t query = 0; query < keys_.at.size(); ++query) {
+      const double both = key_share * keys_.at[query] + (1 - key_share) * values_.at[query];
+      result.reading_bits = std::max(result.reading_bits, both);
+      result.reading_value_bits = std::max(result.reading_value_bits, values_.at[query]);
     }
     return result;
   }
 
  private:
-  struct Errors {
-    SquaredError keys;
-    SquaredError values;
+  // Holding::Mean() of one side, kept as a running mean so that no layer's pins need be stored.
+  struct RunningMean {
+    explicit RunningMean(int64_t length) : at(length) {}
+
+    void Add(const Holding& layer) {
+      const double layers = (values += layer.values()) / layer.values();
+      bits += (layer.Bits() - bits) / layers;
+      for (int64_t query = 0; query < std::ssize(at); ++query)
+        at[query] += (layer.At(query) - at[query]) / layers;
+    }
+
+    double values = 0;
+    double bits = 0;
+    std::vector<double> at;
   };
 
-  std::map<int, Errors> layers_;
-  ArmResult result_;
-  double values_ = 0;  // For each token and side, in the layers so far.
-  // [query]: bits per value, as the weighted mean over the layers so far.
-  std::vector<double> keys_held_;
-  std::vector<double> values_held_;
+  std::map<int, std::pair<SquaredError, SquaredError>> errors_;  // Of keys and values, by layer.
+  bool clamped_ = false;
+  RunningMean keys_;
+  RunningMean values_;
 };
 
 }  // namespace kvlab

@@ -26,21 +26,22 @@ DumpRoom::DumpRoom(Arena& arena, const AttentionShape& shape)
 DumpWriter::DumpWriter(const DumpJob& job, const PassShape& pass, DumpSink& sink) : sink_(sink) {
   Declare("tokens.npy", kNpyInt32, {pass.length});
   for (const int layer : job.layers) {
-    const AttentionShape shape = pass.At(layer);
-    const std::vector<int64_t> cache{shape.kv_heads, shape.length, shape.head_dim};
+    const AttentionShape shape = pass.At(layer, pass.longest());
+    const std::vector<int64_t> keys{shape.kv_heads, shape.length, shape.width(Side::kKeys)};
+    const std::vector<int64_t> values{shape.kv_heads, shape.length, shape.width(Side::kValues)};
     const auto declare = [&](std::string_view name, const std::vector<int64_t>& sizes) {
       Declare(PathOf(layer, name), kNpyFloat32, sizes);
     };
     declare("queries", {shape.heads, shape.length, shape.head_dim});
-    declare("keys", cache);
-    declare("values", cache);
+    declare("keys", keys);
+    declare("values", values);
     declare("w_o", {shape.hidden, int64_t{shape.heads} * shape.head_dim});
     declare("received", {shape.kv_heads, shape.length});
-    if (pass.config.attention(layer).window > 0) Declare(PathOf(layer, "window"), kNpyInt32, {1});
+    if (shape.window > 0) Declare(PathOf(layer, "window"), kNpyInt32, {1});
     if (pass.config.attention(layer).sinks) declare("sinks", {shape.heads});
     if (!job.decoded) continue;
-    declare("decoded_keys", cache);
-    declare("decoded_values", cache);
+    declare("decoded_keys", keys);
+    declare("decoded_values", values);
     if (EvictionAt(job.pass.arm, layer) &&
         IsEvictable(CacheOf(pass.config, layer), CachesOf(pass.config), pass.length))
       declare("dropped", {shape.kv_heads, shape.length});
@@ -50,50 +51,46 @@ DumpWriter::DumpWriter(const DumpJob& job, const PassShape& pass, DumpSink& sink
   Write(0, 0, std::as_bytes(std::span(job.pass.span.tokens)));
 }
 
-void DumpWriter::WriteExact(AttentionLayer& layer) {
-  Backend& backend = layer.workspace().backend();
-  const AttentionShape shape = layer.shape();
-  const auto room = LayOut<DumpRoom>(layer.workspace().job_arena(), shape);
+void DumpWriter::WriteExact(const LayerView& layer) {
+  Backend& backend = layer.backend();
+  const AttentionShape& shape = layer.shape();
+  const auto room = LayOut<DumpRoom>(layer.scratch, shape);
   const TokenRange span{0, shape.length};
   for (const TokenRange& tile : Tiles(span, shape.tile)) {
-    const Heads queries = layer.Queries(tile);
+    const Heads queries = layer.projections.Queries(tile).vectors;
     for (int head = 0; head < queries.heads; ++head) {
-      const Matrix rows = room.rows.Rows(0, tile.size());
-      backend.Convert(AsHeads(queries.Head(head)), 1, AsHeads(rows));
+      const Matrix rows = ConvertInto(backend, queries.Head(head), room.rows);
       WriteRows(backend, Find(layer, "queries"), head * shape.length + tile.begin, rows);
     }
-    layer.workspace().KeepAlive();
+    layer.device().keep_alive();
   }
-  const LayerCache& cache = layer.cache();
-  WriteCache(layer, Find(layer, "keys"), cache.keys, span);
-  WriteCache(layer, Find(layer, "values"), cache.values, span);
-  WriteRows(backend, Find(layer, "w_o"), 0, layer.output().weight);
+  for (const Side side : {Side::kKeys, Side::kValues})
+    WriteCache(layer, Find(layer, SideName(side)), layer.cache.part(side).vectors, span);
+  WriteRows(backend, Find(layer, "w_o"), 0, layer.output_weight);
   const std::vector<double> sums =
-      layer.Received({.keys = cache.keys, .recent_keys = cache.keys, .sums = room.received}, span);
+      layer.cache.AttentionReceived(layer.projections, span, room.received);
   const std::vector<float> received(sums.begin(), sums.end());
   Write(Find(layer, "received"), 0, std::as_bytes(std::span(received)));
-  if (const auto window = static_cast<int32_t>(std::min<int64_t>(layer.spec().window, INT32_MAX));
+  if (const auto window = static_cast<int32_t>(std::min<int64_t>(shape.window, INT32_MAX));
       window > 0) {
     Write(Find(layer, "window"), 0, std::as_bytes(std::span(&window, 1)));
   }
-  if (layer.sinks() != nullptr) {
-    const std::vector<float> sinks = DownloadAll(backend, layer.sinks(), shape.heads);
+  if (layer.projections.sinks != nullptr) {
+    const std::vector<float> sinks = DownloadAll(backend, layer.projections.sinks, shape.heads);
     Write(Find(layer, "sinks"), 0, std::as_bytes(std::span(sinks)));
   }
 }
 
-void DumpWriter::WriteDecoded(const AttentionLayer& layer) {
+void DumpWriter::WriteDecoded(const LayerView& layer) {
   const int64_t length = layer.shape().length;
   for (const Side side : {Side::kKeys, Side::kValues}) {
     const int file = Find(layer, side == Side::kKeys ? "decoded_keys" : "decoded_values");
-    const std::optional<RecentCopy>& recent = layer.window(side);
-    const int64_t edge = recent ? recent->window.First(length - 1) : length;
-    WriteCache(layer, file, layer.cache().side(side), {0, edge});
-    if (recent) WriteCache(layer, file, recent->copy, {edge, length});
+    for (const auto& [copy, tokens] : layer.cache.part(side).Copies())
+      WriteCache(layer, file, copy, tokens.Seen(length - 1));
   }
-  if (layer.cache().dropped == nullptr) return;
-  const std::vector<uint8_t> flags = DownloadAll(layer.workspace().backend(), layer.cache().dropped,
-                                                 layer.shape().kv_heads * length);
+  if (layer.cache.dropped() == nullptr) return;
+  const std::vector<uint8_t> flags =
+      DownloadAll(layer.backend(), layer.cache.dropped(), layer.shape().kv_heads * length);
   const std::vector<float> dropped(flags.begin(), flags.end());
   Write(Find(layer, "dropped"), 0, std::as_bytes(std::span(dropped)));
 }
@@ -111,7 +108,7 @@ void DumpWriter::Declare(std::string path, std::string_view type,
   files_.push_back({std::move(path), std::ssize(header) + bytes});
 }
 
-int DumpWriter::Find(const AttentionLayer& layer, std::string_view name) const {
+int DumpWriter::Find(const LayerView& layer, std::string_view name) const {
   return static_cast<int>(std::ranges::find(files_, PathOf(layer.index(), name), &DumpFile::path) -
                           files_.begin());
 }
@@ -132,12 +129,12 @@ void DumpWriter::WriteRows(Backend& backend, int file, int64_t first_row, const 
   }
 }
 
-void DumpWriter::WriteCache(const AttentionLayer& layer, int file, const Heads& copy,
+void DumpWriter::WriteCache(const LayerView& layer, int file, const Heads& copy,
                             const TokenRange& tokens) {
   for (int head = 0; head < copy.heads; ++head) {
-    WriteRows(layer.workspace().backend(), file, head * copy.tokens + tokens.begin,
-              copy.Head(head).Rows(tokens.begin, tokens.size()));
-    layer.workspace().KeepAlive();
+    WriteRows(layer.backend(), file, head * copy.tokens + tokens.begin,
+              HeadRows(copy, head, tokens));
+    layer.device().keep_alive();
   }
 }
 

@@ -5,11 +5,11 @@
 
 #include "common/job/dump.h"
 #include "common/job/job.h"
-#include "engine/blocks/attention.h"
+#include "engine/blocks/layer_view.h"
 
 namespace kvlab {
 
-// The device memory that a dump takes before its arm needs any.
+// A dump's device memory. The arm's compression reuses it afterwards.
 struct DumpRoom {
   DumpRoom(Arena& arena, const AttentionShape& shape);
 
@@ -23,21 +23,20 @@ class DumpWriter {
   // Announces the files, and writes the tokens.
   DumpWriter(const DumpJob& job, const PassShape& pass, DumpSink& sink);
 
-  // Before and after the arm has coded the layer's cache.
-  void WriteExact(AttentionLayer& layer);
-  void WriteDecoded(const AttentionLayer& layer);
+  // Call these before and after the layer's cache is compressed.
+  void WriteExact(const LayerView& layer);
+  void WriteDecoded(const LayerView& layer);
 
   int64_t bytes() const;
 
  private:
   void Declare(std::string path, std::string_view type, const std::vector<int64_t>& shape);
-  int Find(const AttentionLayer& layer, std::string_view name) const;
-  // From the array's element `first` on.
+  int Find(const LayerView& layer, std::string_view name) const;
+  // Writes `elements` into the file's array, starting at its element `first`.
   void Write(int file, int64_t first, std::span<const std::byte> elements);
   void WriteRows(Backend& backend, int file, int64_t first_row, const Matrix& rows);
-  // Those tokens of each head of a copy of the cache.
-  void WriteCache(const AttentionLayer& layer, int file, const Heads& copy,
-                  const TokenRange& tokens);
+  // Writes those `tokens` of each head of `copy`.
+  void WriteCache(const LayerView& layer, int file, const Heads& copy, const TokenRange& tokens);
 
   DumpSink& sink_;
   std::vector<DumpFile> files_;

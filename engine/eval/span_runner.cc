@@ -4,7 +4,7 @@
 #include "engine/eval/arm_tally.h"
 #include "engine/eval/dump_writer.h"
 #include "engine/eval/scoring.h"
-#include "engine/fit/apply_arm.h"
+#include "engine/fit/arm_format.h"
 #include "engine/model/memory_plan.h"
 #include "engine/probes/probes.h"
 #include "engine/probes/survey.h"
@@ -144,18 +144,16 @@ Fits SpanRunner::Fit(const PrepareJob& job, const std::vector<int32_t>& tokens,
   const PassInput input(Span{.tokens = tokens, .context = std::ssize(tokens) - 1});
   WithWorkspace(input, monitor, bytes, [&](Workspace& workspace) {
     Fitter fitter(model_, job, options_.python, monitor);
-    Visit(workspace, input, layers.back(), monitor,
-          [&](AttentionLayer& layer) { fitter.FitLayer(layer.index(), &layer); });
+    LayerRun run = Layers(workspace, 0, layers.back() + 1, monitor);
+    run.on_cache = [&](const LayerView& layer) { fitter.FitLayer(layer.index(), &layer); };
+    Visit(workspace, input, run);
     fits = fitter.Finish();
   });
   return fits;
 }
 
-void SpanRunner::Visit(Workspace& workspace, const PassInput& input, int last_layer,
-                       JobMonitor& monitor, const CacheHook& on_cache) const {
-  LayerRun run = Layers(workspace, 0, last_layer + 1, monitor);
+void SpanRunner::Visit(Workspace& workspace, const PassInput& input, LayerRun run) {
   run.wanted = Wanted::kNone;
-  run.on_cache = on_cache;
   workspace.BeginPass(input.tokens, /*evicts=*/true);
   Embed(workspace);
   RunLayers(workspace, run);
@@ -172,12 +170,20 @@ DumpResult SpanRunner::RunDump(const DumpJob& job, DumpSink& files, const Progre
   WithWorkspace(input, monitor, bytes, [&](Workspace& workspace) {
     monitor.BeginStage("dump", 1);
     DumpWriter writer(job, workspace.shape(), files);
-    Visit(workspace, input, std::ranges::max(job.layers), monitor, [&](AttentionLayer& layer) {
-      const bool dumped = std::ranges::count(job.layers, layer.index()) > 0;
-      if (dumped) writer.WriteExact(layer);
-      ApplyArm(job.pass.arm, job.pass.tables, scripts, layer, workspace.job_arena());
-      if (dumped && job.decoded) writer.WriteDecoded(layer);
-    });
+    const auto dumped = [&](const LayerView& layer) {
+      return std::ranges::count(job.layers, layer.index()) > 0;
+    };
+    LayerRun run = Layers(workspace, 0, std::ranges::max(job.layers) + 1, monitor);
+    run.on_cache = [&](const LayerView& layer) {
+      if (dumped(layer)) writer.WriteExact(layer);
+    };
+    run.format = [&](const LayerView& layer) {
+      return FormatOf(job.pass.arm, job.pass.tables, scripts, layer);
+    };
+    run.on_compressed = [&](const LayerView& layer) {
+      if (dumped(layer) && job.decoded) writer.WriteDecoded(layer);
+    };
+    Visit(workspace, input, run);
     result.bytes = writer.bytes();
   });
   return result;
@@ -187,8 +193,8 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
   reference_.reset();
   JobMonitor monitor(backend_, sink);
   JobScripts scripts(job.scripts, options_.python, [&] { monitor.KeepAlive(); });
-  const auto bytes = [&](const AttentionShape& shape, int layer) {
-    int64_t most = SurveyBytes(shape, job.arms, layer);
+  const auto bytes = [&](const AttentionShape& shape, int /*layer*/) {
+    int64_t most = SurveyBytes(shape, job.arms);
     for (const Probe& probe : job.probes) most = std::max(most, ProbeBytes(shape, probe));
     return most;
   };
@@ -197,7 +203,7 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
   WithWorkspace(input, monitor, bytes, [&](Workspace& workspace) {
     result = {};
     monitor.BeginStage("probes", 1);
-    reference_ = MakeReference(workspace, input, monitor, [&](AttentionLayer& layer) {
+    reference_ = MakeReference(workspace, input, monitor, [&](const LayerView& layer) {
       for (const Probe& probe : job.probes) {
         std::ranges::move(RunProbe(layer, probe, job.tables), std::back_inserter(result.figures));
         monitor.KeepAlive();
@@ -229,11 +235,12 @@ std::vector<ArmResult> SpanRunner::RunArms(Workspace& workspace, const PassInput
   tallies.reserve(input.sequences.size());
   for (const Sequence& sequence : input.sequences) tallies.emplace_back(sequence.length);
   LayerRun run = Layers(workspace, SharedLayers(), shape.config.layer_count(), monitor);
-  run.on_cache = [&](AttentionLayer& layer) {
-    const CacheOutcome outcome =
-        ApplyArm(*input.arms[workspace.place()], job.tables, scripts, layer, workspace.job_arena());
-    if (options_.on_outcome) options_.on_outcome(outcome);
-    tallies[workspace.place()].Add(CacheOf(shape.config, layer.index()), outcome);
+  run.format = [&](const LayerView& layer) {
+    return FormatOf(*input.arms[layer.sequence.index], job.tables, scripts, layer);
+  };
+  run.on_compressed = [&](const LayerView& layer) {
+    if (options_.on_outcome) options_.on_outcome(layer.cache);
+    tallies[layer.sequence.index].Add(layer.cache);
   };
   RunLayers(workspace, run);
 

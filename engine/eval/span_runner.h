@@ -8,7 +8,6 @@
 #include "common/job/executor.h"
 #include "common/job/job.h"
 #include "engine/backend/host_memory.h"
-#include "engine/cache/arm_cache.h"
 #include "engine/eval/pass_input.h"
 #include "engine/fit/fitter.h"
 #include "engine/model/decoder.h"
@@ -23,7 +22,7 @@ struct RunnerOptions {
   // Whether to reuse the shared prefix, to run the last layers on scored tokens only, and windowed
   // ones in stretches. Tests turn this off to show that it changes nothing.
   bool shortcuts = true;
-  std::function<void(const CacheOutcome&)> on_outcome;  // Told of each layer of an arm. Optional.
+  std::function<void(const CacheView&)> on_outcome;  // Told of each layer of an arm. Optional.
   std::string python = "python3";
   std::function<int64_t()> free_host_bytes = AvailableHostBytes;
 };
@@ -81,9 +80,8 @@ class SpanRunner {
   // A result for each sequence, with no usage.
   std::vector<ArmResult> RunArms(Workspace& workspace, const PassInput& input, const ArmJob& job,
                                  JobScripts& scripts, JobMonitor& monitor) const;
-  // A pass that only shows the caches, up to that of `last_layer`.
-  void Visit(Workspace& workspace, const PassInput& input, int last_layer, JobMonitor& monitor,
-             const CacheHook& on_cache) const;
+  // Runs a pass only for the sake of its callbacks, and so computes no output of its last layer.
+  static void Visit(Workspace& workspace, const PassInput& input, LayerRun run);
   LayerRun Layers(const Workspace& workspace, int begin, int end, JobMonitor& monitor) const;
   int SharedLayers() const;
   // The mean KL from this runner's reference to another pass's final hidden states.

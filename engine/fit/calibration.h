@@ -1,15 +1,22 @@
 #pragma once
 
-#include "engine/blocks/attention.h"
+#include "engine/blocks/layer_view.h"
 #include "engine/fit/tables.h"
 
 namespace kvlab {
 
 // What Calibrate() needs of the job's arena.
-int64_t CalibrationBytes(const AttentionShape& shape, const Codec& codec);
+int64_t CalibrationBytes(const AttentionShape& shape, const CodecUse& use);
 
-// Fits a built-in codec's dictionary, levels, centroids and gain to `layer`, of an unquantized pass
-// over the calibration tokens. `fitted` already has its basis.
-void Calibrate(AttentionLayer& layer, const CodecUse& use, FittedCodec& fitted);
+// Fits a built-in codec's tables to a layer's exact cache of the calibration tokens. `fitted` must
+// already have its basis.
+void Calibrate(const LayerView& layer, const CodecUse& use, FittedCodec& fitted);
+
+// Each function below takes device memory from `arena`, and returns the step of Calibrate() that
+// fits one member of FittedCodec. `use` must outlive the step.
+using FitStep = std::function<std::vector<float>(const LayerView&, const FittedCodec& so_far)>;
+FitStep DictionaryFit(Arena& arena, const AttentionShape& shape, const CodecUse& use);
+FitStep CentroidFit(Arena& arena, const AttentionShape& shape, const CodecUse& use);
+FitStep LevelFit(Arena& arena, const AttentionShape& shape, const CodecUse& use);
 
 }  // namespace kvlab

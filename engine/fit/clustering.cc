@@ -1,7 +1,8 @@
-#include "engine/fit/clustering.h"
+// Fits dictionaries of scales and centroids of keys by k-means. In each round the device assigns
+// and the host takes the means. An entry or centroid to which nothing is assigned stays as it is.
 
-#include <algorithm>
-
+#include "engine/cache/head_basis.h"
+#include "engine/fit/calibration.h"
 #include "engine/quant/grids/signed.h"
 #include "engine/quant/half.h"
 
@@ -48,7 +49,7 @@ void RefitEntries(const std::vector<float>& values, const std::vector<int32_t>& 
   }
 }
 
-// `keys` is [tokens, dim] and `centroids` [count, dim]. One that has no key stays.
+// `keys` is [tokens, dim] and `centroids` [count, dim].
 void MoveCentroids(const float* keys, const std::vector<int32_t>& chosen, int64_t dim,
                    std::vector<float>& centroids) {
   std::vector<double> sums(centroids.size());
@@ -64,67 +65,66 @@ void MoveCentroids(const float* keys, const std::vector<int32_t>& chosen, int64_
 
 }  // namespace
 
-Clusterer::Clusterer(Arena& arena, const AttentionShape& shape, const Codec& codec)
-    : codec_(codec),
-      extents_(GroupLayout(codec, shape.head_dim)),
-      vectors_(arena.TakeMatrix(Type::kF32, shape.kv_heads * shape.length, shape.head_dim)),
-      chosen_(arena.Take<int32_t>(vectors_.rows * std::ssize(extents_))),
-      device_extents_(arena.Take<GroupExtent>(std::ssize(extents_))),
-      dictionary_(arena.Take<float>(1 << codec.dictionary_bits)),
-      centroids_(arena.TakeMatrix(Type::kF32, codec.ledger_groups, shape.head_dim)),
-      tile_(shape.tile),
-      basis_(arena, codec, tile_, shape.head_dim) {}
-
-std::vector<float> Clusterer::Load(Backend& backend, const Heads& cache, bool in_basis) const {
-  backend.Convert(cache, 1, AsStackedHeads(vectors_, cache.heads));
-  if (in_basis) {
-    basis_.BeginHead(backend, {}, 0);
-    for (const TokenRange& tile : Tiles({0, vectors_.rows}, tile_)) {
-      basis_.Enter(backend, vectors_.Rows(tile.begin, tile.size()));
-    }
-  }
-  return DownloadAll(backend, vectors_.Row(0), vectors_.rows * vectors_.cols);
-}
-
-std::vector<float> Clusterer::FitDictionary(const Workspace& workspace, const Heads& cache) const {
-  Backend& backend = workspace.backend();
-  const std::vector<float> values = Load(backend, cache, /*in_basis=*/true);
-  // A dictionary's groups are of one size, so they tile `values`.
-  std::vector<float> entries = StartingDictionary(values, extents_[0].end, codec_);
-  UploadAll(backend, extents_, device_extents_);
-  const Coding coding{
-      GridIndex(kDictionaryGrid),        0,           device_extents_,
-      static_cast<int>(extents_.size()), dictionary_, static_cast<int>(entries.size())};
-  for (int round = 0; round < kRounds; ++round) {
-    workspace.KeepAlive();
-    UploadAll(backend, entries, dictionary_);
-    backend.ChooseEntries(coding, vectors_, chosen_);
-    RefitEntries(values, DownloadAll(backend, chosen_, vectors_.rows * coding.group_count),
-                 codec_.bits, entries);
-  }
-  return entries;
-}
-
-std::vector<float> Clusterer::FitCentroids(const Workspace& workspace, const Heads& keys) const {
-  Backend& backend = workspace.backend();
-  const std::vector<float> values = Load(backend, keys, /*in_basis=*/false);
-  std::vector<float> all;
-  for (int head = 0; head < keys.heads; ++head) {
-    const float* head_keys = &values[head * keys.tokens * keys.dim];
-    std::vector<float> centroids;
-    for (int64_t i = 0; i < centroids_.rows; ++i) {
-      const float* start = head_keys + i * keys.tokens / centroids_.rows * keys.dim;
-      centroids.insert(centroids.end(), start, start + keys.dim);
-    }
+FitStep DictionaryFit(Arena& arena, const AttentionShape& shape, const CodecUse& use) {
+  const Codec& codec = use.codec;
+  const int dim = shape.width(use.side);
+  const std::vector<GroupExtent> extents = GroupLayout(codec, dim);
+  const auto groups = static_cast<int>(extents.size());
+  const int size = 1 << codec.dictionary_bits;
+  const Matrix vectors = arena.TakeMatrix(Type::kF32, shape.kv_heads * shape.length, dim);
+  auto* const chosen = arena.Take<int32_t>(vectors.rows * groups);
+  auto* const device_extents = arena.Take<GroupExtent>(groups);
+  auto* const dictionary = arena.Take<float>(size);
+  const HeadBasis basis(arena, codec, shape.tile, dim);
+  return [=, &use](const LayerView& layer, const FittedCodec& /*so_far*/) {
+    Backend& backend = layer.backend();
+    const Heads& exact = layer.cache.part(use.side).vectors;
+    backend.Convert(exact, 1, AsStackedHeads(vectors, exact.heads));
+    basis.BeginHead(backend, {}, 0);  // A dictionary's basis is the same for every head.
+    for (const TokenRange& tile : Tiles({0, vectors.rows}, layer.shape().tile))
+      basis.Enter(backend, vectors.Rows(tile.begin, tile.size()));
+    const std::vector<float> values = DownloadFloats(backend, vectors);
+    // A dictionary's groups are all of one size, so `values` divides evenly into them.
+    std::vector<float> entries = StartingDictionary(values, extents[0].end, use.codec);
+    UploadAll(backend, extents, device_extents);
+    const Coding coding{GridIndex(kDictionaryGrid), 0, device_extents, groups, dictionary, size};
     for (int round = 0; round < kRounds; ++round) {
-      workspace.KeepAlive();
-      UploadAll(backend, centroids, centroids_.Row(0));
-      backend.NearestCentroids(vectors_.Rows(head * keys.tokens, keys.tokens), centroids_, chosen_);
-      MoveCentroids(head_keys, DownloadAll(backend, chosen_, keys.tokens), keys.dim, centroids);
+      layer.device().keep_alive();
+      UploadAll(backend, entries, dictionary);
+      backend.ChooseEntries(coding, vectors, chosen);
+      RefitEntries(values, DownloadAll(backend, chosen, vectors.rows * groups), use.codec.bits,
+                   entries);
     }
-    all.insert(all.end(), centroids.begin(), centroids.end());
-  }
-  return all;
+    return entries;
+  };
+}
+
+// Each KV head has its own centroids, which start at the keys of evenly spaced tokens.
+FitStep CentroidFit(Arena& arena, const AttentionShape& shape, const CodecUse& use) {
+  const Matrix keys = arena.TakeMatrix(Type::kF32, shape.length, shape.width(Side::kKeys));
+  const Matrix on_device = arena.TakeMatrix(Type::kF32, use.codec.ledger_groups, keys.cols);
+  auto* const chosen = arena.Take<int32_t>(keys.rows);
+  return [=](const LayerView& layer, const FittedCodec& /*so_far*/) {
+    Backend& backend = layer.backend();
+    std::vector<float> all;
+    for (int head = 0; head < layer.shape().kv_heads; ++head) {
+      const std::vector<float> values = DownloadFloats(
+          backend, ConvertInto(backend, layer.cache.part(Side::kKeys).vectors.Head(head), keys));
+      std::vector<float> centroids;
+      for (int64_t i = 0; i < on_device.rows; ++i) {
+        const float* start = &values[i * keys.rows / on_device.rows * keys.cols];
+        centroids.insert(centroids.end(), start, start + keys.cols);
+      }
+      for (int round = 0; round < kRounds; ++round) {
+        layer.device().keep_alive();
+        UploadAll(backend, centroids, on_device.Row(0));
+        backend.NearestCentroids(keys, on_device, chosen);
+        MoveCentroids(values.data(), DownloadAll(backend, chosen, keys.rows), keys.cols, centroids);
+      }
+      all.insert(all.end(), centroids.begin(), centroids.end());
+    }
+    return all;
+  };
 }
 
 }  // namespace kvlab

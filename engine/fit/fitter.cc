@@ -13,9 +13,9 @@ namespace {
 // The tables travel in one message, which may be 1 GiB.
 constexpr int64_t kMostTableMib = 768;
 
-// What one use's fit came to, for the other arms that have the same use.
+// The result of one fit, which all arms that use the codec in the same way share.
 struct SharedFit {
-  CodecUse use;  // With no owner.
+  CodecUse use;  // Its owner is left empty.
   int scope = 0;
   std::vector<Table> tables;
   std::optional<Failure> failure;
@@ -34,7 +34,10 @@ bool Calibrates(const Experiment& experiment, const ModelConfig& config) {
 int64_t FitterBytes(const AttentionShape& shape, const Experiment& experiment, int layer) {
   int64_t most = 0;
   for (const CodecUse& use : FittedUses(experiment, layer)) {
-    if (NeedsCalibration(use.codec)) most = std::max(most, CalibrationBytes(shape, use.codec));
+    Arena keys;
+    if (use.before_rope) shape.TakePart(keys, shape.width(Side::kKeys));
+    most = std::max(most,
+                    keys.used() + (NeedsCalibration(use.codec) ? CalibrationBytes(shape, use) : 0));
   }
   return most;
 }
@@ -75,7 +78,7 @@ int Fitter::ScopeOf(const CodecUse& use) {
   return known->second;
 }
 
-void Fitter::FitLayer(int layer, AttentionLayer* seen) {
+void Fitter::FitLayer(int layer, const LayerView* seen) {
   output_basis_.clear();
   std::vector<SharedFit> shared;
   for (CodecUse use : FittedUses(experiment_, layer)) {
@@ -110,14 +113,24 @@ void Fitter::FitLayer(int layer, AttentionLayer* seen) {
     for (const Table& table : fit->tables) Add(owner, table);
     monitor_.KeepAlive();
   }
-  if (seen != nullptr) seen->SetKeysBeforeRope(false);
 }
 
-std::vector<Table> Fitter::FitUse(int layer, AttentionLayer* seen, const CodecUse& use, int scope) {
-  const Codec& codec = use.codec;
-  if (!codec.tables.empty())
+std::vector<Table> Fitter::FitUse(int layer, const LayerView* seen, const CodecUse& use,
+                                  int scope) {
+  if (!use.codec.tables.empty())
     return GivenTables(use, model_.config(), layer, experiment_.table_sets);
-  if (seen != nullptr) seen->SetKeysBeforeRope(use.before_rope);
+  if (seen == nullptr || !use.before_rope) return FitOn(layer, seen, use, scope);
+  Arena scratch = seen->scratch;
+  const Heads keys = seen->shape().TakePart(scratch, seen->shape().width(Side::kKeys));
+  seen->projections.keys_before_rope(keys);
+  const CacheView cache = seen->cache.With(Side::kKeys, keys);
+  const LayerView view{seen->config,      seen->sequence,      cache,
+                       seen->projections, seen->output_weight, scratch};
+  return FitOn(layer, &view, use, scope);
+}
+
+std::vector<Table> Fitter::FitOn(int layer, const LayerView* seen, const CodecUse& use, int scope) {
+  const Codec& codec = use.codec;
   if (codec.scripted()) {
     if (!scripts_) scripts_.emplace(experiment_.scripts, python_, [this] { monitor_.KeepAlive(); });
     return scripts_->Fit(*seen, use, scope);

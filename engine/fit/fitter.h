@@ -14,8 +14,8 @@ namespace kvlab {
 struct Fits {
   std::vector<Table> tables;
   std::vector<FailedFit> failures;
-  // A script's fault ended Python, and with it what another arm's `fit` had kept from earlier
-  // calls. Fit again without the arms that failed.
+  // One script's failure restarted Python, so another script lost the state that its `fit` had kept
+  // from earlier layers. The caller must fit again without the arms that failed.
   bool disturbed = false;
 };
 
@@ -31,20 +31,22 @@ class Fitter {
   Fitter(WeightSource& model, const PrepareJob& job, std::string python, JobMonitor& monitor);
 
   // `seen` is that layer in an unquantized pass over the calibration tokens. It may be null unless
-  // the experiment Calibrates().
-  void FitLayer(int layer, AttentionLayer* seen);
+  // Calibrates() is true.
+  void FitLayer(int layer, const LayerView* seen);
 
   Fits Finish();
 
  private:
-  // The layers and uses, with no owner, for which an arm calls `fit` of one script and options.
+  // The layers and uses for which an arm calls `fit` of one script with one set of options.
   using FitCalls = std::vector<std::pair<int, CodecUse>>;
 
   // Arms share a script's module only if they make the same calls of it, so that what it keeps
   // between calls does not depend on the other arms.
   int ScopeOf(const CodecUse& use);
   const Arm* ArmOf(const std::string& owner) const;  // Null for a probe.
-  std::vector<Table> FitUse(int layer, AttentionLayer* seen, const CodecUse& use, int scope);
+  std::vector<Table> FitUse(int layer, const LayerView* seen, const CodecUse& use, int scope);
+  // The keys of `seen` are the ones that `use` quantizes: from before RoPE, or after it.
+  std::vector<Table> FitOn(int layer, const LayerView* seen, const CodecUse& use, int scope);
   void Add(const std::string& owner, const Table& table);
   bool HasFailed(const std::string& owner) const;
 
@@ -53,13 +55,13 @@ class Fitter {
   bool last_resort_;
   JobMonitor& monitor_;
   std::string python_;
-  std::optional<JobScripts> scripts_;  // Started by a fit, so that a lack of Python is that arm's.
+  std::optional<JobScripts> scripts_;  // Started late, so that only arms with scripts need Python.
   std::vector<FitCalls> scopes_;
-  std::map<std::tuple<std::string, std::string, std::string>, int> scope_of_;  // Once known.
-  std::map<int, int> faults_before_;  // By scope: `script_faults_` at its first call.
+  std::map<std::tuple<std::string, std::string, std::string>, int> scope_of_;  // Caches ScopeOf().
+  std::map<int, int> faults_before_;  // `script_faults_` at each scope's first call.
   int script_faults_ = 0;
-  std::vector<std::string> disturbed_;  // Owners.
-  std::vector<float> output_basis_;     // Of the current layer, once a use has needed it.
+  std::vector<std::string> disturbed_;  // The owners whose scripts lost their state.
+  std::vector<float> output_basis_;     // The current layer's, computed on first use.
   Fits fits_;
   int64_t table_bytes_ = 0;
 };

@@ -7,19 +7,12 @@
 namespace kvlab {
 namespace {
 
-FillArray CacheReader(const AttentionLayer& layer, Side side) {
-  return [&layer, side](std::span<float> x) {
-    DownloadCacheCopy(layer.workspace().backend(), layer.cache().side(side), x);
-  };
-}
-
-// Before RoPE if the keys are.
-void DownloadQueries(AttentionLayer& layer, int64_t tokens, std::span<float> x) {
-  Backend& backend = layer.workspace().backend();
+void DownloadQueries(const LayerView& layer, int64_t tokens, bool after_rope, std::span<float> x) {
+  Backend& backend = layer.backend();
   const AttentionShape& shape = layer.shape();
   for (const TokenRange& tile : Tiles({0, tokens}, shape.tile)) {
-    const Heads queries = layer.Queries(tile, !layer.keys_before_rope());
-    // With their gates, if they have any, the rows have no gaps.
+    const Heads queries = layer.projections.query(tile, after_rope);
+    // Downloading takes whole rows, which may also hold a gate after each query.
     const std::vector<float> rows = DownloadFloats(
         backend,
         {queries.data, queries.type, tile.size(), queries.token_stride, queries.token_stride});
@@ -29,7 +22,7 @@ void DownloadQueries(AttentionLayer& layer, int64_t tokens, std::span<float> x) 
                     &x[(head * tokens + tile.begin + t) * shape.head_dim]);
       }
     }
-    layer.workspace().KeepAlive();
+    layer.device().keep_alive();
   }
 }
 
@@ -41,33 +34,35 @@ JobScripts::JobScripts(const std::vector<Script>& scripts, const std::string& py
   if (!scripts.empty()) host_.emplace(python, std::move(keep_alive));
 }
 
-ScriptCall JobScripts::Call(AttentionLayer& layer, const Codec& codec, Side side, FillArray x,
-                            int64_t tokens) const {
-  const AttentionShape shape = layer.shape();
-  return {.script = ScriptOf(codec, scripts_),
-          .codec = codec,
-          .layer = layer.index(),
-          .side = side,
+ScriptCall JobScripts::Call(const LayerView& layer, const CodecUse& use, int64_t tokens,
+                            const PartSource& x, const PartSource& keys) const {
+  const AttentionShape& shape = layer.shape();
+  return {.script = ScriptOf(use.codec, scripts_),
+          .codec = use.codec,
+          .layer = shape.layer,
+          .side = use.side,
           .kv_heads = shape.kv_heads,
           .tokens = tokens,
-          .head_dim = shape.head_dim,
+          .head_dim = shape.width(use.side),
           .heads = shape.heads,
           .hidden = shape.hidden,
-          .x = std::move(x),
-          .keys = CacheReader(layer, Side::kKeys),
+          .x = x,
+          .keys = keys,
           .w_o =
               [&layer](std::span<float> w_o) {
-                DownloadFloats(layer.workspace().backend(), layer.output().weight, w_o);
+                DownloadFloats(layer.backend(), layer.output_weight, w_o);
               },
-          .scope = layer.workspace().place(),
-          .window = layer.spec().window,
-          .queries = [&layer, tokens](
-                         std::span<float> queries) { DownloadQueries(layer, tokens, queries); }};
+          .scope = layer.sequence.index,
+          .window = shape.window,
+          // If the keys are given before RoPE, so are the queries.
+          .queries = std::bind_front(DownloadQueries, std::cref(layer), tokens, !use.before_rope)};
 }
 
-std::vector<Table> JobScripts::Fit(AttentionLayer& layer, const CodecUse& use, int scope) {
-  ScriptCall call =
-      Call(layer, use.codec, use.side, CacheReader(layer, use.side), layer.shape().length);
+std::vector<Table> JobScripts::Fit(const LayerView& layer, const CodecUse& use, int scope) {
+  const auto reader = [&](Side side) {
+    return PartReader(layer.backend(), layer.cache.part(side).vectors);
+  };
+  ScriptCall call = Call(layer, use, layer.shape().length, reader(use.side), reader(Side::kKeys));
   call.scope = scope;
   std::vector<Table> tables;
   for (ScriptTable& table : host_.value().Fit(call)) {
@@ -78,9 +73,9 @@ std::vector<Table> JobScripts::Fit(AttentionLayer& layer, const CodecUse& use, i
   return tables;
 }
 
-RunScript JobScripts::Bind(AttentionLayer& layer, const CodecUse& use, int64_t block,
+RunScript JobScripts::Bind(const LayerView& layer, const CodecUse& use, int64_t block,
                            const std::vector<Table>& tables) {
-  return [this, &layer, use, block, &tables](const FillArray& x) {
+  return [this, &layer, use, block, &tables](const PartSource& x, const PartSource& keys) {
     const std::string prefix = TablePrefix(use);
     std::vector<ScriptTable> own;
     for (const Table& table : tables) {
@@ -89,19 +84,18 @@ RunScript JobScripts::Bind(AttentionLayer& layer, const CodecUse& use, int64_t b
         continue;
       own.push_back({table.name.substr(prefix.size()), table.npy});
     }
-    const ScriptCall call = Call(layer, use.codec, use.side, x, layer.shape().length);
+    const ScriptCall call = Call(layer, use, layer.shape().length, x, keys);
     Quantized quantized = host_.value().Quantize(call, own, block);
     looks_ahead_ |= quantized.looks_ahead;
     return ScriptedCopy{std::move(quantized.decoded), quantized.bits};
   };
 }
 
-ScoreByScript JobScripts::BindScorer(AttentionLayer& layer, const Codec& scorer) {
-  return [this, &layer, &scorer](const ReadContext& read) {
-    ScriptCall call = Call(layer, scorer, Side::kKeys, std::bind_front(read, Side::kKeys),
-                           layer.workspace().sequence().context);
-    call.keys = call.x;
-    call.values = std::bind_front(read, Side::kValues);
+ScoreByScript JobScripts::BindScorer(const LayerView& layer, const Codec& scorer) {
+  const CodecUse use{.side = Side::kKeys, .codec = scorer};
+  return [this, &layer, use](const PartSource& keys, const PartSource& values) {
+    ScriptCall call = Call(layer, use, layer.sequence.context, keys, keys);
+    call.values = values;
     return host_.value().Score(call);
   };
 }

@@ -5,37 +5,36 @@
 #include <string>
 #include <vector>
 
-#include "engine/blocks/attention.h"
-#include "engine/cache/token_scorer.h"
+#include "engine/blocks/layer_view.h"
 #include "engine/fit/tables.h"
 #include "engine/script/script_host.h"
 
 namespace kvlab {
 
-// Runs a job's scripts on a layer's cache, in one Python process. Each sequence of a pass has
-// modules of its own.
+// Runs a job's scripts on a layer's cache, in one Python process. Each sequence of a pass loads
+// the scripts afresh, so that they share no state.
 class JobScripts {
  public:
   // With no `scripts` it starts no Python.
   JobScripts(const std::vector<Script>& scripts, const std::string& python,
              std::function<void()> keep_alive);
 
-  // What the script's `fit` returns for the layer's unquantized cache, with no owner. `scope` is
-  // as in ScriptCall.
-  std::vector<Table> Fit(AttentionLayer& layer, const CodecUse& use, int scope);
+  // The tables that the script's `fit` returns for the layer's exact cache. The caller sets their
+  // owner. `scope` is as in ScriptCall.
+  std::vector<Table> Fit(const LayerView& layer, const CodecUse& use, int scope);
 
-  // Every run also tests whether the script looks past its block of `block` tokens.
-  RunScript Bind(AttentionLayer& layer, const CodecUse& use, int64_t block,
+  // Each run also tests whether a block of `block` tokens depends on any token after it.
+  RunScript Bind(const LayerView& layer, const CodecUse& use, int64_t block,
                  const std::vector<Table>& tables);
 
-  // It is given the context alone, so it cannot look ahead.
-  ScoreByScript BindScorer(AttentionLayer& layer, const Codec& scorer);
+  // An eviction script is given only the context, so it cannot look ahead.
+  ScoreByScript BindScorer(const LayerView& layer, const Codec& scorer);
 
   bool looks_ahead() const { return looks_ahead_; }
 
  private:
-  ScriptCall Call(AttentionLayer& layer, const Codec& codec, Side side, FillArray x,
-                  int64_t tokens) const;
+  ScriptCall Call(const LayerView& layer, const CodecUse& use, int64_t tokens, const PartSource& x,
+                  const PartSource& keys) const;
 
   const std::vector<Script>& scripts_;
   std::optional<ScriptHost> host_;

@@ -1,10 +1,10 @@
-#include "engine/fit/level_fitter.h"
+// Fits the levels of the `kmeans` grid. The values pass through a histogram on the host, a tile at
+// a time, so that the memory does not grow with the calibration.
 
-#include <algorithm>
-#include <functional>
 #include <numeric>
 
 #include "engine/cache/cache_coder.h"
+#include "engine/fit/calibration.h"
 #include "engine/quant/grids/kmeans.h"
 
 namespace kvlab {
@@ -51,7 +51,7 @@ void AddTile(const std::vector<float>& x, int dim, const Codec& codec, std::vect
   }
 }
 
-// Here and below, no bin is empty.
+// This and MoveLevels() must be given no empty bin.
 std::vector<double> Quantiles(const std::vector<Bin>& bins, int64_t count) {
   const int64_t total = std::transform_reduce(bins.begin(), bins.end(), int64_t{0}, std::plus(),
                                               [](const Bin& bin) { return bin.count; });
@@ -65,7 +65,7 @@ std::vector<double> Quantiles(const std::vector<Bin>& bins, int64_t count) {
   return levels;
 }
 
-// One of Lloyd's rounds. A level that is nearest to no bin stays, and so the order does too.
+// One round of Lloyd's algorithm. A level that is nearest to no bin stays, which keeps them sorted.
 std::vector<double> MoveLevels(const std::vector<Bin>& bins, const std::vector<double>& levels) {
   std::vector<double> moved = levels;
   auto bin = bins.begin();
@@ -82,33 +82,33 @@ std::vector<double> MoveLevels(const std::vector<Bin>& bins, const std::vector<d
 
 }  // namespace
 
-LevelFitter::LevelFitter(Arena& arena, const AttentionShape& shape, const Codec& codec)
-    : codec_(codec),
-      rows_(arena.TakeMatrix(Type::kF32, RowsAtATime(shape, codec), shape.head_dim)),
-      basis_(arena, codec, rows_.rows, shape.head_dim) {}
-
-std::vector<float> LevelFitter::Fit(const Workspace& workspace, const Heads& cache,
-                                    const std::vector<float>& bases) const {
-  Backend& backend = workspace.backend();
-  std::vector<Bin> bins(kBins);
-  for (int head = 0; head < cache.heads; ++head) {
-    basis_.BeginHead(backend, bases, head);
-    for (const TokenRange& tile : Tiles({0, cache.tokens}, rows_.rows)) {
-      const Matrix x = rows_.Rows(0, tile.size());
-      backend.Convert(AsHeads(cache.Head(head).Rows(tile.begin, tile.size())), 1, AsHeads(x));
-      basis_.Enter(backend, x);
-      AddTile(DownloadFloats(backend, x), cache.dim, codec_, bins);
-      workspace.KeepAlive();
+FitStep LevelFit(Arena& arena, const AttentionShape& shape, const CodecUse& use) {
+  const int dim = shape.width(use.side);
+  const Matrix rows = arena.TakeMatrix(Type::kF32, RowsAtATime(shape, use.codec), dim);
+  const HeadBasis basis(arena, use.codec, rows.rows, dim);
+  return [=, &use](const LayerView& layer, const FittedCodec& so_far) {
+    Backend& backend = layer.backend();
+    const Heads& exact = layer.cache.part(use.side).vectors;
+    std::vector<Bin> bins(kBins);
+    for (int head = 0; head < exact.heads; ++head) {
+      basis.BeginHead(backend, so_far.basis, head);
+      for (const TokenRange& tile : Tiles({0, exact.tokens}, rows.rows)) {
+        const Matrix x = ConvertInto(backend, HeadRows(exact, head, tile), rows);
+        basis.Enter(backend, x);
+        AddTile(DownloadFloats(backend, x), dim, use.codec, bins);
+        layer.device().keep_alive();
+      }
     }
-  }
-  std::erase_if(bins, [](const Bin& bin) { return bin.count == 0; });
-  if (bins.empty()) {
-    Refuse("the calibration's {} tokens fill no group of {}, so grid \"kmeans\" has nothing to fit",
-           cache.tokens, codec_.group);
-  }
-  std::vector<double> levels = Quantiles(bins, int64_t{1} << codec_.bits);
-  for (int round = 0; round < kMostRounds; ++round) levels = MoveLevels(bins, levels);
-  return {levels.begin(), levels.end()};
+    std::erase_if(bins, [](const Bin& bin) { return bin.count == 0; });
+    if (bins.empty()) {
+      Refuse(
+          "the calibration's {} tokens fill no group of {}, so grid \"kmeans\" has nothing to fit",
+          exact.tokens, use.codec.group);
+    }
+    std::vector<double> levels = Quantiles(bins, int64_t{1} << use.codec.bits);
+    for (int round = 0; round < kMostRounds; ++round) levels = MoveLevels(bins, levels);
+    return std::vector<float>(levels.begin(), levels.end());
+  };
 }
 
 }  // namespace kvlab

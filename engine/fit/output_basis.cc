@@ -3,7 +3,7 @@
 #include <Eigen/Eigenvalues>
 
 #include "engine/backend/formulas.h"
-#include "engine/pass/workspace.h"
+#include "engine/cache/attention_shape.h"
 
 namespace kvlab {
 
@@ -15,8 +15,8 @@ std::vector<float> FitOutputBasis(WeightSource& model, int layer) {
                                             model.config().hidden, spec.heads * dim);
 
   std::vector<float> basis;
-  Eigen::MatrixXd stacked(dim,
-                          weights.rows * group);  // W', a column for each output and query head.
+  // The transposed weights, with a column for each output and query head.
+  Eigen::MatrixXd stacked(dim, weights.rows * group);
   for (int kv_head = 0; kv_head < spec.kv_heads; ++kv_head) {
     for (int64_t column = 0; column < stacked.cols(); ++column) {
       const auto first = static_cast<int>((kv_head * group + column % group) * dim);

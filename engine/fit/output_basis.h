@@ -6,8 +6,8 @@
 
 namespace kvlab {
 
-// FittedCodec::basis of an attention layer: for each KV head, the directions of its values in the
-// order of how much the output projection stretches them.
+// FittedCodec::basis of an attention layer: for each KV head, the right singular vectors of its
+// part of the output projection, from the largest singular value down.
 std::vector<float> FitOutputBasis(WeightSource& model, int layer);
 
 }  // namespace kvlab

@@ -50,9 +50,9 @@ std::vector<Part> PartsOf(const CodecUse& use, const AttentionSpec& heads) {
   return parts;
 }
 
-// Which copy's tables the use takes from the set. The other copy's stand in for its own if there
-// are none, so that a quantizer can change its role. A script's `fit` may have returned nothing for
-// a layer, so for a script all layers are looked at.
+// The prefix of the set's tables that the use takes. If it has none for the use's copy, high or
+// low, the other copy's are taken, so that a quantizer fitted as one can serve as the other. All
+// layers count for a script, whose `fit` may have returned nothing for this one.
 std::optional<std::string> PrefixInSet(const TableSet& set, const CodecUse& use, int layer) {
   for (const bool high : {use.high, !use.high}) {
     const std::string prefix = TablePrefix({.side = use.side, .high = high});
@@ -64,7 +64,7 @@ std::optional<std::string> PrefixInSet(const TableSet& set, const CodecUse& use,
   return std::nullopt;
 }
 
-// The set's tables under that prefix, with the use's names.
+// The set's tables under that prefix, renamed to the use's own prefix.
 std::vector<Table> TablesInSet(const TableSet& set, const std::string& prefix, const CodecUse& use,
                                int layer) {
   std::vector<Table> tables;
@@ -77,7 +77,7 @@ std::vector<Table> TablesInSet(const TableSet& set, const std::string& prefix, c
   return tables;
 }
 
-// Like DecodeNpy(), it refuses with a message that reads on from the file's name.
+// The caller puts the file's name before the message of a refusal.
 std::vector<float> ReadPart(const Part& part, const std::vector<Table>& given) {
   const auto found = std::ranges::find(given, part.name, &Table::name);
   if (found == given.end()) Refuse("is missing");
@@ -92,7 +92,7 @@ std::vector<float> ReadPart(const Part& part, const std::vector<Table>& given) {
   return std::move(array.values);
 }
 
-// A basis is left by its transpose, which undoes only an orthonormal one.
+// A change of basis is undone by its transpose, which is right only if it is orthonormal.
 void RequireOrthonormal(const std::vector<float>& bases, int64_t dim) {
   constexpr double kTolerance = 1e-4;
   for (int64_t row = 0; row < std::ssize(bases) / dim; ++row) {

@@ -7,7 +7,7 @@
 #include "engine/architectures/config.h"
 #include "engine/cache/fitted.h"
 
-// What is fitted, as the tables that the coordinator stores and hands to every rig.
+// Converts between what a codec has fitted and the tables that the coordinator gives every worker.
 namespace kvlab {
 
 // One use of a codec in an experiment.
@@ -16,7 +16,7 @@ struct CodecUse {
   Side side = Side::kValues;
   bool high = false;  // Whether it makes the high copy of a keep rule.
   Codec codec;
-  bool before_rope = false;  // Whether it is given keys that have yet to be turned.
+  bool before_rope = false;  // Whether it quantizes the keys before RoPE.
 
   bool operator==(const CodecUse&) const = default;
 };
@@ -31,8 +31,8 @@ std::vector<CodecUse> FittedUses(const Experiment& experiment, int layer);
 // What the names of a use's tables start with: "values/high/".
 std::string TablePrefix(const CodecUse& use);
 
-// These two give tables with no owner. The second takes them from the set that the codec names, and
-// refuses one that lacks a part or has it in the wrong shape or order.
+// Both leave the tables' owner empty. GivenTables() reads them from the user's folder that the
+// codec names, and refuses one that is missing or malformed.
 std::vector<Table> TablesOf(const CodecUse& use, const ModelConfig& config, int layer,
                             const FittedCodec& fitted);
 std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, int layer,
@@ -42,7 +42,8 @@ std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, i
 // cannot use.
 FittedCodec FromCheckpoint(const CodecUse& use, const ModelConfig& config, int layer);
 
-// That, with the use's tables. Fails if a table is missing or has the wrong size.
+// FromCheckpoint() with the use's fitted tables added. Fails if a table is missing or has the wrong
+// size.
 FittedCodec FindFitted(const CodecUse& use, const ModelConfig& config, int layer,
                        const std::vector<Table>& tables);
 

@@ -1,5 +1,7 @@
 #include "engine/model/decoder.h"
 
+#include <utility>
+
 #include "engine/model/layer.h"
 #include "engine/model/output_head.h"
 #include "engine/pass/embeddings.h"
@@ -12,107 +14,100 @@ constexpr const char* kFinalNorm = "norm";
 Layer StageLayer(Workspace& workspace, int index) {
   Layer layer(workspace.config(), index, workspace.shape().type(), workspace.weights_arena());
   layer.weights.Stage(workspace);
-  // A card has its copy by now, and would stand idle if this much were released later.
+  // A GPU has its own copy by now. Releasing the pages later would leave it idle meanwhile.
   if (workspace.shape().backend.discrete) workspace.model().ReleasePages();
   return layer;
 }
 
-// One layer's turn in a pass.
+// Runs one layer on all the sequences of a pass.
 class LayerTurn {
  public:
   LayerTurn(Workspace& workspace, const LayerRun& run, int index, const Layer& layer)
-      : workspace_(workspace),
-        shape_(workspace.shape()),
-        run_(run),
-        index_(index),
-        layer_(layer),
-        branched_(workspace.sequences().back().branch),
-        packed_(workspace.sequences().size() > 1 && !branched_),
-        mixes_first_(packed_ || layer.rest.front()->batched()) {}
+      : workspace_(workspace), shape_(workspace.shape()), run_(run), index_(index), layer_(layer) {
+    const std::vector<Sequence>& sequences = workspace.sequences();
+    if (sequences.size() > 1 && !sequences.back().branch) {
+      deferred_.emplace_back(workspace.AllSamples(), workspace.AllSamples().own());
+    } else if (shape_.config.layers[index].experts) {
+      for (const Sequence& sequence : sequences)
+        deferred_.emplace_back(sequence, WantedTokens(sequence));
+    }
+  }
 
   void Run() {
     layer_.weights.Load(workspace_);
     workspace_.model().ReleasePages();
-    for (const auto& block : layer_.rest) block->Begin(workspace_);
-    const auto count = static_cast<int>(workspace_.sequences().size());
-    // Branches attend while the context's rows are still this layer's input.
-    const bool backward = branched_ && !layer_.mixer->recurrent();
-    for (int i = 0; i < count; ++i) {
-      workspace_.Enter(backward ? count - 1 - i : i);
-      MixSequence(/*has_context=*/branched_ && i > 0);
+    std::vector<Sequence> order = workspace_.sequences();
+    // Branches attend first, while the context's rows still hold this layer's input.
+    if (layer_.attention != nullptr) std::ranges::stable_partition(order, &Sequence::branch);
+    int64_t cached = 0;
+    for (const Sequence& sequence : order) {
+      for (const auto& block : layer_.blocks) block->Begin(workspace_, sequence);
+      if (layer_.attention != nullptr) {
+        Attend(sequence, std::exchange(cached, sequence.branch ? sequence.context : 0));
+      } else {
+        Mix(sequence, {0, WantedTokens(sequence).end});
+      }
     }
-    if (packed_) {
-      workspace_.EnterAll();
-      return Finish(workspace_.sequence().own());
-    }
-    for (int place = 0; mixes_first_ && place < count; ++place) {
-      workspace_.Enter(place);
-      Finish(WantedTokens());
-    }
+    for (const auto& [sequence, tokens] : deferred_) FeedForward(sequence, tokens);
   }
 
  private:
-  TokenRange WantedTokens() const {
-    const TokenRange own = workspace_.sequence().own();
+  using Blocks = std::span<const std::unique_ptr<Block>>;
+
+  TokenRange WantedTokens(const Sequence& sequence) const {
     if (run_.wanted == Wanted::kAll || index_ < FirstLayerOfWanted(shape_.config, run_.end))
-      return own;
-    return run_.wanted == Wanted::kNone ? TokenRange{} : own.Within(shape_.scored_queries());
+      return sequence.own();
+    if (run_.wanted == Wanted::kNone) return {};
+    return sequence.own().Within({sequence.context - 1, sequence.length - 1});
   }
 
-  // `has_context`: the sequence before had the same one.
-  void MixSequence(bool has_context) {
-    const Sequence& sequence = workspace_.sequence();
-    std::vector<Stretch> stretches = shape_.Stretches(index_);
-    if (has_context && stretches.size() == 1) stretches.front().filled = sequence.context;
+  // The sequence before this one had the same first `cached` tokens.
+  void Attend(const Sequence& sequence, int64_t cached) {
+    AttentionLayer& attention = *layer_.attention;
+    const AttentionSpec& spec = shape_.config.attention(index_);
+    TokenRange queries = WantedTokens(sequence);
+    // Starting at a tile's edge keeps the tiles, and so the rounding, the same in any stretches.
+    if (!spec.reads && spec.window > 0) queries.begin -= queries.begin % shape_.tiles.tokens;
+    const std::vector<Stretch> stretches = shape_.Stretches(index_, sequence);
     for (const Stretch& stretch : stretches) {
-      if (stretch.queries.end > sequence.own().begin) Mix(stretch);
+      if (stretch.queries.end <= sequence.own().begin) continue;
+      attention.Fill(stretch, stretches.size() == 1 ? cached : 0);
+      if (!spec.reads) {
+        const LayerView view = attention.View();
+        if (run_.on_cache) run_.on_cache(view);
+        if (run_.format) attention.Compress(run_.format(view));
+        if (run_.on_compressed) run_.on_compressed(view);
+      }
+      Mix(sequence, queries.Within(stretch.queries));
     }
-    if (layer_.attention != nullptr && layer_.attention->spec().lends) {
-      workspace_.Lend(index_, layer_.attention->cache(), layer_.attention->Sizes(shape_));
+    if (spec.lends)
+      workspace_.Share(sequence, attention.cache(), attention.SizesFor(shape_, sequence));
+  }
+
+  // Runs the first block on `tokens`. A wanted tile goes on through the others unless they wait.
+  void Mix(const Sequence& sequence, const TokenRange& tokens) {
+    const Blocks blocks = layer_.blocks;
+    const int64_t first_wanted = WantedTokens(sequence).begin;
+    for (const TokenRange& tile : sequence.Cut(tokens.Within(sequence.own()), shape_.tiles.tokens))
+      Step(sequence, tile, deferred_.empty() && tile.end > first_wanted ? blocks : blocks.first(1));
+  }
+
+  void FeedForward(const Sequence& sequence, const TokenRange& tokens) {
+    const Blocks blocks = Blocks(layer_.blocks).subspan(1);
+    for (const auto& block : blocks) block->Begin(workspace_, sequence);
+    for (const TokenRange& batch : sequence.Cut(tokens, shape_.batch())) {
+      for (const auto& block : blocks) block->BeginBatch(batch);
+      for (const TokenRange& tile : Tiles(batch, shape_.tiles.tokens)) Step(sequence, tile, blocks);
     }
   }
 
-  void Mix(const Stretch& stretch) {
-    const LayerSpec& spec = shape_.config.layers[index_];
-    const Sequence& sequence = workspace_.sequence();
-    Block& mixer = *layer_.mixer;
-    if (layer_.attention != nullptr) layer_.attention->Cover(stretch);
-    if (sequence.branch && mixer.recurrent()) {
-      mixer.Rewind();
-    } else {
-      mixer.Begin(workspace_);
-    }
-    if (spec.has_cache() && run_.on_cache) run_.on_cache(*layer_.attention);
-    const TokenRange wanted = WantedTokens();
-    TokenRange mixed{mixer.recurrent() ? 0 : wanted.begin, wanted.end};
-    // So that the tiles, and with them the rounding, are the same however the span is cut.
-    if (spec.has_cache() && spec.attention()->window > 0)
-      mixed.begin -= mixed.begin % shape_.tiles.tokens;
-    for (const TokenRange& tile :
-         workspace_.Cut(mixed.Within(stretch.queries).Within(sequence.own()))) {
-      if (branched_ && !sequence.branch && tile.begin == sequence.context) mixer.Mark();
-      Step(tile, /*mixes=*/true, /*finishes=*/!mixes_first_ && tile.end > wanted.begin);
-    }
-  }
-
-  void Finish(const TokenRange& tokens) {
-    for (const TokenRange& batch : workspace_.Cut(tokens, shape_.batch())) {
-      layer_.rest.front()->BeginBatch(batch);
-      for (const TokenRange& tile : workspace_.Cut(batch))
-        Step(tile, /*mixes=*/false, /*finishes=*/true);
-    }
-  }
-
-  void Step(const TokenRange& tile, bool mixes, bool finishes) {
-    const Matrix residual = workspace_.ReadResidual(tile);
-    if (mixes) layer_.mixer->Add(tile, residual);
-    if (finishes) {
-      for (const auto& block : layer_.rest) block->Add(tile, residual);
-    }
+  void Step(const Sequence& sequence, const TokenRange& tile, Blocks blocks) {
+    const Matrix residual = workspace_.ReadResidual(sequence.RowsOf(tile));
+    for (const auto& block : blocks) block->Add(tile, residual);
     workspace_.Watch(residual);
-    workspace_.CommitResidual(tile, residual);
+    workspace_.residual().Commit(sequence.RowsOf(tile), residual);
     done_ += static_cast<double>(tile.size()) /
-             static_cast<double>(shape_.rows() * (mixes_first_ ? 2 : 1));
+             static_cast<double>(shape_.rows() * (deferred_.empty() ? 1 : 2));
     run_.on_progress(index_ + done_);
   }
 
@@ -121,9 +116,9 @@ class LayerTurn {
   const LayerRun& run_;
   int index_;
   const Layer& layer_;
-  bool branched_;
-  bool packed_;
-  bool mixes_first_;  // The rest of the layer waits until the mixer is through.
+  // The tokens whose feed-forward blocks wait until the first block has seen every sequence. That
+  // gives full tiles to a pack of short samples, and whole batches to experts.
+  std::vector<std::pair<Sequence, TokenRange>> deferred_;
   double done_ = 0;
 };
 
@@ -136,7 +131,7 @@ int64_t CheckTensors(WeightSource& model) {
   for (int index = 0; index < config.layer_count(); ++index) {
     const Layer layer(config, index);
     widest = std::max(widest, layer.weights.Check(model));
-    for (const auto& block : layer.rest) widest = std::max(widest, block->CheckUnlisted(model));
+    for (const auto& block : layer.blocks) widest = std::max(widest, block->CheckUnlisted(model));
   }
   WeightList last({}, config, Type::kF32, "");
   last.Norm(kFinalNorm, config.hidden);
@@ -145,14 +140,14 @@ int64_t CheckTensors(WeightSource& model) {
 }
 
 void Embed(Workspace& workspace) {
-  workspace.EnterAll();
+  const Sequence all = workspace.AllSamples();
   const float scale = workspace.config().embedding_scale;
-  for (const TokenRange& tile : workspace.Cut(workspace.sequence().own())) {
+  for (const TokenRange& tile : Tiles(all.own(), workspace.shape().tiles.tokens)) {
     const Matrix residual = workspace.OpenResidual(tile);
-    EmbedTile(workspace, Embeddings(workspace.model()), 0, tile, residual);
+    EmbedTile(workspace, Embeddings(workspace.model()), 0, workspace.Ids(all, tile), residual);
     if (scale != 1) workspace.backend().Convert(AsHeads(residual), scale, AsHeads(residual));
     workspace.Watch(residual);
-    workspace.CommitResidual(tile, residual);
+    workspace.residual().Commit(tile, residual);
   }
   workspace.ExpectFinite("the embedding layer");
 }
@@ -162,7 +157,7 @@ void RunLayers(Workspace& workspace, const LayerRun& run) {
   Layer staged = StageLayer(workspace, run.begin);
   for (int layer = run.begin; layer < run.end; ++layer) {
     LayerTurn(workspace, run, layer, staged).Run();
-    // Before the wait below, so that the upload overlaps this layer's work.
+    // ExpectFinite() waits for the device, so this comes first and overlaps the layer's work.
     if (layer + 1 < run.end) staged = StageLayer(workspace, layer + 1);
     workspace.ExpectFinite(fmt::format("layer {}", layer));
   }
@@ -173,11 +168,10 @@ void FinishPass(Workspace& workspace, int first, int count, const Matrix& hidden
   const float* norm = weights.Norm(kFinalNorm, workspace.config().hidden);
   weights.Load(workspace);
   int64_t row = 0;
-  for (int place = first; place < first + count; ++place) {
-    workspace.Enter(place);
-    for (const TokenRange& queries : workspace.sequence().scored_queries) {
-      for (const TokenRange& tile : workspace.Cut(queries)) {
-        workspace.backend().RmsNorm(AsHeads(workspace.ReadResidual(tile)), norm,
+  for (const Sequence& sequence : std::span(workspace.sequences()).subspan(first, count)) {
+    for (const TokenRange& queries : sequence.scored_queries) {
+      for (const TokenRange& tile : sequence.Cut(queries, workspace.shape().tiles.tokens)) {
+        workspace.backend().RmsNorm(AsHeads(workspace.ReadResidual(sequence.RowsOf(tile))), norm,
                                     workspace.config().norm_epsilon,
                                     AsHeads(hidden.Rows(row, tile.size())));
         row += tile.size();

@@ -6,7 +6,7 @@
 namespace kvlab {
 namespace {
 
-// Below this many tokens products lose more time than copying the residual stream would.
+// With smaller tiles, a GPU loses more time in its products than spilling would cost.
 constexpr int64_t kSmallestUnspilledTile = 512;
 constexpr int64_t kSmallestTile = 32;
 
@@ -14,20 +14,18 @@ void Grow(int64_t& size, int64_t needed) { size = std::max(size, needed); }
 
 int64_t RowBytes(const PassShape& shape) { return shape.config.hidden * SizeOf(shape.type()); }
 
-// The residual stream, and its saved copy.
+// The bytes of the residual stream, and of the shared prefix if there is one.
 int64_t StreamBytes(const PassShape& shape) {
   return (shape.rows() + (HasSharedPrefix(shape.config) ? shape.tokens() : 0)) * RowBytes(shape);
 }
 
-// Each sequence keeps its own cache of a layer that lends it.
-void AddLent(const Block& mixer, PassShape shape, ArenaSizes& lent) {
-  if (shape.sequences.empty()) shape.sequences = {{shape.length, shape.length - shape.scored}};
-  for (const Sequence& sequence : shape.sequences) {
-    shape.length = sequence.length;
-    shape.scored = sequence.length - sequence.context;
-    const ArenaSizes own = mixer.Sizes(shape);
-    lent.layer += own.layer;
-    lent.job += own.job;
+// A cache that later layers read stays to the end of the pass, and each sequence has its own.
+void AddShared(const AttentionLayer& layer, const PassShape& shape, ArenaSizes& shared) {
+  for (const Sequence& sequence :
+       shape.sequences.empty() ? std::vector{shape.longest()} : shape.sequences) {
+    const ArenaSizes own = layer.SizesFor(shape, sequence);
+    shared.layer += own.layer;
+    shared.job += own.job;
   }
 }
 
@@ -41,21 +39,20 @@ ArenaSizes SizeArenas(const PassShape& shape) {
       .staging =
           StagedBytes(shape, std::max(shape.tiles.vocab, shape.tiles.tokens) * config.hidden),
       .step = BytesOf<HeadScratch>(shape)};
-  ArenaSizes lent;
-  const auto grow = [&](const ArenaSizes& own) {
-    Grow(sizes.staging, own.staging);
-    Grow(sizes.layer, lent.layer + own.layer);
-    Grow(sizes.step, own.step);
-    Grow(sizes.job, lent.job + own.job);
-  };
+  ArenaSizes shared;
   for (int index = 0; index < config.layer_count(); ++index) {
     const Layer layer(config, index, shape.type());
     Grow(sizes.weights, layer.weights.bytes());
     Grow(sizes.staging, layer.weights.StagingBytes(shape));
-    grow(layer.mixer->Sizes(shape));
-    if (layer.attention != nullptr && layer.attention->spec().lends)
-      AddLent(*layer.mixer, shape, lent);
-    for (const auto& block : layer.rest) grow(block->Sizes(shape));
+    for (const auto& block : layer.blocks) {
+      const ArenaSizes own = block->Sizes(shape);
+      Grow(sizes.staging, own.staging);
+      Grow(sizes.layer, shared.layer + own.layer);
+      Grow(sizes.step, own.step);
+      Grow(sizes.job, shared.job + own.job);
+      if (block.get() == layer.attention && config.attention(index).lends)
+        AddShared(*layer.attention, shape, shared);
+    }
   }
   return sizes;
 }

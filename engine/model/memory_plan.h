@@ -1,25 +1,21 @@
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
-#include "engine/pass/pass_shape.h"
 #include "engine/pass/workspace.h"
 
 namespace kvlab {
 
 ArenaSizes SizeArenas(const PassShape& shape);
 
-// Whether layers come before the first cache, so that their output is worth saving for all arms.
+// The shared prefix is the output of the layers before the first cache. All arms start from it.
 inline bool HasSharedPrefix(const ModelConfig& config) {
   return config.layers.front().attention() == nullptr;
 }
 
-// The most device memory that a span-arm holds: the workspace, the shared prefix, both passes'
+// The most device memory that one job holds: the workspace, the shared prefix, both passes'
 // final hidden states and the backend's own scratch.
 int64_t DeviceBytes(const PassShape& shape);
 
-// The host memory that it pins besides: the residual stream and the shared prefix, if they spill.
+// The pinned host memory that a job on a GPU needs if its plan spills.
 int64_t PinnedHostBytes(const PassShape& shape);
 
 // The plans, fastest first and with tiles up to `largest`, whose DeviceBytes() is within `budget`.

@@ -1,10 +1,5 @@
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <span>
-#include <vector>
-
 #include "engine/pass/workspace.h"
 
 namespace kvlab {
@@ -21,8 +16,8 @@ struct HeadScratch {
   TokenScore* scores;  // [tile]
 };
 
-// Compares two passes over the whole vocabulary, a tile of it at a time, from the final hidden
-// states of at most one tile of tokens. `on_progress` gets the share that is done, and may throw.
+// Computes and compares two passes' logits from their final hidden states, for at most one tile of
+// tokens. `on_progress` gets the share of the vocabulary that is done, and may throw.
 std::vector<TokenScore> ScoreTokens(Workspace& workspace, const Matrix& reference,
                                     const Matrix& arm, std::span<const int32_t> true_ids,
                                     const std::function<void(double)>& on_progress);

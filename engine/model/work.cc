@@ -18,8 +18,7 @@ Work LayersWork(const ModelConfig& config, int begin, int end, int64_t length, i
   for (int index = begin; index < end; ++index) {
     const Layer layer(config, index);
     const int64_t tokens = index >= FirstLayerOfWanted(config, end) ? wanted : length;
-    work += layer.mixer->Count(length, tokens);
-    for (const auto& block : layer.rest) work += block->Count(length, tokens);
+    for (const auto& block : layer.blocks) work += block->Count(length, tokens);
   }
   return work;
 }
@@ -42,8 +41,8 @@ Work ArmWork(const ModelConfig& config, int64_t context, int64_t scored, const A
     }
     const Keep& keep = QuantizerAt(arm, Side::kValues, layer).keep;
     if (keep.attended == 0) continue;
-    // The keys are read for each softmax's sum, and again for the tokens that are counted, which
-    // under a causal ranking are only the window's.
+    // Ranking computes the logits twice: for the softmax's denominator, and for the tokens that are
+    // counted. A causal ranking counts only the few in the window.
     work +=
         blocks.attention->CountQueries(length, keep.ranking == Ranking::kScored ? scored : length,
                                        keep.ranking == Ranking::kCausal ? 0.5 : 1);

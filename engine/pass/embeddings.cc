@@ -7,12 +7,12 @@
 namespace kvlab {
 
 void EmbedTile(Workspace& workspace, const StoredMatrix& table, int64_t first_col,
-               const TokenRange& tile, const Matrix& out) {
-  StoredMatrix gathered{table.encoding, tile.size(), out.cols};
+               std::span<const int32_t> ids, const Matrix& out) {
+  StoredMatrix gathered{table.encoding, out.rows, out.cols};
   const int64_t width = table.bytes() / table.size();
   std::vector<std::byte> rows(gathered.bytes());
-  for (int64_t i = 0; i < tile.size(); ++i) {
-    const int32_t id = workspace.tokens()[tile.begin + i];
+  for (int64_t i = 0; i < out.rows; ++i) {
+    const int32_t id = ids[i];
     if (id < 0 || id >= table.rows)
       Refuse("token id {} is outside the model's vocabulary of {}", id, table.rows);
     std::memcpy(&rows[i * out.cols * width],

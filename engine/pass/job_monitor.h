@@ -21,12 +21,12 @@ class JobMonitor {
   // `share` of the current stage is done. Throws if the job is cancelled.
   void Advance(double share);
 
-  // For long work within one step: gives the sink its chance to cancel the job.
+  // Lets the sink cancel the job during long work that reports no progress.
   void KeepAlive() const { sink_(progress_); }
 
   void SetRunningFigures(const TokenFigures& tokens);
 
-  // Books the time so far to the reference.
+  // Counts the time so far as spent on the reference pass.
   void EndReference();
 
   Usage Finish(std::string tile_plan) const;

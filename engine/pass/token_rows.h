@@ -10,12 +10,12 @@ class TokenRows {
   TokenRows(Backend& backend, int64_t tokens, int64_t cols, Place place)
       : backend_(&backend), place_(place), rows_(backend, tokens, cols, place) {}
 
-  // Where `tokens` can be written on the device: in place, or else in `spare`.
+  // Returns device rows to write for `tokens`: the rows themselves, or `spare` if they are spilled.
   Matrix Open(const TokenRange& tokens, const Matrix& spare) const {
     return place_ == Place::kDevice ? Part(tokens) : spare.Rows(0, tokens.size());
   }
 
-  // Open(), holding the rows' contents.
+  // Like Open(), but the rows hold their present contents.
   Matrix Read(const TokenRange& tokens, const Matrix& spare) const {
     const Matrix rows = Open(tokens, spare);
     if (place_ == Place::kHost) backend_->Copy(Part(tokens).data, rows.bytes(), rows.data);

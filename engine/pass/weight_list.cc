@@ -89,7 +89,7 @@ void WeightList::Stage(Workspace& workspace) {
     const StoredMatrix host = linear ? model.Linear(name, target.rows, target.cols, part)
                                      : model.Tensor(name, target.rows, target.cols, part);
     staged = StageMatrix(workspace.backend(), host, staging);
-    workspace.KeepAlive();  // The first pass makes the NF4 forms.
+    workspace.device().keep_alive();  // Converting a matrix to NF4 can take long.
   }
 }
 
@@ -121,7 +121,7 @@ StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& stag
 }
 
 int64_t StagedBytes(const PassShape& shape, int64_t weights) {
-  // A quantized form is no larger than 16-bit weights, but aligns two arrays.
+  // Quantized weights take at most 16 bits each, but their scales are a second array to align.
   const int64_t bytes = AlignUp(weights * shape.stored_weight_bytes) + kBufferAlignment;
   return shape.backend.discrete ? bytes : 0;
 }

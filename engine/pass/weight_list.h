@@ -7,15 +7,15 @@
 
 namespace kvlab {
 
-// Layers that read the same input are stacked into one product.
+// A linear module, or several that read the same input, stacked so that they take one product.
 struct Linear {
   Matrix weight;  // [outputs, inputs]
   const float* bias = nullptr;
 
   // out = x w' + bias, or out += that.
   void Project(Backend& backend, const Matrix& x, bool accumulate, const Matrix& out) const;
-  // residual += that, through `norm` unless it is null. It ends the use of Workspace::Normalize()'s
-  // result, so `x` is another matrix.
+  // Adds the projection to `residual`, after an RMSNorm unless `norm` is null. It overwrites the
+  // result of Workspace::Normalize(), so `x` must not be that.
   void AddTo(Workspace& workspace, const Matrix& x, const float* norm,
              const Matrix& residual) const;
   double Flops(int64_t tokens) const {
@@ -23,12 +23,12 @@ struct Linear {
   }
 };
 
-// Takes room in an arena for the tensors that blocks ask for, and later fills it.
+// Reserves room in an arena for each tensor that a block asks for, and later loads them all.
 class WeightList {
  public:
   enum class Kind {
     kLinear,  // NAME.weight and NAME.bias
-    kRouter,  // The same, but never NF4.
+    kRouter,  // The same, but it is never converted to NF4.
     kBare,    // NAME and NAME_bias
   };
 
@@ -47,7 +47,7 @@ class WeightList {
   const std::string& prefix() const { return prefix_; }
 
   Linear Stack(const std::vector<Module>& modules, int64_t inputs, bool biased = false);
-  // These are in fp32, and a tensor is transposed.
+  // These four give fp32 arrays. Tensor() transposes what it reads.
   const float* Tensor(const std::string& name, int64_t rows, int64_t cols = 1, float factor = 1);
   const float* Norm(const std::string& module, int64_t size, float factor = 1);
   // Null unless the model has norms on its blocks' outputs.
@@ -60,9 +60,9 @@ class WeightList {
   // Refuses a model that lacks a tensor or has one of the wrong shape, without reading any. Returns
   // the bytes of one weight in the widest matrix.
   int64_t Check(WeightSource& model) const;
-  // Starts the matrices on their way to the device, which can still be busy with the layer before.
+  // Starts uploading the matrices. The device may still be busy with the layer before.
   void Stage(Workspace& workspace);
-  // Replaces what the arena held. Call Stage() first.
+  // Dequantizes the weights into the arena, over what it held. Call Stage() first.
   void Load(Workspace& workspace) const;
 
  private:
@@ -75,7 +75,7 @@ class WeightList {
   };
 
   struct VectorPart {
-    std::string name;  // Empty: it is only `constants`.
+    std::string name;  // If empty, nothing is read and `constants` are the values.
     int64_t rows = 0;
     int64_t cols = 1;
     float offset = 0;  // Added to every value.
@@ -98,7 +98,7 @@ class WeightList {
   std::vector<VectorPart> vectors_;
 };
 
-// Starts a matrix on its way to the device. Returns what Backend::Decode() takes.
+// Starts uploading a matrix, and returns what Backend::Decode() takes.
 StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& staging);
 
 // The most that StageMatrix() takes for so many weights.

@@ -10,11 +10,10 @@ PassBuffers::PassBuffers(Arena& arena, const PassShape& shape)
 
 Workspace::Workspace(Backend& backend, WeightSource& model, const PassShape& shape,
                      const ArenaSizes& sizes, std::function<void()> keep_alive)
-    : backend_(backend),
+    : device_{backend, std::move(keep_alive)},
       model_(model),
       shape_(shape),
       sizes_(sizes),
-      keep_alive_(std::move(keep_alive)),
       residual_(backend, shape.rows(), shape.config.hidden, shape.tiles.rows_place()),
       weights_(backend.Allocate(sizes.weights, Place::kDevice)),
       staging_(backend.Allocate(sizes.staging, Place::kDevice)),
@@ -28,47 +27,31 @@ Workspace::Workspace(Backend& backend, WeightSource& model, const PassShape& sha
 
 void Workspace::BeginPass(std::span<const int32_t> tokens, bool evicts) {
   tokens_ = tokens;
-  lent_ = {};
-  lent_caches_.clear();
-  sequences_ = shape_.sequences;
-  if (evicts) return;
-  std::erase_if(sequences_, [](const Sequence& sequence) { return sequence.branch; });
-  for (Sequence& sequence : sequences_) sequence.evicts = false;
+  shared_ = {};
+  shared_caches_.clear();
+  sequences_.clear();
+  for (Sequence sequence : shape_.sequences) {
+    if (sequence.branch && !evicts) continue;
+    sequence.evicts &= evicts;
+    sequence.index = static_cast<int>(sequences_.size());
+    sequences_.push_back(std::move(sequence));
+  }
 }
 
-void Workspace::Enter(int place) {
-  place_ = place;
-  sequence_ = sequences_[place];
-  shape_.length = sequence_.length;
-  shape_.scored = sequence_.length - sequence_.context;
-}
-
-void Workspace::EnterAll() { sequence_ = {.length = std::ssize(tokens_)}; }
-
-std::vector<TokenRange> Workspace::Cut(const TokenRange& tokens, int64_t size) const {
-  const int64_t edge = sequence_.evicts ? sequence_.context : 0;
-  std::vector<TokenRange> tiles = Tiles(tokens.Within({0, edge}), size);
-  for (const TokenRange& tile : Tiles(tokens.Within({edge, tokens.end}), size))
-    tiles.push_back(tile);
-  return tiles;
-}
-
-void Workspace::Lend(int layer, const LayerCache& cache, const ArenaSizes& used) {
-  lent_caches_[{layer, place_}] = cache;
-  lent_.layer += used.layer;
-  lent_.job += used.job;
+void Workspace::Share(const Sequence& sequence, const CacheView& cache, const ArenaSizes& used) {
+  shared_caches_.emplace(std::pair(sequence.index, cache.shape().layer), cache);
+  shared_.layer += used.layer;
+  shared_.job += used.job;
 }
 
 Matrix Workspace::Normalize(const Matrix& x, const float* weight) {
   const Matrix normed = NormedRoom(x.rows);
-  backend_.RmsNorm(AsHeads(x), weight, config().norm_epsilon, AsHeads(normed));
+  backend().RmsNorm(AsHeads(x), weight, config().norm_epsilon, AsHeads(normed));
   return normed;
 }
 
 void Workspace::ExpectFinite(std::string_view where) {
-  if (DownloadAll(backend_, buffers_.non_finite, 1)[0] != 0) FailNonFinite(where);
+  if (DownloadAll(backend(), buffers_.non_finite, 1)[0] != 0) FailNonFinite(where);
 }
-
-void FailNonFinite(std::string_view where) { Refuse("NaN or infinity in {}", where); }
 
 }  // namespace kvlab

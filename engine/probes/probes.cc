@@ -1,79 +1,62 @@
 #include "engine/probes/probes.h"
 
-#include <cmath>
-
-#include "engine/cache/trial_copy.h"
 #include "engine/fit/tables.h"
-#include "engine/probes/co_attention.h"
+#include "engine/fit/trial_copy.h"
 
 namespace kvlab {
 namespace {
 
 // Asks whether the output projection shrinks a codec's error in the values.
-class ProjectionProbe {
- public:
-  struct Errors {
-    double before;
-    double after;
-  };
-
-  ProjectionProbe(Arena& arena, const AttentionShape& shape, const Probe& probe)
-      : trial_(arena, shape, probe.values),
-        exact_(arena.TakeMatrix(Type::kF32, shape.tile, shape.hidden)),
-        decoded_(arena.TakeMatrix(Type::kF32, shape.tile, shape.hidden)),
-        sums_(arena.Take<double>(4)) {}
-
-  Errors Measure(AttentionLayer& layer, const FittedCodec& fitted) {
-    Backend& backend = layer.workspace().backend();
-    trial_.Make(layer, Side::kValues, fitted);
-    backend.Zero(sums_, 4 * sizeof(double));
+Measurement MeasureProjectionError(Arena& arena, const AttentionShape& shape, const Probe& probe) {
+  TrialCopy trial(arena, shape, Side::kValues, probe.values);
+  const Matrix exact_room = arena.TakeMatrix(Type::kF32, shape.tile, shape.hidden);
+  const Matrix decoded_room = arena.TakeMatrix(Type::kF32, shape.tile, shape.hidden);
+  double* const sums = arena.Take<double>(4);  // Two before the projection, and two after it.
+  return [=](const LayerView& layer, const FittedCodec& fitted) mutable {
+    Backend& backend = layer.backend();
+    trial.Make(layer.cache, fitted);
+    backend.Zero(sums, 4 * sizeof(double));
     const auto project = [&](const Matrix& heads, const Matrix& room) {
       const Matrix out = room.Rows(0, heads.rows);
-      backend.MatMul(heads, layer.output().weight, false, out);
+      backend.MatMul(heads, layer.output_weight, false, out);
       return out;
     };
-    trial_.Attend(layer, layer.scored_queries(), [&](const Matrix& exact, const Matrix& decoded) {
-      backend.AddSquaredError(exact, decoded, sums_);
-      backend.AddSquaredError(project(exact, exact_), project(decoded, decoded_), sums_ + 2);
+    trial.Attend(layer, layer.shape().scored_queries(), [&](const Matrix& x, const Matrix& y) {
+      backend.AddSquaredError(x, y, sums);
+      backend.AddSquaredError(project(x, exact_room), project(y, decoded_room), sums + 2);
     });
-    const std::vector<double> sums = DownloadAll(backend, sums_, 4);
-    const auto ratio = [&](int first) {
-      return sums[first + 1] == 0 ? 0 : std::sqrt(sums[first + 1] / sums[first]);
+    const std::vector<double> all = DownloadAll(backend, sums, 4);
+    const auto ratio = [](double size, double miss) {
+      return miss == 0 ? 0 : std::sqrt(miss / size);
     };
-    return {ratio(0), ratio(2)};
-  }
+    return NamedFigures{{"before", ratio(all[0], all[1])}, {"after", ratio(all[2], all[3])}};
+  };
+}
 
- private:
-  TrialCopy trial_;
-  Matrix exact_;    // [tile, hidden]
-  Matrix decoded_;  // [tile, hidden]
-  double* sums_;    // AddSquaredError()'s, before and after.
-};
+Measurement MeasurementOf(Arena& arena, const AttentionShape& shape, const Probe& probe) {
+  return probe.kind == ProbeKind::kCoAttention ? MeasureCoAttention(arena, shape, probe)
+                                               : MeasureProjectionError(arena, shape, probe);
+}
 
 }  // namespace
 
 int64_t ProbeBytes(const AttentionShape& shape, const Probe& probe) {
-  return probe.kind == ProbeKind::kCoAttention ? BytesOf<CoAttentionProbe>(shape, probe)
-                                               : BytesOf<ProjectionProbe>(shape, probe);
+  Arena counter;
+  MeasurementOf(counter, shape, probe);
+  return counter.used();
 }
 
-std::vector<ProbeFigure> RunProbe(AttentionLayer& layer, const Probe& probe,
+std::vector<ProbeFigure> RunProbe(const LayerView& layer, const Probe& probe,
                                   const std::vector<Table>& tables) {
-  const Workspace& workspace = layer.workspace();
-  const FittedCodec fitted = FindFitted(UseOf(probe), workspace.config(), layer.index(), tables);
-  const auto figure = [&](const char* name, double value) {
+  const FittedCodec fitted = FindFitted(UseOf(probe), layer.config, layer.index(), tables);
+  Arena arena = layer.scratch;
+  std::vector<ProbeFigure> figures;
+  for (const auto& [name, value] : MeasurementOf(arena, layer.shape(), probe)(layer, fitted)) {
     if (!std::isfinite(value))
       FailNonFinite(fmt::format("probe {} at layer {}", probe.name, layer.index()));
-    return ProbeFigure{probe.name, layer.index(), name, value};
-  };
-  if (probe.kind == ProbeKind::kCoAttention) {
-    if (layer.spec().window > 0) return {};  // The scored queries hardly see the context.
-    const auto run = LayOut<CoAttentionProbe>(workspace.job_arena(), layer.shape(), probe);
-    return {figure("margin", run.Margin(layer, fitted.centroids))};
+    figures.push_back({probe.name, layer.index(), name, value});
   }
-  const auto errors =
-      LayOut<ProjectionProbe>(workspace.job_arena(), layer.shape(), probe).Measure(layer, fitted);
-  return {figure("before", errors.before), figure("after", errors.after)};
+  return figures;
 }
 
 }  // namespace kvlab

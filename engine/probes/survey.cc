@@ -1,9 +1,7 @@
 #include "engine/probes/survey.h"
 
-#include <cmath>
-
 #include "common/job/scripts.h"
-#include "engine/fit/apply_arm.h"
+#include "engine/fit/arm_format.h"
 
 namespace kvlab {
 namespace {
@@ -11,85 +9,69 @@ namespace {
 // Enough for the usual block of 128 tokens to fill and leave its window.
 constexpr int64_t kSurveyedQueries = 128;
 
-class Surveyor {
- public:
-  Surveyor(Arena& arena, const AttentionShape& shape, const std::vector<Arm>& arms, int layer)
-      : keys_(TakeCacheCopy(arena, shape)),
-        values_(TakeCacheCopy(arena, shape)),
-        exact_(arena.TakeMatrix(shape.type, kSurveyedQueries, shape.hidden)),
-        tried_(arena.TakeMatrix(shape.type, kSurveyedQueries, shape.hidden)),
-        sums_(arena.Take<double>(2)) {
+struct SurveyBuffers {
+  SurveyBuffers(Arena& arena, const AttentionShape& shape, const std::vector<Arm>& arms)
+      : cache(arena.Lend(LayerCache::BytesToHold(shape))),
+        exact(arena.TakeMatrix(shape.type, kSurveyedQueries, shape.hidden)),
+        tried(arena.TakeMatrix(shape.type, kSurveyedQueries, shape.hidden)),
+        sums(arena.Take<double>(2)) {
     int64_t most = 0;
-    for (const Arm& arm : arms) most = std::max(most, ArmCacheBytes(shape, arm, layer));
-    arm_room_ = arena.Lend(most);
+    for (const Arm& arm : arms) most = std::max(most, ArmCacheBytes(shape, arm, shape.layer));
+    compression = arena.Lend(most);
   }
 
-  std::vector<ProbeFigure> Run(AttentionLayer& layer, const ProbeJob& job,
-                               JobScripts& scripts) const {
-    Backend& backend = layer.workspace().backend();
-    backend.Convert(layer.cache().keys, 1, keys_);
-    backend.Convert(layer.cache().values, 1, values_);
-    const Matrix exact = Attend(layer, exact_);
-    std::vector<ProbeFigure> figures;
-    for (const Arm& arm : job.arms) {
-      const CacheOutcome outcome = ApplyArm(arm, job.tables, scripts, layer, arm_room_);
-      backend.Zero(sums_, 2 * sizeof(double));
-      backend.AddSquaredError(exact, Attend(layer, tried_), sums_);
-      const std::vector<double> sums = DownloadAll(backend, sums_, 2);
-      if (!std::isfinite(sums[1]))
-        FailNonFinite(fmt::format("layer {} under {}", layer.index(), arm.name));
-      const auto add = [&](const char* figure, double value) {
-        figures.push_back({arm.name, layer.index(), figure, value});
-      };
-      add(kSurveyError, SquaredError{sums[0], sums[1]}.Relative());
-      if (Scripted(arm)) {
-        add(kSurveyKeyBits, outcome.keys.holding.ReadingBits());
-        add(kSurveyValueBits, outcome.values.holding.ReadingBits());
-        add(kSurveyLooksAhead, scripts.looks_ahead() ? 1 : 0);
-      }
-      backend.Convert(keys_, 1, layer.cache().keys);
-      backend.Convert(values_, 1, layer.cache().values);
-      layer.ForgetWindowsAndDropped();
-      layer.workspace().KeepAlive();
-    }
-    return figures;
-  }
-
- private:
-  // The residual stream after the layer's attention, for the middle of the queries past the
-  // context.
-  static Matrix Attend(AttentionLayer& layer, const Matrix& room) {
-    Workspace& workspace = layer.workspace();
-    const Sequence& sequence = workspace.sequence();
-    const int64_t count = std::min(kSurveyedQueries, sequence.length - sequence.context);
-    const int64_t first = (sequence.context + sequence.length - count) / 2;
-    for (const TokenRange& tile : Tiles({first, first + count}, layer.shape().tile)) {
-      const Matrix rows = room.Rows(tile.begin - first, tile.size());
-      workspace.backend().Convert(AsHeads(workspace.ReadResidual(tile)), 1, AsHeads(rows));
-      layer.Add(tile, rows);
-    }
-    return room.Rows(0, count);
-  }
-
-  Heads keys_;  // The exact cache, while an arm's stands in its place.
-  Heads values_;
-  Matrix exact_;  // [kSurveyedQueries, hidden]
-  Matrix tried_;
-  double* sums_;  // AddSquaredError()'s.
-  Arena arm_room_;
+  Arena cache;   // Each arm's cache in turn.
+  Matrix exact;  // [kSurveyedQueries, hidden]
+  Matrix tried;
+  double* sums;
+  Arena compression;
 };
+
+// The residual stream after attending over `cache`, at the middle of the tokens after the context.
+Matrix SurveyedRows(const LayerView& layer, const CacheView& cache, const Matrix& room) {
+  const Sequence& sequence = layer.sequence;
+  const int64_t count = std::min(kSurveyedQueries, sequence.length - sequence.context);
+  const int64_t first = (sequence.context + sequence.length - count) / 2;
+  for (const TokenRange& tile : Tiles({first, first + count}, layer.shape().tile))
+    layer.attend(cache, tile, room.Rows(tile.begin - first, tile.size()));
+  return room.Rows(0, count);
+}
 
 }  // namespace
 
-int64_t SurveyBytes(const AttentionShape& shape, const std::vector<Arm>& arms, int layer) {
-  return arms.empty() ? 0 : BytesOf<Surveyor>(shape, arms, layer);
+int64_t SurveyBytes(const AttentionShape& shape, const std::vector<Arm>& arms) {
+  return arms.empty() ? 0 : BytesOf<SurveyBuffers>(shape, arms);
 }
 
-std::vector<ProbeFigure> SurveyLayer(AttentionLayer& layer, const ProbeJob& job,
+std::vector<ProbeFigure> SurveyLayer(const LayerView& layer, const ProbeJob& job,
                                      JobScripts& scripts) {
   if (job.arms.empty()) return {};
-  return LayOut<Surveyor>(layer.workspace().job_arena(), layer.shape(), job.arms, layer.index())
-      .Run(layer, job, scripts);
+  Backend& backend = layer.backend();
+  const auto buffers = LayOut<SurveyBuffers>(layer.scratch, layer.shape(), job.arms);
+  const Matrix exact = SurveyedRows(layer, layer.cache, buffers.exact);
+  std::vector<ProbeFigure> figures;
+  for (const Arm& arm : job.arms) {
+    LayerCache trial(layer.device(), buffers.cache, layer.shape());
+    trial.Append({layer.cache.part(Side::kKeys).vectors, layer.cache.part(Side::kValues).vectors});
+    trial.Compress(FormatOf(arm, job.tables, scripts, layer), layer.projections,
+                   buffers.compression);
+    backend.Zero(buffers.sums, 2 * sizeof(double));
+    backend.AddSquaredError(exact, SurveyedRows(layer, trial, buffers.tried), buffers.sums);
+    const std::vector<double> sums = DownloadAll(backend, buffers.sums, 2);
+    if (!std::isfinite(sums[1]))
+      FailNonFinite(fmt::format("layer {} under {}", layer.index(), arm.name));
+    const auto add = [&](const char* figure, double value) {
+      figures.push_back({arm.name, layer.index(), figure, value});
+    };
+    add(kSurveyError, SquaredError{sums[0], sums[1]}.Relative());
+    if (Scripted(arm)) {
+      add(kSurveyKeyBits, trial.part(Side::kKeys).holding.ReadingBits());
+      add(kSurveyValueBits, trial.part(Side::kValues).holding.ReadingBits());
+      add(kSurveyLooksAhead, scripts.looks_ahead() ? 1 : 0);
+    }
+    layer.device().keep_alive();
+  }
+  return figures;
 }
 
 }  // namespace kvlab

@@ -5,14 +5,14 @@
 #include "common/job/job.h"
 #include "engine/fit/job_scripts.h"
 
-// A cheap figure for many arms: what each does to one layer of the reference pass.
+// A survey compares many arms cheaply, by the error that each causes in one layer's attention.
 namespace kvlab {
 
 // What SurveyLayer() takes from the job's arena.
-int64_t SurveyBytes(const AttentionShape& shape, const std::vector<Arm>& arms, int layer);
+int64_t SurveyBytes(const AttentionShape& shape, const std::vector<Arm>& arms);
 
-// The figures of the job's arms. It leaves the layer's cache as it was.
-std::vector<ProbeFigure> SurveyLayer(AttentionLayer& layer, const ProbeJob& job,
+// Tries each of the job's arms on a copy of the layer's exact cache.
+std::vector<ProbeFigure> SurveyLayer(const LayerView& layer, const ProbeJob& job,
                                      JobScripts& scripts);
 
 }  // namespace kvlab

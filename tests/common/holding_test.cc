@@ -80,7 +80,9 @@ TEST(Holding, IsExactWhereItCanKnowTheTokensAndOtherwiseNeverTooLow) {
     const auto length = static_cast<int64_t>(context + 1 + random() % 60);
     const std::array sides{DrawSide(context, length, random), DrawSide(context, length, random)};
     const std::array holdings{ExpectedHolding(sides[0].quantizer, kHeldDim, sides[0].span),
-                              ExpectedHolding(sides[1].quantizer, kHeldDim, sides[1].span)};
+                              ExpectedHolding(sides[1].quantizer, kHeldDim, sides[1].span, 3)};
+    const auto tokens = static_cast<double>(sides[0].span.held());
+    const double share = tokens / (tokens + 3.0 * static_cast<double>(sides[1].span.held()));
     double together = 0;
     double scored = 0;
     for (int64_t query = 0; query < length; ++query) {
@@ -88,12 +90,11 @@ TEST(Holding, IsExactWhereItCanKnowTheTokensAndOtherwiseNeverTooLow) {
       const double counted = sides[0].CountAt(query);
       ASSERT_GE(planned, counted - 1e-12) << query;
       ASSERT_TRUE(!sides[0].known() || planned <= counted + 1e-12) << query;
-      together = std::max(together, 0.25 * planned + 0.75 * holdings[1].At(query));
+      together = std::max(together, share * planned + (1 - share) * holdings[1].At(query));
       if (query >= context - (sides[0].span.dropped ? 0 : 1)) scored = std::max(scored, planned);
     }
     EXPECT_NEAR(holdings[0].Bits(), scored, 1e-12);
-    const std::array<Holding::Weighted, 2> parts{{{0.25, &holdings[0]}, {0.75, &holdings[1]}}};
-    EXPECT_NEAR(Holding::Peak(parts, 0), together, 1e-12);
+    EXPECT_NEAR(Holding::Peak(holdings, 0), together, 1e-12);
   }
 }
 

@@ -84,7 +84,7 @@ TEST_P(Job, MatchesTheCpuWithRandomSignsAndKeysBeforeRope) {
 }
 
 TEST_P(Job, MatchesTheCpuUnderEviction) {
-  arm_.evict = {.method = EvictMethod::kExpectedAttention, .ratio = 0.7, .adaptive = true};
+  arm_.evict = {.method = "expected_attention", .ratio = 0.7, .adaptive = true};
   span_ = TestSpan(61, 30, 400);
   ExpectFiguresOfTheCpu(
       SpanRunner(*OpenTestDevice(type_), *model_, {}).RunArm({span_, arm_}, kIgnoreProgress));

@@ -58,9 +58,8 @@ TEST_P(Family, AReferenceOfTheWholeSpanServesAnArmInStretches) {
 }
 
 TEST_P(Family, SharingAPassChangesNoFigureOfAnEvictingArm) {
-  using enum EvictMethod;
   std::vector<Arm> arms;
-  for (const EvictMethod method : {kSnapkv, kExpectedAttention, kKeydiff}) {
+  for (const char* method : {"snapkv", "expected_attention", "keydiff"}) {
     arms.push_back({.evict = Eviction{.method = method, .ratio = 0.7}});
   }
   span_ = TestSpan(250, 51, 800);
@@ -80,7 +79,7 @@ TEST_P(Family, APackGivesEachSampleItsOwnFigures) {
   pack[1].answers = {{252, 255}, {255, 256}, {260, 270}};
   Arm arm = SignedArm(8, 8);
   arm.values.keep = {.recent = 5, .sinks = 2};
-  arm.evict = {.method = EvictMethod::kStreamingLlm, .ratio = 0.5};
+  arm.evict = {.method = "streaming_llm", .ratio = 0.5};
   const RunnerOptions options{.tiles = TilePlan{12, 100}};
   SpanRunner runner(*backend_, *model_, options);
   for (const int place : {1, 0, 2}) {

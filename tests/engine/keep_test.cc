@@ -70,7 +70,7 @@ class QuantizerTest : public testing::Test {
  protected:
   ArmResult Run(const Arm& arm, const Span& span, RunnerOptions options = {}) {
     outcomes_.clear();
-    options.on_outcome = [&](const CacheOutcome& outcome) { outcomes_.push_back(outcome); };
+    options.on_outcome = [&](const CacheView& cache) { outcomes_.push_back(cache); };
     const std::vector<Table> tables =
         SpanRunner(*backend_, *model_, {})
             .Fit({{.arms = {arm}}}, calibration_.tokens, kIgnoreProgress)
@@ -82,7 +82,7 @@ class QuantizerTest : public testing::Test {
     Run(arm, span_, options);
     std::vector<Pins> pins;
     pins.reserve(outcomes_.size());
-    for (const CacheOutcome& outcome : outcomes_) pins.push_back(outcome.values.pins);
+    for (const CacheView& cache : outcomes_) pins.push_back(cache.part(Side::kValues).pins);
     return pins;
   }
 
@@ -108,7 +108,7 @@ class QuantizerTest : public testing::Test {
       OpenWeights(kTestData + "golden/tiny-qwen35", Weights::kNative);
   Span span_ = TestSpan(40, 91, 400);
   Span calibration_ = TestSpan(199, 1, 2000);
-  std::vector<CacheOutcome> outcomes_;  // Of the last run.
+  std::vector<CacheView> outcomes_;  // Of the last run, whose device memory is gone.
 };
 
 TEST_F(QuantizerTest, NoCausalRuleLooksAhead) {
@@ -128,8 +128,8 @@ TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
       const CacheShape cache = CachesOf(model_->config()).front();
       const int dim = cache.key_dim;
       double bits = 0;
-      for (const CacheOutcome& layer : outcomes_) {
-        const SideOutcome& outcome = side == Side::kKeys ? layer.keys : layer.values;
+      for (const CacheView& layer : outcomes_) {
+        const CachePart& outcome = layer.part(side);
         // No code of b bits gives normal values less than 2^-b, and a uniform grid gives about 1.5
         // times that. Channels have offsets that a zero point removes, and a ledger adds its debt.
         EXPECT_GT(outcome.error.Relative(), 0.5 * std::exp2(-codec.bits));

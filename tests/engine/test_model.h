@@ -8,6 +8,7 @@
 #include "common/results/figures.h"
 #include "engine/checkpoint/weights.h"
 #include "engine/eval/span_runner.h"
+#include "engine/fit/arm_format.h"
 #include "engine/tokenizer/tokenizer.h"
 
 namespace kvlab {

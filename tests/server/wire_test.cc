@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "common/base/spelling.h"
 #include "common/wire/channel.h"
 #include "common/wire/convert.h"
 #include "common/wire/encoding.h"
@@ -32,6 +33,10 @@ class Filler {
     if (auto* prepared = dynamic_cast<v1::Prepared*>(&message)) RepeatCaches(*prepared);
     if (auto* figures = dynamic_cast<v1::SpanFigures*>(&message)) NameOthers(*figures);
     if (auto* experiment = dynamic_cast<v1::Experiment*>(&message)) PickAlternatives(*experiment);
+    if (auto* eviction = dynamic_cast<v1::Eviction*>(&message)) {
+      // A method has either a value of the enum or a name.
+      variant_ == 5 ? eviction->set_method(v1::EVICT_METHOD_NAMED) : eviction->clear_method_name();
+    }
   }
 
  private:
@@ -137,6 +142,16 @@ TEST(Wire, OneShapeForAllLayersStandsForTheCaches) {
   message.set_head_dim(64);
   for (const int layer : {3, 7}) message.add_cache_layers(layer);
   EXPECT_TRUE(FromProto(message).caches == UniformCaches({3, 7}, 2, 64));
+}
+
+TEST(Wire, AnEvictionMethodKeepsItsReleasedValueOrTravelsByName) {
+  for (int number = 0; number <= v1::EVICT_METHOD_NAMED; ++number) {
+    const std::string name =
+        LowerAscii(v1::EvictMethod_Name(number)).substr(strlen("EVICT_METHOD_"));
+    const Experiment experiment{.arms = {{.evict = Eviction{.method = name}}}};
+    EXPECT_EQ(ToProto(experiment).arms(0).evict().method(), number);
+    EXPECT_EQ(DecodeExperiment(Encode(experiment)).arms[0].evict->method, name);
+  }
 }
 
 TEST(Wire, UnknownEnumValueIsRefused) {

@@ -8,9 +8,9 @@
 
 namespace kvlab {
 
-// Hands out consecutive parts of a buffer. A copy starts where the original stands, so passing one
-// by value lends the rest for a while. One with no buffer hands out null views and only counts:
-// that is how the memory plan is made from the same code that uses the memory.
+// A bump allocator over a device buffer. A function that takes an arena by value uses its free part
+// as scratch. An arena with no buffer hands out null views and only counts bytes, so that the
+// memory plan is made by the same code that later uses the memory.
 class Arena {
  public:
   Arena() = default;
@@ -35,7 +35,7 @@ class Arena {
     return part;
   }
 
-  // A part that several layouts can use in turn.
+  // Takes a part as an arena of its own, which several layouts can use in turn.
   Arena Lend(int64_t bytes) { return {TakeBytes(bytes), bytes}; }
 
   int64_t used() const { return used_; }

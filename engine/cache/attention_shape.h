@@ -1,0 +1,77 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "engine/backend/arena.h"
+#include "engine/backend/owned_matrix.h"
+
+namespace kvlab {
+
+struct DeviceContext {
+  Backend& backend;
+  std::function<void()> keep_alive;  // Long work calls it often. It throws to cancel the work.
+};
+
+// The sizes of one layer's cache and of the queries that read it.
+struct AttentionShape {
+  int width(Side side) const { return widths[static_cast<size_t>(side)]; }
+  // The queries that predict the scored tokens, if the cache holds the whole span.
+  TokenRange scored_queries() const { return {length - scored - 1, length - 1}; }
+
+  // Takes room for one part of the cache, [length, kv_heads, dim], one head after the other.
+  Heads TakePart(Arena& arena, int dim) const {
+    return AsStackedHeads(arena.TakeMatrix(type, kv_heads * length, dim), kv_heads);
+  }
+  // Takes room for [tile, count * head_dim].
+  Matrix TakeHeadRows(Arena& arena, int64_t count) const {
+    return arena.TakeMatrix(type, tile, count * head_dim);
+  }
+
+  Type type = Type::kF32;
+  int64_t length = 0;  // The tokens that the cache has room for.
+  int64_t scored = 0;  // The tokens that follow the context.
+  int64_t tile = 0;    // The most tokens that one operation takes.
+  int hidden = 0;
+  int heads = 0;
+  int head_dim = 0;  // Of a query.
+  int kv_heads = 0;
+  std::vector<int> widths;  // Of each part's vectors, in the order of Side.
+  int64_t window = 0;       // The model's sliding window, or 0 if the layer has none.
+  int layer = 0;
+};
+
+// Divides `range` into consecutive tiles of `size` tokens. The last may be shorter.
+inline std::vector<TokenRange> Tiles(const TokenRange& range, int64_t size) {
+  std::vector<TokenRange> tiles;
+  for (int64_t begin = range.begin; begin < range.end; begin += size)
+    tiles.push_back({begin, std::min(begin + size, range.end)});
+  return tiles;
+}
+
+inline Matrix HeadRows(const Heads& part, int head, const TokenRange& tile) {
+  return part.Head(head).Rows(tile.begin, tile.size());
+}
+
+// Copies `from` into the first rows of `to`, whose type may differ, and returns those rows.
+inline Matrix ConvertInto(Backend& backend, const Matrix& from, const Matrix& to) {
+  const Matrix rows = to.Rows(0, from.rows);
+  backend.Convert(AsHeads(from), 1, AsHeads(rows));
+  return rows;
+}
+
+// Returns a function that writes a part to the host, as [kv_heads, tokens, width].
+inline auto PartReader(Backend& backend, const Heads& part) {
+  return [&backend, part](std::span<float> x) {
+    for (int head = 0; head < part.heads; ++head)
+      DownloadFloats(backend, part.Head(head), x.subspan(head * part.tokens * part.dim));
+  };
+}
+
+[[noreturn]] inline void FailNonFinite(std::string_view where) {
+  Refuse("NaN or infinity in {}", where);
+}
+
+}  // namespace kvlab

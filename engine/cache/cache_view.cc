@@ -1,0 +1,65 @@
+#include "engine/cache/cache_view.h"
+
+namespace kvlab {
+
+void CacheView::Attend(const QueryTile& queries, const Heads& out, float* log_sum) const {
+  Backend& backend = device_->backend;
+  AttentionCall call{.queries = queries.vectors,
+                     .first_query = queries.first - first_,
+                     .mask = {.sliding = shape_.window},
+                     .out = out,
+                     .log_sum = log_sum,
+                     .merge = queries.sinks != nullptr,
+                     .dropped = queries.first >= dropped_from_ ? dropped_ : nullptr};
+  if (call.merge) {
+    // A sink logit needs no kernel: it is merged in as a partial result whose output is zero.
+    const Matrix sinks{const_cast<float*>(queries.sinks), Type::kF32, out.tokens, out.heads, 0};
+    backend.Convert(AsHeads(sinks), 1,
+                    AsHeads({log_sum, Type::kF32, out.tokens, out.heads, out.heads}));
+    backend.Zero(out.data, out.tokens * out.token_stride * SizeOf(out.type));
+  }
+  // Each pair of a copy of the keys and a copy of the values takes one call. All but the first
+  // cover only the few tokens in a window.
+  for (const auto& keys : part(Side::kKeys).Copies()) {
+    for (const auto& values : part(Side::kValues).Copies()) {
+      std::tie(call.keys, call.mask.keys) = keys;
+      std::tie(call.values, call.mask.values) = values;
+      backend.Attend(call);
+      call.merge = true;
+    }
+  }
+}
+
+double CacheView::Bytes(int64_t query) const {
+  double bits = 0;
+  for (const CachePart& one : parts_) bits += one.holding.At(query) * one.holding.values();
+  return bits / 8;
+}
+
+std::vector<double> CacheView::AttentionReceived(const Projections& projections,
+                                                 const TokenRange& queries, double* sums,
+                                                 const WindowPart& counted) const {
+  Backend& backend = device_->backend;
+  const CachePart& keys = part(Side::kKeys);
+  const int64_t count = shape_.kv_heads * size();
+  backend.Zero(sums, count * static_cast<int64_t>(sizeof(double)));
+  for (const TokenRange& tile : Tiles(queries, shape_.tile)) {
+    backend.AddAttentionReceived({projections.query(tile, /*after_rope=*/true), tile.begin,
+                                  keys.vectors, keys.window, keys.recent.value_or(keys.vectors),
+                                  counted, sums, shape_.window, projections.sinks});
+    device_->keep_alive();
+  }
+  std::vector<double> received = DownloadAll(backend, sums, count);
+  if (!std::ranges::all_of(received, [](double sum) { return std::isfinite(sum); })) {
+    FailNonFinite(fmt::format("the attention of layer {}", shape_.layer));
+  }
+  return received;
+}
+
+CacheView CacheView::With(Side side, const Heads& vectors) const {
+  CacheView view = *this;
+  view.parts_[static_cast<size_t>(side)].vectors = vectors;
+  return view;
+}
+
+}  // namespace kvlab

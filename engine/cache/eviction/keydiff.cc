@@ -1,0 +1,35 @@
+#include <numeric>
+
+#include "engine/cache/eviction/token_scorer.h"
+
+namespace kvlab {
+
+// KeyDiff keeps the keys with the lowest cosine to the anchor, the sum of the head's unit keys.
+Scorer KeyDiffScorer(Arena& arena, const AttentionShape& shape) {
+  static constexpr double kLeastNorm = 1e-12;
+  const Matrix transposed = arena.TakeMatrix(Type::kF32, shape.width(Side::kKeys), shape.tile);
+  const Matrix anchor = arena.TakeMatrix(Type::kF32, 1, transposed.rows);
+  return [=](const EvictionInput& input, int head) {
+    Backend& backend = input.backend();
+    std::vector<float> inverse_norms;
+    for (const double norm : input.Norms(Side::kKeys, head))
+      inverse_norms.push_back(static_cast<float>(1 / std::max(norm, kLeastNorm)));
+    UploadAll(backend, inverse_norms, input.dots);
+    input.ForEachTile(Side::kKeys, head, [&](const TokenRange& tile, const Matrix& keys) {
+      const Matrix columns = transposed.Cols(0, keys.rows);
+      Transpose(backend, keys, columns);
+      backend.MatMul({input.dots + tile.begin, Type::kF32, 1, keys.rows, keys.rows}, columns,
+                     tile.begin > 0, anchor);
+    });
+    const std::vector<float> sum = DownloadFloats(backend, anchor);
+    const double norm = std::sqrt(std::inner_product(sum.begin(), sum.end(), sum.begin(), 0.0));
+    Scores scores = input.Dots(Side::kKeys, head, [&](const Matrix& keys) {
+      return Matrix{anchor.data, Type::kF32, keys.rows, keys.cols, /*stride=*/0};
+    });
+    for (int64_t t = 0; t < input.context; ++t)
+      scores[t] *= -inverse_norms[t] / std::max(norm, kLeastNorm);
+    return scores;
+  };
+}
+
+}  // namespace kvlab

@@ -1,0 +1,161 @@
+#include "engine/cache/layer_cache.h"
+
+#include "engine/cache/cache_coder.h"
+#include "engine/cache/eviction/token_scorer.h"
+#include "engine/cache/pins.h"
+
+namespace kvlab {
+
+struct LayerCache::Buffers {
+  Buffers(Arena& arena, const AttentionShape& shape, const CacheFormat& format) {
+    const int64_t vectors = shape.kv_heads * shape.length;
+    int64_t most = format.eviction ? BytesOf<TokenScorer>(shape, *format.eviction) : 0;
+    bool keeps = false;
+    bool ranks = false;
+    for (size_t i = 0; i < shape.widths.size(); ++i) {
+      const Quantizer& quantizer = format.quantizers[i];
+      high.emplace_back();
+      if (quantizer.keep.active()) high.back() = shape.TakePart(arena, shape.widths[i]);
+      keeps |= quantizer.keep.active();
+      ranks |= quantizer.keep.attended > 0;
+      most = std::max(most, BytesOf<CacheCoder>(shape, shape.widths[i], quantizer));
+    }
+    received = arena.Take<double>(ranks ? vectors : 0);
+    pins = arena.Take<int32_t>(keeps ? shape.length : 0);
+    dropped = arena.Take<uint8_t>(format.eviction ? vectors : 0);
+    scratch = arena.Lend(most);
+  }
+
+  std::vector<std::optional<Heads>> high;  // Each part's precise copy, under a keep rule.
+  double* received;                        // [kv_heads, tokens]
+  int32_t* pins;                           // [tokens]
+  uint8_t* dropped;                        // [kv_heads, tokens]
+  Arena scratch;                           // For each part's CacheCoder, and then the TokenScorer.
+};
+
+int64_t LayerCache::BytesToHold(const AttentionShape& shape) {
+  Arena counter;
+  for (const int width : shape.widths) shape.TakePart(counter, width);
+  return counter.used();
+}
+
+int64_t LayerCache::BytesToCompress(const AttentionShape& shape, const CacheFormat& format) {
+  return BytesOf<Buffers>(shape, format);
+}
+
+LayerCache::LayerCache(const DeviceContext& device, Arena arena, const AttentionShape& shape,
+                       int64_t first)
+    : CacheView(device, shape, first) {
+  for (const int width : shape.widths)
+    parts_.push_back(ExactPart(shape.TakePart(arena, width).Tokens(0, 0)));
+}
+
+CachePart LayerCache::ExactPart(const Heads& vectors) const {
+  const int64_t end = first_ + shape_.length;
+  return {vectors, ExpectedHolding({}, vectors.dim, {end, end, shape_.window}, vectors.heads)};
+}
+
+void LayerCache::Append(const std::vector<Heads>& parts) {
+  if (state_ != State::kExact || size() + parts.front().tokens > shape_.length)
+    Fail(ErrorKind::kInternal, "tokens were appended to a full cache");
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    Heads& held = parts_[i].vectors;
+    device_->backend.Convert(parts.at(i), 1, held.Tokens(held.tokens, parts[i].tokens));
+    held.tokens += parts[i].tokens;
+  }
+}
+
+void LayerCache::Truncate(int64_t tokens) {
+  if (state_ == State::kQuantized || tokens > size())
+    Fail(ErrorKind::kInternal, "the cache has no exact copy of {} tokens", tokens);
+  for (CachePart& one : parts_) one = ExactPart(one.vectors.Tokens(0, tokens));
+  dropped_ = nullptr;
+  state_ = State::kExact;
+}
+
+void LayerCache::Compress(const CacheFormat& format, const Projections& projections, Arena arena,
+                          int64_t counted_from) {
+  if (state_ != State::kExact || size() < shape_.length)
+    Fail(ErrorKind::kInternal, "only a full and exact cache can be compressed");
+  state_ = State::kLossless;
+  const Buffers buffers(arena, shape_, format);
+  std::vector<CodingOutcome> coded(parts_.size());
+  // The keys are quantized last, because the other parts' ledgers and scripts read the exact keys.
+  for (size_t i = parts_.size(); i-- > 0;) {
+    const Quantizer& quantizer = format.quantizers[i];
+    if (quantizer == Quantizer{}) continue;
+    if (quantizer.codec.quantizes() || quantizer.keep.high.quantizes()) state_ = State::kQuantized;
+    const Heads& vectors = parts_[i].vectors;
+    if (quantizer.before_rope) projections.keys_before_rope(vectors);
+    coded[i] = LayOut<CacheCoder>(buffers.scratch, shape_, vectors.dim, quantizer)
+                   .Run(*device_, format.fitted[i],
+                        {part(Side::kKeys).vectors, vectors, vectors, buffers.high[i],
+                         counted_from - first_});
+    if (quantizer.before_rope) projections.apply_rope(vectors);
+    if (quantizer.before_rope && buffers.high[i]) projections.apply_rope(*buffers.high[i]);
+  }
+  // The keys are pinned first, because the other parts rank tokens by attending to them.
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    if (const std::optional<Heads>& high = buffers.high[i])
+      Pin(format.quantizers[i].keep, *high, projections, buffers, parts_[i]);
+  }
+  const TokenLists dropped = Evict(format, projections, buffers);
+  for (size_t i = 0; i < parts_.size(); ++i) {
+    const Quantizer& quantizer = format.quantizers[i];
+    CachePart& one = parts_[i];
+    one.error = coded[i].error;
+    one.clamped = coded[i].clamped;
+    one.holding = Holding(quantizer, shape_.kv_heads, one.vectors.dim, format.span,
+                          coded[i].high_bits, coded[i].low_bits,
+                          CountUnpinned(quantizer.keep, format.span.length, one.pins, dropped));
+  }
+}
+
+// Pinned tokens are copied into the part's main vectors, so only the window needs the second copy.
+void LayerCache::Pin(const Keep& keep, const Heads& high, const Projections& projections,
+                     const Buffers& buffers, CachePart& part) const {
+  const Window window{keep.recent, keep.block};
+  std::vector<double> received;
+  if (keep.attended > 0) {
+    // A causal ranking counts only the queries that still have the token in their window.
+    received = AttentionReceived(
+        projections,
+        keep.ranking == Ranking::kScored ? shape_.scored_queries() : TokenRange{0, size()},
+        buffers.received,
+        keep.ranking == Ranking::kCausal ? WindowPart{window, true} : WindowPart{});
+  }
+  const int64_t ranked = std::ssize(received) / high.heads;
+  Keep own = keep;
+  own.sinks = std::max<int64_t>(keep.sinks - first_, 0);
+  for (int head = 0; head < high.heads; ++head) {
+    const std::vector<int32_t>& pins = part.pins.emplace_back(
+        ChoosePins(own, size(), std::span(received).subspan(head * ranked, ranked)));
+    if (pins.empty()) continue;
+    UploadAll(device_->backend, pins, buffers.pins);
+    device_->backend.CopyRows(high.Head(head), buffers.pins, std::ssize(pins),
+                              part.vectors.Head(head));
+  }
+  part.window = window;
+  if (keep.recent > 0 || keep.block > 1) part.recent = high;
+}
+
+// Eviction moves nothing: a flag for each KV head and token masks it in the attention kernels.
+TokenLists LayerCache::Evict(const CacheFormat& format, const Projections& projections,
+                             const Buffers& buffers) {
+  if (!format.span.dropped) return {};
+  const int64_t context = format.span.context;
+  TokenLists dropped =
+      ChooseDropped(LayOut<TokenScorer>(buffers.scratch, shape_, *format.eviction)
+                        .Score(*this, projections, context, format.score_by_script),
+                    shape_.kv_heads, context - *format.span.dropped, format.eviction->adaptive);
+  std::vector<uint8_t> flags(shape_.kv_heads * size());
+  for (int head = 0; head < shape_.kv_heads; ++head) {
+    for (const int32_t token : dropped[head]) flags[head * size() + token] = 1;
+  }
+  UploadAll(device_->backend, flags, buffers.dropped);
+  dropped_ = buffers.dropped;
+  dropped_from_ = context;
+  return dropped;
+}
+
+}  // namespace kvlab

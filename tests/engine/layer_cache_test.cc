@@ -1,0 +1,137 @@
+// A cache by itself, with no model, pass or job.
+
+#include "engine/cache/layer_cache.h"
+
+#include <gmock/gmock.h>
+
+#include <random>
+
+#include "common/experiment/arm_bits.h"
+#include "engine/backend/cpu/cpu_backend.h"
+#include "engine/eval/arm_tally.h"
+
+namespace kvlab {
+namespace {
+
+class LayerCacheTest : public testing::Test {
+ protected:
+  static constexpr int64_t kTokens = 40;
+  static constexpr int64_t kContext = 30;
+  static constexpr int kHeads = 2;
+
+  Arena NewArena(int64_t bytes) {
+    return {buffers_.emplace_back(backend_->Allocate(bytes, Place::kDevice)).get(), bytes};
+  }
+
+  Heads Random(int dim) {
+    const Matrix x = NewArena(1 << 16).TakeMatrix(Type::kF32, kTokens, kHeads * dim);
+    std::vector<float> values(x.rows * x.cols);
+    for (float& value : values) value = std::normal_distribution<float>()(random_);
+    UploadFloats(*backend_, values, x);
+    return AsHeads(x, kHeads);
+  }
+
+  LayerCache NewCache() { return {device_, NewArena(LayerCache::BytesToHold(shape_)), shape_}; }
+
+  void Append(LayerCache& cache, const TokenRange& tokens) const {
+    cache.Append(
+        {keys_.Tokens(tokens.begin, tokens.size()), values_.Tokens(tokens.begin, tokens.size())});
+  }
+
+  // 0 bits leave a part exact. StreamingLLM drops `dropped` tokens.
+  void Compress(LayerCache& cache, int key_bits, int value_bits, int64_t dropped = 0) {
+    CacheFormat format{.fitted = {{}, {}}, .span = {kContext, kTokens}};
+    for (const int bits : {key_bits, value_bits})
+      format.quantizers.push_back({bits > 0 ? Codec{.grid = "signed", .bits = bits} : Codec{}});
+    if (dropped > 0) {
+      format.eviction.emplace();
+      format.span.dropped = dropped;
+    }
+    cache.Compress(format, {}, NewArena(LayerCache::BytesToCompress(shape_, format)));
+  }
+
+  std::vector<float> Attend(const CacheView& cache, int64_t query) {
+    Arena arena = NewArena(1 << 12);
+    const Matrix out = arena.TakeMatrix(Type::kF32, 1, kHeads * 32);
+    cache.Attend({queries_.Tokens(query, 1), query}, AsHeads(out, kHeads),
+                 arena.Take<float>(kHeads));
+    return DownloadFloats(*backend_, out);
+  }
+
+  std::unique_ptr<Backend> backend_ = MakeCpuBackend(1);
+  DeviceContext device_{*backend_, [] {}};
+  std::vector<Buffer> buffers_;
+  std::mt19937 random_{1};
+  AttentionShape shape_{.length = kTokens,
+                        .scored = kTokens - kContext,
+                        .tile = 16,
+                        .heads = kHeads,
+                        .head_dim = 32,
+                        .kv_heads = kHeads,
+                        .widths = {32, 32}};
+  Heads queries_ = Random(32);
+  Heads keys_ = Random(32);
+  Heads values_ = Random(32);
+};
+
+TEST_F(LayerCacheTest, TokenByTokenItAttendsAsWhenFilledAtOnce) {
+  LayerCache whole = NewCache();
+  Append(whole, {0, kTokens});
+  LayerCache growing = NewCache();
+  for (int64_t token = 0; token < kTokens; ++token) {
+    Append(growing, {token, token + 1});
+    EXPECT_THAT(Attend(growing, token),
+                testing::Pointwise(testing::FloatNear(1e-6F), Attend(whole, token)));
+    EXPECT_NEAR(growing.Bytes(token), (token + 1) * kHeads * (32 + 32) * 2, 1e-9);
+  }
+  // The first query has only the first token to attend to.
+  EXPECT_THAT(Attend(whole, 0), testing::Pointwise(testing::FloatNear(1e-6F),
+                                                   std::span(values_.Vector(0, 0), kHeads * 32)));
+}
+
+TEST_F(LayerCacheTest, EachPartCountsByItsOwnWidth) {
+  shape_.widths = {32, 96};
+  values_ = Random(96);
+  LayerCache cache = NewCache();
+  Append(cache, {0, kTokens});
+  Compress(cache, 8, 2);
+  EXPECT_NEAR(cache.Bytes(kTokens - 1), kTokens * kHeads * (32 * 8.5 + 96 * 2.5) / 8, 1e-9);
+  EXPECT_NEAR(cache.part(Side::kValues).error.Relative(), 0.4, 0.15);
+  ArmTally tally(kTokens);
+  tally.Add(cache);
+  EXPECT_EQ(tally.Result().reading_bits, (32 * 8.5 + 96 * 2.5) / 128);
+
+  const Arm arm{.keys = {{.grid = "signed", .bits = 8}}, .values = {{.grid = "signed", .bits = 2}}};
+  EXPECT_EQ(ExpectedArmBits(arm, {{0, kHeads, 32, 96}}, {kContext, kTokens})->reading,
+            tally.Result().reading_bits);
+}
+
+TEST_F(LayerCacheTest, EvictionActsAfterTheContextUntilTheCacheIsTruncated) {
+  LayerCache cache = NewCache();
+  Append(cache, {0, kTokens});
+  const std::vector<float> before = Attend(cache, kContext - 1);
+  const std::vector<float> after = Attend(cache, kContext);
+  Compress(cache, 0, 0, /*dropped=*/20);
+  EXPECT_EQ(Attend(cache, kContext - 1), before);
+  EXPECT_NE(Attend(cache, kContext), after);
+  // Each context token of each head has a flag that says whether it was kept.
+  EXPECT_NEAR(cache.Bytes(kContext), 11 * kHeads * 64 * 2 + kContext * kHeads / 8.0, 1e-9);
+  cache.Truncate(kContext);
+  Append(cache, {kContext, kTokens});
+  EXPECT_EQ(Attend(cache, kContext), after);
+}
+
+TEST_F(LayerCacheTest, CallsOutOfOrderFail) {
+  LayerCache cache = NewCache();
+  Append(cache, {0, kContext});
+  EXPECT_THROW(Compress(cache, 4, 4), Error);
+  EXPECT_THROW(Append(cache, {0, kContext}), Error);
+  EXPECT_THROW(cache.Truncate(kTokens), Error);
+  Append(cache, {kContext, kTokens});
+  Compress(cache, 4, 4);
+  EXPECT_THROW(Compress(cache, 4, 4), Error);
+  EXPECT_THROW(cache.Truncate(kContext), Error);
+}
+
+}  // namespace
+}  // namespace kvlab
