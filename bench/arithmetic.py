@@ -13,15 +13,16 @@ ATTENTION = "full_attention"
 
 class Flops(NamedTuple):
     reference: float
-    arm: float  # It starts from the reference's input to the first layer that has a cache.
+    arm: float  # An arm skips the layers before the first one that has a cache.
 
 
 def layer_flops(config: dict[str, Any], kind: str, length: int) -> float:
-    """For one token, on average over a span of this length."""
+    """Counts the operations for one token, on average over a span of this length."""
     if kind == ATTENTION:
         queries = config["num_attention_heads"] * config["head_dim"]
         keys = config["num_key_value_heads"] * config["head_dim"]
-        widths = 3 * queries + 2 * keys  # Query, gate and output; key and value.
+        # The query, gate and output projections, and the key and value ones.
+        widths = 3 * queries + 2 * keys
         mixing = 4 * queries * length / 2
     else:
         heads, key_dim = config["linear_num_value_heads"], config["linear_key_head_dim"]

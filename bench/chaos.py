@@ -56,7 +56,7 @@ def network() -> Iterator[None]:
 
 
 class Cluster:
-    """The programs, the faults that they can be dealt, and a count of what was done."""
+    """Runs the programs, injects faults into them, and counts the faults."""
 
     def __init__(self, lab: Lab) -> None:
         self.lab = lab
@@ -89,7 +89,7 @@ class Cluster:
         self.counts[f"{role} kills"] += 1
 
     def ready_rigs(self) -> list[int]:
-        """Those whose worker is past its self-check: killing one before that tries nothing."""
+        """The rigs whose worker has finished its self-check. Killing one earlier tests nothing."""
         return [
             rig
             for rig in range(RIGS)
@@ -171,7 +171,7 @@ def faults_of_round(lab: Lab, number: str, attempts: list[Row], calm: list[Row])
 
 
 def audit(lab: Lab, calm: list[Row]) -> list[str]:
-    """Prints what the disturbed rounds came to, and returns what is wrong with them."""
+    """Prints a summary of the rounds with faults, and returns what is wrong with them."""
     faults: list[str] = []
     states: collections.Counter[str] = collections.Counter()
     rounds = [experiment["id"] for experiment in lab.table("list")[1:]]
@@ -193,7 +193,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: sys.exit(1))  # So that the namespaces are removed.
+        signal.signal(number, lambda *_: sys.exit(1))  # Exiting lets the clean-up run.
     start = time.monotonic()
     with network(), temporary_lab() as lab:
         cluster = Cluster(lab)

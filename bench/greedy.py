@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds kvlab's `exact` against real greedy generation by transformers, on seeded needles.
+"""Compares kvlab's `exact` with real greedy generation by transformers, on seeded needles.
 
 Each needle is a sample of its own, and is generated with an exact cache and with a quantized one.
 """

@@ -45,7 +45,7 @@ def evicted_logits(model: Any, ids: Any, context: int, rule: dict[str, Any]) -> 
 
 
 def run_kvpress(file: Path) -> tuple[list[Row], float]:
-    """The figures, and the seconds of the reference and the arms."""
+    """Returns the figures, and the seconds that the reference and the arms took."""
     spec = tomllib.loads(file.read_text())
     folder = file.parent / spec["model"]["source"]
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
@@ -70,7 +70,7 @@ def run_kvpress(file: Path) -> tuple[list[Row], float]:
 
 
 def run_kvlab(file: Path) -> tuple[list[Row], float]:
-    """From the submit to the results, with the worker already waiting."""
+    """Times kvlab from the submit to the results, with the worker already waiting."""
     with temporary_lab() as lab:
         lab.start_server()
         lab.start("worker", BIN / "kvlab-worker", "--device=cpu")

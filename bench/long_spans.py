@@ -23,7 +23,7 @@ from programs import BIN, ROOT, TINY, Process, temporary_lab
 
 MIB = 1 << 20
 TOOL_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kvlab-dev")
-# As long as wiki.test.raw, so that tokenizing it takes as much memory.
+# The text is as long as wiki.test.raw, so that tokenizing it takes as much memory.
 TEXT_CHARACTERS = 1_290_000
 COLUMNS = (
     "Case",
@@ -74,8 +74,8 @@ def measure(case: Case, context: int, scored: int, text: Path | None) -> Cost:
             f"--text={text or lab.repeated_text(TEXT_CHARACTERS)}",
         )
         run = lab.start("run", BIN / "kvctl", "run", ROOT / "bench/replica.toml", *flags)
-        # The worker resets the kernel's high-water mark for each job, and wait4's maxrss with it.
-        # So the mark is read all along, to catch the peaks of start-up and of the prepare job too.
+        # The worker resets the kernel's peak resident size for each job, which also resets wait4's
+        # maxrss. So the peak is polled throughout, to include start-up and the prepare job.
         resident = 0
         while run.poll() is None:
             resident = max(resident, resident_peak(worker))

@@ -108,7 +108,7 @@ def initial_pieces(
             start = int(torch.randint(POOL - PIECE, ()))
             yield pool[start : start + min(PIECE, shape.numel() - done)]
     elif family == "gemma4":
-        # Its scores are not scaled, and at full strength rounding alone would move its figures.
+        # Gemma's scores are not scaled, so with norms of 1 rounding alone would move its figures.
         yield torch.full(shape, 0.06 if "q_norm" in name else 0.2 if "post_" in name else 1.0)
     elif name.endswith("A_log"):
         yield torch.empty(shape).uniform_(0.01, 16).log()
@@ -146,7 +146,7 @@ def write_replica(folder: Path, scale: int, family: str) -> None:
         for name, shape in shapes.items():
             for piece in initial_pieces(name, shape, pool, family):
                 file.write(piece.bfloat16().view(torch.int16).numpy().data)
-    # Written last, so a folder that has it is complete.
+    # This is written last, so a folder that has it is complete.
     shutil.copyfile(TOKENIZER, folder / "tokenizer.json")
 
 

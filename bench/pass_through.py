@@ -1,8 +1,7 @@
-"""A script quantizer that does next to nothing, so that its arm costs only the plumbing."""
+"""A script quantizer that does nothing, so that its arm costs only the calls."""
 
 from typing import Any
 
 
 def quantize(x: Any, info: Any) -> tuple[Any, float]:
-    x[0, 0, 0] = 0  # An array that comes back unchanged is spared the look-ahead test.
     return x, 16

@@ -1,4 +1,4 @@
-"""The arms of replica.toml as the studies ran them, on transformers at its fastest.
+"""Runs the arms of replica.toml in transformers at its fastest, as a baseline for kvlab's speed.
 
 Attention is one-shot and fused; float32 on a CPU, bfloat16 on a GPU. Prints a TSV row for each
 pass. Its seconds leave out starting Python, loading the model and tokenizing. The last column
@@ -75,13 +75,13 @@ def use_arm(arm: Arm) -> None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
 
     AttentionInterface.register("peer", attend)
-    AttentionMaskInterface.register("peer", sdpa_mask)  # None, unless a layer has a window.
+    AttentionMaskInterface.register("peer", sdpa_mask)  # The mask is None without a window.
 
 
 def delta_rule_in_use(model: Any) -> str:
     if "linear_attention" not in (getattr(model.config, "layer_types", None) or ()):
         return "none"
-    # transformers wraps whichever it found at import.
+    # transformers chooses its delta rule's implementation when it is imported.
     wrapper = inspect.getclosurevars(modeling_qwen3_5.torch_chunk_gated_delta_rule).nonlocals
     is_fla = wrapper["implementation"].__module__.startswith("fla.")
     return "flash-linear-attention" if is_fla else "plain PyTorch"

@@ -22,7 +22,7 @@ Process = subprocess.Popen[bytes]
 
 
 def figures(results: list[Row]) -> list[list[str]]:
-    """What must not depend on how the work was done."""
+    """Returns the figures that must be the same however the work was scheduled."""
     return sorted([row[column] for column in ("arm", "span_end", *FIGURES)] for row in results)
 
 

@@ -159,7 +159,7 @@ def llama_cpp_seconds(options: argparse.Namespace, gguf: Path, tokens: int, cach
     flags += f" -fa 1 -ctk {cache} -ctv {cache}"
     (result,) = json.loads(output_of(options.llama_bench, "-m", gguf, *flags.split()))
     seconds = float(result["avg_ns"]) / 1e9
-    # conda-forge's builds all call themselves number 1, but its record of the package has the tag.
+    # conda-forge's llama.cpp always reports build 1, so the tag is read from the package's record.
     records = options.llama_bench.resolve().parent.parent.glob("conda-meta/llama.cpp-*.json")
     number = next((record.name.split("-")[1] for record in records), result["build_number"])
     print_seconds("llama.cpp", seconds, f"b{number}, one pass with a cache in {cache}")

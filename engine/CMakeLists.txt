@@ -8,7 +8,8 @@ file(CONFIGURE OUTPUT "${generated}/engine/quant/all_grids.h" CONTENT "#pragma o
 kvlab_library(kvlab_backend SOURCES backend PUBLIC kvlab_common)
 target_include_directories(kvlab_backend PUBLIC "${generated}")
 
-kvlab_library(kvlab_reference_backend OPTIMIZED SOURCES backend/reference PUBLIC kvlab_backend)
+kvlab_library(kvlab_reference_backend OPTIMIZED
+  SOURCES backend/reference PUBLIC kvlab_backend PRIVATE OpenMP::OpenMP_CXX)
 kvlab_library(kvlab_self_check
   SOURCES backend/check
   PUBLIC kvlab_backend
@@ -17,14 +18,14 @@ kvlab_library(kvlab_self_check
 kvlab_library(kvlab_cpu_backend OPTIMIZED
   SOURCES backend/cpu
   PUBLIC kvlab_backend
-  PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+  PRIVATE kvlab_reference_backend hwy::hwy OpenMP::OpenMP_CXX)
 # The vector loops assume a width known at compile time, and SSSE3 gains nothing on SSE4.
 target_compile_definitions(kvlab_cpu_backend PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 # Highway compiles each of these several times, by having it include itself.
 set_source_files_properties(
   backend/cpu/attention.cc backend/cpu/delta_rule.cc backend/cpu/gemm.cc backend/cpu/simd.cc
-  backend/cpu/simd_quantizers.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_subdirectory(backend/cuda)
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the scripts share. Source it.
+# The other scripts source this file for the functions that they share.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 tool_cache=${XDG_CACHE_HOME:-$HOME/.cache}/kvlab-dev

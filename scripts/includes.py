@@ -1,6 +1,7 @@
 """Fails if a file of the product includes one that its folder may not use.
 
-Each list of ROOMS runs upward: a room may use itself and those before it. No program uses another.
+ROOMS lists the subfolders of each top folder, from the lowest layer up. A subfolder may include
+itself and those before it. No program includes another.
 """
 
 import re
@@ -16,7 +17,8 @@ ROOMS = {
     "worker": "loop device",
     "standalone": "",
 }
-# All use common/. The coordinator and the job loop know nothing of models.
+# Every folder may use common/, but only these may use engine/. So the coordinator and the worker's
+# job loop know nothing of models.
 USES_ENGINE = (
     "client/plan/",
     "client/commands/planning",
@@ -24,8 +26,8 @@ USES_ENGINE = (
     "worker/device/",
     "worker/main",
 )
-# These link no gRPC.
-WIRELESS = ("engine", "standalone")
+# These link no gRPC, so they may not use common/wire/.
+WITHOUT_GRPC = ("engine", "standalone")
 
 
 def height(path: str) -> int:
@@ -40,7 +42,7 @@ def allowed(source: str, header: str) -> bool:
     if own == other:
         return height(header) <= height(source)
     if other == "common":
-        return not (own in WIRELESS and header.startswith("common/wire/"))
+        return not (own in WITHOUT_GRPC and header.startswith("common/wire/"))
     return other == "engine" and source.startswith(USES_ENGINE)
 
 

@@ -32,7 +32,7 @@ class Unit:
 
 
 def clang_flags(command: list[str], source: str) -> list[str]:
-    """A compiler's arguments less its files and its warnings, which are the build's concern."""
+    """Returns a compiler's arguments without its files and its warning flags."""
     output = command.index("-o")
     flags = command[1:output] + command[output + 2 :]
     flags = [flag for flag in flags if flag not in ("-c", source) and not flag.startswith("-W")]
@@ -46,7 +46,7 @@ def gcc_header_flags() -> list[str]:
 
 
 def find_units(files: set[Path]) -> list[Unit]:
-    """The largest first. A source that is compiled twice is checked once."""
+    """Lists the units, the largest first. A source that is compiled twice is checked once."""
     units: list[Unit] = []
     gcc_headers = gcc_header_flags()
     for entry in json.loads(DATABASE.read_bytes()):

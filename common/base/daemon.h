@@ -16,7 +16,7 @@ int RunDaemon(const char* name, int argc, char** argv, const Declare& declare, c
   });
 }
 
-// A flag's check, for a whole number of seconds up to a year.
+// Accepts a flag's value if it is a whole number of seconds, from one second to a year.
 inline CLI::Validator WholeSeconds() { return CLI::Range(1, 31'536'000).description(""); }
 
 }  // namespace kvlab

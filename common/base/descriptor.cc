@@ -24,7 +24,7 @@ bool Descriptor::WriteAt(int64_t offset, std::string_view bytes) const {
 
 bool Descriptor::TryLock() const { return *this && flock(number_, LOCK_EX | LOCK_NB) == 0; }
 
-// NFS cannot rename without replacing, and FAT cannot link.
+// Two ways are tried, because NFS lacks RENAME_NOREPLACE and FAT lacks hard links.
 bool RenameWithoutReplacing(const std::filesystem::path& from, const std::filesystem::path& to) {
   return renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), RENAME_NOREPLACE) == 0 ||
          (errno != EEXIST && link(from.c_str(), to.c_str()) == 0 && unlink(from.c_str()) == 0);
@@ -41,12 +41,13 @@ pid_t Spawn(std::vector<std::string> command, const std::vector<int>& descriptor
   const auto count = static_cast<int>(descriptors.size());
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  std::vector<Descriptor> copies;  // Above the child's numbers, so that none overwrites another.
+  // They are first copied above the child's numbers, so that no dup2 overwrites another's source.
+  std::vector<Descriptor> copies;
   for (int i = 0; i < count; ++i) {
     const Descriptor& copy = copies.emplace_back(fcntl(descriptors[i], F_DUPFD_CLOEXEC, count));
     posix_spawn_file_actions_adddup2(&files, copy.get(), i);
   }
-  // One by one, since a wheel must run on a glibc that is older than addclosefrom_np.
+  // The rest are closed one by one, since the wheel must run on a glibc without addclosefrom_np.
   std::error_code unlisted;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", unlisted)) {
     const int number = std::stoi(entry.path().filename());

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-// Files and processes as the system sees them. What fails leaves its cause in errno.
+// Thin wrappers of POSIX calls on files and processes. One that fails leaves the cause in errno.
 namespace kvlab {
 
 // Owns a file descriptor, or nothing.
@@ -29,27 +29,27 @@ class Descriptor {
   int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
 
-  // Each of these is false if it owns nothing.
+  // These return false on failure, and if no descriptor is owned.
   bool WriteAt(int64_t offset, std::string_view bytes) const;
   bool Sync() const { return *this && fsync(number_) == 0; }
-  // An exclusive flock. The cause is EWOULDBLOCK if another process holds it.
+  // Takes an exclusive flock. errno is EWOULDBLOCK if another process holds it.
   bool TryLock() const;
-  // NFS reports a full disk only here.
+  // Check this after writing, since NFS may report a full disk only on closing.
   bool Close() { return *this && close(std::exchange(number_, -1)) == 0; }
 
  private:
   int number_;
 };
 
-// The cause is EEXIST if the name is taken.
+// Returns false with errno set to EEXIST if `to` already exists.
 bool RenameWithoutReplacing(const std::filesystem::path& from, const std::filesystem::path& to);
 
 // Fails with kUnavailable, "cannot ACTION FILE: CAUSE", unless a call `succeeded`.
 void CheckFile(bool succeeded, const std::filesystem::path& file,
                std::string_view action = "write");
 
-// Starts a program with default signals. Its descriptor i is `descriptors[i]`, and it has no
-// others. `flags` are posix_spawn's. Returns its id, or -1.
+// Starts a program with default signal handling, and returns its process id or -1. The child's
+// descriptor i is `descriptors[i]`, and it inherits no others. `flags` are posix_spawn's.
 pid_t Spawn(std::vector<std::string> command, const std::vector<int>& descriptors, int flags,
             char* const* environment = environ);
 

@@ -18,19 +18,19 @@ enum class ErrorKind {
   kScriptNotHere,  // This rig lacks a module or the memory for one script. Another may have it.
 };
 
-// The one exception type. Its message is a single line that a user can act on.
+// The only exception type that kvlab throws. Its message is one line that a user can act on.
 class Error : public std::runtime_error {
  public:
   Error(ErrorKind kind, const std::string& message, const std::string& detail = "")
       : std::runtime_error(message), kind_(kind), detail_(detail) {}
 
   ErrorKind kind() const { return kind_; }
-  // Lines that say more, such as a script's traceback. Often empty.
+  // Further lines, such as a script's traceback. It is often empty.
   const char* detail() const { return detail_.what(); }
 
  private:
   ErrorKind kind_;
-  std::runtime_error detail_;  // A string that is copied without throwing.
+  std::runtime_error detail_;  // Unlike a std::string, this is copied without throwing.
 };
 
 template <typename... Args>

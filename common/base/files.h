@@ -6,17 +6,18 @@
 
 namespace kvlab {
 
-// The file's bytes. Refuses one that cannot be read, with the reason.
+// Returns the file's bytes, or fails with kBadInput and the reason.
 std::string ReadFile(const std::filesystem::path& file);
 
-// The variable's value, unless it is unset or empty.
+// Returns an environment variable's value, unless it is unset or empty.
 std::optional<std::string> Environment(const char* name);
 
-// XDG_CACHE_HOME, or its default.
+// Returns XDG_CACHE_HOME, or ~/.cache if that is unset.
 std::filesystem::path UserCacheFolder();
 
-// Where kvlab keeps its database, sockets and logs, and where it keeps what it can fetch again:
-// under KVLAB_HOME, else in the XDG folders. Both are absolute; neither is created.
+// The state folder holds the database, sockets and logs, and the cache folder holds what can be
+// fetched again. Both lie under KVLAB_HOME if that is set, and otherwise in the XDG folders. The
+// paths are absolute, and the folders are not created.
 std::filesystem::path StateFolder();
 std::filesystem::path CacheFolder();
 

@@ -10,8 +10,8 @@
 namespace kvlab {
 namespace {
 
-// More than a message shows. Every field copies its parent's path, so without a bound a long key or
-// deep nesting would cost the square of the file's size.
+// Paths are cut to this length, which is more than a message shows. Every field copies its parent's
+// path, so a long key or deep nesting would otherwise cost the square of the file's size.
 constexpr size_t kLongestPath = 160;
 
 std::string Describe(const nlohmann::json* value) {
@@ -168,7 +168,7 @@ std::vector<std::pair<std::string_view, JsonField>> JsonField::Unread() const {
 }
 
 bool JsonField::SameAs(const JsonField& other) const {
-  // The library compares by recursion, which deep nesting would take past the stack's end.
+  // The library's own comparison is recursive, so deep nesting would overflow the stack.
   std::vector<std::pair<const nlohmann::json*, const nlohmann::json*>> pending = {
       {value_, other.value_}};
   while (!pending.empty()) {

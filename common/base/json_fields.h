@@ -15,20 +15,20 @@
 
 namespace kvlab {
 
-// A place in a JSON document, which may hold nothing. A value of the wrong type is refused with
-// the file's name and the path to it. It is valid while its JsonFile lives.
+// A place in a JSON document, which may be absent. Reading it as the wrong type fails with a
+// message that names the file and the path. It is valid while its JsonFile lives.
 class JsonField {
  public:
-  // The member of that name. Nothing has only empty members.
+  // Returns the member of that name. Every member of an absent or null field is absent.
   JsonField operator[](std::string_view key) const;
 
   bool written() const { return value_ != nullptr; }
-  bool given() const;  // Written, and not null.
+  bool given() const;  // Whether it is written and is not null.
   bool is_text() const;
   bool is_false() const;
   bool is_array() const;
 
-  // Whether it is, or has at any depth, a string that is not empty.
+  // Whether it is a non-empty string, or contains one at any depth.
   bool HoldsText() const;
 
   // This field if it is given, else `other`.
@@ -47,7 +47,7 @@ class JsonField {
   // The members, other than null ones, that operator[] has not been asked for.
   std::vector<std::pair<std::string_view, JsonField>> Unread() const;
 
-  // Counts as read: something else has knowingly taken its place.
+  // Keeps this field out of Unread(), for a key that another one overrides.
   void Dismiss() const { file_->read.insert(value_); }
 
   bool SameAs(const JsonField& other) const;
@@ -76,8 +76,8 @@ class JsonField {
 
 class JsonFile {
  public:
-  // Refuses text that is not a JSON object. `name` is for messages. Python's NaN and
-  // Infinity are read as strings, so only a key that is asked for as a number refuses them.
+  // Refuses text that is not a JSON object. `name` is for messages. The NaN and Infinity that
+  // Python writes are read as strings, so they are refused only where a number is asked for.
   JsonFile(std::string_view text, std::string name);
   ~JsonFile();
 

@@ -15,7 +15,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-// Version 1.0, which NumPy writes for every plain array: two bytes, then the dictionary's length.
+// NumPy writes version 1.0 for every plain array. The header's length follows, in two bytes.
 constexpr std::string_view kVersion("\x01\x00", 2);
 constexpr size_t kPreamble = kMagic.size() + kVersion.size() + 2;
 constexpr size_t kAlignment = 64;

@@ -12,10 +12,10 @@ namespace kvlab {
 inline constexpr std::string_view kNpyFloat32 = "<f4";
 inline constexpr std::string_view kNpyInt32 = "<i4";
 
-// By its first bytes alone.
+// Looks only at the magic number.
 bool IsNpyFile(std::string_view bytes);
 
-// What precedes the elements of an array in C order.
+// Returns the bytes that precede the elements of an array in C order.
 std::string NpyHeader(std::string_view type, const std::vector<int64_t>& shape);
 
 std::string EncodeNpy(const std::vector<int64_t>& shape, std::span<const float> values);
@@ -25,8 +25,8 @@ struct FloatArray {
   std::vector<float> values;  // In C order.
 };
 
-// Reads an array of float32 or float64, in either order. Refuses any other file, with a message
-// that reads on from its name: "is not a .npy file".
+// Reads an array of float32 or float64, in C or Fortran order. Any other file is refused with a
+// message that the caller prefixes with the file's name, such as "is cut short".
 FloatArray DecodeNpy(std::string_view file);
 
 }  // namespace kvlab

@@ -8,9 +8,9 @@
 
 namespace kvlab {
 
-// A program's main function. `declare` adds the flags to a CLI::App, and
-// `run` does the work. Returns 0, or after one line on standard error,
-// 2 for bad usage or input and 1 for any other failure.
+// A program's main function. `declare` adds the flags to a CLI::App, and `run` does the work. A
+// failure prints one line on standard error. The exit code is 2 for bad usage or input, and 1 for
+// any other failure.
 template <typename Declare, typename Run>
 int RunProgram(const char* name, int argc, char** argv, const Declare& declare, const Run& run) {
   const auto fail = [&](const std::exception& error, int code) {

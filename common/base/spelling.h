@@ -4,22 +4,22 @@
 #include <string_view>
 #include <vector>
 
-// Users' words in messages.
+// Helps to quote what a user wrote in a message, and to suggest a correction.
 namespace kvlab {
 
 std::string LowerAscii(std::string_view text);
 
-// `text` with each control character written as \xNN, so that it is one inert line on a terminal.
+// Writes each control character as \xNN, so that the text is one harmless line on a terminal.
 std::string Printable(std::string_view text);
 
 // Printable(text) in double quotes, cut short if it is long.
 std::string Quoted(std::string_view text);
 
-// What to say after refusing `word`: `allowed: a, b`, led by the nearest of them if `word` looks
-// like a slip of it.
+// Returns "allowed: a, b" for the message that refuses `word`. If `word` looks like a misspelling
+// of one of them, a "did you mean" comes first.
 std::string Alternatives(std::string_view word, const std::vector<std::string>& allowed);
 
-// "a, b, c, d, e, f and 54 more"
+// Lists names, and shortens a long list: "a, b, c, d, e, f and 54 more".
 std::string FewNames(const std::vector<std::string>& names);
 
 // `text` without a leading UTF-8 byte-order mark.

@@ -4,10 +4,10 @@
 
 namespace kvlab {
 
-// What the generator adds to its state for each number.
+// SplitMix64 is a small random number generator. It adds this to its state for each number.
 inline constexpr uint64_t kSplitMixStep = 0x9E3779B97F4A7C15;
 
-// The next number of the generator in that state.
+// Returns the number that the generator gives next from `state`.
 inline uint64_t SplitMix64(uint64_t state) {
   uint64_t z = state + kSplitMixStep;
   z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;

@@ -4,7 +4,7 @@
 
 namespace kvlab {
 
-// The limit of a text that is scored or calibrated on.
+// The largest text, in MiB, that may be scored or used for calibration.
 inline constexpr int64_t kMostTextMib = 64;
 
 }  // namespace kvlab

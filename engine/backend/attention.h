@@ -8,7 +8,7 @@
 
 namespace kvlab {
 
-// Tokens [begin, end); none if end <= begin.
+// The tokens [begin, end). The range is empty if end <= begin.
 struct TokenRange {
   int64_t begin = 0;
   int64_t end = 0;
@@ -20,7 +20,8 @@ struct TokenRange {
   }
 };
 
-// The tokens inside a query's window, or those before it. By default, all up to the query.
+// Selects the tokens inside a query's window of recent tokens, or those before that window. The
+// default selects every token up to the query's own.
 struct WindowPart {
   Window window;
   bool inside = false;
@@ -31,14 +32,14 @@ struct WindowPart {
   }
 };
 
-// What a model's own sliding window leaves to a query. 0 is no window.
+// The tokens that a query can attend to under the model's sliding window. 0 means no such window.
 KVLAB_HD inline TokenRange Reach(int64_t sliding, int64_t query) {
   return {sliding > 0 && query >= sliding ? query + 1 - sliding : 0, query + 1};
 }
 
 // The tokens that one attention call covers. The default is the causal mask. Keys and values may
-// each have a window, and then a query's tokens fall into up to four parts, one for each pair of
-// copies. Neither end of the range ever moves back from one query to the next.
+// each have a window in which a more precise copy is read, so a query needs up to four calls, one
+// for each pair of copies. Both ends of Seen() only move forward from one query to the next.
 struct AttentionMask {
   WindowPart keys;
   WindowPart values;
@@ -52,12 +53,12 @@ struct AttentionMask {
 
 KVLAB_HD inline float AttentionScale(int dim) { return 1 / sqrtf(static_cast<float>(dim)); }
 
-// The score of an evicted token. It is finite, so a call that sees only such tokens still has a
-// softmax, which weighs nothing once it is merged.
+// The score of an evicted token. It is finite so that a call that sees only evicted tokens still
+// has a valid softmax, whose weight becomes zero when it is merged with another call's.
 inline constexpr float kDroppedScore = -1e30F;
 
-// softmax(q k' / sqrt(dim)) v for a tile of queries. Query head h reads KV head
-// h / (heads / kv_heads).
+// Computes softmax(q k' / sqrt(dim)) v for a tile of queries, where ' transposes. Query head h
+// reads KV head h / (heads / kv_heads).
 struct AttentionCall {
   Heads queries;            // [tile, heads, dim]
   int64_t first_query = 0;  // The position of the tile's first token.
@@ -67,7 +68,7 @@ struct AttentionCall {
   Heads out;  // [tile, heads, dim]; zeros for a query that sees nothing.
   // [tile, heads]: the log of the softmax's denominator; -infinity for a query that sees nothing.
   float* log_sum = nullptr;
-  // Whether `out` and `log_sum` hold the result of other tokens, which this call then joins.
+  // If set, `out` and `log_sum` hold attention over other tokens, which this call merges with.
   bool merge = false;
   const uint8_t* dropped = nullptr;  // [kv_heads, span]: 1 for an evicted token. Optional.
 
@@ -76,20 +77,20 @@ struct AttentionCall {
   }
 };
 
-// Adds to each token the attention probability that it gets from a tile of queries, summed over the
-// query heads of its KV head. Each query's softmax is over its Reach(), and its head's sink.
+// Adds to each token's sum the attention probability that it receives from a tile of queries, over
+// all query heads of its KV head. A softmax covers the query's Reach() and its head's sink logit.
 struct ReceivedCall {
   Heads queries;  // [tile, heads, dim]
   int64_t first_query = 0;
   Heads keys;  // [span, kv_heads, dim], from position 0.
-  // A query sees `recent_keys`, laid out as `keys` are, inside this window. Unused if it is empty.
+  // Inside this window, if it is not empty, a query reads `recent_keys` in place of `keys`.
   Window key_window;
   Heads recent_keys;
-  // A query adds only to these of its tokens. By default, to all.
+  // A query adds only to the sums of these tokens. By default it adds to all that it sees.
   WindowPart counted;
   double* sums = nullptr;  // [kv_heads, span]
   int64_t sliding = 0;
-  const float* sinks = nullptr;  // [heads]: a score that belongs to no token. Optional.
+  const float* sinks = nullptr;  // [heads]: optional sink logits, which belong to no token.
 
   TokenRange Counted(int64_t query) const {
     return counted.Seen(query).Within(Reach(sliding, query));

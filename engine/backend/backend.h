@@ -17,12 +17,13 @@ namespace kvlab {
 
 // What a memory plan needs to know of a backend.
 struct BackendTraits {
-  Type type = Type::kF32;  // Of activations and decoded weights.
-  // Whether the device has memory of its own: weights are then staged, and rows can spill.
+  Type type = Type::kF32;  // The type of activations and decoded weights.
+  // Whether the device has its own memory. If so, weights are copied there by Stage(), and the
+  // residual stream can be offloaded to the host.
   bool discrete = false;
   int64_t token_tile = 0;  // The tile sizes at which it runs best.
   int64_t vocab_tile = 0;
-  int64_t scratch_bytes = 0;  // Device memory that it holds for its operations' own use.
+  int64_t scratch_bytes = 0;  // Device memory that it reserves for its operations' own use.
 };
 
 enum class Place { kDevice, kHost };
@@ -31,7 +32,7 @@ enum class Place { kDevice, kHost };
 // h / (value_heads / key_heads): S *= exp(LogDecay(a)); S += k (sigmoid(b) (v - S'k))'; out = S'q.
 struct DeltaRuleCall {
   Heads queries;                   // [tile, key_heads, key_dim], normalized and scaled.
-  Heads keys;                      // The same, of length 1 at most.
+  Heads keys;                      // [tile, key_heads, key_dim], with norms of at most 1.
   Heads values;                    // [tile, value_heads, value_dim]
   Matrix a;                        // [tile, value_heads]
   Matrix b;                        // [tile, value_heads]
@@ -50,8 +51,9 @@ struct DeltaRuleCall {
   }
 };
 
-// All that a DeltaNet layer does between its products: the convolution, the norms of queries and
-// keys, the rule, and the gated norm of `rule.out`. A NaN may also reach the 15 tokens before it.
+// What a DeltaNet layer does between its input and output projections: the convolution, the norms
+// of queries and keys, the delta rule, and the gated norm of `rule.out`. A chunked implementation
+// may spread a NaN to the 15 tokens before it.
 struct DeltaNetCall {
   Matrix input;                 // [taps - 1 + tile, channels]: all queries, all keys, all values.
   const float* conv = nullptr;  // [taps, channels]
@@ -67,30 +69,30 @@ struct DeltaNetCall {
 
 // The operations that a model is written in.
 //
-// Views and pointers refer to Place::kDevice buffers of this backend unless a comment says "host";
-// the host never reads those directly. Views are not empty and are of traits().type unless a
-// comment says otherwise; their strides and offsets are arbitrary. Operations take effect in order,
-// possibly after they return. Sums are made in fp32 or better and in a fixed order, and outside
-// the quantizers a NaN is never turned into a number. For one thread at a time.
+// Unless a comment says otherwise, views and pointers refer to this backend's Place::kDevice
+// buffers, which the host must not read directly, and views are non-empty and of traits().type.
+// Their strides and offsets are arbitrary. Operations take effect in order, but may do so after
+// they return. Sums are made in fp32 or better and in a fixed order. Only a quantizer may turn a
+// NaN into a number. Only one thread at a time may use a backend.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  // As DeviceKind() reads it. It changes with the fast kernels in use.
+  // Names the device and the fast kernels in use, in the form that DeviceKind() parses.
   virtual std::string Name() const = 0;
   virtual BackendTraits traits() const = 0;
-  // After a failure: whether the device is of no more use to this process. Waits for it.
+  // Waits for the device after a failure, and returns whether this process can no longer use it.
   virtual bool Lost() { return false; }
 
   virtual bool Uses(FastKernel /*kernel*/) const { return false; }
-  // Leaves its work to the plain kernels from now on. Only before the first job.
+  // Turns a fast kernel off for good. It may be called only before the first job.
   virtual void GiveUp(FastKernel /*kernel*/) {}
 
   // Memory.
 
-  // Uninitialized. A Place::kHost buffer serves only Copy(). Fails with kOutOfMemory.
+  // Returns uninitialized memory, or fails with kOutOfMemory. Only Copy() accepts a kHost buffer.
   virtual Buffer Allocate(int64_t bytes, Place place) = 0;
-  // What the device could still give.
+  // How much more memory the device could allocate.
   virtual int64_t FreeBytes() const = 0;
   MemoryMeter& meter() { return meter_; }
 
@@ -98,7 +100,7 @@ class Backend {
   virtual void Upload(const void* host, int64_t bytes, void* to) = 0;
   // Waits for all earlier operations.
   virtual void Download(const void* from, int64_t bytes, void* host) = 0;
-  // Between buffers in either place, which do not overlap.
+  // Copies between two buffers that do not overlap. Each may be on the device or on the host.
   virtual void Copy(const void* from, int64_t bytes, void* to) = 0;
   virtual void Zero(void* to, int64_t bytes) = 0;
   // Row r of `to` becomes row r of `from`, for each r in `rows`, [count].
@@ -109,18 +111,18 @@ class Backend {
 
   // Weights.
 
-  // Returns the host's `bytes` where Decode() can read them. A discrete device copies them to
-  // `room`, once earlier Decode() calls are done but without waiting for other operations. Any
-  // other returns `host`, which must then stay as it is until decoded.
+  // Returns an address from which Decode() can read these host bytes. A discrete device copies them
+  // to `room`, waiting only for earlier Decode() calls. Any other device returns `host` itself,
+  // which must then stay unchanged until it is decoded.
   virtual const void* Stage(const void* host, int64_t bytes, void* room) = 0;
-  // The pointers of `weights` are staged ones. `out` has no gaps between its rows.
+  // Dequantizes `weights`, whose pointers come from Stage(). `out` has no gaps between its rows.
   virtual void Decode(const StoredMatrix& weights, const Matrix& out) = 0;
 
   // Arithmetic.
 
-  // out = factor * x. Each may be fp32 whatever the backend's type, and they may be one view.
+  // out = factor * x. Either may be fp32 whatever the backend's type, and `out` may be `x`.
   virtual void Convert(const Heads& x, float factor, const Heads& out) = 0;
-  // out = x w', or out += x w'. `out` may be fp32, or all three may be.
+  // out = x w', or out += x w', where ' transposes. `out` alone may be fp32, or all three may be.
   virtual void MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) = 0;
   // `x` may be fp32.
   virtual void AddBias(const float* bias, const Matrix& x) = 0;
@@ -128,14 +130,14 @@ class Backend {
   // twice. Null `rows` stand for 0, 1, 2 and so on, and null `weights` for ones.
   virtual void AddRows(const Matrix& x, const int32_t* rows, const float* weights,
                        const Matrix& sums) = 0;
-  // RouteToken() on each fp32 row. `chosen` and `weights` are [rows, count].
+  // Chooses each fp32 row's experts by RouteToken(). `chosen` and `weights` are [rows, count].
   virtual void Route(const Matrix& logits, int count, bool over_chosen, int32_t* chosen,
                      float* weights) = 0;
   // x = cap * tanh(x / cap), in fp32.
   virtual void SoftCap(float cap, const Matrix& x) = 0;
-  // Each vector times its NormFactor() and `weight`, [dim]. `out` may be `x`.
+  // Multiplies each vector by its NormFactor() and by `weight`, [dim]. `out` may be `x`.
   virtual void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) = 0;
-  // Turns direction i with i + pairs by the fp32 product of position and frequencies[i].
+  // Rotates channels i and i + pairs by the angle position * frequencies[i], computed in fp32.
   virtual void Rope(const float* frequencies, int pairs, int64_t first_position,
                     const Heads& x) = 0;
   // x = Gated(gate, activation, x)
@@ -144,43 +146,45 @@ class Backend {
   // more rows than `out`, and `weight` is [taps, channels].
   virtual void CausalConv(const Matrix& x, const float* weight, const Matrix& out) = 0;
   virtual void DeltaRule(const DeltaRuleCall& call) = 0;
-  // By the operations above, unless a backend has a way with fewer passes.
+  // The default is composed of the operations above. A backend may fuse them.
   virtual void DeltaNet(const DeltaNetCall& call);
   virtual void Attend(const AttentionCall& call) = 0;
 
-  // Quantizers, on fp32 vectors in place. Every backend gives the same bits.
+  // Quantizers. They work in place on fp32 vectors, and every backend gives the same bits. To
+  // "code" a vector is to quantize it and then dequantize it.
 
   virtual void Hadamard(const Matrix& x) = 0;
   virtual void CodeRows(const Coding& coding, const Matrix& x) = 0;
   // Codes each column of each `block` rows as one vector. `x` is a whole number of blocks.
   virtual void CodeColumns(const Coding& coding, int block, const Matrix& x) = 0;
-  // Codes each tile with its variances evened out, as BalancedTile says.
+  // Codes each tile after normalizing the variances of its rows and columns; see BalancedTile.
   virtual void CodeBalanced(const Coding& coding, const Balancing& call) = 0;
-  // Row by row: adds its key group's debt and codes the sum; the debt becomes the sum less its
-  // decoded form. `key_groups` is [rows], and `debts` has a row for each group.
+  // Codes the rows in order with error feedback. Each row has its key group's debt added before it
+  // is coded, and its quantization error becomes that group's new debt. `key_groups` is [rows], and
+  // `debts` has a row for each group.
   virtual void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups,
                                 const Matrix& debts, const Matrix& x) = 0;
-  // Leaves `x` as it is, and gives the BestDictionaryEntry() of each group: [rows, group_count].
+  // Writes the BestDictionaryEntry() of each group to `entries`, [rows, group_count].
   virtual void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) = 0;
-  // Each row's SignGroup(), or its NearestCentroid(): [rows].
+  // These write each row's SignGroup() or NearestCentroid() to `groups`, [rows].
   virtual void SignGroups(const Matrix& x, int bits, int32_t* groups) = 0;
   virtual void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) = 0;
 
   // Measurements.
 
   virtual void AddAttentionReceived(const ReceivedCall& call) = 0;
-  // Turns each fp32 row into the unit vector along exp(x[j] - log_sums[j]), however small that is.
+  // Replaces each fp32 row by exp(x[j] - log_sums[j]) scaled to length 1, without underflowing.
   virtual void UnitProfiles(const float* log_sums, const Matrix& x) = 0;
   // Adds each fp32 row to row groups[row] of `sums`, [group_count, cols].
   virtual void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,
                               double* sums) = 0;
-  // dots[i] is the product of row i of `x` and row i of `y`, all in fp32.
+  // dots[i] is the dot product of row i of `x` and row i of `y`, all in fp32.
   virtual void RowDots(const Matrix& x, const Matrix& y, float* dots) = 0;
   // sums[0] += |x|^2 and sums[1] += |y - x|^2. Each may be fp32.
   virtual void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) = 0;
   // Sets `flag` to 1 if `x`, which may be fp32, holds a NaN or a magnitude above `limit`.
   virtual void FlagBeyond(const Matrix& x, float limit, int32_t* flag) = 0;
-  // Joins to each token's score its fp32 logits for the ids from `first_id` on.
+  // Adds one tile of the vocabulary to each token's score. The fp32 logits start at `first_id`.
   virtual void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
                            const int32_t* true_ids, TokenScore* scores) = 0;
 

@@ -7,7 +7,7 @@
 
 namespace kvlab {
 
-// Memory from a backend, which must outlive it.
+// Memory that a backend allocated. The backend must outlive it.
 using Buffer = std::unique_ptr<void, std::function<void(void*)>>;
 
 // Every buffer starts at a multiple of this many bytes.

@@ -7,19 +7,20 @@
 
 namespace kvlab {
 
-// Kernels that take some sizes of an operation from the plain ones, and round differently.
+// Optional CUDA kernels that replace the plain ones at certain sizes. They round differently.
 enum class FastKernel : uint8_t { kAttention, kDeltaNet, kCudnn };
 
 inline constexpr std::array kFastKernels = {FastKernel::kAttention, FastKernel::kDeltaNet,
                                             FastKernel::kCudnn};
 
-// As --kernels spells it.
+// The kernel's name in the --kernels flag.
 constexpr std::string_view NameOf(FastKernel kernel) {
   constexpr std::array<std::string_view, 3> kNames = {"attention", "delta-net", "cudnn"};
   return kNames[static_cast<size_t>(kernel)];
 }
 
-// cuDNN takes a call's unmasked keys if there are this many, in whole multiples of the second.
+// cuDNN is used if a call has at least kFewestCudnnKeys keys that no query masks. It is given a
+// multiple of kCudnnKeyStep of them.
 inline constexpr int64_t kFewestCudnnKeys = 1024;
 inline constexpr int64_t kCudnnKeyStep = 256;
 

@@ -8,7 +8,7 @@
 // Scalar arithmetic of the model that every backend shares.
 namespace kvlab {
 
-// RMSNorm's factor. An overflowed sum gives NaN, where a factor of 0 would hide it.
+// RMSNorm's factor. A sum that overflowed gives NaN, because a factor of 0 would hide the fault.
 KVLAB_HD inline float NormFactor(float sum_of_squares, int dim, float epsilon) {
   if (!IsFinite(sum_of_squares)) return NAN;
   return 1.0F / sqrtf(sum_of_squares / static_cast<float>(dim) + epsilon);
@@ -16,7 +16,7 @@ KVLAB_HD inline float NormFactor(float sum_of_squares, int dim, float epsilon) {
 
 KVLAB_HD inline float Sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }
 
-// How a gate g multiplies x. kGelu is in its tanh form. kClampedSilu is that of gpt-oss.
+// The activation of a gate. kGelu is the tanh approximation, and kClampedSilu is gpt-oss's SwiGLU.
 enum class Activation { kSigmoid, kSilu, kGelu, kClampedSilu };
 
 inline constexpr float kGeluLinear = 1.5957691216F;  // 2 sqrt(2 / pi)
@@ -34,8 +34,8 @@ KVLAB_HD inline float Gated(float g, Activation activation, float x) {
   return x * (Sigmoid(slope * g) * (activation == Activation::kSigmoid ? 1 : g));
 }
 
-// Chooses the `count` largest of `size` logits, the first of equal ones, with their softmax over
-// all logits or only over those. If a logit is not finite, the weights are NaN.
+// Chooses the `count` largest of `size` logits, preferring the first on a tie. Their weights are a
+// softmax over all logits, or over only the chosen ones. If any logit is not finite, they are NaN.
 KVLAB_HD inline void RouteToken(const float* logits, int size, int count, bool over_chosen,
                                 int32_t* chosen, float* weights) {
   bool finite = true;

@@ -20,7 +20,7 @@ int64_t ProcBytes(const char* file, const char* label) {
   Fail(ErrorKind::kUnavailable, "{} has no line \"{}\"", file, label);
 }
 
-// Empty for a file that is absent, or says "max".
+// Returns nothing if the file is absent or says "max".
 std::optional<int64_t> NumberIn(const std::filesystem::path& file) {
   int64_t number = 0;
   return std::ifstream(file) >> number ? std::optional(number) : std::nullopt;
@@ -42,8 +42,8 @@ int64_t RoomIn(const std::filesystem::path& group, bool version_2) {
 
 }  // namespace
 
-// A line is ID:CONTROLLERS:PATH, with no controllers in version 2. A container may have only the
-// end of that path mounted, which the walk to the top then reaches.
+// Each line is ID:CONTROLLERS:PATH, with no controllers in cgroups v2. A container may have its own
+// group mounted at the top instead of at PATH, so every ancestor of PATH is tried too.
 int64_t CgroupRoom(const std::filesystem::path& membership, const std::filesystem::path& mount) {
   int64_t room = INT64_MAX;
   std::ifstream lines(membership);

@@ -5,11 +5,11 @@
 
 namespace kvlab {
 
-// What the machine could give without swapping, and this process's control groups allow.
+// The memory that this process could still take without swapping or passing its cgroups' limits.
 int64_t AvailableHostBytes();
 
-// The least room under the memory limits of the groups that `membership` (/proc/self/cgroup) names
-// and of those above them, in either version of cgroups. Cached files count as room. `mount` is
+// The least memory left under the limit of any cgroup (v1 or v2) that `membership` names, or of its
+// ancestors. The page cache counts as free. Outside tests the arguments are /proc/self/cgroup and
 // /sys/fs/cgroup.
 int64_t CgroupRoom(const std::filesystem::path& membership, const std::filesystem::path& mount);
 

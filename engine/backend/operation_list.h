@@ -1,8 +1,11 @@
 #pragma once
 
-// ROW(name, parameters, arguments) for each operation of Backend that the CPU and CUDA backends and
-// the profiler only hand on. Their contracts are in backend.h.
-#define KVLAB_OPERATIONS(ROW)                                                                      \
+// These lists call ROW(name, parameters, arguments) for the operations of Backend, so that a
+// backend or a wrapper can declare or forward them all at once. Their contracts are in backend.h.
+#define KVLAB_OPERATIONS(ROW) KVLAB_SIMPLE_OPERATIONS(ROW) KVLAB_TUNED_OPERATIONS(ROW)
+
+// HostBackend implements these once, for both the CPU backend and the reference backend.
+#define KVLAB_SIMPLE_OPERATIONS(ROW)                                                               \
   ROW(CopyRows, (const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to),        \
       (from, rows, count, to))                                                                     \
   ROW(GatherRows, (const Matrix& from, const int32_t* rows, const Matrix& to), (from, rows, to))   \
@@ -10,42 +13,45 @@
       (x, rows, weights, sums))                                                                    \
   ROW(Route, (const Matrix& logits, int count, bool over_chosen, int32_t* chosen, float* weights), \
       (logits, count, over_chosen, chosen, weights))                                               \
-  ROW(SoftCap, (float cap, const Matrix& x), (cap, x))                                             \
   ROW(Convert, (const Heads& x, float factor, const Heads& out), (x, factor, out))                 \
-  ROW(MatMul, (const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out),              \
-      (x, w, accumulate, out))                                                                     \
   ROW(AddBias, (const float* bias, const Matrix& x), (bias, x))                                    \
-  ROW(RmsNorm, (const Heads& x, const float* weight, float epsilon, const Heads& out),             \
-      (x, weight, epsilon, out))                                                                   \
-  ROW(Rope, (const float* frequencies, int pairs, int64_t first_position, const Heads& x),         \
-      (frequencies, pairs, first_position, x))                                                     \
-  ROW(Gate, (const Heads& gate, Activation activation, const Heads& x), (gate, activation, x))     \
-  ROW(CausalConv, (const Matrix& x, const float* weight, const Matrix& out), (x, weight, out))     \
-  ROW(DeltaRule, (const DeltaRuleCall& call), (call))                                              \
-  ROW(Attend, (const AttentionCall& call), (call))                                                 \
-  ROW(Hadamard, (const Matrix& x), (x))                                                            \
-  ROW(CodeRows, (const Coding& coding, const Matrix& x), (coding, x))                              \
-  ROW(CodeColumns, (const Coding& coding, int block, const Matrix& x), (coding, block, x))         \
   ROW(CodeBalanced, (const Coding& coding, const Balancing& call), (coding, call))                 \
-  ROW(CodeRowsWithDebt,                                                                            \
-      (const Coding& coding, const int32_t* key_groups, const Matrix& debts, const Matrix& x),     \
-      (coding, key_groups, debts, x))                                                              \
-  ROW(ChooseEntries, (const Coding& coding, const Matrix& x, int32_t* entries),                    \
-      (coding, x, entries))                                                                        \
   ROW(SignGroups, (const Matrix& x, int bits, int32_t* groups), (x, bits, groups))                 \
-  ROW(NearestCentroids, (const Matrix& x, const Matrix& centroids, int32_t* groups),               \
-      (x, centroids, groups))                                                                      \
-  ROW(AddAttentionReceived, (const ReceivedCall& call), (call))                                    \
-  ROW(UnitProfiles, (const float* log_sums, const Matrix& x), (log_sums, x))                       \
-  ROW(AddRowsByGroup, (const Matrix& x, const int32_t* groups, int group_count, double* sums),     \
-      (x, groups, group_count, sums))                                                              \
-  ROW(RowDots, (const Matrix& x, const Matrix& y, float* dots), (x, y, dots))                      \
-  ROW(AddSquaredError, (const Matrix& x, const Matrix& y, double* sums), (x, y, sums))             \
-  ROW(FlagBeyond, (const Matrix& x, float limit, int32_t* flag), (x, limit, flag))                 \
-  ROW(ScoreLogits,                                                                                 \
-      (const Matrix& reference, const Matrix& arm, int32_t first_id, const int32_t* true_ids,      \
-       TokenScore* scores),                                                                        \
+  ROW(FlagBeyond, (const Matrix& x, float limit, int32_t* flag), (x, limit, flag))
+
+// The CPU backend has a faster version of each of these than the reference backend.
+#define KVLAB_TUNED_OPERATIONS(ROW)                                                            \
+  ROW(SoftCap, (float cap, const Matrix& x), (cap, x))                                         \
+  ROW(MatMul, (const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out),          \
+      (x, w, accumulate, out))                                                                 \
+  ROW(RmsNorm, (const Heads& x, const float* weight, float epsilon, const Heads& out),         \
+      (x, weight, epsilon, out))                                                               \
+  ROW(Rope, (const float* frequencies, int pairs, int64_t first_position, const Heads& x),     \
+      (frequencies, pairs, first_position, x))                                                 \
+  ROW(Gate, (const Heads& gate, Activation activation, const Heads& x), (gate, activation, x)) \
+  ROW(CausalConv, (const Matrix& x, const float* weight, const Matrix& out), (x, weight, out)) \
+  ROW(DeltaRule, (const DeltaRuleCall& call), (call))                                          \
+  ROW(Attend, (const AttentionCall& call), (call))                                             \
+  ROW(Hadamard, (const Matrix& x), (x))                                                        \
+  ROW(CodeRows, (const Coding& coding, const Matrix& x), (coding, x))                          \
+  ROW(CodeColumns, (const Coding& coding, int block, const Matrix& x), (coding, block, x))     \
+  ROW(CodeRowsWithDebt,                                                                        \
+      (const Coding& coding, const int32_t* key_groups, const Matrix& debts, const Matrix& x), \
+      (coding, key_groups, debts, x))                                                          \
+  ROW(ChooseEntries, (const Coding& coding, const Matrix& x, int32_t* entries),                \
+      (coding, x, entries))                                                                    \
+  ROW(NearestCentroids, (const Matrix& x, const Matrix& centroids, int32_t* groups),           \
+      (x, centroids, groups))                                                                  \
+  ROW(AddAttentionReceived, (const ReceivedCall& call), (call))                                \
+  ROW(UnitProfiles, (const float* log_sums, const Matrix& x), (log_sums, x))                   \
+  ROW(AddRowsByGroup, (const Matrix& x, const int32_t* groups, int group_count, double* sums), \
+      (x, groups, group_count, sums))                                                          \
+  ROW(RowDots, (const Matrix& x, const Matrix& y, float* dots), (x, y, dots))                  \
+  ROW(AddSquaredError, (const Matrix& x, const Matrix& y, double* sums), (x, y, sums))         \
+  ROW(ScoreLogits,                                                                             \
+      (const Matrix& reference, const Matrix& arm, int32_t first_id, const int32_t* true_ids,  \
+       TokenScore* scores),                                                                    \
       (reference, arm, first_id, true_ids, scores))
 
-// The items of a list in parentheses.
+// Removes the parentheses from a row's parameters or arguments.
 #define KVLAB_ITEMS(...) __VA_ARGS__

@@ -20,7 +20,7 @@ class OwnedMatrix {
   Matrix view_;
 };
 
-// `x` has no gaps between its rows.
+// These convert between fp32 on the host and the type of `x`, which has no gaps between its rows.
 std::vector<float> DownloadFloats(Backend& backend, const Matrix& x);
 void DownloadFloats(Backend& backend, const Matrix& x, std::span<float> values);
 void UploadFloats(Backend& backend, const std::vector<float>& values, const Matrix& x);

@@ -10,9 +10,17 @@
 namespace kvlab {
 namespace {
 
+#define KVLAB_TIMED_OPERATIONS(ROW)                                                 \
+  KVLAB_OPERATIONS(ROW)                                                             \
+  ROW(Upload, (const void* host, int64_t bytes, void* to), (host, bytes, to))       \
+  ROW(Download, (const void* from, int64_t bytes, void* host), (from, bytes, host)) \
+  ROW(Copy, (const void* from, int64_t bytes, void* to), (from, bytes, to))         \
+  ROW(Zero, (void* to, int64_t bytes), (to, bytes))                                 \
+  ROW(Decode, (const StoredMatrix& weights, const Matrix& out), (weights, out))
+
 double Product(int64_t a, int64_t b, int64_t c) { return static_cast<double>(a * b * c); }
 
-// The pairs of a query's direction and a token that it sees.
+// The number of multiply-adds in the product of the queries and the keys that they see.
 double Pairs(const Heads& queries, int64_t first_query, const AttentionMask& mask) {
   int64_t seen = 0;
   for (int64_t t = 0; t < queries.tokens; ++t) seen += mask.Seen(first_query + t).size();
@@ -22,7 +30,7 @@ double Pairs(const Heads& queries, int64_t first_query, const AttentionMask& mas
 struct Uncounted {
 #define KVLAB_NO_FLOPS(Name, parameters, arguments) \
   static double Name(const auto&... /*unused*/) { return 0; }
-  KVLAB_OPERATIONS(KVLAB_NO_FLOPS)
+  KVLAB_TIMED_OPERATIONS(KVLAB_NO_FLOPS)
 };
 
 struct Flops : Uncounted {
@@ -76,21 +84,6 @@ class ProfiledBackend final : public Backend {
     return staged;
   }
 
-  void Upload(const void* host, int64_t bytes, void* to) override {
-    Time(__func__, 0, [&] { inner_->Upload(host, bytes, to); });
-  }
-  void Download(const void* from, int64_t bytes, void* host) override {
-    Time(__func__, 0, [&] { inner_->Download(from, bytes, host); });
-  }
-  void Copy(const void* from, int64_t bytes, void* to) override {
-    Time(__func__, 0, [&] { inner_->Copy(from, bytes, to); });
-  }
-  void Zero(void* to, int64_t bytes) override {
-    Time(__func__, 0, [&] { inner_->Zero(to, bytes); });
-  }
-  void Decode(const StoredMatrix& weights, const Matrix& out) override {
-    Time(__func__, 0, [&] { inner_->Decode(weights, out); });
-  }
   void DeltaNet(const DeltaNetCall& call) override {
     if (!inner_->Uses(FastKernel::kDeltaNet)) return Backend::DeltaNet(call);
     Time(__func__, Flops::DeltaRule(call.rule), [&] { inner_->DeltaNet(call); });
@@ -100,7 +93,7 @@ class ProfiledBackend final : public Backend {
   void Name parameters override {                                        \
     Time(#Name, Flops::Name arguments, [&] { inner_->Name arguments; }); \
   }
-  KVLAB_OPERATIONS(KVLAB_TIME)
+  KVLAB_TIMED_OPERATIONS(KVLAB_TIME)
 
  private:
   template <typename Operation>

@@ -9,15 +9,15 @@
 
 namespace kvlab {
 
-// What each kind of operation has cost.
+// The time and arithmetic that each kind of operation has taken.
 class Profile {
  public:
   using Seconds = std::chrono::duration<double>;
 
-  // A multiply-add is two `flops`. Operations that memory bounds give 0.
+  // A multiply-add counts as two `flops`. Memory-bound operations pass 0.
   void Add(const std::string& operation, Seconds time, double flops);
 
-  // A table for people, the dearest operation first. What is left of `whole` went to the host.
+  // Lists the operations, the slowest first. The rest of the `whole` time is put down to the host.
   std::string Table(Seconds whole) const;
 
   void Clear() { costs_.clear(); }
@@ -32,8 +32,8 @@ class Profile {
   std::map<std::string, Cost> costs_;
 };
 
-// `backend`, with each operation timed. It waits for the device after each, so on a GPU uploads no
-// longer overlap other work.
+// Wraps `backend` so that each operation is timed. It waits for the device after each, so on a GPU
+// uploads no longer overlap other work.
 std::unique_ptr<Backend> WithProfile(std::unique_ptr<Backend> backend, Profile& profile);
 
 }  // namespace kvlab

@@ -12,7 +12,7 @@ enum class Type { kF32, kBf16 };
 
 KVLAB_HD constexpr int64_t SizeOf(Type type) { return type == Type::kF32 ? 4 : 2; }
 
-// Null stays null, so that views can be laid out just to measure them.
+// A null pointer stays null, so that a layout can be measured without allocating it.
 inline void* Advance(void* data, int64_t bytes) {
   return data == nullptr ? nullptr : static_cast<std::byte*>(data) + bytes;
 }
@@ -38,11 +38,11 @@ struct Matrix {
     return {Advance(data, first * SizeOf(type)), type, rows, count, stride};
   }
 
-  // Of a matrix with no gaps between its rows.
+  // The size of a matrix that has no gaps between its rows.
   int64_t bytes() const { return rows * cols * SizeOf(type); }
 };
 
-// [tokens, heads, dim], with either of the first two outermost.
+// [tokens, heads, dim], stored either token by token or head by head.
 struct Heads {
   void* data = nullptr;
   Type type = Type::kF32;
@@ -64,6 +64,7 @@ struct Heads {
     return part;
   }
 
+  // Channels [first, first + count) of every vector.
   Heads Directions(int first, int count) const {
     Heads part = *this;
     part.data = Advance(data, first * SizeOf(type));
@@ -76,13 +77,13 @@ struct Heads {
   }
 };
 
-// Each row, cut into `heads` vectors.
+// Views each row as `heads` vectors side by side.
 inline Heads AsHeads(const Matrix& m, int heads = 1) {
   const auto dim = static_cast<int>(m.cols / heads);
   return {m.data, m.type, m.rows, heads, dim, m.stride, dim};
 }
 
-// [heads * tokens, dim], as one head after the other.
+// Views [heads * tokens, dim] as all of the first head's tokens, then all of the next head's.
 inline Heads AsStackedHeads(const Matrix& m, int heads) {
   const int64_t tokens = m.rows / heads;
   return {m.data, m.type, tokens, heads, static_cast<int>(m.cols), m.stride, tokens * m.stride};

@@ -4,17 +4,20 @@
 
 namespace kvlab {
 
-// Those who share the work on a tile: this is member `index` of `size`, and all meet in Wait().
-struct Alone {
+// The threads that share a tile form a team: this one is `index` of `size`, and Wait() is a
+// barrier. A CPU uses this team of one, and CUDA uses a thread block.
+struct SingleThread {
   int index = 0;
   int size = 1;
 
   KVLAB_HD void Wait() const {}
 };
 
-// KVarN's variance normalization (Muller et al., 2026). The lines that cross the coded vectors, and
-// then the vectors, are divided by their deviations, round after round, and the evenest round wins.
-// A vector's own scale folds into its grid's, so only the crossing scales are applied and stored.
+// KVarN's variance normalization (Muller et al., 2026). A line is a row or a column of the tile:
+// the vectors to be coded run one way, and the crossing lines the other. Each round divides the
+// crossing lines and then the vectors by their standard deviations, and the round whose deviations
+// are most equal is used. A vector's scale is absorbed by its grid's, so only the crossing lines'
+// scales are applied and stored.
 class BalancedTile {
  public:
   KVLAB_HD BalancedTile(const Balancing& call, int64_t tile)
@@ -42,11 +45,11 @@ class BalancedTile {
 
   struct Lines {
     int count;
-    int64_t step;  // From one to the next.
+    int64_t step;  // The distance from one line to the next.
     float* room;
 
-    // The reciprocal of a line's scale, its deviation with both scales applied, and its scale in
-    // the evenest round so far.
+    // Each line has the reciprocal of its scale, its deviation once rows and columns are both
+    // scaled, and its scale in the best round so far.
     KVLAB_HD float& factor(int i) const { return room[i]; }
     KVLAB_HD float& deviation(int i) const { return room[count + i]; }
     KVLAB_HD float& best(int i) const { return room[2 * count + i]; }
@@ -93,11 +96,11 @@ class BalancedTile {
     for (int round = 0; round <= kRounds; ++round) {
       each(crossing_, [&](int i) { Measure(crossing_, i, coded_); });
       const float spread = crossing_.Spread() + coded_.Spread();
-      const bool evenest = spread <= least;
-      if (evenest) least = spread;
+      const bool best_so_far = spread <= least;
+      if (best_so_far) least = spread;
       team.Wait();
       each(crossing_, [&](int i) {
-        if (evenest) crossing_.best(i) = RoundToFp16(1 / crossing_.factor(i));
+        if (best_so_far) crossing_.best(i) = RoundToFp16(1 / crossing_.factor(i));
         crossing_.Rescale(i);
       });
       each(coded_, [&](int i) {

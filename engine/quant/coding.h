@@ -5,9 +5,9 @@
 
 namespace kvlab {
 
-// How the groups of a vector are coded. Its pointers are to the memory of the backend that codes.
+// How the groups of a vector are quantized. The pointers refer to the backend's device memory.
 struct Coding {
-  int grid = 0;  // GridIndex()
+  int grid = 0;  // The result of GridIndex().
   int outliers = 0;
   const GroupExtent* groups = nullptr;  // [group_count]
   int group_count = 0;
@@ -15,14 +15,14 @@ struct Coding {
   int dictionary_size = 0;
 };
 
-// Consecutive tiles of a head's vectors, for BalancedTile.
+// The arguments of Backend::CodeBalanced(): consecutive tiles of one head's vectors.
 struct Balancing {
   float* x = nullptr;  // [tiles, tokens, dim]
   int64_t tiles = 0;
   int tokens = 0;
   int dim = 0;
   bool by_channel = false;  // Whether a tile's columns are coded, or its rows.
-  float* room = nullptr;    // [tiles, kRoomPerLine * (tokens + dim)]
+  float* room = nullptr;    // Scratch: [tiles, kRoomPerLine * (tokens + dim)]
 
   static constexpr int kRoomPerLine = 3;
 };

@@ -5,11 +5,11 @@
 #include "engine/quant/coding.h"
 #include "engine/quant/group.h"
 
-// Whatever compiles these headers must not fuse multiplies and adds: backends agree bit for bit.
+// Compile this without fused multiply-adds, or the backends will not agree bit for bit.
 namespace kvlab {
 
-// A grid is a class that is constructed from a group and whose RoundTrip() codes and decodes one
-// value. It is given the values in order, without the outliers, so it may carry state along them.
+// A grid is a class that is constructed from a group, and whose RoundTrip() quantizes and
+// dequantizes one value. It gets the values in order, without the outliers, so it may keep state.
 template <typename Grid>
 KVLAB_HD void CodeOnGrid(float* values, int size, int64_t stride, int outliers,
                          const GridSettings& settings) {
@@ -24,7 +24,7 @@ KVLAB_HD void CodeOnGrid(float* values, int size, int64_t stride, int outliers,
   }
 }
 
-// Replaces group `index` of a vector by its decoded form. Directions lie `stride` apart.
+// Quantizes and dequantizes group `index` of a vector in place. Channels lie `stride` apart.
 KVLAB_HD inline void CodeGroup(const Coding& coding, int index, float* vector, int64_t stride) {
   const GroupExtent extent = coding.groups[index];
   const GridSettings settings{extent.bits, coding.dictionary, coding.dictionary_size};

@@ -28,14 +28,14 @@ class Group {
   KVLAB_HD int size() const { return size_; }
   KVLAB_HD float operator[](int i) const { return values_[i * stride_]; }
 
-  // Depends on value `i` alone, so the others may have been overwritten.
+  // This reads only value `i`, so it still works after the others have been overwritten.
   KVLAB_HD bool IsOutlier(int i) const {
     const float magnitude = fabsf((*this)[i]);
     return magnitude > last_outlier_magnitude_ ||
            (magnitude == last_outlier_magnitude_ && i <= last_outlier_);
   }
 
-  // The index of the largest magnitude that is no outlier, the first on a tie.
+  // The index of the largest magnitude that is not an outlier, the first on a tie.
   KVLAB_HD int Peak() const {
     int peak = 0;
     float largest = -1;
@@ -49,7 +49,7 @@ class Group {
     return peak;
   }
 
-  // The least and the greatest value that is no outlier.
+  // The least and the greatest of the values that are not outliers.
   KVLAB_HD GroupBounds Bounds() const {
     GroupBounds bounds;
     for (int i = 0; i < size_; ++i) {
@@ -75,9 +75,9 @@ struct GridSettings {
   int dictionary_size = 0;
 };
 
-// The code in [low, high] nearest to x / step, ties to even; 0 where `step` is 0. The division is
-// a true one: a stored copy that is coded again lands on exact ties, and a reciprocal would break
-// them at random.
+// Returns the code in [low, high] nearest to x / step, ties to even, or 0 if `step` is 0. It must
+// divide: values that are quantized a second time land on exact ties, which multiplying by a
+// reciprocal would break at random.
 KVLAB_HD inline float NearestCode(float x, float step, float low, float high) {
   // Adding 1.5 * 2^23 rounds to a whole number, and unlike rintf it vectorizes on every processor.
   constexpr float kRounder = 12582912.0F;

@@ -13,9 +13,9 @@ KVLAB_HD inline float HadamardScale(int dim) {
   return 1.0F / sqrtf(static_cast<float>(HadamardWidth(dim)));
 }
 
-// Multiplies each block of HadamardWidth() directions by Sylvester's matrix over the square root of
-// that width, which is its own inverse. The order of the butterflies fixes the rounding: neighbours
-// first, and the scale last.
+// Applies the orthonormal Walsh-Hadamard transform, which is its own inverse, to each block of
+// HadamardWidth() channels. For equal rounding, every backend must do the butterflies of neighbours
+// first and the scaling last.
 KVLAB_HD inline void HadamardInPlace(float* x, int dim) {
   for (int gap = 1; gap < HadamardWidth(dim); gap *= 2) {
     for (int start = 0; start < dim; start += 2 * gap) {

@@ -5,8 +5,8 @@
 
 #include "common/quantizer/window.h"
 
-// 16-bit floats in integer arithmetic, so that every processor rounds alike: to nearest, ties to
-// even.
+// Conversions of 16-bit floats. They use integer arithmetic, so that every processor rounds alike:
+// to nearest, ties to even.
 namespace kvlab {
 
 KVLAB_HD inline uint32_t BitsOfFloat(float x) {
@@ -50,7 +50,7 @@ KVLAB_HD inline uint16_t FloatToFp16(float x) {
   } else if (bits >= 0x38800000U) {  // The smallest normal number.
     magnitude = (bits - (112U << 23) + 0xfffU + (bits >> 13 & 1U)) >> 13;
   } else {
-    // Floats just above 0.5 lie 2^-24 apart, as fp16's subnormals do, so this sum rounds for us.
+    // Floats just above 0.5 lie 2^-24 apart, as fp16's subnormals do, so the addition rounds.
     magnitude = BitsOfFloat(FloatOfBits(bits) + 0.5F) - BitsOfFloat(0.5F);
   }
   return static_cast<uint16_t>(sign | magnitude);
@@ -61,7 +61,7 @@ KVLAB_HD inline float Clamp(float x, float low, float high) {
   return x < low ? low : (x > high ? high : x);
 }
 
-// What a scale or an outlier is stored as: the nearest finite fp16.
+// Rounds to the nearest finite fp16, which is how scales and outliers are stored.
 KVLAB_HD inline float RoundToFp16(float x) {
   return Fp16ToFloat(FloatToFp16(Clamp(x, -65504.0F, 65504.0F)));
 }

@@ -4,7 +4,7 @@
 
 namespace kvlab {
 
-// The nearest to x of the 2^bits ascending levels in the settings, the lower on a tie.
+// Returns the nearest to x of the 2^bits ascending levels in `settings`, the lower on a tie.
 KVLAB_HD inline float NearestLevel(float x, const GridSettings& settings) {
   const float* level = settings.dictionary;
   for (int step = settings.dictionary_size / 2; step > 0; step /= 2) {

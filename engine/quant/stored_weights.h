@@ -8,7 +8,7 @@
 #include "engine/quant/nf4_levels.h"
 #include "engine/quant/stored_matrix.h"
 
-// The value of each stored weight, the same on every backend.
+// Dequantizes single weights, with the same result on every backend.
 namespace kvlab {
 
 KVLAB_HD inline float Nf4Weight(int code, float absmax) {
@@ -36,18 +36,18 @@ KVLAB_HD inline float StoredWeight(const StoredMatrix& weights, int64_t index) {
   return weights.encoding == Encoding::kBf16 ? Bf16ToFloat(half) : Fp16ToFloat(half);
 }
 
-// Its bits, moved into those of an fp16, stand for 2^-8 of it.
+// An E4M3 code's bits, shifted into an fp16, give 2^-8 times its value.
 KVLAB_HD inline float Fp8Weight(unsigned code) {
   if ((code & 0x7f) == 0x7f) return NAN;
   return 256 * Fp16ToFloat(static_cast<uint16_t>((code & 0x80) << 8 | (code & 0x7f) << 7));
 }
 
-// Infinite for 255, which stands for NaN.
+// The exponent 255 stands for NaN, and gives infinity here.
 KVLAB_HD inline float Mxfp4Scale(unsigned exponent) {
   return exponent == 0 ? 0x1p-127F : FloatOfBits(exponent << 23);
 }
 
-// The low four bits of `code`, moved into those of an fp16, stand for 2^-14 of its value.
+// The low four bits of `code`, shifted into an fp16, give 2^-14 times its value.
 KVLAB_HD inline float Mxfp4Weight(unsigned code, unsigned exponent) {
   const float scale = Mxfp4Scale(exponent);
   return 0x1p14F * Fp16ToFloat(static_cast<uint16_t>((code & 8) << 12 | (code & 7) << 9)) * scale;
@@ -58,7 +58,7 @@ KVLAB_HD inline int64_t StoredRow(const StoredMatrix& weights, int64_t row) {
   return 2 * row < weights.rows ? 2 * row : 2 * row - weights.rows + 1;
 }
 
-// A weight of any matrix.
+// Returns one weight of a matrix in any encoding and layout.
 KVLAB_HD inline float WeightAt(const StoredMatrix& weights, int64_t row, int col) {
   row = StoredRow(weights, row);
   const int64_t index = weights.transposed ? col * weights.rows + row : row * weights.cols + col;

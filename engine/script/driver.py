@@ -30,7 +30,7 @@ from typing import Any
 import numpy as np
 from look_ahead import Array, Edit, Tester
 
-# As python_process.cc and script_host.cc pass them.
+# These are the file descriptors that python_process.cc passes to this process.
 SOCKET, MEMORY, LIFELINE, TRACE = 3, 4, 5, 6
 DRIVER_FRAME = re.compile(r'^[ |]*File "<kvlab>".*\n', re.MULTILINE)
 TORCH_IS_FULL = re.compile(r"OutOfMemoryError|can't allocate memory")
@@ -38,7 +38,7 @@ TABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 
 class Fault(Exception):
-    """What a script did wrong or, if `of_rig`, what this rig lacks to run it."""
+    """A script's error or, if `of_rig` is set, something that this rig lacks to run it."""
 
     def __init__(self, cause: str, detail: str = "", of_rig: bool = False) -> None:
         self.cause, self.detail, self.of_rig = cause, detail, of_rig
@@ -58,7 +58,7 @@ class Host:
 
 
 class Seeds:
-    """Seeds the global generators, torch's as soon as a script has imported it."""
+    """Seeds the global random generators, including torch's once a script has imported it."""
 
     current = 0
 
@@ -108,7 +108,7 @@ def load(module_name: str, file: str, source: str) -> ModuleType:
         try:
             code = compile(source, file, "exec", dont_inherit=True)
         except SyntaxError as error:
-            # The compiler quotes a file of that name if there is one, which may have been edited.
+            # Python would quote the file of that name on disk, which may since have been edited.
             error.text = linecache.getline(file, error.lineno or 0)
             raise
         exec(code, vars(module))
@@ -165,7 +165,7 @@ def checked_scores(result: Any, shape: tuple[int, ...]) -> Array:
 
 
 class Info:
-    """A script's second argument."""
+    """The `info` argument of a script's functions. Its arrays are fetched when first read."""
 
     def __init__(self, call: Call, edit: Edit) -> None:
         self.layer: int = call.request["layer"]
@@ -252,7 +252,7 @@ class Call:
         x = self.shared("x")
         looks_ahead = False
         if block := self.request["check_block"]:
-            decoded = decoded.copy()  # It may be a buffer that the script fills again.
+            decoded = decoded.copy()  # The script may reuse this buffer in the reruns.
             looks_ahead = tester.looks_ahead(rerun, x, decoded, block)
         x[...] = decoded
         return {"bits": bits, "looks_ahead": looks_ahead}
@@ -316,7 +316,7 @@ def main() -> None:
             memory = mmap.mmap(MEMORY, request["size"])
         name, source = request["name"], request["source"]
         key = request["sha256"], request["options"], request["scope"]
-        # With no time of modification, the entry is never checked against a file.
+        # With None as its time of modification, the entry is never checked against a file.
         linecache.cache[name] = len(source), None, io.StringIO(source).readlines(), name
         call = Call(host, memory, request)
         try:

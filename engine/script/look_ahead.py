@@ -1,4 +1,4 @@
-"""Tests whether a script decodes a token by what follows it. docs/experiments.md has the rule."""
+"""Tests whether a script's result for a token depends on later tokens, which a real cache lacks."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ else:
 
 # Differences below this share of the values' size are fp32's rounding.
 ROUNDING = 1e-5
-# Every call of a job is tested, so an honest script must pass hundreds of times.
+# This is high because every call is tested, so a causal script must pass hundreds of times.
 STANDARD_ERRORS = 5
 
 
 def prefix_length(tokens: int, block: int) -> int:
-    """About a third of the span. No other block size divides an odd prime number of blocks."""
+    """About a third of the span, in an odd prime number of blocks, so as to cut larger blocks."""
     count = tokens // block // 3 | 1
     while any(count % factor == 0 for factor in range(3, math.isqrt(count) + 1, 2)):
         count -= 2
@@ -32,7 +32,7 @@ def prefix_length(tokens: int, block: int) -> int:
 
 
 def identical(a: Array, b: Array) -> bool:
-    """Head by head, so that most differences are found early."""
+    """Compares head by head, so that most differences are found early."""
     return all(map(np.array_equal, a, b))
 
 
@@ -44,7 +44,7 @@ def same(a: Array, b: Array) -> bool:
 
 
 def equally_accurate(x: Array, a: Array, b: Array) -> bool:
-    """Whether two decodings err alike on the last token, the last two, four, and so on to all.
+    """Whether two results have errors of similar size over the last 1, 2, 4, ... tokens.
 
     A code that flips on a tie, or other random draws, change the errors but not their size.
     """
@@ -60,7 +60,7 @@ def equally_accurate(x: Array, a: Array, b: Array) -> bool:
 
 
 def other_future(array: Array, cut: int) -> Array:
-    """Earlier tokens follow the cut, enlarged and with both signs, so that every extreme moves."""
+    """Replaces the tokens from `cut` on by enlarged ones of both signs, so every extreme moves."""
     other = np.empty_like(array)
     other[:, :cut] = array[:, :cut]
     for future, factor in ((other[:, cut::2], -3), (other[:, cut + 1 :: 2], 2)):
@@ -77,12 +77,12 @@ class Tester:
     """
 
     def __init__(self, load: Callable[[str], ModuleType]) -> None:
-        self.load = load  # Makes a new copy, with that name.
+        self.load = load  # It loads a fresh copy of the script under the given name.
         self.copies: dict[str, ModuleType] = {}
         self.cuts: set[int] = set()
 
     def note_unseen_call(self) -> None:
-        """The module has had a call that the copies have not, so their states may differ."""
+        """Notes a call that the module got and its copies did not, so their states may differ."""
         self.cuts.add(0)
 
     def looks_ahead(
@@ -115,8 +115,9 @@ class Tester:
             return cut < tokens
         if len(self.cuts) == 1:
             return prefix_differs() and cut < tokens
-        # Calls with other blocks were cut elsewhere. What they left behind may honestly differ
-        # past the earliest cut, or not fit this length, so only new copies can show a difference.
+        # Earlier calls with other block sizes were cut elsewhere. The state that they left in the
+        # copies may rightly differ past the earliest cut, or not fit this length. So a difference
+        # here is confirmed with fresh copies.
         with contextlib.suppress(Exception):
             if prefix_differs():
                 return cut < tokens

@@ -26,13 +26,13 @@ constexpr size_t kKeptOutput = 2000;
 constexpr size_t kMostRelayed = size_t{1} << 20;
 constexpr size_t kMostTrace = 12'000;
 
-// look_ahead.py, then driver.py.
+// The texts of look_ahead.py and driver.py, in that order.
 constexpr const char* kSources[] = {
 #include "driver.inc"
 };
 
-// Runs the two sources from standard input, so that `ps` shows one line. The worker's folder is
-// taken off the import path: what a script imported from there would not be frozen with it.
+// Python reads the two sources from standard input, so that `ps` shows a short command. The working
+// folder is taken off the import path, since files there are not stored with the experiment.
 constexpr const char* kBootstrap =
     "import gc, sys; gc.disable(); sys.path[:] = filter(None, sys.path); "
     "a, b = (compile(s, '<kvlab>', 'exec') for s in sys.stdin.read().split('\\0')); "
@@ -56,7 +56,7 @@ Descriptor DriverFile() {
   return file;
 }
 
-// Ends with a null.
+// Returns the worker's environment without its secrets, as a null-terminated array.
 std::vector<const char*> ChildEnvironment() {
   constexpr std::array<std::string_view, 5> kWithheld = {
       "KVLAB_TOKEN", "KVLAB_TOKEN_FILE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "PYTHONHASHSEED"};
@@ -104,7 +104,8 @@ PythonProcess::PythonProcess(const std::string& python, const Descriptor& memory
          "KVLAB_PYTHON names another",
          Quoted(python), std::strerror(errno));
   }
-  // When the writing end closes, the kernel kills the group, even in the middle of a C loop.
+  // The kernel kills the process group when the lifeline's writing end closes. So Python cannot
+  // outlive the worker, even while it is busy in native code.
   fcntl(lifeline.read.get(), F_SETOWN, -pid_);
   fcntl(lifeline.read.get(), F_SETSIG, SIGKILL);
   fcntl(lifeline.read.get(), F_SETFL, O_ASYNC);
@@ -141,7 +142,7 @@ std::optional<std::string> PythonProcess::Receive() {
 }
 
 void PythonProcess::RelayOutput() {
-  std::array<char, 1 << 16> buffer;  // All that a pipe holds.
+  std::array<char, 1 << 16> buffer;  // This is the capacity of a pipe.
   const ssize_t count = read(printed_.get(), buffer.data(), buffer.size());
   if (count == 0) printed_.Close();
   if (count <= 0) return;
@@ -156,7 +157,7 @@ void PythonProcess::RelayOutput() {
 }
 
 std::optional<std::string> PythonProcess::Ending() {
-  // It is not reaped yet, so that its number cannot pass to another group before the kill.
+  // The process is not reaped here, so that its id cannot be reused before the destructor's kill.
   siginfo_t info{};
   if (waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) < 0) return "ended";
   if (info.si_pid == 0) return std::nullopt;

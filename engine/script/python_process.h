@@ -10,17 +10,17 @@
 
 namespace kvlab {
 
-// Returns a system call's result, unless it failed.
+// Returns a system call's result, or fails with kUnavailable if it is negative.
 int Checked(int result);
 
-// PythonProcess::Ending() after SIGKILL.
+// What PythonProcess::Ending() returns after SIGKILL.
 inline constexpr const char* kKilled = "was killed, perhaps for lack of memory";
 
-// A Python that runs driver.py, in a process group that ends with this object or with this
-// process, however that ends. What it prints goes on to standard error.
+// A Python process that runs driver.py. Its process group is killed when this object is destroyed
+// or the worker dies. What it prints is passed on to standard error.
 class PythonProcess {
  public:
-  // `memory` is the file that the two share. Fails with kNotHere if there is no such program.
+  // `memory` is the file that both processes map. Fails with kNotHere if Python cannot start.
   PythonProcess(const std::string& python, const Descriptor& memory);
   ~PythonProcess();
   PythonProcess(const PythonProcess&) = delete;
@@ -28,13 +28,13 @@ class PythonProcess {
 
   // Queues a line, which Receive() sends.
   void Send(const std::string& line) { unsent_ += line + '\n'; }
-  // Waits a tenth of a second at most.
+  // Returns the next line from Python, if one arrives within a tenth of a second.
   std::optional<std::string> Receive();
 
-  // Once it has ended, how: "exited with status 3". Fails with kUnavailable if someone else told it
-  // to stop, as systemd and Slurm tell all of a worker's processes: that is not the script's fault.
+  // Says how the process ended, such as "exited with status 3", or nothing while it runs. A SIGTERM
+  // from outside, such as systemd's, is not the script's fault, and fails with kUnavailable.
   std::optional<std::string> Ending();
-  // Has it write where it stands to Trace(), and waits a moment for that.
+  // Makes Python write its stacks for Trace() and exit, and waits up to two seconds for that.
   void Interrupt();
 
   // Python's stacks at a crash or an interruption.

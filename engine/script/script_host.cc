@@ -56,7 +56,8 @@ class SharedMemory {
   size_t size_ = 0;
 };
 
-// Where a call's arrays lie, in floats: first x, which the answer overwrites, and last the tables.
+// Where a call's arrays lie in shared memory, counted in floats. The first is x, which the result
+// overwrites. The tables come after the last.
 struct Layout {
   struct Array {
     std::string name;
@@ -101,7 +102,7 @@ std::vector<std::string> Lines(const std::string& text) {
   return lines;
 }
 
-// Valid UTF-8 of a bounded size, with no control characters but the breaks between lines.
+// Makes text fit to show: valid UTF-8 of bounded size, with no control characters but newlines.
 std::string Presentable(std::string text) {
   if (text.size() > kMostDetail) {
     text.replace(kMostDetail / 2, text.size() - kMostDetail, "\n...\n");
@@ -113,8 +114,8 @@ std::string Presentable(std::string text) {
   return Json::parse(Dump(result)).get<std::string>();
 }
 
-// The stacks that Python wrote as it died, with the script's lines and without the driver's
-// frames, and what it printed last.
+// Returns the stacks that Python wrote as it died, followed by its last output. The script's source
+// lines are added to the stacks, and the driver's frames are removed.
 std::string PostMortem(const PythonProcess& process, const Script& script) {
   const std::vector<std::string> source = Lines(script.source);
   const std::string own_frame = fmt::format("  File \"{}\", line ", script.name);
@@ -160,7 +161,7 @@ struct ScriptHost::State {
     process.emplace(python, memory.file());
   }
 
-  // The next message. Empty if the process ends first, or the deadline passes.
+  // Returns the next message, or nothing if the process ends or the time runs out first.
   std::optional<Json> Await(Clock::time_point since, Seconds limit) {
     do {
       if (keep_alive) keep_alive();
@@ -217,7 +218,7 @@ struct ScriptHost::State {
         since += Clock::now() - before;
         process->Send("true");
       } else {
-        throw fault("it wrote to a descriptor that is not its own", "");
+        throw fault("it wrote to a file descriptor that kvlab uses to talk to Python", "");
       }
     }
     if (const auto ending = process->Ending()) {
@@ -237,7 +238,7 @@ struct ScriptHost::State {
     }
   }
 
-  // A buffer that no earlier result still holds. A new one would cost a page fault every 4 KiB.
+  // Reuses a buffer that no earlier result holds, since a new one costs a page fault every 4 KiB.
   std::shared_ptr<std::vector<float>> FreeBuffer() {
     for (const auto& buffer : buffers) {
       if (buffer.use_count() == 1) return buffer;

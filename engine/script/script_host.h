@@ -14,7 +14,7 @@ namespace kvlab {
 // Writes an array, in C order, to memory that the script shares.
 using FillArray = std::function<void(std::span<float>)>;
 
-// One call of a script, on one side of one layer.
+// One call of a script, on the keys or the values of one layer.
 struct ScriptCall {
   const Script& script;
   const Codec& codec;
@@ -23,18 +23,17 @@ struct ScriptCall {
   int64_t kv_heads = 0;
   int64_t tokens = 0;
   int64_t head_dim = 0;
-  int64_t heads = 0;  // Of queries.
+  int64_t heads = 0;  // The number of query heads.
   int64_t hidden = 0;
   FillArray x;  // [kv_heads, tokens, head_dim]
-  // These two are called only if the script asks for them.
-  FillArray keys;  // As `x`.
+  // Every FillArray but `x` is called only if the script reads that array.
+  FillArray keys;  // Shaped as `x`.
   FillArray w_o;   // [hidden, heads * head_dim]
   // Calls share a loaded module if they have the same script, options and scope.
   int scope = 0;
-  int64_t window = 0;  // AttentionSpec::window
-  // These too are called only if the script asks.
-  FillArray queries;  // [heads, tokens, head_dim]
-  FillArray values;   // As `x`, for a scorer.
+  int64_t window = 0;  // The layer's sliding window, or 0 if it has none.
+  FillArray queries;   // [heads, tokens, head_dim]
+  FillArray values;    // Shaped as `x`. Only a scorer gets it.
 };
 
 // An array that `fit` returned, under its key.
@@ -44,15 +43,14 @@ struct ScriptTable {
 };
 
 struct Quantized {
-  std::shared_ptr<const float> decoded;  // As `x`, all finite. Later calls leave it as it is.
+  std::shared_ptr<const float> decoded;  // Shaped as `x`, and finite. No later call changes it.
   double bits = 0;
   bool looks_ahead = false;
 };
 
-// The Python process of one job. A fault of a script is an Error of kind kBadInput whose detail is
-// the traceback; the next call then gets a new process. A Python that does not start, or has no
-// numpy, is kNotHere. A script that cannot import a module, or runs out of memory, is
-// kScriptNotHere.
+// The Python process of one job. A script's error fails with kBadInput and has the traceback as its
+// detail; the next call then gets a new process. It fails with kNotHere if Python does not start or
+// has no numpy, and with kScriptNotHere if a script lacks a module or memory.
 class ScriptHost {
  public:
   // Starts `python` and does not wait for it. `keep_alive` is called several times a second while
@@ -60,15 +58,15 @@ class ScriptHost {
   ScriptHost(std::string python, std::function<void()> keep_alive);
   ~ScriptHost();
 
-  // Empty if the script defines no `fit`.
+  // Returns the tables that the script's `fit` makes, or none if it has no `fit`.
   std::vector<ScriptTable> Fit(const ScriptCall& call);
 
-  // With a `check_block` above 0, it also tests on a prefix of whole blocks of that many tokens
-  // whether the script looks ahead. A module's calls must all be tested, or none.
+  // If `check_block` is above 0, this also tests whether the script looks ahead, on a prefix made
+  // of whole blocks of that many tokens. Either all of a module's calls must be tested, or none.
   Quantized Quantize(const ScriptCall& call, const std::vector<ScriptTable>& tables,
                      int64_t check_block);
 
-  // What the script's `score` makes of the keys `x`: [kv_heads, tokens], with no NaN.
+  // Returns the script's `score` of the keys `x`, which is [kv_heads, tokens] and has no NaN.
   std::vector<double> Score(const ScriptCall& call);
 
  private:

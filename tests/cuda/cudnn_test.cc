@@ -1,4 +1,4 @@
-// Attention through the stand-in for cuDNN, and what becomes of it when the library is at fault.
+// Tests attention through the stand-in for cuDNN, and what happens when that library fails.
 
 #include <gmock/gmock.h>
 
@@ -124,7 +124,7 @@ TEST_F(Cudnn, ARefusedShapeGoesToOurKernelWithOneWarning) {
   EXPECT_THAT(warnings_, ElementsAre(HasSubstr("own attention takes 20 queries")));
 }
 
-// Another kernel for a while would give an arm other rounding than its reference had.
+// Falling back for a while would round an arm differently from its reference.
 TEST_F(Cudnn, APassingFaultFailsTheCallAndChangesNoKernel) {
   const auto backend = Open();
   library_.plan_status = 4004;

@@ -1,4 +1,4 @@
-// What only the shim can bring about or observe.
+// Tests failures and orderings that only the shim can cause or observe.
 
 #include <gmock/gmock.h>
 
@@ -75,7 +75,7 @@ TEST_F(Failures, WhicheverAllocationFailsTheJobRetriesSmaller) {
   for (int failing = 1;; ++failing) {
     shim::controls().failing_allocation = failing;
     const ArmResult result = Run(*backend);
-    if (shim::controls().failing_allocation > 0) {  // The job makes fewer.
+    if (shim::controls().failing_allocation > 0) {  // The job made fewer allocations than this.
       EXPECT_GT(failing, 3);
       break;
     }

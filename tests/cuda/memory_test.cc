@@ -59,7 +59,7 @@ TEST_F(Memory, EmptyTransfersDoNothing) {
 
 TEST_F(Memory, StagingOneRoomAgainSparesTheEarlierWeights) {
   const auto backend = OpenTestDevice(Type::kF32);
-  // The larger is more than the staging ring holds.
+  // The larger size is more than the staging ring holds.
   for (const int64_t count : {100, 2'200'000}) {
     InEveryOrder([&] {
       const OwnedMatrix out(*backend, 2, count);

@@ -12,13 +12,13 @@
 // What differs between a card and the shim: on_card.cc and on_shim.cc each define these.
 namespace kvlab {
 
-// Why there is no device to test, or nothing.
+// Returns why there is no device to test, or nothing if there is one.
 std::string MissingDevice();
 
 // Calls `body` once for each order of threads and streams that can be asked for.
 void InEveryOrder(const std::function<void()>& body);
 
-// With the least scratch allowed, so that small cases are already split into parts.
+// Opens a backend with the least scratch allowed, so that even small cases are split into parts.
 inline std::unique_ptr<Backend> OpenTestDevice(Type type) {
   return MakeCudaBackend({.type = type, .scratch_bytes = 1 << 20});
 }

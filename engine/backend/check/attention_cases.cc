@@ -8,11 +8,21 @@
 namespace kvlab {
 namespace {
 
-// What is unusual about a case. Poison goes into the token of the tile's middle query, so that
-// some queries see it and their neighbours do not.
-enum class Twist { kNone, kUnaligned, kSharp, kNanKey, kNanQuery, kNanValue, kEvicted };
-constexpr const char* kTwistNames[] = {"",           " unaligned", " sharp",  " NaN key",
-                                       " NaN query", " NaN value", " evicted"};
+// What is unusual about a case's inputs.
+enum class Oddity {
+  kNone,
+  kUnaligned,
+  kSharp,  // Large queries put nearly all the attention on a few tokens.
+  kSink,   // The first token leaves any other about 1e-5 of each query's attention.
+  kHuge,   // The scores would overflow exp().
+  // The NaN is in the token of the tile's middle query, so only some of the queries see it.
+  kNanKey,
+  kNanQuery,
+  kNanValue,
+  kEvicted,
+};
+constexpr const char* kOddityNames[] = {"",         " unaligned", " sharp",     " sink",   " huge",
+                                        " NaN key", " NaN query", " NaN value", " evicted"};
 
 struct AttentionSize {
   int first_query;
@@ -21,23 +31,39 @@ struct AttentionSize {
   int kv_heads;
   int dim;
   Window key_window;
-  Window value_window;
-  Twist twist = Twist::kNone;
-  int sliding = 0;
+  WindowPart part;  // The values' window in Attend(), or the tokens that AddReceived() counts.
+  Oddity oddity = Oddity::kNone;
+  int sliding = 0;  // With a sliding window, AddReceived() also gives each head a sink logit.
 
-  int gap() const { return twist == Twist::kUnaligned ? 3 : 8; }
+  int gap() const { return oddity == Oddity::kUnaligned ? 3 : 8; }
+  int written() const { return first_query + queries; }
+  int span() const { return written() + 3; }
 };
 
-constexpr int kUnwritten = 3;
+// kSink and kHuge set the scores through the keys' last channel, where every query has this value.
+constexpr float kSteering = 8;
 
-// The tokens after the last query's are NaN, as memory that was never written may be.
-Heads Cache(Trial& trial, const AttentionSize& size, bool poisoned) {
-  const int span = size.first_query + size.queries + kUnwritten;
-  std::vector<float> values = trial.Values(size.kv_heads * span * size.dim);
-  for (int head = 1; head <= size.kv_heads; ++head) {
-    std::fill_n(&values[(head * span - kUnwritten) * size.dim], kUnwritten * size.dim, NAN);
+// Huge scores are made of multiples of 1/4, so that their dot products need no rounding.
+std::vector<float> Values(Trial& trial, const AttentionSize& size, int count, float scale) {
+  std::vector<float> values = trial.Values(count, scale);
+  if (size.oddity == Oddity::kHuge) {
+    for (float& value : values) value = std::round(4 * value) / 4;
   }
-  if (poisoned) {
+  return values;
+}
+
+// Makes keys or values. The tokens after the last query's are NaN, as unwritten memory may be.
+Heads Cache(Trial& trial, const AttentionSize& size, bool with_nan) {
+  std::vector<float> values = Values(trial, size, size.kv_heads * size.span() * size.dim, 1);
+  const float per_score = std::sqrt(static_cast<float>(size.dim)) / kSteering;
+  for (int row = 0; row < size.kv_heads * size.span(); ++row) {
+    const int token = row % size.span();
+    float& last = values[(row + 1) * size.dim - 1];
+    if (size.oddity == Oddity::kSink) last = token == 0 ? 12 * per_score : 0;
+    if (size.oddity == Oddity::kHuge) last = 96 * per_score;
+    if (token >= size.written()) std::fill_n(&values[row * size.dim], size.dim, NAN);
+  }
+  if (with_nan) {
     const int token = size.first_query + size.queries / 2;
     values[token * size.dim + 1] = NAN;
     values[(token + 1) * size.dim - 2] = -INFINITY;
@@ -45,26 +71,28 @@ Heads Cache(Trial& trial, const AttentionSize& size, bool poisoned) {
   return AsStackedHeads(trial.Input(values, size.dim, size.gap()), size.kv_heads);
 }
 
-// They lie between their gates.
-Heads Queries(Trial& trial, const AttentionSize& size) {
+// Each head's query is followed by as many unused values, where some models have an output gate.
+Heads Queries(Trial& trial, const AttentionSize& size, float scale) {
   const int width = 2 * size.heads * size.dim;
-  std::vector<float> values =
-      trial.Values(size.queries * width, size.twist == Twist::kSharp ? 6 : 1.5F);
-  if (size.twist == Twist::kNanQuery) values[size.queries / 2 * width] = NAN;
+  std::vector<float> values = Values(trial, size, size.queries * width, scale);
+  if (size.oddity == Oddity::kSink || size.oddity == Oddity::kHuge) {
+    for (int i = size.dim; i <= size.queries * width; i += size.dim) values[i - 1] = kSteering;
+  }
+  if (size.oddity == Oddity::kNanQuery) values[size.queries / 2 * width] = NAN;
   return AsHeads(trial.Input(values, width, size.gap()), size.heads).Directions(0, size.dim);
 }
 
-// One call for each pair of copies that the windows call for, merged as a layer merges them.
+// Makes one call for each pair of key and value copies that the windows need, and merges them.
 void Attend(Trial& trial, const AttentionSize& size) {
   const Matrix out = trial.Blank(size.queries, size.heads * size.dim, size.gap());
   const Matrix log_sum = trial.Blank(1, size.queries * size.heads, 0, Type::kF32);
-  AttentionCall call{.queries = Queries(trial, size),
+  AttentionCall call{.queries = Queries(trial, size, size.oddity == Oddity::kSharp ? 6 : 1.5F),
                      .first_query = size.first_query,
                      .out = AsHeads(out, size.heads),
                      .log_sum = log_sum.Row(0)};
-  if (size.twist == Twist::kEvicted) {
-    // The last head keeps nothing of its context.
-    const int span = size.first_query + size.queries + kUnwritten;
+  if (size.oddity == Oddity::kEvicted) {
+    // Each head evicts two thirds of its context, and the last head evicts all of it.
+    const int span = size.span();
     std::vector<uint8_t> dropped(size.kv_heads * span);
     for (int i = 0; i < size.kv_heads * span; ++i) {
       dropped[i] =
@@ -75,90 +103,148 @@ void Attend(Trial& trial, const AttentionSize& size) {
   for (const bool high_keys : {false, true}) {
     for (const bool high_values : {false, true}) {
       if (high_keys && size.key_window.recent == 0) continue;
-      if (high_values && size.value_window.recent == 0) continue;
-      // Later calls are clean, so they must carry on a NaN that they only merge with.
-      call.keys = Cache(trial, size, size.twist == Twist::kNanKey && !call.merge);
-      call.values = Cache(trial, size, size.twist == Twist::kNanValue);
-      call.mask = {{size.key_window, high_keys}, {size.value_window, high_values}};
+      if (high_values && size.part.window.recent == 0) continue;
+      // Only the first call's keys have a NaN, which later calls must keep when they merge.
+      call.keys = Cache(trial, size, size.oddity == Oddity::kNanKey && !call.merge);
+      call.values = Cache(trial, size, size.oddity == Oddity::kNanValue);
+      call.mask = {{size.key_window, high_keys}, {size.part.window, high_values}};
       call.mask.sliding = size.sliding;
       trial.backend().Attend(call);
       call.merge = true;
-      if (call.dropped != nullptr) continue;  // Only the merged result has a meaning.
-      trial.Compare(out);
-      trial.Compare(log_sum);
+      // With evicted tokens, only the result of the last merge is defined.
+      if (call.dropped == nullptr) trial.CompareMatrices({out, log_sum});
     }
   }
-  if (call.dropped == nullptr) return;
-  trial.Compare(out);
-  trial.Compare(log_sum);
+  if (call.dropped != nullptr) trial.CompareMatrices({out, log_sum});
 }
 
+// Each token's gain is compared on its own, however small it is beside its neighbours' gains or its
+// earlier sum. The sum of a token that gains nothing must not change at all.
+void AddReceived(Trial& trial, const AttentionSize& size) {
+  const int count = size.kv_heads * size.span();
+  std::vector<double> earlier(count);
+  for (int i = 0; i < count; ++i) earlier[i] = (1 + i % 7) / 3.0;
+  ReceivedCall call{.queries = Queries(trial, size, 1),
+                    .first_query = size.first_query,
+                    .keys = Cache(trial, size, false),
+                    .key_window = size.key_window,
+                    .counted = size.part,
+                    .sums = trial.Array(earlier),
+                    .sliding = size.sliding};
+  if (size.key_window.recent > 0)
+    call.recent_keys = Cache(trial, size, size.oddity == Oddity::kNanKey);
+  if (size.sliding > 0) call.sinks = trial.Array(trial.Values(size.heads, 3));
+  trial.backend().AddAttentionReceived(call);
+
+  std::vector<double> gains = DownloadAll(trial.backend(), call.sums, count);
+  for (int i = 0; i < count; ++i) gains[i] -= earlier[i];
+  trial.Compare({1, std::move(gains)});
+}
+
+constexpr WindowPart Inside(int recent, int block) { return {{recent, block}, true}; }
+constexpr WindowPart Before(int recent, int block) { return {{recent, block}, false}; }
+
 constexpr AttentionSize kSizes[] = {
-    // Head sizes that have a fused CUDA kernel.
+    // These head sizes have a fused CUDA kernel.
     {0, 1, 1, 1, 64},
     {0, 131, 3, 1, 64},
     {530, 33, 4, 2, 128},
     {70, 67, 4, 1, 256},
     {130, 2, 130, 1, 64},
-    {200, 20, 7, 1, 64, {}, {}, Twist::kSharp},
-    {0, 150, 2, 1, 64, {}, {16, 32}},
-    {300, 70, 2, 2, 128, {8, 48}, {21, 1}},
-    {100, 12, 8, 2, 256, {80, 1}, {80, 1}},
+    {200, 20, 7, 1, 64, {}, {}, Oddity::kSharp},
+    {0, 150, 2, 1, 64, {}, Inside(16, 32)},
+    {300, 70, 2, 2, 128, {8, 48}, Inside(21, 1)},
+    {100, 12, 8, 2, 256, {80, 1}, Inside(80, 1)},
     {0, 9, 2, 1, 64, {32, 1}},
-    {60, 9, 2, 1, 64, {}, {}, Twist::kNanKey},
-    {60, 20, 2, 1, 128, {4, 1}, {}, Twist::kNanKey},
-    {2, 9, 2, 1, 64, {4, 8}, {}, Twist::kNanQuery},
-    {70, 1, 100, 1, 256, {}, {}, Twist::kNanValue},
-    {50, 40, 4, 1, 64, {}, {6, 1}, Twist::kNanValue},
-    {90, 150, 2, 1, 64, {}, {}, Twist::kNone, 37},
-    {100, 70, 2, 1, 256, {8, 48}, {21, 1}, Twist::kNone, 40},
-    // Others. The longest take several parts of queries and of keys.
-    {40, 9, 4, 2, 64, {}, {}, Twist::kUnaligned},
+    {60, 9, 2, 1, 64, {}, {}, Oddity::kNanKey},
+    {60, 20, 2, 1, 128, {4, 1}, {}, Oddity::kNanKey},
+    {2, 9, 2, 1, 64, {4, 8}, {}, Oddity::kNanQuery},
+    {70, 1, 100, 1, 256, {}, {}, Oddity::kNanValue},
+    {50, 40, 4, 1, 64, {}, Inside(6, 1), Oddity::kNanValue},
+    {90, 150, 2, 1, 64, {}, {}, Oddity::kNone, 37},
+    {100, 70, 2, 1, 256, {8, 48}, Inside(21, 1), Oddity::kNone, 40},
+    // These take the cuBLAS path, which splits the longest into several parts.
+    {40, 9, 4, 2, 64, {}, {}, Oddity::kUnaligned},
     {250, 70, 7, 1, 80},
     {3, 40, 2, 2, 6},
     {0, 530, 2, 1, 8, {100, 1}},
-    {2100, 3, 4, 2, 8, {}, {}, Twist::kSharp},
-    {20, 90, 2, 1, 24, {40, 1}, {5, 64}},
-    {60, 20, 2, 1, 96, {4, 1}, {}, Twist::kNanKey},
-    {70, 1, 4, 2, 40, {}, {}, Twist::kNanValue},
-    {50, 40, 4, 2, 40, {}, {6, 1}, Twist::kNanValue},
-    {20, 90, 2, 1, 24, {40, 1}, {5, 64}, Twist::kNone, 33},
+    {2100, 3, 4, 2, 8, {}, {}, Oddity::kSharp},
+    {20, 90, 2, 1, 24, {40, 1}, Inside(5, 64)},
+    {60, 20, 2, 1, 96, {4, 1}, {}, Oddity::kNanKey},
+    {70, 1, 4, 2, 40, {}, {}, Oddity::kNanValue},
+    {50, 40, 4, 2, 40, {}, Inside(6, 1), Oddity::kNanValue},
+    {20, 90, 2, 1, 24, {40, 1}, Inside(5, 64), Oddity::kNone, 33},
     {30, 9, 4, 1, 512},
-    {150, 9, 4, 2, 64, {}, {}, Twist::kEvicted},
-    {2100, 5, 2, 2, 8, {20, 1}, {5, 16}, Twist::kEvicted},
+    {150, 9, 4, 2, 64, {}, {}, Oddity::kEvicted},
+    {2100, 5, 2, 2, 8, {20, 1}, Inside(5, 16), Oddity::kEvicted},
 };
 
-// Each has a call with keys enough for cuDNN.
+// Each of these makes a call with enough unmasked keys for cuDNN.
 constexpr int kFar = kFewestCudnnKeys;
 constexpr AttentionSize kCudnnSizes[] = {
     {kFar + 30, 20, 4, 2, 64},
-    {kFar + 300, 131, 2, 1, 128, {}, {}, Twist::kSharp},
-    {kFar + 40, 9, 4, 1, 256, {}, {16, 8}},
-    // A long window has a band on either side, and is merged.
+    {kFar + 300, 131, 2, 1, 128, {}, {}, Oddity::kSharp},
+    {kFar + 40, 9, 4, 1, 256, {}, Inside(16, 8)},
+    // A long window leaves masked keys on both sides of cuDNN's, and the results are merged.
     {kFar + 200, 20, 2, 2, 64, {kFar + 50, 1}},
-    {kFar, 9, 2, 1, 64, {}, {}, Twist::kNanQuery},
-    // More queries than the smallest CUDA scratch has room for.
+    {kFar, 9, 2, 1, 64, {}, {}, Oddity::kNanQuery},
+    // These queries do not all fit in the smallest CUDA scratch.
     {kFar, 33, 128, 1, 64},
 };
 
-OperationCase MakeCase(const AttentionSize& size, std::optional<FastKernel> kernel) {
-  return {"Attend",
-          fmt::format("{}+{} tokens {}/{}x{} windows {} {}{}", size.first_query, size.queries,
-                      size.heads, size.kv_heads, size.dim, size.key_window.recent,
-                      size.value_window.recent, kTwistNames[static_cast<int>(size.twist)]),
-          Accuracy::kRounded,
-          [size](Trial& trial) { Attend(trial, size); },
-          kernel,
-          kernel == FastKernel::kCudnn};
-}
+constexpr AttentionSize kReceivedSizes[] = {
+    // These head sizes have fused CUDA kernels.
+    {0, 1, 1, 1, 64},
+    {0, 270, 1, 1, 64},
+    {150, 33, 6, 2, 128},
+    {130, 99, 2, 1, 256, {}, {}, Oddity::kSink},
+    {70, 20, 3, 1, 64, {}, {}, Oddity::kHuge},
+    {0, 150, 2, 1, 64, {16, 32}, Inside(16, 32)},
+    {300, 70, 2, 2, 128, {21, 1}, Inside(8, 48), Oddity::kSink},
+    {100, 12, 8, 2, 256, {40, 1}},
+    {10, 290, 1, 1, 64, {}, Inside(200, 16)},
+    {30, 50, 2, 1, 64, {9, 4}, Before(40, 8)},
+    {0, 9, 2, 1, 64, {32, 1}},
+    {60, 20, 2, 1, 128, {4, 1}, Inside(6, 1), Oddity::kNanKey},
+    {20, 9, 4, 2, 64, {}, Inside(4, 8), Oddity::kNanQuery},
+    {270, 150, 4, 2, 64, {}, {}, Oddity::kNone, 37},
+    {20, 70, 2, 1, 128, {9, 4}, Inside(16, 32), Oddity::kNone, 30},
+    // These take the cuBLAS path, which splits the longest into several parts.
+    {40, 9, 4, 2, 64, {5, 1}, {}, Oddity::kUnaligned},
+    {3, 40, 2, 2, 6},
+    {250, 70, 14, 2, 24, {}, {}, Oddity::kSink},
+    {70, 20, 3, 1, 16, {}, {}, Oddity::kHuge},
+    {0, 530, 2, 1, 8, {100, 1}, Inside(30, 64)},
+    {2100, 3, 4, 2, 8},
+    {30, 50, 2, 1, 80, {9, 4}, Before(40, 8)},
+    {60, 20, 2, 1, 96, {4, 1}, Inside(6, 1), Oddity::kNanKey},
+    {20, 9, 4, 2, 40, {}, Inside(4, 8), Oddity::kNanQuery},
+    {500, 70, 4, 2, 24, {9, 4}, Inside(16, 32), Oddity::kNone, 30},
+};
 
 }  // namespace
 
 void AddAttentionCases(std::vector<OperationCase>& cases) {
-  for (const AttentionSize& size : kSizes) {
-    cases.push_back(MakeCase(size, AttentionKernelFor(size.dim)));
+  const auto add = [&](const AttentionSize& size, bool received) -> OperationCase& {
+    const std::string variant = fmt::format(
+        "{}+{} tokens {}/{}x{} {} {} {}{}{}", size.first_query, size.queries, size.heads,
+        size.kv_heads, size.dim, received ? "window" : "windows", size.key_window.recent,
+        received ? (size.part.inside ? "counted inside " : "counted before ") : "",
+        size.part.window.recent, kOddityNames[static_cast<int>(size.oddity)]);
+    OperationCase& added =
+        received
+            ? AddCase(cases, "AddAttentionReceived", variant, Accuracy::kFp32, AddReceived, size)
+            : AddCase(cases, "Attend", variant, Accuracy::kRounded, Attend, size);
+    if (size.dim == 64 || size.dim == 128 || size.dim == 256) added.kernel = FastKernel::kAttention;
+    return added;
+  };
+  for (const AttentionSize& size : kSizes) add(size, /*received=*/false);
+  for (const AttentionSize& size : kCudnnSizes) {
+    OperationCase& added = add(size, /*received=*/false);
+    added.kernel = FastKernel::kCudnn;
+    added.for_kernel_only = true;
   }
-  for (const AttentionSize& size : kCudnnSizes) cases.push_back(MakeCase(size, FastKernel::kCudnn));
+  for (const AttentionSize& size : kReceivedSizes) add(size, /*received=*/true);
 }
 
 }  // namespace kvlab

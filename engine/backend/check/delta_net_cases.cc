@@ -10,15 +10,15 @@ namespace {
 
 constexpr int kTaps = 4;
 
-enum class NetTwist { kNone, kLasting, kExtreme, kNan };
-constexpr const char* kNetTwistNames[] = {"", " alike keys, slow decay", " extreme gates", " NaN"};
+enum class NetOddity { kNone, kSlowDecay, kExtreme, kNan };
+constexpr const char* kNetOddityNames[] = {"", " alike keys, slow decay", " extreme gates", " NaN"};
 
 struct NetSize {
   int tokens;
   int key_heads;
   int value_heads;
   int dim;
-  NetTwist twist = NetTwist::kNone;
+  NetOddity oddity = NetOddity::kNone;
   int tiles = 1;
 
   int key_width() const { return key_heads * dim; }
@@ -31,14 +31,14 @@ std::vector<float> Inputs(Trial& trial, const NetSize& size) {
   const auto at = [&](int token, int channel) -> float& {
     return input[(token + kTaps - 1) * size.channels() + channel];
   };
-  // Real keys lean the same way, which is the hard case for a block form of the rule. It also
-  // keeps q . k from 0, where the output norm would magnify the rounding of any backend.
-  const float lean = size.twist == NetTwist::kLasting ? 3 : 1;
+  // Real keys share a common direction, which is the hard case for the chunked delta rule. The bias
+  // also keeps q . k away from 0, where the output norm would magnify any backend's rounding.
+  const float bias = size.oddity == NetOddity::kSlowDecay ? 3 : 1;
   for (int token = 1 - kTaps; token < size.tokens; ++token) {
-    for (int channel = 0; channel < 2 * size.key_width(); ++channel) at(token, channel) += lean;
+    for (int channel = 0; channel < 2 * size.key_width(); ++channel) at(token, channel) += bias;
   }
-  if (size.twist == NetTwist::kNan) {
-    // At the start of a chunk, where no backend lets one reach an earlier token.
+  if (size.oddity == NetOddity::kNan) {
+    // These tokens start a chunk, so that no backend spreads the NaN to an earlier token.
     at(32, 5) = NAN;
     at(64, size.key_width() + size.dim + 7) = NAN;
     at(32, 2 * size.key_width() + 2 * size.dim + 100) = NAN;
@@ -52,16 +52,16 @@ std::vector<float> Around(Trial& trial, float mean, float spread, int count) {
   return values;
 }
 
-// Errors are judged by a row's largest output, so no factor may single out one direction's.
+// Factors stay near 1, because errors are measured against the largest output of each row.
 std::vector<float> Factors(Trial& trial, int count) { return Around(trial, 1, 0.1F, count); }
 
-// From heads that forget nothing to heads that forget all at each token.
+// The heads range from keeping all of their state to forgetting all of it at each token.
 std::vector<float> DecayLogs(const NetSize& size) {
   std::vector<float> logs(size.value_heads);
   for (int head = 0; head < size.value_heads; ++head) {
-    logs[head] = size.twist == NetTwist::kLasting   ? -12.0F + 5.0F * head
-                 : size.twist == NetTwist::kExtreme ? std::array{-200.0F, 60.0F, 100.0F}[head % 3]
-                                                    : -6.0F + 3.0F * (head % 4);
+    logs[head] = size.oddity == NetOddity::kSlowDecay ? -12.0F + 5.0F * head
+                 : size.oddity == NetOddity::kExtreme ? std::array{-200.0F, 60.0F, 100.0F}[head % 3]
+                                                      : -6.0F + 3.0F * (head % 4);
   }
   return logs;
 }
@@ -88,15 +88,14 @@ void DeltaNet(Trial& trial, const NetSize& size) {
     const Matrix out = trial.Blank(size.tokens, size.value_width(), 8);
     call.input = trial.Input(Inputs(trial, size), size.channels(), 8);
     call.rule.a = trial.Random(size.tokens, size.value_heads, 1);
-    call.rule.b =
-        trial.Random(size.tokens, size.value_heads, 2, size.twist == NetTwist::kExtreme ? 100 : 2);
+    call.rule.b = trial.Random(size.tokens, size.value_heads, 2,
+                               size.oddity == NetOddity::kExtreme ? 100 : 2);
     call.rule.out = AsHeads(out, size.value_heads);
     call.gate = AsHeads(
         trial.Input(Factors(trial, size.tokens * size.value_width()), size.value_width(), 16),
         size.value_heads);
     trial.backend().DeltaNet(call);
-    trial.Compare(out);
-    trial.Compare(state);
+    trial.CompareMatrices({out, state});
   }
 }
 
@@ -105,21 +104,19 @@ void DeltaNet(Trial& trial, const NetSize& size) {
 void AddDeltaNetCases(std::vector<OperationCase>& cases) {
   // Published models have one to four value heads for each key head. The longest case has more
   // chunks than the smallest CUDA scratch has room for.
-  for (const NetSize& size : {NetSize{37, 2, 4, 16, NetTwist::kNone, 2},
-                              {1, 1, 1, 128, NetTwist::kNone, 2},
-                              {75, 2, 4, 128, NetTwist::kNone, 2},
+  for (const NetSize& size : {NetSize{37, 2, 4, 16, NetOddity::kNone, 2},
+                              {1, 1, 1, 128, NetOddity::kNone, 2},
+                              {75, 2, 4, 128, NetOddity::kNone, 2},
                               {32, 1, 5, 128},
-                              {70, 1, 3, 128, NetTwist::kExtreme},
-                              {80, 3, 3, 128, NetTwist::kNan},
-                              {4101, 1, 3, 128, NetTwist::kLasting}}) {
-    const bool fast = size.dim == 128;
-    cases.push_back({.operation = "DeltaNet",
-                     .variant = fmt::format("{} tokens {}/{}x{}{}", size.tokens, size.value_heads,
-                                            size.key_heads, size.dim,
-                                            kNetTwistNames[static_cast<int>(size.twist)]),
-                     .run = [size](Trial& trial) { DeltaNet(trial, size); },
-                     .kernel = fast ? std::optional(FastKernel::kDeltaNet) : std::nullopt,
-                     .for_kernel_only = fast});
+                              {70, 1, 3, 128, NetOddity::kExtreme},
+                              {80, 3, 3, 128, NetOddity::kNan},
+                              {4101, 1, 3, 128, NetOddity::kSlowDecay}}) {
+    const std::string variant =
+        fmt::format("{} tokens {}/{}x{}{}", size.tokens, size.value_heads, size.key_heads, size.dim,
+                    kNetOddityNames[static_cast<int>(size.oddity)]);
+    OperationCase& added = AddCase(cases, "DeltaNet", variant, Accuracy::kRounded, DeltaNet, size);
+    added.for_kernel_only = size.dim == 128;
+    if (added.for_kernel_only) added.kernel = FastKernel::kDeltaNet;
   }
 }
 

@@ -18,15 +18,14 @@ struct Size {
   int cols() const { return heads * dim; }
 };
 
-Heads RandomHeads(Trial& trial, const Size& size, Matrix& matrix, float scale = 1) {
-  matrix = trial.Random(size.rows, size.cols(), size.gap, scale);
-  return AsHeads(matrix, size.heads);
+Matrix RandomRows(Trial& trial, const Size& size, float scale = 1, std::optional<Type> type = {}) {
+  return trial.Random(size.rows, size.cols(), size.gap, scale, type);
 }
 
 void Decode(Trial& trial, const Size& size, Encoding encoding) {
   StoredMatrix weights{encoding, size.rows, size.cols()};
   const std::vector<float> values = trial.Values(weights.size());
-  // The gap leads in bytes here, since a file may put a tensor anywhere.
+  // Here the gap is an offset in bytes, since a file may store a tensor at any alignment.
   std::vector<uint8_t> bytes(size.gap + 4 * values.size());
   for (size_t i = 0; i < values.size(); ++i) {
     const uint16_t half =
@@ -37,22 +36,17 @@ void Decode(Trial& trial, const Size& size, Encoding encoding) {
       std::memcpy(&bytes[size.gap + 2 * i], &half, 2);
     }
   }
-  const auto stage = [&](const void* host, int64_t count) {
-    return trial.backend().Stage(host, count, trial.Bytes(count));
-  };
   weights.data =
-      static_cast<const uint8_t*>(stage(bytes.data(), size.gap + weights.bytes())) + size.gap;
-  if (encoding == Encoding::kNf4) {
-    weights.scales = stage(values.data(), weights.scale_bytes());
-  }
+      static_cast<const uint8_t*>(trial.Stage(bytes.data(), size.gap + weights.bytes())) + size.gap;
+  if (weights.quantized()) weights.scales = trial.Stage(values.data(), weights.scale_bytes());
   const Matrix out = trial.Blank(size.rows, size.cols(), 0);
   trial.backend().Decode(weights, out);
-  trial.Compare(out);
+  trial.CompareMatrices({out});
 }
 
 void Convert(Trial& trial, const Size& size) {
-  Matrix x;
-  const Heads heads = RandomHeads(trial, size, x);
+  const Matrix x = RandomRows(trial, size);
+  const Heads heads = AsHeads(x, size.heads);
   const Matrix stacked = trial.Blank(size.rows * size.heads, size.dim, size.gap, Type::kF32);
   const Heads wide = AsStackedHeads(stacked, size.heads);
   trial.backend().Convert(heads, 1, wide);
@@ -60,38 +54,36 @@ void Convert(Trial& trial, const Size& size) {
   trial.backend().Convert(wide, -3, heads);
   const Matrix copy = trial.Blank(size.rows * size.heads, size.dim, size.gap);
   trial.backend().Convert(heads, 1, AsStackedHeads(copy, size.heads));
-  for (const Matrix& out : {stacked, x, copy}) trial.Compare(out);
+  trial.CompareMatrices({stacked, x, copy});
 }
 
 void MatMul(Trial& trial, const Size& size, std::optional<Type> in, std::optional<Type> out_type) {
   const int outputs = size.dim + 8;
-  const Matrix x = trial.Random(size.rows, size.cols(), size.gap, 1, in);
+  const Matrix x = RandomRows(trial, size, 1, in);
   const Matrix w = trial.Random(outputs, size.cols(), 0, 0.1F, in);
   const Matrix out = trial.Blank(size.rows, outputs, size.gap, out_type);
   const Matrix sum = trial.Random(size.rows, outputs, size.gap, 1, out_type);
   trial.backend().MatMul(x, w, false, out);
   trial.backend().MatMul(x, w, true, sum);
-  trial.Compare(out);
-  trial.Compare(sum);
+  trial.CompareMatrices({out, sum});
 }
 
 void AddBias(Trial& trial, const Size& size) {
-  const Matrix x = trial.Random(size.rows, size.cols(), size.gap);
+  const Matrix x = RandomRows(trial, size);
   trial.backend().AddBias(trial.Array(trial.Values(size.cols())), x);
-  trial.Compare(x);
+  trial.CompareMatrices({x});
 }
 
 void RmsNorm(Trial& trial, const Size& size) {
   const float* weight = trial.Array(trial.Values(size.dim));
   // Epsilon matters at the second scale, and the sum overflows at the third.
   for (const float scale : {1.0F, 0.01F, 1e25F}) {
-    Matrix x;
-    const Heads heads = RandomHeads(trial, size, x, scale);
+    const Matrix x = RandomRows(trial, size, scale);
+    const Heads heads = AsHeads(x, size.heads);
     const Matrix out = trial.Blank(size.rows, size.cols(), 0);
     trial.backend().RmsNorm(heads, weight, 1e-4F, AsHeads(out, size.heads));
     trial.backend().RmsNorm(heads, weight, 1e-4F, heads);
-    trial.Compare(out);
-    trial.Compare(x);
+    trial.CompareMatrices({out, x});
   }
 }
 
@@ -100,9 +92,9 @@ void Rope(Trial& trial, const Size& size) {
        {std::pair(size.dim / 2, 0), {size.dim / 8 + 1, 4'000'000}}) {
     std::vector<float> frequencies(pairs);
     for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(1e4F, -1.0F * i / pairs);
-    Matrix x;
-    trial.backend().Rope(trial.Array(frequencies), pairs, position, RandomHeads(trial, size, x));
-    trial.Compare(x);
+    const Matrix x = RandomRows(trial, size);
+    trial.backend().Rope(trial.Array(frequencies), pairs, position, AsHeads(x, size.heads));
+    trial.CompareMatrices({x});
   }
 }
 
@@ -114,11 +106,9 @@ void Gate(Trial& trial, const Size& size) {
     gates[size.dim + 1] = 200;
     gates.back() = NAN;
     const Heads both = AsHeads(trial.Input(gates, 2 * size.cols(), size.gap), size.heads);
-    Matrix x;
-    trial.backend().Gate(
-        both.Directions(size.dim, size.dim), activation,
-        RandomHeads(trial, size, x, activation == Activation::kClampedSilu ? 5 : 1));
-    trial.Compare(x);
+    const Matrix x = RandomRows(trial, size, activation == Activation::kClampedSilu ? 5 : 1);
+    trial.backend().Gate(both.Directions(size.dim, size.dim), activation, AsHeads(x, size.heads));
+    trial.CompareMatrices({x});
   }
 }
 
@@ -129,7 +119,7 @@ void SoftCap(Trial& trial, const Size& size) {
   values.back() = NAN;
   const Matrix x = trial.Input(values, size.cols(), size.gap, Type::kF32);
   trial.backend().SoftCap(30, x);
-  trial.Compare(x);
+  trial.CompareMatrices({x});
 }
 
 void CausalConv(Trial& trial, const Size& size) {
@@ -137,19 +127,19 @@ void CausalConv(Trial& trial, const Size& size) {
     const Matrix x = trial.Random(size.rows + taps - 1, size.cols(), size.gap);
     const Matrix out = trial.Blank(size.rows, size.cols(), size.gap);
     trial.backend().CausalConv(x, trial.Array(trial.Values(taps * size.cols())), out);
-    trial.Compare(out);
+    trial.CompareMatrices({out});
   }
 }
 
 void AddSquaredError(Trial& trial, const Size& size) {
   double* sums = trial.Array(std::vector<double>{1, 2});
   for (const std::optional<Type> type : {std::optional<Type>(), std::optional(Type::kF32)}) {
-    const Matrix x = trial.Random(size.rows, size.cols(), size.gap, 1, type);
+    const Matrix x = RandomRows(trial, size, 1, type);
     trial.backend().AddSquaredError(x, trial.Random(size.rows, size.cols(), 0, 1, Type::kF32),
                                     sums);
   }
   trial.backend().AddSquaredError(trial.Random(size.rows, size.cols(), 0, 1, Type::kF32),
-                                  trial.Random(size.rows, size.cols(), size.gap), sums);
+                                  RandomRows(trial, size), sums);
   trial.Compare({1, DownloadAll(trial.backend(), sums, 2)});
 }
 
@@ -192,7 +182,7 @@ void ScoreLogits(Trial& trial, const Size& size) {
   std::vector<int32_t> true_ids(size.rows);
   for (int row = 0; row < size.rows; ++row) {
     true_ids[row] = (row * 37 + vocab - 1) % vocab;
-    // Ties, within a tile and across tiles.
+    // The largest logit is tied, both within a tile and across tiles.
     for (const int id : {row % vocab, vocab / 3, vocab - 1}) reference[row * vocab + id] = 17;
   }
   for (size_t i = 0; i < arm.size(); ++i) arm[i] += reference[i] + 200;
@@ -210,7 +200,7 @@ void ScoreLogits(Trial& trial, const Size& size) {
   }
 }
 
-// Each KL is judged by its own size, down to 1e-8, and must be exactly 0 for equal logits.
+// Each KL, down to 1e-8, is checked relative to its own size. Equal logits must give exactly 0.
 void SmallKl(Trial& trial, const Size& size) {
   const int count = size.rows * Vocabulary(size);
   const std::vector<float> reference = trial.Values(count, 2);
@@ -224,7 +214,7 @@ void SmallKl(Trial& trial, const Size& size) {
   }
 }
 
-// A probability of 0 in both passes, for some ids of the last tile and for all of the first.
+// Both passes give a probability of 0 to the whole first tile and to every seventh id.
 void ZeroProbabilities(Trial& trial, const Size& size) {
   const int vocab = Vocabulary(size);
   std::vector<float> reference = trial.Values(size.rows * vocab, 2);
@@ -239,7 +229,7 @@ void ZeroProbabilities(Trial& trial, const Size& size) {
   }
 }
 
-// Even a logit that has no weight must show, unless it is minus infinity in both passes.
+// Any logit that is not finite must make KL so, unless it is minus infinity in both passes.
 void NonFiniteLogit(Trial& trial, const Size& size) {
   for (const float logit : {NAN, INFINITY, -INFINITY, -1e30F}) {
     std::vector<float> reference = trial.Values(3 * Vocabulary(size));
@@ -253,76 +243,54 @@ void NonFiniteLogit(Trial& trial, const Size& size) {
   }
 }
 
-template <typename Run>
-OperationCase MakeCase(const char* operation, const Size& size, Accuracy accuracy, Run run,
-                       const char* note = "") {
-  return {operation, fmt::format("{}x{}x{}{}", size.rows, size.heads, size.dim, note), accuracy,
-          [size, run](Trial& trial) { run(trial, size); }};
-}
-
-void AddDecodeCases(const Size& size, std::vector<OperationCase>& cases) {
-  const auto add = [&](Accuracy accuracy, Encoding encoding, const char* note) {
-    const auto run = [encoding](Trial& trial, const Size& size) { Decode(trial, size, encoding); };
-    cases.push_back(MakeCase("Decode", size, accuracy, run, note));
-  };
-  add(Accuracy::kRounded, Encoding::kF32, " f32");
-  add(Accuracy::kRounded, Encoding::kF16, " f16");
-  add(Accuracy::kExact, Encoding::kBf16, " bf16");
-  add(Accuracy::kExact, Encoding::kNf4, " nf4");
-}
-
-// Sizes that only some operations need.
-void AddEdgeCases(std::vector<OperationCase>& cases) {
-  // Aligned, and ending in part of a pack and of an NF4 block.
-  AddDecodeCases({7, 1, 331, 16}, cases);
-  // Many vectors to a warp, two warps to a vector, and the widest models.
-  for (const Size size : {Size{47, 3, 8, 0}, {3, 1, 512, 8}, {2, 1, 8192, 0}}) {
-    cases.push_back(MakeCase("RmsNorm", size, Accuracy::kRounded, RmsNorm));
-  }
-  // Several aligned packs to a thread.
-  const Size long_rows{2, 1, 1160, 8};
-  cases.push_back(MakeCase("Convert", long_rows, Accuracy::kRounded, Convert));
-  cases.push_back(MakeCase("AddBias", long_rows, Accuracy::kRounded, AddBias));
-  cases.push_back(MakeCase("Gate", long_rows, Accuracy::kRounded, Gate));
-  cases.push_back(MakeCase("FlagBeyond", long_rows, Accuracy::kExact, FlagBeyond));
-  // More rows than blocks.
-  cases.push_back(MakeCase("AddSquaredError", {515, 1, 65, 0}, Accuracy::kFp32, AddSquaredError));
-  // Tiles wider than a block holds.
-  const Size wide{3, 1, 4500, 1};
-  cases.push_back(MakeCase("ScoreLogits", wide, Accuracy::kFp32, ScoreLogits));
-  cases.push_back(MakeCase("ScoreLogits", wide, Accuracy::kFp32, SmallKl, " small KL"));
-  cases.push_back(
-      MakeCase("ScoreLogits", {3, 1, 40, 0}, Accuracy::kExact, NonFiniteLogit, " not finite"));
-  cases.push_back(MakeCase("ScoreLogits", {3, 1, 43, 0}, Accuracy::kFp32, ZeroProbabilities,
-                           " probabilities of 0"));
-}
-
 }  // namespace
 
 void AddElementCases(std::vector<OperationCase>& cases) {
-  AddEdgeCases(cases);
+  using enum Accuracy;
+  const auto add = [&](const char* operation, const Size& size, Accuracy accuracy, auto run,
+                       const char* note = "", auto... more) {
+    const std::string variant = fmt::format("{}x{}x{}{}", size.rows, size.heads, size.dim, note);
+    AddCase(cases, operation, variant, accuracy, run, size, more...);
+  };
+  const auto add_decoding = [&](const Size& size) {
+    add("Decode", size, kRounded, Decode, " f32", Encoding::kF32);
+    add("Decode", size, kRounded, Decode, " f16", Encoding::kF16);
+    add("Decode", size, kExact, Decode, " bf16", Encoding::kBf16);
+    add("Decode", size, kExact, Decode, " nf4", Encoding::kNf4);
+  };
+  // These weights are aligned, and end in the middle of a 16-byte load and of an NF4 block.
+  add_decoding({7, 1, 331, 16});
+  // These put many vectors in one warp, spread one over two warps, and match the widest models.
+  for (const Size size : {Size{47, 3, 8, 0}, {3, 1, 512, 8}, {2, 1, 8192, 0}}) {
+    add("RmsNorm", size, kRounded, RmsNorm);
+  }
+  const Size long_rows{2, 1, 1160, 8};  // Each CUDA thread makes several aligned loads.
+  add("Convert", long_rows, kRounded, Convert);
+  add("AddBias", long_rows, kRounded, AddBias);
+  add("Gate", long_rows, kRounded, Gate);
+  add("FlagBeyond", long_rows, kExact, FlagBeyond);
+  add("AddSquaredError", {515, 1, 65, 0}, kFp32, AddSquaredError);  // Rows outnumber CUDA blocks.
+  const Size wide{3, 1, 4500, 1};  // A tile has more logits than a CUDA block holds at once.
+  add("ScoreLogits", wide, kFp32, ScoreLogits);
+  add("ScoreLogits", wide, kFp32, SmallKl, " small KL");
+  add("ScoreLogits", {3, 1, 40, 0}, kExact, NonFiniteLogit, " not finite");
+  add("ScoreLogits", {3, 1, 43, 0}, kFp32, ZeroProbabilities, " probabilities of 0");
+
   for (const Size size : {Size{1, 1, 6, 0}, {5, 3, 33, 1}, {37, 2, 128, 8}, {3, 1, 1030, 3}}) {
-    const auto add = [&](const char* operation, Accuracy accuracy, auto run,
-                         const char* note = "") {
-      cases.push_back(MakeCase(operation, size, accuracy, run, note));
-    };
-    const auto multiply = [](std::optional<Type> in, std::optional<Type> out) {
-      return [in, out](Trial& trial, const Size& size) { MatMul(trial, size, in, out); };
-    };
-    AddDecodeCases(size, cases);
-    add("Convert", Accuracy::kRounded, Convert);
-    add("MatMul", Accuracy::kRounded, multiply({}, {}));
-    add("MatMul", Accuracy::kFp32, multiply({}, Type::kF32), " into fp32");
-    add("MatMul", Accuracy::kFp32, multiply(Type::kF32, Type::kF32), " in fp32");
-    add("AddBias", Accuracy::kRounded, AddBias);
-    add("RmsNorm", Accuracy::kRounded, RmsNorm);
-    add("Rope", Accuracy::kRounded, Rope);
-    add("Gate", Accuracy::kRounded, Gate);
-    add("SoftCap", Accuracy::kFp32, SoftCap);
-    add("CausalConv", Accuracy::kRounded, CausalConv);
-    add("AddSquaredError", Accuracy::kFp32, AddSquaredError);
-    add("FlagBeyond", Accuracy::kExact, FlagBeyond);
-    add("ScoreLogits", Accuracy::kFp32, ScoreLogits);
+    add_decoding(size);
+    add("Convert", size, kRounded, Convert);
+    add("MatMul", size, kRounded, MatMul, "", std::nullopt, std::nullopt);
+    add("MatMul", size, kFp32, MatMul, " into fp32", std::nullopt, Type::kF32);
+    add("MatMul", size, kFp32, MatMul, " in fp32", Type::kF32, Type::kF32);
+    add("AddBias", size, kRounded, AddBias);
+    add("RmsNorm", size, kRounded, RmsNorm);
+    add("Rope", size, kRounded, Rope);
+    add("Gate", size, kRounded, Gate);
+    add("SoftCap", size, kFp32, SoftCap);
+    add("CausalConv", size, kRounded, CausalConv);
+    add("AddSquaredError", size, kFp32, AddSquaredError);
+    add("FlagBeyond", size, kExact, FlagBeyond);
+    add("ScoreLogits", size, kFp32, ScoreLogits);
   }
 }
 

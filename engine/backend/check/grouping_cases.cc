@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,12 +9,14 @@
 namespace kvlab {
 namespace {
 
-void CopyRows(Trial& trial, int cols, int gap, std::optional<Type> type) {
-  const Matrix from = trial.Random(70, cols, gap, 1, type);
-  const Matrix to = trial.Random(70, cols, 2 * gap, 1, type);
+void CopyRows(Trial& trial, int cols) {
   const std::vector<int32_t> rows = {69, 0, 33, 34, 5, 68, 17};
-  trial.backend().CopyRows(from, trial.Array(rows), std::ssize(rows), to);
-  trial.Compare(to);
+  for (const std::optional<Type> type : {std::optional<Type>(), std::optional(Type::kF32)}) {
+    const Matrix from = trial.Random(70, cols, cols % 4, 1, type);
+    const Matrix to = trial.Random(70, cols, 2 * (cols % 4), 1, type);
+    trial.backend().CopyRows(from, trial.Array(rows), std::ssize(rows), to);
+    trial.CompareMatrices({to});
+  }
 }
 
 void SignGroups(Trial& trial, int rows, int dim, int bits) {
@@ -26,7 +28,7 @@ void SignGroups(Trial& trial, int rows, int dim, int bits) {
 }
 
 // The last centroid repeats the first, and the second is the first reversed. Every third key is
-// constant and so as far from the one as from the other: only the order of the sum decides.
+// constant, so it is equally far from those two, and only the order of summation decides.
 void NearestCentroids(Trial& trial, int rows, int dim, int count) {
   std::vector<float> points = trial.Values(count * dim);
   for (int i = 0; i < dim; ++i) points[i] /= 2;
@@ -48,7 +50,7 @@ void NearestCentroids(Trial& trial, int rows, int dim, int count) {
       rows, [&](int32_t* groups) { trial.backend().NearestCentroids(x, centroids, groups); });
 }
 
-// Row 0 would vanish in fp32 if it were not shifted, and row 1 has one weight that dwarfs the rest.
+// Row 0 underflows in fp32 unless its maximum is subtracted, and row 1 has one dominant weight.
 void UnitProfiles(Trial& trial, int rows, int cols) {
   std::vector<float> scores = trial.Values(rows * cols, 3);
   for (int i = 0; i < cols; ++i) scores[i] -= 120;
@@ -56,7 +58,7 @@ void UnitProfiles(Trial& trial, int rows, int cols) {
   scores[2 * cols] = NAN;
   const Matrix x = trial.Input(scores, cols, cols % 3, Type::kF32);
   trial.backend().UnitProfiles(trial.Array(trial.Values(cols, 2)), x);
-  trial.Compare(x);
+  trial.CompareMatrices({x});
 }
 
 void AddRowsByGroup(Trial& trial, int rows, int cols, int count) {
@@ -70,18 +72,11 @@ void AddRowsByGroup(Trial& trial, int rows, int cols, int count) {
 }  // namespace
 
 void AddGroupingCases(std::vector<OperationCase>& cases) {
-  for (const int cols : {1, 7, 256, 1030}) {
-    cases.push_back({"CopyRows", fmt::format("{}", cols), Accuracy::kExact, [cols](Trial& trial) {
-                       CopyRows(trial, cols, cols % 4, {});
-                       CopyRows(trial, cols, cols % 4, Type::kF32);
-                     }});
-  }
   const auto add = [&](const char* operation, Accuracy accuracy, auto run, auto... sizes) {
-    std::string variant;
-    for (const int size : {sizes...})
-      variant += fmt::format("{}{}", variant.empty() ? "" : " ", size);
-    cases.push_back({operation, variant, accuracy, [=](Trial& trial) { run(trial, sizes...); }});
+    const std::vector<int> listed{sizes...};
+    AddCase(cases, operation, fmt::format("{}", fmt::join(listed, " ")), accuracy, run, sizes...);
   };
+  for (const int cols : {1, 7, 256, 1030}) add("CopyRows", Accuracy::kExact, CopyRows, cols);
   add("SignGroups", Accuracy::kExact, SignGroups, 1, 7, 0);
   add("SignGroups", Accuracy::kExact, SignGroups, 300, 64, 6);
   add("SignGroups", Accuracy::kExact, SignGroups, 33, 12, 12);

@@ -12,9 +12,9 @@ namespace {
 
 constexpr int kLargestHead = 4096;
 
-// The first vectors are the awkward ones: zero, constant, past fp16's range, below its normal
-// range, and full of ties.
-std::vector<float> AwkwardValues(Trial& trial, int vectors, int dim) {
+// The first five vectors are edge cases: zero, constant, beyond fp16's range, subnormal in fp16,
+// and full of ties.
+std::vector<float> EdgeCaseValues(Trial& trial, int vectors, int dim) {
   std::vector<float> values = trial.Values(vectors * dim);
   for (int i = 0; i < dim; ++i) {
     values[i] = 0;
@@ -27,7 +27,7 @@ std::vector<float> AwkwardValues(Trial& trial, int vectors, int dim) {
 }
 
 Matrix Vectors(Trial& trial, int vectors, int dim) {
-  return trial.Input(AwkwardValues(trial, vectors, dim), dim, dim % 3, Type::kF32);
+  return trial.Input(EdgeCaseValues(trial, vectors, dim), dim, dim % 3, Type::kF32);
 }
 
 // Entry 3 is zero, and the last repeats the first, so that the two tie.
@@ -53,11 +53,17 @@ Coding MakeCoding(Trial& trial, const Codec& codec, int dim, int entries = 21) {
           trial.Array(dictionary), static_cast<int>(dictionary.size())};
 }
 
+void Hadamard(Trial& trial, int dim) {
+  const Matrix x = Vectors(trial, dim < kLargestHead ? 70 : 7, dim);
+  trial.backend().Hadamard(x);
+  trial.CompareMatrices({x});
+}
+
 void CodeRows(Trial& trial, const Codec& codec, int dim) {
   const Coding coding = MakeCoding(trial, codec, dim);
   const Matrix x = Vectors(trial, dim < kLargestHead ? 70 : 7, dim);
   trial.backend().CodeRows(coding, x);
-  trial.Compare(x);
+  trial.CompareMatrices({x});
 }
 
 struct ColumnShape {
@@ -67,28 +73,28 @@ struct ColumnShape {
   Codec codec;
 };
 
-// The first columns are the awkward vectors.
+// The first columns hold the edge cases.
 void CodeColumns(Trial& trial, const ColumnShape& shape) {
   const int rows = shape.block * shape.blocks;
-  const std::vector<float> columns = AwkwardValues(trial, shape.cols, rows);
+  const std::vector<float> columns = EdgeCaseValues(trial, shape.cols, rows);
   std::vector<float> values(columns.size());
   for (int i = 0; i < rows * shape.cols; ++i) {
     values[i] = columns[i % shape.cols * rows + i / shape.cols];
   }
   const Matrix x = trial.Input(values, shape.cols, shape.cols % 3, Type::kF32);
   trial.backend().CodeColumns(MakeCoding(trial, shape.codec, shape.block), shape.block, x);
-  trial.Compare(x);
+  trial.CompareMatrices({x});
 }
 
-// The first tile has the awkward vectors.
+// The first tile holds the edge cases.
 void CodeBalanced(Trial& trial, int tokens, int dim, bool by_channel) {
   constexpr int kTiles = 2;
   const Coding coding =
       MakeCoding(trial, {.grid = "zero_point", .bits = 3, .group = 256}, by_channel ? tokens : dim);
-  const Matrix x = trial.Input(AwkwardValues(trial, kTiles * tokens, dim), dim, 0, Type::kF32);
+  const Matrix x = trial.Input(EdgeCaseValues(trial, kTiles * tokens, dim), dim, 0, Type::kF32);
   const Matrix room = trial.Blank(kTiles, Balancing::kRoomPerLine * (tokens + dim), 0, Type::kF32);
   trial.backend().CodeBalanced(coding, {x.Row(0), kTiles, tokens, dim, by_channel, room.Row(0)});
-  trial.Compare(x);
+  trial.CompareMatrices({x});
 }
 
 struct LedgerShape {
@@ -98,7 +104,7 @@ struct LedgerShape {
   Codec codec;
 };
 
-// In two calls, the second of which inherits the debts of the first.
+// Makes two calls, so that the second starts from the debts that the first left.
 void CodeRowsWithDebt(Trial& trial, const LedgerShape& shape) {
   const Coding coding = MakeCoding(trial, shape.codec, shape.dim);
   const int32_t* groups = trial.Array(trial.UnevenGroups(shape.rows, shape.key_groups));
@@ -106,8 +112,30 @@ void CodeRowsWithDebt(Trial& trial, const LedgerShape& shape) {
   const Matrix x = Vectors(trial, shape.rows, shape.dim);
   trial.backend().CodeRowsWithDebt(coding, groups, debts, x.Rows(0, 1));
   trial.backend().CodeRowsWithDebt(coding, groups + 1, debts, x.Rows(1, x.rows - 1));
-  trial.Compare(x);
-  trial.Compare(debts);
+  trial.CompareMatrices({x, debts});
+}
+
+// Uses long groups, whose extremes a backend may search for in parallel. The largest magnitude
+// occurs many times with both signs, and debts start at zero so that the ties survive. Token 0 is
+// zero and token 1 is constant.
+void CodeTies(Trial& trial, const Codec& codec, int dim) {
+  constexpr int kKeyGroups = 10;
+  constexpr int kRows = 2 * kKeyGroups;
+  std::vector<float> values = trial.Values(kRows * dim);
+  for (float& value : values) value = Clamp(value, -1.75F, 1.75F);
+  std::fill_n(values.begin(), dim, 0.0F);
+  std::fill_n(values.begin() + dim, dim, -1.5F);
+  std::vector<int32_t> key_groups(kRows);
+  for (int row = 0; row < kRows; ++row) key_groups[row] = row % kKeyGroups;
+
+  const std::vector<GroupExtent> groups = GroupLayout(codec, dim);
+  const Matrix x = trial.Input(values, dim, 1, Type::kF32);
+  const Matrix debts = trial.Input(std::vector<float>(kKeyGroups * dim), dim, 0, Type::kF32);
+  trial.backend().CodeRowsWithDebt(
+      {GridIndex(codec.grid), 0, trial.Array(groups), static_cast<int>(groups.size()),
+       trial.Array(std::vector{-0.75F, 0.5F}), 2},
+      trial.Array(key_groups), debts, x);
+  trial.CompareMatrices({x, debts});
 }
 
 struct DictionaryShape {
@@ -130,114 +158,96 @@ void SearchDictionary(Trial& trial, const DictionaryShape& shape, bool code) {
       trial.backend().ChooseEntries(coding, x, entries);
     });
   }
-  trial.Compare(x);
+  trial.CompareMatrices({x});
 }
 
-void AddColumnCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
-  for (ColumnShape shape : {ColumnShape{1, 9, 7, {.bits = 4, .group = 1}},
-                            {32, 3, 256, {.bits = 2, .group = 32}},
-                            {15, 5, 37, {.bits = 3, .group = 15, .outliers = 1}},
-                            {50, 2, 19, {.bits = 1, .group = 16}},
-                            {300, 2, 21, {.bits = 8, .group = 300, .outliers = 3}}}) {
-    shape.codec.grid = grid.name;
-    cases.push_back({"CodeColumns", fmt::format("{} block {}", grid.name, shape.block),
-                     Accuracy::kExact, [shape](Trial& trial) { CodeColumns(trial, shape); }});
-  }
-}
-
-void AddLedgerCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
-  for (LedgerShape shape :
-       {LedgerShape{70, 256, 64, {.bits = 2, .group = 32}},
-        {300, 7, 1, {.bits = 3, .group = 2}},
-        {40, 80, 5, {.bits = 2, .group = 15, .outliers = 2, .boost = 0.3, .boost_bits = 3}},
-        {7, kLargestHead, 2, {.bits = 4, .group = 12}}}) {
-    shape.codec.grid = grid.name;
-    cases.push_back({"CodeRowsWithDebt", fmt::format("{} {}", grid.name, shape.dim),
-                     Accuracy::kExact, [shape](Trial& trial) { CodeRowsWithDebt(trial, shape); }});
-  }
-}
-
-// The awkward vectors, then subnormal values, and ones whose squares and differences overflow.
+// Adds two more edge cases: fp32 subnormals, and values whose squares and differences overflow.
 void CodeExtremeRows(Trial& trial, const Codec& codec, int dim) {
-  std::vector<float> values = AwkwardValues(trial, 12, dim);
+  std::vector<float> values = EdgeCaseValues(trial, 12, dim);
   for (int i = 0; i < dim; ++i) {
     values[5 * dim + i] *= 1e-39F;
     values[6 * dim + i] = Clamp(values[6 * dim + i], -1, 1) * 3e38F;
   }
   const Matrix x = trial.Input(values, dim, 1, Type::kF32);
   trial.backend().CodeRows(MakeCoding(trial, codec, dim), x);
-  trial.Compare(x);
+  trial.CompareMatrices({x});
 }
 
-// One small case for each kernel.
+// A grid that accepts any bits and group size takes the kernels through every shape.
+void AddShapeCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
+  const auto add = [&](const char* operation, const std::string& shape, auto... call) {
+    AddCase(cases, operation, fmt::format("{} {}", grid.name, shape), Accuracy::kExact, call...);
+  };
+  for (auto [dim, codec] :
+       {std::pair(256, Codec{.bits = 4, .group = 32}),
+        {80, {.bits = 1, .group = 15}},
+        {7, {.bits = 3, .group = 2}},
+        {kLargestHead, {.bits = 3, .group = 24}},
+        {96, {.bits = 8, .group = 128}},
+        {192, {.bits = 2, .group = 128, .outliers = 2, .boost = 0.3, .boost_bits = 3}}}) {
+    codec.grid = grid.name;
+    add("CodeRows", fmt::format("{} bits {}", codec.bits, dim), CodeRows, codec, dim);
+  }
+  for (ColumnShape shape : {ColumnShape{1, 9, 7, {.bits = 4, .group = 1}},
+                            {32, 3, 256, {.bits = 2, .group = 32}},
+                            {15, 5, 37, {.bits = 3, .group = 15, .outliers = 1}},
+                            {50, 2, 19, {.bits = 1, .group = 16}},
+                            {300, 2, 21, {.bits = 8, .group = 300, .outliers = 3}}}) {
+    shape.codec.grid = grid.name;
+    add("CodeColumns", fmt::format("block {}", shape.block), CodeColumns, shape);
+  }
+  for (LedgerShape shape :
+       {LedgerShape{70, 256, 64, {.bits = 2, .group = 32}},
+        {300, 7, 1, {.bits = 3, .group = 2}},
+        {40, 80, 5, {.bits = 2, .group = 15, .outliers = 2, .boost = 0.3, .boost_bits = 3}},
+        {7, kLargestHead, 2, {.bits = 4, .group = 12}}}) {
+    shape.codec.grid = grid.name;
+    add("CodeRowsWithDebt", std::to_string(shape.dim), CodeRowsWithDebt, shape);
+  }
+  for (auto [dim, codec] : {std::pair(256, Codec{.bits = 2, .group = 256}),
+                            {80, {.bits = 2, .group = 80, .boost = 0.1, .boost_bits = 3}}}) {
+    codec.grid = grid.name;
+    add("CodeRowsWithDebt", fmt::format("ties {}", dim), CodeTies, codec, dim);
+  }
+}
+
+// Any other grid runs in the same kernels, so one small case for each kernel checks its arithmetic.
 void AddFormatCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
+  using enum Accuracy;
   const Codec plain{.grid = std::string(grid.name),
                     .bits = grid.bits > 0 ? grid.bits : 3,
                     .group = grid.group > 0 ? grid.group : 24};
-  Codec sparse = plain;
-  sparse.outliers = 2;
-  cases.push_back({"CodeRows", plain.grid, Accuracy::kExact,
-                   [plain](Trial& trial) { CodeExtremeRows(trial, plain, 96); }});
-  cases.push_back({"CodeColumns", plain.grid, Accuracy::kExact, [sparse](Trial& trial) {
-                     CodeColumns(trial, {sparse.group, 2, 9, sparse});
-                   }});
-  cases.push_back({"CodeRowsWithDebt", plain.grid, Accuracy::kExact, [plain](Trial& trial) {
-                     CodeRowsWithDebt(trial, {10, 64, 3, plain});
-                   }});
+  ColumnShape columns{plain.group, 2, 9, plain};
+  columns.codec.outliers = 2;
+  const LedgerShape ledger{10, 64, 3, plain};
+  AddCase(cases, "CodeRows", plain.grid, kExact, CodeExtremeRows, plain, 96);
+  AddCase(cases, "CodeColumns", plain.grid, kExact, CodeColumns, columns);
+  AddCase(cases, "CodeRowsWithDebt", plain.grid, kExact, CodeRowsWithDebt, ledger);
 }
 
-void AddDictionaryCases(std::vector<OperationCase>& cases) {
+}  // namespace
+
+void AddQuantizerCases(std::vector<OperationCase>& cases) {
+  using enum Accuracy;
+  for (const int dim : {2, 7, 64, 80, 96, 192, 256, kLargestHead}) {
+    AddCase(cases, "Hadamard", std::to_string(dim), kExact, Hadamard, dim);
+  }
+  for (const GridInfo& grid : Grids()) {
+    const bool any_shape = grid.bits == 0 && !HasLevels(grid.name);
+    (any_shape ? AddShapeCases : AddFormatCases)(grid, cases);
+  }
   for (const DictionaryShape shape : {DictionaryShape{2, 70, 64, 32, 2},
                                       {8, 33, 30, 5, 1},
                                       {16, 19, 96, 96, 4},
                                       {64, 19, 256, 32, 3},
                                       {93, 9, 45, 15, 8},
                                       {4096, 7, 16, 8, 2}}) {
-    for (const bool code : {false, true}) {
-      cases.push_back({code ? "CodeRows" : "ChooseEntries",
-                       fmt::format("{} entries", shape.entries), Accuracy::kExact,
-                       [=](Trial& trial) { SearchDictionary(trial, shape, code); }});
-    }
+    const std::string variant = fmt::format("{} entries", shape.entries);
+    AddCase(cases, "ChooseEntries", variant, kExact, SearchDictionary, shape, false);
+    AddCase(cases, "CodeRows", variant, kExact, SearchDictionary, shape, true);
   }
-}
-
-}  // namespace
-
-bool TakesAnySettings(const GridInfo& grid) { return grid.bits == 0 && !HasLevels(grid.name); }
-
-void AddQuantizerCases(std::vector<OperationCase>& cases) {
-  for (const int dim : {2, 7, 64, 80, 96, 192, 256, kLargestHead}) {
-    cases.push_back({"Hadamard", fmt::format("{}", dim), Accuracy::kExact, [dim](Trial& trial) {
-                       const Matrix x = Vectors(trial, dim < kLargestHead ? 70 : 7, dim);
-                       trial.backend().Hadamard(x);
-                       trial.Compare(x);
-                     }});
-  }
-  for (const GridInfo& grid : Grids()) {
-    if (!TakesAnySettings(grid)) {
-      AddFormatCases(grid, cases);
-      continue;
-    }
-    for (auto [dim, codec] :
-         {std::pair(256, Codec{.bits = 4, .group = 32}),
-          {80, {.bits = 1, .group = 15}},
-          {7, {.bits = 3, .group = 2}},
-          {kLargestHead, {.bits = 3, .group = 24}},
-          {96, {.bits = 8, .group = 128}},
-          {192, {.bits = 2, .group = 128, .outliers = 2, .boost = 0.3, .boost_bits = 3}}}) {
-      codec.grid = grid.name;
-      cases.push_back({"CodeRows", fmt::format("{} {} bits {}", grid.name, codec.bits, dim),
-                       Accuracy::kExact,
-                       [codec = codec, dim = dim](Trial& trial) { CodeRows(trial, codec, dim); }});
-    }
-    AddColumnCases(grid, cases);
-    AddLedgerCases(grid, cases);
-  }
-  AddDictionaryCases(cases);
-  for (const bool by_channel : {false, true}) {
-    cases.push_back({"CodeBalanced", by_channel ? "by channel" : "by token", Accuracy::kExact,
-                     [=](Trial& trial) { CodeBalanced(trial, 24, 136, by_channel); }});
-  }
+  AddCase(cases, "CodeBalanced", "by token", kExact, CodeBalanced, 24, 136, false);
+  AddCase(cases, "CodeBalanced", "by channel", kExact, CodeBalanced, 24, 136, true);
 }
 
 }  // namespace kvlab

@@ -26,7 +26,7 @@ double RowError(std::span<const double> expected, std::span<const double> got) {
   for (size_t i = 0; i < expected.size(); ++i) {
     if (std::isfinite(expected[i]) != std::isfinite(got[i])) return INFINITY;
     if (!std::isfinite(expected[i])) {
-      // Minus infinity has a meaning of its own, as a log-sum.
+      // Minus infinity must match exactly, since it is the log-sum of a query that sees nothing.
       if (expected[i] == -INFINITY && got[i] != -INFINITY) return INFINITY;
       continue;
     }
@@ -46,11 +46,9 @@ std::vector<OperationCase> AllOperationCases() {
   std::vector<OperationCase> cases;
   AddElementCases(cases);
   AddAttentionCases(cases);
-  AddReceivedCases(cases);
-  AddMixerCases(cases);
+  AddDeltaRuleCases(cases);
   AddDeltaNetCases(cases);
   AddQuantizerCases(cases);
-  AddLedgerTieCases(cases);
   AddGroupingCases(cases);
   AddExpertCases(cases);
   return cases;
@@ -85,7 +83,7 @@ Disagreement CheckKernel(Backend& backend, FastKernel kernel) {
       const Disagreement result = CheckCase(backend, operation_case);
       if (!IsWorse(worst, result)) worst = result;
     } catch (const Error& error) {
-      // A full card says nothing of the kernel.
+      // Running out of memory is no evidence against the kernel.
       if (error.kind() == ErrorKind::kOutOfMemory) throw;
       worst = {"", fmt::format("{}: {}", operation_case.variant, error.what()), INFINITY,
                Bound(operation_case.accuracy, backend.traits().type)};

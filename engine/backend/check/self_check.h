@@ -11,8 +11,8 @@ namespace kvlab {
 struct Disagreement {
   std::string operation;
   std::string variant;
-  // The largest difference, as a share of the largest magnitude in its row. Infinite where only
-  // one of the two gave a finite number.
+  // The largest difference, relative to the largest magnitude in its row. It is infinite if only
+  // one of the two backends gave a finite number.
   double error = 0;
   double bound = 0;
 
@@ -23,11 +23,11 @@ std::vector<OperationCase> AllOperationCases();
 
 Disagreement CheckCase(Backend& backend, const OperationCase& operation_case);
 
-// The worst of the cases that select `kernel`, under its name. One that throws ends the check, with
-// an infinite error and the message in its variant.
+// Returns the worst of the cases that run `kernel`, under the kernel's name. A case that throws
+// ends the check, and is returned with an infinite error and with the message in its variant.
 Disagreement CheckKernel(Backend& backend, FastKernel kernel);
 
-// The worst case of each operation, but for the cases that only CheckKernel() needs.
+// Returns the worst case of each operation. It skips the cases marked `for_kernel_only`.
 std::vector<Disagreement> CheckOperations(Backend& backend);
 
 }  // namespace kvlab

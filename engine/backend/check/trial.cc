@@ -43,9 +43,11 @@ Matrix Trial::Input(std::vector<float> values, int64_t cols, int gap, std::optio
   return whole.Cols(gap, cols);
 }
 
-void Trial::Compare(const Matrix& x) {
-  const std::vector<float> values = DownloadFloats(backend_, x.Cols(x.cols - x.stride, x.stride));
-  Compare({x.stride, {values.begin(), values.end()}});
+void Trial::CompareMatrices(std::initializer_list<Matrix> matrices) {
+  for (const Matrix& x : matrices) {
+    const std::vector<float> values = DownloadFloats(backend_, x.Cols(x.cols - x.stride, x.stride));
+    Compare({x.stride, {values.begin(), values.end()}});
+  }
 }
 
 void Trial::CompareIndices(int64_t count, const std::function<void(int32_t*)>& write) {

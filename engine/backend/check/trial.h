@@ -11,7 +11,7 @@
 
 namespace kvlab {
 
-// What a case gave. Errors are judged against the largest magnitude in each row.
+// One output of a case. Errors are measured against the largest magnitude in each row.
 struct TrialOutput {
   int64_t cols = 0;
   std::vector<double> values;
@@ -25,25 +25,28 @@ class Trial {
 
   Backend& backend() const { return backend_; }
 
-  // Normally distributed, and not rounded.
+  // Returns normally distributed values, which are not rounded.
   std::vector<float> Values(int64_t count, float scale = 1);
 
-  // A group below `groups` for each of `count` rows. The low ones are crowded, and some are empty.
+  // Assigns each of `count` rows to a group. The low groups are crowded, and some may be empty.
   std::vector<int32_t> UnevenGroups(int64_t count, int groups);
 
-  // A matrix with `gap` NaNs before each row, so that a stray read or write shows. It is of the
-  // backend's type unless `type` says otherwise.
+  // Uploads a matrix with `gap` NaNs before each row, so that a stray read or write shows. It is of
+  // the backend's type unless `type` says otherwise.
   Matrix Input(std::vector<float> values, int64_t cols, int gap, std::optional<Type> type = {});
   Matrix Random(int64_t rows, int64_t cols, int gap, float scale = 1,
                 std::optional<Type> type = {}) {
     return Input(Values(rows * cols, scale), cols, gap, type);
   }
-  // All NaN: for an output whose earlier contents must not matter.
+  // Makes a matrix of NaNs, for an output whose earlier contents must not matter.
   Matrix Blank(int64_t rows, int64_t cols, int gap, std::optional<Type> type = {}) {
     return Input(std::vector<float>(rows * cols, NAN), cols, gap, type);
   }
 
   void* Bytes(int64_t count);
+  const void* Stage(const void* host, int64_t bytes) {
+    return backend_.Stage(host, bytes, Bytes(bytes));
+  }
 
   template <typename T>
   T* Array(const std::vector<T>& values) {
@@ -52,10 +55,10 @@ class Trial {
     return array;
   }
 
-  // `x` came from Input(); its gaps are compared too.
-  void Compare(const Matrix& x);
+  // These record outputs to compare. A matrix must come from Input(), and its gaps are included.
+  void CompareMatrices(std::initializer_list<Matrix> matrices);
   void Compare(TrialOutput output) { outputs_.push_back(std::move(output)); }
-  // Has `write` fill an array of `count`, and compares it and the element after it.
+  // Lets `write` fill an array of `count` indices, and records it and the element after its end.
   void CompareIndices(int64_t count, const std::function<void(int32_t*)>& write);
 
   const std::vector<TrialOutput>& outputs() const { return outputs_; }
@@ -69,9 +72,9 @@ class Trial {
 };
 
 enum class Accuracy {
-  kExact,    // The same bits.
-  kFp32,     // Whatever the backend's type.
-  kRounded,  // That of the backend's type.
+  kExact,    // The results must be equal.
+  kFp32,     // They may differ by fp32's rounding.
+  kRounded,  // They may differ by the rounding of the backend's type.
 };
 
 struct OperationCase {
@@ -79,29 +82,27 @@ struct OperationCase {
   std::string variant;
   Accuracy accuracy = Accuracy::kRounded;
   std::function<void(Trial&)> run;
-  std::optional<FastKernel> kernel;  // The one that these sizes select.
-  bool for_kernel_only = false;      // It is slow, and tells nothing new of the plain kernels.
+  std::optional<FastKernel> kernel;  // The fast kernel that runs at these sizes, if any.
+  bool for_kernel_only = false;      // The case is slow, and adds nothing for the plain kernels.
 };
 
-// Whether a grid takes any bits, groups and dictionary. Such grids take the kernels through every
-// shape, so the others, which run in the same kernels, need only a few cases of their arithmetic.
-bool TakesAnySettings(const GridInfo& grid);
-
-// kAttention at the head sizes that it has.
-inline std::optional<FastKernel> AttentionKernelFor(int dim) {
-  return dim == 64 || dim == 128 || dim == 256 ? std::optional(FastKernel::kAttention)
-                                               : std::nullopt;
+// Adds a case that calls run(trial, arguments...).
+template <typename Run, typename... Arguments>
+OperationCase& AddCase(std::vector<OperationCase>& cases, const char* operation,
+                       std::string variant, Accuracy accuracy, Run run, Arguments... arguments) {
+  cases.push_back(
+      {operation, std::move(variant), accuracy, [=](Trial& trial) { run(trial, arguments...); }});
+  return cases.back();
 }
 
-// Sizes straddle vectors, warps and tiles, and views are both aligned and not.
+// The cases' sizes fall on both sides of the widths of SIMD vectors, warps and tiles, and their
+// views are both aligned and unaligned.
 void AddAttentionCases(std::vector<OperationCase>& cases);
 void AddDeltaNetCases(std::vector<OperationCase>& cases);
+void AddDeltaRuleCases(std::vector<OperationCase>& cases);
 void AddElementCases(std::vector<OperationCase>& cases);
 void AddExpertCases(std::vector<OperationCase>& cases);
 void AddGroupingCases(std::vector<OperationCase>& cases);
-void AddLedgerTieCases(std::vector<OperationCase>& cases);
-void AddMixerCases(std::vector<OperationCase>& cases);
 void AddQuantizerCases(std::vector<OperationCase>& cases);
-void AddReceivedCases(std::vector<OperationCase>& cases);
 
 }  // namespace kvlab

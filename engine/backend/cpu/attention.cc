@@ -30,9 +30,9 @@ bool AllFinite(const Matrix& x) {
   return faults == 0;
 }
 
-// The online softmax of up to kPanelWidth queries on one KV head, numbered by token and then by
-// head. Each query has a vector lane to itself. So keys and values are multiplied where they lie,
-// and the softmax needs no sum across lanes.
+// The online softmax of up to kPanelWidth queries of one KV head, ordered by token and then by
+// head. Each query has its own SIMD lane, so keys and values need no repacking and the softmax
+// needs no sum across lanes.
 class QueryPanel {
  public:
   static int64_t Floats(int dim) { return 2 * int64_t{dim} * kPanelWidth; }
@@ -51,7 +51,7 @@ class QueryPanel {
     for (int64_t lane = 0; lane < count_; ++lane) {
       const float* query = call_.queries.Vector(Token(lane), Head(lane));
       for (int64_t i = 0; i < dim_; ++i) queries_[i * kPanelWidth + lane] = scale * query[i];
-      // An earlier result counts as one token whose score is its log-sum.
+      // The result being merged counts as one token whose score is its log-sum.
       max_[lane] = call_.merge ? LogSum(lane) : -INFINITY;
       if (max_[lane] == -INFINITY) continue;
       sum_[lane] = 1;
@@ -60,7 +60,7 @@ class QueryPanel {
     }
   }
 
-  // From the first to the last token that any of its queries sees.
+  // The range from the first to the last token that any of the panel's queries sees.
   TokenRange Reach() const { return {Seen(0).begin, Seen(count_ - 1).end}; }
 
   // `scores` is room for [kBlockKeys, kPanelWidth].
@@ -78,7 +78,7 @@ class QueryPanel {
     const bool masked = Seen(count_ - 1).begin > tokens.begin || Seen(0).end < tokens.end;
     if (masked) Mask(tokens, scores);
     Weigh(tokens.size(), scores);
-    // A weight of zero would not keep a NaN from the queries that do not see it.
+    // Zero times NaN is NaN, so the product would leak a NaN to the queries that do not see it.
     if (masked && !AllFinite(values)) return AddSeenValues(tokens, scores);
     MultiplyPanel({values.Row(0), 1, values.stride, scores, values.rows, out_, kPanelWidth, true},
                   dim_);
@@ -164,7 +164,7 @@ class QueryPanel {
   float sum_[kPanelWidth] = {};
 };
 
-// Called by each thread of a team.
+// Every thread of an OpenMP team calls this, and they share out the tasks.
 void AttendShare(const AttentionCall& call) {
   const int kv_heads = call.keys.heads;
   const int64_t queries = call.queries.tokens * (call.queries.heads / kv_heads);

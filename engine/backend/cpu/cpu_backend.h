@@ -6,8 +6,8 @@
 
 namespace kvlab {
 
-// The fast fp32 backend. It sets the calling thread's OpenMP team to `threads`, or leaves it at all
-// cores if that is 0, and must be used from that thread.
+// Makes the fast fp32 backend, which must then be used from the calling thread. It sets that
+// thread's number of OpenMP threads to `threads`, unless that is 0.
 std::unique_ptr<Backend> MakeCpuBackend(int threads);
 
 }  // namespace kvlab

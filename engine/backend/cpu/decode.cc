@@ -7,7 +7,7 @@
 namespace kvlab::cpu {
 namespace {
 
-// With the encoding a constant, the loop compiles to that case alone.
+// The encoding is a template argument so that the inner loop has no branch on it.
 template <Encoding kEncoding>
 void DecodeRows(const StoredMatrix& weights, const Matrix& out) {
   ParallelFor(weights.rows, [&](int64_t row) {
@@ -17,7 +17,7 @@ void DecodeRows(const StoredMatrix& weights, const Matrix& out) {
   });
 }
 
-// Each run of weights that share a scale goes through a table of the codes' values.
+// Dequantizes FP8 or MXFP4 through a lookup table, one block of a row at a time.
 void DecodeBlocks(const StoredMatrix& weights, const Matrix& out) {
   const bool fp8 = weights.encoding == Encoding::kFp8;
   std::array<float, 256> levels{};
@@ -47,12 +47,6 @@ void DecodeBlocks(const StoredMatrix& weights, const Matrix& out) {
   });
 }
 
-void DecodeSingly(const StoredMatrix& weights, const Matrix& out) {
-  ParallelFor(weights.rows, [&](int64_t row) {
-    for (int i = 0; i < weights.cols; ++i) out.Row(row)[i] = WeightAt(weights, row, i);
-  });
-}
-
 void DecodeNf4(const StoredMatrix& weights, float* out) {
   ParallelFor(weights.size() / kNf4Block, [&](int64_t block) {
     std::array<float, 16> levels{};
@@ -72,7 +66,6 @@ void DecodeNf4(const StoredMatrix& weights, float* out) {
 }  // namespace
 
 void Decode(const StoredMatrix& weights, const Matrix& out) {
-  if (!weights.flat() && !weights.quantized()) return DecodeSingly(weights, out);
   switch (weights.encoding) {
     case Encoding::kFp8:
     case Encoding::kMxfp4:

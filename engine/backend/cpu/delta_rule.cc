@@ -15,8 +15,9 @@
 
 #include "engine/backend/cpu/vector_math-inl.h"
 
-// The state S is brought up to date once for each chunk of tokens, so that nearly all the work is
-// in products. With D(s, t) the decay from just after token s to token t, and S as the chunk began:
+// The chunked gated delta rule. The state S is updated once for each chunk of tokens, so that
+// nearly all the work is in matrix products. With D(s, t) the decay from just after token s to
+// token t, and S the state at the start of the chunk:
 //   delta[t] = beta[t] (v[t] - D(-1, t) S'k[t] - the sum over s < t of D(s, t) k[s].k[t] delta[s])
 //   out[t] = D(-1, t) S'q[t] + the sum over s <= t of D(s, t) k[s].q[t] delta[s]
 HWY_BEFORE_NAMESPACE();
@@ -26,22 +27,22 @@ constexpr int64_t kChunk = 4 * int64_t{kTileRows};
 // A smaller decay counts as 0, since subnormal numbers are slow.
 constexpr float kLeastDecay = 1e-18F;
 
-// One token's key and query against the keys of its chunk, up to its own.
-struct Overlaps {
+// The dot products of one token's key and query with its chunk's keys, up to and including its own.
+struct KeyDots {
   float key[kChunk];
   float query[kChunk];
 };
 
-void FindOverlaps(const DeltaRuleCall& call, int64_t token, int key_head, Overlaps& overlaps) {
+void FindKeyDots(const DeltaRuleCall& call, int64_t token, int key_head, KeyDots& dots) {
   const int64_t first = token - token % kChunk;
   for (int64_t s = first; s <= token; ++s) {
     const float* earlier = call.keys.Vector(s, key_head);
-    overlaps.key[s - first] = Dot(earlier, call.keys.Vector(token, key_head), call.keys.dim);
-    overlaps.query[s - first] = Dot(earlier, call.queries.Vector(token, key_head), call.keys.dim);
+    dots.key[s - first] = Dot(earlier, call.keys.Vector(token, key_head), call.keys.dim);
+    dots.query[s - first] = Dot(earlier, call.queries.Vector(token, key_head), call.keys.dim);
   }
 }
 
-// kPanelWidth columns of one head's state, which depend on no others.
+// Updates kPanelWidth columns of one head's state. They are independent of the other columns.
 class StatePanel {
  public:
   StatePanel(const DeltaRuleCall& call, int head, int column, cpu::Scratch& scratch)
@@ -57,13 +58,13 @@ class StatePanel {
         keys_(reads_ + kChunk * kPanelWidth),
         queries_(keys_ + kChunk * dim_) {}
 
-  // `overlaps` is [key_heads, tile].
-  void Run(const Overlaps* overlaps) {
+  // `dots` is [key_heads, tile].
+  void Run(const KeyDots* dots) {
     const int64_t tokens = call_.values.tokens;
     std::fill_n(state_, dim_ * kPanelWidth, 0.0F);
     for (int64_t i = 0; i < dim_; ++i) std::copy_n(Stored(i), width_, state_ + i * kPanelWidth);
     for (int64_t first = 0; first < tokens; first += kChunk) {
-      RunChunk(first, std::min(kChunk, tokens - first), overlaps + key_head_ * tokens + first);
+      RunChunk(first, std::min(kChunk, tokens - first), dots + key_head_ * tokens + first);
     }
     for (int64_t i = 0; i < dim_; ++i) std::copy_n(state_ + i * kPanelWidth, width_, Stored(i));
   }
@@ -77,7 +78,7 @@ class StatePanel {
     for (int64_t i = 0; i < count; ++i) x[i] *= factor;
   }
 
-  // A token's rows lie too far apart for the processor to guess.
+  // A token's rows lie too far apart for the hardware prefetcher.
   HWY_INLINE void Prefetch(int64_t token) const {
     constexpr int kLine = 16;
     for (int i = 0; i < dim_; i += kLine) {
@@ -91,15 +92,15 @@ class StatePanel {
     __builtin_prefetch(call_.a.Row(token) + head_, 0, 2);
   }
 
-  void RunChunk(int64_t first, int64_t count, const Overlaps* overlaps) {
-    // Where they lie, a chunk's rows are often a multiple of 4 KiB apart, and evict each other.
+  void RunChunk(int64_t first, int64_t count, const KeyDots* dots) {
+    // The rows are copied because they often lie a multiple of 4 KiB apart and share cache sets.
     for (int64_t t = 0; t < count; ++t) {
       std::copy_n(call_.keys.Vector(first + t, key_head_), dim_, keys_ + t * dim_);
       std::copy_n(call_.queries.Vector(first + t, key_head_), dim_, queries_ + t * dim_);
     }
     MultiplyPanel({keys_, dim_, 1, state_, dim_, deltas_, kPanelWidth, false}, count);
     MultiplyPanel({queries_, dim_, 1, state_, dim_, reads_, kPanelWidth, false}, count);
-    float decays[kChunk + 1];  // D(s, t) at s + 1.
+    float decays[kChunk + 1];  // decays[s + 1] is D(s, t).
     std::ranges::fill(decays, 1.0F);
     for (int64_t t = 0; t < count; ++t) {
       const float decay = std::exp(
@@ -108,7 +109,7 @@ class StatePanel {
         decays[s] = decays[s] * decay < kLeastDecay ? 0 : decays[s] * decay;
       }
       Prefetch(std::min(first + t + kChunk, call_.values.tokens - 1));
-      Solve(first + t, decays, overlaps[t]);
+      Solve(first + t, decays, dots[t]);
     }
     Scale(decays[0], dim_ * kPanelWidth, state_);
     for (int64_t t = 0; t < count; ++t)
@@ -117,7 +118,7 @@ class StatePanel {
   }
 
   // Turns the token's S'k into its delta, and writes its output.
-  void Solve(int64_t token, const float* decays, const Overlaps& overlaps) {
+  void Solve(int64_t token, const float* decays, const KeyDots& dots) {
     const Full d;
     const int64_t t = token % kChunk;
     float* delta = deltas_ + t * kPanelWidth;
@@ -129,8 +130,8 @@ class StatePanel {
       out[i] = hn::Mul(hn::Set(d, decays[0]), hn::Load(d, read + i * kLanes));
     }
     for (int64_t s = 0; s < t; ++s) {
-      const auto by_key = hn::Set(d, decays[s + 1] * overlaps.key[s]);
-      const auto by_query = hn::Set(d, decays[s + 1] * overlaps.query[s]);
+      const auto by_key = hn::Set(d, decays[s + 1] * dots.key[s]);
+      const auto by_query = hn::Set(d, decays[s + 1] * dots.query[s]);
       for (int64_t i = 0; i < kPanelVectors; ++i) {
         const auto earlier = hn::Load(d, deltas_ + s * kPanelWidth + i * kLanes);
         recalled[i] = hn::MulAdd(by_key, earlier, recalled[i]);
@@ -143,7 +144,7 @@ class StatePanel {
     for (int64_t i = 0; i < kPanelVectors; ++i) {
       const auto own = hn::Mul(beta, hn::Sub(hn::LoadU(d, value + i * kLanes), recalled[i]));
       hn::Store(own, d, delta + i * kLanes);
-      hn::Store(hn::MulAdd(hn::Set(d, overlaps.query[t]), own, out[i]), d, read + i * kLanes);
+      hn::Store(hn::MulAdd(hn::Set(d, dots.query[t]), own, out[i]), d, read + i * kLanes);
     }
     std::copy_n(read, width_, call_.out.Vector(token, head_) + column_);
   }
@@ -162,25 +163,25 @@ class StatePanel {
   float padded_[kPanelWidth] = {};
 };
 
-// Called by each thread of a team, which share `overlaps`.
-HWY_NOINLINE void DeltaRuleShare(const DeltaRuleCall& call, Overlaps* overlaps) {
+// Every thread of an OpenMP team calls this with the same `dots`.
+HWY_NOINLINE void DeltaRuleShare(const DeltaRuleCall& call, KeyDots* dots) {
   const int64_t tokens = call.keys.tokens;
 #pragma omp for schedule(static)
   for (int64_t key = 0; key < call.keys.heads * tokens; ++key) {
-    FindOverlaps(call, key % tokens, static_cast<int>(key / tokens), overlaps[key]);
+    FindKeyDots(call, key % tokens, static_cast<int>(key / tokens), dots[key]);
   }
   thread_local cpu::Scratch scratch;
   const int panels = (call.values.dim - 1) / kPanelWidth + 1;
 #pragma omp for schedule(dynamic) nowait
   for (int task = 0; task < call.values.heads * panels; ++task) {
-    StatePanel(call, task / panels, task % panels * kPanelWidth, scratch).Run(overlaps);
+    StatePanel(call, task / panels, task % panels * kPanelWidth, scratch).Run(dots);
   }
 }
 
-void DeltaRuleOnTeam(const DeltaRuleCall& call) {
-  std::vector<Overlaps> overlaps(call.keys.heads * call.keys.tokens);
+void ParallelDeltaRule(const DeltaRuleCall& call) {
+  std::vector<KeyDots> dots(call.keys.heads * call.keys.tokens);
 #pragma omp parallel
-  DeltaRuleShare(call, overlaps.data());
+  DeltaRuleShare(call, dots.data());
 }
 
 }  // namespace kvlab::simd::HWY_NAMESPACE
@@ -189,8 +190,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kvlab::simd {
 
-HWY_EXPORT(DeltaRuleOnTeam);
-void DeltaRule(const DeltaRuleCall& call) { HWY_DYNAMIC_DISPATCH(DeltaRuleOnTeam)(call); }
+HWY_EXPORT(ParallelDeltaRule);
+void DeltaRule(const DeltaRuleCall& call) { HWY_DYNAMIC_DISPATCH(ParallelDeltaRule)(call); }
 
 }  // namespace kvlab::simd
 

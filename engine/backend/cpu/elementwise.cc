@@ -1,10 +1,8 @@
-#include <algorithm>
 #include <cmath>
 
 #include "engine/backend/cpu/operations.h"
 #include "engine/backend/cpu/parallel.h"
 #include "engine/backend/cpu/simd.h"
-#include "engine/backend/formulas.h"
 
 namespace kvlab::cpu {
 namespace {
@@ -18,46 +16,8 @@ void ForEachVector(const Heads& x, const Visit& visit) {
 
 }  // namespace
 
-void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) {
-  ParallelFor(count,
-              [&](int64_t i) { std::copy_n(from.Row(rows[i]), from.cols, to.Row(rows[i])); });
-}
-
-void GatherRows(const Matrix& from, const int32_t* rows, const Matrix& to) {
-  ParallelFor(to.rows, [&](int64_t i) { std::copy_n(from.Row(rows[i]), from.cols, to.Row(i)); });
-}
-
-void AddRows(const Matrix& x, const int32_t* rows, const float* weights, const Matrix& sums) {
-  ParallelFor(x.rows, [&](int64_t t) {
-    const float weight = weights != nullptr ? weights[t] : 1;
-    float* sum = sums.Row(rows != nullptr ? rows[t] : t);
-    std::transform(sum, sum + x.cols, x.Row(t), sum,
-                   [weight](float before, float value) { return before + weight * value; });
-  });
-}
-
-void Route(const Matrix& logits, int count, bool over_chosen, int32_t* chosen, float* weights) {
-  ParallelFor(logits.rows, [&](int64_t t) {
-    RouteToken(logits.Row(t), static_cast<int>(logits.cols), count, over_chosen, chosen + t * count,
-               weights + t * count);
-  });
-}
-
 void SoftCap(float cap, const Matrix& x) {
   ParallelFor(x.rows, [&](int64_t t) { simd::SoftCap(cap, static_cast<int>(x.cols), x.Row(t)); });
-}
-
-void Convert(const Heads& x, float factor, const Heads& out) {
-  ForEachVector(x, [&](int64_t t, int h) {
-    std::transform(x.Vector(t, h), x.Vector(t, h) + x.dim, out.Vector(t, h),
-                   [factor](float value) { return factor * value; });
-  });
-}
-
-void AddBias(const float* bias, const Matrix& x) {
-  ParallelFor(x.rows, [&](int64_t t) {
-    std::transform(bias, bias + x.cols, x.Row(t), x.Row(t), std::plus<>());
-  });
 }
 
 void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) {

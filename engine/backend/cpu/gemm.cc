@@ -18,14 +18,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvlab::simd::HWY_NAMESPACE {
 
-// A task is this many rows and columns of the result. Its panels, cut to this depth, stay in the
-// second-level cache.
+// A task computes kTaskRows by kTaskColumns of the result. Its inner dimension is cut into slices
+// of at most kMostDepth, so that its packed weights stay in the second-level cache.
 constexpr int64_t kTaskRows = 16 * int64_t{kTileRows};
 constexpr int64_t kTaskColumns = 64;
 constexpr int64_t kMostDepth = 640;
 
-// Turns the rows of `w` into columns of panels, each [w.cols, kPanelWidth]. The last row is
-// repeated to fill its vector.
+// Transposes the rows of `w` into the columns of panels, each [w.cols, kPanelWidth]. The last row
+// is repeated to fill a whole SIMD vector.
 void Pack(const Matrix& w, float* panels) {
   const int64_t depth = w.cols;
   for (int64_t first = 0; first < (w.rows + kLanes - 1) / kLanes * kLanes; first += 4) {
@@ -51,7 +51,7 @@ void Pack(const Matrix& w, float* panels) {
   }
 }
 
-// For a panel that is not full: a vector at a time, through rows that are wide enough.
+// Multiplies by a partly filled panel. It goes through a buffer so as not to write past `out`.
 void MultiplyNarrow(PanelProduct product, const Matrix& out) {
   const bool accumulate = product.accumulate;
   float sums[kTaskRows * kLanes];
@@ -91,7 +91,7 @@ void MultiplyTask(const Matrix& x, const float* panels, bool accumulate, const M
   }
 }
 
-// Called by each thread of a team, which count the tasks taken in `next`.
+// Every thread of an OpenMP team calls this. `next` is the first task that none has taken.
 void MultiplyShare(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out,
                    std::atomic<int64_t>& next) {
   thread_local cpu::Scratch scratch;
@@ -100,7 +100,7 @@ void MultiplyShare(const Matrix& x, const Matrix& w, bool accumulate, const Matr
   const int64_t tasks = ((out.cols - 1) / kTaskColumns + 1) * bands;
   int64_t packed = -1;
   while (next < tasks) {
-    // Long runs of tasks share their panels, and short ones at the end even out the threads.
+    // A long run of tasks reuses its packed panels, and short runs at the end balance the threads.
     // OpenMP's guided schedule starts with a thread's whole share, and so waits for a slow core.
     const int64_t run = std::max<int64_t>((tasks - next) / 2 / omp_get_num_threads(), 1);
     const int64_t first = next.fetch_add(run);

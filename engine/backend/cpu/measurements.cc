@@ -13,7 +13,7 @@ void UnitProfiles(const float* log_sums, const Matrix& x) {
   const auto cols = static_cast<int>(x.cols);
   ParallelFor(x.rows, [&](int64_t t) {
     float* row = x.Row(t);
-    // In fp64, since the exponents may lie far below zero and close to each other.
+    // The exponents are fp64, since they may lie far below zero and yet close to each other.
     const auto exponent = [&](int i) { return double{row[i]} - log_sums[i]; };
     double max = -INFINITY;
     for (int i = 0; i < cols; ++i) max = std::max(max, exponent(i));
@@ -63,15 +63,6 @@ void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) {
     sums[0] += size;
     sums[1] += error;
   }
-}
-
-void FlagBeyond(const Matrix& x, float limit, int32_t* flag) {
-  int32_t found = 0;
-#pragma omp parallel for reduction(| : found)
-  for (int64_t t = 0; t < x.rows; ++t) {
-    for (int64_t i = 0; i < x.cols; ++i) found |= std::abs(x.Row(t)[i]) <= limit ? 0 : 1;
-  }
-  *flag |= found;
 }
 
 void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,

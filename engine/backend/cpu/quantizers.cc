@@ -4,9 +4,7 @@
 
 #include "engine/backend/cpu/operations.h"
 #include "engine/backend/cpu/parallel.h"
-#include "engine/backend/cpu/simd_quantizers.h"
-#include "engine/quant/balanced_tile.h"
-#include "engine/quant/key_groups.h"
+#include "engine/backend/cpu/simd.h"
 
 namespace kvlab::cpu {
 namespace {
@@ -28,7 +26,7 @@ void CodeRows(const Coding& coding, const Matrix& x) {
 }
 
 void CodeColumns(const Coding& coding, int block, const Matrix& x) {
-  // A cache line's worth of columns is turned into rows, where the coding vectorizes.
+  // Columns are transposed into rows, a cache line at a time, because only rows vectorize.
   constexpr int64_t kStrip = 16;
   const int64_t strips = (x.cols - 1) / kStrip + 1;
 #pragma omp parallel
@@ -39,21 +37,17 @@ void CodeColumns(const Coding& coding, int block, const Matrix& x) {
       const int64_t first = task % strips * kStrip;
       const Matrix strip =
           x.Rows(task / strips * block, block).Cols(first, std::min(kStrip, x.cols - first));
-      const Matrix turned{room.data(), Type::kF32, strip.cols, block, block};
-      Transpose(strip, turned);
-      for (int64_t i = 0; i < turned.rows; ++i) simd::CodeRow(coding, turned.Row(i));
-      Transpose(turned, strip);
+      const Matrix transposed{room.data(), Type::kF32, strip.cols, block, block};
+      Transpose(strip, transposed);
+      for (int64_t i = 0; i < transposed.rows; ++i) simd::CodeRow(coding, transposed.Row(i));
+      Transpose(transposed, strip);
     }
   }
 }
 
-void CodeBalanced(const Coding& coding, const Balancing& call) {
-  ParallelFor(call.tiles, [&](int64_t tile) { BalancedTile(call, tile).Code(coding, Alone{}); });
-}
-
 void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
                       const Matrix& x) {
-  // Only the rows of one key group wait for each other.
+  // A row depends only on earlier rows of its key group, so the groups run in parallel.
   std::vector<std::vector<int64_t>> members(debts.rows);
   for (int64_t t = 0; t < x.rows; ++t) members[key_groups[t]].push_back(t);
 #pragma omp parallel for schedule(dynamic)
@@ -74,12 +68,8 @@ void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) {
   });
 }
 
-void SignGroups(const Matrix& x, int bits, int32_t* groups) {
-  ParallelFor(x.rows, [&](int64_t t) { groups[t] = SignGroup(x.Row(t), bits); });
-}
-
 void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) {
-  // Centroids of NaN fill the last batch: they are never the nearest.
+  // The last batch is padded with centroids of NaN, which are never the nearest.
   const int64_t count = ((centroids.rows - 1) / simd::kCentroidBatch + 1) * simd::kCentroidBatch;
   std::vector<float> room(x.cols * count, NAN);
   const Matrix columns{room.data(), Type::kF32, x.cols, count, count};

@@ -9,19 +9,20 @@ namespace kvlab::cpu {
 namespace {
 
 constexpr int64_t kPanelKeys = 256;
-// More rows make the products faster, but a thread holds each row's weights for all counted tokens.
+// A thread takes this many rows (see ReceivedBlock) at once. More make the products faster, but it
+// must hold every row's weights for all counted tokens, which kHeldWeights aims to bound.
 constexpr int64_t kMostRows = 256;
 constexpr int64_t kFewestRows = 32;
 constexpr int64_t kHeldWeights = int64_t{4} << 20;
 
-// From the first to the last token that any of these queries counts.
+// The range from the first to the last token that any of these queries counts.
 TokenRange Counted(const ReceivedCall& call, const TokenRange& queries) {
   return {call.Counted(queries.begin).begin, call.Counted(queries.end - 1).end};
 }
 
-// What a few tokens' queries give to the tokens of one KV head. A row is one token and query head.
-// The keys are taken in panels, whose scores become weights while they are in the cache. Panels
-// with counted tokens are held, to be read once more when the rows' denominators are known.
+// Sums the attention that a few tokens' queries pay to the tokens of one KV head. A row is one
+// token and query head. Keys are scored a panel at a time by an online softmax. The weights of
+// panels with counted tokens are held, and added up once the rows' denominators are known.
 class ReceivedBlock {
  public:
   explicit ReceivedBlock(const ReceivedCall& call)
@@ -87,7 +88,7 @@ class ReceivedBlock {
            {&scores[part.begin % kPanelKeys], Type::kF32, rows(), part.size(), kPanelKeys});
   }
 
-  // Gives each row the scores of the copies that its query sees.
+  // Scores each row against `recent_keys` inside its query's window, and against `keys` before it.
   void ScoreBothCopies(const TokenRange& keys, std::vector<float>& scores) {
     const Window& window = call_.key_window;
     Score(call_.keys, keys.Within({0, window.First(queries_.end - 1)}), scores);

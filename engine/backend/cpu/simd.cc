@@ -1,8 +1,11 @@
 #include "engine/backend/cpu/simd.h"
 
 #include <algorithm>
+#include <array>
 
 #include "engine/backend/formulas.h"
+#include "engine/quant/grid_coding.h"
+#include "engine/quant/hadamard.h"
 
 // Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
@@ -60,7 +63,7 @@ void Gate(const float* gate, Activation activation, int size, float* x) {
   });
 }
 
-// tanh(x) = 2 sigmoid(2 x) - 1
+// This uses tanh(x) = 2 sigmoid(2 x) - 1.
 void SoftCap(float cap, int size, float* x) {
   ForEach(size, [=](auto d, int i) HWY_ATTR {
     const auto doubled = hn::Mul(hn::LoadU(d, x + i), hn::Set(d, 2 / cap));
@@ -111,7 +114,8 @@ LogitSummary FindBest(const float* logits, int size, int32_t first_id) {
   return {.max = max, .best = first_id + index};
 }
 
-// Adds logits [begin, end), a whole number of vectors. In fp64: KL is a small difference of sums.
+// Adds the logits [begin, end), which fill whole SIMD vectors. The sums are in fp64, because KL is
+// a small difference of large sums.
 template <typename D>
 HWY_INLINE void AddLogits(D d, const float* reference, const float* arm, int begin, int end,
                           TokenScore& score) {
@@ -143,11 +147,49 @@ TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t 
   return score;
 }
 
+// Flattening inlines the shared scalar code, so that it is vectorized for this instruction set.
+HWY_FLATTEN void Hadamard(float* x, int size) { HadamardInPlace(x, size); }
+HWY_FLATTEN void CodeRow(const Coding& coding, float* x) { CodeVector(coding, x, 1); }
+
+HWY_FLATTEN void ChooseEntries(const Coding& coding, const float* x, int32_t* entries) {
+  for (int i = 0; i < coding.group_count; ++i) entries[i] = ChooseEntry(coding, i, x);
+}
+
+// Each lane sums one centroid's distance, in the order of SquaredDistance().
+int NearestColumn(const float* key, const Matrix& centroids) {
+  int nearest = 0;
+  float least = INFINITY;
+  for (int first = 0; first < centroids.cols; first += kCentroidBatch) {
+    std::array<float, kCentroidBatch> distances{};
+    for (int64_t i = 0; i < centroids.rows; ++i) {
+      const float* channels = centroids.Row(i) + first;
+      for (int lane = 0; lane < kCentroidBatch; ++lane) {
+        const float gap = key[i] - channels[lane];
+        distances[lane] += gap * gap;
+      }
+    }
+    for (int lane = 0; lane < kCentroidBatch; ++lane) {
+      if (distances[lane] < least) {
+        least = distances[lane];
+        nearest = first + lane;
+      }
+    }
+  }
+  return nearest;
+}
+
 }  // namespace kvlab::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace kvlab::simd {
+
+// Defines a function that calls its version for the best instruction set that the CPU has.
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define KVLAB_DISPATCH(Result, Name, parameters, arguments) \
+  HWY_EXPORT(Name);                                         \
+  Result Name parameters { return HWY_DYNAMIC_DISPATCH(Name) arguments; }
+// NOLINTEND(bugprone-macro-parentheses)
 
 KVLAB_DISPATCH(void, Normalize,
                (const float* x, const float* weight, int size, float epsilon, float* out),
@@ -167,6 +209,11 @@ KVLAB_DISPATCH(void, AddScaled, (const float* x, double factor, int size, double
 KVLAB_DISPATCH(TokenScore, ScoreRow,
                (const float* reference, const float* arm, int size, int32_t first_id),
                (reference, arm, size, first_id))
+KVLAB_DISPATCH(void, Hadamard, (float* x, int size), (x, size))
+KVLAB_DISPATCH(void, CodeRow, (const Coding& coding, float* x), (coding, x))
+KVLAB_DISPATCH(void, ChooseEntries, (const Coding& coding, const float* x, int32_t* entries),
+               (coding, x, entries))
+KVLAB_DISPATCH(int, NearestColumn, (const float* key, const Matrix& centroids), (key, centroids))
 
 }  // namespace kvlab::simd
 #endif

@@ -8,13 +8,6 @@
 // They run on the calling thread and need no alignment.
 namespace kvlab::simd {
 
-// Defines a function as a call of its form for the best instruction set.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define KVLAB_DISPATCH(Result, Name, parameters, arguments) \
-  HWY_EXPORT(Name);                                         \
-  Result Name parameters { return HWY_DYNAMIC_DISPATCH(Name) arguments; }
-// NOLINTEND(bugprone-macro-parentheses)
-
 // out = x * NormFactor() * weight
 void Normalize(const float* x, const float* weight, int size, float epsilon, float* out);
 
@@ -22,13 +15,13 @@ void Gate(const float* gate, Activation activation, int size, float* x);
 
 void SoftCap(float cap, int size, float* x);
 
-// One row of Backend::CausalConv; the rows of `x` lie `stride` apart.
+// Computes one row of Backend::CausalConv(). The rows of `x` lie `stride` apart.
 void ConvolveRow(const float* x, int64_t stride, const float* weight, int taps, int size,
                  float* out);
 
 float SquaredLength(const float* x, int size);
 
-// May pass over a NaN.
+// A NaN may be ignored.
 float Max(const float* x, int size);
 
 // x = exp(x - shift). Returns the sum.
@@ -37,7 +30,19 @@ float ExpAndSum(float* x, int size, float shift);
 // sums += factor * x
 void AddScaled(const float* x, double factor, int size, double* sums);
 
-// Scores one token's logits, but for the true token's.
+// Summarizes one token's logits. The caller fills in `true_logit`.
 TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id);
+
+// The rest is the arithmetic of engine/quant/, and gives the same bits on every instruction set.
+void Hadamard(float* x, int size);
+void CodeRow(const Coding& coding, float* x);
+
+// `entries` is [group_count].
+void ChooseEntries(const Coding& coding, const float* x, int32_t* entries);
+
+inline constexpr int kCentroidBatch = 64;
+
+// NearestCentroid() with the centroids as columns: [dim, a multiple of kCentroidBatch].
+int NearestColumn(const float* key, const Matrix& centroids);
 
 }  // namespace kvlab::simd

@@ -53,15 +53,15 @@ HWY_INLINE float Dot(const float* x, const float* y, int size) {
                        HWY_ATTR { return hn::Mul(hn::LoadU(d, x + i), hn::LoadU(d, y + i)); });
 }
 
-// For x up to 88, within 2e-7. Unlike Highway's it keeps NaN, and it gives no subnormals, which
-// would slow the products that follow.
+// exp(x) for x up to 88, with a relative error within 2e-7. Unlike Highway's Exp() it keeps a NaN,
+// and it gives 0 below x = -80, since subnormal numbers would slow the products that follow.
 template <typename D, typename V>
 HWY_INLINE V ExpOrZero(D d, V x) {
   // Adding this rounds to a whole number n and leaves n + 127, an exponent, in the lowest bits.
   const V rounder = hn::Set(d, 12582912.0F + 127);
   const V shifted = hn::MulAdd(x, hn::Set(d, 1.442695041F), rounder);
   const V n = hn::Sub(shifted, rounder);
-  // x - n ln 2, with ln 2 in two parts of which the first multiplies exactly.
+  // r = x - n ln 2. The constant is split in two so that the first product is exact.
   V r = hn::NegMulAdd(n, hn::Set(d, 0.693359375F), x);
   r = hn::NegMulAdd(n, hn::Set(d, -2.12194440e-4F), r);
   V series = hn::MulAdd(r, hn::Set(d, 1.0F / 720), hn::Set(d, 1.0F / 120));
@@ -74,14 +74,15 @@ HWY_INLINE V ExpOrZero(D d, V x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -80.0F)), hn::Mul(series, power));
 }
 
-// A product is summed in registers, kTileRows by kPanelVectors of them: 24 of 32, or 12 of 16.
+// A tile of a product is summed in kTileRows by kPanelVectors registers. That is 24 registers where
+// the CPU has 32, and 12 where it has 16.
 inline constexpr int kTileRows = 6;
 inline constexpr int kPanelVectors = kLanes == 16 || kLanes == 1 || HWY_ARCH_ARM_A64 ? 4 : 2;
 inline constexpr int kPanelWidth = kPanelVectors * kLanes;
 
 // out[r][c] = the sum over k of left[r][k] * panel[k][c], added in the order of k.
 struct PanelProduct {
-  const float* left;  // [rows, depth], by these strides.
+  const float* left;  // [rows, depth], with the two strides below.
   int64_t row_stride;
   int64_t depth_stride;
   const float* panel;  // [depth, kPanelWidth], aligned.
@@ -124,7 +125,7 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& product, int64_t first_row) {
   }
 }
 
-// Writes the first `kVectors` vectors of each row.
+// The GEMM kernel. It writes the first `kVectors` SIMD vectors of each row of the result.
 template <int kVectors = kPanelVectors>
 void MultiplyPanel(const PanelProduct& product, int64_t rows) {
   int64_t row = 0;

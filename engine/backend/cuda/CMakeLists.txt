@@ -3,7 +3,8 @@ if(NOT KVLAB_HAS_CUDA)
   return()
 endif()
 
-# CMake's unity builds leave CUDA out. This one replaces the files of the list `name`.
+# CMake's unity builds skip CUDA, so this replaces the list `name` by one file that includes them
+# all.
 function(kvlab_join_kernels name)
   if(KVLAB_UNITY)
     list(TRANSFORM ${name} REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)

@@ -1,10 +1,10 @@
 // Attention in one kernel, by the online softmax (Dao, "FlashAttention-2", 2023).
 //
 // A block keeps 128 rows of queries in shared memory and their outputs in registers, and walks the
-// keys that they see a tile at a time. Values arrive during q k', and the next keys during p v.
-// With heads of 256 that takes 97 KB, and gives each of a multiprocessor's four tensor cores two
-// warps. A warp reads 80 x 512 bytes of shared memory for 128 products, which on sm_86 takes less
-// than a third of the products' time.
+// keys that they see a tile at a time. The values load while q k' is computed, and the next keys
+// while the weights multiply the values. With heads of 256 that takes 97 KB, and gives each of a
+// multiprocessor's four tensor cores two warps. A warp reads 80 x 512 bytes of shared memory for
+// 128 products, which on sm_86 takes less than a third of the products' time.
 
 #include <cmath>
 #include <cstdint>
@@ -27,14 +27,14 @@ struct Tiles {
 
 __device__ inline bool IsNonFinite(Bf16 x) { return (x.bits & 0x7f80) == 0x7f80; }
 
-// One lane's part of the running softmax of its two rows.
+// One lane's part of the online softmax of its two rows.
 template <int kDim>
 class RunningSoftmax {
  public:
   static constexpr int kKeys = Tiles<kDim>::kKeys;
   using Values = SharedTile<kKeys, kDim>;
 
-  // An earlier result counts as one token whose score is its log-sum.
+  // The result being merged counts as one token whose score is its log-sum.
   __device__ RunningSoftmax(const AttentionCall& call, const QueryRows& block) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -52,8 +52,8 @@ class RunningSoftmax {
     }
   }
 
-  // Turns scores into weights, relative to each row's largest score so far. The maximum passes
-  // over a NaN, but its weight is NaN, and so are the row's sum and outputs from then on.
+  // Turns scores into weights, relative to each row's largest score so far. The maximum ignores a
+  // NaN, but that score's weight is NaN, and so are the row's sum and outputs from then on.
   __device__ void Weigh(float (&scores)[kKeys / 8][4]) {
     float factors[2];
 #pragma unroll
@@ -78,7 +78,7 @@ class RunningSoftmax {
       }
       sum_[half] = sum_[half] * factors[half] + sum;
     }
-    // Far into a span, a new maximum is rare.
+    // Rescaling is usually skipped, since a new maximum is rare far into a span.
     if (!__any_sync(kAllLanes, factors[0] != 1 || factors[1] != 1)) return;
 #pragma unroll
     for (int f = 0; f < kDim / 8; ++f) {
@@ -127,11 +127,11 @@ class RunningSoftmax {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int row = LaneRow(half);
-      const bool blind = mask.rows[row].empty();
-      if (row >= block.count || (blind && call.merge)) continue;
+      const bool no_keys = mask.rows[row].empty();
+      if (row >= block.count || (no_keys && call.merge)) continue;
       // Scores that are all -infinity have no softmax.
       const float sum = sums[half] == 0 ? NAN : sums[half];
-      const float factor = blind ? 0 : 1 / sum;
+      const float factor = no_keys ? 0 : 1 / sum;
       Pair* out = Out(call, block, row);
 #pragma unroll
       for (int f = 0; f < kDim / 8; ++f) {
@@ -139,7 +139,7 @@ class RunningSoftmax {
                            FromFloat<Bf16>(out_[f][2 * half + 1] * factor)}};
       }
       if (Lane() % 4 == 0) {
-        LogSum(call, block, row) = blind ? -INFINITY : max_[half] * Scale() + logf(sum);
+        LogSum(call, block, row) = no_keys ? -INFINITY : max_[half] * Scale() + logf(sum);
       }
     }
   }
@@ -153,19 +153,19 @@ class RunningSoftmax {
     return call.log_sum[int64_t{block.Token(row)} * call.queries.heads + block.Head(row)];
   }
 
-  // The lane's pair in the row's first fragment.
+  // Returns this lane's two outputs in the row's first fragment.
   __device__ static Pair* Out(const AttentionCall& call, const QueryRows& block, int row) {
     return reinterpret_cast<Pair*>(call.out.Vector<Bf16>(block.Token(row), block.Head(row)) +
                                    LaneColumn(0));
   }
 
-  float out_[kDim / 8][4];  // Not yet divided by the sum.
-  float max_[2];            // Of scores that are not yet scaled.
-  float sum_[2];            // Over this lane's columns.
+  float out_[kDim / 8][4];  // These are not yet divided by the sum.
+  float max_[2];            // The largest score before scaling.
+  float sum_[2];            // The sum of weights over this lane's columns.
 };
 
-// A weight of zero would not keep a NaN or an infinity from the rows that do not see it, so those
-// are taken out of the tile and added apart. Also a barrier, after the wait for the values.
+// Zero times NaN or infinity is NaN, which would leak to rows that do not see that value. So such
+// values are zeroed in the tile and added separately. This is also the barrier after their load.
 template <int kDim>
 __device__ inline void SetAsideNonFinite(int first_key, Tiles<kDim>& tiles,
                                          RunningSoftmax<kDim>& softmax) {
@@ -186,7 +186,7 @@ __device__ inline void SetAsideNonFinite(int first_key, Tiles<kDim>& tiles,
   __syncthreads();
 }
 
-// Two blocks leave a thread 128 registers, in which Blackwell's code for heads of 64 would spill.
+// Two resident blocks leave a thread 128 registers, too few for heads of 64 on Blackwell.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
 constexpr int kSmallHeadBlocks = 1;
 #else
@@ -217,7 +217,7 @@ __global__ void __launch_bounds__(kTileThreads, kDim == 64 ? kSmallHeadBlocks : 
   for (int key = any.begin; key < any.end; key += kKeys) {
     const bool edge = key < all.begin || key + kKeys > all.end;
     WaitForCopies<0>();
-    __syncthreads();  // The keys are there, and the last values are done with.
+    __syncthreads();  // The keys have arrived, and all threads are done with the last values.
     values.Load(call.values, any.end - key, tiles.values);
     CommitCopies();
     float scores[kKeys / 8][4];
@@ -229,7 +229,7 @@ __global__ void __launch_bounds__(kTileThreads, kDim == 64 ? kSmallHeadBlocks : 
     if (edge) {
       SetAsideNonFinite(key, tiles, softmax);
     } else {
-      __syncthreads();  // The values are there, and the keys are done with.
+      __syncthreads();  // The values have arrived, and all threads are done with the keys.
     }
     if (key + kKeys < any.end) {
       keys.Load(call.keys, any.end - key - kKeys, tiles.keys);

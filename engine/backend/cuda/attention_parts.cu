@@ -14,7 +14,7 @@
 namespace kvlab::cuda {
 namespace {
 
-// The further arrays that the values need.
+// Adds to a ScorePart the arrays for the product with the values.
 template <typename T>
 struct Part : ScorePart<T> {
   float* out;          // [rows, dim], not yet divided by `sum`.
@@ -36,7 +36,7 @@ struct Part : ScorePart<T> {
   }
 };
 
-// An earlier result counts as one token whose score is its log-sum.
+// The result being merged counts as one token whose score is its log-sum.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
     BeginRows(const AttentionCall call, const Part<T> part) {
@@ -53,8 +53,8 @@ __global__ void __launch_bounds__(kPartThreads)
   part.sum[row.index] = 1;
 }
 
-// A weight of zero would not keep a NaN or an infinity from the rows that do not see it, so those
-// are left out of the product. A warp copies one vector.
+// Zero times NaN or infinity is NaN, which would leak to rows that do not see that value. So such
+// values are left out of the product. A warp copies one vector.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads) CopyValues(const Heads values, const Part<T> part) {
   const int64_t index = WarpIndex();
@@ -84,8 +84,8 @@ __device__ void AddNonFinite(const Heads& values, const PartRow& row, const Toke
   }
 }
 
-// Turns scores into weights, relative to the row's largest score so far. The maximum passes over a
-// NaN, but its weight is NaN, and so are the row's sum and outputs from then on.
+// Turns scores into weights, relative to the row's largest score so far. The maximum ignores a NaN,
+// but that score's weight is NaN, and so are the row's sum and outputs from then on.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
     WeighRows(const AttentionCall call, const Part<T> part) {
@@ -128,16 +128,16 @@ template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
     StoreRows(const AttentionCall call, const Part<T> part) {
   const PartRow row(call, part.tokens);
-  const bool blind = row.seen.size() == 0;
-  if (!row.exists || (blind && call.merge)) return;
+  const bool no_keys = row.seen.size() == 0;
+  if (!row.exists || (no_keys && call.merge)) return;
   // Scores that are all -infinity have no softmax.
   const float sum = part.sum[row.index] == 0 ? NAN : part.sum[row.index];
   const int dim = call.queries.dim;
   T* out = call.out.Vector<T>(row.token, row.head);
   for (int i = row.lane; i < dim; i += kWarp) {
-    out[i] = FromFloat<T>(blind ? 0 : part.out[row.index * dim + i] / sum);
+    out[i] = FromFloat<T>(no_keys ? 0 : part.out[row.index * dim + i] / sum);
   }
-  if (row.lane == 0) row.LogSum(call) = blind ? -INFINITY : part.max[row.index] + logf(sum);
+  if (row.lane == 0) row.LogSum(call) = no_keys ? -INFINITY : part.max[row.index] + logf(sum);
 }
 
 // cuBLAS reads matrices by columns, so the product is given as its transpose.
@@ -145,7 +145,8 @@ template <typename T>
 void AddKeys(const Context& context, const AttentionCall& call, const Part<T>& part) {
   const int dim = call.queries.dim;
   const int kv_heads = call.keys.heads;
-  const int64_t rows = part.tokens.size() * (call.queries.heads / kv_heads);  // Of one KV head.
+  // The rows of one KV head.
+  const int64_t rows = part.tokens.size() * (call.queries.heads / kv_heads);
   const int64_t keys = part.keys.size();
   const float one = 1;
   MultiplyScores(context, call, part);

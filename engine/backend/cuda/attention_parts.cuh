@@ -35,7 +35,7 @@ struct ScratchLayout {
   }
 };
 
-// Some of a call's queries and keys, and their arrays in the scratch.
+// A part is a block of a call's queries and keys that fits in the scratch, with its arrays there.
 template <typename T>
 struct ScorePart {
   TokenRange tokens;  // Counted from the start of the call's tile.
@@ -57,7 +57,7 @@ struct ScorePart {
   }
 };
 
-// `Part` is a ScorePart, perhaps with more arrays.
+// Lays out the largest part that fits in the scratch. `Part` is ScorePart or derives from it.
 template <typename Part>
 Part LargestPart(const Context& context, const AttentionCall& call) {
   Part part{};
@@ -121,8 +121,8 @@ __device__ inline void BeginRow(const AttentionCall& call, const ScorePart<T>& p
   part.sum[row.index] = 0;
 }
 
-// A row's scores for the part's keys. The whole warp makes one, and may then overwrite the row's
-// scores and maximum.
+// A row's scores for the part's keys. All lanes of the warp must construct it together, and may
+// then overwrite the row's scores and maximum.
 struct RowScores {
   template <typename T>
   __device__ RowScores(const ScorePart<T>& part, const PartRow& row)
@@ -146,7 +146,7 @@ struct RowScores {
   int begin;  // The same tokens, counted from the part's first key.
   int end;
   const float* scores;
-  float largest;  // So far, earlier parts included.
+  float largest;  // The largest score so far, earlier parts included.
   float factor;   // Makes earlier weights relative to `largest`.
 };
 
@@ -162,7 +162,8 @@ template <typename T>
 void MultiplyScores(const Context& context, const AttentionCall& call, const ScorePart<T>& part) {
   const int dim = call.queries.dim;
   const int kv_heads = call.keys.heads;
-  const int64_t rows = part.tokens.size() * (call.queries.heads / kv_heads);  // Of one KV head.
+  // The rows of one KV head.
+  const int64_t rows = part.tokens.size() * (call.queries.heads / kv_heads);
   const int64_t keys = part.keys.size();
   const float scale = AttentionScale(dim);
   const float zero = 0;

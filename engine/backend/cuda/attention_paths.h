@@ -10,17 +10,17 @@ namespace kvlab::cuda {
 bool CanFuse(const AttentionCall& call);
 bool CanFuse(const ReceivedCall& call);
 
-// One tensor-core kernel that needs no scratch.
+// This runs one tensor-core kernel, and needs no scratch.
 void AttendFused(const Context& context, const AttentionCall& call);
 
-// Two tensor-core kernels, with 8 bytes of scratch for each query token and head.
+// This runs two tensor-core kernels, with 8 bytes of scratch for each query token and head.
 void AddReceivedFused(const Context& context, const ReceivedCall& call);
 
-// Any call, as cuBLAS products over as many queries and keys at a time as the scratch holds.
+// These take any call, as cuBLAS products over as many queries and keys as the scratch holds.
 void AttendInParts(const Context& context, const AttentionCall& call);
 void AddReceivedInParts(const Context& context, const ReceivedCall& call);
 
-// One of the two above, for Attend().
+// Runs AttendFused() if it can, and otherwise AttendInParts(). It never uses cuDNN.
 void AttendByOwnKernels(const Context& context, const AttentionCall& call);
 
 // Whether cuDNN is in use, and the call could be fused and has many keys that no query masks.

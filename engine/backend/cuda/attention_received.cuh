@@ -7,9 +7,9 @@
 
 #include "engine/backend/attention.h"
 
-// What both ways of adding up the attention received share. Each has two phases: the first finds
-// every query's softmax denominator, and the second computes the counted scores again and gives
-// each token's sum to one thread. So there are no atomics, and sums have a fixed order.
+// Shared by the fused and the cuBLAS versions of AddAttentionReceived(). Each has two phases. The
+// first finds every query's softmax denominator. The second computes the counted scores again, and
+// one thread adds to each token's sum. So there are no atomics, and sums have a fixed order.
 namespace kvlab::cuda {
 
 // Copy 0 is `keys`, and copy 1 is `recent_keys`.
@@ -17,7 +17,8 @@ __host__ __device__ inline int CopyCount(const ReceivedCall& call) {
   return call.key_window.recent == 0 && call.key_window.block == 1 ? 1 : 2;
 }
 
-// The scores of one copy of the keys, as a call with no values: all of them, or only the `counted`.
+// Describes the scores against one copy of the keys as an attention call without values. If
+// `counted` is given, it masks the other tokens.
 __host__ __device__ inline AttentionCall ScoresOfCopy(const ReceivedCall& call, int copy,
                                                       const WindowPart& counted = {}) {
   AttentionCall scores;
@@ -45,7 +46,7 @@ __device__ inline TokenRange QueriesSeeing(const AttentionCall& call, int64_t to
   return seeing(call.mask.keys).Within(seeing(call.mask.values)).Within(reached);
 }
 
-// Covers every token that one of the call's queries sees.
+// The range from the first to the last token that any of the call's queries sees.
 inline TokenRange SeenByTile(const AttentionCall& call) {
   return {call.mask.Seen(call.first_query).begin,
           call.mask.Seen(call.first_query + call.queries.tokens - 1).end};

@@ -1,4 +1,4 @@
-// The attention received, on the tensor cores.
+// AddAttentionReceived() on the tensor cores.
 //
 // In both phases a block keeps 128 vectors in shared memory and walks others a tile at a time, so
 // that a lane only ever sums along its own two rows. In the first phase the rows are queries and
@@ -22,14 +22,14 @@ struct ScoreTiles {
   using Columns = SharedTile<kColumns, kDim>;
 
   SharedTile<kTileRows, kDim> rows;
-  Columns columns[2];  // One arrives while the other is multiplied.
+  Columns columns[2];  // One tile loads while the other is multiplied.
   SharedMask mask;
 };
 
-// One query's softmax. The parts are kept apart so that a large maximum costs no precision.
+// One query's softmax denominator. It has two terms so that a large maximum costs no precision.
 struct alignas(8) Denominator {
-  float max;       // Of scores that are not yet scaled.
-  float log2_sum;  // Of weights relative to that.
+  float max;       // The largest score before scaling.
+  float log2_sum;  // The log2 of the sum of weights relative to `max`.
 };
 
 // [heads, tokens]
@@ -40,7 +40,7 @@ struct Denominators {
   __device__ Denominator* OfHead(int head) const { return data + head * tokens; }
 };
 
-// Turns a difference of scores into a power of two.
+// The factor that turns a difference of unscaled scores into an exponent of two.
 template <int kDim>
 __device__ inline float ExponentScale() {
   return kLog2E / sqrtf(kDim);
@@ -59,7 +59,7 @@ __device__ inline void WalkColumns(const Heads& x, int head, ScoreTiles<kDim>& t
   CommitCopies();
   for (int first = any.begin, turn = 0; first < any.end; first += kColumns, turn ^= 1) {
     WaitForCopies<0>();
-    __syncthreads();  // This tile is there, and the last is done with.
+    __syncthreads();  // This tile has arrived, and all threads are done with the last.
     const int next = first + kColumns;
     if (next < any.end) {
       reader.Load(x, any.end - next, tiles.columns[turn ^ 1]);
@@ -70,8 +70,8 @@ __device__ inline void WalkColumns(const Heads& x, int head, ScoreTiles<kDim>& t
   __syncthreads();
 }
 
-// The running softmax of one lane's columns of a row. The maximum passes over a NaN, but its weight
-// is NaN, and so is the sum from then on.
+// The online softmax of one lane's columns of a row. The maximum ignores a NaN, but that score's
+// weight is NaN, and so is the sum from then on.
 template <int kDim>
 struct LaneSoftmax {
   float max = -INFINITY;
@@ -148,14 +148,14 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   }
 }
 
-// Adds what the warp's keys get from a tile of one head's queries, of which `last` is the call's
-// last.
+// Adds the attention that the warp's keys receive from a tile of one head's queries. `last` is the
+// index of the call's last query.
 template <int kDim>
 __device__ inline void AddQueries(ScoreTiles<kDim>& tiles,
                                   typename ScoreTiles<kDim>::Columns& queries, int first, int last,
                                   bool edge, const Denominator* denominators, float (&sums)[2]) {
   constexpr int kFragments = ScoreTiles<kDim>::kFragments;
-  Denominator own[kFragments][2];  // These arrive during the product.
+  Denominator own[kFragments][2];  // These load while the product runs.
 #pragma unroll
   for (int f = 0; f < kFragments; ++f) {
 #pragma unroll
@@ -172,7 +172,7 @@ __device__ inline void AddQueries(ScoreTiles<kDim>& tiles,
           (scores[f][i] - denominator.max) * ExponentScale<kDim>() - denominator.log2_sum;
     }
   }
-  // Only now, or a query's NaN would reach tokens that it does not add to.
+  // The mask comes last, or a query's NaN would reach tokens that the query does not count.
   if (edge) tiles.mask.Apply(first, scores);
   float added[2] = {};
 #pragma unroll
@@ -192,7 +192,7 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   using Tiles = ScoreTiles<kDim>;
   Tiles& tiles = *SharedMemory<Tiles>();
   const auto first_key = static_cast<int>(tokens.begin + int64_t{blockIdx.x} * kTileRows);
-  // Keys are laid out as queries with one head to a group are.
+  // Here the rows are keys, which QueryRows can index as queries with a group of one head.
   const QueryRows block{static_cast<int>(blockIdx.y), 1, first_key,
                         min(kTileRows, static_cast<int>(tokens.end) - first_key)};
   if (const auto row = static_cast<int>(threadIdx.x); row < kTileRows) {

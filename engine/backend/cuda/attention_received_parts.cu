@@ -1,4 +1,4 @@
-// The attention received, for any shape and precision: both phases work on scores from cuBLAS.
+// AddAttentionReceived() for any shape and precision. Both phases work on scores from cuBLAS.
 
 #include <algorithm>
 #include <cmath>
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kPartThreads)
   part.sum[row.index] = 1;
 }
 
-// The maximum passes over a NaN, but its weight is NaN, and so is the row's sum from then on.
+// The maximum ignores a NaN, but that score's weight is NaN, and so is the row's sum from then on.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
     AddToDenominators(const AttentionCall call, const ScorePart<T> part) {
@@ -48,7 +48,8 @@ __global__ void __launch_bounds__(kPartThreads)
   const TokenRange seeing = token < part.keys.end ? QueriesSeeing(call, token) : TokenRange{};
   double total = 0;
   for (int64_t query = threadIdx.x / kWarp; query < seeing.end; query += kPartThreads / kWarp) {
-    if (query < seeing.begin) continue;  // So that the lanes stay on one row.
+    // Skipping, not starting later, keeps the lanes on one row.
+    if (query < seeing.begin) continue;
     const int64_t first_row = (kv_head * part.tokens.size() + query) * group;
     float sum = 0;
     for (int64_t row = first_row; row < first_row + group; ++row) {
@@ -65,7 +66,7 @@ __global__ void __launch_bounds__(kPartThreads)
   sums[kv_head * call.keys.tokens + token] += total;
 }
 
-// Calls `visit` with each part of the call's keys in `part`, and its scores in the scratch.
+// For each part of the call's keys, sets `part.keys`, computes the scores, and calls `visit`.
 template <typename T, typename Visit>
 void ForEachKeyPart(const Context& context, const AttentionCall& call, ScorePart<T>& part,
                     const Visit& visit) {

@@ -1,5 +1,5 @@
-// A call in three parts: cuDNN takes the keys that all its queries see, and kvlab's own kernels the
-// bands on either side. The parts are joined by their log-sums.
+// Splits attention in three: cuDNN takes the keys that every query sees, and kvlab's own kernels
+// take the masked keys before and after them. The three results are merged by their log-sums.
 
 #include <algorithm>
 #include <cmath>
@@ -25,7 +25,8 @@ __global__ void SetCounts(Counts* counts, int32_t queries, int32_t keys) {
   *counts = {queries, keys};
 }
 
-// A vector's lanes lie in one warp. Without `call.merge` this only copies.
+// Merges cuDNN's result into the call's, or just copies it unless `call.merge` is set. The lanes
+// that share a vector lie in one warp.
 __global__ void __launch_bounds__(kVectorThreads)
     JoinPart(const AttentionCall call, const Heads part, const float* part_log_sums) {
   const auto [token, head] = PlaceIn(part);
@@ -41,7 +42,7 @@ __global__ void __launch_bounds__(kVectorThreads)
   const float sum = earlier_weight + later_weight;
   if (threadIdx.x == 0) *log_sum = largest + logf(sum);
 
-  const int first = FirstDirection<kCount>();
+  const int first = FirstChannel<kCount>();
   Bf16* out = call.out.Vector<Bf16>(token, head) + first;
   const auto before = call.merge ? LoadFloats<kCount>(out) : Pack<float, kCount>{};
   auto values = LoadFloats<kCount>(part.Vector<Bf16>(token, head) + first);
@@ -52,7 +53,7 @@ __global__ void __launch_bounds__(kVectorThreads)
   StoreFloats(values, out);
 }
 
-// Whole steps of keys, so that no block of cuDNN's reads one that a query may not see.
+// The count is a multiple of kCudnnKeyStep, so that cuDNN's blocks never read a masked key.
 TokenRange UnmaskedKeys(const AttentionCall& call) {
   const TokenRange all = call.mask.Seen(call.first_query)
                              .Within(call.mask.Seen(call.first_query + call.queries.tokens - 1));
@@ -71,7 +72,8 @@ bool AttendUnmasked(const Context& context, const AttentionCall& call, const Tok
   auto* log_sums = static_cast<float*>(take(vectors * SizeOf(Type::kF32)));
   const int64_t width = int64_t{queries.heads} * queries.dim;
   const Heads out = AsHeads({next, Type::kBf16, queries.tokens, width, width}, queries.heads);
-  // Keys from 0 on grow from tile to tile, and share the span's plan. A window's keep their count.
+  // Keys that start at 0 grow in number from tile to tile, so one plan is made for the whole span.
+  // The keys of a window keep the same count, and are planned for exactly.
   const int64_t planned = keys.begin == 0 ? call.keys.tokens : keys.size();
 
   Launch(context, "attention", {dim3(1), dim3(1)}, SetCounts, counts,
@@ -109,11 +111,12 @@ int64_t QueriesThatFit(const Context& context, const Heads& queries) {
 }  // namespace
 
 bool CanSplit(const Context& context, const AttentionCall& call) {
-  // Past this, cuDNN's indices may not fit their 32 bits.
-  const bool countable = call.keys.tokens * call.keys.heads * call.keys.dim < int64_t{1} << 31;
-  // A windowed layer runs in stretches, whose rounding must not depend on where they start.
+  // Beyond this size, cuDNN's 32-bit indices may overflow.
+  const bool indices_fit = call.keys.tokens * call.keys.heads * call.keys.dim < int64_t{1} << 31;
+  // A layer with a sliding window is computed in pieces, and its rounding must not depend on where
+  // they start. So it never uses cuDNN.
   return context.cudnn != nullptr && call.mask.sliding == 0 && CanFuse(call) &&
-         IsAligned(call.out, kPackBytes) && countable &&
+         IsAligned(call.out, kPackBytes) && indices_fit &&
          UnmaskedKeys(call).size() >= kFewestCudnnKeys && QueriesThatFit(context, call.queries) > 0;
 }
 

@@ -30,8 +30,8 @@ __device__ inline int WarpFirstRow() { return static_cast<int>(threadIdx.x / kWa
 __device__ inline int LaneRow(int half) { return WarpFirstRow() + Lane() / 4 + 8 * half; }
 __device__ inline int LaneColumn(int fragment) { return 8 * fragment + Lane() % 4 * 2; }
 
-// [kRows, kDim] in shared memory. Each row's chunks are permuted by the row's number, so that the
-// same chunk of 8 neighbouring rows lies in 8 different groups of banks.
+// [kRows, kDim] in shared memory, in chunks of 16 bytes. Each row's chunks are swizzled by the
+// row's number, so that the same chunk of 8 neighbouring rows lies in 8 different groups of banks.
 template <int kRows, int kDim>
 struct SharedTile {
   static constexpr int kRowChunks = kDim / 8;
@@ -60,7 +60,7 @@ struct SharedTile {
   }
 };
 
-// A TokenRange in half the registers.
+// A TokenRange of 32-bit numbers, which takes half the registers.
 struct KeyRange {
   int begin;
   int end;
@@ -132,8 +132,8 @@ inline bool CanLoadTiles(const Heads& x) {
 
 // Whether there are kernels for this head size. They count tokens and rows in 32 bits.
 inline bool CanMultiplyTiles(const Heads& queries, int64_t first_query, const Heads& keys) {
-  const bool countable = first_query + queries.tokens * queries.heads < 1 << 30;
-  return (queries.dim == 64 || queries.dim == 128 || queries.dim == 256) && countable &&
+  const bool indices_fit = first_query + queries.tokens * queries.heads < 1 << 30;
+  return (queries.dim == 64 || queries.dim == 128 || queries.dim == 256) && indices_fit &&
          CanLoadTiles(queries) && CanLoadTiles(keys);
 }
 
@@ -146,8 +146,8 @@ __device__ inline void LoadQueries(const Heads& queries, const QueryRows& block,
   });
 }
 
-// Reads one KV head of a cache, tile after tile. It carries its address along because the tensor
-// cores are idle while one is worked out.
+// Reads one KV head of a cache, tile after tile. It advances its offset by additions, because the
+// tensor cores would be idle while an address was computed afresh.
 template <int kKeys, int kDim>
 class TileReader {
  public:

@@ -8,19 +8,18 @@
 
 namespace kvlab {
 
-// There is no card, driver or CUDA build, as opposed to a card that cannot be used.
+// Thrown if there is no card, no driver or no CUDA build, but not if a card is there and fails.
 class NoCard : public Error {
  public:
   explicit NoCard(const std::string& reason)
       : Error(ErrorKind::kUnavailable, "no CUDA device: " + reason) {}
 };
 
-// The UUID of each card that this process sees, in hexadecimal, by CUDA's index. Unlike the index,
-// it does not depend on CUDA_VISIBLE_DEVICES. Opens no card. Fails with kUnavailable and the
-// reason.
+// Returns the UUID of each visible card in hexadecimal, in the order of CUDA's indices. Unlike an
+// index, a UUID does not depend on CUDA_VISIBLE_DEVICES. It opens no card. Fails with kUnavailable.
 std::vector<std::string> CudaCardIds();
 
-// What the driver has free on a card, once this process has its context there.
+// Opens the card, and returns the free memory that the driver then reports.
 int64_t CudaFreeBytes(int device);
 
 }  // namespace kvlab

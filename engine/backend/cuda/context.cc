@@ -15,14 +15,10 @@ void Check(cudaError_t status, std::string_view what) {
 
 void Check(cublasStatus_t status, std::string_view what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  // cuBLAS's status hides the cause, and its copy of the runtime keeps its last error to itself. So
-  // ask the device: the context may be lost, or have no room to load a kernel into.
-  size_t free = 0;
-  size_t total = 0;
+  // cuBLAS's status hides the cause, and its own copy of the runtime holds the last error. So this
+  // asks the device whether the context is lost, or has no memory left to load a kernel into.
   Check(cudaDeviceSynchronize(), what);
-  Check(cudaMemGetInfo(&free, &total), what);
-  const bool full =
-      status == CUBLAS_STATUS_ALLOC_FAILED || static_cast<int64_t>(free) < kReserveBytes;
+  const bool full = status == CUBLAS_STATUS_ALLOC_FAILED || DriverFreeBytes() < kReserveBytes;
   Fail(full ? ErrorKind::kOutOfMemory : ErrorKind::kUnavailable, "cuBLAS failed in {}: {}", what,
        cublasGetStatusString(status));
 }

@@ -8,7 +8,8 @@ namespace kvlab::cuda {
 namespace {
 
 constexpr int kConvolutionThreads = 256;
-constexpr int kRun = 4;  // Tokens that one thread makes, so that its taps reread cached rows.
+// A thread computes a run of this many tokens, so that its taps reread cached rows.
+constexpr int kRun = 4;
 
 // A thread takes `kWidth` neighbouring channels of one run.
 template <typename T, int kWidth>
@@ -27,7 +28,7 @@ __global__ void __launch_bounds__(kConvolutionThreads)
         *reinterpret_cast<const Pack<float, kWidth>*>(weight + tap * x.cols + channel);
 #pragma unroll
     for (int t = 0; t < kRun; ++t) {
-      // Repeating the last token keeps branches from between the loads.
+      // Past the end the last token is repeated, so that no branch separates the loads.
       const int64_t token = first + t < last ? first + t : last;
       const auto in = *reinterpret_cast<const Pack<T, kWidth>*>(x.Row<T>(token + tap) + channel);
 #pragma unroll

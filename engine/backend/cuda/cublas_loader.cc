@@ -31,7 +31,7 @@ void* OpenCublas(const std::string& stem, int driver_major) {
 
 namespace {
 
-// With no driver, any version can answer the calls that need no card.
+// Without a driver any version will do, since only calls that need no card can follow.
 int DriverMajor() {
   int version = 0;
   const bool known = cudaDriverGetVersion(&version) == cudaSuccess && version > 0;
@@ -79,25 +79,25 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   return CallCublas(__func__, handle, mode);
 }
 
-cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_turn,
-                            cublasOperation_t b_turn, int m, int n, int k, const void* alpha,
-                            const void* a, cudaDataType a_type, int a_leading, const void* b,
-                            cudaDataType b_type, int b_leading, const void* beta, void* c,
-                            cudaDataType c_type, int c_leading, cublasComputeType_t sum_type,
+cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t a_op, cublasOperation_t b_op,
+                            int m, int n, int k, const void* alpha, const void* a,
+                            cudaDataType a_type, int a_leading, const void* b, cudaDataType b_type,
+                            int b_leading, const void* beta, void* c, cudaDataType c_type,
+                            int c_leading, cublasComputeType_t sum_type,
                             cublasGemmAlgo_t algorithm) {
-  return CallCublas(__func__, handle, a_turn, b_turn, m, n, k, alpha, a, a_type, a_leading, b,
-                    b_type, b_leading, beta, c, c_type, c_leading, sum_type, algorithm);
+  return CallCublas(__func__, handle, a_op, b_op, m, n, k, alpha, a, a_type, a_leading, b, b_type,
+                    b_leading, beta, c, c_type, c_leading, sum_type, algorithm);
 }
 
 cublasStatus_t cublasGemmStridedBatchedEx(
-    cublasHandle_t handle, cublasOperation_t a_turn, cublasOperation_t b_turn, int m, int n, int k,
+    cublasHandle_t handle, cublasOperation_t a_op, cublasOperation_t b_op, int m, int n, int k,
     const void* alpha, const void* a, cudaDataType a_type, int a_leading, long long a_stride,
     const void* b, cudaDataType b_type, int b_leading, long long b_stride, const void* beta,
     void* c, cudaDataType c_type, int c_leading, long long c_stride, int batches,
     cublasComputeType_t sum_type, cublasGemmAlgo_t algorithm) {
-  return CallCublas(__func__, handle, a_turn, b_turn, m, n, k, alpha, a, a_type, a_leading,
-                    a_stride, b, b_type, b_leading, b_stride, beta, c, c_type, c_leading, c_stride,
-                    batches, sum_type, algorithm);
+  return CallCublas(__func__, handle, a_op, b_op, m, n, k, alpha, a, a_type, a_leading, a_stride, b,
+                    b_type, b_leading, b_stride, beta, c, c_type, c_leading, c_stride, batches,
+                    sum_type, algorithm);
 }
 
 }  // extern "C"

@@ -22,9 +22,9 @@ Blas MakeBlas(cudaStream_t stream, void* workspace, int64_t workspace_bytes) {
   Check(cublasCreate(&handle), kWhat);
   Blas blas(handle);
   Check(cublasSetStream(handle, stream), kWhat);
-  // Second, because setting the stream forgets the workspace.
+  // This must come second, because setting the stream resets the workspace.
   Check(cublasSetWorkspace(handle, workspace, workspace_bytes), kWhat);
-  // A flag on the default mode, which has no TF32.
+  // This adds a flag to the default mode, which does not use TF32.
   Check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), kWhat);
   return blas;
 }
@@ -33,7 +33,7 @@ Blas MakeBlas(cudaStream_t stream, void* workspace, int64_t workspace_bytes) {
 // This goes by the kind of card, and not by a timing, so that a rig always makes the same choice.
 bool GainsByCudnn(const cudaDeviceProp& card) { return card.major == 9 || card.major == 10; }
 
-// Everything runs in order on one stream, except Stage(), whose copies have a second.
+// Everything runs in order on one stream, except the copies of Stage(), which have a second one.
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const CudaOptions& options)
@@ -42,8 +42,7 @@ class CudaBackend final : public Backend {
         scratch_(AllocateOnDevice(options.scratch_bytes)),
         blas_workspace_(AllocateOnDevice(kBlasWorkspaceBytes)),
         blas_(MakeBlas(stream_.get(), blas_workspace_.get(), kBlasWorkspaceBytes)),
-        context_{stream_.get(), blas_.get(), scratch_.get(), options.scratch_bytes,
-                 card_.multiProcessorCount} {
+        context_{stream_.get(), blas_.get(), scratch_.get(), options.scratch_bytes} {
     context_.fused_attention = Wanted(FastKernel::kAttention, true);
     fused_delta_net_ = Wanted(FastKernel::kDeltaNet, true);
     if (Wanted(FastKernel::kCudnn, GainsByCudnn(card_))) OpenCudnn();
@@ -63,7 +62,7 @@ class CudaBackend final : public Backend {
 
   BackendTraits traits() const override { return CudaTraits(options_); }
 
-  // The errors that outlast being read are those that only a new process recovers from.
+  // An error that persists after being read is sticky, and only a new process recovers from it.
   bool Lost() override {
     Drain();
     cudaGetLastError();
@@ -139,9 +138,9 @@ class CudaBackend final : public Backend {
 
  private:
   bool Wanted(FastKernel kernel, bool by_default) const {
-    const auto wish = options_.kernels.find(kernel);
+    const auto choice = options_.kernels.find(kernel);
     return options_.type == Type::kBf16 &&
-           (wish == options_.kernels.end() ? by_default : wish->second);
+           (choice == options_.kernels.end() ? by_default : choice->second);
   }
 
   void OpenCudnn() {
@@ -162,7 +161,7 @@ class CudaBackend final : public Backend {
     return context_;
   }
 
-  // For destructors. A failure here is a lost device, which the next operation reports.
+  // Waits for both streams and never throws. The next operation reports a lost device.
   void Drain() const {
     cudaSetDevice(options_.device);
     cudaStreamSynchronize(stream_.get());
@@ -212,8 +211,8 @@ class CudaBackend final : public Backend {
   cudaDeviceProp card_;
   Stream stream_ = MakeStream();
   Stream staging_stream_ = MakeStream();
-  Event staged_ = MakeEvent();   // After the latest Stage().
-  Event decoded_ = MakeEvent();  // After the latest Decode().
+  Event staged_ = MakeEvent();   // Recorded after the latest Stage().
+  Event decoded_ = MakeEvent();  // Recorded after the latest Decode().
   // Uploads are many and small, and staged weights few and large.
   Uploader uploader_{stream_.get(), 32, kMebibyte / 16};
   Uploader stager_{staging_stream_.get(), 4, 2 * kMebibyte};

@@ -4,11 +4,11 @@
 #include <cstdint>
 
 // The part of cuDNN 9's binary interface that kvlab uses, so that a build needs none of its files.
-// tests/cuda/cudnn_numbers.cc holds these numbers to cuDNN's own header.
+// tests/cuda/cudnn_numbers.cc checks these numbers against cuDNN's own header.
 namespace kvlab::cuda::cudnn {
 
 inline constexpr const char* kLibraryName = "libcudnn.so.9";
-// The first whose attention operation takes the count of keys at run time.
+// This is the first version whose attention takes the number of keys at run time.
 inline constexpr size_t kOldestVersion = 91500;
 
 enum class Kind : int {
@@ -48,7 +48,7 @@ enum class Attribute : int {
   kKeyCount = 2810,
 };
 
-// Of an attribute's elements.
+// The type of an attribute's elements.
 enum class Element : int {
   kHandle = 0,
   kDataType = 1,

@@ -15,7 +15,7 @@ using cudnn::Element;
 using cudnn::Kind;
 
 constexpr std::array kHeadSizes = {64, 128, 256};
-// A span needs two or three, and a few more for each long window.
+// A span needs two or three plans, and a few more for each long window.
 constexpr size_t kMostPlans = 64;
 
 // Each tensor's id is the attribute that it fills.
@@ -29,7 +29,7 @@ struct Tensor {
   const void* data;
 };
 
-// cuDNN's axes are always [batch, head, token, direction]; strides give the layout.
+// cuDNN's axes are always [batch, head, token, channel], and the strides give the layout.
 Tensor TensorOf(Attribute role, const Heads& x) {
   const int64_t whole = std::max(x.heads * x.head_stride, x.tokens * x.token_stride);
   return {role,
@@ -74,7 +74,7 @@ cudnn::Object Describe(const cudnn::Library& library, const Tensor& x) {
        {Attribute::kTensorByValue, Element::kBool, &by_value}});
 }
 
-// With sizes only, as a model's calls have them.
+// Returns a typical call without data, to find out whether cuDNN supports this head size.
 UnmaskedCall TrialCall(int dim) {
   const auto rows = [dim](int64_t count, int heads) {
     return Matrix{nullptr, Type::kBf16, count, int64_t{heads} * dim, int64_t{heads} * dim};
@@ -110,7 +110,7 @@ std::string CudnnAttention::Name() const {
   return name;
 }
 
-// Takes the first engine that cuDNN's rules of thumb name. They time nothing.
+// Takes the first usable engine that cuDNN's heuristics list. No timing affects the choice.
 CudnnAttention::Plan CudnnAttention::MakePlan(const UnmaskedCall& call) const {
   Plan parts;
   const auto keep = [&](cudnn::Object part) { return parts.emplace_back(std::move(part)).get(); };

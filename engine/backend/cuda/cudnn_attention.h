@@ -21,7 +21,7 @@ struct UnmaskedCall {
   const int32_t* key_count = nullptr;    // On the device.
   Heads out;
   float* log_sum = nullptr;   // [heads, queries]
-  void* workspace = nullptr;  // Of WorkspaceBytes().
+  void* workspace = nullptr;  // It has WorkspaceBytes() bytes.
 };
 
 // cuDNN's attention on a context's stream, with the plans made so far.
@@ -32,7 +32,7 @@ class CudnnAttention {
   // Fails as cudnn::Library does, and if the library takes none of the usual head sizes.
   CudnnAttention(const Context& context, const std::string& file, Warn warn);
 
-  // "cuDNN 9.19.0", and which head sizes it takes if not all.
+  // Returns a name such as "cuDNN 9.19.0", with the supported head sizes if some are missing.
   std::string Name() const;
   int64_t WorkspaceBytes() const { return workspace_bytes_; }
 
@@ -40,12 +40,12 @@ class CudnnAttention {
   bool Attend(const UnmaskedCall& call);
 
  private:
-  // The last is the plan itself; the others are what it was made from.
+  // The last object is the plan itself, and the others are the descriptors that it refers to.
   using Plan = std::vector<cudnn::Object>;
   using Sizes = std::array<int64_t, 11>;
 
   Plan MakePlan(const UnmaskedCall& call) const;
-  // Empty if cuDNN refuses.
+  // Returns an empty plan if cuDNN refuses these sizes.
   const Plan& PlanFor(const UnmaskedCall& call);
 
   cudaStream_t stream_;

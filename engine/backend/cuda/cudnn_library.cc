@@ -11,7 +11,7 @@ std::string VersionText(size_t version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-// Installed beside a PyTorch, cuDNN's wheel would replace the one that PyTorch needs.
+// The advice names a new folder, since beside PyTorch the wheel would replace PyTorch's own cuDNN.
 [[noreturn]] void FailWithAdvice(const std::string& cause) {
   Fail(ErrorKind::kUnavailable,
        "{}; run `pip install --target FOLDER nvidia-cudnn-cu12 nvidia-cuda-nvrtc-cu12` with a new "

@@ -21,19 +21,19 @@ struct Setting {
   int64_t count = 1;
 };
 
-// cuDNN, opened at run time, with a handle on one stream. Everything here fails with Refusal, or
-// else with kOutOfMemory or kUnavailable.
+// cuDNN, loaded at run time, with a handle on one stream. A method that fails throws Refusal, or an
+// Error of kind kOutOfMemory or kUnavailable.
 class Library {
  public:
   // Fails if `file` cannot be loaded, is too old, or cannot use the current device.
   Library(const std::string& file, cudaStream_t stream);
 
-  // Such as "9.19.0".
+  // Returns a version such as "9.19.0".
   std::string Version() const;
   void* handle() const { return handle_.get(); }
 
   Object Blank(Kind kind) const;
-  // Finalized. The objects that its settings name must outlive it.
+  // Returns a finalized descriptor. The objects that its settings name must outlive it.
   Object Make(Kind kind, std::span<const Setting> settings) const;
   Object Make(Kind kind, std::initializer_list<Setting> settings) const {
     return Make(kind, std::span(settings));

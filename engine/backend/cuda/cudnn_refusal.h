@@ -4,10 +4,10 @@
 
 #include "common/base/error.h"
 
-// Apart from cudnn_library.h, which kernels include: nvcc cannot compile Debian 12's fmt.
+// Kernels include cudnn_library.h, and nvcc cannot compile Debian 12's fmt, so this stands apart.
 namespace kvlab::cuda::cudnn {
 
-// cuDNN will not do what was asked, and would say so again.
+// cuDNN does not support what was asked, so trying again cannot help.
 struct Refusal : Error {
   explicit Refusal(const std::string& message) : Error(ErrorKind::kUnavailable, message) {}
 };

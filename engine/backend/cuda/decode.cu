@@ -12,7 +12,7 @@ struct Fp16 {
   uint16_t bits;
 };
 
-// Found by LoadFloats().
+// LoadFloats() finds this overload by argument-dependent lookup.
 using cuda::ToFloat;
 __device__ inline float ToFloat(Fp16 x) { return Fp16ToFloat(x.bits); }
 
@@ -28,7 +28,7 @@ template <typename T, int kCount>
 __global__ void __launch_bounds__(kDecodeThreads)
     DecodeNf4Kernel(StoredMatrix weights, int64_t packs, T* out) {
   static_assert(kNf4Block % kCount == 0);
-  // Each level has a bank to itself, so no look-up conflicts.
+  // Each level lies in its own bank of shared memory, so lookups never conflict.
   float* levels = SharedMemory<float>();
   if (threadIdx.x == 0) {
 #pragma unroll
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kDecodeThreads)
   StoreFloats(LoadFloats<kCount>(static_cast<const Stored*>(weights.data) + first), out + first);
 }
 
-// Weights [begin, end), at any alignment.
+// Decodes the weights [begin, end) one at a time, at any alignment.
 template <typename T>
 __global__ void __launch_bounds__(kDecodeThreads)
     DecodeSinglyKernel(StoredMatrix weights, int64_t begin, int64_t end, T* out) {
@@ -66,19 +66,19 @@ __global__ void __launch_bounds__(kDecodeThreads)
   if (index < end) out[index] = FromFloat<T>(StoredWeight(weights, index));
 }
 
-// A matrix that is not flat, a row to a vector.
+// Decodes a matrix that is not flat(). Each of its rows is one vector of VectorShape().
 template <typename T>
 __global__ void __launch_bounds__(kVectorThreads)
     DecodeRowsKernel(StoredMatrix weights, Matrix out) {
   if (VectorIndex() >= weights.rows) return;
   T* row = out.Row<T>(VectorIndex());
 #pragma unroll 1
-  for (int i = FirstDirection<1>(); i < weights.cols; i += DirectionStep<1>()) {
+  for (int i = FirstChannel<1>(); i < weights.cols; i += ChannelStep<1>()) {
     row[i] = FromFloat<T>(WeightAt(weights, VectorIndex(), i));
   }
 }
 
-// Returns how many leading weights it decoded: all that fill aligned packs.
+// Decodes as many leading weights as fill aligned packs, and returns their number.
 template <typename T>
 int64_t DecodePacks(const Context& context, const StoredMatrix& weights, T* out) {
   const auto launch = [&](auto kernel, int count, int64_t shared_bytes = 0) {

@@ -1,6 +1,6 @@
-// Carries the state through a call's chunks. A block takes half of a value head: four warps carry
-// 16 columns each, one on each tensor core, while four more fetch the chunks and convolve the
-// values. Qwen3.5-4B then has 64 blocks, which an RTX 3080 runs at once.
+// Carries the state through a call's chunks. A block takes half of a value head. Four consumer
+// warps update 16 columns each, one warp on each tensor core, while four producer warps load the
+// chunks and convolve the values. Qwen3.5-4B then has 64 blocks, which an RTX 3080 runs at once.
 
 #include <algorithm>
 #include <array>
@@ -11,8 +11,9 @@
 namespace kvlab::cuda::delta_net {
 namespace {
 
-constexpr int kStrip = 64;                         // Value columns.
-constexpr int kTeam = kStrip / kTileSize * kWarp;  // Threads that carry, and threads that fetch.
+constexpr int kStrip = 64;  // The value columns of one block.
+// The number of consumer threads, and of producers.
+constexpr int kTeam = kStrip / kTileSize * kWarp;
 constexpr int kStages = 3;
 constexpr int kRunTokens = kChunk * kStrip / 4 / kTeam;
 
@@ -27,9 +28,9 @@ __device__ inline int Member() { return static_cast<int>(threadIdx.x % kTeam); }
 __device__ inline int ValueHead() { return static_cast<int>(blockIdx.y); }
 __device__ inline int StripStart() { return static_cast<int>(blockIdx.x) * kStrip; }
 
-// A warp's part of the state. Rows g and g + 8 of its tiles stand for the neighbouring value
-// columns Column() and Column() + 1, so that values and outputs move in pairs with no transposing.
-class Carrier {
+// Holds and updates a warp's part of the state. Rows g and g + 8 of its tiles are the neighbouring
+// value columns Column() and Column() + 1, so values and outputs move in pairs without a transpose.
+class Consumer {
  public:
   __device__ void Load(const DeltaRuleCall& rule) {
 #pragma unroll
@@ -43,32 +44,33 @@ class Carrier {
 
   __device__ void Advance(const Stage& stage, int first_token, const Heads& out) {
     const Plan& plan = stage.plan;
-    Tile misses[kChunkTiles] = {};
+    Tile residuals[kChunkTiles] = {};
     Tile outputs[kChunkTiles] = {};
     Tile written[kChunkTiles] = {};
     uint32_t a[4];
-    const float lasting = plan.kept[kChunk - 1];
+    const float chunk_decay = plan.kept[kChunk - 1];
 #pragma unroll
     for (int d = 0; d < kDimTiles; ++d) {
       state_[d].Round(a);
 #pragma unroll
       for (int t = 0; t < kChunkTiles; ++t) {
-        misses[t].AddDots(a, stage.keys.TileAt(t, d));
+        residuals[t].AddDots(a, stage.keys.TileAt(t, d));
         outputs[t].AddDots(a, stage.queries.TileAt(t, d));
       }
 #pragma unroll
-      for (int i = 0; i < 8; ++i) state_[d][i] *= lasting;
+      for (int i = 0; i < 8; ++i) state_[d][i] *= chunk_decay;
     }
 #pragma unroll
     for (int i = 0; i < 8 * kChunkTiles; ++i) {
       const int token = i / 8 * kTileSize + Tile::Column(i % 8);
       const auto pair = *reinterpret_cast<const uint32_t*>(&stage.values.items[token][Column()]);
-      misses[i / 8][i % 8] = HalfOf(pair, i / 2 % 2) - plan.kept[token] * misses[i / 8][i % 8];
+      residuals[i / 8][i % 8] =
+          HalfOf(pair, i / 2 % 2) - plan.kept[token] * residuals[i / 8][i % 8];
       outputs[i / 8][i % 8] *= plan.kept[token];
     }
 #pragma unroll
     for (int s = 0; s < kChunkTiles; ++s) {
-      misses[s].Round(a);
+      residuals[s].Round(a);
 #pragma unroll
       for (int t = s; t < kChunkTiles; ++t) {
         written[t].AddProduct(a, &plan.writes[Plan::Index(t, s)][Lane()]);
@@ -88,9 +90,8 @@ class Carrier {
   __device__ static int Column() { return Member() / 4 * 2; }
 
   __device__ static float& Stored(const DeltaRuleCall& rule, int i) {
-    const int direction = i / 8 * kTileSize + Tile::Column(i % 8);
-    return rule
-        .state[(ValueHead() * kDim + direction) * kDim + StripStart() + Column() + i / 2 % 2];
+    const int channel = i / 8 * kTileSize + Tile::Column(i % 8);
+    return rule.state[(ValueHead() * kDim + channel) * kDim + StripStart() + Column() + i / 2 % 2];
   }
 
   __device__ static void Write(Tile& outputs, int first_token, const Heads& out) {
@@ -107,10 +108,10 @@ class Carrier {
   Tile state_[kDimTiles];
 };
 
-// Fills the stages. A chunk is started two steps before its use, and finished one step before.
-class Fetcher {
+// Fills the stages. It starts a chunk two steps before its use, and finishes it one step before.
+class Producer {
  public:
-  __device__ explicit Fetcher(const DeltaNetCall& call)
+  __device__ explicit Producer(const DeltaNetCall& call)
       : values_(call, (2 * call.rule.keys.heads + ValueHead()) * kDim + StripStart() + Column()) {}
 
   __device__ void Start(const DeltaNetCall& call, const Plan* plans, int chunk, Stage& stage) {
@@ -129,7 +130,7 @@ class Fetcher {
     values_.Load(call.input, chunk * kChunk + FirstRow());
   }
 
-  // Of the chunk that was started last.
+  // Stores the convolved values of the chunk that was started last.
   __device__ void Finish(Stage& stage) const {
 #pragma unroll
     for (int t = 0; t < kRunTokens; ++t) {
@@ -160,27 +161,27 @@ class Fetcher {
 __global__ void __launch_bounds__(2 * kTeam, 1)
     CarryState(const DeltaNetCall call, const Plan* plans) {
   Stage* stages = SharedMemory<Stage>();
-  const bool carries = threadIdx.x < kTeam;
-  Carrier carrier{};
-  Fetcher fetcher(call);
-  if (carries) {
-    carrier.Load(call.rule);
+  const bool consumes = threadIdx.x < kTeam;
+  Consumer consumer{};
+  Producer producer(call);
+  if (consumes) {
+    consumer.Load(call.rule);
   } else {
-    fetcher.Start(call, plans, 0, stages[0]);
-    fetcher.Finish(stages[0]);
-    fetcher.Start(call, plans, 1, stages[1]);
+    producer.Start(call, plans, 0, stages[0]);
+    producer.Finish(stages[0]);
+    producer.Start(call, plans, 1, stages[1]);
   }
   for (int chunk = 0; chunk * kChunk < call.rule.keys.tokens; ++chunk) {
     WaitForCopies<1>();
-    __syncthreads();  // This chunk is there, and the last one is done with.
-    if (carries) {
-      carrier.Advance(stages[chunk % kStages], chunk * kChunk, call.rule.out);
+    __syncthreads();  // This chunk has arrived, and all threads are done with the last.
+    if (consumes) {
+      consumer.Advance(stages[chunk % kStages], chunk * kChunk, call.rule.out);
     } else {
-      fetcher.Finish(stages[(chunk + 1) % kStages]);
-      fetcher.Start(call, plans, chunk + 2, stages[(chunk + 2) % kStages]);
+      producer.Finish(stages[(chunk + 1) % kStages]);
+      producer.Start(call, plans, chunk + 2, stages[(chunk + 2) % kStages]);
     }
   }
-  if (carries) carrier.Store(call.rule);
+  if (consumes) consumer.Store(call.rule);
 }
 
 int64_t ChunksThatFit(const Context& context, const DeltaNetCall& call) {

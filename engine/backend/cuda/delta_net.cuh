@@ -6,8 +6,8 @@
 #include "engine/backend/cuda/context.h"
 #include "engine/backend/cuda/vectors.cuh"
 
-// DeltaNet() in bf16 on the tensor cores: the block form of delta_rule.cuh, transposed. A warp
-// keeps 16 rows of S' in its fp32 accumulators, and each product's result, rounded to bf16, is the
+// DeltaNet() in bf16 on the tensor cores. It is the chunked form in delta_rule.cuh, transposed. A
+// warp keeps 16 rows of S' in its fp32 accumulators. Each product's result, rounded to bf16, is the
 // next one's left operand, so warps exchange nothing:
 //
 //   M'   = V' - kept S' K'
@@ -18,9 +18,9 @@
 // convolves what it is the first to need, and the convolved values never reach global memory.
 namespace kvlab::cuda::delta_net {
 
-inline constexpr int kDim = 128;  // Of keys and of values.
+inline constexpr int kDim = 128;  // The head size of both keys and values.
 inline constexpr int kTaps = 4;
-inline constexpr int kChunk = kWarp;  // Tokens.
+inline constexpr int kChunk = kWarp;  // The tokens of a chunk.
 inline constexpr int kTileSize = 16;
 inline constexpr int kChunkTiles = kChunk / kTileSize;
 inline constexpr int kDimTiles = kDim / kTileSize;
@@ -28,8 +28,8 @@ inline constexpr int kDimTiles = kDim / kTileSize;
 using Chunk = Pack<Bf16, 8>;
 using Quad = Pack<float, 4>;
 
-// For one chunk and value head. A triangle is stored as its tiles on and below the diagonal, each
-// transposed and in the order in which a warp's lanes load it.
+// The matrices above, for one chunk and value head. They are lower triangular, so only the tiles on
+// and below the diagonal are stored, each transposed and in the order in which a warp loads it.
 struct Plan {
   static constexpr int kTiles = kChunkTiles * (kChunkTiles + 1) / 2;
   __device__ static constexpr int Index(int t, int s) { return t * (t + 1) / 2 + s; }
@@ -52,7 +52,7 @@ struct Tile {
   __device__ static int Row(int i) { return Lane() / 4 + i / 2 % 2 * 8; }
   __device__ static int Column(int i) { return i / 4 * 8 + Lane() % 4 * 2 + i % 2; }
 
-  // As the left operand of another product.
+  // Rounds the sums to bf16, as the left operand of another product.
   __device__ void Round(uint32_t (&a)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) a[i] = PackPair((*this)[2 * i], (*this)[2 * i + 1]);
@@ -66,7 +66,7 @@ struct Tile {
     MultiplyAdd(a, pairs[2], pairs[3], halves[1]);
   }
 
-  // The same for a b'.
+  // Adds a b', with the same addressing.
   __device__ void AddDots(const uint32_t (&a)[4], const void* b) {
     uint32_t pairs[4];
     LoadMatrices(b, pairs);
@@ -97,7 +97,7 @@ class ConvolvedRun {
     }
   }
 
-  // Nothing waits for the loads before At(). Rows past the input's end repeat its last.
+  // Starts the loads, which At() is the first to wait for. Rows past the end repeat the last row.
   __device__ void Load(const Matrix& input, int first_token) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {

@@ -1,5 +1,5 @@
-// What does not depend on the state, for all chunks at once. A block takes one chunk of one key
-// head.
+// Computes what does not depend on the state, for all chunks at once. A block takes one chunk of
+// one key head.
 
 #include "engine/backend/cuda/delta_net.cuh"
 #include "engine/backend/formulas.h"
@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kKeys = 0;
 constexpr int kQueries = 1;
-// One for each tile of tokens, of the keys and of the queries.
+// There is a warp for each tile of keys and for each tile of queries.
 constexpr int kWarps = 2 * kChunkTiles;
 
 struct Gates {
@@ -20,7 +20,7 @@ struct Gates {
 struct Shared {
   union {
     Rows<kDim> vectors[2];
-    float dots[2][kChunk][kChunk + 8];  // [t][s] is a side's t-th vector times key s.
+    float dots[2][kChunk][kChunk + 8];  // [t][s] is key or query t times key s.
   };
   Gates gates[kWarps][kChunk];
 };
@@ -30,10 +30,10 @@ __device__ inline void MakeVectors(const DeltaNetCall& call, int side, int first
                                    Rows<kDim>& rows) {
   const auto head = static_cast<int>(blockIdx.x);
   const int first = static_cast<int>(blockIdx.y) * kChunk + first_row;
-  const int direction = 4 * Lane();
+  const int channel = 4 * Lane();
   const Heads out = side == kKeys ? call.rule.keys : call.rule.queries;
-  const Quad scale = LoadFloats<4>((side == kKeys ? call.key_scale : call.query_scale) + direction);
-  ConvolvedRun<kTileSize> run(call, ((side == kKeys ? out.heads : 0) + head) * kDim + direction);
+  const Quad scale = LoadFloats<4>((side == kKeys ? call.key_scale : call.query_scale) + channel);
+  ConvolvedRun<kTileSize> run(call, ((side == kKeys ? out.heads : 0) + head) * kDim + channel);
   run.Load(call.input, first);
 #pragma unroll
   for (int t = 0; t < kTileSize; ++t) {
@@ -44,8 +44,8 @@ __device__ inline void MakeVectors(const DeltaNetCall& call, int side, int first
     const float factor = NormFactor(WarpSum(squares), kDim, call.length_epsilon);
 #pragma unroll
     for (int i = 0; i < 4; ++i) x.items[i] *= factor * scale.items[i];
-    StoreFloats(x, &rows.items[first_row + t][direction]);
-    if (first + t < out.tokens) StoreFloats(x, out.Vector<Bf16>(first + t, head) + direction);
+    StoreFloats(x, &rows.items[first_row + t][channel]);
+    if (first + t < out.tokens) StoreFloats(x, out.Vector<Bf16>(first + t, head) + channel);
   }
 }
 

@@ -9,11 +9,11 @@ namespace delta_rule {
 namespace {
 
 // A block carries a strip of one head's value columns through the chunks. Its threads form 16 rows
-// by 16 columns; each has one quad of columns, for kTokens of the chunk and kDirections of a slab.
+// by 16 columns. Each has four columns, for kTokens of the chunk and kChannels of a slab.
 constexpr int kThreads = 256;
 constexpr int kStrip = 64;
 constexpr int kTokens = kChunk / 16;
-constexpr int kDirections = kSlab / 16;
+constexpr int kChannels = kSlab / 16;
 
 using Strip = Floats[kChunk][kStrip / 4];
 
@@ -22,27 +22,27 @@ struct Shared {
   Slab queries;
   Floats state[kSlab][kStrip / 4];
   Plan plan;
-  Strip misses;   // V - kept K S
-  Strip writes;   // U
-  Strip lasting;  // left U
+  Strip residuals;  // V - kept K S
+  Strip writes;     // U
+  Strip decayed;    // U, decayed to the end of the chunk.
 };
 static_assert(sizeof(Shared) <= kMaxSharedBytes && sizeof(Plan) <= kSmallestScratch);
 
-// What a thread works on.
-struct Seat {
+// The part of the block's work that one thread does.
+struct Slice {
   int head;
-  int token;      // Its first, in the chunk.
-  int direction;  // Its first, in the slab.
-  int quad;       // In the strip.
-  int column;     // Its first, in the head.
+  int token;    // Its first token in the chunk.
+  int channel;  // Its first key channel in the slab.
+  int quad;     // Its quad of columns in the strip.
+  int column;   // Its first value column in the head.
 };
 
-__device__ inline Seat FindSeat(const Part& part) {
+__device__ inline Slice FindSlice(const Part& part) {
   const auto thread = static_cast<int>(threadIdx.x);
   const int warp = thread / kWarp;
   const int row = warp / 2 * 4 + LaneRow(thread);
   const int quad = warp % 2 * 8 + LaneColumn(thread);
-  return {part.first_head + static_cast<int>(blockIdx.y), row * kTokens, row * kDirections, quad,
+  return {part.first_head + static_cast<int>(blockIdx.y), row * kTokens, row * kChannels, quad,
           static_cast<int>(blockIdx.x) * kStrip + 4 * quad};
 }
 
@@ -57,17 +57,17 @@ __device__ inline void AddScaled(float factor, const Floats& x, Floats& sum) {
   for (int i = 0; i < 4; ++i) sum.items[i] += factor * x.items[i];
 }
 
-// Moves the thread's own part of the slab of state from direction `first`, to or from the call's.
+// Loads or stores this thread's part of the slab of state that starts at key channel `first`.
 template <bool kLoad>
-__device__ inline void MoveState(const DeltaRuleCall& call, const Seat& seat, int first,
+__device__ inline void MoveState(const DeltaRuleCall& call, const Slice& slice, int first,
                                  Shared& shared) {
-  for (int row = seat.direction; row < seat.direction + kDirections; ++row) {
+  for (int row = slice.channel; row < slice.channel + kChannels; ++row) {
     const int64_t at =
-        (int64_t{seat.head} * call.keys.dim + first + row) * call.values.dim + seat.column;
+        (int64_t{slice.head} * call.keys.dim + first + row) * call.values.dim + slice.column;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const bool inside = first + row < call.keys.dim && seat.column + i < call.values.dim;
-      float& held = shared.state[row][seat.quad].items[i];
+      const bool inside = first + row < call.keys.dim && slice.column + i < call.values.dim;
+      float& held = shared.state[row][slice.quad].items[i];
       if constexpr (kLoad) {
         held = inside ? call.state[at + i] : 0;
       } else if (inside) {
@@ -78,17 +78,17 @@ __device__ inline void MoveState(const DeltaRuleCall& call, const Seat& seat, in
 }
 
 // Adds one slab's share of K S and Q S: 64 multiply-adds for 8 loads.
-__device__ inline void ReadState(const Shared& shared, const Seat& seat, int quads,
+__device__ inline void ReadState(const Shared& shared, const Slice& slice, int quads,
                                  Floats (&recalled)[kTokens], Floats (&out)[kTokens]) {
 #pragma unroll 4
   for (int quad = 0; quad < quads; ++quad) {
 #pragma unroll
     for (int t = 0; t < kTokens; ++t) {
-      const Floats key = shared.keys[seat.token + t][quad];
-      const Floats query = shared.queries[seat.token + t][quad];
+      const Floats key = shared.keys[slice.token + t][quad];
+      const Floats query = shared.queries[slice.token + t][quad];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const Floats state = shared.state[4 * quad + i][seat.quad];
+        const Floats state = shared.state[4 * quad + i][slice.quad];
         AddScaled(key.items[i], state, recalled[t]);
         AddScaled(query.items[i], state, out[t]);
       }
@@ -96,62 +96,62 @@ __device__ inline void ReadState(const Shared& shared, const Seat& seat, int qua
   }
 }
 
-// sums += lower x. Later tokens are skipped, not multiplied by 0, which would let a NaN go back.
-__device__ inline void AddCausalProduct(const Square& lower, const Strip& x, const Seat& seat,
+// sums += lower x. Later tokens are skipped, since multiplying by 0 would leak their NaNs back.
+__device__ inline void AddCausalProduct(const Square& lower, const Strip& x, const Slice& slice,
                                         Floats (&sums)[kTokens]) {
   const auto add_quad = [&](int quad, bool diagonal) {
 #pragma unroll
     for (int t = 0; t < kTokens; ++t) {
-      const Floats factors = lower[seat.token + t][quad];
+      const Floats factors = lower[slice.token + t][quad];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const Floats row = x[4 * quad + i][seat.quad];
-        if (!diagonal || i <= seat.token % 4 + t) AddScaled(factors.items[i], row, sums[t]);
+        const Floats row = x[4 * quad + i][slice.quad];
+        if (!diagonal || i <= slice.token % 4 + t) AddScaled(factors.items[i], row, sums[t]);
       }
     }
   };
-  for (int quad = 0; quad < seat.token / 4; ++quad) add_quad(quad, false);
-  add_quad(seat.token / 4, true);
+  for (int quad = 0; quad < slice.token / 4; ++quad) add_quad(quad, false);
+  add_quad(slice.token / 4, true);
 }
 
-// Takes the thread's own part of the slab of state past the chunk: 32 multiply-adds for 3 loads.
-__device__ inline void WriteState(const Seat& seat, Shared& shared) {
-  Floats sums[kDirections] = {};
+// Applies the chunk's update to this thread's part of the slab: 32 multiply-adds for 3 loads.
+__device__ inline void WriteState(const Slice& slice, Shared& shared) {
+  Floats sums[kChannels] = {};
 #pragma unroll 8
   for (int t = 0; t < kChunk; ++t) {
-    const Floats lasting = shared.lasting[t][seat.quad];
+    const Floats decayed = shared.decayed[t][slice.quad];
 #pragma unroll
-    for (int quad = 0; quad < kDirections / 4; ++quad) {
-      const Floats key = shared.keys[t][seat.direction / 4 + quad];
+    for (int quad = 0; quad < kChannels / 4; ++quad) {
+      const Floats key = shared.keys[t][slice.channel / 4 + quad];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) AddScaled(key.items[i], lasting, sums[4 * quad + i]);
+      for (int i = 0; i < 4; ++i) AddScaled(key.items[i], decayed, sums[4 * quad + i]);
     }
   }
   const float kept = shared.plan.kept[kChunk - 1];
 #pragma unroll
-  for (int i = 0; i < kDirections; ++i) {
-    Floats& state = shared.state[seat.direction + i][seat.quad];
+  for (int i = 0; i < kChannels; ++i) {
+    Floats& state = shared.state[slice.channel + i][slice.quad];
     AddScaled(kept, state, sums[i]);
     state = sums[i];
   }
 }
 
 template <typename T>
-__device__ inline void StoreOut(const Part& part, const Seat& seat, int64_t token,
+__device__ inline void StoreOut(const Part& part, const Slice& slice, int64_t token,
                                 const Floats& x) {
   const Heads& out = part.call.out;
-  if (token >= out.tokens || seat.column >= out.dim) return;
+  if (token >= out.tokens || slice.column >= out.dim) return;
   Pack<T, 4> rounded;
 #pragma unroll
   for (int i = 0; i < 4; ++i) rounded.items[i] = FromFloat<T>(x.items[i]);
-  T* to = out.Vector<T>(token, seat.head) + seat.column;
+  T* to = out.Vector<T>(token, slice.head) + slice.column;
   if (part.aligned) {
     *reinterpret_cast<Pack<T, 4>*>(to) = rounded;
     return;
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    if (seat.column + i < out.dim) to[i] = rounded.items[i];
+    if (slice.column + i < out.dim) to[i] = rounded.items[i];
   }
 }
 
@@ -163,14 +163,14 @@ __device__ inline void StartCopy(const Plan& from, Plan& to) {
   CommitCopies();
 }
 
-// The state stays in shared memory if it is one slab. Otherwise its slabs take turns there, twice
-// a chunk. Keys and queries are loaded a step ahead, since no other block shares the SM.
+// The state stays in shared memory if it is one slab. Otherwise each slab is loaded twice for each
+// chunk. Keys and queries are prefetched a step ahead, since no other block hides the latency.
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 1) CarryState(Part part) {
   Shared& shared = *SharedMemory<Shared>();
   const DeltaRuleCall& call = part.call;
-  const Seat seat = FindSeat(part);
-  const int key_head = seat.head / (call.values.heads / call.keys.heads);
+  const Slice slice = FindSlice(part);
+  const int key_head = slice.head / (call.values.heads / call.keys.heads);
   const int key_dim = call.keys.dim;
   const bool resident = key_dim <= kSlab;
 
@@ -181,7 +181,7 @@ __global__ void __launch_bounds__(kThreads, 1) CarryState(Part part) {
     queries.Load(call.queries, first_token, key_head, first, part.aligned);
   };
   load_ahead(0, 0);
-  if (resident) MoveState<true>(call, seat, 0, shared);
+  if (resident) MoveState<true>(call, slice, 0, shared);
 
   for (int64_t start = 0; start < call.keys.tokens; start += kChunk) {
     const Plan& plan = part.plans[start / kChunk * part.heads + blockIdx.y];
@@ -191,8 +191,8 @@ __global__ void __launch_bounds__(kThreads, 1) CarryState(Part part) {
 #pragma unroll
     for (int t = 0; t < kTokens; ++t) {
       values[t] =
-          LoadQuad<T>(call.values, start + seat.token + t, seat.head, seat.column, part.aligned);
-      kept[t] = plan.kept[seat.token + t];
+          LoadQuad<T>(call.values, start + slice.token + t, slice.head, slice.column, part.aligned);
+      kept[t] = plan.kept[slice.token + t];
     }
 
     Floats recalled[kTokens] = {};
@@ -201,49 +201,49 @@ __global__ void __launch_bounds__(kThreads, 1) CarryState(Part part) {
       if (first > 0) __syncthreads();
       keys.Store(shared.keys);
       queries.Store(shared.queries);
-      if (!resident) MoveState<true>(call, seat, first, shared);
+      if (!resident) MoveState<true>(call, slice, first, shared);
       const bool last = first + kSlab >= key_dim;
       load_ahead(last ? start + kChunk : start, last ? 0 : first + kSlab);
       __syncthreads();
-      ReadState(shared, seat, QuadsInSlab(key_dim, first), recalled, out);
+      ReadState(shared, slice, QuadsInSlab(key_dim, first), recalled, out);
     }
 #pragma unroll
     for (int t = 0; t < kTokens; ++t) {
-      Floats miss = Widen(values[t]);
-      AddScaled(-kept[t], recalled[t], miss);
-      shared.misses[seat.token + t][seat.quad] = miss;
+      Floats residual = Widen(values[t]);
+      AddScaled(-kept[t], recalled[t], residual);
+      shared.residuals[slice.token + t][slice.quad] = residual;
       out[t] = Scaled(kept[t], out[t]);
     }
     WaitForCopies<0>();
     __syncthreads();
 
     Floats writes[kTokens] = {};
-    AddCausalProduct(shared.plan.solve, shared.misses, seat, writes);
+    AddCausalProduct(shared.plan.solve, shared.residuals, slice, writes);
 #pragma unroll
     for (int t = 0; t < kTokens; ++t) {
-      const int token = seat.token + t;
-      shared.writes[token][seat.quad] = writes[t];
-      shared.lasting[token][seat.quad] = Scaled(shared.plan.left[token], writes[t]);
+      const int token = slice.token + t;
+      shared.writes[token][slice.quad] = writes[t];
+      shared.decayed[token][slice.quad] = Scaled(shared.plan.left[token], writes[t]);
     }
     __syncthreads();
 
-    AddCausalProduct(shared.plan.scores, shared.writes, seat, out);
+    AddCausalProduct(shared.plan.scores, shared.writes, slice, out);
 #pragma unroll
-    for (int t = 0; t < kTokens; ++t) StoreOut<T>(part, seat, start + seat.token + t, out[t]);
+    for (int t = 0; t < kTokens; ++t) StoreOut<T>(part, slice, start + slice.token + t, out[t]);
     for (int first = 0; first < key_dim; first += kSlab) {
       if (!resident) {
         SlabShare<T, kThreads> again;
         again.Load(call.keys, start, key_head, first, part.aligned);
         again.Store(shared.keys);
-        MoveState<true>(call, seat, first, shared);
+        MoveState<true>(call, slice, first, shared);
         __syncthreads();
       }
-      WriteState(seat, shared);
-      if (!resident) MoveState<false>(call, seat, first, shared);
+      WriteState(slice, shared);
+      if (!resident) MoveState<false>(call, slice, first, shared);
       __syncthreads();
     }
   }
-  if (resident) MoveState<false>(call, seat, 0, shared);
+  if (resident) MoveState<false>(call, slice, 0, shared);
 }
 
 bool HasAlignedQuads(const Heads& x) { return x.dim % 4 == 0 && IsAligned(x, 4 * SizeOf(x.type)); }

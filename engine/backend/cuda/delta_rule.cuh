@@ -6,19 +6,19 @@
 #include "engine/backend/cuda/context.h"
 #include "engine/backend/cuda/elements.cuh"
 
-// The gated delta rule in block form. With a chunk's tokens as the rows of Q, K and V, and S the
+// The gated delta rule in chunked form. With a chunk's tokens as the rows of Q, K and V, and S the
 // state before the chunk:
 //
 //   U   = solve (V - kept K S)        what each token writes to the state
 //   out = kept Q S + scores U
 //   S   = kept[last] S + K' (left U)
 //
-// `solve`, `scores`, `kept` and `left` do not depend on S, so all chunks are planned at once; only
-// these three lines go chunk by chunk. All arithmetic is fp32, whatever the views' type.
+// `solve`, `scores`, `kept` and `left` (see Plan) do not depend on S, so they are computed for all
+// chunks at once. Only these three lines go chunk by chunk. All arithmetic is in fp32.
 namespace kvlab::cuda::delta_rule {
 
-inline constexpr int kChunk = kWarp;  // Tokens.
-inline constexpr int kSlab = 128;     // Key directions that shared memory holds at a time.
+inline constexpr int kChunk = kWarp;  // The tokens of a chunk.
+inline constexpr int kSlab = 128;  // A slab is the key channels that shared memory holds at once.
 
 using Floats = Pack<float, 4>;
 
@@ -26,18 +26,18 @@ using Floats = Pack<float, 4>;
 using Square = Floats[kChunk][kChunk / 4 + 1];
 using Slab = Floats[kChunk][kSlab / 4 + 1];
 
-// For one chunk and value head. Entries above a diagonal mean nothing and may be NaN.
+// What one chunk and value head need besides the state. Entries above a diagonal may be NaN.
 struct Plan {
-  Square solve;
+  Square solve;        // The inverse of the chunk's triangular system, with its decays and gates.
   Square scores;       // [t][s] is q[t] . k[s], times the decay from s to t.
   float kept[kChunk];  // The decay from before the chunk to each token.
   float left[kChunk];  // The decay from each token to the end of the chunk.
 };
 
-// As much of a call as the scratch has plans for.
+// A part of a call whose plans fit in the scratch.
 struct Part {
   DeltaRuleCall call;  // Cut to the part's tokens, but with every head.
-  int first_head = 0;  // These count value heads.
+  int first_head = 0;  // The part has `heads` value heads, starting at this one.
   int heads = 0;
   Plan* plans = nullptr;  // [chunks, heads]
   bool aligned = false;   // Whether all vectors consist of whole, aligned quads.
@@ -46,11 +46,11 @@ struct Part {
 // Queues the kernel that fills part.plans.
 void PlanChunks(const Context& context, const Part& part);
 
-// Four elements as they lie in memory. Nothing waits for their load until they are widened.
+// Four elements as they lie in memory. Only Widen() waits for their load.
 template <typename T>
 using Quad = Pack<uint32_t, sizeof(T)>;
 
-// Zeros stand for whatever is outside `x`.
+// Elements outside `x` are read as zeros.
 template <typename T>
 __device__ inline Quad<T> LoadQuad(const Heads& x, int64_t token, int head, int first,
                                    bool aligned) {
@@ -106,7 +106,7 @@ class SlabShare {
   Quad<T> quads_[kRows];
 };
 
-// The quads of the slab that starts at direction `first` that are not all padding.
+// The number of quads that hold data in the slab that starts at key channel `first`.
 __device__ inline int QuadsInSlab(int dim, int first) { return (min(dim - first, kSlab) + 3) / 4; }
 
 // In a product, a warp's lanes form 4 rows by 8 columns. Among four neighbouring lanes each operand

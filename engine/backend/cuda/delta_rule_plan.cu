@@ -68,7 +68,7 @@ __device__ inline void FindDots(const Part& part, int64_t first_token, int key_h
   __syncthreads();
 }
 
-// The whole warp plans one head. Lane s brings token s's gates and makes column s.
+// The whole warp plans one head. Lane s passes in token s's gates, and computes column s.
 //
 // Decays factor out of the triangular system: solve[t][s] is inverse[t][s] * rate[s] times the
 // decay from s to t, where `inverse` is that of I + rate * (key_dots below the diagonal). For keys

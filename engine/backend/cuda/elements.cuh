@@ -63,7 +63,7 @@ __device__ inline T WarpSum(T x) {
   return x;
 }
 
-// The same for the maximum. It passes over a NaN.
+// The same for the maximum, which ignores a NaN.
 template <int kLanes = kWarp>
 __device__ inline float WarpMax(float x) {
   for (int gap = kLanes / 2; gap > 0; gap /= 2) x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, gap));

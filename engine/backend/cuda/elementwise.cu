@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(kVectorThreads) ConvertKernel(Heads x, float f
   if (token >= x.tokens) return;
   const In* from = x.Vector<In>(token, head);
   Out* to = out.Vector<Out>(token, head);
-  for (int i = FirstDirection<kCount>(); i < x.dim; i += DirectionStep<kCount>()) {
+  for (int i = FirstChannel<kCount>(); i < x.dim; i += ChannelStep<kCount>()) {
     auto values = LoadFloats<kCount>(from + i);
 #pragma unroll
     for (float& value : values.items) value *= factor;
@@ -24,7 +24,7 @@ template <typename T, int kCount>
 __global__ void __launch_bounds__(kVectorThreads) AddBiasKernel(const float* bias, Matrix x) {
   if (VectorIndex() >= x.rows) return;
   T* row = x.Row<T>(VectorIndex());
-  for (int i = FirstDirection<kCount>(); i < x.cols; i += DirectionStep<kCount>()) {
+  for (int i = FirstChannel<kCount>(); i < x.cols; i += ChannelStep<kCount>()) {
     auto values = LoadFloats<kCount>(row + i);
     const auto biases = LoadFloats<kCount>(bias + i);
 #pragma unroll
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kVectorThreads)
   if (token >= x.tokens) return;
   const T* gate_vector = gate.Vector<T>(token, head);
   T* vector = x.Vector<T>(token, head);
-  for (int i = FirstDirection<kCount>(); i < x.dim; i += DirectionStep<kCount>()) {
+  for (int i = FirstChannel<kCount>(); i < x.dim; i += ChannelStep<kCount>()) {
     const auto gates = LoadFloats<kCount>(gate_vector + i);
     auto values = LoadFloats<kCount>(vector + i);
 #pragma unroll
@@ -56,19 +56,19 @@ __global__ void __launch_bounds__(kVectorThreads)
   if (VectorIndex() >= x.rows) return;
   const T* row = x.Row<T>(VectorIndex());
   bool found = false;
-  for (int i = FirstDirection<kCount>(); i < x.cols; i += DirectionStep<kCount>()) {
+  for (int i = FirstChannel<kCount>(); i < x.cols; i += ChannelStep<kCount>()) {
     const auto values = LoadFloats<kCount>(row + i);
 #pragma unroll
     for (const float value : values.items) found |= !(fabsf(value) <= limit);
   }
-  // Every thread that writes writes the same.
+  // The race is harmless, since every thread writes the same value.
   if (found) *flag = 1;
 }
 
 __global__ void __launch_bounds__(kVectorThreads) SoftCapKernel(float cap, Matrix x) {
   if (VectorIndex() >= x.rows) return;
   float* row = x.Row(VectorIndex());
-  for (int i = FirstDirection<1>(); i < x.cols; i += DirectionStep<1>())
+  for (int i = FirstChannel<1>(); i < x.cols; i += ChannelStep<1>())
     row[i] = cap * tanhf(row[i] / cap);
 }
 

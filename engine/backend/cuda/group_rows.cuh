@@ -14,7 +14,7 @@ class GroupRows {
   __device__ GroupRows(const int32_t* labels, int64_t rows, int group)
       : labels_(labels), rows_(rows), group_(group), label_ahead_(LabelFrom(0)) {}
 
-  // kEnd after the last row, however often it is asked.
+  // Returns the group's next row, or kEnd on every call after the last.
   __device__ int64_t Next() {
     while (pending_ == 0) {
       if (first_ + kWarp >= rows_) return kEnd;
@@ -36,9 +36,9 @@ class GroupRows {
   const int32_t* labels_;
   int64_t rows_;
   int group_;
-  int label_ahead_;  // This lane's of the next 32, loaded early.
+  int label_ahead_;  // This lane's label among the next 32, which is prefetched.
   int64_t first_ = -kWarp;
-  unsigned pending_ = 0;  // Bit i: row first_ + i is the group's, and has not been given yet.
+  unsigned pending_ = 0;  // Bit i is set if row first_ + i is in the group and is still to come.
 };
 
 }  // namespace kvlab::cuda

@@ -5,7 +5,7 @@
 
 #include "engine/backend/cuda/context.h"
 
-// Owners of CUDA's objects. Releasing one fails only on a lost device, and is not checked.
+// RAII owners of CUDA's objects. A release fails only on a lost device, so it is not checked.
 namespace kvlab::cuda {
 
 template <auto kRelease>

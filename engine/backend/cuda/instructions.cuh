@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-// The instructions that plain C++ cannot express. Each has a host twin in the tests' CUDA shim,
-// whose header of this name takes this one's place; so nothing but thin wrappers belongs here.
+// The PTX instructions that C++ cannot express. The tests' CUDA shim replaces this header by one
+// that emulates each on the host, so nothing but thin wrappers belongs here.
 //
 // Below, lane = 4 * g + t, and a pair is two bf16 in one register, the first in the low half.
 namespace kvlab::cuda {
@@ -75,7 +75,7 @@ __device__ inline uint32_t PackPair(float first, float second) {
   return pair;
 }
 
-// 2^x to about 22 bits; 0 where that is subnormal.
+// Returns 2^x to about 22 bits, or 0 where that is subnormal.
 __device__ inline float FastExp2(float x) {
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));

@@ -19,7 +19,7 @@ __host__ __device__ constexpr int64_t DivideUp(int64_t count, int64_t size) {
 struct LaunchShape {
   dim3 grid;
   dim3 block;
-  int64_t shared_bytes = 0;  // Kernels declare none of their own: see SharedMemory().
+  int64_t shared_bytes = 0;  // All shared memory is dynamic; see SharedMemory().
 };
 
 // Queues `kernel` on the context's stream.

@@ -10,11 +10,12 @@ namespace {
 cudaDataType DataType(const Matrix& x) { return x.type == Type::kF32 ? CUDA_R_32F : CUDA_R_16BF; }
 
 int Size(int64_t size) {
-  if (!std::in_range<int>(size)) Fail(ErrorKind::kInternal, "cuBLAS cannot count to {}", size);
+  if (!std::in_range<int>(size))
+    Fail(ErrorKind::kInternal, "the size {} is too large for cuBLAS", size);
   return static_cast<int>(size);
 }
 
-// cuBLAS checks this even for a single row, whose stride may be anything.
+// cuBLAS checks the leading dimension even for a single row, whose stride may be anything.
 int Leading(const Matrix& x) { return Size(x.rows == 1 ? std::max(x.stride, x.cols) : x.stride); }
 
 }  // namespace

@@ -6,14 +6,14 @@
 
 namespace kvlab::cuda {
 
-// Left to the driver, which loads kernels at their first launch and rounds allocations up.
+// This memory is left to the driver, which loads kernels on first use and rounds allocations up.
 inline constexpr int64_t kReserveBytes = 256 << 20;
 
-// Makes `device` this thread's, once it has run a kernel of this build. Fails with kUnavailable
-// and the reason.
+// Makes `device` current on this thread, and checks that it can run this build's kernels. Fails
+// with kUnavailable and the reason.
 cudaDeviceProp OpenDevice(int device);
 
-// On this thread's device.
+// Returns the free memory of this thread's current device.
 int64_t DriverFreeBytes();
 
 // Fails on a card that the build has no code for.

@@ -4,8 +4,8 @@
 #include "engine/backend/cuda/context.h"
 #include "engine/backend/operation_list.h"
 
-// Backend's operations of the same names, queued on the context's stream. Each takes its precision
-// from the types of its views.
+// The CUDA versions of Backend's operations, which are queued on the context's stream. Each takes
+// its precision from the types of its views.
 namespace kvlab::cuda {
 
 #define KVLAB_DECLARE_ON_CUDA(Name, parameters, arguments) \
@@ -13,7 +13,7 @@ namespace kvlab::cuda {
 KVLAB_OPERATIONS(KVLAB_DECLARE_ON_CUDA)
 
 void Decode(const Context& context, const StoredMatrix& weights, const Matrix& out);
-// Times silu(gate), unless `gate` is null.
+// RmsNorm(), multiplied by silu(gate) unless `gate.data` is null.
 void GatedRmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
                   const Heads& gate, const Heads& out);
 
@@ -21,7 +21,7 @@ namespace delta_net {
 
 // Whether the call is in bf16, with heads of 128, four taps and views aligned to 16 bytes.
 bool Takes(const Context& context, const DeltaNetCall& call);
-// Such a call, in three passes on the tensor cores.
+// Runs a call that Takes() accepts, in three kernels.
 void Run(const Context& context, const DeltaNetCall& call);
 
 }  // namespace delta_net

@@ -8,8 +8,8 @@ namespace {
 constexpr int kProfileRows = 4;
 constexpr int kRowsInFlight = 16;
 
-// A warp for each row. The exponents are fp64 until the largest is taken off, since they may all
-// lie far below 0.
+// A warp takes each row. The exponents stay in fp64 until the largest is subtracted, since they may
+// all lie far below 0.
 __global__ void __launch_bounds__(kProfileRows* kWarp)
     UnitProfilesKernel(const float* log_sums, Matrix x) {
   const int64_t row = int64_t{blockIdx.x} * kProfileRows + threadIdx.y;

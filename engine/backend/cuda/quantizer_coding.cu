@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kStagingThreads, 4)
   }
 }
 
-// Neighbouring columns are coalesced as they lie, so nothing is staged.
+// Threads on neighbouring columns already make coalesced loads, so no shared memory is used.
 __global__ void __launch_bounds__(kColumnThreads, 4)
     CodeColumnsKernel(Coding coding, int block, Matrix x) {
   const int64_t vector = int64_t{blockIdx.x} * kColumnThreads + threadIdx.x;

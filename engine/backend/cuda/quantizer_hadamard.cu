@@ -8,8 +8,8 @@ namespace {
 // Four vectors of the largest head size, 4,096, fit a block's shared memory.
 constexpr int kVectors = 4;
 
-// HadamardInPlace(), butterfly for butterfly, by a warp for each vector. A lane keeps every 32nd
-// direction in shared memory and touches no other: butterflies with smaller gaps go by shuffles.
+// A warp transforms each vector, in the same order as HadamardInPlace(). A lane keeps every 32nd
+// channel in shared memory and touches no other, so butterflies with smaller gaps use shuffles.
 __global__ void __launch_bounds__(kVectors* kWarp) HadamardKernel(Matrix x) {
   const int64_t row = int64_t{blockIdx.x} * kVectors + threadIdx.y;
   if (row >= x.rows) return;

@@ -6,16 +6,16 @@
 #include "engine/backend/cuda/operations.h"
 #include "engine/quant/grid_coding.h"
 
-// A block takes one key group's tokens in turn, so what counts is the latency of a token. Where it
-// can, a warp fits each coding group's grid and a thread rounds each direction. Otherwise a thread
-// codes each group, as any grid allows.
+// Quantization with error feedback. A block takes one key group's tokens in turn, so the latency of
+// a token sets the speed. For the two uniform grids, a warp finds each group's scale and each
+// thread rounds one channel. For any other grid, or with outliers, one thread codes a whole group.
 namespace kvlab::cuda {
 namespace {
 
 constexpr int kMaxThreads = 256;
 
-// A block's shared memory. A gap after each coding group keeps groups of 32 from starting in one
-// bank.
+// A block's shared memory. Each quantization group is followed by one unused slot, so that groups
+// of 32 start in different banks.
 struct Ledger {
   static int64_t Bytes(int dim, int group_count) {
     return dim * sizeof(int) + 2 * (dim + group_count) * sizeof(float);
@@ -26,14 +26,14 @@ struct Ledger {
         balances(reinterpret_cast<float*>(group_of + dim)),
         decoded(balances + dim + group_count) {}
 
-  __device__ int Slot(int direction) const { return direction + group_of[direction]; }
+  __device__ int Slot(int channel) const { return channel + group_of[channel]; }
 
   int* group_of;    // [dim]
-  float* balances;  // By slot: the debt, or while a token is being coded, its sum with the debt.
-  float* decoded;   // By slot.
+  float* balances;  // For each slot, the debt, plus the token's value while it is being coded.
+  float* decoded;   // For each slot, the dequantized value.
 };
 
-// The first of the highest values that it has been offered. It passes over a NaN.
+// A running argmax, which prefers the first index on a tie and ignores a NaN.
 struct Highest {
   float value = -INFINITY;
   int index = 0;
@@ -50,8 +50,8 @@ struct Highest {
   }
 };
 
-// A group of two: the first lowest and the first highest of `values`, in their order. The whole
-// warp must call it.
+// Returns a group of just the first minimum and the first maximum of `values`, in their order. The
+// whole warp must call it.
 __device__ Group Extremes(const float* values, int size) {
   Highest high;
   Highest negated_low;
@@ -69,7 +69,7 @@ __device__ Group Extremes(const float* values, int size) {
   return {values + first, 2, max(high.index, negated_low.index) - first, 0};
 }
 
-// For grids with no state that come out the same from a group's Extremes() as from all of it.
+// This is only for stateless grids whose scale depends on nothing but a group's Extremes().
 template <typename Grid>
 __device__ void CodeByWarps(const Coding& coding, const Ledger& ledger) {
   for (int group = threadIdx.x / kWarp; group < coding.group_count; group += blockDim.x / kWarp) {
@@ -89,7 +89,7 @@ __device__ void CodeByThreads(const Coding& coding, const Ledger& ledger) {
   }
 }
 
-// A `Grid` of void stands for any.
+// With void as `Grid`, the kernel takes any grid from `coding`.
 template <typename Grid>
 __global__ void __launch_bounds__(kMaxThreads, 2)
     LedgerKernel(Coding coding, const int32_t* key_groups, Matrix debts, Matrix x) {
@@ -109,7 +109,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   float* debt = debts.Row(blockIdx.x);
   for (int i = thread; i < dim; i += threads) ledger.balances[ledger.Slot(i)] = debt[i];
 
-  // A thread's first direction, which is its only one up to kMaxThreads, is loaded a token early.
+  // A thread prefetches its first channel, usually its only one, a token ahead.
   float ahead = thread < dim ? x.Row(row)[thread] : 0;
   while (row != GroupRows::kEnd) {
     float* vector = x.Row(row);

@@ -6,7 +6,7 @@
 namespace kvlab::cuda {
 namespace {
 
-// A thread reads its packs a second time, from the cache, and writes only those: `out` may be `x`.
+// `out` may be `x`, since each thread rereads and then writes only its own elements.
 template <typename T, int kCount>
 __global__ void __launch_bounds__(kVectorThreads)
     RmsNormKernel(Heads x, const float* weight, float epsilon, Heads gate, Heads out) {
@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kVectorThreads)
   const T* from = x.Vector<T>(present ? token : 0, head);
 
   float squares[1] = {};
-  for (int i = FirstDirection<kCount>(); present && i < x.dim; i += DirectionStep<kCount>()) {
+  for (int i = FirstChannel<kCount>(); present && i < x.dim; i += ChannelStep<kCount>()) {
     const auto values = LoadFloats<kCount>(from + i);
 #pragma unroll
     for (const float value : values.items) squares[0] += value * value;
@@ -25,8 +25,8 @@ __global__ void __launch_bounds__(kVectorThreads)
 
   const float factor = NormFactor(squares[0], x.dim, epsilon);
   T* to = out.Vector<T>(token, head);
-#pragma unroll 1  // Unrolled, it spills on Blackwell.
-  for (int i = FirstDirection<kCount>(); i < x.dim; i += DirectionStep<kCount>()) {
+#pragma unroll 1  // If it is unrolled, it spills registers on Blackwell.
+  for (int i = FirstChannel<kCount>(); i < x.dim; i += ChannelStep<kCount>()) {
     auto values = LoadFloats<kCount>(from + i);
     const auto weights = LoadFloats<kCount>(weight + i);
 #pragma unroll

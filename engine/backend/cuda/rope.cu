@@ -6,17 +6,17 @@
 namespace kvlab::cuda {
 namespace {
 
-// Left to itself, the compiler spills a register to fit more.
+// Without this bound, the compiler spills a register to fit more blocks on a multiprocessor.
 constexpr int kResidentBlocks = 10;
 
-// A thread turns one pair of one token in every head. Angles reach millions of radians, where only
-// sincosf's exact reduction will do.
+// A thread rotates one pair of channels of one token, in every head. Angles reach millions of
+// radians, so they need sincosf's exact range reduction.
 template <typename T>
 __global__ void __launch_bounds__(kVectorThreads, kResidentBlocks)
     RopeKernel(const float* frequencies, int pairs, int64_t first_position, Heads x) {
   const int64_t token = VectorIndex();
   if (token >= x.tokens) return;
-  for (int i = FirstDirection<1>(); i < pairs; i += DirectionStep<1>()) {
+  for (int i = FirstChannel<1>(); i < pairs; i += ChannelStep<1>()) {
     float sine = 0;
     float cosine = 0;
     sincosf(static_cast<float>(first_position + token) * frequencies[i], &sine, &cosine);

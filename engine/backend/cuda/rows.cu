@@ -12,7 +12,7 @@ __global__ void __launch_bounds__(kVectorThreads)
   if (VectorIndex() >= count) return;
   const int64_t row = rows[VectorIndex()];
   T* target = to.Row<T>(gather ? VectorIndex() : row);
-  for (int i = FirstDirection<kCount>(); i < from.cols; i += DirectionStep<kCount>()) {
+  for (int i = FirstChannel<kCount>(); i < from.cols; i += ChannelStep<kCount>()) {
     *reinterpret_cast<Pack<T, kCount>*>(target + i) =
         *reinterpret_cast<const Pack<T, kCount>*>(from.Row<T>(row) + i);
   }
@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kVectorThreads)
   if (row >= x.rows) return;
   const float weight = weights != nullptr ? weights[row] : 1;
   Total* target = sums.Row<Total>(rows != nullptr ? rows[row] : row);
-  for (int i = FirstDirection<kCount>(); i < x.cols; i += DirectionStep<kCount>()) {
+  for (int i = FirstChannel<kCount>(); i < x.cols; i += ChannelStep<kCount>()) {
     const auto values = LoadFloats<kCount>(x.Row<T>(row) + i);
     auto totals = LoadFloats<kCount>(target + i);
 #pragma unroll
@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kVectorThreads)
   }
 }
 
-// A thread for each token.
+// Each thread takes one token.
 __global__ void __launch_bounds__(kVectorThreads)
     RouteKernel(Matrix logits, int count, bool over_chosen, int32_t* chosen, float* weights) {
   const int64_t token = VectorIndex();
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kVectorThreads)
              chosen + token * count, weights + token * count);
 }
 
-// A warp for each row.
+// Each warp takes one row.
 __global__ void __launch_bounds__(kVectorThreads) RowDotsKernel(Matrix x, Matrix y, float* dots) {
   const int64_t row = int64_t{blockIdx.x} * (kVectorThreads / kWarp) + threadIdx.x / kWarp;
   if (row >= x.rows) return;

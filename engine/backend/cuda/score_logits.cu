@@ -4,21 +4,21 @@
 #include "engine/backend/cuda/reduction.cuh"
 
 // KL is a small difference of large sums, and fp64 exponentials are slow on a consumer card. So the
-// arm's sum is made from the reference's own fp32 terms, whose rounding then cancels. With
-// w = exp(reference logit - its maximum), and the drift d by which the arm's logit lies nearer to
-// its own maximum, the arm's term is
+// arm's softmax sum is built from the reference's own fp32 terms, whose rounding then cancels. Let
+// w = exp(reference logit - its maximum), and let the drift d be (arm logit - its maximum) -
+// (reference logit - its maximum). Then the arm's term is
 //
 //   w exp(d) = w + w d + w (exp(d) - 1 - d).
 //
-// The three parts are summed apart and added in fp64, and the first two are the very sums that KL
-// subtracts again. What rounding remains is a share of KL, however small KL is. Where d is not
-// small there is nothing to cancel, and the term is computed as it stands.
+// The three parts are summed separately and added in fp64. KL subtracts the first two sums again,
+// so the remaining error is proportional to KL, however small that is. Where d is not small,
+// nothing cancels and the term is computed directly.
 namespace kvlab::cuda {
 namespace {
 
 constexpr int kScoreThreads = 256;
 constexpr int kThreadLogits = 16;
-// So many of a token's logits are held in registers, so that each is read once.
+// This many of a token's logits are held in registers at once, so that each is read only once.
 constexpr int kPartLogits = kScoreThreads * kThreadLogits;
 constexpr float kSmallDrift = 0.5F;
 
@@ -70,7 +70,7 @@ __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm
   float sums[kTerms] = {};
 #pragma unroll
   for (int i = 0; i < kThreadLogits; ++i) {
-    // Columns past the count are among these.
+    // This also skips the columns past `count`.
     if (logits[i][kReference] == -INFINITY && logits[i][kArm] == -INFINITY) continue;
     for (int pass = 0; pass < kPasses; ++pass) {
       if (logits[i][pass] == top[pass]) best[pass] = min(best[pass], column(i));
@@ -82,7 +82,7 @@ __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm
       sums[kNearWeight] += weight;
       sums[kNearDrift] += weight * drift;
       sums[kArmRest] += weight * ExpRemainder(drift);
-    } else {  // Also for a logit that is not finite, whose drift is NaN.
+    } else {  // A logit that is not finite also comes here, since its drift is NaN.
       sums[kFarWeight] += weight;
       sums[kFarDrift] += weight * drift;
       sums[kArmRest] += expf(logits[i][kArm] - top[kArm]);
@@ -96,7 +96,7 @@ __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm
   const double near_drift = sums[kNearDrift];
   TokenScore score{{near_weight + sums[kFarWeight], top[kReference], first_id + best[kReference]},
                    {near_weight + near_drift + sums[kArmRest], top[kArm], first_id + best[kArm]}};
-  // The tops of a part with no weight at all are both minus infinity.
+  // If a slice has no probability at all, both maxima are minus infinity and cannot be subtracted.
   const double top_gap = top[kReference] == top[kArm] ? 0 : double{top[kReference]} - top[kArm];
   score.weighted_gap = top_gap * score.reference.sum - (near_drift + sums[kFarDrift]);
   if (true_id >= first_id && true_id - first_id < count) {
@@ -106,7 +106,7 @@ __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm
   return score;
 }
 
-// A block for each token.
+// Each block takes one token.
 __global__ void __launch_bounds__(kScoreThreads)
     ScoreLogitsKernel(Matrix reference, Matrix arm, int32_t first_id, const int32_t* true_ids,
                       TokenScore* scores) {

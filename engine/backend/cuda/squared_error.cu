@@ -4,11 +4,11 @@
 #include "engine/backend/cuda/reduction.cuh"
 #include "engine/backend/cuda/vectors.cuh"
 
-// In fp64 throughout, since the square of a finite key need not fit fp32.
+// These sums are in fp64 throughout, since the square of a finite key can overflow fp32.
 namespace kvlab::cuda {
 namespace {
 
-// Not taken from the device, so that every card adds in the same order.
+// This does not depend on the device, so that every card adds in the same order.
 constexpr unsigned kMaxBlocks = 512;
 static_assert(2 * sizeof(double) * kMaxBlocks <= kSmallestScratch);
 
@@ -18,15 +18,15 @@ __global__ void __launch_bounds__(kVectorThreads)
     SquaredErrorKernel(Matrix x, Matrix y, double* block_sums) {
   double sums[2] = {};
   for (int64_t row = VectorIndex(); row < x.rows; row += int64_t{gridDim.x} * blockDim.y) {
-    for (int i = FirstDirection<kCount>(); i < x.cols; i += DirectionStep<kCount>()) {
+    for (int i = FirstChannel<kCount>(); i < x.cols; i += ChannelStep<kCount>()) {
       const auto exact = LoadFloats<kCount>(x.Row<X>(row) + i);
       const auto coded = LoadFloats<kCount>(y.Row<Y>(row) + i);
 #pragma unroll
       for (int j = 0; j < kCount; ++j) {
         const double value = exact.items[j];
-        const double miss = coded.items[j] - value;
+        const double error = coded.items[j] - value;
         sums[0] += value * value;
-        sums[1] += miss * miss;
+        sums[1] += error * error;
       }
     }
   }

@@ -2,8 +2,8 @@
 
 #include "engine/backend/cuda/elements.cuh"
 
-// For kernels whose threads each walk along an fp32 row: a block first brings its rows into shared
-// memory, with coalesced loads.
+// Copies a block's fp32 rows into shared memory with coalesced loads, for kernels in which each
+// thread then walks along one row.
 namespace kvlab::cuda {
 
 inline constexpr int kStagingWarps = 8;
@@ -46,10 +46,10 @@ class StagedRows {
   __device__ float* Row(int v) const { return staged_ + v * pitch_; }
 
  private:
-  // Odd, so that one direction of 32 rows lies in 32 banks.
+  // The pitch is odd, so that the same channel of 32 rows lies in 32 different banks.
   __host__ __device__ static int Pitch(const Matrix& x) { return static_cast<int>(x.cols) | 1; }
 
-  // A row for each lane, or as many as fit in 48 KB.
+  // A block takes a row for each lane, or as many as fit in 48 KB.
   __host__ __device__ static int Capacity(const Matrix& x) {
     constexpr int kFloats = 12 * 1024;
     const int fitting = kFloats / Pitch(x);

@@ -21,7 +21,7 @@ class Uploader {
   cudaStream_t stream_;
   int64_t slot_bytes_;
   PinnedMemory ring_;
-  std::vector<Event> emptied_;  // For each slot.
+  std::vector<Event> emptied_;  // Each slot's event marks the end of its latest copy.
   size_t next_ = 0;
 };
 

@@ -8,21 +8,21 @@
 
 #include "engine/backend/cuda/elements.cuh"
 
-// How kernels that stream through a view spread it over threads. A row of a block (one
-// threadIdx.y) takes a vector, and its lanes (threadIdx.x) take that vector's packs in turn.
+// How elementwise kernels spread a view over threads. One row of a block (one threadIdx.y) takes a
+// vector, and its lanes (threadIdx.x) take that vector's packs in turn.
 namespace kvlab::cuda {
 
 inline constexpr int kVectorThreads = 128;
 inline constexpr int kPackBytes = 16;
 
-// A row has a power of two of lanes, so short vectors share a warp.
+// The number of lanes in a row is a power of two, so short vectors share a warp.
 inline LaunchShape VectorShape(int64_t vectors, int packs, int64_t shared_bytes = 0) {
   const unsigned lanes = std::bit_ceil<unsigned>(std::min(packs, kVectorThreads));
   const unsigned rows = kVectorThreads / lanes;
   return {dim3(DivideUp(vectors, rows)), dim3(lanes, rows), shared_bytes};
 }
 
-// The vector of this thread's row. It can lie past the last.
+// The index of this thread's vector, which can lie past the last one.
 __device__ inline int64_t VectorIndex() { return int64_t{blockIdx.x} * blockDim.y + threadIdx.y; }
 
 struct VectorPlace {
@@ -35,21 +35,21 @@ __device__ inline VectorPlace PlaceIn(const Heads& x) {
 }
 
 template <int kCount>
-__device__ inline int FirstDirection() {
+__device__ inline int FirstChannel() {
   return threadIdx.x * kCount;
 }
 
 template <int kCount>
-__device__ inline int DirectionStep() {
+__device__ inline int ChannelStep() {
   return blockDim.x * kCount;
 }
 
-// The elements in a pack that moves between these types.
+// The number of elements in a pack, such that a pack of the widest of these types has 16 bytes.
 template <typename... Types>
 inline constexpr int kPackCount = kPackBytes / std::max({sizeof(Types)...});
 
-// Calls `body` with kCount, as an integral constant, if the views and `floats` are whole aligned
-// packs of so many elements; or else with 1.
+// Calls `body` with a pack size as an integral constant. That is kCount if the views and `floats`
+// consist of whole aligned packs of that size, and otherwise 1.
 template <int kCount, typename Body>
 void WithPackCount(std::initializer_list<Heads> views, const float* floats, const Body& body) {
   const auto fits = [](const Heads& x) {

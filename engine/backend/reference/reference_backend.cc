@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "engine/backend/formulas.h"
-#include "engine/backend/host_backend.h"
-#include "engine/quant/balanced_tile.h"
+#include "engine/backend/reference/host_backend.h"
 #include "engine/quant/grid_coding.h"
 #include "engine/quant/hadamard.h"
 #include "engine/quant/key_groups.h"
@@ -41,28 +40,10 @@ LogitSummary Summarize(const float* logits, int64_t size, int32_t first_id, int3
 
 class ReferenceBackend final : public HostBackend {
  public:
+  ReferenceBackend() : HostBackend(/*threaded=*/false) {}
+
   std::string Name() const override { return "reference fp32"; }
   BackendTraits traits() const override { return {.token_tile = 256, .vocab_tile = 1024}; }
-
-  void CopyRows(const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to) override {
-    for (int64_t i = 0; i < count; ++i) std::copy_n(from.Row(rows[i]), from.cols, to.Row(rows[i]));
-  }
-
-  void GatherRows(const Matrix& from, const int32_t* rows, const Matrix& to) override {
-    for (int64_t i = 0; i < to.rows; ++i) std::copy_n(from.Row(rows[i]), from.cols, to.Row(i));
-  }
-
-  void Decode(const StoredMatrix& weights, const Matrix& out) override {
-    for (int64_t row = 0; row < weights.rows; ++row) {
-      for (int i = 0; i < weights.cols; ++i) out.Row(row)[i] = WeightAt(weights, row, i);
-    }
-  }
-
-  void Convert(const Heads& x, float factor, const Heads& out) override {
-    ForEachVector(x, [&](int64_t t, int h) {
-      for (int i = 0; i < x.dim; ++i) out.Vector(t, h)[i] = factor * x.Vector(t, h)[i];
-    });
-  }
 
   void MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) override {
     for (int64_t t = 0; t < x.rows; ++t) {
@@ -70,29 +51,6 @@ class ReferenceBackend final : public HostBackend {
         float& sum = out.Row(t)[j];
         sum = static_cast<float>((accumulate ? sum : 0) + Dot(x.Row(t), w.Row(j), x.cols));
       }
-    }
-  }
-
-  void AddBias(const float* bias, const Matrix& x) override {
-    for (int64_t t = 0; t < x.rows; ++t) {
-      for (int64_t i = 0; i < x.cols; ++i) x.Row(t)[i] += bias[i];
-    }
-  }
-
-  void AddRows(const Matrix& x, const int32_t* rows, const float* weights,
-               const Matrix& sums) override {
-    for (int64_t t = 0; t < x.rows; ++t) {
-      float* sum = sums.Row(rows != nullptr ? rows[t] : t);
-      for (int64_t i = 0; i < x.cols; ++i)
-        sum[i] += (weights != nullptr ? weights[t] : 1) * x.Row(t)[i];
-    }
-  }
-
-  void Route(const Matrix& logits, int count, bool over_chosen, int32_t* chosen,
-             float* weights) override {
-    for (int64_t t = 0; t < logits.rows; ++t) {
-      RouteToken(logits.Row(t), static_cast<int>(logits.cols), count, over_chosen,
-                 chosen + t * count, weights + t * count);
     }
   }
 
@@ -215,11 +173,6 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
-  void CodeBalanced(const Coding& coding, const Balancing& call) override {
-    for (int64_t tile = 0; tile < call.tiles; ++tile)
-      BalancedTile(call, tile).Code(coding, Alone{});
-  }
-
   void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
                         const Matrix& x) override {
     for (int64_t t = 0; t < x.rows; ++t) {
@@ -234,10 +187,6 @@ class ReferenceBackend final : public HostBackend {
     for (int64_t t = 0; t < x.rows; ++t) {
       for (int i = 0; i < coding.group_count; ++i) *entries++ = ChooseEntry(coding, i, x.Row(t));
     }
-  }
-
-  void SignGroups(const Matrix& x, int bits, int32_t* groups) override {
-    for (int64_t t = 0; t < x.rows; ++t) groups[t] = SignGroup(x.Row(t), bits);
   }
 
   void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) override {
@@ -301,13 +250,6 @@ class ReferenceBackend final : public HostBackend {
         sums[0] += std::pow(double{x.Row(t)[i]}, 2);
         sums[1] += std::pow(double{y.Row(t)[i]} - x.Row(t)[i], 2);
       }
-    }
-  }
-
-  void FlagBeyond(const Matrix& x, float limit, int32_t* flag) override {
-    for (int64_t t = 0; t < x.rows; ++t) {
-      const auto within = [limit](float value) { return std::abs(value) <= limit; };
-      if (!std::all_of(x.Row(t), x.Row(t) + x.cols, within)) *flag = 1;
     }
   }
 

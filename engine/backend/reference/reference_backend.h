@@ -6,7 +6,8 @@
 
 namespace kvlab {
 
-// Every operation as plain loops on one thread, with sums in fp64: what the others are held to.
+// Makes the backend that the self-check compares the others with. It runs every operation as plain
+// loops on one thread, and sums in fp64.
 std::unique_ptr<Backend> MakeReferenceBackend();
 
 }  // namespace kvlab

@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// Entries are tried side by side, so that a CPU fills its vectors with them while each error is
-// still summed in the order of the values. A GPU thread has no vectors to fill.
+// A CPU tries many entries at once, one in each SIMD lane, so that each entry's error is still
+// summed in the order of the values. A GPU thread has no lanes, and tries one at a time.
 #ifdef __CUDA_ARCH__
 inline constexpr int kEntriesAtOnce = 1;
 #else
@@ -24,8 +24,8 @@ KVLAB_HD inline int BestDictionaryEntry(const Group& group, const GridSettings& 
     for (int i = 0; i < group.size(); ++i) {
       const float value = group[i];
       for (int entry = 0; entry < count; ++entry) {
-        const float miss = SignedGrid(steps[entry], settings.bits).RoundTrip(value) - value;
-        errors[entry] += miss * miss;
+        const float error = SignedGrid(steps[entry], settings.bits).RoundTrip(value) - value;
+        errors[entry] += error * error;
       }
     }
     for (int entry = 0; entry < count; ++entry) {

@@ -8,19 +8,19 @@
 // reciprocal of the fp32 scale, and is decoded with that scale in fp16.
 namespace kvlab {
 
-// 0 where it would be infinite. Such a scale is 0 in fp16, so the codes do not matter.
+// Returns 0 in place of infinity. Such a scale rounds to 0 in fp16, so its codes do not matter.
 KVLAB_HD inline float Reciprocal(float scale) {
   const float inverse = 1 / scale;
   return IsFinite(inverse) ? inverse : 0.0F;
 }
 
-// The whole part of x, within 0 .. top.
+// Rounds x down, and clamps it to 0 .. top.
 KVLAB_HD inline float TruncatedCode(float x, float top) {
   const float nearest = NearestCode(x, 1, 0, top);
   return nearest > x && nearest > 0 ? nearest - 1 : nearest;
 }
 
-// q8_0: codes -127 .. 127, halves away from zero.
+// q8_0 has the codes -127 .. 127, and rounds halves away from zero.
 class GgmlSymmetricGrid {
  public:
   KVLAB_HD GgmlSymmetricGrid(const Group& group, const GridSettings& /*settings*/) {
@@ -63,7 +63,7 @@ class GgmlSignedGrid {
   float step_;
 };
 
-// q4_1 and q5_1: codes from the minimum to the maximum, and halves go up.
+// q4_1 and q5_1: the codes run from the minimum to the maximum, and halves round up.
 class GgmlZeroPointGrid {
  public:
   KVLAB_HD GgmlZeroPointGrid(const Group& group, const GridSettings& settings)
@@ -77,7 +77,7 @@ class GgmlZeroPointGrid {
   }
 
   KVLAB_HD float RoundTrip(float x) const {
-    // A range past fp32's has a reciprocal of 0, which must not meet an infinity.
+    // If the range overflows fp32, `inverse_` is 0. The clamp then avoids 0 times infinity.
     const float above = Clamp(x - low_, 0, FLT_MAX);
     return TruncatedCode(above * inverse_ + 0.5F, top_) * step_ + zero_;
   }
@@ -115,10 +115,11 @@ class Iq4NlGrid {
 
  private:
   static constexpr float kLeastPeak = 1e-15F;
-  // Far past fp16's range, refitted or not, and far below where the sums overflow.
+  // From this scale on, the fp16 scale saturates with or without the refit. The refit is then
+  // skipped, since its sums could overflow.
   static constexpr float kSaturatedScale = 1e6F;
 
-  // The nearest level, the higher on a tie. Summing the gaps needs no branch and no lookup.
+  // Returns the nearest level, the higher on a tie. Summing the gaps avoids branches and lookups.
   KVLAB_HD float Level(float x) const {
     constexpr int kLevels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                  1,    13,   25,  38,  53,  69,  89,  113};

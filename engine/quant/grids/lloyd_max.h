@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// TurboQuant's grid: levels for N(0, 1), scaled to the root mean square that the group's fp16 norm
-// implies.
+// TurboQuant's grid: the Lloyd-Max levels of N(0, 1), scaled by the group's root mean square. What
+// is stored is the group's norm, in fp16.
 class LloydMaxGrid {
  public:
   KVLAB_HD LloydMaxGrid(const Group& group, const GridSettings& settings) : settings_(settings) {

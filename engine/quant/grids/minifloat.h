@@ -8,20 +8,20 @@ namespace kvlab {
 // 2^floor(log2 |x|), and 0 below fp32's normal range.
 KVLAB_HD inline float Binade(float x) { return FloatOfBits(BitsOfFloat(x) & 0x7f800000U); }
 
-// A float with subnormals and no infinity.
+// A small floating-point format that has subnormals and no infinity.
 struct Minifloat {
   float epsilon;  // 2^-(bits of the mantissa)
   float least_normal;
   float largest;
 
-  // The distance between its numbers around x.
+  // The distance between neighbouring numbers of this format around x.
   KVLAB_HD float Spacing(float x) const {
     return Clamp(Binade(x), least_normal, Binade(largest)) * epsilon;
   }
 
-  // The nearest, ties to even. It saturates, and passes NaN through.
+  // Rounds to the nearest number, ties to even. It saturates, and passes NaN through.
   KVLAB_HD float Round(float x) const {
-    // Floats just above the rounder lie one spacing apart, so the sum rounds for us.
+    // fp32 numbers just above `rounder` lie one spacing apart, so the addition does the rounding.
     const float rounder = Spacing(x) * 0x1p23F;
     return copysignf((Clamp(fabsf(x), 0, largest) + rounder) - rounder, x);
   }
@@ -38,8 +38,7 @@ class Fp8Grid {
   KVLAB_HD float RoundTrip(float x) const { return E4M3().Round(x); }
 };
 
-// E4M3 at a scale that is fixed beforehand, and handed over as a dictionary of one entry. Without
-// one the scale is 1.
+// E4M3 with a calibrated scale, which is passed as a dictionary of one entry. The default is 1.
 class ScaledFp8Grid {
  public:
   KVLAB_HD ScaledFp8Grid(const Group& /*group*/, const GridSettings& settings)
@@ -70,7 +69,7 @@ class Mxfp4Grid {
   float scale_;
 };
 
-// E2M1 times an E4M3 scale, under a tensor factor of 1. As in vLLM, ties go to even.
+// E2M1 times an E4M3 scale, with a per-tensor scale of 1. As in vLLM, ties go to even.
 class Nvfp4Grid {
  public:
   KVLAB_HD Nvfp4Grid(const Group& group, const GridSettings& /*settings*/)

@@ -4,7 +4,8 @@
 
 namespace kvlab {
 
-// Codes -h .. h - 1 times one fp16 scale, signed so that the largest magnitude gets code -h.
+// The codes -h .. h - 1, where h = 2^(bits - 1), times one fp16 scale. The scale's sign is chosen
+// so that the value of largest magnitude gets the code -h.
 class SignedGrid {
  public:
   KVLAB_HD SignedGrid(float step, int bits) : half_(Half(bits)), step_(step) {}

@@ -4,7 +4,8 @@
 
 namespace kvlab {
 
-// Codes 0 .. 2^bits - 1 spread from the group's minimum to its maximum, by an fp16 zero and step.
+// Asymmetric quantization: the codes 0 .. 2^bits - 1 run from the group's minimum to its maximum.
+// The zero point and the step are stored in fp16.
 class ZeroPointGrid {
  public:
   KVLAB_HD ZeroPointGrid(const Group& group, const GridSettings& settings)

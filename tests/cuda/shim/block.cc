@@ -25,7 +25,7 @@ struct Thread {
   AsyncCopies copies;
 };
 
-// Sets of lanes. One that is alive but neither ready nor joined waits at the block's barrier.
+// These are masks of lanes. A live lane that is neither ready nor joined waits at the barrier.
 struct Warp {
   unsigned alive = 0;
   unsigned ready = 0;
@@ -45,7 +45,7 @@ class Scheduler {
  private:
   Warp& warp() { return warps_[current_ / kLanes]; }
 
-  // What every fiber does. A thread that never waits leaves its fiber to the next, with no switch.
+  // Every fiber runs this. A thread that never waits hands its fiber on without a switch.
   [[noreturn]] static void Serve();
   void Exit();
   // Runs the collective that `lane` of the current warp waits in, if all its lanes are there.
@@ -120,7 +120,7 @@ void Scheduler::Exit() {
 }
 
 bool Scheduler::PickThread() {
-  // Warps meet only at the barrier, so one that has stopped stays so until all have.
+  // Warps meet only at the barrier, so a warp that has stopped stays stopped until all have.
   const int step = descending_ ? -1 : 1;
   for (int index = current_ / kLanes; index >= 0 && index < warp_count_; index += step) {
     Warp& warp = warps_[index];
@@ -191,7 +191,8 @@ void Scheduler::TryCollective(int lane) {
   WarpOperands operands{};
   for (int i = 0; i < kLanes; ++i) {
     if ((members >> i & 1) == 0) continue;
-    if (lanes[i].mask != own.mask) return;  // It may come here after its present one.
+    // That lane may join this collective after its present one.
+    if (lanes[i].mask != own.mask) return;
     if (lanes[i].collective != own.collective || lanes[i].line != own.line) {
       ThreadFault("divergent collectives: the lanes of one mask are at different instructions");
     }

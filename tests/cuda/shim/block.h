@@ -14,12 +14,12 @@ namespace kvlab::shim {
 inline constexpr int kLanes = 32;
 inline constexpr int kMostThreads = 1024;
 
-// Of blockDim's shape. `descending` lets the last warp and lane go first.
+// Runs a block of blockDim's shape. `descending` lets the last warp and lane go first.
 void RunBlock(const std::function<void()>& thread, std::span<std::byte> shared, bool descending);
 
-// The rest is for the running thread.
+// The functions below are called by the running CUDA thread.
 
-// Fault(), naming the thread.
+// Calls Fault() with a message that names the thread.
 [[noreturn]] void ThreadFault(std::string_view message);
 
 int Lane();

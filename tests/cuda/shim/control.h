@@ -13,26 +13,26 @@
 // It serves one host thread at a time.
 namespace kvlab::shim {
 
-// Of the stand-in for cuDNN, which is a library of its own.
+// Controls the stand-in for cuDNN, which is a library of its own.
 struct CudnnControls {
   size_t version = 91900;
-  size_t cuda_version = 13000;  // What it was built with.
+  size_t cuda_version = 13000;  // The CUDA version that it was built with.
   int largest_head_size = 256;
-  int refused_queries = 0;  // It makes no plan for just so many.
+  int refused_queries = 0;  // It refuses to make a plan for exactly this many queries.
   int plan_status = 0;
   int run_status = 0;
   float scale_error = 1;  // A factor on every score.
   bool loses_context = false;
-  // These count up.
+  // The stand-in increments these counters.
   int plans = 0;
   int runs = 0;
 };
 
 struct Controls {
   int driver_version = 13000;  // 0: there is no driver.
-  int architecture = 86;       // There is code for 80 and later.
+  int architecture = 86;       // The build is taken to have code for 80 and later.
   int64_t memory_bytes = int64_t{10} << 30;
-  // These count down, so 1 is the next and 0 is never. The launch loses the context when it runs.
+  // These choose which call fails: 1 is the next, and 0 is none. That launch loses the context.
   int failing_allocation = 0;
   int failing_launch = 0;
   // Neighbouring blocks run their threads in opposite orders. This swaps the two, and runs the

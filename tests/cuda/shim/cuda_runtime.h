@@ -49,7 +49,6 @@ struct cudaDeviceProp {
   char name[256];
   int major;
   int minor;
-  int multiProcessorCount;
   cudaUUID_t uuid;
 };
 
@@ -74,7 +73,7 @@ cudaError_t cudaDeviceSynchronize();
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total);
 cudaError_t cudaMalloc(void** data, size_t bytes);
 cudaError_t cudaMallocHost(void** data, size_t bytes);
-// Unlike CUDA's as a rule, these do not wait for queued work.
+// CUDA's own versions usually wait for queued work, but these do not.
 cudaError_t cudaFree(void* data);
 cudaError_t cudaFreeHost(void* data);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,

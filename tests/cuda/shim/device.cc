@@ -105,7 +105,7 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   if (const cudaError_t error = cudaSetDevice(device)) return error;
   const int architecture = shim::controls().architecture;
-  *properties = {"CPU shim", architecture / 10, architecture % 10, 68};
+  *properties = {"CPU shim", architecture / 10, architecture % 10};
   // Each working folder has a card of its own, so that tests side by side do not compete for one.
   const size_t card = std::filesystem::hash_value(std::filesystem::current_path());
   std::memcpy(properties->uuid.bytes, &card, sizeof(card));

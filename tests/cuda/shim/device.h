@@ -9,7 +9,7 @@
 // What the parts of the shim share.
 namespace kvlab::shim {
 
-// Every byte of new memory: a NaN in each floating-point type.
+// New memory is filled with this byte, which makes a NaN in each floating-point type.
 inline constexpr int kUnsetByte = 0xff;
 
 // Ends the process for something that CUDA leaves undefined.
@@ -24,7 +24,7 @@ void LoseContext();
 char* MapPages(size_t bytes);
 // Whether one allocation holds all of the bytes.
 bool IsDeviceMemory(const void* data, size_t bytes);
-// Device memory is open only while queued work runs.
+// Device memory is accessible only while queued work runs.
 void OpenDeviceMemory(bool open);
 
 cudaError_t Queue(cudaStream_t stream, std::function<void()> work);

@@ -12,8 +12,8 @@
 namespace kvlab::shim {
 namespace {
 
-// Poisoned, on each side of a device allocation. The odd part leaves allocations with just the
-// 256-byte alignment that CUDA promises.
+// A poisoned margin lies on each side of a device allocation. Its odd size leaves allocations with
+// only the 256-byte alignment that CUDA promises.
 constexpr size_t kMargin = (64 << 10) + 256;
 
 using Allocations = std::map<char*, size_t, std::less<>>;
@@ -28,7 +28,7 @@ bool Holds(const Allocations& allocations, const void* data, size_t bytes) {
   return first + bytes <= found->first + found->second;
 }
 
-// Margins included.
+// The size includes the margins.
 bool IsNearDeviceMemory(const void* data) {
   const auto found = device_memory.upper_bound(static_cast<const char*>(data) + kMargin);
   if (found == device_memory.begin()) return false;
@@ -87,7 +87,7 @@ void RejectHostPointers(std::span<const std::byte> argument) {
   for (size_t offset = 0; offset + sizeof(void*) <= argument.size(); offset += sizeof(void*)) {
     char* word = nullptr;
     std::memcpy(&word, &argument[offset], sizeof(word));
-    // Below this lie sizes and pairs of them, and no variables.
+    // Smaller words are sizes, or pairs of sizes, and cannot be a host variable's address.
     if (reinterpret_cast<uintptr_t>(word) >> 46 != 1 || IsNearDeviceMemory(word)) continue;
     void* start = nullptr;
     size_t bytes = 0;

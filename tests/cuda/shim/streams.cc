@@ -25,7 +25,7 @@ struct CUstream_st {  // NOLINT(readability-identifier-naming)
 namespace kvlab::shim {
 namespace {
 
-// Destroyed ones stay, since their work goes on and events may name them.
+// Destroyed streams are kept, since their work goes on and events may refer to them.
 std::list<CUstream_st> streams;
 
 CUevent_st EndOf(cudaStream_t stream) { return {stream, stream->done + std::ssize(stream->steps)}; }

@@ -1,0 +1,115 @@
+#include "engine/backend/reference/host_backend.h"
+
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "common/base/error.h"
+#include "engine/backend/host_memory.h"
+#include "engine/quant/balanced_tile.h"
+#include "engine/quant/key_groups.h"
+
+namespace kvlab {
+namespace {
+
+constexpr int64_t kTrimThreshold = 1 << 20;
+constexpr int64_t kHugePage = 2 << 20;
+
+}  // namespace
+
+Buffer HostBackend::Allocate(int64_t bytes, Place /*place*/) {
+  if (bytes == 0) return {};
+  void* data = nullptr;
+  if (posix_memalign(&data, bytes < kHugePage ? kBufferAlignment : kHugePage, bytes) != 0) {
+    Fail(ErrorKind::kOutOfMemory, "cannot allocate {} bytes; {} are free", bytes, FreeBytes());
+  }
+  // Matrix products stride across many pages, so huge pages save TLB misses.
+  if (bytes >= kHugePage) madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  meter().Add(bytes);
+  return {data, [this, bytes](void* allocation) {
+            std::free(allocation);
+            // glibc keeps freed aligned blocks resident, and the next job often cannot use them.
+            if (bytes >= kTrimThreshold) malloc_trim(0);
+            meter().Remove(bytes);
+          }};
+}
+
+int64_t HostBackend::FreeBytes() const { return AvailableHostBytes(); }
+
+void HostBackend::Copy(const void* from, int64_t bytes, void* to) {
+  if (bytes > 0) std::memcpy(to, from, bytes);
+}
+
+void HostBackend::Zero(void* to, int64_t bytes) {
+  if (bytes > 0) std::memset(to, 0, bytes);
+}
+
+void HostBackend::Decode(const StoredMatrix& weights, const Matrix& out) {
+  ForEach(weights.rows, [&](int64_t row) {
+    for (int i = 0; i < weights.cols; ++i) out.Row(row)[i] = WeightAt(weights, row, i);
+  });
+}
+
+void HostBackend::CopyRows(const Matrix& from, const int32_t* rows, int64_t count,
+                           const Matrix& to) {
+  ForEach(count, [&](int64_t i) { std::copy_n(from.Row(rows[i]), from.cols, to.Row(rows[i])); });
+}
+
+void HostBackend::GatherRows(const Matrix& from, const int32_t* rows, const Matrix& to) {
+  ForEach(to.rows, [&](int64_t i) { std::copy_n(from.Row(rows[i]), from.cols, to.Row(i)); });
+}
+
+void HostBackend::AddRows(const Matrix& x, const int32_t* rows, const float* weights,
+                          const Matrix& sums) {
+  ForEach(x.rows, [&](int64_t t) {
+    const float weight = weights != nullptr ? weights[t] : 1;
+    float* sum = sums.Row(rows != nullptr ? rows[t] : t);
+    std::transform(sum, sum + x.cols, x.Row(t), sum,
+                   [weight](float before, float value) { return before + weight * value; });
+  });
+}
+
+void HostBackend::Route(const Matrix& logits, int count, bool over_chosen, int32_t* chosen,
+                        float* weights) {
+  ForEach(logits.rows, [&](int64_t t) {
+    RouteToken(logits.Row(t), static_cast<int>(logits.cols), count, over_chosen, chosen + t * count,
+               weights + t * count);
+  });
+}
+
+void HostBackend::Convert(const Heads& x, float factor, const Heads& out) {
+  ForEach(x.tokens, [&](int64_t t) {
+    for (int h = 0; h < x.heads; ++h) {
+      std::transform(x.Vector(t, h), x.Vector(t, h) + x.dim, out.Vector(t, h),
+                     [factor](float value) { return factor * value; });
+    }
+  });
+}
+
+void HostBackend::AddBias(const float* bias, const Matrix& x) {
+  ForEach(x.rows, [&](int64_t t) {
+    std::transform(bias, bias + x.cols, x.Row(t), x.Row(t), std::plus<>());
+  });
+}
+
+void HostBackend::CodeBalanced(const Coding& coding, const Balancing& call) {
+  ForEach(call.tiles, [&](int64_t tile) { BalancedTile(call, tile).Code(coding, SingleThread{}); });
+}
+
+void HostBackend::SignGroups(const Matrix& x, int bits, int32_t* groups) {
+  ForEach(x.rows, [&](int64_t t) { groups[t] = SignGroup(x.Row(t), bits); });
+}
+
+void HostBackend::FlagBeyond(const Matrix& x, float limit, int32_t* flag) {
+  int32_t found = 0;
+#pragma omp parallel for reduction(| : found) if (threaded_)
+  for (int64_t t = 0; t < x.rows; ++t) {
+    for (int64_t i = 0; i < x.cols; ++i) found |= std::abs(x.Row(t)[i]) <= limit ? 0 : 1;
+  }
+  *flag |= found;
+}
+
+}  // namespace kvlab

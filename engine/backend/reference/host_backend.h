@@ -1,0 +1,36 @@
+#pragma once
+
+#include "engine/backend/backend.h"
+#include "engine/backend/operation_list.h"
+
+namespace kvlab {
+
+// What the CPU backend and the reference backend share: host memory, and the operations for which a
+// plain loop over the rows is both the definition and fast enough.
+class HostBackend : public Backend {
+ public:
+  explicit HostBackend(bool threaded) : threaded_(threaded) {}
+
+  Buffer Allocate(int64_t bytes, Place place) final;
+  int64_t FreeBytes() const final;
+  void Upload(const void* host, int64_t bytes, void* to) final { Copy(host, bytes, to); }
+  void Download(const void* from, int64_t bytes, void* host) final { Copy(from, bytes, host); }
+  void Copy(const void* from, int64_t bytes, void* to) final;
+  void Zero(void* to, int64_t bytes) final;
+  const void* Stage(const void* host, int64_t /*bytes*/, void* /*room*/) final { return host; }
+  void Decode(const StoredMatrix& weights, const Matrix& out) override;
+
+#define KVLAB_DECLARE_ON_HOST(Name, parameters, arguments) void Name parameters final;
+  KVLAB_SIMPLE_OPERATIONS(KVLAB_DECLARE_ON_HOST)
+
+ private:
+  template <typename Body>
+  void ForEach(int64_t count, const Body& body) const {
+#pragma omp parallel for schedule(static) if (threaded_)
+    for (int64_t i = 0; i < count; ++i) body(i);
+  }
+
+  bool threaded_;
+};
+
+}  // namespace kvlab
