@@ -9,7 +9,9 @@ namespace kvlab {
 struct LayerCache::Buffers {
   Buffers(Arena& arena, const AttentionShape& shape, const CacheFormat& format) {
     const int64_t vectors = shape.kv_heads * shape.length;
-    int64_t most = format.eviction ? BytesOf<TokenScorer>(shape, *format.eviction) : 0;
+    Arena evictor;
+    if (format.eviction) MakeEvictor(evictor, shape, *format.eviction);
+    int64_t most = evictor.used();
     bool keeps = false;
     bool ranks = false;
     for (size_t i = 0; i < shape.widths.size(); ++i) {
@@ -30,7 +32,7 @@ struct LayerCache::Buffers {
   double* received;                        // [kv_heads, tokens]
   int32_t* pins;                           // [tokens]
   uint8_t* dropped;                        // [kv_heads, tokens]
-  Arena scratch;                           // For each part's CacheCoder, and then the TokenScorer.
+  Arena scratch;                           // For each part's CacheCoder, and then the Evictor.
 };
 
 int64_t LayerCache::BytesToHold(const AttentionShape& shape) {
@@ -143,18 +145,16 @@ void LayerCache::Pin(const Keep& keep, const Heads& high, const Projections& pro
 TokenLists LayerCache::Evict(const CacheFormat& format, const Projections& projections,
                              const Buffers& buffers) {
   if (!format.span.dropped) return {};
-  const int64_t context = format.span.context;
-  TokenLists dropped =
-      ChooseDropped(LayOut<TokenScorer>(buffers.scratch, shape_, *format.eviction)
-                        .Score(*this, projections, context, format.score_by_script),
-                    shape_.kv_heads, context - *format.span.dropped, format.eviction->adaptive);
+  Arena arena = buffers.scratch;
+  TokenLists dropped = MakeEvictor(arena, shape_, *format.eviction)(*this, projections, format.span,
+                                                                    format.score_by_script);
   std::vector<uint8_t> flags(shape_.kv_heads * size());
   for (int head = 0; head < shape_.kv_heads; ++head) {
     for (const int32_t token : dropped[head]) flags[head * size() + token] = 1;
   }
   UploadAll(device_->backend, flags, buffers.dropped);
   dropped_ = buffers.dropped;
-  dropped_from_ = context;
+  dropped_from_ = format.span.context;
   return dropped;
 }
 

@@ -20,7 +20,7 @@ double MeanBetween(double low, double high) {
          (tail(low) - tail(high));
 }
 
-// The last point at which `too_large` is false.
+// The largest point in [low, high] at which `too_large` is false.
 template <typename Predicate>
 double Bisect(double low, double high, const Predicate& too_large) {
   for (int step = 0; step < 52; ++step) {

@@ -1,9 +1,14 @@
 #pragma once
 
 #include "engine/blocks/layer_view.h"
+#include "engine/checkpoint/weights.h"
 #include "engine/fit/tables.h"
 
 namespace kvlab {
+
+// FittedCodec::basis of an attention layer: for each KV head, the right singular vectors of its
+// part of the output projection, from the largest singular value down.
+std::vector<float> FitOutputBasis(WeightSource& model, int layer);
 
 // What Calibrate() needs of the job's arena.
 int64_t CalibrationBytes(const AttentionShape& shape, const CodecUse& use);

@@ -5,12 +5,11 @@
 #include "common/experiment/checks.h"
 #include "common/job/scripts.h"
 #include "engine/fit/calibration.h"
-#include "engine/fit/output_basis.h"
 
 namespace kvlab {
 namespace {
 
-// The tables travel in one message, which may be 1 GiB.
+// The tables travel in one message, which may be at most 1 GiB.
 constexpr int64_t kMostTableMib = 768;
 
 // The result of one fit, which all arms that use the codec in the same way share.
@@ -117,20 +116,20 @@ void Fitter::FitLayer(int layer, const LayerView* seen) {
 
 std::vector<Table> Fitter::FitUse(int layer, const LayerView* seen, const CodecUse& use,
                                   int scope) {
-  if (!use.codec.tables.empty())
-    return GivenTables(use, model_.config(), layer, experiment_.table_sets);
-  if (seen == nullptr || !use.before_rope) return FitOn(layer, seen, use, scope);
-  Arena scratch = seen->scratch;
-  const Heads keys = seen->shape().TakePart(scratch, seen->shape().width(Side::kKeys));
-  seen->projections.keys_before_rope(keys);
-  const CacheView cache = seen->cache.With(Side::kKeys, keys);
-  const LayerView view{seen->config,      seen->sequence,      cache,
-                       seen->projections, seen->output_weight, scratch};
-  return FitOn(layer, &view, use, scope);
-}
-
-std::vector<Table> Fitter::FitOn(int layer, const LayerView* seen, const CodecUse& use, int scope) {
   const Codec& codec = use.codec;
+  if (!codec.tables.empty())
+    return GivenTables(use, model_.config(), layer, experiment_.table_sets);
+  // Keys from before RoPE are projected into the scratch, and shown in place of the cache's.
+  std::optional<CacheView> cache;
+  std::optional<LayerView> view;
+  if (seen != nullptr && use.before_rope) {
+    Arena rest = seen->scratch;
+    const Heads keys = seen->shape().TakePart(rest, seen->shape().width(Side::kKeys));
+    seen->projections.keys_before_rope(keys);
+    cache = seen->cache.With(Side::kKeys, keys);
+    seen = &view.emplace(LayerView{seen->config, seen->sequence, *cache, seen->projections,
+                                   seen->output_weight, rest});
+  }
   if (codec.scripted()) {
     if (!scripts_) scripts_.emplace(experiment_.scripts, python_, [this] { monitor_.KeepAlive(); });
     return scripts_->Fit(*seen, use, scope);

@@ -45,8 +45,6 @@ class Fitter {
   int ScopeOf(const CodecUse& use);
   const Arm* ArmOf(const std::string& owner) const;  // Null for a probe.
   std::vector<Table> FitUse(int layer, const LayerView* seen, const CodecUse& use, int scope);
-  // The keys of `seen` are the ones that `use` quantizes: from before RoPE, or after it.
-  std::vector<Table> FitOn(int layer, const LayerView* seen, const CodecUse& use, int scope);
   void Add(const std::string& owner, const Table& table);
   bool HasFailed(const std::string& owner) const;
 

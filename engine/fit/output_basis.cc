@@ -1,9 +1,7 @@
-#include "engine/fit/output_basis.h"
-
 #include <Eigen/Eigenvalues>
 
 #include "engine/backend/formulas.h"
-#include "engine/cache/attention_shape.h"
+#include "engine/fit/calibration.h"
 
 namespace kvlab {
 

@@ -38,12 +38,10 @@ std::vector<Table> TablesOf(const CodecUse& use, const ModelConfig& config, int 
 std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, int layer,
                                const std::vector<TableSet>& sets);
 
-// The part of a FittedCodec that the checkpoint gives. Refuses scales that the grid needs and
-// cannot use.
+// The FP8 scales that the checkpoint gives a codec. Refuses scales that its grid cannot use.
 FittedCodec FromCheckpoint(const CodecUse& use, const ModelConfig& config, int layer);
 
-// FromCheckpoint() with the use's fitted tables added. Fails if a table is missing or has the wrong
-// size.
+// Those scales and the use's fitted tables. Fails if a table is missing or has the wrong size.
 FittedCodec FindFitted(const CodecUse& use, const ModelConfig& config, int layer,
                        const std::vector<Table>& tables);
 

@@ -4,8 +4,7 @@
 #include "engine/cache/layer_cache.h"
 #include "engine/pass/workspace.h"
 
-// A pass sends all its tokens through one layer after the other, in the workspace's residual
-// stream.
+// A pass sends all its tokens through each layer in turn, in the workspace's residual stream.
 namespace kvlab {
 
 enum class Wanted { kAll, kAfterContext, kNone };

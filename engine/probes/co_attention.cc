@@ -3,6 +3,7 @@
 // head. The margin is the mean cosine between profiles within key groups, less that within random
 // groups, averaged over the KV heads.
 
+#include <array>
 #include <numeric>
 
 #include "engine/cache/key_grouper.h"
@@ -25,106 +26,83 @@ double MeanCosine(const std::vector<double>& sums, const std::vector<double>& me
   return cosines / pairs;
 }
 
-class CoAttentionProbe {
- public:
-  CoAttentionProbe(Arena& arena, const AttentionShape& shape, const Probe& probe)
-      : count_(probe.count),
-        samples_(std::min(kMostSamples, shape.scored)),
-        queries_(arena.TakeMatrix(Type::kF32, shape.heads * samples_, shape.head_dim)),
-        log_sums_(arena.TakeMatrix(Type::kF32, queries_.rows, 1)),
-        keys_(arena.TakeMatrix(Type::kF32, shape.tile, shape.head_dim)),
-        profiles_(arena.TakeMatrix(Type::kF32, shape.tile, queries_.rows / shape.kv_heads)),
-        tile_out_(shape.TakeHeadRows(arena, shape.heads)),
-        tile_log_sums_(arena.TakeMatrix(Type::kF32, shape.tile, shape.heads)),
-        groupings_{TakeGrouping(arena, probe.groups), TakeGrouping(arena, KeyGrouping::kRandom)} {}
-
-  NamedFigures operator()(const LayerView& layer, const FittedCodec& fitted) const {
-    if (layer.shape().window > 0) return {};  // The scored queries hardly see the context.
-    SampleQueries(layer);
-    const int kv_heads = layer.shape().kv_heads;
-    double margin = 0;
-    for (int head = 0; head < kv_heads; ++head)
-      margin += HeadMargin(layer, fitted.centroids, head) / kv_heads;
-    return {{"margin", margin}};
-  }
-
- private:
-  struct Grouping {
-    KeyGrouper grouper;
-    double* sums;  // [count, profile]: the sum of each group's unit profiles.
+// Writes the sampled queries, scaled, as [heads * samples, head_dim] in fp32, and the log of each
+// one's softmax denominator. `out` and `tile_log_sums` are scratch for attending with a tile.
+void SampleQueries(const LayerView& layer, const Matrix& out, const Matrix& tile_log_sums,
+                   const Matrix& sampled, const Matrix& log_sums) {
+  const AttentionShape& shape = layer.shape();
+  const int heads = shape.heads;
+  int64_t sample = 0;
+  const auto position = [&] {
+    return shape.scored_queries().begin + sample * shape.scored / (sampled.rows / heads);
   };
-
-  Grouping TakeGrouping(Arena& arena, KeyGrouping rule) const {
-    return {KeyGrouper(arena, rule, count_, keys_.rows, static_cast<int>(keys_.cols)),
-            arena.Take<double>(count_ * profiles_.cols)};
-  }
-
-  void SampleQueries(const LayerView& layer) const {
-    Backend& backend = layer.backend();
-    const AttentionShape& shape = layer.shape();
-    const int heads = shape.heads;
-    const float scale = AttentionScale(shape.head_dim);
-    int64_t sample = 0;
-    const auto position = [&] {
-      return shape.scored_queries().begin + sample * shape.scored / samples_;
-    };
-    for (const TokenRange& tile : Tiles(shape.scored_queries(), shape.tile)) {
-      const QueryTile queries = layer.projections.Queries(tile);
-      layer.cache.Attend(queries, AsHeads(tile_out_.Rows(0, tile.size()), heads),
-                         tile_log_sums_.Row(0));
-      for (; position() < tile.end; ++sample) {
-        const int64_t row = position() - tile.begin;
-        backend.Convert(queries.vectors.Tokens(row, 1), scale,
-                        AsStackedHeads(queries_, heads).Tokens(sample, 1));
-        backend.Convert(AsHeads(tile_log_sums_, heads).Tokens(row, 1), 1,
-                        AsStackedHeads(log_sums_, heads).Tokens(sample, 1));
-      }
+  for (const TokenRange& tile : Tiles(shape.scored_queries(), shape.tile)) {
+    const QueryTile queries = layer.projections.Queries(tile);
+    layer.cache.Attend(queries, AsHeads(out.Rows(0, tile.size()), heads), tile_log_sums.Row(0));
+    for (; position() < tile.end; ++sample) {
+      const int64_t row = position() - tile.begin;
+      layer.backend().Convert(queries.vectors.Tokens(row, 1), AttentionScale(shape.head_dim),
+                              AsStackedHeads(sampled, heads).Tokens(sample, 1));
+      layer.backend().Convert(AsHeads(tile_log_sums, heads).Tokens(row, 1), 1,
+                              AsStackedHeads(log_sums, heads).Tokens(sample, 1));
     }
   }
+}
 
-  double HeadMargin(const LayerView& layer, const std::vector<float>& centroids,
-                    int kv_head) const {
-    Backend& backend = layer.backend();
-    const AttentionShape& shape = layer.shape();
-    const int64_t width = profiles_.cols;
-    for (const Grouping& grouping : groupings_) {
-      grouping.grouper.BeginHead(backend, centroids, kv_head);
-      backend.Zero(grouping.sums, count_ * width * static_cast<int64_t>(sizeof(double)));
-    }
-    std::vector members(groupings_.size(), std::vector<double>(count_));
-    for (const TokenRange& tile : Tiles({0, shape.length - shape.scored}, shape.tile)) {
-      const Matrix keys = ConvertInto(
-          backend, HeadRows(layer.cache.part(Side::kKeys).vectors, kv_head, tile), keys_);
-      const Matrix profiles = profiles_.Rows(0, tile.size());
-      backend.MatMul(keys, queries_.Rows(kv_head * width, width), false, profiles);
-      backend.UnitProfiles(log_sums_.Row(kv_head * width), profiles);
-      for (size_t i = 0; i < groupings_.size(); ++i) {
-        const int32_t* groups = groupings_[i].grouper.Assign(backend, keys, tile.begin);
-        backend.AddRowsByGroup(profiles, groups, count_, groupings_[i].sums);
-        for (const int32_t group : DownloadAll(backend, groups, tile.size())) ++members[i][group];
-      }
-    }
-    const auto cosine = [&](size_t i) {
-      return MeanCosine(DownloadAll(backend, groupings_[i].sums, count_ * width), members[i]);
-    };
-    return cosine(0) - cosine(1);
-  }
-
-  int count_;
-  int64_t samples_;
-  Matrix queries_;                   // [heads * samples, head_dim], fp32, scaled.
-  Matrix log_sums_;                  // [heads * samples, 1]
-  Matrix keys_;                      // [tile, head_dim], fp32.
-  Matrix profiles_;                  // [tile, profile]
-  Matrix tile_out_;                  // [tile, heads * head_dim]
-  Matrix tile_log_sums_;             // [tile, heads]
-  std::vector<Grouping> groupings_;  // By keys, and at random.
+struct Grouping {
+  KeyGrouper grouper;
+  double* sums;                 // [groups, profile]: the sum of each group's unit profiles.
+  std::vector<double> members;  // [groups]
 };
 
 }  // namespace
 
 Measurement MeasureCoAttention(Arena& arena, const AttentionShape& shape, const Probe& probe) {
-  return CoAttentionProbe(arena, shape, probe);
+  const int count = probe.count;
+  const int64_t samples = shape.heads * std::min(kMostSamples, shape.scored);
+  const int64_t width = samples / shape.kv_heads;  // The length of a profile.
+  const Matrix queries = arena.TakeMatrix(Type::kF32, samples, shape.head_dim);
+  const Matrix log_sums = arena.TakeMatrix(Type::kF32, samples, 1);
+  const Matrix key_room = arena.TakeMatrix(Type::kF32, shape.tile, shape.head_dim);
+  const Matrix profile_room = arena.TakeMatrix(Type::kF32, shape.tile, width);
+  const Matrix out = shape.TakeHeadRows(arena, shape.heads);
+  const Matrix tile_log_sums = arena.TakeMatrix(Type::kF32, shape.tile, shape.heads);
+  const auto take = [&](KeyGrouping rule) {
+    return Grouping{{arena, rule, count, shape.tile, shape.head_dim},
+                    arena.Take<double>(count * width)};
+  };
+  std::array groupings{take(probe.groups), take(KeyGrouping::kRandom)};
+  return [=](const LayerView& layer, const FittedCodec& fitted) mutable -> NamedFigures {
+    if (layer.shape().window > 0) return {};  // The scored queries hardly see the context.
+    Backend& backend = layer.backend();
+    const Heads& cached = layer.cache.part(Side::kKeys).vectors;
+    SampleQueries(layer, out, tile_log_sums, queries, log_sums);
+    double margin = 0;
+    for (int head = 0; head < cached.heads; ++head) {
+      for (Grouping& grouping : groupings) {
+        grouping.grouper.BeginHead(backend, fitted.centroids, head);
+        backend.Zero(grouping.sums, count * width * static_cast<int64_t>(sizeof(double)));
+        grouping.members.assign(count, 0);
+      }
+      for (const TokenRange& tile : Tiles({0, layer.sequence.context}, key_room.rows)) {
+        const Matrix keys = ConvertInto(backend, HeadRows(cached, head, tile), key_room);
+        const Matrix profiles = profile_room.Rows(0, tile.size());
+        backend.MatMul(keys, queries.Rows(head * width, width), false, profiles);
+        backend.UnitProfiles(log_sums.Row(head * width), profiles);
+        for (Grouping& grouping : groupings) {
+          const int32_t* groups = grouping.grouper.Assign(backend, keys, tile.begin);
+          backend.AddRowsByGroup(profiles, groups, count, grouping.sums);
+          for (const int32_t group : DownloadAll(backend, groups, tile.size()))
+            ++grouping.members[group];
+        }
+      }
+      const auto cosine = [&](const Grouping& grouping) {
+        return MeanCosine(DownloadAll(backend, grouping.sums, count * width), grouping.members);
+      };
+      margin += (cosine(groupings[0]) - cosine(groupings[1])) / cached.heads;
+    }
+    return {{"margin", margin}};
+  };
 }
 
 }  // namespace kvlab

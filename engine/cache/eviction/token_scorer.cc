@@ -28,6 +28,36 @@ PartSource ContextReader(const EvictionInput& input, Side side) {
   };
 }
 
+// Each head keeps `kept` tokens. If `adaptive` (AdaKV), a head is sure of only a fifth of that, and
+// the best scores of any head take the other places.
+TokenLists ChooseDropped(Scores scores, int heads, int64_t kept, bool adaptive) {
+  const int64_t context = std::ssize(scores) / heads;
+  for (double& score : scores) score = std::min(score, DBL_MAX);
+  const int64_t sure = adaptive ? std::max<int64_t>(kept / 5, 1) : kept;
+  for (int head = 0; head < heads; ++head)
+    MarkBest(std::span(scores).subspan(head * context, context), sure);
+  if (adaptive) MarkBest(scores, heads * kept);
+  TokenLists dropped(heads);
+  for (int64_t i = 0; i < heads * context; ++i) {
+    if (scores[i] != INFINITY) dropped[i / context].push_back(static_cast<int32_t>(i % context));
+  }
+  return dropped;
+}
+
+Scores ScoreAllHeads(const EvictionInput& input, const Scorer& scorer) {
+  const int64_t sinks =
+      MethodOf(input.eviction).sinks ? std::min(input.eviction.sinks, input.context) : 0;
+  Scores scores;
+  for (int head = 0; head < input.shape().kv_heads; ++head) {
+    Scores own = scorer(input, head);
+    for (int64_t t = 0; t < sinks; ++t) own[t] = kAlwaysKept - static_cast<double>(t);
+    scores.insert(scores.end(), own.begin(), own.end());
+  }
+  if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); }))
+    FailNonFinite(fmt::format("the eviction scores of layer {}", input.shape().layer));
+  return scores;
+}
+
 }  // namespace
 
 void EvictionInput::ForEachTile(
@@ -54,46 +84,23 @@ Scores EvictionInput::Norms(Side side, int head) const {
   return norms;
 }
 
-TokenScorer::TokenScorer(Arena& arena, const AttentionShape& shape, const Eviction& eviction)
-    : eviction_(eviction),
-      rows_(arena.TakeMatrix(Type::kF32, shape.tile, std::ranges::max(shape.widths))),
-      dots_(arena.Take<float>(shape.length)) {
+Evictor MakeEvictor(Arena& arena, const AttentionShape& shape, const Eviction& eviction) {
+  const Matrix rows = arena.TakeMatrix(Type::kF32, shape.tile, std::ranges::max(shape.widths));
+  auto* const dots = arena.Take<float>(shape.length);
+  Scorer scorer;
 #define KVLAB_MAKE_SCORER(name, Make, ...) \
-  if (eviction.method == (name)) scorer_ = Make(arena, shape);
+  if (eviction.method == (name)) scorer = Make(arena, shape);
   KVLAB_EVICTION_METHODS(KVLAB_MAKE_SCORER)
 #undef KVLAB_MAKE_SCORER
-}
-
-Scores TokenScorer::Score(const CacheView& cache, const Projections& projections, int64_t context,
-                          const ScoreByScript& script) const {
-  const EvictionInput input{eviction_, cache, projections, context, rows_, dots_};
-  const int64_t sinks = MethodOf(eviction_).sinks ? std::min(eviction_.sinks, context) : 0;
-  if (!scorer_)
-    return script(ContextReader(input, Side::kKeys), ContextReader(input, Side::kValues));
-  Scores scores;
-  for (int head = 0; head < cache.shape().kv_heads; ++head) {
-    Scores own = scorer_(input, head);
-    for (int64_t t = 0; t < sinks; ++t) own[t] = kAlwaysKept - static_cast<double>(t);
-    scores.insert(scores.end(), own.begin(), own.end());
-  }
-  if (std::ranges::any_of(scores, [](double score) { return std::isnan(score); })) {
-    FailNonFinite(fmt::format("the eviction scores of layer {}", cache.shape().layer));
-  }
-  return scores;
-}
-
-TokenLists ChooseDropped(Scores scores, int heads, int64_t kept, bool adaptive) {
-  const int64_t context = std::ssize(scores) / heads;
-  for (double& score : scores) score = std::min(score, DBL_MAX);
-  const int64_t sure = adaptive ? std::max<int64_t>(kept / 5, 1) : kept;
-  for (int head = 0; head < heads; ++head)
-    MarkBest(std::span(scores).subspan(head * context, context), sure);
-  if (adaptive) MarkBest(scores, heads * kept);
-  TokenLists dropped(heads);
-  for (int64_t i = 0; i < heads * context; ++i) {
-    if (scores[i] != INFINITY) dropped[i / context].push_back(static_cast<int32_t>(i % context));
-  }
-  return dropped;
+  return [=, &eviction](const CacheView& cache, const Projections& projections,
+                        const SpanSize& span, const ScoreByScript& script) {
+    const EvictionInput input{eviction, cache, projections, span.context, rows, dots};
+    return ChooseDropped(
+        eviction.method == kScriptMethod
+            ? script(ContextReader(input, Side::kKeys), ContextReader(input, Side::kValues))
+            : ScoreAllHeads(input, scorer),
+        cache.shape().kv_heads, span.context - span.dropped.value(), eviction.adaptive);
+  };
 }
 
 }  // namespace kvlab

@@ -43,24 +43,11 @@ using Scorer = std::function<Scores(const EvictionInput& input, int head)>;
 KVLAB_EVICTION_METHODS(KVLAB_DECLARE_SCORER)
 #undef KVLAB_DECLARE_SCORER
 
-// Runs an eviction's method or script.
-class TokenScorer {
- public:
-  TokenScorer(Arena& arena, const AttentionShape& shape, const Eviction& eviction);
-
-  // The scores of the cache's first `context` tokens, [kv_heads, context].
-  Scores Score(const CacheView& cache, const Projections& projections, int64_t context,
-               const ScoreByScript& script) const;
-
- private:
-  const Eviction& eviction_;
-  Matrix rows_;
-  float* dots_;
-  Scorer scorer_;  // Empty for a script.
-};
-
-// The tokens to drop so that each head keeps `kept`. If `adaptive` (AdaKV), a head is sure of only
-// a fifth of that, and the best scores of any head take the other places.
-TokenLists ChooseDropped(Scores scores, int heads, int64_t kept, bool adaptive);
+// Scores the context by the eviction's method or by `script`, and returns the tokens to drop.
+// `span.dropped` says how many, as a mean over the KV heads.
+using Evictor = std::function<TokenLists(const CacheView& cache, const Projections& projections,
+                                         const SpanSize& span, const ScoreByScript& script)>;
+// `eviction` must outlive the result.
+Evictor MakeEvictor(Arena& arena, const AttentionShape& shape, const Eviction& eviction);
 
 }  // namespace kvlab
