@@ -117,7 +117,7 @@ Outcome MakePrepared(const Experiment& experiment) {
   prepared.tokens.resize(experiment.spans.ends.back());
   prepared.offsets.resize(prepared.tokens.size() + 1);
   std::iota(prepared.tokens.begin(), prepared.tokens.end(), 0);
-  return {.prepared = prepared};
+  return prepared;
 }
 
 Outcome MakeResult() {
@@ -127,7 +127,7 @@ Outcome MakeResult() {
                    .tokens = {std::vector(kScored, 0.01F), log_probs, log_probs,
                               std::vector<uint8_t>(kScored, 1)}};
   for (int layer = 0; layer < kLayers; ++layer) result.layers.push_back({layer, 0.1, 0.1});
-  return {.arm = result};
+  return BatchResult{{result}};
 }
 
 WorkerIdentity Identity(const std::string& name) { return {name, name, "simulated", "simulated"}; }
@@ -138,7 +138,7 @@ void Deliver(QueueClient& queue, const Lease& lease, const Outcome& outcome) {
   }
 }
 
-struct Window {
+struct Interval {
   steady_clock::time_point start;
   steady_clock::time_point end;
 };
@@ -149,7 +149,7 @@ struct Tally {
 };
 
 // It sends one heartbeat a job, which is no less than a real worker's two a second.
-Tally Work(const std::string& address, int index, Milliseconds delay, Window window) {
+Tally Work(const std::string& address, int index, Milliseconds delay, Interval window) {
   QueueClient queue(address, Identity(fmt::format("rig{}", index)));
   const Outcome result = MakeResult();
   std::this_thread::sleep_for(delay);
@@ -184,7 +184,7 @@ void Measure(const Options& options) {
   }
 
   const auto start = steady_clock::now() + kWarmUp;
-  const Window window{start, start + std::chrono::seconds(options.seconds)};
+  const Interval window{start, start + std::chrono::seconds(options.seconds)};
   std::vector<std::future<Tally>> workers(options.workers);
   for (int i = 0; i < options.workers; ++i) {
     const Milliseconds delay = Milliseconds(kJobTime) * i / options.workers;

@@ -1,5 +1,4 @@
--- The coordinator fills `text_uses`, `chunks`, `chunk_uses` and `ancestors` for the experiments that
--- are already stored, in the same transaction, since SQL cannot read their messages.
+-- Migration 7 fills the new tables for the experiments that are already stored.
 
 ALTER TABLE experiments ADD COLUMN search_round INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE experiments ADD COLUMN idempotency_key TEXT;

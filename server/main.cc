@@ -143,14 +143,13 @@ void DeclareFlags(CLI::App& app, Options& options) {
       ->capture_default_str();
   app.add_option("--db", options.db, "The database (default: kvlab.db in the state folder)")
       ->type_name("FILE");
-  app.add_option("--lease-seconds", options.lease_seconds, "How long a silent worker keeps its job")
-      ->type_name("SECONDS")
-      ->check(WholeSeconds())
+  const auto add_seconds = [&](const char* name, int& seconds, const char* help) {
+    return app.add_option(name, seconds, help)->type_name("SECONDS")->check(WholeSeconds());
+  };
+  add_seconds("--lease-seconds", options.lease_seconds, "How long a silent worker keeps its job")
       ->capture_default_str();
-  app.add_option("--stall-seconds", options.stall_seconds,
-                 "How long a job may make no progress before it is taken back")
-      ->type_name("SECONDS")
-      ->check(WholeSeconds())
+  add_seconds("--stall-seconds", options.stall_seconds,
+              "How long a job may make no progress before it is taken back")
       ->capture_default_str();
   app.add_option("--rig-wait-seconds", options.rig_wait_seconds,
                  "How long a job that no present rig can run waits for one that has gone")
@@ -162,10 +161,8 @@ void DeclareFlags(CLI::App& app, Options& options) {
       ->check(CLI::Range(1, 4096).description(""))
       ->capture_default_str();
   app.add_flag("--insecure", options.insecure, "Use no TLS and no tokens, even beyond loopback");
-  app.add_option("--exit-when-idle", options.idle_seconds,
-                 "Leave after this long with no job and no client")
-      ->type_name("SECONDS")
-      ->check(WholeSeconds());
+  add_seconds("--exit-when-idle", options.idle_seconds,
+              "Leave after this long with no job and no client");
   DeclareAccessCommands(app, options);
 }
 

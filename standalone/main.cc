@@ -3,8 +3,7 @@
 #include "common/base/program.h"
 #include "common/base/spelling.h"
 #include "common/reader/override_flags.h"
-#include "engine/eval/kernels_flag.h"
-#include "engine/eval/memory_limit.h"
+#include "engine/eval/engine_flags.h"
 #include "standalone/benchmark.h"
 #include "standalone/study.h"
 
@@ -13,9 +12,8 @@ namespace {
 
 struct Options {
   std::string device = "cuda:0";
-  CudaChoice cuda{.precision = "bf16", .warn = [](const std::string& warning) {
-                    fmt::print(stderr, "warning: {}\n", warning);
-                  }};
+  CudaChoice cuda{
+      .warn = [](const std::string& text) { fmt::print(stderr, "warning: {}\n", text); }};
   EngineOptions engine;
   BenchmarkOptions size;
   std::string experiment;
@@ -49,9 +47,6 @@ void AddRun(CLI::App& program, Options& options) {
   CLI::App& app = *program.add_subcommand("run", "Run an experiment and print its figures as TSV");
   app.add_option("experiment", options.experiment, "A file, or a built-in study")->required();
   AddOverrides(app, options.overrides);
-  app.add_option("--python", options.engine.python, "Runs script quantizers")
-      ->envname("KVLAB_PYTHON")
-      ->capture_default_str();
   app.add_option("--table", options.table)
       ->transform(CLI::IsMember({"spans", "probes"}, CLI::ignore_case))
       ->capture_default_str();
@@ -67,16 +62,7 @@ void DeclareCommands(CLI::App& program, Options& options) {
   program.description("Checks, times or uses one GPU, with no coordinator.");
   program.require_subcommand(1)->fallthrough();
   program.add_option("--device", options.device)->type_name("cuda:N")->capture_default_str();
-  program.add_option("--precision", options.cuda.precision)
-      ->transform(CLI::IsMember({"bf16", "fp32"}, CLI::ignore_case))
-      ->capture_default_str();
-  AddKernelsFlag(program, options.cuda.kernels);
-  program
-      .add_option_function<std::string>(
-          "--memory-limit",
-          [&](const std::string& size) { options.engine.memory_limit = ParseMemoryLimit(size); },
-          "The most device memory to use, such as 2.5G")
-      ->type_name("SIZE");
+  AddEngineFlags(program, options.cuda, options.engine);
   program.add_subcommand("self-check", "Print each operation's error on this device")
       ->callback([&] { RequireSoundDevice(Open(options), stdout); });
   AddBenchmark(program, options);

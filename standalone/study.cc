@@ -1,5 +1,7 @@
 #include "standalone/study.h"
 
+#include <map>
+
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/warnings.h"
@@ -59,26 +61,33 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
   for (const std::string& warning : prepared.warnings) fmt::print(stderr, "warning: {}\n", warning);
   const Experiment experiment = ResolveLayers(prepare.experiment, prepared.caches);
 
-  TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "seconds",
-                   "peak_device_bytes", "peak_host_bytes", "device", "script_looks_ahead", "recall",
-                   "reading_bits"}};
+  TextTable spans{{"arm", "context", "span_end", "bits", "key_bits", "value_bits", "mean_kl",
+                   "p99_kl", "top1", "ppl", "ref_ppl", "seconds", "peak_device_bytes",
+                   "peak_host_bytes", "device", "script_looks_ahead", "recall", "reading_bits"}};
   std::vector<std::optional<SpanFigures>> figures;
   std::vector<ProbeRow> probes;
   const bool wants_spans = table == StudyTable::kSpans;
+  std::map<std::pair<SampleLabel, std::string>, ArmResult> results;  // By sample and arm.
   for (const JobKey& job : PlanJobs(experiment)) {
     if (job.kind != (wants_spans ? JobKind::kArm : JobKind::kProbes)) continue;
     fmt::print(stderr, "{}\n", Describe(job));
-    const Lease work = SpanWork(job, experiment, prepared, prepared.tokens);
-    if (wants_spans) {
-      const ArmResult result = engine->RunArm(*work.arm, ignore);
-      if (result.clamped) fmt::print(stderr, "warning: {}\n", ClampWarning(job.arm));
-      figures.emplace_back(Summarize(result.tokens));
-      spans.rows.push_back(ArmRow(job, result, engine->DeviceName()));
+    const JobInput input = SpanInput(job, experiment, prepared, prepared.tokens);
+    if (!wants_spans) {
+      for (const ProbeFigure& figure : engine->RunProbes(std::get<ProbeJob>(input), ignore).figures)
+        probes.push_back({job.sample, figure});
       continue;
     }
-    for (const ProbeFigure& figure : engine->RunProbes(*work.probes, ignore).figures) {
-      probes.push_back({job.sample, figure});
+    if (!results.contains({job.sample, job.arm})) {
+      const auto& batch = std::get<ArmBatch>(input);
+      const std::vector<JobKey> jobs = JobsOf(batch, job, prepared);
+      const BatchResult done = engine->RunArms(batch, ignore);
+      for (size_t i = 0; i < done.results.size(); ++i)
+        results[{jobs[i].sample, jobs[i].arm}] = done.results[i];
     }
+    const ArmResult& result = results.at({job.sample, job.arm});
+    if (result.clamped) fmt::print(stderr, "warning: {}\n", ClampWarning(job.arm));
+    figures.emplace_back(Summarize(result.tokens));
+    spans.rows.push_back(ArmRow(job, result, engine->DeviceName()));
   }
   AddFigureColumns(figures, spans);
   fmt::print("{}", Render(wants_spans ? spans : ProbesTable(probes), Format::kTsv));

@@ -1,6 +1,3 @@
-#include <unistd.h>
-
-#include <array>
 #include <cstdlib>
 
 #include "common/base/daemon.h"
@@ -10,8 +7,7 @@
 #include "engine/checkpoint/model_files.h"
 #include "engine/eval/capacity.h"
 #include "engine/eval/engine.h"
-#include "engine/eval/kernels_flag.h"
-#include "engine/eval/memory_limit.h"
+#include "engine/eval/engine_flags.h"
 #include "worker/device/device_choice.h"
 #include "worker/engine_hash.h"
 #include "worker/loop/job_loop.h"
@@ -37,12 +33,6 @@ __attribute__((constructor(101))) void SpinBriefly() {
   if (std::getenv("OMP_WAIT_POLICY") == nullptr) setenv("GOMP_SPINCOUNT", "1000", /*replace=*/0);
 }
 
-std::string HostName() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 void DeclareFlags(CLI::App& app, Options& options) {
   app.description("Runs jobs from a kvlab coordinator on one device.");
   options.loop.server = Environment("KVLAB_SERVER").value_or(kDefaultAddress);
@@ -52,27 +42,15 @@ void DeclareFlags(CLI::App& app, Options& options) {
   app.add_option("--device", options.device.name, "auto, cpu or cuda:N")
       ->transform([](const std::string& device) { return CLI::detail::to_lower(device); })
       ->capture_default_str();
-  app.add_option("--precision", options.device.cuda.precision,
-                 "Default: bf16 on CUDA, fp32 on the CPU")
-      ->transform(CLI::IsMember({"bf16", "fp32"}, CLI::ignore_case));
-  AddKernelsFlag(app, options.device.cuda.kernels);
+  AddEngineFlags(app, options.device.cuda, options.engine);
   app.add_option("--threads", options.device.threads, "CPU threads (default: all cores)")
       ->check(CLI::Range(1, 4096));
   options.loop.name = HostName();
   app.add_option("--name", options.loop.name, "Shown in results (default: the host's name)");
-  app.add_option_function<std::string>(
-         "--memory-limit",
-         [&](const std::string& size) { options.engine.memory_limit = ParseMemoryLimit(size); },
-         "The most device memory to use, such as 8G, 1.5G or 512MiB")
-      ->type_name("SIZE");
   app.add_option("--model-root", options.model_roots,
                  "Jobs from other machines may read models under this folder; repeatable")
       ->type_name("FOLDER")
       ->allow_extra_args(false);
-  options.engine.python = Environment("KVLAB_PYTHON").value_or(options.engine.python);
-  app.add_option("--python", options.engine.python, "Runs script quantizers; also KVLAB_PYTHON")
-      ->type_name("PROGRAM")
-      ->capture_default_str();
   app.add_flag("--allow-scripts", options.loop.allow_scripts,
                "Run scripts from other machines too, with this user's rights");
   app.add_option("--exit-when-idle", options.idle_seconds,
@@ -90,7 +68,7 @@ void SelfCheck(DeviceChoice choice) {
 }
 
 // Jobs run on the main thread, which owns the OpenMP team.
-LoopEnd Work(Options& options, const std::stop_token& stop) {
+LoopEnd RunJobs(Options& options, const std::stop_token& stop) {
   if (options.idle_seconds > 0) {
     options.loop.exit_when_idle = std::chrono::seconds(options.idle_seconds);
   }
@@ -123,7 +101,7 @@ void Run(Options& options, char** argv) {
   if (options.self_check) return SelfCheck(options.device);
   std::optional<StopSignals> signals(std::in_place);
   const std::stop_token stop = signals->token();
-  const LoopEnd end = Work(options, stop);
+  const LoopEnd end = RunJobs(options, stop);
   signals.reset();  // A later signal stays pending, through the exec too.
   if (end != LoopEnd::kDeviceLost || stop.stop_requested()) return;
   spdlog::warn("the device's context is lost; starting afresh");

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <set>
 #include <thread>
 
 #include "common/base/files.h"
+#include "common/wire/address.h"
 
 namespace kvlab {
 namespace {
@@ -23,13 +23,6 @@ constexpr std::chrono::seconds kHandOverPatience = 5s;
 std::optional<LocalLab> LocalLabUnless(const std::string& address) {
   if (!address.empty()) return std::nullopt;
   return MakeLocalLab(StateFolder(), std::filesystem::read_symlink("/proc/self/exe").parent_path());
-}
-
-// The name that the local worker gives itself.
-std::string HostName() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
 }
 
 // Returns whether the running worker was told to drain. It may still be starting, and so not be

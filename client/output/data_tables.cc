@@ -15,7 +15,8 @@ namespace {
 std::vector<std::string> Header(std::vector<std::string> first,
                                 const std::vector<std::string>& last,
                                 const Experiment& experiment) {
-  first.insert(first.end(), {"bits", "key_bits", "value_bits"});
+  first.insert(first.end(),
+               {"bits", "key_bits", "value_bits", "mean_kl", "p99_kl", "top1", "ppl", "ref_ppl"});
   first.insert(first.end(), last.begin(), last.end());
   for (const Gap& gap : experiment.gaps) first.push_back("closed_" + gap.name);
   return first;

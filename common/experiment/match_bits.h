@@ -17,9 +17,9 @@ const Arm* FindMatchedArm(const Experiment& experiment, const std::string& name)
 std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& target, Side side,
                                      const CacheShapes& caches, const SpanSize& span);
 
-// What counts toward the bits of the spans at `context`. See Prepared::peak_bits.
-inline SpanSize CountedSpan(const Spans& spans, int64_t context, bool peak_bits = true) {
-  return {peak_bits ? context : context + spans.scored, context + spans.scored};
+// What counts toward the bits of the spans at `context`.
+inline SpanSize CountedSpan(const Spans& spans, int64_t context) {
+  return {context, context + spans.scored};
 }
 
 // `arm` as it runs on such a span: with `recent` in place of `match_bits`. The experiment must have

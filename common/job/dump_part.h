@@ -26,7 +26,7 @@ struct DumpPiece {
 };
 
 struct DumpPart {
-  std::optional<DumpListing> listing;  // It voids all earlier pieces.
+  std::optional<DumpListing> listing;  // It starts the dump again: earlier pieces are discarded.
   std::vector<DumpPiece> pieces;
 
   bool empty() const { return !listing && pieces.empty(); }

@@ -29,8 +29,8 @@ class Executor {
 
   virtual Prepared Prepare(const PrepareJob& job, const ProgressSink& progress) = 0;
 
-  // Computes the span's reference first, unless the previous job left it.
-  virtual ArmResult RunArm(const ArmJob& job, const ProgressSink& progress) = 0;
+  // Runs the samples' reference pass first, unless the previous job left it on the device.
+  virtual BatchResult RunArms(const ArmBatch& batch, const ProgressSink& progress) = 0;
 
   virtual ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& progress) = 0;
   virtual NoiseResult MeasureNoise(const Span& span, const ProgressSink& progress) = 0;

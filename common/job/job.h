@@ -20,7 +20,7 @@ struct Failure {
   bool operator==(const Failure&) const = default;
 };
 
-// A script that no rig can run is at fault itself.
+// The failure to show once every rig has declined a job. A script that runs nowhere is bad input.
 inline Failure AsFinal(Failure failure) {
   if (failure.kind == ErrorKind::kScriptNotHere) failure.kind = ErrorKind::kBadInput;
   return failure;
@@ -49,8 +49,8 @@ struct PrepareJob {
   Experiment experiment;
   std::string text;
   std::string calibration_text;
-  // No other rig could run its scripts, so a lack of Python, a module or memory fails their arms
-  // and not this job.
+  // No other rig could run the scripts. If this one lacks Python, a module or memory, the scripts'
+  // arms fail, and the job still succeeds for the other arms.
   bool last_resort = false;
 };
 
@@ -62,19 +62,17 @@ struct Prepared {
   std::vector<int64_t> offsets;  // Each token's first byte in the text, then the last one's end.
   std::vector<Table> tables;
   std::vector<FailedFit> failed_fits;
-  std::vector<std::string> warnings;  // Of the model's files, a line each.
-  bool peak_bits = true;        // Release 0.1.0 counted bits only as the last query sees the cache.
-  std::vector<Sample> samples;  // Sorted by label. Release 0.1.0 gave none: they are CutSamples().
-  std::string text;  // Unless it is empty, `offsets` point into it, not into the experiment's.
-  // Release 0.1.0 gave neither of these.
-  int64_t text_tokens = 0;  // Of the whole text, if spans are cut from it.
-  int layer_count = 0;      // With or without a cache.
-  std::string family;       // The model's `model_type`. Empty up to release 0.2.0.
+  std::vector<std::string> warnings;  // One line each.
+  std::vector<Sample> samples;        // Sorted by label.
+  std::string text;  // Unless it is empty, `offsets` point into it, not into the experiment's text.
+  int64_t text_tokens = 0;  // The length of the whole text, if spans are cut from it.
+  int layer_count = 0;      // It includes the layers that have no cache.
+  std::string family;       // The model's `model_type`.
 
   bool operator==(const Prepared&) const = default;
 };
 
-// Tokens [begin, end) of a sample, which count as one.
+// The tokens [begin, end) of a sample, which are judged right or wrong together.
 struct Answer {
   int64_t begin = 0;
   int64_t end = 0;
@@ -95,21 +93,28 @@ struct Span {
   bool operator==(const Span&) const = default;
 };
 
+// One arm on one sample.
 struct ArmJob {
   Span span;
   Arm arm;
   std::vector<Table> tables;
   std::vector<Script> scripts;  // Those that the arm names.
-  // Other jobs' work that can share this one's pass. The worker keeps their results for them.
-  std::vector<Span> pack;  // PackOf() its sample, with no model; `span` is the one at `place`.
-  int place = 0;
-  std::vector<Arm> companions;  // Like `arm` they only evict. They change none of its figures.
-  int64_t experiment_id = 0;    // A kept result serves no other experiment.
+};
+
+// Each of the arms on each of the samples, which go through one model together.
+struct ArmBatch {
+  std::vector<Span> samples;
+  std::vector<Arm> arms;  // If there are several, they all evict and none quantizes.
+  std::vector<Table> tables;
+  std::vector<Script> scripts;
+  // No results are wanted of the samples before this one. They still run, because a sample's
+  // rounding depends on its place in the batch.
+  int first = 0;
 };
 
 struct DumpJob {
   ArmJob pass;           // Its arm quantizes nothing unless `decoded`.
-  bool decoded = false;  // Whether an arm was named.
+  bool decoded = false;  // Whether the user named an arm, whose decoded cache is then dumped too.
   std::vector<int> layers;
 };
 
@@ -121,7 +126,7 @@ struct ProbeJob {
   Span span;
   std::vector<Probe> probes;
   std::vector<Table> tables;
-  std::vector<Arm> arms;  // Those of a survey.
+  std::vector<Arm> arms;  // The arms that a survey tries in each layer.
   std::vector<Script> scripts;
 };
 
@@ -134,7 +139,7 @@ struct LayerError {
   bool operator==(const LayerError&) const = default;
 };
 
-// Exact: each of its tokens is the argmax, so greedy decoding gives it.
+// An answer is exact if each of its tokens is the argmax, so that greedy decoding gives it.
 struct AnswerFigures {
   Answer answer;
   bool exact = false;
@@ -143,7 +148,7 @@ struct AnswerFigures {
   bool operator==(const AnswerFigures&) const = default;
 };
 
-// Each vector but the last is [scored]. Every number is finite.
+// Each vector but `answers` has an element for each scored token. Every number is finite.
 struct TokenFigures {
   std::vector<float> kl;            // Nats.
   std::vector<float> log_prob;      // Of the true token, under the arm.
@@ -156,7 +161,7 @@ struct TokenFigures {
 
 // What a job cost, and how it was run.
 struct Usage {
-  double seconds = 0;             // Without the reference.
+  double seconds = 0;             // It leaves out the reference pass.
   double reference_seconds = 0;   // 0 if the worker already held it.
   int64_t peak_device_bytes = 0;  // On the CPU, the engine's own buffers.
   int64_t peak_host_bytes = 0;    // The process's resident peak during the job.
@@ -171,12 +176,18 @@ struct ArmResult {
   TokenFigures tokens;
   std::vector<LayerError> layers;
   Usage usage;
-  bool script_looks_ahead = false;  // One of its scripts decoded a prefix differently.
+  bool script_looks_ahead = false;  // A script's output for a token depends on later tokens.
   bool clamped = false;             // A scale or an outlier may have been clamped to fp16's range.
   double reading_bits = 0;          // Bits::reading
   double reading_value_bits = 0;
 
   bool operator==(const ArmResult&) const = default;
+};
+
+// A batch's results for its first arm, sample by sample, then for its second arm, and so on. The
+// list is never empty, but it may end early, for example if not all the arms fit in one pass.
+struct BatchResult {
+  std::vector<ArmResult> results;
 };
 
 struct ProbeFigure {
@@ -188,8 +199,8 @@ struct ProbeFigure {
   bool operator==(const ProbeFigure&) const = default;
 };
 
-// A survey's figures of an arm in a layer. The error is that of the residual stream after the
-// layer's attention, over its norm. Only an arm with a script has the others.
+// The names of a survey's figures for one arm in one layer. The first is the relative error of the
+// residual stream after the layer's attention. Only an arm with a script has the others.
 inline constexpr const char* kSurveyError = "error";
 inline constexpr const char* kSurveyKeyBits = "key_bits";
 inline constexpr const char* kSurveyValueBits = "value_bits";
@@ -202,9 +213,9 @@ struct ProbeResult {
   bool operator==(const ProbeResult&) const = default;
 };
 
-// Mean KL between passes that differ only in their rounding: what no arm's figure can resolve.
+// The mean KL between passes that differ only in their rounding. Smaller differences are noise.
 struct NoiseResult {
-  double tile_kl = 0;                  // Two tile sizes.
+  double tile_kl = 0;                  // Between two tile sizes.
   std::optional<double> precision_kl;  // bf16 against fp32, on a device that computes in bf16.
 
   bool operator==(const NoiseResult&) const = default;

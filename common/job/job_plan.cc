@@ -13,7 +13,7 @@ namespace {
 
 Span SpanOf(const Sample& sample, const Experiment& experiment, const Prepared& prepared,
             const std::vector<int32_t>& tokens) {
-  Span span{.context = sample.context()};
+  Span span{.model = prepared.model, .context = sample.context()};
   for (const SamplePart& part : sample.parts) {
     const int64_t begin = span.length();
     span.tokens.insert(span.tokens.end(), tokens.begin() + part.begin, tokens.begin() + part.end);
@@ -24,16 +24,14 @@ Span SpanOf(const Sample& sample, const Experiment& experiment, const Prepared& 
   return span;
 }
 
-// A sample's jobs run in the order of the arms, so the first brings the later ones along.
-std::vector<Arm> CompanionsOf(const Arm& arm, const std::vector<Arm>& arms) {
-  constexpr size_t kMostCompanions = 15;
-  std::vector<Arm> companions;
-  if (!OnlyEvicts(arm)) return companions;
-  for (auto other = std::ranges::find(arms, arm.name, &Arm::name) + 1;
-       other != arms.end() && companions.size() < kMostCompanions; ++other) {
-    if (OnlyEvicts(*other)) companions.push_back(*other);
+// Arms that only evict have the same cache for the context, so several can share one pass.
+std::vector<Arm> EvictingArms(std::span<const Arm> arms) {
+  constexpr size_t kMostArms = 16;
+  std::vector<Arm> evicting;
+  for (const Arm& arm : arms) {
+    if (evicting.size() < kMostArms && OnlyEvicts(arm)) evicting.push_back(arm);
   }
-  return companions;
+  return evicting;
 }
 
 void AppendTables(const Prepared& prepared, const std::string& owner, std::vector<Table>& tables) {
@@ -59,45 +57,55 @@ std::vector<JobKey> PlanJobs(const Experiment& experiment) {
   return jobs;
 }
 
-Lease SpanWork(const JobKey& job, const Experiment& experiment, const Prepared& prepared,
-               const std::vector<int32_t>& tokens) {
-  Span span = SpanOf(FindSample(prepared.samples, job.sample), experiment, prepared, tokens);
-  span.model = prepared.model;
-  const SpanSize counted = CountedSpan(experiment.spans, span.context, prepared.peak_bits);
-  const auto arm_work = [&](const Arm& arm) {
-    ArmJob work{std::move(span), ResolveArm(experiment, arm, prepared.caches, counted)};
-    AppendTables(prepared, TableOwner(arm), work.tables);
-    work.scripts = ScriptsOf(arm, experiment);
-    return work;
+JobInput SpanInput(const JobKey& job, const Experiment& experiment, const Prepared& prepared,
+                   const std::vector<int32_t>& tokens) {
+  const Sample& own = FindSample(prepared.samples, job.sample);
+  const auto span_of = [&](const Sample& sample) {
+    return SpanOf(sample, experiment, prepared, tokens);
+  };
+  const auto resolved = [&](const Arm& arm) {
+    return ResolveArm(experiment, arm, prepared.caches,
+                      CountedSpan(experiment.spans, own.context()));
   };
   if (job.kind == JobKind::kArm) {
-    ArmJob work = arm_work(*std::ranges::find(experiment.arms, job.arm, &Arm::name));
-    work.experiment_id = job.experiment_id;
-    if (experiment.has_answers()) {
-      for (const Sample& sample : PackOf(prepared.samples, job.sample)) {
-        if (sample.label < job.sample) ++work.place;
-        work.pack.push_back(SpanOf(sample, experiment, prepared, tokens));
-      }
-    }
-    if (work.pack.empty()) work.companions = CompanionsOf(work.arm, experiment.arms);
-    return {.arm = std::move(work)};
+    const auto arm = std::ranges::find(experiment.arms, job.arm, &Arm::name);
+    const std::span<const Sample> pack = PackOf(experiment, prepared.samples, job.sample);
+    ArmBatch batch{.arms = {resolved(*arm)},
+                   .scripts = ScriptsOf(*arm, experiment),
+                   .first = static_cast<int>(&own - pack.data())};
+    if (pack.size() == 1 && OnlyEvicts(*arm))
+      batch.arms = EvictingArms({arm, experiment.arms.end()});
+    std::ranges::transform(pack, std::back_inserter(batch.samples), span_of);
+    AppendTables(prepared, TableOwner(*arm), batch.tables);
+    return batch;
   }
   if (job.kind == JobKind::kDump) {
     const bool decoded = !experiment.arms.empty();
-    return {.dump = DumpJob{arm_work(decoded ? experiment.arms[0] : Arm{}), decoded,
-                            experiment.dump()->layers}};
+    const Arm arm = decoded ? experiment.arms[0] : Arm{};
+    ArmJob pass{span_of(own), resolved(arm), {}, ScriptsOf(arm, experiment)};
+    AppendTables(prepared, TableOwner(arm), pass.tables);
+    return DumpJob{std::move(pass), decoded, experiment.dump()->layers};
   }
-  if (job.kind == JobKind::kProbes) {
-    ProbeJob work{std::move(span), experiment.probes};
-    for (const Probe& probe : work.probes) AppendTables(prepared, TableOwner(probe), work.tables);
-    if (experiment.is_survey()) {
-      work = {work.span, {}, prepared.tables, {}, experiment.scripts};
-      for (const Arm& arm : experiment.arms)
-        work.arms.push_back(ResolveArm(experiment, arm, prepared.caches, counted));
-    }
-    return {.probes = std::move(work)};
+  if (job.kind == JobKind::kNoise) return span_of(own);
+  if (experiment.is_survey()) {
+    ProbeJob survey{span_of(own), {}, prepared.tables, {}, experiment.scripts};
+    std::ranges::transform(experiment.arms, std::back_inserter(survey.arms), resolved);
+    return survey;
   }
-  return {.noise = std::move(span)};
+  ProbeJob work{span_of(own), experiment.probes};
+  for (const Probe& probe : work.probes) AppendTables(prepared, TableOwner(probe), work.tables);
+  return work;
+}
+
+std::vector<JobKey> JobsOf(const ArmBatch& batch, const JobKey& job, const Prepared& prepared) {
+  const std::span samples(&FindSample(prepared.samples, job.sample),
+                          batch.samples.size() - batch.first);
+  std::vector<JobKey> jobs;
+  for (const Arm& arm : batch.arms) {
+    for (const Sample& sample : samples)
+      jobs.push_back({job.experiment_id, JobKind::kArm, sample.label, arm.name});
+  }
+  return jobs;
 }
 
 }  // namespace kvlab

@@ -4,11 +4,9 @@
 
 namespace kvlab {
 
-// Starts the message of a kNotHere error that the network or the rig's settings caused. If no rig
-// can run the job, that is a failure; any other kNotHere then means that the model was misnamed.
+// The starts of those kNotHere messages that blame the rig. If every rig declines a job with any
+// other kNotHere message, the user has misnamed the model.
 inline constexpr std::string_view kCannotFetchHere = "this rig cannot fetch the model: ";
-
-// Starts the message of a rig that has no Python with numpy. That is a failure too.
 inline constexpr std::string_view kNoPythonHere = "scripts need Python";
 
 }  // namespace kvlab

@@ -15,7 +15,7 @@ enum class RulerTask { kUnknown, kNeedles, kVariables, kCommonWords, kFrequentWo
 struct RulerRow {
   RulerTask task;
   std::string_view name;    // A task's name is this, or starts with this and an underscore.
-  std::string_view phrase;  // Of its question.
+  std::string_view phrase;  // Words that the task's question always has.
 };
 
 constexpr std::array<RulerRow, 5> kRulerRows{{
@@ -33,7 +33,7 @@ RulerTask TaskOf(std::string_view name, std::string_view prompt) {
   const auto* named =
       std::ranges::find(kRulerRows, name.substr(0, name.find('_')), &RulerRow::name);
   if (named != kRulerRows.end()) return named->task;
-  // A question of `qa` comes after its phrase, and may hold any other.
+  // `qa` is tested first, because its question is free text that may hold another task's phrase.
   if (prompt.find(kRulerRows.back().phrase) != std::string_view::npos) return RulerTask::kQa;
   const auto end_of = [&](const RulerRow& row) { return prompt.rfind(row.phrase) + 1; };
   const RulerRow last = std::ranges::max(kRulerRows, {}, end_of);

@@ -12,17 +12,17 @@
 namespace kvlab {
 namespace {
 
-// Keys that describe a sample.
+// A record's keys that only describe the sample, and so are ignored.
 constexpr std::string_view kMetadataKeys[] = {
     "task",   "subtask",  "dataset", "benchmark", "source",   "license", "split",
     "subset", "subject",  "topic",   "kind",      "tag",      "tags",    "difficulty",
     "level",  "language", "lang",    "model",     "role",     "comment", "note",
     "notes",  "remark",   "remarks", "meta",      "metadata", "others",  "all_classes"};
-// These do so alone, and as a key's last word, as in "doc_id" or "sub_domain".
+// These are also ignored as the last word of a key, as in "doc_id" or "sub_domain".
 constexpr std::string_view kMetadataEndings[] = {
     "id",       "ids",    "idx",    "index", "uid",      "uuid", "hash",    "name", "type",
     "category", "domain", "length", "depth", "position", "url",  "version", "date", "timestamp"};
-// Keys of what a model gave for it in an earlier run.
+// These hold a model's output from an earlier run, and are ignored too.
 constexpr std::string_view kPredictionKeys[] = {"pred", "prediction", "predicted_answer"};
 
 bool IsMetadata(std::string_view key) {
@@ -32,8 +32,8 @@ bool IsMetadata(std::string_view key) {
          std::ranges::count(kMetadataEndings, lower.substr(lower.find_last_of("_- ") + 1)) > 0;
 }
 
-// The one of `keys` that the record has, or else the first, which is missing. An empty one gives
-// way to another, as where a table's columns were saved for every row.
+// The field that the record has under one of `keys`, or else the first key's missing field. Empty
+// fields are passed over, since a file that was exported from a table has every key in every row.
 JsonField OneOf(const JsonField& record, std::initializer_list<const char*> keys) {
   JsonField found = record[*keys.begin()];
   for (const char* key : keys) {
@@ -89,7 +89,7 @@ class SampleReader {
     parts_.back().text += text;
   }
 
-  // `spaced`: the file was expected to give the answer its space.
+  // If `spaced`, the file should have had a space before the answer, and a repair is reported.
   void AddAnswer(std::string text, bool spaced) {
     if (!parts_.empty() && parts_.back().text.empty()) parts_.pop_back();
     const bool prompted = !parts_.empty() && !parts_.back().scored;

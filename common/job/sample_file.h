@@ -10,8 +10,7 @@ namespace kvlab {
 struct TextPart {
   std::string text;
   bool scored = false;
-  bool question =
-      false;  // The context ends where the first such part, or the first answer, starts.
+  bool question = false;  // The context ends at the first question, or else at the first answer.
   bool respaced = false;  // The file had no space before this answer, or more than one.
 };
 

@@ -41,12 +41,15 @@ const Sample& FindSample(const std::vector<Sample>& samples, const SampleLabel& 
   return *std::ranges::lower_bound(samples, label, {}, &Sample::label);
 }
 
-std::span<const Sample> PackOf(const std::vector<Sample>& samples, const SampleLabel& label) {
+std::span<const Sample> PackOf(const Experiment& experiment, const std::vector<Sample>& samples,
+                               const SampleLabel& label) {
+  constexpr int64_t kLongestPacked = 2048;
   constexpr int64_t kMostPacked = 128;
   const int64_t own =
       std::ranges::lower_bound(samples, label, {}, &Sample::label) - samples.begin();
   const int64_t count = std::ssize(samples);
   if (own == count || samples[own].label != label) return {};
+  if (!experiment.has_answers()) return std::span(samples).subspan(own, 1);
   // No pack crosses a multiple of kMostPacked, which bounds the search.
   const int64_t limit = std::min(count, (own / kMostPacked + 1) * kMostPacked);
   for (int64_t first = own / kMostPacked * kMostPacked;;) {
@@ -60,7 +63,7 @@ std::span<const Sample> PackOf(const std::vector<Sample>& samples, const SampleL
       }
     }
     end = std::max(end, first + 1);
-    if (own < end) return std::span(samples).subspan(first, end - first > 1 ? end - first : 0);
+    if (own < end) return std::span(samples).subspan(first, end - first);
     first = end;
   }
 }

@@ -33,14 +33,15 @@ struct Sample {
 // The samples of a text's spans, sorted by label.
 std::vector<Sample> CutSamples(const Spans& spans);
 
-// `samples` are sorted by label, and have that one.
+// `samples` must be sorted by label, and must include `label`.
 const Sample& FindSample(const std::vector<Sample>& samples, const SampleLabel& label);
 
-// The samples that go through the model together with that one, so that each layer's weights are
-// read once for all: a run of short ones of one condition. Empty if it runs alone, or is unknown.
-std::span<const Sample> PackOf(const std::vector<Sample>& samples, const SampleLabel& label);
+// The pack of the sample `label`: the samples that go through the model together, so that each
+// layer's weights are read once for all. Only short samples with answers, of one condition, are
+// packed; any other sample is a pack of one. The result is empty if no sample has that label.
+std::span<const Sample> PackOf(const Experiment& experiment, const std::vector<Sample>& samples,
+                               const SampleLabel& label);
 
-inline constexpr int64_t kLongestPacked = 2048;
 inline constexpr int64_t kPackTokens = 16384;
 
 }  // namespace kvlab

@@ -80,11 +80,13 @@ bool RunsScripts(const JobKey& job, const Experiment& experiment) {
   });
 }
 
-bool RunsScripts(const Lease& lease) {
-  return (lease.prepare && RunsScripts(JobKey{}, lease.prepare->experiment)) ||
-         (lease.arm && Scripted(lease.arm->arm)) ||
-         (lease.dump && Scripted(lease.dump->pass.arm)) ||
-         (lease.probes && std::ranges::any_of(lease.probes->arms, Scripted));
+bool RunsScripts(const JobInput& input) {
+  if (const auto* job = std::get_if<PrepareJob>(&input)) return RunsScripts({}, job->experiment);
+  if (const auto* job = std::get_if<ArmBatch>(&input))
+    return std::ranges::any_of(job->arms, Scripted);
+  if (const auto* job = std::get_if<ProbeJob>(&input))
+    return std::ranges::any_of(job->arms, Scripted);
+  return std::holds_alternative<DumpJob>(input) && Scripted(std::get<DumpJob>(input).pass.arm);
 }
 
 }  // namespace kvlab

@@ -19,10 +19,10 @@ enum class ExperimentState {
   kCancelled,  // Nothing is left to run, and some job was cancelled.
 };
 
-// kWaiting: for the prepare job. Such jobs stay so if it fails.
+// A kWaiting job waits for the prepare job, even one that has failed, or for an identical job.
 enum class JobState { kWaiting, kQueued, kRunning, kDone, kFailed, kCancelled };
 
-// kLost: its lease ran out.
+// An attempt is kLost once its lease has run out.
 enum class AttemptState { kRunning, kDone, kFailed, kLost, kCancelled };
 
 struct JobCounts {
@@ -60,7 +60,7 @@ struct ExperimentSummary {
   std::optional<int64_t> finished_ms;
   std::optional<Failure> failure;  // Of the first failed job.
   SubmitOptions options;
-  bool withdrawn = false;  // It was cancelled by Withdraw, and not at a user's word.
+  bool withdrawn = false;  // It was cancelled by Withdraw, and not by a user.
 
   bool finished() const {
     return state != ExperimentState::kQueued && state != ExperimentState::kRunning;
@@ -95,7 +95,7 @@ struct ExperimentStatus {
   std::optional<double> seconds_left;  // While a job runs, once there is a pace to go by.
   int workers_online = 0;
   std::vector<JobStatus> jobs;  // In the order in which they run.
-  std::string waiting_for;      // That of its next job, while it has queued jobs and none running.
+  std::string waiting_for;      // What its next job waits for, while no job is running.
 };
 
 // A worker that the coordinator has heard from since it started.
@@ -107,7 +107,7 @@ struct WorkerStatus {
   std::optional<JobKey> job;
   std::optional<Progress> progress;
   bool draining = false;  // It leaves once its job has ended.
-  // The highest of its jobs, as in Usage.
+  // The highest peaks in the Usage of its jobs.
   int64_t peak_device_bytes = 0;
   int64_t peak_host_bytes = 0;
 };

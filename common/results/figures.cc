@@ -48,13 +48,16 @@ double QuantileOfSorted(std::span<const double> sorted, double share) {
 }
 
 void AddFigureColumns(const std::vector<std::optional<SpanFigures>>& figures, TextTable& table) {
-  constexpr int64_t kReleased = 5;
-  const int64_t first = std::ranges::find(table.header, "value_bits") + 1 - table.header.begin();
-  for (int64_t i = 0; i < std::ssize(Figures()); ++i) {
-    const int64_t column = i < kReleased ? first + i : std::ssize(table.header);
-    table.header.emplace(table.header.begin() + column, Figures()[i].name);
+  for (const Figure& figure : Figures()) {
+    if (std::count(table.header.begin(), table.header.end(), figure.name) == 0)
+      table.header.emplace_back(figure.name);
+  }
+  for (int64_t column = 0; column < std::ssize(table.header); ++column) {
+    const auto figure = std::ranges::find_if(
+        Figures(), [&](const Figure& x) { return table.header[column] == x.name; });
+    if (figure == Figures().end()) continue;
     for (size_t row = 0; row < figures.size(); ++row) {
-      const double value = figures[row] ? *figures[row].*Figures()[i].member : NAN;
+      const double value = figures[row] ? *figures[row].*figure->member : NAN;
       table.rows[row].insert(table.rows[row].begin() + column, std::isnan(value) ? Cell() : value);
     }
   }

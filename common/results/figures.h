@@ -42,8 +42,8 @@ SpanFigures Summarize(const TokenFigures& tokens);
 // Interpolated at index share * (size - 1).
 double QuantileOfSorted(std::span<const double> sorted, double share);
 
-// Gives a finished table a column for each figure: release 0.1.0's five after "value_bits", and
-// later ones at the end. `figures` has an entry for each row.
+// Inserts the cells of every figure into a table whose rows have all their other cells. A figure
+// that the header does not name gets a column at the end. `figures` has an entry for each row.
 void AddFigureColumns(const std::vector<std::optional<SpanFigures>>& figures, TextTable& table);
 
 }  // namespace kvlab

@@ -35,7 +35,7 @@ struct SpanRow {
   std::string worker;
   std::string device;
   bool reused = false;  // An earlier job's result: `usage`, `worker` and `device` are that job's.
-  bool looks_ahead = false;  // By its ranking, or because a script decoded a prefix differently.
+  bool looks_ahead = false;  // Its ranking or its script uses later tokens than a real cache could.
   bool clamped = false;      // ArmResult::clamped
 };
 
@@ -75,7 +75,7 @@ struct Comparison {
 // One arm over the spans of one condition.
 struct ArmSummary {
   std::string arm;
-  std::optional<Bits> bits;  // Measured once it has a result, expected once prepared.
+  std::optional<Bits> bits;  // Measured if the arm has a result, and otherwise computed.
   int spans_done = 0;
   bool partial = true;                 // Some span has not run: `figures` is not the final mean.
   std::optional<SpanFigures> figures;  // Each is the mean over the spans done.
@@ -87,7 +87,7 @@ struct ArmSummary {
   // The `recent` that `match_bits` comes to at this context, once prepared.
   std::optional<int64_t> matched_key_recent;
   std::optional<int64_t> matched_value_recent;
-  bool looks_ahead = false;  // By its ranking, or by a script in any span.
+  bool looks_ahead = false;  // SpanRow::looks_ahead holds in some span.
 };
 
 enum class Verdict { kOpen, kPass, kFail, kSkipped };
@@ -129,7 +129,7 @@ struct Dimensions {
   // Of the shortest sample.
   int64_t shortest_context = 0;
   int64_t shortest_length = 0;
-  double context_share = 0;  // The least that a context takes of its sample.
+  double context_share = 0;  // The smallest share of any sample that is context.
   int64_t longest_length = 0;
   std::string family;  // Prepared::family
 };
@@ -146,7 +146,6 @@ struct Report {
   std::string engine;   // The hash of the engine that prepared it, which runs all its jobs.
   std::string version;  // The coordinator's.
   std::vector<std::string> warnings;  // What may make a figure or a verdict mislead, a line each.
-  bool peak_bits = true;              // Prepared::peak_bits
   Dimensions dimensions;
 };
 

@@ -19,7 +19,7 @@ struct SpanTokens {
   std::string text;          // The scored tokens' bytes, after up to 200 that precede them.
   // [scored + 1]: where each starts in `text`, and the last one ends.
   std::vector<int64_t> offsets;
-  // [scored]: where each ends, in a sample with answers. Each answer follows its own lead.
+  // [scored]: where each ends. Only samples with answers need it, as text lies between answers.
   std::vector<int64_t> ends;
 
   int64_t End(size_t token) const { return ends.empty() ? offsets.at(token + 1) : ends.at(token); }

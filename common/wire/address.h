@@ -1,7 +1,9 @@
 #pragma once
 
 #include <sys/un.h>
+#include <unistd.h>
 
+#include <array>
 #include <charconv>
 #include <cstdint>
 #include <string_view>
@@ -15,6 +17,12 @@ namespace kvlab {
 inline constexpr const char* kDefaultAddress = "127.0.0.1:7461";
 
 inline constexpr std::string_view kUnixPrefix = "unix:";
+
+inline std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 // Refuses all but HOST:PORT and unix:PATH; given no port, gRPC would take 443. `action` follows
 // "cannot" in the message.

@@ -17,10 +17,10 @@ constexpr int kMaxMessageBytes = 1 << 30;
 constexpr int kKeepaliveMs = 10'000;
 constexpr int kKeepaliveTimeoutMs = 15'000;
 constexpr int kHandshakeTimeoutMs = 20'000;
-// kvlab's own programs have two at most.
+// kvlab's own programs make at most two calls at once.
 constexpr int kMostCallsPerConnection = 16;
 constexpr int kMostIdleThreads = 256;
-// Each byte may take three in the header, which holds 8 KiB.
+// A status travels in a header of 8 KiB, where escaping may turn each byte into three.
 constexpr size_t kMaxStatusBytes = 2000;
 
 constexpr std::pair<ErrorKind, grpc::StatusCode> kCodes[] = {

@@ -23,7 +23,6 @@ void ConfigureServer(grpc::ServerBuilder& builder);
 // try to connect, and kvlab reports both in its own words.
 void QuietenGrpc();
 
-// Gives a call its deadline.
 void SetTimeout(grpc::ClientContext& context, std::chrono::milliseconds timeout);
 
 // A long message is cut, since it travels in a header.

@@ -5,6 +5,7 @@
 
 #include "common/wire/channel.h"
 #include "common/wire/convert.h"
+#include "common/wire/credentials.h"
 #include "common/wire/lab_client.h"
 #include "common/wire/queue_client.h"
 #include "kvlab/v1/service.grpc.pb.h"
@@ -56,15 +57,16 @@ void RequireUtf8(const std::string& text, std::string_view what) {
   }
 }
 
-v1::ExperimentRequest Naming(const std::string& experiment) {
+v1::ExperimentRequest RequestFor(const std::string& experiment) {
   RequireUtf8(experiment, "the experiment's name");
   v1::ExperimentRequest request;
   request.set_experiment(experiment);
   return request;
 }
 
-v1::SubmitRequest Submitting(const Experiment& experiment, const std::vector<std::string>& texts,
-                             const SubmitOptions& options) {
+v1::SubmitRequest MakeSubmitRequest(const Experiment& experiment,
+                                    const std::vector<std::string>& texts,
+                                    const SubmitOptions& options) {
   RequireUtf8(options.device, "the device requirement");
   v1::SubmitRequest request;
   *request.mutable_options() = ToProto(options);
@@ -106,28 +108,31 @@ bool LabClient::WaitUntilReady(std::chrono::milliseconds timeout) {
 ExperimentSummary LabClient::Submit(const Experiment& experiment,
                                     const std::vector<std::string>& texts,
                                     const SubmitOptions& options) {
-  return FromProto(connection_->Call(&Lab::Submit, Submitting(experiment, texts, options)));
+  return FromProto(connection_->Call(&Lab::Submit, MakeSubmitRequest(experiment, texts, options)));
 }
 
 std::vector<ExperimentSummary> LabClient::ListExperiments() {
   return FromProtos(connection_->Call(&Lab::ListExperiments, {}).experiments());
 }
 
-StoredExperiment LabClient::GetExperiment(const std::string& experiment) {
-  return FromProto(connection_->Call(&Lab::GetExperiment, Naming(experiment)));
-}
+#define KVLAB_BY_EXPERIMENT(Result, Name)                                    \
+  Result LabClient::Name(const std::string& experiment) {                    \
+    return FromProto(connection_->Call(&Lab::Name, RequestFor(experiment))); \
+  }
+KVLAB_BY_EXPERIMENT(StoredExperiment, GetExperiment)
+KVLAB_BY_EXPERIMENT(ExperimentStatus, GetStatus)
+KVLAB_BY_EXPERIMENT(Report, GetReport)
+KVLAB_BY_EXPERIMENT(Change, Retry)
+KVLAB_BY_EXPERIMENT(Change, Cancel)
+KVLAB_BY_EXPERIMENT(Change, Withdraw)
 
 std::vector<std::string> LabClient::GetTexts(const std::string& experiment) {
-  const auto response = connection_->Call(&Lab::GetTexts, Naming(experiment));
+  const auto response = connection_->Call(&Lab::GetTexts, RequestFor(experiment));
   return {response.texts().begin(), response.texts().end()};
 }
 
-ExperimentStatus LabClient::GetStatus(const std::string& experiment) {
-  return FromProto(connection_->Call(&Lab::GetStatus, Naming(experiment)));
-}
-
 ExperimentStatus LabClient::GetBriefStatus(const std::string& experiment) {
-  v1::ExperimentRequest request = Naming(experiment);
+  v1::ExperimentRequest request = RequestFor(experiment);
   request.set_brief(true);
   return FromProto(connection_->Call(&Lab::GetStatus, request));
 }
@@ -135,37 +140,21 @@ ExperimentStatus LabClient::GetBriefStatus(const std::string& experiment) {
 ExperimentStatus LabClient::WatchStatus(const std::string& experiment,
                                         const std::function<void(const ExperimentStatus&)>& show) {
   ExperimentStatus status;
-  connection_->Stream(&Lab::WatchStatus, Naming(experiment),
+  connection_->Stream(&Lab::WatchStatus, RequestFor(experiment),
                       [&](const auto& message) { show(status = FromProto(message)); });
   return status;
-}
-
-Report LabClient::GetReport(const std::string& experiment) {
-  return FromProto(connection_->Call(&Lab::GetReport, Naming(experiment)));
 }
 
 void LabClient::GetTokens(const std::string& experiment, const std::vector<std::string>& arms,
                           bool with_text, const std::function<void(SpanTokens)>& take) {
   v1::GetTokensRequest request;
-  request.set_experiment(Naming(experiment).experiment());
+  request.set_experiment(RequestFor(experiment).experiment());
   for (const std::string& arm : arms) {
     RequireUtf8(arm, "the arm's name");
     request.add_arms(arm);
   }
   request.set_with_text(with_text);
   connection_->Stream(&Lab::GetTokens, request, [&](const auto& span) { take(FromProto(span)); });
-}
-
-Change LabClient::Retry(const std::string& experiment) {
-  return FromProto(connection_->Call(&Lab::Retry, Naming(experiment)));
-}
-
-Change LabClient::Cancel(const std::string& experiment) {
-  return FromProto(connection_->Call(&Lab::Cancel, Naming(experiment)));
-}
-
-Change LabClient::Withdraw(const std::string& experiment) {
-  return FromProto(connection_->Call(&Lab::Withdraw, Naming(experiment)));
 }
 
 Deletion LabClient::Delete(const std::vector<int64_t>& ids, bool rounds) {
@@ -195,13 +184,13 @@ void LabClient::Backup(const std::function<void(std::string_view)>& write) {
 void LabClient::Dump(const Experiment& experiment, const std::vector<std::string>& texts,
                      const SubmitOptions& options,
                      const std::function<void(const DumpUpdate&)>& receive) {
-  connection_->Stream(&Lab::Dump, Submitting(experiment, texts, options),
+  connection_->Stream(&Lab::Dump, MakeSubmitRequest(experiment, texts, options),
                       [&](const auto& update) { receive(FromProto(update)); });
 }
 
 void LabClient::GetTables(const std::string& experiment,
                           const std::function<void(const Table&)>& receive) {
-  connection_->Stream(&Lab::GetTables, Naming(experiment),
+  connection_->Stream(&Lab::GetTables, RequestFor(experiment),
                       [&](const auto& table) { receive(FromProto(table)); });
 }
 
@@ -209,7 +198,7 @@ struct QueueClient::Connection : Caller<Queue> {
   using Caller::Caller;
 
   template <typename Request>
-  Request About(int64_t attempt_id) const {
+  Request RequestFor(int64_t attempt_id) const {
     Request request;
     request.set_worker_id(worker.id);
     request.set_attempt_id(attempt_id);
@@ -232,17 +221,20 @@ Offer QueueClient::LeaseJob(const std::optional<JobKey>& last_job, std::chrono::
   *request.mutable_worker() = ToProto(connection_->worker);
   if (last_job) *request.mutable_last_job() = ToProto(*last_job);
   request.set_wait_ms(wait.count());
-  return FromProto(connection_->Call(&Queue::LeaseJob, request, wait + kCallTimeout));
+  request.set_protocol(kQueueProtocol);
+  Offer offer = FromProto(connection_->Call(&Queue::LeaseJob, request, wait + kCallTimeout));
+  if (offer.protocol == kQueueProtocol) return offer;
+  throw AccessDenied("the coordinator is older than this worker; upgrade kvlab-server");
 }
 
 bool QueueClient::Heartbeat(int64_t attempt_id, const Progress& progress) {
-  auto request = connection_->About<v1::HeartbeatRequest>(attempt_id);
+  auto request = connection_->RequestFor<v1::HeartbeatRequest>(attempt_id);
   *request.mutable_progress() = ToProto(progress);
   return connection_->Call(&Queue::Heartbeat, request, kHeartbeatTimeout).held();
 }
 
 std::optional<std::string> QueueClient::FinishJob(int64_t attempt_id, const Outcome& outcome) {
-  auto request = connection_->About<v1::FinishJobRequest>(attempt_id);
+  auto request = connection_->RequestFor<v1::FinishJobRequest>(attempt_id);
   *request.mutable_outcome() = ToProto(outcome);
   const auto response = connection_->Call(&Queue::FinishJob, request);
   if (response.refusal().empty()) return std::nullopt;
@@ -250,7 +242,7 @@ std::optional<std::string> QueueClient::FinishJob(int64_t attempt_id, const Outc
 }
 
 DumpReceipt QueueClient::SendDump(int64_t attempt_id, const DumpPart& part) {
-  auto request = connection_->About<v1::SendDumpRequest>(attempt_id);
+  auto request = connection_->RequestFor<v1::SendDumpRequest>(attempt_id);
   *request.mutable_part() = ToProto(part);
   const auto response = connection_->Call(&Queue::SendDump, request);
   if (!response.held()) return DumpReceipt::kNotHeld;

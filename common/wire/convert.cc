@@ -28,15 +28,16 @@ constexpr bool kIsVector = false;
 template <typename T>
 constexpr bool kIsVector<std::vector<T>> = true;
 
-// The fields of these lie among those of the message that holds them.
+// These types have no message. Their fields lie among those of the message that holds them.
 template <typename T>
-concept Label = std::same_as<T, Condition> || std::same_as<T, SampleLabel> ||
-                std::same_as<T, SampleSource> || std::same_as<T, Task>;
+concept Inlined =
+    std::same_as<T, Condition> || std::same_as<T, SampleLabel> || std::same_as<T, SampleSource> ||
+    std::same_as<T, Task> || std::same_as<T, JobInput>;
 
 // The accessors are generic lambdas, so only those in use need exist.
 template <typename T>
 void WriteField(const T& value, auto& message, auto set, auto open) {
-  if constexpr (Label<T>) {
+  if constexpr (Inlined<T>) {
     Fields<T>::Write(value, message);
   } else if constexpr (kIsOptional<T>) {
     if (value) WriteField(*value, message, set, open);
@@ -72,7 +73,7 @@ void ReadValue(const Wire& wire, T& value) {
 
 template <typename T>
 void ReadField(const auto& message, T& value, auto get, auto has) {
-  if constexpr (Label<T>) {
+  if constexpr (Inlined<T>) {
     Fields<T>::Read(message, value);
   } else if constexpr (!kIsOptional<T>) {
     ReadValue(get(message), value);
@@ -81,25 +82,7 @@ void ReadField(const auto& message, T& value, auto get, auto has) {
   }
 }
 
-void Amend(const auto& /*from*/, auto* /*to*/) {}
-
-// Release 0.1.0 knows one shape for all layers.
-void Amend(const Prepared& prepared, v1::Prepared* message) {
-  for (const CacheShape& cache : prepared.caches) {
-    message->add_cache_layers(cache.layer);
-    message->set_kv_heads(cache.heads);
-    message->set_head_dim(cache.key_dim);
-  }
-}
-
-void Amend(const v1::Prepared& message, Prepared* prepared) {
-  if (!prepared->caches.empty()) return;
-  const auto& layers = message.cache_layers();
-  prepared->caches =
-      UniformCaches({layers.begin(), layers.end()}, message.kv_heads(), message.head_dim());
-}
-
-// A figure that an older coordinator does not send is NaN.
+// A figure that has no field of its own travels in the map `others`.
 template <>
 struct Fields<SpanFigures> {
   static void Write(const SpanFigures& figures, v1::SpanFigures& message) {
@@ -147,20 +130,35 @@ struct Fields<SpanFigures> {
 #define KVLAB_STEP(F, first, ...) F(first) __VA_OPT__(KVLAB_NEXT KVLAB_PARENS(F, __VA_ARGS__))
 #define KVLAB_EACH(F, ...) KVLAB_SCAN(KVLAB_STEP(F, __VA_ARGS__))
 
-// Pairs each field of a struct with the message's field of the same name, and then calls Amend().
-// The structured binding stops the build if the list leaves one out.
-#define KVLAB_FIELDS(Struct, ...)                                     \
-  template <>                                                         \
-  struct Fields<Struct> {                                             \
-    static void Write(const Struct& value, auto& message) {           \
-      KVLAB_EACH(KVLAB_WRITE, __VA_ARGS__) Amend(value, &message);    \
-    }                                                                 \
-    static void Read(const auto& message, Struct& value) {            \
-      KVLAB_EACH(KVLAB_READ, __VA_ARGS__) Amend(message, &value);     \
-    }                                                                 \
-    [[maybe_unused]] static void CheckListed(const Struct& checked) { \
-      [[maybe_unused]] const auto& [__VA_ARGS__] = checked;           \
-    }                                                                 \
+// Pairs each field of a struct with the message's field of the same name. The structured binding
+// stops the build if the list leaves one out.
+#define KVLAB_FIELDS(Struct, ...)                                                                  \
+  template <>                                                                                      \
+  struct Fields<Struct> {                                                                          \
+    static void Write(const Struct& value, auto& message) { KVLAB_EACH(KVLAB_WRITE, __VA_ARGS__) } \
+    static void Read(const auto& message, Struct& value) { KVLAB_EACH(KVLAB_READ, __VA_ARGS__) }   \
+    [[maybe_unused]] static void CheckListed(const Struct& checked) {                              \
+      [[maybe_unused]] const auto& [__VA_ARGS__] = checked;                                        \
+    }                                                                                              \
+  }
+
+// Pairs a variant with a oneof, by a list of (type, field). An empty oneof gives the first type.
+#define KVLAB_WRITE_CASE(Type, field)         \
+  if (auto* held = std::get_if<Type>(&value)) \
+    Fields<Type>::Write(*held, *message.mutable_##field());
+#define KVLAB_READ_CASE(Type, field) \
+  if (message.has_##field()) Fields<Type>::Read(message.field(), value.emplace<Type>());
+#define KVLAB_WRITE_PAIR(pair) KVLAB_WRITE_CASE pair
+#define KVLAB_READ_PAIR(pair) KVLAB_READ_CASE pair
+#define KVLAB_ONEOF(Variant, ...)                            \
+  template <>                                                \
+  struct Fields<Variant> {                                   \
+    static void Write(const Variant& value, auto& message) { \
+      KVLAB_EACH(KVLAB_WRITE_PAIR, __VA_ARGS__)              \
+    }                                                        \
+    static void Read(const auto& message, Variant& value) {  \
+      KVLAB_EACH(KVLAB_READ_PAIR, __VA_ARGS__)               \
+    }                                                        \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -252,11 +250,12 @@ KVLAB_FIELDS(Condition, context, recall);
 KVLAB_FIELDS(SampleLabel, context, recall, span_end);
 KVLAB_FIELDS(SamplePart, begin, end, scored, depth);
 KVLAB_FIELDS(Sample, label, parts, questions_from);
-KVLAB_FIELDS(Prepared, model, caches, bos, tokens, offsets, tables, failed_fits, warnings,
-             peak_bits, samples, text, text_tokens, layer_count, family);
+KVLAB_FIELDS(Prepared, model, caches, bos, tokens, offsets, tables, failed_fits, warnings, samples,
+             text, text_tokens, layer_count, family);
 KVLAB_FIELDS(Answer, begin, end, depth);
 KVLAB_FIELDS(Span, model, tokens, context, answers);
-KVLAB_FIELDS(ArmJob, span, arm, tables, scripts, pack, place, companions, experiment_id);
+KVLAB_FIELDS(ArmJob, span, arm, tables, scripts);
+KVLAB_FIELDS(ArmBatch, samples, arms, tables, scripts, first);
 KVLAB_FIELDS(DumpJob, pass, decoded, layers);
 KVLAB_FIELDS(DumpResult, bytes);
 KVLAB_FIELDS(ProbeJob, span, probes, tables, arms, scripts);
@@ -266,6 +265,7 @@ KVLAB_FIELDS(TokenFigures, kl, log_prob, ref_log_prob, top1, answers);
 KVLAB_FIELDS(Usage, seconds, reference_seconds, peak_device_bytes, peak_host_bytes, tile_plan);
 KVLAB_FIELDS(ArmResult, key_bits, value_bits, tokens, layers, usage, script_looks_ahead, clamped,
              reading_bits, reading_value_bits);
+KVLAB_FIELDS(BatchResult, results);
 KVLAB_FIELDS(ProbeFigure, probe, layer, figure, value);
 KVLAB_FIELDS(ProbeResult, figures, usage);
 KVLAB_FIELDS(NoiseResult, tile_kl, precision_kl);
@@ -275,9 +275,12 @@ KVLAB_FIELDS(Progress, stage, fraction, scored_tokens, mean_kl, top1, peak_devic
 KVLAB_FIELDS(JobKey, experiment_id, kind, sample, arm);
 KVLAB_FIELDS(Capacity, memory_bytes, product_flops, attention_flops);
 KVLAB_FIELDS(WorkerIdentity, id, name, device, engine, scripts, capacity, notice);
-KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, prepare, arm, probes, noise, restricted, dump);
-KVLAB_FIELDS(Offer, lease, drain);
-KVLAB_FIELDS(Outcome, prepared, arm, probes, noise, failure, dump);
+KVLAB_ONEOF(JobInput, (PrepareJob, prepare), (ArmBatch, batch), (ProbeJob, probes), (Span, noise),
+            (DumpJob, dump));
+KVLAB_FIELDS(Lease, attempt_id, duration_ms, job, input, restricted);
+KVLAB_FIELDS(Offer, lease, drain, protocol);
+KVLAB_ONEOF(Outcome, (BatchResult, batch), (Prepared, prepared), (ProbeResult, probes),
+            (NoiseResult, noise), (DumpResult, dump), (Failure, failure));
 
 KVLAB_FIELDS(JobCounts, waiting, queued, running, done, failed, cancelled);
 KVLAB_FIELDS(SubmitOptions, priority, device, fresh, search_round, idempotency_key);
@@ -318,7 +321,7 @@ KVLAB_FIELDS(ContextReport, condition, arms, bars, verdict);
 KVLAB_FIELDS(Dimensions, caches, layer_count, text_tokens, shortest_context, shortest_length,
              context_share, longest_length, family);
 KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans,
-             engine, version, warnings, peak_bits, dimensions);
+             engine, version, warnings, dimensions);
 
 template <typename Message>
 auto Decode(const std::string& bytes) {
@@ -346,7 +349,7 @@ KVLAB_WIRE_TYPES(KVLAB_DEFINE_CONVERSIONS)
 
 std::string Encode(const Experiment& experiment) { return ToProto(experiment).SerializeAsString(); }
 std::string Encode(const Prepared& prepared) { return ToProto(prepared).SerializeAsString(); }
-std::string Encode(const Lease& lease) { return ToProto(lease).SerializeAsString(); }
+std::string Encode(const ArmBatch& batch) { return ToProto(batch).SerializeAsString(); }
 
 Experiment DecodeExperiment(const std::string& bytes) { return Decode<v1::Experiment>(bytes); }
 Prepared DecodePrepared(const std::string& bytes) { return Decode<v1::Prepared>(bytes); }

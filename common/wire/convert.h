@@ -11,6 +11,7 @@ namespace kvlab {
 
 // ROW(struct, message), for each struct that is sent or stored by itself.
 #define KVLAB_WIRE_TYPES(ROW)                  \
+  ROW(ArmBatch, ArmBatch)                      \
   ROW(Change, ChangeResponse)                  \
   ROW(Deletion, DeleteResponse)                \
   ROW(DiskUse, DiskUse)                        \
@@ -20,7 +21,6 @@ namespace kvlab {
   ROW(ExperimentStatus, ExperimentStatus)      \
   ROW(ExperimentSummary, ExperimentSummary)    \
   ROW(JobKey, JobKey)                          \
-  ROW(Lease, Lease)                            \
   ROW(Offer, LeaseJobResponse)                 \
   ROW(Outcome, Outcome)                        \
   ROW(Prepared, Prepared)                      \

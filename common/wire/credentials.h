@@ -17,7 +17,7 @@ struct Credentials {
   std::string certificate;  // The coordinator's, as PEM.
 };
 
-// The token or the certificate is wrong, so trying again cannot help.
+// The token, the certificate or the version is wrong, so trying again cannot help.
 class AccessDenied : public Error {
  public:
   explicit AccessDenied(const std::string& message) : Error(ErrorKind::kBadInput, message) {}

@@ -13,9 +13,9 @@
 
 namespace kvlab {
 
-// The Lab service of proto/kvlab/v1/service.proto in plain structs, so that its users need no gRPC
-// header. Each method throws Error: kUnavailable if the coordinator is away, kBadInput if it
-// refuses. `experiment` is an id, a name (its latest run) or empty (the latest).
+// The Lab service in plain structs, so that its users need no gRPC header. service.proto describes
+// each call. A method throws kUnavailable if the coordinator is away, and kBadInput if it refuses.
+// `experiment` is an id, a name (for its latest run) or empty (for the latest experiment).
 class LabClient {
  public:
   explicit LabClient(const std::string& address);
@@ -32,7 +32,7 @@ class LabClient {
   StoredExperiment GetExperiment(const std::string& experiment);
   std::vector<std::string> GetTexts(const std::string& experiment);  // As Submit() takes them.
   ExperimentStatus GetStatus(const std::string& experiment);         // With every job.
-  ExperimentStatus GetBriefStatus(const std::string& experiment);    // With the running and failed.
+  ExperimentStatus GetBriefStatus(const std::string& experiment);  // Running and failed jobs only.
 
   // Calls `show` a few times a second, with the running and failed jobs only, until the experiment
   // has finished. Returns the last status, which `show` has also seen. `show` may throw to stop.
@@ -46,12 +46,9 @@ class LabClient {
   Change Retry(const std::string& experiment);
   Change Cancel(const std::string& experiment);
   Change Withdraw(const std::string& experiment);
-  // Deletes those experiments, and with `rounds` every finished round of a search, or else nothing.
   Deletion Delete(const std::vector<int64_t>& ids, bool rounds);
   DiskUse GetDiskUse();
   std::vector<WorkerStatus> ListWorkers();
-
-  // Tells the rig's workers to leave once their jobs have ended, and returns them.
   std::vector<WorkerStatus> Drain(const std::string& rig);
 
   // Hands `write` a consistent copy of the database, piece by piece. It is whole once this returns.
@@ -61,8 +58,6 @@ class LabClient {
   // `receive` throws, the dump is cancelled.
   void Dump(const Experiment& experiment, const std::vector<std::string>& texts,
             const SubmitOptions& options, const std::function<void(const DumpUpdate&)>& receive);
-
-  // Hands `receive` each table of a prepared experiment.
   void GetTables(const std::string& experiment, const std::function<void(const Table&)>& receive);
 
  private:

@@ -35,7 +35,7 @@ OwnedMatrix RandomMatrix(Backend& backend, int64_t rows, int64_t cols) {
   return matrix;
 }
 
-// `call` writes to `out`.
+// `call` writes to `out`, which is downloaded to wait for the device.
 double CallsPerSecond(Backend& backend, const Matrix& out, const Timing& timing,
                       const std::function<void()>& call) {
   double best = 0;
@@ -63,7 +63,7 @@ struct SquareProduct {
   double Rate(Backend& backend) const { return ProductRate(backend, size, size, size, kBrief); }
 };
 
-// The last `size` queries of a span.
+// Attention for the last `size` queries of a span.
 struct LateAttention {
   static constexpr int kDim = 128;
 

@@ -27,14 +27,14 @@ CudaOptions OptionsOf(int index, const CudaChoice& choice) {
   return options;
 }
 
-// A flag hides KVLAB_KERNELS, so this repeats the earlier wishes.
+// The new flag overrides KVLAB_KERNELS, so it must repeat the earlier choices.
 [[noreturn]] void StartAfreshWithout(FastKernel kernel, const CudaChoice& choice) {
   std::string flag = "--kernels=";
   for (const std::string& wish : choice.kernels) flag += wish + ",";
   StartAfresh(choice.argv, {flag + WishAgainst(kernel)});
 }
 
-// cuDNN comes last, since its cases also need the attention that takes their bands.
+// cuDNN is checked last, because its cases leave a window's keys to the other attention kernel.
 std::vector<Disagreement> CheckFastKernels(Backend& backend, const CudaChoice& choice) {
   std::vector<Disagreement> results;
   for (const FastKernel kernel : kFastKernels) {

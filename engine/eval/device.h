@@ -19,29 +19,28 @@ struct Device {
   std::function<std::unique_ptr<Backend>()> open_precise;
   // The worst case of each fast kernel that was tried. One that failed is out of use.
   std::vector<Disagreement> kernel_checks;
-  std::string notice;  // Of a CPU that stands in for a card: why.
+  std::string notice;  // Why the CPU is used though the machine has a card; else empty.
 };
 
 struct CudaChoice {
-  std::string precision;             // "fp32", or else means bf16.
-  std::vector<std::string> kernels;  // Such as "cudnn" and "no-delta-net". The last wish holds.
+  std::string precision;             // "fp32"; anything else means bf16.
+  std::vector<std::string> kernels;  // Such as "cudnn" and "no-delta-net". The last mention wins.
   std::function<void(const std::string&)> warn;
-  char** argv = nullptr;  // The program's, which takes --kernels.
+  char** argv = nullptr;  // The program's arguments, for restarting it with another --kernels.
 };
 
 // N of "cuda:N", or 0 of "cuda"; empty for any other name.
 std::optional<int> CudaIndex(std::string_view name);
 
-// Holds each fast kernel to the reference backend, and gives up one that fails, with a warning. If
-// it takes the context with it, the program starts afresh without it. Fails with kUnavailable and
-// the reason.
+// Checks each fast kernel against the reference backend, and disables one that fails, with a
+// warning. If it broke the CUDA context, the program restarts without it. Fails with kUnavailable.
 Device OpenCudaDevice(int index, const CudaChoice& choice);
 
-// A CUDA context that has faulted stays unusable for as long as its process image lives.
+// Restarts the program by exec, which is the only way to replace a CUDA context that has faulted.
 [[noreturn]] void StartAfresh(char** argv, const std::vector<std::string>& more_arguments = {});
 
-// Holds each operation to the reference backend, and fails if one disagrees. First prints their
-// errors and the fast kernels' to `table`, as TSV, unless that is null.
+// Checks each operation against the reference backend, and fails if one disagrees. First prints
+// their errors and the fast kernels' to `table`, as TSV, unless that is null.
 void RequireSoundDevice(const Device& device, std::FILE* table);
 
 }  // namespace kvlab

@@ -28,29 +28,31 @@ class Engine final : public Executor {
   Prepared Prepare(const PrepareJob& job, const ProgressSink& sink) override {
     const FoundModel found = find_model_(job.experiment.model, sink);
     Prepared prepared;
-    WithModel(found, sink, [&](const ProgressSink& told) { prepared = PrepareOpen(job, told); });
+    WithModel(found, sink,
+              [&](const ProgressSink& checked) { prepared = PrepareOpen(job, checked); });
     return prepared;
   }
 
-  ArmResult RunArm(const ArmJob& job, const ProgressSink& sink) override {
-    return OnPinned(job.span, sink, [&](const auto& told) { return runner_->RunArm(job, told); });
+  BatchResult RunArms(const ArmBatch& batch, const ProgressSink& sink) override {
+    return OnPinned(batch.samples.at(0), sink,
+                    [&](const auto& checked) { return runner_->RunArms(batch, checked); });
   }
 
   DumpResult RunDump(const DumpJob& job, DumpSink& files, const ProgressSink& sink) override {
     return OnPinned(job.pass.span, sink,
-                    [&](const auto& told) { return runner_->RunDump(job, files, told); });
+                    [&](const auto& checked) { return runner_->RunDump(job, files, checked); });
   }
 
   ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink) override {
     return OnPinned(job.span, sink,
-                    [&](const auto& told) { return runner_->RunProbes(job, told); });
+                    [&](const auto& checked) { return runner_->RunProbes(job, checked); });
   }
 
   NoiseResult MeasureNoise(const Span& span, const ProgressSink& sink) override {
-    return OnPinned(span, sink, [&](const auto& told) {
+    return OnPinned(span, sink, [&](const auto& checked) {
       const std::unique_ptr<Backend> precise =
           device_.open_precise ? device_.open_precise() : nullptr;
-      return runner_->MeasureNoise(span, precise.get(), told);
+      return runner_->MeasureNoise(span, precise.get(), checked);
     });
   }
 
@@ -91,7 +93,7 @@ class Engine final : public Executor {
            found.folder.string());
     }
     std::invoke_result_t<Job, ProgressSink> result;
-    WithModel(found, sink, [&](const ProgressSink& told) { result = job(told); });
+    WithModel(found, sink, [&](const ProgressSink& checked) { result = job(checked); });
     return result;
   }
 
@@ -132,7 +134,7 @@ class Engine final : public Executor {
     if (failure) std::rethrow_exception(failure);
   }
 
-  // The model was sound where it was prepared, so any fault in its files is this rig's.
+  // The model worked on the rig that prepared it, so a fault in its files here is this rig's own.
   FoundModel FindPinned(const ModelSpec& spec, const ProgressSink& sink) const {
     try {
       return find_model_(spec, sink);

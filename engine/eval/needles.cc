@@ -26,7 +26,7 @@ static_assert(kQualities.size() * kThings.size() == kMostFacts);
 constexpr std::string_view kOpening = "Some pass codes are hidden in this text. Remember them.\n\n";
 constexpr std::string_view kClosing = "\n\nHere are the pass codes from the text above.";
 
-// The standard library's distributions differ between platforms.
+// Random numbers that are the same on every platform, unlike those of std's distributions.
 class Draws {
  public:
   explicit Draws(uint64_t state) : state_(state) {}
@@ -50,7 +50,7 @@ class Draws {
 struct Fact {
   std::string text;
   double depth = 0;
-  int question = -1;  // The one whose value it states.
+  int question = -1;  // The index of the question that it answers, if any.
 };
 
 struct Question {
@@ -72,7 +72,7 @@ std::string DrawValue(NeedleValues kind, Draws& draws) {
   return uuid;
 }
 
-// Each question's value lies in a slice of the depths of its own. A chain's links follow it.
+// The depths are cut into one slice for each question's answer. Further hops lie deeper than that.
 Quiz DrawQuiz(const Needles& needles, Draws draws) {
   const std::vector<int> keys = draws.Order(kMostFacts);
   const std::vector<int> slices = draws.Order(needles.questions);
@@ -179,7 +179,7 @@ class NeedleWriter {
       Refuse("the {} facts of needles take {} tokens, and the context has {}", facts.size(),
              context - room, context);
     }
-    // A text that is too short for all samples serves again.
+    // If the text is too short for all the samples, it is used again from its start.
     const int64_t first = (sample.label.span_end - 1) % (hay_ / context) * context;
     int64_t next = first;
     std::vector<double> depths(quiz.questions.size());
@@ -201,7 +201,7 @@ class NeedleWriter {
   const Experiment& experiment_;
   const Tokenizer& tokenizer_;
   Prepared& prepared_;
-  int64_t hay_ = 0;  // The text's tokens, with which those of `prepared_` start.
+  int64_t hay_ = 0;  // How many tokens of the text `prepared_` starts with.
 };
 
 }  // namespace

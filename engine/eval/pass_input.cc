@@ -1,6 +1,7 @@
 #include "engine/eval/pass_input.h"
 
 #include <algorithm>
+#include <span>
 
 #include "common/experiment/layers.h"
 
@@ -8,7 +9,7 @@ namespace kvlab {
 
 PassInput::PassInput(std::vector<Span> spans, bool evicts) : samples(std::move(spans)) {
   for (Span& sample : samples) {
-    sample.model = {};  // A runner has only one.
+    sample.model = {};  // A runner has one model, so a saved reference is found by its tokens.
     Sequence sequence{sample.length(), sample.context, std::ssize(tokens), evicts};
     for (const Answer& answer : sample.answers)
       sequence.scored_queries.push_back({answer.begin - 1, answer.end - 1});
@@ -19,16 +20,16 @@ PassInput::PassInput(std::vector<Span> spans, bool evicts) : samples(std::move(s
   }
 }
 
-PassInput::PassInput(const ArmJob& job, const ModelConfig& config)
-    : PassInput(job.pack.empty() ? std::vector{job.span} : job.pack, Evicts(job.arm)) {
-  arms.assign(sequences.size(), &job.arm);
-  // A lent cache would have to be held for each branch.
-  if (std::ranges::any_of(config.layers, &LayerSpec::borrows)) return;
+PassInput::PassInput(const ArmBatch& batch, const ModelConfig& config)
+    : PassInput(batch.samples, Evicts(batch.arms.at(0))) {
+  arms.assign(sequences.size(), &batch.arms[0]);
+  // If later layers read an earlier layer's cache, it would have to be held for each branch.
+  if (samples.size() > 1 || std::ranges::any_of(config.layers, &LayerSpec::borrows)) return;
   Sequence branch = sequences.front();
   branch.branch = true;
   branch.row = branch.length;
   const int64_t most_rows = branch.length + std::max(branch.length, kPackTokens);
-  for (const Arm& arm : job.companions) {
+  for (const Arm& arm : std::span(batch.arms).subspan(1)) {
     if (branch.row + branch.own().size() > most_rows) return;
     sequences.push_back(branch);
     arms.push_back(&arm);

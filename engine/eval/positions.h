@@ -6,10 +6,9 @@
 namespace kvlab {
 
 void CheckSpanPositions(const Experiment& experiment, const ModelConfig& config);
-
-// The experiment must have a calibration.
 void CheckSamplePositions(int64_t number, int64_t length, const Experiment& experiment,
                           const ModelConfig& config);
+// The experiment must have a calibration.
 void CheckCalibrationPositions(const Experiment& experiment, const ModelConfig& config);
 
 }  // namespace kvlab

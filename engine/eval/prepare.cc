@@ -19,7 +19,7 @@
 namespace kvlab {
 namespace {
 
-// So many tokens in a row do not recur in two texts by chance.
+// Two texts do not share a run of this many tokens by chance.
 constexpr int64_t kSharedRun = 256;
 
 void CheckVocabulary(const std::vector<int32_t>& ids, const ModelConfig& config) {
@@ -33,7 +33,7 @@ std::string_view RunAt(const std::vector<int32_t>& ids, int64_t first, int64_t c
   return {reinterpret_cast<const char*>(&ids[first]), count * sizeof(int32_t)};
 }
 
-// A short sample has no run of kSharedRun tokens, and its start may be a common template.
+// Finds overlap with samples shorter than kSharedRun. Their starts may be a shared template.
 bool HasEndOfSample(const std::vector<int32_t>& calibration, const Prepared& prepared) {
   constexpr int64_t kEnd = 24;
   std::unordered_set<std::string_view> runs;
@@ -66,7 +66,7 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
   }
   std::vector<int64_t> ends = spans.ends;
   std::ranges::sort(ends);
-  // As when the calibration's file is the first of the text's.
+  // This happens when the text is several files, and the first is also the calibration text.
   const bool same_start = std::ranges::mismatch(calibration, text).in1 == calibration.end();
   int64_t next = 0;
   for (const int64_t end : ends) {
@@ -85,7 +85,7 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
   }
 }
 
-// A text may hold one passage twice. Ends that share tokens have a warning of their own.
+// Warns if two spans score copies of one passage. Spans that overlap get another warning.
 std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector<int32_t>& text) {
   const int64_t run = std::min(spans.scored, kSharedRun);
   std::unordered_map<std::string_view, int64_t> ends;  // By the run that ends there.

@@ -12,7 +12,7 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
 
 // The tokens to calibrate on, with the BOS in place; none if the experiment has nothing to
 // calibrate. Refuses tokens that overlap a span, since tables fitted to them would flatter their
-// arm: by position if the text starts with them, and else by 256 tokens in a row that recur.
+// arm. Overlap is found by position if the text starts with them, and else by a shared run.
 std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
                                        const ModelConfig& config, const Tokenizer& tokenizer);
 

@@ -9,8 +9,8 @@
 namespace kvlab {
 
 // Each sample's figures from two passes' final hidden states, [scored, hidden]. Runs as the
-// monitor's current stage. A reference logit of -inf adds nothing to KL. It is a failure if the arm
-// alone has one, or a true token.
+// monitor's current stage. A reference logit of -inf adds nothing to KL. The job fails if only the
+// arm gives a token a logit of -inf, or if a true token has one.
 std::vector<TokenFigures> ScorePasses(Workspace& workspace, const Matrix& reference,
                                       const Matrix& arm, const PassInput& input,
                                       JobMonitor& monitor);

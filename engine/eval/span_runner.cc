@@ -1,5 +1,6 @@
 #include "engine/eval/span_runner.h"
 
+#include "common/experiment/layers.h"
 #include "common/results/figures.h"
 #include "engine/eval/arm_tally.h"
 #include "engine/eval/dump_writer.h"
@@ -86,7 +87,6 @@ void SpanRunner::WithWorkspace(const PassInput& input, const JobMonitor& monitor
                                const std::function<void(Workspace&)>& job,
                                const decltype(PassShape::coded_together)& coded_together) {
   if (!reference_ || reference_->samples != input.samples) {
-    kept_.clear();
     reference_.reset();
     backend_.meter().ResetPeak();
   }
@@ -166,7 +166,7 @@ DumpResult SpanRunner::RunDump(const DumpJob& job, DumpSink& files, const Progre
     return std::max(BytesOf<DumpRoom>(shape), ArmCacheBytes(shape, job.pass.arm, layer));
   };
   DumpResult result;
-  const PassInput input(job.pass, model_.config());
+  const PassInput input(job.pass.span, Evicts(job.pass.arm));
   WithWorkspace(input, monitor, bytes, [&](Workspace& workspace) {
     monitor.BeginStage("dump", 1);
     DumpWriter writer(job, workspace.shape(), files);
@@ -215,9 +215,9 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
   return result;
 }
 
-std::vector<ArmResult> SpanRunner::RunArms(Workspace& workspace, const PassInput& input,
-                                           const ArmJob& job, JobScripts& scripts,
-                                           JobMonitor& monitor) const {
+std::vector<ArmResult> SpanRunner::Evaluate(Workspace& workspace, const PassInput& input,
+                                            const ArmBatch& job, JobScripts& scripts,
+                                            JobMonitor& monitor) const {
   const PassShape& shape = workspace.shape();
   const OwnedMatrix hidden(backend_, shape.scored_tokens(), shape.config.hidden);
   monitor.BeginStage("arm", kArmEnd);
@@ -263,45 +263,31 @@ std::vector<ArmResult> SpanRunner::RunArms(Workspace& workspace, const PassInput
   return results;
 }
 
-ArmResult SpanRunner::RunArm(const ArmJob& job, const ProgressSink& sink) {
-  const PassInput input(job, model_.config());
-  const auto kept = std::ranges::find_if(kept_, [&](const KeptResult& other) {
-    return other.place == job.place && other.experiment_id == job.experiment_id &&
-           other.arm == job.arm;
-  });
-  if (kept != kept_.end() && reference_ && reference_->samples == input.samples) {
-    ArmResult result = std::move(kept->result);
-    kept_.erase(kept);
-    return result;
-  }
-
+BatchResult SpanRunner::RunArms(const ArmBatch& batch, const ProgressSink& sink) {
+  const PassInput input(batch, model_.config());
   JobMonitor monitor(backend_, sink);
-  JobScripts scripts(job.scripts, options_.python, [&] { monitor.KeepAlive(); });
+  JobScripts scripts(batch.scripts, options_.python, [&] { monitor.KeepAlive(); });
   const auto bytes = [&](const AttentionShape& shape, int layer) {
-    int64_t most = ArmCacheBytes(shape, job.arm, layer);
-    for (const Arm& arm : job.companions) most = std::max(most, ArmCacheBytes(shape, arm, layer));
+    int64_t most = 0;
+    for (const Arm& arm : batch.arms) most = std::max(most, ArmCacheBytes(shape, arm, layer));
     return most;
   };
   std::vector<ArmResult> results;
   Usage usage;
   const auto run_arms = [&](Workspace& workspace) {
     EnsureReference(workspace, input, monitor);
-    results = RunArms(workspace, input, job, scripts, monitor);
+    results = Evaluate(workspace, input, batch, scripts, monitor);
     usage = monitor.Finish(workspace.shape().tiles.Describe());
   };
   WithWorkspace(input, monitor, bytes, run_arms,
-                [&](int layer) { return CodedTogether(job.arm, layer); });
+                [&](int layer) { return CodedTogether(batch.arms[0], layer); });
 
+  // The results share the pass's time equally, and the first is charged for the reference.
   usage.seconds /= static_cast<double>(results.size());
-  results.at(job.place).usage = usage;
-  usage.reference_seconds = 0;
-  for (int i = 0; i < std::ssize(results); ++i) {
-    if (i == job.place) continue;
-    results[i].usage = usage;
-    kept_.push_back(
-        {job.experiment_id, job.pack.empty() ? 0 : i, *input.arms[i], std::move(results[i])});
-  }
-  return std::move(results[job.place]);
+  BatchResult wanted;
+  for (size_t i = batch.first; i < results.size(); ++i, usage.reference_seconds = 0)
+    wanted.results.emplace_back(std::move(results[i])).usage = usage;
+  return wanted;
 }
 
 NoiseResult SpanRunner::MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink) {

@@ -37,7 +37,10 @@ class SpanRunner {
   // The experiment's tables. It runs the calibration `tokens` if one of them needs that.
   Fits Fit(const PrepareJob& job, const std::vector<int32_t>& tokens, const ProgressSink& sink);
 
-  ArmResult RunArm(const ArmJob& job, const ProgressSink& sink);
+  BatchResult RunArms(const ArmBatch& batch, const ProgressSink& sink);
+  ArmResult RunArm(const ArmJob& job, const ProgressSink& sink) {
+    return RunArms({{job.span}, {job.arm}, job.tables, job.scripts}, sink).results.front();
+  }
 
   DumpResult RunDump(const DumpJob& job, DumpSink& files, const ProgressSink& sink);
 
@@ -55,14 +58,6 @@ class SpanRunner {
     OwnedMatrix hidden;               // [scored, hidden]
   };
 
-  // The result of a job that shared another's pass, until that job comes.
-  struct KeptResult {
-    int64_t experiment_id = 0;
-    int place = 0;
-    Arm arm;
-    ArmResult result;
-  };
-
   using JobBytes = decltype(PassShape::job_bytes);
   using CacheHook = decltype(LayerRun::on_cache);
 
@@ -77,9 +72,9 @@ class SpanRunner {
   // Runs as the monitor's current stage.
   Reference MakeReference(Workspace& workspace, const PassInput& input, JobMonitor& monitor,
                           const CacheHook& on_cache) const;
-  // A result for each sequence, with no usage.
-  std::vector<ArmResult> RunArms(Workspace& workspace, const PassInput& input, const ArmJob& job,
-                                 JobScripts& scripts, JobMonitor& monitor) const;
+  // Runs and scores the arms. Returns a result for each sequence, with its `usage` left empty.
+  std::vector<ArmResult> Evaluate(Workspace& workspace, const PassInput& input, const ArmBatch& job,
+                                  JobScripts& scripts, JobMonitor& monitor) const;
   // Runs a pass only for the sake of its callbacks, and so computes no output of its last layer.
   static void Visit(Workspace& workspace, const PassInput& input, LayerRun run);
   LayerRun Layers(const Workspace& workspace, int begin, int end, JobMonitor& monitor) const;
@@ -92,7 +87,6 @@ class SpanRunner {
   RunnerOptions options_;
   int64_t stored_weight_bytes_;
   std::optional<Reference> reference_;
-  std::vector<KeptResult> kept_;  // Of the reference's samples.
 };
 
 }  // namespace kvlab

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "engine/checkpoint/weights.h"
 #include "engine/fit/job_scripts.h"
 #include "engine/pass/job_monitor.h"
 

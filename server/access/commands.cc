@@ -1,9 +1,6 @@
 #include "server/access/commands.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cstdio>
 
@@ -14,12 +11,6 @@ namespace kvlab {
 namespace {
 
 std::string_view PortOf(std::string_view address) { return address.substr(address.rfind(':') + 1); }
-
-std::string ThisHost() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return fmt::format("{}:{}", name.data(), PortOf(kDefaultAddress));
-}
 
 // The address is printed for a shell.
 void CheckPublicAddress(const std::string& address) {
@@ -35,7 +26,8 @@ void CheckPublicAddress(const std::string& address) {
 }  // namespace
 
 void InitAccess(const Keyring& keyring, const std::string& address) {
-  const std::string reached_at = address.empty() ? ThisHost() : address;
+  const std::string reached_at =
+      address.empty() ? fmt::format("{}:{}", HostName(), PortOf(kDefaultAddress)) : address;
   CheckPublicAddress(reached_at);
   keyring.Create(reached_at);
   fmt::print("# The certificate is in {}. Start or restart the coordinator with --listen {}:{}\n",

@@ -51,7 +51,7 @@ void WritePrivately(const fs::path& path, const std::string& text) {
   CheckFile(file.WriteAt(0, text) && file.Sync(), path);
 }
 
-// Has `write` make a file or folder under a passing name, then gives it the name `path`. Returns
+// Has `write` make a file or folder under a temporary name, then gives it the name `path`. Returns
 // false if that is taken.
 template <typename Write>
 bool Publish(const fs::path& path, const Write& write) {
@@ -72,13 +72,13 @@ bool Publish(const fs::path& path, const Write& write) {
   return true;
 }
 
-// A token's file is one line of these two.
+// A token's file has these two words on one line.
 struct Record {
   std::string role;
   std::string sha256;
 };
 
-// Only a missing file means no token: a passing fault must not send every worker away.
+// Only a missing file means no token: a temporary fault must not send every worker away.
 std::optional<Record> ReadRecord(const fs::path& path) {
   const Descriptor file(path, O_RDONLY);
   if (!file && errno == ENOENT) return std::nullopt;

@@ -8,7 +8,7 @@
 
 namespace kvlab {
 
-// Bounds how many calls of one kind are in progress, each of which holds a thread.
+// A counting semaphore that refuses instead of waiting. It bounds how many calls run at once.
 class Seats {
  public:
   // Frees its seat when it ends.

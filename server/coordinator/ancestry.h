@@ -5,7 +5,7 @@
 
 #include "server/store/store.h"
 
-// What an experiment owes to those that it extends or repeats, which may have been deleted since.
+// Looks up the experiments that one extends or repeats, even if they have since been deleted.
 namespace kvlab {
 
 // The arms and bars of each experiment that experiment `id` extends, the oldest first.

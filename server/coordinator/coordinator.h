@@ -107,20 +107,21 @@ class Coordinator {
   Change Stop(const std::string& experiment, bool withdrawn);
 
   // Runs `changes` under the lock, in a transaction that other calls may share, and returns once it
-  // is on disk. They may be rolled back and run again, so they leave all that is not in the store
-  // to `after_commit_`.
+  // is on disk. They may be rolled back and run again, so any effect outside the store belongs in
+  // `after_commit_`.
   void Write(const std::function<void()>& changes) { group_commit_.Run(changes); }
   void Transact(const std::function<void()>& changes);
 
   // These need the lock. FrozenOf's result is valid until its next call.
   const Frozen& FrozenOf(int64_t id) { return frozen_.Of(id); }
   EndRange PackEnds(const JobKey& job);
-  Lease WorkOf(const JobKey& job);
+  JobInput InputOf(const JobKey& job);
 
   // These run inside Write.
   Search SearchFor(const Candidate& candidate, const std::optional<JobKey>& last_job);
-  Offer Grant(const RunningAttempt& attempt, Lease work);
+  Offer Grant(const RunningAttempt& attempt, JobInput input);
   std::optional<std::string> Accept(const RunningAttempt& attempt, const Outcome& outcome);
+  int64_t FinishOtherJobs(const RunningAttempt& attempt, const BatchResult& done);
 
   void AbandonDump(int64_t id);
   // Inside Write. Returns how many jobs it failed.
@@ -132,15 +133,15 @@ class Coordinator {
   const Clock& clock_;
   const std::chrono::milliseconds lease_;
   const std::chrono::milliseconds stall_;
-  int64_t all_heard_ms_ = 0;      // When the workers of the coordinator before have all called.
+  int64_t all_heard_ms_ = 0;      // By then, all the workers from before a restart have called.
   std::atomic<int64_t> busy_ms_;  // When it was last not idle. Both are on the steady clock.
   std::atomic<bool> closed_ = false;
-  std::atomic<int> token_streams_ = 0;  // One whose reader pauses is not idleness.
+  std::atomic<int> token_streams_ = 0;  // An open stream keeps it from counting as idle.
   Roster roster_;
   DumpRelay dumps_;
   GroupCommit group_commit_;
 
-  std::mutex mutex_;  // The lock. It guards the next five.
+  std::mutex mutex_;  // "The lock" in the comments above. It guards the next five members.
   Store store_;
   Scheduler scheduler_;
   FrozenCache frozen_{store_};

@@ -11,9 +11,7 @@
 #include "server/coordinator/coordinator.h"
 #include "server/coordinator/limits.h"
 #include "server/scheduling/pace.h"
-#include "server/verdict/added_arms.h"
 #include "server/verdict/judge.h"
-#include "server/verdict/reading_bits.h"
 
 namespace kvlab {
 namespace {
@@ -35,7 +33,7 @@ Dimensions DimensionsOf(const Prepared& prepared) {
           longest.length(),   prepared.family};
 }
 
-// Those that are named, and with `rounds` the finished rounds of searches.
+// Checks that `ids` may be deleted, and with `rounds` adds the finished rounds of searches.
 std::set<int64_t> ChooseToDelete(Store& store, std::set<int64_t> ids, bool rounds) {
   for (const int64_t id : ids) {
     if (id < 1) Refuse("no experiment has the id {}", id);
@@ -76,7 +74,7 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
       summary = store_.Summary(*earlier);
       return;
     }
-    // Only the experiment that it was made from can tell whether it counts as remote.
+    // Its base must still exist, since the base decides whether it counts as remote.
     store_.RefuseIfDeleted(experiment.repeats != 0 ? experiment.repeats : experiment.extends);
     for (const TextSpec& text : needed) {
       if (!sent.contains(text.sha256) && !store_.LoadText(text.sha256)) {
@@ -142,7 +140,7 @@ ExperimentStatus Coordinator::GetStatus(const std::string& experiment, Listing l
     if (progress.contains(job.id)) job.progress = progress.at(job.id);
   }
   scheduler_.Explain(status);
-  // A file's samples have no stated lengths, so they count alike.
+  // The jobs of a sample file do not state their lengths, so each counts as one token.
   const int64_t scored = std::max<int64_t>(FrozenOf(id).experiment.spans.scored, 1);
   EstimatePace(store_.WorkloadOf(id, scored), scored, status);
   return status;
@@ -159,23 +157,18 @@ Report Coordinator::GetReport(const std::string& experiment) {
                 .noise = store_.Noise(id),
                 .engine = store_.EngineOf(id),
                 .version = KVLAB_VERSION};
-  if (frozen.prepared) InferReadingBits(*frozen.prepared, report);
   for (TableSet& set : report.experiment.table_sets) set.tables.clear();
   if (report.experiment.is_survey()) report.experiment.arms.clear();  // They have no results.
   if (frozen.prepared) {
     report.model = frozen.prepared->model;
     report.warnings = frozen.prepared->warnings;
-    report.peak_bits = frozen.prepared->peak_bits;
     report.dimensions = DimensionsOf(*frozen.prepared);
   }
   const std::vector<std::string> unlike = CompareWithBases(store_, id, report.experiment);
   report.warnings.insert(report.warnings.begin(), unlike.begin(), unlike.end());
   const std::vector<Experiment> earlier = ExtendedExperiments(store_, id, report.experiment);
   lock.unlock();  // Judging needs only the report.
-  const CacheShapes caches = report.dimensions.caches;
-  report = Judge(std::move(report), caches);
-  NoteAddedArms(report, earlier);
-  return report;
+  return Judge(std::move(report), earlier);
 }
 
 Change Coordinator::Retry(const std::string& experiment) {

@@ -1,7 +1,6 @@
 // The coordinator's part in handing arrays to people: dumps and tables.
 #include <spdlog/spdlog.h>
 
-#include <set>
 #include <utility>
 
 #include "server/coordinator/coordinator.h"
@@ -45,18 +44,9 @@ void Coordinator::Dump(const Experiment& experiment, const std::vector<std::stri
 }
 
 void Coordinator::CancelUnreadDumps() {
-  std::vector<int64_t> dumps;
-  {
-    const auto lock = Enter();
-    std::set<int64_t> unfinished;
-    for (const auto& [id, open] : store_.OpenExperiments()) unfinished.insert(id);
-    for (const RunningAttempt& attempt : store_.RunningAttempts()) {
-      unfinished.insert(attempt.job.key.experiment_id);
-    }
-    for (const int64_t id : unfinished) {
-      if (store_.LoadExperiment(id).dump()) dumps.push_back(id);
-    }
-  }
+  auto lock = Enter();
+  const std::vector<int64_t> dumps = store_.UnfinishedDumps();
+  lock.unlock();
   for (const int64_t id : dumps) AbandonDump(id);
 }
 
@@ -77,7 +67,7 @@ DumpReceipt Coordinator::SendDump(const std::string& worker_id, int64_t attempt_
   const std::optional<RunningAttempt> held = store_.RunningAttemptOf(worker_id);
   lock.unlock();
   if (!held || held->id != attempt_id) return DumpReceipt::kNotHeld;
-  if (held->job.key.kind != JobKind::kDump) Refuse("attempt {} is not at a dump", attempt_id);
+  if (held->job.key.kind != JobKind::kDump) Refuse("attempt {} is not a dump", attempt_id);
   return dumps_.Put(held->job.key.experiment_id, attempt_id, std::move(part), wait);
 }
 

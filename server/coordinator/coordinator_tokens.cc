@@ -1,4 +1,6 @@
 // The coordinator's part in handing out per-token figures.
+#include <absl/cleanup/cleanup.h>
+
 #include <algorithm>
 #include <map>
 
@@ -64,22 +66,12 @@ void AddText(const Prepared& prepared, const std::string& text, SpanTokens& span
   span.offsets.push_back(std::ssize(span.text));
 }
 
-class Counted {
- public:
-  explicit Counted(std::atomic<int>& count) : count_(count) { ++count_; }
-  Counted(const Counted&) = delete;
-  Counted& operator=(const Counted&) = delete;
-  ~Counted() { --count_; }
-
- private:
-  std::atomic<int>& count_;
-};
-
 }  // namespace
 
 void Coordinator::GetTokens(const std::string& experiment, const std::vector<std::string>& arms,
                             bool with_text, const std::function<void(const SpanTokens&)>& write) {
-  const Counted stream(token_streams_);
+  ++token_streams_;
+  const absl::Cleanup end_of_stream = [this] { --token_streams_; };
   auto lock = EnterAsClient();
   const int64_t id = store_.FindExperiment(experiment);
   const Experiment& frozen = FrozenOf(id).experiment;

@@ -28,7 +28,7 @@ void LogFailure(const RunningAttempt& attempt, const std::string& message) {
                Describe(attempt.job.key), attempt.worker.name, message);
 }
 
-// Empty if the model's layers change nothing.
+// The experiment with its layer rules resolved for this model, or nothing if that changes nothing.
 std::optional<Experiment> Resolved(const Experiment& experiment, const Prepared& prepared) {
   Experiment resolved = ResolveLayers(experiment, prepared.caches);
   if (resolved == experiment) return std::nullopt;
@@ -36,10 +36,12 @@ std::optional<Experiment> Resolved(const Experiment& experiment, const Prepared&
   return resolved;
 }
 
+// Whether the failure is due to the worker's machine, so that another worker may do better.
 bool Declines(const Outcome& outcome) {
-  return outcome.failure && (outcome.failure->kind == ErrorKind::kNotHere ||
-                             outcome.failure->kind == ErrorKind::kOutOfMemory ||
-                             outcome.failure->kind == ErrorKind::kScriptNotHere);
+  const auto* failure = std::get_if<Failure>(&outcome);
+  return failure != nullptr &&
+         (failure->kind == ErrorKind::kNotHere || failure->kind == ErrorKind::kOutOfMemory ||
+          failure->kind == ErrorKind::kScriptNotHere);
 }
 
 }  // namespace
@@ -69,18 +71,18 @@ Coordinator::Search Coordinator::SearchFor(const Candidate& candidate,
                                            const std::optional<JobKey>& last_job) {
   const WorkerIdentity& worker = candidate.identity;
   if (const auto held = store_.RunningAttemptOf(worker.id))
-    return {Grant(*held, WorkOf(held->job.key))};
+    return {Grant(*held, InputOf(held->job.key))};
   if (roster_.IsDraining(worker.id)) return {.offer = {.drain = true}};
   for (int reused = 0; reused < kMostReusedAtOnce; ++reused) {
     const std::optional<Choice> choice = scheduler_.Choose(candidate, last_job);
     if (!choice) return {};
     const auto& [job, options, last_resort] = *choice;
-    Lease work = WorkOf(job.key);
-    if (work.prepare) work.prepare->last_resort = last_resort;
+    JobInput input = InputOf(job.key);
+    if (auto* prepare = std::get_if<PrepareJob>(&input)) prepare->last_resort = last_resort;
     std::optional<std::string> key;
-    if (work.arm) key = ReuseKey(*work.arm, worker);
+    if (const auto* batch = std::get_if<ArmBatch>(&input)) key = ReuseKeys(*batch, worker).front();
     const auto twin = key && !options.fresh ? store_.FindTwin(*key, options.device) : std::nullopt;
-    if (!twin) return {Grant(store_.StartAttempt(job, worker, key), std::move(work))};
+    if (!twin) return {Grant(store_.StartAttempt(job, worker, key), std::move(input))};
     store_.FollowTwin(job, *twin);
   }
   return {.unfinished = true};
@@ -88,35 +90,26 @@ Coordinator::Search Coordinator::SearchFor(const Candidate& candidate,
 
 EndRange Coordinator::PackEnds(const JobKey& job) {
   const Frozen& frozen = FrozenOf(job.experiment_id);
-  if (frozen.prepared && frozen.experiment.has_answers()) {
-    const auto pack = PackOf(frozen.prepared->samples, job.sample);
+  if (frozen.prepared) {
+    const auto pack = PackOf(frozen.experiment, frozen.prepared->samples, job.sample);
     if (!pack.empty()) return {pack.front().label.span_end, pack.back().label.span_end};
   }
   return {job.sample.span_end, job.sample.span_end};
 }
 
-Lease Coordinator::WorkOf(const JobKey& job) {
+JobInput Coordinator::InputOf(const JobKey& job) {
   const auto& [experiment, remote, prepared, tokens] = FrozenOf(job.experiment_id);
-  Lease lease;
-  if (job.kind == JobKind::kPrepare) {
-    lease.prepare = PrepareJob{experiment, store_.LoadText(experiment.text.sha256).value()};
-    if (experiment.calibration) {
-      lease.prepare->calibration_text =
-          store_.LoadText(experiment.calibration->text.sha256).value();
-    }
-  } else {
-    lease = SpanWork(job, experiment, prepared.value(), *tokens);
-  }
-  lease.job = job;
-  lease.restricted = remote;
-  return lease;
+  if (job.kind != JobKind::kPrepare) return SpanInput(job, experiment, prepared.value(), *tokens);
+  const auto load = [&](const TextSpec& text) { return store_.LoadText(text.sha256).value(); };
+  return PrepareJob{experiment, load(experiment.text),
+                    experiment.calibration ? load(experiment.calibration->text) : ""};
 }
 
-Offer Coordinator::Grant(const RunningAttempt& attempt, Lease work) {
+Offer Coordinator::Grant(const RunningAttempt& attempt, JobInput input) {
   after_commit_.emplace_back([this, attempt] { roster_.Grant(attempt); });
-  work.attempt_id = attempt.id;
-  work.duration_ms = lease_.count();
-  return {std::move(work)};
+  const JobKey& job = attempt.job.key;
+  return {
+      Lease{attempt.id, lease_.count(), job, std::move(input), FrozenOf(job.experiment_id).remote}};
 }
 
 bool Coordinator::Heartbeat(const std::string& worker_id, int64_t attempt_id,
@@ -142,13 +135,14 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
                                                const Outcome& outcome) {
   const JobKey& job = attempt.job.key;
   const Experiment& experiment = FrozenOf(job.experiment_id).experiment;
-  std::optional<Failure> failure = outcome.failure;
+  std::optional<Failure> failure;
+  if (const auto* reported = std::get_if<Failure>(&outcome)) failure = *reported;
   std::optional<std::string> refusal;
   std::optional<Experiment> resolved;
   try {
-    if (job.kind == JobKind::kPrepare && outcome.prepared && !failure) {
-      resolved = Resolved(experiment, *outcome.prepared);
-    }
+    const auto* prepared = std::get_if<Prepared>(&outcome);
+    if (job.kind == JobKind::kPrepare && prepared != nullptr)
+      resolved = Resolved(experiment, *prepared);
     CheckOutcome(outcome, job.kind, resolved ? *resolved : experiment);
   } catch (const Error& error) {
     failure = Failure{error.kind(), error.what()};
@@ -156,7 +150,7 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
   }
   if (failure) {
     failure = Bounded(*failure);
-    store_.FinishAttempt(attempt, {.failure = failure});
+    store_.FinishAttempt(attempt, *failure);
   } else {
     if (resolved) {
       std::vector<JobKey> jobs = PlanJobs(*resolved);
@@ -171,15 +165,45 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
     FailUnfittedJobs(job.experiment_id);
   }
   Usage usage;
-  if (outcome.arm) usage = outcome.arm->usage;
-  if (outcome.probes) usage = outcome.probes->usage;
-  after_commit_.emplace_back([this, attempt, failure, usage] {
-    roster_.Settle(attempt, failure, usage);
+  int64_t jobs = 1;
+  if (const auto* probes = std::get_if<ProbeResult>(&outcome)) usage = probes->usage;
+  if (const auto* done = std::get_if<BatchResult>(&outcome); done != nullptr && !failure) {
+    usage = done->results.front().usage;
+    jobs += FinishOtherJobs(attempt, *done);
+  }
+  after_commit_.emplace_back([this, attempt, failure, usage, jobs] {
+    roster_.Settle(attempt, failure, usage, jobs);
     busy_ms_ = clock_.SteadyMs();
     if (failure) LogFailure(attempt, failure->message);
     if (failure || attempt.job.key.kind == JobKind::kPrepare) WakeWorkers();
   });
   return refusal;
+}
+
+// Gives each later result of a batch to its job, as an attempt of its own, and returns their count.
+// A job stays queued if it can reuse an earlier result, or if its result does not pass the checks.
+int64_t Coordinator::FinishOtherJobs(const RunningAttempt& attempt, const BatchResult& done) {
+  if (done.results.size() == 1) return 0;
+  const JobKey& leased = attempt.job.key;
+  const ArmBatch batch = std::get<ArmBatch>(InputOf(leased));
+  const Frozen& frozen = FrozenOf(leased.experiment_id);
+  const std::vector<JobKey> jobs = JobsOf(batch, leased, frozen.prepared.value());
+  const std::vector<std::string> keys = ReuseKeys(batch, attempt.worker);
+  const SubmitOptions options = store_.Summary(leased.experiment_id).options;
+  int64_t finished = 0;
+  for (size_t i = 1; i < std::min(jobs.size(), done.results.size()); ++i) {
+    const std::optional<Job> job = store_.FindQueued(jobs[i]);
+    if (!job || (!options.fresh && store_.FindTwin(keys[i], options.device))) continue;
+    const Outcome own = BatchResult{{done.results[i]}};
+    try {
+      CheckOutcome(own, JobKind::kArm, frozen.experiment);
+    } catch (const Error&) {
+      continue;
+    }
+    store_.FinishAttempt(store_.StartAttempt(*job, attempt.worker, keys[i]), own);
+    ++finished;
+  }
+  return finished;
 }
 
 int64_t Coordinator::FailUnfittedJobs(int64_t id) {
@@ -189,7 +213,7 @@ int64_t Coordinator::FailUnfittedJobs(int64_t id) {
   for (FailedFit& fit : fits) {
     fit.failure = Bounded(fit.failure);
     fit.failure.message += "; an experiment is fitted only once, so submit it again";
-    if (FrozenOf(id).experiment.is_survey()) fit.arm.clear();  // Each of its jobs has every arm.
+    if (FrozenOf(id).experiment.is_survey()) fit.arm.clear();  // A survey's jobs name no arm.
   }
   return store_.FailUnfittedJobs(id, fits);
 }

@@ -9,7 +9,7 @@
 namespace kvlab {
 namespace {
 
-// For those whose last jobs are running, or whose results are being read.
+// The limit on experiments with no queued job, such as those whose results are being read.
 constexpr size_t kMostNotOpen = 32;
 constexpr int64_t kMostBytes = int64_t{1} << 30;
 
@@ -46,7 +46,8 @@ std::shared_ptr<const std::vector<int32_t>> FrozenCache::Share(const Experiment&
   return std::make_shared<const std::vector<int32_t>>(std::move(tokens));
 }
 
-// Open experiments take turns in a ring, so among them the latest used is the last to be needed.
+// Experiments with no queued job are evicted first, least recently used first. The others take
+// turns, so among them the most recently used is evicted first.
 void FrozenCache::MakeRoom() {
   const auto& open = store_.OpenExperiments();
   std::vector<std::pair<int64_t, int64_t>> leaving;  // A rank and an id; the lowest goes first.

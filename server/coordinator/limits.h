@@ -8,7 +8,7 @@
 // The coordinator's own limits. CheckExperiment has an experiment's.
 namespace kvlab {
 
-// Those with queued jobs. The scheduler looks at each of them for every lease.
+// The limit on experiments with queued jobs, each of which the scheduler looks at for every lease.
 inline constexpr size_t kMaxOpenExperiments = 1000;
 
 inline constexpr size_t kMaxFailureBytes = 4096;

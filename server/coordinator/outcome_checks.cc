@@ -32,13 +32,11 @@ void Check(const Usage& usage) {
 
 void CheckSamples(const Prepared& prepared, const Experiment& experiment) {
   const Spans& spans = experiment.spans;
-  const std::vector<Sample> samples =
-      prepared.samples.empty() ? CutSamples(spans) : prepared.samples;
   std::vector<SampleLabel> labels = LabelsOf(spans);
   std::ranges::sort(labels);
-  Require(std::ranges::equal(samples, labels, {}, &Sample::label),
+  Require(std::ranges::equal(prepared.samples, labels, {}, &Sample::label),
           "has other samples than the experiment");
-  for (const Sample& sample : samples) {
+  for (const Sample& sample : prepared.samples) {
     const std::vector<SamplePart>& parts = sample.parts;
     int64_t unscored = 0;  // Before the first scored part.
     bool scoring = false;
@@ -86,7 +84,9 @@ void Check(const Prepared& prepared, const Experiment& experiment) {
   CheckFitsCaches(experiment, prepared.caches);
 }
 
-void Check(const ArmResult& result, const Experiment& experiment) {
+void Check(const BatchResult& batch, const Experiment& experiment) {
+  Require(!batch.results.empty(), "is empty");
+  const ArmResult& result = batch.results.front();
   const TokenFigures& tokens = result.tokens;
   Require(tokens.answers.empty() != experiment.has_answers(), "has the wrong answers");
   int64_t scored = experiment.spans.scored;
@@ -138,16 +138,23 @@ void Check(const ProbeResult& result, const Experiment& experiment) {
   Check(result.usage);
 }
 
+// Refuses an outcome of any other type.
+template <typename Result>
+const Result& As(const Outcome& outcome) {
+  Require(std::holds_alternative<Result>(outcome), "is for another kind of job");
+  return std::get<Result>(outcome);
+}
+
 }  // namespace
 
 void CheckOutcome(const Outcome& outcome, JobKind kind, const Experiment& experiment) {
-  if (outcome.failure) return;
-  if (kind == JobKind::kPrepare && outcome.prepared) return Check(*outcome.prepared, experiment);
-  if (kind == JobKind::kArm && outcome.arm) return Check(*outcome.arm, experiment);
-  if (kind == JobKind::kProbes && outcome.probes) return Check(*outcome.probes, experiment);
-  if (kind == JobKind::kDump && outcome.dump) return Require(outcome.dump->bytes > 0, "is empty");
-  Require(kind == JobKind::kNoise && outcome.noise, "is for another kind of job");
-  RequireFinite({outcome.noise->tile_kl, outcome.noise->precision_kl.value_or(0)}, "its KL");
+  if (std::holds_alternative<Failure>(outcome)) return;
+  if (kind == JobKind::kPrepare) return Check(As<Prepared>(outcome), experiment);
+  if (kind == JobKind::kArm) return Check(As<BatchResult>(outcome), experiment);
+  if (kind == JobKind::kProbes) return Check(As<ProbeResult>(outcome), experiment);
+  if (kind == JobKind::kDump) return Require(As<DumpResult>(outcome).bytes > 0, "is empty");
+  const auto& noise = As<NoiseResult>(outcome);
+  RequireFinite({noise.tile_kl, noise.precision_kl.value_or(0)}, "its KL");
 }
 
 }  // namespace kvlab

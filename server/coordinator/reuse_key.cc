@@ -8,35 +8,49 @@
 namespace kvlab {
 namespace {
 
-void ClearWhatDecidesNothing(Quantizer& quantizer) {
+// Clears the settings that change no figure.
+void ClearIrrelevant(Quantizer& quantizer) {
   for (Codec* codec : {&quantizer.codec, &quantizer.keep.high}) {
     codec->timeout = 0;
-    codec->tables.clear();  // The job has the tables themselves.
+    codec->tables.clear();  // The batch has the tables themselves.
   }
+}
+
+std::string HashOf(Arm arm) {
+  arm.name.clear();
+  arm.reported_kl.clear();
+  if (arm.evict) arm.evict->scorer.timeout = 0;
+  ClearIrrelevant(arm.keys);
+  ClearIrrelevant(arm.values);
+  for (LayerRule& rule : arm.layers) {
+    if (rule.evict) rule.evict->scorer.timeout = 0;
+    if (rule.keys) ClearIrrelevant(*rule.keys);
+    if (rule.values) ClearIrrelevant(*rule.values);
+  }
+  return Sha256(Encode(ArmBatch{.arms = {std::move(arm)}}));
 }
 
 }  // namespace
 
-std::string ReuseKey(ArmJob job, const WorkerIdentity& worker) {
-  // The fingerprint stands for the model, wherever its files are.
-  job.span.model.spec.source.clear();
-  job.span.model.spec.revision.clear();
-  job.companions.clear();
-  job.experiment_id = 0;
-  if (job.arm.evict) job.arm.evict->scorer.timeout = 0;
-  job.arm.name.clear();
-  job.arm.reported_kl.clear();
-  ClearWhatDecidesNothing(job.arm.keys);
-  ClearWhatDecidesNothing(job.arm.values);
-  for (LayerRule& rule : job.arm.layers) {
-    if (rule.evict) rule.evict->scorer.timeout = 0;
-    if (rule.keys) ClearWhatDecidesNothing(*rule.keys);
-    if (rule.values) ClearWhatDecidesNothing(*rule.values);
+std::vector<std::string> ReuseKeys(ArmBatch batch, const WorkerIdentity& worker) {
+  const std::vector<Arm> arms = std::exchange(batch.arms, {});
+  const int first = std::exchange(batch.first, 0);
+  for (Span& sample : batch.samples) {
+    // The fingerprint identifies the model, wherever its files are.
+    sample.model.spec.source.clear();
+    sample.model.spec.revision.clear();
   }
-  for (Script& script : job.scripts) script.name.clear();
-  for (Table& table : job.tables) table.owner.clear();
-  return Sha256(fmt::format("{} {:?} {:?}", Sha256(Encode(Lease{.arm = std::move(job)})),
-                            DeviceKind(worker.device), worker.engine));
+  for (Script& script : batch.scripts) script.name.clear();
+  for (Table& table : batch.tables) table.owner.clear();
+  const std::string shared =
+      fmt::format("{} {:?} {:?}", Sha256(Encode(batch)), DeviceKind(worker.device), worker.engine);
+  std::vector<std::string> keys;
+  for (const Arm& arm : arms) {
+    const std::string own = HashOf(arm);
+    for (size_t i = first; i < batch.samples.size(); ++i)
+      keys.push_back(Sha256(fmt::format("{} {} {}", shared, own, i)));
+  }
+  return keys;
 }
 
 }  // namespace kvlab

@@ -1,14 +1,15 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "common/job/lease.h"
 
 namespace kvlab {
 
-// A hash of all that decides the figures of `job` on `worker`: the whole job but for its names and
-// timeouts, the kind of device with its precision, and the engine. A field that is added to the job
-// counts unasked.
-std::string ReuseKey(ArmJob job, const WorkerIdentity& worker);
+// A key for each result of `batch`, in their order. It is a hash of all that decides the result's
+// figures on `worker`: the kind of device with its precision, the engine, and the whole batch but
+// for its names, its timeouts and its other arms. A field that is added to the batch counts too.
+std::vector<std::string> ReuseKeys(ArmBatch batch, const WorkerIdentity& worker);
 
 }  // namespace kvlab

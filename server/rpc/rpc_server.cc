@@ -9,6 +9,7 @@
 #include "common/wire/address.h"
 #include "common/wire/channel.h"
 #include "common/wire/convert.h"
+#include "common/wire/credentials.h"
 #include "kvlab/v1/service.grpc.pb.h"
 #include "server/access/gate.h"
 #include "server/access/loopback.h"
@@ -48,13 +49,18 @@ Status Answer(const Handler& handler) {
   }
 }
 
-// Answer, for a call that takes one of `seats`.
+// The same, for a call that counts against the limit of `seats`.
 template <typename Handler>
 Status Answer(Seats& seats, const Handler& handler) {
   return Answer([&] {
     const Seats::Seat seat(seats);
     handler();
   });
+}
+
+template <typename Values, typename Messages>
+void AddAll(const Values& values, Messages* messages) {
+  for (const auto& value : values) *messages->Add() = ToProto(value);
 }
 
 class LabService final : public v1::Lab::Service {
@@ -65,6 +71,37 @@ class LabService final : public v1::Lab::Service {
         watchers_(most_watchers, "open watchers; close one, or raise its --max-watchers",
                   ErrorKind::kBadInput) {}
 
+// Defines a call that answers at once. The last argument is the body, which reads `request` and
+// fills `response`.
+#define KVLAB_CALL(Name, Request, Response, ...)                                       \
+  Status Name(ServerContext* /*context*/, [[maybe_unused]] const v1::Request* request, \
+              v1::Response* response) override {                                       \
+    return Answer(calls_, [&] { __VA_ARGS__; });                                       \
+  }
+#define KVLAB_BY_EXPERIMENT(Name, Response)     \
+  KVLAB_CALL(Name, ExperimentRequest, Response, \
+             *response = ToProto(coordinator_.Name(request->experiment())))
+
+  KVLAB_BY_EXPERIMENT(GetExperiment, GetExperimentResponse)
+  KVLAB_BY_EXPERIMENT(GetReport, Report)
+  KVLAB_BY_EXPERIMENT(Retry, ChangeResponse)
+  KVLAB_BY_EXPERIMENT(Cancel, ChangeResponse)
+  KVLAB_BY_EXPERIMENT(Withdraw, ChangeResponse)
+  KVLAB_CALL(ListExperiments, ListExperimentsRequest, ListExperimentsResponse,
+             AddAll(coordinator_.ListExperiments(), response->mutable_experiments()))
+  KVLAB_CALL(Delete, DeleteRequest, DeleteResponse,
+             *response = ToProto(coordinator_.Delete({request->ids().begin(), request->ids().end()},
+                                                     request->rounds())))
+  KVLAB_CALL(GetTexts, ExperimentRequest, GetTextsResponse,
+             for (std::string& text
+                  : coordinator_.GetTexts(request->experiment()))
+                 response->add_texts(std::move(text)))
+  KVLAB_CALL(GetDiskUse, GetDiskUseRequest, DiskUse, *response = ToProto(coordinator_.GetDiskUse()))
+  KVLAB_CALL(ListWorkers, ListWorkersRequest, ListWorkersResponse,
+             AddAll(coordinator_.ListWorkers(), response->mutable_workers()))
+  KVLAB_CALL(Drain, DrainRequest, ListWorkersResponse,
+             AddAll(coordinator_.Drain(request->rig()), response->mutable_workers()))
+
   Status Submit(ServerContext* context, const v1::SubmitRequest* request,
                 v1::ExperimentSummary* response) override {
     return Answer(calls_, [&] {
@@ -73,47 +110,6 @@ class LabService final : public v1::Lab::Service {
       *response = ToProto(coordinator_.Submit(FromProto(request->experiment()),
                                               {request->texts().begin(), request->texts().end()},
                                               FromProto(request->options()), remote));
-    });
-  }
-
-  Status ListExperiments(ServerContext* /*context*/, const v1::ListExperimentsRequest* /*request*/,
-                         v1::ListExperimentsResponse* response) override {
-    return Answer(calls_, [&] {
-      for (const ExperimentSummary& summary : coordinator_.ListExperiments()) {
-        *response->add_experiments() = ToProto(summary);
-      }
-    });
-  }
-
-#define KVLAB_BY_EXPERIMENT(Call, Response)                                                        \
-  Status Call(ServerContext* /*context*/, const v1::ExperimentRequest* request,                    \
-              v1::Response* response) override {                                                   \
-    return Answer(calls_, [&] { *response = ToProto(coordinator_.Call(request->experiment())); }); \
-  }
-  KVLAB_BY_EXPERIMENT(GetExperiment, GetExperimentResponse)
-  KVLAB_BY_EXPERIMENT(GetReport, Report)
-  KVLAB_BY_EXPERIMENT(Retry, ChangeResponse)
-  KVLAB_BY_EXPERIMENT(Cancel, ChangeResponse)
-  KVLAB_BY_EXPERIMENT(Withdraw, ChangeResponse)
-
-  Status Delete(ServerContext* /*context*/, const v1::DeleteRequest* request,
-                v1::DeleteResponse* response) override {
-    return Answer(calls_, [&] {
-      *response = ToProto(
-          coordinator_.Delete({request->ids().begin(), request->ids().end()}, request->rounds()));
-    });
-  }
-
-  Status GetDiskUse(ServerContext* /*context*/, const v1::GetDiskUseRequest* /*request*/,
-                    v1::DiskUse* response) override {
-    return Answer(calls_, [&] { *response = ToProto(coordinator_.GetDiskUse()); });
-  }
-
-  Status GetTexts(ServerContext* /*context*/, const v1::ExperimentRequest* request,
-                  v1::GetTextsResponse* response) override {
-    return Answer(calls_, [&] {
-      for (std::string& text : coordinator_.GetTexts(request->experiment()))
-        response->add_texts(std::move(text));
     });
   }
 
@@ -147,24 +143,6 @@ class LabService final : public v1::Lab::Service {
           request->experiment(), {request->arms().begin(), request->arms().end()},
           request->with_text(),
           [&](const SpanTokens& span) { Send(*context, *stream, ToProto(span)); });
-    });
-  }
-
-  Status ListWorkers(ServerContext* /*context*/, const v1::ListWorkersRequest* /*request*/,
-                     v1::ListWorkersResponse* response) override {
-    return Answer(calls_, [&] {
-      for (const WorkerStatus& worker : coordinator_.ListWorkers()) {
-        *response->add_workers() = ToProto(worker);
-      }
-    });
-  }
-
-  Status Drain(ServerContext* /*context*/, const v1::DrainRequest* request,
-               v1::ListWorkersResponse* response) override {
-    return Answer(calls_, [&] {
-      for (const WorkerStatus& worker : coordinator_.Drain(request->rig())) {
-        *response->add_workers() = ToProto(worker);
-      }
     });
   }
 
@@ -220,6 +198,12 @@ class QueueService final : public v1::JobQueue::Service {
   Status LeaseJob(ServerContext* context, const v1::LeaseJobRequest* request,
                   v1::LeaseJobResponse* response) override {
     return Answer(waiting_, [&] {
+      if (request->protocol() != kQueueProtocol) {
+        // Access is denied, since a released worker tries again for ever after any other error.
+        throw AccessDenied(request->protocol() < kQueueProtocol
+                               ? "this worker is older than the coordinator; upgrade kvlab-worker"
+                               : "the coordinator is older than this worker; upgrade kvlab-server");
+      }
       WorkerIdentity worker = FromProto(request->worker());
       worker.id = gate_.WorkerId(*context, worker.id);
       std::optional<JobKey> last_job;

@@ -13,8 +13,8 @@ namespace kvlab {
 // the other workers only where a job has had setbacks, or to explain.
 class Placement {
  public:
-  // It speaks of the jobs that run scripts, or of the others. `first_pause` follows a job's first
-  // strike.
+  // It is about the jobs that run scripts if `scripts` is true, and else about the others.
+  // `first_pause` is how long a job waits after its first strike.
   Placement(const OpenExperiment& experiment, bool scripts, const Roster& roster,
             const Clock& clock, std::chrono::milliseconds first_pause)
       : experiment_(experiment),
@@ -23,18 +23,18 @@ class Placement {
         clock_(clock),
         first_pause_(first_pause) {}
 
-  // It has the device, the engine and the trust, and has not lately said that it lacks anything.
+  // Whether the worker has the right device, engine and script trust, and has no recent Lack.
   bool Admits(const Candidate& worker) const;
 
-  // The job's pause is over, the worker has not declined it, and no other rig that
+  // Whether the job's pause is over, the worker has not declined it, and no other rig that
   // could run it has failed it less often.
   bool MayRetry(const TroubledJob& job, const WorkerIdentity& worker);
 
-  // No other worker, present or awaited, suits the experiment and has yet to decline it or the job.
+  // Whether every other suitable worker, online or awaited, has declined the experiment or job.
   bool IsLastResort(const TroubledJob& job, const WorkerIdentity& worker);
 
-  // What to fail with, if workers suit the experiment and all of them have declined it, or the job,
-  // and none that has not is awaited.
+  // The failure to record, if there are suitable workers and all of them, online or awaited, have
+  // declined the experiment (or the job).
   std::optional<Failure> DeclinedByAll();
   std::optional<Failure> DeclinedByAll(const TroubledJob& job);
 
@@ -50,11 +50,11 @@ class Placement {
   int64_t PauseLeftMs(const TroubledJob& job) const;
   const std::vector<Candidate>& Candidates();
 
-  // It suits the experiment, and has declined neither it nor the job.
+  // Whether the worker suits the experiment, and has declined neither it nor the job.
   bool IsAble(const Candidate& worker, const TroubledJob& job) const;
   // A phrase that follows "waiting for", if such a worker's rig is awaited.
   std::optional<std::string> AwaitedRig(const TroubledJob& job) const;
-  // Those that are present.
+  // The online workers for which IsAble() holds.
   std::vector<WorkerIdentity> Able(const TroubledJob& job = {});
 
   const OpenExperiment& experiment_;

@@ -14,7 +14,7 @@ double Seconds(std::chrono::milliseconds time) {
 Candidate Roster::Greet(const WorkerIdentity& worker) {
   const std::lock_guard lock(mutex_);
   Member& member = Admit(worker);
-  member.identity = worker;  // That of a stored attempt has no capacity or notice.
+  member.identity = worker;  // An identity from the database has no capacity or notice.
   return {worker, member.lacks, member.script_lacks};
 }
 
@@ -49,13 +49,13 @@ void Roster::NoteDelivery(const std::string& worker_id, int64_t attempt_id) {
 }
 
 void Roster::Settle(const RunningAttempt& attempt, const std::optional<Failure>& failure,
-                    const Usage& usage) {
+                    const Usage& usage, int64_t jobs) {
   const std::lock_guard lock(mutex_);
   Member& member = Admit(attempt.worker);
   member.hold.reset();
   member.NotePeaks(usage.peak_device_bytes, usage.peak_host_bytes);
   if (!failure) {
-    ++member.jobs_done;
+    member.jobs_done += jobs;
   } else if (failure->kind == ErrorKind::kNotHere) {
     auto& lacks = attempt.job.runs_scripts ? member.script_lacks : member.lacks;
     lacks[attempt.job.key.experiment_id] = {member.seen_ms, *failure};

@@ -14,7 +14,7 @@
 
 namespace kvlab {
 
-// A worker's word that it lacks what a job needs.
+// A worker's report that it lacks something that a job needs, such as the model.
 struct Lack {
   int64_t said_ms = 0;  // On the steady clock.
   Failure failure;
@@ -23,11 +23,12 @@ struct Lack {
 // A worker that is online and is not leaving.
 struct Candidate {
   WorkerIdentity identity;
-  // By experiment. A job that runs scripts may have lacked only Python, so it speaks for no others.
+  // By experiment. Jobs with scripts are kept apart, since they may have lacked only Python.
   std::map<int64_t, Lack> lacks;
   std::map<int64_t, Lack> script_lacks;
 };
 
+// A worker whose rig has fallen silent, and how much longer jobs wait for it.
 struct Awaited {
   Candidate worker;
   int64_t left_ms = 0;
@@ -62,11 +63,11 @@ class Roster {
   // The worker is delivering its outcome, which counts as progress.
   void NoteDelivery(const std::string& worker_id, int64_t attempt_id);
 
-  // The worker has reported on its attempt.
+  // The worker has reported on its attempt. Unless that failed, it finished `jobs` jobs.
   void Settle(const RunningAttempt& attempt, const std::optional<Failure>& failure,
-              const Usage& usage);
+              const Usage& usage, int64_t jobs);
 
-  // These attempts have ended without their workers' word.
+  // These end leases that expired or were cancelled.
   void Revoke(const RunningAttempt& attempt);
   void RevokeExperiment(int64_t id);
 
@@ -81,9 +82,8 @@ class Roster {
 
   std::map<int64_t, Progress> ProgressByJob() const;
   std::vector<Candidate> Candidates() const;
-  // The silent workers of awaited rigs: those that were not drained, and have no worker online.
   std::vector<Awaited> AwaitedWorkers() const;
-  // Those of which some worker has said that it lacks something.
+  // The experiments for which some worker has reported a Lack.
   std::set<int64_t> LackingExperiments() const;
   std::vector<WorkerStatus> Workers() const;  // By name.
 

@@ -33,7 +33,7 @@ std::optional<Choice> Scheduler::Choose(const Candidate& worker,
                                    SkipsScripts(last->second, worker));
   }
   const auto is_own = [&](int64_t id) { return own && own->key.experiment_id == id; };
-  // A heap, since the first usually has a job.
+  // A heap saves sorting them all, since the first experiment usually has a job for the worker.
   std::vector<std::tuple<int64_t, bool, bool, int64_t, int64_t, int64_t>> ranks;
   ranks.reserve(open.size());
   if (!open.empty()) turns_.resize(std::max<size_t>(turns_.size(), open.rbegin()->first + 1));
@@ -83,8 +83,8 @@ std::optional<Job> Scheduler::ChooseWithin(const OpenExperiment& experiment,
   return on_own_span ? on_own_span : OpenSpan(experiment.id, skip_scripts);
 }
 
-// Spans are handed out in a ring, so the next one is nearly always free, however many workers there
-// are. Once every span is taken, the ring spreads the helpers evenly.
+// Spans are handed out round robin, so the next one is nearly always free, however many workers
+// there are. Once every span is taken, further workers are spread evenly over them.
 std::optional<Job> Scheduler::OpenSpan(int64_t id, bool skip_scripts) {
   const JobKey start{.experiment_id = id, .sample = {.span_end = -1}};
   std::optional<JobKey>& last = turns_[id].span;

@@ -19,7 +19,7 @@ struct Choice {
 // transaction may lose at no risk. One thread at a time.
 class Scheduler {
  public:
-  // A pack of samples is handed out as one span is.
+  // Finds the pack of a job's sample, which the scheduler keeps on one worker as if it were a span.
   using PackFinder = std::function<EndRange(const JobKey&)>;
 
   Scheduler(Store& store, const Roster& roster, const Clock& clock,
@@ -43,8 +43,8 @@ class Scheduler {
 
  private:
   struct Turn {
-    int64_t number = 0;          // Of the experiment's last turn.
-    std::optional<JobKey> span;  // The last that it gave to a worker without its reference.
+    int64_t number = 0;          // The value of `turn_count_` when it last got a worker.
+    std::optional<JobKey> span;  // The last span on which a worker was started.
   };
 
   struct Placements {

@@ -23,14 +23,6 @@ std::vector<RunningAttempt> RunningWhere(Database& db, const char* condition,
   return attempts;
 }
 
-std::vector<Job> FollowersOf(Database& db, int64_t attempt_id) {
-  Query rows = db.Select(fmt::format("SELECT {} FROM jobs WHERE twin_attempt_id = ?", kJobColumns),
-                         attempt_id);
-  std::vector<Job> jobs;
-  for (Job job; NextJob(rows, job);) jobs.push_back(job);
-  return jobs;
-}
-
 }  // namespace
 
 RunningAttempt Store::StartAttempt(const Job& queued, const WorkerIdentity& worker,
@@ -48,7 +40,7 @@ RunningAttempt Store::StartAttempt(const Job& queued, const WorkerIdentity& work
 }
 
 void Store::FinishAttempt(const RunningAttempt& attempt, const Outcome& outcome) {
-  if (const auto& failure = outcome.failure) {
+  if (const auto* failure = std::get_if<Failure>(&outcome)) {
     const bool handed_back = failure->kind == ErrorKind::kCancelled;
     return SetBack(attempt, handed_back ? AttemptState::kCancelled : AttemptState::kFailed,
                    *failure);
@@ -82,7 +74,7 @@ void Store::EndAttempt(const RunningAttempt& attempt, AttemptState state,
              failure->kind, failure->message, failure->detail, attempt.id);
   }
   NoteChange(attempt.job.key.experiment_id);
-  for (const Job& follower : FollowersOf(*db_, attempt.id)) {
+  for (const Job& follower : SelectJobs(*db_, "WHERE twin_attempt_id = ?", attempt.id)) {
     db_->Run("UPDATE jobs SET state = 'queued', twin_attempt_id = NULL WHERE id = ?", follower.id);
     if (state == AttemptState::kDone) FollowTwin(follower, {attempt.id, /*done=*/true});
   }
@@ -168,10 +160,7 @@ void Store::AddDrain(const std::string& worker_id) {
 }
 
 std::set<std::string> Store::Drains() {
-  Query rows = db_->Select("SELECT worker_id FROM drains");
-  std::set<std::string> ids;
-  for (std::string id; rows.Next(id);) ids.insert(id);
-  return ids;
+  return db_->Column<std::set<std::string>>("SELECT worker_id FROM drains");
 }
 
 }  // namespace kvlab

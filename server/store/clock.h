@@ -10,7 +10,7 @@ class Clock {
  public:
   virtual ~Clock() = default;
 
-  // Since 1970, for the record.
+  // Since 1970, for the times that are stored and shown.
   virtual int64_t UnixMs() const { return Now<std::chrono::system_clock>(); }
 
   // For leases and idle time, which setting the date must not end.

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <iterator>
 
-#include "server/store/shared_rows.h"
 #include "server/store/store.h"
+#include "server/store/upgrade.h"
 
 namespace kvlab {
 namespace {
@@ -19,11 +19,11 @@ constexpr const char* kMigrations[] = {
 #include "migrations.inc"
 };
 constexpr auto kVersion = static_cast<int>(std::size(kMigrations));
-constexpr int kFirstVersionWithSharedRows = 5;
+constexpr int kVersionOfUpgradedRows = 7;
 
 constexpr int kApplicationId = 0x6b766c62;  // "kvlb"
 
-// For Store::OpenExperiments(). All else that it reads changes only along with a job's state.
+// Tells Store::OpenExperiments() what to read again. Its columns change only with a job's state.
 constexpr const char* kWatchChanges =
     "CREATE TEMP TABLE changed_experiments (id INTEGER PRIMARY KEY);"
     "CREATE TEMP TRIGGER new_count AFTER INSERT ON job_counts BEGIN"
@@ -108,7 +108,7 @@ void Database::Migrate(const std::filesystem::path& file) {
   for (int version = found; version < kVersion; ++version) {
     Transact([&] {
       connection_.exec(kMigrations[version]);
-      if (version + 1 == kFirstVersionWithSharedRows) ShareStoredRows(*this);
+      if (version + 1 == kVersionOfUpgradedRows) UpgradeStoredRows(*this);
       connection_.exec(fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}",
                                    kApplicationId, version + 1));
     });

@@ -147,6 +147,15 @@ class Database {
     return value;
   }
 
+  // The first column of every row, as a vector or a set.
+  template <typename Container, typename... Parameters>
+  Container Column(const std::string& sql, const Parameters&... parameters) {
+    Query rows = Select(sql, parameters...);
+    Container all;
+    for (typename Container::value_type value{}; rows.Next(value);) all.insert(all.end(), value);
+    return all;
+  }
+
   // Returns how many rows it changed.
   template <typename... Parameters>
   int64_t Run(const std::string& sql, const Parameters&... parameters) {

@@ -20,7 +20,7 @@ constexpr int64_t JobCounts::*kCounts[] = {&JobCounts::waiting, &JobCounts::queu
                                            &JobCounts::failed,  &JobCounts::cancelled};
 
 ExperimentState StateOf(const JobCounts& jobs, bool started) {
-  // Once the prepare job is done, a job waits only for a twin that is running.
+  // Once the prepare job is done, a job waits only for an identical job that is running.
   if (jobs.queued + jobs.running > 0 || (jobs.waiting > 0 && jobs.done > 0)) {
     return started ? ExperimentState::kRunning : ExperimentState::kQueued;
   }
@@ -125,10 +125,13 @@ std::optional<Ancestor> Store::FindAncestor(int64_t id) {
 }
 
 std::vector<int64_t> Store::ExperimentIds() {
-  std::vector<int64_t> ids;
-  Query rows = db_->Select("SELECT id FROM experiments ORDER BY id");
-  for (int64_t id = 0; rows.Next(id);) ids.push_back(id);
-  return ids;
+  return db_->Column<std::vector<int64_t>>("SELECT id FROM experiments ORDER BY id");
+}
+
+std::vector<int64_t> Store::UnfinishedDumps() {
+  return db_->Column<std::vector<int64_t>>(
+      "SELECT DISTINCT id FROM experiments JOIN job_counts ON experiment_id = id "
+      "WHERE dump AND state IN ('queued', 'running') AND jobs > 0");
 }
 
 const std::map<int64_t, OpenExperiment>& Store::OpenExperiments() {
@@ -206,15 +209,6 @@ bool Store::IsRemote(int64_t id) {
 
 std::string Store::EngineOf(int64_t id) {
   return db_->Value<std::string>("SELECT engine FROM experiments WHERE id = ?", id).value_or("");
-}
-
-std::string Store::FingerprintOf(int64_t id) { return SelectFingerprint(*db_, id); }
-
-std::optional<Prepared> Store::LoadPrepared(int64_t id) {
-  std::optional<Prepared> prepared = SelectPreparation(*db_, id);
-  if (prepared && prepared->samples.empty())
-    prepared->samples = CutSamples(LoadExperiment(id).spans);
-  return prepared;
 }
 
 std::optional<std::string> Store::LoadText(const std::string& sha256) {

@@ -19,4 +19,12 @@ bool NextJob(Query& rows, Job& job, Columns&... more) {
                    key.sample.span_end, key.arm, job.runs_scripts, more...);
 }
 
+// `rest` is what follows "FROM jobs" in the query.
+inline std::vector<Job> SelectJobs(Database& db, std::string_view rest, const auto&... parameters) {
+  Query rows = db.Select(fmt::format("SELECT {} FROM jobs {}", kJobColumns, rest), parameters...);
+  std::vector<Job> jobs;
+  for (Job job; NextJob(rows, job);) jobs.push_back(job);
+  return jobs;
+}
+
 }  // namespace kvlab

@@ -12,16 +12,16 @@ constexpr size_t kMostDetailBytes = 1 << 20;
 constexpr const char* kFailJobs =
     "UPDATE jobs SET state = 'failed', error_kind = ?, error = ?, error_detail = ?";
 
-// One step down an index.
+// It takes one lookup in an index, however many jobs there are.
 std::optional<Job> FirstQueuedWhere(Database& db, const char* condition, const JobKey& span,
-                                    bool skip_scripts, auto... ends) {
+                                    bool skip_scripts, const auto&... more) {
   Query rows = db.Select(
       fmt::format("SELECT {} FROM jobs {} state = 'queued' AND experiment_id = ? AND {} "
                   "AND NOT troubled ORDER BY context, recall, span_end, id LIMIT 1",
                   kJobColumns,
                   skip_scripts ? "INDEXED BY jobs_by_scripts WHERE runs_scripts = 0 AND" : "WHERE",
                   condition),
-      span.experiment_id, span.sample.context, StoredRecall(span), ends...);
+      span.experiment_id, span.sample.context, StoredRecall(span), more...);
   if (Job job; NextJob(rows, job)) return job;
   return std::nullopt;
 }
@@ -72,6 +72,11 @@ std::optional<Job> Store::FirstQueuedAfterSpan(const JobKey& span, bool skip_scr
                           span.sample.span_end + 1);
 }
 
+std::optional<Job> Store::FindQueued(const JobKey& job) {
+  return FirstQueuedWhere(*db_, "context = ? AND recall = ? AND span_end = ? AND arm = ?", job,
+                          /*skip_scripts=*/false, job.sample.span_end, job.arm);
+}
+
 bool Store::HasQueued(int64_t id, bool runs_scripts) {
   return db_
       ->Select(
@@ -82,13 +87,10 @@ bool Store::HasQueued(int64_t id, bool runs_scripts) {
 }
 
 std::set<int64_t> Store::QueuedScriptJobs(int64_t id) {
-  Query rows = db_->Select(
+  return db_->Column<std::set<int64_t>>(
       "SELECT id FROM jobs INDEXED BY jobs_by_scripts "
       "WHERE state = 'queued' AND experiment_id = ? AND runs_scripts = 1",
       id);
-  std::set<int64_t> ids;
-  for (int64_t job_id = 0; rows.Next(job_id);) ids.insert(job_id);
-  return ids;
 }
 
 bool Store::IsRunningOnSpan(const JobKey& span, const EndRange& ends) {
@@ -101,27 +103,22 @@ bool Store::IsRunningOnSpan(const JobKey& span, const EndRange& ends) {
 }
 
 std::vector<TroubledJob> Store::TroubledJobs(int64_t id) {
-  Query rows = db_->Select(
-      fmt::format("SELECT {} FROM jobs INDEXED BY troubled_jobs "
-                  "WHERE state = 'queued' AND troubled AND experiment_id = ? ORDER BY id",
-                  kJobColumns),
-      id);
+  constexpr const char* kTroubled =
+      "INDEXED BY troubled_jobs WHERE state = 'queued' AND troubled AND experiment_id = ? ORDER BY "
+      "id";
   std::vector<TroubledJob> jobs;
-  for (Job job; NextJob(rows, job);) jobs.push_back({job, Setbacks(job.id)});
+  for (const Job& job : SelectJobs(*db_, kTroubled, id)) jobs.push_back({job, Setbacks(job.id)});
   return jobs;
 }
 
 std::set<int64_t> Store::TroubledExperiments() {
-  Query rows = db_->Select(
+  return db_->Column<std::set<int64_t>>(
       "SELECT DISTINCT experiment_id FROM jobs INDEXED BY troubled_jobs "
       "WHERE state = 'queued' AND troubled");
-  std::set<int64_t> ids;
-  for (int64_t id = 0; rows.Next(id);) ids.insert(id);
-  return ids;
 }
 
 std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& states) {
-  // The plus keeps SQLite from compiling it anew for each state, in hope of a partial index.
+  // Without the plus, SQLite would compile this again for each state, to try a partial index.
   Query rows = db_->Prepare(
       fmt::format("SELECT {}, reused_attempt_id IS NOT NULL, ("
                   "  SELECT experiment_id FROM attempts JOIN jobs twin ON twin.id = job_id"
@@ -178,16 +175,15 @@ int64_t Store::FailUnfittedJobs(int64_t id, const std::vector<FailedFit>& fits) 
   if (fits.empty()) return 0;
   std::map<std::string, const Failure*> by_arm;
   for (const FailedFit& fit : fits) by_arm.emplace(fit.arm, &fit.failure);
-  std::vector<Job> jobs;
-  Query rows = db_->Select(
-      fmt::format("SELECT {} FROM jobs WHERE state = 'queued' AND experiment_id = ?", kJobColumns),
-      id);
-  for (Job job; NextJob(rows, job);) {
-    if (job.key.kind == JobKind::kDump) job.key.arm = fits.front().arm;  // It has no other.
-    if (by_arm.contains(job.key.arm)) jobs.push_back(job);
+  int64_t failed = 0;
+  for (const Job& job : SelectJobs(*db_, "WHERE state = 'queued' AND experiment_id = ?", id)) {
+    // A dump's job names no arm, and its experiment has only one.
+    const auto fit = by_arm.find(job.key.kind == JobKind::kDump ? fits.front().arm : job.key.arm);
+    if (fit == by_arm.end()) continue;
+    FailJob(job, *fit->second);
+    ++failed;
   }
-  for (const Job& job : jobs) FailJob(job, *by_arm.at(job.key.arm));
-  return std::ssize(jobs);
+  return failed;
 }
 
 int64_t Store::Retry(int64_t id) {

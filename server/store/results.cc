@@ -66,16 +66,15 @@ std::vector<T> Unpacked(const std::string& blob, size_t count) {
 }  // namespace
 
 void Store::InsertResult(const Job& job, const Outcome& outcome) {
-  if (outcome.prepared) {
-    InsertPreparation(*db_, job.key.experiment_id, *outcome.prepared);
-  } else if (outcome.arm) {
-    InsertArm(*db_, job.id, *outcome.arm);
-  } else if (outcome.probes) {
-    InsertProbes(*db_, job.id, *outcome.probes);
-  } else if (outcome.noise) {
-    const NoiseResult& noise = *outcome.noise;
-    db_->Run("INSERT INTO noise_results VALUES (?, ?, ?)", job.id, noise.tile_kl,
-             noise.precision_kl);
+  if (const auto* prepared = std::get_if<Prepared>(&outcome)) {
+    InsertPreparation(*db_, job.key.experiment_id, *prepared);
+  } else if (const auto* batch = std::get_if<BatchResult>(&outcome)) {
+    InsertArm(*db_, job.id, batch->results.front());
+  } else if (const auto* probes = std::get_if<ProbeResult>(&outcome)) {
+    InsertProbes(*db_, job.id, *probes);
+  } else if (const auto* noise = std::get_if<NoiseResult>(&outcome)) {
+    db_->Run("INSERT INTO noise_results VALUES (?, ?, ?)", job.id, noise->tile_kl,
+             noise->precision_kl);
   }
 }
 
@@ -170,13 +169,7 @@ std::optional<NoiseResult> Store::Noise(int64_t id) {
 }
 
 std::vector<Job> Store::DoneArmJobs(int64_t id) {
-  Query rows = db_->Select(
-      fmt::format("SELECT {} FROM jobs WHERE state = 'done' AND experiment_id = ? AND kind = 'arm'",
-                  kJobColumns),
-      id);
-  std::vector<Job> jobs;
-  for (Job job; NextJob(rows, job);) jobs.push_back(job);
-  return jobs;
+  return SelectJobs(*db_, "WHERE state = 'done' AND experiment_id = ? AND kind = 'arm'", id);
 }
 
 TokenFigures Store::TokenFiguresOf(const Job& done) {

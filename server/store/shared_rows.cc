@@ -1,13 +1,12 @@
 #include "server/store/shared_rows.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "common/base/hash.h"
 #include "common/wire/encoding.h"
+#include "server/store/store.h"
 
 namespace kvlab {
 namespace {
@@ -100,31 +99,16 @@ std::optional<Prepared> SelectPreparation(Database& db, int64_t id) {
   return prepared;
 }
 
-std::string SelectFingerprint(Database& db, int64_t id) {
-  return SelectWithoutChunks(db, id).value_or(Prepared{}).model.fingerprint;
+std::optional<Prepared> Store::LoadPrepared(int64_t id) { return SelectPreparation(*db_, id); }
+
+std::string Store::FingerprintOf(int64_t id) {
+  return SelectWithoutChunks(*db_, id).value_or(Prepared{}).model.fingerprint;
 }
 
 void DeleteUnusedRows(Database& db) {
   db.Run("DELETE FROM texts WHERE sha256 NOT IN (SELECT sha256 FROM text_uses)");
   db.Run("DELETE FROM chunks WHERE id NOT IN (SELECT chunk_id FROM chunk_uses)");
   db.Run("DELETE FROM deleted_ancestors WHERE id NOT IN (SELECT ancestor_id FROM ancestors)");
-}
-
-void ShareStoredRows(Database& db) {
-  Query rows = db.Select("SELECT experiment_id, experiment FROM definitions ORDER BY 1");
-  int64_t id = 0;
-  for (std::string definition; rows.Next(id, definition);) {
-    try {
-      InsertReferences(db, id, DecodeExperiment(definition));
-      std::optional<Prepared> prepared = SelectWithoutChunks(db, id);
-      if (!prepared) continue;
-      db.Run("DELETE FROM preparations WHERE experiment_id = ?", id);
-      InsertPreparation(db, id, std::move(*prepared));
-    } catch (const Error& error) {
-      // One damaged message must not keep the other experiments from being read.
-      spdlog::warn("experiment {} is left as it was: {}", id, error.what());
-    }
-  }
 }
 
 }  // namespace kvlab

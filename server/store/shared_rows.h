@@ -15,12 +15,6 @@ void InsertReferences(Database& db, int64_t id, const Experiment& experiment);
 void InsertPreparation(Database& db, int64_t id, Prepared prepared);
 std::optional<Prepared> SelectPreparation(Database& db, int64_t id);
 
-// Of the model's files, without reading any chunk. Empty if the experiment is not prepared.
-std::string SelectFingerprint(Database& db, int64_t id);
-
 void DeleteUnusedRows(Database& db);
-
-// The part of migration 5 that SQL cannot do: it makes the rows above for every stored experiment.
-void ShareStoredRows(Database& db);
 
 }  // namespace kvlab

@@ -56,7 +56,7 @@ struct Setback {
   int64_t ended_ms = 0;
   Failure failure;
 
-  // A lack of memory, or of a script's module, speaks of the worker and not of the job.
+  // A strike counts against the job. A lack of memory or of a module is the worker's fault.
   bool is_strike() const {
     return failure.kind != ErrorKind::kOutOfMemory && failure.kind != ErrorKind::kScriptNotHere;
   }
@@ -68,7 +68,7 @@ struct TroubledJob {
   std::vector<Setback> setbacks;  // Oldest first.
 };
 
-// A done or running attempt with the same reuse key.
+// A done or running attempt at an identical job, which is one with the same reuse key.
 struct Twin {
   int64_t attempt_id = 0;
   bool done = false;
@@ -127,7 +127,8 @@ class Store {
   std::optional<Ancestor> FindAncestor(int64_t id);
 
   std::vector<int64_t> ExperimentIds();
-  // By id. It reads only those that have changed since the last call, until which it is valid.
+  std::vector<int64_t> UnfinishedDumps();
+  // By id. The result is valid until the next call, which reads only those that have changed.
   const std::map<int64_t, OpenExperiment>& OpenExperiments();
   // These two refuse an experiment that was deleted since it was found.
   ExperimentSummary Summary(int64_t id);
@@ -142,8 +143,9 @@ class Store {
 
   // Jobs (queue.cc). Their order is by context, depth, span end, then as planned.
 
-  // These two leave out troubled jobs, and keep to the span's experiment. `skip_scripts` is only
-  // for an experiment that has scripts.
+  // These three leave out troubled jobs, and keep to the experiment of their first argument.
+  // `skip_scripts` may be true only for an experiment that has scripts.
+  std::optional<Job> FindQueued(const JobKey& job);  // The job must be an arm's.
   std::optional<Job> FirstQueuedOnSpan(const JobKey& span, const EndRange& ends, bool skip_scripts);
   std::optional<Job> FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts);
 
@@ -175,11 +177,12 @@ class Store {
   RunningAttempt StartAttempt(const Job& queued, const WorkerIdentity& worker,
                               const std::optional<std::string>& reuse_key);
 
-  // Stores a checked outcome and ends the attempt. A failure queues the job again, unless it is bad
-  // input or the last strike. A done prepare job queues the jobs that wait for it.
+  // Stores a checked outcome, or the first result of a batch, and ends the attempt. A failure
+  // queues the job again, unless it is bad input or the last strike. A done prepare job queues the
+  // jobs that wait for it.
   void FinishAttempt(const RunningAttempt& attempt, const Outcome& outcome);
 
-  // A strike, for an attempt whose lease has ended.
+  // Ends an attempt whose lease has run out, which counts as a strike.
   void LoseAttempt(const RunningAttempt& attempt, const std::string& reason);
 
   std::vector<RunningAttempt> RunningAttempts();
@@ -188,7 +191,7 @@ class Store {
   // Why a report on an attempt that is not running is refused, or nothing if it is a repeat.
   std::optional<std::string> RefusalOfEnded(int64_t attempt_id, const std::string& worker_id);
 
-  // The latest done one, or else a running one, on a device whose name contains `device`.
+  // The latest done twin, or else a running one, on a device whose name contains `device`.
   std::optional<Twin> FindTwin(const std::string& reuse_key, const std::string& device);
 
   // Gives the job the twin's result, now or when it comes. If none comes, the job is queued again.
@@ -209,14 +212,14 @@ class Store {
 
   // They must have finished. Whatever other experiments use of theirs stays.
   void Delete(const std::set<int64_t>& ids);
-  void ShrinkFiles();  // By what has been deleted. Not inside Transact.
+  void ShrinkFiles();  // Returns deleted space to the disk. Call it outside Transact.
   int64_t FileBytes() const;
   DiskUse MeasureDiskUse();
 
  private:
   void InsertJobs(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);
   void InsertResult(const Job& job, const Outcome& outcome);
-  SpanFigures FiguresOf(int64_t job_id);  // It derives one that is newer than the result.
+  SpanFigures FiguresOf(int64_t job_id);  // It computes any figure that was not stored.
   void CopyArmResult(int64_t attempt_id, const Job& to);
   void EndAttempt(const RunningAttempt& attempt, AttemptState state,
                   const std::optional<Failure>& failure = std::nullopt);

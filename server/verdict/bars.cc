@@ -65,7 +65,7 @@ void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outco
                                                : "none of its arms is within its budget of bits";
 }
 
-// The `exact` that a bar's share is of.
+// The share of exact answers that the bar's `at_least` is a fraction of.
 std::optional<double> ExactBase(const Bar& bar, const std::string& name,
                                 const ContextResults& results) {
   if (bar.relative_to.empty()) return 1;
@@ -105,7 +105,7 @@ Verdict Decide(const std::vector<BarCount>& counts, int needed,
 }  // namespace
 
 BarOutcome JudgeBar(const Bar& bar, const ContextResults& results) {
-  // A test of `exact` is made once, on all samples.
+  // A bar on exact answers is tested once, on the mean over all samples.
   const std::vector<int64_t> ends = bar.test == BarTest::kExactAtLeast
                                         ? std::vector<int64_t>{0}
                                         : results.experiment().spans.ends;

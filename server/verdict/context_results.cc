@@ -9,10 +9,10 @@
 
 namespace kvlab {
 
-ContextResults::ContextResults(const Report& report, const Condition& condition, CacheShapes caches)
+ContextResults::ContextResults(const Report& report, const Condition& condition)
     : report_(report),
-      span_(CountedSpan(report.experiment.spans, condition.context, report.peak_bits)),
-      caches_(std::move(caches)) {
+      span_(CountedSpan(report.experiment.spans, condition.context)),
+      caches_(report.dimensions.caches) {
   for (const SpanRow& row : report.spans) {
     if (row.sample.condition() == condition) rows_[{row.arm, row.sample.span_end}] = &row;
   }

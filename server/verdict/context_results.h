@@ -16,8 +16,7 @@ namespace kvlab {
 // `report` must outlive it.
 class ContextResults {
  public:
-  // `caches` is empty until the experiment is prepared.
-  ContextResults(const Report& report, const Condition& condition, CacheShapes caches);
+  ContextResults(const Report& report, const Condition& condition);
 
   const Experiment& experiment() const { return report_.experiment; }
   bool HasArm(const std::string& name) const;
@@ -42,16 +41,16 @@ class ContextResults {
   // sample, and the others are means. Scripts, and samples with answers, have no expected bits.
   std::optional<Bits> BitsOf(const Arm& arm) const;
 
-  // ScratchBits() on the shortest sample.
+  // The arm's ScratchBits() on the shortest sample, where they weigh most.
   double ScratchBitsOf(const Arm& arm, Side side) const;
 
-  // The arm's bits may differ from span to span, and some span has not run.
+  // Whether the arm's bits may still change: they vary by span, and some span has not run.
   bool BitsAreOpen(const Arm& arm) const;
 
  private:
   const Report& report_;
   SpanSize span_;
-  CacheShapes caches_;
+  const CacheShapes& caches_;  // Empty until the experiment is prepared.
   std::map<std::pair<std::string, int64_t>, const SpanRow*> rows_;
   std::multimap<int64_t, const ProbeFigure*> probe_figures_;  // By span end.
 };

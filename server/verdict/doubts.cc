@@ -1,8 +1,6 @@
 #include "server/verdict/doubts.h"
 
 #include <algorithm>
-#include <array>
-#include <functional>
 #include <map>
 #include <set>
 
@@ -20,25 +18,11 @@ using Names = std::set<std::string>;
 
 std::string Listed(const Names& names) { return FewNames({names.begin(), names.end()}); }
 
-bool HasQuantizer(const Arm& arm, const std::function<bool(const Quantizer*)>& test) {
-  return std::ranges::any_of(std::array{Side::kKeys, Side::kValues}, [&](Side side) {
-    return std::ranges::any_of(QuantizersOf(arm, side), test);
-  });
-}
-
-Names ArmsWhere(const Experiment& experiment, const std::function<bool(const Arm&)>& test) {
-  Names names;
-  for (const Arm& arm : experiment.arms) {
-    if (test(arm)) names.insert(arm.name);
-  }
-  return names;
-}
-
 const Arm& ArmNamed(const Experiment& experiment, const std::string& name) {
   return *std::ranges::find(experiment.arms, name, &Arm::name);
 }
 
-// What the arm's cache would hold beyond the bits that are counted.
+// A doubt if the arm's cache would need to hold more than its bits count, and otherwise null.
 const char* UncountedBits(const Arm& arm) {
   const auto needs_originals = [](const Quantizer* x) {
     const Keep& keep = x->keep;
@@ -69,7 +53,7 @@ const char* DoubtOfControl(const Arm& control) {
                                  : nullptr;
 }
 
-// What no budget of the bar limits, the control does.
+// Where the bar sets no budget, an arm should take no more bits than the control that it beats.
 const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control, const Bar& bar) {
   constexpr double kRounding = 1e-9;
   if (std::ranges::equal(arm.spans, control.spans, {}, &SpanKl::mean_kl, &SpanKl::mean_kl)) {
@@ -89,56 +73,7 @@ std::optional<double> ReferenceFails(const ContextReport& context) {
   return std::nullopt;
 }
 
-// By doubt, the arms on which a bar's PASS rests, if each of them has one.
-std::map<std::string, Names> DoubtedPassers(const Report& report) {
-  std::map<std::string, Names> doubted;
-  for (const ContextReport& context : report.contexts) {
-    for (const BarOutcome& bar : context.bars) {
-      if (bar.verdict != Verdict::kPass) continue;
-      std::vector<std::pair<const char*, std::string>> passers;
-      for (const BarCount& count : bar.counts) {
-        if (count.met < bar.needed) continue;
-        passers.emplace_back(DoubtAbout(report, context, bar, count.name), count.name);
-      }
-      if (std::ranges::any_of(passers, [](const auto& x) { return x.first == nullptr; })) continue;
-      for (const auto& [doubt, name] : passers) doubted[doubt].insert(name);
-    }
-  }
-  return doubted;
-}
-
-// Those of the arms over a budget that its bar charges for more than their reading bits.
-Names ChargedForScratch(const Report& report) {
-  Names names;
-  const Dimensions& dimensions = report.dimensions;
-  for (const ContextReport& context : report.contexts) {
-    for (const BarOutcome& bar : context.bars) {
-      for (const std::string& name : bar.over_budget) {
-        for (const Side side : {Side::kKeys, Side::kValues}) {
-          const Arm& arm = ArmNamed(report.experiment, name);
-          if (ScratchBits(arm, side, dimensions.caches, dimensions.shortest_length) > 0)
-            names.insert(name);
-        }
-      }
-    }
-  }
-  return names;
-}
-
-// The bars that were to decide a PASS too, and could not be tested.
-Names SkippedBesideAPass(const Report& report) {
-  Names skipped;
-  for (const ContextReport& context : report.contexts) {
-    if (context.verdict != Verdict::kPass || !report.experiment.verdict.empty()) continue;
-    for (const BarOutcome& bar : context.bars) {
-      if (bar.verdict == Verdict::kSkipped) skipped.insert(bar.bar);
-    }
-  }
-  return skipped;
-}
-
-}  // namespace
-
+// Why it may mislead that `passer` passes a bar, as a clause that follows its name; or else null.
 const char* DoubtAbout(const Report& report, const ContextReport& context,
                        const BarOutcome& outcome, const std::string& passer) {
   const Experiment& experiment = report.experiment;
@@ -183,7 +118,93 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   return DoubtBesideControl(summary, *summary_of(control), bar);
 }
 
-void AddDoubts(Report& report) {
+// If the experiment was never prepared, its `each` rules have not yet become one arm per layer.
+bool HasArm(const Experiment& experiment, const std::string& name) {
+  return std::ranges::any_of(experiment.arms, [&](const Arm& arm) {
+    return arm.name == name || (IsTemplate(arm) && LayerNamed(name, arm.name + "-"));
+  });
+}
+
+// Gives the outcome a `reason` if it passes only through arms that were added after the bar was.
+void NoteAddedArms(const Report& report, const ContextReport& context, BarOutcome& outcome,
+                   const std::vector<Experiment>& earlier) {
+  if (outcome.verdict != Verdict::kPass) return;
+  for (const Experiment& experiment : earlier) {
+    const auto bar = std::ranges::find(experiment.bars, outcome.bar, &Bar::name);
+    if (bar == experiment.bars.end()) continue;
+    if (bar->test == BarTest::kProbeAtLeast) return;
+    bool added = false;
+    bool doubted = false;
+    for (const BarCount& count : outcome.counts) {
+      if (count.met < outcome.needed) continue;
+      const bool original = HasArm(experiment, count.name);
+      if (original && DoubtAbout(report, context, outcome, count.name) == nullptr) return;
+      (original ? doubted : added) = true;
+    }
+    if (added) {
+      outcome.reason = doubted ? "met only by arms in doubt, or added after the bar was set"
+                               : "met only by arms added after the bar was set";
+    }
+    return;
+  }
+}
+
+// The arms that pass a bar which no arm passes without a doubt, grouped by their doubts.
+std::map<std::string, Names> DoubtedPassers(const Report& report) {
+  std::map<std::string, Names> doubted;
+  for (const ContextReport& context : report.contexts) {
+    for (const BarOutcome& bar : context.bars) {
+      if (bar.verdict != Verdict::kPass) continue;
+      std::vector<std::pair<const char*, std::string>> passers;
+      for (const BarCount& count : bar.counts) {
+        if (count.met < bar.needed) continue;
+        passers.emplace_back(DoubtAbout(report, context, bar, count.name), count.name);
+      }
+      if (std::ranges::any_of(passers, [](const auto& x) { return x.first == nullptr; })) continue;
+      for (const auto& [doubt, name] : passers) doubted[doubt].insert(name);
+    }
+  }
+  return doubted;
+}
+
+// The arms that are over a bar's budget, and are charged for more than their reading bits.
+Names ChargedForScratch(const Report& report) {
+  Names names;
+  const Dimensions& dimensions = report.dimensions;
+  for (const ContextReport& context : report.contexts) {
+    for (const BarOutcome& bar : context.bars) {
+      for (const std::string& name : bar.over_budget) {
+        for (const Side side : {Side::kKeys, Side::kValues}) {
+          const Arm& arm = ArmNamed(report.experiment, name);
+          if (ScratchBits(arm, side, dimensions.caches, dimensions.shortest_length) > 0)
+            names.insert(name);
+        }
+      }
+    }
+  }
+  return names;
+}
+
+// The bars that count toward an overall PASS, but were skipped.
+Names SkippedBesideAPass(const Report& report) {
+  Names skipped;
+  for (const ContextReport& context : report.contexts) {
+    if (context.verdict != Verdict::kPass || !report.experiment.verdict.empty()) continue;
+    for (const BarOutcome& bar : context.bars) {
+      if (bar.verdict == Verdict::kSkipped) skipped.insert(bar.bar);
+    }
+  }
+  return skipped;
+}
+
+}  // namespace
+
+bool HasQuantizer(const Arm& arm, const std::function<bool(const Quantizer*)>& test) {
+  return std::ranges::any_of(QuantizersOf(arm, Side::kKeys), test) ||
+         std::ranges::any_of(QuantizersOf(arm, Side::kValues), test);
+}
+
+void AddDoubts(Report& report, const std::vector<Experiment>& earlier) {
   const Experiment& experiment = report.experiment;
   std::vector<std::string>& warnings = report.warnings;
   std::ranges::move(WarningsOf(experiment), std::back_inserter(warnings));
@@ -191,7 +212,8 @@ void AddDoubts(Report& report) {
     if (!names.empty()) warnings.push_back(fmt::format(text, Listed(names)));
   };
 
-  for (const ContextReport& context : report.contexts) {
+  for (ContextReport& context : report.contexts) {
+    for (BarOutcome& outcome : context.bars) NoteAddedArms(report, context, outcome, earlier);
     const std::optional<double> share = ReferenceFails(context);
     if (!share) continue;
     warnings.push_back(fmt::format(
@@ -205,14 +227,6 @@ void AddDoubts(Report& report) {
     if (row.clamped) clamped.insert(row.arm);
   }
   if (!clamped.empty()) warnings.push_back(ClampWarning(Listed(clamped)));
-  if (!report.peak_bits) {
-    warn(ArmsWhere(experiment,
-                   [](const Arm& arm) {
-                     return HasQuantizer(arm, [](const Quantizer* x) { return x->keep.block > 1; });
-                   }),
-         "release 0.1.0 counted the bits of {} at the last query only, and their peak may be "
-         "higher; run them again");
-  }
 
   for (const auto& [doubt, names] : DoubtedPassers(report)) {
     warnings.push_back(fmt::format("a PASS rests on {}, {}", Listed(names), doubt));

@@ -1,16 +1,16 @@
 #pragma once
 
+#include <functional>
+
 #include "common/results/report.h"
 
 namespace kvlab {
 
-// Why it may mislead that `passer` passes a bar, as a clause that follows its name. Null if there
-// is no cause to think so.
-const char* DoubtAbout(const Report& report, const ContextReport& context,
-                       const BarOutcome& outcome, const std::string& passer);
+// Whether any of the arm's quantizers, on either side and in any layer, passes `test`.
+bool HasQuantizer(const Arm& arm, const std::function<bool(const Quantizer*)>& test);
 
-// Adds to a judged report's warnings what its experiment, its results and its passes give cause
-// for.
-void AddDoubts(Report& report);
+// Adds a warning for everything in a judged report that may mislead its reader. `earlier` is as
+// for Judge().
+void AddDoubts(Report& report, const std::vector<Experiment>& earlier);
 
 }  // namespace kvlab

@@ -1,12 +1,10 @@
 #include "server/verdict/judge.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <set>
 #include <utility>
 
-#include "common/experiment/layers.h"
 #include "server/verdict/bars.h"
 #include "server/verdict/context_results.h"
 #include "server/verdict/doubts.h"
@@ -15,10 +13,8 @@ namespace kvlab {
 namespace {
 
 bool RankingLooksAhead(const Arm& arm) {
-  return std::ranges::any_of(std::array{Side::kKeys, Side::kValues}, [&](Side side) {
-    return std::ranges::any_of(QuantizersOf(arm, side), [](const Quantizer* quantizer) {
-      return quantizer->keep.attended > 0 && quantizer->keep.ranking != Ranking::kCausal;
-    });
+  return HasQuantizer(arm, [](const Quantizer* quantizer) {
+    return quantizer->keep.attended > 0 && quantizer->keep.ranking != Ranking::kCausal;
   });
 }
 
@@ -53,7 +49,7 @@ Comparison Compare(const Arm& arm, const std::string& against, const ContextResu
   return comparison;
 }
 
-// The mean over the spans that have such a figure.
+// The share of the gap that the arm closes, as a mean over the spans in which it is defined.
 GapShare MeanClosed(const Arm& arm, const Gap& gap, const ContextResults& results) {
   GapShare mean{.gap = gap.name};
   double sum = 0;
@@ -129,13 +125,13 @@ std::vector<MixedSpan> FindMixedSpans(const std::vector<SpanRow>& rows) {
 
 }  // namespace
 
-Report Judge(Report report, const CacheShapes& caches) {
+Report Judge(Report report, const std::vector<Experiment>& earlier) {
   const Experiment& experiment = report.experiment;
   SortProbeRows(experiment.spans, report.probes);
   std::vector<SpanRow> rows;
   report.contexts.clear();
   for (const Condition& condition : ConditionsOf(experiment.spans)) {
-    const ContextResults results(report, condition, caches);
+    const ContextResults results(report, condition);
     ContextReport judged{condition};
     for (const Arm& arm : experiment.arms) {
       judged.arms.push_back(SummarizeArm(arm, results));
@@ -147,7 +143,7 @@ Report Judge(Report report, const CacheShapes& caches) {
   }
   report.spans = std::move(rows);
   report.mixed_spans = FindMixedSpans(report.spans);
-  AddDoubts(report);
+  AddDoubts(report, earlier);
   return report;
 }
 

@@ -53,10 +53,9 @@ Arm Leased(const Experiment& experiment, const std::string& arm, int head_dim, i
                           .tokens = std::vector<int32_t>(end),
                           .samples = CutSamples(experiment.spans)};
   CheckFitsCaches(experiment, prepared.caches);
-  return SpanWork({0, JobKind::kArm, {context, {}, end}, arm}, experiment, prepared,
-                  prepared.tokens)
-      .arm.value()
-      .arm;
+  const JobInput input =
+      SpanInput({0, JobKind::kArm, {context, {}, end}, arm}, experiment, prepared, prepared.tokens);
+  return std::get<ArmBatch>(input).arms.at(0);
 }
 
 TEST(MatchBits, HandsTheWorkerAPlainWindowForEachContextEvenWithoutTheNamedArm) {

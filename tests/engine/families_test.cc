@@ -65,9 +65,13 @@ TEST_P(Family, SharingAPassChangesNoFigureOfAnEvictingArm) {
   span_ = TestSpan(250, 51, 800);
   const RunnerOptions options{.tiles = TilePlan{12, 100}};
   SpanRunner runner(*backend_, *model_, options);
+  std::vector<ArmResult> results;
+  while (results.size() < arms.size()) {
+    const ArmBatch rest{{span_}, {arms.begin() + std::ssize(results), arms.end()}};
+    std::ranges::move(runner.RunArms(rest, kIgnoreProgress).results, std::back_inserter(results));
+  }
   for (auto arm = arms.begin(); arm != arms.end(); ++arm) {
-    const ArmResult shared = runner.RunArm(
-        {.span = span_, .arm = *arm, .companions = {arm + 1, arms.end()}}, kIgnoreProgress);
+    const ArmResult& shared = results[arm - arms.begin()];
     const ArmResult alone = Run(*arm, options);
     EXPECT_EQ(shared.tokens, alone.tokens);
     EXPECT_EQ(std::tie(shared.key_bits, shared.layers), std::tie(alone.key_bits, alone.layers));
@@ -82,10 +86,14 @@ TEST_P(Family, APackGivesEachSampleItsOwnFigures) {
   arm.evict = {.method = "streaming_llm", .ratio = 0.5};
   const RunnerOptions options{.tiles = TilePlan{12, 100}};
   SpanRunner runner(*backend_, *model_, options);
+  const auto later =
+      runner.RunArms({.samples = pack, .arms = {arm}, .first = 1}, kIgnoreProgress).results;
+  const auto all = runner.RunArms({pack, {arm}}, kIgnoreProgress).results;
+  ASSERT_EQ(later.size(), 2);
+  EXPECT_EQ(later[1].tokens, all.at(2).tokens);
   for (const int place : {1, 0, 2}) {
     span_ = pack[place];
-    const ArmResult packed =
-        runner.RunArm({.span = span_, .arm = arm, .pack = pack, .place = place}, kIgnoreProgress);
+    const ArmResult& packed = place == 0 ? all[0] : later[place - 1];
     const ArmResult alone = Run(arm, options);
     EXPECT_EQ(packed.usage.reference_seconds > 0, place == 1);
     EXPECT_THAT(packed.tokens.log_prob,

@@ -44,7 +44,7 @@ class ChangingFiles : public SandboxTest {
   ChangingFiles() {
     fs::copy(kTestData + "qwen3/model", folder);
     const ModelSpec spec{.source = folder, .weights = Weights::kNf4};
-    job_.span.model = FindModelOrFetch(spec, kIgnoreProgress).pinned;
+    job_.samples[0].model = FindModelOrFetch(spec, kIgnoreProgress).pinned;
   }
 
   static std::unique_ptr<Executor> NewEngine() {
@@ -58,7 +58,7 @@ class ChangingFiles : public SandboxTest {
 
   // The job must fail, and leave nothing behind for the next one on the restored files.
   void ExpectNoTrace(const std::function<void(const std::string& original)>& change) {
-    const TokenFigures expected = NewEngine()->RunArm(job_, kIgnoreProgress).tokens;
+    const TokenFigures expected = NewEngine()->RunArms(job_, kIgnoreProgress).results.at(0).tokens;
     const std::string original = ReadFile(weights_);
     const auto engine = NewEngine();
     bool changed = false;
@@ -67,14 +67,14 @@ class ChangingFiles : public SandboxTest {
         change(original);
       }
     };
-    ExpectError([&] { engine->RunArm(job_, meddle); }, "changed during the job",
+    ExpectError([&] { engine->RunArms(job_, meddle); }, "changed during the job",
                 ErrorKind::kNotHere);
     Overwrite(original);
-    EXPECT_EQ(engine->RunArm(job_, kIgnoreProgress).tokens, expected);
+    EXPECT_EQ(engine->RunArms(job_, kIgnoreProgress).results.at(0).tokens, expected);
   }
 
   fs::path weights_ = folder / "model.safetensors";
-  ArmJob job_{TestSpan(20, 12, 400), SignedArm(4, 3)};
+  ArmBatch job_{{TestSpan(20, 12, 400)}, {SignedArm(4, 3)}};
 };
 
 TEST_F(ChangingFiles, OverwrittenWeights) {

@@ -269,6 +269,18 @@ class AnswersTest(LabTest):
         study = self.study('[[arm]]\nname = "own"\npreset = { script = "count.py" }\n')
         self.assertEqual({row["bits"] for row in self.table("run", study, "--arms", "own")}, {"1"})
 
+    def test_a_sample_that_a_script_fails_on_fails_alone_in_its_pack(self):
+        self.write(
+            "picky.py", "def quantize(x, info):\n    assert x.shape[1] < 50\n    return x, 16\n"
+        )
+        study = self.study('[[arm]]\nname = "own"\npreset = { script = "picky.py" }\n')
+        prompts = ["one is", "two is", "long " * 60 + "is", "four is", "five is"]
+        lines = [json.dumps({"prompt": prompt, "answer": " odd"}) for prompt in prompts]
+        file = self.write("five.jsonl", "\n".join(lines))
+        self.kvctl("run", study, "--samples", file, "--arms", "own", status=2)
+        spans = rows(self.kvctl("results", "--format", "tsv", status=2))
+        self.assertEqual([span["span_end"] for span in spans], ["1", "2", "4", "5"])
+
     def test_tables_intervals_and_plots_show_exact(self):
         spans = self.table("run", EXPERIMENT)
         shares = {}

@@ -107,7 +107,7 @@ TEST_F(AccessTest, AnotherTokenCannotActForAWorkerWhoseIdItKnows) {
   EXPECT_FALSE(lease.restricted);
 
   Hold("second", kWorkerRole);
-  const Outcome outcome{.prepared = examples::PreparedFor(SmallExperiment())};
+  const Outcome outcome{examples::PreparedFor(SmallExperiment())};
   for (const char* id : {"id", "first:id"}) {
     QueueClient other(server_->address(), {.id = id, .name = "rig", .device = "cpu"});
     EXPECT_FALSE(other.LeaseJob({}, 0ms).lease);

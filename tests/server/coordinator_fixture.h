@@ -17,8 +17,11 @@ inline constexpr std::chrono::seconds kFirstPause{3};
 inline constexpr std::chrono::seconds kSecondPause{12};
 
 inline Outcome Failing(ErrorKind kind, const std::string& message = "why") {
-  return {.failure = Failure{kind, message}};
+  return Outcome{Failure{kind, message}};
 }
+
+inline auto& ArmOf(auto& outcome) { return std::get<BatchResult>(outcome).results.at(0); }
+inline ArmBatch BatchOf(const Lease& lease) { return std::get<ArmBatch>(lease.input); }
 
 class FakeClock : public Clock {
  public:
@@ -57,7 +60,7 @@ class CoordinatorTest : public testing::Test {
   void SubmitAndPrepare() { SubmitAndPrepare(examples::PreparedFor(experiment_)); }
   void SubmitAndPrepare(const Prepared& prepared) {
     lab_->Submit(experiment_, {examples::kText});
-    ASSERT_EQ(Finish(Take(), {.prepared = prepared}), std::nullopt);
+    ASSERT_EQ(Finish(Take(), Outcome{prepared}), std::nullopt);
   }
 
   void FinishTheRest() {
@@ -71,8 +74,7 @@ class CoordinatorTest : public testing::Test {
     const int64_t id = lab_->Submit(experiment_, {examples::kText}, options).id;
     const Lease lease = Take(worker);
     ASSERT_EQ(lease.job, JobKey{id});
-    ASSERT_EQ(Finish(lease, {.prepared = examples::PreparedFor(experiment_)}, worker),
-              std::nullopt);
+    ASSERT_EQ(Finish(lease, Outcome{examples::PreparedFor(experiment_)}, worker), std::nullopt);
   }
 
   // Of the latest experiment; job 0 is the prepare job.
@@ -88,7 +90,7 @@ class CoordinatorTest : public testing::Test {
   std::optional<Coordinator> lab_;
   std::map<std::string, WorkerIdentity> identities_;  // By id, for workers that are not plain.
   Experiment experiment_ = examples::SmallExperiment();
-  const Outcome good_{.arm = examples::ResultWithKl(0.5)};
+  const Outcome good_{BatchResult{{examples::ResultWithKl(0.5)}}};
 };
 
 }  // namespace kvlab

@@ -24,18 +24,18 @@ TEST_F(CoordinatorTest, JobsWaitForPrepareThenRunSpanBySpan) {
   experiment_.calibration = {{"other.txt", Sha256("other")}, 5};
   EXPECT_THAT(lab_->Submit(experiment_, {"other", kText}).jobs, FieldsAre(7, 1, 0, 0, 0, 0));
   const Lease prepare = Take();
-  EXPECT_TRUE(prepare.prepare->experiment == experiment_);
-  EXPECT_EQ(prepare.prepare->text, kText);
-  EXPECT_EQ(prepare.prepare->calibration_text, "other");
+  EXPECT_TRUE(std::get<PrepareJob>(prepare.input).experiment == experiment_);
+  EXPECT_EQ(std::get<PrepareJob>(prepare.input).text, kText);
+  EXPECT_EQ(std::get<PrepareJob>(prepare.input).calibration_text, "other");
   EXPECT_FALSE(Ask("other"));
-  Finish(prepare, {.prepared = examples::PreparedFor(experiment_)});
+  Finish(prepare, Outcome{examples::PreparedFor(experiment_)});
 
   std::vector<std::string> order;
   for (auto lease = Ask("w"); lease; lease = Ask("w", lease->job)) {
     order.push_back(Describe(lease->job));
-    Finish(*lease, lease->arm      ? good_
-                   : lease->probes ? Outcome{.probes = examples::ProbeFigures()}
-                                   : Outcome{.noise = NoiseResult{0.125}});
+    Finish(*lease, lease->job.kind == JobKind::kArm      ? good_
+                   : lease->job.kind == JobKind::kProbes ? Outcome{examples::ProbeFigures()}
+                                                         : Outcome{NoiseResult{0.125}});
   }
   EXPECT_THAT(order, ElementsAre("probes (context 8, end 20)", "arm a (context 8, end 20)",
                                  "arm b (context 8, end 20)", "noise (context 8, end 20)",
@@ -57,14 +57,14 @@ TEST_F(CoordinatorTest, JobGetsItsSpanWithBosAndOnlyItsOwnTables) {
       {"arm/a", "t", 0, {1}, {1}}, {"arm/b", "t", 0, {1}, {2}}, {"probe/p", "t", 0, {1}, {3}}};
   SubmitAndPrepare(prepared);
   const Lease probes = Take();
-  EXPECT_THAT(probes.probes->tables, ElementsAre(prepared.tables[2]));
-  Finish(probes, {.probes = examples::ProbeFigures()});
-  const ArmJob job = Ask("w", probes.job).value().arm.value();
+  EXPECT_THAT(std::get<ProbeJob>(probes.input).tables, ElementsAre(prepared.tables[2]));
+  Finish(probes, Outcome{examples::ProbeFigures()});
+  const ArmBatch job = BatchOf(Ask("w", probes.job).value());
   EXPECT_THAT(job.tables, ElementsAre(prepared.tables[0]));
-  EXPECT_THAT(job.span.tokens,
+  EXPECT_THAT(job.samples.at(0).tokens,
               ElementsAre(0, 109, 110, 111, 112, 113, 114, 115, 116, 117, 118, 119));
-  EXPECT_EQ(job.span.context, 8);
-  EXPECT_EQ(job.span.model.fingerprint, "print");
+  EXPECT_EQ(job.samples.at(0).context, 8);
+  EXPECT_EQ(job.samples.at(0).model.fingerprint, "print");
 }
 
 TEST_F(CoordinatorTest, RecallPlantsTheScoredTokensAndThenTheBos) {
@@ -73,7 +73,9 @@ TEST_F(CoordinatorTest, RecallPlantsTheScoredTokensAndThenTheBos) {
   Prepared prepared = examples::PreparedFor(experiment_);
   prepared.bos = 0;
   SubmitAndPrepare(prepared);
-  const auto tokens = [&](const char* worker) { return Take(worker).arm.value().span.tokens; };
+  const auto tokens = [&](const char* worker) {
+    return BatchOf(Take(worker)).samples.at(0).tokens;
+  };
   EXPECT_THAT(tokens("1"), ElementsAre(0, 117, 118, 119, 112, 113, 114, 115, 116, 117, 118, 119));
   EXPECT_THAT(tokens("2"), ElementsAre(0, 109, 116, 117, 118, 119, 114, 115, 116, 117, 118, 119));
   EXPECT_THAT(tokens("3"), ElementsAre(0, 109, 110, 111, 116, 117, 118, 119, 116, 117, 118, 119));
@@ -92,8 +94,8 @@ TEST_F(CoordinatorTest, EachDepthIsASpanWithAVerdictOfItsOwn) {
   Restart();
   const Lease third = Ask("v", second.job).value();
   EXPECT_EQ(Describe(third.job), "arm b (context 8, recall 1, end 20)");
-  Finish(third, {.arm = ResultWithKl(0.25)}, "v");
-  Finish(Take("w"), {.arm = ResultWithKl(2)}, "w");
+  Finish(third, Outcome{BatchResult{{ResultWithKl(0.25)}}}, "v");
+  Finish(Take("w"), Outcome{BatchResult{{ResultWithKl(2)}}}, "w");
 
   const Report report = lab_->GetReport("");
   EXPECT_THAT(report.contexts,
@@ -106,7 +108,7 @@ TEST_F(CoordinatorTest, ResultIsStoredWholeAndOnce) {
   const Lease lease = Take();
   EXPECT_EQ(Finish(lease, good_), std::nullopt);
   Restart();
-  EXPECT_EQ(Finish(lease, {.arm = ResultWithKl(9)}), std::nullopt);
+  EXPECT_EQ(Finish(lease, Outcome{BatchResult{{ResultWithKl(9)}}}), std::nullopt);
 
   const Report report = lab_->GetReport("small");
   ASSERT_EQ(report.spans.size(), 1);
@@ -114,9 +116,9 @@ TEST_F(CoordinatorTest, ResultIsStoredWholeAndOnce) {
   const SpanFigures& got = row.figures;
   EXPECT_THAT(std::tuple(got.mean_kl, got.p99_kl, got.top1, got.ppl, got.ref_ppl),
               FieldsAre(0.5, 0.5, 0.75, std::exp(2.0), std::exp(1.0)));
-  EXPECT_THAT(row.bits, FieldsAre(4.5, 2.5, testing::Gt(0), testing::Gt(0)));
-  EXPECT_EQ(row.layers, good_.arm->layers);
-  EXPECT_EQ(row.usage, good_.arm->usage);
+  EXPECT_THAT(row.bits, FieldsAre(4.5, 2.5, 3.5, 2.5));
+  EXPECT_EQ(row.layers, ArmOf(good_).layers);
+  EXPECT_EQ(row.usage, ArmOf(good_).usage);
   EXPECT_EQ(row.worker + row.device, "wcpu");
   EXPECT_EQ(Stored("SELECT hex(log_prob) || ' ' || hex(top1) FROM token_figures"),
             "000080BF000000C0000040C0000000C0 01000101");
@@ -165,7 +167,8 @@ TEST_F(CoordinatorTest, HeartbeatsKeepALeaseAndSilenceLosesIt) {
   const Lease again = Take("v");
   EXPECT_EQ(again.job, lease.job);
   EXPECT_FALSE(lab_->Heartbeat("w", lease.attempt_id, {}));
-  EXPECT_THAT(Finish(lease, {.arm = ResultWithKl(9)}), Optional(HasSubstr("lease ran out")));
+  EXPECT_THAT(Finish(lease, Outcome{BatchResult{{ResultWithKl(9)}}}),
+              Optional(HasSubstr("lease ran out")));
   Finish(again, good_, "v");
   EXPECT_EQ(lab_->GetReport("").spans.at(0).worker, "v");
 }
@@ -188,7 +191,7 @@ TEST_F(CoordinatorTest, ThirdLostOrFailedAttemptFailsTheJobUntilARetry) {
   Take();
   Pass(kLease);
   Pass(kFirstPause);
-  Finish(Take(), {.failure = Failure{ErrorKind::kUnavailable, "broken"}});
+  Finish(Take(), Outcome{Failure{ErrorKind::kUnavailable, "broken"}});
   Pass(kSecondPause);
   EXPECT_EQ(Summary().jobs.failed, 0);
   Take();
@@ -213,7 +216,7 @@ TEST_F(CoordinatorTest, ThirdLostOrFailedAttemptFailsTheJobUntilARetry) {
 }
 
 TEST_F(CoordinatorTest, BadInputFailsAtOnceAndTheRestGoOn) {
-  const Outcome bad{.failure = Failure{ErrorKind::kBadInput, "too short"}};
+  const Outcome bad{Failure{ErrorKind::kBadInput, "too short"}};
   lab_->Submit(experiment_, {kText});
   Finish(Take(), bad);
   EXPECT_EQ(Summary().state, ExperimentState::kFailed);
@@ -227,14 +230,14 @@ TEST_F(CoordinatorTest, BadInputFailsAtOnceAndTheRestGoOn) {
 TEST_F(CoordinatorTest, ResultThatDoesNotFitNeverBecomesAFigure) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   std::vector<Outcome> outcomes(9, good_);
-  outcomes[0].arm->tokens.kl[1] = std::nanf("");
-  outcomes[1].arm->tokens.log_prob[0] = kInfinity;
-  outcomes[2].arm->tokens.ref_log_prob[0] = -1e30F;  // Its perplexity overflows.
-  outcomes[3].arm->tokens.top1.pop_back();
-  outcomes[4].arm->tokens = {};
-  outcomes[5].arm->key_bits = kInfinity;
-  outcomes[6].arm->layers[0].values = std::nan("");
-  outcomes[7] = {.noise = NoiseResult{}};
+  ArmOf(outcomes[0]).tokens.kl[1] = std::nanf("");
+  ArmOf(outcomes[1]).tokens.log_prob[0] = kInfinity;
+  ArmOf(outcomes[2]).tokens.ref_log_prob[0] = -1e30F;  // Its perplexity overflows.
+  ArmOf(outcomes[3]).tokens.top1.pop_back();
+  ArmOf(outcomes[4]).tokens = {};
+  ArmOf(outcomes[5]).key_bits = kInfinity;
+  ArmOf(outcomes[6]).layers[0].values = std::nan("");
+  outcomes[7] = Outcome{NoiseResult{}};
   outcomes[8] = {};
   SubmitAndPrepare();
   for (const Outcome& outcome : outcomes) {
@@ -252,7 +255,7 @@ TEST_F(CoordinatorTest, PreparationThatDoesNotFitIsRefused) {
   faulty[2].tables = {{"arm/a", "t", 0, {1}, {std::nanf("")}}};
   lab_->Submit(experiment_, {kText});
   for (const Prepared& prepared : faulty) {
-    EXPECT_TRUE(Finish(Take(), {.prepared = prepared}));
+    EXPECT_TRUE(Finish(Take(), Outcome{prepared}));
     Pass(kSecondPause);
   }
   EXPECT_THAT(Summary().jobs, FieldsAre(4, 0, 0, 0, 1, 0));
@@ -346,7 +349,7 @@ TEST_F(CoordinatorTest, AWorkersPeaksAreTheHighestOfItsHeartbeatsAndResults) {
   const Lease first = Take();
   lab_->Heartbeat("w", first.attempt_id, {.peak_device_bytes = 700, .peak_host_bytes = 20});
   Outcome outcome = good_;
-  outcome.arm->usage = {.peak_device_bytes = 500, .peak_host_bytes = 30};
+  ArmOf(outcome).usage = {.peak_device_bytes = 500, .peak_host_bytes = 30};
   Finish(first, outcome);
   lab_->Heartbeat("w", Take().attempt_id, {.peak_device_bytes = 1, .peak_host_bytes = 1});
   EXPECT_EQ(lab_->ListWorkers().at(0).peak_device_bytes, 700);

@@ -73,12 +73,12 @@ TEST_F(DumpTest, PartsThatAreStillInTheRelayComeBeforeTheLastStatus) {
     if (seen != "s") return;
     Prepared prepared = examples::PreparedFor(experiment_);
     prepared.caches = UniformCaches({0}, 2, 64);
-    ASSERT_EQ(Finish(Take(), {.prepared = prepared}), std::nullopt);
+    ASSERT_EQ(Finish(Take(), Outcome{prepared}), std::nullopt);
     const Lease lease = Take();
     EXPECT_EQ(lab_->SendDump("other", lease.attempt_id, Listing(), 0ms), kNotHeld);
     EXPECT_EQ(lab_->SendDump("w", lease.attempt_id, Listing(), 0ms), kTaken);
     EXPECT_EQ(lab_->SendDump("w", lease.attempt_id, Piece("a"), 0ms), kTaken);
-    ASSERT_EQ(Finish(lease, {.dump = DumpResult{1}}), std::nullopt);
+    ASSERT_EQ(Finish(lease, Outcome{DumpResult{1}}), std::nullopt);
   });
   EXPECT_EQ(seen, "sppf");
 }

@@ -49,7 +49,9 @@ inline ArmResult ResultWithKl(float kl) {
           .value_bits = 2.5,
           .tokens = {{kl, kl, kl, kl}, {-1, -2, -3, -2}, {-1, -1, -1, -1}, {1, 0, 1, 1}},
           .layers = {{3, 0.125, 0.25}},
-          .usage = {2, 3, int64_t{5} << 32, 7, "tiles"}};
+          .usage = {2, 3, int64_t{5} << 32, 7, "tiles"},
+          .reading_bits = 3.5,
+          .reading_value_bits = 2.5};
 }
 
 inline ProbeResult ProbeFigures() { return {.figures = {{"p", 3, "margin", 0.25}}}; }

@@ -117,8 +117,8 @@ class QueueModelTest : public CoordinatorTest, public testing::WithParamInterfac
     const auto kl = static_cast<float>(Draw(1000));
     const bool prepares = job.key.kind == JobKind::kPrepare;
     const Outcome outcome = fault      ? Failing(*fault)
-                            : prepares ? Outcome{.prepared = examples::PreparedFor(experiment_)}
-                                       : Outcome{.arm = examples::ResultWithKl(kl)};
+                            : prepares ? Outcome{examples::PreparedFor(experiment_)}
+                                       : Outcome{BatchResult{{examples::ResultWithKl(kl)}}};
     EXPECT_EQ(!lab_->FinishJob(attempt.worker, id, outcome), attempt.running || attempt.reported);
     if (!std::exchange(attempt.running, false)) return;
     attempt.reported = true;
@@ -230,10 +230,10 @@ TEST_F(CoordinatorTest, ManyThreadsComputeEachDistinctJobOnce) {
       last = lease->job;
       EXPECT_TRUE(lab_->Heartbeat(id, lease->attempt_id, {.steps = 1}));
       const Outcome outcome = jobs++ % 5 == 0 ? Failing(ErrorKind::kCancelled)
-                              : lease->arm
+                              : lease->job.kind == JobKind::kArm
                                   ? good_
-                                  : Outcome{.prepared = examples::PreparedFor(experiment_)};
-      if (outcome.arm) ++computed;
+                                  : Outcome{examples::PreparedFor(experiment_)};
+      if (std::holds_alternative<BatchResult>(outcome)) ++computed;
       for (int repeat = 0; repeat < 2; ++repeat)
         EXPECT_EQ(Finish(*lease, outcome, id), std::nullopt);
     }

@@ -34,7 +34,7 @@ class ScriptsTest : public CoordinatorTest {
     for (std::optional<Lease> lease; (lease = Ask(worker, last_));) {
       last_ = lease->job;
       arms += lease->job.arm;
-      Finish(*lease, lease->arm ? good_ : Outcome{.prepared = prepared_}, worker);
+      Finish(*lease, lease->job.kind == JobKind::kArm ? good_ : Outcome{prepared_}, worker);
     }
     return arms;
   }
@@ -114,15 +114,15 @@ TEST_F(ScriptsTest, AFitIsNoLastResortWhileAnotherRigMayRunIt) {
   EXPECT_FALSE(Ask("trusting"));
   lab_->Submit(experiment_, {kText});
   const Lease first = Take("local");
-  EXPECT_FALSE(first.prepare->last_resort);
+  EXPECT_FALSE(std::get<PrepareJob>(first.input).last_resort);
   Finish(first, Failing(ErrorKind::kScriptNotHere), "local");
-  EXPECT_TRUE(Take("trusting").prepare->last_resort);
+  EXPECT_TRUE(std::get<PrepareJob>(Take("trusting").input).last_resort);
 }
 
 TEST_F(ScriptsTest, WorkerWithoutPythonDoesAllElseAndOnlyScriptJobsFail) {
   UseScript();
   lab_->Submit(experiment_, {kText});
-  Finish(Take("local"), {.prepared = prepared_}, "local");
+  Finish(Take("local"), Outcome{prepared_}, "local");
   EXPECT_FALSE(lab_->GetReport("").contexts.at(0).arms.at(0).bits);
   const Lease lease = Take("local");
   ASSERT_EQ(lease.job.arm, "a");
@@ -150,8 +150,7 @@ TEST_F(ScriptsTest, FailedFitFailsItsArmAloneAndAgainAfterARetry) {
 
 TEST_F(ScriptsTest, LongDetailKeepsItsEnd) {
   lab_->Submit(experiment_, {kText});
-  Finish(Take(),
-         {.failure = Failure{ErrorKind::kBadInput, "boom", std::string(99999, 'x') + "end"}});
+  Finish(Take(), Outcome{Failure{ErrorKind::kBadInput, "boom", std::string(99999, 'x') + "end"}});
   const std::string detail = Summary().failure.value().detail;
   EXPECT_EQ(detail.size(), kMaxDetailBytes);
   EXPECT_THAT(detail, EndsWith("xend"));
@@ -162,9 +161,9 @@ TEST_F(ScriptsTest, LongDetailKeepsItsEnd) {
 TEST_F(ScriptsTest, ReuseFollowsTheSourceAndKeepsTheMarkOfLookingAhead) {
   UseScript();
   lab_->Submit(experiment_, {kText});
-  Finish(Take(), {.prepared = prepared_});
+  Finish(Take(), Outcome{prepared_});
   Outcome ahead = good_;
-  ahead.arm.value().script_looks_ahead = true;
+  ArmOf(ahead).script_looks_ahead = true;
   Finish(Take("local"), ahead, "local");
   Work("local");
   experiment_.scripts[0].name = "renamed.py";
@@ -185,20 +184,20 @@ TEST_F(ScriptsTest, PreparationResolvesLayersAndReplacesTheJobs) {
   lab_->Submit(experiment_, {kText});
   lab_->Cancel("1");
   lab_->Retry("1");
-  Finish(Take(), {.prepared = prepared_});
+  Finish(Take(), Outcome{prepared_});
   EXPECT_THAT(Summary().jobs, FieldsAre(0, 6, 0, 1, 0, 0));
   EXPECT_THAT(lab_->GetReport("").contexts.at(0).arms.at(0).bits.value(),
               FieldsAre(4.5, 3.5, 4, 3.5));
   Restart();
   const Lease lease = Take();
   EXPECT_EQ(lease.job.arm, "a-layer3");
-  EXPECT_THAT(lease.arm.value().arm.layers.at(0).at, ElementsAre(3));
+  EXPECT_THAT(BatchOf(lease).arms.at(0).layers.at(0).at, ElementsAre(3));
 }
 
 TEST_F(ScriptsTest, LayerWithoutACacheFailsThePrepareJob) {
   experiment_.arms[0].layers = {{.at = {4}, .values = Signed(2)}};
   lab_->Submit(experiment_, {kText});
-  EXPECT_TRUE(Finish(Take(), {.prepared = prepared_}));
+  EXPECT_TRUE(Finish(Take(), Outcome{prepared_}));
   EXPECT_THAT(Summary().jobs, FieldsAre(4, 0, 0, 0, 1, 0));
   EXPECT_EQ(Summary().failure.value().kind, ErrorKind::kBadInput);
 }
@@ -211,10 +210,10 @@ TEST_F(ScriptsTest, DumpIsListedButIsNeverTheLatestAndIsNotRetried) {
   experiment_.arms.pop_back();
   experiment_.task = DumpRequest{{-1}};
   lab_->Submit(experiment_, {});
-  Finish(Take(), {.prepared = prepared_});
+  Finish(Take(), Outcome{prepared_});
   const Lease lease = Take();
-  EXPECT_THAT(lease.dump.value().layers, ElementsAre(7));
-  EXPECT_EQ(Finish(lease, {.dump = DumpResult{100}}), std::nullopt);
+  EXPECT_THAT(std::get<DumpJob>(lease.input).layers, ElementsAre(7));
+  EXPECT_EQ(Finish(lease, Outcome{DumpResult{100}}), std::nullopt);
   EXPECT_EQ(lab_->ListExperiments().at(1).state, ExperimentState::kDone);
   for (const char* name : {"", "small"}) EXPECT_EQ(lab_->GetStatus(name).summary.id, 1);
   EXPECT_THAT([&] { lab_->Retry("2"); }, examples::Fails(ErrorKind::kBadInput, "is a dump"));

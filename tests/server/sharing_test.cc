@@ -1,3 +1,6 @@
+#include <fmt/format.h>
+#include <google/protobuf/descriptor.pb.h>
+
 #include <set>
 
 #include "common/wire/convert.h"
@@ -24,9 +27,9 @@ class SharingTest : public CoordinatorTest {
       last_ = lease->job;
       order += std::to_string(lease->job.experiment_id);
       Finish(*lease,
-             lease->arm     ? good_
-             : lease->noise ? Outcome{.noise = NoiseResult{}}
-                            : Outcome{.prepared = examples::PreparedFor(experiment_)},
+             lease->job.kind == JobKind::kArm     ? good_
+             : lease->job.kind == JobKind::kNoise ? Outcome{NoiseResult{}}
+                                                  : Outcome{examples::PreparedFor(experiment_)},
              worker);
     }
     return order;
@@ -107,7 +110,7 @@ TEST_F(SharingTest, ReusedRowsKeepTheirFiguresAndOrigin) {
     EXPECT_EQ(row.reused, row.arm == "renamed");
     EXPECT_EQ(row.worker, row.reused ? "w" : "v");
     EXPECT_EQ(row.figures.mean_kl, 0.5);
-    EXPECT_EQ(row.layers, good_.arm->layers);
+    EXPECT_EQ(row.layers, ArmOf(good_).layers);
   }
   EXPECT_EQ(Stored("SELECT count(*) || ' ' || count(DISTINCT kl || top1) FROM token_figures"),
             "8 1");
@@ -117,7 +120,7 @@ TEST_F(SharingTest, FreshRerunsAndItsResultIsTheOneReused) {
   Start({});
   Work();
   Start({.fresh = true});
-  while (const auto lease = Ask("w")) Finish(*lease, {.arm = ResultWithKl(0.25)});
+  while (const auto lease = Ask("w")) Finish(*lease, Outcome{BatchResult{{ResultWithKl(0.25)}}});
   Start({});
   EXPECT_EQ(Work(), "");
   EXPECT_EQ(lab_->GetReport("").spans.at(3).figures.mean_kl, 0.25);
@@ -170,6 +173,7 @@ void ChangeEachField(Message& message, const std::string& path,
   const R& reflection = *message.GetReflection();
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = message.GetDescriptor()->field(i);
+    if (field->options().deprecated()) continue;
     const std::string name = path + "/" + field->name();
     const auto put = [&](auto set, auto add, auto value) {
       (reflection.*(field->is_repeated() ? add : set))(&message, field, value);
@@ -213,35 +217,42 @@ void ChangeEachField(Message& message, const std::string& path,
   }
 }
 
+TEST(ReuseKey, DependsOnThePackAndThePlaceInItButNotOnOtherArms) {
+  const Span x{.tokens = {1, 2}};
+  const Span y{.tokens = {3, 4}};
+  const Arm a = examples::SmallExperiment().arms[0];
+  const Arm b = examples::SmallExperiment().arms[1];
+  const auto keys = [](const ArmBatch& batch) { return ReuseKeys(batch, {}); };
+  EXPECT_THAT(keys({{x}, {a, b}}), ElementsAre(keys({{x}, {a}}).at(0), keys({{x}, {b}}).at(0)));
+  const std::vector<std::string> packed = keys({{x, y}, {a}});
+  EXPECT_NE(packed.at(0), packed.at(1));
+  EXPECT_NE(packed.at(0), keys({{x}, {a}}).at(0));
+  EXPECT_THAT(keys({.samples = {x, y}, .arms = {a}, .first = 1}), ElementsAre(packed[1]));
+}
+
 TEST(ReuseKey, ChangesWithEveryFieldButTheNames) {
-  v1::Lease lease;
-  ChangeEachField(*lease.mutable_arm(), "", [](const std::string&) {});  // Adds every part.
+  v1::ArmBatch batch;
+  ChangeEachField(batch, "", [](const std::string&) {});  // Adds every part.
   const auto key = [&](const WorkerIdentity& worker = {.device = "cuda bf16 (A100)"}) {
-    return ReuseKey(FromProto(lease).arm.value(), worker);
+    return fmt::format("{}", fmt::join(ReuseKeys(FromProto(batch), worker), " "));
   };
   std::set<std::string> seen{key()};
   std::vector<std::string> ignored;
-  ChangeEachField(*lease.mutable_arm(), "", [&](const std::string& field) {
-    const bool is_new = seen.insert(key()).second;
-    if (field.starts_with("/companions/")) {
-      EXPECT_FALSE(is_new) << field;
-    } else if (!is_new) {
-      ignored.push_back(field);
-    }
+  ChangeEachField(batch, "", [&](const std::string& field) {
+    if (!seen.insert(key()).second) ignored.push_back(field);
   });
-  std::vector<std::string> expected{"/span/model/spec/source",
-                                    "/span/model/spec/revision",
-                                    "/arm/name",
-                                    "/arm/reported_kl",
-                                    "/arm/evict/scorer/timeout",
-                                    "/arm/layers/evict/scorer/timeout",
-                                    "/experiment_id",
+  std::vector<std::string> expected{"/samples/model/spec/source",
+                                    "/samples/model/spec/revision",
+                                    "/arms/name",
+                                    "/arms/reported_kl",
+                                    "/arms/evict/scorer/timeout",
+                                    "/arms/layers/evict/scorer/timeout",
                                     "/tables/owner",
                                     "/scripts/name"};
   for (const char* side : {"keys", "values", "layers/keys", "layers/values"}) {
     for (const char* field :
          {"codec/timeout", "codec/tables", "keep/high/timeout", "keep/high/tables"}) {
-      expected.push_back(fmt::format("/arm/{}/{}", side, field));
+      expected.push_back(fmt::format("/arms/{}/{}", side, field));
     }
   }
   EXPECT_THAT(ignored, testing::UnorderedElementsAreArray(expected));

@@ -99,7 +99,7 @@ TEST_F(StorageTest, ReusedResultsOutliveTheExperimentThatComputedThem) {
     EXPECT_THAT(JobAt(1).attempts, IsEmpty());
   }
   lab_->Submit(experiment_, {});  // The text is still held.
-  Finish(Take(), {.prepared = examples::PreparedFor(experiment_)});
+  Finish(Take(), Outcome{examples::PreparedFor(experiment_)});
   EXPECT_FALSE(Ask("w"));
   EXPECT_EQ(lab_->GetReport("4").spans.size(), 4);
 }

@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "server/verdict/judge.h"
-#include "server/verdict/reading_bits.h"
 #include "tests/server/examples.h"
 
 namespace kvlab {
@@ -37,7 +36,7 @@ class VerdictTest : public testing::Test {
     }
   }
 
-  ContextReport Judged() { return Judge(report_, caches_).contexts.at(0); }
+  ContextReport Judged() { return Judge(report_).contexts.at(0); }
 
   BarOutcome Outcome(const Bar& bar) {
     experiment_.bars = {bar};
@@ -46,7 +45,7 @@ class VerdictTest : public testing::Test {
 
   Report report_{.experiment = {.spans = {.contexts = {kContext}, .scored = 4}}};
   Experiment& experiment_ = report_.experiment;
-  CacheShapes caches_ = UniformCaches({3}, 4, 256);
+  CacheShapes& caches_ = report_.dimensions.caches = UniformCaches({3}, 4, 256);
 };
 
 TEST_F(VerdictTest, BudgetKeepsABarOpenUntilAScriptHasRunOnEverySpan) {
@@ -65,22 +64,12 @@ TEST_F(VerdictTest, BudgetKeepsABarOpenUntilAScriptHasRunOnEverySpan) {
   }
 }
 
-TEST_F(VerdictTest, AStoredEvictionWithNoReadingBitsHeldItsWholeContext) {
-  const Eviction most{.ratio = 0.9};
-  AddArm({.name = "evicts", .keys = Signed(4), .values = Signed(4), .evict = most}, {1});
-  AddArm({.name = "script", .values = {{.grid = "script"}}, .evict = most}, {1});
-  for (SpanRow& row : report_.spans) row.bits = {1, 1};
-  InferReadingBits({.caches = caches_, .samples = CutSamples(experiment_.spans)}, report_);
-  EXPECT_DOUBLE_EQ(report_.spans[0].bits.reading, 4.5 * 8 / 12);
-  EXPECT_EQ(report_.spans[1].bits.reading, 16);
-}
-
 TEST_F(VerdictTest, RankingByLaterQueriesLooksAheadInAnyLayer) {
   const Quantizer ahead{Signed(2).codec, {.attended = 0.1, .ranking = Ranking::kScored}};
   AddArm({.name = "ruled", .layers = {{.at = {3}, .keys = ahead}}}, {1});
   AddArm({"unused", {Signed(2).codec, {.ranking = Ranking::kWholeRun}}}, {1});
   AddArm({"causal", {Signed(2).codec, {.attended = 0.1}}}, {1});
-  const Report report = Judge(report_, caches_);
+  const Report report = Judge(report_);
   for (size_t i = 0; i < 3; ++i) {
     EXPECT_EQ(report.spans.at(i).looks_ahead, i == 0);
     EXPECT_EQ(report.contexts.at(0).arms.at(i).looks_ahead, i == 0);
@@ -169,7 +158,7 @@ TEST_F(VerdictTest, SpanWithNoGapHasNoFigureAndMeetsNoTest) {
   EXPECT_EQ(outcome.verdict, kFail);
   EXPECT_THAT(Judged().arms[2].gaps, ElementsAre(FieldsAre("g", 0.5, true)));
   EXPECT_THAT(Judged().arms[1].gaps, ElementsAre(FieldsAre("g", 1.0, false)));
-  const std::vector<SpanRow> rows = Judge(report_, caches_).spans;
+  const std::vector<SpanRow> rows = Judge(report_).spans;
   EXPECT_EQ(rows.at(8).gaps.at(0).closed, 0.5);
   EXPECT_EQ(rows.at(9).gaps.at(0).closed, std::nullopt);
 }
@@ -237,7 +226,7 @@ TEST_F(VerdictTest, ProbeBarNeedsSomeLayerOfItsOwnFigure) {
       Outcome({.test = BarTest::kProbeAtLeast, .probe = "p", .figure = "after", .at_least = 0.5});
   EXPECT_THAT(outcome.counts, ElementsAre(FieldsAre("p", 1, 1)));
   EXPECT_EQ(outcome.verdict, kOpen);
-  EXPECT_EQ(Judge(report_, caches_).probes.front().sample.span_end, 100);
+  EXPECT_EQ(Judge(report_).probes.front().sample.span_end, 100);
 }
 
 TEST_F(VerdictTest, AllBarsDecideUnlessOneIsNamed) {
@@ -264,7 +253,7 @@ TEST_F(VerdictTest, EachContextHasItsOwnVerdict) {
   AddRows("x", 16, {3}, {});
   AddRows("base", 16, {2}, {});
   experiment_.bars = {{.arms = {"x"}, .kl_at_most = "base"}};
-  const Report report = Judge(report_, caches_);
+  const Report report = Judge(report_);
   EXPECT_EQ(report.contexts.at(0).verdict, kFail);
   EXPECT_EQ(report.contexts.at(1).verdict, kPass);
   EXPECT_EQ(report.spans.at(0).sample.context, 16);

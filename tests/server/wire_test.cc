@@ -1,3 +1,4 @@
+#include <google/protobuf/descriptor.pb.h>
 #include <gtest/gtest.h>
 
 #include "common/base/spelling.h"
@@ -5,6 +6,7 @@
 #include "common/wire/convert.h"
 #include "common/wire/encoding.h"
 #include "common/wire/queue_client.h"
+#include "kvlab/v1/service.grpc.pb.h"
 #include "server/rpc/rpc_server.h"
 #include "tests/server/coordinator_fixture.h"
 
@@ -23,6 +25,7 @@ class Filler {
   void Fill(Message& message) {
     for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
       const FieldDescriptor* field = message.GetDescriptor()->field(i);
+      if (field->options().deprecated()) continue;
       const auto* oneof = field->real_containing_oneof();
       if (oneof != nullptr && field->index_in_oneof() != variant_ % oneof->field_count()) continue;
       if (field->has_optional_keyword() && variant_ == 0) continue;
@@ -30,7 +33,6 @@ class Filler {
         Put(message, field, field->has_optional_keyword() && variant_ == 1 ? 0 : ++counter_);
       }
     }
-    if (auto* prepared = dynamic_cast<v1::Prepared*>(&message)) RepeatCaches(*prepared);
     if (auto* figures = dynamic_cast<v1::SpanFigures*>(&message)) NameOthers(*figures);
     if (auto* experiment = dynamic_cast<v1::Experiment*>(&message)) PickAlternatives(*experiment);
     if (auto* eviction = dynamic_cast<v1::Eviction*>(&message)) {
@@ -40,13 +42,6 @@ class Filler {
   }
 
  private:
-  // These fields are not free: they repeat `caches` for release 0.1.0.
-  static void RepeatCaches(v1::Prepared& prepared) {
-    prepared.set_kv_heads(prepared.caches(1).heads());
-    prepared.set_head_dim(prepared.caches(1).key_dim());
-    for (const int i : {0, 1}) prepared.set_cache_layers(i, prepared.caches(i).layer());
-  }
-
   void NameOthers(v1::SpanFigures& figures) {
     figures.clear_others();
     for (const Figure& figure : Figures()) {
@@ -136,14 +131,6 @@ TEST(Wire, AbsentPartsStayAbsentInStorage) {
   EXPECT_THROW(DecodeExperiment("\xff\xff"), Error);
 }
 
-TEST(Wire, OneShapeForAllLayersStandsForTheCaches) {
-  v1::Prepared message;
-  message.set_kv_heads(2);
-  message.set_head_dim(64);
-  for (const int layer : {3, 7}) message.add_cache_layers(layer);
-  EXPECT_TRUE(FromProto(message).caches == UniformCaches({3, 7}, 2, 64));
-}
-
 TEST(Wire, AnEvictionMethodKeepsItsReleasedValueOrTravelsByName) {
   for (int number = 0; number <= v1::EVICT_METHOD_NAMED; ++number) {
     const std::string name =
@@ -185,6 +172,26 @@ TEST(Wire, ErrorsKeepTheirKindAndAreCutToFitAHeader) {
   }
 }
 
+TEST_F(CoordinatorTest, AWorkerOfAnotherVersionGetsNoJobAndIsToldWhatToUpgrade) {
+  lab_->Submit(experiment_, {examples::kText});
+  const RpcServer server(*lab_, "127.0.0.1:0");
+  v1::JobQueue::Stub queue(MakeChannel(server.address()));
+  // Releases 0.1.0 and 0.2.0 send no number, which reads as 0.
+  for (const auto& [protocol, advice] :
+       {std::pair(0, "upgrade kvlab-worker"), {kQueueProtocol + 1, "upgrade kvlab-server"}}) {
+    v1::LeaseJobRequest request;
+    request.mutable_worker()->set_id("w");
+    request.set_protocol(protocol);
+    grpc::ClientContext context;
+    v1::LeaseJobResponse response;
+    const grpc::Status status = queue.LeaseJob(&context, request, &response);
+    EXPECT_EQ(status.error_code(), grpc::StatusCode::UNAUTHENTICATED);
+    EXPECT_THAT(status.error_message(), testing::HasSubstr(advice));
+  }
+  EXPECT_EQ(Summary().state, ExperimentState::kQueued);
+  EXPECT_TRUE(lab_->ListWorkers().empty());
+}
+
 TEST_F(CoordinatorTest, LargeTablesAndProbeFiguresCrossTheWireAndTheStore) {
   experiment_.probes = {examples::SmallProbe()};
   experiment_.bars = {{.name = "premise",
@@ -203,8 +210,7 @@ TEST_F(CoordinatorTest, LargeTablesAndProbeFiguresCrossTheWireAndTheStore) {
   {
     const RpcServer server(*lab_, "127.0.0.1:0");
     QueueClient worker(server.address(), {"w", "w", "cpu"});
-    for (const Outcome& outcome :
-         {Outcome{.prepared = prepared}, Outcome{.probes = examples::ProbeFigures()}}) {
+    for (const Outcome& outcome : {Outcome{prepared}, Outcome{examples::ProbeFigures()}}) {
       ASSERT_EQ(worker.FinishJob(worker.LeaseJob({}, {}).lease.value().attempt_id, outcome),
                 std::nullopt);
     }
@@ -214,8 +220,8 @@ TEST_F(CoordinatorTest, LargeTablesAndProbeFiguresCrossTheWireAndTheStore) {
   EXPECT_EQ(report.probes.at(0).figure, examples::ProbeFigures().figures[0]);
   EXPECT_EQ(report.contexts.at(0).verdict, Verdict::kPass);
   const RpcServer server(*lab_, "127.0.0.1:0");
-  const ArmJob job =
-      QueueClient(server.address(), {"w", "w", "cpu"}).LeaseJob({}, {}).lease.value().arm.value();
+  const ArmBatch job =
+      BatchOf(QueueClient(server.address(), {"w", "w", "cpu"}).LeaseJob({}, {}).lease.value());
   EXPECT_TRUE(job.tables == std::vector{prepared.tables[0]});
 }
 

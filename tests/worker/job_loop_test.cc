@@ -26,9 +26,15 @@ class FakeExecutor : public Executor {
     return examples::PreparedFor(job.experiment);
   }
 
-  ArmResult RunArm(const ArmJob& job, const ProgressSink& progress) override {
+  BatchResult RunArms(const ArmBatch& batch, const ProgressSink& progress) override {
     on_arm(arm_jobs++, progress);
-    return examples::ResultWithKl(static_cast<float>(job.span.tokens.back()));
+    BatchResult done;
+    for (const Arm& arm : batch.arms) {
+      if (arm.name == "faulty") Refuse("this arm is faulty");
+      done.results.push_back(
+          examples::ResultWithKl(static_cast<float>(batch.samples.at(0).tokens.back())));
+    }
+    return done;
   }
 
   ProbeResult RunProbes(const ProbeJob& /*job*/, const ProgressSink& /*progress*/) override {
@@ -177,6 +183,22 @@ TEST_F(JobLoopTest, ExceptionsBecomeFailuresAndTheLoopGoesOn) {
   EXPECT_EQ(Wait().state, ExperimentState::kDone);
 }
 
+TEST_F(JobLoopTest, AFaultyArmOfABatchFailsAlone) {
+  experiment_.spans.ends = {20};
+  experiment_.arms.clear();
+  for (const char* name : {"a", "b", "faulty", "c", "d"}) {
+    const double ratio = 0.1 * static_cast<double>(experiment_.arms.size() + 1);
+    experiment_.arms.push_back({.name = name, .evict = Eviction{.ratio = ratio}});
+  }
+  Submit();
+  StartWorker();
+  EXPECT_THAT(Wait().jobs, FieldsAre(0, 0, 0, 5, 1, 0));
+  for (const JobStatus& job : client_.GetStatus("").jobs) {
+    EXPECT_EQ(job.state == JobState::kFailed, job.key.arm == "faulty");
+    EXPECT_EQ(job.attempts.size(), 1);
+  }
+}
+
 TEST_F(JobLoopTest, ProgressIsShownLiveAndCancelStopsTheJob) {
   executor_.on_arm = [](int job, const ProgressSink& progress) {
     if (job > 0) return;
@@ -260,11 +282,11 @@ TEST(ModelRoots, BindADump) {
   const examples::TemporaryFolder root;
   const examples::TemporaryFolder elsewhere;
   const ModelRoots roots({root / ""});
-  Lease lease{.dump = DumpJob{}};
-  lease.dump->pass.span.model.spec.source = root / "";
-  EXPECT_NO_THROW(roots.Admit(lease));
-  lease.dump->pass.span.model.spec.source = elsewhere / "";
-  EXPECT_THAT([&] { roots.Admit(lease); }, Fails(ErrorKind::kNotHere, "--model-root"));
+  DumpJob dump;
+  dump.pass.span.model.spec.source = root / "";
+  EXPECT_NO_THROW(roots.Admit(dump));
+  dump.pass.span.model.spec.source = elsewhere / "";
+  EXPECT_THAT([&] { roots.Admit(dump); }, Fails(ErrorKind::kNotHere, "--model-root"));
 }
 
 TEST(Address, OnlySocketsAndLoopbackAreLocal) {

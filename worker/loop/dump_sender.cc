@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 // A part is sent once it holds this much, so it stays under twice as much.
 constexpr size_t kPartBytes = kMaxDumpPartBytes / 4;
 constexpr auto kRetryPause = 200ms;
-// For a coordinator that cannot be reached. One that restarts has cancelled the dump anyway.
+// How long to wait for a coordinator that is away. If it restarts, it cancels the dump anyway.
 constexpr auto kPatience = 60s;
 
 class Sender final : public DumpSink {
@@ -36,7 +36,7 @@ class Sender final : public DumpSink {
   void Flush() {
     if (part_.empty()) return;
     while (!Offer(part_)) {
-      while (!Offer({})) {  // Asking for room costs the network nothing.
+      while (!Offer({})) {  // An empty part asks for room without sending the data again.
       }
     }
     part_ = {};

@@ -26,38 +26,55 @@ std::string RandomId() {
   return fmt::format("{:08x}{:08x}{:08x}", device(), device(), device());
 }
 
-Outcome Failed(ErrorKind kind, const std::string& message, const std::string& detail = "") {
-  return {.failure = Failure{kind, message, detail}};
-}
-
 ScriptTrust Trust(const LoopOptions& options) {
   if (options.allow_scripts) return ScriptTrust::kAll;
   return options.remote_server ? ScriptTrust::kNone : ScriptTrust::kLocal;
 }
 
-Outcome Execute(Executor& executor, const Lease& lease, const LoopOptions& options,
-                const SendPart& send, const ProgressSink& sink) {
+// One faulty arm or sample fails a whole pass. The batch's jobs then run one at a time, up to the
+// faulty one. That job stays queued, and fails alone when its own lease comes.
+BatchResult RunBatch(Executor& executor, const ArmBatch& batch, const ProgressSink& sink) {
   try {
-    if (RunsScripts(lease) && !MayRunScripts(Trust(options), lease.restricted)) {
-      return Failed(ErrorKind::kNotHere,
-                    "this worker runs scripts from other machines only with --allow-scripts");
-    }
-    if (lease.restricted || options.remote_server) options.model_roots.Admit(lease);
-    if (lease.prepare) return {.prepared = executor.Prepare(*lease.prepare, sink)};
-    if (lease.arm) return {.arm = executor.RunArm(*lease.arm, sink)};
-    if (lease.probes) return {.probes = executor.RunProbes(*lease.probes, sink)};
-    if (lease.noise) return {.noise = executor.MeasureNoise(*lease.noise, sink)};
-    if (lease.dump) return {.dump = RunAndSendDump(executor, *lease.dump, send, sink)};
-    return Failed(ErrorKind::kUnavailable, "this worker is too old for this kind of job");
+    return executor.RunArms(batch, sink);
   } catch (const Error& error) {
-    return Failed(error.kind(), error.what(), error.detail());
-  } catch (const std::bad_alloc&) {
-    return Failed(ErrorKind::kOutOfMemory, "the worker ran out of memory");
-  } catch (const std::exception& error) {
-    return Failed(ErrorKind::kInternal, error.what());
-  } catch (...) {
-    return Failed(ErrorKind::kInternal, "the job threw an exception of an unknown type");
+    if (error.kind() != ErrorKind::kBadInput || batch.samples.size() * batch.arms.size() == 1)
+      throw;
   }
+  BatchResult done;
+  try {
+    for (const Arm& arm : batch.arms) {
+      for (size_t i = batch.first; i < batch.samples.size(); ++i) {
+        const ArmBatch alone{{batch.samples[i]}, {arm}, batch.tables, batch.scripts};
+        done.results.push_back(executor.RunArms(alone, sink).results.at(0));
+      }
+    }
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kBadInput || done.results.empty()) throw;
+  }
+  return done;
+}
+
+Outcome Execute(Executor& executor, const Lease& lease, const LoopOptions& options,
+                const SendPart& send, const ProgressSink& sink) try {
+  const JobInput& input = lease.input;
+  if (RunsScripts(input) && !MayRunScripts(Trust(options), lease.restricted)) {
+    Fail(ErrorKind::kNotHere,
+         "this worker runs scripts from other machines only with --allow-scripts");
+  }
+  if (lease.restricted || options.remote_server) options.model_roots.Admit(input);
+  if (const auto* job = std::get_if<PrepareJob>(&input)) return executor.Prepare(*job, sink);
+  if (const auto* batch = std::get_if<ArmBatch>(&input)) return RunBatch(executor, *batch, sink);
+  if (const auto* job = std::get_if<ProbeJob>(&input)) return executor.RunProbes(*job, sink);
+  if (const auto* span = std::get_if<Span>(&input)) return executor.MeasureNoise(*span, sink);
+  return RunAndSendDump(executor, std::get<DumpJob>(input), send, sink);
+} catch (const Error& error) {
+  return Failure{error.kind(), error.what(), error.detail()};
+} catch (const std::bad_alloc&) {
+  return Failure{ErrorKind::kOutOfMemory, "the worker ran out of memory"};
+} catch (const std::exception& error) {
+  return Failure{ErrorKind::kInternal, error.what()};
+} catch (...) {
+  return Failure{ErrorKind::kInternal, "the job threw an exception of an unknown type"};
 }
 
 // Logs each download at every tenth of its size.
@@ -125,7 +142,7 @@ class JobLoop {
         fmt::format("experiment {}, {}", lease.job.experiment_id, Printable(Describe(lease.job)));
     spdlog::info("{}: started", label);
     const auto start = steady_clock::now();
-    Heartbeat heartbeat(queue_, lease);  // It goes on through the delivery.
+    Heartbeat heartbeat(queue_, lease);  // It keeps the lease until the outcome is delivered.
     last_job_ = lease.job;
     std::optional<Outcome> outcome = Compute(lease, heartbeat);
     const std::chrono::duration<double> took = steady_clock::now() - start;
@@ -137,12 +154,12 @@ class JobLoop {
     } else if (const auto refusal = Deliver(lease, *outcome)) {
       spdlog::warn("{}: not stored: {}", label, Printable(*refusal));
       ReleaseDevice();
-    } else if (outcome->failure) {
-      spdlog::warn("{}: failed: {:?}", label, outcome->failure->message);
+    } else if (const auto* failure = std::get_if<Failure>(&*outcome)) {
+      spdlog::warn("{}: failed: {:?}", label, failure->message);
     } else {
       spdlog::info("{}: done in {:.1f} s", label, took.count());
     }
-    return !outcome->failure;
+    return !std::holds_alternative<Failure>(*outcome);
   }
 
   // Empty if a stop came first, and the job was handed back.
@@ -160,7 +177,7 @@ class JobLoop {
     const auto start = steady_clock::now();
     std::optional<Outcome> outcome;
     {
-      // It does not wait for the job's step to end. Its destructor waits for it.
+      // This runs on the thread that requests the stop, without waiting for the job's step to end.
       const std::stop_callback on_stop(stop_, [&] {
         handed_back = true;
         HandBack(lease);
@@ -175,7 +192,7 @@ class JobLoop {
   void HandBack(const Lease& lease) {
     try {
       queue_.FinishJob(lease.attempt_id,
-                       Failed(ErrorKind::kCancelled, "the worker was told to stop"));
+                       Failure{ErrorKind::kCancelled, "the worker was told to stop"});
       spdlog::info("the job is handed back");
     } catch (const std::exception& error) {
       spdlog::warn("the job is left to its lease: {}", error.what());
@@ -199,9 +216,9 @@ class JobLoop {
         throw;
       } catch (const Error& error) {
         if (Patience(since).count() == 0 && !stop_.stop_requested()) throw;
-        if (error.kind() != ErrorKind::kUnavailable && !outcome.failure) {
-          outcome = Failed(ErrorKind::kInternal,
-                           fmt::format("the result could not be delivered: {}", error.what()));
+        if (error.kind() != ErrorKind::kUnavailable && !std::holds_alternative<Failure>(outcome)) {
+          outcome = Failure{ErrorKind::kInternal,
+                            fmt::format("the result could not be delivered: {}", error.what())};
         }
         NoteFault(error);
       }

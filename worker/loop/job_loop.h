@@ -20,7 +20,7 @@ struct LoopOptions {
   std::string notice;  // As in WorkerIdentity.
   ModelRoots model_roots;
   bool remote_server = false;  // Then `model_roots` binds every job, not only restricted ones.
-  bool allow_scripts = false;  // Also those of restricted jobs, and of a remote server.
+  bool allow_scripts = false;  // Run the scripts of restricted jobs and remote servers too.
   // Leave after this long with no job, or with a result that the coordinator is not there to take.
   std::optional<std::chrono::milliseconds> exit_when_idle;
   // How long one request for a job may wait. A stop waits for the answer, which may hold a job.

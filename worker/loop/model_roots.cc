@@ -8,8 +8,17 @@
 #include "common/wire/address.h"
 
 namespace kvlab {
+namespace {
 
 namespace fs = std::filesystem;
+
+ModelSpec ModelOf(const PrepareJob& job) { return job.experiment.model; }
+ModelSpec ModelOf(const Span& span) { return span.model.spec; }
+ModelSpec ModelOf(const ArmBatch& batch) { return ModelOf(batch.samples.at(0)); }
+ModelSpec ModelOf(const ProbeJob& job) { return ModelOf(job.span); }
+ModelSpec ModelOf(const DumpJob& job) { return ModelOf(job.pass.span); }
+
+}  // namespace
 
 bool IsLocalAddress(const std::string& address) {
   const std::string host = LowerAscii(address.substr(0, address.rfind(':')));
@@ -28,15 +37,8 @@ ModelRoots::ModelRoots(const std::vector<std::string>& roots) {
   }
 }
 
-void ModelRoots::Admit(const Lease& lease) const {
-  if (lease.prepare) Admit(lease.prepare->experiment.model);
-  if (lease.arm) Admit(lease.arm->span.model.spec);
-  if (lease.probes) Admit(lease.probes->span.model.spec);
-  if (lease.noise) Admit(lease.noise->model.spec);
-  if (lease.dump) Admit(lease.dump->pass.span.model.spec);
-}
-
-void ModelRoots::Admit(const ModelSpec& model) const {
+void ModelRoots::Admit(const JobInput& input) const {
+  const ModelSpec model = std::visit([](const auto& job) { return ModelOf(job); }, input);
   if (!model.is_folder()) return;  // HubSnapshot refuses an id or a revision that names a path.
   std::error_code missing;
   const fs::path folder = fs::canonical(model.source, missing);

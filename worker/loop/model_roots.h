@@ -22,11 +22,9 @@ class ModelRoots {
 
   // Fails with kNotHere unless the job's model is a Hub id, or a folder that resolves under a root.
   // The message does not tell whether a folder elsewhere exists.
-  void Admit(const Lease& lease) const;
+  void Admit(const JobInput& input) const;
 
  private:
-  void Admit(const ModelSpec& model) const;
-
   std::vector<std::filesystem::path> roots_;  // Canonical.
 };
 

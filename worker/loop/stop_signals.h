@@ -5,7 +5,7 @@
 
 namespace kvlab {
 
-// Turns SIGTERM and SIGINT into a stop request. If it still lives five seconds later, because a
+// Turns SIGTERM and SIGINT into a stop request. If it still exists five seconds later, because a
 // step is long or the coordinator is silent, it ends the process with code 0.
 // Make it before any other thread, so that they all block the two signals.
 class StopSignals {

@@ -1,0 +1,1 @@
+-- The schema stays. SQL cannot read stored messages, so server/store/upgrade.cc does the work.
