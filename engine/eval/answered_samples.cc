@@ -47,7 +47,7 @@ Sample TokenizeSample(int64_t number, const std::vector<TextPart>& record,
   Sample sample{{.span_end = number}};
   const std::vector<Exchange> exchanges = ExchangesOf(record);
   const Exchange& opening = exchanges.front();
-  const std::string_view prompt = std::string_view(opening.text).substr(0, opening.answer_at);
+  const std::string prompt = opening.text.substr(0, opening.answer_at);
   std::string_view answer;
   for (const Exchange& exchange : exchanges) {
     const bool opens = &exchange == &opening;
