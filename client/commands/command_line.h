@@ -25,7 +25,7 @@ class CommandLine : public CLI::App {
     return add_option(flag, value, help)->type_name(type);
   }
 
-  // The option takes several values with commas between them.
+  // The option takes several values with commas between them. The help adds "..." after `type`.
   template <typename T>
   void AddList(const char* flag, std::vector<T>& list, const char* type, const std::string& help) {
     Add(flag, list, type, help)->delimiter(',')->allow_extra_args(false);

@@ -11,7 +11,7 @@ void ListCommand(CommandLine& line) {
   std::vector<std::string> states;
   line.add_flag("--rounds", filter.rounds, "Also list the experiments that searches ran as steps");
   line.add_option("--name", filter.name, "List only names that contain this text, ignoring case");
-  line.AddList("--state", states, "STATE,...",
+  line.AddList("--state", states, "STATE,",
                "List only these states: " + CLI::detail::join(state_names, ", "));
   line.Add("--count", filter.count, "N", "List only the latest N experiments");
   const Format& format = line.AddFormat();

@@ -136,7 +136,7 @@ void WaitCommand(CommandLine& line) { FollowCommand(line, /*quiet=*/true); }
 void ResultsCommand(CommandLine& line) {
   const std::string& name = line.AddExperimentId();
   ResultsFlags flags(line);
-  line.AddList("--arms", flags.arms, "NAME,...", "Show only these arms in --table stats or tokens");
+  line.AddList("--arms", flags.arms, "NAME,", "Show only these arms in --table stats or tokens");
   line.Parse();
   if (!flags.arms.empty() && flags.table != ResultsTable::kStats &&
       flags.table != ResultsTable::kTokens) {

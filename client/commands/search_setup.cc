@@ -58,9 +58,9 @@ void WriteFrozenFiles(const std::string& server, const std::string& output, Draf
 }  // namespace
 
 SearchFlags::SearchFlags(CommandLine& line) {
-  line.AddList("--bits", bits, "X,...",
+  line.AddList("--bits", bits, "X,",
                "The budget in bits per cached value. Each of several budgets gets its own winner");
-  line.AddList("--cache-gib", cache_gib, "X,...", "The budget as a size in GiB, which needs --at");
+  line.AddList("--cache-gib", cache_gib, "X,", "The budget as a size in GiB, which needs --at");
   line.Add("--at", at, "TOKENS",
            "The length at which the budget holds (default: the span's length)");
   line.Add("--minutes", minutes, "M", "The time limit (default: go on until nothing improves)");
