@@ -25,7 +25,7 @@ kvlab_embed(kvlab_client_web live_script.inc web/live.js)
 kvlab_library(kvlab_client_commands
   SOURCES plan commands
   PUBLIC kvlab_client_search
-  PRIVATE kvlab_client_web kvlab_eval kvlab_fetch kvlab_wire nlohmann_json::nlohmann_json
+  PRIVATE kvlab_client_web kvlab_eval kvlab_model_files kvlab_wire nlohmann_json::nlohmann_json
     CLI11::CLI11)
 kvlab_embed(kvlab_client_commands starter_rows.inc
   commands/starter/starter.toml commands/starter/starter.py)

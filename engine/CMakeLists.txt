@@ -30,7 +30,7 @@ set_source_files_properties(
 add_subdirectory(backend/cuda)
 
 kvlab_library(kvlab_checkpoint
-  SOURCES tokenizer architectures checkpoint EXCEPT checkpoint/model_files.cc
+  SOURCES tokenizer architectures checkpoint checkpoint/encodings EXCEPT checkpoint/model_files.cc
   PUBLIC kvlab_common
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 set_source_files_properties(checkpoint/nf4.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")

@@ -9,17 +9,15 @@
 #include "common/reader/text_source.h"
 #include "common/results/report.h"
 #include "common/results/table.h"
-#include "engine/checkpoint/model_folder.h"
 
 namespace kvlab {
 namespace {
 
-FoundModel FindFolder(const ModelSpec& spec, const ProgressSink& /*sink*/) {
+FoundModel FindLocalModel(const ModelSpec& spec, const ProgressSink& /*sink*/) {
   if (!spec.is_folder())
     Refuse("this program cannot fetch {}; give a folder with --model", spec.source);
-  RefuseAdapter(spec.source);
-  RequireTokenizerFile(spec.source);
-  return {spec.source, {spec}, StampOf(spec.source)};
+  const auto checkpoint = OpenCheckpoint(spec.source);
+  return {checkpoint, {spec}, checkpoint->TakeStamp()};
 }
 
 std::string ReadLocalText(const PendingSource& source) {
@@ -52,7 +50,7 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
                      draft.experiment.calibration ? ReadLocalText(draft.calibration) : ""};
   if (draft.experiment.has_sample_file())
     prepare.text = LoadSamples(prepare.text, draft.text, prepare.experiment);
-  const std::unique_ptr<Executor> engine = MakeEngine(std::move(device), FindFolder, options);
+  const std::unique_ptr<Executor> engine = MakeEngine(std::move(device), FindLocalModel, options);
   const ProgressSink ignore = [](const Progress&) {};
   const Prepared prepared = engine->Prepare(prepare, ignore);
   for (const auto& [arm, failure] : prepared.failed_fits) {

@@ -7,7 +7,6 @@
 #include "client/commands/command_helpers.h"
 #include "client/commands/submission.h"
 #include "client/plan/render.h"
-#include "engine/checkpoint/model_folder.h"
 
 namespace kvlab {
 namespace {
@@ -52,7 +51,7 @@ void PlanCommand(CommandLine& line) {
   Plan plan = PlanExperiment(
       job.experiment,
       [&](std::string_view what, int64_t, int64_t) {
-        const bool waits = what != kConfigFile;
+        const bool waits = what.ends_with(')');  // See DownloadProgress.
         if (waits && std::exchange(said, what) != what) Say(said);
       },
       job.text);

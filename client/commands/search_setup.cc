@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "client/connection/coordinator.h"
+#include "common/base/cache_files.h"
 #include "common/base/hash.h"
 #include "common/experiment/quantizer_checks.h"
 #include "common/experiment/sampling_checks.h"
-#include "common/fetch/cache_files.h"
 
 namespace kvlab {
 namespace {

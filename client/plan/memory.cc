@@ -43,7 +43,7 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
                        decltype(PassShape::job_bytes) bytes) {
     passes.push_back({.config = model.config,
                       .backend = backend,
-                      .stored_weight_bytes = model.stored_weight_bytes,
+                      .stored_weight_bytes = model.config.declared_weight_bytes,
                       .length = length,
                       .scored = scored,
                       .job_bytes = std::move(bytes)});

@@ -1,24 +1,20 @@
 #include "client/plan/plan.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "client/plan/memory.h"
 #include "client/plan/sample_limits.h"
 #include "client/plan/schedule.h"
-#include "common/base/files.h"
-#include "common/base/json_fields.h"
 #include "common/base/spelling.h"
 #include "common/experiment/arm_bits.h"
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/match_bits.h"
 #include "common/experiment/warnings.h"
-#include "common/fetch/hub.h"
 #include "common/job/job_plan.h"
 #include "common/job/sample_file.h"
 #include "common/job/scripts.h"
-#include "engine/checkpoint/model_folder.h"
+#include "engine/checkpoint/model_files.h"
 #include "engine/eval/positions.h"
 #include "engine/fit/fitter.h"
 #include "engine/model/decoder.h"
@@ -28,45 +24,18 @@ namespace {
 
 constexpr double kBitsPerGib = 8.0 * (1 << 30);
 
-std::filesystem::path FindConfig(const ModelSpec& spec, const DownloadProgress& progress) {
-  if (!spec.is_folder()) {
-    return HubSnapshot(HubSettings::FromEnvironment(), spec.source, spec.revision, progress)
-        .Fetch(kConfigFile);
-  }
-  std::error_code unreadable;
-  if (!std::filesystem::is_directory(spec.source, unreadable)) {
-    Fail(ErrorKind::kNotHere, "{} is not a folder on this machine", spec.source);
-  }
-  RefuseAdapter(spec.source);
-  return std::filesystem::path(spec.source) / kConfigFile;
-}
-
-// The files may be on the workers only, or still be arriving, so a fault in them refuses nothing.
-std::vector<std::string> WarningsOfFiles(const std::filesystem::path& folder, const ModelSpec& spec,
-                                         const ModelConfig& config) {
-  std::vector<std::string> warnings = config.warnings;
-  if (!HasWeights(folder)) return warnings;
-  try {
-    RequireTokenizerFile(folder);
-    const std::unique_ptr<WeightSource> weights = OpenWeights(folder, Weights::kNative, spec.rope);
-    CheckTensors(*weights);
-    return ModelWarnings(folder, *weights, Tokenizer(ReadFile(folder / kTokenizerFile)));
-  } catch (const Error& error) {
-    warnings.push_back(fmt::format("a run would be refused: {}", error.what()));
-    return warnings;
-  }
-}
-
 PlannedModel ReadModel(const ModelSpec& spec, const DownloadProgress& progress) {
-  const std::filesystem::path config_file = FindConfig(spec, progress);
-  const std::string text = ReadFile(config_file);
-  PlannedModel model{ParseModelConfig(text, spec.rope)};
-  model.warnings = WarningsOfFiles(config_file.parent_path(), spec, model.config);
-  const JsonFile file(text, kConfigFile);
-  const JsonField root = file.root();
-  for (const JsonField& part : {root, root["text_config"]}) {
-    const JsonField type = part["dtype"].Or(part["torch_dtype"]);
-    if (type.is_text() && type.Text() == "float32") model.stored_weight_bytes = 4;
+  const auto checkpoint = LocateModel(spec, progress, ModelPart::kConfig).checkpoint;
+  const ModelConfig config = checkpoint->ReadConfig(spec.rope);
+  PlannedModel model{config, config.warnings};
+  if (!checkpoint->HasWeights()) return model;
+  // The other files may be on the workers only, or still be arriving, so a fault is only a warning.
+  try {
+    const auto weights = checkpoint->OpenWeights(Weights::kNative, spec.rope);
+    CheckTensors(*weights);
+    model.warnings = checkpoint->Warnings(*weights, checkpoint->ReadTokenizer());
+  } catch (const Error& error) {
+    model.warnings.push_back(fmt::format("a run would be refused: {}", error.what()));
   }
   return model;
 }
@@ -187,8 +156,8 @@ Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progre
                          plan.model->warnings.end());
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kNotHere && error.kind() != ErrorKind::kUnavailable) throw;
-    plan.missing.push_back(fmt::format("No bits, sizes, memory or time without the model's {}: {}",
-                                       kConfigFile, error.what()));
+    plan.missing.push_back(fmt::format(
+        "No bits, sizes, memory or time without the model's configuration: {}", error.what()));
     if (std::ranges::any_of(experiment.arms, IsTemplate)) {
       plan.missing.emplace_back(
           "An `each` arm is counted once, but will run once for each layer that has a cache");

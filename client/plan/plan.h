@@ -18,7 +18,6 @@ inline constexpr int64_t kLongCacheTokens = 1'000'000;
 
 struct PlannedModel {
   ModelConfig config;
-  int64_t stored_weight_bytes = 2;
   std::vector<std::string> warnings;
 };
 

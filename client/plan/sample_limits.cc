@@ -1,27 +1,20 @@
 #include "client/plan/sample_limits.h"
 
 #include <algorithm>
-#include <memory>
 
-#include "common/base/files.h"
-#include "common/fetch/hub.h"
-#include "engine/checkpoint/model_folder.h"
+#include "engine/checkpoint/model_files.h"
 #include "engine/eval/answered_samples.h"
 #include "engine/eval/prepare.h"
 
 namespace kvlab {
 namespace {
 
-// Null if it cannot be had, since a plan needs only the model's configuration.
-std::unique_ptr<Tokenizer> FindTokenizer(const ModelSpec& spec, const DownloadProgress& progress) {
+// Returns nothing if it cannot be had, since a plan needs only the model's configuration.
+std::optional<Tokenizer> FindTokenizer(const ModelSpec& spec, const DownloadProgress& progress) {
   try {
-    if (spec.is_folder())
-      return std::make_unique<Tokenizer>(
-          ReadFile(std::filesystem::path(spec.source) / kTokenizerFile));
-    HubSnapshot snapshot(HubSettings::FromEnvironment(), spec.source, spec.revision, progress);
-    return std::make_unique<Tokenizer>(ReadFile(snapshot.Fetch(kTokenizerFile)));
+    return LocateModel(spec, progress, ModelPart::kTokenizer).checkpoint->ReadTokenizer();
   } catch (const Error&) {
-    return nullptr;
+    return std::nullopt;
   }
 }
 
@@ -40,7 +33,7 @@ int64_t MostNeedleTokens(const Needles& needles, const Spans& spans) {
 Prepared CheckSampleLimits(const Experiment& experiment, std::string_view sample_file,
                            const ModelConfig* config, const DownloadProgress& progress) {
   if (config != nullptr && !sample_file.empty()) {
-    if (const auto tokenizer = FindTokenizer(experiment.model, progress)) {
+    if (auto tokenizer = FindTokenizer(experiment.model, progress)) {
       tokenizer->set_bos(BosOf(*config, *tokenizer));
       return PrepareText({experiment, std::string(sample_file)}, *config, *tokenizer);
     }

@@ -1,8 +1,8 @@
 #include "client/report/output_file.h"
 
+#include "common/base/cache_files.h"
 #include "common/base/error.h"
 #include "common/base/spelling.h"
-#include "common/fetch/cache_files.h"
 
 namespace kvlab {
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <exception>
 #include <memory>
@@ -12,10 +11,10 @@
 #include <optional>
 #include <thread>
 
+#include "common/base/cache_files.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/spelling.h"
-#include "common/fetch/cache_files.h"
 
 namespace kvlab {
 namespace {
@@ -23,16 +22,18 @@ namespace {
 constexpr long kConnectSeconds = 10;
 constexpr long kStallSeconds = 60;
 constexpr long kMaxRedirects = 10;
+constexpr int kMaxFailures = 4;                     // Counts attempts in a row that gain no bytes.
+constexpr std::chrono::seconds kLongestPause{900};  // If a server asks for more, the call fails.
 constexpr int kPartialContent = 206;
 
-// What went wrong with an attempt that is worth repeating, if anything.
-struct Setback {
+// Why an attempt failed, when it is worth repeating.
+struct RetryReason {
   std::string cause;
   std::chrono::seconds asked_pause{0};
 };
-using Fault = std::optional<Setback>;
+using Fault = std::optional<RetryReason>;
 
-// Scheme, host and port.
+// Returns the URL's scheme, host and port, for comparison.
 std::string OriginOf(const std::string& url) {
   const std::shared_ptr<CURLU> parsed(curl_url(), curl_url_cleanup);
   if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return url;
@@ -92,8 +93,8 @@ class Transfer {
   Fault Run() {
     const CURLcode code = curl_easy_perform(curl_.get());
     if (thrown_) std::rethrow_exception(thrown_);
-    if (code != CURLE_OK) return Setback{curl_easy_strerror(code)};
-    if (IsBusy(status())) return Setback{fmt::format("HTTP status {}", status()), AskedPause()};
+    if (code != CURLE_OK) return RetryReason{curl_easy_strerror(code)};
+    if (IsBusy(status())) return RetryReason{fmt::format("HTTP status {}", status()), AskedPause()};
     return std::nullopt;
   }
 
@@ -101,14 +102,12 @@ class Transfer {
   int64_t body_length() const { return Info<curl_off_t>(CURLINFO_CONTENT_LENGTH_DOWNLOAD_T); }
   const char* redirect_url() const { return Info<char*>(CURLINFO_REDIRECT_URL); }
 
-  // The last one, after redirects.
+  // Returns the last response, after any redirects.
   HttpResponse Response() const {
     HttpResponse response{.status = status()};
     curl_header* header = nullptr;
     while ((header = curl_easy_nextheader(curl_.get(), CURLH_HEADER, -1, header)) != nullptr) {
-      std::string name = header->name;
-      for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-      response.headers[name] = header->value;
+      response.headers[LowerAscii(header->name)] = header->value;
     }
     return response;
   }
@@ -167,19 +166,21 @@ void Retry(const HttpRequest& request, const std::function<Fault()>& attempt,
     const Fault fault = attempt();
     if (!fault) return;
     failures = gained() > before ? 0 : failures + 1;
-    if (failures >= request.retry.attempts) {
+    if (failures >= kMaxFailures) {
       Fail(ErrorKind::kUnavailable, "cannot fetch {}: {}", request.url, fault->cause);
     }
-    if (fault->asked_pause > request.retry.longest_asked_pause) {
+    if (fault->asked_pause > kLongestPause) {
       Fail(ErrorKind::kUnavailable, "cannot fetch {}: {}, and the server asks for a pause of {} s",
            request.url, fault->cause, fault->asked_pause.count());
     }
+    const std::string notice = fmt::format("{} (waiting {} s, as the server asks)",
+                                           request.file_name, fault->asked_pause.count());
     const auto end = std::chrono::steady_clock::now() + fault->asked_pause;
     while (std::chrono::steady_clock::now() < end) {
-      request.waiting(fault->asked_pause);
+      if (request.progress) request.progress(notice, 0, 0);
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
-    std::this_thread::sleep_for(request.retry.first_pause * (1 << failures) / 2);
+    std::this_thread::sleep_for(request.first_pause * (1 << failures) / 2);
   }
 }
 
@@ -208,14 +209,14 @@ Fault ContinueDownload(const HttpRequest& request, WritableFile& file, int64_t m
     file.Write(*position, bytes);
     *position += std::ssize(bytes);
   };
-  transfer.on_tick = [&] { request.progress(position.value_or(had), total); };
+  transfer.on_tick = [&] { request.Report(position.value_or(had), total); };
 
   if (Fault fault = transfer.Run()) return fault;
   if (!succeeded()) {
     Fail(ErrorKind::kUnavailable, "cannot fetch {}: HTTP status {}", request.url,
          transfer.status());
   }
-  request.progress(file.size(), file.size());
+  request.Report(file.size(), file.size());
   return std::nullopt;
 }
 
@@ -233,18 +234,18 @@ HttpResponse HttpHead(const HttpRequest& request) {
     for (int hop = 0; hop <= kMaxRedirects; ++hop) {
       Transfer transfer(url, request.token);
       transfer.Set(CURLOPT_NOBODY, 1L);
-      transfer.on_tick = [&] { request.progress(0, 0); };
+      transfer.on_tick = [&] { request.Report(0, 0); };
       if (Fault fault = transfer.Run()) return fault;
       response = transfer.Response();
       const std::string location = response.Header("location");
       const char* const next = transfer.redirect_url();
       if (next == nullptr || OriginOf(next) != OriginOf(url)) return std::nullopt;
-      // One that leads to a file's bytes describes that file itself.
+      // A redirect to a file's contents is returned, because its headers describe the file.
       const bool to_bytes = response.status == 302 || !response.Header("x-linked-etag").empty();
       if (to_bytes && !location.starts_with('/')) return std::nullopt;
       url = next;
     }
-    return Setback{"too many redirects"};
+    return RetryReason{"too many redirects"};
   };
   Retry(request, attempt, [] { return 0; });
   return response;
@@ -259,10 +260,6 @@ void HttpDownload(const HttpRequest& request, const std::filesystem::path& file,
   };
   Retry(request, attempt, [&] { return output.size(); });
   output.Sync();
-}
-
-std::string WaitText(std::string_view file, std::chrono::seconds pause) {
-  return fmt::format("{} (waiting {} s, as the server asks)", file, pause.count());
 }
 
 std::string PercentEncode(std::string_view text) {

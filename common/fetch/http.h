@@ -3,27 +3,27 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
 
+#include "common/fetch/progress.h"
+
 namespace kvlab {
 
-struct RetryPolicy {
-  int attempts = 4;                               // In a row that gain no bytes.
-  std::chrono::milliseconds first_pause{500};     // Doubles each time.
-  std::chrono::seconds longest_asked_pause{900};  // If a server asks for more, the call fails.
-};
+// The pause before a request is repeated. It doubles with each further failure.
+inline constexpr std::chrono::milliseconds kFirstPause{500};
 
 struct HttpRequest {
+  void Report(int64_t done, int64_t total) const {
+    if (progress) progress(file_name, done, total);
+  }
+
   std::string url;
   std::string token;  // Never sent on to another host or port.
-  RetryPolicy retry;
-  // Called often, also while nothing arrives. `total` is 0 while unknown. It may throw.
-  std::function<void(int64_t done, int64_t total)> progress = [](int64_t, int64_t) {};
-  // Called often instead, during a pause that the server has asked for. It may throw.
-  std::function<void(std::chrono::seconds pause)> waiting = [](std::chrono::seconds) {};
+  std::chrono::milliseconds first_pause = kFirstPause;
+  std::string file_name;  // What `progress` is told.
+  DownloadProgress progress;
 };
 
 struct HttpResponse {
@@ -37,16 +37,13 @@ struct HttpResponse {
 // Both calls retry a network fault or a busy server, and in the end fail with kUnavailable. They
 // pause for as long as a Retry-After or RateLimit header says.
 
-// Follows redirects that only move the address on its host, and returns others. Any lasting status
-// is returned.
+// Follows a redirect that renames the resource on the same host. Any other redirect is returned, as
+// is any status that is not worth a retry.
 HttpResponse HttpHead(const HttpRequest& request);
 
 // Downloads into `file`, going on from the bytes it already has, and keeps what it got if it
 // fails. A body of more than `max_bytes` is a failure. The caller checks the contents.
 void HttpDownload(const HttpRequest& request, const std::filesystem::path& file, int64_t max_bytes);
-
-// For DownloadProgress, in place of the file's name.
-std::string WaitText(std::string_view file, std::chrono::seconds pause);
 
 // Escapes all but letters, digits and "-._~".
 std::string PercentEncode(std::string_view text);

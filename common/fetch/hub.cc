@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <cstdio>
 #include <string_view>
 #include <utility>
 
+#include "common/base/cache_files.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/hash.h"
-#include "common/fetch/cache_files.h"
+#include "common/base/spelling.h"
 
 namespace kvlab {
 namespace {
@@ -26,8 +28,8 @@ bool IsHex(std::string_view text, size_t length) {
   return text.size() == length && text.find_first_not_of("0123456789abcdef") == text.npos;
 }
 
-// Whether it can stand in a path and a message: names of letters, digits and "-_.+", with single
-// slashes between them.
+// Whether the name is safe in a path and in a message. It must be parts of letters, digits and
+// "-_.+", with single slashes between them, and no part may start with a dot.
 bool IsSafeName(std::string_view name, int max_slashes) {
   const auto allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
@@ -39,28 +41,16 @@ bool IsSafeName(std::string_view name, int max_slashes) {
          framed.find("/.") == framed.npos;
 }
 
-std::string AsciiOnly(std::string_view name) {
-  std::string shown(name.substr(0, kLongestName));
-  std::ranges::replace_if(
-      shown, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return shown;
-}
-
 std::string RepoFolderName(std::string id) {
   if (!IsSafeName(id, 1) || id.find("--") != id.npos) {
-    Refuse("the model \"{}\" is neither a folder nor a Hugging Face id such as Qwen/Qwen3.5-4B",
-           AsciiOnly(id));
+    Refuse("the model {} is neither a folder nor a Hugging Face id such as Qwen/Qwen3.5-4B",
+           Quoted(id));
   }
   if (const size_t slash = id.find('/'); slash != id.npos) id.replace(slash, 1, "--");
   return "models--" + id;
 }
 
-bool Exists(const fs::path& file) {
-  std::error_code unreadable;
-  return fs::exists(file, unreadable);
-}
-
-// A redirect to a large file describes it in X-Linked headers; its own describe the redirect.
+// A redirect to a large file describes the file in X-Linked headers. The usual ones do not.
 std::string FileHeader(const HttpResponse& response, const char* linked, const char* own) {
   const std::string value = response.Header(linked);
   return value.empty() && response.status == 200 ? response.Header(own) : value;
@@ -84,10 +74,6 @@ BlobInfo DescribeBlob(const HttpResponse& response, const std::string& url) {
   return blob;
 }
 
-bool HasHash(const fs::path& file, const std::string& etag) {
-  return etag == (etag.size() == kSha1Length ? GitBlobSha1OfFile(file) : Sha256OfFile(file));
-}
-
 }  // namespace
 
 HubSnapshot::HubSnapshot(HubSettings settings, std::string id, const std::string& revision,
@@ -102,21 +88,15 @@ HttpRequest HubSnapshot::Request(const std::string& revision, const std::string&
   return {.url = fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, id_,
                              PercentEncode(revision), PercentEncode(file)),
           .token = settings_.token,
-          .retry = settings_.retry,
-          .progress =
-              [this, file](int64_t done, int64_t total) {
-                if (progress_) progress_(file, done, total);
-              },
-          .waiting =
-              [this, file](std::chrono::seconds pause) {
-                if (progress_) progress_(WaitText(file, pause), 0, 0);
-              }};
+          .first_pause = settings_.first_pause,
+          .file_name = file,
+          .progress = progress_};
 }
 
 std::string HubSnapshot::ResolveRevision(const std::string& revision) const {
   if (IsHex(revision, kSha1Length)) return revision;
   if (!IsSafeName(revision, 8)) {
-    Refuse("the revision \"{}\" is not a branch, tag or commit", AsciiOnly(revision));
+    Refuse("the revision {} is not a branch, tag or commit", Quoted(revision));
   }
   const fs::path ref = repo_ / "refs" / revision;
   std::error_code unreadable;
@@ -181,7 +161,7 @@ bool HubSnapshot::IsCached(const std::string& file) const { return Exists(folder
 
 bool HubSnapshot::TryFetch(const std::string& file) {
   if (!IsSafeName(file, 0))
-    Refuse("{} names a file \"{}\" that is not a plain name", id_, AsciiOnly(file));
+    Refuse("{} names a file {} that is not a plain name", id_, Quoted(file));
   if (IsCached(file)) return true;
   const fs::path absence = repo_ / ".no_exist" / commit_ / file;
   if (Exists(absence)) return false;
@@ -194,22 +174,20 @@ bool HubSnapshot::TryFetch(const std::string& file) {
   const HttpResponse response = HttpHead(request);
   const std::string code = response.Header("x-error-code");
   if (code == "EntryNotFound") TryReplaceFile(absence, "");
-  // A mirror may give no code. Its word is not stored, since it may lack more than the file.
+  // A mirror may answer 404 with no code. That is not saved, since the Hub may still have the file.
   if (code == "EntryNotFound" || (code.empty() && response.status == 404)) return false;
   RequireSuccess(response, commit_);
 
   const BlobInfo blob = DescribeBlob(response, request.url);
   WritableFile lock(settings_.cache / ".locks" / repo_.filename() / (blob.etag + ".lock"));
-  lock.Lock([&] { request.progress(0, blob.size); });
+  lock.Lock([&] { request.Report(0, blob.size); });
   DownloadBlob(request, blob.etag, blob.size);
 
   const fs::path link = folder() / file;
   CreateParentFolder(link);
-  std::error_code error;
-  fs::create_symlink(fs::path("../../blobs") / blob.etag, link, error);
-  if (!IsCached(file)) {
-    Fail(ErrorKind::kUnavailable, "cannot create the link {}: {}", link.string(), error.message());
-  }
+  // Another process may have made the same link first.
+  const bool linked = symlink(("../../blobs/" + blob.etag).c_str(), link.c_str()) == 0;
+  CheckFile(linked || IsCached(file), link, "create the link");
   return true;
 }
 
@@ -219,15 +197,11 @@ void HubSnapshot::DownloadBlob(const HttpRequest& request, const std::string& et
   if (Exists(blob)) return;
   const fs::path partial = blob.string() + ".incomplete";
   std::error_code error;
-  // If an earlier run left some of it, the fault may lie there: start over once.
+  // A partial file from an earlier run may be the damaged part, so that case gets a second try.
   for (int tries = Exists(partial) ? 2 : 1; tries > 0; --tries) {
     HttpDownload(request, partial, size);
-    if (HasHash(partial, etag)) {
-      fs::rename(partial, blob, error);
-      if (error)
-        Fail(ErrorKind::kUnavailable, "cannot write {}: {}", blob.string(), error.message());
-      return;
-    }
+    if (etag == (etag.size() == kSha1Length ? GitBlobSha1OfFile(partial) : Sha256OfFile(partial)))
+      return CheckFile(std::rename(partial.c_str(), blob.c_str()) == 0, blob);
     fs::remove(partial, error);
   }
   Fail(ErrorKind::kUnavailable, "{} arrived damaged: it does not have the hash {}", request.url,

@@ -5,10 +5,19 @@
 #include <string>
 
 #include "common/fetch/http.h"
-#include "common/fetch/hub_settings.h"
-#include "common/fetch/progress.h"
 
 namespace kvlab {
+
+struct HubSettings {
+  std::string endpoint;  // With no slash at its end.
+  std::filesystem::path cache;
+  std::string token;
+  bool offline = false;
+  std::chrono::milliseconds first_pause = kFirstPause;
+
+  // From the variables and the token file that huggingface_hub reads; see docs/models.md.
+  static HubSettings FromEnvironment();
+};
 
 // One commit of a model on the Hugging Face Hub, in the cache that huggingface_hub also uses.
 // Files are named without folders. Any number of processes may fetch into one cache.

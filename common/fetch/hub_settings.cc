@@ -1,13 +1,10 @@
-#include "common/fetch/hub_settings.h"
-
-#include <strings.h>
-
-#include <algorithm>
-#include <array>
 #include <optional>
 
+#include "common/base/cache_files.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
+#include "common/base/spelling.h"
+#include "common/fetch/hub.h"
 
 namespace kvlab {
 namespace {
@@ -19,7 +16,7 @@ std::optional<std::string> EitherVariable(const char* name, const char* older_na
   return value ? value : Environment(older_name);
 }
 
-// A service's settings reach it without a shell to expand "~".
+// A variable that is set in a systemd unit has had no shell to expand its "~".
 fs::path ExpandHome(const std::string& path) {
   const auto home = Environment("HOME");
   return fs::absolute(home && path.starts_with("~/") ? *home + path.substr(1) : path);
@@ -35,8 +32,7 @@ std::string ReadToken() {
   if (token.empty()) {
     const auto named = Environment("HF_TOKEN_PATH");
     const fs::path file = named ? ExpandHome(*named) : HubHome() / "token";
-    std::error_code unreadable;
-    if (fs::exists(file, unreadable)) token = ReadFile(file);
+    if (Exists(file)) token = ReadFile(file);
   }
   // A token is visible ASCII. An editor may have added a byte-order mark or a line end.
   std::erase_if(token, [](unsigned char c) { return c <= ' ' || c > '~'; });
@@ -53,9 +49,9 @@ std::string ReadEndpoint() {
 }
 
 bool IsOffline() {
-  const std::string value = EitherVariable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE").value_or("");
-  return std::ranges::any_of(std::array{"1", "on", "yes", "true"},
-                             [&](const char* yes) { return strcasecmp(value.c_str(), yes) == 0; });
+  const std::string value =
+      LowerAscii(EitherVariable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE").value_or(""));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 }  // namespace

@@ -8,10 +8,10 @@
 #include <new>
 #include <string>
 
+#include "common/base/cache_files.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/hash.h"
-#include "common/fetch/cache_files.h"
 
 namespace kvlab {
 namespace {
@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMaxArchiveBytes = 64 << 20;
 
-// The member's first `file.size` bytes. Empty or wrong if the archive does not hold them.
+// Reads `file.size` bytes of the member. Errors are left to the caller's check of the hash.
 std::string ReadMember(std::string_view zip, const PinnedFile& file) {
   const std::shared_ptr<archive> reader(archive_read_new(), archive_read_free);
   if (!reader) throw std::bad_alloc();
@@ -47,7 +47,7 @@ bool PinnedFile::IsIn(const fs::path& folder) const {
 void FetchPinnedZip(const HttpRequest& request, std::span<const PinnedFile> files,
                     const fs::path& folder) {
   WritableFile lock(folder / "download.lock");
-  lock.Lock([&] { request.progress(0, 0); });
+  lock.Lock([&] { request.Report(0, 0); });
   if (std::ranges::all_of(files, [&](const PinnedFile& file) { return file.IsIn(folder); })) return;
 
   const fs::path partial = folder / "download.incomplete";

@@ -2,18 +2,19 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <string>
 
 #include "common/base/error.h"
 #include "common/base/files.h"
-#include "common/fetch/hub_settings.h"
+#include "common/fetch/hub.h"
 #include "common/fetch/pinned_zip.h"
 
 namespace kvlab {
 namespace {
 
-constexpr std::string_view kArchive = "wikitext-2-raw-v1.zip";
+constexpr const char* kArchive = "wikitext-2-raw-v1.zip";
 
 // WikiText-2 (Merity, Xiong, Bradbury and Socher, 2016), in the archive that llama.cpp uses.
 // In the order of kWikiTextNames.
@@ -26,27 +27,14 @@ constexpr std::array<PinnedFile, kWikiTextNames.size()> kSplits = {{
      "6707892fa3788b5ab9ed78ab5ff37d9fe825f6011a2ad4fcd6a6d467f0e7da57"},
 }};
 
-const PinnedFile& FindSplit(std::string_view source) {
-  for (size_t i = 0; i < kSplits.size(); ++i) {
-    if (LowerAscii(source) == kWikiTextNames[i]) return kSplits[i];
-  }
-  Refuse("unknown text {}: the built-in ones are {}", source, fmt::join(kWikiTextNames, ", "));
-}
-
 void Download(const PinnedFile& split, const DownloadProgress& progress) {
   const HubSettings hub = HubSettings::FromEnvironment();
   if (hub.offline) Fail(ErrorKind::kUnavailable, "HF_HUB_OFFLINE is set");
   // The data is public, so no token is sent.
   const HttpRequest request{
       .url = fmt::format("{}/datasets/ggml-org/ci/resolve/main/{}", hub.endpoint, kArchive),
-      .progress =
-          [&](int64_t done, int64_t total) {
-            if (progress) progress(kArchive, done, total);
-          },
-      .waiting =
-          [&](std::chrono::seconds pause) {
-            if (progress) progress(WaitText(kArchive, pause), 0, 0);
-          }};
+      .file_name = kArchive,
+      .progress = progress};
   // The training set is nine tenths of the whole, and is unpacked only for those who name it.
   const size_t count = kSplits.size() - (&split == &kSplits.back() ? 0 : 1);
   FetchPinnedZip(request, std::span(kSplits).first(count), CacheFolder());
@@ -55,7 +43,10 @@ void Download(const PinnedFile& split, const DownloadProgress& progress) {
 }  // namespace
 
 std::filesystem::path FetchWikiText(std::string_view source, const DownloadProgress& progress) {
-  const PinnedFile& split = FindSplit(source);
+  const auto* const name = std::ranges::find(kWikiTextNames, LowerAscii(source));
+  if (name == kWikiTextNames.end())
+    Refuse("unknown text {}: the built-in ones are {}", source, fmt::join(kWikiTextNames, ", "));
+  const PinnedFile& split = kSplits[name - kWikiTextNames.begin()];
   std::filesystem::path file = CacheFolder() / split.path;
   try {
     if (!split.IsIn(CacheFolder())) Download(split, progress);

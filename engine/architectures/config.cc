@@ -28,29 +28,10 @@ namespace kvlab {
 #define KVLAB_DECLARE_READER(name, Read) void Read(ConfigReader& config);
 KVLAB_ARCHITECTURES(KVLAB_DECLARE_READER)
 
-namespace {
-
 struct Architecture {
   std::string name;
   void (*read)(ConfigReader&);
 };
-
-// The text model of one that also sees images has the same type, with "_text" after it.
-Architecture FindArchitecture(const JsonField& model_type) {
-#define KVLAB_ARCHITECTURE(name, Read) {name, Read},
-  const std::vector<Architecture> known{KVLAB_ARCHITECTURES(KVLAB_ARCHITECTURE)};
-  for (const Architecture& architecture : known) {
-    if (model_type.Text() == architecture.name ||
-        model_type.Text() == architecture.name + "_text") {
-      return architecture;
-    }
-  }
-  const std::vector<std::string> names = NamesOf(known);
-  model_type.Reject(fmt::format("the supported architectures are {} and {}",
-                                fmt::join(names.begin(), names.end() - 1, ", "), names.back()));
-}
-
-}  // namespace
 
 CacheShapes CachesOf(const ModelConfig& config) {
   CacheShapes caches;
@@ -62,15 +43,20 @@ CacheShapes CachesOf(const ModelConfig& config) {
 
 ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope) {
   const JsonFile file(json, "config.json");
-  const auto [name, read] = FindArchitecture(file.root()["model_type"]);
+  const JsonField type = file.root()["model_type"];
+  // The text part of a multimodal model has the same type, with "_text" after it.
+  std::string name = type.Text();
+  if (name.ends_with("_text")) name.erase(name.rfind('_'));
+#define KVLAB_ARCHITECTURE(name, Read) {name, Read},
+  const std::vector<Architecture> known{KVLAB_ARCHITECTURES(KVLAB_ARCHITECTURE)};
+  const auto row = std::ranges::find(known, name, &Architecture::name);
+  if (row == known.end())
+    type.Reject(fmt::format("the supported architectures are {}", fmt::join(NamesOf(known), ", ")));
   ConfigReader config(file.root(), rope);
   config.model.family = name;
-  read(config);
+  row->read(config);
   if (CachesOf(config.model).empty()) {
     Refuse("config.json: no layer is full_attention, so the model has no KV cache to quantize");
-  }
-  if (config.model.quantized_as == "mxfp4" && !config.model.layers[0].experts) {
-    file.root()["quantization_config"]["quant_method"].Reject("that is supported only for experts");
   }
   config.CheckUnreadKeys(name);
   return config.model;

@@ -11,24 +11,25 @@
 #include "common/experiment/experiment.h"
 #include "engine/backend/formulas.h"
 
-// A model as a list of layers. Nothing past this point knows an architecture by name.
+// A model, described as a list of layers. The code that runs it knows no architecture by name.
 namespace kvlab {
 
-// RoPE turns direction i with i + size() by position * frequencies[i], an fp32 product.
+// RoPE rotates channels i and i + frequencies.size() as a pair, by the angle position *
+// frequencies[i], which is computed in fp32.
 struct RopeSpec {
   std::vector<float> frequencies;
-  float gain = 1;  // Multiplies the directions that it turns, of queries and of keys.
-  // These take over in a span of more than `long_from` tokens, if there are any.
+  float gain = 1;  // Multiplies the rotated channels of queries and keys.
+  // LongRoPE uses these frequencies instead in a span of more than `long_from` tokens.
   std::vector<float> long_frequencies;
   int64_t long_from = 0;
 };
 
-// What a checkpoint gives an engine to divide a layer's keys and values by, before they are rounded
-// to FP8. Each is [kv_heads], or empty if it gives none.
+// A checkpoint's scales for an FP8 cache, by which a layer's keys and values are divided before
+// they are rounded. Each is [kv_heads], or empty if the checkpoint has none.
 struct CacheScales {
   std::vector<float> keys;
   std::vector<float> values;
-  std::string fault;  // Why they cannot be used so, if they cannot.
+  std::string fault;  // Why the scales cannot be used. Empty if they can.
 };
 
 struct AttentionSpec {
@@ -37,20 +38,20 @@ struct AttentionSpec {
   int head_dim = 0;
   RopeSpec rope;
   bool qk_norm = false;
-  bool gate = false;  // A head's q_proj outputs are its query, then its gate.
+  bool gate = false;  // For each head, q_proj gives a query and then an output gate.
   bool qkv_bias = false;
   bool output_bias = false;
-  bool fused = false;     // One qkv_proj.
-  int64_t window = 0;     // A query sees so many tokens, itself included. 0: all.
-  float query_scale = 1;  // Beside 1 / sqrt(head_dim). It needs `qk_norm`.
+  bool fused = false;     // The three projections are stored as one qkv_proj.
+  int64_t window = 0;     // A query sees this many tokens, itself included, or all if it is 0.
+  float query_scale = 1;  // Multiplies the usual 1 / sqrt(head_dim). It needs `qk_norm`.
   // Queries are scaled by 1 + growth * ln(1 + floor(position / growth_step)).
   float growth = 0;
   int64_t growth_step = 1;
-  bool sinks = false;             // Each query head has a score that belongs to no token.
-  bool value_norm = false;        // With no weight.
-  bool values_from_keys = false;  // Both start from k_proj.
-  std::optional<int> reads;  // It has no cache, and reads that of this layer, which `lends` it.
-  bool lends = false;
+  bool sinks = false;             // Each query head has a learned sink logit in its softmax.
+  bool value_norm = false;        // Values go through an RMSNorm that has no weight.
+  bool values_from_keys = false;  // There is no v_proj: the values come from k_proj too.
+  std::optional<int> reads;  // The layer whose cache this one reads, instead of having its own.
+  bool lends = false;        // A later layer reads this one's cache.
   CacheScales cache_scales;
 };
 
@@ -65,25 +66,25 @@ struct DeltaNetSpec {
 struct MlpSpec {
   int width = 0;
   bool bias = false;
-  bool fused = false;  // One gate_up_proj.
+  bool fused = false;  // The gate and up projections are stored as one gate_up_proj.
 };
 
 struct ExpertsSpec {
   int count = 0;
-  int chosen = 0;  // For each token.
+  int chosen = 0;  // How many experts the router picks for each token.
   int width = 0;
-  bool over_chosen = true;  // Whether the router's softmax is over those, or over all.
-  int shared_width = 0;     // Of one more expert, which every token takes by a gate of its own.
+  bool over_chosen = true;  // Whether the router's softmax is over the chosen experts or all.
+  int shared_width = 0;     // The width of a shared expert, which every token uses, or 0.
   std::string router = "mlp.gate";
   std::string module = "mlp.experts";
   bool bias = false;
-  bool interleaved = false;  // Stored as [inputs, outputs], with gate and up in turn.
+  bool interleaved = false;  // Stored as [inputs, outputs], with gate and up columns alternating.
 };
 
 // Each part is run by a block of engine/blocks/.
 struct LayerSpec {
   std::variant<AttentionSpec, DeltaNetSpec> mixer;
-  MlpSpec feed_forward;  // Of width 0 if `experts` stand alone.
+  MlpSpec feed_forward;  // Its width is 0 if the layer has only experts.
   std::optional<ExpertsSpec> experts;
 
   const AttentionSpec* attention() const { return std::get_if<AttentionSpec>(&mixer); }
@@ -92,28 +93,26 @@ struct LayerSpec {
 };
 
 struct ModelConfig {
-  std::string family;  // Its `model_type`, less any "_text".
+  std::string family;  // The `model_type`, without any "_text" at its end.
   int64_t vocab = 0;
   int64_t max_positions = 0;
   int hidden = 0;
-  std::vector<LayerSpec> layers;  // At least one attends.
+  std::vector<LayerSpec> layers;  // At least one has a KV cache.
   float norm_epsilon = 0;
   bool norm_adds_one = false;  // RMSNorm multiplies by 1 + w, except inside DeltaNet.
   bool output_norms = false;   // Each block's output has a norm too.
   Activation activation = Activation::kSilu;
   float embedding_scale = 1;
-  // Each layer has embeddings of its own, of this width and for so many ids.
+  // The width and the vocabulary of Gemma 4's per-layer embeddings. A width of 0 means none.
   int layer_input_width = 0;
   int64_t layer_input_vocab = 0;
   bool layer_scalars = false;  // Each layer ends by scaling the residual stream.
-  float logit_cap = 0;         // 0: none.
+  float logit_cap = 0;         // The soft cap on the final logits, or 0 for none.
   bool tied_head = false;
-  bool needs_bos = false;           // Its figures mean little on a text that lacks one.
-  std::optional<int32_t> bos_id;    // What config.json gives as that token, if it needs one.
-  std::string quantized_as;         // The checkpoint's `quant_method`, if any.
-  std::vector<int64_t> fp8_block;   // Rows and columns that share a scale, if config.json says.
-  bool cache_scheme_is_fp8 = true;  // Unless config.json says that CacheScales are for another.
-  // Past so many positions the model is meant to run with dual chunk attention. 0: it has none.
+  bool needs_bos = false;             // The model predicts badly unless a text starts with BOS.
+  std::optional<int32_t> bos_id;      // The bos_token_id of a model that needs one.
+  int64_t declared_weight_bytes = 2;  // By the stated dtype, for planning without the weights.
+  // Past this position the model needs dual chunk attention. It is 0 if the model never does.
   int64_t dual_chunk_from = 0;
   std::vector<std::string> warnings;
 

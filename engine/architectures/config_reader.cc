@@ -33,7 +33,7 @@ void RefuseRopeBesideTextConfig(const JsonField& root, const JsonField& text) {
   }
 }
 
-// Within its first chunk and its trained positions, that attention is the plain one.
+// Dual chunk attention equals plain attention within its first chunk and its trained positions.
 void ReadDualChunk(const JsonField& dual, ModelConfig& config) {
   if (!dual.given()) return;
   const int64_t chunk = dual["chunk_size"].Integer(1, kMaxPositions);
@@ -53,12 +53,12 @@ void ConfigReader::Begin(const ConfigDefaults& defaults) {
   if (defaults.nests) text_ = root_["text_config"].Or(root_);
   default_rope_.emplace(defaults.rope, "the default rope_parameters");
   for (const JsonField& part : {root_, text_}) {
-    ReadQuantization(part);
     RefuseOtherVariants(part, defaults.activation);
+    const JsonField dtype = part["dtype"].Or(part["torch_dtype"]);
+    if (dtype.is_text() && dtype.Text() == "float32") model.declared_weight_bytes = 4;
   }
   model.activation = defaults.activation;
   if (nested()) RefuseRopeBesideTextConfig(root_, text_);
-  const auto either = [&](std::string_view key) { return text_[key].Or(root_[key]); };
   model.vocab = text_["vocab_size"].Integer(1, kMaxVocab, defaults.vocab);
   model.max_positions =
       text_["max_position_embeddings"].Integer(1, kMaxPositions, defaults.max_positions);
@@ -67,7 +67,8 @@ void ConfigReader::Begin(const ConfigDefaults& defaults) {
   // A stored head that differs from the embeddings unties them again.
   model.tied_head = root_["tie_word_embeddings"].Flag(defaults.tied);
   model.tied_head |= text_["tie_word_embeddings"].Flag(false);
-  ReadDualChunk(either("dual_chunk_attention_config"), model);
+  ReadDualChunk(text_["dual_chunk_attention_config"].Or(root_["dual_chunk_attention_config"]),
+                model);
 }
 
 int ConfigReader::Size(std::string_view key, int most, std::optional<int> fallback) const {
@@ -116,10 +117,9 @@ AttentionSpec ConfigReader::AttentionHeads(int own_dim, int own_kv_heads) const 
   return {heads, kv_heads, dim};
 }
 
-AttentionSpec ConfigReader::Attention(const OnGuessedYarn& on_guessed_yarn) {
+AttentionSpec ConfigReader::Attention() {
   AttentionSpec spec = AttentionHeads();
-  spec.rope = Rope(spec.head_dim, {.parameters = RopeParameters(), .theta = defaults_.theta},
-                   on_guessed_yarn);
+  spec.rope = Rope(spec.head_dim, {.parameters = RopeParameters(), .theta = defaults_.theta});
   return spec;
 }
 

@@ -25,13 +25,13 @@ void BeginGemma(ConfigReader& config, ConfigDefaults defaults) {
   model.logit_cap = static_cast<float>(config["final_logit_softcapping"].Number(1e-3, 1e6, 0));
 }
 
-// `heads` with the rest that Gemma's layers of that type share. Scores are scaled by `scale`.
+// Completes `heads` for a Gemma layer of that type. Attention scores are multiplied by `scale`.
 AttentionSpec GemmaAttention(ConfigReader& config, AttentionSpec heads, const std::string& type,
                              int64_t window, double scale) {
   const bool full = type == kFull;
   const JsonField parameters = config.RopeParameters();
   for (const char* key : {"rope_type", "rope_theta"}) {
-    if (parameters[key].given()) parameters.Reject("Gemma has a table for each type of layer");
+    if (parameters[key].given()) parameters.Reject("Gemma needs these for each type of layer");
   }
   heads.rope = config.Rope(
       heads.head_dim,
@@ -43,7 +43,8 @@ AttentionSpec GemmaAttention(ConfigReader& config, AttentionSpec heads, const st
   return heads;
 }
 
-// transformers saves the heads of full layers in `per_layer_config`; published files have two keys.
+// transformers saves the head sizes of full-attention layers in `per_layer_config`. Published files
+// have `global_head_dim` and `num_global_key_value_heads` instead.
 AttentionSpec Gemma4Heads(const ConfigReader& config, const std::vector<std::string>& types,
                           const std::string& type) {
   const JsonField saved = config["per_layer_config"];
@@ -62,7 +63,7 @@ AttentionSpec Gemma4Heads(const ConfigReader& config, const std::vector<std::str
     own[layer] = {settings["head_dim"].Integer(1, kMaxHeadDim, 0),
                   settings["num_key_value_heads"].Integer(1, kMaxHeads, 0)};
     for (const auto& [name, value] : settings.Unread())
-      value.Reject("a layer can have only heads of its own");
+      value.Reject("only head_dim and num_key_value_heads can be set for one layer");
   }
   std::optional<std::pair<int, int>> shared;
   for (size_t i = 0; i < types.size(); ++i) {
@@ -112,7 +113,7 @@ void ReadGemma4With(ConfigReader& config, int max_positions, int window, int lay
     experts = config.Experts({.router = "router.proj", .module = "experts"}, "top_k_experts");
   }
   std::vector<std::string> types = config.LayerTypes({kFull, kSliding}, 6);
-  types.back() = kFull;  // As transformers insists.
+  types.back() = kFull;  // transformers forces this too.
   const auto read = [&](const char* type) {
     AttentionSpec spec =
         GemmaAttention(config, Gemma4Heads(config, types, type), type, config.Window(window), 1);
@@ -131,14 +132,14 @@ void ReadGemma4With(ConfigReader& config, int max_positions, int window, int lay
 void ReadGemma3(ConfigReader& config) {
   BeginGemma(config, {.vocab = 262208, .layers = 26, .max_positions = 131072});
   config.model.norm_adds_one = true;
-  // transformers would pass over these, and other programs apply them.
+  // These are refused because transformers ignores them, while other programs apply them.
   if (config["attn_logit_softcapping"].given())
     config["attn_logit_softcapping"].Reject("a cap on attention's scores is not supported");
   if (config.nested() && config.model.logit_cap > 0)
     config["final_logit_softcapping"].Reject("it is supported only for gemma3_text");
   if (const JsonField added = config["rope_scaling"];
       !added.Members().empty() && !added["rope_type"].given()) {
-    added.Reject("give its rope_type, without which transformers keeps the one that Gemma 3 had");
+    added.Reject("give its rope_type; without one, transformers keeps Gemma 3's default type");
   }
   const double scale = 1 / std::sqrt(config["query_pre_attn_scalar"].Number(1e-3, 1e9, 256));
   const auto read = [&](const char* type) {

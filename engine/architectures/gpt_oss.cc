@@ -17,7 +17,7 @@ void ReadGptOss(ConfigReader& config) {
                 .activation = Activation::kClampedSilu});
   config.Harmless("experts_per_token initial_context_length");
   if (config["swiglu_limit"].Number(0, 1e30, kClampedLimit) != kClampedLimit) {
-    config["swiglu_limit"].Reject("only 7 is supported, which transformers always takes");
+    config["swiglu_limit"].Reject("only 7 is supported, which transformers always uses");
   }
   AttentionSpec attention = config.Attention();
   attention.sinks = true;

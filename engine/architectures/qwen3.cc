@@ -6,13 +6,14 @@ namespace kvlab {
 namespace {
 
 AttentionSpec ReadQwen3Attention(ConfigReader& config) {
-  AttentionSpec attention = config.Attention([&](double factor) {
-    if (config.model.max_positions != 40960) return;
+  const int64_t unscaled = config.model.max_positions;
+  AttentionSpec attention = config.Attention();
+  if (config.guessed_yarn_factor && unscaled == 40960) {
     config.model.warnings.push_back(fmt::format(
         "YaRN stretches the 40960 positions of config.json, but Qwen3's model cards stretch 32768; "
         "for those, give --rope yarn:{}:32768",
-        factor));
-  });
+        *config.guessed_yarn_factor));
+  }
   attention.qk_norm = true;
   attention.qkv_bias = attention.output_bias = config["attention_bias"].Flag(false);
   return attention;

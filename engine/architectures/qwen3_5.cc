@@ -64,7 +64,7 @@ void ReadQwen35Moe(ConfigReader& config) {
   ExpertsSpec experts = config.Experts({.count = 256, .chosen = 8, .width = 512});
   experts.shared_width = config.Size("shared_expert_intermediate_size", kMaxWidth, 512);
   if (!config["norm_topk_prob"].Flag(true)) {
-    config["norm_topk_prob"].Reject("transformers always renormalizes this architecture's choice");
+    config["norm_topk_prob"].Reject("transformers always renormalizes the chosen experts' weights");
   }
   AddQwen35Layers(config, {}, experts);
 }

@@ -1,5 +1,5 @@
-// Each step rounds to fp32 where PyTorch does; it divides a number by a tensor as a product with
-// the tensor's reciprocal.
+// RoPE's frequencies must equal PyTorch's bit for bit. So each step rounds to fp32 where PyTorch
+// does, and a number is divided by a tensor by multiplying it with the tensor's reciprocal.
 
 #include <algorithm>
 #include <cmath>
@@ -15,9 +15,9 @@ namespace {
 constexpr double kMaxFactor = 1e6;
 constexpr double kTurn = 2 * std::numbers::pi;
 
-// YaRN (Peng, Quesnelle, Fan and Shippole, 2023) leaves the pairs that turn more than `beta_fast`
-// times over the trained positions, slows those that turn less than `beta_slow` times by the whole
-// factor, and blends the rest.
+// YaRN (Peng, Quesnelle, Fan and Shippole, 2023) keeps the frequencies of the pairs that rotate
+// more than `beta_fast` times over the trained positions. It divides those of pairs that rotate
+// less than `beta_slow` times by the whole factor, and interpolates for the rest.
 struct Yarn {
   double factor = 1;
   double gain = 1;
@@ -116,12 +116,12 @@ void StretchAsLongRope(const JsonField& rope, double theta, int64_t trained, int
   spec.gain = static_cast<float>(rope["attention_factor"].Number(0, 1e3, gain));
 }
 
-int TurnedPairs(const JsonField& partial, double usual_share, int head_dim) {
+int RotatedPairs(const JsonField& partial, double usual_share, int head_dim) {
   const double share = partial.Number(0, 1, usual_share > 0 ? usual_share : 1);
   if (usual_share == 0 && share != 1) partial.Reject("this architecture rotates whole heads");
   const auto rotated = static_cast<int>(head_dim * share);
   if (rotated == 0 || rotated % 2 != 0) {
-    Refuse("config.json: RoPE would turn {} of a head's {} directions; it needs an even number",
+    Refuse("config.json: RoPE would rotate {} of a head's {} channels; it needs an even number",
            rotated, head_dim);
   }
   return rotated / 2;
@@ -139,7 +139,7 @@ std::string ReadType(const JsonField& rope, const RopeScaling& scaling, bool all
     type.Reject(fmt::format("the supported RoPE types are {}", fmt::join(known, ", ")));
   }
   if (name == "proportional" && scaling.kind == RopeKind::kYarn) {
-    type.Reject("YaRN is not defined over that; give a linear `rope`, or none");
+    type.Reject("YaRN cannot scale that type of RoPE; give a linear `rope`, or none");
   }
   if ((name == "llama3" || name == "longrope") && scaling.kind != RopeKind::kModels) {
     type.Reject("the model was trained with that scaling, which `rope` would undo; leave it out");
@@ -155,8 +155,7 @@ JsonField ConfigReader::RopeParameters() const {
                                                  : parameters;
 }
 
-RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys,
-                            const OnGuessedYarn& on_guessed_yarn) {
+RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys) {
   const JsonField& parameters = keys.parameters;
   rope_tables_.push_back(parameters);
   const RopeScaling scaling = keys.stretches ? scaling_ : RopeScaling{};
@@ -167,11 +166,11 @@ RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys,
     return rope[key].Or(parameters[key]).Or(text_[key == "rope_theta" ? keys.theta_key : key]);
   };
   const std::string type = ReadType(rope, scaling, defaults_.longrope_positions > 0);
-  // Such a RoPE pairs all directions, and leaves the slow pairs still.
+  // Proportional RoPE pairs up all channels, and gives the slowest pairs a frequency of 0.
   const bool proportional = type == "proportional";
   const JsonField share = base("partial_rotary_factor");
   const int pairs =
-      proportional ? head_dim / 2 : TurnedPairs(share, defaults_.rotary_share, head_dim);
+      proportional ? head_dim / 2 : RotatedPairs(share, defaults_.rotary_share, head_dim);
   const double theta = base("rope_theta").Number(1, 1e30, keys.theta);
   const bool flat = parameters.path() == text_["rope_parameters"].path();
   if (added && flat && base("rope_theta").path() == parameters["rope_theta"].path()) {
@@ -198,7 +197,7 @@ RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys,
 
   constexpr std::string_view kTrained = "original_max_position_embeddings";
   if (type == "longrope") {
-    const bool own_key = defaults_.longrope_positions > 0;  // Its default wins over the table.
+    const bool own_key = defaults_.longrope_positions > 0;  // Then only the top-level key counts.
     const JsonField field = own_key ? text_[kTrained] : text_[kTrained].Or(rope[kTrained]);
     rope[kTrained].Dismiss();
     const int64_t trained = field.Integer(
@@ -231,7 +230,7 @@ RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys,
   } else if (!own || type == "yarn") {
     const Yarn yarn = own ? ReadYarn(rope, static_cast<double>(model.max_positions) / trained)
                           : Yarn{scaling.factor, YarnGain(scaling.factor)};
-    if (!stated && on_guessed_yarn) on_guessed_yarn(yarn.factor);
+    if (!stated) guessed_yarn_factor = yarn.factor;
     StretchAsYarn(yarn, theta, trained, frequencies);
     spec.gain = static_cast<float>(yarn.gain);
     extend(yarn.factor);

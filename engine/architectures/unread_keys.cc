@@ -1,13 +1,15 @@
 // What becomes of the keys of config.json that an architecture's reader has not asked for.
 
 #include <algorithm>
+#include <functional>
 
 #include "engine/architectures/config_reader.h"
 
 namespace kvlab {
 namespace {
 
-// Of provenance, training, generation, and how a library is to run the same arithmetic.
+// These keys are about provenance, training, generation, or the choice of kernels. Those about
+// quantization are read with the weights, by ReadQuantization().
 constexpr std::string_view kHarmless =
     " architectures model_type name_or_path transformers_version transformers.js_config dtype"
     " torch_dtype unsloth_version unsloth_fixed is_llama_config initializer_range attention_dropout"
@@ -15,14 +17,15 @@ constexpr std::string_view kHarmless =
     " return_dict return_dict_in_generate output_attentions output_hidden_states output_scores"
     " chunk_size_feed_forward id2label label2id num_labels problem_type max_length min_length"
     " do_sample temperature top_k top_p typical_p num_beams repetition_penalty length_penalty"
-    " output_router_logits router_aux_loss_coef experts_implementation language_model_only ";
+    " output_router_logits router_aux_loss_coef experts_implementation language_model_only"
+    " quantization quantization_config ";
 
 constexpr std::string_view kHarmlessWhenFalse =
     " mlp_bias attention_bias use_mrope use_sliding_window is_encoder_decoder add_cross_attention"
     " is_decoder torchscript ";
 
-// Settings that change the arithmetic wherever a program applies them, and that no tensor would
-// give away. Each has the values at which it changes nothing.
+// These settings change the arithmetic in a program that applies them, and no tensor would reveal
+// them. Each is listed with the values at which it changes nothing.
 constexpr std::string_view kArithmetic = R"({
   "output_gate_type": ["silu", "swish"], "hidden_activation": ["silu", "swish"], "swiglu_limit": [],
   "logit_scale": [1], "logits_scaling": [1], "final_logit_softcapping": [0],
@@ -42,16 +45,6 @@ bool IsHarmlessKey(std::string_view key, const JsonField& value) {
          key.ends_with("_token_index") || (Lists(kHarmlessWhenFalse, key) && value.is_false());
 }
 
-void RequireNeutral(const JsonField& value, const JsonField& neutral,
-                    std::string_view architecture) {
-  if (std::ranges::any_of(neutral.Items(), [&](const JsonField& x) { return x.SameAs(value); }))
-    return;
-  value.Reject(fmt::format(
-      "that changes the model's arithmetic, and kvlab does not apply it to {}; remove the key if "
-      "the model is meant to run without it",
-      architecture));
-}
-
 }  // namespace
 
 void ConfigReader::CheckUnreadKeys(std::string_view architecture) {
@@ -68,10 +61,15 @@ void ConfigReader::CheckUnreadKeys(std::string_view architecture) {
         value.Reject("layers with settings of their own are not supported");
       const bool repeats = nested() && part.path() == root_.path() && value.SameAs(text_[key]);
       if (repeats || Lists(harmless_, key) || IsHarmlessKey(key, value)) continue;
-      if (const JsonField neutral = arithmetic.root()[key]; neutral.given()) {
-        RequireNeutral(value, neutral, architecture);
-      } else {
+      const JsonField neutral = arithmetic.root()[key];
+      const auto same = std::bind_front(&JsonField::SameAs, value);
+      if (!neutral.given()) {
         paths.push_back(Quoted(value.path()));
+      } else if (std::ranges::none_of(neutral.Items(), same)) {
+        value.Reject(fmt::format(
+            "that changes the model's arithmetic, and kvlab does not apply it to {}; remove the "
+            "key if the model is meant to run without it",
+            architecture));
       }
     }
   }

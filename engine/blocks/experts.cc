@@ -141,7 +141,9 @@ class Experts final : public Block {
   std::vector<float> Scales(WeightSource& model) const {
     std::vector<float> scales(spec_.count, 1);
     if (!has_dense()) return scales;
-    const StoredMatrix stored = model.Tensor(prefix_ + "router.per_expert_scale", spec_.count, 1);
+    std::vector<float> room;
+    const StoredMatrix stored =
+        model.Tensor(prefix_ + "router.per_expert_scale", spec_.count, 1).WithData(room);
     for (int i = 0; i < spec_.count; ++i) scales[i] = WeightAt(stored, i, 0);
     return scales;
   }

@@ -93,7 +93,8 @@ class LayerScalar final : public Block {
   }
 
   void Add(const TokenRange& /*tile*/, const Matrix& residual) override {
-    const float scalar = WeightAt(workspace_->model().Tensor(name_, 1, 1), 0, 0);
+    std::vector<float> room;
+    const float scalar = WeightAt(workspace_->model().Tensor(name_, 1, 1).WithData(room), 0, 0);
     workspace_->backend().Convert(AsHeads(residual), scalar, AsHeads(residual));
   }
 

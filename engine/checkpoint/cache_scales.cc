@@ -1,13 +1,6 @@
-#include "engine/checkpoint/cache_scales.h"
-
-#include <fmt/format.h>
-
 #include <cmath>
-#include <initializer_list>
-#include <variant>
-#include <vector>
 
-#include "engine/quant/stored_weights.h"
+#include "engine/checkpoint/tensor_names.h"
 
 namespace kvlab {
 namespace {
@@ -24,22 +17,19 @@ RawTensors TakeNamed(const std::string& module, std::initializer_list<const char
   return taken;
 }
 
-// One for each KV head, or none if the tensor holds no such scales.
+// Returns a scale for each KV head, or none if the tensor does not hold usable scales.
 std::vector<float> ScalesOfHeads(const RawTensor& tensor, int heads) {
-  const std::optional<Encoding> encoding = EncodingOfDtype(tensor.dtype);
-  if (!encoding || encoding == Encoding::kFp8 || (tensor.elements != 1 && tensor.elements != heads))
-    return {};
-  const StoredMatrix stored{*encoding, 1, tensor.elements, tensor.bytes.data()};
-  std::vector<float> scales(heads);
-  for (int head = 0; head < heads; ++head) {
-    scales[head] = StoredWeight(stored, head % tensor.elements);
-    if (!std::isfinite(scales[head]) || scales[head] <= 0) return {};
+  if (tensor.elements != 1 && tensor.elements != heads) return {};
+  std::vector<float> scales = FloatsOf(tensor);
+  for (const float scale : scales) {
+    if (!std::isfinite(scale) || scale <= 0) return {};
   }
-  return scales;
+  return scales.size() == 1 ? std::vector(heads, scales[0]) : scales;
 }
 
 CacheScales TakeOfLayer(const std::string& module, int heads, bool for_fp8, RawTensors& tensors) {
-  // Queries and attention's weights stay exact here, and a symmetric scheme has no zero point.
+  // These are dropped: kvlab does not quantize queries or attention weights, and a symmetric scheme
+  // has no zero points.
   TakeNamed(module,
             {"q_scale", "q_proj.output_scale", "prob_scale", "prob_output_scale", "q_zero_point",
              "k_zero_point", "v_zero_point", "output_zero_point"},
@@ -63,18 +53,18 @@ CacheScales TakeOfLayer(const std::string& module, int heads, bool for_fp8, RawT
   if (scales.fault.empty() && scales.keys.size() != scales.values.size())
     scales.fault = fmt::format("tensor {}k_scale is missing beside the values' scale", module);
   for (const auto& [name, tensor] : TakeNamed(module, {"k_bias", "v_bias"}, tensors))
-    scales.fault = fmt::format("tensor {} shifts the cache as well", name);
+    scales.fault = fmt::format("tensor {} gives the cache an offset, which is not supported", name);
   return scales;
 }
 
 }  // namespace
 
-void TakeCacheScales(const std::string& prefix, RawTensors& tensors, ModelConfig& config) {
+void TakeCacheScales(bool cache_is_fp8, TensorStore& store, ModelConfig& config) {
   for (int layer = 0; layer < config.layer_count(); ++layer) {
     auto* const spec = std::get_if<AttentionSpec>(&config.layers[layer].mixer);
     if (spec == nullptr) continue;
-    spec->cache_scales = TakeOfLayer(fmt::format("{}layers.{}.self_attn.", prefix, layer),
-                                     spec->kv_heads, config.cache_scheme_is_fp8, tensors);
+    spec->cache_scales = TakeOfLayer(fmt::format("{}layers.{}.self_attn.", store.prefix, layer),
+                                     spec->kv_heads, cache_is_fp8, store.tensors);
   }
 }
 

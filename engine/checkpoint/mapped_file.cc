@@ -7,9 +7,9 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
-#include <cstdio>
 #include <cstring>
 
+#include "common/base/descriptor.h"
 #include "common/base/error.h"
 
 namespace kvlab {
@@ -43,10 +43,9 @@ std::shared_ptr<const char> MapFile(const std::filesystem::path& file, int64_t s
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGBUS, &action, nullptr);
 
-  const auto close = [](std::FILE* stream) { std::fclose(stream); };
-  const std::unique_ptr<std::FILE, decltype(close)> stream(std::fopen(file.c_str(), "rbe"));
-  if (!stream) Refuse("cannot read {}: {}", file.string(), std::strerror(errno));
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(stream.get()), 0);
+  const Descriptor descriptor(file, O_RDONLY);
+  if (!descriptor) Refuse("cannot read {}: {}", file.string(), std::strerror(errno));
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor.get(), 0);
   if (start == MAP_FAILED) {
     const int cause = errno;
     Fail(cause == ENOMEM ? ErrorKind::kOutOfMemory : ErrorKind::kBadInput, "cannot map {}: {}",
@@ -69,5 +68,10 @@ std::shared_ptr<const char> MapFile(const std::filesystem::path& file, int64_t s
 }
 
 int64_t FailedMappedReads() { return failed_reads; }
+
+void ReleaseMapped(std::string_view bytes) {
+  const size_t into_page = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
+  madvise(const_cast<char*>(bytes.data()) - into_page, into_page + bytes.size(), MADV_DONTNEED);
+}
 
 }  // namespace kvlab

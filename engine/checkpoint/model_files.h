@@ -1,33 +1,27 @@
 #pragma once
 
-#include <filesystem>
-#include <functional>
-#include <string>
-
 #include "common/fetch/progress.h"
 #include "common/job/executor.h"
-#include "engine/checkpoint/model_folder.h"
+#include "engine/checkpoint/checkpoint.h"
 
 namespace kvlab {
 
-struct ModelFiles {
-  std::filesystem::path folder;  // Holds config.json, tokenizer.json and the weights.
-  std::string commit;            // Empty unless it came from the Hub.
+// What a caller will read from a checkpoint. `kvctl plan` needs no weights.
+enum class ModelPart { kConfig, kTokenizer, kAll };
+
+struct LocatedModel {
+  std::shared_ptr<const Checkpoint> checkpoint;
+  std::string commit;  // Empty unless the model came from the Hub.
 };
 
-// The folder that `spec` names, or its snapshot in the standard Hugging Face cache, completed if
-// need be. A model whose configuration or tokenizer is unsupported, or that has an adapter, is
-// refused before its weights are fetched. A folder that is absent, or a model that the Hub
-// withholds from this machine, is kNotHere.
-ModelFiles LocateModel(const ModelSpec& spec, const DownloadProgress& progress);
+// Opens the path that `spec` names, or downloads that part of a Hub model into the Hugging Face
+// cache. An unsupported model is refused before its weights are downloaded. Fails with kNotHere if
+// the path is absent or the Hub withholds the model from this machine.
+LocatedModel LocateModel(const ModelSpec& spec, const DownloadProgress& progress,
+                         ModelPart part = ModelPart::kAll);
 
-// A hash of the contents of every file that decides a result. Cheap to repeat: a file is read
-// again only if its identity, size or times have changed.
-std::string Fingerprint(const std::filesystem::path& folder,
-                        const std::function<void()>& before_file = {});
-
-// LocateModel() and Fingerprint() for a worker, to which a file that it cannot fetch or read is
-// kNotHere.
+// Locates a model for a worker and takes its fingerprint. A file that cannot be downloaded or read
+// is kNotHere, since another worker may have it.
 FoundModel FindModelOrFetch(const ModelSpec& spec, const ProgressSink& sink);
 
 }  // namespace kvlab

@@ -1,17 +1,10 @@
-#include "engine/checkpoint/safetensors.h"
-
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
 #include <limits>
-#include <set>
 
-#include "common/base/error.h"
-#include "common/base/files.h"
 #include "common/base/json_fields.h"
+#include "engine/checkpoint/hf_folder.h"
 #include "engine/checkpoint/mapped_file.h"
 
 namespace kvlab {
@@ -27,7 +20,7 @@ constexpr size_t kMaxDimensions = 64;
 constexpr size_t kLongestFileName = 255;
 constexpr int64_t kMaxSize = std::numeric_limits<int64_t>::max() / 16;
 
-// 0 for a dtype that is unknown or narrower than a byte.
+// Returns 0 for a dtype that is unknown or narrower than a byte.
 int64_t ElementBytes(std::string_view dtype) {
   if (dtype == "F64" || dtype == "I64" || dtype == "U64") return 8;
   if (dtype == "F32" || dtype == "I32" || dtype == "U32") return 4;
@@ -105,12 +98,12 @@ void CheckLayout(std::vector<Extent>& extents, int64_t data_start, int64_t size,
 }  // namespace
 
 std::vector<std::string> ShardNames(std::string_view index_json) {
-  const JsonFile index(index_json, std::string(kWeightsIndexFile));
+  const JsonFile index(index_json, kWeightsIndexFile);
   const JsonField weight_map = index.root()["weight_map"];
   std::set<std::string> names;
   for (const auto& [tensor, shard] : weight_map.Members()) {
     const std::string name = shard.Text();
-    // Later messages show the name as it is.
+    // It must be printable, because later messages show the name without escaping it.
     if (!name.ends_with(".safetensors") || name.find('/') != std::string::npos ||
         name.size() > kLongestFileName || name != Printable(name)) {
       shard.Reject("expected the name of a .safetensors file in the same folder");
@@ -121,33 +114,15 @@ std::vector<std::string> ShardNames(std::string_view index_json) {
   return {names.begin(), names.end()};
 }
 
-std::vector<std::string> WeightFileNames(const fs::path& folder) {
-  std::error_code unreadable;
-  if (fs::exists(folder / kSingleWeightsFile, unreadable)) return {std::string(kSingleWeightsFile)};
-  if (!fs::exists(folder / kWeightsIndexFile, unreadable)) {
-    Refuse("{} has neither {} nor {}; weights must be in the safetensors format", folder.string(),
-           kSingleWeightsFile, kWeightsIndexFile);
-  }
-  return ShardNames(ReadFile(folder / kWeightsIndexFile));
-}
-
-std::optional<Encoding> EncodingOfDtype(std::string_view dtype) {
-  if (dtype == "BF16") return Encoding::kBf16;
-  if (dtype == "F16") return Encoding::kF16;
-  if (dtype == "F32") return Encoding::kF32;
-  if (dtype == "F8_E4M3") return Encoding::kFp8;
-  return std::nullopt;
-}
-
-SafetensorsFile::SafetensorsFile(const fs::path& file) {
+TensorFile MapSafetensors(const fs::path& file) {
   const std::string name = file.string();
   std::error_code error;
   const auto size = static_cast<int64_t>(fs::file_size(file, error));
   if (error) Refuse("cannot read {}: {}", name, error.message());
   if (size < kLengthBytes) Refuse("{} is cut off after {} bytes; download it again", name, size);
-  mapping_ = MapFile(file, size);
-  size_ = size;
-  const std::string_view contents = this->contents();
+  TensorFile mapped{MapFile(file, size)};
+  const std::string_view contents(mapped.mapping.get(), size);
+  mapped.contents = contents;
   RefuseLfsPointer(contents, name);
 
   const std::string_view header_text = HeaderOf(contents, name);
@@ -156,19 +131,15 @@ SafetensorsFile::SafetensorsFile(const fs::path& file) {
   for (const auto& [tensor, entry] : header.root().Members()) {
     if (tensor == "__metadata__") continue;
     const Extent& extent = extents.emplace_back(ReadExtent(tensor, entry["data_offsets"]));
-    tensors_[extent.name] = ReadTensor(entry, extent.end - extent.begin);
+    mapped.tensors[extent.name] = ReadTensor(entry, extent.end - extent.begin);
   }
   const int64_t data_start = kLengthBytes + std::ssize(header_text);
   CheckLayout(extents, data_start, size, name);
   for (const Extent& extent : extents) {
-    tensors_[extent.name].bytes =
+    mapped.tensors[extent.name].bytes =
         contents.substr(data_start + extent.begin, extent.end - extent.begin);
   }
-}
-
-void ReleaseMapped(std::string_view bytes) {
-  const size_t into_page = reinterpret_cast<uintptr_t>(bytes.data()) % getpagesize();
-  madvise(const_cast<char*>(bytes.data()) - into_page, into_page + bytes.size(), MADV_DONTNEED);
+  return mapped;
 }
 
 }  // namespace kvlab

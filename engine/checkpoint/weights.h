@@ -1,58 +1,51 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
-#include <memory>
 #include <string>
 #include <vector>
 
-#include "common/experiment/experiment.h"
 #include "engine/architectures/config.h"
 #include "engine/quant/stored_matrix.h"
 
 namespace kvlab {
 
-// One of the equal parts, along its first dimension, of a tensor that holds several matrices.
+// Selects one matrix from a tensor that stacks `count` of them along its first dimension, as the
+// experts of a layer may be stored.
 struct TensorPart {
   int index = 0;
   int count = 1;
-  bool transposed = false;  // As in StoredMatrix, though MXFP4 never is.
+  bool transposed = false;  // As in StoredMatrix. MXFP4 ignores it, since it is stored by rows.
   bool interleaved = false;
 };
 
-// A model's configuration and tensors. Names are those of the text model, without the prefix that
-// its files use: "embed_tokens.weight", "layers.3.mlp.up_proj.weight", "norm.weight", and
-// "lm_head.weight" unless the head is tied. What is returned lives as long as this object.
-// For one thread at a time.
+// A model's configuration and weights. Tensors have the names that transformers gives them, without
+// the prefix of the text model: "embed_tokens.weight", "layers.3.mlp.up_proj.weight", and
+// "lm_head.weight" unless the head is tied. A returned matrix stays valid as long as this object.
+// It is not thread-safe.
 class WeightSource {
  public:
   virtual ~WeightSource() = default;
 
   virtual const ModelConfig& config() const = 0;
 
-  // The tensor as its file holds it, seen as [first dimension, product of the others]. Refuses one
-  // that is missing, has another shape, or is neither floating-point nor FP8 or MXFP4 with scales.
+  // Returns the tensor as its file holds it, as a matrix of [first dimension, all the others].
+  // Refuses a tensor that is missing, has another shape or is in an unknown encoding.
   virtual StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols,
                               const TensorPart& part = {}) = 0;
 
-  // A linear layer's weight: Tensor(), or its NF4 form, which is made once and kept. One that is
-  // quantized already stays as it is.
+  // The same for a linear layer. If the experiment asks for NF4, this quantizes a weight that is
+  // not yet quantized, once, and keeps the result.
   virtual StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols,
                               const TensorPart& part = {}) = 0;
 
   virtual bool Has(const std::string& /*name*/) const { return false; }
 
-  // The stored tensors that nothing has asked for yet, but for those known to take no part in a
-  // pass over text. Refuses one that is known to.
-  virtual std::vector<std::string> UnusedTensors() const { return {}; }
+  // Call this after asking for every tensor that a pass needs. It returns the configuration's
+  // warnings and one about unused tensors, and refuses an unused one that would change the model.
+  virtual std::vector<std::string> Warnings() const { return {}; }
 
-  // Lets all that has been read so far leave this process's memory. It can still be read.
+  // Lets the weights that have been read leave this process's memory. They can still be read.
   virtual void ReleasePages() {}
 };
-
-// Maps a Hugging Face model folder. Refuses a cut-off or malformed file, by name. The NF4 forms of
-// a large model go to a temporary file in CacheFolder().
-std::unique_ptr<WeightSource> OpenWeights(const std::filesystem::path& folder, Weights format,
-                                          const RopeScaling& rope = {});
 
 }  // namespace kvlab

@@ -5,9 +5,7 @@
 #include <optional>
 
 #include "common/base/error.h"
-#include "common/base/files.h"
 #include "common/experiment/layers.h"
-#include "engine/checkpoint/model_folder.h"
 #include "engine/eval/prepare.h"
 #include "engine/eval/span_runner.h"
 
@@ -60,9 +58,9 @@ class Engine final : public Executor {
   Prepared PrepareOpen(PrepareJob job, const ProgressSink& sink) {
     job.experiment = ResolveLayers(std::move(job.experiment), CachesOf(weights_->config()));
     sink({.stage = "tokenize"});
-    Tokenizer tokenizer(ReadFile(model_.folder / kTokenizerFile));
+    Tokenizer tokenizer = model_.checkpoint->ReadTokenizer();
     tokenizer.set_bos(BosOf(weights_->config(), tokenizer));
-    const std::vector<std::string> warnings = ModelWarnings(model_.folder, *weights_, tokenizer);
+    const std::vector<std::string> warnings = model_.checkpoint->Warnings(*weights_, tokenizer);
     Prepared prepared = PrepareText(job, weights_->config(), tokenizer);
     prepared.model = model_.pinned;
     prepared.layer_count = weights_->config().layer_count();
@@ -90,7 +88,7 @@ class Engine final : public Executor {
     if (found.pinned.fingerprint != span.model.fingerprint) {
       Fail(ErrorKind::kNotHere,
            "the files in {} are not those that the experiment was prepared with",
-           found.folder.string());
+           found.checkpoint->path().string());
     }
     std::invoke_result_t<Job, ProgressSink> result;
     WithModel(found, sink, [&](const ProgressSink& checked) { result = job(checked); });
@@ -102,7 +100,7 @@ class Engine final : public Executor {
   void WithModel(const FoundModel& found, const ProgressSink& sink,
                  const std::function<void(const ProgressSink&)>& job) {
     const auto require_unchanged = [&](bool by_contents) {
-      if (StampOf(found.folder).text == found.stamp.text &&
+      if (found.checkpoint->TakeStamp().text == found.stamp.text &&
           (!by_contents ||
            FindPinned(found.pinned.spec, [](const Progress&) {}).pinned == found.pinned)) {
         return;
@@ -110,7 +108,7 @@ class Engine final : public Executor {
       Fail(ErrorKind::kNotHere,
            "the files in {} changed during the job, or could not be read, so nothing of it is "
            "kept; run a copy that nothing writes to",
-           found.folder.string());
+           found.checkpoint->path().string());
     };
     auto next_look = std::chrono::steady_clock::now();
     std::exception_ptr failure;
@@ -152,7 +150,7 @@ class Engine final : public Executor {
   void Open(const FoundModel& found) {
     if (!weights_ || found.pinned != model_.pinned || found.stamp.text != model_.stamp.text) {
       Close();
-      weights_ = OpenWeights(found.folder, found.pinned.spec.weights, found.pinned.spec.rope);
+      weights_ = found.checkpoint->OpenWeights(found.pinned.spec.weights, found.pinned.spec.rope);
       model_ = found;
     }
     if (!runner_) runner_.emplace(*device_.backend, *weights_, options_);

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "common/job/executor.h"
-#include "engine/checkpoint/model_folder.h"
+#include "engine/checkpoint/checkpoint.h"
 #include "engine/eval/device.h"
 
 namespace kvlab {

@@ -9,8 +9,10 @@ std::vector<float> FitOutputBasis(WeightSource& model, int layer) {
   const AttentionSpec& spec = model.config().attention(layer);
   const int64_t dim = spec.head_dim;
   const int group = spec.heads / spec.kv_heads;
-  const StoredMatrix weights = model.Linear(fmt::format("layers.{}.self_attn.o_proj.weight", layer),
-                                            model.config().hidden, spec.heads * dim);
+  const std::string name = fmt::format("layers.{}.self_attn.o_proj.weight", layer);
+  std::vector<float> room;
+  const StoredMatrix weights =
+      model.Linear(name, model.config().hidden, spec.heads * dim).WithData(room);
 
   std::vector<float> basis;
   // The transposed weights, with a column for each output and query head.

@@ -11,12 +11,13 @@ void EmbedTile(Workspace& workspace, const StoredMatrix& table, int64_t first_co
   StoredMatrix gathered{table.encoding, out.rows, out.cols};
   const int64_t width = table.bytes() / table.size();
   std::vector<std::byte> rows(gathered.bytes());
+  std::vector<float> room;
   for (int64_t i = 0; i < out.rows; ++i) {
     const int32_t id = ids[i];
     if (id < 0 || id >= table.rows)
       Refuse("token id {} is outside the model's vocabulary of {}", id, table.rows);
     std::memcpy(&rows[i * out.cols * width],
-                static_cast<const char*>(table.Rows(id, 1).data) + first_col * width,
+                static_cast<const char*>(table.Rows(id, 1).WithData(room).data) + first_col * width,
                 out.cols * width);
   }
   workspace.model().ReleasePages();

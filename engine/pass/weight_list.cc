@@ -98,8 +98,9 @@ void WeightList::Load(Workspace& workspace) const {
     std::vector<float> values = part.constants;
     values.resize(part.rows * part.cols, part.offset);
     if (!part.name.empty()) {
+      std::vector<float> room;
       const StoredMatrix stored =
-          workspace.model().Tensor(part.name, part.rows, part.cols, part.part);
+          workspace.model().Tensor(part.name, part.rows, part.cols, part.part).WithData(room);
       for (int64_t row = 0; row < part.rows; ++row) {
         for (int i = 0; i < part.cols; ++i) values[i * part.rows + row] += WeightAt(stored, row, i);
       }
@@ -114,8 +115,10 @@ StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& stag
   const auto stage = [&](const void* data, int64_t bytes) {
     return backend.Stage(data, bytes, staging.TakeBytes(bytes));
   };
-  StoredMatrix staged = host;
-  staged.data = stage(host.data, host.bytes());
+  if (host.decoder != nullptr && !backend.traits().discrete) return host;  // Decode() calls it.
+  std::vector<float> room;
+  StoredMatrix staged = host.WithData(room);
+  staged.data = stage(staged.data, host.bytes());
   if (host.quantized()) staged.scales = stage(host.scales, host.scale_bytes());
   return staged;
 }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <vector>
 
 namespace kvlab {
 
@@ -8,6 +10,9 @@ enum class Encoding { kF32, kF16, kBf16, kNf4, kFp8, kMxfp4 };
 
 inline constexpr int kNf4Block = 64;
 inline constexpr int kMxfp4Block = 32;
+
+// Dequantizes one row of a matrix into `out`, on the host. Many threads may call it at once.
+using RowDecoder = std::function<void(int64_t row, float* out)>;
 
 // A weight matrix as it is stored. It does not own its memory, and `data` may be unaligned. NF4 and
 // MXFP4 pack two codes in a byte. The first is in the high nibble in NF4, and the low one in MXFP4.
@@ -23,6 +28,10 @@ struct StoredMatrix {
   int block_cols = 1;
   bool transposed = false;   // It is stored column by column, and is not quantized.
   bool interleaved = false;  // Stored rows alternate between its first and second halves.
+  // If this is set, the matrix counts as F32 but has no `data`. Its row 0 is the decoder's
+  // `first_row`. That is how an encoding works without a kernel on any backend.
+  const RowDecoder* decoder = nullptr;
+  int64_t first_row = 0;
 
   int64_t size() const { return rows * cols; }
   bool quantized() const { return encoding >= Encoding::kNf4; }
@@ -44,7 +53,17 @@ struct StoredMatrix {
 
   // The matrix must be flat() and not quantized().
   StoredMatrix Rows(int64_t first, int64_t count) const {
+    if (decoder != nullptr)
+      return {.rows = count, .cols = cols, .decoder = decoder, .first_row = first_row + first};
     return {encoding, count, cols, static_cast<const char*>(data) + bytes() / rows * first};
+  }
+
+  // Returns a matrix whose `data` can be read: this one, or what its decoder writes into `room`.
+  StoredMatrix WithData(std::vector<float>& room) const {
+    if (decoder == nullptr) return *this;
+    room.resize(size());
+    for (int64_t row = 0; row < rows; ++row) (*decoder)(first_row + row, &room[row * cols]);
+    return {Encoding::kF32, rows, cols, room.data()};
   }
 };
 

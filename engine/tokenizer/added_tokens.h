@@ -13,9 +13,9 @@ namespace kvlab {
 
 struct AddedToken {
   int32_t id = 0;
-  bool single_word = false;  // It is passed over where a word's character touches it.
-  bool lstrip = false;       // It takes in the white space before it.
-  bool rstrip = false;       // And after it.
+  bool single_word = false;  // It does not match next to a letter or a digit.
+  bool lstrip = false;       // It absorbs the white space before it.
+  bool rstrip = false;       // It absorbs the white space after it.
 };
 
 // Tokens that are found in the text as they are, before it is cut into words.

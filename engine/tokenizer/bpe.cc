@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <functional>
 #include <queue>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "common/base/error.h"
-#include "engine/tokenizer/nfc.h"
+#include "engine/tokenizer/unicode.h"
 
 namespace kvlab {
 namespace {
@@ -52,22 +53,9 @@ void RefuseOtherModels(const JsonField& model) {
   }
 }
 
-std::string ByteToken(unsigned char byte) { return fmt::format("<0x{:02X}>", byte); }
-
-std::string Joint(std::string_view left, std::string_view right) {
-  if (left.empty() || right.empty()) return "";
-  size_t last = left.size() - 1;
-  while (last > 0 && (left[last] & 0xC0) == 0x80) --last;
-  return std::string(left.substr(last)).append(FirstCharacter(right));
+std::string Boundary(std::string_view left, std::string_view right) {
+  return std::string(LastCharacter(left)).append(FirstCharacter(right));
 }
-
-struct Candidate {
-  int32_t rank = 0;
-  int64_t left = 0;
-  int32_t id = 0;
-
-  auto operator<=>(const Candidate&) const = default;
-};
 
 }  // namespace
 
@@ -84,7 +72,7 @@ BytePairModel::BytePairModel(const JsonField& model, bool bytes)
 
   if (!bytes) {
     for (int byte = 0; byte < 256 && model["byte_fallback"].Flag(false); ++byte)
-      byte_ids_[byte] = Find(ByteToken(byte));
+      byte_ids_[byte] = Find(fmt::format("<0x{:02X}>", byte));
     if (!model["unk_token"].given()) return;
     unknown_ = Find(model["unk_token"].Text());
     if (!unknown_) model["unk_token"].Reject("it is not in the vocabulary");
@@ -110,7 +98,7 @@ void BytePairModel::ReadMerges(const JsonField& merges) {
     };
     const auto [left, right] = MergedPair(merge);
     merges_[PairKey(id_of(left), id_of(right))] = {rank++, id_of(left + right)};
-    if (!bytes_) joints_.insert(Joint(left, right));
+    if (!bytes_) boundaries_.insert(Boundary(left, right));
   }
 }
 
@@ -159,7 +147,7 @@ void BytePairModel::Encode(std::string_view word, int64_t offset, Tokens& out) c
   Flush(symbols, out);
 }
 
-// As in the library, an unknown token waits behind any bytes that follow it.
+// As in the library, an unknown token is emitted after any byte-fallback tokens that follow it.
 void BytePairModel::EncodeCharacters(std::string_view word, int64_t offset, Tokens& out) const {
   std::vector<Symbol> symbols;
   int64_t unknown_at = -1;
@@ -167,7 +155,7 @@ void BytePairModel::EncodeCharacters(std::string_view word, int64_t offset, Toke
     if (unknown_at >= 0) symbols.push_back({*unknown_, std::exchange(unknown_at, -1)});
   };
   const auto has_token = [&](unsigned char byte) { return byte_ids_[byte].has_value(); };
-  std::string_view previous;  // Empty unless it is the last symbol.
+  std::string_view previous;  // The character before, if it had a token of its own.
   for (std::string_view rest = word; !rest.empty();) {
     const std::string_view character = FirstCharacter(rest);
     const int64_t at = offset + (rest.data() - word.data());
@@ -175,7 +163,8 @@ void BytePairModel::EncodeCharacters(std::string_view word, int64_t offset, Toke
     const std::optional<int32_t> id = Find(std::string(character));
     if (id) {
       add_unknown();
-      if (!previous.empty() && !joints_.contains(Joint(previous, character))) Flush(symbols, out);
+      if (!previous.empty() && !boundaries_.contains(Boundary(previous, character)))
+        Flush(symbols, out);
       symbols.push_back({*id, at});
     } else if (std::ranges::all_of(character, has_token)) {
       for (const unsigned char byte : character) symbols.push_back({*byte_ids_[byte], at});
@@ -201,25 +190,26 @@ void BytePairModel::Flush(std::vector<Symbol>& symbols, Tokens& out) const {
     if (left < 0 || symbols[left].id == kMergedAway || symbols[left].next == end) return nullptr;
     return FindMerge(symbols[left].id, symbols[symbols[left].next].id);
   };
-  // Lowest rank first, then leftmost. An entry may be stale by the time it comes up.
+  // Merges go by lowest rank, then leftmost. An entry may be stale by the time it comes up.
+  using Candidate = std::tuple<int32_t, int64_t, int32_t>;  // The rank, left symbol and new id.
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
   const auto propose = [&](int64_t left) {
-    if (const Merge* merge = merge_at(left)) queue.push({merge->rank, left, merge->id});
+    if (const Merge* merge = merge_at(left)) queue.emplace(merge->rank, left, merge->id);
   };
   for (int64_t i = 0; i < end; ++i) propose(i);
   while (!queue.empty()) {
-    const Candidate best = queue.top();
+    const auto [rank, at, id] = queue.top();
     queue.pop();
-    const Merge* merge = merge_at(best.left);
-    if (merge == nullptr || merge->id != best.id) continue;
-    Symbol& left = symbols[best.left];
+    const Merge* merge = merge_at(at);
+    if (merge == nullptr || merge->id != id) continue;
+    Symbol& left = symbols[at];
     Symbol& right = symbols[left.next];
-    left.id = best.id;
+    left.id = id;
     left.next = right.next;
     right.id = kMergedAway;
-    if (left.next != end) symbols[left.next].previous = best.left;
+    if (left.next != end) symbols[left.next].previous = at;
     propose(left.previous);
-    propose(best.left);
+    propose(at);
   }
   for (int64_t i = 0; i != end; i = symbols[i].next) out.Append(symbols[i].id, symbols[i].offset);
   symbols.clear();

@@ -34,8 +34,8 @@ class BytePairModel {
   int64_t CountStartingWith(std::string_view start) const;
 
   // Appends the tokens of a word that starts at `offset`, in O(n log n). A character that has no
-  // token falls back on its bytes, and then on the unknown token. What still has none is dropped,
-  // and its neighbours may then merge. Both are listed as lost.
+  // token falls back on its bytes. Failing that, it is listed in `out.lost`, and becomes the
+  // unknown token or is dropped.
   void Encode(std::string_view word, int64_t offset, Tokens& out) const;
 
  private:
@@ -53,7 +53,7 @@ class BytePairModel {
   };
 
   void EncodeCharacters(std::string_view word, int64_t offset, Tokens& out) const;
-  // Appends what the symbols merge into, and clears them.
+  // Merges the symbols, appends the resulting tokens to `out`, and clears the symbols.
   void Flush(std::vector<Symbol>& symbols, Tokens& out) const;
   void ReadMerges(const JsonField& merges);
   const Merge* FindMerge(int32_t left, int32_t right) const;
@@ -61,9 +61,9 @@ class BytePairModel {
   std::unordered_map<std::string, int32_t> vocab_;
   std::unordered_map<int64_t, Merge> merges_;  // By both ids.
   std::array<std::optional<int32_t>, 256> byte_ids_;
-  // Each merge's last character on the left, then its first on the right. No token spans any other
-  // pair, so a word of any length can be merged in short pieces.
-  std::unordered_set<std::string> joints_;
+  // The pair of characters that meet in each merge. No token spans any other pair, so a word of any
+  // length can be merged in short pieces.
+  std::unordered_set<std::string> boundaries_;
   std::optional<int32_t> unknown_;
   bool fuse_unknown_;
   bool bytes_;

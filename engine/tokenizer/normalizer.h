@@ -1,21 +1,27 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "engine/tokenizer/nfc.h"
-
 namespace kvlab {
 
-// One step that rewrites a text: NFC, or else a prefix and a replacement, in that order.
+struct NormalizedText {
+  std::string text;
+  std::vector<int64_t> origins;  // Each byte's offset in the original. They never decrease.
+};
+
+// One step of a normalizer. It either applies NFC, or adds a prefix and replaces `from` with `to`.
 struct Rewrite {
   bool nfc = false;
-  std::string prefix;  // An empty text gets none.
-  std::string from;    // Empty: nothing is replaced.
+  std::string prefix;  // It is not added to an empty text.
+  std::string from;    // If it is empty, nothing is replaced.
   std::string to;
 };
 
+// These rewrite valid UTF-8 as the `tokenizers` library does, in O(n log n).
+NormalizedText NormalizeNfc(std::string_view text);
 NormalizedText Rewritten(std::string_view text, const std::vector<Rewrite>& steps);
 
 }  // namespace kvlab

@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "common/base/error.h"
-#include "engine/tokenizer/unicode_ranges.h"
+#include "engine/tokenizer/unicode.h"
 
 namespace kvlab {
 namespace {
@@ -37,7 +37,7 @@ constexpr std::string_view kTekken =
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-// None matches the empty string or needs more than linear time.
+// None of these patterns matches the empty string or needs more than linear time.
 constexpr std::array kKnownPatterns = {kGpt2, kQwen35, kQwen2, kLlama3, kO200k, kTekken};
 
 std::string ClassMembers(std::span<const CodeRange> ranges) {
@@ -48,19 +48,19 @@ std::string ClassMembers(std::span<const CodeRange> ranges) {
   return members;
 }
 
-// Spells out the classes of a known pattern as Oniguruma reads them. PCRE2's own \s, for one,
-// also holds U+180E.
+// Rewrites a known pattern so that PCRE2 gives its character classes the members that they have in
+// Oniguruma, which the library uses. For example, PCRE2's own \s also matches U+180E.
 std::string ToPcre2(std::string_view pattern) {
   const std::array<std::pair<std::string_view, std::string>, 8> classes = {{
-      {R"(\p{Lu})", R"(\p{Lu})" + ClassMembers(NewUpperCase())},
-      {R"(\p{Ll})", R"(\p{Ll})" + ClassMembers(NewLowerCase())},
-      {R"(\p{Lo})", R"(\p{Lo})" + ClassMembers(NewCaseless())},  // Always beside \p{Lm}.
-      {R"(\s)", ClassMembers(WhiteSpace())},
-      {R"(\S)", "^" + ClassMembers(WhiteSpace())},  // Never inside brackets.
-      {R"(\p{L})", R"(\p{L})" + ClassMembers(NewUpperCase()) + ClassMembers(NewLowerCase()) +
-                       ClassMembers(NewCaseless())},
-      {R"(\p{M})", R"(\p{M})" + ClassMembers(NewMarks())},
-      {R"(\p{N})", R"(\p{N})" + ClassMembers(NewNumbers())},
+      {R"(\p{Lu})", R"(\p{Lu})" + ClassMembers(kNewUpperCase)},
+      {R"(\p{Ll})", R"(\p{Ll})" + ClassMembers(kNewLowerCase)},
+      {R"(\p{Lo})", R"(\p{Lo})" + ClassMembers(kNewCaseless)},  // Covers \p{Lm} too.
+      {R"(\s)", ClassMembers(kWhiteSpace)},
+      {R"(\S)", "^" + ClassMembers(kWhiteSpace)},  // No known pattern has it in brackets.
+      {R"(\p{L})", R"(\p{L})" + ClassMembers(kNewUpperCase) + ClassMembers(kNewLowerCase) +
+                       ClassMembers(kNewCaseless)},
+      {R"(\p{M})", R"(\p{M})" + ClassMembers(kNewMarks)},
+      {R"(\p{N})", R"(\p{N})" + ClassMembers(kNewNumbers)},
   }};
   std::string result;
   bool in_brackets = false;
@@ -82,7 +82,7 @@ std::string ToPcre2(std::string_view pattern) {
 }  // namespace
 
 std::optional<Splitter> Splitter::ForPattern(std::string_view pattern) {
-  std::string escaped;  // Some files hold the line ends themselves.
+  std::string escaped;  // Some files hold real line ends in place of \r and \n.
   for (const char c : pattern) escaped += c == '\r' ? "\\r" : c == '\n' ? "\\n" : std::string(1, c);
   if (std::ranges::count(kKnownPatterns, escaped) == 0) return std::nullopt;
   return Splitter(ToPcre2(escaped));
@@ -99,7 +99,8 @@ Splitter Splitter::After(std::string_view character) {
 Splitter Splitter::Gpt2() { return Splitter(ToPcre2(kGpt2)); }
 
 Splitter Splitter::Digits(bool singly) {
-  return Splitter(R"([\p{N})" + ClassMembers(NewDigits()) + (singly ? "]" : "]+"));
+  return Splitter(R"([\p{N})" + ClassMembers(kNewNumbers) + ClassMembers(kNewerDigits) +
+                  (singly ? "]" : "]+"));
 }
 
 Splitter::Splitter(const std::string& pcre2_pattern) {
@@ -109,7 +110,7 @@ Splitter::Splitter(const std::string& pcre2_pattern) {
                             pcre2_pattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &offset, nullptr),
               pcre2_code_free);
   if (!code_) Fail(ErrorKind::kInternal, "PCRE2 cannot compile a split pattern: error {}", error);
-  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // Without it, PCRE2 interprets.
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // If this fails, PCRE2 interprets.
 }
 
 std::vector<std::string_view> Splitter::Split(const std::vector<std::string_view>& pieces) const {

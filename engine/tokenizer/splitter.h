@@ -13,12 +13,12 @@ namespace kvlab {
 // A pre-tokenizer step: it cuts text before and after every match of a pattern.
 class Splitter {
  public:
-  // For a pattern as tokenizer.json spells it. Regular expression engines differ in small ways,
-  // so only the patterns of the supported models are accepted.
+  // Takes a pattern as tokenizer.json spells it. Regular expression engines differ in small ways,
+  // so this returns nothing unless it is the pattern of a supported model.
   static std::optional<Splitter> ForPattern(std::string_view pattern);
   static Splitter Gpt2();
   static Splitter Digits(bool singly);
-  // These cut on one side of every such character.
+  // These cut only before, or only after, each occurrence of the character.
   static Splitter Before(std::string_view character);
   static Splitter After(std::string_view character);
 

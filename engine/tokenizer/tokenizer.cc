@@ -1,7 +1,5 @@
 #include "engine/tokenizer/tokenizer.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <string>
 #include <utility>
@@ -12,16 +10,17 @@
 #include "engine/tokenizer/bpe.h"
 #include "engine/tokenizer/normalizer.h"
 #include "engine/tokenizer/splitter.h"
+#include "engine/tokenizer/unicode.h"
 
 namespace kvlab {
 namespace {
 
-// A step can cost a compiled pattern and a pass over the text, and an added token's length is paid
-// at every byte of the text. Published tokenizers stay far below both.
+// These limits bound the time that a hostile file can take: each step is a pass over the text, and
+// added tokens are tried at every byte. Published tokenizers stay far below both.
 constexpr size_t kMaxSteps = 16;
 constexpr size_t kLongestAddedToken = 1024;
 
-// The steps of a stage in order: none, itself, or the `members` of its Sequences.
+// Lists the steps of a stage in order. A Sequence is replaced by the steps in its key `members`.
 std::vector<JsonField> Steps(const JsonField& stage, std::string_view members) {
   std::vector<JsonField> steps;
   std::vector<JsonField> pending;
@@ -138,7 +137,7 @@ struct PreTokenizer {
              .to = marker}};
   }
 
-  std::string marker;  // Of a space. Empty without Metaspace.
+  std::string marker;  // What Metaspace replaces a space with. Empty without Metaspace.
   bool marks_first = false;
   bool marks_others = false;
   std::vector<Splitter> splitters;
@@ -176,13 +175,6 @@ std::optional<int32_t> ReadBos(const JsonField& post_processor) {
   return bos;
 }
 
-utf8proc_int32_t CodePoint(std::string_view character) {
-  utf8proc_int32_t code = 0;
-  utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(character.data()),
-                   std::ssize(character), &code);
-  return code;
-}
-
 }  // namespace
 
 struct Tokenizer::Pipeline {
@@ -202,14 +194,13 @@ struct Tokenizer::Pipeline {
     std::ranges::copy(pre_tokenizer.Marking(" ", false), std::back_inserter(steps));
     for (Rewrite& step : steps) step.prefix.clear();
     const std::string space = model.Spelling(Rewritten(" ", steps).text);
-    // Those of a vocabulary over bytes, and of one from SentencePiece.
+    // A byte-level vocabulary spells a space as the first, and SentencePiece as the second.
     for (const char* usual : {"\u0120", "\u2581"}) {
       if (model.CountStartingWith(usual) <= model.CountStartingWith(space)) continue;
       Refuse(
           "tokenizer.json: its normalizer and pre_tokenizer spell a space as {}, but its "
-          "vocabulary "
-          "spells it as {}, so tokens would not decode back to the text's spaces; use the "
-          "tokenizer.json that the model was published with",
+          "vocabulary spells it as {}, so tokens would not decode back to the text's spaces; use "
+          "the tokenizer.json that the model was published with",
           Quoted(space), Quoted(usual));
     }
   }
@@ -259,20 +250,18 @@ struct Tokenizer::Pipeline {
   BytePairModel model;
   std::optional<int32_t> bos;
   AddedTokenIds added_ids;
-  AddedTokens raw_tokens;         // Found before the normalizer.
-  AddedTokens normalized_tokens;  // Found after it.
+  AddedTokens raw_tokens;         // These are matched before the text is normalized.
+  AddedTokens normalized_tokens;  // These are matched afterwards.
 };
 
 Tokenizer::Tokenizer(std::string_view json)
-    : pipeline_(std::make_unique<const Pipeline>(JsonFile(json, "tokenizer.json").root())),
+    : pipeline_(std::make_shared<const Pipeline>(JsonFile(json, "tokenizer.json").root())),
       bos_(pipeline_->bos) {}
-
-Tokenizer::~Tokenizer() = default;
 
 Tokens Tokenizer::Encode(std::string_view text) const {
   Tokens tokens = EncodeUnchecked(text);
   for (const std::string& character : tokens.lost) {
-    const utf8proc_int32_t code = CodePoint(character);
+    const int32_t code = FirstCodePoint(character);
     const std::string name = fmt::format("U+{:04X}", code);
     if (utf8proc_category(code) != UTF8PROC_CATEGORY_CC || code == '\t' || code == '\n' ||
         code == '\r') {
@@ -287,7 +276,9 @@ Tokens Tokenizer::Encode(std::string_view text) const {
 }
 
 Tokens Tokenizer::EncodeUnchecked(std::string_view text) const {
-  RequireUtf8(text);
+  for (size_t at = 0; at < text.size(); at += FirstCharacter(text.substr(at)).size()) {
+    if (FirstCodePoint(text.substr(at)) < 0) Refuse("the text is not UTF-8 at byte {}", at);
+  }
   Tokens tokens;
   pipeline_->raw_tokens.Split(text, 0, tokens, [&](std::string_view stretch, int64_t offset) {
     pipeline_->EncodeRaw(stretch, offset, tokens);

@@ -25,26 +25,25 @@ struct Tokens {
 
 using AddedTokenIds = std::map<std::string, int32_t>;
 
-// BPE over bytes or characters, giving the ids of Hugging Face's `tokenizers` library. For one
-// thread at a time.
+// A BPE tokenizer over bytes or characters, which gives the same ids as Hugging Face's `tokenizers`
+// library. It is not thread-safe.
 class Tokenizer {
  public:
   // Reads the text of tokenizer.json. Refuses by name any step that it does not implement, and
-  // steps that spell a space otherwise than the vocabulary does.
+  // steps that spell a space differently from the vocabulary.
   explicit Tokenizer(std::string_view json);
-  ~Tokenizer();
 
-  // `text` is UTF-8. No special tokens are added. Refuses a text that its tokens do not decode back
-  // to, as the normalizer left it. Only control characters other than tabs and line ends may be
-  // lost, since some published vocabularies lack a few.
+  // Encodes UTF-8 text, and adds no special tokens. Refuses a text with a character that has no
+  // token. Control characters other than tabs and line ends are dropped instead, since some
+  // published vocabularies lack a few.
   Tokens Encode(std::string_view text) const;
-  // The same, whatever is lost.
+  // The same, but characters that have no token are only listed in the result.
   Tokens EncodeUnchecked(std::string_view text) const;
 
   // Names the control characters that Encode() has lost so far, if there are any.
   std::optional<std::string> WarningOfDropped() const;
 
-  // The token that comes before a text, if any. At first it is the post-processor's.
+  // The token that comes before a text, if any. It starts as the one that tokenizer.json adds.
   std::optional<int32_t> bos() const { return bos_; }
   void set_bos(std::optional<int32_t> id) { bos_ = id; }
 
@@ -52,7 +51,7 @@ class Tokenizer {
 
  private:
   struct Pipeline;
-  std::unique_ptr<const Pipeline> pipeline_;
+  std::shared_ptr<const Pipeline> pipeline_;
   std::optional<int32_t> bos_;
   mutable std::set<std::string> dropped_;  // Their code points, as "U+0004".
 };

@@ -27,8 +27,8 @@ int Run(const std::vector<std::string>& args) {
     return 0;
   }
   if (args.size() == 2 && args[0] == "locate") {
-    const kvlab::ModelFiles files = kvlab::LocateModel({.source = args[1]}, nullptr);
-    fmt::print("{}\n{}\n", files.folder.string(), kvlab::Fingerprint(files.folder));
+    const auto checkpoint = kvlab::LocateModel({.source = args[1]}, nullptr).checkpoint;
+    fmt::print("{}\n{}\n", checkpoint->path().string(), checkpoint->Fingerprint());
     return 0;
   }
   std::fputs(kUsage, stderr);

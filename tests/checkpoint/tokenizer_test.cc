@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/tokenizer/nfc.h"
+#include "engine/tokenizer/normalizer.h"
 #include "tests/checkpoint/test_data.h"
 #include "tests/fetch/sandbox.h"
 

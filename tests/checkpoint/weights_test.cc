@@ -1,5 +1,3 @@
-#include "engine/checkpoint/weights.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +8,8 @@
 #include <limits>
 #include <numeric>
 
+#include "engine/checkpoint/checkpoint.h"
+#include "engine/checkpoint/encoding.h"
 #include "engine/checkpoint/nf4.h"
 #include "engine/quant/half.h"
 #include "engine/quant/nf4_levels.h"
@@ -33,7 +33,10 @@ constexpr const char* kQwen35 = R"({
                         "partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10]}}})";
 
 ModelConfig Config(const std::string& type, const std::string& members = R"("unknown": 0)") {
-  return ParseModelConfig(fmt::format(R"({{"model_type": "{}", {}}})", type, members));
+  const std::string json = fmt::format(R"({{"model_type": "{}", {}}})", type, members);
+  ModelConfig config = ParseModelConfig(json);
+  ReadQuantization(json, config);
+  return config;
 }
 
 AttentionSpec LastAttention(const ModelConfig& config) { return *config.layers.back().attention(); }
@@ -303,7 +306,7 @@ class WeightsTest : public SandboxTest {
   }
 
   std::unique_ptr<WeightSource> Open(Weights format = Weights::kNative) {
-    return OpenWeights(folder, format);
+    return OpenCheckpoint(folder)->OpenWeights(format, {});
   }
 };
 
@@ -373,6 +376,15 @@ TEST_F(WeightsTest, LoadsTheLayoutOfQwen35With4BillionWeights) {
   EXPECT_EQ(linear.encoding, Encoding::kNf4);
   EXPECT_EQ(weights->Linear("layers.31.self_attn.k_proj.weight", 1024, 2560).data, linear.data);
   EXPECT_NE(MarkOf(weights->Tensor("layers.31.self_attn.k_proj.weight", 1024, 2560)), 0);
+}
+
+// Stored experiments hold fingerprints, so the way in which one is made can never change.
+TEST_F(WeightsTest, FingerprintIsTheHashOfWhatSha256sumPrints) {
+  Write("config.json", "a");
+  Write("tokenizer.json", "b");
+  Write("model.safetensors", "c");
+  EXPECT_EQ(OpenCheckpoint(folder)->Fingerprint(),
+            "49d6fff87baca574317978da3bedb7f49afcfe9962937a51b057f06e3acbe2c4");
 }
 
 TEST_F(WeightsTest, TiesTheHeadAsTransformersDoes) {

@@ -5,6 +5,7 @@
 #include "common/base/files.h"
 #include "engine/backend/cpu/cpu_backend.h"
 #include "engine/model/memory_plan.h"
+#include "tests/checkpoint/host_decoded_model.h"
 #include "tests/cuda/test_device.h"
 #include "tests/engine/test_model.h"
 #include "tests/test_python.h"
@@ -88,6 +89,16 @@ TEST_P(Job, MatchesTheCpuUnderEviction) {
   span_ = TestSpan(61, 30, 400);
   ExpectFiguresOfTheCpu(
       SpanRunner(*OpenTestDevice(type_), *model_, {}).RunArm({span_, arm_}, kIgnoreProgress));
+}
+
+TEST_P(Job, WeightsThatOnlyTheHostCanDecodeGiveTheSameBits) {
+  const auto backend = OpenTestDevice(type_);
+  const auto run = [&](WeightSource& model) {
+    return SpanRunner(*backend, model, {.tiles = TilePlan{13, 300}})
+        .RunArm({TestSpan(12, 8, 400), arm_}, kIgnoreProgress);
+  };
+  HostDecodedModel decoded(*model_);
+  EXPECT_EQ(run(decoded).tokens, run(*model_).tokens);
 }
 
 TEST_P(Job, GivesTheSameBitsAgain) {

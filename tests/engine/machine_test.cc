@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "common/fetch/cache_files.h"
+#include "common/base/cache_files.h"
 #include "engine/backend/cpu/cpu_backend.h"
 #include "engine/checkpoint/model_files.h"
 #include "engine/eval/engine.h"

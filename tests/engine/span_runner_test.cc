@@ -5,6 +5,7 @@
 
 #include "engine/backend/cpu/cpu_backend.h"
 #include "engine/backend/reference/reference_backend.h"
+#include "tests/checkpoint/host_decoded_model.h"
 #include "tests/engine/test_model.h"
 
 namespace kvlab {
@@ -53,6 +54,14 @@ TEST_P(RunnerTest, FiguresDependOnNoTileSizeShortcutOrBackend) {
   ExpectSameFigures(whole, Run(arm_, {.shortcuts = false}));
   backend_ = MakeReferenceBackend();
   ExpectSameFigures(whole, Run(arm_));
+}
+
+TEST_P(RunnerTest, WeightsThatOnlyTheHostCanDecodeGiveTheSameBits) {
+  const RunnerOptions options{.tiles = TilePlan{37, 33}};
+  const ArmResult stored = Run(arm_, options);
+  const std::unique_ptr<WeightSource> original = std::move(model_);
+  model_ = std::make_unique<HostDecodedModel>(*original);
+  EXPECT_EQ(Run(arm_, options).tokens, stored.tokens);
 }
 
 TEST_P(RunnerTest, EarlierJobsLeaveNoTrace) {

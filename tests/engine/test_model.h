@@ -6,7 +6,7 @@
 
 #include "common/base/files.h"
 #include "common/results/figures.h"
-#include "engine/checkpoint/weights.h"
+#include "engine/checkpoint/checkpoint.h"
 #include "engine/eval/span_runner.h"
 #include "engine/fit/arm_format.h"
 #include "engine/tokenizer/tokenizer.h"
@@ -15,6 +15,10 @@ namespace kvlab {
 
 inline const std::string kTestData = KVLAB_SOURCE_DIR "/tests/data/";
 inline const ProgressSink kIgnoreProgress = [](const Progress&) {};
+
+inline std::unique_ptr<WeightSource> OpenWeights(const std::string& folder, Weights format) {
+  return OpenCheckpoint(folder)->OpenWeights(format, {});
+}
 
 // A span of the tiny model's text, whose tokenizer the other fixtures share.
 inline Span TestSpan(int64_t context, int64_t scored, int64_t end) {

@@ -3,8 +3,8 @@
 
 #include <future>
 
+#include "common/base/cache_files.h"
 #include "common/base/hash.h"
-#include "common/fetch/cache_files.h"
 #include "common/fetch/hub.h"
 #include "common/fetch/pinned_zip.h"
 #include "common/fetch/wikitext.h"
@@ -45,7 +45,7 @@ class FetchTest : public SandboxTest {
   static HubSnapshot Snapshot(const std::string& id = "org/model", const std::string& revision = "",
                               const DownloadProgress& progress = nullptr) {
     HubSettings settings = HubSettings::FromEnvironment();
-    settings.retry.first_pause = {};
+    settings.first_pause = {};
     return {settings, id, revision, progress};
   }
 
@@ -114,27 +114,39 @@ class FetchTest : public SandboxTest {
 
 TEST_F(FetchTest, FillsTheStandardCacheAndThenNeedsNoNetwork) {
   std::map<std::string, int64_t> done;
-  const ModelFiles model = LocateModel(
+  const LocatedModel model = LocateModel(
       {.source = "org/model"},
       [&](std::string_view file, int64_t bytes, int64_t) { done[std::string(file)] = bytes; });
-  EXPECT_EQ(model.folder, Repo() / "snapshots" / kCommit);
+  EXPECT_EQ(model.checkpoint->path(), Repo() / "snapshots" / kCommit);
   EXPECT_EQ(ReadFile(Repo() / "refs/main"), model.commit);
-  EXPECT_EQ(fs::read_symlink(model.folder / kWeights), "../../blobs" / Blob().filename());
+  EXPECT_EQ(fs::read_symlink(model.checkpoint->path() / kWeights),
+            "../../blobs" / Blob().filename());
   EXPECT_TRUE(fs::exists(Repo() / ".no_exist" / kCommit / "model.safetensors"));
   for (const auto& [name, body] : files) {
-    EXPECT_EQ(ReadFile(model.folder / name), body);
+    EXPECT_EQ(ReadFile(model.checkpoint->path() / name), body);
     EXPECT_EQ(done[name], body.size());
   }
 
   hub.TakeRequests();
   fs::remove_all(Repo() / ".no_exist");
-  EXPECT_EQ(LocateModel({.source = "org/model", .revision = kCommit}, nullptr).folder,
-            model.folder);
+  EXPECT_EQ(LocateModel({.source = "org/model", .revision = kCommit}, nullptr).checkpoint->path(),
+            model.checkpoint->path());
   SetVariable("HF_HUB_OFFLINE", "Yes");
-  EXPECT_EQ(LocateModel({.source = "org/model"}, nullptr).folder, model.folder);
+  EXPECT_EQ(LocateModel({.source = "org/model"}, nullptr).checkpoint->path(),
+            model.checkpoint->path());
   ExpectError([] { Snapshot("org/other"); }, "HF_HUB_OFFLINE", kUnavailable);
   ExpectError([] { Snapshot().Fetch("other.json"); }, "HF_HUB_OFFLINE", kUnavailable);
   EXPECT_THAT(hub.TakeRequests(), IsEmpty());
+}
+
+TEST_F(FetchTest, FetchesOnlyThePartThatIsAskedFor) {
+  const auto locate = [](ModelPart part) {
+    return LocateModel({.source = "org/model"}, nullptr, part).checkpoint;
+  };
+  EXPECT_EQ(locate(ModelPart::kConfig)->ReadConfig({}).family, "llama");
+  EXPECT_THAT(hub.TakeRequests(), Each(HasSubstr("config.json")));
+  EXPECT_FALSE(locate(ModelPart::kTokenizer)->ReadTokenizer().Encode("a").ids.empty());
+  EXPECT_THAT(hub.TakeRequests(), Each(Not(HasSubstr("safetensors"))));
 }
 
 TEST_F(FetchTest, TokenFollowsARenameButStaysOnTheHub) {
@@ -276,12 +288,13 @@ TEST_F(FetchTest, RefusesAnUnsupportedModelBeforeItsWeights) {
 }
 
 TEST_F(FetchTest, FingerprintFollowsContentsNotPlaces) {
-  const std::string original = Fingerprint(LocateModel({.source = "org/model"}, nullptr).folder);
+  const std::string original =
+      LocateModel({.source = "org/model"}, nullptr).checkpoint->Fingerprint();
   for (const auto& [name, body] : files) ReplaceFile(folder / "copy" / name, body);
   for (const char* name : {"config.json", "tokenizer.json", kWeights}) {
-    EXPECT_EQ(Fingerprint(folder / "copy"), original);
+    EXPECT_EQ(OpenCheckpoint(folder / "copy")->Fingerprint(), original);
     ReplaceFile(folder / "copy" / name, files.at(name) + " ");
-    EXPECT_NE(Fingerprint(folder / "copy"), original);
+    EXPECT_NE(OpenCheckpoint(folder / "copy")->Fingerprint(), original);
     ReplaceFile(folder / "copy" / name, files.at(name));
   }
 }

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "engine/architectures/config.h"
+#include "engine/checkpoint/encoding.h"
 #include "tests/fuzz/contract.h"
 #include "tests/fuzz/targets.h"
 
@@ -48,7 +48,11 @@ void CheckConfig(const ModelConfig& config) {
 }  // namespace
 
 bool Config(std::string_view input) {
-  return Accepts([&] { CheckConfig(ParseModelConfig(input)); });
+  return Accepts([&] {
+    ModelConfig config = ParseModelConfig(input);
+    ReadQuantization(input, config);
+    CheckConfig(config);
+  });
 }
 
 }  // namespace kvlab::fuzz

@@ -5,7 +5,8 @@
 #include <filesystem>
 #include <vector>
 
-#include "engine/checkpoint/safetensors.h"
+#include "engine/checkpoint/hf_folder.h"
+#include "engine/checkpoint/mapped_file.h"
 #include "tests/fuzz/contract.h"
 #include "tests/fuzz/targets.h"
 
@@ -23,9 +24,9 @@ std::string FileOf(std::string_view contents) {
 
 // AddressSanitizer does not watch a mapping, so the tensors' bounds are checked here.
 void ReadWeights(std::string_view contents) {
-  const SafetensorsFile file(FileOf(contents));
+  const TensorFile file = MapSafetensors(FileOf(contents));
   std::vector<std::string_view> parts;
-  for (const auto& [name, tensor] : file.tensors()) {
+  for (const auto& [name, tensor] : file.tensors) {
     uint64_t elements = 1;
     for (const int64_t size : tensor.shape) {
       Require(size >= 0 && !__builtin_mul_overflow(elements, size, &elements), "a shape is sane");

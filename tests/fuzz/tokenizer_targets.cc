@@ -2,7 +2,7 @@
 #include <array>
 #include <map>
 
-#include "engine/tokenizer/nfc.h"
+#include "engine/tokenizer/normalizer.h"
 #include "engine/tokenizer/tokenizer.h"
 #include "tests/checkpoint/test_data.h"
 #include "tests/fuzz/contract.h"

@@ -12,7 +12,7 @@ namespace kvlab {
 // name counts as another machine's, since what it resolves to can change.
 bool IsLocalAddress(const std::string& address);
 
-// The folders under which someone on another machine may make this worker read a model.
+// The folders from which this worker may read a model for a user on another machine.
 class ModelRoots {
  public:
   ModelRoots() = default;

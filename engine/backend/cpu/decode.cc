@@ -66,6 +66,10 @@ void DecodeNf4(const StoredMatrix& weights, float* out) {
 }  // namespace
 
 void Decode(const StoredMatrix& weights, const Matrix& out) {
+  if (const RowDecoder* decoder = weights.decoder) {
+    return ParallelFor(weights.rows,
+                       [&](int64_t row) { (*decoder)(weights.first_row + row, out.Row(row)); });
+  }
   switch (weights.encoding) {
     case Encoding::kFp8:
     case Encoding::kMxfp4:

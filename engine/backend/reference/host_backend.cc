@@ -48,8 +48,10 @@ void HostBackend::Zero(void* to, int64_t bytes) {
 }
 
 void HostBackend::Decode(const StoredMatrix& weights, const Matrix& out) {
+  std::vector<float> room;
+  const StoredMatrix stored = weights.WithData(room);
   ForEach(weights.rows, [&](int64_t row) {
-    for (int i = 0; i < weights.cols; ++i) out.Row(row)[i] = WeightAt(weights, row, i);
+    for (int i = 0; i < weights.cols; ++i) out.Row(row)[i] = WeightAt(stored, row, i);
   });
 }
 

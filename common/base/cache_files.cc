@@ -1,7 +1,8 @@
-#include "common/fetch/cache_files.h"
+#include "common/base/cache_files.h"
 
 #include <cerrno>
 #include <chrono>
+#include <cstdio>
 #include <random>
 #include <thread>
 #include <utility>
@@ -11,6 +12,11 @@
 namespace kvlab {
 
 namespace fs = std::filesystem;
+
+bool Exists(const fs::path& file) {
+  std::error_code unreadable;
+  return fs::exists(file, unreadable);
+}
 
 void CreateParentFolder(const fs::path& file) {
   std::error_code error;
@@ -23,13 +29,11 @@ void CreateParentFolder(const fs::path& file) {
 
 void ReplaceFile(const fs::path& file, std::string_view contents) {
   const fs::path draft = fmt::format("{}.{:08x}.tmp", file.string(), std::random_device()());
-  std::error_code error;
   try {
     WritableFile(draft).Write(0, contents);
-    fs::rename(draft, file, error);
-    if (error) Fail(ErrorKind::kUnavailable, "cannot write {}: {}", file.string(), error.message());
+    CheckFile(std::rename(draft.c_str(), file.c_str()) == 0, file);
   } catch (const Error&) {
-    fs::remove(draft, error);
+    unlink(draft.c_str());
     throw;
   }
 }

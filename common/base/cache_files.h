@@ -10,13 +10,16 @@
 // Writing into a cache that other processes use at the same time.
 namespace kvlab {
 
-// Creates the folder that holds `file`. Fails with kUnavailable, as does all that writes here.
+// Returns false also if the file's folder cannot be read.
+bool Exists(const std::filesystem::path& file);
+
+// Creates the folder that holds `file`. Like every write here, it fails with kUnavailable.
 void CreateParentFolder(const std::filesystem::path& file);
 
 // Writes a file in one step: a reader sees the old contents or the new.
 void ReplaceFile(const std::filesystem::path& file, std::string_view contents);
 
-// The same for a file that only saves work, such as one in a cache that may be read-only.
+// The same, but it returns false on failure. It is for a file that only saves work.
 bool TryReplaceFile(const std::filesystem::path& file, std::string_view contents);
 
 // An open file, created with its folder if need be.

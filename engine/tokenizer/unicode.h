@@ -1,21 +1,60 @@
-#include "engine/tokenizer/unicode_ranges.h"
+#pragma once
+
+#include <utf8proc.h>
 
 #include <algorithm>
+#include <bit>
+#include <span>
+#include <string_view>
 
 namespace kvlab {
-namespace {
 
-constexpr CodeRange kWhiteSpace[] = {
+// These return one character of UTF-8 text. It is empty only if the text is.
+inline std::string_view FirstCharacter(std::string_view text) {
+  const unsigned char lead = text.empty() ? 0 : text[0];
+  return text.substr(0, std::max(std::countl_one(lead), 1));
+}
+
+inline std::string_view LastCharacter(std::string_view text) {
+  size_t start = text.empty() ? 0 : text.size() - 1;
+  while (start > 0 && (text[start] & 0xC0) == 0x80) --start;
+  return text.substr(start);
+}
+
+// Returns the code point that `text` starts with, or -1 if the text is empty or malformed there.
+inline int32_t FirstCodePoint(std::string_view text) {
+  int32_t code = -1;
+  utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code);
+  return code;
+}
+
+struct CodeRange {
+  char32_t first;
+  char32_t last;
+};
+
+inline bool InRanges(std::span<const CodeRange> ranges, char32_t code) {
+  const auto range = std::ranges::lower_bound(ranges, code, {}, &CodeRange::last);
+  return range != ranges.end() && range->first <= code;
+}
+
+// The `tokenizers` library uses three versions of Unicode, and PCRE2 and utf8proc use yet others.
+// The sorted tables below hold the differences. tests/checkpoint/compare_tokenizer.py checks them
+// against the library at every code point.
+
+// What the library's regular expressions count as \s.
+inline constexpr CodeRange kWhiteSpace[] = {
     {0x0009, 0x000D}, {0x0020, 0x0020}, {0x0085, 0x0085}, {0x00A0, 0x00A0}, {0x1680, 0x1680},
     {0x2000, 0x200A}, {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
 
-constexpr CodeRange kNewUpperCase[] = {
+// What they count as letters, marks and numbers beyond Unicode 14, where PCRE2 10.42 ends.
+inline constexpr CodeRange kNewUpperCase[] = {
     {0x1C89, 0x1C89}, {0xA7CB, 0xA7CC}, {0xA7DA, 0xA7DA}, {0xA7DC, 0xA7DC}, {0x10D50, 0x10D65}};
 
-constexpr CodeRange kNewLowerCase[] = {
+inline constexpr CodeRange kNewLowerCase[] = {
     {0x1C8A, 0x1C8A}, {0xA7CD, 0xA7CD}, {0xA7DB, 0xA7DB}, {0x10D70, 0x10D85}, {0x1DF25, 0x1DF2A}};
 
-constexpr CodeRange kNewCaseless[] = {
+inline constexpr CodeRange kNewCaseless[] = {
     {0x105C0, 0x105F3}, {0x10D4A, 0x10D4F}, {0x10D6F, 0x10D6F}, {0x10EC2, 0x10EC4},
     {0x1123F, 0x11240}, {0x11380, 0x11389}, {0x1138B, 0x1138B}, {0x1138E, 0x1138E},
     {0x11390, 0x113B5}, {0x113B7, 0x113B7}, {0x113D1, 0x113D1}, {0x113D3, 0x113D3},
@@ -25,7 +64,7 @@ constexpr CodeRange kNewCaseless[] = {
     {0x1E030, 0x1E06D}, {0x1E4D0, 0x1E4EB}, {0x1E5D0, 0x1E5ED}, {0x1E5F0, 0x1E5F0},
     {0x2B739, 0x2B739}, {0x2EBF0, 0x2EE5D}, {0x31350, 0x323AF}};
 
-constexpr CodeRange kNewMarks[] = {
+inline constexpr CodeRange kNewMarks[] = {
     {0x0897, 0x0897},   {0x0CF3, 0x0CF3},   {0x0ECE, 0x0ECE},   {0x10D69, 0x10D6D},
     {0x10EFC, 0x10EFF}, {0x11241, 0x11241}, {0x113B8, 0x113C0}, {0x113C2, 0x113C2},
     {0x113C5, 0x113C5}, {0x113C7, 0x113CA}, {0x113CC, 0x113D0}, {0x113D2, 0x113D2},
@@ -33,18 +72,16 @@ constexpr CodeRange kNewMarks[] = {
     {0x11F3E, 0x11F42}, {0x11F5A, 0x11F5A}, {0x13440, 0x13440}, {0x13447, 0x13455},
     {0x1611E, 0x1612F}, {0x1E08F, 0x1E08F}, {0x1E4EC, 0x1E4EF}, {0x1E5EE, 0x1E5EF}};
 
-constexpr CodeRange kNewNumbers[] = {{0x10D40, 0x10D49}, {0x116D0, 0x116E3}, {0x11BF0, 0x11BF9},
-                                     {0x11F50, 0x11F59}, {0x16130, 0x16139}, {0x16D70, 0x16D79},
-                                     {0x1CCF0, 0x1CCF9}, {0x1D2C0, 0x1D2D3}, {0x1E4F0, 0x1E4F9},
-                                     {0x1E5F1, 0x1E5FA}};
+inline constexpr CodeRange kNewNumbers[] = {
+    {0x10D40, 0x10D49}, {0x116D0, 0x116E3}, {0x11BF0, 0x11BF9}, {0x11F50, 0x11F59},
+    {0x16130, 0x16139}, {0x16D70, 0x16D79}, {0x1CCF0, 0x1CCF9}, {0x1D2C0, 0x1D2D3},
+    {0x1E4F0, 0x1E4F9}, {0x1E5F1, 0x1E5FA}};
 
-constexpr CodeRange kNewDigits[] = {{0x10D40, 0x10D49}, {0x116D0, 0x116E3}, {0x11BF0, 0x11BF9},
-                                    {0x11DE0, 0x11DE9}, {0x11F50, 0x11F59}, {0x16130, 0x16139},
-                                    {0x16D70, 0x16D79}, {0x16FF4, 0x16FF6}, {0x1CCF0, 0x1CCF9},
-                                    {0x1D2C0, 0x1D2D3}, {0x1E4F0, 0x1E4F9}, {0x1E5F1, 0x1E5FA}};
+// What the library's Digits step counts as numbers besides those.
+inline constexpr CodeRange kNewerDigits[] = {{0x11DE0, 0x11DE9}, {0x16FF4, 0x16FF6}};
 
-// Characters of Unicode 14 with a combining class or a decomposition that its NFC lacks.
-constexpr CodeRange kUnknownToNfc[] = {
+// Characters of Unicode 14 with a combining class or a decomposition that the library's NFC lacks.
+inline constexpr CodeRange kUnknownToNfc[] = {
     {0x07FD, 0x07FD},   {0x0898, 0x089F},   {0x08CA, 0x08D3},   {0x09FE, 0x09FE},
     {0x0C3C, 0x0C3C},   {0x0D3B, 0x0D3C},   {0x0EBA, 0x0EBA},   {0x1715, 0x1715},
     {0x1ABF, 0x1ACE},   {0x1DF6, 0x1DFA},   {0xA82C, 0xA82C},   {0x10D24, 0x10D27},
@@ -54,24 +91,5 @@ constexpr CodeRange kUnknownToNfc[] = {
     {0x11A47, 0x11A47}, {0x11A99, 0x11A99}, {0x11D42, 0x11D42}, {0x11D44, 0x11D45},
     {0x11D97, 0x11D97}, {0x16FF0, 0x16FF1}, {0x1E130, 0x1E136}, {0x1E2AE, 0x1E2AE},
     {0x1E2EC, 0x1E2EF}};
-
-bool Contains(std::span<const CodeRange> ranges, char32_t code) {
-  const auto range = std::ranges::lower_bound(ranges, code, {}, &CodeRange::last);
-  return range != ranges.end() && range->first <= code;
-}
-
-}  // namespace
-
-std::span<const CodeRange> WhiteSpace() { return kWhiteSpace; }
-std::span<const CodeRange> NewUpperCase() { return kNewUpperCase; }
-std::span<const CodeRange> NewLowerCase() { return kNewLowerCase; }
-std::span<const CodeRange> NewCaseless() { return kNewCaseless; }
-std::span<const CodeRange> NewMarks() { return kNewMarks; }
-std::span<const CodeRange> NewNumbers() { return kNewNumbers; }
-std::span<const CodeRange> NewDigits() { return kNewDigits; }
-
-bool IsNewerThanNfc(char32_t code) {
-  return Contains(kUnknownToNfc, code) || Contains(kNewMarks, code) || Contains(kNewCaseless, code);
-}
 
 }  // namespace kvlab

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string_view>
+
+#include "common/base/error.h"
+#include "engine/checkpoint/weights.h"
+
+namespace kvlab {
+
+inline constexpr const char* kHeadTensor = "lm_head.weight";
+
+struct RawTensor {
+  std::string dtype;  // As the file spells it, such as "BF16" or "I64".
+  std::vector<int64_t> shape;
+  int64_t elements = 0;
+  std::string_view bytes;  // Inside the file. If the dtype is known, they hold all the elements.
+};
+
+using RawTensors = std::map<std::string, RawTensor>;
+
+// These return nothing for a dtype other than BF16, F16 and F32.
+std::optional<Encoding> FloatEncoding(std::string_view dtype);
+std::vector<float> FloatsOf(const RawTensor& tensor);
+
+// A file of tensors, which stays mapped read-only as long as this object lives.
+struct TensorFile {
+  std::shared_ptr<const char> mapping;
+  std::string_view contents;
+  RawTensors tensors;
+};
+
+// The arguments of WeightSource::Tensor().
+struct MatrixRequest {
+  std::string name;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  TensorPart part;
+};
+
+// A checkpoint's tensors, with a record of those that have been used. The methods take names
+// without the prefix, as WeightSource does.
+struct TensorStore {
+  std::string FullName(const std::string& name) const {
+    return name.starts_with("lm_head.") ? name : prefix + name;
+  }
+
+  // Returns null if the tensor is missing.
+  const RawTensor* Find(const std::string& name) const;
+  // Marks the tensor as used. Refuses a missing one.
+  const RawTensor& Use(const std::string& name);
+  // Uses a tensor that has one element for each weight, and returns the start of the requested
+  // part. Refuses one of another shape.
+  const char* UseMatrix(const MatrixRequest& request);
+
+  // Refuses with "SOURCE: tensor NAME `problem`".
+  template <typename... Args>
+  [[noreturn]] void Reject(const std::string& name, fmt::format_string<Args...> problem,
+                           Args&&... args) const {
+    Refuse("{}: tensor {} {}", source, FullName(name),
+           fmt::format(problem, std::forward<Args>(args)...));
+  }
+
+  std::string source;  // The checkpoint's path, for messages.
+  std::vector<TensorFile> files;
+  std::string prefix = "model.";  // Of the text model's tensors, apart from the output head's.
+  RawTensors tensors;             // By full name.
+  std::set<std::string> used;     // Full names.
+};
+
+}  // namespace kvlab
