@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 #include "common/reader/parser.h"
 #include "engine/eval/engine.h"
 

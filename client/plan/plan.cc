@@ -15,7 +15,7 @@
 #include "common/job/sample_file.h"
 #include "common/job/scripts.h"
 #include "engine/checkpoint/model_files.h"
-#include "engine/eval/positions.h"
+#include "engine/eval/prepare.h"
 #include "engine/fit/fitter.h"
 #include "engine/model/decoder.h"
 

@@ -12,7 +12,6 @@
 #include "common/experiment/quantizer_checks.h"
 #include "common/experiment/sampling_checks.h"
 #include "engine/eval/answered_samples.h"
-#include "engine/eval/positions.h"
 #include "engine/fit/fitter.h"
 #include "engine/pass/pass_shape.h"
 
@@ -27,6 +26,23 @@ void CheckVocabulary(const std::vector<int32_t>& ids, const ModelConfig& config)
     Refuse("the tokenizer gives id {}, but the model's vocabulary has only {}", largest,
            config.vocab);
   }
+}
+
+// Refuses `length` tokens that the model cannot place. The message starts with `subject`, and
+// offers `remedy` beside RoPE scaling.
+void CheckPositions(int64_t length, const Experiment& experiment, const ModelConfig& config,
+                    std::string_view subject, std::string_view remedy) {
+  if (config.dual_chunk_from != 0 && length > config.dual_chunk_from) {
+    Refuse(
+        "{} tokens need the dual_chunk_attention_config of config.json, which kvlab does not run; "
+        "keep to {}, or remove that key to run plain attention",
+        length, config.dual_chunk_from);
+  }
+  if (length <= config.max_positions) return;
+  Refuse("{} past the model's {} positions; {}, or {}", subject, config.max_positions, remedy,
+         experiment.model.rope.kind == RopeKind::kModels
+             ? "stretch them with `rope` in [model] or a flag such as --rope yarn:4"
+             : "a larger factor in `rope`");
 }
 
 std::string_view RunAt(const std::vector<int32_t>& ids, int64_t first, int64_t count = kSharedRun) {
@@ -117,7 +133,9 @@ void CheckLengths(const Prepared& prepared, const Experiment& experiment,
              sample.label.span_end, sample.length(), scored, kMaxSpanTokens, kMaxScored);
     }
     if (evicts) CheckCanEvict({}, prepared.caches, sample.length());
-    CheckSamplePositions(sample.label.span_end, sample.length(), experiment, config);
+    CheckPositions(sample.length(), experiment, config,
+                   fmt::format("sample {} has {} tokens,", sample.label.span_end, sample.length()),
+                   experiment.needles() ? "give a smaller --context" : "shorten it");
   }
 }
 
@@ -166,6 +184,18 @@ Prepared PrepareAnswers(const PrepareJob& job, const ModelConfig& config,
 }
 
 }  // namespace
+
+void CheckSpanPositions(const Experiment& experiment, const ModelConfig& config) {
+  const int64_t longest = std::ranges::max(experiment.spans.contexts) + experiment.spans.scored;
+  CheckPositions(longest, experiment, config, fmt::format("a span of {} tokens is", longest),
+                 "give a smaller --context");
+}
+
+void CheckCalibrationPositions(const Experiment& experiment, const ModelConfig& config) {
+  const int64_t needed = experiment.calibration.value().tokens;
+  CheckPositions(needed, experiment, config, fmt::format("a calibration of {} tokens is", needed),
+                 "give fewer");
+}
 
 Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tokenizer& tokenizer) {
   const Experiment& experiment = job.experiment;

@@ -6,6 +6,11 @@
 
 namespace kvlab {
 
+// These refuse an experiment whose spans, or whose calibration, need more positions than the model
+// has. The second is only for an experiment that has a calibration.
+void CheckSpanPositions(const Experiment& experiment, const ModelConfig& config);
+void CheckCalibrationPositions(const Experiment& experiment, const ModelConfig& config);
+
 // Cuts the text into samples, and checks the experiment against the model. Fills all of the result
 // but the pinned model and the tables.
 Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tokenizer& tokenizer);

@@ -86,11 +86,7 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
              kMaxOpenExperiments);
     }
     // An extension or a repeat carries its base's scripts and model folder, whoever submits it.
-    for (const int64_t base : {experiment.extends, experiment.repeats}) {
-      if (base != 0 && std::ranges::count(store_.ExperimentIds(), base) > 0) {
-        remote = remote || store_.IsRemote(base);
-      }
-    }
+    remote = remote || store_.IsRemote(experiment.extends) || store_.IsRemote(experiment.repeats);
     summary = store_.Summary(store_.AddExperiment(experiment, options, remote, sent, jobs));
     just_defined_.push_back(summary.id);
   });
@@ -133,11 +129,11 @@ ExperimentStatus Coordinator::GetStatus(const std::string& experiment, Listing l
   const int64_t id = store_.FindExperiment(experiment);
   ExperimentStatus status{
       .summary = store_.Summary(id), .now_ms = clock_.UnixMs(), .jobs = store_.Jobs(id, states)};
-  status.workers_online =
-      static_cast<int>(std::ranges::count(roster_.Workers(), true, &WorkerStatus::online));
-  const std::map<int64_t, Progress> progress = roster_.ProgressByJob();
-  for (JobStatus& job : status.jobs) {
-    if (progress.contains(job.id)) job.progress = progress.at(job.id);
+  for (const WorkerStatus& worker : roster_.Workers()) {
+    status.workers_online += worker.online ? 1 : 0;
+    if (!worker.job || worker.job->experiment_id != id) continue;
+    const auto job = std::ranges::find(status.jobs, *worker.job, &JobStatus::key);
+    if (job != status.jobs.end()) job->progress = worker.progress;
   }
   scheduler_.Explain(status);
   // The jobs of a sample file do not state their lengths, so each counts as one token.

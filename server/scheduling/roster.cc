@@ -111,16 +111,6 @@ std::vector<Overdue> Roster::FindOverdue(std::chrono::milliseconds lease,
   return overdue;
 }
 
-std::map<int64_t, Progress> Roster::ProgressByJob() const {
-  const std::lock_guard lock(mutex_);
-  std::map<int64_t, Progress> progress;
-  for (const auto& [id, member] : members_) {
-    const auto& hold = member.hold;
-    if (hold && hold->progress) progress[hold->attempt.job.id] = *hold->progress;
-  }
-  return progress;
-}
-
 std::vector<Candidate> Roster::Candidates() const {
   const std::lock_guard lock(mutex_);
   std::vector<Candidate> candidates;

@@ -80,7 +80,6 @@ class Roster {
   std::vector<Overdue> FindOverdue(std::chrono::milliseconds lease,
                                    std::chrono::milliseconds stall) const;
 
-  std::map<int64_t, Progress> ProgressByJob() const;
   std::vector<Candidate> Candidates() const;
   std::vector<Awaited> AwaitedWorkers() const;
   // The experiments for which some worker has reported a Lack.

@@ -204,7 +204,7 @@ Experiment Store::LoadExperiment(int64_t id) {
 }
 
 bool Store::IsRemote(int64_t id) {
-  return db_->Value<bool>("SELECT remote FROM experiments WHERE id = ?", id).value();
+  return db_->Value<bool>("SELECT remote FROM experiments WHERE id = ?", id).value_or(false);
 }
 
 std::string Store::EngineOf(int64_t id) {

@@ -134,7 +134,7 @@ class Store {
   ExperimentSummary Summary(int64_t id);
   Experiment LoadExperiment(int64_t id);
 
-  bool IsRemote(int64_t id);
+  bool IsRemote(int64_t id);              // False if there is no such experiment.
   std::string EngineOf(int64_t id);       // Empty until it is prepared.
   std::string FingerprintOf(int64_t id);  // Likewise.
   std::optional<Prepared> LoadPrepared(int64_t id);

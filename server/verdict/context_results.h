@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "common/experiment/sample_label.h"
 #include "common/quantizer/holding.h"
