@@ -50,8 +50,8 @@ struct AttentionSpec {
   bool sinks = false;             // Each query head has a learned sink logit in its softmax.
   bool value_norm = false;        // Values go through an RMSNorm that has no weight.
   bool values_from_keys = false;  // There is no v_proj: the values come from k_proj too.
-  std::optional<int> reads;  // The layer whose cache this one reads, instead of having its own.
-  bool lends = false;        // A later layer reads this one's cache.
+  std::optional<int> kv_source;   // It has no cache of its own, and reads that layer's.
+  bool shares_kv = false;         // A later layer reads this one's cache.
   CacheScales cache_scales;
 };
 
@@ -88,8 +88,8 @@ struct LayerSpec {
   std::optional<ExpertsSpec> experts;
 
   const AttentionSpec* attention() const { return std::get_if<AttentionSpec>(&mixer); }
-  bool borrows() const { return attention() != nullptr && attention()->reads; }
-  bool has_cache() const { return attention() != nullptr && !borrows(); }
+  bool reuses_kv() const { return attention() != nullptr && attention()->kv_source; }
+  bool has_cache() const { return attention() != nullptr && !reuses_kv(); }
 };
 
 struct ModelConfig {

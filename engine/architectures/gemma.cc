@@ -86,8 +86,8 @@ void ShareCaches(ConfigReader& config, const std::vector<std::string>& types) {
     int source = first - 1;
     while (source >= 0 && types[source] != types[i]) --source;
     if (source < 0) shared.Reject(fmt::format("no earlier layer has a cache for layer {}", i));
-    std::get<AttentionSpec>(layers[source].mixer).lends = true;
-    std::get<AttentionSpec>(layers[i].mixer).reads = source;
+    std::get<AttentionSpec>(layers[source].mixer).shares_kv = true;
+    std::get<AttentionSpec>(layers[i].mixer).kv_source = source;
     if (doubled) layers[i].feed_forward.width *= 2;
   }
 }

@@ -24,12 +24,12 @@ AttentionLayer::AttentionLayer(WeightList& weights, const AttentionSpec& spec, i
                            spec.qkv_bias);
     std::vector<WeightList::Module> stored{{"self_attn.k_proj", key_width}};
     if (!spec.values_from_keys) stored.push_back({"self_attn.v_proj", key_width});
-    if (!spec.reads) key_value_ = weights.Stack(stored, hidden, spec.qkv_bias);
+    if (!spec.kv_source) key_value_ = weights.Stack(stored, hidden, spec.qkv_bias);
   }
   output_ = weights.Stack({{"self_attn.o_proj", hidden}}, query_width, spec.output_bias);
   output_norm_ = weights.OutputNorm("post_attention_layernorm");
   if (spec.qk_norm) query_norm_ = weights.Norm("self_attn.q_norm", spec.head_dim, spec.query_scale);
-  if (spec.qk_norm && !spec.reads) key_norm_ = weights.Norm("self_attn.k_norm", spec.head_dim);
+  if (spec.qk_norm && !spec.kv_source) key_norm_ = weights.Norm("self_attn.k_norm", spec.head_dim);
   if (spec.value_norm) value_norm_ = weights.Constants(std::vector(spec.head_dim, 1.0F));
   if (spec.sinks) sinks_ = weights.Tensor("self_attn.sinks", spec.heads);
   frequencies_ = weights.Constants(spec.rope.frequencies);
@@ -39,9 +39,9 @@ AttentionLayer::AttentionLayer(WeightList& weights, const AttentionSpec& spec, i
 
 ArenaSizes AttentionLayer::SizesFor(const PassShape& shape, const Sequence& sequence) const {
   const AttentionShape own = shape.At(index_, sequence);
-  return {.layer = spec_.reads ? 0 : LayerCache::BytesToHold(own),
+  return {.layer = spec_.kv_source ? 0 : LayerCache::BytesToHold(own),
           .step = BytesOf<Scratch>(own, spec_.gate),
-          .job = spec_.reads || !shape.job_bytes ? 0 : shape.job_bytes(own, index_)};
+          .job = spec_.kv_source || !shape.job_bytes ? 0 : shape.job_bytes(own, index_)};
 }
 
 Work AttentionLayer::Count(int64_t length, int64_t wanted) const {
@@ -63,7 +63,7 @@ void AttentionLayer::Fill(const Stretch& stretch, int64_t reused) {
   AttentionShape shape = workspace_->shape().At(index_, *sequence_);
   shape.length = stretch.held.size();
   scratch_ = LayOut<Scratch>(workspace_->step_arena(), shape, spec_.gate);
-  if (spec_.reads) return;
+  if (spec_.kv_source) return;
   projections_ = MakeProjections();
   if (reused > 0) {
     cache_->Truncate(reused);

@@ -31,7 +31,7 @@ class AttentionLayer final : public Block {
   const Linear& key_value() const { return key_value_; }
   const Linear& output() const { return output_; }
   const CacheView& cache() const {
-    return spec_.reads ? workspace_->SharedCache(*sequence_, *spec_.reads) : *cache_;
+    return spec_.kv_source ? workspace_->SharedCache(*sequence_, *spec_.kv_source) : *cache_;
   }
 
  private:

@@ -136,7 +136,7 @@ bool IsSparedBySharedCache(const std::string& name, const TensorStore& store,
                            const ModelConfig& config) {
   if (!HasText(name, ".self_attn.k_") && !HasText(name, ".self_attn.v_")) return false;
   for (int layer = 0; layer < config.layer_count(); ++layer) {
-    if (config.layers[layer].borrows() &&
+    if (config.layers[layer].reuses_kv() &&
         name.starts_with(store.FullName(fmt::format("layers.{}.", layer))))
       return true;
   }

@@ -24,7 +24,7 @@ PassInput::PassInput(const ArmBatch& batch, const ModelConfig& config)
     : PassInput(batch.samples, Evicts(batch.arms.at(0))) {
   arms.assign(sequences.size(), &batch.arms[0]);
   // If later layers read an earlier layer's cache, it would have to be held for each branch.
-  if (samples.size() > 1 || std::ranges::any_of(config.layers, &LayerSpec::borrows)) return;
+  if (samples.size() > 1 || std::ranges::any_of(config.layers, &LayerSpec::reuses_kv)) return;
   Sequence branch = sequences.front();
   branch.branch = true;
   branch.row = branch.length;

@@ -67,12 +67,12 @@ class LayerTurn {
     const AttentionSpec& spec = shape_.config.attention(index_);
     TokenRange queries = WantedTokens(sequence);
     // Starting at a tile's edge keeps the tiles, and so the rounding, the same in any stretches.
-    if (!spec.reads && spec.window > 0) queries.begin -= queries.begin % shape_.tiles.tokens;
+    if (!spec.kv_source && spec.window > 0) queries.begin -= queries.begin % shape_.tiles.tokens;
     const std::vector<Stretch> stretches = shape_.Stretches(index_, sequence);
     for (const Stretch& stretch : stretches) {
       if (stretch.queries.end <= sequence.own().begin) continue;
       attention.Fill(stretch, stretches.size() == 1 ? cached : 0);
-      if (!spec.reads) {
+      if (!spec.kv_source) {
         const LayerView view = attention.View();
         if (run_.on_cache) run_.on_cache(view);
         if (run_.format) attention.Compress(run_.format(view));
@@ -80,7 +80,7 @@ class LayerTurn {
       }
       Mix(sequence, queries.Within(stretch.queries));
     }
-    if (spec.lends)
+    if (spec.shares_kv)
       workspace_.Share(sequence, attention.cache(), attention.SizesFor(shape_, sequence));
   }
 

@@ -18,7 +18,7 @@ Layer::Layer(const ModelConfig& config, int index, Type type, const Arena& arena
 
 int FirstLayerOfWanted(const ModelConfig& config, int end) {
   int layer = end - 1;
-  while (layer > 0 && config.layers[layer].borrows()) --layer;
+  while (layer > 0 && config.layers[layer].reuses_kv()) --layer;
   return layer;
 }
 

@@ -50,7 +50,7 @@ ArenaSizes SizeArenas(const PassShape& shape) {
       Grow(sizes.layer, shared.layer + own.layer);
       Grow(sizes.step, own.step);
       Grow(sizes.job, shared.job + own.job);
-      if (block.get() == layer.attention && config.attention(index).lends)
+      if (block.get() == layer.attention && config.attention(index).shares_kv)
         AddShared(*layer.attention, shape, shared);
     }
   }

@@ -27,7 +27,7 @@ int64_t PassShape::rows() const {
 
 std::vector<Stretch> PassShape::Stretches(int layer, const Sequence& sequence) const {
   const AttentionSpec* spec = config.layers[layer].attention();
-  const bool slides = spec != nullptr && spec->window > 0 && !spec->reads && !spec->lends;
+  const bool slides = spec != nullptr && spec->window > 0 && !spec->kv_source && !spec->shares_kv;
   const int64_t step = slides && coded_together ? std::lcm(coded_together(layer), tiles.tokens) : 0;
   const TokenRange all{0, sequence.length};
   if (step == 0) return {{all, all}};

@@ -39,7 +39,7 @@ void CheckConfig(const ModelConfig& config) {
     Require(!layer.experts || (layer.experts->width > 0 && layer.experts->chosen > 0 &&
                                layer.experts->chosen <= layer.experts->count),
             "there are experts to choose");
-    Require(!layer.borrows() || config.attention(*layer.attention()->reads).lends,
+    Require(!layer.reuses_kv() || config.attention(*layer.attention()->kv_source).shares_kv,
             "a cache that is read is kept");
   }
   Require(config.norm_epsilon >= 0 && config.norm_epsilon <= 1, "epsilon is small");
