@@ -1,7 +1,7 @@
 kvlab_library(kvlab_common
   SOURCES base quantizer experiment job results
-  PUBLIC fmt::fmt-header-only
-  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::UTF8PROC)
+  PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json
+  PRIVATE OpenSSL::Crypto PkgConfig::UTF8PROC)
 
 kvlab_library(kvlab_fetch
   SOURCES fetch
@@ -10,6 +10,8 @@ kvlab_library(kvlab_fetch
 
 # toml++ is compiled in from its headers, so that kvlab-standalone needs no shared library of it.
 kvlab_library(kvlab_reader SOURCES reader PUBLIC kvlab_common PRIVATE PkgConfig::UTF8PROC)
+# Without this, toml++ would write 0.1 as 0.10000000000000001.
+target_compile_definitions(kvlab_reader PUBLIC TOML_FLOAT_CHARCONV=1)
 file(GLOB built_in_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/experiments/*.toml")
 kvlab_embed(kvlab_reader built_in_rows.inc NAMED ${built_in_files})
 kvlab_embed(kvlab_reader built_in_text_rows.inc NAMED reader/texts/prose.txt)

@@ -6,7 +6,7 @@
 #include "common/experiment/layers.h"
 #include "common/experiment/warnings.h"
 #include "common/job/job_plan.h"
-#include "common/reader/text_source.h"
+#include "common/reader/sources.h"
 #include "common/results/report.h"
 #include "common/results/table.h"
 

@@ -2,7 +2,7 @@
 #include "client/commands/command_line.h"
 #include "common/experiment/quantizer_checks.h"
 #include "common/quantizer/holding.h"
-#include "common/reader/presets.h"
+#include "common/reader/built_in.h"
 #include "common/reader/quantizer_reader.h"
 
 namespace kvlab {

@@ -3,6 +3,7 @@
 #include "client/output/phrases.h"
 #include "common/experiment/eviction.h"
 #include "common/experiment/rope_text.h"
+#include "common/quantizer/settings.h"
 #include "common/reader/keywords.h"
 
 namespace kvlab {
@@ -17,29 +18,25 @@ Json ScriptJson(const Codec& codec, const Experiment& experiment) {
           {"timeout", codec.timeout > 0 ? Json(codec.timeout) : Json()}};
 }
 
-Json GridJson(const Codec& codec) {
-  Json gain = codec.gain_rule == GainRule::kVariance ? "variance" : "search";
-  if (codec.gain_rule == GainRule::kFixed) gain = codec.gain;
-  return {{"grid", codec.grid},
-          {"bits", codec.bits},
-          {"group", codec.group},
-          {"basis", Keyword(codec.basis)},
-          {"axis", Keyword(codec.axis)},
-          {"outliers", codec.outliers},
-          {"dictionary_bits", codec.dictionary_bits},
-          {"boost", codec.boost},
-          {"boost_bits", codec.boost_bits},
-          {"ledger", Keyword(codec.ledger)},
-          {"ledger_groups", codec.ledger_groups},
-          {"gain", gain},
-          {"hadamard_width", codec.hadamard_width > 0 ? Json(codec.hadamard_width) : Json()},
-          {"sign_seed", codec.signs ? Json(*codec.signs) : Json()},
-          {"balance", codec.balance}};
+// Appends the settings of `owner`. The released format leaves out an unset `rope` or `match_bits`,
+// and shows an unset number that a file spells as a word, such as sign_seed = "none", as null.
+Json WithSettingsJson(Json json, SettingOwner owner, const Quantizer& quantizer) {
+  for (const Setting& setting : Settings()) {
+    if (setting.member.owner != owner) continue;
+    const bool unset = setting.IsDefault(quantizer);
+    if (unset && (owner == SettingOwner::kQuantizer || setting.member.type.is_string())) continue;
+    const Json value = setting.Get(quantizer);
+    json[setting.name] =
+        unset && value.is_string() && setting.member.type.is_number() ? Json() : value;
+  }
+  return json;
 }
 
 Json CodecJson(const Codec& codec, const Experiment& experiment) {
   if (!codec.quantizes()) return {{"grid", codec.grid}};
-  Json json = codec.scripted() ? ScriptJson(codec, experiment) : GridJson(codec);
+  Json json = codec.scripted()
+                  ? ScriptJson(codec, experiment)
+                  : WithSettingsJson({{"grid", codec.grid}}, SettingOwner::kCodec, {codec});
   if (!codec.tables.empty()) {
     json["tables"] = {{"name", NameByHash(experiment.table_sets, codec.tables)},
                       {"sha256", codec.tables}};
@@ -80,20 +77,13 @@ Json TextJson(const TextSpec& text) { return {{"source", text.source}, {"sha256"
 }  // namespace
 
 Json QuantizerJson(const Quantizer& quantizer, const Experiment& experiment) {
-  Json json = CodecJson(quantizer.codec, experiment);
-  if (quantizer.before_rope) json["rope"] = "before";
+  Json json =
+      WithSettingsJson(CodecJson(quantizer.codec, experiment), SettingOwner::kQuantizer, quantizer);
   const Keep& keep = quantizer.keep;
   if (keep == Keep{}) return json;
-  json["keep"] = {{"as", CodecJson(keep.high, experiment)},
-                  {"demote", Keyword(keep.demote)},
-                  {"recent", keep.recent},
-                  {"sinks", keep.sinks},
-                  {"attended", keep.attended},
-                  {"ranking", Keyword(keep.ranking)},
-                  {"block", keep.block}};
-  if (!keep.match_bits.empty()) {
-    json["keep"].update({{"recent", nullptr}, {"match_bits", keep.match_bits}});
-  }
+  json["keep"] =
+      WithSettingsJson({{"as", CodecJson(keep.high, experiment)}}, SettingOwner::kKeep, quantizer);
+  if (!keep.match_bits.empty()) json["keep"]["recent"] = nullptr;
   return json;
 }
 
@@ -114,19 +104,6 @@ Json LayerRuleJson(const LayerRule& rule, const Experiment& experiment) {
   if (rule.evict) json["evict"] = EvictionJson(*rule.evict, experiment);
   if (rule.keeps_all) json["evict"] = "none";
   return json;
-}
-
-Json IdleSettings() {
-  const Keep keep;
-  Json idle = GridJson({});
-  for (const char* always_shown : {"grid", "bits", "group"}) idle.erase(always_shown);
-  idle.update({{"as", CodecJson(keep.high, {})},
-               {"demote", Keyword(keep.demote)},
-               {"recent", keep.recent},
-               {"sinks", keep.sinks},
-               {"attended", keep.attended},
-               {"ranking", Keyword(keep.ranking)}});
-  return idle;
 }
 
 Json ModelJson(const ModelSpec& model) {

@@ -14,11 +14,9 @@ Json ListOf(const Items& items, const Convert& convert) {
 }
 
 Json QuantizerJson(const Quantizer& quantizer, const Experiment& experiment);
-// With the settings of its method.
+// Includes only the settings that its method uses.
 Json EvictionJson(const Eviction& evict, const Experiment& experiment);
 Json LayerRuleJson(const LayerRule& rule, const Experiment& experiment);
-// The settings of a codec and of a keep rule, each at the value that turns it off.
-Json IdleSettings();
 Json ModelJson(const ModelSpec& model);
 Json ExperimentJson(const Experiment& experiment);
 

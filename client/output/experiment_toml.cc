@@ -1,80 +1,97 @@
 #include "client/output/experiment_toml.h"
 
 #include <fmt/format.h>
+#include <toml++/toml.h>
 
 #include <algorithm>
-#include <cctype>
+#include <cmath>
+#include <sstream>
 
 #include "client/output/experiment_json.h"
-#include "common/experiment/quantizer_checks.h"
-#include "common/reader/keywords.h"
+#include "common/quantizer/settings.h"
 #include "common/reader/sources.h"
 
 namespace kvlab {
 namespace {
 
-// JSON's escapes are TOML's too, but TOML also wants one for DEL.
-std::string Literal(const Json& json) {
-  std::string text;
-  for (const char c : json.dump(-1, ' ', false, Json::error_handler_t::replace))
-    text += c == '\x7f' ? "\\u007f" : std::string(1, c);
+// Wraps each list of a script's options in another, since a plain list would be read as a sweep.
+Json WrapLists(Json options) {
+  if (!options.is_object()) return options.is_array() ? Json::array({options}) : options;
+  for (Json& value : options) value = WrapLists(value);
+  return options;
+}
+
+// Whether a file can leave this key of `table` out. A setting whose default depends on others is
+// written wherever it applies.
+bool CanLeaveOut(const Json& table, const std::string& key, const Json& value) {
+  if (value.empty() || value == "" || (key == "as" && value.at("grid") == "none")) return true;
+  if (table.contains("script") && (key == "grid" || key == "method")) return true;
+  const Setting* setting = FindSetting(key);
+  return (table.contains("grid") || table.contains("as")) && setting != nullptr &&
+         value == setting->Get({}) && (setting->implied == nullptr || !setting->InRange(value));
+}
+
+// Turns an object of experiment_json.h into the table that a file would have.
+Json AsInFile(const Json& table) {
+  Json file = Json::object();
+  for (const auto& item : table.items()) {
+    const std::string& key = item.key();
+    const Json& value = item.value();
+    if (CanLeaveOut(table, key, value)) continue;
+    if (key == "options") {
+      file[key] = WrapLists(value);
+    } else if (key == "script" || key == "tables") {
+      file[key] = value.at("name");
+    } else if (key == "group" && value == kMaxGroup && table.at("axis") == "token") {
+      file[key] = "head";
+    } else {
+      file[key] = value.is_object() ? AsInFile(value) : value;
+    }
+  }
+  return file;
+}
+
+// Appends `json` to `nodes`, an array being the one container in which toml++ holds any value.
+void AppendNode(const Json& json, toml::array& nodes) {
+  if (json.is_string()) return nodes.push_back(json.get<std::string>());
+  if (json.is_boolean()) return nodes.push_back(json.get<bool>());
+  if (json.is_number_integer()) return nodes.push_back(json.get<int64_t>());
+  // TOML has no null. The reader refuses a NaN in its place, so nothing else is run in silence.
+  if (json.is_primitive()) return nodes.push_back(json.is_null() ? NAN : json.get<double>());
+  toml::array items;
+  for (const Json& item : json) AppendNode(item, items);
+  if (json.is_array()) return nodes.push_back(std::move(items));
+  toml::table table;
+  table.is_inline(true);
+  auto node = items.begin();
+  for (const auto& item : json.items()) {
+    // toml++ 3.3 fails to quote a key for these characters, but does for a DEL, removed later.
+    const bool marked = item.key().find_first_of("'\t\n\x7f") != std::string::npos;
+    table.insert(marked ? item.key() + '\x7f' : item.key(), std::move(*node++));
+  }
+  nodes.push_back(std::move(table));
+}
+
+// Formats a value on one line. Without flags for them, toml++ breaks lines only in long arrays.
+std::string InlineToml(const Json& json) {
+  toml::array nodes;
+  AppendNode(json, nodes);
+  std::ostringstream stream;
+  stream << toml::toml_formatter(nodes[0], toml::format_flags::allow_unicode_strings);
+  std::string text = stream.str();
+  std::ranges::replace(text, '\n', ' ');
+  for (size_t at = 0; (at = text.find(R"(\u007F" = )", at)) != std::string::npos; ++at)
+    text.erase(at, 6);
   return text;
 }
 
-std::string TomlKey(const std::string& key) {
-  const auto bare = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-'; };
-  return !key.empty() && std::ranges::all_of(key, bare) ? key : Literal(key);
-}
-
-// A script's options. Outside a list, a list needs another around it, or it would be a sweep.
-std::string OptionsToml(const Json& json, bool in_list = false) {
-  if (!json.is_structured()) return Literal(json);
-  std::vector<std::string> items;
-  for (const auto& item : json.items()) {
-    items.push_back(json.is_array()
-                        ? OptionsToml(item.value(), true)
-                        : TomlKey(item.key()) + " = " + OptionsToml(item.value(), in_list));
-  }
-  const std::string joined = fmt::format("{}", fmt::join(items, ", "));
-  if (json.is_object()) return "{ " + joined + " }";
-  return in_list ? "[" + joined + "]" : "[[" + joined + "]]";
-}
-
-std::string InlineToml(const Json& json, const Json& idle);
-
-// "key = value" for each setting of the object that is not as in `idle`.
-std::vector<std::string> Settings(const Json& json, const Json& idle) {
-  std::vector<std::string> settings;
-  for (const auto& item : json.items()) {
-    const std::string& key = item.key();
-    const Json& value = item.value();
-    const bool implied = json.contains("script") && (key == "grid" || key == "method");
-    if (value.empty() || implied || (idle.contains(key) && idle.at(key) == value)) continue;
-    std::string text;
-    if (key == "options") {
-      text = OptionsToml(value);
-    } else if (key == "script" || key == "tables") {
-      text = Literal(value.at("name"));
-    } else if (key == "group" && value == kMaxGroup && json.value("axis", "") != "channel") {
-      text = Literal("head");
-    } else {
-      text = InlineToml(value, key == "evict" ? Json() : idle);
-    }
-    settings.push_back(fmt::format("{} = {}", key, text));
-  }
-  return settings;
-}
-
-std::string InlineToml(const Json& json, const Json& idle) {
-  if (json.is_object()) return fmt::format("{{ {} }}", fmt::join(Settings(json, idle), ", "));
-  if (!json.is_array()) return Literal(json);
-  std::vector<std::string> items;
-  for (const Json& item : json) items.push_back(Literal(item));
-  return fmt::format("[{}]", fmt::join(items, ", "));
-}
-
-std::string TableToml(std::string_view header, const Json& json, const Json& idle = {}) {
-  return fmt::format("\n{}\n{}\n", header, fmt::join(Settings(json, idle), "\n"));
+// The keys are written one by one, because a toml::table would sort them.
+std::string TableToml(std::string_view header, const Json& json) {
+  std::string text = header.empty() ? "" : fmt::format("\n{}\n", header);
+  const Json table = AsInFile(json);
+  for (const auto& item : table.items())
+    text += fmt::format("{} = {}\n", item.key(), InlineToml(item.value()));
+  return text;
 }
 
 Json SourceJson(const PendingSource& source) {
@@ -83,13 +100,11 @@ Json SourceJson(const PendingSource& source) {
 
 std::string ModelToml(const ModelSpec& model) {
   Json json = ModelJson(model);
-  json["rope"] = nullptr;
-  if (model.rope.kind != RopeKind::kModels) {
-    json["rope"] = {{"type", model.rope.kind == RopeKind::kYarn ? "yarn" : "linear"},
-                    {"factor", model.rope.factor},
-                    {"trained_positions", model.rope.trained_positions}};
-  }
-  return TableToml("[model]", json, {{"revision", ""}, {"trained_positions", 0}});
+  const auto& [kind, factor, trained_positions] = model.rope;
+  json["rope"] = {{"type", kind == RopeKind::kYarn ? "yarn" : "linear"}, {"factor", factor}};
+  if (trained_positions > 0) json["rope"]["trained_positions"] = trained_positions;
+  if (kind == RopeKind::kModels) json.erase("rope");
+  return TableToml("[model]", json);
 }
 
 std::string SamplingToml(const Draft& draft, Json json) {
@@ -124,7 +139,7 @@ Experiment SelfContained(const Draft& draft) {
     return arm_gone(bar.control()) || gone(experiment.gaps, bar.gap) ||
            std::ranges::any_of(bar.arms, arm_gone);
   });
-  // The other bars were not meant to decide.
+  // Without the deciding bar, all the others would decide, which the author did not ask for.
   if (gone(experiment.bars, experiment.verdict)) {
     experiment.verdict.clear();
     experiment.bars.clear();
@@ -135,11 +150,11 @@ Experiment SelfContained(const Draft& draft) {
 }  // namespace
 
 std::string QuantizerToml(const Quantizer& quantizer, const Experiment& experiment) {
-  return InlineToml(QuantizerJson(quantizer, experiment), IdleSettings());
+  return InlineToml(AsInFile(QuantizerJson(quantizer, experiment)));
 }
 
 std::string EvictionToml(const Eviction& eviction, const Experiment& experiment) {
-  return InlineToml(EvictionJson(eviction, experiment), {});
+  return InlineToml(AsInFile(EvictionJson(eviction, experiment)));
 }
 
 std::vector<std::string> ResolvedArmLines(const Experiment& experiment) {
@@ -151,7 +166,7 @@ std::vector<std::string> ResolvedArmLines(const Experiment& experiment) {
     if (arm.evict) lines.back() += ", evict = " + EvictionToml(*arm.evict, experiment);
     for (const LayerRule& rule : arm.layers) {
       lines.push_back(fmt::format("{}, layer rule: {}", arm.name,
-                                  InlineToml(LayerRuleJson(rule, experiment), IdleSettings())));
+                                  InlineToml(AsInFile(LayerRuleJson(rule, experiment)))));
     }
   }
   return lines;
@@ -160,21 +175,21 @@ std::vector<std::string> ResolvedArmLines(const Experiment& experiment) {
 std::string ExperimentToml(const Draft& draft) {
   const Experiment experiment = SelfContained(draft);
   Json json = ExperimentJson(experiment);
-  const Json top{{"name", experiment.name},
-                 {"description", experiment.description},
-                 {"verdict", experiment.verdict}};
-  std::string text =
-      fmt::format("{}\n", fmt::join(Settings(top, {{"description", ""}, {"verdict", ""}}), "\n"));
+  std::string text = TableToml("", {{"name", experiment.name},
+                                    {"description", experiment.description},
+                                    {"verdict", experiment.verdict}});
   text += ModelToml(experiment.model) + SamplingToml(draft, json);
   for (Json& arm : json["arms"]) {
     const Json rules = std::exchange(arm["layers"], nullptr);
-    text += TableToml("[[arm]]", arm, IdleSettings());
-    for (const Json& rule : rules) text += TableToml("[[arm.layers]]", rule, IdleSettings());
+    text += TableToml("[[arm]]", arm);
+    for (const Json& rule : rules) text += TableToml("[[arm.layers]]", rule);
   }
-  for (const Json& probe : json["probes"]) text += TableToml("[[probe]]", probe, IdleSettings());
+  for (const Json& probe : json["probes"]) text += TableToml("[[probe]]", probe);
   for (const Json& gap : json["gaps"]) text += TableToml("[[gap]]", gap);
-  for (const Json& bar : json["bars"])
-    text += TableToml("[[bar]]", bar, {{"after_the_fact", false}});
+  for (Json& bar : json["bars"]) {
+    if (bar["after_the_fact"] == false) bar.erase("after_the_fact");
+    text += TableToml("[[bar]]", bar);
+  }
   return text;
 }
 

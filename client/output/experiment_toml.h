@@ -5,18 +5,18 @@
 
 #include "common/reader/parser.h"
 
-// Experiments and their parts as a file spells them, without the settings that are off.
+// Writes experiments and their parts as TOML, leaving out the settings that have their default.
 namespace kvlab {
 
-// As inline tables.
+// Each returns an inline table.
 std::string QuantizerToml(const Quantizer& quantizer, const Experiment& experiment);
 std::string EvictionToml(const Eviction& eviction, const Experiment& experiment);
 
 // A line for each arm and each layer rule.
 std::vector<std::string> ResolvedArmLines(const Experiment& experiment);
 
-// A file that gives the draft's experiment from any folder. It leaves out the gaps and bars that
-// name an arm which is gone, and has the matched arms as arms.
+// Returns a file that gives the draft's experiment from any folder. Gaps and bars that name a
+// removed arm are left out, and an arm that only a `match_bits` needs becomes an ordinary one.
 std::string ExperimentToml(const Draft& draft);
 
 }  // namespace kvlab

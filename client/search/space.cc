@@ -8,7 +8,7 @@
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/quantizer_checks.h"
-#include "common/reader/presets.h"
+#include "common/reader/built_in.h"
 #include "common/reader/quantizer_reader.h"
 
 namespace kvlab {

@@ -12,7 +12,8 @@
 
 namespace kvlab {
 
-// A table of an experiment that is being checked: its path for programs, its label for people.
+// The table of an experiment that is being checked. Its path, such as "arm/3/values", lets the
+// reader find the line at fault, and its label starts each error message.
 class CheckScope {
  public:
   CheckScope() = default;
@@ -28,7 +29,7 @@ class CheckScope {
     return {PathOf(key), label_.empty() ? std::string(key) : fmt::format("{}, {}", label_, key)};
   }
 
-  // One entry of a list of tables. People count them from 1.
+  // One entry of a list of tables. The label counts entries from 1.
   CheckScope Item(std::string_view key, size_t index) const {
     const CheckScope list = Inside(key);
     return {fmt::format("{}/{}", list.path_, index),
@@ -39,7 +40,7 @@ class CheckScope {
     throw ExperimentFault(PathOf(key), label_.empty() ? message : label_ + ": " + message);
   }
 
-  // Blames `key` unless `holds`; the message is the key and then `complaint`.
+  // Throws unless `holds`, with a message that is the key followed by `complaint`.
   void Require(bool holds, std::string_view key, std::string_view complaint) const {
     if (!holds) Blame(key, fmt::format("{} {}", key, complaint));
   }
@@ -67,8 +68,8 @@ class CheckScope {
   std::string label_;
 };
 
-inline constexpr size_t kMaxEntries =
-    1000;  // Of each list: ends, contexts, depths, arms and so on.
+// The longest that any list may be: ends, contexts, depths, arms and so on.
+inline constexpr size_t kMaxEntries = 1000;
 
 inline void CheckCount(const CheckScope& scope, std::string_view key, size_t count, size_t least) {
   scope.Require(count >= least && count <= kMaxEntries, key,

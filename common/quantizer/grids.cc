@@ -15,6 +15,12 @@ std::span<const GridInfo> Grids() {
   return kGrids;
 }
 
+std::vector<std::string> GridNames() {
+  std::vector<std::string> names{std::string(kNoGrid)};
+  for (const GridInfo& grid : Grids()) names.emplace_back(grid.name);
+  return names;
+}
+
 int GridIndex(std::string_view name) {
   for (size_t i = 0; i < Grids().size(); ++i) {
     if (Grids()[i].name == name) return static_cast<int>(i);
@@ -22,9 +28,9 @@ int GridIndex(std::string_view name) {
   Refuse("this build has no grid named \"{}\"", name);
 }
 
-Levels LevelsOf(std::string_view name) {
+GridInfo GridNamed(std::string_view name) {
   const auto grid = std::ranges::find(Grids(), name, &GridInfo::name);
-  return grid == Grids().end() ? Levels::kNone : grid->levels;
+  return grid == Grids().end() ? GridInfo{} : *grid;
 }
 
 }  // namespace kvlab

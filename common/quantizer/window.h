@@ -14,12 +14,12 @@ namespace kvlab {
 // The recent tokens that a query sees at high precision. The default holds none.
 struct Window {
   int64_t recent = 0;
-  int64_t block = 1;  // Tokens leave this many at a time.
+  int64_t block = 1;  // Tokens leave the window this many at a time.
 
   // The first query that no longer has `token` in its window.
   KVLAB_HD int64_t Leaves(int64_t token) const { return (token / block + 1) * block - 1 + recent; }
 
-  // The window of `query` is tokens [First(query), query], which may be none.
+  // The window of `query` is tokens [First(query), query], which may be empty.
   KVLAB_HD int64_t First(int64_t query) const {
     const int64_t left = query + 1 - recent;
     if (left <= 0) return 0;

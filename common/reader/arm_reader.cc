@@ -7,13 +7,12 @@
 #include "common/base/error.h"
 #include "common/base/spelling.h"
 #include "common/experiment/layers.h"
-#include "common/quantizer/quantizer.h"
 #include "common/reader/eviction_reader.h"
 
 namespace kvlab {
 namespace {
 
-// Of an arm or a layer rule. The side's own key wins over `preset`.
+// Reads the keys or the values of an arm or a layer rule. The side's own key wins over `preset`.
 std::optional<Quantizer> ReadSide(const Fields& fields, Side side, QuantizerReader& quantizers) {
   if (fields.Has("keys") && fields.Has("values")) {
     fields.Forbid({"preset"}, "beside both keys and values");
@@ -39,7 +38,7 @@ LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
     if (!rule.each && !IsLayerKind(word)) fields.Expected(at, allowed);
     if (!rule.each) rule.kind = word;
   } else {
-    for (const int64_t layer : fields.Integers("at")) {
+    for (const int64_t layer : fields.List<int64_t>("at")) {
       if (layer < -kMaxLayer || layer > kMaxLayer) fields.Expected(at, allowed);
       rule.at.push_back(static_cast<int>(layer));
     }
@@ -54,7 +53,7 @@ LayerRule ReadLayerRule(const Fields& fields, QuantizerReader& quantizers) {
 Arm ReadArm(const Fields& fields, QuantizerReader& quantizers) {
   Arm arm{fields.Text("name"), ReadSide(fields, Side::kKeys, quantizers).value_or(Quantizer{}),
           ReadSide(fields, Side::kValues, quantizers).value_or(Quantizer{}),
-          fields.Numbers("reported_kl")};
+          fields.List<double>("reported_kl")};
   for (const Fields& rule : fields.Tables("layers", {"at", "preset", "keys", "values", "evict"})) {
     arm.layers.push_back(ReadLayerRule(rule, quantizers));
   }
@@ -69,7 +68,7 @@ std::vector<Arm> ReadArms(const Fields& top, KeyLines& lines, QuantizerReader& q
   std::vector<Arm> arms;
   std::set<std::string> written;
   Sweep& sweep = quantizers.sweep();
-  for (const TomlValue* table : top.Items("arm")) {
+  for (const TomlValue* table : ItemsOf(top.Find("arm"))) {
     const size_t first = arms.size();
     std::vector<Sweep::Combination> combinations;
     do {
@@ -114,7 +113,7 @@ Words ExpandGroups(const Words& names, const ArmGroups& groups, const std::strin
       expanded.push_back(name);
       continue;
     }
-    // A member's name is longer than its group's, so this ends.
+    // The recursion ends, because an arm's name is longer than that of the sweep that makes it.
     for (const std::string& member : ExpandGroups(group->second, groups)) {
       if (seen.insert(member).second) expanded.push_back(member);
     }

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using Type = TomlValue::Type;
 
-// Nothing if `folder` is none.
+// Returns nothing if `folder` is not a folder.
 std::vector<fs::path> VisibleEntries(const fs::path& folder) {
   std::vector<fs::path> paths;
   if (!fs::is_directory(folder)) return paths;
@@ -28,7 +28,7 @@ std::vector<fs::path> VisibleEntries(const fs::path& folder) {
   return paths;
 }
 
-// Adds the files' sizes to `bytes`, and refuses a file that takes it past the limit unread.
+// Adds the files' sizes to `bytes`, and refuses to read a file that takes it past the limit.
 TableSet LoadTables(const fs::path& folder, int64_t& bytes) {
   if (!fs::is_directory(folder)) Refuse("there is no folder {}", Printable(folder.string()));
   TableSet set;
@@ -70,13 +70,11 @@ std::string JsonString(std::string_view text) {
   return json + '"';
 }
 
-// `sweep` is null inside a list that is itself a value.
+// `sweep` is null inside a list that is passed to the script, where lists do not sweep.
 std::string ToJson(const TomlValue& value, const std::string& path, const Fields& fields,
                    Sweep* sweep) {
   if (value.type == Type::kText) return JsonString(value.text);
-  if (value.type == Type::kInteger || value.text == "true" || value.text == "false") {
-    return value.text;
-  }
+  if (value.type == Type::kInteger || value.type == Type::kBoolean) return value.text;
   if (value.type == Type::kReal && std::isfinite(value.number)) {
     const std::string digits = fmt::format("{}", value.number);
     return digits.find_first_of(".e") == std::string::npos ? digits + ".0" : digits;
@@ -100,17 +98,13 @@ std::string ToJson(const TomlValue& value, const std::string& path, const Fields
   return "{" + json + "}";
 }
 
-// What a path is frozen as, in the experiment's `file`th file, if an earlier file may mean other
-// contents by it. An extension drops no attachment, so where there is none of this name, that file
-// meant the one under the plain path.
+// The name of an attachment from the experiment's `file`th file, if an earlier file may have used
+// the same path for other contents. Where no attachment has this name, the plain path is the name.
 std::string NumberedName(const std::string& path, size_t file) {
   return fmt::format("{} ({})", path, file);
 }
 
 }  // namespace
-
-AttachmentReader::AttachmentReader(fs::path folder, Experiment& experiment)
-    : folder_(std::move(folder)), experiment_(experiment) {}
 
 template <typename Attachment, typename Load>
 std::string AttachmentReader::Attach(const Fields& fields, const std::string& key,
@@ -138,7 +132,8 @@ std::string AttachmentReader::Attach(const Fields& fields, const std::string& ke
   hash = attachment.sha256;
   const auto earlier = std::ranges::find(all, path, &Attachment::name);
   if (earlier != all.end() && earlier->sha256 == hash) return hash;
-  // The first file's may have been dropped as unused. A backslash can spell the path otherwise.
+  // The first file's attachment may have been dropped as unused, so look for the path in its text.
+  // An escape could hide the path there, so any backslash counts as a match.
   const Words& files = experiment_.earlier_files;
   const bool taken =
       earlier != all.end() || (!files.empty() && (files.front().find(path) != std::string::npos ||

@@ -9,14 +9,15 @@
 
 namespace kvlab {
 
-// Freezes the scripts and table folders that quantizers name into an experiment.
+// Copies the scripts and the folders of tables that quantizers name into an experiment.
 class AttachmentReader {
  public:
-  // Relative paths start from `folder`. `experiment` must outlive the reader. What it holds
-  // already is all that the quantizers of its earlier files can name.
-  AttachmentReader(std::filesystem::path folder, Experiment& experiment);
+  // Relative paths start from `folder`. `experiment` must outlive the reader. The quantizers of
+  // the files that it extends can name only the attachments that it already holds.
+  AttachmentReader(std::filesystem::path folder, Experiment& experiment)
+      : folder_(std::move(folder)), experiment_(experiment) {}
 
-  // Each returns the hash of what that key of `fields` names.
+  // These read the keys `script` and `tables`, and return the hash of what the key names.
   std::string ReadScript(const Fields& fields);
   std::string ReadTables(const Fields& fields);
 
@@ -31,7 +32,7 @@ class AttachmentReader {
   int64_t table_bytes_ = 0;
 };
 
-// The `options` of a script's quantizer, as Codec::options.
+// Reads a script's `options` as a JSON object with sorted keys.
 std::string ReadOptions(const Fields& fields, Sweep& sweep);
 
 }  // namespace kvlab

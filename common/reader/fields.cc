@@ -1,7 +1,6 @@
 #include "common/reader/fields.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "common/base/error.h"
 #include "common/base/spelling.h"
@@ -77,70 +76,20 @@ Fields Fields::Table(std::string_view key, Words known) const {
   return table;
 }
 
-size_t Fields::Choice(std::string_view key, const Words& words) const {
+size_t Fields::Choice(std::string_view key, const Words& words, std::string_view also) const {
   const TomlValue& value = Get(key);
   const auto found = std::ranges::find(words, LowerAscii(value.text));
   if (value.type == Type::kText && found != words.end()) return found - words.begin();
-  Blame(value, fmt::format("{} is {}; {}", key,
-                           value.type == Type::kText ? Quoted(value.text) : value.text,
-                           Alternatives(value.text, words)));
-}
-
-void Fields::Read(std::string_view key, std::string& value) const {
-  if (Has(key)) value = Text(key);
-}
-
-void Fields::Read(std::string_view key, bool& value) const {
-  if (!Has(key)) return;
-  const TomlValue& given = Get(key);
-  value = given.text == "true";
-  if (given.type != Type::kOther || (!value && given.text != "false"))
-    Expected(given, "true or false");
-}
-
-void Fields::Read(std::string_view key, int& value) const {
-  if (!Has(key)) return;
-  const int64_t wide = Integer(key);
-  if (!std::in_range<int>(wide)) Expected(Get(key), "a far smaller number");
-  value = static_cast<int>(wide);
-}
-
-void Fields::Read(std::string_view key, int64_t& value) const {
-  if (Has(key)) value = Integer(key);
-}
-
-void Fields::Read(std::string_view key, double& value) const {
-  if (Has(key)) value = Number(key);
-}
-
-void Fields::Read(std::string_view key, std::optional<double>& value) const {
-  if (Has(key)) value = Number(key);
+  Blame(value,
+        fmt::format("{} is {}; {}{}", key, value.Shown(), Alternatives(value.text, words), also));
 }
 
 std::vector<Fields> Fields::Tables(std::string_view key, const Words& known) const {
   std::vector<Fields> tables;
-  for (const TomlValue* item : Items(key)) {
+  for (const TomlValue* item : ItemsOf(Find(key))) {
     tables.emplace_back(*item, fmt::format("{}/{}", PathOf(key), tables.size()), known, *lines_);
   }
   return tables;
-}
-
-std::vector<std::string> Fields::Texts(std::string_view key) const {
-  std::vector<std::string> texts;
-  for (const TomlValue* item : Items(key)) texts.push_back(AsText(*item));
-  return texts;
-}
-
-std::vector<int64_t> Fields::Integers(std::string_view key) const {
-  std::vector<int64_t> integers;
-  for (const TomlValue* item : Items(key)) integers.push_back(AsInteger(*item));
-  return integers;
-}
-
-std::vector<double> Fields::Numbers(std::string_view key) const {
-  std::vector<double> numbers;
-  for (const TomlValue* item : Items(key)) numbers.push_back(AsNumber(*item));
-  return numbers;
 }
 
 void Fields::Forbid(const Words& keys, std::string_view where) const {
@@ -154,25 +103,7 @@ void Fields::Blame(const TomlValue& value, const std::string& message) const {
 }
 
 void Fields::Expected(const TomlValue& value, std::string_view what) const {
-  Blame(value, fmt::format("{} is {}; allowed: {}", Printable(value.key),
-                           value.type == Type::kText ? Quoted(value.text) : value.text, what));
-}
-
-std::string Fields::AsText(const TomlValue& value) const {
-  if (value.type != Type::kText) Expected(value, "text in quotes");
-  return value.text;
-}
-
-int64_t Fields::AsInteger(const TomlValue& value) const {
-  if (value.type != Type::kInteger) Expected(value, "a whole number, with no point or quotes");
-  return value.integer;
-}
-
-double Fields::AsNumber(const TomlValue& value) const {
-  if (value.type != Type::kInteger && value.type != Type::kReal) {
-    Expected(value, "a number, with no quotes");
-  }
-  return value.number;
+  Blame(value, fmt::format("{} is {}; allowed: {}", Printable(value.key), value.Shown(), what));
 }
 
 }  // namespace kvlab

@@ -2,9 +2,9 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "common/reader/keywords.h"
@@ -22,19 +22,19 @@ struct KeyLines {
   std::string Locate(std::string_view path) const;
 };
 
-// Reads the keys of one table, refusing with the file and the line. It holds on to the tree and to
-// the KeyLines, in which it notes each of its keys.
+// Reads the keys of one table. Its errors name the file and the line, and it records the line of
+// each key in the KeyLines. The tree and the KeyLines must outlive it.
 class Fields {
  public:
-  // Refuses a `table` that is none, or that has a key outside `known`.
+  // Refuses a value that is not a table, or that has a key outside `known`.
   Fields(const TomlValue& table, std::string path, Words known, KeyLines& lines);
 
-  // From now on a list in place of a value stands for its present item, in tables inside too.
+  // From now on a list in place of a value stands for the sweep's current item, in subtables too.
   void SweepWith(Sweep& sweep) { sweep_ = &sweep; }
 
   // Adds those keys of `table` that are not yet set.
   void Inherit(const TomlValue& table);
-  // Forgets `key` if it was inherited from further away than `cause`, which leaves it idle.
+  // Forgets `key` if it was inherited from a more distant table than the key `cause`.
   void DropIfOlder(std::string_view key, std::string_view cause);
   // Forgets `key` unless it is the table's own.
   void DropIfInherited(std::string_view key);
@@ -48,29 +48,34 @@ class Fields {
 
   // Each of these refuses a missing key.
   Fields Table(std::string_view key, Words known) const;
-  std::string Text(std::string_view key) const { return AsText(Get(key)); }
-  int64_t Integer(std::string_view key) const { return AsInteger(Get(key)); }
-  double Number(std::string_view key) const { return AsNumber(Get(key)); }
-  size_t Choice(std::string_view key, const Words& words) const;  // In any case.
+  template <typename T>
+  T Value(std::string_view key) const {
+    return As<T>(Get(key));
+  }
+  std::string Text(std::string_view key) const { return Value<std::string>(key); }
+  int64_t Integer(std::string_view key) const { return Value<int64_t>(key); }
+  double Number(std::string_view key) const { return Value<double>(key); }
+  // Returns the index of the value in `words`, ignoring case. `also` ends the error if it is none.
+  size_t Choice(std::string_view key, const Words& words, std::string_view also = "") const;
 
   // Each of these leaves `value` as it is if the key is missing.
-  void Read(std::string_view key, std::string& value) const;
-  void Read(std::string_view key, bool& value) const;
-  void Read(std::string_view key, int& value) const;
-  void Read(std::string_view key, int64_t& value) const;
-  void Read(std::string_view key, double& value) const;
-  void Read(std::string_view key, std::optional<double>& value) const;
+  template <typename T>
+  void Read(std::string_view key, T& value) const {
+    if (Has(key)) value = Value<T>(key);
+  }
   template <typename Enum>
   void ReadKeyword(std::string_view key, Enum& value) const {
     if (Has(key)) value = static_cast<Enum>(Choice(key, Keywords(value)));
   }
 
   // A single value counts as a list of one, and a missing key as an empty list.
-  std::vector<const TomlValue*> Items(std::string_view key) const { return ItemsOf(Find(key)); }
   std::vector<Fields> Tables(std::string_view key, const Words& known) const;
-  std::vector<std::string> Texts(std::string_view key) const;
-  std::vector<int64_t> Integers(std::string_view key) const;
-  std::vector<double> Numbers(std::string_view key) const;
+  template <typename T>
+  std::vector<T> List(std::string_view key) const {
+    std::vector<T> list;
+    for (const TomlValue* item : ItemsOf(Find(key))) list.push_back(As<T>(*item));
+    return list;
+  }
 
   // Refuses the first of `keys` that is set, as having no meaning `where`.
   void Forbid(const Words& keys, std::string_view where) const;
@@ -81,12 +86,27 @@ class Fields {
  private:
   struct Entry {
     const TomlValue* value;
-    int generation;  // 0 for the table's own keys.
+    int generation;  // 0 for the table's own keys, 1 for those of the table it is like, and so on.
   };
 
-  std::string AsText(const TomlValue& value) const;
-  int64_t AsInteger(const TomlValue& value) const;
-  double AsNumber(const TomlValue& value) const;
+  template <typename T>
+  T As(const TomlValue& value) const {
+    using Type = TomlValue::Type;
+    if constexpr (std::is_same_v<T, std::string>) {
+      if (value.type != Type::kText) Expected(value, "text in quotes");
+      return value.text;
+    } else if constexpr (std::is_same_v<T, bool>) {
+      if (value.type != Type::kBoolean) Expected(value, "true or false");
+      return value.text == "true";
+    } else if constexpr (std::is_integral_v<T>) {
+      if (value.type != Type::kInteger) Expected(value, "a whole number, with no point or quotes");
+      if (!std::in_range<T>(value.integer)) Expected(value, "a far smaller number");
+      return static_cast<T>(value.integer);
+    } else {
+      if (!value.is_number()) Expected(value, "a number, with no quotes");
+      return value.number;
+    }
+  }
 
   const TomlValue* table_;
   std::string path_;

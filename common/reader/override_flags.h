@@ -25,21 +25,24 @@ inline void AddOverrides(CLI::App& app, Overrides& overrides) {
         ->group("Overrides");
   };
   add("--model", overrides.model, "SOURCE", "A folder, or a Hugging Face id");
-  add("--weights", overrides.weights, "native|nf4", "How the weights are held");
+  add("--weights", overrides.weights, "native|nf4",
+      "Use the weights as stored, or quantize them to NF4");
   add("--rope", overrides.rope, "TYPE:FACTOR",
-      "RoPE scaling, such as yarn:4 or linear:2, or model");
+      "RoPE scaling, such as yarn:4 or linear:2; `model` uses the model's own");
   add_parts("--text", overrides.text,
             "A UTF-8 file, or wikitext-2:test, :valid or :train; repeat it to join several");
-  add_parts("--calibration", overrides.calibration, "The calibration text, given likewise");
+  add_parts("--calibration", overrides.calibration,
+            "The calibration text, in the same forms as --text");
   add("--samples", overrides.samples, "FILE",
       "Prompts and answers, in place of the text and spans");
-  add("--context", overrides.context, "N,...", "Tokens before the scored ones; each is run");
+  add("--context", overrides.context, "N,...", "Lengths of the context before the scored tokens");
   add("--scored", overrides.scored, "N", "Tokens scored in each span");
   add("--ends", overrides.ends, "N,...", "The token at which each span ends");
   add("--recall", overrides.recall, "D,...|none",
-      "Plant the scored tokens at these depths, 0 to 1");
+      "Copy the scored tokens into the context at these depths, from 0 to 1");
   add("--arms", overrides.arms, "NAME,...", "Run only these arms");
-  app.add_flag("--smoke", overrides.smoke, "Two spans of 768 + 256 tokens, and the noise figures")
+  app.add_flag("--smoke", overrides.smoke,
+               "A quick check: two spans of 768 + 256 tokens, and the KL of rounding noise")
       ->group("Overrides");
 }
 

@@ -10,8 +10,6 @@
 #include "common/experiment/checks.h"
 #include "common/experiment/sample_label.h"
 #include "common/reader/keywords.h"
-#include "common/reader/rope_reader.h"
-#include "common/reader/sources.h"
 
 namespace kvlab {
 namespace {
@@ -19,8 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kSmokeCalibrationTokens = 512;
-
-Spans SmokeSpans() { return {.contexts = {768}, .scored = 256, .ends = {1024, 2048}}; }
 
 Words SplitList(std::string_view flag, const std::string& list) {
   Words items;
@@ -33,12 +29,16 @@ Words SplitList(std::string_view flag, const std::string& list) {
   return items;
 }
 
+// Returns false unless the whole of `text` is a number.
+bool ParseNumber(std::string_view text, auto& number) {
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc{} && stop == text.data() + text.size();
+}
+
 int64_t ParseCount(std::string_view flag, const std::string& text) {
   int64_t count = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, count);
-  // A leading zero is what a thousands separator leaves: 72,000.
-  if (error != std::errc{} || stop != end || count < 1 || text.starts_with('0')) {
+  // A leading zero is refused, because splitting 72,000 at its comma leaves "000".
+  if (!ParseNumber(text, count) || count < 1 || text.starts_with('0')) {
     Refuse("{} has {}; allowed: a whole number from 1, in plain digits such as 72000", flag,
            Quoted(text));
   }
@@ -56,15 +56,32 @@ std::vector<double> ParseDepths(const std::string& list) {
   if (LowerAscii(list) == "none") return depths;
   for (const std::string& item : SplitList("--recall", list)) {
     double depth = 0;
-    const char* end = item.data() + item.size();
-    const auto [stop, error] = std::from_chars(item.data(), end, depth);
-    if (error != std::errc{} || stop != end) {
+    if (!ParseNumber(item, depth)) {
       Refuse("--recall has {}; allowed: numbers from 0 to 1 such as 0.1,0.9, or none alone",
              Quoted(item));
     }
     depths.push_back(depth + 0.0);  // Turns -0 into 0.
   }
   return depths;
+}
+
+// Parses "model" or TYPE:FACTOR[:TRAINED_POSITIONS]. CheckExperiment() checks the ranges.
+RopeScaling ParseRopeFlag(const std::string& text) {
+  if (LowerAscii(text) == "model") return {};
+  Words parts;
+  std::istringstream stream(LowerAscii(text) + ':');
+  for (std::string part; std::getline(stream, part, ':');) parts.push_back(part);
+  RopeScaling rope{parts[0] == "yarn" ? RopeKind::kYarn : RopeKind::kLinear};
+  const bool trained = parts.size() == 3 && ParseNumber(parts[2], rope.trained_positions) &&
+                       rope.trained_positions > 0;
+  if ((parts[0] == "yarn" || parts[0] == "linear") && (parts.size() == 2 || trained) &&
+      ParseNumber(parts[1], rope.factor)) {
+    return rope;
+  }
+  Refuse(
+      "--rope is {}; allowed: model, or yarn or linear with a factor and perhaps the trained "
+      "positions, such as yarn:4 or yarn:4:32768",
+      Quoted(text));
 }
 
 // Each Override function returns whether it changed anything.
@@ -87,11 +104,6 @@ bool OverrideWeights(ModelSpec& model, const std::string& word) {
   return std::exchange(model.weights, weights) != weights;
 }
 
-bool OverrideRope(ModelSpec& model, const std::string& text) {
-  const RopeScaling rope = ParseRopeFlag(text);
-  return std::exchange(model.rope, rope) != rope;
-}
-
 bool OverrideText(TextSpec& text, PendingSource& pending, const char* flag, const Words& sources,
                   const fs::path& folder) {
   if (sources.empty()) return false;
@@ -99,7 +111,7 @@ bool OverrideText(TextSpec& text, PendingSource& pending, const char* flag, cons
   PendingSource located = LocateTexts(sources, folder, flag);
   if (located.locations == pending.locations) return false;
   pending = std::move(located);
-  text.source = TextName(sources);
+  text.source = pending.name;
   return true;
 }
 
@@ -125,7 +137,7 @@ bool OverrideSamples(Draft& draft, const std::string& file, const fs::path& fold
   experiment.text.sha256.clear();
   experiment.sample_source = SampleFile{};
   experiment.spans = {.contexts = {0}};
-  // A count of other samples says nothing of these.
+  // A bar's count of spans was chosen for other samples, so it falls back to "most".
   for (Bar& bar : experiment.bars) bar.spans.reset();
   return true;
 }
@@ -143,7 +155,7 @@ void RefuseIdleFlags(const Experiment& experiment, const Overrides& overrides) {
 bool OverrideSpans(Experiment& experiment, const Overrides& overrides) {
   if (experiment.has_sample_file()) return false;
   const Spans& registered = experiment.spans;
-  Spans spans = overrides.smoke ? SmokeSpans() : registered;
+  Spans spans = overrides.smoke ? Spans{{768}, /*scored=*/256, /*ends=*/{1024, 2048}} : registered;
   if (overrides.smoke && experiment.needles()) spans = {spans.contexts, 0, SampleNumbers(2)};
   if (overrides.context) spans.contexts = ParseCounts("--context", *overrides.context);
   if (overrides.scored) spans.scored = ParseCount("--scored", *overrides.scored);
@@ -195,7 +207,8 @@ Draft ApplyOverrides(Draft draft, const Overrides& overrides, const fs::path& fo
   };
   note("model", overrides.model && OverrideModel(draft, *overrides.model, folder));
   note("weights", overrides.weights && OverrideWeights(experiment.model, *overrides.weights));
-  note("rope", overrides.rope && OverrideRope(experiment.model, *overrides.rope));
+  const RopeScaling rope = overrides.rope ? ParseRopeFlag(*overrides.rope) : experiment.model.rope;
+  note("rope", std::exchange(experiment.model.rope, rope) != rope);
   note("samples", overrides.samples && OverrideSamples(draft, *overrides.samples, folder));
   RefuseIdleFlags(experiment, overrides);
   note("text", OverrideText(experiment.text, draft.text, "--text", overrides.text, folder));

@@ -14,7 +14,7 @@ struct Overrides {
   std::optional<std::string> model;
   std::optional<std::string> weights;
   std::optional<std::string> rope;
-  std::vector<std::string> text;  // Its parts, in order.
+  std::vector<std::string> text;  // One item for each --text, in order.
   std::vector<std::string> calibration;
   std::optional<std::string> context;
   std::optional<std::string> scored;
@@ -27,8 +27,8 @@ struct Overrides {
   bool operator==(const Overrides&) const = default;
 };
 
-// The checked experiment that results. A flag that repeats the file's value changes nothing, and
-// a flag wins over what --smoke would set. Relative paths start from `folder`.
+// Applies the flags and checks the result. A flag that repeats the file's value changes nothing,
+// and a flag wins over what --smoke would set. Relative paths start from `folder`.
 Draft ApplyOverrides(Draft draft, const Overrides& overrides, const std::filesystem::path& folder);
 
 }  // namespace kvlab

@@ -7,10 +7,6 @@
 #include "common/experiment/sampling_checks.h"
 #include "common/job/sample_file.h"
 #include "common/reader/built_in.h"
-#include "common/reader/extension.h"
-#include "common/reader/quantizer_reader.h"
-#include "common/reader/rope_reader.h"
-#include "common/reader/sources.h"
 #include "common/reader/text.h"
 
 namespace kvlab {
@@ -19,6 +15,31 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kMostFileMib = 1;
+
+// Returns whichever of kvlab's name for a key and that of transformers the table uses, or `own`.
+std::string Spelling(const Fields& fields, const std::string& own, const std::string& other) {
+  if (!fields.Has(other)) return own;
+  if (fields.Has(own)) {
+    fields.Blame(fields.Get(other), fmt::format("{} is another name for {}; give one", other, own));
+  }
+  return other;
+}
+
+RopeScaling ReadRope(const Fields& model) {
+  const std::string key = Spelling(model, "rope", "rope_scaling");
+  if (!model.Has(key)) return {};
+  const Fields fields = model.Table(key, {"type", "factor", "trained_positions", "rope_type",
+                                          "original_max_position_embeddings"});
+  const bool yarn = fields.Choice(Spelling(fields, "type", "rope_type"), {"yarn", "linear"}) == 0;
+  RopeScaling rope{yarn ? RopeKind::kYarn : RopeKind::kLinear, fields.Number("factor")};
+  const std::string trained =
+      Spelling(fields, "trained_positions", "original_max_position_embeddings");
+  fields.Read(trained, rope.trained_positions);
+  if (fields.Has(trained) && rope.trained_positions < 1) {
+    fields.Expected(fields.Get(trained), "a whole number from 1");
+  }
+  return rope;
+}
 
 ModelSpec ReadModel(const Fields& fields, const fs::path& folder) {
   ModelSpec model{.source = LocateModel(fields.Text("source"), folder)};
@@ -30,17 +51,17 @@ ModelSpec ReadModel(const Fields& fields, const fs::path& folder) {
 
 TextSpec ReadTextSource(const Fields& fields, const fs::path& folder, const KeyLines& lines,
                         PendingSource& pending) {
-  fields.Get("source");
-  const Words sources = fields.Texts("source");
-  pending = LocateTexts(sources, folder, lines.Locate(fields.PathOf("source")));
-  return {.source = TextName(sources)};
+  fields.Get("source");  // Refuses a missing key, which List() would take as an empty list.
+  pending = LocateTexts(fields.List<std::string>("source"), folder,
+                        lines.Locate(fields.PathOf("source")));
+  return {.source = pending.name};
 }
 
 Spans ReadSpans(const Fields& fields) {
   fields.Get("context");
   fields.Get("ends");
-  Spans spans{fields.Integers("context"), fields.Integer("scored"), fields.Integers("ends"),
-              fields.Numbers("recall")};
+  Spans spans{fields.List<int64_t>("context"), fields.Integer("scored"),
+              fields.List<int64_t>("ends"), fields.List<double>("recall")};
   if (fields.Has("recall") && spans.recall.empty()) {
     fields.Blame(fields.Get("recall"), "recall is an empty list; allowed: one depth or more");
   }
@@ -54,7 +75,7 @@ void ReadNeedles(const Fields& fields, Experiment& experiment) {
   if (samples < 1 || samples > kMaxSamples) {
     fields.Expected(fields.Get("samples"), fmt::format("a count from 1 to {}", kMaxSamples));
   }
-  experiment.spans = {.contexts = fields.Integers("context"), .ends = SampleNumbers(samples)};
+  experiment.spans = {.contexts = fields.List<int64_t>("context"), .ends = SampleNumbers(samples)};
   Needles& needles = experiment.sample_source.emplace<Needles>();
   fields.Read("questions", needles.questions);
   fields.Read("distractors", needles.distractors);
@@ -65,12 +86,12 @@ void ReadNeedles(const Fields& fields, Experiment& experiment) {
 
 void ReadSampling(const Fields& top, const fs::path& folder, const KeyLines& lines, Draft& draft) {
   Experiment& experiment = draft.experiment;
-  if (top.Has("samples")) experiment.sample_source = SampleFile{};
-  if (experiment.has_sample_file()) top.Forbid({"text", "spans", "needles"}, "beside [samples]");
-  experiment.text =
-      ReadTextSource(top.Table(experiment.has_sample_file() ? "samples" : "text", {"source"}),
-                     folder, lines, draft.text);
-  if (experiment.has_sample_file()) {
+  const bool sample_file = top.Has("samples");
+  if (sample_file) top.Forbid({"text", "spans", "needles"}, "beside [samples]");
+  const Fields text = top.Table(sample_file ? "samples" : "text", {"source"});
+  experiment.text = ReadTextSource(text, folder, lines, draft.text);
+  if (sample_file) {
+    experiment.sample_source = SampleFile{};
     experiment.spans = {.contexts = {0}};
   } else if (top.Has("needles")) {
     top.Forbid({"spans"}, "beside [needles]");
@@ -106,21 +127,20 @@ std::optional<int> ReadBarSpans(const Fields& fields) {
   const TomlValue& value = fields.Get("spans");
   if (fields.IsText("spans") && LowerAscii(value.text) == "most") return std::nullopt;
   if (value.type != TomlValue::Type::kInteger) fields.Expected(value, "a count, or \"most\"");
-  int count = 0;
-  fields.Read("spans", count);
-  return count;
+  return fields.Value<int>("spans");
 }
 
 Bar ReadBar(const Fields& fields) {
-  Bar bar{.name = fields.Text("name"), .arms = fields.Texts("arms")};
+  Bar bar{.name = fields.Text("name"), .arms = fields.List<std::string>("arms")};
   if (!fields.Has("exact_at_least")) {
     bar.spans = ReadBarSpans(fields);
     fields.Forbid({"relative_to"}, "without exact_at_least");
   }
   if (fields.Has("arms") && bar.arms.empty())
     fields.Expected(fields.Get("arms"), "one arm or more");
-  fields.Read("bits_at_most", bar.bits_at_most);
-  fields.Read("value_bits_at_most", bar.value_bits_at_most);
+  if (fields.Has("bits_at_most")) bar.bits_at_most = fields.Number("bits_at_most");
+  if (fields.Has("value_bits_at_most"))
+    bar.value_bits_at_most = fields.Number("value_bits_at_most");
   if (fields.Has("exact_at_least")) {
     fields.Forbid({"kl_at_most", "gap", "closes", "probe", "figure", "at_least"},
                   "beside exact_at_least: a bar has one test");
@@ -150,10 +170,38 @@ Bar ReadBar(const Fields& fields) {
   return bar;
 }
 
-// Fills in the four lists, and nothing else.
-Experiment ReadLists(const Fields& top, KeyLines& lines, QuantizerReader& quantizers,
-                     ArmGroups& groups) {
-  Experiment experiment{.arms = ReadArms(top, lines, quantizers, groups)};
+struct Source {
+  std::string text;
+  std::string label;
+  fs::path folder;
+};
+
+Source OpenSource(const std::string& name_or_file) {
+  if (name_or_file == "-") {
+    return {ReadText("/dev/stdin", kMostFileMib), "standard input", fs::current_path()};
+  }
+  std::error_code ignored;
+  const fs::path file = name_or_file;
+  const bool exists = fs::exists(file, ignored);
+  // A folder does not hide a built-in experiment, since results are often kept under its name.
+  if (!exists || fs::is_directory(file, ignored)) {
+    for (const BuiltIn& built_in : BuiltIns()) {
+      if (built_in.name != LowerAscii(name_or_file)) continue;
+      return {std::string(built_in.text), std::string(built_in.name), fs::current_path()};
+    }
+  }
+  if (!exists) {
+    Refuse("{} is neither a file nor a built-in experiment; {}", Quoted(name_or_file),
+           Alternatives(name_or_file, NamesOf(BuiltIns())));
+  }
+  return {ReadText(file, kMostFileMib), name_or_file, fs::absolute(file).parent_path()};
+}
+
+}  // namespace
+
+void ReadLists(const Fields& top, KeyLines& lines, QuantizerReader& quantizers, ArmGroups& groups,
+               Experiment& experiment) {
+  experiment.arms = ReadArms(top, lines, quantizers, groups);
   for (const Fields& probe : top.Tables("probe", {"name", "kind", "groups", "count", "values"})) {
     experiment.probes.push_back(ReadProbe(probe, quantizers));
   }
@@ -166,7 +214,6 @@ Experiment ReadLists(const Fields& top, KeyLines& lines, QuantizerReader& quanti
                           "relative_to"})) {
     experiment.bars.push_back(ReadBar(bar));
   }
-  return experiment;
 }
 
 Fields TopLevel(const TomlValue& root, KeyLines& lines) {
@@ -185,53 +232,6 @@ void ReadCalibration(const Fields& top, const fs::path& folder, const KeyLines& 
                                   fields.Integer("tokens")};
 }
 
-// A path in `merged` as one in `added`, the lists of the file. Empty if it leads into the base.
-std::string PathInFile(const std::string& path, const Experiment& merged, const Experiment& added) {
-  std::string translated = path;
-  const auto translate = [&](const std::string& kind, const Words& all, const Words& own) {
-    if (!path.starts_with(kind)) return;
-    size_t digits = 0;
-    const auto found = std::ranges::find(own, all[std::stoul(path.substr(kind.size()), &digits)]);
-    translated = found == own.end() ? ""
-                                    : fmt::format("{}{}{}", kind, found - own.begin(),
-                                                  path.substr(kind.size() + digits));
-  };
-  translate("arm/", NamesOf(merged.arms), NamesOf(added.arms));
-  translate("probe/", NamesOf(merged.probes), NamesOf(added.probes));
-  translate("gap/", NamesOf(merged.gaps), NamesOf(added.gaps));
-  translate("bar/", NamesOf(merged.bars), NamesOf(added.bars));
-  return translated;
-}
-
-struct Source {
-  std::string text;
-  std::string label;
-  fs::path folder;
-};
-
-Source OpenSource(const std::string& name_or_file) {
-  if (name_or_file == "-") {
-    return {ReadText("/dev/stdin", kMostFileMib), "standard input", fs::current_path()};
-  }
-  std::error_code ignored;
-  const fs::path file = name_or_file;
-  const bool exists = fs::exists(file, ignored);
-  // A folder of results may well bear a study's name.
-  if (!exists || fs::is_directory(file, ignored)) {
-    for (const BuiltIn& built_in : BuiltIns()) {
-      if (built_in.name != LowerAscii(name_or_file)) continue;
-      return {std::string(built_in.text), std::string(built_in.name), fs::current_path()};
-    }
-  }
-  if (!exists) {
-    Refuse("{} is neither a file nor a built-in experiment; {}", Quoted(name_or_file),
-           Alternatives(name_or_file, NamesOf(BuiltIns())));
-  }
-  return {ReadText(file, kMostFileMib), name_or_file, fs::absolute(file).parent_path()};
-}
-
-}  // namespace
-
 Draft ParseExperiment(std::string_view text, const std::string& label, const fs::path& folder) {
   const TomlValue root = ParseToml(text, label);
   KeyLines lines{.file = label};
@@ -249,11 +249,7 @@ Draft ParseExperiment(std::string_view text, const std::string& label, const fs:
   ReadCalibration(top, folder, lines, draft);
   AttachmentReader attachments(folder, experiment);
   QuantizerReader quantizers(top, lines, attachments, {});
-  Experiment lists = ReadLists(top, lines, quantizers, draft.groups);
-  experiment.arms = std::move(lists.arms);
-  experiment.probes = std::move(lists.probes);
-  experiment.gaps = std::move(lists.gaps);
-  experiment.bars = std::move(lists.bars);
+  ReadLists(top, lines, quantizers, draft.groups, experiment);
   for (Bar& bar : experiment.bars) bar.arms = ExpandGroups(bar.arms, draft.groups, bar.control());
   try {
     quantizers.CheckNamed();
@@ -282,44 +278,13 @@ Draft Repeat(Experiment stored, int64_t id) {
   if (stored.dump()) Refuse("experiment {} is a dump; run `kvctl dump` again", id);
   Draft draft{.experiment = std::move(stored), .model_named_at = fmt::format("experiment {}", id)};
   draft.experiment.repeats = id;
-  // Sweeps are not stored, but a member's name starts with its sweep's.
+  // Sweeps are not stored, but the name of each of their arms starts with the sweep's name.
   const Words names = NamesOf(draft.experiment.arms);
   for (const std::string& name : names) {
     for (size_t end = name.find('-'); end != std::string::npos; end = name.find('-', end + 1)) {
       const std::string group = name.substr(0, end);
       if (std::ranges::count(names, group) == 0) draft.groups[group].push_back(name);
     }
-  }
-  return draft;
-}
-
-Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
-                     const std::string& label, const fs::path& folder) {
-  if (base.dump()) Refuse("experiment {} is a dump, which cannot be extended", id);
-  const TomlValue root = ParseToml(text, label);
-  KeyLines lines{.file = label};
-  const Fields top = TopLevel(root, lines);
-  Draft draft{.experiment = base, .model_named_at = fmt::format("experiment {}", id)};
-  Experiment& experiment = draft.experiment;
-  experiment.extends = id;
-  experiment.repeats = 0;
-  experiment.earlier_files.push_back(base.file_text);
-  experiment.file_text = text;
-  top.Read("name", experiment.name);
-  top.Read("description", experiment.description);
-  const Extension extension(base, top);
-  AttachmentReader attachments(folder, experiment);
-  QuantizerReader quantizers(top, lines, attachments, extension.quantizers());
-  extension.CheckRepeats();
-  if (!base.calibration) ReadCalibration(top, folder, lines, draft);
-  const Experiment added = ReadLists(top, lines, quantizers, draft.groups);
-  extension.Merge(added, draft);
-  try {
-    quantizers.CheckNamed();
-    CheckExperiment(experiment);
-  } catch (const ExperimentFault& fault) {
-    const std::string path = PathInFile(fault.path(), experiment, added);
-    Refuse("{}: {}", path.empty() ? label : lines.Locate(path), fault.what());
   }
   return draft;
 }

@@ -6,39 +6,45 @@
 
 #include "common/experiment/experiment.h"
 #include "common/reader/arm_reader.h"
-#include "common/reader/text_source.h"
+#include "common/reader/sources.h"
 
 namespace kvlab {
 
-// An experiment whose texts have not been read, so that their hashes are still empty.
+// An experiment whose texts have not been read yet, so their hashes are still empty.
 struct Draft {
   Experiment experiment;
-  std::string model_named_at;
+  std::string model_named_at;  // "FILE:LINE" or a flag, for errors.
   PendingSource text;
   PendingSource calibration;
   ArmGroups groups;
-  std::filesystem::path folder;  // Where the names of its scripts and tables start.
+  std::filesystem::path folder;  // The paths of its scripts and tables are relative to this.
 };
 
-// Parses and checks a whole experiment file; opens its scripts and tables, but no text. `text` is
-// normalized, `label` names the file in errors, and relative paths start from `folder`.
+// Parses and checks a whole experiment file; it reads scripts and tables, but no text. `text` must
+// be normalized, `label` names the file in errors, and relative paths start from `folder`.
 Draft ParseExperiment(std::string_view text, const std::string& label,
                       const std::filesystem::path& folder);
 
-// ParseExperiment of the file of that name, or else of the built-in experiment.
+// Parses the file of that name or, if there is none, the built-in experiment.
 Draft OpenExperiment(const std::string& name_or_file);
 
-// Counts the samples of `text`, which came from `source`, into the experiment. Returns the text as
-// it is stored.
+// Records in the experiment how many samples `text` has, and returns the text as it is stored.
 std::string LoadSamples(const std::string& text, const PendingSource& source,
                         Experiment& experiment);
 
-// A stored experiment, to run again. Its texts are those that the coordinator has.
+// Makes a draft that runs a stored experiment again, on the texts that the coordinator has.
 Draft Repeat(Experiment stored, int64_t id);
 
-// The experiment `base`, whose id is `id`, with what a file adds to it.
+// Each returns the stored experiment `base`, whose id is `id`, with a file's additions.
 Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
                      const std::string& label, const std::filesystem::path& folder);
 Draft OpenExtension(const Experiment& base, int64_t id, const std::string& name_or_file);
+
+// The steps of parsing that extension.cc shares. ReadLists() reads the arms, probes, gaps and bars.
+Fields TopLevel(const TomlValue& root, KeyLines& lines);
+void ReadCalibration(const Fields& top, const std::filesystem::path& folder, const KeyLines& lines,
+                     Draft& draft);
+void ReadLists(const Fields& top, KeyLines& lines, QuantizerReader& quantizers, ArmGroups& groups,
+               Experiment& experiment);
 
 }  // namespace kvlab

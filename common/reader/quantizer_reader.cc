@@ -6,30 +6,31 @@
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/quantizer_checks.h"
+#include "common/quantizer/settings.h"
 
 namespace kvlab {
 namespace {
 
-constexpr int64_t kCausalBlock = 128;
 constexpr size_t kMostNamed = 1000;
 
-Words GridKeys() {
-  return {"grid",           "bits",       "group",  "basis",         "axis", "outliers",
-          "boost",          "boost_bits", "ledger", "ledger_groups", "gain", "dictionary_bits",
-          "hadamard_width", "sign_seed",  "balance"};
-}
-
-Words ScriptKeys() { return {"script", "options", "timeout"}; }
-
-Words QuantizerKeys() {
-  Words keys{"like"};
-  for (const Words& more : {GridKeys(), ScriptKeys(), Words{"tables", "keep", "rope"}}) {
-    keys.insert(keys.end(), more.begin(), more.end());
+// Returns `keys` followed by the names of the settings of `owner`.
+Words WithSettings(SettingOwner owner, Words keys) {
+  for (const Setting& setting : Settings()) {
+    if (setting.member.owner == owner) keys.push_back(setting.name);
   }
   return keys;
 }
 
-// The nearer of `grid` and `script` drops what was inherited for the other.
+Words GridKeys() { return WithSettings(SettingOwner::kCodec, {"grid"}); }
+Words ScriptKeys() { return {"script", "options", "timeout"}; }
+Words KeepKeys() { return WithSettings(SettingOwner::kKeep, {"as"}); }
+
+Words QuantizerKeys() {
+  const Words own{"like", "grid", "script", "options", "timeout", "tables", "keep"};
+  return WithSettings(SettingOwner::kQuantizer, WithSettings(SettingOwner::kCodec, own));
+}
+
+// Of `grid` and `script`, the one that was set later drops what was inherited for the other.
 void ChooseGridOrScript(Fields& fields) {
   const bool both = fields.Has("grid") && fields.Has("script");
   for (const std::string& key : GridKeys()) fields.DropIfOlder(key, "script");
@@ -37,110 +38,59 @@ void ChooseGridOrScript(Fields& fields) {
   if (both) fields.DropIfOlder("tables", fields.Has("script") ? "script" : "grid");
 }
 
-Words KeepKeys() {
-  return {"as", "demote", "recent", "sinks", "attended", "ranking", "block", "match_bits"};
+SettingValue ReadSettingValue(const Fields& fields, const Setting& setting, Axis axis) {
+  const std::string& key = setting.name;
+  const SettingValue& type = setting.member.type;
+  const Words words = NamesOf(setting.member.words);
+  if (key == "group" && axis == Axis::kToken && fields.IsText(key)) {
+    fields.Choice(key, {"head"});
+    return kMaxGroup;
+  }
+  if (type.is_null()) return words[fields.Choice(key, words)];
+  if (fields.IsText(key) && words.size() == 1) return LowerAscii(fields.Text(key));
+  if (fields.IsText(key) && !words.empty())
+    return words[fields.Choice(key, words, ", or a number with no quotes")];
+  if (type.is_number_float()) return fields.Number(key);
+  if (type.is_number()) return fields.Integer(key);
+  return type.is_boolean() ? SettingValue(fields.Value<bool>(key)) : SettingValue(fields.Text(key));
 }
 
-std::string ReadGrid(const Fields& fields, bool partial) {
-  if (partial && !fields.Has("grid")) {
-    return std::string(fields.Has("dictionary_bits") ? kDictionaryGrid : Grids().front().name);
-  }
-  Words grids = NamesOf(Grids());
-  grids.emplace(grids.begin(), kNoGrid);
-  return grids[fields.Choice("grid", grids)];
-}
-
-void ReadGain(const Fields& fields, Codec& codec) {
-  if (!fields.IsText("gain")) return fields.Read("gain", codec.gain);
-  const std::string word = LowerAscii(fields.Text("gain"));
-  if (word != "variance" && word != "search") {
-    fields.Blame(fields.Get("gain"),
-                 fmt::format("gain is {}; {}, or a number with no quotes", Quoted(word),
-                             Alternatives(word, {"variance", "search"})));
-  }
-  codec.gain_rule = word == "variance" ? GainRule::kVariance : GainRule::kSearch;
-}
-
-// False for a missing key and for `word`, which stands for the default. Refuses any other text.
-bool HasNumber(const Fields& fields, std::string_view key, std::string_view word,
-               std::string_view allowed) {
-  if (!fields.IsText(key)) return fields.Has(key);
-  if (LowerAscii(fields.Text(key)) != word) fields.Expected(fields.Get(key), allowed);
-  return false;
-}
-
-void ReadBasis(Fields& fields, Codec& codec) {
-  fields.ReadKeyword("basis", codec.basis);
-  if (codec.basis != Basis::kHadamard) {
-    fields.DropIfOlder("hadamard_width", "basis");
-    fields.DropIfOlder("sign_seed", "basis");
-  }
-  constexpr std::string_view kWidths = R"(a power of two from 2, or "full")";
-  if (HasNumber(fields, "hadamard_width", "full", kWidths)) {
-    fields.Read("hadamard_width", codec.hadamard_width);
-    if (codec.hadamard_width == 0) fields.Expected(fields.Get("hadamard_width"), kWidths);
-  }
-  if (HasNumber(fields, "sign_seed", "none", R"(a seed from 0, or "none")")) {
-    codec.signs = fields.Integer("sign_seed");
+// Reads the settings of `owner` into `quantizer`. A `partial` quantizer is one that others are
+// like, so it may leave a required setting to them, and gets the least allowed value for it.
+void ReadSettings(Fields& fields, SettingOwner owner, bool partial, Quantizer& quantizer) {
+  for (const Setting& setting : Settings()) {
+    if (setting.member.owner != owner) continue;
+    const bool applies = setting.WhyIdle(quantizer) == nullptr;
+    if (!applies) fields.DropIfOlder(setting.name, setting.needs.key);
+    if (applies && setting.implied != nullptr) setting.Set(quantizer, setting.implied(quantizer));
+    const bool required =
+        applies && setting.IsDefault(quantizer) && !setting.InRange(setting.Get(quantizer));
+    if (fields.Has(setting.name) || (required && !partial)) {
+      if (setting.Set(quantizer, ReadSettingValue(fields, setting, quantizer.codec.axis))) continue;
+      fields.Expected(fields.Get(setting.name), setting.member.range.text);
+    }
+    if (required) setting.Set(quantizer, static_cast<int64_t>(setting.member.range.least));
   }
 }
 
-bool IsBeforeRope(const Fields& fields) {
-  return fields.Has("rope") && fields.Choice("rope", {"before", "after"}) == 0;
-}
-
-// A `partial` quantizer gets stand-ins for the keys that have no default.
 Codec ToGridCodec(Fields& fields, bool partial) {
-  Codec codec{.grid = ReadGrid(fields, partial)};
-  if (!codec.quantizes()) {
+  Quantizer quantizer;
+  if (partial && !fields.Has("grid")) {
+    quantizer.codec.grid = fields.Has("dictionary_bits") ? kDictionaryGrid : Grids().front().name;
+  } else {
+    quantizer.codec.grid = GridNames()[fields.Choice("grid", GridNames())];
+  }
+  if (!quantizer.codec.quantizes()) {
     for (const std::string& key : QuantizerKeys()) fields.DropIfOlder(key, "grid");
   }
-  const auto require = [&](std::string_view key, int& value) {
-    if (!partial) fields.Get(key);  // Refuses a missing key.
-    value = 1;
-  };
-  const GridInfo grid = codec.quantizes() ? Grids()[GridIndex(codec.grid)] : GridInfo{};
-  if (grid.bits > 0) {
-    fields.DropIfOlder("bits", "grid");
-    codec.bits = grid.bits;
-  } else if (codec.quantizes()) {
-    require("bits", codec.bits);
-  }
-  if (grid.group > 0) {
-    fields.DropIfOlder("group", "grid");
-    codec.group = grid.group;
-  }
-  if (codec.grid == kDictionaryGrid) {
-    require("dictionary_bits", codec.dictionary_bits);
-  } else {
-    fields.DropIfOlder("dictionary_bits", "grid");
-  }
-  fields.Read("bits", codec.bits);
-  fields.Read("dictionary_bits", codec.dictionary_bits);
-  fields.ReadKeyword("axis", codec.axis);
-  if (LevelsOf(codec.grid) == Levels::kNormal && codec.axis == Axis::kToken)
-    codec.group = kMaxGroup;
-  if (codec.axis == Axis::kToken && fields.Has("group") && fields.IsText("group")) {
-    fields.Choice("group", {"head"});
-    codec.group = kMaxGroup;
-  } else {
-    fields.Read("group", codec.group);
-  }
-  ReadBasis(fields, codec);
-  fields.Read("outliers", codec.outliers);
-  fields.Read("boost", codec.boost);
-  if (codec.boost == 0) fields.DropIfOlder("boost_bits", "boost");
-  if (codec.boost > 0) codec.boost_bits = std::min(codec.bits, 64) + 1;
-  fields.Read("boost_bits", codec.boost_bits);
-  fields.ReadKeyword("ledger", codec.ledger);
-  if (codec.ledger == KeyGrouping::kNone) fields.DropIfOlder("ledger_groups", "ledger");
-  fields.Read("ledger_groups", codec.ledger_groups);
-  fields.Read("balance", codec.balance);
-  ReadGain(fields, codec);
-  return codec;
+  const GridInfo grid = GridNamed(quantizer.codec.grid);
+  if (grid.bits > 0) fields.DropIfOlder("bits", "grid");
+  if (grid.group > 0) fields.DropIfOlder("group", "grid");
+  ReadSettings(fields, SettingOwner::kCodec, partial, quantizer);
+  return quantizer.codec;
 }
 
-// Has errors about a preset's keys point to the line that names the preset.
+// Makes errors about a preset's keys point to the line that names the preset.
 void PlaceAt(const TomlValue& name, TomlValue& value) {
   value.line = name.line;
   value.earlier_file = name.earlier_file;
@@ -155,7 +105,7 @@ QuantizerReader::QuantizerReader(const Fields& top, KeyLines& lines, AttachmentR
       lines_(lines),
       attachments_(attachments),
       named_(top.Find("quantizer")),
-      earlier_(std::move(earlier)),
+      defined_(std::move(earlier)),
       sweep_(lines.file) {
   if (named_ == nullptr) return;
   constexpr std::string_view kForm = "tables with a name, as in [quantizer.NAME]";
@@ -163,25 +113,23 @@ QuantizerReader::QuantizerReader(const Fields& top, KeyLines& lines, AttachmentR
   if (named_->children.size() > kMostNamed) {
     top_.Blame(*named_, fmt::format("more than {} named quantizers", kMostNamed));
   }
+  auto place = defined_.begin();
   for (const TomlValue& table : named_->children) {
     if (table.type != TomlValue::Type::kTable) top_.Expected(table, kForm);
+    place = defined_.insert(place, &table) + 1;
   }
 }
 
 const TomlValue* QuantizerReader::Definition(const TomlValue& value, Side side) {
+  static const TomlValue kNone{
+      .children = {{.type = TomlValue::Type::kText, .key = "grid", .text = std::string(kNoGrid)}}};
   if (value.type == TomlValue::Type::kTable) return &value;
   if (value.type != TomlValue::Type::kText) {
     top_.Expected(value, "a quantizer's name, an inline table or \"none\"");
   }
-  if (LowerAscii(value.text) == kNoGrid) return nullptr;
+  if (LowerAscii(value.text) == kNoGrid) return &kNone;
   Words names{std::string(kNoGrid)};
-  if (named_ != nullptr) {
-    for (const TomlValue& table : named_->children) {
-      if (table.key == value.text) return &table;
-      names.push_back(table.key);
-    }
-  }
-  for (const TomlValue* table : earlier_) {
+  for (const TomlValue* table : defined_) {
     if (table->key == value.text) return table;
     if (std::ranges::count(names, table->key) == 0) names.push_back(table->key);
   }
@@ -199,17 +147,14 @@ const TomlValue* QuantizerReader::Definition(const TomlValue& value, Side side) 
 }
 
 Fields QuantizerReader::Flatten(const TomlValue& table, const std::string& path, Side side) {
-  static const TomlValue kNone{
-      .children = {{.type = TomlValue::Type::kText, .key = "grid", .text = std::string(kNoGrid)}}};
   Fields fields(table, path, QuantizerKeys(), lines_);
   fields.SweepWith(sweep_);
   std::set<const TomlValue*> seen{&table};
   for (const TomlValue* child = &table;;) {
-    const auto like = std::ranges::find(child->children, "like", &TomlValue::key);
-    if (like == child->children.end()) return fields;
+    const TomlValue* like = child->Child("like");
+    if (like == nullptr) return fields;
     const TomlValue& named = sweep_.Choose(*like, fields.PathOf("like"));
     const TomlValue* parent = Definition(named, side);
-    if (parent == nullptr) parent = &kNone;
     if (!seen.insert(parent).second) {
       fields.Blame(*like, fmt::format("like is {}, which leads back to itself in a cycle",
                                       Quoted(named.text)));
@@ -220,12 +165,9 @@ Fields QuantizerReader::Flatten(const TomlValue& table, const std::string& path,
   }
 }
 
-std::optional<Fields> QuantizerReader::Resolve(const Fields& owner, std::string_view key,
-                                               Side side) {
-  if (!owner.Has(key)) return std::nullopt;
-  const TomlValue* table = Definition(sweep_.Choose(owner.Get(key), owner.PathOf(key)), side);
-  if (table == nullptr) return std::nullopt;
-  return Flatten(*table, owner.PathOf(key), side);
+Fields QuantizerReader::Resolve(const Fields& owner, std::string_view key, Side side) {
+  const std::string path = owner.PathOf(key);
+  return Flatten(*Definition(sweep_.Choose(owner.Get(key), path), side), path, side);
 }
 
 Codec QuantizerReader::ToScriptCodec(const Fields& fields) {
@@ -259,58 +201,55 @@ Codec QuantizerReader::ToCodec(Fields& fields, bool partial) {
 
 Quantizer QuantizerReader::ToQuantizer(Fields& fields, Side side, bool partial) {
   Quantizer quantizer{.codec = ToCodec(fields, partial)};
-  quantizer.before_rope = IsBeforeRope(fields);
-  Keep& keep = quantizer.keep;
-  const bool in_blocks = quantizer.codec.axis == Axis::kChannel || quantizer.codec.balance > 0;
-  keep.block = quantizer.codec.block();
-  if (!fields.Has("keep")) return quantizer;
-
-  const Fields rule = fields.Table("keep", KeepKeys());
-  keep.high = ReadCodec(rule, "as", side, quantizer.before_rope);
-  rule.ReadKeyword("demote", keep.demote);
+  ReadSettings(fields, SettingOwner::kQuantizer, partial, quantizer);
+  if (!fields.Has("keep")) {
+    quantizer.keep.block = quantizer.codec.block();
+    return quantizer;
+  }
+  Fields rule = fields.Table("keep", KeepKeys());
+  quantizer.keep.high = ReadCodec(rule, "as", side, quantizer);
+  ReadSettings(rule, SettingOwner::kKeep, partial, quantizer);
   if (rule.Has("match_bits")) {
     rule.Forbid({"recent"}, "beside match_bits, which sets it");
-    keep.match_bits = rule.Text("match_bits");
-    if (keep.match_bits.empty()) rule.Expected(rule.Get("match_bits"), "an arm's name");
+    if (rule.Text("match_bits").empty()) rule.Expected(rule.Get("match_bits"), "an arm's name");
   }
-  rule.Read("recent", keep.recent);
-  rule.Read("sinks", keep.sinks);
-  rule.Read("attended", keep.attended);
-  rule.ReadKeyword("ranking", keep.ranking);
-  if (!in_blocks && keep.attended > 0 && keep.ranking == Ranking::kCausal) {
-    keep.block = kCausalBlock;
-  }
-  rule.Read("block", keep.block);
   return quantizer;
 }
 
 Quantizer QuantizerReader::Read(const Fields& owner, std::string_view key, Side side) {
-  std::optional<Fields> fields = Resolve(owner, key, side);
-  return fields ? ToQuantizer(*fields, side, /*partial=*/false) : Quantizer{};
+  Fields fields = Resolve(owner, key, side);
+  return ToQuantizer(fields, side, /*partial=*/false);
 }
 
 Codec QuantizerReader::ReadCodec(const Fields& owner, std::string_view key, Side side,
-                                 bool before_rope) {
-  std::optional<Fields> fields = Resolve(owner, key, side);
-  if (!fields) return {};
-  Codec codec = ToCodec(*fields, /*partial=*/false);
-  // `keep = {}` sheds an inherited rule.
-  if (fields->Has("keep") && !fields->Table("keep", KeepKeys()).empty()) {
+                                 const Quantizer& outer) {
+  if (!owner.Has(key)) return {};
+  Fields fields = Resolve(owner, key, side);
+  Codec codec = ToCodec(fields, /*partial=*/false);
+  // An empty `keep = {}` is allowed, as the way to remove an inherited rule.
+  if (fields.Has("keep") && !fields.Table("keep", KeepKeys()).empty()) {
     owner.Blame(owner.Get(key),
                 fmt::format("{} is a quantizer with a keep rule, which has no meaning here", key));
   }
-  // A high copy may be `like` its low one. Elsewhere "after" sheds an inherited "before".
-  if (before_rope) fields->DropIfInherited("rope");
-  if (before_rope ? fields->Has("rope") : IsBeforeRope(*fields)) {
+  // Settings such as `rope` come from `outer`. A codec that is like `outer` may inherit them, and
+  // one that is like another quantizer may reset them, but it cannot choose its own.
+  for (const Setting& setting : Settings()) {
+    if (setting.member.owner != SettingOwner::kQuantizer) continue;
+    if (!setting.IsDefault(outer)) fields.DropIfInherited(setting.name);
+    if (!fields.Has(setting.name)) continue;
+    if (setting.IsDefault(outer) &&
+        ReadSettingValue(fields, setting, codec.axis) == setting.Get(outer))
+      continue;
     owner.Blame(owner.Get(key),
-                fmt::format("{} is a quantizer that sets rope, which has no meaning here", key));
+                fmt::format("{} is a quantizer that sets {}, which has no meaning here", key,
+                            setting.name));
   }
   return codec;
 }
 
 void QuantizerReader::CheckNamed() {
   if (named_ == nullptr) return;
-  // The first round only finds out which of them are parents.
+  // The first round only records which quantizers others are like, since those may be partial.
   for (const bool check : {false, true}) {
     for (const TomlValue& table : named_->children) {
       size_t combinations = 0;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -9,8 +8,8 @@
 
 #include "common/quantizer/quantizer.h"
 #include "common/reader/attachment_reader.h"
+#include "common/reader/built_in.h"
 #include "common/reader/fields.h"
-#include "common/reader/presets.h"
 
 namespace kvlab {
 
@@ -25,23 +24,26 @@ class QuantizerReader {
   // Decides what each list in a quantizer stands for.
   Sweep& sweep() { return sweep_; }
 
-  // The quantizer that `key` of `owner` names or spells out; "none" if the key is missing.
-  // `side` chooses between the two forms of a preset.
+  // Reads the quantizer that `key` of `owner` names or spells out. `side` chooses between a
+  // preset's keys and its values.
   Quantizer Read(const Fields& owner, std::string_view key, Side side);
-  // The same where `keep` has no meaning, and `before_rope` is already decided.
-  Codec ReadCodec(const Fields& owner, std::string_view key, Side side, bool before_rope = false);
-  // The keys `script`, `options` and `timeout`.
+  // Reads a quantizer that may have no `keep`, for a probe or for `keep.as` in `outer`. A missing
+  // key means "none".
+  Codec ReadCodec(const Fields& owner, std::string_view key, Side side,
+                  const Quantizer& outer = {});
+  // Reads the keys `script`, `options` and `timeout`.
   Codec ToScriptCodec(const Fields& fields);
 
-  // Checks every [quantizer.NAME], used or not. Call it last: a quantizer that another is `like`
-  // may leave its grid and its bits to that one.
+  // Checks every [quantizer.NAME], used or not. Call it last: a quantizer that others are `like`
+  // may leave its grid and its bits to them.
   void CheckNamed();
 
  private:
-  // The table that `value` is or names; null for "none".
+  // Returns the table that `value` is or names.
   const TomlValue* Definition(const TomlValue& value, Side side);
+  // The table's own keys, and those that it inherits through `like`.
   Fields Flatten(const TomlValue& table, const std::string& path, Side side);
-  std::optional<Fields> Resolve(const Fields& owner, std::string_view key, Side side);
+  Fields Resolve(const Fields& owner, std::string_view key, Side side);
   Codec ToCodec(Fields& fields, bool partial);
   Quantizer ToQuantizer(Fields& fields, Side side, bool partial);
 
@@ -49,7 +51,7 @@ class QuantizerReader {
   KeyLines& lines_;
   AttachmentReader& attachments_;
   const TomlValue* named_;
-  std::vector<const TomlValue*> earlier_;
+  std::vector<const TomlValue*> defined_;  // This file's named quantizers, then earlier files'.
   Sweep sweep_;
   std::set<const TomlValue*> parents_;
   std::map<std::pair<const TomlValue*, Side>, TomlValue> presets_;  // By the value that names it.

@@ -15,25 +15,21 @@ using Type = TomlValue::Type;
 
 constexpr size_t kMostWordBytes = 32;
 
-std::string Shown(const TomlValue& value) {
-  return value.type == Type::kText ? Quoted(value.text) : value.text;
-}
-
 std::string ShellSafe(std::string text) {
   const auto unsafe = [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '-'; };
   std::ranges::replace_if(text, unsafe, '_');
   return text;
 }
 
-// What follows the key in a name. Empty for an item that has no short spelling.
+// How an arm's name spells the item after its key, or "" if it has no short spelling.
 std::string Word(const TomlValue& item) {
   if (item.type == Type::kInteger) return item.text;
   if (item.type == Type::kReal) return ShellSafe(fmt::format("{}", item.number));
-  const bool spelt = item.type == Type::kText || item.type == Type::kOther;
+  const bool spelt = item.type != Type::kTable && item.type != Type::kList;
   return spelt && item.text.size() <= kMostWordBytes ? "-" + ShellSafe(item.text) : "";
 }
 
-// The items' own words if those tell them apart, or else their places from 1.
+// The items' own spellings if those tell them apart, or else their positions, counted from 1.
 std::vector<std::string> WordsOf(const TomlValue& list) {
   std::vector<std::string> words(list.children.size());
   std::ranges::transform(list.children, words.begin(), Word);
@@ -43,7 +39,8 @@ std::vector<std::string> WordsOf(const TomlValue& list) {
   return words;
 }
 
-// Ever longer labels for "arm/3/values/keep/as/bits": bits, values.bits, values.keep.as.bits.
+// The labels that a key can have in an arm's name, the shortest first. For the path
+// "arm/3/values/keep/as/bits" they are bits, values.bits and values.keep.as.bits.
 std::vector<std::string> LabelsOf(const std::string& path) {
   std::string whole = path.substr(path.find('/', path.find('/') + 1) + 1);
   const std::string key = whole.substr(whole.rfind('/') + 1);
@@ -64,7 +61,7 @@ void Sweep::CheckList(const TomlValue& list) {
   for (auto item = items.begin(); item != items.end(); ++item) {
     const auto same = [&](const TomlValue& other) { return SameValue(*item, other); };
     if (std::none_of(items.begin(), item, same)) continue;
-    Refuse("{}: {} has {} twice{}", PlaceOf(*item, file_), Printable(list.key), Shown(*item),
+    Refuse("{}: {} has {} twice{}", PlaceOf(*item, file_), Printable(list.key), item->Shown(),
            "; a list makes one arm for each value, and a script's own list is written [[1, 1]]");
   }
 }
@@ -84,7 +81,7 @@ std::string Sweep::Describe() const {
   std::string text;
   for (const Pick& pick : picks_) {
     text += fmt::format("{}{} = {}", text.empty() ? "" : ", ", Printable(pick.list->key),
-                        Shown(pick.list->children[pick.index]));
+                        pick.list->children[pick.index].Shown());
   }
   return text;
 }

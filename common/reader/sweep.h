@@ -10,30 +10,30 @@
 
 namespace kvlab {
 
-// Steps through the combinations of the lists that a reader meets in place of values. The reader
-// reads the same thing once for each, so a list that it does not reach makes no combinations, and
-// one that it reaches twice has the same item both times. The last list met varies fastest.
+// Steps through the combinations of the lists that an arm gives in place of single values. The arm
+// is read once for each combination, so a list that is never read makes none, and one that is read
+// twice gives the same item both times. The last list to be read varies fastest.
 class Sweep {
  public:
   struct Pick {
     const TomlValue* list;
     size_t index;
-    std::string path;  // Of the key at which the list was first met.
+    std::string path;  // The key under which the list was first read.
   };
   using Combination = std::vector<Pick>;
 
   // `file` names the file in errors.
   explicit Sweep(std::string file) : file_(std::move(file)) {}
 
-  // `value` itself, or the present item if it is a list. Refuses an empty list or a repeated item.
+  // Returns `value`, or its current item if it is a list. Refuses empty lists and repeated items.
   const TomlValue& Choose(const TomlValue& value, const std::string& path);
 
-  // The lists of two items or more that were met since Next().
+  // The lists of two items or more that were read since Next().
   const Combination& picks() const { return picks_; }
-  // Such as `bits = 2, group = 32`.
+  // Spells out the current combination, such as `bits = 2, group = 32`.
   std::string Describe() const;
 
-  // Moves to the next combination. After the last it returns false, and is as new.
+  // Moves to the next combination. After the last it returns false, and starts afresh.
   bool Next();
 
  private:
@@ -41,7 +41,7 @@ class Sweep {
 
   std::string file_;
   Combination picks_;
-  std::vector<size_t> planned_;  // The indices for the first lists to be met.
+  std::vector<size_t> planned_;  // The item to take from each list, in the order of reading.
   std::set<const TomlValue*> checked_;
 };
 

@@ -14,7 +14,8 @@
 namespace kvlab {
 namespace {
 
-// UTF-16 with no mark can pass for UTF-8, but nearly every other byte is then a control character.
+// UTF-16 with no byte-order mark can be valid UTF-8, but then nearly every second byte is a control
+// character.
 bool IsUtf16(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return true;
   if (bytes.find('\0') == std::string_view::npos) return false;

@@ -9,10 +9,10 @@
 
 namespace kvlab {
 
-// `bytes` with no byte-order mark and with LF line ends. Refuses what is not UTF-8, naming `label`.
+// Removes any byte-order mark and turns line ends into LF. Refuses what is not UTF-8, as `label`.
 std::string NormalizeText(std::string_view bytes, std::string_view label);
 
-// NormalizeText of a file. Refuses one of more than `most_mib` MiB without reading the rest.
+// Reads and normalizes a file. Refuses one of more than `most_mib` MiB without reading the rest.
 std::string ReadText(const std::filesystem::path& file, int64_t most_mib);
 
 }  // namespace kvlab

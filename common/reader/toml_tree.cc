@@ -21,11 +21,7 @@ bool IsListOfTables(const TomlValue& value) {
          value.children.front().type == Type::kTable;
 }
 
-void SortByLine(TomlValue& value) {
-  std::stable_sort(value.children.begin(), value.children.end(),
-                   [](const TomlValue& a, const TomlValue& b) { return a.line < b.line; });
-}
-
+// Adds `child` to `table`, merging it with an entry whose key differed only in case.
 void Adopt(TomlValue& table, TomlValue child, std::string_view label) {
   const auto twin = std::ranges::find(table.children, child.key, &TomlValue::key);
   if (twin == table.children.end()) return table.children.push_back(std::move(child));
@@ -37,7 +33,7 @@ void Adopt(TomlValue& table, TomlValue child, std::string_view label) {
     Refuse("{}:{}: key {} is given twice, here and on line {}", label,
            std::max(child.line, twin->line), Quoted(child.key), std::min(child.line, twin->line));
   }
-  SortByLine(*twin);
+  std::ranges::stable_sort(twin->children, {}, &TomlValue::line);
 }
 
 TomlValue Convert(const toml::node& node, const std::string& key, int depth, bool in_options,
@@ -52,7 +48,7 @@ TomlValue Convert(const toml::node& node, const std::string& key, int depth, boo
       const bool options = in_options || (!holds_names && spelt == "options");
       Adopt(value, Convert(child, spelt, depth + 1, options, label), label);
     }
-    SortByLine(value);
+    std::ranges::stable_sort(value.children, {}, &TomlValue::line);
   } else if (const toml::array* list = node.as_array()) {
     value.type = Type::kList;
     value.text = "a list";
@@ -72,7 +68,7 @@ TomlValue Convert(const toml::node& node, const std::string& key, int depth, boo
     value.number = real->get();
     value.text = fmt::format("{:#}", value.number);
   } else {
-    value.type = Type::kOther;
+    value.type = node.is_boolean() ? Type::kBoolean : Type::kDate;
     value.text = node.is_boolean() ? fmt::format("{}", node.as_boolean()->get()) : "a date or time";
   }
   return value;
@@ -80,14 +76,26 @@ TomlValue Convert(const toml::node& node, const std::string& key, int depth, boo
 
 }  // namespace
 
-bool SameValue(const TomlValue& a, const TomlValue& b) {
-  const auto is_number = [](Type type) { return type == Type::kInteger || type == Type::kReal; };
-  if (a.type != b.type) return is_number(a.type) && is_number(b.type) && a.number == b.number;
-  if (a.text != b.text || a.children.size() != b.children.size()) return false;
-  if (a.type != Type::kTable) return std::ranges::equal(a.children, b.children, SameValue);
-  return std::ranges::all_of(a.children, [&](const TomlValue& entry) {
-    const auto other = std::ranges::find(b.children, entry.key, &TomlValue::key);
-    return other != b.children.end() && SameValue(entry, *other);
+const TomlValue* TomlValue::Child(std::string_view name) const {
+  const auto found = std::ranges::find(children, name, &TomlValue::key);
+  return found == children.end() ? nullptr : &*found;
+}
+
+std::string TomlValue::Shown() const { return type == Type::kText ? Quoted(text) : text; }
+
+bool SameValue(const TomlValue& a, const TomlValue& b, bool more_in_sweeps) {
+  if (a.type != b.type) return a.is_number() && b.is_number() && a.number == b.number;
+  const bool sweep = more_in_sweeps && a.type == Type::kList && a.key != "at";
+  if (a.text != b.text || (!sweep && a.children.size() != b.children.size())) return false;
+  if (a.type != Type::kTable && !sweep) {
+    return std::ranges::equal(a.children, b.children,
+                              [](auto& x, auto& y) { return SameValue(x, y); });
+  }
+  // The items of a list all have the list's key.
+  return std::ranges::all_of(b.children, [&](const TomlValue& y) {
+    return std::ranges::any_of(a.children, [&](const TomlValue& x) {
+      return x.key == y.key && SameValue(x, y, more_in_sweeps);
+    });
   });
 }
 

@@ -6,6 +6,7 @@
 #include <concepts>
 #include <type_traits>
 
+#include "common/quantizer/settings.h"
 #include "common/wire/encoding.h"
 
 namespace kvlab {
@@ -160,13 +161,34 @@ struct Fields<SpanFigures> {
       KVLAB_EACH(KVLAB_READ_PAIR, __VA_ARGS__)               \
     }                                                        \
   }
+
+// Pairs the settings of a quantizer that have fields of their own. These lists never grow: whatever
+// those fields fail to carry goes into `more_settings`, by the names of its descriptors.
+#define KVLAB_SETTINGS(Struct, ...)                                     \
+  template <>                                                           \
+  struct Fields<Struct> {                                               \
+    static void Write(const Struct& value, auto& message) {             \
+      KVLAB_EACH(KVLAB_WRITE, __VA_ARGS__)                              \
+      Quantizer whole, carried;                                         \
+      PartOf<Struct>(whole) = value;                                    \
+      Read(message, PartOf<Struct>(carried));                           \
+      message.set_more_settings(EncodeSettings(whole, carried));        \
+    }                                                                   \
+    static void Read(const auto& message, Struct& result) {             \
+      Quantizer whole;                                                  \
+      Struct& value = PartOf<Struct>(whole);                            \
+      KVLAB_EACH(KVLAB_READ, __VA_ARGS__)                               \
+      DecodeSettings(message.more_settings(), kOwnerOf<Struct>, whole); \
+      result = std::move(value);                                        \
+    }                                                                   \
+  }
 // NOLINTEND(bugprone-macro-parentheses)
 
-KVLAB_FIELDS(Codec, grid, bits, group, basis, axis, outliers, dictionary_bits, boost, boost_bits,
-             ledger, ledger_groups, gain_rule, gain, script, options, timeout, tables,
-             hadamard_width, signs, balance);
-KVLAB_FIELDS(Keep, high, demote, recent, sinks, attended, ranking, block, match_bits);
-KVLAB_FIELDS(Quantizer, codec, keep, before_rope);
+KVLAB_SETTINGS(Codec, grid, bits, group, basis, axis, outliers, dictionary_bits, boost, boost_bits,
+               ledger, ledger_groups, gain_rule, gain, script, options, timeout, tables,
+               hadamard_width, signs, balance);
+KVLAB_SETTINGS(Keep, high, demote, recent, sinks, attended, ranking, block, match_bits);
+KVLAB_SETTINGS(Quantizer, codec, keep, before_rope);
 KVLAB_FIELDS(RopeScaling, kind, factor, trained_positions);
 KVLAB_FIELDS(ModelSpec, source, revision, weights, rope);
 KVLAB_FIELDS(TextSpec, source, sha256);

@@ -3,6 +3,7 @@
 
 #include <fstream>
 
+#include "client/output/experiment_toml.h"
 #include "common/base/hash.h"
 #include "common/base/npy.h"
 #include "common/base/spelling.h"
@@ -78,6 +79,22 @@ TEST_F(Files, FreezeScriptsWithTheirOptions) {
   const Draft two = Open("keys.script = ['a.py', 'b.py']");
   EXPECT_THAT(NamesOf(ApplyOverrides(two, {.arms = "v-script-b.py"}, ".").experiment.scripts),
               ElementsAre("b.py"));
+}
+
+TEST_F(Files, KeepAnyOptionsWhenWrittenAsToml) {
+  const Draft draft = Open(R"(values.script = "a.py"
+[arm.values.options]
+"don't" = 0.1
+"a\tb" = "\u007F\" = "
+"\n" = [[1, [2.5e-30, "x"], { "\u007F" = [] }]]
+"" = { group = 65536, script = "", grid = false }
+long = [[1000000001, 1000000002, 1000000003, 1000000004, 1000000005, 1000000006, 1000000007,
+         1000000008, 1000000009, 1000000010, 1000000011]])");
+  const std::string file = ExperimentToml(draft);
+  EXPECT_THAT(file, HasSubstr(R"("don't" = 0.1,)"));
+  EXPECT_THAT(file, HasSubstr("1000000010, 1000000011 ] ]"));
+  EXPECT_TRUE(ParseExperiment(file, "written", "/").experiment.arms == draft.experiment.arms)
+      << file;
 }
 
 TEST_F(Files, FreezeTablesWhichNeedNoCalibration) {

@@ -177,13 +177,13 @@ values = { grid = "signed", bits = 3 }
         self.kvctl("submit", self.write("study.toml", HEAD + arm))
         lines = texts(self.page(), "li")
         self.assertIn(
-            'a: keys = { grid = "zero_point", bits = 2, group = 32, axis = "channel", '
-            'keep = { recent = 1, block = 128 } }, values = { grid = "none" }',
+            'a: keys = { axis = "channel", bits = 2, grid = "zero_point", group = 32, '
+            'keep = { block = 128, recent = 1 } }, values = { grid = "none" }',
             lines,
         )
         self.assertIn(
-            'a, layer rule: { at = [0], values = { grid = "lloyd_max", bits = 3, group = "head", '
-            'basis = "hadamard", sign_seed = 1 } }',
+            'a, layer rule: { at = [ 0 ], values = { basis = "hadamard", bits = 3, '
+            'grid = "lloyd_max", group = "head", sign_seed = 1 } }',
             lines,
         )
 

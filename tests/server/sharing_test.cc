@@ -165,6 +165,11 @@ TEST_F(SharingTest, JobWaitsForItsRunningTwinAndRunsItselfIfThatEnds) {
   EXPECT_EQ(Summary().state, ExperimentState::kDone);
 }
 
+std::string AnyText(const FieldDescriptor& field) {
+  if (field.name() != "more_settings") return "x";
+  return field.containing_type()->name() == "Keep" ? R"({"sinks":7})" : R"({"bits":7})";
+}
+
 // Sets each field under `message` in turn to a value other than its default, and calls `visit` with
 // its path. It goes by reflection, so that new fields are tested unasked.
 void ChangeEachField(Message& message, const std::string& path,
@@ -174,6 +179,8 @@ void ChangeEachField(Message& message, const std::string& path,
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = message.GetDescriptor()->field(i);
     if (field->options().deprecated()) continue;
+    // The one setting that it can name is `rope`, which would repeat the key of `before_rope`.
+    if (field->full_name() == "kvlab.v1.Quantizer.more_settings") continue;
     const std::string name = path + "/" + field->name();
     const auto put = [&](auto set, auto add, auto value) {
       (reflection.*(field->is_repeated() ? add : set))(&message, field, value);
@@ -196,7 +203,7 @@ void ChangeEachField(Message& message, const std::string& path,
         put(&R::SetBool, &R::AddBool, true);
         break;
       case FieldDescriptor::CPPTYPE_STRING:
-        put(&R::SetString, &R::AddString, "x");
+        put(&R::SetString, &R::AddString, AnyText(*field));
         break;
       case FieldDescriptor::CPPTYPE_ENUM:
         put(&R::SetEnumValue, &R::AddEnumValue, 1);

@@ -26,6 +26,7 @@ class Filler {
     for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
       const FieldDescriptor* field = message.GetDescriptor()->field(i);
       if (field->options().deprecated()) continue;
+      if (field->name() == "more_settings") continue;  // It holds JSON, and has tests of its own.
       const auto* oneof = field->real_containing_oneof();
       if (oneof != nullptr && field->index_in_oneof() != variant_ % oneof->field_count()) continue;
       if (field->has_optional_keyword() && variant_ == 0) continue;
@@ -139,6 +140,20 @@ TEST(Wire, AnEvictionMethodKeepsItsReleasedValueOrTravelsByName) {
     EXPECT_EQ(ToProto(experiment).arms(0).evict().method(), number);
     EXPECT_EQ(DecodeExperiment(Encode(experiment)).arms[0].evict->method, name);
   }
+}
+
+TEST(Wire, SettingsCanTravelByNameAndUnknownOnesAreRefused) {
+  v1::Experiment message;
+  v1::Quantizer& keys = *message.add_arms()->mutable_keys();
+  keys.set_more_settings(R"({"rope":"before"})");
+  keys.mutable_keep()->set_more_settings(R"({"sinks":4})");
+  keys.mutable_codec()->set_more_settings(R"({"bits":3})");
+  const Quantizer read = FromProto(message).arms[0].keys;
+  EXPECT_TRUE(read.before_rope);
+  EXPECT_EQ(read.keep.sinks, 4);
+  EXPECT_EQ(read.codec.bits, 3);
+  keys.mutable_codec()->set_more_settings(R"({"lattice":8})");
+  EXPECT_THROW(FromProto(message), Error);
 }
 
 TEST(Wire, UnknownEnumValueIsRefused) {
