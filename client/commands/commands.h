@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-// kvctl's commands, as docs/commands.md describes them.
+// kvctl's commands, as docs/reference/commands.md describes them.
 namespace kvlab {
 
 enum ExitCode { kExitDone = 0, kExitFailed = 1, kExitBadInput = 2, kExitVerdictFail = 3 };

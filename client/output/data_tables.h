@@ -3,7 +3,7 @@
 #include "common/results/report.h"
 #include "common/results/table.h"
 
-// A report's tables for programs. Their columns are listed in docs/commands.md.
+// A report's tables for programs. Their columns are listed in docs/reference/results.md.
 namespace kvlab {
 
 // Whether a table for people needs a column of reading bits beside that of bits.

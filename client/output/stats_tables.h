@@ -6,7 +6,7 @@
 #include "client/output/results.h"
 #include "client/stats/statistics.h"
 
-// The tables `stats` and `layers`. Their columns are listed in docs/commands.md.
+// The tables `stats` and `layers`. Their columns are listed in docs/reference/results.md.
 namespace kvlab {
 
 TextTable StatsTable(const Report& report, const std::vector<ArmStatistics>& statistics);

@@ -7,7 +7,8 @@
 #include "client/stats/worst.h"
 #include "common/results/table.h"
 
-// The table `tokens`, and what `kvctl worst` prints. Their columns are in docs/commands.md.
+// The table `tokens`, and what `kvctl worst` prints. Their columns are in
+// docs/reference/results.md.
 namespace kvlab {
 
 // Escapes bytes into one line of UTF-8 without loss. It writes \\, \n, \r and \t, and \xNN for each

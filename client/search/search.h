@@ -12,8 +12,9 @@
 #include "client/search/solver.h"
 #include "client/search/trials.h"
 
-// The search for the arm with the least KL within a budget of bits, as docs/search.md describes it.
-// Its rounds follow from the figures and the seed alone, so a clock decides only where it stops.
+// The search for the arm with the least KL within a budget of bits, as docs/reference/search.md
+// describes it. Its rounds follow from the figures and the seed alone, so a clock decides only
+// where it stops.
 namespace kvlab {
 
 struct Goal {

@@ -9,8 +9,8 @@
 
 #include "common/results/tokens.h"
 
-// Statistics of the per-token figures, as docs/commands.md describes them. The order in which the
-// spans come does not change them.
+// Statistics of the per-token figures, as docs/reference/results.md describes them. The order in
+// which the spans come does not change them.
 namespace kvlab {
 
 struct Interval {

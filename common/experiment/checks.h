@@ -23,7 +23,7 @@ class ExperimentFault : public Error {
 };
 
 // Refuses an experiment that has no meaning, whatever the model, or that is past a limit of
-// docs/experiments.md. Like the other checks, it throws an ExperimentFault.
+// docs/reference/experiments.md. Like the other checks, it throws an ExperimentFault.
 void CheckExperiment(const Experiment& experiment);
 
 // Refuses an evaluation with no arm and no probe. A search or a dump may start from such a file.

@@ -15,7 +15,7 @@ struct HubSettings {
   bool offline = false;
   std::chrono::milliseconds first_pause = kFirstPause;
 
-  // From the variables and the token file that huggingface_hub reads; see docs/models.md.
+  // From the variables and the token file that huggingface_hub reads; see docs/reference/models.md.
   static HubSettings FromEnvironment();
 };
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-// A file of samples, in the JSON of docs/answers.md.
+// A file of samples, in the JSON of docs/reference/samples.md.
 namespace kvlab {
 
 struct TextPart {

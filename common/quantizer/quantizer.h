@@ -28,7 +28,8 @@ using Words = std::vector<std::string>;
 inline Words Keywords(KeyGrouping) { return {"none", "sign", "kmeans", "random"}; }
 
 // How one copy of a vector is quantized and dequantized, with `like` and defaults resolved. Each
-// setting here and below has a descriptor in settings.cc, and docs/experiments.md defines it.
+// setting here and below has a descriptor in settings.cc, and docs/reference/quantizers.md defines
+// it.
 struct Codec {
   std::string grid{kNoGrid};
   int bits = 0;

@@ -17,7 +17,7 @@ struct DumpRoom {
   double* received;  // [kv_heads, span]
 };
 
-// Writes the arrays of docs/commands.md as a pass comes to them.
+// Writes the arrays of docs/reference/commands.md as a pass comes to them.
 class DumpWriter {
  public:
   // Announces the files, and writes the tokens.

@@ -1,4 +1,4 @@
-"""The quantizers of docs/experiments.md in plain numpy: slow, literal, independent of the product.
+"""The quantizers of docs/reference/quantizers.md in plain numpy, sharing no code with the product.
 
 Arrays are [heads, tokens, head_dim]. Every function returns (decoded, bits stored per head vector).
 """

@@ -1,4 +1,4 @@
-"""Runs an experiment file on transformers, as docs/experiments.md defines it. Prints TSV.
+"""Runs an experiment (see docs/reference/experiments.md) on transformers, and prints TSV.
 
 usage: evaluate.py SPEC.toml [arms|probes] [float32|float64]
 Attention is dense and one-shot, so keep spans to a few thousand tokens.
