@@ -49,7 +49,7 @@ Ending EndingOf(const Search& search) {
 std::string BestSoFarLine(const Search& search) {
   std::vector<std::string> parts;
   for (const Leader& leader : search.leaders()) {
-    const Measurement& measured = leader.best.measured;
+    const MeasuredKl& measured = leader.best.measured;
     std::string& part = parts.emplace_back(fmt::format("{:.3f} bits", leader.best.bits));
     for (size_t i = 0; i < measured.kl.size(); ++i) {
       part += fmt::format(", {:.3g} of plain4's KL ({})", measured.Ratio(i),

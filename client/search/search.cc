@@ -71,7 +71,7 @@ void Search::RefuseBudget(double budget) const {
   Refuse("{}", fmt::join(sentences, ". "));
 }
 
-// Weighs each condition by the gradient of Measurement::Score() at the leader.
+// Weighs each condition by the gradient of MeasuredKl::Score() at the leader.
 Cost Search::CostFor(const Leader& leader, const PartWeights& part_weights) const {
   std::vector<double> weights(sensitivities_.size(), 1);
   for (size_t i = 0; leader.best.raced() && i < weights.size(); ++i)
@@ -149,7 +149,7 @@ void Search::FitSensitivities(int fold) {
   std::vector<Arm> arms;
   arms.reserve(pieces.size());
   for (const Assignment& piece : pieces) arms.push_back(catalog_.ArmOf(piece, ""));
-  const std::vector<Measurement> measurements =
+  const std::vector<MeasuredKl> measurements =
       trials_.Run("layers", arms, fold % folds_.count(), 1);
   forecasts_.clear();
   const size_t single_layers = std::max(pieces.size(), kParts.size()) - kParts.size();
@@ -176,8 +176,7 @@ void Search::RaceOnFolds(std::vector<Finalist>& finalists, int first_fold) {
   std::vector<Arm> arms;
   arms.reserve(finalists.size());
   for (const Finalist& finalist : finalists) arms.push_back(finalist.arm);
-  const std::vector<Measurement> measurements =
-      trials_.Run("race", arms, first_fold, kFoldsPerStep);
+  const std::vector<MeasuredKl> measurements = trials_.Run("race", arms, first_fold, kFoldsPerStep);
   for (size_t i = 0; i < finalists.size(); ++i) finalists[i].measured.Add(measurements[i]);
   std::erase_if(finalists, [](const Finalist& finalist) {
     return std::isinf(finalist.measured.Score()) ||

@@ -28,7 +28,7 @@ struct Finalist {
   Arm arm;
   double bits = 0;    // The arm's price, as Pricing counts it.
   std::string flags;  // The flags that make the goal's target run the arm.
-  Measurement measured;
+  MeasuredKl measured;
   // A script must not state more than this on a sample, or its price no longer holds.
   double most_measured_bits = INFINITY;
 

@@ -30,7 +30,7 @@ bool MayFail(const Choice& choice) {
   return Scripted(arm) || HasGivenTables(arm);
 }
 
-void Measurement::Add(const Measurement& more) {
+void MeasuredKl::Add(const MeasuredKl& more) {
   kl.resize(more.kl.size());
   plain4_kl.resize(kl.size());
   for (size_t i = 0; i < kl.size(); ++i) {
@@ -40,11 +40,11 @@ void Measurement::Add(const Measurement& more) {
   bits = std::max(bits, more.bits);
 }
 
-double Measurement::Ratio(size_t condition) const {
+double MeasuredKl::Ratio(size_t condition) const {
   return kl[condition] / std::max(plain4_kl[condition], kLeastKl);
 }
 
-double Measurement::Score() const {
+double MeasuredKl::Score() const {
   double squares = 0;
   for (size_t i = 0; i < kl.size(); ++i) squares += Ratio(i) * Ratio(i);
   return std::sqrt(squares / static_cast<double>(kl.size()));
@@ -74,9 +74,9 @@ std::vector<Report> Trials::RunGroups(const std::string& stage, std::span<std::v
   return reports;
 }
 
-std::vector<Measurement> Trials::Run(const std::string& stage, std::vector<Arm> arms, int first,
-                                     int count) {
-  std::vector<Measurement> measurements(arms.size());
+std::vector<MeasuredKl> Trials::Run(const std::string& stage, std::vector<Arm> arms, int first,
+                                    int count) {
+  std::vector<MeasuredKl> measurements(arms.size());
   arms.push_back(Plain4());
   for (const Report& report : RunGroups(stage, std::span(&arms, 1), first, count, Evaluation{})) {
     const std::vector<ArmSummary>& summaries = report.contexts.at(0).arms;

@@ -20,13 +20,13 @@ using RunRound =
     std::function<std::vector<Report>(const std::string& stage, std::vector<PrepareJob> round)>;
 
 // What whole passes of an arm measured on some folds.
-struct Measurement {
+struct MeasuredKl {
   // For each condition, the sum over the samples. It is infinite if the arm failed or looked ahead.
   std::vector<double> kl;
   std::vector<double> plain4_kl;
   double bits = 0;  // Reading bits: the most of any sample.
 
-  void Add(const Measurement& more);
+  void Add(const MeasuredKl& more);
   double Ratio(size_t condition) const;
   // The root mean square of the ratios, in which the worse condition counts for more.
   double Score() const;
@@ -48,8 +48,8 @@ class Trials {
   Trials(const Folds& folds, CacheShapes caches, RunRound run, std::optional<int64_t> most);
 
   // Runs the arms and plain4 on `count` folds, starting at `first`.
-  std::vector<Measurement> Run(const std::string& stage, std::vector<Arm> arms, int first,
-                               int count);
+  std::vector<MeasuredKl> Run(const std::string& stage, std::vector<Arm> arms, int first,
+                              int count);
 
   // Surveys every choice in every layer, always on the same folds. A choice that fails or looks
   // ahead is left out with a warning.
