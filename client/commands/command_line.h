@@ -9,7 +9,7 @@
 
 namespace kvlab {
 
-// The index of `word` in `words`, ignoring case. Refuses any other word as a value of `flag`.
+// Returns the index of `word` in `words`, ignoring case. Refuses other words as values of `flag`.
 size_t ChoiceIndex(const std::string& flag, const std::string& word,
                    const std::vector<std::string>& words);
 
@@ -31,7 +31,7 @@ class CommandLine : public CLI::App {
     Add(flag, list, type, help)->delimiter(',')->allow_extra_args(false);
   }
 
-  // `words` name the values of an enumeration, in its order.
+  // Adds an option that sets an enum. `words` name the enum's values, in their order.
   template <typename Enum>
   CLI::Option* AddChoice(const char* flag, Enum& value, const std::vector<std::string>& words,
                          const char* help) {
@@ -46,7 +46,7 @@ class CommandLine : public CLI::App {
   const Format& AddFormat();
   const std::string& AddExperimentId();  // It is left empty to mean the latest experiment.
 
-  // Refuses bad usage. It answers --help and --version, and then throws QuietExit.
+  // Parses the arguments, and refuses bad usage. After --help or --version, it throws QuietExit.
   void Parse();
 
   const std::string& server() const { return server_; }  // Empty for the local coordinator.

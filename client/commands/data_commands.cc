@@ -22,7 +22,8 @@ void Interruptibly(const std::function<void()>& work) {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction before {};
     sigaction(signal, nullptr, &before);
-    if (before.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);  // As under nohup.
+    // A signal that is already ignored, as under nohup, stays ignored.
+    if (before.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);
   }
   try {
     work();
@@ -113,7 +114,8 @@ constexpr const char* kFolderHelp = "The folder to write in. Files that it has a
 }  // namespace
 
 void DumpCommand(CommandLine& line) {
-  Submission submission(line, /*default_priority=*/100);  // Somebody is waiting for it.
+  // A dump goes ahead of other work by default, since somebody is waiting for it.
+  Submission submission(line, /*default_priority=*/100);
   DumpFlags flags;
   std::string folder;
   line.get_option("--arms")->group("");  // Hides it, since a dump takes --arm instead.

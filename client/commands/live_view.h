@@ -7,7 +7,7 @@
 
 namespace kvlab {
 
-// Writes one line to standard error, with control characters made inert.
+// Writes one line to standard error. Control characters in it cannot affect the terminal.
 void Say(std::string_view line);
 
 // Progress on standard error: redrawn in place on a terminal, an occasional plain line elsewhere.
@@ -24,7 +24,7 @@ class LiveView {
 
   // Shows `lines` on a terminal, or else `plain` if a line is due.
   void Show(double fraction, const std::vector<std::string>& lines, const std::string& plain);
-  // Writes a line that stays.
+  // Writes a line that later progress does not overwrite.
   void Note(std::string_view line);
   void Clear();
 

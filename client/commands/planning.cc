@@ -23,7 +23,7 @@ std::vector<WorkerStatus> AskForWorkers(const std::string& server) {
     std::vector<WorkerStatus> workers = coordinator.lab().ListWorkers();
     const bool local_one_is_starting =
         server.empty() && std::ranges::none_of(workers, [](const WorkerStatus& worker) {
-          // One that has been drained leaves as soon as it has no job.
+          // A draining worker has been told to exit, and does so as soon as it has no job.
           return worker.online && (!worker.draining || worker.job);
         });
     if (!local_one_is_starting || Clock::now() > deadline) return workers;
@@ -41,7 +41,7 @@ void PlanCommand(CommandLine& line) {
   for (const char* flag : {"--priority", "--fresh"}) line.get_option(flag)->group("");
   line.Parse();
   Draft draft = submission.ReadDraft();
-  // Only a worker compares the model's files, so a plan cannot promise a repeat.
+  // A plan cannot promise to repeat a stored run, as only a worker compares the model's files.
   draft.experiment.repeats = 0;
   // A plan needs no plain text, so none is fetched or read.
   draft.calibration = {};
@@ -51,7 +51,8 @@ void PlanCommand(CommandLine& line) {
   Plan plan = PlanExperiment(
       job.experiment,
       [&](std::string_view what, int64_t, int64_t) {
-        const bool waits = what.ends_with(')');  // See DownloadProgress.
+        // A note in parentheses means that the server has asked the download to pause.
+        const bool waits = what.ends_with(')');
         if (waits && std::exchange(said, what) != what) Say(said);
       },
       job.text);

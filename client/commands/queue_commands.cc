@@ -24,7 +24,7 @@ void ListCommand(CommandLine& line) {
   Coordinator coordinator(line.server());
   const std::vector<ExperimentSummary> all = Resumed(coordinator).lab().ListExperiments();
   Print(Render(ExperimentsTable(Filtered(all, filter)), format));
-  // Hidden rounds keep the workers busy too, and cancelling one takes its id.
+  // Searches' rounds are not listed by default, but they occupy workers, so mention them.
   const std::string hidden = filter.rounds ? "" : UnfinishedRoundsLine(all);
   if (!hidden.empty() && format == Format::kTable) Say(hidden);
 }

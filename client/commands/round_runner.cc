@@ -110,7 +110,8 @@ void RoundRunner::Withdraw(const std::vector<Queued>& round, Deadline deadline) 
     try {
       Call([&] { coordinator_.lab().Withdraw(queued.id); }, deadline);
     } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kBadInput) throw;  // A deleted one has no jobs left.
+      // kBadInput means that the experiment was deleted, so it has no jobs left.
+      if (error.kind() != ErrorKind::kBadInput) throw;
     }
   }
 }
@@ -159,7 +160,7 @@ std::vector<Report> RoundRunner::Resume(const std::string& stage, std::vector<Pr
   if (HasPassed(deadline)) throw SearchEnds();
   std::vector<Queued> queued;
   for (PrepareJob& job : round) {
-    // Under --fresh, only this command's own rounds count.
+    // Under --fresh, the hash includes an id of this command's, so no earlier round is reused.
     const std::string hash = Sha256(fmt::format(
         "{} {} {} {} {}", Sha256(Encode(job.experiment)), prepared.model.value().fingerprint,
         prepared.engine, queueing_.fresh ? prepared.summary.id : 0, queueing_.device));

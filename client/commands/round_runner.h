@@ -11,7 +11,7 @@
 
 namespace kvlab {
 
-// Puts a search's rounds through the queue.
+// Queues a search's rounds (batches of experiments that run together), and waits for them.
 //
 // Equal searches share their rounds. So a search that reaches its deadline withdraws its round
 // rather than cancelling it, and any other search that waits for that round queues it again. If a
@@ -31,7 +31,7 @@ class RoundRunner {
   std::vector<Report> Resume(const std::string& stage, std::vector<PrepareJob> round,
                              const Report& prepared, Deadline deadline);
 
-  // How long so many passes, references among them, would take the workers.
+  // Estimates the workers' time for this many runs of the model, counting the reference's.
   Duration TimeFor(double passes) const;
 
   void SetHeadline(std::string line) { headline_ = std::move(line); }
@@ -44,7 +44,8 @@ class RoundRunner {
 
   // Makes the calls. If the coordinator is away, it tries again until `deadline`.
   void Call(const std::function<void()>& calls, Deadline deadline);
-  // Returns the id. If an experiment has `key` already, its failed and cancelled jobs run again.
+  // Submits `job` and returns the experiment's id. If an experiment has the idempotency key `key`
+  // already, its failed and cancelled jobs run again instead.
   std::string Queue(const PrepareJob& job, std::string key, bool hidden, Deadline deadline);
   void Show(const std::string& stage, const ExperimentStatus& status);
   // Looks once at each experiment that has no report yet. Returns whether any still has none.

@@ -22,7 +22,7 @@ struct ResultsFlags {
   const Format& format;
   ResultsTable table = ResultsTable::kDefault;
   bool check = false;
-  std::vector<std::string> arms;  // Empty: all of them.
+  std::vector<std::string> arms;  // If it is empty, all arms are shown.
 };
 
 std::string Submit(Coordinator& coordinator, const PrepareJob& job, const SubmitOptions& queueing) {
@@ -33,7 +33,7 @@ std::string Submit(Coordinator& coordinator, const PrepareJob& job, const Submit
   return std::to_string(summary.id);
 }
 
-// Returns when the experiment has finished.
+// Waits until the experiment has finished, and returns its final status.
 ExperimentStatus Follow(Coordinator& coordinator, const std::string& server, const std::string& id,
                         bool quiet) {
   const InterruptAdvice advice(fmt::format(

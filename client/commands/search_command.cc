@@ -14,7 +14,7 @@
 namespace kvlab {
 namespace {
 
-// Has a worker find the model's shape and the text's length.
+// Has a worker find the model's shape and the text's length, and returns a report with them.
 Report Prepare(RoundRunner& rounds, const PrepareJob& job, Deadline deadline) {
   PrepareJob bare = WithoutArms(job);
   bare.experiment.name = "search-prepare";
@@ -51,7 +51,7 @@ class SearchRun {
 
   const Search& search() const { return search_; }
 
-  // Returns whether the file holds this search's winners in the end.
+  // Runs the search, saving as it goes. Returns whether the file ends up with its winners.
   bool Choose(LiveView& view) {
     std::string said;
     const auto save = [&](bool ended) {
@@ -71,8 +71,8 @@ class SearchRun {
     return save(/*ended=*/true);
   }
 
-  // Takes as many samples as the time allows. It then runs to its end whatever the time, so that
-  // all arms are compared on the same samples.
+  // Tests the winners on as many held-out samples as the time allows, and returns the results. Once
+  // begun, it ignores the time, so that all arms are compared on the same samples.
   std::vector<HeldOut> RunHeldOut(Coordinator& coordinator) {
     const std::vector<Arm> arms = ArmsToReport(search_, search_.raced() && HasTimeForAblations());
     size_t samples = folds_.CountReported();
@@ -93,7 +93,7 @@ class SearchRun {
     return runs;
   }
 
-  // Fails if the held-out run did. If it shows that a winner cheats, the file says so too.
+  // Fails if the run did, or if a winner looked ahead or broke its budget (noted in the file).
   void Check(const HeldOut& run) const {
     ThrowFailure(run.report.summary);
     const std::string fault = FaultOfWinners(search_, run);
@@ -105,7 +105,7 @@ class SearchRun {
   }
 
  private:
-  // The time that one held-out sample takes for so many arms and the reference, in all conditions.
+  // Estimates one held-out sample's time for `arms` arms and the reference, at all recall depths.
   Duration SampleTime(size_t arms) const {
     return rounds_.TimeFor(static_cast<double>((arms + 1) * folds_.conditions()));
   }
@@ -120,7 +120,7 @@ class SearchRun {
 
   bool HasTimeForAblations() const { return time_.AllowsHeldOutRun(HeldOutTime(true)); }
 
-  // A hash of everything that decides which rounds the search runs.
+  // Returns a hash of everything that decides which rounds the search runs.
   std::string Identity() const {
     const Goal& goal = search_.goal();
     return Sha256(fmt::format("{} {} {} {} {} {} {} {}", Sha256(Encode(search_.experiment())),

@@ -27,7 +27,8 @@ spans = {{ context = 1024, scored = 256, ends = [{}] }}
                          "the default experiment", std::filesystem::current_path());
 }
 
-// Each file is named by a hash of its contents, so it never replaces a different one.
+// Writes a stored experiment's texts, scripts and tables to a folder beside `output`. Each file is
+// named by a hash of its contents, so it never replaces a different one.
 void WriteFrozenFiles(const std::string& server, const std::string& output, Draft& draft) {
   Experiment& experiment = draft.experiment;
   CheckExperiment(experiment);

@@ -9,7 +9,7 @@
 namespace kvlab {
 namespace {
 
-// Reads a stored experiment, and pins its model to the revision that it ran with.
+// Returns a stored experiment, with its model fixed at the revision that it ran with.
 StoredExperiment ReadStored(const std::string& server, const std::string& name) {
   Coordinator coordinator(server);
   const std::string id = FindId(coordinator, name);

@@ -12,9 +12,9 @@ struct Submission {
   explicit Submission(CommandLine& line, int default_priority = 0);
   void AddExtendFlag(CommandLine& line);
 
-  // The file, built-in or stored experiment that was named, before its overrides.
+  // Returns the file, built-in or stored experiment that was named, before its overrides.
   Draft ReadSource() const;
-  // The experiment with its overrides, or the extension. Its texts are not read yet.
+  // Returns the experiment with its overrides or --extend applied. Its texts are not read yet.
   Draft ReadDraft() const;
   // Reads the draft's texts, and shows the progress of any download.
   PrepareJob ReadTexts(const Draft& draft) const;

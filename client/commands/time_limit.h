@@ -20,7 +20,7 @@ class TimeLimit {
     return !whole_ || time <= kMostHeldOutShare * *whole_;
   }
 
-  // When to stop so that `reserved` is left for the held-out run. Empty if there is no limit.
+  // Returns when to stop so that `reserved` is left for the held-out run. Empty if unlimited.
   Deadline End(Duration reserved = {}) const {
     if (!whole_) return std::nullopt;
     const Duration time = kUsedShare * *whole_ - std::min(reserved, kMostHeldOutShare * *whole_);

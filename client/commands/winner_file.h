@@ -16,7 +16,7 @@ class WinnerFile {
   WinnerFile(std::filesystem::path file, const std::filesystem::path& experiment);
 
   struct Progress {
-    std::string search;  // A hash of all that decides its rounds.
+    std::string search;  // A hash of all that decides which experiments the search runs.
     int64_t trials = 0;
     bool raced = false;
     bool ended = false;
@@ -27,7 +27,7 @@ class WinnerFile {
   bool Save(const std::string& text, const Progress& progress) const;
 
  private:
-  // Empty if there is no file, or an empty one.
+  // Returns the progress in the file's last line, or nothing if the file is missing or empty.
   std::optional<Progress> Read() const;
 
   std::filesystem::path file_;

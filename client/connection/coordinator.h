@@ -12,7 +12,7 @@ namespace kvlab {
 // The coordinator that a command talks to. A local one is started, and restarted, as needed.
 class Coordinator {
  public:
-  // With an empty `address` it is the local one.
+  // Connects to `address`, or to this machine's own coordinator if `address` is empty.
   explicit Coordinator(const std::string& address);
 
   LabClient& lab() { return lab_; }

@@ -35,7 +35,7 @@ Descriptor OpenLock(const fs::path& path) {
   return file;
 }
 
-// Empty if another process holds the lock.
+// Returns the locked file, or an empty Descriptor if another process holds the lock.
 Descriptor TryLock(const fs::path& path) {
   Descriptor file = OpenLock(path);
   if (file.TryLock()) return file;

@@ -22,10 +22,10 @@ class Daemon {
   // keep dying at once.
   void EnsureRunning();
 
-  // Whether a copy is running, and neither it nor its successor has this object's settings.
+  // Whether a copy is running, and neither it nor the copy waiting to replace it has `settings_`.
   bool IsStale() const;
 
-  // Starts a copy that waits for the running one to leave. A later successor takes its place.
+  // Starts a copy that waits for the running one to exit. A later call supersedes that copy.
   void StartSuccessor();
 
   const std::filesystem::path& log() const { return log_; }

@@ -35,7 +35,7 @@ fs::path MakePrivateFolder(const fs::path& folder) {
   return folder;
 }
 
-// gRPC reads an address as a URI, and the kernel allows only a short path.
+// Whether gRPC can use this path. It reads it as a URI, and the kernel limits its length.
 bool CanBeAddress(const std::string& socket) {
   return socket.size() < sizeof(sockaddr_un::sun_path) &&
          LowerAscii(socket).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-/") ==
@@ -67,7 +67,7 @@ constexpr std::array kWorkerSettings{
     "all_proxy=",    "no_proxy=",     "cuda_",        "omp_",          "mkl_",
     "openblas_",     "torch",         "pytorch_"};
 
-// Returns only a hash of those variables, since one may hold an access token.
+// Returns a hash of the variables in kWorkerSettings, whose values may hold an access token.
 std::string WorkerSettings() {
   std::set<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -77,7 +77,7 @@ std::string WorkerSettings() {
       entries.insert(*entry);
     }
   }
-  // A relative path means another file in another folder.
+  // The same relative path names different files from different folders, so it is made absolute.
   const fs::path python = Environment("KVLAB_PYTHON").value_or("");
   if (python.has_parent_path()) entries.insert(fs::absolute(python));
   std::string all;

@@ -18,7 +18,7 @@ void ReadTokens(Coordinator& coordinator, const Report& report,
 std::vector<SpanTokens> TokensOfArm(Coordinator& coordinator, const Report& report,
                                     const std::string& arm);
 
-// The result is sorted by condition and then by arm.
+// Returns each arm's statistics, sorted by context length, then recall depth, then arm.
 std::vector<ArmStatistics> ReadStatistics(Coordinator& coordinator, const Report& report,
                                           const std::vector<std::string>& arms = {});
 

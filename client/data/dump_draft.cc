@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kLongestNameKept = 90;
 constexpr int kSmokeEnd = 1024;  // Where the first span of --smoke ends.
 
-// Empty unless `text` is a number as it would be printed.
+// Returns the integer that `text` spells, or nothing unless it is in plain form ("7", not "07").
 std::optional<int> ParseInteger(std::string_view text) {
   int number = 0;
   std::from_chars(text.data(), text.data() + text.size(), number);
@@ -40,7 +40,7 @@ std::vector<int> ParseLayers(const std::string& list) {
   return layers;
 }
 
-// Adds the arm `name` if it is "TEMPLATE-layerN", as ResolveLayers() would.
+// If `name` is "ARM-layerN" and ARM has `at = "each"`, adds ARM's variant for layer N to `arms`.
 void AddTemplatesMember(std::vector<Arm>& arms, const std::string& name) {
   for (const Arm& arm : arms) {
     const int layer = LayerNamed(name, arm.name + "-").value_or(-1);
@@ -48,7 +48,7 @@ void AddTemplatesMember(std::vector<Arm>& arms, const std::string& name) {
   }
 }
 
-// Removes all other arms. Those that its `match_bits` names become matched arms.
+// Keeps only the arm `name`. Arms that its `match_bits` names go to `matched_arms`, and do not run.
 void KeepArm(Experiment& experiment, const std::optional<std::string>& name) {
   std::vector<Arm> arms = std::exchange(experiment.arms, {});
   if (!name) return;
@@ -122,7 +122,7 @@ Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
   if (overrides.smoke && !overrides.ends) overrides.ends = std::to_string(kSmokeEnd);
 
   Draft after = ApplyOverrides(std::move(draft), overrides, folder);
-  after.experiment.smoke = false;  // A dump has no noise job.
+  after.experiment.smoke = false;  // A dump skips the job that measures rounding noise.
   DropUnusedCalibration(after.experiment);
   return after;
 }

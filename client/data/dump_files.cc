@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 constexpr const char* kTokens = "tokens.npy";
 constexpr const char* kDescription = "dump.json";
 
-// The number N in a path "layerN/NAME.npy".
+// Returns the number N in a path "layerN/NAME.npy", or nothing for any other path.
 std::optional<int> LayerOf(const fs::path& file) {
   return file.extension() == ".npy" ? LayerNamed(file.parent_path().string()) : std::nullopt;
 }

@@ -17,14 +17,14 @@ class DumpFiles {
 
   // Drops any files that were begun earlier, and returns the total size of the new ones.
   int64_t Begin(const DumpListing& listing);
-  // Fails if they would not fit on the disk.
+  // Fails if the dump's files would not fit on the disk.
   void RequireRoom() const { folder_.RequireRoom(total_); }
   void Write(const DumpPiece& piece) { folder_.Write(piece.file, piece.offset, piece.data); }
 
   int64_t total() const { return total_; }
   int64_t written() const { return folder_.written(); }
 
-  // Adds dump.json, which appears last.
+  // Adds dump.json, and gives all files their final names. dump.json appears last.
   void Commit(const Experiment& experiment);
 
  private:

@@ -11,7 +11,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// For a file of samples, `counted` is the experiment, which gets their number.
+// Returns the text of `source`, and stores its hash in `spec`. For a file of samples, pass the
+// experiment as `counted`, and the number of samples is recorded in it.
 std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress,
                  Experiment* counted = nullptr) {
   if (source.locations.empty()) return "";
@@ -29,7 +30,7 @@ std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProg
 PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progress) {
   PrepareJob job{.experiment = draft.experiment};
   Experiment& experiment = job.experiment;
-  // What an extension's quantizers name stays, so that a later one cannot take another version.
+  // An extension keeps even unused scripts and tables, so a later one cannot swap their versions.
   if (experiment.extends == 0) DropUnusedAttachments(experiment);
   std::error_code ignored;
   if (local && experiment.model.is_folder() &&

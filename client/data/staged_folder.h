@@ -28,8 +28,8 @@ class StagedFolder {
   // Fails unless the disk has room for this many more bytes.
   void RequireRoom(int64_t bytes) const;
 
-  // Returns the file's number, counting from 0. `path` need not be trusted: this fails if it leads
-  // out of the folder or is used twice.
+  // Adds a file and returns its number, counting from 0. `path` need not be trusted: this fails if
+  // it leads out of the folder or is used twice.
   int Add(const std::string& path, int64_t bytes);
   void Write(int file, int64_t offset, std::string_view bytes);
   void AddWhole(const std::string& path, std::string_view bytes);
@@ -37,7 +37,7 @@ class StagedFolder {
   // Forgets every file.
   void Clear();
 
-  // Fails if a byte is missing. The files appear in the order in which they were added.
+  // Moves the files into the folder, in the order they were added. Fails if a byte is missing.
   void Commit();
 
  private:

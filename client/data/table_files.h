@@ -15,7 +15,7 @@ namespace kvlab {
 class TableFiles {
  public:
   struct Owner {
-    std::string owner;  // Table::owner.
+    std::string owner;  // The arm or probe that uses these tables.
     // The owner's subfolder. If its name is not a safe folder name, or differs from an earlier one
     // only in case, the unsafe characters become "_" and "~1", "~2" and so on is added.
     std::string path;
@@ -25,7 +25,7 @@ class TableFiles {
 
   explicit TableFiles(const std::filesystem::path& folder) : folder_(folder) {}
 
-  // Refuses if its owner's folder exists.
+  // Writes the table's file. Refuses if the folder of its arm or probe existed before.
   void Add(const Table& table);
   void Commit() { folder_.Commit(); }
 

@@ -38,7 +38,7 @@ struct KlPair {
   }
 };
 
-// The spans of one condition.
+// Totals over the spans that have the same context length and recall depth.
 struct Tally {
   int64_t spans = 0;
   int64_t wins = 0;  // The spans in which A has the lower KL.
@@ -99,13 +99,13 @@ void RequireComparable(const Report& a, const Report& b) {
           Keyword(y.model.weights));
   require(x.model.rope == y.model.rope, "RoPE scaling", RopeText(x.model.rope),
           RopeText(y.model.rope));
-  // An experiment that is not prepared has no result to compare.
+  // An experiment has no `model` until a worker has read it, and then has no results either.
   require(!a.model || !b.model || a.model->fingerprint == b.model->fingerprint,
           "the files of their models or tokenizers", Quoted(x.model.source),
           Quoted(y.model.source));
 }
 
-// Why `name` gives no figure for the span; empty if it gives one.
+// Returns why the arm `name` has no result for the span, or "" if it has one.
 std::string Absence(const std::string& name, const Runs& runs, const SampleLabel& span) {
   const auto found = runs.find(span);
   if (found == runs.end()) return fmt::format("the experiment of {} has no such span", name);

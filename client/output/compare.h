@@ -9,7 +9,7 @@
 namespace kvlab {
 
 struct ArmName {
-  std::string experiment;  // An id or a name. Empty: the latest.
+  std::string experiment;  // An id or a name, or empty for the latest experiment.
   std::string arm;
 };
 

@@ -11,7 +11,7 @@
 namespace kvlab {
 namespace {
 
-// The columns are `first`, the bits, `last`, and one for each gap.
+// Returns the column names: `first`, the bits and main figures, `last`, and the experiment's gaps.
 std::vector<std::string> Header(std::vector<std::string> first,
                                 const std::vector<std::string>& last,
                                 const Experiment& experiment) {

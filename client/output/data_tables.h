@@ -13,7 +13,7 @@ TextTable SpansTable(const Report& report);
 TextTable ArmsTable(const Report& report);
 TextTable BarsTable(const Report& report);
 
-// The mean of an arm's `reported_kl`, if it has any.
+// Returns the mean of the arm's `reported_kl` values, or nothing if it has none.
 std::optional<double> ReportedMean(const Arm& arm);
 
 // The window of recent tokens that gives an arm the bits that its `match_bits` asks for.
@@ -25,18 +25,18 @@ struct MatchedWindow {
   int64_t recent = 0;
 };
 
-// Empty until the experiment is prepared.
+// Returns the windows chosen for all `match_bits`, or none until a worker has read the model.
 std::vector<MatchedWindow> MatchedWindows(const Report& report);
 
 bool Decides(const BarOutcome& outcome, const Experiment& experiment);
 
-// Whether a bar that decides was added by an extension.
+// Whether a bar that counts towards the verdict was added later, with --extend.
 bool DecidedAfterTheFact(const Experiment& experiment, const ContextReport& context);
 
 // Whether the verdict rests only on the original file, with no override and no extension.
 bool AsRegistered(const Experiment& experiment, const ContextReport& context);
 
-// The arms that pass the bar and look ahead.
+// Returns the arms that pass the bar but look ahead, that is, use tokens after the current one.
 std::vector<std::string> PassersThatLookAhead(const BarOutcome& outcome, const Bar& bar,
                                               const ContextReport& context);
 

@@ -14,7 +14,7 @@ Json ListOf(const Items& items, const Convert& convert) {
 }
 
 Json QuantizerJson(const Quantizer& quantizer, const Experiment& experiment);
-// Includes only the settings that its method uses.
+// Returns the eviction as JSON, with only the settings that its method uses.
 Json EvictionJson(const Eviction& evict, const Experiment& experiment);
 Json LayerRuleJson(const LayerRule& rule, const Experiment& experiment);
 Json ModelJson(const ModelSpec& model);

@@ -56,7 +56,7 @@ void AppendNode(const Json& json, toml::array& nodes) {
   if (json.is_string()) return nodes.push_back(json.get<std::string>());
   if (json.is_boolean()) return nodes.push_back(json.get<bool>());
   if (json.is_number_integer()) return nodes.push_back(json.get<int64_t>());
-  // TOML has no null. The reader refuses a NaN in its place, so nothing else is run in silence.
+  // TOML has no null, so NaN is written. Reading that back fails, rather than changing a setting.
   if (json.is_primitive()) return nodes.push_back(json.is_null() ? NAN : json.get<double>());
   toml::array items;
   for (const Json& item : json) AppendNode(item, items);
@@ -65,7 +65,7 @@ void AppendNode(const Json& json, toml::array& nodes) {
   table.is_inline(true);
   auto node = items.begin();
   for (const auto& item : json.items()) {
-    // toml++ 3.3 fails to quote a key for these characters, but does for a DEL, removed later.
+    // toml++ 3.3 fails to quote keys with these characters. A DEL forces quotes, and is cut later.
     const bool marked = item.key().find_first_of("'\t\n\x7f") != std::string::npos;
     table.insert(marked ? item.key() + '\x7f' : item.key(), std::move(*node++));
   }
@@ -85,7 +85,7 @@ std::string InlineToml(const Json& json) {
   return text;
 }
 
-// The keys are written one by one, because a toml::table would sort them.
+// Returns a TOML table. Keys are written one by one, because a toml::table would sort them.
 std::string TableToml(std::string_view header, const Json& json) {
   std::string text = header.empty() ? "" : fmt::format("\n{}\n", header);
   const Json table = AsInFile(json);

@@ -8,11 +8,11 @@
 // Writes experiments and their parts as TOML, leaving out the settings that have their default.
 namespace kvlab {
 
-// Each returns an inline table.
+// These two return the settings as an inline TOML table.
 std::string QuantizerToml(const Quantizer& quantizer, const Experiment& experiment);
 std::string EvictionToml(const Eviction& eviction, const Experiment& experiment);
 
-// A line for each arm and each layer rule.
+// Returns a line for each arm and each layer rule.
 std::vector<std::string> ResolvedArmLines(const Experiment& experiment);
 
 // Returns a file that gives the draft's experiment from any folder. Gaps and bars that name a

@@ -8,8 +8,8 @@
 
 namespace kvlab {
 
-// The frozen experiment, its verdicts, its failed jobs and every table but `layers` and `tokens`,
-// as one object.
+// Returns one JSON object with the experiment as it was stored, its verdicts, its failed jobs and
+// every table but `layers` and `tokens`.
 std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs,
                          const std::vector<ArmStatistics>& statistics = {});
 

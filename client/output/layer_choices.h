@@ -14,7 +14,8 @@ struct LayerChoices {
   std::vector<std::string> legend;  // A line for each label.
 };
 
-// The arm's rules must be resolved. Bits are those that are expected on `span`.
+// Returns what the arm does in each layer, with the bits expected on `span`. The arm's layer rules
+// must have been through ResolveLayers().
 LayerChoices DescribeLayers(const Arm& arm, const Experiment& experiment, const CacheShapes& caches,
                             const SpanSize& span);
 

@@ -30,25 +30,25 @@ std::string StateName(JobState state);
 std::string StateName(AttemptState state);
 std::string StateName(const WorkerStatus& worker);
 
-// "experiment 3 (e22n)"
+// Returns a title such as "experiment 3 (my-name)".
 std::string Title(const ExperimentSummary& summary);
-// "running, 7 of 61 jobs done, 1 failed"
+// Returns a phrase such as "running, 7 of 61 jobs done, 1 failed".
 std::string StateText(const ExperimentSummary& summary);
-// "; `kvctl status 3` shows the traceback", or nothing if its first failure has none.
+// Returns "; `kvctl status 3` shows the traceback", or "" if the first failure has no traceback.
 std::string TracebackAdvice(const ExperimentSummary& summary);
 // Throws the first failure of the experiment, if it has one.
 void ThrowFailure(const ExperimentSummary& summary);
-// The warning for a worker that could not use its GPU.
+// Returns the warning for a worker that could not use its GPU.
 std::string IdleCardLine(const WorkerIdentity& worker);
-// The stage, running figures and memory peak of a job.
+// Returns a job's stage, figures so far and peak memory as text.
 std::string ProgressText(const Progress& progress);
-// Why the job or its last attempt failed; it has no message if neither did.
+// Returns why the job or its last attempt failed. The message is empty if neither did.
 Failure LastFailure(const JobStatus& job);
 
 // Like Printable(), but keeps tabs and line feeds. Each line gets `margin` and a line feed.
 std::string PrintableLines(std::string_view text, std::string_view margin = "");
 
-// The name of the script or table set that has this hash.
+// Returns the name of the script or table set with this hash, or the hash if there is none.
 template <typename Item>
 std::string NameByHash(const std::vector<Item>& items, const std::string& sha256) {
   const auto found = std::ranges::find(items, sha256, &Item::sha256);

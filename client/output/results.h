@@ -21,7 +21,7 @@ inline bool NeedsStatistics(Format format, ResultsTable table) {
          (format == Format::kJson && table == ResultsTable::kDefault);
 }
 
-// What `kvctl results` prints for any table except kTokens. Only the failed `jobs` are used.
+// Returns what `kvctl results` prints for any table but kTokens. Only the failed `jobs` are used.
 RenderedResults RenderResults(const Report& report, const std::vector<JobStatus>& jobs,
                               Format format, ResultsTable table,
                               const std::vector<ArmStatistics>& statistics = {});

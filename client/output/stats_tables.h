@@ -12,15 +12,15 @@ namespace kvlab {
 TextTable StatsTable(const Report& report, const std::vector<ArmStatistics>& statistics);
 TextTable LayersTable(const Report& report);
 
-// A few of the columns, rounded for people.
+// Returns the main columns of `stats` for one context length and recall depth, rounded for people.
 TextTable StatsOfCondition(const Report& report, const ContextReport& context,
                            const std::vector<ArmStatistics>& statistics);
 
-// That table for each condition. `format` is kTable or kMarkdown.
+// Renders every StatsOfCondition() table of the report. `format` is kTable or kMarkdown.
 std::string StatsForPeople(const Report& report, const std::vector<ArmStatistics>& statistics,
                            Format format);
 
-// A line for each reason that some arms have no intervals.
+// Returns a line for each reason that some arms have no confidence intervals.
 std::vector<std::string> NoIntervalLines(const std::vector<ArmStatistics>& statistics);
 
 }  // namespace kvlab

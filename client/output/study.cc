@@ -61,7 +61,7 @@ Lines ArmsHeader(const Experiment& experiment, const ArmSummary& arm, bool repor
   return header;
 }
 
-// A cell for each column of ArmsHeader() except the last, the KL of each span.
+// Returns a cell for each column of ArmsHeader() except the last, the KL of each span.
 Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool reading,
            const Experiment& experiment) {
   Row row{arm.looks_ahead ? arm.arm + " ^" : arm.arm};
@@ -82,7 +82,8 @@ Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool reading,
       row.emplace_back(arm.figures ? Marked(PercentText(exact, 1), arm.partial) : Dash());
     }
   }
-  // The reference's perplexity tells whether the model used the planted copy.
+  // A recall test plants a copy of the scored text in the context. The reference's perplexity tells
+  // whether the model used it.
   if (!experiment.spans.recall.empty()) {
     for (const double ppl : {figures.ppl, figures.ref_ppl}) {
       row.emplace_back(arm.figures ? Marked(fmt::format("{:.3f}", ppl), arm.partial) : Dash());
@@ -134,7 +135,7 @@ std::string CountsText(const BarOutcome& outcome) {
   return text;
 }
 
-// A line for each cause, naming the first job that it stopped.
+// Returns a line for each cause of failure, naming the first job that it stopped.
 Lines FailureLines(const std::vector<JobStatus>& jobs) {
   std::map<std::string, std::vector<std::string>> jobs_by_cause;
   for (const JobStatus& job : jobs) {

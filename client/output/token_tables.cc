@@ -39,7 +39,7 @@ TextTable TokensTable(const SpanTokens& span) {
   return table;
 }
 
-// The marks go around whole characters.
+// Returns the token in its surrounding text, marked with « and » around whole characters.
 std::string InItsText(const ScoredToken& token) {
   const std::string text = token.before + token.text + token.after;
   int64_t mark = std::ssize(token.before);
@@ -90,7 +90,7 @@ std::string TokensWriter::Next(const SpanTokens& span) {
   std::string text = Render(TokensTable(span), format_);
   const bool first = !std::exchange(started_, true);
   if (format_ == Format::kJson) {
-    text.erase(text.rfind('}') + 1);  // The list stays open.
+    text.erase(text.rfind('}') + 1);  // The "]" is cut off, so that more rows can follow.
     if (!first) text.front() = ',';
   } else if (!first && !IsForPeople(format_)) {
     text.erase(0, text.find('\n') + 1);

@@ -27,7 +27,7 @@ std::vector<KnownDevice> KnownDevices() {
           {"cuda fp32", CudaTraits({.type = Type::kF32})}};
 }
 
-// The passes among which is the largest, at any tiles. They refer to `experiment`.
+// Returns the passes that could need the most memory at some tile size. They point to `experiment`.
 std::vector<PassShape> LargestPasses(const Experiment& experiment, const PlannedModel& model,
                                      const BackendTraits& traits) {
   const Spans& spans = experiment.spans;
@@ -71,7 +71,7 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
         });
   }
   if (experiment.smoke && traits.type == Type::kBf16) {
-    // The noise job opens the card a second time.
+    // The job of --smoke that measures rounding noise opens the GPU a second time, in fp32.
     BackendTraits precise = CudaTraits({.type = Type::kF32});
     precise.scratch_bytes += traits.scratch_bytes;
     add(precise, spans.contexts.front() + spans.scored, spans.scored, {});
@@ -79,7 +79,7 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
   return passes;
 }
 
-// The pass at each tile plan that a worker would try, fastest first.
+// Returns a copy of the pass for each set of tile sizes that a worker would try, fastest first.
 std::vector<PassShape> Tilings(const PassShape& pass) {
   std::vector<PassShape> tilings;
   for (const TilePlan& tiles : PlansWithin(pass, {pass.backend.token_tile, pass.backend.vocab_tile},

@@ -7,10 +7,10 @@
 // The engine's memory plan, for all of an experiment's jobs. Its layers must be resolved.
 namespace kvlab {
 
-// For each kind of device. The CPU is taken to have as many cores as this machine.
+// Returns the memory needed on each kind of device, assuming a CPU with this machine's cores.
 std::vector<MemoryNeed> MemoryNeeds(const Experiment& experiment, const PlannedModel& model);
 
-// How the job that fits worst would run on that worker.
+// Returns how well the experiment's most demanding job fits in that worker's memory.
 Fit FitOn(const WorkerIdentity& worker, const Experiment& experiment, const PlannedModel& model);
 
 }  // namespace kvlab

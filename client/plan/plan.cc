@@ -49,7 +49,7 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& cache
     Quantizer& quantizer = keys ? arm.keys : arm.values;
     Keep& keep = quantizer.keep;
     if (!keep.match_bits.empty()) {
-      // ResolveArm() needs a match, which is checked only at the experiment's own lengths.
+      // ResolveArm() needs a window that meets `match_bits`, and this length may have none.
       const std::optional<int64_t> recent = LargestRecent(
           quantizer, FindMatchedArm(experiment, keep.match_bits)->side(side), side, caches, span);
       if (!recent) continue;
@@ -67,7 +67,7 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& cache
   return size;
 }
 
-// As in a run's results, bits are means over the samples, and the other figures the most of any.
+// Returns the cache's size over all samples: the mean of the bits, and the maximum of the rest.
 CacheSize SizeOver(const Experiment& experiment, const Arm& arm, const CacheShapes& caches,
                    const std::vector<Sample>& samples) {
   CacheSize all;
@@ -86,7 +86,7 @@ CacheSize SizeOver(const Experiment& experiment, const Arm& arm, const CacheShap
   return all;
 }
 
-// `samples` are those of a file, if they could be tokenized.
+// Sizes each arm's cache. `samples` are those of a file of samples, if it could be tokenized.
 std::vector<ArmPlan> PlanArms(const Experiment& experiment,
                               const std::optional<PlannedModel>& model,
                               const std::vector<Sample>& samples) {

@@ -21,14 +21,14 @@ struct PlannedModel {
   std::vector<std::string> warnings;
 };
 
-// An arm's cache at one length. What is empty depends on a script, or on a `match_bits` that
-// cannot be met at this length.
+// The size of an arm's cache at one length. A member is empty if it depends on a script, or on a
+// `match_bits` that cannot be met at this length.
 struct CacheSize {
   std::optional<double> key_bits;
   std::optional<double> value_bits;
   std::optional<double> bits;
   std::optional<double> reading_bits;
-  std::optional<double> gib;  // At `reading_bits`.
+  std::optional<double> gib;  // The cache's peak size, which `reading_bits` gives per value.
   std::optional<double> unquantized_gib;
   std::optional<int64_t> key_recent;  // The windows of the arm's own quantizers.
   std::optional<int64_t> value_recent;
@@ -39,18 +39,18 @@ struct ArmPlan {
   int64_t context = 0;
   bool scripted = false;
   CacheSize at_span;
-  CacheSize at_length;  // Of kLongCacheTokens.
+  CacheSize at_length;  // The size at kLongCacheTokens tokens.
 };
 
 // What the experiment's largest job holds on one kind of device.
 struct MemoryNeed {
-  std::string device;  // A DeviceKind().
+  std::string device;  // The kind of device, such as "cuda bf16".
   int64_t full_speed_bytes = 0;
   int64_t least_bytes = 0;
   int64_t spilled_bytes = 0;  // Host memory that is needed besides `least_bytes`.
 };
 
-// From best to worst.
+// How well a job fits in a worker's memory, from best to worst.
 enum class Fit { kFullSpeed, kSmallerTiles, kSpilled, kTooSmall, kUnknown };
 
 struct WorkerPlan {

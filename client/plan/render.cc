@@ -16,7 +16,7 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
-// In the order of Fit.
+// The names of Fit's values, in their order.
 constexpr std::array kFitNames{"full speed", "smaller tiles", "spilled", "no", "unknown"};
 
 int64_t CountOf(const Plan& plan, JobKind kind) {
@@ -136,7 +136,7 @@ Lines TimeLines(const Plan& plan) {
   return lines;
 }
 
-// What is missing, and what the figures leave out.
+// Returns notes on what could not be planned, and on what the figures leave out.
 Lines Notes(const Plan& plan) {
   Lines notes = plan.missing;
   for (const std::string& warning : plan.warnings) notes.push_back("Warning: " + warning);
@@ -228,7 +228,7 @@ std::string ForPeople(const Plan& plan, Format format) {
   return fmt::format("{}", fmt::join(blocks, "\n"));
 }
 
-// Everything except the table of arms, as lines for standard error.
+// Returns everything in the plan except the table of arms, as lines for standard error.
 Lines Summary(const Plan& plan) {
   Lines lines{JobsLine(plan)};
   for (const MemoryNeed& need : plan.memory) {

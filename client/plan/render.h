@@ -5,7 +5,7 @@
 
 namespace kvlab {
 
-// What `kvctl plan` prints.
+// Returns what `kvctl plan` prints.
 RenderedResults RenderPlan(const Plan& plan, Format format);
 
 }  // namespace kvlab

@@ -9,7 +9,7 @@
 namespace kvlab {
 namespace {
 
-// Returns nothing if it cannot be had, since a plan needs only the model's configuration.
+// Returns the model's tokenizer, or nothing if it cannot be had, since a plan can do without it.
 std::optional<Tokenizer> FindTokenizer(const ModelSpec& spec, const DownloadProgress& progress) {
   try {
     return LocateModel(spec, progress, ModelPart::kTokenizer).checkpoint->ReadTokenizer();
@@ -18,7 +18,7 @@ std::optional<Tokenizer> FindTokenizer(const ModelSpec& spec, const DownloadProg
   }
 }
 
-// A token has a byte or more, and no fact or question has more bytes than are counted here.
+// Returns an upper bound on the tokens in all needle samples, by counting each byte as a token.
 int64_t MostNeedleTokens(const Needles& needles, const Spans& spans) {
   constexpr int64_t kOpeningAndClosing = 128;
   constexpr int64_t kLongestFact = 88;

@@ -31,7 +31,7 @@ Work CalibrationWork(const Experiment& experiment, const ModelConfig& config) {
   return work;
 }
 
-// The job's own work, which leaves out the span's reference pass.
+// Returns the job's own work, which leaves out the span's reference pass.
 Work JobWork(const JobKey& job, const Experiment& experiment, const ModelConfig& config) {
   const int64_t scored = experiment.spans.scored;
   if (job.kind == JobKind::kArm) {

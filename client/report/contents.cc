@@ -27,7 +27,7 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
-// One condition's part of a report.
+// The part of a report that covers one context length and recall depth.
 struct Section {
   const Report& report;
   const ContextReport& context;
@@ -71,7 +71,7 @@ std::string SamplesText(const Experiment& experiment, const Condition& condition
                      experiment.spans.scored, ContextText(condition));
 }
 
-// The captions include the caveats that a reader needs who sees only this plot.
+// Returns a plot's captions, with the caveats needed by a reader who sees only that plot.
 Captions CaptionsOf(const Section& section, std::string_view figure) {
   const Report& report = section.report;
   const Experiment& experiment = report.experiment;
@@ -203,7 +203,7 @@ void AddMap(Document& document, const HeatMap& map) {
 }
 
 void AddProbes(Document& document, const Section& section) {
-  // By probe and figure, then span end, then layer.
+  // The values are keyed by probe and figure, then by span end, then by layer.
   std::map<std::string, std::map<int64_t, std::map<int, double>>> figures;
   for (const ProbeRow& row : section.report.probes) {
     if (row.sample.condition() != section.context.condition) continue;

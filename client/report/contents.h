@@ -12,7 +12,7 @@ namespace kvlab {
 
 enum class ReportFormat { kHtml, kMarkdown, kSvg };
 
-// Only the failed `jobs` are used.
+// Returns the contents of the report's file. Of `jobs`, only the failed ones are used.
 std::string RenderReport(const Report& report, const std::vector<JobStatus>& jobs,
                          const std::vector<ArmStatistics>& statistics, ReportFormat format);
 

@@ -156,7 +156,7 @@ std::vector<Mark> MarksOf(const std::vector<PlotArm>& arms, const Axes& axes) {
   return marks;
 }
 
-// The lowest KL within each budget of bits: a staircase, since nothing lies between two arms.
+// Returns the corners of a staircase that shows the lowest KL within each budget of bits.
 std::vector<Point> Steps(const std::vector<Mark>& marks, const std::vector<size_t>& front) {
   std::vector<Point> steps;
   for (const size_t i : front) {
@@ -198,7 +198,7 @@ void AddLegend(Drawing& drawing, const std::vector<PlotArm>& arms, size_t on_fro
   drawing.height += 22;
 }
 
-// Every KL of `arms` is positive, and `front` indexes them.
+// Draws the arms, whose KLs must be positive. `front` has the indices of the Pareto-optimal ones.
 void AddArms(Drawing& drawing, const std::vector<PlotArm>& arms, const std::vector<size_t>& front,
              Loss loss, std::vector<std::string>& notes) {
   const double top = drawing.height + 6;

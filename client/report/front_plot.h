@@ -19,11 +19,11 @@ struct PlotArm {
   bool partial = false;
 };
 
-// The name, with the ^ of an arm that looks ahead and the * of one that lacks some spans.
+// Returns the name, with ^ if the arm uses later tokens and * if some spans have no result.
 std::string MarkedName(const std::string& name, bool looks_ahead, bool partial);
 
-// The indices of the Pareto-optimal arms in bits and KL, by rising bits. Arms that look ahead or
-// lack some spans are ignored.
+// Returns the indices of the arms that are Pareto-optimal in bits and KL, by rising bits. Arms that
+// use later tokens or have no result on some spans are ignored.
 std::vector<size_t> ParetoFront(const std::vector<PlotArm>& arms);
 
 struct Captions {

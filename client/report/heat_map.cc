@@ -15,7 +15,7 @@ constexpr double kCellFontSize = 10;
 constexpr double kKeyWidth = 160;
 constexpr int kKeySteps = 32;
 
-// From pale to dark, so that the order survives a grey print. `share` is 0 to 1.
+// Returns a colour from pale (`share` 0) to dark (1), so that the order survives a grey print.
 std::string Colour(double share) {
   constexpr double kStops[][3] = {
       {253, 246, 214}, {250, 200, 120}, {236, 130, 84}, {168, 52, 96}, {66, 24, 94}};

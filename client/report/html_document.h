@@ -9,7 +9,7 @@
 
 namespace kvlab {
 
-// <tag class="style">text</tag>
+// Returns <tag class="style">text</tag>, with `text` escaped.
 std::string Element(std::string_view tag, std::string_view text, std::string_view style = "");
 
 // An HTML page that is also well-formed XML. It loads and runs nothing, except a `script` on its

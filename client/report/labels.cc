@@ -17,7 +17,7 @@ constexpr double kAmbiguous = 14;  // A label this near to a mark seems to be it
 constexpr double kOnLineCost = 45;
 constexpr double kOverMarkCost = 60;
 constexpr double kAmbiguousCost = 25;
-constexpr double kVerticalCost = 12;  // Such a leader looks like an interval.
+constexpr double kVerticalCost = 12;  // A vertical leader line looks like an error bar.
 
 Box Grown(const Box& box, double x, double y) {
   return {box.left - x, box.top - y, box.right + x, box.bottom + y};
@@ -29,7 +29,7 @@ bool Overlap(const Box& a, const Box& b) {
   return a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
 }
 
-// Positive on one side of the line through `a` and `b`, and negative on the other.
+// Returns a positive number if `c` is on one side of the line `a`-`b`, and negative on the other.
 double Turn(Point a, Point b, Point c) {
   return (b.x - a.x) * (c.y - a.y) - (b.y - a.y) * (c.x - a.x);
 }
@@ -60,7 +60,7 @@ bool Clash(const Label& a, const Label& b) {
          Enters(b.leader, Grown(a.box, 2, 1)) || Cross(a.leader, b.leader);
 }
 
-// `toward` is a unit vector.
+// Returns a label `reach` pixels from the mark, in the direction of the unit vector `toward`.
 Label LabelAt(const Mark& mark, Point toward, double reach) {
   const auto along = [&](double distance) {
     return Point{mark.at.x + distance * toward.x, mark.at.y + distance * toward.y};
@@ -74,7 +74,7 @@ Label LabelAt(const Mark& mark, Point toward, double reach) {
   return label;
 }
 
-// How much the marks make `label` harder to read. Empty if they rule it out.
+// Returns how much the marks make `label` harder to read, or nothing if they rule it out.
 std::optional<double> CostAmongMarks(const Label& label, const Mark& own,
                                      const std::vector<Mark>& marks) {
   double cost = 0;
@@ -94,7 +94,7 @@ std::optional<double> CostAmongMarks(const Label& label, const Mark& own,
   return cost;
 }
 
-// Every place that the marks and the area allow, the best first.
+// Returns every place for the label of `own` that the marks and the area allow, best first.
 std::vector<Label> Candidates(const Mark& own, const std::vector<Mark>& marks, const Box& area,
                               const std::vector<Point>& avoid) {
   std::vector<std::pair<double, Label>> costed;
@@ -164,7 +164,7 @@ std::vector<Label> PlaceInColumn(const std::vector<Mark>& marks, const Box& area
 
   // Labels that would overlap join a run, which is centred on its marks.
   struct Run {
-    double sum = 0;  // Of its marks' heights.
+    double sum = 0;  // The sum of its marks' y coordinates.
     int count = 0;
   };
   const auto top_of = [&](const Run& run) {

@@ -22,23 +22,24 @@ struct Box {
 
 struct Mark {
   Point at;
-  double top = 0;  // Its interval's ends, or else `at.y`.
+  double top = 0;  // `top` and `bottom` are its error bar's ends, or else `at.y`.
   double bottom = 0;
   double label_width = 0;
 };
 
 struct Label {
   Box box;
-  std::vector<Point> leader;  // Empty if the label stands next to its own mark and no other.
+  // The line to its mark. It is empty if the label is next to that mark and no other.
+  std::vector<Point> leader;
 };
 
-// A label for each mark, near it, inside `area` and if possible off the line `avoid`. Empty if the
-// marks are too many or too crowded.
+// Returns a label for each mark, near it, inside `area` and if possible off the line `avoid`.
+// Returns nothing if the marks are too many or too crowded.
 std::optional<std::vector<Label>> PlaceBeside(const std::vector<Mark>& marks, const Box& area,
                                               const std::vector<Point>& avoid);
 
-// The labels in a column to the right of `area`, which holds the marks and is at least kLabelHeight
-// high for each. They are in the marks' order from top to bottom, so that no leaders cross.
+// Returns labels in a column to the right of `area`, which holds the marks and is at least
+// kLabelHeight high for each. They follow the marks from top to bottom, so that no lines cross.
 std::vector<Label> PlaceInColumn(const std::vector<Mark>& marks, const Box& area);
 
 }  // namespace kvlab

@@ -7,26 +7,26 @@
 // Users' text in HTML and SVG, and the few shapes that the plots are made of. Lengths are pixels.
 namespace kvlab {
 
-// `text` as the contents of an element or of a quoted attribute. What XML cannot hold becomes
-// U+FFFD; line feeds and tabs stay.
+// Escapes `text` for an element or a quoted attribute. What XML cannot hold becomes U+FFFD; line
+// feeds and tabs stay.
 std::string EscapeMarkup(std::string_view text);
 
 constexpr double kFontSize = 12;
 
-// SvgText() has the browser fit the text to this width, so a layout holds in any font.
+// Returns the text's estimated width. SvgText() fits text to it, so a layout holds in any font.
 double TextWidth(std::string_view text, double size = kFontSize);
 
-// Lines no wider than `width`, broken at spaces where there are any.
+// Splits `text` into lines no wider than `width`, at spaces where there are any.
 std::vector<std::string> Wrap(std::string_view text, double width, double size = kFontSize);
 
 struct Point {
   double x = 0;
-  double y = 0;  // Downwards.
+  double y = 0;  // It grows downwards.
 };
 
 enum class Align { kLeft, kCentre, kRight };
 
-// One line, centred on `at.y`. `style` is a class of plot.css, here and below.
+// Returns a line of text centred on `at.y`. `style` is a class of plot.css, here and below.
 std::string SvgText(Point at, std::string_view text, std::string_view style,
                     Align align = Align::kLeft, double size = kFontSize);
 std::string SvgLine(const std::vector<Point>& points, std::string_view style);
@@ -38,10 +38,10 @@ struct Drawing {
   std::string shapes;
 };
 
-// An <svg> element for a page that has PlotStyle().
+// Returns an <svg> element for a page that includes PlotStyle().
 std::string SvgElement(const Drawing& drawing);
 
-// A file of its own, with the drawings one below the other. There is at least one.
+// Returns a whole SVG file with the drawings, of which there must be some, one below the other.
 std::string SvgFile(const std::vector<Drawing>& drawings);
 
 std::string_view PlotStyle();

@@ -5,10 +5,10 @@
 
 #include "client/report/contents.h"
 
-// Where `kvctl report` and `search` write.
+// Checks and writes the output files of `kvctl report` and `kvctl search`.
 namespace kvlab {
 
-// The format that the file's extension names, ignoring case. Refuses other extensions.
+// Returns the format that the file's extension names, ignoring case. Refuses other extensions.
 ReportFormat FormatOfFile(const std::filesystem::path& file);
 
 // Refuses a folder, a device or a pipe, and a file in a folder that does not exist.

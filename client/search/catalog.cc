@@ -7,7 +7,7 @@
 namespace kvlab {
 namespace {
 
-// Of an arm or a layer rule.
+// Sets the quantizer of the keys or the values in `settings`, which is an arm or a layer rule.
 template <typename Settings>
 void SetPart(Settings& settings, Part part, const Choice& choice) {
   if (part == kKeysPart) settings.keys = choice.quantizer;

@@ -18,7 +18,7 @@ struct Choice {
   Part part = kKeysPart;
   Quantizer quantizer;
 
-  // An arm that makes this choice in every layer, and no other.
+  // Returns an arm that uses this quantizer in every layer, and compresses nothing else.
   Arm AsArm() const;
   bool operator==(const Choice&) const = default;
 };
@@ -26,7 +26,7 @@ struct Choice {
 // The catalog number of the choice for each layer and part. Number 0 leaves a part unquantized.
 using Assignment = std::vector<std::array<int, kParts.size()>>;
 
-// The squared errors that a survey measured, by condition and then by layer.
+// The squared errors that a quantizer causes, by test (plain text or a recall depth), then layer.
 using Errors = std::vector<std::vector<double>>;
 
 // The choices that a search knows, with their bits and errors in each layer. Layers are counted
@@ -39,22 +39,22 @@ class Catalog {
   // given, they are guessed from the bits. A script needs its `stated_bits` in each layer.
   int Add(const Choice& choice, Errors errors = {}, std::vector<double> stated_bits = {});
 
-  int Find(const Choice& choice) const;  // 0 if it is unknown.
+  int Find(const Choice& choice) const;  // Returns its number, or 0 if it is unknown.
   const Choice& operator[](int number) const { return entries_[number].choice; }
-  std::vector<int> NumbersOf(Part part) const;  // They include 0.
+  std::vector<int> NumbersOf(Part part) const;  // Returns the choices for `part`, including 0.
   const Pricing& pricing() const { return pricing_; }
   const CacheShapes& caches() const { return pricing_.caches(); }
   int layers() const { return static_cast<int>(caches().size()); }
 
   double ErrorOf(int number, size_t condition, int layer) const;
 
-  // What one side of a layer adds to an arm's price.
+  // Returns the bits per value that choice `number` on one side of a layer adds to an arm's total.
   double ShareOfBits(int layer, Part side, int number) const;
   double BitsOf(const Assignment& assignment) const;
-  // The most reading bits that the assignment should take on any sample.
+  // Returns the most bits per value that the assignment's cache should hold on any sample.
   double MeasuredBitsOf(const Assignment& assignment) const;
 
-  // Each part's commonest choice is the arm's own, and the others are layer rules.
+  // Returns the assignment as an arm: the commonest choices, and layer rules for the others.
   Arm ArmOf(const Assignment& assignment, const std::string& name) const;
 
  private:

@@ -9,7 +9,7 @@
 // What a search has found so far, as arms, as sentences and as an experiment file.
 namespace kvlab {
 
-// The best arm for each budget, under its leader's name.
+// Returns the best arm for each budget, named "best", or "best-BITS" if there are several.
 std::vector<Arm> Winners(const Search& search);
 
 // How far the search has got, as a word for tables and a sentence for people.
@@ -21,14 +21,14 @@ Ending EndingOf(const Search& search);
 
 std::string BestSoFarLine(const Search& search);
 
-// Sentences on how the winners were found and what they take. They hold no time and no id, so that
-// equal searches write equal files.
+// Returns sentences on how the winners were found and what they take. They hold no time and no id,
+// so that equal searches write equal files.
 std::vector<std::string> Remarks(const Search& search);
 
-// The draft's file with the winners in front of its arms, and Remarks() as its first comment.
+// Returns the draft's file with the winners before its arms, and Remarks() as its first comment.
 std::string WinnersToml(Draft draft, const Search& search);
 
-// How well the surveys predicted each layer's KL. Empty if that was never measured.
+// Returns a sentence on how well each layer's KL was predicted, or "" if that was not measured.
 std::string ForecastLine(const std::vector<std::pair<double, double>>& forecasts);
 
 }  // namespace kvlab

@@ -23,7 +23,7 @@ size_t SamplesFor(int64_t wanted, int64_t each) {
   return std::min<int64_t>((wanted + each - 1) / each, 4);
 }
 
-// Ends from `first` on and `step` apart, each at least `margin` from all of `taken`.
+// Returns span ends from `first` to `last`, `step` apart and at least `margin` from all `taken`.
 std::vector<int64_t> FreeEnds(int64_t first, int64_t last, int64_t step, int64_t margin,
                               std::vector<int64_t> taken) {
   std::ranges::sort(taken);

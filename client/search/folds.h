@@ -8,8 +8,8 @@
 
 namespace kvlab {
 
-// Divides a search's samples into a few folds that it chooses on, and held-out samples that it only
-// reports on. Each runs in every condition: as plain text, and at each depth of recall.
+// Divides a search's samples into a few groups (folds) that it chooses on, and held-out samples
+// that it only reports on. Each runs in every condition: as plain text, and at each recall depth.
 class Folds {
  public:
   // `job` has one context, and must outlive this object. `recall` lists the depths to test. Refuses
@@ -19,7 +19,7 @@ class Folds {
 
   int count() const { return count_; }
   size_t conditions() const { return depths_.size(); }
-  size_t CountReported() const { return reporting_.size(); }  // The held-out samples.
+  size_t CountReported() const { return reporting_.size(); }  // Counts the held-out samples.
   std::string ConditionName(size_t condition) const;
 
   // These give an experiment with no arms, on `count` folds or on `count` held-out samples.
@@ -33,7 +33,7 @@ class Folds {
  private:
   void FindSpans(int64_t text_tokens);
   void Shuffle(size_t per_fold, uint64_t seed);
-  // Samples are named by their ends, or by their numbers in a file.
+  // Returns an experiment on `samples`, which are span ends or the numbers of samples in a file.
   PrepareJob With(const std::vector<int64_t>& samples, size_t condition) const;
 
   const PrepareJob& job_;
@@ -44,7 +44,7 @@ class Folds {
   std::vector<std::string> warnings_;
 };
 
-// The experiment's model, texts and samples, with nothing to run on them.
+// Returns the experiment's model, texts and samples, with nothing to run on them.
 PrepareJob WithoutArms(PrepareJob job);
 
 }  // namespace kvlab

@@ -40,7 +40,8 @@ Arm Without(const Ablation& ablation, Arm arm) {
   return arm;
 }
 
-// A winner is compared with plain4 and its best preset, and an ablation with the winner.
+// Returns the arms that `arm` is compared with: plain4 and the best preset for a winner, and the
+// winner for a copy of it with one setting removed.
 std::vector<std::string> ControlsOf(const std::string& arm, const std::vector<Leader>& leaders) {
   for (const Leader& leader : leaders) {
     if (arm != leader.name) continue;
@@ -57,8 +58,8 @@ std::vector<SpanTokens> TokensOf(const HeldOut& run, const std::string& arm) {
   return spans;
 }
 
-// The arm's KL over the control's, and the ends of that ratio's interval. They are empty unless
-// the control has run on every sample.
+// Returns the arm's KL over the control's, and the ends of that ratio's interval. They are empty
+// unless the control has run on every sample.
 std::array<std::optional<double>, 3> Against(const HeldOut& run, const ArmSummary& arm,
                                              const std::string& control) {
   const std::vector<ArmSummary>& arms = run.report.contexts.at(0).arms;

@@ -9,29 +9,30 @@
 // The test of a search's winners on held-out samples, which had no part in choosing them.
 namespace kvlab {
 
-// The winners, plain4 and the best presets. With `ablations` and a single budget, there are also
-// copies of the winner that each lack one kind of setting.
+// Returns the winners, plain4 and the best presets. With `ablations` and a single budget, it adds
+// copies of the winner that each have one kind of setting removed.
 std::vector<Arm> ArmsToReport(const Search& search, bool ablations);
 
 // The most arms that ArmsToReport() can give.
 size_t CountArmsToReport(size_t budgets, bool ablations);
 
-// An experiment for each condition, which runs `arms` on the first so many held-out samples.
+// Returns experiments that run `arms` on the first `samples` held-out samples: one on plain text,
+// and one for each recall depth.
 std::vector<PrepareJob> HeldOutExperiments(const Search& search, const std::vector<Arm>& arms,
                                            size_t samples, const std::string& file_text);
 
-// The results of one of those experiments.
+// The results of one experiment from HeldOutExperiments().
 struct HeldOut {
   std::string condition;
   Report report;
   std::vector<SpanTokens> tokens;
 };
 
-// Says which winner looked ahead or went over its budget in the run, or is empty. A script can do
-// that although it did not while the search chose.
+// Returns a sentence on which winner used later tokens or went over its budget in the run, or "". A
+// script can do either, even if it did not while the search chose.
 std::string FaultOfWinners(const Search& search, const HeldOut& run);
 
-// What `kvctl search` prints: the winner's layers, the table of the runs, remarks and warnings.
+// Returns what `kvctl search` prints: the winner's layers, the runs' table, remarks and warnings.
 RenderedResults RenderHeldOut(const Search& search, const std::vector<HeldOut>& runs,
                               Format format);
 

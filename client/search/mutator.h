@@ -13,7 +13,7 @@ class Mutator {
   Mutator(const Space& space, const Catalog& catalog, uint64_t seed)
       : space_(space), catalog_(catalog), state_(seed) {}
 
-  // `in_use` are the best assignments so far. No choice is ever proposed twice.
+  // Returns up to `count` choices never proposed before. `in_use` are the best assignments so far.
   std::vector<Choice> Propose(const std::vector<Assignment>& in_use, size_t count);
 
  private:

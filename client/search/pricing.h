@@ -23,24 +23,24 @@ class Pricing {
   const CacheShapes& caches() const { return dimensions_.caches; }
   int64_t tokens() const { return tokens_; }
 
-  // Bits per value of one side of a layer, for a quantizer with no script. A window of recent
-  // tokens pays the largest share that it takes of any sample, since that is where its gain is
-  // measured, even if it would be next to free at tokens().
+  // Returns the bits per value of one side of a layer, for a quantizer with no script. A window of
+  // recent tokens is charged the largest share that it takes of any sample, since that is where its
+  // gain is measured, even if it would be next to free at tokens().
   double BitsOf(const Quantizer& quantizer, int layer, Side side) const;
-  // What `bits` per value on one side of a layer add to an arm's price.
+  // Returns what `bits` per value on one side of a layer add to an arm's price.
   double ShareOf(double bits, int layer, Side side) const;
-  // Empty if the arm has a script or `match_bits`. An eviction saves nothing.
+  // Returns the bits charged for the arm, ignoring eviction. Empty with a script or `match_bits`.
   std::optional<double> PriceOf(const Arm& arm) const;
 
   double GibPerBit() const;
   double LargestLayerGib() const;  // The size of the largest layer's cache, unquantized.
 
-  // What they add to its reading bits on a sample of that length.
+  // Returns what `bits` on one side of a layer add to an arm's bits per value at `length` tokens.
   double MeasuredShareOf(double bits, int layer, Side side, int64_t length) const;
   // Whether no sample takes more bits than the price. Otherwise layers with a window weigh more in
   // the samples than they do at `at`.
   bool covers_samples() const;
-  // A sentence on what the target's engine holds beyond the model's windows. Often empty.
+  // Returns a sentence on what the target engine stores beyond the model's windows, or "".
   std::string Surplus() const;
 
  private:

@@ -12,13 +12,13 @@ namespace {
 
 constexpr size_t kMutationsPerSurvey = 48;
 constexpr int kFoldsPerStep = 2;
-// At most this many presets, and this many of the experiment's own arms, join a race.
+// At most this many presets, and as many of the experiment's arms, are measured as finalists.
 constexpr size_t kMostGivenFinalists = 5;
-// The search ends after this many epochs in a row in which no leader improved by kLeastGain.
+// The search ends after this many epochs in a row in which no best arm improved by kLeastGain.
 constexpr int kMostIdleEpochs = 3;
 constexpr double kLeastGain = 0.01;
 constexpr int kMostEpochs = 24;
-// Sensitivities are measured at this many bits or fewer, where KL is far above rounding noise.
+// Each layer's effect on KL is measured at this many bits or fewer, far above rounding noise.
 constexpr double kSensitivityBits = 3.5;
 constexpr double kBitsSlack = 1e-9;
 
@@ -71,7 +71,8 @@ void Search::RefuseBudget(double budget) const {
   Refuse("{}", fmt::join(sentences, ". "));
 }
 
-// Weighs each condition by the gradient of MeasuredKl::Score() at the leader.
+// Returns the solver's cost function. It weighs plain text and each recall depth by the gradient of
+// MeasuredKl::Score() at the best arm so far.
 Cost Search::CostFor(const Leader& leader, const PartWeights& part_weights) const {
   std::vector<double> weights(sensitivities_.size(), 1);
   for (size_t i = 0; leader.best.raced() && i < weights.size(); ++i)
@@ -224,7 +225,7 @@ bool Search::Race(Leader& leader, int epoch) {
     RaceOnFolds(finalists, fold);
   }
   if (finalists.empty()) return false;
-  // The leader may have lost on the first folds alone.
+  // The best arm so far may have dropped out on the first samples, so check its full score.
   const double before = leader.best.raced() ? leader.best.measured.Score() : INFINITY;
   const double score = finalists[0].measured.Score();
   if (score < before) leader.best = finalists[0];

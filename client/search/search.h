@@ -52,10 +52,10 @@ class Search {
   Search& operator=(const Search&) = delete;
 
   // Goes on until nothing improves any more, or `trials` throws SearchEnds. `on_progress` is called
-  // whenever the leaders may have changed.
+  // whenever the best arms may have changed.
   void Run(const std::function<void()>& on_progress);
 
-  // There is a best arm for each budget from the start.
+  // Returns the best arm so far for each budget. There is one from the start.
   const std::vector<Leader>& leaders() const { return leaders_; }
 
   const Experiment& experiment() const { return experiment_; }
@@ -64,12 +64,12 @@ class Search {
   const Folds& folds() const { return folds_; }
   const Trials& trials() const { return trials_; }
 
-  // Whether every leader has been measured in whole passes, and so is more than a guess.
+  // Whether every best arm has been measured by running the model, and so is more than a guess.
   bool raced() const { return std::ranges::all_of(leaders_, &Finalist::raced, &Leader::best); }
   // Whether Run() went on until nothing improved.
   bool finished() const { return finished_; }
 
-  // The arm that is predicted to be best among those with the same quantizers in every layer.
+  // Returns the arm predicted to be best among those with the same quantizers in every layer.
   std::optional<Arm> BestUniform(const Leader& leader) const;
 
   // The predicted and the measured KL of each one-layer pass in the latest FitSensitivities(). Both
@@ -86,7 +86,7 @@ class Search {
   [[noreturn]] void RefuseBudget(double budget) const;
   double LeastPossibleBits() const;
   Finalist FinalistOf(const Option& option, double budget) const;
-  // Those of `arms` that a real cache could run within the budget, with the most bits first.
+  // Returns those of `arms` that a real cache could run within the budget, most bits first.
   std::vector<Finalist> Within(const std::vector<Arm>& arms, double budget) const;
   void ChooseForUnraced();
 
@@ -95,7 +95,8 @@ class Search {
   // Runs a whole pass for each layer and each part, to learn how surveyed errors turn into KL.
   void FitSensitivities(int fold);
   void RacePresets(Leader& leader);
-  // Successive halving among the leader and new solutions. Returns whether the leader improved.
+  // Measures the best arm so far and new candidates on more and more samples, dropping the worst at
+  // each step. Returns whether the best arm improved by at least kLeastGain.
   bool Race(Leader& leader, int epoch);
   // Measures the finalists on two more folds, and sorts them with the best first.
   void RaceOnFolds(std::vector<Finalist>& finalists, int first_fold);
@@ -109,7 +110,7 @@ class Search {
   Mutator mutator_;
   Formats target_formats_;
   std::vector<Choice> seeds_;
-  std::vector<Sensitivity> sensitivities_;  // [condition]
+  std::vector<Sensitivity> sensitivities_;  // One for plain text and for each recall depth.
   std::vector<Leader> leaders_;
   std::vector<std::pair<double, double>> forecasts_;
   bool finished_ = false;

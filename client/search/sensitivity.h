@@ -6,8 +6,8 @@
 
 namespace kvlab {
 
-// Predicts an arm's KL in one condition from its surveyed squared errors. Each error is multiplied
-// by a fitted factor for its layer and one for its part. The factors start at 1.
+// Predicts an arm's KL, on plain text or at one recall depth, from its quantizers' squared errors.
+// Each is multiplied by a fitted factor for its layer and one for keys or values, initially 1.
 class Sensitivity {
  public:
   Sensitivity(const Catalog& catalog, size_t condition);
@@ -27,7 +27,7 @@ class Sensitivity {
     double kl = 0;
   };
 
-  // The mean log of measured over predicted KL, shrunk a little towards `prior`.
+  // Returns the mean log of measured over predicted KL, shrunk a little towards `prior`.
   double MeanLogRatio(const std::vector<Pass>& passes, double prior) const;
 
   const Catalog& catalog_;
@@ -38,7 +38,7 @@ class Sensitivity {
   std::array<double, kParts.size()> of_part_{1, 1};
 };
 
-// The assignments to Observe(): each layer of `whole` alone, and then each part alone.
+// Returns the assignments to measure: each layer of `whole` alone, then its keys, then its values.
 std::vector<Assignment> SplitByLayerAndPart(const Assignment& whole);
 
 }  // namespace kvlab

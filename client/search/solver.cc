@@ -19,7 +19,7 @@ struct Priced {
   int before = 0;  // For a partial sum, the index of the sum that it extends.
 };
 
-// The result is sorted by rising bits, and so by falling cost.
+// Returns the Pareto-optimal entries, sorted by rising bits and so by falling cost.
 std::vector<Priced> ParetoOptimal(std::vector<Priced> all) {
   std::ranges::stable_sort(all, {}, [](const Priced& x) { return std::pair(x.bits, x.cost); });
   std::vector<Priced> front;
@@ -31,7 +31,7 @@ std::vector<Priced> ParetoOptimal(std::vector<Priced> all) {
 
 double ExactBits(const Catalog& catalog) { return catalog.BitsOf(Assignment(catalog.layers())); }
 
-// Each option's bits are what it adds to those of an exact cache, and so are negative.
+// Returns the options' costs and bits. Bits are relative to an exact cache, and so are negative.
 std::vector<Priced> PriceGroup(const std::vector<Option>& group, const Catalog& catalog,
                                const Cost& cost) {
   std::vector<Priced> options;

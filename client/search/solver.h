@@ -19,7 +19,7 @@ struct Option {
 struct Knapsack {
   std::vector<std::vector<Option>> groups;
   std::string flags;      // These flags come before those of the options.
-  std::string separator;  // It goes between the two, if any option has flags.
+  std::string separator;  // It goes between `flags` and the options' flags, if there are any.
 };
 
 // Everything that an engine can run.
@@ -28,20 +28,20 @@ struct Formats {
   std::vector<std::string> left_out;  // Why the model or the card rules other formats out.
 };
 
-// The KL that is expected of a choice in a layer.
+// Returns the KL that is expected from catalog choice `number` in a layer's keys or values.
 using Cost = std::function<double(int layer, Part part, int number)>;
 
-// The assignment with the least total cost within `budget` bits, over all the knapsacks.
+// Returns the cheapest solution of any knapsack within `budget` bits, or nothing if none fits.
 std::optional<Option> Solve(const std::vector<Knapsack>& knapsacks, const Catalog& catalog,
                             const Cost& cost, double budget);
 
-// The fewest bits that any solution takes, or infinity if there is no knapsack.
+// Returns the fewest bits that any solution takes, or infinity if there is no knapsack.
 double LeastBits(const std::vector<Knapsack>& knapsacks, const Catalog& catalog);
 
-// Each side of each layer may take any choice that is Pareto-optimal in bits and cost.
+// Returns the problem in which each side of each layer takes any Pareto-optimal choice.
 Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost);
 
-// One quantizer for all keys, and one for all values.
+// Returns the problem of choosing one quantizer for all keys, and one for all values.
 Knapsack UniformKnapsack(const Catalog& catalog);
 
 Assignment InEveryLayer(const Catalog& catalog, Part part, int number);

@@ -15,17 +15,17 @@ class Space {
   // `experiment` has resolved layers, and outlives this object. `context` is the shortest sample's.
   Space(const Experiment& experiment, CacheShapes caches, int64_t context);
 
-  // Several kinds of quantizer with about the budgets' bits, the smallest quantizers that there
-  // are, and those of the experiment's arms.
+  // Returns the choices to start from: several kinds of quantizer with about the budgets' bits, the
+  // smallest quantizers that there are, and those of the experiment's arms.
   std::vector<Choice> Seeds(const std::vector<double>& budgets) const;
 
   static int CountEdits();
-  // Empty if that edit leads out of the space.
+  // Returns the choice after edit number `edit`, or nothing if the search may not use the result.
   std::optional<Choice> Edited(Choice choice, int edit) const;
 
-  // The arm as a real cache would run it: a token that leaves the window is requantized from its
-  // stored copy. Empty if the arm does not suit the model, looks ahead, has a ledger (whose bits
-  // are not counted) or evicts (which saves nothing while the context is read).
+  // Returns the arm as a real cache would run it: a token that leaves the window is requantized
+  // from its stored copy. Empty if the arm does not suit the model, uses later tokens, has a
+  // `ledger` (whose bits are not counted) or evicts (which saves nothing while reading context).
   std::optional<Arm> Realizable(Arm arm) const;
   // Whether all of a realizable arm's choices are in the space.
   bool Holds(const Arm& arm) const;
@@ -44,10 +44,10 @@ class Space {
 // Calls `edit` on the arm's own quantizers and on those of its layer rules.
 void EditQuantizers(Arm& arm, const std::function<void(Quantizer&, Side)>& edit);
 
-// The baseline that a search compares with: 4-bit codes in groups of 32.
+// Returns the baseline that a search compares with: 4-bit codes in groups of 32.
 Arm Plain4();
 
-// The published formats, each in every layer.
+// Returns an arm for each published format, which uses it in every layer.
 std::vector<Arm> PresetArms();
 
 }  // namespace kvlab

@@ -31,7 +31,7 @@ Codec FixedFormat(const char* grid) {
   return {.grid = grid, .bits = info.bits, .group = info.group};
 }
 
-// A sentence for Formats::left_out if some head fails `fits`, which `need` puts in words.
+// Returns a sentence if some head size fails `fits`, or else none. `need` puts `fits` in words.
 std::vector<std::string> HeadsLack(const Catalog& catalog, std::string_view need,
                                    const std::function<bool(unsigned)>& fits) {
   for (const CacheShape& cache : catalog.caches()) {
@@ -47,7 +47,7 @@ std::vector<std::string> GgmlLeavesOut(const Catalog& catalog) {
                    [](unsigned dim) { return dim % 32 == 0; });
 }
 
-// f16, and then those of ggml's types. `width` is Codec::hadamard_width, if they are rotated.
+// Returns f16 and the ggml types in `names`. `width` is the Hadamard rotation's, if they have one.
 std::vector<CacheType> GgmlTypes(Catalog& catalog, Part side, std::optional<int> width,
                                  std::initializer_list<const char*> names) {
   std::vector<CacheType> types{{"f16"}};
@@ -135,7 +135,7 @@ Formats IkLlamaCppFormats(Catalog& catalog, int /*capability*/) {
                     {"q8_0", "q6_0", "q4_1", "q4_0", "iq4_nl"});
       std::vector<Option> options;
       for (const CacheType& type : types) {
-        if (rotated && type.number == 0) continue;  // It would turn the rotation off.
+        if (rotated && type.number == 0) continue;  // Choosing f16 would turn the rotation off.
         options.push_back(WholeSide(catalog, side, type));
         if (rotated) options.back().flags += fmt::format(" -{}had", SideLetter(side));
       }
@@ -159,7 +159,8 @@ Codec TurboQuantKeys(int bits) {
           .gain = bits == 3 ? 1.018 : 1.005};
 }
 
-// `spared` layers at each end stay exact, whatever the flags say.
+// Returns the per-layer options of one vLLM cache type. The first and last `spared` layers stay
+// exact, whatever the flags say.
 Knapsack VllmKnapsack(Catalog& catalog, std::string_view type, const Arm& arm, int spared) {
   const int layer_count = catalog.pricing().dimensions().layer_count;
   Knapsack knapsack{{}, fmt::format("--kv-cache-dtype {}", type), " --kv-cache-dtype-skip-layers"};
@@ -180,7 +181,7 @@ Formats VllmFormats(Catalog& catalog, int capability) {
   if (std::ranges::any_of(catalog.caches(), &CacheShape::window))
     formats.left_out.emplace_back("TurboQuant does not run on layers with a window");
   const bool turboquant = formats.left_out.empty();
-  // Before 8.9 the Triton backend refuses fp8, and k8v4 casts keys to a type that ends at 1.75.
+  // Below compute capability 8.9, Triton refuses fp8, and k8v4 casts keys to a type capped at 1.75.
   const bool fp8 = capability >= 89;
   if (!fp8) formats.left_out.emplace_back("fp8 and turboquant_k8v4 need an RTX 40 or H100 --card");
   const auto add_preset = [&](const std::string& type) {
@@ -202,7 +203,8 @@ Formats VllmFormats(Catalog& catalog, int capability) {
   return formats;
 }
 
-// A window holds one more chunk of the prompt, at --max-num-batched-tokens 2048, and one more page.
+// Returns the tokens that vLLM stores for a window: it adds one chunk of the prompt (at
+// --max-num-batched-tokens 2048) and one page.
 int64_t VllmWindowTokens(int64_t window, const std::string& /*family*/) {
   return window + 2048 + 16;
 }

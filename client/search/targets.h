@@ -12,10 +12,10 @@ struct Formats;
 // An inference engine whose cache formats a search can be limited to.
 struct Target {
   const char* name;
-  // The formats that its default CUDA build runs fast and correctly, for the catalog's model on a
-  // card of that compute capability (86 for 8.6). They are added to the catalog.
+  // Returns the formats that the engine's default CUDA build runs fast and correctly for this model
+  // on a GPU of that compute capability (86 for 8.6), and adds them to the catalog.
   Formats (*formats)(Catalog& catalog, int capability);
-  // The tokens that it holds in a layer with that window, in a model of that family.
+  // Returns how many tokens the engine stores in a layer with that window, for that model family.
   int64_t (*window_tokens)(int64_t window, const std::string& family);
   bool decodes_a_layer;  // It converts a quantized layer to f16 to attend over it.
 };
@@ -24,8 +24,8 @@ std::span<const Target> Targets();
 
 inline constexpr const char* kDefaultCard = "RTX 3080";
 
-// Ten times the compute capability of an NVIDIA card, given by its name or as in "8.6". Refuses
-// unknown cards and those before Ampere.
+// Returns ten times the compute capability of an NVIDIA card, given by its name or as in "8.6".
+// Refuses unknown cards and those before Ampere.
 int CapabilityOf(const std::string& card);
 
 }  // namespace kvlab

@@ -21,14 +21,15 @@ using RunRound =
 
 // What whole passes of an arm measured on some folds.
 struct MeasuredKl {
-  // For each condition, the sum over the samples. It is infinite if the arm failed or looked ahead.
+  // KL summed over the samples, for plain text and for each recall depth. It is infinite if the arm
+  // failed or used later tokens.
   std::vector<double> kl;
   std::vector<double> plain4_kl;
-  double bits = 0;  // Reading bits: the most of any sample.
+  double bits = 0;  // The most bits per value that the cache held on any sample.
 
   void Add(const MeasuredKl& more);
   double Ratio(size_t condition) const;
-  // The root mean square of the ratios, in which the worse condition counts for more.
+  // Returns the root mean square of the KL ratios to plain4, so that a worse one counts for more.
   double Score() const;
 };
 
@@ -41,13 +42,14 @@ struct Surveyed {
   std::vector<double> stated_bits;  // For a script, the bits that it states in each layer.
 };
 
-// Measures arms by whole passes, and choices by surveys. Each job that this takes is one trial.
+// Measures arms by running the model, and quantizers by surveys, which find their attention error
+// in each layer during the reference's pass. Each job that this takes is one trial.
 class Trials {
  public:
   // No round is started that would take it past `most` trials.
   Trials(const Folds& folds, CacheShapes caches, RunRound run, std::optional<int64_t> most);
 
-  // Runs the arms and plain4 on `count` folds, starting at `first`.
+  // Runs the arms and plain4 on `count` groups of samples from `first` on. Returns each arm's KL.
   std::vector<MeasuredKl> Run(const std::string& stage, std::vector<Arm> arms, int first,
                               int count);
 

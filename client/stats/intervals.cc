@@ -13,7 +13,7 @@ namespace {
 using Values = std::vector<double>;
 
 constexpr int kReplicates = 1999;
-constexpr int kTail = (kReplicates + 1) / 40;  // 2.5%
+constexpr int kTail = (kReplicates + 1) / 40;  // The replicates in each 2.5% tail.
 constexpr double kNormal = 1.95996;            // The standard normal's 97.5th percentile.
 constexpr uint64_t kSeed = 1;
 constexpr double kLeastKl = 1e-12;  // Below any rounding error. It gives a KL of 0 a logarithm.
@@ -37,7 +37,7 @@ double Mean(const Values& values) {
 
 double LogKl(double kl) { return std::log(std::max(kl, kLeastKl)); }
 
-// The 97.5th percentile of Student's t; past the table, by its expansion around the normal's.
+// Returns the 97.5th percentile of Student's t, from a table or else a series expansion.
 double StudentT(size_t degrees) {
   constexpr std::array kTable{12.7062, 4.3027, 3.1824, 2.7764, 2.5706,
                               2.4469,  2.3646, 2.3060, 2.2622, 2.2281};
@@ -46,7 +46,7 @@ double StudentT(size_t degrees) {
   return kNormal + (2.3723 + (2.8225 + 2.5558 / n) / n) / n;
 }
 
-// The mean of each resample. Series of one shape get the same blocks, so their resamples pair up.
+// Returns each resample's mean. Series of one shape get the same blocks, so resamples pair up.
 Values BlockResamples(const Series& series) {
   const size_t length = series.front().size();
   const auto unlike = [&](const Values& span) { return span.size() != length; };
@@ -78,7 +78,7 @@ Interval Middle95(Values resamples) {
   return {resamples[kTail - 1], resamples[kReplicates - kTail]};
 }
 
-// The mean without each span in turn.
+// Returns the mean with each span left out in turn.
 Values LeavingOneOut(const Series& series) {
   Values means;
   for (const Values& span : series) means.push_back(Mean(span));
@@ -87,7 +87,7 @@ Values LeavingOneOut(const Series& series) {
   return means;
 }
 
-// Half the width of a statistic's interval, from its value without each span in turn.
+// Returns half the width of a statistic's interval, from its values with each span left out.
 double JackknifeMargin(const Values& without) {
   const double mean = Mean(without);
   double squares = 0;
@@ -114,7 +114,7 @@ Interval Bounded(Interval shares, double least) {
   return {std::max(shares.low, least), std::min(shares.high, 1.0)};
 }
 
-// The number of independent values whose mean would have the same variance as MeanOf().
+// Returns how many independent values would have a mean with the same variance as MeanOf().
 double EffectiveCount(const Series& series) {
   double sum = 0;
   for (const Values& span : series) sum += 1 / static_cast<double>(span.size());

@@ -5,9 +5,9 @@
 
 #include "client/stats/statistics.h"
 
-// 95% confidence intervals for the mean over many more spans like these. Each covers two intervals.
-// A block bootstrap within the spans captures heavy tails, and holds when a few spans agree by
-// chance. A jackknife over the spans captures how much they differ from each other.
+// 95% confidence intervals for the mean over many more spans like these. Each is wide enough to
+// contain two others. One is a block bootstrap within the spans, which captures heavy tails and
+// holds when a few spans agree by chance. The other, a jackknife, captures how the spans differ.
 namespace kvlab {
 
 inline constexpr int64_t kFewestSpans = 2;
@@ -17,15 +17,15 @@ inline constexpr int64_t kFewestScored = 64;
 // unless all spans have the same length, of at least kFewestScored.
 using Series = std::vector<std::vector<double>>;
 
-// The mean of the spans' means.
+// Returns the mean of the spans' means.
 double MeanOf(const Series& series);
 
 Interval MeanInterval(const Series& series);
 
-// Wilson's interval for a share of answers, each 0 or 1, widened to cover the jackknife.
+// Returns Wilson's interval for a share of answers, each 0 or 1, widened to cover the jackknife.
 Interval ShareInterval(const Series& flags);
 
-// Bonett and Price's interval for the paired differences of two such series, widened likewise.
+// Returns Bonett and Price's interval for paired differences of 0-or-1 answers, widened likewise.
 Interval PairedShareInterval(const Series& differences);
 
 // MeanInterval() for KL, in which spans differ by a factor rather than by an offset.

@@ -32,7 +32,7 @@ double AddedNll(const TokenFigures& figures, size_t i) {
   return Nll(figures, i) - RefNll(figures, i);
 }
 
-// The mean over the spans of a figure that every other table has too.
+// Returns the mean of a figure over the spans, computed as in the other tables of results.
 double MeanFigure(const SpanList& spans, double SpanFigures::*member) {
   const Figure& figure = *std::ranges::find(Figures(), member, &Figure::member);
   double sum = 0;
@@ -51,7 +51,7 @@ Percentiles PercentilesOf(const Series& series) {
   return percentiles;
 }
 
-// The mean of (a - center_a)(b - center_b).
+// Returns the mean of (a - center_a)(b - center_b).
 double MeanProduct(const Series& a, double center_a, const Series& b, double center_b) {
   double sum = 0;
   for (size_t span = 0; span < a.size(); ++span) {

@@ -57,7 +57,7 @@ struct DepthBin {
   int ref_exact = 0;
 };
 
-// One arm in one condition, over all the tokens of the spans that it has run.
+// One arm's statistics at one context length and recall depth, over all tokens that it has scored.
 struct ArmStatistics {
   std::string arm;
   Condition condition;
@@ -100,9 +100,9 @@ struct PairedKl {
 
 double DeltaP(const TokenFigures& figures, size_t token);
 
-// The next three take one or more spans of one arm in one condition, and weigh them equally.
+// The next three take spans of one arm, context length and recall depth, and weigh them equally.
 
-// Says why the spans are not enough for an interval, or is empty.
+// Returns why the spans are not enough for an interval, or "" if they are.
 std::string WhyNoInterval(const std::vector<SpanTokens>& spans);
 
 ArmStatistics Pool(std::vector<SpanTokens> spans);

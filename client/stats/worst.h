@@ -8,7 +8,7 @@
 
 namespace kvlab {
 
-// The position of a scored token among all the text's tokens, counted from 0.
+// Returns the position of a scored token among all the text's tokens, counted from 0.
 inline int64_t PositionOf(const SpanTokens& span, size_t token) {
   auto left = static_cast<int64_t>(token);
   for (const AnswerFigures& figures : span.figures.answers) {
@@ -27,7 +27,7 @@ struct ScoredToken {
   double p = 0;  // Its probability under the arm.
   double ref_p = 0;
   bool top1 = false;
-  // Bytes of the text. `before` starts at a character, and `after` ends the token's last one.
+  // The token's bytes and those around it. `before` and `after` extend it to whole characters.
   std::string before;
   std::string text;
   std::string after;

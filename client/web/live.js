@@ -5,7 +5,7 @@
 const PAUSE_MS = 2000;
 const PATIENCE_MS = 10000;
 
-// Stands above the last figures, which it dims.
+// Shows an error at the top of the page, and dims the outdated figures below it.
 function showTrouble(text) {
   let line = document.getElementById("trouble");
   if (!line) {

@@ -75,7 +75,7 @@ void AddRigs(HtmlDocument& page, const std::vector<WorkerStatus>& rigs) {
   page.AddLines(notices);
 }
 
-// `all` has the oldest first.
+// Adds a table of the latest experiments with a failure. `all` has the oldest first.
 void AddLatestFailures(HtmlDocument& page, Summaries all) {
   TextTable table{{"Id", "Experiment", "Failed jobs", "First error"}};
   size_t count = 0;
@@ -96,7 +96,7 @@ void AddLatestFailures(HtmlDocument& page, Summaries all) {
 void AddExperimentRows(HtmlDocument& page, Summaries shown, LabClient& lab) {
   constexpr size_t kProgressColumn = 3;
   TextTable table{{"Id", "Experiment", "State", "Progress", "Time", "Model", "Submitted"}};
-  std::map<size_t, double> fractions;  // By row.
+  std::map<size_t, double> fractions;  // The progress of running experiments, by row.
   for (const ExperimentSummary& summary : shown) {
     ExperimentStatus status{summary};
     if (summary.state == ExperimentState::kRunning) {
@@ -129,7 +129,7 @@ void AddRoundsSwitch(HtmlDocument& page, Summaries all, bool shown) {
       shown ? Link("/", "Hide them") : Link("/?rounds=1", "Show them")));
 }
 
-// Those that run come first, then those that wait, and the latest first among each.
+// Adds a page of experiments: running, then waiting, then finished, each with the latest first.
 void AddExperiments(HtmlDocument& page, std::vector<ExperimentSummary> all, int64_t number,
                     bool rounds, LabClient& lab) {
   page.AddHeading(2, "Experiments");
@@ -167,7 +167,7 @@ void AddRunningJobs(HtmlDocument& page, const std::vector<JobStatus>& jobs) {
   if (!table.rows.empty()) page.AddTable(table);
 }
 
-// Failed jobs, and then the attempts that went wrong in jobs that were given another.
+// Adds a table of failed jobs, and then of the failed attempts of jobs that were tried again.
 void AddFailedAttempts(HtmlDocument& page, std::vector<JobStatus> jobs) {
   std::ranges::stable_partition(
       jobs, [](const JobStatus& job) { return job.state == JobState::kFailed; });
@@ -221,7 +221,7 @@ std::string LabPages::OfExperiment(const std::string& id) {
   HtmlDocument document(ReportTitle(summary), kLiveScriptPath);
   document.AddMarkup(fmt::format("<nav>{}</nav>\n", Link("/", "The whole lab")));
   document.AddHeading(1, ReportTitle(summary));
-  // In a box, so that the report keeps its place among the page's elements as jobs come and go.
+  // One <div> holds these, so that the report keeps its index in the page as jobs come and go.
   document.AddMarkup(
       fmt::format("<div><nav>{}{}{}</nav>\n", summary.finished() ? "" : Meter(status.fraction),
                   Element("span", StateText(summary)), Element("span", TimeCell(status))));

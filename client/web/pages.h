@@ -18,10 +18,10 @@ class LabPages {
  public:
   explicit LabPages(Coordinator& coordinator) : coordinator_(coordinator) {}
 
-  // The rigs, the latest failures, and a page of the experiments, counted from 1. Searches' rounds
-  // are among them only with `rounds`.
+  // Returns the front page: the machines, the latest failures, and one page of experiments, counted
+  // from 1. The experiments that searches queued are listed only with `rounds`.
   std::string Overview(int64_t page, bool rounds);
-  // Its progress, the jobs that run or went wrong, and its report so far.
+  // Returns an experiment's page: its progress, running and failed jobs, and its report so far.
   std::string OfExperiment(const std::string& id);
 
  private:
@@ -39,7 +39,7 @@ class LabPages {
   std::map<int64_t, Rendered> rendered_;  // A cache by id, since a report reads every token.
 };
 
-// The page that is shown when another could not be made.
+// Returns the page that is shown when another could not be made.
 std::string TroublePage(const std::string& cause);
 
 }  // namespace kvlab

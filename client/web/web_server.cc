@@ -42,7 +42,8 @@ bool IsAnotherUsers(int client_port, int server_port) {
   for (const char* file : {"/proc/net/tcp", "/proc/net/tcp6"}) {
     std::ifstream sockets(file);
     for (std::string line; std::getline(sockets, line);) {
-      std::array<std::string, 8> columns;  // 1 and 2 are its ends, and 7 is its owner.
+      // 1 and 2 are the socket's addresses, and 7 is its user id.
+      std::array<std::string, 8> columns;
       std::istringstream words(line);
       for (std::string& column : columns) words >> column;
       if (columns[1].ends_with(fmt::format(":{:04X}", client_port)) &&

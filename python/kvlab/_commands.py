@@ -18,26 +18,26 @@ if TYPE_CHECKING:
 
 
 def submit(experiment: Experiment, **overrides: Flag) -> int:
-    """Queues a built-in's name, a path, a stored experiment's id or a dict. Returns its id."""
+    """Queues an experiment (a built-in's name, a path, a stored id or a dict). Returns its id."""
     with TemporaryDirectory(prefix="kvlab-") as scripts:
         word, text = as_source(experiment, Path(scripts))
         return int(kvctl("submit", [word], overrides, text))
 
 
 def run(experiment: Experiment, **overrides: Flag) -> Results:
-    """submit(), and then wait()."""
+    """Queues the experiment, waits for it to finish, and returns its results."""
     return wait(submit(experiment, **overrides), server=overrides.get("server"))
 
 
 def results(experiment: Word = "", *, server: Flag = None) -> Results:
-    """The results so far of an id, of a name's latest run, or of the latest experiment."""
+    """Returns the results so far of an id, a name's latest run, or the latest experiment."""
     return Results(int(kvctl("id", [experiment], {"server": server})), server)
 
 
 def wait(experiment: Word = "", *, server: Flag = None) -> Results:
-    """Shows progress until it ends, and raises Error unless every job is done.
+    """Waits for the experiment and returns its results. Raises Error unless every job is done.
 
-    An interrupt leaves it running.
+    It shows progress meanwhile. An interrupt leaves the experiment running.
     """
     found = results(experiment, server=server)
     try:
@@ -79,7 +79,7 @@ def search(
 def dump(
     experiment: Experiment, *, output: str | os.PathLike[str] | None = None, **flags: Flag
 ) -> Dump:
-    """One span's queries, keys and values. Its files are kept only if `output` names a folder."""
+    """Returns one span's queries, keys and values. The files are kept only if given `output`."""
     with TemporaryDirectory(prefix="kvlab-") as scratch:
         word, text = as_source(experiment, Path(scratch))
         folder = Path(scratch, "dump") if output is None else Path(output)

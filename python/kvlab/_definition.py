@@ -15,7 +15,7 @@ from typing import Any
 
 Definition = ast.FunctionDef | ast.Lambda
 
-# These differ with what else was compiled at the same time, as LOAD_METHOD and LOAD_ATTR do.
+# Comparisons of bytecode skip these opcodes, which vary with what else was compiled alongside.
 INCIDENTAL = {"EXTENDED_ARG", "NOP", "PUSH_NULL"}
 CHANGING_METHODS = {"add", "append", "clear", "extend", "fill", "pop", "setdefault", "update"}
 
@@ -25,7 +25,7 @@ def inner_code(code: CodeType) -> list[CodeType]:
 
 
 def behaviour(code: CodeType) -> list[object]:
-    """A summary of the bytecode that is equal for equal source, wherever that is in a file."""
+    """Returns a summary of the bytecode that is equal for equal source, wherever it stands."""
     bytecode: Any = dis.Bytecode(code)
     kept = [step for step in bytecode if step.opname not in INCIDENTAL]
     offsets = [step.offset for step in kept]
@@ -70,7 +70,7 @@ def possible_sources(code: CodeType) -> Iterator[str]:
 
 
 def find_definition(code: CodeType) -> Definition | None:
-    """The syntax tree without decorators, annotations or defaults. None if the source changed."""
+    """Returns the syntax tree without decorators, annotations or defaults, or None if edited."""
     for source in possible_sources(code):
         nodes = []
         with contextlib.suppress(SyntaxError):
@@ -106,7 +106,7 @@ def steps(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def names_in(definition: Definition, *operations: str) -> list[str]:
-    """The names that these bytecode operations use in it, in the order of first use."""
+    """Returns the names that these opcodes use in the function, in the order of first use."""
     code = inner_code(compile(ast.unparse(definition), "", "exec", dont_inherit=True))[-1]
     return list(dict.fromkeys(step.argval for step in steps(code) if step.opname in operations))
 
@@ -118,7 +118,7 @@ def outer_names(definition: Definition) -> list[str]:
 
 
 def changed_names(definition: Definition) -> set[str]:
-    """The outer names that it assigns, or whose contents it plainly changes."""
+    """Returns the outer names that the function assigns, or whose contents it plainly changes."""
     changed = set(names_in(definition, "STORE_GLOBAL"))
     for node in ast.walk(definition):
         stores = isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)
@@ -138,6 +138,6 @@ def rename(node: ast.AST, old: str, new: str) -> None:
     elif isinstance(node, Definition) and any(
         isinstance(part, ast.arg) and part.arg == old for part in ast.iter_child_nodes(node.args)
     ):
-        node = node.args  # Its body means its own parameter.
+        node = node.args  # In the body, `old` is the parameter, so it is not renamed there.
     for child in ast.iter_child_nodes(node):
         rename(child, old, new)

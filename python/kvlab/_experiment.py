@@ -1,4 +1,4 @@
-"""An experiment as kvctl takes it."""
+"""Converts an experiment, which may be a dict, to the form that kvctl takes."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ Experiment = Word | Mapping[str, Any]
 
 
 def as_source(experiment: Experiment, scripts: Path) -> tuple[Word, str]:
-    """kvctl's argument and standard input. A dict's functions become files in `scripts`."""
+    """Returns kvctl's argument and its stdin. A dict's functions become files in `scripts`."""
     import tomli_w
 
     if not isinstance(experiment, Mapping):
@@ -30,7 +30,7 @@ class DictWriter:
         self.functions: list[Function] = []
 
     def plain(self, value: Any, keys: tuple[str, ...]) -> Any:
-        """`value` in the types of TOML. It lies under `keys`, which are in lower case."""
+        """Returns `value` in TOML's types. `keys` is its path in the dict, in lower case."""
         if callable(value) and (
             keys[-1] in ("keys", "values", "as") or keys[:-1] == ("quantizer",)
         ):
@@ -38,7 +38,7 @@ class DictWriter:
         if isinstance(value, Mapping):
             table = self.with_script({str(key): item for key, item in value.items()}, keys)
             return {key: self.plain(item, (*keys, key.lower())) for key, item in table.items()}
-        if hasattr(value, "tolist"):  # Of numpy, pandas or torch.
+        if hasattr(value, "tolist"):  # It is an array or a number from numpy, pandas or torch.
             value = value.tolist()
         if isinstance(value, list | tuple | range):
             return [self.plain(item, keys) for item in value]

@@ -20,7 +20,7 @@ def is_installed(module: str) -> bool:
 
 
 def home_of(value: object, name: str) -> str | None:
-    """An installed module that has it under this name: its own, or else the shortest."""
+    """Returns an installed module with `value` as `name`: its own, else the shortest, or None."""
     modules = list(sys.modules.items())
     homes = [home for home, module in modules if getattr(module, "__dict__", {}).get(name) is value]
     homes.sort(key=lambda home: (home != getattr(value, "__module__", None), len(home), home))

@@ -18,7 +18,7 @@ def has_usable_cudnn(folder: Path) -> bool:
 
 
 def library_variables(variables: Mapping[str, str]) -> dict[str, str]:
-    """What to change in `variables`, so that the worker finds those libraries."""
+    """Returns the environment variables to set so that the worker finds cuBLAS and cuDNN."""
     # Importing `nvidia` would show only one of the folders that hold its wheels.
     wheels = [f for root in sys.path for f in sorted(Path(root).absolute().glob("nvidia/*/lib"))]
     conda = Path(sys.prefix)

@@ -16,7 +16,7 @@ BIN = Path(__file__).parent / "bin"
 
 
 def environment() -> dict[str, str]:
-    """This process's environment, with the settings that this Python installation supplies."""
+    """Returns this process's environment, with the settings that this Python supplies."""
     # The bundled libcurl knows only where the machine that built it kept its certificates.
     defaults = {"KVLAB_PYTHON": sys.executable, "SSL_CERT_FILE": certifi.where()}
     variables = {**os.environ, **{k: v for k, v in defaults.items() if not os.environ.get(k)}}

@@ -35,7 +35,7 @@ class ProgressBar:
             self._on_terminal = True
 
     def say(self, line: str) -> None:
-        """Writes a line that stays."""
+        """Writes a line that the progress bar does not overwrite."""
         print(ERASE_LINE * self._on_terminal + line, file=sys.stderr, flush=True)
 
     def close(self) -> None:

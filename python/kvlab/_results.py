@@ -1,4 +1,4 @@
-"""What the commands return."""
+"""The classes that kvlab's functions return: Results, Comparison and Dump."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class Results:
 
         if name == "verdicts":
             return frame(json.loads(self._print("results", format="json"))[name])
-        # JSON and not TSV, where a token such as " -" gets a guard against spreadsheets.
+        # This reads JSON, since TSV alters a token such as " -" to keep spreadsheets safe.
         if rows := json.loads(self._print("results", table=name, arms=arms, format="json")):
             return frame(rows)
         header = self._print("results", table=name, arms=arms, format="tsv").partition("\n")[0]

@@ -29,7 +29,7 @@ CACHED_FUNCTION = type(functools.cache(len))
 
 
 def script_of(hooks: Mapping[str, Function]) -> str:
-    """Raises Error, naming the first thing that cannot go into a script."""
+    """Returns a script that defines `hooks`. Raises Error if it cannot hold what they use."""
     script = Script(hooks, shared=Script(hooks).met_twice)
     return "\n\n".join([*dict.fromkeys(script.imports), *script.statements]) + "\n"
 
@@ -47,7 +47,7 @@ def warn_of_shared_state(functions: Iterable[Function]) -> None:
 
 
 class Script:
-    """`shared` has the ids of the lists, dicts, sets and arrays that are met twice."""
+    """Builds a script's source. `shared` has the ids of containers that are used twice in it."""
 
     def __init__(self, hooks: Mapping[str, Function], shared: Collection[int] = ()) -> None:
         self.imports: list[str] = []
@@ -57,7 +57,7 @@ class Script:
         self.changed: dict[Variable | int, str] = {}  # Variables and containers, with their names.
         self.met: dict[int, object] = {}  # Containers, kept so that no id is used twice.
         self.met_twice: set[int] = set()
-        self.shared = dict.fromkeys(shared, "")  # With their names, once they have them.
+        self.shared = dict.fromkeys(shared, "")  # Maps each id to its name in the script, or "".
         for hook, function in hooks.items():
             self.trail = [getattr(function, "__name__", hook)]  # What led to the present value.
             try:
@@ -157,7 +157,7 @@ class Script:
         ]
 
     def import_submodules(self, module: object, attribute_names: list[str]) -> None:
-        """`import xml` does not bring xml.dom."""
+        """Imports the submodules in use, since `import xml`, say, does not load xml.dom."""
         for attribute in attribute_names if isinstance(module, ModuleType) else ():
             inner = vars(module).get(attribute)
             name = f"{vars(module)['__name__']}.{attribute}"
@@ -166,7 +166,7 @@ class Script:
                 self.import_submodules(inner, attribute_names)
 
     def spell(self, value: object) -> str:
-        """An expression for it, which is the same object each time if it can be changed."""
+        """Returns source code for `value`. A mutable value that is used twice stays one object."""
         if not isinstance(value, list | dict | set) and not getattr(value, "shape", ()):
             return self.expression(value)
         if id(value) in self.met:
