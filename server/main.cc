@@ -29,7 +29,7 @@ struct Options {
   bool insecure = false;
   int most_watchers = RpcOptions().most_watchers;
 
-  // `kvlab-server access`.
+  // The remaining members are for the command `kvlab-server access`.
   std::function<void(const Keyring&)> access_command;
   TokenHolder holder;
   std::string public_address;
@@ -88,7 +88,7 @@ void Serve(const Options& options, const std::string& db) {
     try {
       coordinator.ExpireLeases();
     } catch (const Error& error) {
-      // A full disk may get room again.
+      // The server goes on, since a fault such as a full disk may pass. A repeat is not logged.
       if (std::exchange(last_fault, error.what()) != error.what()) spdlog::error("{}", last_fault);
     }
     if (options.idle_seconds > 0 && coordinator.CloseIfIdle(idle)) {

@@ -7,10 +7,10 @@
 
 #include "common/base/descriptor.h"
 
-// Writing into a cache that other processes use at the same time.
+// These helpers write into a cache folder that other processes use at the same time.
 namespace kvlab {
 
-// Returns false also if the file's folder cannot be read.
+// Whether the file exists. Returns false if its folder cannot be read.
 bool Exists(const std::filesystem::path& file);
 
 // Creates the folder that holds `file`. Like every write here, it fails with kUnavailable.
@@ -19,7 +19,7 @@ void CreateParentFolder(const std::filesystem::path& file);
 // Writes a file in one step: a reader sees the old contents or the new.
 void ReplaceFile(const std::filesystem::path& file, std::string_view contents);
 
-// The same, but it returns false on failure. It is for a file that only saves work.
+// Works like ReplaceFile(), but returns false on failure. Use it for a file that only saves work.
 bool TryReplaceFile(const std::filesystem::path& file, std::string_view contents);
 
 // An open file, created with its folder if need be.

@@ -40,7 +40,7 @@ class JsonField {
   bool Flag(std::optional<bool> fallback = {}) const;
   std::string Text(std::optional<std::string_view> fallback = {}) const;
 
-  // Both are empty unless the field is given.
+  // These return a list's items and an object's members, or nothing for an absent or null field.
   std::vector<JsonField> Items() const;
   std::vector<std::pair<std::string_view, JsonField>> Members() const;
 

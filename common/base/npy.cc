@@ -28,7 +28,7 @@ std::string_view Field(std::string_view header, std::string_view opening, char c
   return header.substr(0, header.find(closing));
 }
 
-// Refuses more than `most` elements.
+// Returns the dimensions that `text` lists. Refuses a shape of more than `most` elements.
 std::vector<int64_t> ReadShape(std::string_view text, int64_t most) {
   std::vector<int64_t> shape;
   while (!text.empty()) {

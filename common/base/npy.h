@@ -6,13 +6,13 @@
 #include <string_view>
 #include <vector>
 
-// NumPy's .npy files.
+// These helpers read and write NumPy's .npy files.
 namespace kvlab {
 
 inline constexpr std::string_view kNpyFloat32 = "<f4";
 inline constexpr std::string_view kNpyInt32 = "<i4";
 
-// Looks only at the magic number.
+// Whether `bytes` start with the magic number of a .npy file. Nothing else is checked.
 bool IsNpyFile(std::string_view bytes);
 
 // Returns the bytes that precede the elements of an array in C order.

@@ -9,7 +9,8 @@
 namespace kvlab {
 namespace {
 
-// Layers of the same size are counted together. Empty if a script codes a layer.
+// Returns the planned sizes of the arm's keys or values, with layers of the same size counted
+// together. The result is empty if a script quantizes any layer.
 std::vector<Holding> HoldingsOf(const Arm& arm, Side side, const CacheShapes& caches,
                                 const SpanSize& span, Assume assume = Assume::kWorstCase) {
   std::vector<Holding> all;

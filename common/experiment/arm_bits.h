@@ -10,7 +10,7 @@ namespace kvlab {
 
 // An arm's bits per value, over the values of all its layers.
 struct Bits {
-  // Holding::Bits() of each side, as the weighted mean over layers.
+  // The size of the keys, and of the values, while tokens are scored, as a mean over layers.
   double keys = 0;
   double values = 0;
   // The most that all layers hold together at any query: of both sides, and of the values alone.

@@ -7,7 +7,7 @@
 #include "common/experiment/check_scope.h"
 #include "common/experiment/experiment.h"
 
-// The scripts and given tables that are frozen with an experiment.
+// Attachments are the scripts and the user's own tables that are stored with an experiment.
 namespace kvlab {
 
 inline constexpr int64_t kMostScriptMib = 1;
@@ -17,7 +17,7 @@ inline constexpr int64_t kMostTablesMib = 12;  // This is for all table sets tog
 inline constexpr const char* kTablePrefixes[] = {"keys/low/", "keys/high/", "values/low/",
                                                  "values/high/"};
 
-// The value of TableSet::sha256.
+// Returns the hash that identifies a set of tables, which is stored as TableSet::sha256.
 std::string HashOfTables(const std::vector<Table>& tables);
 
 // Removes the scripts and table sets that no arm or probe names.

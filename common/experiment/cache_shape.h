@@ -12,7 +12,7 @@ struct CacheShape {
   int heads = 0;
   int key_dim = 0;
   int value_dim = 0;
-  int64_t window = 0;  // It holds only so many of the latest tokens. 0: all.
+  int64_t window = 0;  // The layer holds only this many recent tokens, or all if it is 0.
 
   int dim(Side side) const { return side == Side::kKeys ? key_dim : value_dim; }
   int values(Side side) const { return heads * dim(side); }

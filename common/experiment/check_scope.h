@@ -45,7 +45,7 @@ class CheckScope {
     if (!holds) Blame(key, fmt::format("{} {}", key, complaint));
   }
 
-  // NaN is in no range.
+  // Refuses a value that is outside the range, or is NaN.
   template <typename T>
   void InRange(std::string_view key, T value, std::type_identity_t<T> least,
                std::type_identity_t<T> most) const {

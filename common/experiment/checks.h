@@ -36,7 +36,7 @@ void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches);
 // Checks a named quantizer before it is known what will use it. Paths start "quantizer/NAME".
 void CheckNamedQuantizer(std::string_view name, const Quantizer& quantizer);
 
-// Whether fitting it takes calibration text. The output basis does not: it comes from the weights.
+// Whether the codec is fitted on calibration text. The output basis needs only the weights.
 bool NeedsCalibration(const Codec& codec);
 
 }  // namespace kvlab

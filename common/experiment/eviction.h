@@ -7,7 +7,7 @@
 
 namespace kvlab {
 
-// What the rest of kvlab knows of a row of eviction_table.h.
+// The properties of one eviction method, as its row in eviction_table.h gives them.
 struct EvictionMethod {
   std::string_view name;
   bool sinks = false;        // It always keeps the first `sinks` tokens.
@@ -20,7 +20,7 @@ struct EvictionMethod {
 inline constexpr std::string_view kScriptMethod = "script";
 
 std::span<const EvictionMethod> EvictionMethods();
-// Refuses a method that this build does not have.
+// Returns the properties of the eviction's method. Refuses one that this build does not have.
 EvictionMethod MethodOf(const Eviction& eviction);
 
 // Calls `visit(key, member, applies)` for each setting that only some methods have.
@@ -43,7 +43,7 @@ bool IsEvictable(const CacheShape& cache, const CacheShapes& caches, int64_t len
 // Refuses a span in which an eviction would act on no layer.
 void CheckCanEvict(const CheckScope& scope, const CacheShapes& caches, int64_t length);
 
-// The span as one of `caches` holds it under that eviction, if any.
+// Returns `span` with the sliding window of the layer `cache`, and the tokens that it evicts.
 SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,
                   const CacheShapes& caches, const CacheShape& cache);
 

@@ -17,7 +17,7 @@ enum class RopeKind { kModels, kLinear, kYarn };
 // Stretches RoPE over more positions than the model was trained on. kModels keeps its own setting.
 struct RopeScaling {
   RopeKind kind = RopeKind::kModels;
-  double factor = 0;              // 0 under kModels.
+  double factor = 0;              // It is 0 if `kind` is kModels.
   int64_t trained_positions = 0;  // 0: as config.json says.
 
   bool operator==(const RopeScaling&) const = default;
@@ -165,9 +165,9 @@ enum class ProbeKind { kCoAttention, kProjectionError };
 struct Probe {
   std::string name;
   ProbeKind kind = ProbeKind::kCoAttention;
-  KeyGrouping groups = KeyGrouping::kNone;  // kCoAttention: kSign or kKmeans.
-  int count = 64;                           // kCoAttention.
-  Codec values;                             // kProjectionError.
+  KeyGrouping groups = KeyGrouping::kNone;  // A kCoAttention probe uses kSign or kKmeans.
+  int count = 64;                           // The number of key groups, for kCoAttention.
+  Codec values;                             // The codec that a kProjectionError probe tests.
 
   bool operator==(const Probe&) const = default;
 };
@@ -183,7 +183,7 @@ struct Gap {
 
 enum class BarTest { kKlAtMost, kClosesGap, kProbeAtLeast, kExactAtLeast };
 
-// In Bar::relative_to, the unquantized pass.
+// The name by which Bar::relative_to refers to the unquantized reference.
 inline constexpr const char* kReferenceName = "reference";
 
 // A pass mark that is set before the experiment runs.
@@ -204,7 +204,7 @@ struct Bar {
   bool after_the_fact = false;  // It was added by an extension, when results could be known.
   std::string relative_to;  // kExactAtLeast: whose `exact` is multiplied by `at_least`. Optional.
 
-  // The arm that its test names. Empty if there is none.
+  // Returns the name of the arm that the bar compares with, or "" if there is none.
   std::string control() const {
     return relative_to == kReferenceName ? "" : kl_at_most + relative_to;
   }

@@ -9,7 +9,7 @@
 // Arms whose quantizers differ from layer to layer.
 namespace kvlab {
 
-// The arm's rules must be resolved.
+// These return what the arm does in one layer. The arm must have been through ResolveLayers().
 const Quantizer& QuantizerAt(const Arm& arm, Side side, int layer);
 const std::optional<Eviction>& EvictionAt(const Arm& arm, int layer);
 
@@ -29,7 +29,7 @@ bool HasGivenTables(const Arm& arm);
 // The number N, if `name` has the form PREFIXlayerN.
 std::optional<int> LayerNamed(std::string_view name, const std::string& prefix = "");
 
-// What an arm with an `each` rule becomes for that layer.
+// Returns the arm that an arm with an `at = "each"` rule becomes for one layer.
 Arm AtLayer(Arm arm, int layer);
 
 // The experiment on a model with these layers. Layers named by kind or from the end get their

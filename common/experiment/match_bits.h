@@ -6,7 +6,8 @@
 
 #include "common/experiment/arm_bits.h"
 
-// `match_bits` in a keep rule: a window sized to cost what another arm costs.
+// The setting `match_bits` sizes an arm's window of recent high-precision tokens, so that the arm
+// takes no more bits than another arm.
 namespace kvlab {
 
 // The arm that a `match_bits` names, whether or not it runs. Null if there is none.
@@ -17,7 +18,7 @@ const Arm* FindMatchedArm(const Experiment& experiment, const std::string& name)
 std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& target, Side side,
                                      const CacheShapes& caches, const SpanSize& span);
 
-// What counts toward the bits of the spans at `context`.
+// Returns the size of a span with that context length, for counting its bits.
 inline SpanSize CountedSpan(const Spans& spans, int64_t context) {
   return {context, context + spans.scored};
 }

@@ -74,7 +74,7 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
   scope.InRange("outliers", codec.outliers, 0, codec.group - 1);
   scope.Require(codec.boost < 1, "boost", "is 1, which leaves no direction at `bits`");
   CheckKeyGroups(scope, "ledger_groups", codec.ledger, codec.ledger_groups);
-  scope.InRange("gain", codec.gain, 0.01, 100);  // A message can hold one beside a fitted rule.
+  scope.InRange("gain", codec.gain, 0.01, 100);  // A gRPC message can set it even if it is fitted.
   scope.Require(std::popcount(static_cast<unsigned>(codec.hadamard_width)) <= 1, "hadamard_width",
                 fmt::format("is {}; allowed: a power of two from 2", codec.hadamard_width));
   CheckBalance(scope, codec);

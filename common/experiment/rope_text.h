@@ -8,7 +8,8 @@
 
 namespace kvlab {
 
-// As --rope takes it: "model", "yarn:4", or "yarn:4:32768" with the trained positions.
+// Returns the scaling as --rope spells it: "model", "yarn:4", or "yarn:4:32768" with the number of
+// positions that the model was trained on.
 inline std::string RopeText(const RopeScaling& rope) {
   if (rope.kind == RopeKind::kModels) return "model";
   return fmt::format("{}:{}{}", rope.kind == RopeKind::kYarn ? "yarn" : "linear", rope.factor,

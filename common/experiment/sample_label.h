@@ -29,7 +29,8 @@ struct SampleLabel {
   auto operator<=>(const SampleLabel&) const = default;
 };
 
-// By context, then depth, each in the experiment's order.
+// Returns every pair of a context length and a recall depth, ordered by context and then by depth,
+// as the experiment lists them.
 inline std::vector<Condition> ConditionsOf(const Spans& spans) {
   std::vector<Condition> conditions;
   for (const int64_t context : spans.contexts) {
@@ -39,7 +40,7 @@ inline std::vector<Condition> ConditionsOf(const Spans& spans) {
   return conditions;
 }
 
-// By condition, then end.
+// Returns the label of every sample, in the order of ConditionsOf() and then of the span ends.
 inline std::vector<SampleLabel> LabelsOf(const Spans& spans) {
   std::vector<SampleLabel> labels;
   for (const auto& [context, recall] : ConditionsOf(spans)) {

@@ -9,7 +9,7 @@
 namespace kvlab {
 namespace {
 
-// `text.source` may be several files, as in "a.txt + b.jsonl".
+// Warns if the text comes from a JSON file. `text.source` may name several: "a.txt + b.jsonl".
 void WarnOfRecords(const TextSpec& text, std::vector<std::string>& warnings) {
   const std::string names = LowerAscii(text.source) + " + ";
   for (const char* ending : {".jsonl", ".ndjson", ".json"}) {

@@ -11,7 +11,7 @@ namespace kvlab {
 // The warnings that need no model and no results.
 std::vector<std::string> WarningsOf(const Experiment& experiment);
 
-// The warning for arms whose results have ArmResult::clamped.
+// Returns the warning that a scale or an outlier of `arms` may have been clamped to fp16's range.
 std::string ClampWarning(const std::string& arms);
 
 // The start of the warning that the answers are too hard even for the unquantized model.

@@ -123,7 +123,8 @@ class Transfer {
     return value;
   }
 
-  // RateLimit reads `"resolvers";r=0;t=55`, where t is the seconds until the quota is renewed.
+  // Returns the pause that the server asks for in a Retry-After or RateLimit header. The latter
+  // reads `"resolvers";r=0;t=55`, where t is the seconds until the quota is renewed.
   std::chrono::seconds AskedPause() const {
     int64_t seconds = Info<curl_off_t>(CURLINFO_RETRY_AFTER);
     std::string limit = Response().Header("ratelimit");

@@ -22,7 +22,7 @@ struct HttpRequest {
   std::string url;
   std::string token;  // Never sent on to another host or port.
   std::chrono::milliseconds first_pause = kFirstPause;
-  std::string file_name;  // What `progress` is told.
+  std::string file_name;  // The name that is passed to `progress`.
   DownloadProgress progress;
 };
 
@@ -30,7 +30,7 @@ struct HttpResponse {
   int status = 0;
   std::map<std::string, std::string> headers;  // By lower-case name.
 
-  // Empty if it is absent.
+  // Returns the value of the header `name`, or "" if the response has none.
   std::string Header(const std::string& name) const;
 };
 

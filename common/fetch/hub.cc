@@ -50,7 +50,8 @@ std::string RepoFolderName(std::string id) {
   return "models--" + id;
 }
 
-// A redirect to a large file describes the file in X-Linked headers. The usual ones do not.
+// Returns the header `linked`, or else `own`. A redirect to a large file describes that file in
+// X-Linked headers, while its ordinary headers describe only the redirect.
 std::string FileHeader(const HttpResponse& response, const char* linked, const char* own) {
   const std::string value = response.Header(linked);
   return value.empty() && response.status == 200 ? response.Header(own) : value;

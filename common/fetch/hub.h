@@ -15,7 +15,7 @@ struct HubSettings {
   bool offline = false;
   std::chrono::milliseconds first_pause = kFirstPause;
 
-  // From the variables and the token file that huggingface_hub reads; see docs/reference/models.md.
+  // Reads the settings from the environment variables and the token file that huggingface_hub uses.
   static HubSettings FromEnvironment();
 };
 
@@ -40,7 +40,7 @@ class HubSnapshot {
   // has no such file.
   bool TryFetch(const std::string& file);
 
-  // The same, but it refuses a missing file. Returns the file's path.
+  // Works like TryFetch(), but refuses a missing file. Returns the file's path.
   std::filesystem::path Fetch(const std::string& file);
 
  private:

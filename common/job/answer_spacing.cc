@@ -20,7 +20,8 @@ utf8proc_int32_t LastCodePoint(std::string_view text) {
 // The first letter of its Unicode category: L for letters, N for numbers, Z for spaces, and so on.
 char MajorCategory(utf8proc_int32_t code) { return utf8proc_category_string(code)[0]; }
 
-// Thai, Chinese, Japanese and their neighbours put no space between words. Korean does.
+// Whether the character's writing system puts spaces between words. Thai, Chinese, Japanese and
+// their neighbours do not, but Korean does.
 bool TakesSpaces(utf8proc_int32_t code) {
   const bool unspaced = (code >= 0x0E00 && code < 0x10A0) || (code >= 0x1780 && code < 0x1800) ||
                         (code >= 0x2E80 && code < 0xAC00) || code >= 0xF900;
@@ -39,7 +40,8 @@ bool StartsWithWord(std::string_view text) {
   return amount || IsWordCode(FirstCodePoint(text));
 }
 
-// An opening bracket, a quote, an operator or a template's tag needs no space after it.
+// Whether a space is missing between the prompt and the answer. None is needed after an opening
+// bracket, a quote, an operator or a template's tag.
 bool LacksSpace(std::string_view prompt, std::string_view answer) {
   if (!Touch(prompt, answer)) return false;
   if (prompt.ends_with(':') || prompt.ends_with('?')) return TakesSpaces(FirstCodePoint(answer));

@@ -32,7 +32,7 @@ struct DumpPart {
   bool empty() const { return !listing && pieces.empty(); }
 };
 
-// Exactly one is set.
+// One message to the client that asked for a dump. Exactly one of its members is set.
 struct DumpUpdate {
   std::optional<ExperimentStatus> status;
   std::optional<DumpPart> part;

@@ -18,7 +18,7 @@ class Executor {
  public:
   virtual ~Executor() = default;
 
-  // For results and `kvctl workers`: "cpu fp32", or "cuda bf16 (NVIDIA GeForce RTX 3080)".
+  // Returns the device's name for display: "cpu fp32", or "cuda bf16 (NVIDIA GeForce RTX 3080)".
   virtual std::string DeviceName() const = 0;
 
   // Asked after a job has failed: whether only a new process can use the device again.

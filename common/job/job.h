@@ -162,7 +162,7 @@ struct TokenFigures {
 // What a job cost, and how it was run.
 struct Usage {
   double seconds = 0;             // It leaves out the reference pass.
-  double reference_seconds = 0;   // 0 if the worker already held it.
+  double reference_seconds = 0;   // It is 0 if the worker still held the reference.
   int64_t peak_device_bytes = 0;  // On the CPU, the engine's own buffers.
   int64_t peak_host_bytes = 0;    // The process's resident peak during the job.
   std::string tile_plan;
@@ -178,7 +178,7 @@ struct ArmResult {
   Usage usage;
   bool script_looks_ahead = false;  // A script's output for a token depends on later tokens.
   bool clamped = false;             // A scale or an outlier may have been clamped to fp16's range.
-  double reading_bits = 0;          // Bits::reading
+  double reading_bits = 0;          // The cache's peak bits per value, at any query.
   double reading_value_bits = 0;
 
   bool operator==(const ArmResult&) const = default;
@@ -224,7 +224,7 @@ struct NoiseResult {
 struct Progress {
   std::string stage;    // For people: "download model.safetensors", "reference", "arm", ...
   double fraction = 0;  // Of this job, 0 to 1; of the file during a download.
-  // Over the tokens scored so far.
+  // These two cover the tokens that have been scored so far.
   int64_t scored_tokens = 0;
   double mean_kl = 0;
   double top1 = 0;

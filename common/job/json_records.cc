@@ -22,7 +22,7 @@ std::string_view TakeLexeme(std::string_view& rest) {
   return lexeme;
 }
 
-// `rest` starts with a brace. An object that never ends takes all of it.
+// Removes the JSON object that starts `rest`, and returns it. An unclosed one takes all of `rest`.
 std::string TakeObject(std::string_view& rest, int64_t& line) {
   std::string json;
   int64_t depth = 0;

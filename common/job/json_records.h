@@ -12,7 +12,7 @@ struct JsonRecord {
   std::string place;  // For messages: the file's label, and where the object starts.
 };
 
-// Refuses anything but objects, and an array that does not end.
+// Calls `visit` for each object in `text`. Refuses any other value, and an unclosed array.
 void ForEachJsonRecord(std::string_view text, const std::string& label,
                        const std::function<void(const JsonRecord&)>& visit);
 

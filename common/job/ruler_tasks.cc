@@ -49,7 +49,8 @@ std::vector<std::string> DistinctOutputs(const std::vector<std::string>& outputs
   return distinct;
 }
 
-// One pass follows one continuation, so it cannot credit whichever of several the model prefers.
+// Refuses a task whose answers are, or may be, alternatives or in any order. One pass of the model
+// scores one continuation, so it cannot credit whichever the model prefers.
 void RefuseOpenList(RulerTask task, size_t count, const JsonField& field) {
   if (task == RulerTask::kQa) {
     field.Reject(fmt::format(
@@ -69,7 +70,7 @@ void RefuseOpenList(RulerTask task, size_t count, const JsonField& field) {
   }
 }
 
-// A question for several keys names them as "a, b, and c", in the order of the outputs.
+// Whether a needle question asks about one key. One about several names them as "a, b, and c".
 bool AsksForOneKey(std::string_view task, std::string_view prompt) {
   if (task.ends_with("multiquery") || task.ends_with("multivalue")) return task.ends_with("value");
   const size_t question = prompt.rfind(kRulerRows.front().phrase);

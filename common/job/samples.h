@@ -13,7 +13,7 @@ struct SamplePart {
   int64_t begin = 0;
   int64_t end = 0;
   bool scored = false;
-  std::optional<double> depth;  // Answer::depth
+  std::optional<double> depth;  // Where the context states this answer, from 0 to 1.
 
   bool operator==(const SamplePart&) const = default;
 };
@@ -33,12 +33,13 @@ struct Sample {
 // The samples of a text's spans, sorted by label.
 std::vector<Sample> CutSamples(const Spans& spans);
 
-// `samples` must be sorted by label, and must include `label`.
+// Returns the sample with that label. `samples` must include it, and be sorted by label.
 const Sample& FindSample(const std::vector<Sample>& samples, const SampleLabel& label);
 
-// The pack of the sample `label`: the samples that go through the model together, so that each
-// layer's weights are read once for all. Only short samples with answers, of one condition, are
-// packed; any other sample is a pack of one. The result is empty if no sample has that label.
+// Returns the pack of the sample `label`: the samples that go through the model together, so that
+// each layer's weights are read once for all. Only short samples with answers are packed, and only
+// if their labels have the same context length and recall depth. Any other sample is a pack of one.
+// The result is empty if no sample has that label.
 std::span<const Sample> PackOf(const Experiment& experiment, const std::vector<Sample>& samples,
                                const SampleLabel& label);
 

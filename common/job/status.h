@@ -51,8 +51,8 @@ struct SubmitOptions {
 struct ExperimentSummary {
   int64_t id = 0;
   std::string name;
-  std::string model;                    // ModelSpec::source.
-  std::vector<std::string> overridden;  // Experiment::overridden.
+  std::string model;                    // The model's folder or Hugging Face id.
+  std::vector<std::string> overridden;  // The settings that the command line changed.
   ExperimentState state = ExperimentState::kQueued;
   JobCounts jobs;  // The prepare job is counted.
   int64_t submitted_ms = 0;
@@ -74,7 +74,7 @@ struct Attempt {
   AttemptState state = AttemptState::kRunning;
   int64_t started_ms = 0;
   std::optional<int64_t> ended_ms;
-  std::optional<Failure> failure;  // kFailed and kLost.
+  std::optional<Failure> failure;  // It is set if the state is kFailed or kLost.
 };
 
 struct JobStatus {
@@ -136,7 +136,7 @@ struct DiskUse {
 
 struct Deletion {
   std::vector<ExperimentSummary> experiments;  // As they were, oldest first.
-  int64_t total_bytes = 0;                     // DiskUse::total_bytes afterwards.
+  int64_t total_bytes = 0;                     // The size of the database and its log afterwards.
 };
 
 }  // namespace kvlab

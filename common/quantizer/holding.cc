@@ -7,9 +7,9 @@
 namespace kvlab {
 namespace {
 
-// Keys and values each pay half of the flag that says whether a context token was kept. A dropped
-// token still pays for the scales and outliers of its block, unless the dropped tokens are
-// consecutive and so empty whole blocks.
+// Returns the bits per value that an eviction itself costs. Keys and values each pay half of the
+// flag that says whether a context token was kept. A dropped token still pays for its block's
+// scales and outliers, unless the dropped tokens are consecutive and so empty whole blocks.
 double EvictionBits(const Codec& codec, int head_dim, const SpanSize& span) {
   if (!span.dropped) return 0;
   double bits = static_cast<double>(span.context) / (2.0 * head_dim);
@@ -24,7 +24,7 @@ double EvictionBits(const Codec& codec, int head_dim, const SpanSize& span) {
   return bits / static_cast<double>(span.length);
 }
 
-// The size of the blocks within which tokens compete to be pinned.
+// Returns the size of the blocks within which tokens compete to be pinned (kept at high precision).
 int64_t RankedTogether(const Keep& keep, const SpanSize& span) {
   return keep.ranking == Ranking::kCausal ? keep.block : span.length;
 }

@@ -26,8 +26,8 @@ struct SpanSize {
   auto operator<=>(const SpanSize&) const = default;
 };
 
-// Counts the tokens in [first, end) that are not pinned, as a mean over the KV heads. If `evicted`,
-// dropped tokens are left out too.
+// Counts the tokens in [first, end) that are not pinned, that is, not kept at high precision for
+// good. It is a mean over the KV heads. If `evicted`, dropped tokens are left out too.
 using UnpinnedTokens = std::function<double(int64_t first, int64_t end, bool evicted)>;
 
 // The size of the keys, or of the values, of `heads` KV heads. Sizes are in bits per value: the
@@ -70,7 +70,8 @@ class Holding {
   UnpinnedTokens unpinned_;
 };
 
-// Which tokens are pinned or dropped depends on the model's run, so a plan has to assume it.
+// Which tokens are pinned (kept at high precision) or dropped depends on the model's run, so a plan
+// has to assume it.
 enum class Assume {
   kWorstCase,   // They are those that make the cache largest, so no run holds more.
   kEvenSpread,  // Pins are spread evenly, and nothing is dropped.

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using Type = TomlValue::Type;
 
-// Returns nothing if `folder` is not a folder.
+// Returns the folder's entries that are not hidden, or nothing if `folder` is not a folder.
 std::vector<fs::path> VisibleEntries(const fs::path& folder) {
   std::vector<fs::path> paths;
   if (!fs::is_directory(folder)) return paths;

@@ -46,7 +46,7 @@ class Fields {
   bool IsText(std::string_view key) const;
   std::string PathOf(std::string_view key) const;
 
-  // Each of these refuses a missing key.
+  // Each of these returns the value of a required key, and refuses a missing one.
   Fields Table(std::string_view key, Words known) const;
   template <typename T>
   T Value(std::string_view key) const {
@@ -58,7 +58,7 @@ class Fields {
   // Returns the index of the value in `words`, ignoring case. `also` ends the error if it is none.
   size_t Choice(std::string_view key, const Words& words, std::string_view also = "") const;
 
-  // Each of these leaves `value` as it is if the key is missing.
+  // Each of these reads an optional key into `value`, which is left as it is if the key is missing.
   template <typename T>
   void Read(std::string_view key, T& value) const {
     if (Has(key)) value = Value<T>(key);
@@ -68,7 +68,7 @@ class Fields {
     if (Has(key)) value = static_cast<Enum>(Choice(key, Keywords(value)));
   }
 
-  // A single value counts as a list of one, and a missing key as an empty list.
+  // These read a list. A single value counts as a list of one, and a missing key as an empty list.
   std::vector<Fields> Tables(std::string_view key, const Words& known) const;
   template <typename T>
   std::vector<T> List(std::string_view key) const {

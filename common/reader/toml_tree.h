@@ -33,7 +33,7 @@ bool SameValue(const TomlValue& a, const TomlValue& b, bool more_in_sweeps = fal
 // A list's items. A single value counts as a list of one, and null as an empty list.
 std::vector<const TomlValue*> ItemsOf(const TomlValue* value);
 
-// "FILE:LINE", for errors.
+// Returns where the value is written, as "FILE:LINE", for error messages.
 std::string PlaceOf(const TomlValue& value, std::string_view file);
 
 // Parses an experiment file, which `label` names in errors. Keys are put in lower case, except for

@@ -36,10 +36,10 @@ struct Figure {
 
 std::span<const Figure> Figures();
 
-// `tokens` holds at least one token.
+// Computes every figure of a sample from `tokens`, which must hold at least one token.
 SpanFigures Summarize(const TokenFigures& tokens);
 
-// Interpolated at index share * (size - 1).
+// Returns the quantile `share`, by interpolating at the index share * (size - 1).
 double QuantileOfSorted(std::span<const double> sorted, double share);
 
 // Inserts the cells of every figure into a table whose rows have all their other cells. A figure

@@ -36,13 +36,13 @@ struct SpanRow {
   std::string device;
   bool reused = false;  // An earlier job's result: `usage`, `worker` and `device` are that job's.
   bool looks_ahead = false;  // Its ranking or its script uses later tokens than a real cache could.
-  bool clamped = false;      // ArmResult::clamped
+  bool clamped = false;      // A scale or an outlier may have been clamped to fp16's range.
 };
 
 // A span whose arms ran on different kinds of device, so that their rounding differs.
 struct MixedSpan {
   SampleLabel sample;
-  std::vector<std::string> devices;  // DeviceKind()s, sorted.
+  std::vector<std::string> devices;  // The kinds of device, sorted.
 };
 
 struct ProbeRow {
@@ -72,7 +72,7 @@ struct Comparison {
   int compared = 0;
 };
 
-// One arm over the spans of one condition.
+// One arm's results over all the spans that have the same context length and recall depth.
 struct ArmSummary {
   std::string arm;
   std::optional<Bits> bits;  // Measured if the arm has a result, and otherwise computed.
@@ -121,23 +121,23 @@ struct ContextReport {
   Verdict verdict = Verdict::kOpen;  // kSkipped if there is no bar that decides.
 };
 
-// What the prepare job found of the model and the samples. Empty before it.
+// What the prepare job found of the model and the samples. It is empty until that job is done.
 struct Dimensions {
   CacheShapes caches;
-  int layer_count = 0;      // Prepared::layer_count
-  int64_t text_tokens = 0;  // Prepared::text_tokens
-  // Of the shortest sample.
+  int layer_count = 0;      // It includes the layers that have no cache.
+  int64_t text_tokens = 0;  // The length of the whole text, if spans are cut from it.
+  // These two describe the shortest sample.
   int64_t shortest_context = 0;
   int64_t shortest_length = 0;
   double context_share = 0;  // The smallest share of any sample that is context.
   int64_t longest_length = 0;
-  std::string family;  // Prepared::family
+  std::string family;  // The `model_type` in the model's config.json.
 };
 
 struct Report {
   ExperimentSummary summary;
   Experiment experiment;
-  std::optional<PinnedModel> model;  // Once prepared.
+  std::optional<PinnedModel> model;  // It is empty until the prepare job is done.
   std::vector<SpanRow> spans;        // Those that have run, by condition, then arm, then span end.
   std::vector<ProbeRow> probes;      // By condition, then span end.
   std::optional<NoiseResult> noise;

@@ -28,7 +28,7 @@ struct TextTable {
 // The table, ending in a line feed. In JSON it is a list with one object for each row.
 std::string Render(const TextTable& table, Format format);
 
-// As a table for people shows it, before any escaping.
+// Returns the cell's text as a table for people shows it, before any escaping.
 std::string CellText(const Cell& cell);
 
 std::string EscapeMarkdown(std::string_view text);

@@ -8,10 +8,10 @@ namespace kvlab {
 
 using Json = nlohmann::ordered_json;
 
-// One object for each row.
+// Returns the table as a JSON list with one object for each row.
 Json RowsJson(const TextTable& table);
 
-// Indented and in ASCII, with a last line feed. What is not UTF-8 is replaced.
+// Returns indented ASCII text that ends in a line feed. Bytes that are not UTF-8 are replaced.
 inline std::string Dump(const Json& json) {
   return json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
 }

@@ -14,11 +14,11 @@ struct SpanTokens {
   SampleLabel sample;
   TokenFigures figures;
   // These are empty unless text was asked for.
-  std::vector<int32_t> ids;  // [scored]: the true tokens.
+  std::vector<int32_t> ids;  // The id of each scored token.
   std::string text;          // The scored tokens' bytes, after up to 200 that precede them.
-  // [scored + 1]: where each starts in `text`, and the last one ends.
+  // Where each scored token starts in `text`, followed by where the last one ends.
   std::vector<int64_t> offsets;
-  // [scored]: where each ends. Only samples with answers need it, as text lies between answers.
+  // Where each scored token ends. Only samples with answers need it, as text lies between answers.
   std::vector<int64_t> ends;
 
   int64_t End(size_t token) const { return ends.empty() ? offsets.at(token + 1) : ends.at(token); }

@@ -13,7 +13,7 @@ namespace kvlab {
 namespace {
 
 constexpr int kMaxMessageBytes = 1 << 30;
-// Together these are shorter than the default lease.
+// These two add up to less than the default lease, so a dead connection is noticed in time.
 constexpr int kKeepaliveMs = 10'000;
 constexpr int kKeepaliveTimeoutMs = 15'000;
 constexpr int kHandshakeTimeoutMs = 20'000;
@@ -37,7 +37,7 @@ constexpr std::pair<const char*, int> kSharedSettings[] = {
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
 };
 
-// A Unix socket is guarded by its permissions, so it takes no token.
+// Returns the credentials to use, if any. A Unix socket needs none, as its permissions guard it.
 std::optional<Credentials> CredentialsFor(const std::string& address) {
   if (address.starts_with(kUnixPrefix)) return std::nullopt;
   return CredentialsFromEnvironment();
@@ -47,7 +47,7 @@ bool Contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-// gRPC tells the reasons for a failed connection apart only in words.
+// Throws the error for a failed connection. gRPC tells the causes apart only in the text `reason`.
 [[noreturn]] void ThrowUnavailable(const std::string& reason, const std::string& address) {
   if (Contains(reason, "Ssl handshake failed")) {
     throw AccessDenied(

@@ -25,7 +25,7 @@ void QuietenGrpc();
 
 void SetTimeout(grpc::ClientContext& context, std::chrono::milliseconds timeout);
 
-// A long message is cut, since it travels in a header.
+// Converts an Error to a gRPC status. A long message is cut, since it travels in a header.
 grpc::Status ToStatus(const Error& error);
 
 // Throws the Error that a failed call stands for. A coordinator that is away, or too slow, is

@@ -49,7 +49,7 @@ struct Caller {
   Stub stub;
 };
 
-// The coordinator could not parse a request with such a string, and would not say why.
+// Refuses text that is not UTF-8. The coordinator could not parse it, and would not say why.
 void RequireUtf8(const std::string& text, std::string_view what) {
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
   if (utf8proc_decompose(bytes, std::ssize(text), nullptr, 0, utf8proc_option_t{}) < 0) {

@@ -23,11 +23,11 @@ class AccessDenied : public Error {
   explicit AccessDenied(const std::string& message) : Error(ErrorKind::kBadInput, message) {}
 };
 
-// One word that needs no quotes in a shell: kvlab1:NAME:SECRET:CERTIFICATE.
+// Returns the token as kvlab1:NAME:SECRET:CERTIFICATE, which needs no quotes in a shell.
 std::string FormatToken(const Credentials& credentials);
 
-// From KVLAB_TOKEN, else from the file at KVLAB_TOKEN_FILE. Refuses a damaged token without
-// quoting it.
+// Returns the credentials in KVLAB_TOKEN, or else in the file at KVLAB_TOKEN_FILE, or nothing if
+// neither is set. Refuses a damaged token without quoting it.
 std::optional<Credentials> CredentialsFromEnvironment();
 
 }  // namespace kvlab

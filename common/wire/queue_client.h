@@ -19,13 +19,14 @@ class QueueClient {
 
   Offer LeaseJob(const std::optional<JobKey>& last_job, std::chrono::milliseconds wait);
 
-  // Whether the attempt is still this worker's.
+  // Renews the attempt's lease, and returns whether the attempt is still this worker's.
   bool Heartbeat(int64_t attempt_id, const Progress& progress);
 
   // Returns why the outcome was refused, or nothing if it is stored.
   std::optional<std::string> FinishJob(int64_t attempt_id, const Outcome& outcome);
 
-  // Waits a moment for room. An empty part only asks whether there is any.
+  // Offers a part of a dump to the coordinator, which waits a moment for room to hold it. Returns
+  // whether it was taken. An empty part only asks whether there is room.
   DumpReceipt SendDump(int64_t attempt_id, const DumpPart& part);
 
  private:

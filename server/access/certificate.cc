@@ -55,7 +55,7 @@ KeyPair MakeKeyPair() {
   X509_NAME* const name = X509_get_subject_name(fields);
   Require(X509_set_version(fields, X509_VERSION_3));
   Require(ASN1_INTEGER_set(X509_get_serialNumber(fields), 1));
-  // A rig's wrong clock must not lock it out.
+  // The certificate is valid at any date, so that a machine with a wrong clock is not locked out.
   Require(ASN1_TIME_set_string_X509(X509_getm_notBefore(fields), "19700101000000Z"));
   Require(ASN1_TIME_set_string_X509(X509_getm_notAfter(fields), "99991231235959Z"));
   Require(X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC,

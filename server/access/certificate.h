@@ -4,7 +4,7 @@
 
 namespace kvlab {
 
-// Both are PEM.
+// A private key and its certificate, both as PEM text.
 struct KeyPair {
   std::string private_key;
   std::string certificate;

@@ -28,7 +28,8 @@ TokenHolder Identify(const Keyring& keyring, const Headers& headers) {
   throw AccessDenied("the token is unknown or revoked; `kvlab-server access add` makes a new one");
 }
 
-// Health and reflection need a token too, or anyone could send them a message of any size.
+// Whether a token of that role may call the gRPC method. The health and reflection services need a
+// token too, or anyone could send them a message of any size.
 bool MayCall(std::string_view role, std::string_view method) {
   if (method.starts_with("/kvlab.v1.Lab/")) return role == kClientRole;
   if (method.starts_with("/kvlab.v1.JobQueue/")) return role == kWorkerRole;

@@ -27,7 +27,7 @@ constexpr const char* kKeyFile = "private.pem";
 constexpr const char* kAddressFile = "address";
 constexpr const char* kTokenFolder = "tokens";
 
-// A name is also a file's name, and part of a line for a shell.
+// Whether a token may have this name, which also becomes a file's name and part of a shell command.
 bool IsName(std::string_view name) {
   const auto alphanumeric = [](unsigned char c) { return std::isalnum(c) != 0; };
   const auto allowed = [&](char c) { return alphanumeric(c) || c == '-' || c == '_' || c == '.'; };
@@ -35,7 +35,7 @@ bool IsName(std::string_view name) {
          std::ranges::all_of(name, allowed);
 }
 
-// 256 bits: too many to guess, so a plain hash can store them.
+// Returns 256 random bits as hex. That is too many to guess, so a plain hash can store them.
 std::string RandomHex() {
   std::array<unsigned char, 32> bytes{};
   if (RAND_bytes(bytes.data(), bytes.size()) != 1) {
@@ -78,7 +78,8 @@ struct Record {
   std::string sha256;
 };
 
-// Only a missing file means no token: a temporary fault must not send every worker away.
+// Reads a token's file, or returns nothing if it is missing. Any other fault throws, since treating
+// a temporary one as a revoked token would send every worker away.
 std::optional<Record> ReadRecord(const fs::path& path) {
   const Descriptor file(path, O_RDONLY);
   if (!file && errno == ENOENT) return std::nullopt;

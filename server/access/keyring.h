@@ -34,15 +34,16 @@ class Keyring {
   KeyPair LoadKeyPair() const;
   std::string Address() const;
   std::vector<TokenHolder> List() const;  // By name.
-  // Returns NAME:SECRET, which cannot be had again.
+  // Makes a token, and returns it as NAME:SECRET. Only a hash is stored, so it cannot be had again.
   std::string Add(const TokenHolder& holder) const;
   void Revoke(const std::string& name) const;
 
-  // Empty if `bearer` is not a current NAME:SECRET. Throws kUnavailable if it cannot tell.
+  // Returns who holds the token `bearer` (NAME:SECRET), or nothing if it is unknown or revoked.
+  // Throws kUnavailable if it cannot tell.
   std::optional<TokenHolder> Find(std::string_view bearer) const;
 
  private:
-  // Refuses if the folder does not exist.
+  // Returns the path of `name` in the keyring's folder. Refuses if that folder does not exist.
   std::filesystem::path Inside(std::string_view name) const;
 
   std::filesystem::path folder_;

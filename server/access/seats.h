@@ -14,7 +14,7 @@ class Seats {
   // Frees its seat when it ends.
   class Seat {
    public:
-    // Throws at once if all are taken.
+    // Takes a seat, or throws at once if all are taken.
     explicit Seat(Seats& seats) : seats_(seats) {
       if (++seats_.taken_ <= seats_.count_) return;
       --seats_.taken_;

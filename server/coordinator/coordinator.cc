@@ -1,4 +1,4 @@
-// The coordinator's life, lock and transactions.
+// This file has the coordinator's start and shutdown, its lock and its transactions.
 #include "server/coordinator/coordinator.h"
 
 #include <utility>

@@ -90,7 +90,7 @@ class Coordinator {
   // Closes if for that long no job has been queued or running and no client has called.
   bool CloseIfIdle(std::chrono::milliseconds idle);
 
-  // Ends every wait.
+  // Makes later calls throw kUnavailable, and wakes the calls that are waiting.
   void Close();
 
  private:
@@ -124,7 +124,8 @@ class Coordinator {
   int64_t FinishOtherJobs(const RunningAttempt& attempt, const BatchResult& done);
 
   void AbandonDump(int64_t id);
-  // Inside Write. Returns how many jobs it failed.
+  // Fails the jobs of arms whose script failed in `fit`, and returns how many. Call it inside
+  // Write.
   int64_t FailUnfittedJobs(int64_t id);
 
   void FailDeclinedJobs();

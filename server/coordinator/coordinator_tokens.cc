@@ -47,7 +47,7 @@ void AddText(const Prepared& prepared, const std::string& text, SpanTokens& span
     if (!part.scored) continue;
     span.ids.insert(span.ids.end(), prepared.tokens.begin() + part.begin,
                     prepared.tokens.begin() + part.end);
-    // They came from a worker, so they are kept in order and inside the text.
+    // The offsets came from a worker, so they are clamped to stay in order and inside the text.
     std::vector<int64_t> offsets;
     int64_t end = 0;
     for (int64_t i = part.begin; i <= part.end; ++i) {

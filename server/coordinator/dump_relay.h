@@ -26,7 +26,7 @@ class DumpRelay {
     Reader(const Reader&) = delete;
     Reader& operator=(const Reader&) = delete;
 
-    // The oldest part, if there is one in time.
+    // Removes and returns the oldest part, or returns nothing if none comes within `wait`.
     std::optional<DumpPart> Take(std::chrono::milliseconds wait);
 
    private:

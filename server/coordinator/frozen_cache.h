@@ -24,7 +24,7 @@ class FrozenCache {
  public:
   explicit FrozenCache(Store& store) : store_(store) {}
 
-  // Valid until the next call.
+  // Returns the experiment's data, loading it if need be. The result is valid until the next call.
   const Frozen& Of(int64_t id);
   void Forget(int64_t id) { entries_.erase(id); }
 

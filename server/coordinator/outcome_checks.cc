@@ -75,7 +75,7 @@ void Check(const Prepared& prepared, const Experiment& experiment) {
       Require(IsNpyFile(table.npy), "has a table that is not a .npy file");
       continue;
     }
-    // In floating point, where no shape can overflow.
+    // The size is computed in floating point, so that no shape can overflow it.
     const double size =
         std::accumulate(table.shape.begin(), table.shape.end(), 1.0, std::multiplies{});
     Require(size == static_cast<double>(table.values.size()), "has a table unlike its shape");
@@ -138,7 +138,7 @@ void Check(const ProbeResult& result, const Experiment& experiment) {
   Check(result.usage);
 }
 
-// Refuses an outcome of any other type.
+// Returns the outcome as a `Result`, and refuses an outcome of any other type.
 template <typename Result>
 const Result& As(const Outcome& outcome) {
   Require(std::holds_alternative<Result>(outcome), "is for another kind of job");

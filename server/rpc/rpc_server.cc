@@ -49,7 +49,7 @@ Status Answer(const Handler& handler) {
   }
 }
 
-// The same, for a call that counts against the limit of `seats`.
+// Works like the Answer() above, but the call takes one of the limited `seats` while it runs.
 template <typename Handler>
 Status Answer(Seats& seats, const Handler& handler) {
   return Answer([&] {
@@ -130,7 +130,7 @@ class LabService final : public v1::Lab::Service {
         const ExperimentStatus status =
             coordinator_.GetStatus(experiment, Coordinator::Listing::kRunningAndFailedJobs);
         if (!stream->Write(ToProto(status)) || status.summary.finished()) return;
-        experiment = std::to_string(status.summary.id);  // A later submit must not take over.
+        experiment = std::to_string(status.summary.id);  // Keep to this run if its name is reused.
         std::this_thread::sleep_for(kWatchInterval);
       }
     });

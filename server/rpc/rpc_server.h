@@ -24,7 +24,7 @@ class RpcServer {
   // Closes the coordinator and waits for the calls in progress.
   ~RpcServer();
 
-  // With the port that was chosen.
+  // Returns the address that it listens on, with the actual port in place of a port 0.
   const std::string& address() const { return address_; }
 
  private:

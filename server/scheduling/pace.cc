@@ -5,7 +5,7 @@
 namespace kvlab {
 namespace {
 
-// The share of a first job before which its pace says little.
+// Until this share of the first job is done, its speed is too uncertain to estimate the time left.
 constexpr double kSettledShare = 0.02;
 
 double ShareDone(const std::optional<Progress>& progress) {

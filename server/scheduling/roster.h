@@ -23,7 +23,8 @@ struct Lack {
 // A worker that is online and is not leaving.
 struct Candidate {
   WorkerIdentity identity;
-  // By experiment. Jobs with scripts are kept apart, since they may have lacked only Python.
+  // What the worker has reported missing, by experiment id. Reports from jobs with scripts are kept
+  // apart, since those may have lacked only Python.
   std::map<int64_t, Lack> lacks;
   std::map<int64_t, Lack> script_lacks;
 };
@@ -44,10 +45,10 @@ struct Overdue {
 // thread.
 class Roster {
  public:
-  // A worker that waits for a job is greeted several times in this long.
+  // A worker counts as online for this long after a Greet(). An idle one is greeted more often.
   static constexpr int64_t kOnlineMs = 2000;
 
-  // A rig that falls silent is awaited for `rig_wait`, in case it is only rebooting.
+  // Jobs wait `rig_wait` for a rig that falls silent, in case it is only rebooting.
   Roster(const Clock& clock, std::chrono::milliseconds rig_wait)
       : clock_(clock), rig_wait_(rig_wait) {}
 
@@ -57,7 +58,8 @@ class Roster {
   // Starts the attempt's lease, or renews it.
   void Grant(const RunningAttempt& attempt);
 
-  // False if the worker does not hold that attempt.
+  // Renews the lease and records the progress. Returns false if the worker does not hold the
+  // attempt.
   bool Renew(const std::string& worker_id, int64_t attempt_id, const Progress& progress);
 
   // The worker is delivering its outcome, which counts as progress.
@@ -82,7 +84,7 @@ class Roster {
 
   std::vector<Candidate> Candidates() const;
   std::vector<Awaited> AwaitedWorkers() const;
-  // The experiments for which some worker has reported a Lack.
+  // Returns the experiments for which some worker has reported that it lacks something.
   std::set<int64_t> LackingExperiments() const;
   std::vector<WorkerStatus> Workers() const;  // By name.
 
@@ -117,7 +119,7 @@ class Roster {
   const std::chrono::milliseconds rig_wait_;
   mutable std::mutex mutex_;
   std::map<std::string, Member> members_;  // By worker id.
-  std::set<std::string> draining_;         // Worker ids.
+  std::set<std::string> draining_;         // The ids of the workers that are to leave.
 };
 
 }  // namespace kvlab

@@ -56,7 +56,7 @@ std::optional<Choice> Scheduler::Choose(const Candidate& worker,
 bool Scheduler::IsLastResort(const OpenExperiment& experiment, const Job& job,
                              const Candidate& worker) {
   if (!job.runs_scripts || job.key.kind != JobKind::kPrepare) return false;
-  // Until it is done, the experiment has no other job that could have had setbacks.
+  // Until the prepare job is done, no other job of the experiment can have failed.
   const std::vector<TroubledJob> troubled = store_.TroubledJobs(experiment.id);
   return PlacementsOf(experiment)
       .scripted.IsLastResort(troubled.empty() ? TroubledJob{} : troubled.front(), worker.identity);

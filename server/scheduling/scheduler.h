@@ -11,15 +11,16 @@ namespace kvlab {
 
 struct Choice {
   Job job;
-  SubmitOptions options;     // Its experiment's.
-  bool last_resort = false;  // PrepareJob::last_resort
+  SubmitOptions options;     // The options of the job's experiment.
+  bool last_resort = false;  // It is a prepare job whose scripts no other rig could run.
 };
 
 // Decides which job a worker runs next. It keeps only hints, which a restart or a failed
 // transaction may lose at no risk. One thread at a time.
 class Scheduler {
  public:
-  // Finds the pack of a job's sample, which the scheduler keeps on one worker as if it were a span.
+  // Returns the range of samples that go through the model together with a job's sample. The
+  // scheduler keeps them on one worker, as if they were one span.
   using PackFinder = std::function<EndRange(const JobKey&)>;
 
   Scheduler(Store& store, const Roster& roster, const Clock& clock,
@@ -55,7 +56,7 @@ class Scheduler {
   };
 
   Placements PlacementsOf(const OpenExperiment& experiment) const;
-  // The experiment has scripts, and this worker is to get only its other jobs.
+  // Whether the experiment has scripts, and this worker is to get only the jobs that run none.
   bool SkipsScripts(const OpenExperiment& experiment, const Candidate& worker) const;
   std::optional<Job> ChooseWithin(const OpenExperiment& experiment, const Candidate& worker,
                                   const std::optional<Job>& on_own_span);

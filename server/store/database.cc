@@ -31,7 +31,8 @@ constexpr const char* kWatchChanges =
     "CREATE TEMP TRIGGER changed_count AFTER UPDATE ON job_counts BEGIN"
     "  INSERT INTO changed_experiments VALUES (new.experiment_id) ON CONFLICT DO NOTHING; END";
 
-// The size that the file's header gives, or that of a header if it has less than one.
+// Returns the file's size according to its SQLite header. That is the size of a header if the
+// header itself is cut off, and 0 if the file is not SQLite's.
 uintmax_t StatedBytes(const std::filesystem::path& file) {
   constexpr std::string_view kMagic = "SQLite format 3";
   std::array<char, 100> header{};
@@ -47,7 +48,8 @@ uintmax_t StatedBytes(const std::filesystem::path& file) {
   return (number(16, 2) == 1 ? 65536 : number(16, 2)) * number(28, 4);
 }
 
-// A crash in a checkpoint leaves a short file too, but its log then has the rest.
+// Whether the database passes SQLite's check when read with its write-ahead log. A crash in a
+// checkpoint leaves a short file, but the log then has the rest.
 bool IsWholeWithItsLog(const std::string& file) try {
   return SQLite::Database(file, SQLite::OPEN_READONLY)
              .execAndGet("PRAGMA quick_check(1)")
@@ -56,8 +58,8 @@ bool IsWholeWithItsLog(const std::string& file) try {
   return false;
 }
 
-// Returns the file's absolute path, or SQLite would give ":memory:" and "file:" their own meanings.
-// SQLite itself would read zeros for what is missing, and write to such a file.
+// Refuses a file that is cut off, since SQLite would read zeros for the rest and write to it.
+// Returns the absolute path, so that SQLite gives ":memory:" and "file:" no special meaning.
 std::string UnlessCutOff(const std::filesystem::path& file) {
   const auto size_of = [](const std::string& name) {
     std::error_code absent;

@@ -73,7 +73,7 @@ class Query {
     return *this;
   }
 
-  // Returns how many rows it changed.
+  // Runs the statement, and returns how many rows it changed.
   int64_t Run() { return statement_.exec(); }
 
   // Steps to the next row and reads its columns, in order. False if there is no row.
@@ -156,7 +156,7 @@ class Database {
     return all;
   }
 
-  // Returns how many rows it changed.
+  // Runs one statement, and returns how many rows it changed.
   template <typename... Parameters>
   int64_t Run(const std::string& sql, const Parameters&... parameters) {
     return Select(sql, parameters...).Run();

@@ -9,7 +9,7 @@ namespace kvlab {
 inline constexpr const char* kJobColumns =
     "jobs.id, experiment_id, kind, context, nullif(recall, -1), span_end, arm, runs_scripts";
 
-// What the column `recall` holds. It is read as nullif(recall, -1).
+// Returns the job's value for the column `recall`, in which -1 stands for no recall depth.
 inline double StoredRecall(const JobKey& job) { return job.sample.recall.value_or(-1); }
 
 template <typename... Columns>
@@ -19,7 +19,7 @@ bool NextJob(Query& rows, Job& job, Columns&... more) {
                    key.sample.span_end, key.arm, job.runs_scripts, more...);
 }
 
-// `rest` is what follows "FROM jobs" in the query.
+// Returns the jobs that a query selects. `rest` is what follows "FROM jobs" in that query.
 inline std::vector<Job> SelectJobs(Database& db, std::string_view rest, const auto&... parameters) {
   Query rows = db.Select(fmt::format("SELECT {} FROM jobs {}", kJobColumns, rest), parameters...);
   std::vector<Job> jobs;

@@ -12,7 +12,7 @@ constexpr size_t kMostDetailBytes = 1 << 20;
 constexpr const char* kFailJobs =
     "UPDATE jobs SET state = 'failed', error_kind = ?, error = ?, error_detail = ?";
 
-// It takes one lookup in an index, however many jobs there are.
+// Returns the first queued job that meets `condition`, if any, with one lookup in an index.
 std::optional<Job> FirstQueuedWhere(Database& db, const char* condition, const JobKey& span,
                                     bool skip_scripts, const auto&... more) {
   Query rows = db.Select(
@@ -199,7 +199,7 @@ int64_t Store::Retry(int64_t id) {
 
 int64_t Store::Cancel(int64_t id, bool withdrawn) {
   const bool finished = Summary(id).finished();
-  // A user's word outranks a withdrawal, whichever came first.
+  // A user's cancel outranks a withdrawal, whichever came first.
   if (!finished || !withdrawn)
     db_->Run("UPDATE experiments SET withdrawn = ? WHERE id = ?", withdrawn, id);
   if (finished) return 0;

@@ -42,7 +42,7 @@ struct OpenExperiment {
   int64_t id = 0;
   SubmitOptions options;
   bool smoke = false;
-  std::optional<std::string> engine;  // Once prepared.
+  std::optional<std::string> engine;  // The hash of the engine that prepared it, if any has.
   int64_t running = 0;
   int64_t done = 0;
   bool has_scripts = false;
@@ -56,13 +56,14 @@ struct Setback {
   int64_t ended_ms = 0;
   Failure failure;
 
-  // A strike counts against the job. A lack of memory or of a module is the worker's fault.
+  // Whether this is a strike: a failure that counts towards the job's limit of attempts. A lack of
+  // memory or of a module is not one, since it is the worker's fault.
   bool is_strike() const {
     return failure.kind != ErrorKind::kOutOfMemory && failure.kind != ErrorKind::kScriptNotHere;
   }
 };
 
-// A queued job that has had setbacks.
+// A queued job that has had failed or lost attempts.
 struct TroubledJob {
   Job job;
   std::vector<Setback> setbacks;  // Oldest first.
@@ -93,7 +94,8 @@ struct Ancestor {
 // thread at a time, but for Backup.
 class Store {
  public:
-  // A job fails with this many strikes.
+  // A job fails for good once this many of its attempts have failed or been lost. Running out of
+  // memory or lacking a module does not count.
   static constexpr int kMaxStrikes = 3;
 
   // Creates or migrates the file. Refuses, untouched, one that is cut off, or from a newer version
@@ -136,15 +138,15 @@ class Store {
 
   bool IsRemote(int64_t id);              // False if there is no such experiment.
   std::string EngineOf(int64_t id);       // Empty until it is prepared.
-  std::string FingerprintOf(int64_t id);  // Likewise.
+  std::string FingerprintOf(int64_t id);  // Empty until it is prepared.
   std::optional<Prepared> LoadPrepared(int64_t id);
   std::optional<std::string> LoadText(const std::string& sha256);
   Workload WorkloadOf(int64_t id, int64_t scored);
 
   // Jobs (queue.cc). Their order is by context, depth, span end, then as planned.
 
-  // These three leave out troubled jobs, and keep to the experiment of their first argument.
-  // `skip_scripts` may be true only for an experiment that has scripts.
+  // These three return a queued job with no failed or lost attempt, from the experiment of their
+  // first argument. `skip_scripts` may be true only for an experiment that has scripts.
   std::optional<Job> FindQueued(const JobKey& job);  // The job must be an arm's.
   std::optional<Job> FirstQueuedOnSpan(const JobKey& span, const EndRange& ends, bool skip_scripts);
   std::optional<Job> FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts);
@@ -191,7 +193,8 @@ class Store {
   // Why a report on an attempt that is not running is refused, or nothing if it is a repeat.
   std::optional<std::string> RefusalOfEnded(int64_t attempt_id, const std::string& worker_id);
 
-  // The latest done twin, or else a running one, on a device whose name contains `device`.
+  // Returns the latest done attempt with that reuse key, or else a running one, on a device whose
+  // name contains `device`.
   std::optional<Twin> FindTwin(const std::string& reuse_key, const std::string& device);
 
   // Gives the job the twin's result, now or when it comes. If none comes, the job is queued again.
@@ -210,7 +213,7 @@ class Store {
 
   // The disk (disk.cc).
 
-  // They must have finished. Whatever other experiments use of theirs stays.
+  // Deletes the experiments, which must have finished. Data that others share with them stays.
   void Delete(const std::set<int64_t>& ids);
   void ShrinkFiles();  // Returns deleted space to the disk. Call it outside Transact.
   int64_t FileBytes() const;

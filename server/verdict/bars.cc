@@ -13,7 +13,7 @@ bool Contains(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-// CheckExperiment has made sure that the gap exists.
+// Returns the gap that the bar names. CheckExperiment() has made sure that it exists.
 const Gap& GapOf(const Bar& bar, const Experiment& experiment) {
   return *std::ranges::find(experiment.gaps, bar.gap, &Gap::name);
 }
@@ -25,7 +25,7 @@ std::vector<std::string> ComparedAgainst(const Bar& bar, const Experiment& exper
   return {gap.from, gap.to};
 }
 
-// Rounds by printing, so that the budget sees the figure that a table shows.
+// Whether `bits` is within the budget, if any, either exactly or as a table rounds it.
 bool Within(double bits, std::optional<double> budget) {
   return !budget || bits <= *budget || std::stod(fmt::format("{:.2f}", bits)) <= *budget;
 }

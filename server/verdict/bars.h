@@ -7,8 +7,8 @@
 
 namespace kvlab {
 
-// PASS or FAIL as soon as the missing spans cannot change it. Under a budget, an arm whose bits
-// are not known yet is counted, but only keeps the bar OPEN.
+// Judges a bar, which is PASS or FAIL as soon as the missing spans cannot change that. Under a
+// budget of bits, an arm whose bits are not known yet is counted, but only keeps the bar OPEN.
 BarOutcome JudgeBar(const Bar& bar, const ContextResults& results);
 
 // The verdict of the bar that decides, or else of all bars together. Skipped bars decide nothing.

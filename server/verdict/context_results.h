@@ -11,8 +11,8 @@
 
 namespace kvlab {
 
-// Looks up the results of one condition. An empty answer means that a job has yet to give it.
-// `report` must outlive it.
+// Looks up the results at one context length and recall depth. An empty answer means that a job has
+// yet to give it. `report` must outlive this object.
 class ContextResults {
  public:
   ContextResults(const Report& report, const Condition& condition);
@@ -23,10 +23,11 @@ class ContextResults {
   const SpanRow* Row(const std::string& arm, int64_t end) const;
   std::optional<double> Kl(const std::string& arm, int64_t end) const;
   std::optional<bool> KlAtMost(const std::string& arm, const std::string& other, int64_t end) const;
-  // The mean over all samples.
+  // Returns the mean of one of the arm's figures over all samples.
   std::optional<double> Pooled(const std::string& arm, double SpanFigures::*figure) const;
 
-  // `partial` is false once no missing result can change the answer.
+  // Returns the share of the gap that the arm closes in the span that ends at `end`. Its `partial`
+  // is false once no missing result can change it.
   GapShare Closed(const Gap& gap, const std::string& arm, int64_t end) const;
 
   // Whether some layer's figure reaches `level`.

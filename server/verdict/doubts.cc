@@ -22,7 +22,7 @@ const Arm& ArmNamed(const Experiment& experiment, const std::string& name) {
   return *std::ranges::find(experiment.arms, name, &Arm::name);
 }
 
-// A doubt if the arm's cache would need to hold more than its bits count, and otherwise null.
+// Returns a warning's clause if the arm's cache would hold more than its bits count, or else null.
 const char* UncountedBits(const Arm& arm) {
   const auto needs_originals = [](const Quantizer* x) {
     const Keep& keep = x->keep;

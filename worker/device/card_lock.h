@@ -9,7 +9,7 @@ namespace kvlab {
 // Whether this process holds the card's lock, perhaps from before an exec.
 bool HoldsCard(const std::string& card_id);
 
-// Takes the lock, unless another process holds it.
+// Takes the card's lock. Returns false if another process holds it.
 bool LockCard(const std::string& card_id);
 
 void UnlockCard(const std::string& card_id);

@@ -21,7 +21,8 @@ Device OpenNamedCard(int index, const DeviceChoice& choice) {
   return OpenCudaDevice(index, choice.cuda);
 }
 
-// Empty if cards are taken and no other works. Fails with kUnavailable if none is taken or works.
+// Opens the first free GPU that works. If there is none, it returns nothing when other workers hold
+// some GPU, and otherwise fails with kUnavailable.
 std::optional<Device> OpenFreeCard(const DeviceChoice& choice) {
   const std::vector<std::string> cards = CudaCardIds();
   // A worker that has started afresh goes back to its own card.
@@ -53,7 +54,7 @@ Device CheckedCpu(Device cpu, const DeviceChoice& choice) {
 }  // namespace
 
 Device ChooseDevice(const DeviceChoice& choice) {
-  // Made first whatever the device: it also sets the threads that quantize weights to NF4.
+  // The CPU backend is made even for a GPU, since it sets the threads that quantize weights to NF4.
   Device cpu{MakeCpuBackend(choice.threads)};
   if (const std::optional<int> index = CudaIndex(choice.name)) return OpenNamedCard(*index, choice);
   if (choice.name == "cpu") return CheckedCpu(std::move(cpu), choice);

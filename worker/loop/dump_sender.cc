@@ -55,7 +55,7 @@ class Sender final : public DumpSink {
     held_ += bytes.size();
   }
 
-  // Whether it was taken.
+  // Offers the part to the coordinator, and returns whether it was taken.
   bool Offer(const DumpPart& part) {
     for (const auto deadline = std::chrono::steady_clock::now() + kPatience;;) {
       keep_alive_();

@@ -44,7 +44,7 @@ void Heartbeat::Beat(const std::stop_token& stop) {
       lost_ = !queue_.Heartbeat(attempt_id_, progress);
       due = now + quiet;
     } catch (const AccessDenied&) {
-      lost_ = true;  // The worker's next call says why.
+      lost_ = true;  // The worker's next call will fail too, and report the reason.
     } catch (const std::exception&) {
       due = now;  // A coordinator that comes back renews the lease, so the job goes on.
     }

@@ -32,7 +32,7 @@ class Heartbeat {
   Progress progress_{.stage = "starting"};
   bool changed_ = true;
   std::atomic<bool> lost_ = false;
-  std::jthread thread_;  // Last, so that it stops first.
+  std::jthread thread_;  // It is declared last, so that it stops first.
 };
 
 }  // namespace kvlab

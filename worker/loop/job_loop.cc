@@ -107,7 +107,7 @@ class JobLoop {
   }
 
  private:
-  // Empty when it is time to leave.
+  // Waits for the next job. Returns nothing when it is time for the worker to leave.
   std::optional<Lease> NextLease() {
     const auto since = steady_clock::now();
     while (!stop_.stop_requested()) {
@@ -136,7 +136,7 @@ class JobLoop {
     return std::nullopt;
   }
 
-  // Returns whether the work itself succeeded.
+  // Runs the job and delivers its outcome. Returns whether the work itself succeeded.
   bool RunJob(const Lease& lease) {
     const std::string label =
         fmt::format("experiment {}, {}", lease.job.experiment_id, Printable(Describe(lease.job)));
@@ -162,7 +162,7 @@ class JobLoop {
     return !std::holds_alternative<Failure>(*outcome);
   }
 
-  // Empty if a stop came first, and the job was handed back.
+  // Returns the job's outcome, or nothing if a stop came first and the job was handed back.
   std::optional<Outcome> Compute(const Lease& lease, Heartbeat& heartbeat) {
     std::atomic<bool> handed_back = false;
     DownloadLog downloads;

@@ -15,12 +15,12 @@ namespace kvlab {
 struct LoopOptions {
   std::string server;
   std::string name;
-  std::string engine;  // EngineHash()
+  std::string engine;  // The hash of the engine's sources.
   Capacity capacity;
-  std::string notice;  // As in WorkerIdentity.
+  std::string notice;  // Why it runs on the CPU although the machine has a GPU, if it does.
   ModelRoots model_roots;
-  bool remote_server = false;  // Then `model_roots` binds every job, not only restricted ones.
-  bool allow_scripts = false;  // Run the scripts of restricted jobs and remote servers too.
+  bool remote_server = false;  // If true, `model_roots` limits every job, not only remote users'.
+  bool allow_scripts = false;  // Also run scripts that come from another machine.
   // Leave after this long with no job, or with a result that the coordinator is not there to take.
   std::optional<std::chrono::milliseconds> exit_when_idle;
   // How long one request for a job may wait. A stop waits for the answer, which may hold a job.
@@ -32,10 +32,11 @@ struct LoopOptions {
 
 enum class LoopEnd { kFinished, kDeviceLost };
 
-// Takes jobs from the coordinator and runs them on the calling thread, until it is idle, drained or
-// stopped. A job that fails is reported, and the loop goes on unless the device is lost. A stop
-// hands the running job back at once, from the thread that requests it. Throws if `exit_when_idle`
-// passes with a result undelivered, or without the coordinator ever having answered.
+// Takes jobs from the coordinator and runs them on the calling thread, until it has been idle too
+// long, the coordinator tells it to leave, or `stop` is requested. A job that fails is reported,
+// and the loop goes on unless the device is lost. A stop hands the running job back at once, from
+// the thread that requests it. Throws if `exit_when_idle` passes with a result undelivered, or
+// without the coordinator ever having answered.
 LoopEnd RunJobLoop(Executor& executor, const LoopOptions& options,
                    const std::stop_token& stop = {});
 
