@@ -57,7 +57,7 @@ struct Grouping {
 
 }  // namespace
 
-Measurement MeasureCoAttention(Arena& arena, const AttentionShape& shape, const Probe& probe) {
+LayerProbe CoAttentionProbe(Arena& arena, const AttentionShape& shape, const Probe& probe) {
   const int count = probe.count;
   const int64_t samples = shape.heads * std::min(kMostSamples, shape.scored);
   const int64_t width = samples / shape.kv_heads;  // The length of a profile.

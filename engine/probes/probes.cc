@@ -7,7 +7,7 @@ namespace kvlab {
 namespace {
 
 // Asks whether the output projection shrinks a codec's error in the values.
-Measurement MeasureProjectionError(Arena& arena, const AttentionShape& shape, const Probe& probe) {
+LayerProbe ProjectionErrorProbe(Arena& arena, const AttentionShape& shape, const Probe& probe) {
   TrialCopy trial(arena, shape, Side::kValues, probe.values);
   const Matrix exact_room = arena.TakeMatrix(Type::kF32, shape.tile, shape.hidden);
   const Matrix decoded_room = arena.TakeMatrix(Type::kF32, shape.tile, shape.hidden);
@@ -33,16 +33,16 @@ Measurement MeasureProjectionError(Arena& arena, const AttentionShape& shape, co
   };
 }
 
-Measurement MeasurementOf(Arena& arena, const AttentionShape& shape, const Probe& probe) {
-  return probe.kind == ProbeKind::kCoAttention ? MeasureCoAttention(arena, shape, probe)
-                                               : MeasureProjectionError(arena, shape, probe);
+LayerProbe MakeProbe(Arena& arena, const AttentionShape& shape, const Probe& probe) {
+  return probe.kind == ProbeKind::kCoAttention ? CoAttentionProbe(arena, shape, probe)
+                                               : ProjectionErrorProbe(arena, shape, probe);
 }
 
 }  // namespace
 
 int64_t ProbeBytes(const AttentionShape& shape, const Probe& probe) {
   Arena counter;
-  MeasurementOf(counter, shape, probe);
+  MakeProbe(counter, shape, probe);
   return counter.used();
 }
 
@@ -51,7 +51,7 @@ std::vector<ProbeFigure> RunProbe(const LayerView& layer, const Probe& probe,
   const FittedCodec fitted = FindFitted(UseOf(probe), layer.config, layer.index(), tables);
   Arena arena = layer.scratch;
   std::vector<ProbeFigure> figures;
-  for (const auto& [name, value] : MeasurementOf(arena, layer.shape(), probe)(layer, fitted)) {
+  for (const auto& [name, value] : MakeProbe(arena, layer.shape(), probe)(layer, fitted)) {
     if (!std::isfinite(value))
       FailNonFinite(fmt::format("probe {} at layer {}", probe.name, layer.index()));
     figures.push_back({probe.name, layer.index(), name, value});

@@ -16,7 +16,7 @@ std::vector<ProbeFigure> RunProbe(const LayerView& layer, const Probe& probe,
 // Each kind of probe takes device memory from `arena`, and returns the function that measures a
 // layer and names the figures.
 using NamedFigures = std::vector<std::pair<const char*, double>>;
-using Measurement = std::function<NamedFigures(const LayerView&, const FittedCodec&)>;
-Measurement MeasureCoAttention(Arena& arena, const AttentionShape& shape, const Probe& probe);
+using LayerProbe = std::function<NamedFigures(const LayerView&, const FittedCodec&)>;
+LayerProbe CoAttentionProbe(Arena& arena, const AttentionShape& shape, const Probe& probe);
 
 }  // namespace kvlab
