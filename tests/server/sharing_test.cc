@@ -241,7 +241,13 @@ TEST(ReuseKey, ChangesWithEveryFieldButTheNames) {
   v1::ArmBatch batch;
   ChangeEachField(batch, "", [](const std::string&) {});  // Adds every part.
   const auto key = [&](const WorkerIdentity& worker = {.device = "cuda bf16 (A100)"}) {
-    return fmt::format("{}", fmt::join(ReuseKeys(FromProto(batch), worker), " "));
+    v1::ArmBatch sent = batch;
+    v1::Arm& arm = *sent.mutable_arms(0);
+    // A method's name is read only if its enum says so.
+    for (v1::Eviction* evict : {arm.mutable_evict(), arm.mutable_layers(0)->mutable_evict()}) {
+      if (!evict->method_name().empty()) evict->set_method(v1::EVICT_METHOD_NAMED);
+    }
+    return fmt::format("{}", fmt::join(ReuseKeys(FromProto(sent), worker), " "));
   };
   std::set<std::string> seen{key()};
   std::vector<std::string> ignored;
