@@ -66,7 +66,9 @@ class SearchRun {
     try {
       search_.Run([&] { save(/*ended=*/false); });
     } catch (const SearchEnds&) {
-      view.Note(fmt::format("the search ends after {} trials", trials_.done()));
+      view.Note(
+          fmt::format("stopping after {} jobs, since --minutes or --trials allows no more rounds",
+                      trials_.done()));
     }
     return save(/*ended=*/true);
   }

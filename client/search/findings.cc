@@ -38,9 +38,10 @@ std::vector<Arm> Winners(const Search& search) {
 
 Ending EndingOf(const Search& search) {
   if (!search.raced()) {
-    return {"guess",
-            "UNFINISHED: the search ended before it had raced its finalists, so this is a guess "
-            "and no winner"};
+    return {
+        "guess",
+        "UNFINISHED: the search ended before it had measured its candidates, so this is a guess "
+        "and no winner"};
   }
   if (search.finished()) return {"finished", "The search went on until nothing improved"};
   return {"cut short", "The search ended while it might still have found a better arm"};
