@@ -24,7 +24,8 @@ Json WrapLists(Json options) {
 // Whether a file can leave this key of `table` out. A setting whose default depends on others is
 // written wherever it applies.
 bool CanLeaveOut(const Json& table, const std::string& key, const Json& value) {
-  if (value.empty() || value == "" || (key == "as" && value.at("grid") == "none")) return true;
+  if (value.empty() || value == Json("") || (key == "as" && value.at("grid") == "none"))
+    return true;
   if (table.contains("script") && (key == "grid" || key == "method")) return true;
   const Setting* setting = FindSetting(key);
   return (table.contains("grid") || table.contains("as")) && setting != nullptr &&
