@@ -26,7 +26,7 @@ struct Goal {
 
 struct Finalist {
   Arm arm;
-  double bits = 0;    // The arm's price, as Pricing counts it.
+  double bits = 0;    // The bits per value that count against the budget.
   std::string flags;  // The flags that make the goal's target run the arm.
   MeasuredKl measured;
   // A script must not state more than this on a sample, or its price no longer holds.

@@ -8,7 +8,8 @@
 // The part of common/experiment/checks.h that concerns one quantizer.
 namespace kvlab {
 
-// Whether the codec uses tables, which are fitted unless `tables` names them. Any script may.
+// Whether the codec can use tables of fitted data, which the setting `tables` can supply in place
+// of fitting. This is always true of a script.
 bool TakesTables(const Codec& codec);
 
 void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side side,

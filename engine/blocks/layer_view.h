@@ -18,7 +18,8 @@ struct LayerView {
   const CacheView& cache;
   const Projections& projections;
   Matrix output_weight;  // [hidden, heads * head_dim]
-  // PassShape::job_bytes of device memory. It is free until the cache is compressed.
+  // Scratch memory on the device, sized by PassShape::job_bytes. Use it only before the cache is
+  // compressed, because compression uses the same memory.
   Arena scratch;
   // Writes to `rows` what the tile's residual stream would be after attending over a cache.
   std::function<void(const CacheView&, const TokenRange& tile, const Matrix& rows)> attend;

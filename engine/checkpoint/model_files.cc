@@ -48,7 +48,7 @@ void FetchRest(const ModelSpec& spec, const Checkpoint& checkpoint, HubSnapshot&
       if (!has_weights || error.kind() == ErrorKind::kCancelled) throw;
     }
   }
-  OpenCheckpoint(snapshot.folder());  // Refuses an adapter that has just arrived.
+  OpenCheckpoint(snapshot.folder());  // This fails if the download brought an unmerged adapter.
   if (!has_weights) checkpoint.ReadTokenizer();
   // With an index in the cache, the Hub is not asked for the single file, so this works offline.
   const bool sharded =

@@ -43,7 +43,8 @@ class ArmTally {
   }
 
  private:
-  // Holding::Mean() of one side, kept as a running mean so that no layer's pins need be stored.
+  // The mean bits per value of the keys, or of the values, weighted by how many numbers each layer
+  // holds. It is updated layer by layer, so no layer's high-precision tokens need be remembered.
   struct RunningMean {
     explicit RunningMean(int64_t length) : at(length) {}
 

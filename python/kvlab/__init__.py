@@ -6,7 +6,7 @@ from kvlab._commands import cancel, compare, dump, results, run, search, submit,
 from kvlab._kvctl import Error
 from kvlab._results import Comparison, Dump, Results
 
-# What protoc generates from kvlab's protos is the package kvlab.v1, in a folder of the user's.
+# Search other kvlab/ folders too, so that users can import the kvlab.v1 that protoc generates.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 __all__ = [
