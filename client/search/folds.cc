@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <sstream>
 
@@ -55,40 +56,71 @@ Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vec
     choosing_ = SampleNumbers(static_cast<int64_t>(kMostFolds * per_fold));
     count_ = kMostFolds;
   } else if (experiment.has_sample_file()) {
-    if (reporting_.size() < 2)
-      Refuse("a search needs two samples: one to choose on, one to report on");
-    choosing_ = reporting_;
-    Shuffle(std::min(kFoldLines, reporting_.size() / 2 / kMostFolds), seed);
-    choosing_.resize(std::min(choosing_.size(), reporting_.size() / 2));
-    count_ = std::min(count_, static_cast<int>(choosing_.size()));
-    const std::vector<std::string> lines = LinesOf(job.text);
-    std::set<std::string_view> seen;
-    for (const int64_t number : choosing_) seen.insert(lines.at(number - 1));
-    std::erase_if(reporting_, [&](int64_t number) { return seen.contains(lines.at(number - 1)); });
-    if (reporting_.empty())
-      Refuse("a search needs two samples that differ: one to choose on, one to report on");
+    SplitSamples(dimensions.repeats.contexts, seed);
   } else {
     depths_.insert(depths_.end(), recall.begin(), recall.end());
-    FindSpans(dimensions.text_tokens);
+    FindSpans(dimensions);
     Shuffle(
         std::min(SamplesFor(kFoldTokens, experiment.spans.scored), choosing_.size() / kMostFolds),
         seed);
   }
 }
 
+// Samples with the same context stay on the same side. The sides do not depend on `seed`, so that a
+// second search, which starts from an earlier winner, still reports on samples that chose nothing.
+void Folds::SplitSamples(const std::vector<int64_t>& contexts, uint64_t seed) {
+  const std::vector<std::string> lines = LinesOf(job_.text);
+  const bool one_context = std::ranges::count(contexts, 1) == std::ssize(contexts);
+  const auto group = [&](int64_t number) {
+    return one_context ? Sha256(lines.at(number - 1))
+                       : Sha256(std::to_string(contexts.at(number - 1)));
+  };
+  std::multimap<std::string, int64_t> by_group;  // Hashes put the groups in a random order.
+  for (const int64_t number : reporting_) by_group.emplace(group(number), number);
+  const size_t most = std::min(kFoldLines * kMostFolds, reporting_.size() / 2);
+  std::set<std::string> chosen;
+  for (const auto& [key, number] : by_group) {
+    if (choosing_.size() == most || key == by_group.rbegin()->first) break;
+    choosing_.push_back(number);
+    chosen.insert(key);
+  }
+  if (choosing_.empty())
+    Refuse("a search needs two samples that differ: one to choose on, one to report on");
+  std::erase_if(reporting_, [&](int64_t number) { return chosen.contains(group(number)); });
+  if (one_context)
+    warnings_.emplace_back("the samples that choose have the same context as those that report");
+  Shuffle(choosing_.size() / kMostFolds, seed);
+}
+
 // Prefers spans that share no token with any other, and allows more overlap if the text is short.
-void Folds::FindSpans(int64_t text_tokens) {
+// It never takes a span that scores a passage which the text has twice.
+void Folds::FindSpans(const Dimensions& dimensions) {
   const Experiment& experiment = job_.experiment;
   const int64_t scored = experiment.spans.scored;
   const int64_t length = experiment.spans.contexts[0] + scored;
   int64_t first = length;
   if (experiment.calibration && job_.text.starts_with(job_.calibration_text.substr(0, 1000)))
     first += experiment.calibration->tokens;
-  const int64_t last = std::min(text_tokens, kMaxEnd);
-  choosing_ = FreeEnds(first, last, length, length, reporting_);
-  if (choosing_.size() < kMostFolds) choosing_ = FreeEnds(first, last, scored, length, reporting_);
+  const int64_t last = std::min(dimensions.text_tokens, kMaxEnd);
+  const std::vector<int64_t>& repeated = dimensions.repeats.runs;
+  size_t dropped = 0;
+  const auto find = [&](int64_t step, int64_t margin) {
+    choosing_ = FreeEnds(first, last, step, margin, reporting_);
+    dropped = std::erase_if(choosing_, [&](int64_t end) {
+      const auto run = std::ranges::lower_bound(repeated, (end - scored) / Repeats::kRun);
+      return run != repeated.end() && *run * Repeats::kRun < end;
+    });
+  };
+  find(length, length);
+  if (choosing_.size() < kMostFolds) find(scored, length);
   if (!choosing_.empty()) return;
-  choosing_ = FreeEnds(first, last, scored, scored, reporting_);
+  find(scored, scored);
+  if (choosing_.empty() && dropped > 0) {
+    Refuse(
+        "{} repeats itself, so a search would report on passages that it chose on; give a text "
+        "without the copies",
+        experiment.text.source);
+  }
   if (choosing_.empty()) {
     Refuse("the spans leave no room in {} to choose on; give a longer text or fewer --ends",
            experiment.text.source);

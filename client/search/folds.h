@@ -31,7 +31,8 @@ class Folds {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  void FindSpans(int64_t text_tokens);
+  void SplitSamples(const std::vector<int64_t>& contexts, uint64_t seed);
+  void FindSpans(const Dimensions& dimensions);
   void Shuffle(size_t per_fold, uint64_t seed);
   // Returns an experiment on `samples`, which are span ends or the numbers of samples in a file.
   PrepareJob With(const std::vector<int64_t>& samples, size_t condition) const;

@@ -54,6 +54,20 @@ struct PrepareJob {
   bool last_resort = false;
 };
 
+// What a text or a file of samples has more than once. A search needs this to report on other text
+// than it chose on.
+struct Repeats {
+  static constexpr int64_t kRun = 64;
+
+  // For a text: the sorted numbers i for which some of the tokens [i * kRun, (i + 1) * kRun) belong
+  // to a passage that also occurs elsewhere.
+  std::vector<int64_t> runs;
+  // For a file of samples: for each sample, the number of the first one with the same context.
+  std::vector<int64_t> contexts;
+
+  bool operator==(const Repeats&) const = default;
+};
+
 struct Prepared {
   PinnedModel model;
   CacheShapes caches;
@@ -68,6 +82,7 @@ struct Prepared {
   int64_t text_tokens = 0;  // The length of the whole text, if spans are cut from it.
   int layer_count = 0;      // It includes the layers that have no cache.
   std::string family;       // The model's `model_type`.
+  Repeats repeats;          // Only an experiment whose task is PrepareOnly gets these.
 
   bool operator==(const Prepared&) const = default;
 };

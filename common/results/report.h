@@ -132,6 +132,7 @@ struct Dimensions {
   double context_share = 0;  // The smallest share of any sample that is context.
   int64_t longest_length = 0;
   std::string family;  // The `model_type` in the model's config.json.
+  Repeats repeats;
 };
 
 struct Report {

@@ -272,8 +272,9 @@ KVLAB_FIELDS(Condition, context, recall);
 KVLAB_FIELDS(SampleLabel, context, recall, span_end);
 KVLAB_FIELDS(SamplePart, begin, end, scored, depth);
 KVLAB_FIELDS(Sample, label, parts, questions_from);
+KVLAB_FIELDS(Repeats, runs, contexts);
 KVLAB_FIELDS(Prepared, model, caches, bos, tokens, offsets, tables, failed_fits, warnings, samples,
-             text, text_tokens, layer_count, family);
+             text, text_tokens, layer_count, family, repeats);
 KVLAB_FIELDS(Answer, begin, end, depth);
 KVLAB_FIELDS(Span, model, tokens, context, answers);
 KVLAB_FIELDS(ArmJob, span, arm, tables, scripts);
@@ -341,7 +342,7 @@ KVLAB_FIELDS(BarCount, name, met, missing);
 KVLAB_FIELDS(BarOutcome, bar, verdict, needed, spans, counts, over_budget, reason);
 KVLAB_FIELDS(ContextReport, condition, arms, bars, verdict);
 KVLAB_FIELDS(Dimensions, caches, layer_count, text_tokens, shortest_context, shortest_length,
-             context_share, longest_length, family);
+             context_share, longest_length, family, repeats);
 KVLAB_FIELDS(Report, summary, experiment, model, spans, probes, noise, contexts, mixed_spans,
              engine, version, warnings, dimensions);
 

@@ -1,6 +1,7 @@
 #include "engine/eval/prepare.h"
 
 #include <algorithm>
+#include <set>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
@@ -118,6 +119,36 @@ std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector
   return {};
 }
 
+// Returns Repeats::runs. It finds every repeated passage that is at least two runs long.
+std::vector<int64_t> RepeatedRuns(const std::vector<int32_t>& text) {
+  constexpr int64_t kRun = Repeats::kRun;
+  std::unordered_map<std::string_view, int64_t> earlier;
+  std::set<int64_t> runs;
+  for (int64_t first = 0; first + kRun <= std::min(std::ssize(text), kMaxEnd); ++first) {
+    const std::string_view run = RunAt(text, first, kRun);
+    if (const auto found = earlier.find(run); found != earlier.end())
+      runs.insert({found->second, first / kRun, (first + kRun - 1) / kRun});
+    if (first % kRun == 0) earlier.emplace(run, first / kRun);
+  }
+  return {runs.begin(), runs.end()};
+}
+
+// Returns Repeats::contexts.
+std::vector<int64_t> RepeatedContexts(const Prepared& prepared) {
+  std::unordered_map<std::string_view, int64_t> numbers;
+  std::vector<int64_t> firsts(prepared.samples.size());
+  for (const Sample& sample : prepared.samples) {
+    const auto context = RunAt(prepared.tokens, sample.parts.front().begin, sample.context());
+    const int64_t number = sample.label.span_end;
+    firsts.at(number - 1) = numbers.emplace(context, number).first->second;
+  }
+  return firsts;
+}
+
+bool OnlyPrepares(const Experiment& experiment) {
+  return std::holds_alternative<PrepareOnly>(experiment.task);
+}
+
 void CheckLengths(const Prepared& prepared, const Experiment& experiment,
                   const ModelConfig& config) {
   if (std::ssize(prepared.tokens) > kMaxEnd) {
@@ -176,6 +207,7 @@ Prepared PrepareAnswers(const PrepareJob& job, const ModelConfig& config,
     PrepareSampleFile(job, tokenizer, prepared);
     std::ranges::move(WarningsOfEqualSamples(prepared), std::back_inserter(prepared.warnings));
     WarnOfUntouchedAnswers(job.experiment, prepared);
+    if (OnlyPrepares(job.experiment)) prepared.repeats.contexts = RepeatedContexts(prepared);
   }
   prepared.offsets.push_back(std::ssize(prepared.text));
   CheckVocabulary(prepared.tokens, config);
@@ -210,6 +242,8 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
            experiment.text.source, tokens.ids.size(), needed);
   }
   const int64_t text_tokens = std::ssize(tokens.ids);
+  Repeats repeats;
+  if (OnlyPrepares(experiment)) repeats.runs = RepeatedRuns(tokens.ids);
   tokens.ids.resize(needed);
   tokens.offsets.resize(needed + 1, std::ssize(job.text));
   CheckVocabulary(tokens.ids, config);
@@ -222,7 +256,8 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
           .offsets = std::move(tokens.offsets),
           .warnings = std::move(warnings),
           .samples = CutSamples(spans),
-          .text_tokens = text_tokens};
+          .text_tokens = text_tokens,
+          .repeats = std::move(repeats)};
 }
 
 std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,

@@ -14,13 +14,16 @@ if TYPE_CHECKING:
     Array = np.ndarray[Any, Any]
     # Makes a new array for a script out of the span's keys, values or queries.
     Edit = Callable[[Array], Array]
+    Rerun = Callable[[str, ModuleType, Edit], Array]
 else:
-    Array = Edit = Any
+    Array = Edit = Rerun = Any
 
 # Differences below this share of the values' size are fp32's rounding.
 ROUNDING = 1e-5
 # This is high because every call is tested, so a causal script must pass hundreds of times.
 STANDARD_ERRORS = 5
+# Steps of this share of the span, the golden ratio, spread any number of cuts evenly over it.
+CUT_STEP = 0.618034
 
 
 def prefix_length(tokens: int, block: int) -> int:
@@ -69,48 +72,71 @@ def other_future(array: Array, cut: int) -> Array:
 
 
 class Tester:
-    """Follows one module of a script through a job, with two more copies of that module.
+    """Follows one module of a script through a job, with three more copies of that module.
 
-    In every call, one copy gets other values after a cut, and the other only the tokens before it.
+    In every call, one copy gets other values after a cut, and another only the tokens before it.
     So each has the state that the module would have if the future were different or absent, and
-    what one call hands to another is tested too.
+    what one call hands to another is tested too. That cut is always at the same place. The third
+    copy gets other values after a cut that moves from call to call, starting at the span's end.
     """
 
     def __init__(self, load: Callable[[str], ModuleType]) -> None:
         self.load = load  # It loads a fresh copy of the script under the given name.
         self.copies: dict[str, ModuleType] = {}
         self.cuts: set[int] = set()
+        self.calls = 0
 
     def note_unseen_call(self) -> None:
         """Notes a call that the module got and its copies did not, so their states may differ."""
         self.cuts.add(0)
 
-    def looks_ahead(
-        self, rerun: Callable[[str, ModuleType, Edit], Array], x: Array, decoded: Array, block: int
-    ) -> bool:
+    def looks_ahead(self, rerun: Rerun, x: Array, decoded: Array, block: int) -> bool:
         """`rerun(label, module, edit)` repeats the call that made `decoded` of `x`."""
+        if self.fails_fixed_cut(rerun, x, decoded, block):
+            return True
+        # The number of blocks before the moving cut is odd, so as to cut larger blocks.
+        blocks = (x.shape[1] - 1) // block
+        count = blocks - int(self.calls * CUT_STEP % 1 * blocks)
+        cut = (count - 1 | 1) * block
+        self.calls += 1
+        if cut <= 0:
+            return False
+        # The state that earlier calls left in this copy may rightly differ from the module's.
+        return not same(decoded[:, :cut], self.changed(rerun, "moving", cut)) and (
+            self.fails_afresh(rerun, cut)
+        )
+
+    def run(self, rerun: Rerun, label: str, name: str, edit: Edit) -> Array:
+        """Repeats the call in the copy `name`. The copy named "new" is loaded again each time."""
+        if name == "new" or name not in self.copies:
+            self.copies[name] = self.load(name)
+        return rerun(f"in the look-ahead test's {label}", self.copies[name], edit)
+
+    def changed(self, rerun: Rerun, name: str, cut: int) -> Array:
+        """Returns the tokens before `cut`, as decoded when those after it have other values."""
+        label = f"run with other values from token {cut} on"
+        return self.run(rerun, label, name, lambda array: other_future(array, cut))[:, :cut].copy()
+
+    def fails_afresh(self, rerun: Rerun, cut: int) -> bool:
+        """Tests the cut in copies that have no state from earlier calls."""
+        with contextlib.suppress(Exception):
+            whole = self.run(rerun, "repeat", "new", np.copy)[:, :cut].copy()
+            return not same(whole, self.changed(rerun, "new", cut))
+        return False
+
+    def fails_fixed_cut(self, rerun: Rerun, x: Array, decoded: Array, block: int) -> bool:
         tokens: int = x.shape[1]
         cut = min(prefix_length(tokens, block), tokens)
         self.cuts.add(cut)
 
-        def start(label: str, name: str, edit: Edit, afresh: bool = False) -> Array:
-            if afresh or name not in self.copies:
-                self.copies[name] = self.load(name)
-            label = f"in the look-ahead test's {label}"
-            return rerun(label, self.copies[name], edit)[:, :cut].copy()
-
-        def changed(name: str, afresh: bool = False) -> Array:
-            label = f"run with other values from token {cut} on"
-            return start(label, name, lambda array: other_future(array, cut), afresh)
-
         def prefix_differs() -> bool:
             hint = "a script that needs whole blocks declares keep.block"
             label = f"prefix run on {cut} tokens ({hint})"
-            short = start(label, "prefix", lambda array: array[:, :cut].copy())
+            short = self.run(rerun, label, "prefix", lambda array: array[:, :cut].copy())
             with np.errstate(all="ignore"):
                 return not (same(whole, short) or equally_accurate(x[:, :cut], whole, short))
 
-        whole, other = decoded[:, :cut], changed("changed")
+        whole, other = decoded[:, :cut], self.changed(rerun, "changed", cut)
         if not same(whole[:, : min(self.cuts)], other[:, : min(self.cuts)]):
             return cut < tokens
         if len(self.cuts) == 1:
@@ -121,7 +147,4 @@ class Tester:
         with contextlib.suppress(Exception):
             if prefix_differs():
                 return cut < tokens
-        with contextlib.suppress(Exception):
-            if not same(whole, other):
-                return not same(start("repeat", "new", np.copy, True), changed("new", True))
-        return False
+        return not same(whole, other) and self.fails_afresh(rerun, cut)

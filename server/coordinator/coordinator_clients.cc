@@ -30,7 +30,7 @@ Dimensions DimensionsOf(const Prepared& prepared) {
                      static_cast<double>(sample.context()) / static_cast<double>(sample.length()));
   return {prepared.caches,    prepared.layer_count, prepared.text_tokens,
           shortest.context(), shortest.length(),    share,
-          longest.length(),   prepared.family};
+          longest.length(),   prepared.family,      prepared.repeats};
 }
 
 // Checks that `ids` may be deleted, and with `rounds` adds the finished rounds of searches.

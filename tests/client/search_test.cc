@@ -297,6 +297,31 @@ TEST(Folds, ChooseOnSpansThatShareNoTokenWithThoseThatReport) {
   EXPECT_TRUE(folds.warnings().empty());
 }
 
+TEST(Folds, KeepSamplesWithOneContextOnOneSideWhateverTheSeed) {
+  PrepareJob job{ExperimentToSearch()};
+  job.experiment.sample_source = SampleFile{};
+  job.experiment.spans.ends = SampleNumbers(30);
+  Dimensions dimensions;
+  for (int i = 0; i < 30; ++i) {
+    job.text += fmt::format("{} {}\n", i % 7, i);
+    dimensions.repeats.contexts.push_back(i % 7 + 1);
+  }
+  const auto contexts = [](const PrepareJob& part) {
+    std::set<int> found;
+    std::istringstream lines(part.text);
+    for (int context = 0, i = 0; lines >> context >> i;) found.insert(context);
+    return found;
+  };
+  const Folds first(job, dimensions, {}, 1);
+  const std::set<int> reported = contexts(first.ToReportOn(first.CountReported(), 0));
+  EXPECT_GE(reported.size(), 3);
+  for (const uint64_t seed : {1, 2, 3}) {
+    const Folds folds(job, dimensions, {}, seed);
+    for (const int context : contexts(folds.ToChooseOn(0, folds.count(), 0)))
+      EXPECT_FALSE(reported.contains(context)) << seed;
+  }
+}
+
 TEST(Folds, SayWhenTheTextIsTooShort) {
   PrepareJob job{ExperimentToSearch()};
   job.experiment.spans.ends = {1200};

@@ -252,6 +252,16 @@ class SearchTest(LabTest):
         twice = self.write("twice.jsonl", 2 * (json.dumps(lines[0]) + "\n"))
         self.assertIn("that differ", self.refused("search", SMALL, "--samples", twice, "--bits", 3))
 
+    def test_it_does_not_choose_on_a_copy_of_the_text_that_it_reports_on(self):
+        words = TEXT.read_text().split()
+        start, rest = " ".join(words[:600]), " ".join(words[600:])
+        flags = ("--bits", 3, *SHORT, "--trials", 0, "--text")
+        said = self.refused("search", SMALL, *flags, self.write("copies.txt", f" {start}" * 4))
+        self.assertIn("repeats itself", said)
+        self.search(SMALL, *flags, self.write("some.txt", f"{start} {start} {start} {rest}"))
+        chose = re.search(r"that end at (.*)", self.best_file())[1].split(", ")
+        self.assertGreater(min(map(int, chose)), 3 * 600)
+
     def test_a_script_that_states_more_bits_on_held_out_spans_fails_the_search(self):
         # The survey sees two spans, and after those it asks for more.
         self.write(

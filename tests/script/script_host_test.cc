@@ -342,6 +342,18 @@ TEST_F(ScriptHostTest, CheatsLookAhead) {
   EXPECT_TRUE(Quantize(Body(kBlocks), 16).looks_ahead);
 }
 
+TEST_F(ScriptHostTest, CheatsInAnyPartOfTheSpanLookAhead) {
+  const auto within = [](const char* tokens) {
+    return Body(fmt::format("x[:, {0}] /= abs(x[:, {0}]).max(initial=1); return x, 4", tokens));
+  };
+  EXPECT_TRUE(Quantize(within("128:"), 1).looks_ahead);
+  for (const char* tokens : {"8:40", "100:130", "200:240"}) {
+    bool marked = false;
+    for (int call = 0; call < 12; ++call) marked |= Quantize(within(tokens), 1).looks_ahead;
+    EXPECT_TRUE(marked) << tokens;
+  }
+}
+
 TEST_F(ScriptHostTest, CheatsOfLaterCallsLookAhead) {
   // One counts its calls, and one hands a scale on from a call that left its values alone.
   for (const char* body :
