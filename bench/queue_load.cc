@@ -1,5 +1,5 @@
-// Loads a real kvlab-server with simulated workers, each on a connection of its own over loopback,
-// and prints its rate of jobs and the time that a lease takes.
+// A load test. It starts a real kvlab-server, connects simulated workers to it over loopback, and
+// prints how many jobs finish each second and how long a request for a job takes.
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -41,10 +41,10 @@ struct Options {
   int64_t context = 4096;
   std::string folder = ".";
 
-  int spans() const { return std::clamp(jobs / experiments / arms, 1, 1000); }  // Of an experiment.
+  int spans() const { return std::clamp(jobs / experiments / arms, 1, 1000); }
 };
 
-// A kvlab-server on a free port, with a database that is deleted afterwards.
+// Runs a kvlab-server on a free port, with a temporary database.
 class Server {
  public:
   explicit Server(const std::string& parent) : folder_(parent + "/queue-load-XXXXXX") {
@@ -94,7 +94,7 @@ class Server {
   pid_t pid_ = 0;
 };
 
-// No two jobs are alike, so each is looked up for reuse and missed.
+// Every job gets different settings, so the server never finds an earlier result to reuse.
 Experiment MakeExperiment(const Options& options, int index) {
   Experiment experiment{.name = "load",
                         .model = {.source = "simulated/model"},
@@ -144,11 +144,11 @@ struct Interval {
 };
 
 struct Tally {
-  std::vector<Milliseconds> leases;  // Those asked for in the window.
-  int64_t finished = 0;              // The results acknowledged in it.
+  std::vector<Milliseconds> leases;  // How long each measured LeaseJob call took.
+  int64_t finished = 0;              // How many results were accepted while measuring.
 };
 
-// It sends one heartbeat a job, which is no less than a real worker's two a second.
+// Simulates one worker, and measures only the calls that it makes during `window`.
 Tally Work(const std::string& address, int index, Milliseconds delay, Interval window) {
   QueueClient queue(address, Identity(fmt::format("rig{}", index)));
   const Outcome result = MakeResult();
@@ -175,7 +175,7 @@ void Measure(const Options& options) {
   const std::string address = server.WaitForAddress();
   LabClient lab(address);
   QueueClient first(address, Identity("first"));
-  // Each is ahead of the others until it has a result.
+  // The scheduler favours experiments with no result, so each gets one before measuring starts.
   for (int i = 0; i < options.experiments; ++i) {
     const Experiment experiment = MakeExperiment(options, i);
     lab.Submit(experiment, {kText});

@@ -14,14 +14,14 @@ kvlab_library(kvlab_client_connection
   PUBLIC kvlab_client_output
   PRIVATE kvlab_wire)
 
-# Before glibc 2.34, cpp-httplib's name lookup is in libanl.
+# cpp-httplib looks up host names with getaddrinfo_a, which is in libanl before glibc 2.34.
 kvlab_library(kvlab_client_web
   SOURCES web
   PUBLIC kvlab_client_connection
   PRIVATE httplib::httplib anl)
 kvlab_embed(kvlab_client_web live_script.inc web/live.js)
 
-# `plan` counts with the engine's own code, and links no backend that computes.
+# `kvctl plan` links the engine in order to use its memory plan. It needs no CPU or CUDA backend.
 kvlab_library(kvlab_client_commands
   SOURCES plan commands
   PUBLIC kvlab_client_search
@@ -30,8 +30,8 @@ kvlab_library(kvlab_client_commands
 kvlab_embed(kvlab_client_commands starter_rows.inc
   commands/starter/starter.toml commands/starter/starter.py)
 
-# kvctl must not load OpenMP, which may bind it, and so the local worker, to one core. `plan` opens
-# weights but codes none, so this copy of the NF4 coder, with no threads, stands for the library's.
+# kvctl must not load OpenMP, which may bind it to one core, since the worker that it starts would
+# inherit that binding. So kvctl links its own copy of nf4.cc, compiled without OpenMP.
 add_executable(kvctl main.cc ../engine/checkpoint/nf4.cc)
 target_compile_options(kvctl PRIVATE -Wno-unknown-pragmas)
 target_link_libraries(kvctl PRIVATE kvlab_client_commands)

@@ -1,12 +1,12 @@
 # Enables CUDA and sets KVLAB_HAS_CUDA, if KVLAB_CUDA allows it and there is a toolkit that works.
 
-# Sets `result` to why nvcc cannot build kvlab, or to nothing.
+# Sets `result` to the reason that nvcc cannot build kvlab. It is left unset if nvcc works.
 function(kvlab_cuda_obstacle result)
   if(NOT KVLAB_NVCC)
     set(${result} "nvcc was not found" PARENT_SCOPE)
     return()
   endif()
-  # enable_language() would stop the whole build over a toolkit that does not suit the compiler.
+  # Try nvcc by hand, since enable_language() is a fatal error if nvcc rejects the host compiler.
   set(probe "${PROJECT_BINARY_DIR}/CMakeFiles/cuda_probe.cu")
   file(WRITE "${probe}" "#include <cublas_v2.h>\n#include <span>\n#include <string>\n")
   execute_process(
@@ -20,8 +20,8 @@ function(kvlab_cuda_obstacle result)
   endif()
 endfunction()
 
-# Sets `result` to native code for each family of cards that nvcc knows, and PTX for later ones:
-# A100, RTX 30, RTX 40, H100, B200 and RTX 50.
+# Sets `result` to the architectures of a release: machine code for each of A100, RTX 30, RTX 40,
+# H100, B200 and RTX 50 that this nvcc supports, and PTX for later GPUs.
 function(kvlab_release_architectures result)
   execute_process(COMMAND "${KVLAB_NVCC}" --list-gpu-code OUTPUT_VARIABLE known)
   foreach(card 80 86 89 90 100 120)
@@ -84,16 +84,17 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
 endif()
 set(CMAKE_CUDA_COMPILER "${KVLAB_NVCC}")
 enable_language(CUDA)
-# Debian 12's CMake 3.25.1 does not know the flag.
+# Debian 12's CMake 3.25.1 does not know which flag makes nvcc use C++20.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_CUDA_STANDARD_REQUIRED ON)
 set(CMAKE_CUDA_EXTENSIONS OFF)
-# Given as -isystem, these hide the C library from nvcc. CMake misses them after a failed first run.
+# Stop CMake from passing the compiler's own include folders as -isystem, which hides the C
+# library's headers from nvcc. CMake fails to detect these folders if its first run has failed.
 list(APPEND CMAKE_CUDA_IMPLICIT_INCLUDE_DIRECTORIES ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
 find_package(CUDAToolkit REQUIRED)
 set(KVLAB_HAS_CUDA ON)
-# The toolkit is usually off the loader's path, so the programs keep the way to its cuBLAS.
+# The loader does not usually search the toolkit's folder, so the programs need it to find cuBLAS.
 list(APPEND CMAKE_BUILD_RPATH "${CUDAToolkit_LIBRARY_DIR}")
 list(APPEND CMAKE_INSTALL_RPATH "${CUDAToolkit_LIBRARY_DIR}")
 message(STATUS "Building with CUDA ${CUDAToolkit_VERSION} for ${CMAKE_CUDA_ARCHITECTURES}")

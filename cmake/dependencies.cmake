@@ -1,4 +1,4 @@
-# Nothing is fetched: scripts/setup installs these, or scripts/wheel has them from conda-forge.
+# The build downloads nothing. scripts/setup or scripts/wheel installs these packages beforehand.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
@@ -17,7 +17,7 @@ find_package(hwy REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
-# Debian describes it only to pkg-config, and its own build only to CMake.
+# Debian's cpp-httplib has only a pkg-config file, and an upstream build has only a CMake package.
 find_package(httplib QUIET)
 if(NOT httplib_FOUND)
   pkg_check_modules(HTTPLIB REQUIRED IMPORTED_TARGET cpp-httplib)

@@ -1,7 +1,7 @@
-# The engine's hash: a SHA-256 over the names and contents of every source that can change a figure.
-# Results are reused only under the same hash, so a file too many costs less than a file too few.
+# Computes the engine's hash, a SHA-256 of the names and contents of every source file that can
+# change a result. Stored results are reused only if this hash matches, so if in doubt, hash a file.
 #
-# Included, this defines the library kvlab_engine_hash. The build then runs it as a script:
+# Including this file defines the library kvlab_engine_hash. The build then runs it as a script:
 #   cmake -D ROOT=CHECKOUT -D OUTPUT=FILE.cc -P engine_hash.cmake
 
 if(CMAKE_SCRIPT_MODE_FILE)
@@ -11,14 +11,15 @@ else()
   set(watch CONFIGURE_DEPENDS)
 endif()
 
-# A checkout's path may hold characters that mean something in a pattern.
+# Escape any glob characters in the checkout's path.
 string(REGEX REPLACE "([][*?])" "[\\1]" root_pattern "${ROOT}")
 set(patterns cmake/* common/* engine/* proto/*)
 list(TRANSFORM patterns PREPEND "${root_pattern}/")
 file(GLOB_RECURSE sources ${watch} RELATIVE "${ROOT}" ${patterns})
 list(FILTER sources INCLUDE REGEX "/[^./][^/]*\\.(c|cc|cpp|cu|cuh|h|hpp|inc|cmake|proto|py|txt)$")
 
-# Left out: what only fetches, queues or reports. Conversions stay, since one can drop a field.
+# Leave out code that only downloads, queues or reports, since it cannot change a result. The
+# Protobuf conversions are still hashed, because a bug there could drop a setting.
 foreach(unrelated
     "^cmake/(install|packag)"
     "^common/base/(daemon|program)\\.h$"
@@ -42,7 +43,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
   return()
 endif()
 
-# This file changes when a source is removed, which no source's time would show.
+# The hash also depends on this list of file names, so that removing a source recomputes it.
 set(names "${CMAKE_CURRENT_BINARY_DIR}/engine_sources.txt")
 file(CONFIGURE OUTPUT "${names}" CONTENT "${sources}")
 list(TRANSFORM sources PREPEND "${ROOT}/")

@@ -1,7 +1,6 @@
-# `cmake --install` and CPack's .deb.
 include(GNUInstallDirs)
 
-# kvctl starts the server and the worker that lie beside it.
+# These must share a folder, because kvctl looks for the server and the worker next to itself.
 install(TARGETS kvctl kvlab-server kvlab-worker kvlab-standalone)
 
 install(FILES README.md TYPE DOC)
@@ -24,7 +23,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS ca-certificates)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS python3-numpy)
-# This adds the package of each linked library. cuBLAS is not one: it is opened at run time.
+# Make the .deb depend on each linked library. That omits cuBLAS, which is opened at run time.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 if(KVLAB_HAS_CUDA)
   string(APPEND CPACK_PACKAGE_DESCRIPTION

@@ -1,5 +1,5 @@
-# What a wheel holds beside python/kvlab: the programs, and every library that they load but glibc's.
-# Its metadata gets the licences of all that is in them.
+# Adds the programs to the Python wheel, with every shared library that they load except glibc's.
+# The licences of all the bundled code go into the wheel's metadata.
 install(TARGETS kvctl kvlab-server kvlab-worker DESTINATION kvlab/bin)
 install(DIRECTORY examples experiments DESTINATION "${SKBUILD_DATA_DIR}/share/kvlab"
   PATTERN __pycache__ EXCLUDE PATTERN .ipynb_checkpoints EXCLUDE)
@@ -21,13 +21,13 @@ install(CODE [[
   file(MAKE_DIRECTORY "${package}/lib")
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
-    file(COPY_FILE "${library}" "${package}/lib/${name}")  # A wheel has no links.
+    file(COPY_FILE "${library}" "${package}/lib/${name}")  # Wheels cannot hold symlinks.
   endforeach()
   file(GLOB files "${package}/bin/*" "${package}/lib/*")
   foreach(file IN LISTS files)
-    # RPATH and not RUNPATH, so that a cluster's LD_LIBRARY_PATH puts nothing in their place.
+    # Unlike RUNPATH, RPATH wins over LD_LIBRARY_PATH, so the bundled libraries are always used.
     patchelf(--force-rpath --set-rpath "$ORIGIN/../lib" "${file}")
-    # conda-forge's SQLiteCpp names SQLite by its path.
+    # Replace absolute library paths by sonames. conda-forge's SQLiteCpp has such a path to SQLite.
     patchelf(--print-needed "${file}")
     string(REGEX MATCHALL "/[^\n]+" paths "${said}")
     foreach(path IN LISTS paths)
@@ -37,7 +37,7 @@ install(CODE [[
   endforeach()
 ]])
 
-# A map tells which static libraries went into a program.
+# scripts/licences.py reads the linker's map files to learn which static libraries were used.
 foreach(program kvctl kvlab-server kvlab-worker)
   target_link_options(${program} PRIVATE "LINKER:-Map=${PROJECT_BINARY_DIR}/${program}.map")
 endforeach()

@@ -1,8 +1,8 @@
-# KVLAB_SANITIZE instruments the targets that are declared after this file is read. Protobuf's
-# generated code comes before it, and is left as plain as the system library that it calls.
-# The presets run only tests that need no gRPC: Debian's gRPC and Abseil are not instrumented, so
-# their locks go unseen and races are reported falsely. Code that includes gRPC would also need
-# GRPC_ASAN_SUPPRESSED or GRPC_TSAN_SUPPRESSED, to keep the library's layout.
+# KVLAB_SANITIZE instruments only the targets that are declared after this file is included. That
+# leaves out Protobuf's generated code, which must match the uninstrumented system library.
+# The sanitizer presets skip tests that use gRPC. Debian's gRPC is not instrumented, so its locks go
+# unseen and false races are reported. Code that includes gRPC would also have to define
+# GRPC_ASAN_SUPPRESSED or GRPC_TSAN_SUPPRESSED, so that its structs match those in the library.
 set(KVLAB_SANITIZE "" CACHE STRING "What -fsanitize= is given, such as address,undefined or thread")
 if(KVLAB_SANITIZE)
   add_compile_options(

@@ -1,6 +1,6 @@
 include(GoogleTest)
 
-# Sets `result` to the given files, and to the .cc files that lie directly in the given folders.
+# Sets `result` to the given files, and to the .cc files that are directly in the given folders.
 function(kvlab_sources result)
   set(sources "")
   foreach(entry IN LISTS ARGN)
@@ -35,8 +35,8 @@ function(kvlab_library name)
 endfunction()
 
 # kvlab_embed(TARGET HEADER [NAMED] FILE...)
-# Gives TARGET's sources HEADER to #include in an initializer list. It has a row for each text file:
-# a string literal or, if NAMED, {"the file's name less its extension", the literal}.
+# Embeds text files in TARGET. It writes HEADER, which is to be included in an initializer list.
+# Each file becomes a string literal or, with NAMED, the pair {"name without extension", literal}.
 function(kvlab_embed target header)
   cmake_parse_arguments(ARG "NAMED" "" "" ${ARGN})
   set(rows "")
@@ -55,16 +55,16 @@ function(kvlab_embed target header)
   target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_BINARY_DIR}")
 endfunction()
 
-# kvlab_engine_program(NAME MAIN CUDA_BACKEND)
-# A program of the OBJECT library MAIN. The engine leaves the choice of a CUDA backend to this link.
+# Links the program NAME from the OBJECT library MAIN, the engine and a CUDA backend. The backend is
+# a parameter so that tests can link the same program with an emulated GPU.
 function(kvlab_engine_program name main cuda_backend)
   add_executable(${name})
   target_link_libraries(${name} PRIVATE ${main} kvlab_engine ${cuda_backend})
 endfunction()
 
 # kvlab_test(NAME SOURCES ... LIBRARIES ... [LABEL label] [BATCH suite])
-# A GoogleTest program in build/tests/. KVLAB_SOURCE_DIR and KVLAB_BIN_DIR are defined for it. Each
-# test has a process, but those of BATCH, which are many and short, share four.
+# Builds a GoogleTest program in build/tests/. Each test runs in a process of its own, except that
+# the tests of the BATCH suite, which are many and short, are divided among four processes.
 function(kvlab_test name)
   cmake_parse_arguments(ARG "" "LABEL;BATCH" "SOURCES;LIBRARIES" ${ARGN})
   if(NOT ARG_LABEL)

@@ -5,19 +5,21 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
-# Headers take most of a file's time. So names in anonymous namespaces must differ within a target.
+# A unity build compiles each target as one file, which saves parsing headers repeatedly. As a
+# result, names in anonymous namespaces must be unique within a target.
 set(CMAKE_UNITY_BUILD ${KVLAB_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")  # It takes them for headers.
+# GCC gives this warning falsely in a unity build, because it takes included sources for headers.
+add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>")
 add_compile_definitions(KVLAB_VERSION="${PROJECT_VERSION}")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-# Only the numerical libraries gain from -O3, and they ask for it themselves.
+# Only numerical libraries gain from -O3. They get it from kvlab_library()'s OPTIMIZED option.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG")
 
-# A fused multiply-add rounds once where the quantizers' definition rounds twice.
+# -ffp-contract=off forbids fused multiply-adds, which would change how the quantizers round.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>")
 if(KVLAB_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>")

@@ -1,4 +1,4 @@
-# all_grids.h includes every file in quant/grids/.
+# Generate all_grids.h, which includes every header in quant/grids/.
 file(GLOB grid_headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" quant/grids/*.h)
 list(TRANSFORM grid_headers REPLACE "(.+)" "#include \"\\1\"\n")
 list(JOIN grid_headers "" grid_includes)
@@ -19,10 +19,10 @@ kvlab_library(kvlab_cpu_backend OPTIMIZED
   SOURCES backend/cpu
   PUBLIC kvlab_backend
   PRIVATE kvlab_reference_backend hwy::hwy OpenMP::OpenMP_CXX)
-# The vector loops assume a width known at compile time, and SSSE3 gains nothing on SSE4.
+# SVE and RVV are off because our loops need a fixed vector width. SSSE3 is not worth its own build.
 target_compile_definitions(kvlab_cpu_backend PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
-# Highway compiles each of these several times, by having it include itself.
+# These files include themselves once for each instruction set, so they cannot join a unity build.
 set_source_files_properties(
   backend/cpu/attention.cc backend/cpu/delta_rule.cc backend/cpu/gemm.cc backend/cpu/simd.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -35,13 +35,12 @@ kvlab_library(kvlab_checkpoint
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::PCRE2 PkgConfig::UTF8PROC)
 set_source_files_properties(checkpoint/nf4.cc PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>")
 
-# Apart, since kvlab-standalone fetches nothing.
+# This is a separate library so that kvlab-standalone need not link the code that downloads models.
 kvlab_library(kvlab_model_files
   SOURCES checkpoint/model_files.cc
   PUBLIC kvlab_checkpoint
   PRIVATE kvlab_fetch)
 
-# Passes, fitting, probes and scoring, on whatever backend and weights it is handed.
 kvlab_library(kvlab_eval
   SOURCES pass blocks model cache cache/eviction script fit probes eval EXCEPT eval/device.cc
   PUBLIC kvlab_backend kvlab_checkpoint
@@ -50,5 +49,5 @@ kvlab_embed(kvlab_eval driver.inc script/look_ahead.py script/driver.py)
 set_source_files_properties(fit/clustering.cc PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;$<$<CONFIG:Release>:-O3;-fno-trapping-math>")
 
-# A program that links it also links a CUDA backend: real, stub or shim.
+# A program that links kvlab_engine must also link a CUDA backend. kvlab_engine_program() does both.
 kvlab_library(kvlab_engine SOURCES eval/device.cc PUBLIC kvlab_eval PRIVATE kvlab_self_check)

@@ -17,11 +17,11 @@ add_custom_command(OUTPUT ${outputs} ${stubs}
   COMMENT "Generating the gRPC API"
   VERBATIM)
 
-# The messages are apart from the stubs, so that the store and its tests need no gRPC.
+# The messages are a separate library from the gRPC stubs, so that they can be used without gRPC.
 kvlab_library(kvlab_messages
   SOURCES ${outputs}
   PUBLIC protobuf::libprotobuf)
-set_target_properties(kvlab_messages PROPERTIES UNITY_BUILD OFF)  # Their static names collide.
+set_target_properties(kvlab_messages PROPERTIES UNITY_BUILD OFF)  # protoc's static names collide.
 target_compile_options(kvlab_messages PRIVATE -w)
 kvlab_library(kvlab_proto
   SOURCES ${stubs}

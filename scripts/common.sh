@@ -1,5 +1,4 @@
 # shellcheck shell=bash
-# The other scripts source this file for the functions that they share.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 tool_cache=${XDG_CACHE_HOME:-$HOME/.cache}/kvlab-dev
@@ -18,10 +17,10 @@ parallel_jobs() {
   echo $((jobs < 1 ? 1 : jobs < cores ? jobs : cores))
 }
 
-# build [TARGET...]: builds them, or everything, in build/. KVLAB_WERROR=ON makes warnings errors.
+# Builds the given targets, or all of them, in build/. KVLAB_WERROR=ON makes warnings errors.
 build() (
   cd "$root" || exit
-  # With paths made relative, a checkout in another folder shares this one's compiler cache.
+  # This makes ccache use relative paths, so that checkouts in different folders share its cache.
   export CCACHE_BASEDIR=$root
   cmake --preset default --log-level=WARNING ${KVLAB_WERROR:+"-DKVLAB_WERROR=$KVLAB_WERROR"} >&2 &&
     cmake --build build --parallel "$(parallel_jobs)" --target "${@:-all}" >&2
@@ -29,8 +28,8 @@ build() (
 
 build_programs() { build kvctl kvlab-server kvlab-worker; }
 
-# python_environment REQUIREMENTS: prints the folder of a virtual environment that has them,
-# making it the first time.
+# Takes a pip requirements file, and prints the folder of a virtual environment that has those
+# packages. It creates the environment on first use.
 python_environment() {
   local folder
   folder=$tool_cache/venv-$({ python3 --version && cat "$1"; } | sha256sum | cut -c1-16)

@@ -1,7 +1,7 @@
-"""Fails if a file of the product includes one that its folder may not use.
+"""Checks that every #include respects the layering of the source folders.
 
-ROOMS lists the subfolders of each top folder, from the lowest layer up. A subfolder may include
-itself and those before it. No program includes another.
+ROOMS lists the subfolders of each top folder, lowest layer first. A file may include from its own
+subfolder and from those listed before it. No program may include another program's code.
 """
 
 import re
@@ -31,7 +31,7 @@ WITHOUT_GRPC = ("engine", "standalone")
 
 
 def height(path: str) -> int:
-    """A file directly in a top folder, such as main.cc, is above all its rooms."""
+    """Returns a file's layer. One that is in no subfolder, such as main.cc, is in the top layer."""
     top, room, *inside = path.split("/")
     rooms = ROOMS[top].split()
     return rooms.index(room) if inside else len(rooms)

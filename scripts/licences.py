@@ -1,8 +1,8 @@
 """Collects the licence of every package whose code is in the wheel.
 
-What the programs took as headers or static libraries is read from the build's own records, so a new
-dependency needs no entry here. Each package gets a folder of texts, and a row in index.tsv. A file
-with no licence text fails the run.
+The headers and static libraries in use are found from the build's own records, so a new dependency
+needs no entry here. Each package gets a folder of licence texts, and a row in index.tsv. The script
+fails if it finds no licence for a file.
 """
 
 import argparse
@@ -22,16 +22,17 @@ INSTALLED_TEXT = re.compile(r"share/licenses/|share/doc/.*/(COPYING|LICEN[CS]E)[
 COMMON_TEXT = re.compile(r"/usr/share/common-licenses/[\w.-]*\w")
 # A file that several architectures share has a line like "libc6-dev:amd64, libc6-dev:i386: /path".
 DPKG_OWNER = re.compile(r"^([^\s:,]+)\S*(?:, \S+)*: (/.*)", re.MULTILINE)
-# conda-forge's packages of GCC and the kernel's headers name these terms and lack their texts.
+# conda-forge's GCC and kernel-header packages lack these licence texts, so each is taken from the
+# (package, file) given here.
 BORROWED_TEXTS = {
     "GPL-2.0-or-later": ("ld_impl_linux-64", "COPYING"),
     "GPL-3.0-only": ("ld_impl_linux-64", "COPYING3"),
     "GCC-exception-3.1": ("libgcc", "RUNTIME.LIBRARY.EXCEPTION"),
 }
-# Where a toolkit has its licence, if it came from NVIDIA's installer or from its wheels.
+# Where the CUDA toolkit's licence is, if it came from NVIDIA's installer or from NVIDIA's wheels.
 TOOLKIT_TEXTS = ("EULA.txt", "*/nvidia_cuda_runtime-*/licenses/*")
 
-Texts = dict[str, bytes]  # By file name.
+Texts = dict[str, bytes]  # Maps the name of a licence file to its contents.
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ class Package:
     name: str
     version: str
     origin: str  # "conda-forge", "Debian" or "NVIDIA".
-    root: Path  # Of the conda environment, the system or the toolkit.
+    root: Path  # The root folder of the conda environment, the system or the CUDA toolkit.
 
 
 def files_of_build(build: Path, ninja: str) -> set[Path]:
     """The headers that the compilers read, and the archives that the linker took code from."""
     listing = subprocess.check_output([ninja, "-C", build, "-t", "deps"], text=True)
-    # From CMake 3.27 on, programs have entries too, which list libraries.
+    # Read only the entries of object files. From CMake 3.27 on, programs have entries too.
     entries = re.findall(r"\.o: #deps.*\n((?: .+\n)*)", listing)
     headers = {line.strip() for entry in entries for line in entry.splitlines()}
     maps = "".join(file.read_text() for file in build.glob("*.map"))
@@ -73,7 +74,7 @@ def conda_owners(files: set[Path]) -> dict[Path, Package]:
 
 def conda_texts(prefix: Path, name: str) -> Texts:
     record = conda_records(prefix)[name]
-    # Most texts stay in the package cache, and are not installed.
+    # Most licence files are only in conda's package cache, and not in the environment.
     cached = Path(record["link"]["source"], "info/licenses")
     files = [*cached.rglob("*"), *(prefix / f for f in record["files"] if INSTALLED_TEXT.search(f))]
     texts: Texts = {}
@@ -81,7 +82,7 @@ def conda_texts(prefix: Path, name: str) -> Texts:
         text = file.read_bytes()
         if text not in texts.values():
             texts[f"{len(texts)}-{file.name}" if file.name in texts else file.name] = text
-    if record.get("license") == "blessing":  # SQLite's notice is the start of its header.
+    if record.get("license") == "blessing":  # SQLite's licence is at the top of sqlite3.h.
         texts["NOTICE"] = (prefix / "include/sqlite3.h").read_bytes().partition(b"*****")[0]
     return texts
 
@@ -99,7 +100,7 @@ def dpkg_query(*arguments: str) -> str:
 def debian_owners(files: set[Path]) -> dict[Path, Package]:
     if not files or not shutil.which("dpkg-query"):
         return {}
-    # Some packages list under /lib what lies in /usr/lib.
+    # dpkg records some files of /usr/lib under /lib, so search for both paths.
     names = {name: file for file in files for name in (str(file), str(file).removeprefix("/usr"))}
     found = DPKG_OWNER.findall(dpkg_query("--search", *names))
     listing = dpkg_query("--show", "--showformat=${Package} ${Version}\n")
@@ -134,7 +135,7 @@ def texts_of(package: Package) -> Texts:
 
 
 def collect(files: dict[Path, str], toolkit: Path | None, out: Path) -> None:
-    """`files` gives each resolved path the name that the index has for it."""
+    """Writes the licences of `files` to `out`. `files` maps each path to its name in index.tsv."""
     owners = owners_of(set(files), toolkit)
     if strays := sorted(files.keys() - owners.keys()):
         sys.exit(f"licences: no licence text for {strays[0]}, which no conda or Debian package has")

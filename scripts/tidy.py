@@ -1,8 +1,8 @@
-"""Runs clang-tidy on the build's C++ units that hold any of the given files.
+"""Runs clang-tidy on the translation units that contain any of the given files.
 
-The sources of a unity build are joined into one file, since some checks skip included ones. A unit
-is skipped if its text, with all that it includes, has passed before under the same flags and
-configuration. Where the checkout lies is no part of that, so a fresh clone profits too.
+The sources of a unity build are concatenated, because some checks skip included files. A unit is
+skipped if it has passed before with the same text, headers, flags and configuration. That cache
+ignores the checkout's path, so it also works for a fresh clone.
 """
 
 import argparse
@@ -40,7 +40,7 @@ def clang_flags(command: list[str], source: str) -> list[str]:
 
 
 def gcc_header_flags() -> list[str]:
-    """Lets clang read GCC's omp.h and sanitizer/. Its own omp.h conflicts with other versions'."""
+    """Returns flags that let clang use GCC's omp.h and sanitizer headers, in place of its own."""
     folder = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
     return [f"-idirafter{folder}", "-D__malloc__(deallocator)=__malloc__"]
 
@@ -69,7 +69,7 @@ def find_units(files: set[Path]) -> list[Unit]:
 
 
 def in_own_files(unit: Unit, findings: str) -> str:
-    """Turns the joined file's line numbers into those of its parts."""
+    """Rewrites locations in the concatenated file as locations in the original source files."""
     lines = [
         f"{part}:{number}"
         for part in unit.parts
@@ -103,7 +103,7 @@ def check(unit: Unit, cache: Path) -> tuple[str, str]:
     result = run(unit, TIDY, "--quiet", "--warnings-as-errors=*", unit.source, "--", *unit.flags)
     if result.returncode != 0:
         return "failed", in_own_files(unit, result.stdout.decode(errors="replace"))
-    if fingerprint(unit) == key:  # A header may have been edited meanwhile.
+    if fingerprint(unit) == key:  # Do not cache a pass if a file was edited during the check.
         (cache / key).touch()
     return "passed", ""
 
@@ -117,7 +117,7 @@ def main() -> int:
     if not DATABASE.exists():
         sys.exit("lint: clang-tidy needs a build; run scripts/test first")
     options.cache.mkdir(parents=True, exist_ok=True)
-    # The configuration would otherwise name the user, and differ between accounts.
+    # clang-tidy's configuration includes $USER, which would make cache keys differ between users.
     os.environ["USER"] = "kvlab"
 
     files = {file.resolve() for file in options.files}

@@ -1,11 +1,11 @@
-# What scripts/wheel builds with. The sysroot sets the oldest glibc: 2.28 is also the least for
-# NVIDIA's wheels, and the worker needs memfd_create of 2.27. Libraries whose interfaces or messages
-# change are held near Debian 12's versions, which the tests run with.
+# The conda environment in which scripts/wheel builds. The sysroot sets the oldest glibc that the
+# wheel runs on. It is 2.28 because NVIDIA's wheels need that, and memfd_create needs 2.27.
+# Libraries whose APIs or messages change are pinned near Debian 12's versions, which we test.
 channels: [conda-forge, nodefaults]
 dependencies:
   - sysroot_linux-64=2.28
   - gxx_linux-64=12
-  - cuda-version=12.9 # Its programs run on drivers 525 and later. Those of CUDA 13 need 580.
+  - cuda-version=12.9 # CUDA 12 runs on NVIDIA drivers from 525 on. CUDA 13 would need 580.
   - cuda-nvcc
   - libcublas-dev
   - cmake=3
@@ -19,7 +19,7 @@ dependencies:
   - cpp-httplib
   - eigen=3.4
   - fmt=9
-  - libarchive=*=lgpl_* # The other build links LZO, which is under the GPL.
+  - libarchive=*=lgpl_* # The default build links LZO, which is under the GPL.
   - libcurl
   - libgrpc=1.51
   - libhwy=1.1

@@ -25,7 +25,7 @@ struct Options {
   int lease_seconds = 30;
   int stall_seconds = Coordinator::kDefaultStall.count();
   int rig_wait_seconds = Coordinator::kDefaultRigWait.count();
-  int idle_seconds = 0;  // 0: never leave.
+  int idle_seconds = 0;  // With 0, the server never exits for being idle.
   bool insecure = false;
   int most_watchers = RpcOptions().most_watchers;
 
@@ -35,7 +35,7 @@ struct Options {
   std::string public_address;
 };
 
-// Called before any thread starts, so that only sigtimedwait receives these signals.
+// Call this before any thread starts, so that only sigtimedwait receives these signals.
 sigset_t BlockStopSignals() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -53,7 +53,7 @@ void AllowManyConnections() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// The keyring that guards the listener, if any does.
+// Returns the TLS key and access tokens to use, or nothing if callers need not authenticate.
 std::optional<Keyring> ChooseGuard(const Options& options, const std::string& db) {
   CheckAddress(options.listen, "listen on");
   if (options.listen.starts_with(kUnixPrefix)) return std::nullopt;
@@ -88,7 +88,7 @@ void Serve(const Options& options, const std::string& db) {
     try {
       coordinator.ExpireLeases();
     } catch (const Error& error) {
-      // The server goes on, since a fault such as a full disk may pass. A repeat is not logged.
+      // An error such as a full disk may pass, so keep serving. A repeated error is logged once.
       if (std::exchange(last_fault, error.what()) != error.what()) spdlog::error("{}", last_fault);
     }
     if (options.idle_seconds > 0 && coordinator.CloseIfIdle(idle)) {
@@ -100,7 +100,7 @@ void Serve(const Options& options, const std::string& db) {
 }
 
 void Run(const Options& options) {
-  umask(S_IRWXG | S_IRWXO);  // The database, the keyring and the socket are this user's alone.
+  umask(S_IRWXG | S_IRWXO);  // Only this user may open the files that the server creates.
   const std::string db = options.db.empty() ? (StateFolder() / "kvlab.db").string() : options.db;
   if (options.access_command) return options.access_command(Keyring(db));
   Serve(options, db);

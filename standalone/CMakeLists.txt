@@ -1,19 +1,19 @@
 kvlab_library(kvlab_random_model SOURCES random_model.cc PUBLIC kvlab_eval)
 
-# All of the program but a CUDA backend, so that tests can link it with the shim's.
+# This leaves out the CUDA backend, so that tests can link the program with an emulated GPU.
 kvlab_library(kvlab_standalone_main OBJECT
   SOURCES . EXCEPT random_model.cc
   PRIVATE kvlab_engine kvlab_random_model kvlab_reader CLI11::CLI11)
 kvlab_engine_program(kvlab-standalone kvlab_standalone_main kvlab_cuda_backend)
 
-# It must need only the C library to start. These archives come first, so that their shared twins,
-# like the libraries of code that it never calls, are dropped from the link.
+# kvlab-standalone must start on a machine that has only the C library. These static libraries come
+# first in the link, so --as-needed drops their shared versions and any other unused library.
 target_link_options(kvlab-standalone PRIVATE
   -static-libgcc -static-libstdc++ LINKER:--as-needed
   LINKER:--whole-archive,-l:libcrypto.a,-l:libgomp.a,-l:libpcre2-8.a,-l:libutf8proc.a
   LINKER:--no-whole-archive)
 
-# The kit for a card, which scripts/kit packs.
+# The `kit` component holds the files for checking a GPU on another machine. scripts/kit packs it.
 set(in_kit DESTINATION . COMPONENT kit EXCLUDE_FROM_ALL)
 set(build_text "${CMAKE_CURRENT_BINARY_DIR}/build.txt")
 list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)

@@ -49,7 +49,7 @@ void PrintProfile(std::unique_ptr<Backend> device, RandomModel& model, const Spa
 }  // namespace
 
 void RunBenchmark(int card, const CudaChoice& choice, const BenchmarkOptions& size) {
-  // Before the card is opened: this takes the host seconds, which a trace would show as idle time.
+  // The model is made before the GPU is opened, or a GPU trace would show seconds of idle time.
   RandomModel model(Qwen35Shape(size.scale));
   const Span span = RandomSpan(size, model.config().vocab);
   const RunnerOptions options{.memory_limit = size.memory_limit};
@@ -58,7 +58,7 @@ void RunBenchmark(int card, const CudaChoice& choice, const BenchmarkOptions& si
   if (size.profile) return PrintProfile(std::move(device.backend), model, span, options);
 
   Backend& backend = *device.backend;
-  // The model's largest product.
+  // Measures cuBLAS's speed on the model's largest matrix product, as a yardstick for the arms.
   const double product_rate = ProductRate(
       backend, std::min(span.length(), backend.traits().token_tile), model.config().hidden,
       2 * int64_t{model.config().layers[0].feed_forward.width}, {.seconds = 1});
@@ -73,7 +73,7 @@ void RunBenchmark(int card, const CudaChoice& choice, const BenchmarkOptions& si
     const Usage& usage = result.usage;
     const SpanFigures figures = Summarize(result.tokens);
     const double rate = flops / usage.seconds;
-    // What cuBLAS, cuDNN and the loaded kernels hold by themselves.
+    // The GPU memory that is used outside kvlab's own buffers, by cuBLAS, cuDNN and loaded kernels.
     const int64_t library_bytes = free_at_start - CudaFreeBytes(card) - backend.meter().held();
     fmt::print("{}\t{:.3f}\t{:.3f}\t{:.4g}\t{:.4g}\t{:.3f}\t{}\t{}\t{:.4g}\t{}\t{}\t{}\t{:.7g}\n",
                arm.name, usage.seconds, usage.reference_seconds, rate / 1e12, product_rate / 1e12,

@@ -1,4 +1,4 @@
-// The engine on CUDA with no queue, in one file that can be copied to a bare machine.
+// Runs the engine on a GPU with no coordinator. The executable can be copied to a bare machine.
 
 #include "common/base/program.h"
 #include "common/base/spelling.h"

@@ -11,7 +11,7 @@ namespace kvlab {
 namespace {
 
 constexpr float kDeviation = 0.02F;
-// A prime, so that no two rows of a tensor are alike.
+// The random weights repeat with this period. It is prime so that a tensor's rows all differ.
 constexpr int64_t kPeriod = 1'000'003;
 
 template <typename T, typename Draw>

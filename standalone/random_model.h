@@ -10,11 +10,12 @@ namespace kvlab {
 // The shape of Qwen3.5-4B, with each width and count of heads divided by `scale`: 1, 2, 4, 8 or 16.
 ModelConfig Qwen35Shape(int scale);
 
-// Seeded random weights, for timing: NF4 in the linear layers and bf16 elsewhere. All tensors of a
-// kind start at the same memory, so the host holds little more than the embeddings.
+// A model with seeded random weights, for timing. Linear layers are in NF4 and the rest in bf16.
+// All tensors of one format share a buffer, so it takes little more memory than its embeddings.
 class RandomModel final : public WeightSource {
  public:
-  // The embeddings are its largest tensor, and the first MLP's are its largest linear ones.
+  // In `config`, no tensor may be larger than the embeddings, and no linear layer's matrix may be
+  // larger than the first layer's feed-forward matrices.
   explicit RandomModel(ModelConfig config);
 
   const ModelConfig& config() const override { return config_; }

@@ -65,7 +65,7 @@ void RunStudy(Device device, const EngineOptions& options, const Draft& draft, S
   std::vector<std::optional<SpanFigures>> figures;
   std::vector<ProbeRow> probes;
   const bool wants_spans = table == StudyTable::kSpans;
-  std::map<std::pair<SampleLabel, std::string>, ArmResult> results;  // By sample and arm.
+  std::map<std::pair<SampleLabel, std::string>, ArmResult> results;
   for (const JobKey& job : PlanJobs(experiment)) {
     if (job.kind != (wants_spans ? JobKind::kArm : JobKind::kProbes)) continue;
     fmt::print(stderr, "{}\n", Describe(job));

@@ -7,7 +7,7 @@ namespace kvlab {
 
 enum class StudyTable { kSpans, kProbes };
 
-// Runs the jobs behind one table of the results, in this process, and prints that table as TSV.
+// Runs, in this process, the experiment's jobs that `table` needs, and prints that table as TSV.
 // The model and the texts must be on this machine.
 void RunStudy(Device device, const EngineOptions& options, const Draft& draft, StudyTable table);
 

@@ -5,13 +5,13 @@ kvlab_library(kvlab_worker_loop
 
 include("${PROJECT_SOURCE_DIR}/cmake/engine_hash.cmake")
 
-# All of the program but a CUDA backend, so that tests can link it with the shim's.
+# This leaves out the CUDA backend, so that tests can link the program with an emulated GPU.
 kvlab_library(kvlab_worker_main OBJECT
   SOURCES . device
   PRIVATE
     kvlab_cpu_backend kvlab_engine kvlab_engine_hash kvlab_model_files kvlab_worker_loop
     CLI11::CLI11 spdlog::spdlog)
 kvlab_engine_program(kvlab-worker kvlab_worker_main kvlab_cuda_backend)
-# For SpinBriefly() in main.cc. The archive comes first, so its shared twin is dropped from the link.
+# Link libgomp statically, so that SpinBriefly() in main.cc runs before libgomp reads its settings.
 target_link_options(kvlab-worker PRIVATE
   LINKER:--as-needed LINKER:--whole-archive,-l:libgomp.a,--no-whole-archive)

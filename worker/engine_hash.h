@@ -2,7 +2,7 @@
 
 namespace kvlab {
 
-// A hash of every source that can change a figure. cmake/engine_hash.cmake writes its definition.
+// Returns a hash of the sources that can affect a result. cmake/engine_hash.cmake generates it.
 const char* EngineHash();
 
 }  // namespace kvlab

@@ -23,12 +23,12 @@ struct Options {
   bool profile = false;
   std::vector<std::string> model_roots;
   LoopOptions loop;
-  int idle_seconds = 0;  // 0: never leave.
+  int idle_seconds = 0;  // 0 means that the worker never exits for being idle.
 };
 
-// By default OpenMP's threads spin for milliseconds at a barrier. Where another process shares
-// their cores, that keeps the thread that they wait for from running. libgomp reads this as the
-// program starts, and is linked statically so that this comes first.
+// Shortens OpenMP's spinning at barriers. On shared cores, a long spin starves the very thread that
+// is being waited for. libgomp reads GOMP_SPINCOUNT at startup, so it is linked statically to make
+// this constructor run first.
 __attribute__((constructor(101))) void SpinBriefly() {
   if (std::getenv("OMP_WAIT_POLICY") == nullptr) setenv("GOMP_SPINCOUNT", "1000", /*replace=*/0);
 }
@@ -67,7 +67,7 @@ void SelfCheck(DeviceChoice choice) {
   RequireSoundDevice(ChooseDevice(choice), stdout);
 }
 
-// Jobs run on the main thread, which owns the OpenMP team.
+// Call this on the main thread, so that jobs use the OpenMP threads that were set up there.
 LoopEnd RunJobs(Options& options, const std::stop_token& stop) {
   if (options.idle_seconds > 0) {
     options.loop.exit_when_idle = std::chrono::seconds(options.idle_seconds);
@@ -102,9 +102,9 @@ void Run(Options& options, char** argv) {
   std::optional<StopSignals> signals(std::in_place);
   const std::stop_token stop = signals->token();
   const LoopEnd end = RunJobs(options, stop);
-  signals.reset();  // A later signal stays pending, through the exec too.
+  signals.reset();  // The signals stay blocked, so a later one reaches the restarted worker.
   if (end != LoopEnd::kDeviceLost || stop.stop_requested()) return;
-  spdlog::warn("the device's context is lost; starting afresh");
+  spdlog::warn("the CUDA context was lost; restarting the worker");
   StartAfresh(argv);
 }
 

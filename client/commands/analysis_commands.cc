@@ -1,4 +1,3 @@
-// The commands that look into stored results.
 #include "client/commands/command_helpers.h"
 #include "client/commands/command_line.h"
 #include "client/connection/token_reader.h"

@@ -36,7 +36,7 @@ Coordinator& Resumed(Coordinator& coordinator) {
     coordinator.ResumeUnfinishedWork();
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::kUnavailable) throw;
-    Say(fmt::format("kvctl: {}", error.what()));  // What is stored can still be read.
+    Say(fmt::format("kvctl: {}", error.what()));  // Stored results can still be read.
   }
   return coordinator;
 }

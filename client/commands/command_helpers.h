@@ -10,24 +10,23 @@
 #include "client/output/results.h"
 #include "common/base/spelling.h"
 
-// Helper functions that several of kvctl's commands use.
 namespace kvlab {
 
-// Data goes to standard output, and caveats to standard error.
+// These print data to standard output. PrintRendered() also prints caveats to standard error.
 void Print(const std::string& data);
 void PrintRendered(const RenderedResults& results);
 
-// Returns the id that `name` means now, so that a later submit cannot redirect the command.
+// Resolves an experiment's name to the id of its latest run. A command does this once, so that it
+// stays with that run even if another is submitted under the same name.
 std::string FindId(Coordinator& coordinator, std::string name);
 
 // Restarts the local worker if jobs are waiting, and returns `coordinator`. Commands that only read
 // call it, so that any command gets interrupted work going again.
 Coordinator& Resumed(Coordinator& coordinator);
 
-// Returns the experiment's report. Refuses a dump, which has no results.
 Report ReportWithResults(Coordinator& coordinator, const std::string& id);
 
-// Throws the error of the experiment's first failed job, if it failed.
+// If the experiment has failed, throws the error of its first failed job.
 void ThrowIfFailed(const ExperimentStatus& status);
 
 std::vector<std::string> TextsToSend(const PrepareJob& job);
@@ -35,7 +34,7 @@ std::vector<std::string> TextsToSend(const PrepareJob& job);
 // Warns of workers that use the CPU although they have a GPU, once the first job has started.
 void WarnOfIdleCards(Coordinator& coordinator, const ExperimentStatus& status, LiveView& view);
 
-// Returns one line of progress, for a log rather than a terminal.
+// Returns the progress as one line, for use when standard error is not a terminal.
 std::string PlainLine(const ExperimentStatus& status);
 
 }  // namespace kvlab

@@ -9,12 +9,12 @@
 
 namespace kvlab {
 
-// Returns the index of `word` in `words`, ignoring case. Refuses other words as values of `flag`.
+// Returns the index of `word` in `words`, ignoring case, or throws an error that names `flag`.
 size_t ChoiceIndex(const std::string& flag, const std::string& word,
                    const std::vector<std::string>& words);
 
-// The arguments of kvctl or of one of its commands, with the options that all of them take. The
-// variables that are given to it are set by Parse().
+// Parses the arguments of kvctl or of one of its commands, including the options common to all
+// commands. A variable that is passed to an Add method gets its value only when Parse() runs.
 class CommandLine : public CLI::App {
  public:
   CommandLine(std::string name, std::string help, const std::vector<std::string>& arguments,
@@ -25,7 +25,7 @@ class CommandLine : public CLI::App {
     return add_option(flag, value, help)->type_name(type);
   }
 
-  // The option takes several values with commas between them. The help adds "..." after `type`.
+  // Adds an option that takes a comma-separated list. --help shows `type` followed by "...".
   template <typename T>
   void AddList(const char* flag, std::vector<T>& list, const char* type, const std::string& help) {
     Add(flag, list, type, help)->delimiter(',')->allow_extra_args(false);
@@ -42,9 +42,9 @@ class CommandLine : public CLI::App {
         ->type_name(CLI::detail::join(words, "|"));
   }
 
-  // Each of these adds a usual option, and returns the variable that will hold its value.
+  // These add a common option, and return a reference to the variable that Parse() will set.
   const Format& AddFormat();
-  const std::string& AddExperimentId();  // It is left empty to mean the latest experiment.
+  const std::string& AddExperimentId();  // An empty id means the latest experiment.
 
   // Parses the arguments, and refuses bad usage. After --help or --version, it throws QuietExit.
   void Parse();

@@ -13,7 +13,6 @@ struct QuietExit {
   ExitCode code;
 };
 
-// Runs the command that kvctl's arguments name. Throws Error if it cannot do its work.
 void Dispatch(const std::vector<std::string>& arguments);
 
 // A command adds its own options to the line, calls Parse(), and then does its work.

@@ -1,4 +1,3 @@
-// `kvctl dump` and `kvctl tables`.
 #include <csignal>
 #include <cstdlib>
 
@@ -13,8 +12,8 @@ namespace {
 
 volatile std::sig_atomic_t caught_signal = 0;
 
-// Runs `work`, which calls StopIfAsked() now and then. A signal that would end the program does so
-// only after `work` has unwound and removed its partial files. A second one does not wait.
+// Runs `work`, which must call StopIfAsked() regularly. After a signal such as Ctrl-C, that call
+// throws, so `work` can remove its partial files before kvctl exits. Repeating the signal kills it.
 void Interruptibly(const std::function<void()>& work) {
   struct sigaction action {};
   action.sa_handler = [](int signal) { caught_signal = signal; };
@@ -38,7 +37,6 @@ void StopIfAsked() {
   if (caught_signal != 0) Fail(ErrorKind::kCancelled, "interrupted");
 }
 
-// Writes the parts of a dump to its files as they arrive, and shows the progress.
 class DumpReceiver {
  public:
   DumpReceiver(Coordinator& coordinator, DumpFiles& files)
@@ -52,7 +50,8 @@ class DumpReceiver {
     receiving_ = false;
   }
 
-  // Whether an error means that the connection broke after the dump had been accepted.
+  // Whether the dump was accepted and Receive() did not throw. If so, an error that ended the dump
+  // must have come from the connection.
   bool was_cut_off() const { return !receiving_ && summary_.id != 0; }
   const ExperimentSummary& summary() const { return summary_; }
 
@@ -109,7 +108,7 @@ void ReceiveDump(const Submission& submission, const PrepareJob& job, DumpFiles&
   Fail(ErrorKind::kCancelled, "{} was cancelled", Title(summary));
 }
 
-constexpr const char* kFolderHelp = "The folder to write in. Files that it has are never replaced";
+constexpr const char* kFolderHelp = "The folder to write in. Existing files are never replaced";
 
 }  // namespace
 
@@ -118,7 +117,7 @@ void DumpCommand(CommandLine& line) {
   Submission submission(line, /*default_priority=*/100);
   DumpFlags flags;
   std::string folder;
-  line.get_option("--arms")->group("");  // Hides it, since a dump takes --arm instead.
+  line.get_option("--arms")->group("");  // Hides --arms from --help: a dump uses --arm.
   line.Add("--span", flags.span, "END",
            "The token position at which the span ends (default: the experiment's first span)");
   line.Add("--layers", flags.layers, "N,...",
@@ -128,7 +127,7 @@ void DumpCommand(CommandLine& line) {
   line.Parse();
   const Draft draft = DumpDraft(submission.ReadSource(), submission.overrides, flags,
                                 std::filesystem::current_path());
-  { const DumpFiles trial(folder); }  // A bad folder is refused before any download.
+  { const DumpFiles trial(folder); }  // Checks the folder before anything is downloaded.
   const PrepareJob job = submission.ReadTexts(draft);
   Interruptibly([&] {
     DumpFiles files(folder);
@@ -153,7 +152,7 @@ void TablesCommand(CommandLine& line) {
     });
     files.Commit();
     if (files.owners().empty()) {
-      Say(fmt::format("experiment {} has no tables: nothing in it is fitted", id));
+      Say(fmt::format("experiment {} has no tables: it fits nothing to a calibration text", id));
     }
     for (const TableFiles::Owner& owner : files.owners()) {
       const size_t cut = owner.owner.find('/');

@@ -1,4 +1,3 @@
-// The commands that look after the database.
 #include <cerrno>
 #include <cstring>
 #include <memory>
@@ -24,7 +23,7 @@ void DeleteCommand(CommandLine& line) {
   line.add_option("id", names, "The experiments' ids, or names for their latest runs");
   line.add_flag("--rounds", rounds, "Delete every finished experiment that a search ran as a step");
   line.Parse();
-  // An empty name would stand for the latest experiment.
+  // An empty name is refused, because FindId() would resolve it to the latest experiment.
   if ((names.empty() && !rounds) || std::ranges::count(names, "") > 0)
     Refuse("delete needs an experiment's id or name, or --rounds");
   Coordinator coordinator(line.server());
@@ -58,7 +57,7 @@ void BackupCommand(CommandLine& line) {
   std::error_code unreadable;
   if (std::filesystem::exists(std::filesystem::symlink_status(name, unreadable)))
     Refuse("{} exists already; remove it or name another file", name);
-  // The copy is open to its owner only, and gets its name once it is whole and on disk.
+  // Write to a private temporary file, and rename it only once the whole backup is on disk.
   std::string partial = name + ".partial-XXXXXX";
   const Descriptor file(mkostemp(partial.data(), O_CLOEXEC));
   if (!file) Refuse("cannot write {}: {}", name, std::strerror(errno));
@@ -68,7 +67,7 @@ void BackupCommand(CommandLine& line) {
     CheckFile(file.WriteAt(size, bytes), name);
     size += std::ssize(bytes);
   });
-  // After the second sync, a journalling file system keeps the name too.
+  // The second Sync() makes the rename survive a crash, on a journalling file system.
   CheckFile(file.Sync() && RenameWithoutReplacing(partial, name) && file.Sync(), name);
   Say(fmt::format("wrote {}: {}", name, BytesText(size)));
 }

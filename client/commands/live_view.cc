@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds kRedrawInterval = 100ms;
 constexpr std::chrono::milliseconds kLongestPlainInterval = 30s;
 
 bool views_are_for_programs = false;
-std::string interrupt_advice;  // Set before the handler is installed.
+std::string interrupt_advice;  // Must be set before OnInterrupt() is installed.
 
 void OnInterrupt(int signal) {
   [[maybe_unused]] const ssize_t written =
@@ -51,7 +51,7 @@ void LiveView::Show(double fraction, const std::vector<std::string>& lines,
     plain_interval_ = std::min(2 * plain_interval_, kLongestPlainInterval);
     return Say(plain);
   }
-  // Wrapping is off while drawing, so that a long line still takes one row.
+  // Turn off the terminal's line wrapping, so that Erasure() can count on one row for each line.
   std::string frame = Erasure() + "\x1b[?7l";
   for (const std::string& line : lines) frame += Printable(line) + '\n';
   std::fputs((frame + "\x1b[?7h").c_str(), stderr);

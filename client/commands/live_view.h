@@ -10,7 +10,7 @@ namespace kvlab {
 // Writes one line to standard error. Control characters in it cannot affect the terminal.
 void Say(std::string_view line);
 
-// Progress on standard error: redrawn in place on a terminal, an occasional plain line elsewhere.
+// Shows progress on standard error. It redraws in place on a terminal, and otherwise logs lines.
 class LiveView {
  public:
   LiveView();
@@ -18,11 +18,11 @@ class LiveView {
   LiveView(const LiveView&) = delete;
   LiveView& operator=(const LiveView&) = delete;
 
-  // Makes every view write tab-separated lines: the word "progress", the fraction done and `plain`.
-  // No other line on standard error has a tab.
+  // Makes every later Show() write a line of three tab-separated fields: the word "progress", its
+  // `fraction` and its `plain` text. No other line that kvctl writes to standard error has a tab.
   static void WriteForPrograms();
 
-  // Shows `lines` on a terminal, or else `plain` if a line is due.
+  // Draws `lines` on a terminal, and otherwise logs `plain`. Calls that come too soon are ignored.
   void Show(double fraction, const std::vector<std::string>& lines, const std::string& plain);
   // Writes a line that later progress does not overwrite.
   void Note(std::string_view line);
@@ -37,7 +37,7 @@ class LiveView {
   std::chrono::milliseconds plain_interval_{2000};
 };
 
-// While it lives, Ctrl-C prints `advice` and exits with code 130. Only one may live at a time.
+// While this object exists, Ctrl-C prints `advice` and exits with code 130. Do not nest two.
 class InterruptAdvice {
  public:
   explicit InterruptAdvice(std::string_view advice);

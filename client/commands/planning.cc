@@ -37,13 +37,13 @@ void PlanCommand(CommandLine& line) {
   Submission submission(line);
   submission.AddExtendFlag(line);
   const Format& format = line.AddFormat();
-  // These change no plan. They are hidden but accepted, so that any line for `submit` works here.
+  // These flags do not affect a plan. They are accepted so that any `submit` line works here.
   for (const char* flag : {"--priority", "--fresh"}) line.get_option(flag)->group("");
   line.Parse();
   Draft draft = submission.ReadDraft();
-  // A plan cannot promise to repeat a stored run, as only a worker compares the model's files.
+  // Do not plan this as a repeat of a stored run: only a worker can check that the model matches.
   draft.experiment.repeats = 0;
-  // A plan needs no plain text, so none is fetched or read.
+  // Avoid downloading texts. A plan needs only a file of samples, to find the samples' lengths.
   draft.calibration = {};
   if (!draft.experiment.has_sample_file()) draft.text = {};
   const PrepareJob job = submission.ReadTexts(draft);
@@ -51,7 +51,7 @@ void PlanCommand(CommandLine& line) {
   Plan plan = PlanExperiment(
       job.experiment,
       [&](std::string_view what, int64_t, int64_t) {
-        // A note in parentheses means that the server has asked the download to pause.
+        // `what` ends with a note in parentheses if the server has asked the download to wait.
         const bool waits = what.ends_with(')');
         if (waits && std::exchange(said, what) != what) Say(said);
       },

@@ -1,4 +1,3 @@
-// The commands that show and manage the queue and its workers.
 #include "client/commands/command_helpers.h"
 #include "client/commands/command_line.h"
 #include "client/web/web_server.h"
@@ -24,7 +23,7 @@ void ListCommand(CommandLine& line) {
   Coordinator coordinator(line.server());
   const std::vector<ExperimentSummary> all = Resumed(coordinator).lab().ListExperiments();
   Print(Render(ExperimentsTable(Filtered(all, filter)), format));
-  // Searches' rounds are not listed by default, but they occupy workers, so mention them.
+  // The experiments that searches run are hidden by default. Mention any that still occupy workers.
   const std::string hidden = filter.rounds ? "" : UnfinishedRoundsLine(all);
   if (!hidden.empty() && format == Format::kTable) Say(hidden);
 }

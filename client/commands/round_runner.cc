@@ -23,8 +23,7 @@ bool RanToItsEnd(const ExperimentSummary& summary) {
 
 [[noreturn]] void StopSearch(std::string_view cause) {
   Fail(ErrorKind::kCancelled,
-       "{}, so the search stops unfinished; without --fresh, the same command takes it up again",
-       cause);
+       "{}, so the search stops unfinished; without --fresh, the same command resumes it", cause);
 }
 
 void StopIfCancelled(const ExperimentSummary& summary) {
@@ -32,7 +31,8 @@ void StopIfCancelled(const ExperimentSummary& summary) {
     StopSearch(Title(summary) + " was cancelled");
 }
 
-// Makes calls about a queued experiment. The coordinator refuses them only if it was deleted.
+// Runs `calls`, which are RPCs about an experiment that the search has queued. A kBadInput error
+// can only mean that somebody deleted the experiment, and it stops the search.
 template <typename Calls>
 auto StopIfDeleted(const Calls& calls) {
   try {
@@ -56,7 +56,7 @@ void RoundRunner::Call(const std::function<void()>& calls, Deadline deadline) {
       calls,
       [&] {
         if (!std::exchange(said, true))
-          view_.Note("the coordinator is away; waiting for it to return");
+          view_.Note("the coordinator is unreachable; waiting for it to return");
       },
       deadline);
 }
@@ -95,7 +95,7 @@ bool RoundRunner::Poll(const std::string& stage, std::vector<Queued>& round) {
     StopIfCancelled(status.summary);
     if (status.summary.withdrawn) StopIfDeleted([&] { lab.Retry(queued.id); });
     if (RanToItsEnd(status.summary)) {
-      // Another search may have queued its failed jobs again meanwhile.
+      // Check the state again, since another search may just have retried the failed jobs.
       Report report = StopIfDeleted([&] { return lab.GetReport(queued.id); });
       if (RanToItsEnd(report.summary)) queued.report = std::move(report);
     }
@@ -160,7 +160,7 @@ std::vector<Report> RoundRunner::Resume(const std::string& stage, std::vector<Pr
   if (HasPassed(deadline)) throw SearchEnds();
   std::vector<Queued> queued;
   for (PrepareJob& job : round) {
-    // Under --fresh, the hash includes an id of this command's, so no earlier round is reused.
+    // With --fresh, hash an experiment id unique to this command, so that no earlier round matches.
     const std::string hash = Sha256(fmt::format(
         "{} {} {} {} {}", Sha256(Encode(job.experiment)), prepared.model.value().fingerprint,
         prepared.engine, queueing_.fresh ? prepared.summary.id : 0, queueing_.device));

@@ -13,25 +13,25 @@ namespace kvlab {
 
 // Queues a search's rounds (batches of experiments that run together), and waits for them.
 //
-// Equal searches share their rounds. So a search that reaches its deadline withdraws its round
-// rather than cancelling it, and any other search that waits for that round queues it again. If a
-// user cancels or deletes a round, Run and Resume withdraw the rest and throw kCancelled.
+// Identical searches share their queued experiments. So a search that reaches its deadline marks
+// its unfinished ones as "withdrawn", which stops them but lets another search queue them again. If
+// a user cancels or deletes one, Run() and Resume() withdraw the others and throw kCancelled.
 class RoundRunner {
  public:
   RoundRunner(Coordinator& coordinator, SubmitOptions queueing, LiveView& view)
       : coordinator_(coordinator), queueing_(std::move(queueing)), view_(view) {}
 
-  // Returns the reports once all experiments have finished, or have been withdrawn at `deadline`.
-  // Listings show `hidden` experiments only with --rounds.
+  // Runs the experiments and returns their reports, which are partial if `deadline` passes first.
+  // If `hidden` is set, `kvctl list` shows the experiments only when it is given --rounds.
   std::vector<Report> Run(const std::string& stage, const std::vector<PrepareJob>& round,
                           bool hidden, Deadline deadline);
 
-  // Like Run(), but it takes over an equal round that an earlier command queued. The idempotency
-  // key is a hash of the experiment, the model and the engine. Throws SearchEnds at `deadline`.
+  // Like Run(), but reuses any experiment that an earlier command queued with the same settings,
+  // model files and version of the engine. Throws SearchEnds if `deadline` passes first.
   std::vector<Report> Resume(const std::string& stage, std::vector<PrepareJob> round,
                              const Report& prepared, Deadline deadline);
 
-  // Estimates the workers' time for this many runs of the model, counting the reference's.
+  // Estimates how long the workers will take for `passes` runs of the model over a span.
   Duration TimeFor(double passes) const;
 
   void SetHeadline(std::string line) { headline_ = std::move(line); }
@@ -39,19 +39,19 @@ class RoundRunner {
  private:
   struct Queued {
     std::string id;
-    std::optional<Report> report;  // It is set once the experiment is done or has failed.
+    std::optional<Report> report;
   };
 
-  // Makes the calls. If the coordinator is away, it tries again until `deadline`.
+  // Runs `calls`, and retries them until `deadline` while the coordinator cannot be reached.
   void Call(const std::function<void()>& calls, Deadline deadline);
   // Submits `job` and returns the experiment's id. If an experiment has the idempotency key `key`
   // already, its failed and cancelled jobs run again instead.
   std::string Queue(const PrepareJob& job, std::string key, bool hidden, Deadline deadline);
   void Show(const std::string& stage, const ExperimentStatus& status);
-  // Looks once at each experiment that has no report yet. Returns whether any still has none.
+  // Fetches the reports of experiments that have finished. Returns whether any is unfinished.
   bool Poll(const std::string& stage, std::vector<Queued>& round);
   void Withdraw(const std::vector<Queued>& round, Deadline deadline);
-  // Returns once each experiment has its report or is withdrawn.
+  // Waits for the experiments to finish, and withdraws any that are unfinished at `deadline`.
   void Wait(const std::string& stage, std::vector<Queued>& round, Deadline deadline);
   std::vector<Report> Finish(const std::string& stage, std::vector<Queued> round,
                              Deadline deadline);
@@ -59,8 +59,8 @@ class RoundRunner {
   Coordinator& coordinator_;
   SubmitOptions queueing_;
   LiveView& view_;
-  std::string headline_;     // It is shown above the progress of each round.
-  double pass_seconds_ = 0;  // The mean time of a pass in the latest round that had any.
+  std::string headline_;     // The line shown above each round's progress.
+  double pass_seconds_ = 0;  // The mean time of a run of the model, as last measured.
   int workers_ = 1;
 };
 

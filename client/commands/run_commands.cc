@@ -1,4 +1,3 @@
-// The commands that start an experiment, wait for it and print its results.
 #include "client/commands/command_helpers.h"
 #include "client/commands/submission.h"
 #include "client/connection/token_reader.h"
@@ -33,13 +32,12 @@ std::string Submit(Coordinator& coordinator, const PrepareJob& job, const Submit
   return std::to_string(summary.id);
 }
 
-// Waits until the experiment has finished, and returns its final status.
 ExperimentStatus Follow(Coordinator& coordinator, const std::string& server, const std::string& id,
                         bool quiet) {
-  const InterruptAdvice advice(fmt::format(
-      "experiment {0} goes on: `kvctl{1} watch {0}` follows it, `kvctl{1} results {0}` prints its "
-      "table, `kvctl{1} cancel {0}` stops it",
-      id, server.empty() ? "" : " --server " + server));
+  const InterruptAdvice advice(
+      fmt::format("experiment {0} keeps running: `kvctl{1} watch {0}` follows it, `kvctl{1} "
+                  "results {0}` prints its table, `kvctl{1} cancel {0}` stops it",
+                  id, server.empty() ? "" : " --server " + server));
   LiveView view;
   ExperimentStatus last;
   bool lost = false;
@@ -51,7 +49,8 @@ ExperimentStatus Follow(Coordinator& coordinator, const std::string& server, con
     if (!quiet) view.Show(status.fraction, LiveLines(status), PlainLine(status));
   };
   const auto on_lost = [&] {
-    if (!std::exchange(lost, true)) view.Note("the coordinator is away; waiting for it to return");
+    if (!std::exchange(lost, true))
+      view.Note("the coordinator is unreachable; waiting for it to return");
   };
   coordinator.WithRetries([&] { last = coordinator.lab().WatchStatus(id, show); }, on_lost);
   if (!quiet && last.summary.state == ExperimentState::kDone) view.Note(Headline(last));
@@ -88,7 +87,7 @@ void CheckVerdicts(const Report& report) {
     Fail(ErrorKind::kUnavailable, "--check: the verdict of {} is still OPEN",
          Title(report.summary));
   }
-  if (any(Verdict::kSkipped)) Say("Warning: --check ignores a verdict that no bar could decide");
+  if (any(Verdict::kSkipped)) Say("Warning: --check ignores a SKIPPED verdict, as no bar applied");
 }
 
 void FollowCommand(CommandLine& line, bool quiet) {

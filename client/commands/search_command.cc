@@ -1,4 +1,3 @@
-// `kvctl search`: runs a search's rounds through the queue, and then tests its winners.
 #include "client/commands/command_helpers.h"
 #include "client/commands/round_runner.h"
 #include "client/commands/search_setup.h"
@@ -26,8 +25,8 @@ Report Prepare(RoundRunner& rounds, const PrepareJob& job, Deadline deadline) {
   return prepared;
 }
 
-// Runs a search within its time limit, and keeps its file up to date. All that it is given must
-// outlive it.
+// Runs a search within its time limit, and saves the best arms so far to the output file. The
+// constructor's arguments must outlive this object.
 class SearchRun {
  public:
   SearchRun(const SearchFlags& flags, const TimeLimit& time, const WinnerFile& file,
@@ -51,7 +50,7 @@ class SearchRun {
 
   const Search& search() const { return search_; }
 
-  // Runs the search, saving as it goes. Returns whether the file ends up with its winners.
+  // Runs the search. Returns false if the output file was kept because it had a better result.
   bool Choose(LiveView& view) {
     std::string said;
     const auto save = [&](bool ended) {
@@ -66,15 +65,15 @@ class SearchRun {
     try {
       search_.Run([&] { save(/*ended=*/false); });
     } catch (const SearchEnds&) {
-      view.Note(
-          fmt::format("stopping after {} jobs, since --minutes or --trials allows no more rounds",
-                      trials_.done()));
+      view.Note(fmt::format(
+          "stopping after {} jobs, since another round would exceed --minutes or --trials",
+          trials_.done()));
     }
     return save(/*ended=*/true);
   }
 
-  // Tests the winners on as many held-out samples as the time allows, and returns the results. Once
-  // begun, it ignores the time, so that all arms are compared on the same samples.
+  // Tests the best arms on held-out samples, which the search has not seen. The number of samples
+  // is chosen to fit the time left. The test then has no deadline, so every arm completes them all.
   std::vector<HeldOut> RunHeldOut(Coordinator& coordinator) {
     const std::vector<Arm> arms = ArmsToReport(search_, search_.raced() && HasTimeForAblations());
     size_t samples = folds_.CountReported();
@@ -95,19 +94,20 @@ class SearchRun {
     return runs;
   }
 
-  // Fails if the run did, or if a winner looked ahead or broke its budget (noted in the file).
+  // Throws if the held-out run failed, or if a winning arm used future tokens or exceeded its
+  // budget. In the last two cases, it first marks the output file as FAILED.
   void Check(const HeldOut& run) const {
     ThrowFailure(run.report.summary);
     const std::string fault = FaultOfWinners(search_, run);
     if (fault.empty()) return;
-    file_.Save(fmt::format("# FAILED: {}, so what follows does not hold\n{}", fault,
+    file_.Save(fmt::format("# FAILED: {}, so the result below is not valid\n{}", fault,
                            WinnersToml(draft_, search_)),
                {Identity(), trials_.done(), /*raced=*/false, /*ended=*/true});
     Refuse("{}", fault);
   }
 
  private:
-  // Estimates one held-out sample's time for `arms` arms and the reference, at all recall depths.
+  // Estimates the time to run `arms` arms and the reference on one sample, in all of its tests.
   Duration SampleTime(size_t arms) const {
     return rounds_.TimeFor(static_cast<double>((arms + 1) * folds_.conditions()));
   }
@@ -165,8 +165,8 @@ void SearchCommand(CommandLine& line) {
   LiveView view;
   RoundRunner rounds(coordinator, submission.queueing, view);
   const InterruptAdvice advice(
-      fmt::format("{} holds the best so far; the queued round goes on, and without --fresh the "
-                  "same command takes the search up again",
+      fmt::format("{} holds the best so far; the queued round keeps running, and without --fresh "
+                  "the same command resumes the search",
                   flags.output));
   const Report prepared = Prepare(rounds, job, time.End());
   experiment = ResolveLayers(std::move(experiment), prepared.dimensions.caches);

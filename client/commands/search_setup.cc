@@ -13,11 +13,11 @@ namespace {
 
 constexpr size_t kMostBudgets = 16;
 constexpr double kUsualDepth = 0.1;
-constexpr double kFarDepth = 0.15;  // No window of recent tokens reaches back this far.
+constexpr double kFarDepth = 0.15;  // A recall test up to this depth counts as near the start.
 constexpr int64_t kMostReportedSpans = 4;
 
 Draft DefaultDraft() {
-  // The span's end is a stand-in that is late enough for any --context and --scored.
+  // The span's end is only a placeholder. It is large so that any --context and --scored fit.
   return ParseExperiment(fmt::format(R"(name = "search"
 model.source = "given/by-flag"
 text.source = "kvlab:prose"
@@ -88,7 +88,8 @@ void CheckSearchFlags(const SearchFlags& flags) {
     Refuse("a search takes at most {} budgets", kMostBudgets);
   if (flags.card && flags.target == nullptr) Refuse("--card needs --for ENGINE");
   CapabilityOf(flags.card.value_or(kDefaultCard));
-  // An engine that ignores a model's windows stores each of their values many times over.
+  // With --for, a budget may exceed 16 bits per value. An inference engine may store the whole
+  // context in a sliding-window layer, whereas bits are counted per value inside the window.
   const int64_t most_bits = flags.target == nullptr ? kUnquantizedBits : kMaxSpanTokens;
   for (const double bits : flags.bits) scope.InRange("--bits", bits, 0, most_bits);
   for (const double gib : flags.cache_gib) scope.InRange("--cache-gib", gib, 0, 1 << 20);
@@ -133,7 +134,7 @@ Goal GoalOf(const SearchFlags& flags, const Pricing& pricing) {
   for (const double gib : flags.cache_gib)
     goal.budgets.push_back(std::min(gib / pricing.GibPerBit(), exact));
   std::ranges::sort(goal.budgets);
-  // Budgets so close that their winners would have the same name count as one.
+  // A budget's best arm is named after its first four digits, so merge budgets that share those.
   const auto repeats = std::ranges::unique(goal.budgets, {},
                                            [](double bits) { return fmt::format("{:.4g}", bits); });
   goal.budgets.erase(repeats.begin(), repeats.end());
@@ -150,8 +151,8 @@ std::vector<double> DepthsToSearch(const Experiment& experiment, const Overrides
   depths.push_back(kUsualDepth);
   if (spans.contexts[0] >= spans.scored) return depths;
   Refuse(
-      "a search plants a copy of the {} scored tokens in the context, which has {}; give a longer "
-      "--context, or --recall none",
+      "to test recall, a search copies the {} scored tokens into the context, which has only {}; "
+      "give a longer --context, or --recall none",
       spans.scored, spans.contexts[0]);
 }
 

@@ -7,7 +7,6 @@
 #include "client/commands/submission.h"
 #include "client/search/search.h"
 
-// Turns the command line of `kvctl search` into the search's experiment and goal.
 namespace kvlab {
 
 // The options that only `kvctl search` has. They are set when `line` is parsed.
@@ -25,25 +24,26 @@ struct SearchFlags {
   std::string output = "best.toml";
 };
 
-// Refuses flags that would be wrong for any model.
+// Checks the flags as far as is possible without knowing the model.
 void CheckSearchFlags(const SearchFlags& flags);
 
-// The experiment that the search starts from, with its overrides. If none was named, it is --model
-// on the built-in text. A stored experiment's texts, scripts and tables are written to a folder
-// beside `output`, so that the winner's file can name them.
+// Returns the experiment to search on, with the overrides applied. If none was named, it runs
+// --model on the built-in text. A stored experiment's texts, scripts and tables are written to a
+// folder beside the search's `output` file, so that this file can refer to them.
 Draft ReadSearchDraft(const Submission& submission, const std::string& output);
 
-// Whether the spans' ends were left for SpreadSpans() to choose.
+// Whether the user did not say where the spans end, so that SpreadSpans() must choose.
 bool LacksEnds(const Submission& submission);
 
-// Spreads a few held-out spans over a text, with room between them for the search's own.
+// Places a few spans evenly over a text of `text_tokens` tokens, for the final test of the best
+// arm. The gaps between them leave room for the spans on which the search chooses that arm.
 void SpreadSpans(int64_t text_tokens, Spans& spans);
 
 Pricing PricingOf(const SearchFlags& flags, const Dimensions& dimensions);
 Goal GoalOf(const SearchFlags& flags, const Pricing& pricing);
 
-// The depths at which the search tests recall. They are the experiment's, and one near the start of
-// the context unless `--recall none` was given.
+// A recall test plants a copy of the scored tokens at some depth (0 to 1) in the context. Returns
+// the experiment's depths. Unless --recall is none, it ensures that one is near the start.
 std::vector<double> DepthsToSearch(const Experiment& experiment, const Overrides& overrides);
 
 }  // namespace kvlab

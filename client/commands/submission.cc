@@ -59,7 +59,7 @@ Draft Submission::ReadSource() const {
 Draft Submission::ReadDraft() const {
   if (extend) {
     if (overrides != Overrides{})
-      Refuse("--extend takes no override: the model, texts, spans and arms stay as they ran");
+      Refuse("--extend cannot be used with flags that override the model, texts, spans or arms");
     if (extend->empty()) Refuse("--extend needs an experiment's id or name");
     const StoredExperiment base = ReadStored(server, *extend);
     return OpenExtension(base.experiment, base.summary.id, experiment);

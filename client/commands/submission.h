@@ -12,16 +12,15 @@ struct Submission {
   explicit Submission(CommandLine& line, int default_priority = 0);
   void AddExtendFlag(CommandLine& line);
 
-  // Returns the file, built-in or stored experiment that was named, before its overrides.
+  // Reads the experiment that was named, without applying the command line's overrides.
   Draft ReadSource() const;
   // Returns the experiment with its overrides or --extend applied. Its texts are not read yet.
   Draft ReadDraft() const;
-  // Reads the draft's texts, and shows the progress of any download.
   PrepareJob ReadTexts(const Draft& draft) const;
 
   const std::string& server;
   std::string experiment;
-  std::optional<std::string> extend;  // The stored experiment that `experiment` adds to.
+  std::optional<std::string> extend;  // The stored experiment that --extend names.
   Overrides overrides;
   SubmitOptions queueing;
 };

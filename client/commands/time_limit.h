@@ -9,7 +9,7 @@ namespace kvlab {
 using Duration = std::chrono::duration<double>;
 using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
-// Divides a search's --minutes between choosing a winner and testing it on held-out samples.
+// Divides a search's --minutes between choosing the best arm and testing it on held-out samples.
 class TimeLimit {
  public:
   explicit TimeLimit(std::optional<double> minutes) {
@@ -20,7 +20,7 @@ class TimeLimit {
     return !whole_ || time <= kMostHeldOutShare * *whole_;
   }
 
-  // Returns when to stop so that `reserved` is left for the held-out run. Empty if unlimited.
+  // Returns the deadline that leaves `reserved` time for the final test, or nothing if unlimited.
   Deadline End(Duration reserved = {}) const {
     if (!whole_) return std::nullopt;
     const Duration time = kUsedShare * *whole_ - std::min(reserved, kMostHeldOutShare * *whole_);
@@ -29,7 +29,7 @@ class TimeLimit {
 
  private:
   static constexpr double kMostHeldOutShare = 0.35;
-  static constexpr double kUsedShare = 0.98;  // The command aims to end a little early.
+  static constexpr double kUsedShare = 0.98;  // The search aims to use this share of --minutes.
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::optional<Duration> whole_;

@@ -41,8 +41,10 @@ std::optional<WinnerFile::Progress> WinnerFile::Read() const {
         progress.raced;
     if (Stamped(text.substr(0, at), progress) == text) return progress;
   }
-  Refuse("{} is not as a search wrote it, so it is not replaced; name another file with -o",
-         file_.string());
+  Refuse(
+      "{} was edited or is not from a search, so it is kept; name another file with "
+      "-o",
+      file_.string());
 }
 
 bool WinnerFile::Save(const std::string& text, const Progress& progress) const {

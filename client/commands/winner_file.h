@@ -7,23 +7,22 @@
 
 namespace kvlab {
 
-// The file that a search keeps its best arm in. Its last line identifies the search and has a
-// checksum of the rest. A file that somebody else wrote or edited fails that check, and is never
-// replaced.
+// The file in which a search saves its best arm. Its last line records the search's progress and a
+// checksum. A wrong checksum means that a person wrote or edited the file, so it is never replaced.
 class WinnerFile {
  public:
-  // Refuses a file that fails the check, and one that is the search's own `experiment`.
+  // Throws if `file` has contents without a valid checksum, or is the search's input, `experiment`.
   WinnerFile(std::filesystem::path file, const std::filesystem::path& experiment);
 
   struct Progress {
-    std::string search;  // A hash of all that decides which experiments the search runs.
+    std::string search;  // A hash of the search's inputs, which identifies it.
     int64_t trials = 0;
     bool raced = false;
     bool ended = false;
   };
 
-  // Writes `text` unless the file holds something better: the same search after more trials, or
-  // another's winner while this one has only a guess. Returns whether it wrote.
+  // Writes `text` and returns true, unless the file holds a better result. That is either a longer
+  // run of the same search, or another search's measured result while this one has only a guess.
   bool Save(const std::string& text, const Progress& progress) const;
 
  private:

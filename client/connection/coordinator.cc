@@ -25,9 +25,9 @@ std::optional<LocalLab> LocalLabUnless(const std::string& address) {
   return MakeLocalLab(StateFolder(), std::filesystem::read_symlink("/proc/self/exe").parent_path());
 }
 
-// Tells the worker on the machine `rig` to drain, that is, to exit after its job. Returns whether
-// the running worker was told: it may still be starting, and so not be listed. An idle worker that
-// was told earlier does not count, since it may have exited.
+// Tells the worker on the machine `rig` to drain, that is, to exit after its current job. Returns
+// false if no worker was told, as when it is still starting. An idle worker that was already
+// draining does not count, since it may have exited without the coordinator knowing.
 bool TryToDrain(LabClient& lab, const std::string& rig) {
   std::set<std::string> drained_before;
   for (const WorkerStatus& status : lab.ListWorkers()) {
@@ -76,7 +76,7 @@ void Coordinator::WithRetries(const std::function<void()>& calls,
       return calls();
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kUnavailable) throw;
-      // The coordinator may answer and yet be unable to serve, as when its disk is full.
+      // Calls that ran this long probably made progress, so the time allowed for retries restarts.
       if (Clock::now() - began > 5s) deadline = Clock::now() + kRestartPatience;
       on_lost();
       std::this_thread::sleep_for(200ms);

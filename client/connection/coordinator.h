@@ -17,20 +17,20 @@ class Coordinator {
 
   LabClient& lab() { return lab_; }
 
-  // Runs `calls`, which must be safe to repeat. If the coordinator goes away, it calls `on_lost`,
-  // waits for the coordinator until `give_up` at the latest, and runs them again.
+  // Runs `calls`, which must be safe to repeat. If the coordinator becomes unavailable, this calls
+  // `on_lost`, waits for the coordinator (until `give_up` at the latest), and runs `calls` again.
   void WithRetries(
       const std::function<void()>& calls, const std::function<void()>& on_lost = [] {},
       std::optional<std::chrono::steady_clock::time_point> give_up = {});
 
-  // These five do nothing unless the coordinator is local.
-  void EnsureServer();  // The local coordinator exits when it has been idle for a while.
-  // Call this before queueing work. If the running worker was started with other environment
-  // variables, it finishes its job and is replaced by one with this command's.
+  // The remaining public methods do nothing unless kvctl itself starts the coordinator.
+  void EnsureServer();  // Restarts the coordinator, which exits when it has been idle for a while.
+  // Call this before queueing work. If the running worker's environment variables differ from this
+  // process's, that worker finishes its job and is then replaced by a new one.
   void RenewWorker();
   void EnsureWorker();
   void ResumeUnfinishedWork();
-  // Returns once a worker has a job. A worker that was just exiting is started again.
+  // Waits up to 5 s for a worker to take a job, and restarts the worker if it exits meanwhile.
   void HandToWorker(const std::string& id);
 
  private:

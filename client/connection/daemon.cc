@@ -16,15 +16,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A program that exits with an error soon after its start gets one more try. One that is killed by
-// a signal gets five.
+// A program that dies within kEarlyDeath of starting is restarted until it has kMostStrikes
+// strikes. An error exit adds kStrikesForGivingUp strikes, and death by a signal adds one.
 constexpr int kMostStrikes = 6;
 constexpr int kStrikesForGivingUp = 3;
 constexpr std::chrono::seconds kEarlyDeath{20};
 constexpr uintmax_t kLargestLog = 8 << 20;
 
-// Waits for the lock, and runs the command unless other settings were asked for meanwhile. Its
-// arguments are the settings' file, the settings, the lock's file and the command.
+// This shell script waits to lock descriptor 3, writes its process id to the file $3, and runs the
+// remaining arguments as a command. It exits instead if the settings in the file $1 are no longer
+// $2, since that means a newer copy is waiting to start.
 constexpr const char* kSuccessorScript =
     R"(command -p flock 3 || exit; read -r wanted < "$1"; [ "$wanted" = "$2" ] || exit 0; )"
     R"(echo $$ > "$3"; shift 3; exec "$@")";
@@ -104,7 +105,7 @@ void Daemon::Start(int lock, std::vector<std::string> command) {
   if (missing || log_size > kLargestLog) log_size = 0;
   log_start_ = static_cast<int64_t>(log_size);
 
-  // A pipe left open in the child would keep `$(kvctl submit ...)` waiting.
+  // The child must not inherit our pipes, or a shell's `$(kvctl submit ...)` would wait for it.
   const Descriptor nothing("/dev/null", O_RDONLY);
   const Descriptor log(log_, O_WRONLY | O_CREAT | O_APPEND, 0600);
   const pid_t child = log ? Spawn(std::move(command), {nothing.get(), log.get(), log.get(), lock},

@@ -35,7 +35,7 @@ fs::path MakePrivateFolder(const fs::path& folder) {
   return folder;
 }
 
-// Whether gRPC can use this path. It reads it as a URI, and the kernel limits its length.
+// gRPC parses a socket's path as a URI, and the kernel limits its length, so not every path works.
 bool CanBeAddress(const std::string& socket) {
   return socket.size() < sizeof(sockaddr_un::sun_path) &&
          LowerAscii(socket).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-/") ==
@@ -44,7 +44,7 @@ bool CanBeAddress(const std::string& socket) {
 
 fs::path SocketPath(const fs::path& run) {
   if (CanBeAddress(run / kSocketName)) return run / kSocketName;
-  // This ignores TMPDIR, since every shell that shares the state must find the same socket.
+  // TMPDIR is ignored, since it may differ between two shells that must find the same socket.
   const std::string stand_in =
       fmt::format("/tmp/kvlab-{}-{}", geteuid(), Sha256(run.string()).substr(0, 16));
   return MakePrivateFolder(stand_in) / kSocketName;
@@ -59,7 +59,7 @@ std::string IdleSeconds() {
   return seconds;
 }
 
-// The lower-case prefixes of the variables that a worker, its libraries or its Python read.
+// An environment variable affects a worker if its lower-cased NAME=VALUE starts with one of these.
 constexpr std::array kWorkerSettings{
     "kvlab_python=", "path=",         "home=",        "tmpdir=",       "xdg_cache_home=",
     "ld_",           "python",        "virtual_env=", "conda_prefix=", "hf_",
@@ -67,7 +67,7 @@ constexpr std::array kWorkerSettings{
     "all_proxy=",    "no_proxy=",     "cuda_",        "omp_",          "mkl_",
     "openblas_",     "torch",         "pytorch_"};
 
-// Returns a hash of the variables in kWorkerSettings, whose values may hold an access token.
+// Hashes the variables that kWorkerSettings matches. Their values may be secret, so none is stored.
 std::string WorkerSettings() {
   std::set<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {

@@ -14,7 +14,7 @@ struct LocalLab {
   Daemon worker;
 };
 
-// Makes the folders that it needs under `state`, and starts nothing.
+// Creates the lab's folders under `state`, but starts neither the coordinator nor the worker.
 LocalLab MakeLocalLab(const std::filesystem::path& state, const std::filesystem::path& programs);
 
 }  // namespace kvlab

@@ -31,7 +31,7 @@ std::vector<SpanTokens> TokensOfArm(Coordinator& coordinator, const Report& repo
 std::vector<ArmStatistics> ReadStatistics(Coordinator& coordinator, const Report& report,
                                           const std::vector<std::string>& arms) {
   std::vector<ArmStatistics> pooled;
-  // Spans arrive grouped by arm, context length and recall depth, so one group is held at a time.
+  // Spans arrive grouped by arm, context length and recall depth. `held` is the current group.
   std::vector<SpanTokens> held;
   ReadTokens(coordinator, report, arms, /*with_text=*/false, [&](SpanTokens span) {
     if (!held.empty() &&

@@ -7,8 +7,8 @@
 #include "client/connection/coordinator.h"
 #include "client/stats/statistics.h"
 
-// These read the per-token figures of the spans in a report, and skip spans that have run since. An
-// empty `arms` means all of them, and an unknown arm is refused.
+// These fetch per-token results from the coordinator, but only for the spans that `report` already
+// has. An empty `arms` selects every arm, and an unknown arm's name is an error.
 namespace kvlab {
 
 void ReadTokens(Coordinator& coordinator, const Report& report,

@@ -13,7 +13,7 @@ namespace kvlab {
 namespace {
 
 constexpr size_t kLongestNameKept = 90;
-constexpr int kSmokeEnd = 1024;  // Where the first span of --smoke ends.
+constexpr int kSmokeEnd = 1024;  // With --smoke, the dumped span ends at this token.
 
 // Returns the integer that `text` spells, or nothing unless it is in plain form ("7", not "07").
 std::optional<int> ParseInteger(std::string_view text) {
@@ -40,7 +40,8 @@ std::vector<int> ParseLayers(const std::string& list) {
   return layers;
 }
 
-// If `name` is "ARM-layerN" and ARM has `at = "each"`, adds ARM's variant for layer N to `arms`.
+// An arm with `at = "each"` is a template, which stands for one arm per layer, named "ARM-layerN".
+// If `name` is one of those names, this adds that layer's arm to `arms`.
 void AddTemplatesMember(std::vector<Arm>& arms, const std::string& name) {
   for (const Arm& arm : arms) {
     const int layer = LayerNamed(name, arm.name + "-").value_or(-1);
@@ -48,7 +49,8 @@ void AddTemplatesMember(std::vector<Arm>& arms, const std::string& name) {
   }
 }
 
-// Keeps only the arm `name`. Arms that its `match_bits` names go to `matched_arms`, and do not run.
+// Removes every arm except `name`. If that arm copies its size from others (`match_bits`), they
+// move to `matched_arms`, where they can be looked up but are not run.
 void KeepArm(Experiment& experiment, const std::optional<std::string>& name) {
   std::vector<Arm> arms = std::exchange(experiment.arms, {});
   if (!name) return;
@@ -106,7 +108,7 @@ Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
                        : draft.experiment.spans.recall.size() > 1) {
     Refuse("a dump has one depth at most: pick it with --recall, such as --recall 0.5");
   }
-  // ApplyOverrides() checks the whole experiment, so what a dump cannot have is removed first.
+  // ApplyOverrides() validates the experiment, so first remove the parts that a dump cannot have.
   Experiment& before = draft.experiment;
   before.name = before.name.size() <= kLongestNameKept ? before.name + "-dump" : "dump";
   before.verdict.clear();

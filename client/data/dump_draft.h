@@ -8,15 +8,14 @@
 
 namespace kvlab {
 
-// The flags of `dump`, as they were typed.
 struct DumpFlags {
   std::optional<std::string> span;
   std::optional<std::string> layers;
   std::optional<std::string> arm;
 };
 
-// Applies the overrides, and cuts the experiment down to one span, at most one arm, and what that
-// arm needs. The result is named NAME-dump, to tell it from the experiment's runs.
+// Turns an experiment into a request for a dump, which saves one span's cache to files. It applies
+// the overrides, keeps one span and at most one arm, and appends "-dump" to the name.
 Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
                 const std::filesystem::path& folder);
 

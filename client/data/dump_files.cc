@@ -50,7 +50,7 @@ std::string Description(const Experiment& experiment, const DumpListing& listing
 DumpFiles::DumpFiles(const fs::path& folder) : folder_(folder) {
   folder_.RequireAbsent(kDescription);
   folder_.RequireAbsent(kTokens);
-  // Any layer's folder is refused, since it would be mistaken for a part of this dump.
+  // An existing "layerN" folder is an error, since it would be mistaken for a part of this dump.
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     if (LayerNamed(entry.path().filename().string()))
       folder_.RequireAbsent(entry.path().filename().string());
@@ -64,7 +64,8 @@ int64_t DumpFiles::Begin(const DumpListing& listing) {
   for (const DumpFile& file : listing.files) {
     if ((file.path != kTokens && !LayerOf(file.path)) ||
         __builtin_add_overflow(total_, file.bytes, &total_)) {
-      Fail(ErrorKind::kInternal, "the worker announced {}, of {} bytes, which is no file of a dump",
+      Fail(ErrorKind::kInternal,
+           "the worker announced {}, of {} bytes, which is not a valid dump file",
            Quoted(file.path), file.bytes);
     }
     folder_.Add(file.path, file.bytes);
@@ -73,7 +74,7 @@ int64_t DumpFiles::Begin(const DumpListing& listing) {
 }
 
 void DumpFiles::Commit(const Experiment& experiment) {
-  if (!listing_) Fail(ErrorKind::kInternal, "the dump is done, and yet no file came");
+  if (!listing_) Fail(ErrorKind::kInternal, "the dump finished, but no file was received");
   folder_.AddWhole(kDescription, Description(experiment, *listing_));
   folder_.Commit();
 }

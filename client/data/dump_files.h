@@ -9,15 +9,14 @@
 
 namespace kvlab {
 
-// Turns the parts of a dump into its folder's files.
+// Writes the files of `kvctl dump` into a folder, as their pieces arrive from a worker.
 class DumpFiles {
  public:
-  // Refuses a folder that holds any file of a dump.
+  // Throws if the folder already has files from an earlier dump.
   explicit DumpFiles(const std::filesystem::path& folder);
 
-  // Drops any files that were begun earlier, and returns the total size of the new ones.
+  // Starts the listed files, discarding any earlier ones, and returns their total size in bytes.
   int64_t Begin(const DumpListing& listing);
-  // Fails if the dump's files would not fit on the disk.
   void RequireRoom() const { folder_.RequireRoom(total_); }
   void Write(const DumpPiece& piece) { folder_.Write(piece.file, piece.offset, piece.data); }
 

@@ -11,8 +11,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Returns the text of `source`, and stores its hash in `spec`. For a file of samples, pass the
-// experiment as `counted`, and the number of samples is recorded in it.
+// Returns the text of `source`, and stores its hash in `spec`. If the text is a file of samples,
+// pass the experiment as `counted`, so that the number of samples is recorded there.
 std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProgress& progress,
                  Experiment* counted = nullptr) {
   if (source.locations.empty()) return "";
@@ -30,7 +30,8 @@ std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProg
 PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progress) {
   PrepareJob job{.experiment = draft.experiment};
   Experiment& experiment = job.experiment;
-  // An extension keeps even unused scripts and tables, so a later one cannot swap their versions.
+  // An experiment that extends another keeps even the scripts and tables that it does not use, so
+  // that a further extension cannot replace them with different files of the same names.
   if (experiment.extends == 0) DropUnusedAttachments(experiment);
   std::error_code ignored;
   if (local && experiment.model.is_folder() &&

@@ -6,8 +6,8 @@
 
 namespace kvlab {
 
-// Reads and hashes the draft's texts, downloading a built-in one if need be. If the workers are
-// `local`, a model folder must exist on this machine.
+// Makes a draft ready to submit by reading and hashing its texts, downloading them if need be.
+// `local` means that the workers run on this machine, so a model's folder must exist here.
 PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progress);
 
 }  // namespace kvlab

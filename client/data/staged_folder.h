@@ -10,22 +10,20 @@
 
 namespace kvlab {
 
-// New files for a folder. They grow in a subfolder "partial-XXXXXX", and get their names only once
-// all are whole and on disk. Nothing that the folder already holds is changed or added to.
+// Adds new files to a folder. They are written in a temporary subfolder, and are moved into place
+// only when all are complete and on disk. Existing files and subfolders are never changed.
 class StagedFolder {
  public:
-  // Creates the folder if need be, and refuses one that cannot be written.
+  // Creates the folder if need be, and throws if it is not writable.
   explicit StagedFolder(std::filesystem::path folder);
-  // Removes what was not committed, and a folder that it created and left empty.
+  // Removes uncommitted files. If the constructor created the folder, it is removed too if empty.
   ~StagedFolder();
   StagedFolder(const StagedFolder&) = delete;
   StagedFolder& operator=(const StagedFolder&) = delete;
 
   int64_t written() const { return written_; }  // A byte that was written twice counts once.
 
-  // Refuses if the folder has an entry of this name.
   void RequireAbsent(const std::string& name) const;
-  // Fails unless the disk has room for this many more bytes.
   void RequireRoom(int64_t bytes) const;
 
   // Adds a file and returns its number, counting from 0. `path` need not be trusted: this fails if
@@ -34,7 +32,6 @@ class StagedFolder {
   void Write(int file, int64_t offset, std::string_view bytes);
   void AddWhole(const std::string& path, std::string_view bytes);
 
-  // Forgets every file.
   void Clear();
 
   // Moves the files into the folder, in the order they were added. Fails if a byte is missing.
@@ -44,7 +41,8 @@ class StagedFolder {
   struct File {
     std::filesystem::path path;
     int64_t bytes = 0;
-    std::map<int64_t, int64_t> ranges;  // The written ranges, from start to end. No two touch.
+    // Maps the start of each written byte range to its end. Ranges that touch are merged.
+    std::map<int64_t, int64_t> ranges;
   };
 
   std::filesystem::path Draft(size_t file) const;

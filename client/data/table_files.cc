@@ -15,7 +15,7 @@ std::string TableFiles::PathFor(const std::string& owner) {
   std::ranges::replace_if(
       safe, [](char c) { return c == '/' || c == '\\' || c == '~'; }, '_');
   if (safe[0] == '.') safe[0] = '_';
-  // Only a name that was changed has a "~", so it never takes the folder of one that was not.
+  // A name that had to be changed always gets a "~N" suffix, so it cannot match an unchanged name.
   const std::string stem = (owner.starts_with("probe/") ? "probes/" : "") + safe;
   for (int number = safe == name ? 0 : 1;; ++number) {
     std::string path = number == 0 ? stem : fmt::format("{}~{}", stem, number);

@@ -11,13 +11,13 @@
 
 namespace kvlab {
 
-// Writes tables as ARM/layerN/NAME.npy, and probes' as probes/PROBE/layerN/NAME.npy.
+// Saves the arrays fitted in calibration as ARM/layerN/NAME.npy or probes/PROBE/layerN/NAME.npy.
 class TableFiles {
  public:
   struct Owner {
     std::string owner;  // The arm or probe that uses these tables.
-    // The owner's subfolder. If its name is not a safe folder name, or differs from an earlier one
-    // only in case, the unsafe characters become "_" and "~1", "~2" and so on is added.
+    // The subfolder, which is named after the arm or probe. Unsafe characters become "_". A name
+    // that was changed, or that matches another but for case, gets a suffix such as "~1".
     std::string path;
     int64_t files = 0;
     int64_t bytes = 0;
@@ -25,7 +25,7 @@ class TableFiles {
 
   explicit TableFiles(const std::filesystem::path& folder) : folder_(folder) {}
 
-  // Writes the table's file. Refuses if the folder of its arm or probe existed before.
+  // Writes the table's file. Throws if the output folder already has its arm's or probe's folder.
   void Add(const Table& table);
   void Commit() { folder_.Commit(); }
 
@@ -36,7 +36,7 @@ class TableFiles {
 
   StagedFolder folder_;
   std::vector<Owner> owners_;
-  std::set<std::string> taken_{"probes"};  // Owners' paths, in lower case.
+  std::set<std::string> taken_{"probes"};  // The subfolder names in use, in lower case.
 };
 
 }  // namespace kvlab

@@ -23,16 +23,16 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
-// One arm's planned spans, with null for those that have not run.
+// Maps each of an arm's spans to its result, or to null if the span has not run.
 using Runs = std::map<SampleLabel, const SpanRow*>;
 
 struct KlPair {
   double a = 0;
   double b = 0;
-  double exact_a = NAN;  // These are set only for a single sample with answers.
+  double exact_a = NAN;  // The share of exact answers. It is set only for one sample with answers.
   double exact_b = NAN;
 
-  // A KL that rounding has left below zero is zero.
+  // Rounding can make a KL slightly negative, and it then counts as zero.
   std::optional<double> ratio() const {
     return b > 0 ? std::optional(std::max(a, 0.0) / b) : std::nullopt;
   }
@@ -41,7 +41,7 @@ struct KlPair {
 // Totals over the spans that have the same context length and recall depth.
 struct Tally {
   int64_t spans = 0;
-  int64_t wins = 0;  // The spans in which A has the lower KL.
+  int64_t wins = 0;  // The number of spans in which the first arm has the lower KL.
   int64_t ties = 0;
   KlPair sum;
   std::vector<double> ratios;
@@ -61,7 +61,7 @@ struct Tally {
 };
 
 struct Paired {
-  std::string a;  // The arms' names, as they are shown.
+  std::string a;
   std::string b;
   std::map<SampleLabel, KlPair> spans;
   std::map<Condition, Tally> conditions;
@@ -99,7 +99,7 @@ void RequireComparable(const Report& a, const Report& b) {
           Keyword(y.model.weights));
   require(x.model.rope == y.model.rope, "RoPE scaling", RopeText(x.model.rope),
           RopeText(y.model.rope));
-  // An experiment has no `model` until a worker has read it, and then has no results either.
+  // `model` is empty until a worker has read it. Such an experiment has no results to compare yet.
   require(!a.model || !b.model || a.model->fingerprint == b.model->fingerprint,
           "the files of their models or tokenizers", Quoted(x.model.source),
           Quoted(y.model.source));
@@ -259,7 +259,7 @@ TextTable SpansForPeople(const Paired& paired) {
       row.insert(row.begin() + 1, Rounded{fmt::format("{}", *depth)});
     }
   }
-  // Either all of an experiment's spans have a depth, or none has.
+  // Checking the first span is enough, because either all spans have a recall depth or none does.
   if (paired.spans.begin()->first.recall) table.header.insert(table.header.begin() + 1, "Recall");
   return table;
 }
@@ -283,7 +283,7 @@ std::string DifferenceSentence(const Paired& paired, const Condition& condition,
                                const PairedKl& kl) {
   std::string text = ConditionTitle(condition) + ": ";
   if (kl.identical) return text + "no difference: every token has the same KL under both";
-  text += fmt::format("mean KL of {} less that of {} is {}", paired.a, paired.b,
+  text += fmt::format("mean KL of {} minus that of {} is {}", paired.a, paired.b,
                       KlText(kl.difference.value));
   const std::optional<Interval>& interval = kl.difference.interval;
   if (!interval) return fmt::format("{}, with no interval: {}", text, kl.why_no_interval);
@@ -300,7 +300,7 @@ std::string AnswersSentence(const Paired& paired, const Condition& condition,
                             const Estimate& exact) {
   const auto points = [](double share) { return fmt::format("{:+.1f}", 100 * share); };
   const std::string text =
-      fmt::format("{}: exact answers of {} less those of {} are {} points",
+      fmt::format("{}: exact answers of {} minus those of {} are {} points",
                   ConditionTitle(condition), paired.a, paired.b, points(exact.value));
   if (!exact.interval) return text + ", with no interval";
   const auto [low, high] = *exact.interval;

@@ -5,7 +5,6 @@
 
 #include "client/output/results.h"
 
-// What `kvctl compare` prints: two arms, span by span.
 namespace kvlab {
 
 struct ArmName {
@@ -13,21 +12,20 @@ struct ArmName {
   std::string arm;
 };
 
-// Reads `ARM` or `EXPERIMENT:ARM`, dividing at the first colon. An arm whose name has a colon is
-// written `:ARM`, and an experiment whose name has one is given by its id.
+// Parses `ARM` or `EXPERIMENT:ARM`, splitting at the first colon. So users must write `:ARM` if the
+// arm's name contains a colon, and must give the experiment's id if its name contains one.
 ArmName ParseArmName(const std::string& text);
 
-// Refuses a name that is not one of the report's arms.
 void RequireArm(const Report& report, const std::string& arm);
 
 struct ArmOfReport {
   const Report& report;
   std::string arm;
-  std::vector<SpanTokens> tokens;  // The intervals need these per-token figures.
+  std::vector<SpanTokens> tokens;  // Per-token results, for the confidence intervals.
 };
 
-// Compares the spans on which both have run. Refuses an unknown arm, experiments that differ in
-// model, weights, text or scored length, and arms that have no such span.
+// Compares two arms on the spans that both have run. Throws if there is no such span, if an arm is
+// unknown, or if their experiments differ in model, weights, text or number of scored tokens.
 RenderedResults RenderComparison(const ArmOfReport& a, const ArmOfReport& b, Format format);
 
 }  // namespace kvlab

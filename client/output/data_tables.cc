@@ -11,7 +11,7 @@
 namespace kvlab {
 namespace {
 
-// Returns the column names: `first`, the bits and main figures, `last`, and the experiment's gaps.
+// Returns the column names: `first`, then sizes and metrics, then `last`, then one per [[gap]].
 std::vector<std::string> Header(std::vector<std::string> first,
                                 const std::vector<std::string>& last,
                                 const Experiment& experiment) {

@@ -3,7 +3,7 @@
 #include "common/experiment/experiment.h"
 #include "common/results/table_json.h"
 
-// An experiment and its parts as `--format json` shows them, with every setting.
+// Converts an experiment and its parts to JSON for `--format json`, including default settings.
 namespace kvlab {
 
 template <typename Items, typename Convert>

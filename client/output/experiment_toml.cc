@@ -14,15 +14,16 @@
 namespace kvlab {
 namespace {
 
-// Wraps each list of a script's options in another, since a plain list would be read as a sweep.
+// Turns each list [x, y] in a script's options into [[x, y]]. In an experiment file, a plain list
+// would mean one arm for each of its elements.
 Json WrapLists(Json options) {
   if (!options.is_object()) return options.is_array() ? Json::array({options}) : options;
   for (Json& value : options) value = WrapLists(value);
   return options;
 }
 
-// Whether a file can leave this key of `table` out. A setting whose default depends on others is
-// written wherever it applies.
+// Whether `key` can be omitted from the TOML file without changing the meaning of `table`. If a
+// setting's default depends on other settings, the setting is written whenever it applies.
 bool CanLeaveOut(const Json& table, const std::string& key, const Json& value) {
   if (value.empty() || value == Json("") || (key == "as" && value.at("grid") == "none"))
     return true;
@@ -32,7 +33,7 @@ bool CanLeaveOut(const Json& table, const std::string& key, const Json& value) {
          value == setting->Get({}) && (setting->implied == nullptr || !setting->InRange(value));
 }
 
-// Turns an object of experiment_json.h into the table that a file would have.
+// Converts an object from experiment_json.h to the form that it has in an experiment's TOML file.
 Json AsInFile(const Json& table) {
   Json file = Json::object();
   for (const auto& item : table.items()) {
@@ -52,12 +53,12 @@ Json AsInFile(const Json& table) {
   return file;
 }
 
-// Appends `json` to `nodes`, an array being the one container in which toml++ holds any value.
+// Converts `json` to TOML and appends it to `nodes`. An array is used as it can hold any type.
 void AppendNode(const Json& json, toml::array& nodes) {
   if (json.is_string()) return nodes.push_back(json.get<std::string>());
   if (json.is_boolean()) return nodes.push_back(json.get<bool>());
   if (json.is_number_integer()) return nodes.push_back(json.get<int64_t>());
-  // TOML has no null, so NaN is written. Reading that back fails, rather than changing a setting.
+  // TOML has no null. Writing NaN makes the file fail to load, which is safer than a wrong value.
   if (json.is_primitive()) return nodes.push_back(json.is_null() ? NAN : json.get<double>());
   toml::array items;
   for (const Json& item : json) AppendNode(item, items);
@@ -66,14 +67,14 @@ void AppendNode(const Json& json, toml::array& nodes) {
   table.is_inline(true);
   auto node = items.begin();
   for (const auto& item : json.items()) {
-    // toml++ 3.3 fails to quote keys with these characters. A DEL forces quotes, and is cut later.
+    // toml++ 3.3 fails to quote such keys. A DEL character forces quotes; InlineToml() removes it.
     const bool marked = item.key().find_first_of("'\t\n\x7f") != std::string::npos;
     table.insert(marked ? item.key() + '\x7f' : item.key(), std::move(*node++));
   }
   nodes.push_back(std::move(table));
 }
 
-// Formats a value on one line. Without flags for them, toml++ breaks lines only in long arrays.
+// Formats `json` as one line of TOML. toml++ wraps long arrays, so their lines are joined again.
 std::string InlineToml(const Json& json) {
   toml::array nodes;
   AppendNode(json, nodes);

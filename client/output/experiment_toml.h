@@ -8,15 +8,15 @@
 // Writes experiments and their parts as TOML, leaving out the settings that have their default.
 namespace kvlab {
 
-// These two return the settings as an inline TOML table.
+// These two return an inline TOML table, such as { grid = "signed", bits = 4 }.
 std::string QuantizerToml(const Quantizer& quantizer, const Experiment& experiment);
 std::string EvictionToml(const Eviction& eviction, const Experiment& experiment);
 
-// Returns a line for each arm and each layer rule.
+// Returns a line of settings for each arm, and for each rule that overrides it in some layers.
 std::vector<std::string> ResolvedArmLines(const Experiment& experiment);
 
-// Returns a file that gives the draft's experiment from any folder. Gaps and bars that name a
-// removed arm are left out, and an arm that only a `match_bits` needs becomes an ordinary one.
+// Returns the experiment as a TOML file with absolute paths. If --arms removed an arm, the gaps and
+// bars that name it are omitted. But if a `match_bits` setting names it, the arm is put back.
 std::string ExperimentToml(const Draft& draft);
 
 }  // namespace kvlab

@@ -1,4 +1,3 @@
-// What `kvctl show` prints.
 #include <fmt/format.h>
 
 #include "client/output/listings.h"
@@ -26,12 +25,13 @@ std::string CodecText(const Codec& codec, const Experiment& experiment) {
 }
 
 std::string SidesText(const std::optional<Quantizer>& keys, const std::optional<Quantizer>& values,
-                      const std::optional<Eviction>& evict, const Experiment& experiment) {
+                      const std::optional<Eviction>& evict, bool keeps_all,
+                      const Experiment& experiment) {
   Lines sides;
   const auto add = [&](const char* side, const Quantizer& quantizer) {
     sides.push_back(fmt::format("{}: {}", side, CodecText(quantizer.codec, experiment)));
     if (quantizer.keep.active()) {
-      sides.back() += ", some kept as " + CodecText(quantizer.keep.high, experiment);
+      sides.back() += ", with some tokens stored as " + CodecText(quantizer.keep.high, experiment);
     }
   };
   if (keys) add("keys", *keys);
@@ -40,21 +40,24 @@ std::string SidesText(const std::optional<Quantizer>& keys, const std::optional<
     sides.push_back("evicts by " + (evict->scorer.scripted() ? CodecText(evict->scorer, experiment)
                                                              : evict->method));
   }
+  if (keeps_all) sides.emplace_back("evicts nothing");
   return fmt::format("{}", fmt::join(sides, "; "));
 }
 
-// Describes an arm only if the file does not tell all: if it has a script, tables or layer rules.
+// Describes an arm that has a script, tables or layer rules. For others, the TOML file says enough.
 void DescribeArm(const Arm& arm, const Experiment& experiment, Lines& lines) {
   if (arm.layers.empty() && !Scripted(arm) && !HasGivenTables(arm)) return;
   lines.push_back(
-      fmt::format("Arm {}: {}", arm.name, SidesText(arm.keys, arm.values, arm.evict, experiment)));
+      fmt::format("Arm {}: {}", arm.name,
+                  SidesText(arm.keys, arm.values, arm.evict, /*keeps_all=*/false, experiment)));
   for (const LayerRule& rule : arm.layers) {
     const std::string where = rule.each ? "each layer in turn"
                               : !rule.kind.empty()
                                   ? rule.kind + " layers"
                                   : fmt::format("layer {}", fmt::join(rule.at, ", "));
-    lines.push_back(fmt::format("  in {}: {}", where,
-                                SidesText(rule.keys, rule.values, rule.evict, experiment)));
+    lines.push_back(
+        fmt::format("  in {}: {}", where,
+                    SidesText(rule.keys, rule.values, rule.evict, rule.keeps_all, experiment)));
   }
 }
 

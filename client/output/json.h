@@ -8,8 +8,7 @@
 
 namespace kvlab {
 
-// Returns one JSON object with the experiment as it was stored, its verdicts, its failed jobs and
-// every table but `layers` and `tokens`.
+// Returns the output of `kvctl results --format json`. It has every table but layers and tokens.
 std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs,
                          const std::vector<ArmStatistics>& statistics = {});
 

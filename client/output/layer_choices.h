@@ -8,14 +8,13 @@
 
 namespace kvlab {
 
-// What an arm does in each layer.
 struct LayerChoices {
-  TextTable table;                  // A row for each layer, with labels such as K1.
-  std::vector<std::string> legend;  // A line for each label.
+  TextTable table;                  // One row per layer. Labels such as K1 stand for quantizers.
+  std::vector<std::string> legend;  // The settings that each label stands for.
 };
 
-// Returns what the arm does in each layer, with the bits expected on `span`. The arm's layer rules
-// must have been through ResolveLayers().
+// Describes the arm's quantizers and eviction in each layer, with their expected bits on `span`.
+// The arm must come from an experiment that ResolveLayers() has returned.
 LayerChoices DescribeLayers(const Arm& arm, const Experiment& experiment, const CacheShapes& caches,
                             const SpanSize& span);
 

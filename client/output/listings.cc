@@ -61,7 +61,7 @@ TextTable AttemptsTable(const std::vector<JobStatus>& jobs) {
   return table;
 }
 
-// Drops the last column, the tracebacks, which people are shown below the table instead.
+// Drops the last column, which holds tracebacks. DetailBlocks() prints those below the table.
 TextTable WithoutDetails(TextTable table) {
   table.header.pop_back();
   for (Row& row : table.rows) row.pop_back();
@@ -70,14 +70,14 @@ TextTable WithoutDetails(TextTable table) {
 
 // Prints each distinct traceback once, indented as a code block, under the first job that has it.
 std::string DetailBlocks(const std::vector<JobStatus>& jobs, Format format) {
-  std::vector<std::string> details;  // In the order of their first jobs.
+  std::vector<std::string> details;  // The distinct tracebacks, in order of first appearance.
   std::map<std::string, std::vector<const JobStatus*>> jobs_by_detail;
   for (const JobStatus& job : jobs) {
     std::vector<std::string> own;
     for (const Attempt& attempt : job.attempts) {
       if (attempt.failure) own.push_back(attempt.failure->detail);
     }
-    own.push_back(LastFailure(job).detail);  // A job whose fit failed has no attempt.
+    own.push_back(LastFailure(job).detail);  // A job has no attempt if its calibration failed.
     for (const std::string& detail : own) {
       if (detail.empty()) continue;
       std::vector<const JobStatus*>& those = jobs_by_detail[detail];

@@ -95,7 +95,8 @@ void ThrowFailure(const ExperimentSummary& summary) {
 }
 
 std::string IdleCardLine(const WorkerIdentity& worker) {
-  return fmt::format("Warning: {} uses the CPU and not its card: {}", worker.name, worker.notice);
+  return fmt::format("Warning: {} runs on the CPU instead of its GPU: {}", worker.name,
+                     worker.notice);
 }
 
 std::string ProgressText(const Progress& progress) {

@@ -8,15 +8,14 @@
 
 #include "common/results/report.h"
 
-// Figures and states in the words that people read.
 namespace kvlab {
 
 inline bool IsForPeople(Format format) {
   return format == Format::kTable || format == Format::kMarkdown;
 }
 
-std::string KlText(double kl);  // Four decimals, or more to reach three digits.
-// Two decimals and a space, or three decimals as in 4.125, so that the points line up in a column.
+std::string KlText(double kl);  // Gives four decimals, or three significant digits if small.
+// Formats bits as "4.50 " or "4.125". The trailing space lines up the decimal points in a column.
 std::string BitsText(double bits);
 std::string PercentText(double share, int decimals);
 std::string BytesText(int64_t bytes);
@@ -36,16 +35,15 @@ std::string Title(const ExperimentSummary& summary);
 std::string StateText(const ExperimentSummary& summary);
 // Returns "; `kvctl status 3` shows the traceback", or "" if the first failure has no traceback.
 std::string TracebackAdvice(const ExperimentSummary& summary);
-// Throws the first failure of the experiment, if it has one.
 void ThrowFailure(const ExperimentSummary& summary);
 // Returns the warning for a worker that could not use its GPU.
 std::string IdleCardLine(const WorkerIdentity& worker);
-// Returns a job's stage, figures so far and peak memory as text.
 std::string ProgressText(const Progress& progress);
 // Returns why the job or its last attempt failed. The message is empty if neither did.
 Failure LastFailure(const JobStatus& job);
 
-// Like Printable(), but keeps tabs and line feeds. Each line gets `margin` and a line feed.
+// Makes `text` safe for a terminal as Printable() does, but keeps its tabs and line feeds. Each
+// line of the result starts with `margin` and ends with a line feed.
 std::string PrintableLines(std::string_view text, std::string_view margin = "");
 
 // Returns the name of the script or table set with this hash, or the hash if there is none.

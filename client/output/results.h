@@ -13,7 +13,7 @@ enum class ResultsTable { kArms, kSpans, kProbes, kBars, kStats, kLayers, kToken
 
 struct RenderedResults {
   std::string data;
-  std::vector<std::string> caveats;  // Notes that `data` has no place for, for standard error.
+  std::vector<std::string> caveats;  // Warnings and notes, to be printed on standard error.
 };
 
 inline bool NeedsStatistics(Format format, ResultsTable table) {
@@ -21,7 +21,7 @@ inline bool NeedsStatistics(Format format, ResultsTable table) {
          (format == Format::kJson && table == ResultsTable::kDefault);
 }
 
-// Returns what `kvctl results` prints for any table but kTokens. Only the failed `jobs` are used.
+// Returns what `kvctl results` prints, for any table but kTokens. `jobs` is read only for failures.
 RenderedResults RenderResults(const Report& report, const std::vector<JobStatus>& jobs,
                               Format format, ResultsTable table,
                               const std::vector<ArmStatistics>& statistics = {});

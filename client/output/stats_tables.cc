@@ -18,7 +18,7 @@ const ArmSummary& SummaryOf(const Report& report, const ArmStatistics& arm) {
   return *std::ranges::find(context->arms, arm.arm, &ArmSummary::arm);
 }
 
-// Returns a table of one row, so that each column's name stands beside its value.
+// Returns one arm's row together with the header, so that the code can add both at the same time.
 TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
   TextTable table{{}, {Row()}};
   const auto add = [&](const std::string& name, const Cell& cell) {

@@ -6,13 +6,13 @@
 #include "client/output/results.h"
 #include "client/stats/statistics.h"
 
-// The tables `stats` and `layers`. Their columns are listed in docs/reference/results.md.
+// `kvctl results --table stats` and `--table layers`. docs/reference/results.md lists the columns.
 namespace kvlab {
 
 TextTable StatsTable(const Report& report, const std::vector<ArmStatistics>& statistics);
 TextTable LayersTable(const Report& report);
 
-// Returns the main columns of `stats` for one context length and recall depth, rounded for people.
+// Returns the main statistics of each arm, rounded, at one context length and recall depth.
 TextTable StatsOfCondition(const Report& report, const ContextReport& context,
                            const std::vector<ArmStatistics>& statistics);
 

@@ -198,8 +198,9 @@ Lines SetupLines(const Experiment& experiment) {
                                 fmt::join(spans.ends, ", ")));
   }
   if (!spans.recall.empty()) {
-    lines.push_back(fmt::format("Recall: a copy of the scored tokens is planted at depth {}",
-                                fmt::join(spans.recall, " or ")));
+    lines.push_back(
+        fmt::format("Recall: a copy of the scored tokens is inserted in the context at depth {}",
+                    fmt::join(spans.recall, " or ")));
   }
   if (experiment.calibration) {
     lines.push_back(fmt::format("Calibration: {} tokens of {}", experiment.calibration->tokens,
@@ -227,25 +228,26 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
     lines.push_back(fmt::format("Tracebacks: kvctl status {}", report.summary.id));
   }
   if (const Lines ahead = ArmsThatLookAhead(report); !ahead.empty()) {
-    lines.push_back(fmt::format(
-        "Looks ahead (^): {}. Later tokens decide how earlier ones are stored, which a "
-        "real cache cannot do{}",
-        FewNames(ahead),
-        report.experiment.has_answers() ? "; it sees the answers, so its exact means nothing"
-                                        : ""));
+    lines.push_back(
+        fmt::format("Looks ahead (^): {}. Later tokens decide how earlier ones are stored, which a "
+                    "real cache cannot do{}",
+                    FewNames(ahead),
+                    report.experiment.has_answers()
+                        ? "; it sees the answers, so its share of exact answers is meaningless"
+                        : ""));
   }
   size_t windows = 0;
   for (const MatchedWindow& window : MatchedWindows(report)) {
-    // A context's window is the same at every depth.
+    // The window that `match_bits` chose is the same at every recall depth, so report it once.
     if (window.condition.recall && *window.condition.recall != report.experiment.spans.recall.at(0))
       continue;
     if (++windows > kMostWindowsShown) {
-      lines.emplace_back("More windows were matched; --format json lists them all");
+      lines.emplace_back("match_bits chose more windows; --format json lists them all");
       break;
     }
-    lines.push_back(fmt::format("Window: {} has recent = {} for its {} at context {}, to match {}",
-                                window.arm, window.recent, window.side, window.condition.context,
-                                window.match_bits));
+    lines.push_back(fmt::format(
+        "Window: {} has recent = {} for its {} at context {}, to match the bits of {}", window.arm,
+        window.recent, window.side, window.condition.context, window.match_bits));
   }
   for (const MixedSpan& span : report.mixed_spans) {
     lines.push_back(
@@ -255,8 +257,9 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
                     fmt::join(span.devices, " and ")));
   }
   if (!report.noise) return lines;
-  lines.push_back("Noise: KL between two unquantized passes at different tile sizes is " +
-                  KlText(report.noise->tile_kl));
+  lines.push_back(
+      "Noise: KL between two uncompressed runs that differ only in floating-point rounding is " +
+      KlText(report.noise->tile_kl));
   if (report.noise->precision_kl) {
     lines.push_back("Noise floor: KL of bf16 against fp32 is " +
                     KlText(*report.noise->precision_kl));
@@ -298,7 +301,7 @@ TextTable StudyBars(const Experiment& experiment, const ContextReport& context) 
     if (const Lines ahead = PassersThatLookAhead(bar, spec, context); !ahead.empty()) {
       best += "; met by looking ahead: " + FewNames(ahead);
     }
-    table.rows.push_back({spec.after_the_fact ? bar.bar + " (after the fact)" : bar.bar,
+    table.rows.push_back({spec.after_the_fact ? bar.bar + " (added later)" : bar.bar,
                           VerdictName(bar.verdict), TestText(spec),
                           fmt::format("{} of {}", bar.needed, bar.spans), best});
   }
@@ -314,26 +317,25 @@ std::string VerdictLine(const Experiment& experiment, const ContextReport& conte
                                                       : VerdictName(context.verdict));
   if (!experiment.verdict.empty()) line += ", by the bar " + experiment.verdict;
   if (DecidedAfterTheFact(experiment, context))
-    line += " (a bar that decides was set after the fact)";
+    line += " (a deciding bar was added after the first run)";
   for (const BarOutcome& bar : context.bars) {
     if (context.verdict == Verdict::kPass && Decides(bar, experiment) && !bar.reason.empty()) {
       line += fmt::format(" ({} is {})", bar.bar, bar.reason);
     }
   }
   if (experiment.overridden.empty()) return line;
-  return fmt::format("{} (not as registered; overridden: {})", line,
+  return fmt::format("{} (flags changed the experiment; overridden: {})", line,
                      fmt::join(experiment.overridden, ", "));
 }
 
 Lines StudyNotes(const Report& report, const std::vector<JobStatus>& jobs, bool with_arms) {
   Lines notes = CaveatLines(report, jobs);
   if (with_arms && report.summary.state != ExperimentState::kDone) {
-    notes.front() += "; a figure marked * lacks some spans";
+    notes.front() += "; a figure marked * covers only some of the spans";
   }
   if (with_arms && std::ranges::any_of(report.contexts, ReadingBitsDiffer)) {
     notes.emplace_back(
-        "Reading bits: the most that the cache holds at any time, which is what a card needs and "
-        "what budgets go by");
+        "Reading bits: the cache's peak size, which must fit the card and any budget");
   }
   if (const auto reused = std::ranges::count_if(report.spans, &SpanRow::reused); reused > 0) {
     notes.push_back(
@@ -371,7 +373,7 @@ std::string RenderStudy(const Report& report, const std::vector<JobStatus>& jobs
   if (!notes.empty()) blocks.push_back(Paragraph(notes, format));
   if (std::ranges::count(report.contexts, Verdict::kFail, &ContextReport::verdict) > 0) {
     verdicts.insert(verdicts.begin(),
-                    "FAIL is a finding and not an error: no arm met a bar that was set for it");
+                    "FAIL is a result and not an error: it means that no arm met one of the bars");
   }
   if (parts.bars) blocks.push_back(Paragraph(verdicts, format));
   return fmt::format("{}", fmt::join(blocks, "\n"));

@@ -6,24 +6,21 @@
 #include "common/results/report.h"
 #include "common/results/table.h"
 
-// An experiment's results as tables and sentences for people.
 namespace kvlab {
 
-// Joins the lines as plain text, or in Markdown as a list.
 std::string Paragraph(const std::vector<std::string>& lines, Format format);
 
-// Returns a line each on the model, the texts and the spans.
 std::vector<std::string> SetupLines(const Experiment& experiment);
 
-// Returns lines on unfinished and failed jobs, warnings, windows chosen by `match_bits`, mixed
-// devices and rounding noise. Only the failed `jobs` are used.
+// Returns the notes that a reader of the results needs, such as failed jobs, warnings, and arms
+// that ran on different kinds of device. `jobs` is read only for its failures.
 std::vector<std::string> CaveatLines(const Report& report, const std::vector<JobStatus>& jobs);
 
-// Returns CaveatLines(), then notes on the arms table if `with_arms`, and on reused results.
+// Returns CaveatLines() and a note on reused results. `with_arms` adds notes on the table of arms.
 std::vector<std::string> StudyNotes(const Report& report, const std::vector<JobStatus>& jobs,
                                     bool with_arms);
 
-// Returns the table of arms for people. `context` must have at least one arm.
+// Returns the human-readable table of arms. `context` must have at least one arm.
 TextTable StudyArms(const Experiment& experiment, const ContextReport& context);
 TextTable StudyBars(const Experiment& experiment, const ContextReport& context);
 std::string VerdictLine(const Experiment& experiment, const ContextReport& context);

@@ -90,7 +90,7 @@ std::string TokensWriter::Next(const SpanTokens& span) {
   std::string text = Render(TokensTable(span), format_);
   const bool first = !std::exchange(started_, true);
   if (format_ == Format::kJson) {
-    text.erase(text.rfind('}') + 1);  // The "]" is cut off, so that more rows can follow.
+    text.erase(text.rfind('}') + 1);  // Drop the array's "]", so that more rows can follow.
     if (!first) text.front() = ',';
   } else if (!first && !IsForPeople(format_)) {
     text.erase(0, text.find('\n') + 1);

@@ -7,20 +7,19 @@
 #include "client/stats/worst.h"
 #include "common/results/table.h"
 
-// The table `tokens`, and what `kvctl worst` prints. Their columns are in
-// docs/reference/results.md.
+// Output for `--table tokens` and `kvctl worst`. docs/reference/results.md lists the columns.
 namespace kvlab {
 
-// Escapes bytes into one line of UTF-8 without loss. It writes \\, \n, \r and \t, and \xNN for each
-// byte of an invisible or incomplete character.
+// Escapes `bytes` reversibly, as one line of valid UTF-8. It uses \\, \n, \r and \t as C does, and
+// \xNN for each byte of an invisible or incomplete character.
 std::string Visible(std::string_view bytes);
 
-// Renders the table a span at a time. For people, each span is a table of its own.
+// Renders per-token results one span at a time. Human-readable formats get a table for each span.
 class TokensWriter {
  public:
   explicit TokensWriter(Format format) : format_(format) {}
 
-  std::string Next(const SpanTokens& span);  // The span must have its text.
+  std::string Next(const SpanTokens& span);  // `span.text` must have been fetched.
   std::string End() const;
 
  private:

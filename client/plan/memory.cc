@@ -27,7 +27,8 @@ std::vector<KnownDevice> KnownDevices() {
           {"cuda fp32", CudaTraits({.type = Type::kF32})}};
 }
 
-// Returns the passes that could need the most memory at some tile size. They point to `experiment`.
+// Returns the shapes of the experiment's largest runs of the model. Which one needs the most memory
+// depends on the tile sizes. The results refer to `experiment`, which must outlive them.
 std::vector<PassShape> LargestPasses(const Experiment& experiment, const PlannedModel& model,
                                      const BackendTraits& traits) {
   const Spans& spans = experiment.spans;
@@ -71,7 +72,7 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
         });
   }
   if (experiment.smoke && traits.type == Type::kBf16) {
-    // The job of --smoke that measures rounding noise opens the GPU a second time, in fp32.
+    // --smoke measures rounding noise by opening a second, fp32 backend while the bf16 one is open.
     BackendTraits precise = CudaTraits({.type = Type::kF32});
     precise.scratch_bytes += traits.scratch_bytes;
     add(precise, spans.contexts.front() + spans.scored, spans.scored, {});

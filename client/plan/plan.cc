@@ -29,7 +29,8 @@ PlannedModel ReadModel(const ModelSpec& spec, const DownloadProgress& progress) 
   const ModelConfig config = checkpoint->ReadConfig(spec.rope);
   PlannedModel model{config, config.warnings};
   if (!checkpoint->HasWeights()) return model;
-  // The other files may be on the workers only, or still be arriving, so a fault is only a warning.
+  // Errors in the weights or tokenizer are only warnings, because this machine's copy may still be
+  // downloading, or the workers may have their own.
   try {
     const auto weights = checkpoint->OpenWeights(Weights::kNative, spec.rope);
     CheckTensors(*weights);
@@ -49,7 +50,8 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& cache
     Quantizer& quantizer = keys ? arm.keys : arm.values;
     Keep& keep = quantizer.keep;
     if (!keep.match_bits.empty()) {
-      // ResolveArm() needs a window that meets `match_bits`, and this length may have none.
+      // Find the longest window of recent tokens that keeps this arm as small as the one that
+      // `match_bits` names. ResolveArm() is not used, as it needs one to exist at this length.
       const std::optional<int64_t> recent = LargestRecent(
           quantizer, FindMatchedArm(experiment, keep.match_bits)->side(side), side, caches, span);
       if (!recent) continue;
@@ -67,7 +69,7 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& cache
   return size;
 }
 
-// Returns the cache's size over all samples: the mean of the bits, and the maximum of the rest.
+// Returns the cache's size over all samples: the average of mean bits, and the highest peak.
 CacheSize SizeOver(const Experiment& experiment, const Arm& arm, const CacheShapes& caches,
                    const std::vector<Sample>& samples) {
   CacheSize all;
@@ -86,7 +88,7 @@ CacheSize SizeOver(const Experiment& experiment, const Arm& arm, const CacheShap
   return all;
 }
 
-// Sizes each arm's cache. `samples` are those of a file of samples, if it could be tokenized.
+// Computes each arm's cache size. `samples` is empty unless a file of samples could be tokenized.
 std::vector<ArmPlan> PlanArms(const Experiment& experiment,
                               const std::optional<PlannedModel>& model,
                               const std::vector<Sample>& samples) {
@@ -106,14 +108,14 @@ std::vector<ArmPlan> PlanArms(const Experiment& experiment,
   return arms;
 }
 
-// Only a tokenizer knows how long samples are, so spans of about their size stand in.
+// Sets the plan's span lengths to a rough estimate of the samples' lengths, without a tokenizer.
 void EstimateLengths(std::string_view sample_file, Plan& plan) {
   constexpr int64_t kBytesPerToken = 4;
   Spans& spans = plan.experiment.spans;
   if (const Needles* needles = plan.experiment.needles()) {
     spans.scored = needles->questions * (needles->values == NeedleValues::kUuid ? 48 : 20);
     plan.missing.push_back(
-        fmt::format("Questions and answers are taken to have {} tokens", spans.scored));
+        fmt::format("Questions and answers are assumed to have {} tokens", spans.scored));
   } else if (sample_file.empty()) {
     plan.model.reset();
     plan.missing.emplace_back("No bits, sizes, memory or time without the file of samples");
@@ -127,8 +129,8 @@ void EstimateLengths(std::string_view sample_file, Plan& plan) {
       spans.scored = std::max(spans.scored, after / kBytesPerToken + 1);
     }
     plan.missing.push_back(
-        fmt::format("For memory and time, every sample is taken to be as long as the longest: {} + "
-                    "{} tokens, at {} bytes each",
+        fmt::format("For memory and time, every sample is assumed to be as long as the longest: {} "
+                    "+ {} tokens, at {} bytes each",
                     spans.contexts[0], spans.scored, kBytesPerToken));
   }
 }

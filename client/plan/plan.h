@@ -10,10 +10,9 @@
 #include "engine/architectures/config.h"
 #include "engine/model/work.h"
 
-// What `kvctl plan` knows of an experiment before it runs.
 namespace kvlab {
 
-// The length at which caches are sized besides the experiment's own.
+// A plan gives each cache's size at this many tokens, as well as at the experiment's own length.
 inline constexpr int64_t kLongCacheTokens = 1'000'000;
 
 struct PlannedModel {
@@ -21,16 +20,16 @@ struct PlannedModel {
   std::vector<std::string> warnings;
 };
 
-// The size of an arm's cache at one length. A member is empty if it depends on a script, or on a
-// `match_bits` that cannot be met at this length.
+// The size of an arm's cache at one length. A member is empty if only running a Python script would
+// tell, or if the arm cannot be made as small as the arm that its `match_bits` setting names.
 struct CacheSize {
   std::optional<double> key_bits;
   std::optional<double> value_bits;
   std::optional<double> bits;
   std::optional<double> reading_bits;
-  std::optional<double> gib;  // The cache's peak size, which `reading_bits` gives per value.
+  std::optional<double> gib;  // The cache's peak size.
   std::optional<double> unquantized_gib;
-  std::optional<int64_t> key_recent;  // The windows of the arm's own quantizers.
+  std::optional<int64_t> key_recent;  // How many recent keys stay at high precision.
   std::optional<int64_t> value_recent;
 };
 
@@ -42,7 +41,7 @@ struct ArmPlan {
   CacheSize at_length;  // The size at kLongCacheTokens tokens.
 };
 
-// What the experiment's largest job holds on one kind of device.
+// The memory that the experiment's largest job needs on one kind of device.
 struct MemoryNeed {
   std::string device;  // The kind of device, such as "cuda bf16".
   int64_t full_speed_bytes = 0;
@@ -56,18 +55,18 @@ enum class Fit { kFullSpeed, kSmallerTiles, kSpilled, kTooSmall, kUnknown };
 struct WorkerPlan {
   WorkerIdentity worker;
   Fit fit = Fit::kUnknown;
-  std::string left_out;  // Why it gets no job; otherwise empty.
+  std::string left_out;  // Why the worker would get no job, or empty if it can be used.
   int64_t jobs = 0;
-  double seconds = 0;  // The time that its jobs take.
+  double seconds = 0;
 };
 
 struct Plan {
-  Experiment experiment;  // With its layers resolved if there is a `model`.
+  Experiment experiment;  // ResolveLayers() has been applied if `model` is set.
   std::vector<JobKey> jobs;
   std::optional<PlannedModel> model;
-  std::vector<ArmPlan> arms;  // By context, then arm.
+  std::vector<ArmPlan> arms;  // One entry for each context length and arm.
   std::vector<MemoryNeed> memory;
-  std::optional<Work> work;  // The total on one worker. Several may repeat a reference pass.
+  std::optional<Work> work;  // The total arithmetic, if one worker ran every job.
   std::vector<WorkerPlan> workers;
   std::optional<double> seconds;
   std::vector<std::string> missing;  // What could not be worked out, and why.

@@ -122,7 +122,7 @@ std::string JobsLine(const Plan& plan) {
   return fmt::format("Jobs: {} (one to prepare, then {}{} on {}{})", plan.jobs.size(),
                      several(experiment.arms.size(), "arm"),
                      experiment.probes.empty() ? "" : " and the probes", several(spans, "span"),
-                     experiment.smoke ? ", and one for the noise" : "");
+                     experiment.smoke ? ", and one to measure rounding noise" : "");
 }
 
 Lines TimeLines(const Plan& plan) {
@@ -150,7 +150,7 @@ Lines Notes(const Plan& plan) {
   };
   name_arms("A script's bits are unknown until run",
             [](const ArmPlan& arm) { return arm.scripted && !arm.at_span.bits; });
-  name_arms("No window meets match_bits at 1M tokens", [](const ArmPlan& arm) {
+  name_arms("No recent window is small enough for match_bits at 1M tokens", [](const ArmPlan& arm) {
     return !arm.at_length.key_recent || !arm.at_length.value_recent;
   });
   const ModelConfig& config = plan.model->config;
@@ -163,7 +163,7 @@ Lines Notes(const Plan& plan) {
   const CacheShapes caches = CachesOf(config);
   if (const auto windowed = std::ranges::count_if(caches, &CacheShape::window); windowed > 0) {
     notes.push_back(fmt::format(
-        "{} of the {} layers with a cache hold only their window of {} tokens, and count for that",
+        "{} of the {} layers with a cache hold only their window of {} tokens, as the sizes show",
         windowed, caches.size(), std::ranges::max(caches, {}, &CacheShape::window).window));
   }
   if (plan.seconds) {

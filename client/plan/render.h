@@ -5,7 +5,6 @@
 
 namespace kvlab {
 
-// Returns what `kvctl plan` prints.
 RenderedResults RenderPlan(const Plan& plan, Format format);
 
 }  // namespace kvlab

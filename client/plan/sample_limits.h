@@ -8,10 +8,9 @@
 
 namespace kvlab {
 
-// Tokenizes a file of samples as a worker will, so it refuses those that are too long, alone or
-// together, and returns the same samples and warnings. Where the tokens cannot be counted, because
-// there is no `config` or tokenizer here or the samples are needles, it warns if they may be too
-// many.
+// Tokenizes a file of samples as a worker would, and returns the samples and warnings. Throws if
+// the samples are too long. If `config` or the tokenizer is missing, or the samples are generated
+// (needles), it only estimates their length, and returns a warning if they may be too long.
 Prepared CheckSampleLimits(const Experiment& experiment, std::string_view sample_file,
                            const ModelConfig* config, const DownloadProgress& progress);
 

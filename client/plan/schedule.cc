@@ -21,7 +21,7 @@ Work CalibrationWork(const Experiment& experiment, const ModelConfig& config) {
   for (const int layer : layers) {
     std::vector<CodecUse> searched;
     for (CodecUse use : FittedUses(experiment, layer)) {
-      use.owner.clear();  // Arms share a fit.
+      use.owner.clear();  // Arms with the same codec share its calibration, so count it once.
       if (use.codec.gain_rule != GainRule::kSearch || !use.codec.tables.empty()) continue;
       if (std::ranges::count(searched, use) > 0) continue;
       searched.push_back(use);
@@ -70,7 +70,7 @@ Workload CountWork(const Experiment& experiment, const std::vector<JobKey>& jobs
                    const ModelConfig& config) {
   Workload load{CalibrationWork(experiment, config)};
   std::map<SampleLabel, size_t> spans;
-  // A job's work is the same on every span of its context.
+  // Cache each job's cost, which depends on the context length but not on which span it runs on.
   std::map<std::tuple<JobKind, int64_t, std::string>, Work> counted;
   for (const JobKey& job : jobs) {
     if (job.kind == JobKind::kPrepare) continue;

@@ -4,11 +4,11 @@
 
 #include "client/plan/plan.h"
 
-// An experiment's arithmetic, and how long workers take over it.
+// Counts an experiment's floating-point operations, and estimates the time that they will take.
 namespace kvlab {
 
-// The share of its measured rates that a worker keeps up over whole jobs, which also decode
-// weights, normalize, quantize and score.
+// The fraction of its benchmarked FLOP/s that a worker achieves over a whole job. It is below 1
+// because a job also spends time on decoding weights, normalizing, quantizing and scoring.
 inline constexpr double kEfficiency = 0.88;
 
 // The work on one span: its reference pass, and the jobs that share that pass.
@@ -24,14 +24,14 @@ struct Workload {
   Work OnOneWorker() const;
 };
 
-// Returns the work that `jobs` take. They come from PlanJobs(), after ResolveLayers().
+// Counts the operations in `jobs`, which must come from PlanJobs() after ResolveLayers().
 Workload CountWork(const Experiment& experiment, const std::vector<JobKey>& jobs,
                    const ModelConfig& config);
 
-// Hands out the jobs as the coordinator does: a worker keeps to its span, then takes the next one,
-// and at the end helps with another's, computing the reference again. Sets the workers' `jobs` and
-// `seconds`, and returns the seconds until the last job ends. There must be at least one worker,
-// and all must have measured speeds.
+// Simulates the coordinator's scheduling, and returns the seconds until the last job ends. A worker
+// finishes one span's jobs before it starts another span. When all spans are taken, it joins
+// another worker's span and computes that reference again. Sets each worker's `jobs` and `seconds`.
+// `workers` must not be empty, and all must have measured speeds.
 double ShareOut(const Workload& load, const std::vector<WorkerPlan*>& workers);
 
 }  // namespace kvlab

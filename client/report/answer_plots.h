@@ -5,13 +5,14 @@
 #include "client/report/front_plot.h"
 #include "client/report/heat_map.h"
 
-// Plots of exact answers. `arms` are the KL plot's points at one context length and recall depth.
+// Plots of the share of answers that are exactly right. `arms` are the points of the KL plot.
 namespace kvlab {
 
 Drawing ExactFront(std::vector<PlotArm> arms, const std::vector<ArmStatistics>& statistics,
                    const Condition& condition, Captions captions);
 
-// Returns a heat map for each context length, of the share of exact answers by arm and depth.
+// Returns a heat map for each context length. It shows each arm's share of exact answers, by how
+// far into the context the answer is stated.
 std::vector<HeatMap> DepthMaps(const std::vector<PlotArm>& arms,
                                const std::vector<ArmStatistics>& statistics,
                                const Condition& condition);

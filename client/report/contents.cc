@@ -32,7 +32,7 @@ struct Section {
   const Report& report;
   const ContextReport& context;
   std::vector<PlotArm> points;  // The arms that have a result.
-  // These two have an entry for each of `points`.
+  // `names` and `spans` each have one entry for each arm in `points`.
   Lines names;
   std::vector<std::vector<const SpanRow*>> spans;
 };
@@ -98,12 +98,12 @@ Captions CaptionsOf(const Section& section, std::string_view figure) {
   if (!waiting.empty()) captions.notes.push_back("No result: " + FewNames(waiting));
   if (std::ranges::count(report.mixed_spans, section.context.condition,
                          [](const MixedSpan& span) { return span.sample.condition(); }) > 0) {
-    captions.notes.emplace_back("Mixed devices: the arms ran on kinds that round differently");
+    captions.notes.emplace_back("Mixed devices: the arms ran on devices that round differently");
   }
   if (std::ranges::count_if(section.points,
                             [](const PlotArm& arm) { return arm.interval.has_value(); }) > 1) {
     captions.notes.emplace_back(
-        "Intervals that overlap may hide a real difference: kvctl compare pairs the spans");
+        "Intervals that overlap may hide a real difference: kvctl compare tests it span by span");
   }
   return captions;
 }
@@ -126,7 +126,7 @@ void AddFront(Document& document, const Section& section) {
     table.rows.push_back({arm.name, Rounded{BitsText(arm.bits)}, Rounded{KlText(arm.kl)}});
   }
   if (table.rows.empty()) {
-    document.AddLines({"No arm is on it: each looks ahead or lacks some spans."});
+    document.AddLines({"No arm is on the Pareto front: each looks ahead or lacks some spans."});
   } else {
     document.AddTable(table);
   }
@@ -235,7 +235,7 @@ void AddAnswers(Document& document, const Section& section,
   for (const HeatMap& map : maps) AddMap(document, map);
 }
 
-// Shows the layers of the first few arms that have several layer rules, as a search's winners do.
+// Adds a table of each layer's settings for the first few arms whose settings vary by layer.
 void AddLayerChoices(Document& document, const Report& report) {
   constexpr int kMostShown = 3;
   const Dimensions& model = report.dimensions;
@@ -287,8 +287,8 @@ void AddSection(Document& document, const Section& section,
   if (has_results) {
     document.AddHeading(3, "Statistics of the tokens");
     document.AddLines(
-        {"Median to Max are of the tokens' KL, and dp is the change in the true "
-         "token's probability."});
+        {"The columns from Median to Max describe the KL per token, and dp is the change in the "
+         "true token's probability."});
     document.AddTable(StatsOfCondition(section.report, context, statistics));
   }
   if (has_results && document.ShowsPlots()) {
@@ -328,7 +328,7 @@ void AddRerun(Document& document, const Report& report) {
   if (!results.empty()) document.AddTable(workers);
 
   if (!experiment.arms.empty()) {
-    document.AddHeading(3, "Quantizers as resolved");
+    document.AddHeading(3, "Quantizers in full");
     document.AddLines(ResolvedArmLines(experiment));
   }
 

@@ -27,7 +27,7 @@ class MarkdownDocument : public Document {
   }
 
   void AddFile(const std::string& caption, const std::string& contents) override {
-    size_t longest = 2;  // The fence must be longer than any run of backticks inside it.
+    size_t longest = 2;  // A Markdown code fence must be longer than any backtick run in it.
     size_t run = 0;
     for (const char c : contents) {
       run = c == '`' ? run + 1 : 0;

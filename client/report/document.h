@@ -10,14 +10,14 @@
 
 namespace kvlab {
 
-// A document that is written from top to bottom. All that it is given is plain text.
+// Builds a report from top to bottom. Callers pass plain text, and each subclass escapes it.
 class Document {
  public:
   virtual ~Document() = default;
 
   virtual void AddHeading(int level, const std::string& text) = 0;
   virtual void AddVerdict(Verdict verdict, const std::string& text) = 0;
-  virtual void AddLines(const std::vector<std::string>& lines) = 0;  // Several make a list.
+  virtual void AddLines(const std::vector<std::string>& lines) = 0;
   virtual void AddTable(const TextTable& table) = 0;
   virtual void AddFile(const std::string& caption, const std::string& contents) = 0;
 

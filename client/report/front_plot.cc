@@ -17,10 +17,10 @@ constexpr double kMargin = 16;
 constexpr double kAreaLeft = 66;
 constexpr double kAreaHeight = 500;
 constexpr double kAreaWidthBesideColumn = 560;
-constexpr double kBitsWidth = 60;  // In a column of labels, each arm's bits help to find its point.
+constexpr double kBitsWidth = 60;  // The room for an arm's bits, when labels are in a column.
 constexpr double kTitleSize = 16;
 constexpr double kSameBits = 1e-6;
-// An interval stretches the axis by up to this factor on each side of its mean.
+// The KL axis grows to fit error bars, but only up to this factor above or below an arm's mean.
 constexpr double kWidestInterval = 100;
 
 struct Range {
@@ -166,7 +166,7 @@ std::vector<Point> Steps(const std::vector<Mark>& marks, const std::vector<size_
   return steps;
 }
 
-// Adds lines at the bottom of the drawing.
+// Adds `text` at the bottom of the drawing, wrapped to the plot's width.
 void Write(Drawing& drawing, std::string_view text, std::string_view style,
            double size = kFontSize) {
   for (const std::string& line : Wrap(text, kWidth - 2 * kMargin, size)) {
@@ -185,12 +185,12 @@ void AddLegend(Drawing& drawing, const std::vector<PlotArm>& arms, size_t on_fro
   const size_t marked = std::ranges::count_if(
       arms, [](const PlotArm& arm) { return arm.looks_ahead || arm.partial; });
   if (on_front > 0) add("front", Marker(at, false, false), "On the Pareto front");
-  if (on_front + marked < arms.size()) add("other", Marker(at, false, false), "Behind it");
+  if (on_front + marked < arms.size()) add("other", Marker(at, false, false), "Dominated");
   if (std::ranges::any_of(arms, &PlotArm::looks_ahead)) {
-    add("marked", Marker(at, true, false), "^ Looks ahead: off the front");
+    add("marked", Marker(at, true, false), "^ Looks ahead: not ranked");
   }
   if (std::ranges::any_of(arms, &PlotArm::partial)) {
-    add("marked", Marker(at, false, true), "* Lacks some spans: off the front");
+    add("marked", Marker(at, false, true), "* Lacks some spans: not ranked");
   }
   if (std::ranges::any_of(arms, [](const PlotArm& arm) { return arm.interval.has_value(); })) {
     add("other", Whisker(at.x, at.y - 6, at.y + 6, true, true), "95% interval");
@@ -219,7 +219,7 @@ void AddArms(Drawing& drawing, const std::vector<PlotArm>& arms, const std::vect
       {{left, upper}, {right, upper}, {right, bottom}, {left, bottom}, {left, upper}}, "frame");
   if (front.size() > 1) drawing.shapes += SvgLine(Steps(marks, front), "steps");
 
-  std::string behind;  // What is on the front is drawn last, so that nothing hides it.
+  std::string behind;  // Arms off the Pareto front are drawn first, so they hide none on it.
   std::string before;
   std::vector<std::string> unknown;
   std::vector<std::string> open;

@@ -7,13 +7,13 @@
 #include "client/report/markup.h"
 #include "client/stats/statistics.h"
 
-// Mean KL, or exact answers, against bits per value, with the Pareto front.
+// A scatter plot of each arm's mean KL or accuracy against its bits, with the Pareto front marked.
 namespace kvlab {
 
 struct PlotArm {
   std::string name;
   double bits = 0;
-  double kl = 0;  // Under Loss::kMissedAnswers, this is the share of answers that it misses.
+  double kl = 0;  // With Loss::kMissedAnswers, this holds the share of wrong answers instead.
   std::optional<Interval> interval;
   bool looks_ahead = false;
   bool partial = false;
@@ -29,7 +29,7 @@ std::vector<size_t> ParetoFront(const std::vector<PlotArm>& arms);
 struct Captions {
   std::string title;
   std::string subtitle;
-  std::vector<std::string> notes;  // The plot adds its own, on whatever it cannot draw.
+  std::vector<std::string> notes;  // FrontPlot() appends notes on anything that it cannot draw.
 };
 
 enum class Loss { kKl, kMissedAnswers };

@@ -15,7 +15,7 @@ constexpr double kCellFontSize = 10;
 constexpr double kKeyWidth = 160;
 constexpr int kKeySteps = 32;
 
-// Returns a colour from pale (`share` 0) to dark (1), so that the order survives a grey print.
+// Returns a colour from pale (`share` = 0) to dark (1), so that the map also reads in greyscale.
 std::string Colour(double share) {
   constexpr double kStops[][3] = {
       {253, 246, 214}, {250, 200, 120}, {236, 130, 84}, {168, 52, 96}, {66, 24, 94}};
@@ -39,7 +39,7 @@ class Shades {
         most_ = std::max(most_, *value);
       }
     }
-    // The scale spans at least a factor of two, or a difference of 1% would look as large as any.
+    // Make the colours cover at least a factor of two, so that tiny differences do not look large.
     if (logarithmic_ && least_ <= most_) most_ = std::max(most_, 2 * least_);
   }
 
@@ -50,7 +50,7 @@ class Shades {
     return length > 0 ? (Scaled(value) - Scaled(least_)) / length : 0;
   }
 
-  // Adds the key at the bottom of the drawing, unless there is one colour at most.
+  // Adds a legend of the colours at the bottom of the drawing, if the map uses more than one.
   void AddKey(Drawing& drawing, double left) const {
     if (least_ >= most_) return;
     const double middle = drawing.height + 14;
@@ -103,7 +103,7 @@ Drawing DrawHeatMap(const HeatMap& map) {
   const bool written = WidestValue(map) + 4 <= cell;
   Drawing drawing{std::ceil(left + columns * cell), kRowHeight, map.description};
 
-  // A column has a heading if there is room after the last one.
+  // Draw the headings, skipping any that would overlap the previous one.
   drawing.shapes += SvgText({left - 8, kRowHeight / 2}, map.across, "faint", Align::kRight);
   double taken = left;
   for (int64_t column = 0; column < columns; ++column) {

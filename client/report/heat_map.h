@@ -10,14 +10,15 @@ namespace kvlab {
 
 struct HeatMap {
   std::string description;
-  std::string across;  // What the columns are.
+  std::string across;  // The title of the horizontal axis, such as "Layer".
   std::vector<std::string> rows;
   std::vector<std::string> columns;
-  std::vector<std::vector<std::optional<double>>> values;  // [rows][columns]; empty: not run.
-  bool logarithmic = true;                                 // A value of 0 or less has no colour.
+  // The cells, as [row][column]. A cell is empty if it has not been measured.
+  std::vector<std::vector<std::optional<double>>> values;
+  bool logarithmic = true;  // On this log scale, cells with values of 0 or less get no colour.
 };
 
-// Each cell shows its value if all have room for theirs. The map has at least one column.
+// Draws the map, which must have a column. The cells show their numbers only if all of them fit.
 Drawing DrawHeatMap(const HeatMap& map);
 
 }  // namespace kvlab

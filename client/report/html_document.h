@@ -12,11 +12,11 @@ namespace kvlab {
 // Returns <tag class="style">text</tag>, with `text` escaped.
 std::string Element(std::string_view tag, std::string_view text, std::string_view style = "");
 
-// An HTML page that is also well-formed XML. It loads and runs nothing, except a `script` on its
-// own server if one is given.
+// An HTML page that is also well-formed XML. It is self-contained, unless the constructor is given
+// `script`, the URL of a JavaScript file on the page's own server.
 class HtmlDocument : public Document {
  public:
-  // Given a cell's row, column and escaped text, returns the markup that stands there.
+  // Takes a table cell's row, column and escaped text, and returns the HTML to put in that cell.
   using Decorate = std::function<std::string(size_t, size_t, std::string)>;
 
   explicit HtmlDocument(std::string title, std::string script = "")
@@ -31,7 +31,7 @@ class HtmlDocument : public Document {
   void AddPlot(const std::string& caption, const Drawing& drawing) override;
   std::string Text() const override;
 
-  // The callers of these two escape any text that they put in.
+  // These two insert raw HTML, so their callers must escape any text in it.
   void AddTable(const TextTable& table, const Decorate& decorate);
   void AddMarkup(std::string_view markup) { body_ += markup; }
 

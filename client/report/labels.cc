@@ -8,16 +8,16 @@
 namespace kvlab {
 namespace {
 
-constexpr size_t kMostBeside = 32;  // More read better as a column, even where they would fit.
+constexpr size_t kMostBeside = 32;  // With more points than this, labels go in a column.
 constexpr int kDirections = 24;
-constexpr double kTouching = 9;  // From a mark's centre to a label that needs no leader.
+constexpr double kTouching = 9;  // A label this close to its point needs no connecting line.
 constexpr double kReaches[] = {kTouching, 20, 30, 42, 56, 72, 90};
-constexpr double kAmbiguous = 14;  // A label this near to a mark seems to be its own.
-// These penalties are in the same unit as the leader line's length, pixels.
+constexpr double kAmbiguous = 14;  // A label this close to another point seems to name that point.
+// Penalties for a label's position. They are added to its distance from its point, in pixels.
 constexpr double kOnLineCost = 45;
 constexpr double kOverMarkCost = 60;
 constexpr double kAmbiguousCost = 25;
-constexpr double kVerticalCost = 12;  // A vertical leader line looks like an error bar.
+constexpr double kVerticalCost = 12;  // A vertical connecting line looks like an error bar.
 
 Box Grown(const Box& box, double x, double y) {
   return {box.left - x, box.top - y, box.right + x, box.bottom + y};
@@ -49,7 +49,7 @@ bool Enters(const std::vector<Point>& line, const Box& box) {
   return false;
 }
 
-// Whether two straight leader lines cross.
+// Whether two line segments cross. Each is given as its two ends, or is empty.
 bool Cross(const std::vector<Point>& a, const std::vector<Point>& b) {
   return !a.empty() && !b.empty() && Turn(a[0], a[1], b[0]) * Turn(a[0], a[1], b[1]) <= 0 &&
          Turn(b[0], b[1], a[0]) * Turn(b[0], b[1], a[1]) <= 0;
@@ -74,7 +74,7 @@ Label LabelAt(const Mark& mark, Point toward, double reach) {
   return label;
 }
 
-// Returns how much the marks make `label` harder to read, or nothing if they rule it out.
+// Returns a penalty for how near `label` is to other points, or nothing if it cannot go there.
 std::optional<double> CostAmongMarks(const Label& label, const Mark& own,
                                      const std::vector<Mark>& marks) {
   double cost = 0;
@@ -94,7 +94,7 @@ std::optional<double> CostAmongMarks(const Label& label, const Mark& own,
   return cost;
 }
 
-// Returns every place for the label of `own` that the marks and the area allow, best first.
+// Returns the possible positions inside `area` for the label of the point `own`, best first.
 std::vector<Label> Candidates(const Mark& own, const std::vector<Mark>& marks, const Box& area,
                               const std::vector<Point>& avoid) {
   std::vector<std::pair<double, Label>> costed;
@@ -110,7 +110,7 @@ std::vector<Label> Candidates(const Mark& own, const std::vector<Mark>& marks, c
       }
       std::optional<double> cost = CostAmongMarks(label, own, marks);
       if (!cost) continue;
-      *cost += reach + 4 * std::abs(toward.y) - toward.x;  // Level and to the right reads best.
+      *cost += reach + 4 * std::abs(toward.y) - toward.x;  // Prefer labels directly to the right.
       if (Enters(avoid, Grown(label.box, 4, 1))) *cost += kOnLineCost;
       if (std::abs(toward.x) < 0.3) *cost += kVerticalCost;
       costed.emplace_back(*cost, label);
@@ -131,8 +131,8 @@ std::vector<size_t> Indices(size_t count) {
 
 }  // namespace
 
-// Each mark in turn takes its best place that is still free. One that finds none goes first in the
-// next round.
+// Places the labels greedily, each in its best position that is still free. If one finds no
+// position, it is moved to the front of the order and the placement starts again.
 std::optional<std::vector<Label>> PlaceBeside(const std::vector<Mark>& marks, const Box& area,
                                               const std::vector<Point>& avoid) {
   if (marks.size() > kMostBeside) return std::nullopt;
@@ -162,9 +162,9 @@ std::vector<Label> PlaceInColumn(const std::vector<Mark>& marks, const Box& area
   std::vector<size_t> order = Indices(marks.size());
   std::ranges::stable_sort(order, {}, [&](size_t i) { return marks[i].at.y; });
 
-  // Labels that would overlap join a run, which is centred on its marks.
+  // Labels that would overlap are stacked into one Run, which is centred on their points.
   struct Run {
-    double sum = 0;  // The sum of its marks' y coordinates.
+    double sum = 0;  // The sum of the y coordinates of the points in the run.
     int count = 0;
   };
   const auto top_of = [&](const Run& run) {

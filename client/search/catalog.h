@@ -8,7 +8,8 @@
 
 namespace kvlab {
 
-// The two things that a search chooses in each layer. Unlike Side, a Part can index an array.
+// A search chooses one quantizer for each layer's keys and one for its values. Part is the same
+// distinction as Side, but can index an array.
 enum Part { kKeysPart, kValuesPart };
 inline constexpr std::array kParts{kKeysPart, kValuesPart};
 
@@ -23,45 +24,47 @@ struct Choice {
   bool operator==(const Choice&) const = default;
 };
 
-// The catalog number of the choice for each layer and part. Number 0 leaves a part unquantized.
+// Says which quantizer each layer uses. [layer][part] is an index in the Catalog, or 0 for none.
 using Assignment = std::vector<std::array<int, kParts.size()>>;
 
-// The squared errors that a quantizer causes, by test (plain text or a recall depth), then layer.
+// The squared error that a quantizer causes in the output of attention, as [condition][layer].
+// Condition 0 is plain text, and each further condition is a recall test at one depth.
 using Errors = std::vector<std::vector<double>>;
 
-// The choices that a search knows, with their bits and errors in each layer. Layers are counted
-// among those that have a cache.
+// A numbered list of the quantizers that a search may choose, with their bits and errors in each
+// layer. Number 0 means no quantization. `layer` arguments count only the layers that have a cache.
 class Catalog {
  public:
   explicit Catalog(Pricing pricing);
 
-  // Returns the choice's number, which stays the same if it is added again. Until `errors` are
-  // given, they are guessed from the bits. A script needs its `stated_bits` in each layer.
+  // Adds the choice if it is new, and returns its number. Without `errors`, they are estimated from
+  // its bits. For a Python quantizer, `stated_bits` must give the bits that it reports per layer.
   int Add(const Choice& choice, Errors errors = {}, std::vector<double> stated_bits = {});
 
   int Find(const Choice& choice) const;  // Returns its number, or 0 if it is unknown.
   const Choice& operator[](int number) const { return entries_[number].choice; }
-  std::vector<int> NumbersOf(Part part) const;  // Returns the choices for `part`, including 0.
+  // Returns the numbers of all quantizers for keys or for values, and 0 for no quantization.
+  std::vector<int> NumbersOf(Part part) const;
   const Pricing& pricing() const { return pricing_; }
   const CacheShapes& caches() const { return pricing_.caches(); }
   int layers() const { return static_cast<int>(caches().size()); }
 
   double ErrorOf(int number, size_t condition, int layer) const;
 
-  // Returns the bits per value that choice `number` on one side of a layer adds to an arm's total.
+  // Returns how much an arm's bits per value grow if this layer and side use quantizer `number`.
   double ShareOfBits(int layer, Part side, int number) const;
   double BitsOf(const Assignment& assignment) const;
-  // Returns the most bits per value that the assignment's cache should hold on any sample.
+  // Returns the highest bits per value that this assignment is expected to take on any test sample.
   double MeasuredBitsOf(const Assignment& assignment) const;
 
-  // Returns the assignment as an arm: the commonest choices, and layer rules for the others.
+  // Returns an arm that uses the most common quantizers, with layer rules for the exceptions.
   Arm ArmOf(const Assignment& assignment, const std::string& name) const;
 
  private:
   struct Entry {
     Choice choice;
     Errors errors;
-    std::vector<double> bits;  // Per value, in each layer.
+    std::vector<double> bits;  // The bits per value in each layer.
   };
 
   Pricing pricing_;

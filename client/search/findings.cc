@@ -12,7 +12,7 @@
 namespace kvlab {
 namespace {
 
-// Frees `name` for a winner: an arm that has it becomes "earlier-NAME" wherever it is named.
+// If an arm is already called `name`, renames it to "earlier-NAME", and updates references to it.
 void MakeWayFor(const std::string& name, Experiment& experiment) {
   std::string other = name;
   while (FindMatchedArm(experiment, other) != nullptr) other.insert(0, "earlier-");
@@ -113,8 +113,8 @@ std::string ForecastLine(const std::vector<std::pair<double, double>>& forecasts
   if (pairs == 0) return "";
   std::ranges::sort(misses);
   return fmt::format(
-      "The surveys predicted the KL of {} one-layer passes to a median factor of {:.2f}, and had "
-      "the right order for {:.0f}% of the pairs that they expected to differ over twofold",
+      "The search's KL estimates for {} one-layer runs were off by a median factor of {:.2f}, and "
+      "correctly ordered {:.0f}% of the pairs whose estimates differed more than twofold",
       misses.size(), QuantileOfSorted(misses, 0.5),
       100.0 * static_cast<double>(in_order) / static_cast<double>(pairs));
 }

@@ -6,13 +6,12 @@
 #include "client/search/search.h"
 #include "common/reader/parser.h"
 
-// What a search has found so far, as arms, as sentences and as an experiment file.
 namespace kvlab {
 
 // Returns the best arm for each budget, named "best", or "best-BITS" if there are several.
 std::vector<Arm> Winners(const Search& search);
 
-// How far the search has got, as a word for tables and a sentence for people.
+// Says whether the search finished, was cut short or only guessed, as a word and as a sentence.
 struct Ending {
   const char* word;
   const char* sentence;
@@ -21,14 +20,14 @@ Ending EndingOf(const Search& search);
 
 std::string BestSoFarLine(const Search& search);
 
-// Returns sentences on how the winners were found and what they take. They hold no time and no id,
-// so that equal searches write equal files.
+// Returns sentences on how the best arms were found and how large they are. These mention no times
+// or ids, so that repeating a search writes an identical file.
 std::vector<std::string> Remarks(const Search& search);
 
-// Returns the draft's file with the winners before its arms, and Remarks() as its first comment.
+// Returns `draft` as a TOML file, with the best arms added and Remarks() as a comment at the top.
 std::string WinnersToml(Draft draft, const Search& search);
 
-// Returns a sentence on how well each layer's KL was predicted, or "" if that was not measured.
+// Summarizes how well the search predicted KL, from (predicted, measured) pairs. It may return "".
 std::string ForecastLine(const std::vector<std::pair<double, double>>& forecasts);
 
 }  // namespace kvlab

@@ -40,8 +40,8 @@ Arm Without(const Ablation& ablation, Arm arm) {
   return arm;
 }
 
-// Returns the arms that `arm` is compared with: plain4 and the best preset for a winner, and the
-// winner for a copy of it with one setting removed.
+// Returns the arms to compare `arm` with. A winner of the search is compared with plain4 and the
+// best preset. An ablation (a winner with one kind of setting removed) is compared with the winner.
 std::vector<std::string> ControlsOf(const std::string& arm, const std::vector<Leader>& leaders) {
   for (const Leader& leader : leaders) {
     if (arm != leader.name) continue;
@@ -58,8 +58,8 @@ std::vector<SpanTokens> TokensOf(const HeldOut& run, const std::string& arm) {
   return spans;
 }
 
-// Returns the arm's KL over the control's, and the ends of that ratio's interval. They are empty
-// unless the control has run on every sample.
+// Returns the ratio of the arm's KL to the control's, then the low and high ends of that ratio's
+// 95% interval. All three are empty unless the control has run on every sample.
 std::array<std::optional<double>, 3> Against(const HeldOut& run, const ArmSummary& arm,
                                              const std::string& control) {
   const std::vector<ArmSummary>& arms = run.report.contexts.at(0).arms;
@@ -112,16 +112,17 @@ std::vector<std::string> HeldOutWarnings(const Search& search, const std::vector
   };
   std::ranges::for_each(search.trials().warnings(), add);
   if (const int64_t measured = pricing.dimensions().longest_length; pricing.tokens() > measured)
-    add(fmt::format("KL is measured on {} tokens, and not on {}", measured, pricing.tokens()));
+    add(fmt::format("KL is measured on {} tokens, but the budget is for {}", measured,
+                    pricing.tokens()));
   if (!pricing.covers_samples()) {
     add(
-        fmt::format("the table's bits are of the samples, where layers with a window weigh more "
-                    "than they do at {} tokens",
+        fmt::format("the table's bits are for the samples' length, where sliding-window layers are "
+                    "a larger share of the cache than at {} tokens",
                     pricing.tokens()));
   }
   for (const Leader& leader : search.leaders()) {
     if (HasGivenTables(leader.best.arm))
-      add("a winner has given tables, which may have been fitted on the held-out text");
+      add("a winner has supplied tables, which may have been fitted on the held-out text");
     if (QuantizesByScript(leader.best.arm))
       add("a winner has a script, which states its own bits, and kvlab cannot check them");
   }
@@ -129,7 +130,7 @@ std::vector<std::string> HeldOutWarnings(const Search& search, const std::vector
   for (const HeldOut& run : runs) {
     std::ranges::for_each(run.report.warnings, add);
     if (const size_t ran = run.report.experiment.spans.ends.size(); ran < all)
-      add(fmt::format("the time allowed for {} of the {} held-out samples", ran, all));
+      add(fmt::format("there was time for only {} of the {} held-out samples", ran, all));
   }
   return warnings;
 }

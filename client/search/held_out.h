@@ -6,14 +6,14 @@
 #include "client/output/results.h"
 #include "client/search/search.h"
 
-// The test of a search's winners on held-out samples, which had no part in choosing them.
+// Tests a search's winners (its best arms) on held-out samples, which had no part in choosing them.
 namespace kvlab {
 
 // Returns the winners, plain4 and the best presets. With `ablations` and a single budget, it adds
 // copies of the winner that each have one kind of setting removed.
 std::vector<Arm> ArmsToReport(const Search& search, bool ablations);
 
-// The most arms that ArmsToReport() can give.
+// Returns an upper bound on the number of arms that ArmsToReport() returns.
 size_t CountArmsToReport(size_t budgets, bool ablations);
 
 // Returns experiments that run `arms` on the first `samples` held-out samples: one on plain text,
@@ -28,11 +28,10 @@ struct HeldOut {
   std::vector<SpanTokens> tokens;
 };
 
-// Returns a sentence on which winner used later tokens or went over its budget in the run, or "". A
-// script can do either, even if it did not while the search chose.
+// Returns an error message if a winner used future tokens or exceeded its budget in `run`, or else
+// "". A Python quantizer can do either on new samples, even if it never did during the search.
 std::string FaultOfWinners(const Search& search, const HeldOut& run);
 
-// Returns what `kvctl search` prints: the winner's layers, the runs' table, remarks and warnings.
 RenderedResults RenderHeldOut(const Search& search, const std::vector<HeldOut>& runs,
                               Format format);
 

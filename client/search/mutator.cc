@@ -40,7 +40,7 @@ std::vector<Choice> Mutator::Propose(const std::vector<Assignment>& in_use, size
       offers.push_back({std::sqrt(layers) * luck, {*choice, edit}});
     }
   }
-  // Each pick counts as a try of its edit, so a round spreads over many edits.
+  // Picking an edit lowers its ChanceOf(), so the picks are spread over many kinds of edit.
   std::vector<Choice> picks;
   while (picks.size() < count && !offers.empty()) {
     const auto best = std::ranges::max_element(offers, {}, [&](const auto& offer) {

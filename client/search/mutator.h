@@ -6,14 +6,14 @@
 
 namespace kvlab {
 
-// Proposes new choices by changing one setting of a choice that is in use. It favours choices that
-// many layers use, and edits whose results were often adopted before.
+// Proposes new quantizers for a search, each by changing one setting of a quantizer that is in use.
+// It favours quantizers that many layers use, and kinds of change that have succeeded before.
 class Mutator {
  public:
   Mutator(const Space& space, const Catalog& catalog, uint64_t seed)
       : space_(space), catalog_(catalog), state_(seed) {}
 
-  // Returns up to `count` choices never proposed before. `in_use` are the best assignments so far.
+  // Returns up to `count` untried quantizers. `in_use` holds the search's best solutions so far.
   std::vector<Choice> Propose(const std::vector<Assignment>& in_use, size_t count);
 
  private:

@@ -27,13 +27,14 @@ Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target*
       target_(target),
       usual_bits_(usual_bits),
       values_(StoredValues(caches(), tokens_)) {
-  // The windowed layers would cost almost nothing, and yet be measured holding the whole context.
+  // At the budget's length, sliding-window layers are a small part of the cache, so their bits are
+  // almost free. Measuring them on a context that fits in their window would overrate those bits.
   const int64_t window = WidestWindow(caches());
   if (MixesWindows(caches()) && tokens_ > std::max(window, dimensions_.longest_length) &&
       dimensions_.shortest_context <= window) {
     Refuse(
-        "at {} tokens some of this model's layers hold only their window of {}, but they see all "
-        "of a context of {}; measure on a longer one, such as --context {}",
+        "at {} tokens some of this model's layers hold only their window of {}, but a context of "
+        "{} fits inside that window; measure on a longer one, such as --context {}",
         tokens_, window, dimensions_.shortest_context, 2 * window);
   }
 }
@@ -41,7 +42,8 @@ Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target*
 double Pricing::BitsOf(const Quantizer& quantizer, int layer, Side side) const {
   const CacheShape& cache = caches()[layer];
   const int64_t shortest = dimensions_.shortest_length;
-  // A longer sample may end just before a block leaves the window, when the window is fullest.
+  // Recent tokens stay at high precision until a whole block of them can be quantized. So the bits
+  // per value peak just before that happens, and a longer sample may end at exactly that point.
   const Window window{quantizer.keep.recent, quantizer.keep.block};
   const int64_t fullest =
       std::min(window.Leaves(window.First(shortest - 1)), dimensions_.longest_length);
@@ -69,8 +71,9 @@ double Pricing::MeasuredShareOf(double bits, int layer, Side side, int64_t lengt
   return bits * StoredValues(caches()[layer], side, length) / StoredValues(caches(), length);
 }
 
-// The layers' weights add up to 1 at both lengths. So only the difference from `usual_bits_` has to
-// be charged at the length where it costs more.
+// The price must cover both the shortest and the longest sample, and a layer's share of the cache
+// differs between them. The shares sum to 1 at either length, so `usual_bits_` in every layer costs
+// the same at both. Only the difference from it is charged at the length where it costs more.
 double Pricing::ShareOf(double bits, int layer, Side side) const {
   const double weight = WeightOf(layer, side);
   const int64_t shortest = dimensions_.shortest_length;

@@ -8,14 +8,14 @@
 
 namespace kvlab {
 
-// Counts the bits that a search charges against its budget. An arm's price is at least its reading
-// bits, the most that its cache holds, at one length and as the target engine stores it. Layers are
-// counted among those that have a cache.
+// Computes an arm's price, the bits per value that a search counts against its budget. The price is
+// at least the cache's peak size at tokens(), as stored by the inference engine `target` if there
+// is one. `layer` arguments count only the layers that have a cache.
 class Pricing {
  public:
-  // Without `at`, the length is the longest sample's, and the price holds for shorter samples too.
-  // It is then exact for an arm with `usual_bits` in every layer, and too high for others. Refuses
-  // a length at which the model's windows would drop context that they hold in the samples.
+  // `at` is the length at which the budget applies. Without it, the price covers every sample's
+  // length; it is exact if every layer has `usual_bits`, and may be too high otherwise. Throws if
+  // the model's sliding windows drop tokens at `at`, but cover a sample's whole context.
   explicit Pricing(Dimensions dimensions, std::optional<int64_t> at = {},
                    const Target* target = nullptr, double usual_bits = 0);
 
@@ -23,24 +23,24 @@ class Pricing {
   const CacheShapes& caches() const { return dimensions_.caches; }
   int64_t tokens() const { return tokens_; }
 
-  // Returns the bits per value of one side of a layer, for a quantizer with no script. A window of
-  // recent tokens is charged the largest share that it takes of any sample, since that is where its
-  // gain is measured, even if it would be next to free at tokens().
+  // Returns the bits per value of a layer's keys or values, under a built-in quantizer. Recent
+  // tokens kept at high precision cost almost nothing in a long cache, but their benefit is
+  // measured on the shorter samples. So this is the highest figure over those lengths and tokens().
   double BitsOf(const Quantizer& quantizer, int layer, Side side) const;
-  // Returns what `bits` per value on one side of a layer add to an arm's price.
+  // Returns how much a layer's keys or values add to an arm's price, if they take `bits` per value.
   double ShareOf(double bits, int layer, Side side) const;
-  // Returns the bits charged for the arm, ignoring eviction. Empty with a script or `match_bits`.
+  // Returns the arm's price, ignoring eviction, or nothing if it uses a script or `match_bits`.
   std::optional<double> PriceOf(const Arm& arm) const;
 
   double GibPerBit() const;
   double LargestLayerGib() const;  // The size of the largest layer's cache, unquantized.
 
-  // Returns what `bits` on one side of a layer add to an arm's bits per value at `length` tokens.
+  // Like ShareOf(), but gives the actual share of an arm's bits on a sample of `length` tokens.
   double MeasuredShareOf(double bits, int layer, Side side, int64_t length) const;
-  // Whether no sample takes more bits than the price. Otherwise layers with a window weigh more in
-  // the samples than they do at `at`.
+  // Whether the price also bounds the bits per value on every sample. With `at` it may not, since
+  // sliding-window layers are a larger part of the cache on short samples than at that length.
   bool covers_samples() const;
-  // Returns a sentence on what the target engine stores beyond the model's windows, or "".
+  // Returns a note if the inference engine stores more tokens than a sliding window needs, or "".
   std::string Surplus() const;
 
  private:
@@ -52,7 +52,7 @@ class Pricing {
   int64_t tokens_;
   const Target* target_;
   double usual_bits_;
-  double values_;  // The number of cached values in all layers, within the model's windows.
+  double values_;  // How many numbers the model needs in all its caches at tokens().
 };
 
 }  // namespace kvlab

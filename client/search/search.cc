@@ -12,13 +12,13 @@ namespace {
 
 constexpr size_t kMutationsPerSurvey = 48;
 constexpr int kFoldsPerStep = 2;
-// At most this many presets, and as many of the experiment's arms, are measured as finalists.
+// The search measures at most this many presets, and this many of the experiment's own arms.
 constexpr size_t kMostGivenFinalists = 5;
-// The search ends after this many epochs in a row in which no best arm improved by kLeastGain.
+// The search ends after this many iterations in a row that improve no score by kLeastGain (1%).
 constexpr int kMostIdleEpochs = 3;
 constexpr double kLeastGain = 0.01;
 constexpr int kMostEpochs = 24;
-// Each layer's effect on KL is measured at this many bits or fewer, far above rounding noise.
+// A layer's effect on KL is measured at this many bits or fewer, so that it exceeds rounding noise.
 constexpr double kSensitivityBits = 3.5;
 constexpr double kBitsSlack = 1e-9;
 
@@ -71,8 +71,8 @@ void Search::RefuseBudget(double budget) const {
   Refuse("{}", fmt::join(sentences, ". "));
 }
 
-// Returns the solver's cost function. It weighs plain text and each recall depth by the gradient of
-// MeasuredKl::Score() at the best arm so far.
+// Returns the predicted cost of a quantizer in a layer: a weighted sum of its KL in each test
+// (plain text and recall). The weights are the gradient of MeasuredKl::Score() at the best arm.
 Cost Search::CostFor(const Leader& leader, const PartWeights& part_weights) const {
   std::vector<double> weights(sensitivities_.size(), 1);
   for (size_t i = 0; leader.best.raced() && i < weights.size(); ++i)
@@ -202,7 +202,7 @@ bool Search::Race(Leader& leader, int epoch) {
       finalists.push_back(finalist);
   };
   enter(leader.best);
-  // Predicted costs do not quite add up, so one finalist weighs keys and values at random.
+  // The predictions are inexact, so also try a solution that weights keys and values randomly.
   PartWeights part_weights;
   for (const Part part : kParts) {
     const uint64_t draw = SplitMix64(SplitMix64(goal_.seed) + epoch * kParts.size() + part);
@@ -225,7 +225,8 @@ bool Search::Race(Leader& leader, int epoch) {
     RaceOnFolds(finalists, fold);
   }
   if (finalists.empty()) return false;
-  // The best arm so far may have dropped out on the first samples, so check its full score.
+  // The previous best arm may have been eliminated early by chance. Replace it only if the new arm
+  // beats the score that it had on all the samples.
   const double before = leader.best.raced() ? leader.best.measured.Score() : INFINITY;
   const double score = finalists[0].measured.Score();
   if (score < before) leader.best = finalists[0];
@@ -246,7 +247,7 @@ void Search::Run(const std::function<void()>& on_progress) {
   for (int epoch = 0; idle < kMostIdleEpochs && epoch < kMostEpochs; ++epoch) {
     SurveyMutations();
     on_progress();
-    // This is the most expensive round, so it runs in every other epoch.
+    // FitSensitivities() is the most expensive step, so it runs only in every second iteration.
     if (epoch % 2 == 0) FitSensitivities(epoch / 2);
     on_progress();
     SurveyMutations();

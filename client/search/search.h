@@ -12,24 +12,23 @@
 #include "client/search/solver.h"
 #include "client/search/trials.h"
 
-// The search for the arm with the least KL within a budget of bits, as docs/reference/search.md
-// describes it. Its rounds follow from the figures and the seed alone, so a clock decides only
-// where it stops.
+// Searches for the arm with the lowest KL within a budget of bits (see docs/reference/search.md).
+// What it tries depends only on its measurements and its seed. A time limit only stops it earlier.
 namespace kvlab {
 
 struct Goal {
   std::vector<double> budgets;  // Bits per value, as Pricing counts them.
   const Target* target = nullptr;
-  std::string card;  // The GPU that the target will run on.
+  std::string card;  // The GPU on which the inference engine `target` will run.
   uint64_t seed = 1;
 };
 
 struct Finalist {
   Arm arm;
   double bits = 0;    // The bits per value that count against the budget.
-  std::string flags;  // The flags that make the goal's target run the arm.
+  std::string flags;  // The command-line flags that select this cache in the inference engine.
   MeasuredKl measured;
-  // A script must not state more than this on a sample, or its price no longer holds.
+  // The arm is rejected if it takes more bits than this on any sample, as a Python quantizer might.
   double most_measured_bits = INFINITY;
 
   bool raced() const { return !measured.kl.empty(); }
@@ -45,7 +44,7 @@ struct Leader {
 
 class Search {
  public:
-  // The layers of `experiment` are resolved. Refuses a budget that nothing meets.
+  // `experiment` must have been through ResolveLayers(). Throws if a budget cannot be met.
   Search(const Experiment& experiment, const Pricing& pricing, Goal goal, Trials& trials,
          const Folds& folds);
   Search(const Search&) = delete;
@@ -55,7 +54,7 @@ class Search {
   // whenever the best arms may have changed.
   void Run(const std::function<void()>& on_progress);
 
-  // Returns the best arm so far for each budget. There is one from the start.
+  // Returns the best arm so far for each budget. Before anything has been measured, it is a guess.
   const std::vector<Leader>& leaders() const { return leaders_; }
 
   const Experiment& experiment() const { return experiment_; }
@@ -66,14 +65,13 @@ class Search {
 
   // Whether every best arm has been measured by running the model, and so is more than a guess.
   bool raced() const { return std::ranges::all_of(leaders_, &Finalist::raced, &Leader::best); }
-  // Whether Run() went on until nothing improved.
   bool finished() const { return finished_; }
 
   // Returns the arm predicted to be best among those with the same quantizers in every layer.
   std::optional<Arm> BestUniform(const Leader& leader) const;
 
-  // The predicted and the measured KL of each one-layer pass in the latest FitSensitivities(). Both
-  // are divided by their mean over the layers.
+  // Returns the predicted and the measured KL of quantizing each layer alone, from the latest
+  // FitSensitivities(). Each of the two is divided by its own mean over the layers.
   const std::vector<std::pair<double, double>>& forecasts() const { return forecasts_; }
 
  private:
@@ -86,19 +84,20 @@ class Search {
   [[noreturn]] void RefuseBudget(double budget) const;
   double LeastPossibleBits() const;
   Finalist FinalistOf(const Option& option, double budget) const;
-  // Returns those of `arms` that a real cache could run within the budget, most bits first.
+  // Returns the largest few of `arms` that fit the budget and that a real KV cache could implement.
   std::vector<Finalist> Within(const std::vector<Arm>& arms, double budget) const;
   void ChooseForUnraced();
 
   void Survey(const std::vector<Choice>& choices);
   void SurveyMutations();
-  // Runs a whole pass for each layer and each part, to learn how surveyed errors turn into KL.
+  // Runs the model with only one layer quantized, and then with only the keys or the values. From
+  // these runs it learns how much KL a given error in each layer's attention output causes.
   void FitSensitivities(int fold);
   void RacePresets(Leader& leader);
   // Measures the best arm so far and new candidates on more and more samples, dropping the worst at
   // each step. Returns whether the best arm improved by at least kLeastGain.
   bool Race(Leader& leader, int epoch);
-  // Measures the finalists on two more folds, and sorts them with the best first.
+  // Measures the finalists on two more folds (groups of samples), and sorts them best first.
   void RaceOnFolds(std::vector<Finalist>& finalists, int first_fold);
 
   const Experiment& experiment_;

@@ -6,7 +6,8 @@
 namespace kvlab {
 namespace {
 
-// The prior is weak: one span's KL is off by about a third, and layers differ by far more.
+// The prior counts as this fraction of one measurement. It is small because layers differ from each
+// other by far more than a measurement's noise, which is about a third of its value.
 constexpr double kPriorWeight = 0.15;
 
 bool Touches(const Assignment::value_type& layer) { return layer != Assignment::value_type{}; }

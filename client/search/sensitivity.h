@@ -6,13 +6,13 @@
 
 namespace kvlab {
 
-// Predicts an arm's KL, on plain text or at one recall depth, from its quantizers' squared errors.
-// Each is multiplied by a fitted factor for its layer and one for keys or values, initially 1.
+// Predicts an arm's KL in one test, as a weighted sum of the squared errors that its quantizers
+// cause in each layer. A weight is a fitted factor for the layer times one for keys or values.
 class Sensitivity {
  public:
   Sensitivity(const Catalog& catalog, size_t condition);
 
-  // Records the KL of a pass that quantized one layer, or one part of every layer.
+  // Records the measured KL of a run that quantized only one layer, only keys, or only values.
   void Observe(const Assignment& assignment, double kl);
   void Fit();
 
@@ -27,7 +27,7 @@ class Sensitivity {
     double kl = 0;
   };
 
-  // Returns the mean log of measured over predicted KL, shrunk a little towards `prior`.
+  // Returns the mean of log(measured KL / predicted KL), shrunk a little towards `prior`.
   double MeanLogRatio(const std::vector<Pass>& passes, double prior) const;
 
   const Catalog& catalog_;
@@ -38,7 +38,7 @@ class Sensitivity {
   std::array<double, kParts.size()> of_part_{1, 1};
 };
 
-// Returns the assignments to measure: each layer of `whole` alone, then its keys, then its values.
+// Splits `whole` into assignments that quantize only one layer, only the keys, or only the values.
 std::vector<Assignment> SplitByLayerAndPart(const Assignment& whole);
 
 }  // namespace kvlab

@@ -6,17 +6,17 @@
 namespace kvlab {
 namespace {
 
-// The solver divides the budget into this many steps, and keeps the cheapest partial sum in each.
+// Partial solutions are bucketed by their bits, and only the lowest cost in each bucket is kept.
 constexpr int kBitSteps = 4096;
 
-// Sums of the same bits in another order differ by about 1e-15.
+// The tolerance in comparing sums of bits, whose rounding depends on the order of addition.
 constexpr double kBitsRounding = 1e-12;
 
 struct Priced {
   double bits = 0;
   double cost = 0;
   int number = 0;
-  int before = 0;  // For a partial sum, the index of the sum that it extends.
+  int before = 0;  // For a partial solution, the index of the one that it extends.
 };
 
 // Returns the Pareto-optimal entries, sorted by rising bits and so by falling cost.
@@ -31,7 +31,8 @@ std::vector<Priced> ParetoOptimal(std::vector<Priced> all) {
 
 double ExactBits(const Catalog& catalog) { return catalog.BitsOf(Assignment(catalog.layers())); }
 
-// Returns the options' costs and bits. Bits are relative to an exact cache, and so are negative.
+// Returns the cost and bits of the group's Pareto-optimal options. Bits are given as the change
+// from an uncompressed cache, so they are negative or zero.
 std::vector<Priced> PriceGroup(const std::vector<Option>& group, const Catalog& catalog,
                                const Cost& cost) {
   std::vector<Priced> options;
@@ -48,8 +49,8 @@ std::vector<Priced> PriceGroup(const std::vector<Option>& group, const Catalog& 
   return ParetoOptimal(std::move(options));
 }
 
-// Dynamic programming over the groups. Each stage holds the Pareto-optimal sums over the groups so
-// far. `room` is how many bits may be added to the fewest that are possible.
+// Solves the knapsack by dynamic programming. Element i of the result holds the Pareto-optimal
+// solutions for the first i groups. `room` is the budget minus the smallest solution's bits.
 std::vector<std::vector<Priced>> SumGroups(const std::vector<std::vector<Priced>>& groups,
                                            double room) {
   std::vector<std::vector<Priced>> stages{{Priced{}}};

@@ -11,34 +11,34 @@ namespace kvlab {
 
 struct Option {
   Assignment assignment;
-  std::string flags;  // The command-line flags that select it in an engine.
+  std::string flags;  // The flags that select this option in an inference engine, such as vLLM.
 };
 
-// A multiple-choice knapsack problem: a solution takes one option from each group. The groups cover
-// different layers or sides, so their bits add up.
+// A multiple-choice knapsack problem: a solution takes one option from each group. No two groups
+// cover the same layer's keys or the same layer's values, so their bits add up.
 struct Knapsack {
   std::vector<std::vector<Option>> groups;
-  std::string flags;      // These flags come before those of the options.
-  std::string separator;  // It goes between `flags` and the options' flags, if there are any.
+  std::string flags;      // An inference engine's flags that every solution needs.
+  std::string separator;  // Goes between `flags` and the chosen options' flags, if they have any.
 };
 
-// Everything that an engine can run.
+// All the cache formats that an inference engine supports, as the solutions of some knapsacks.
 struct Formats {
   std::vector<Knapsack> knapsacks;
-  std::vector<std::string> left_out;  // Why the model or the card rules other formats out.
+  std::vector<std::string> left_out;  // Messages on formats that this model or GPU cannot use.
 };
 
 // Returns the KL that is expected from catalog choice `number` in a layer's keys or values.
 using Cost = std::function<double(int layer, Part part, int number)>;
 
-// Returns the cheapest solution of any knapsack within `budget` bits, or nothing if none fits.
+// Returns the solution with the lowest `cost` within `budget` bits, over all the knapsacks, if any.
 std::optional<Option> Solve(const std::vector<Knapsack>& knapsacks, const Catalog& catalog,
                             const Cost& cost, double budget);
 
 // Returns the fewest bits that any solution takes, or infinity if there is no knapsack.
 double LeastBits(const std::vector<Knapsack>& knapsacks, const Catalog& catalog);
 
-// Returns the problem in which each side of each layer takes any Pareto-optimal choice.
+// Returns the problem of choosing a quantizer separately for each layer's keys and its values.
 Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost);
 
 // Returns the problem of choosing one quantizer for all keys, and one for all values.

@@ -25,7 +25,7 @@ Codec ByChannel(const char* grid, int bits, int tokens) {
   return {.grid = grid, .bits = bits, .group = tokens, .axis = Axis::kChannel};
 }
 
-// Brings the settings that depend on others into line, after an edit.
+// After one setting has been changed, updates the settings that depend on it.
 Quantizer Normalized(Quantizer quantizer) {
   Codec& codec = quantizer.codec;
   Keep& keep = quantizer.keep;
@@ -102,7 +102,8 @@ Space::Space(const Experiment& experiment, CacheShapes caches, int64_t context)
     : experiment_(experiment),
       caches_(std::move(caches)),
       longest_window_(context / 4),
-      // The scored tokens must cover a whole block, so that it is measured at every fill level.
+      // Tokens are quantized in blocks. A block must be no longer than the scored tokens, so that
+      // KL is measured at every stage of a block's filling up.
       longest_block_(std::min(longest_window_,
                               experiment.has_answers() ? kUsualBlock : experiment.spans.scored)) {}
 
@@ -175,7 +176,7 @@ std::vector<Choice> Space::Seeds(const std::vector<double>& budgets) const {
 int Space::CountEdits() { return static_cast<int>(std::size(kQuantizerEdits)); }
 
 std::optional<Choice> Space::Edited(Choice choice, int edit) const {
-  if (HasGivenTables(choice.AsArm())) return std::nullopt;  // Its tables fit only these settings.
+  if (HasGivenTables(choice.AsArm())) return std::nullopt;  // Supplied tables cannot be refitted.
   Codec& codec = choice.quantizer.codec;
   kQuantizerEdits[edit](choice.quantizer);
   const auto spans_head = [&](const CacheShape& cache) {

@@ -8,11 +8,12 @@
 
 namespace kvlab {
 
-// The search space: the quantizers that a real, causal cache could use on this model. It is
-// explored from a few seeds by edits of one setting.
+// The quantizers that a search may try: those that suit the model and that a real KV cache could
+// implement. The search starts from Seeds(), and reaches others by changing one setting at a time.
 class Space {
  public:
-  // `experiment` has resolved layers, and outlives this object. `context` is the shortest sample's.
+  // `experiment` must have been through ResolveLayers(), and must outlive this object. `context` is
+  // the number of context tokens in the shortest sample.
   Space(const Experiment& experiment, CacheShapes caches, int64_t context);
 
   // Returns the choices to start from: several kinds of quantizer with about the budgets' bits, the
@@ -23,16 +24,17 @@ class Space {
   // Returns the choice after edit number `edit`, or nothing if the search may not use the result.
   std::optional<Choice> Edited(Choice choice, int edit) const;
 
-  // Returns the arm as a real cache would run it: a token that leaves the window is requantized
-  // from its stored copy. Empty if the arm does not suit the model, uses later tokens, has a
-  // `ledger` (whose bits are not counted) or evicts (which saves nothing while reading context).
+  // Returns the arm as a real cache would run it, requantizing a token from its stored copy and not
+  // from the original. Returns nothing if the arm does not suit the model, uses future tokens,
+  // evicts (which does not lower the peak size), or uses a `ledger` (whose memory is not counted).
   std::optional<Arm> Realizable(Arm arm) const;
-  // Whether all of a realizable arm's choices are in the space.
+  // Whether the search may use every quantizer of `arm`, which must come from Realizable().
   bool Holds(const Arm& arm) const;
 
  private:
   bool Suits(const Quantizer& quantizer, Side side) const;
-  // Whether it Suits(), and keeps too few recent tokens and sinks to hide the quantizer's error.
+  // Whether the choice passes Suits(), and keeps only a few recent and initial tokens at high
+  // precision. With more of them, a short sample would hardly test the quantizer.
   bool Holds(const Choice& choice) const;
 
   const Experiment& experiment_;
@@ -41,7 +43,6 @@ class Space {
   int64_t longest_block_;
 };
 
-// Calls `edit` on the arm's own quantizers and on those of its layer rules.
 void EditQuantizers(Arm& arm, const std::function<void(Quantizer&, Side)>& edit);
 
 // Returns the baseline that a search compares with: 4-bit codes in groups of 32.

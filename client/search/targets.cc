@@ -14,7 +14,7 @@
 namespace kvlab {
 namespace {
 
-// An engine's name for a format, and its number in the catalog.
+// A cache format, with its name in an inference engine and its number in the Catalog.
 struct CacheType {
   std::string name;
   int number = 0;
@@ -31,7 +31,7 @@ Codec FixedFormat(const char* grid) {
   return {.grid = grid, .bits = info.bits, .group = info.group};
 }
 
-// Returns a sentence if some head size fails `fits`, or else none. `need` puts `fits` in words.
+// Returns one message, which starts with `need`, if `fits` rejects one of the model's head sizes.
 std::vector<std::string> HeadsLack(const Catalog& catalog, std::string_view need,
                                    const std::function<bool(unsigned)>& fits) {
   for (const CacheShape& cache : catalog.caches()) {
@@ -47,7 +47,8 @@ std::vector<std::string> GgmlLeavesOut(const Catalog& catalog) {
                    [](unsigned dim) { return dim % 32 == 0; });
 }
 
-// Returns f16 and the ggml types in `names`. `width` is the Hadamard rotation's, if they have one.
+// Returns f16 and the ggml types in `names`. If `width` is set, the types first apply a Hadamard
+// rotation of that width, where 0 means the widest that divides the head size.
 std::vector<CacheType> GgmlTypes(Catalog& catalog, Part side, std::optional<int> width,
                                  std::initializer_list<const char*> names) {
   std::vector<CacheType> types{{"f16"}};
@@ -69,7 +70,7 @@ Option WholeSide(const Catalog& catalog, Part side, const CacheType& type) {
           fmt::format(" -ct{} {}", SideLetter(side), type.name)};
 }
 
-// A default build has attention kernels only for these types, with the same on both sides.
+// llama.cpp's default build has kernels only for f16, q8_0 and q4_0, with keys and values alike.
 Formats LlamaCppFormats(Catalog& catalog, int /*capability*/) {
   const auto types = [&](Part side) {
     std::optional<int> width;
@@ -87,8 +88,8 @@ Formats LlamaCppFormats(Catalog& catalog, int /*capability*/) {
   return formats;
 }
 
-// llama.cpp holds the whole context in windowed layers, except for these families. For them it
-// holds the window and one micro-batch, rounded up.
+// Returns how many tokens llama.cpp stores in a sliding-window layer. For Gemma and gpt-oss, that
+// is the window plus one micro-batch, rounded up. For other models, it is the whole context.
 int64_t LlamaCppWindowTokens(int64_t window, const std::string& family) {
   constexpr int64_t kMicroBatch = 512;
   constexpr int64_t kPadding = 256;
@@ -119,7 +120,8 @@ std::vector<Option> WithOtherEnds(std::vector<Option> options, const Catalog& ca
   return options;
 }
 
-// Any pair of types runs on CUDA. q5_0 and q5_1 abort in a layer that stays on the CPU.
+// ik_llama.cpp runs any pair of key and value types on CUDA. q5_0 and q5_1 are left out, because
+// they crash it in any layer that runs on the CPU.
 Formats IkLlamaCppFormats(Catalog& catalog, int /*capability*/) {
   const int layer_count = catalog.pricing().dimensions().layer_count;
   const auto whole_head = [](const CacheShape& cache) {
@@ -135,7 +137,7 @@ Formats IkLlamaCppFormats(Catalog& catalog, int /*capability*/) {
                     {"q8_0", "q6_0", "q4_1", "q4_0", "iq4_nl"});
       std::vector<Option> options;
       for (const CacheType& type : types) {
-        if (rotated && type.number == 0) continue;  // Choosing f16 would turn the rotation off.
+        if (rotated && type.number == 0) continue;  // ik_llama.cpp does not rotate f16 (number 0).
         options.push_back(WholeSide(catalog, side, type));
         if (rotated) options.back().flags += fmt::format(" -{}had", SideLetter(side));
       }
@@ -149,7 +151,7 @@ Formats IkLlamaCppFormats(Catalog& catalog, int /*capability*/) {
 
 int64_t WholeContext(int64_t /*window*/, const std::string& /*family*/) { return INT64_MAX; }
 
-// vLLM restores each decoded key's length. A gain does that for the mean key.
+// vLLM rescales each dequantized key to its original norm. A fixed `gain` approximates that here.
 Codec TurboQuantKeys(int bits) {
   if (bits == 8) return FixedFormat("fp8");
   return {.grid = "lloyd_max",
@@ -159,8 +161,8 @@ Codec TurboQuantKeys(int bits) {
           .gain = bits == 3 ? 1.018 : 1.005};
 }
 
-// Returns the per-layer options of one vLLM cache type. The first and last `spared` layers stay
-// exact, whatever the flags say.
+// Returns the problem of choosing which layers use the vLLM cache type `type`, which `arm` models.
+// vLLM always leaves the first and last `spared` layers unquantized, so they are not offered.
 Knapsack VllmKnapsack(Catalog& catalog, std::string_view type, const Arm& arm, int spared) {
   const int layer_count = catalog.pricing().dimensions().layer_count;
   Knapsack knapsack{{}, fmt::format("--kv-cache-dtype {}", type), " --kv-cache-dtype-skip-layers"};
@@ -181,7 +183,8 @@ Formats VllmFormats(Catalog& catalog, int capability) {
   if (std::ranges::any_of(catalog.caches(), &CacheShape::window))
     formats.left_out.emplace_back("TurboQuant does not run on layers with a window");
   const bool turboquant = formats.left_out.empty();
-  // Below compute capability 8.9, Triton refuses fp8, and k8v4 casts keys to a type capped at 1.75.
+  // Both fp8 formats need compute capability 8.9. On older GPUs, vLLM's Triton kernels refuse fp8,
+  // and its turboquant_k8v4 format casts keys to a type whose largest value is 1.75.
   const bool fp8 = capability >= 89;
   if (!fp8) formats.left_out.emplace_back("fp8 and turboquant_k8v4 need an RTX 40 or H100 --card");
   const auto add_preset = [&](const std::string& type) {
@@ -203,8 +206,8 @@ Formats VllmFormats(Catalog& catalog, int capability) {
   return formats;
 }
 
-// Returns the tokens that vLLM stores for a window: it adds one chunk of the prompt (at
-// --max-num-batched-tokens 2048) and one page.
+// Returns how many tokens vLLM stores in a sliding-window layer: the window, one chunk of the
+// prompt (assuming --max-num-batched-tokens 2048), and one page of 16 tokens.
 int64_t VllmWindowTokens(int64_t window, const std::string& /*family*/) {
   return window + 2048 + 16;
 }
@@ -220,7 +223,7 @@ constexpr Target kTargets[] = {
 std::span<const Target> Targets() { return kTargets; }
 
 int CapabilityOf(const std::string& card) {
-  // Each capability comes with the words in the names of its cards.
+  // Pairs ten times a compute capability with the words that identify its GPUs by name.
   constexpr std::pair<int, const char*> kCapabilities[] = {
       {89, "8.9 ada 4050 4060 4070 4080 4090 l4 l40 l40s"},
       {80, "8.0 a30 a100 a800"},

@@ -15,9 +15,9 @@ struct Target {
   // Returns the formats that the engine's default CUDA build runs fast and correctly for this model
   // on a GPU of that compute capability (86 for 8.6), and adds them to the catalog.
   Formats (*formats)(Catalog& catalog, int capability);
-  // Returns how many tokens the engine stores in a layer with that window, for that model family.
+  // Returns how many tokens the engine stores in a layer whose sliding window is `window` tokens.
   int64_t (*window_tokens)(int64_t window, const std::string& family);
-  bool decodes_a_layer;  // It converts a quantized layer to f16 to attend over it.
+  bool decodes_a_layer;  // Whether the engine converts a layer's cache to f16 for attention.
 };
 
 std::span<const Target> Targets();

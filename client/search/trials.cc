@@ -15,7 +15,7 @@ namespace kvlab {
 namespace {
 
 constexpr int kSurveyedFolds = 2;
-// Keeps a ratio finite on a model whose cache makes no difference.
+// A floor on the baseline's KL, which avoids dividing by zero if quantizing changes nothing.
 constexpr double kLeastKl = 1e-300;
 
 double SumOfKl(const ArmSummary& arm) {
@@ -125,7 +125,7 @@ std::vector<Surveyed> Trials::Survey(const std::vector<Choice>& choices) {
   // A failure ends the whole job, so each choice that may fail gets jobs of its own.
   std::vector<std::vector<Arm>> groups;
   std::optional<size_t> shared;
-  std::vector<std::pair<size_t, size_t>> places;  // Each choice's group, and its place there.
+  std::vector<std::pair<size_t, size_t>> places;  // Each choice's group, and its index in it.
   for (const Choice& choice : choices) {
     const size_t group =
         MayFail(choice) ? groups.size() : shared.emplace(shared.value_or(groups.size()));

@@ -11,7 +11,7 @@
 
 namespace kvlab {
 
-// Thrown when a search is out of time or trials.
+// Thrown when a search reaches its limit on time (--minutes) or on jobs (--trials).
 struct SearchEnds {};
 
 // Runs the experiments side by side, and returns their reports. If one fails on bad input, its
@@ -19,7 +19,7 @@ struct SearchEnds {};
 using RunRound =
     std::function<std::vector<Report>(const std::string& stage, std::vector<PrepareJob> round)>;
 
-// What whole passes of an arm measured on some folds.
+// An arm's results from running the whole model on some of the search's samples.
 struct MeasuredKl {
   // KL summed over the samples, for plain text and for each recall depth. It is infinite if the arm
   // failed or used later tokens.
@@ -29,42 +29,43 @@ struct MeasuredKl {
 
   void Add(const MeasuredKl& more);
   double Ratio(size_t condition) const;
-  // Returns the root mean square of the KL ratios to plain4, so that a worse one counts for more.
+  // Returns the root mean square of the arm's KL relative to plain4's, over plain text and each
+  // recall depth. Lower is better, and squaring gives the arm's worst test the most weight.
   double Score() const;
 };
 
-// Whether the choice has a script or given tables, which may fail in some layer.
+// Whether the quantizer uses a script or tables from the user, either of which may fail when run.
 bool MayFail(const Choice& choice);
 
 struct Surveyed {
   Choice choice;
   Errors errors;
-  std::vector<double> stated_bits;  // For a script, the bits that it states in each layer.
+  std::vector<double> stated_bits;  // The bits that a Python quantizer reports in each layer.
 };
 
-// Measures arms by running the model, and quantizers by surveys, which find their attention error
-// in each layer during the reference's pass. Each job that this takes is one trial.
+// Runs a search's measurements, and counts each job as one trial. Run() measures KL with the whole
+// model. Survey() is cheaper: it finds each quantizer's error in each layer's attention output.
 class Trials {
  public:
-  // No round is started that would take it past `most` trials.
+  // A method throws SearchEnds, and runs nothing, if its jobs would take the total above `most`.
   Trials(const Folds& folds, CacheShapes caches, RunRound run, std::optional<int64_t> most);
 
-  // Runs the arms and plain4 on `count` groups of samples from `first` on. Returns each arm's KL.
+  // Measures the arms and plain4 on `count` folds (groups of samples), starting at fold `first`.
   std::vector<MeasuredKl> Run(const std::string& stage, std::vector<Arm> arms, int first,
                               int count);
 
-  // Surveys every choice in every layer, always on the same folds. A choice that fails or looks
-  // ahead is left out with a warning.
+  // Measures each quantizer's error in every layer, always on the same samples. A quantizer that
+  // fails or uses future tokens is left out, with a warning.
   std::vector<Surveyed> Survey(const std::vector<Choice>& choices);
 
   int64_t done() const { return done_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  // Names the arms, and runs an experiment for each group of them in each condition.
+  // Runs one experiment for each group of arms in each test (plain text, or a recall depth).
   std::vector<Report> RunGroups(const std::string& stage, std::span<std::vector<Arm>> groups,
                                 int first, int count, const Task& task);
-  // Gathers the survey of `arm`, which stands for `choice`, from one report for each condition.
+  // Reads the errors of `choice`, which ran as `arm`, from the reports of all the tests.
   std::optional<Surveyed> Collect(const Choice& choice, const Arm& arm,
                                   std::span<const Report> reports);
 

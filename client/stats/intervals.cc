@@ -13,10 +13,10 @@ namespace {
 using Values = std::vector<double>;
 
 constexpr int kReplicates = 1999;
-constexpr int kTail = (kReplicates + 1) / 40;  // The replicates in each 2.5% tail.
+constexpr int kTail = (kReplicates + 1) / 40;  // The number of resamples in a 2.5% tail.
 constexpr double kNormal = 1.95996;            // The standard normal's 97.5th percentile.
 constexpr uint64_t kSeed = 1;
-constexpr double kLeastKl = 1e-12;  // Below any rounding error. It gives a KL of 0 a logarithm.
+constexpr double kLeastKl = 1e-12;  // A floor on KL, so that a KL of 0 has a logarithm.
 
 // Random indices that are the same on every platform, unlike the standard library's.
 class Draws {
@@ -46,7 +46,8 @@ double StudentT(size_t degrees) {
   return kNormal + (2.3723 + (2.8225 + 2.5558 / n) / n) / n;
 }
 
-// Returns each resample's mean. Series of one shape get the same blocks, so resamples pair up.
+// Resamples blocks of consecutive tokens within each span, and returns the mean of each resample.
+// The seed is fixed, so two series of the same shape draw the same blocks and can be paired.
 Values BlockResamples(const Series& series) {
   const size_t length = series.front().size();
   const auto unlike = [&](const Values& span) { return span.size() != length; };
@@ -87,7 +88,7 @@ Values LeavingOneOut(const Series& series) {
   return means;
 }
 
-// Returns half the width of a statistic's interval, from its values with each span left out.
+// Returns half the width of a 95% jackknife interval. `without[i]` is the statistic without span i.
 double JackknifeMargin(const Values& without) {
   const double mean = Mean(without);
   double squares = 0;
@@ -121,8 +122,9 @@ double EffectiveCount(const Series& series) {
   return static_cast<double>(series.size() * series.size()) / sum;
 }
 
-// The interval of a - b, written as (a + b) / 2 times 2 tanh(ln(a / b) / 2). The two factors'
-// margins add in quadrature on the log scale, so that doubt about the level cannot change the sign.
+// Returns the interval of a - b for two mean KLs, given `level` = (a + b) / 2, `log_ratio` = ln(a /
+// b), and the margins of ln(level) and log_ratio. It uses a - b = 2 level tanh(log_ratio / 2). The
+// factors' margins add in quadrature on a log scale, so only log_ratio can change the sign.
 Interval DifferenceOverSpans(double level, double level_margin, double log_ratio, double margin) {
   const auto gap = [&](double shift) {
     return 2 * level * std::tanh((std::abs(log_ratio) + shift) / 2);

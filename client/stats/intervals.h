@@ -5,16 +5,16 @@
 
 #include "client/stats/statistics.h"
 
-// 95% confidence intervals for the mean over many more spans like these. Each is wide enough to
-// contain two others. One is a block bootstrap within the spans, which captures heavy tails and
-// holds when a few spans agree by chance. The other, a jackknife, captures how the spans differ.
+// 95% confidence intervals for the mean that many more spans of the same kind would give. Two
+// methods are used, and the result covers both of their intervals. A jackknife over spans captures
+// how spans differ. A block bootstrap within spans captures rare tokens with very large values.
 namespace kvlab {
 
 inline constexpr int64_t kFewestSpans = 2;
 inline constexpr int64_t kFewestScored = 64;
 
-// Values by span and then by token. An interval needs kFewestSpans spans. The bootstrap is skipped
-// unless all spans have the same length, of at least kFewestScored.
+// A metric's values, as [span][token]. An interval needs at least kFewestSpans spans. The bootstrap
+// is used only if all spans have the same number of tokens, and at least kFewestScored.
 using Series = std::vector<std::vector<double>>;
 
 // Returns the mean of the spans' means.
@@ -22,16 +22,16 @@ double MeanOf(const Series& series);
 
 Interval MeanInterval(const Series& series);
 
-// Returns Wilson's interval for a share of answers, each 0 or 1, widened to cover the jackknife.
+// Returns Wilson's interval for the mean of 0-or-1 values, widened to cover a jackknife over spans.
 Interval ShareInterval(const Series& flags);
 
-// Returns Bonett and Price's interval for paired differences of 0-or-1 answers, widened likewise.
+// Like ShareInterval(), for paired differences of 0-or-1 values. It uses Bonett and Price's method.
 Interval PairedShareInterval(const Series& differences);
 
-// MeanInterval() for KL, in which spans differ by a factor rather than by an offset.
+// Like MeanInterval(), but the jackknife uses a log scale, because spans' KLs differ by factors.
 Interval KlInterval(const Series& kl);
 
-// The ratio's interval excludes 1 exactly when the difference's excludes 0.
+// Intervals for comparing two arms' KLs. `ratio` excludes 1 exactly when `difference` excludes 0.
 struct PairedIntervals {
   Interval difference;
   Interval ratio;

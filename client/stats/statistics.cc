@@ -32,7 +32,7 @@ double AddedNll(const TokenFigures& figures, size_t i) {
   return Nll(figures, i) - RefNll(figures, i);
 }
 
-// Returns the mean of a figure over the spans, computed as in the other tables of results.
+// Returns a metric's mean over the spans. It uses Figures(), so that it matches the other tables.
 double MeanFigure(const SpanList& spans, double SpanFigures::*member) {
   const Figure& figure = *std::ranges::find(Figures(), member, &Figure::member);
   double sum = 0;
@@ -78,7 +78,7 @@ Interval Clamped(Interval interval, double least, double most) {
 
 Interval Top1Interval(const Series& top1, const ArmStatistics& arm) {
   if (arm.top1.value < 1 || arm.kl.At(1) <= 0) return Clamped(MeanInterval(top1), 0, 1);
-  // No resample has a miss if the tokens have none. This is the binomial's bound for that case.
+  // Every token matched, so resampling would show no spread. Use the exact binomial bound instead.
   return {std::pow(0.025, 1 / static_cast<double>(arm.tokens)), 1};
 }
 
@@ -124,7 +124,7 @@ Estimate PairAnswers(const SpanList& a, const SpanList& b) {
   return EstimateOf(differences, PairedShareInterval);
 }
 
-// Keeps the spans whose ends `others` has too, in the order of their ends.
+// Removes the spans that are not also in `others`, and sorts the rest.
 void KeepShared(SpanList& spans, const SpanList& others) {
   std::erase_if(spans, [&](const SpanTokens& span) {
     return std::ranges::find(others, span.sample, &SpanTokens::sample) == others.end();
@@ -145,7 +145,7 @@ double DeltaP(const TokenFigures& figures, size_t token) {
 
 std::string WhyNoInterval(const std::vector<SpanTokens>& spans) {
   const int64_t scored = std::ssize(spans.front().figures.kl);
-  if (std::ssize(spans) < kFewestSpans) return "one span cannot show how much spans differ";
+  if (std::ssize(spans) < kFewestSpans) return "one span is too few to estimate the noise";
   if (!spans.front().figures.answers.empty()) return "";
   if (scored < kFewestScored) {
     return fmt::format("a span has fewer than {} scored tokens", kFewestScored);

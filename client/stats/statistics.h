@@ -9,8 +9,8 @@
 
 #include "common/results/tokens.h"
 
-// Statistics of the per-token figures, as docs/reference/results.md describes them. The order in
-// which the spans come does not change them.
+// Statistics over the scored tokens, as docs/reference/results.md describes them. They do not
+// depend on the order in which the spans are given.
 namespace kvlab {
 
 struct Interval {
@@ -20,7 +20,7 @@ struct Interval {
 
 struct Estimate {
   double value = 0;
-  std::optional<Interval> interval;  // 95%, around `value`. Empty where WhyNoInterval() says why.
+  std::optional<Interval> interval;  // The 95% confidence interval, if there is enough data.
 };
 
 struct Percentile {
@@ -45,12 +45,12 @@ inline constexpr std::array<Percentile, 13> kPercentiles{{{"max", 1},
 struct Percentiles {
   std::array<double, kPercentiles.size()> values{};
 
-  double At(double share) const;  // `share` is one of kPercentiles'.
+  double At(double share) const;  // `share` must be listed in kPercentiles.
 };
 
 inline constexpr int kDepthBins = 5;
 
-// The answers whose depths lie in one fifth of the context.
+// Counts the answers that are stated in one fifth of the context, and how many were got right.
 struct DepthBin {
   int answers = 0;
   int exact = 0;
@@ -64,10 +64,10 @@ struct ArmStatistics {
   int64_t spans = 0;
   int64_t tokens = 0;
 
-  Estimate mean_kl;  // Its interval may start at 0.
+  Estimate mean_kl;
   Percentiles kl;
   Estimate top1;
-  // The true token's probability under the arm, less that under the reference.
+  // delta_p is the arm's probability for the text's actual next token, minus the reference's.
   Estimate mean_delta_p;
   double rms_delta_p = 0;
   Percentiles delta_p;
@@ -76,19 +76,20 @@ struct ArmStatistics {
   Estimate ppl_ratio;  // ppl / ref_ppl
   double ln_ppl_ratio = 0;
   double ppl_difference = 0;
-  std::optional<double> nll_correlation;  // Empty if either series is constant.
-  std::string why_no_interval;            // Empty if there are intervals.
-  // These are only for samples with answers.
+  // The correlation of the arm's per-token loss with the reference's. Empty if either is constant.
+  std::optional<double> nll_correlation;
+  std::string why_no_interval;  // Empty if there are intervals.
+  // The share of answers that are exactly right. The rest is set only for samples with answers.
   std::optional<Estimate> exact;
   std::optional<Estimate> ref_exact;
-  // By the context's length, which for a file's samples is rounded up to a power of two.
+  // The key is the context length. For samples from a file, it is rounded up to a power of two.
   std::map<int64_t, std::array<DepthBin, kDepthBins>> by_depth;
 };
 
-// Arm A against arm B, on the same tokens.
+// A comparison of two arms, A and B, on the same tokens.
 struct PairedKl {
-  Estimate difference;            // Mean KL of A, less that of B.
-  std::optional<Interval> ratio;  // The interval of A's KL over B's. Empty if either is 0.
+  Estimate difference;            // A's mean KL minus B's.
+  std::optional<Interval> ratio;  // The interval of A's KL divided by B's, if neither is 0.
   bool identical = false;         // Every token has the same KL under both.
   std::string why_no_interval;
   std::optional<Estimate> exact;  // A's share of exact answers minus B's.
@@ -100,14 +101,15 @@ struct PairedKl {
 
 double DeltaP(const TokenFigures& figures, size_t token);
 
-// The next three take spans of one arm, context length and recall depth, and weigh them equally.
+// In the next three functions, each list must hold the spans of one arm at one context length and
+// recall depth. Every span has the same weight.
 
 // Returns why the spans are not enough for an interval, or "" if they are.
 std::string WhyNoInterval(const std::vector<SpanTokens>& spans);
 
 ArmStatistics Pool(std::vector<SpanTokens> spans);
 
-// Compares the spans that both arms have run. Empty if there is none.
+// Compares two arms on the spans that both have run, or returns nothing if there are none.
 std::optional<PairedKl> PairKl(std::vector<SpanTokens> a, std::vector<SpanTokens> b);
 
 }  // namespace kvlab

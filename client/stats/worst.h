@@ -24,10 +24,11 @@ struct ScoredToken {
   int64_t position = 0;
   int32_t id = 0;
   double kl = 0;
-  double p = 0;  // Its probability under the arm.
+  double p = 0;  // The token's probability under the arm.
   double ref_p = 0;
   bool top1 = false;
-  // The token's bytes and those around it. `before` and `after` extend it to whole characters.
+  // `text` is the token's bytes, and `before` is the text that leads up to it. If the token ends
+  // inside a UTF-8 character, `after` holds the rest of that character.
   std::string before;
   std::string text;
   std::string after;
@@ -38,9 +39,9 @@ class WorstTokens {
  public:
   explicit WorstTokens(size_t count) : count_(count) {}
 
-  void Add(const SpanTokens& span);  // The span must have its text.
+  void Add(const SpanTokens& span);  // `span.text` must have been fetched.
 
-  // The highest KL comes first. Ties keep the order in which they were added.
+  // Returns the tokens with the highest KL first. Ties keep the order in which they were added.
   const std::vector<ScoredToken>& tokens() const { return tokens_; }
 
  private:

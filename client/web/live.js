@@ -1,5 +1,5 @@
-// Keeps a page of `kvctl web` up to date. The server renders everything; this only fetches the same
-// page again and replaces what differs, so that the scroll position and a selection stay.
+// Keeps a page of `kvctl web` up to date. It fetches the same page again and replaces only the
+// elements that differ, so that the reader's scroll position and selected text are not lost.
 "use strict";
 
 const PAUSE_MS = 2000;
@@ -38,13 +38,13 @@ async function refresh() {
     document.title = fresh.title;
     patch(document.body, fresh.body);
   } catch {
-    showTrouble("kvctl web is away. This page goes on when it is back.");
+    showTrouble("kvctl web is unreachable. This page will reconnect.");
   } finally {
     clearTimeout(late);
   }
 }
 
-// A page that is slow to make is asked for less often, and a hidden one not at all.
+// Refreshes the page in a loop. It pauses longer after a slow refresh, and skips a hidden tab.
 async function keepFresh() {
   const start = performance.now();
   if (!document.hidden) await refresh();

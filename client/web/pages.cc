@@ -22,7 +22,7 @@ constexpr size_t kMostFailedExperiments = 5;
 constexpr size_t kMostFailedAttempts = 50;
 constexpr size_t kMostTracebacks = 5;
 constexpr size_t kMostKeptReports = 8;
-constexpr double kLongSilence = 5;  // Seconds: more than two heartbeats.
+constexpr double kLongSilence = 5;  // In seconds.
 
 using Summaries = std::span<const ExperimentSummary>;
 
@@ -75,7 +75,7 @@ void AddRigs(HtmlDocument& page, const std::vector<WorkerStatus>& rigs) {
   page.AddLines(notices);
 }
 
-// Adds a table of the latest experiments with a failure. `all` has the oldest first.
+// Adds a table of the latest experiments that have a failed job. `all` must be sorted oldest first.
 void AddLatestFailures(HtmlDocument& page, Summaries all) {
   TextTable table{{"Id", "Experiment", "Failed jobs", "First error"}};
   size_t count = 0;
@@ -113,7 +113,7 @@ void AddExperimentRows(HtmlDocument& page, Summaries shown, LabClient& lab) {
   });
 }
 
-// Says how many rounds searches have, with a link that shows or hides them.
+// Adds a count of the experiments that `kvctl search` queued, with a link to show or hide them.
 void AddRoundsSwitch(HtmlDocument& page, Summaries all, bool shown) {
   int64_t rounds = 0;
   int64_t unfinished = 0;
@@ -129,7 +129,7 @@ void AddRoundsSwitch(HtmlDocument& page, Summaries all, bool shown) {
       shown ? Link("/", "Hide them") : Link("/?rounds=1", "Show them")));
 }
 
-// Adds a page of experiments: running, then waiting, then finished, each with the latest first.
+// Adds page `number` of the experiments. Running ones come first, then queued, then finished.
 void AddExperiments(HtmlDocument& page, std::vector<ExperimentSummary> all, int64_t number,
                     bool rounds, LabClient& lab) {
   page.AddHeading(2, "Experiments");
@@ -221,7 +221,8 @@ std::string LabPages::OfExperiment(const std::string& id) {
   HtmlDocument document(ReportTitle(summary), kLiveScriptPath);
   document.AddMarkup(fmt::format("<nav>{}</nav>\n", Link("/", "The whole lab")));
   document.AddHeading(1, ReportTitle(summary));
-  // One <div> holds these, so that the report keeps its index in the page as jobs come and go.
+  // live.js matches elements by position. This <div> keeps the report at the same position, whether
+  // or not there is a table of running jobs above it.
   document.AddMarkup(
       fmt::format("<div><nav>{}{}{}</nav>\n", summary.finished() ? "" : Meter(status.fraction),
                   Element("span", StateText(summary)), Element("span", TimeCell(status))));

@@ -7,19 +7,19 @@
 
 #include "client/connection/coordinator.h"
 
-// The pages of `kvctl web`, as whole HTML documents. They change nothing in the lab.
+// Renders the pages of `kvctl web` as whole HTML documents, without changing the lab's state.
 namespace kvlab {
 
 inline constexpr const char* kLiveScriptPath = "/live.js";
-inline constexpr const char* kExperimentsPath = "/experiments/";  // An id follows.
+inline constexpr const char* kExperimentsPath = "/experiments/";  // An experiment's id is appended.
 
-// Callable from any thread. Each method throws the Error of a call that fails.
+// This class is thread-safe. Its methods throw an Error if a call to the coordinator fails.
 class LabPages {
  public:
   explicit LabPages(Coordinator& coordinator) : coordinator_(coordinator) {}
 
-  // Returns the front page: the machines, the latest failures, and one page of experiments, counted
-  // from 1. The experiments that searches queued are listed only with `rounds`.
+  // Returns the front page, which has the workers, recent failures and page `page` (from 1) of the
+  // experiments. Those that `kvctl search` queued are listed only if `rounds` is true.
   std::string Overview(int64_t page, bool rounds);
   // Returns an experiment's page: its progress, running and failed jobs, and its report so far.
   std::string OfExperiment(const std::string& id);
@@ -36,10 +36,10 @@ class LabPages {
   Coordinator& coordinator_;
   std::mutex starting_;
   std::mutex rendering_;
-  std::map<int64_t, Rendered> rendered_;  // A cache by id, since a report reads every token.
+  std::map<int64_t, Rendered> rendered_;  // Caches slow-to-render reports by experiment id.
 };
 
-// Returns the page that is shown when another could not be made.
+// Returns an error page that shows `cause`.
 std::string TroublePage(const std::string& cause);
 
 }  // namespace kvlab

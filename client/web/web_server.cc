@@ -27,7 +27,7 @@ constexpr std::array kLiveScript{
 };
 
 // Guards against DNS rebinding: another site can point its name at this machine, but its requests
-// still carry that name. Any port is accepted, since a tunnel has its own.
+// still carry that name. Any port is accepted, since an SSH tunnel may use a different one.
 bool NamesLoopback(const Request& request) {
   std::string host = LowerAscii(request.get_header_value("Host"));
   const size_t end = host.find_last_not_of("0123456789");
@@ -36,13 +36,13 @@ bool NamesLoopback(const Request& request) {
          (host == kLoopback || host == "localhost" || host == "[::1]");
 }
 
-// Whether the connection belongs to another user, as it may on a cluster's login node. Root is let
-// in, since it can read the database anyway and runs the relays of some tunnels.
+// Whether the client's socket belongs to another user of this machine. Root does not count as one,
+// since it can read the database anyway, and some tunnels connect as root.
 bool IsAnotherUsers(int client_port, int server_port) {
   for (const char* file : {"/proc/net/tcp", "/proc/net/tcp6"}) {
     std::ifstream sockets(file);
     for (std::string line; std::getline(sockets, line);) {
-      // 1 and 2 are the socket's addresses, and 7 is its user id.
+      // Columns 1 and 2 are a socket's local and remote addresses, and column 7 is its owner's id.
       std::array<std::string, 8> columns;
       std::istringstream words(line);
       for (std::string& column : columns) words >> column;
@@ -61,8 +61,8 @@ void Send(Response& response, int status, const char* type, const std::string& b
   response.set_content(body, type);
 }
 
-// cpp-httplib has no option against ranges or compression, which takes longer than making a page.
-// The cast is safe, since the library's own request object is not const.
+// cpp-httplib has no option to turn off range requests or its slow compression, so this edits the
+// request instead. The cast is safe, since the library's own request object is not const.
 void AskForWholePlainBody(const Request& request) {
   auto& own = const_cast<Request&>(request);
   own.headers.erase("Accept-Encoding");
@@ -91,7 +91,7 @@ void SendPage(Response& response, const std::function<std::string()>& page) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnavailable)
       return trouble(error.kind() == ErrorKind::kBadInput ? 404 : 500, error.what());
-    trouble(503, fmt::format("The coordinator is away. This page goes on when it is back. ({})",
+    trouble(503, fmt::format("The coordinator is unreachable. This page will reconnect. ({})",
                              error.what()));
   } catch (const std::exception& error) {
     trouble(500, error.what());
@@ -125,12 +125,12 @@ void ServeLab(Coordinator& coordinator, int port,
     AskForWholePlainBody(request);
     return Screen(request, response, port);
   });
-  // A refused request's body is left unread, and must not be taken for the next request.
+  // Each connection serves one request, or a rejected one's unread body would be parsed as another.
   server.set_keep_alive_max_count(1);
   server.set_default_headers({{"Cache-Control", "no-store"},
                               {"X-Content-Type-Options", "nosniff"},
                               {"X-Frame-Options", "DENY"}});
-  // The library's own options would let two servers share the port.
+  // This replaces cpp-httplib's default socket options, which let two servers bind the same port.
   server.set_socket_options([](int socket) {
     const int on = 1;
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));

@@ -7,8 +7,8 @@
 
 namespace kvlab {
 
-// Serves the lab's pages on 127.0.0.1 until the process ends, and tells `on_listening` their URL.
-// Port 0 is any free one. Fails with kUnavailable if it cannot listen.
+// Serves the lab's pages on 127.0.0.1 until the process ends, and passes their URL to
+// `on_listening`. Port 0 picks any free port. Throws kUnavailable if it cannot listen.
 void ServeLab(Coordinator& coordinator, int port,
               const std::function<void(const std::string&)>& on_listening);
 

@@ -13,16 +13,16 @@ namespace kvlab {
 // Whether the file exists. Returns false if its folder cannot be read.
 bool Exists(const std::filesystem::path& file);
 
-// Creates the folder that holds `file`. Like every write here, it fails with kUnavailable.
+// Creates the folder that holds `file`. A failed write in this header throws kUnavailable.
 void CreateParentFolder(const std::filesystem::path& file);
 
-// Writes a file in one step: a reader sees the old contents or the new.
+// Replaces a file atomically, so that a reader sees either the old contents or the new ones.
 void ReplaceFile(const std::filesystem::path& file, std::string_view contents);
 
-// Works like ReplaceFile(), but returns false on failure. Use it for a file that only saves work.
+// Works like ReplaceFile(), but returns false on failure. Use it for a file that is optional.
 bool TryReplaceFile(const std::filesystem::path& file, std::string_view contents);
 
-// An open file, created with its folder if need be.
+// A file that is open for writing. The file and its folder are created if they are missing.
 class WritableFile {
  public:
   explicit WritableFile(std::filesystem::path file);
@@ -33,8 +33,8 @@ class WritableFile {
   }
   void Sync() { CheckFile(descriptor_.Sync(), file_); }
 
-  // Takes an exclusive flock until this object ends. `waiting` is called often while another
-  // process holds it, and may throw.
+  // Takes an exclusive flock, and holds it until this object is destroyed. While another process
+  // holds the lock, `waiting` is called repeatedly, and may throw to give up.
   void Lock(const std::function<void()>& waiting);
 
  private:

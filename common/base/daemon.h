@@ -7,7 +7,7 @@
 
 namespace kvlab {
 
-// RunProgram() for kvlab-server and kvlab-worker, which log to standard error.
+// Works like RunProgram(), but first directs the log to standard error.
 template <typename Declare, typename Run>
 int RunDaemon(const char* name, int argc, char** argv, const Declare& declare, const Run& run) {
   return RunProgram(name, argc, argv, declare, [&] {

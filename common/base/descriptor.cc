@@ -41,13 +41,15 @@ pid_t Spawn(std::vector<std::string> command, const std::vector<int>& descriptor
   const auto count = static_cast<int>(descriptors.size());
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  // They are first copied above the child's numbers, so that no dup2 overwrites another's source.
+  // Each descriptor is first copied to a number of at least `count`. Otherwise one dup2 in the
+  // child could overwrite a descriptor that a later dup2 has yet to copy.
   std::vector<Descriptor> copies;
   for (int i = 0; i < count; ++i) {
     const Descriptor& copy = copies.emplace_back(fcntl(descriptors[i], F_DUPFD_CLOEXEC, count));
     posix_spawn_file_actions_adddup2(&files, copy.get(), i);
   }
-  // The rest are closed one by one, since the wheel must run on a glibc without addclosefrom_np.
+  // The child must not inherit any other descriptor. They are closed one by one, because kvlab's
+  // Python wheel must run on an old glibc that has no posix_spawn_file_actions_addclosefrom_np.
   std::error_code unlisted;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", unlisted)) {
     const int number = std::stoi(entry.path().filename());

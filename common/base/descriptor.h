@@ -10,10 +10,9 @@
 #include <utility>
 #include <vector>
 
-// Thin wrappers of POSIX calls on files and processes. One that fails leaves the cause in errno.
+// These are thin wrappers of POSIX calls. When one fails, it leaves the cause in errno.
 namespace kvlab {
 
-// Owns a file descriptor, or nothing.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
@@ -29,12 +28,12 @@ class Descriptor {
   int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
 
-  // These return false on failure, and if no descriptor is owned.
+  // The methods below return false if the system call fails, or if no file is open.
   bool WriteAt(int64_t offset, std::string_view bytes) const;
   bool Sync() const { return *this && fsync(number_) == 0; }
   // Takes an exclusive flock. errno is EWOULDBLOCK if another process holds it.
   bool TryLock() const;
-  // Check this after writing, since NFS may report a full disk only on closing.
+  // Check the result if the file was written, since NFS may report a full disk only on closing.
   bool Close() { return *this && close(std::exchange(number_, -1)) == 0; }
 
  private:
@@ -44,7 +43,7 @@ class Descriptor {
 // Returns false with errno set to EEXIST if `to` already exists.
 bool RenameWithoutReplacing(const std::filesystem::path& from, const std::filesystem::path& to);
 
-// Fails with kUnavailable, "cannot ACTION FILE: CAUSE", unless a call `succeeded`.
+// If `succeeded` is false, throws kUnavailable with "cannot ACTION FILE: " and errno's text.
 void CheckFile(bool succeeded, const std::filesystem::path& file,
                std::string_view action = "write");
 

@@ -14,8 +14,8 @@ enum class ErrorKind {
   kUnavailable,    // The network, a device or another program failed: it may work later.
   kCancelled,      // The work is no longer wanted.
   kInternal,       // A fault of kvlab itself.
-  kNotHere,        // This rig lacks the model or Python, or may not use it. Another rig may.
-  kScriptNotHere,  // This rig lacks a module or the memory for one script. Another may have it.
+  kNotHere,        // This machine lacks the model or Python, or may not use it.
+  kScriptNotHere,  // This machine lacks a module or the memory that a user's script needs.
 };
 
 // The only exception type that kvlab throws. Its message is one line that a user can act on.
@@ -25,7 +25,7 @@ class Error : public std::runtime_error {
       : std::runtime_error(message), kind_(kind), detail_(detail) {}
 
   ErrorKind kind() const { return kind_; }
-  // Further lines, such as a script's traceback. It is often empty.
+  // Returns any lines that go with the one-line message, such as a script's traceback.
   const char* detail() const { return detail_.what(); }
 
  private:
@@ -38,7 +38,6 @@ template <typename... Args>
   throw Error(kind, fmt::format(format, std::forward<Args>(args)...));
 }
 
-// Fails with kBadInput.
 template <typename... Args>
 [[noreturn]] void Refuse(fmt::format_string<Args...> format, Args&&... args) {
   Fail(ErrorKind::kBadInput, format, std::forward<Args>(args)...);

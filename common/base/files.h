@@ -6,7 +6,6 @@
 
 namespace kvlab {
 
-// Returns the file's bytes, or fails with kBadInput and the reason.
 std::string ReadFile(const std::filesystem::path& file);
 
 // Returns an environment variable's value, unless it is unset or empty.

@@ -4,13 +4,13 @@
 #include <string>
 #include <string_view>
 
-// Each digest is returned as lower-case hex.
+// These return their hashes as lower-case hexadecimal.
 namespace kvlab {
 
 std::string Sha256(std::string_view bytes);
 std::string Sha256OfFile(const std::filesystem::path& file);
 
-// The id that git gives the file's contents.
+// Returns the hash that `git hash-object` would give the file.
 std::string GitBlobSha1OfFile(const std::filesystem::path& file);
 
 }  // namespace kvlab

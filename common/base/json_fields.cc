@@ -10,8 +10,8 @@
 namespace kvlab {
 namespace {
 
-// Paths are cut to this length, which is more than a message shows. Every field copies its parent's
-// path, so a long key or deep nesting would otherwise cost the square of the file's size.
+// A field's path, such as "a.b.c", is cut to this length. Every field copies its parent's path, so
+// a long key or deep nesting would otherwise take time quadratic in the file's size.
 constexpr size_t kLongestPath = 160;
 
 std::string Describe(const nlohmann::json* value) {

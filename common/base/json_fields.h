@@ -15,26 +15,25 @@
 
 namespace kvlab {
 
-// A place in a JSON document, which may be absent. Reading it as the wrong type fails with a
-// message that names the file and the path. It is valid while its JsonFile lives.
+// Refers to one value in a JSON file, or to a value that the file lacks. Reading it as the wrong
+// type fails with a message that names the file and the field. It must not outlive its JsonFile.
 class JsonField {
  public:
-  // Returns the member of that name. Every member of an absent or null field is absent.
+  // Returns the member `key`. If this field is absent or null, the result is an absent field.
   JsonField operator[](std::string_view key) const;
 
   bool written() const { return value_ != nullptr; }
-  bool given() const;  // Whether it is written and is not null.
+  bool given() const;  // Whether the field is present and is not null.
   bool is_text() const;
   bool is_false() const;
   bool is_array() const;
 
-  // Whether it is a non-empty string, or contains one at any depth.
+  // Whether the field is a non-empty string, or contains one at any depth.
   bool HoldsText() const;
 
-  // This field if it is given, else `other`.
   JsonField Or(const JsonField& other) const { return given() ? *this : other; }
 
-  // With no `fallback`, the field must be given.
+  // These return `fallback` for an absent or null field, and fail if there is no fallback.
   int64_t Integer(int64_t least, int64_t most, std::optional<int64_t> fallback = {}) const;
   double Number(double least, double most, std::optional<double> fallback = {}) const;
   bool Flag(std::optional<bool> fallback = {}) const;
@@ -44,16 +43,16 @@ class JsonField {
   std::vector<JsonField> Items() const;
   std::vector<std::pair<std::string_view, JsonField>> Members() const;
 
-  // The members, other than null ones, that operator[] has not been asked for.
+  // Returns the members that are not null and that have never been looked up with operator[].
   std::vector<std::pair<std::string_view, JsonField>> Unread() const;
 
-  // Keeps this field out of Unread(), for a key that another one overrides.
+  // Marks this field as read, so that its parent's Unread() does not list it.
   void Dismiss() const { file_->read.insert(value_); }
 
   bool SameAs(const JsonField& other) const;
   const std::string& path() const { return path_; }
 
-  // Refuses with "FILE: PATH is VALUE; `reason`".
+  // Throws kBadInput with the message "FILE: PATH is VALUE; REASON".
   [[noreturn]] void Reject(std::string_view reason) const;
 
  private:
@@ -76,8 +75,8 @@ class JsonField {
 
 class JsonFile {
  public:
-  // Refuses text that is not a JSON object. `name` is for messages. The NaN and Infinity that
-  // Python writes are read as strings, so they are refused only where a number is asked for.
+  // Fails unless `text` is a JSON object. `name` is the file's name in errors. Python's NaN and
+  // Infinity are accepted as strings, so they cause an error only if they are read as numbers.
   JsonFile(std::string_view text, std::string name);
   ~JsonFile();
 
@@ -88,7 +87,7 @@ class JsonFile {
   std::unique_ptr<const nlohmann::json> document_;
 };
 
-// Refuses the few lines of text that git leaves in place of a large file when LFS is missing.
+// Fails if `contents` is a Git LFS pointer, the stub that git leaves in place of a large file.
 void RefuseLfsPointer(std::string_view contents, std::string_view name);
 
 }  // namespace kvlab

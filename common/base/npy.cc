@@ -15,12 +15,11 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-// NumPy writes version 1.0 for every plain array. The header's length follows, in two bytes.
+// NumPy uses format 1.0 for all plain arrays. The two bytes after it give the header's length.
 constexpr std::string_view kVersion("\x01\x00", 2);
 constexpr size_t kPreamble = kMagic.size() + kVersion.size() + 2;
 constexpr size_t kAlignment = 64;
 
-// The text between `opening` and the next `closing`.
 std::string_view Field(std::string_view header, std::string_view opening, char closing) {
   const size_t begin = header.find(opening);
   if (begin == std::string_view::npos) Refuse("has a damaged header");
@@ -44,7 +43,7 @@ std::vector<int64_t> ReadShape(std::string_view text, int64_t most) {
   return shape;
 }
 
-// Where element `index` of C order lies in Fortran order.
+// Converts an element's flat index in C (row-major) order to its index in Fortran order.
 int64_t FortranIndex(int64_t index, const std::vector<int64_t>& shape) {
   int64_t moved = 0;
   for (auto size = shape.rbegin(); size != shape.rend(); ++size) {

@@ -8,16 +8,17 @@
 
 namespace kvlab {
 
-// A program's main function. `declare` adds the flags to a CLI::App, and `run` does the work. A
-// failure prints one line on standard error. The exit code is 2 for bad usage or input, and 1 for
-// any other failure.
+// Implements a program's main(). `declare` adds the flags to a CLI::App, and `run` does the work. A
+// failure is printed on standard error. The exit code is 2 for bad usage or input, and 1 for any
+// other failure.
 template <typename Declare, typename Run>
 int RunProgram(const char* name, int argc, char** argv, const Declare& declare, const Run& run) {
   const auto fail = [&](const std::exception& error, int code) {
     std::fprintf(stderr, "%s: %s\n", name, error.what());
     return code;
   };
-  std::signal(SIGXFSZ, SIG_IGN);  // A write past a file-size limit then fails as on a full disk.
+  // A write past the file-size limit then fails instead of killing us.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     CLI::App app("", name);
     app.set_version_flag("--version", fmt::format("{} {}", name, KVLAB_VERSION));

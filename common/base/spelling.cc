@@ -44,7 +44,7 @@ std::string LowerAscii(std::string_view text) {
 std::string Printable(std::string_view text) {
   std::string printable;
   for (size_t i = 0; i < text.size(); ++i) {
-    // U+0080 to U+009F are controls too.
+    // The control characters U+0080 to U+009F are 0xC2 0x80 to 0xC2 0x9F in UTF-8.
     const bool c1 = ByteAt(text, i) == 0xC2 && (ByteAt(text, i + 1) & 0xE0) == 0x80;
     if (c1) ++i;
     const unsigned byte = ByteAt(text, i);

@@ -4,7 +4,6 @@
 #include <string_view>
 #include <vector>
 
-// Helps to quote what a user wrote in a message, and to suggest a correction.
 namespace kvlab {
 
 std::string LowerAscii(std::string_view text);
@@ -12,20 +11,18 @@ std::string LowerAscii(std::string_view text);
 // Writes each control character as \xNN, so that the text is one harmless line on a terminal.
 std::string Printable(std::string_view text);
 
-// Printable(text) in double quotes, cut short if it is long.
+// Returns Printable(text) in double quotes, cut short if it is long.
 std::string Quoted(std::string_view text);
 
-// Returns "allowed: a, b" for the message that refuses `word`. If `word` looks like a misspelling
-// of one of them, a "did you mean" comes first.
+// Returns the end of an error message about an unknown `word`, such as "allowed: a, b". If `word`
+// looks like a misspelling of an allowed word, the text starts with a "did you mean" hint.
 std::string Alternatives(std::string_view word, const std::vector<std::string>& allowed);
 
 // Lists names, and shortens a long list: "a, b, c, d, e, f and 54 more".
 std::string FewNames(const std::vector<std::string>& names);
 
-// `text` without a leading UTF-8 byte-order mark.
 std::string_view WithoutByteOrderMark(std::string_view text);
 
-// The `name` of each item.
 template <typename Items>
 std::vector<std::string> NamesOf(const Items& items) {
   std::vector<std::string> names;

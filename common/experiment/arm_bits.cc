@@ -74,7 +74,8 @@ double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t
       if (copy->ledger != KeyGrouping::kNone) per_channel += copy->ledger_groups * kUnquantizedBits;
     }
     if (keep.demote == Demote::kOriginal && keep.high.quantizes()) {
-      // If the low copy depends on no other token, it can be stored in place of the original.
+      // A recent token's original is kept only to be quantized when the token gets older. If tokens
+      // are quantized one at a time, that can be done at once, and only the codes need be kept.
       const bool at_once = codec.block() == 1 && !codec.scripted();
       per_channel += static_cast<double>(std::min(keep.recent + keep.block - 1, held)) *
                      (at_once ? CodecBits(codec, cache.dim(side)) : kUnquantizedBits);

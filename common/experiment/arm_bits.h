@@ -8,40 +8,42 @@
 
 namespace kvlab {
 
-// An arm's bits per value, over the values of all its layers.
+// The size of an arm's cache, in bits per value, over all of the model's layers.
 struct Bits {
-  // The size of the keys, and of the values, while tokens are scored, as a mean over layers.
+  // The sizes of the keys and of the values while tokens are scored, averaged over the layers.
   double keys = 0;
   double values = 0;
-  // The most that all layers hold together at any query: of both sides, and of the values alone.
+  // The largest size at any point in the span, for the whole cache and for the values alone.
   double reading = 0;
   double reading_values = 0;
 
   double mean() const { return (keys + values) / 2; }
 };
 
-// The numbers that an exact cache stores for a span of `length` tokens, as Holding::values() counts
-// them: in one side of a layer, and in the whole model.
+// These count the numbers that an uncompressed cache holds for a span of `length` tokens. The first
+// counts one layer's keys or values, and the second counts the whole model's cache.
 double StoredValues(const CacheShape& cache, Side side, int64_t length);
 double StoredValues(const CacheShapes& caches, int64_t length);
 
-// The bits of one side as `match_bits` counts them, if all layers have that quantizer.
+// Returns the bits per value of the keys or the values if every layer uses `quantizer`. The setting
+// `match_bits` uses this size to make one arm no larger than another.
 double MatchedBits(const Quantizer& quantizer, Side side, const CacheShapes& caches,
                    const SpanSize& span);
 
-// The most bits that an arm can take, on one side or in all its figures. Its layer rules and
-// `match_bits` must be resolved. Empty if it has a script, whose bits are known only once it runs.
+// These give an upper bound on an arm's bits per value, before it runs. The arm must have been
+// through ResolveLayers() and ResolveArm(). They return nothing if a Python script quantizes.
 std::optional<double> ExpectedArmBits(const Arm& arm, Side side, const CacheShapes& caches,
                                       const SpanSize& span);
 std::optional<Bits> ExpectedArmBits(const Arm& arm, const CacheShapes& caches,
                                     const SpanSize& span);
 
-// The working state that a real cache would need, in bits per value of a span of `length` tokens:
-// a ledger's debts, and the originals of recent tokens that it has yet to quantize. A bar's budget
-// counts it.
+// Returns the extra memory that a real cache would need for this arm, in bits per value of a span
+// of `length` tokens. It holds the rounding errors that a `ledger` carries over to later tokens,
+// and the recent vectors that are yet to be quantized. A bar's limit on bits includes it.
 double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t length);
 
-// The layers in which `quantizer`, which is one of QuantizersOf() the arm, codes that side.
+// Returns the layers in which the arm applies `quantizer` to that side (keys or values). Quantizers
+// are compared by address, so `quantizer` must come from QuantizersOf(arm, side).
 CacheShapes CachesCodedBy(const Quantizer& quantizer, const Arm& arm, Side side,
                           CacheShapes caches);
 

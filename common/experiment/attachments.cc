@@ -84,7 +84,7 @@ void CheckAttachments(const Experiment& experiment) {
 }
 
 void CheckAttachmentsOf(const CheckScope& scope, const Codec& codec, const Experiment& experiment) {
-  constexpr std::string_view kMissing = "is not among those frozen with the experiment";
+  constexpr std::string_view kMissing = "is not among the files stored with the experiment";
   scope.Require(codec.tables.empty() ||
                     std::ranges::count(experiment.table_sets, codec.tables, &TableSet::sha256) > 0,
                 "tables", kMissing);

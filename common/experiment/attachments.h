@@ -7,23 +7,24 @@
 #include "common/experiment/check_scope.h"
 #include "common/experiment/experiment.h"
 
-// Attachments are the scripts and the user's own tables that are stored with an experiment.
+// Attachments are the user's Python scripts and fitted arrays (tables), stored with an experiment.
 namespace kvlab {
 
 inline constexpr int64_t kMostScriptMib = 1;
-inline constexpr int64_t kMostTablesMib = 12;  // This is for all table sets together.
+inline constexpr int64_t kMostTablesMib = 12;  // This limits the total size of all table sets.
 
-// What the name of a table starts with.
+// A table's name starts with one of these. "high" is for the quantizer of the tokens that `keep`
+// holds at higher precision, and "low" is for the main quantizer.
 inline constexpr const char* kTablePrefixes[] = {"keys/low/", "keys/high/", "values/low/",
                                                  "values/high/"};
 
 // Returns the hash that identifies a set of tables, which is stored as TableSet::sha256.
 std::string HashOfTables(const std::vector<Table>& tables);
 
-// Removes the scripts and table sets that no arm or probe names.
 void DropUnusedAttachments(Experiment& experiment);
 
-// Parts of CheckExperiment(): the attachments themselves, and what one codec says of them.
+// The first checks the attachments' names, sizes and hashes. The second checks that the script and
+// the tables that `codec` names are among them.
 void CheckAttachments(const Experiment& experiment);
 void CheckAttachmentsOf(const CheckScope& scope, const Codec& codec, const Experiment& experiment);
 

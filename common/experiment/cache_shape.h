@@ -6,7 +6,7 @@
 
 namespace kvlab {
 
-// What one layer keeps for each token.
+// The shape of one layer's KV cache.
 struct CacheShape {
   int layer = 0;
   int heads = 0;
@@ -19,7 +19,7 @@ struct CacheShape {
   bool operator==(const CacheShape&) const = default;
 };
 
-// All that is known of a model outside the engine: its layers that have a cache, in order.
+// Lists the layers of a model that have a KV cache, in order.
 using CacheShapes = std::vector<CacheShape>;
 
 inline CacheShapes UniformCaches(const std::vector<int>& layers, int heads, int dim) {

@@ -12,15 +12,14 @@
 
 namespace kvlab {
 
-// The table of an experiment that is being checked. Its path, such as "arm/3/values", lets the
-// reader find the line at fault, and its label starts each error message.
+// Identifies the TOML table that is being checked, so that errors can point to it. The path, such
+// as "arm/3/values", is used to look up a line number, and the label starts each error message.
 class CheckScope {
  public:
   CheckScope() = default;
   CheckScope(std::string path, std::string label)
       : path_(std::move(path)), label_(std::move(label)) {}
 
-  // One entry of [[arm]], [[probe]], [[gap]] or [[bar]].
   static CheckScope Entry(std::string_view kind, size_t index, std::string_view name) {
     return {fmt::format("{}/{}", kind, index), fmt::format("{} {}", kind, Quoted(name))};
   }
@@ -29,7 +28,7 @@ class CheckScope {
     return {PathOf(key), label_.empty() ? std::string(key) : fmt::format("{}, {}", label_, key)};
   }
 
-  // One entry of a list of tables. The label counts entries from 1.
+  // Returns the scope of item `index` in the list `key`. Error messages count the items from 1.
   CheckScope Item(std::string_view key, size_t index) const {
     const CheckScope list = Inside(key);
     return {fmt::format("{}/{}", list.path_, index),
@@ -68,7 +67,7 @@ class CheckScope {
   std::string label_;
 };
 
-// The longest that any list may be: ends, contexts, depths, arms and so on.
+// The most entries in any list of an experiment file, such as its arms or its span ends.
 inline constexpr size_t kMaxEntries = 1000;
 
 inline void CheckCount(const CheckScope& scope, std::string_view key, size_t count, size_t least) {

@@ -28,7 +28,6 @@ void CheckName(const CheckScope& scope, std::string_view name) {
                 fmt::format("{} has a control character", Quoted(name)));
 }
 
-// Checks the names of a list's entries, and then each entry with check(scope, entry).
 template <typename Entry, typename Check>
 void CheckEntries(std::string_view kind, const std::vector<Entry>& entries, const Check& check) {
   CheckCount({}, kind, entries.size(), 0);
@@ -41,7 +40,7 @@ void CheckEntries(std::string_view kind, const std::vector<Entry>& entries, cons
   }
 }
 
-// Calls check(scope, quantizer, side) for the arm's own quantizers and for those of its rules.
+// Calls `check` for the arm's key and value quantizers, and for those of its per-layer rules.
 template <typename Check>
 void CheckEachQuantizer(const CheckScope& scope, const Arm& arm, const Check& check) {
   check(scope.Inside("keys"), arm.keys, Side::kKeys);
@@ -115,8 +114,9 @@ void CheckMatch(const CheckScope& scope, const Arm& arm, Side side, const Experi
     const std::string whose = fmt::format("the {} of {}", SideName(side), Quoted(end->name));
     scope.Require(!quantizer.scripted(), "match_bits",
                   fmt::format("needs bits that are known beforehand, and {} use a script", whose));
-    scope.Require(QuantizersOf(*end, side).size() == 1, "match_bits",
-                  fmt::format("needs one quantizer in all layers, and {} have a rule", whose));
+    scope.Require(
+        QuantizersOf(*end, side).size() == 1, "match_bits",
+        fmt::format("needs one quantizer in all layers, and {} have a layer rule", whose));
   }
 }
 
@@ -143,7 +143,8 @@ void CheckMatchFitsHead(const CheckScope& scope, const Arm& arm, Side side,
   }
 }
 
-// On the channel axis, levels are fitted to whole groups of tokens.
+// With axis = "channel", a group is one channel over `group` consecutive tokens. Levels are fitted
+// only on complete groups, so the calibration text must be long enough to fill one.
 void CheckCalibrationFillsGroup(const CheckScope& scope, const Codec& codec,
                                 const Experiment& experiment) {
   if (LevelsOf(codec.grid) != Levels::kFitted || codec.axis != Axis::kChannel ||
@@ -204,11 +205,11 @@ void CheckProbe(const CheckScope& scope, const Probe& probe, const Experiment& e
   CheckKeyGroups(scope, "count", probe.groups, probe.count);
   const int64_t context = std::ranges::min(experiment.spans.contexts);
   scope.Require(probe.count < context, "count",
-                fmt::format("is {}; a context of {} tokens may then leave no two in one group",
+                fmt::format("is {}; a context of {} tokens may put each key in its own group",
                             probe.count, context));
 }
 
-// --arms may have removed any arm that a gap or a bar names.
+// Checks that `name` is an arm, unless the flag --arms was used, which may have removed that arm.
 void CheckNamesArm(const CheckScope& scope, std::string_view key, const std::string& name,
                    const Experiment& experiment) {
   if (std::ranges::count(experiment.overridden, "arms") > 0) return;
@@ -256,7 +257,7 @@ void CheckExactBar(const CheckScope& scope, const Bar& bar, const Experiment& ex
 }
 
 void CheckBar(const CheckScope& scope, const Bar& bar, const Experiment& experiment) {
-  // A file's samples are checked again once they are counted.
+  // `ends` is empty until a file of samples has been read. This check runs again after that.
   const int64_t spans =
       experiment.spans.ends.empty() ? kMaxSamples : std::ssize(experiment.spans.ends);
   if (bar.spans) scope.InRange("spans", *bar.spans, 1, spans);
@@ -327,11 +328,11 @@ void CheckExperiment(const Experiment& experiment) {
   CheckSources(experiment);
   CheckSampling(experiment);
   CheckAttachments(experiment);
-  top.Require(experiment.extends >= 0, "extends", "is no experiment's id");
+  top.Require(experiment.extends >= 0, "extends", "is not a valid experiment id");
   if (experiment.dump()) CheckDump(*experiment.dump(), experiment);
   top.Require(std::holds_alternative<Evaluation>(experiment.task) ||
                   (experiment.probes.empty() && experiment.gaps.empty() && experiment.bars.empty()),
-              "probes", "have no meaning in a dump or a survey, nor have gaps and bars");
+              "probes", "are not allowed in a dump or a survey, and nor are gaps and bars");
   const auto with_experiment = [&](auto check) {
     return
         [&, check](const CheckScope& scope, const auto& entry) { check(scope, entry, experiment); };
@@ -393,7 +394,8 @@ void CheckNamedQuantizer(std::string_view name, const Quantizer& quantizer) {
   const CheckScope scope(fmt::format("quantizer/{}", name), "quantizer " + Quoted(name));
   CheckName(scope, name);
   scope.Require(LowerAscii(name) != kNoGrid, "name", "is taken: it means no quantizer");
-  // Only `before_rope` is limited to keys. Every other setting is legal for values.
+  // The quantizer's use is not known yet, so it is checked for the side that allows the most.
+  // Values allow every setting except `before_rope`, which is for keys only.
   const Side side = quantizer.before_rope ? Side::kKeys : Side::kValues;
   CheckQuantizer(scope, quantizer, side, /*has_calibration=*/true);
 }

@@ -9,34 +9,35 @@
 
 namespace kvlab {
 
-// Bad input that one key of an experiment is to blame for.
+// An error in an experiment that can be traced to one key of its file.
 class ExperimentFault : public Error {
  public:
   ExperimentFault(std::string path, const std::string& message)
       : Error(ErrorKind::kBadInput, message), path_(std::move(path)) {}
 
-  // The key, spelt as in the file with `like` resolved: "arm/3/values/keep/as/bits".
+  // Returns the path of the faulty key, such as "arm/3/values/keep/as/bits".
   const std::string& path() const { return path_; }
 
  private:
   std::string path_;
 };
 
-// Refuses an experiment that has no meaning, whatever the model, or that is past a limit of
-// docs/reference/experiments.md. Like the other checks, it throws an ExperimentFault.
+// Makes all the checks that need no model, including the limits in docs/reference/experiments.md.
+// Like the other checks in this header, it throws an ExperimentFault if one fails.
 void CheckExperiment(const Experiment& experiment);
 
-// Refuses an evaluation with no arm and no probe. A search or a dump may start from such a file.
+// Refuses an evaluation that has no arm and no probe. CheckExperiment() allows that, because such a
+// file can still supply the model and the text for `kvctl search` or `kvctl dump`.
 void CheckHasWork(const Experiment& experiment);
 
-// Refuses a checked experiment whose quantizers or probes have no meaning on such a model. Its
-// layers must be resolved.
+// Refuses an experiment whose arms or probes do not suit a model with these `caches`. The
+// experiment must already have been through CheckExperiment() and ResolveLayers().
 void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches);
 
-// Checks a named quantizer before it is known what will use it. Paths start "quantizer/NAME".
+// Checks a [quantizer.NAME] table by itself, without knowing whether it is for keys or values.
 void CheckNamedQuantizer(std::string_view name, const Quantizer& quantizer);
 
-// Whether the codec is fitted on calibration text. The output basis needs only the weights.
+// Whether the codec has tables that must be fitted on the calibration text.
 bool NeedsCalibration(const Codec& codec);
 
 }  // namespace kvlab

@@ -12,8 +12,8 @@
 namespace kvlab {
 namespace {
 
-// PyramidKV's budget for the layer at `depth`, from 0 to `layers - 1`. Ties round to even, as they
-// do in kvpress.
+// Returns how many tokens PyramidKV keeps in the layer at `depth`, from 0 to `layers - 1`. The
+// number falls linearly with depth. Halves round to even, as in the kvpress library.
 int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int layers) {
   const auto window = static_cast<double>(eviction.window);
   const double mean = context * (1 - eviction.ratio);
@@ -23,12 +23,12 @@ int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int l
     most = context - window;
     least = 2 * mean - most;
   }
-  // A single layer gets the mean budget, since the first of a pyramid gets nearly twice that.
+  // A lone layer keeps the mean number. As a pyramid's first layer it would keep nearly double.
   const bool slopes = most >= least && least >= window && layers > 1;
   return std::llrint(slopes ? most - depth * ((most - least) / (layers - 1)) : mean);
 }
 
-// The context tokens that a KV head of an evictable `layer` keeps, as a mean over the heads.
+// Returns how many context tokens a KV head of `layer` keeps after eviction, on average.
 int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes& caches,
                    int layer) {
   auto kept = static_cast<int64_t>(static_cast<double>(context) * (1 - eviction.ratio));

@@ -16,7 +16,7 @@ struct EvictionMethod {
   bool consecutive = false;  // It drops the tokens that directly follow the sinks.
 };
 
-// Stands in Eviction::method when a script scores the tokens. It has no row.
+// Eviction::method has this value when a Python script scores the tokens, not a built-in method.
 inline constexpr std::string_view kScriptMethod = "script";
 
 std::span<const EvictionMethod> EvictionMethods();
@@ -32,22 +32,22 @@ void ForEachMethodSetting(auto& eviction, const auto& visit) {
   visit("beta", eviction.beta, method.pyramid);
 }
 
-// The first scored token is predicted before anything is dropped, so with fewer scored tokens than
-// this an eviction looks better than it is.
+// The first scored token is predicted before any token is evicted. With fewer scored tokens than
+// this, that one prediction weighs so much that eviction looks better than it is.
 inline constexpr int64_t kFewestToShowEviction = 4;
 
-// Whether an eviction acts on that one of `caches`, in a span of `length` tokens. It leaves layers
-// with a window alone, unless the model has no others and the span is no longer than the window.
+// Whether eviction applies to the layer `cache`, in a span of `length` tokens. A layer with a
+// sliding window is exempt, unless all the layers in `caches` have one and the span fits in it.
 bool IsEvictable(const CacheShape& cache, const CacheShapes& caches, int64_t length);
 
 // Refuses a span in which an eviction would act on no layer.
 void CheckCanEvict(const CheckScope& scope, const CacheShapes& caches, int64_t length);
 
-// Returns `span` with the sliding window of the layer `cache`, and the tokens that it evicts.
+// Returns `span` with the layer's sliding window and its number of evicted tokens filled in.
 SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,
                   const CacheShapes& caches, const CacheShape& cache);
 
-// Whether the arm evicts by a built-in method, and quantizes nothing.
+// Whether the arm evicts tokens, but quantizes nothing and runs no Python script.
 bool OnlyEvicts(const Arm& arm);
 
 void CheckEviction(const CheckScope& scope, const Eviction& eviction, const Experiment& experiment);

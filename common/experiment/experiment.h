@@ -17,15 +17,15 @@ enum class RopeKind { kModels, kLinear, kYarn };
 // Stretches RoPE over more positions than the model was trained on. kModels keeps its own setting.
 struct RopeScaling {
   RopeKind kind = RopeKind::kModels;
-  double factor = 0;              // It is 0 if `kind` is kModels.
-  int64_t trained_positions = 0;  // 0: as config.json says.
+  double factor = 0;              // It is 0 if the model's own scaling is used.
+  int64_t trained_positions = 0;  // If it is 0, the model's config.json supplies it.
 
   bool operator==(const RopeScaling&) const = default;
 };
 
 struct ModelSpec {
   std::string source;    // An absolute path to a folder, or else a Hugging Face id.
-  std::string revision;  // For an id; empty means its main branch.
+  std::string revision;  // The Hugging Face revision. Empty means the main branch.
   Weights weights = Weights::kNative;
   RopeScaling rope;
 
@@ -34,8 +34,8 @@ struct ModelSpec {
 };
 
 struct TextSpec {
-  std::string source;  // As the user named it; for display only.
-  std::string sha256;  // Of the text with no byte-order mark and with LF line ends.
+  std::string source;  // The text's name as the user gave it. It is only displayed.
+  std::string sha256;  // The text's hash, with LF line ends and no byte-order mark.
 
   bool operator==(const TextSpec&) const = default;
 };
@@ -47,16 +47,18 @@ struct Calibration {
   bool operator==(const Calibration&) const = default;
 };
 
-// Which samples an experiment runs: one for each context, recall depth and end. The span that ends
-// at `e` is tokens [e - context - scored, e).
+// Says which spans an experiment runs. There is one for each combination of a context length, a
+// recall depth and an end. The span that ends at token `e` covers [e - context - scored, e).
 //
-// Samples with answers use the same labels. `ends` then holds their numbers from 1, and `scored` is
-// 0. The samples of a file all have the context 0, and are counted when the file is read.
+// An experiment on prompts with known answers reuses this struct. `ends` then numbers its samples
+// from 1, and `scored` is 0. If the samples come from a file, `contexts` is {0}, and `ends` is
+// empty until the file has been read.
 struct Spans {
   std::vector<int64_t> contexts;
   int64_t scored = 0;
   std::vector<int64_t> ends;
-  // Where in the context a copy of the scored tokens is planted, from 0 to 1. Empty: none is.
+  // A recall test plants a copy of the scored tokens in the context. These are the depths at which
+  // to plant it, from 0 (the start) to 1 (the end). If the list is empty, nothing is planted.
   std::vector<double> recall;
 
   bool operator==(const Spans&) const = default;
@@ -64,11 +66,11 @@ struct Spans {
 
 enum class NeedleValues { kNumber, kUuid };
 
-// Facts that are hidden in the text, and asked for after it. The counts are for each sample.
+// A needle-in-a-haystack test hides facts in the text and asks for them. Counts are per sample.
 struct Needles {
   int questions = 8;
   int distractors = 0;  // Facts that are not asked for.
-  int hops = 0;         // How many other keys lead from the one that is asked for to its value.
+  int hops = 0;         // How many references from name to name must be followed to an answer.
   NeedleValues values = NeedleValues::kNumber;
   int64_t seed = 1;
 
@@ -78,42 +80,41 @@ struct Needles {
 
 inline constexpr int kMostFacts = 1024;
 
-// Where an experiment's samples come from.
-struct TextSpans : std::monostate {};   // They are cut from the text, as Spans says.
+struct TextSpans : std::monostate {};   // The samples are spans that are cut from the text.
 struct SampleFile : std::monostate {};  // The text is JSON lines, each with a prompt and answers.
 using SampleSource = std::variant<TextSpans, SampleFile, Needles>;
 
-// A script quantizer's file, frozen with the experiment.
+// A copy of a user's Python script, taken when the experiment was submitted.
 struct Script {
-  std::string sha256;  // Of `source`.
+  std::string sha256;  // The hash of `source`.
   std::string name;    // The path as the experiment file gives it, for tracebacks.
   std::string source;  // UTF-8, with no byte-order mark and with LF line ends.
 
   bool operator==(const Script&) const = default;
 };
 
-// A fitted array that a quantizer or probe needs.
+// An array that is fitted for a quantizer or a probe in one layer, such as a set of levels.
 struct Table {
   std::string owner;  // The TableOwner() of the arm or probe that uses it.
-  std::string name;   // "keys" or "values", "low" or "high", and its own: "values/low/gain".
+  std::string name;   // One of kTablePrefixes followed by a word, such as "values/low/gain".
   int layer = 0;
   std::vector<int64_t> shape;
   std::vector<float> values;
-  std::string npy;  // A script's table is a .npy file of any type, with no `shape` or `values`.
+  std::string npy;  // A table from a script or a file is stored here as .npy, not in `values`.
 
   bool operator==(const Table&) const = default;
 };
 
-// The files of a folder that a quantizer names as its `tables`.
+// Saved tables that a quantizer uses instead of fitting its own. They are read from one folder.
 struct TableSet {
-  std::string sha256;         // Of the tables' layers, names and contents.
+  std::string sha256;         // The hash of the tables' layers, names and contents.
   std::string name;           // The path as the experiment file gives it.
-  std::vector<Table> tables;  // Each has `npy`, and no owner. Empty in a Report.
+  std::vector<Table> tables;  // Each is stored as `npy`. A Report leaves this list empty.
 
   bool operator==(const TableSet&) const = default;
 };
 
-// Drops context tokens from the layers that see all of them, once the context has been read.
+// Says how to evict tokens. Eviction happens once, after the whole context has been read.
 struct Eviction {
   std::string method = "streaming_llm";  // A name in eviction_table.h, or kScriptMethod.
   double ratio = 0;
@@ -122,20 +123,20 @@ struct Eviction {
   int64_t window = 64;
   int pool = 5;
   double beta = 20;
-  Codec scorer;  // The script, under kScriptMethod.
+  Codec scorer;  // Holds the script that scores tokens, if `method` is kScriptMethod.
 
   bool operator==(const Eviction&) const = default;
 };
 
-// Other settings for some layers of an arm. No two rules of an arm set the same one in one layer.
+// Overrides an arm's settings in some layers. Two rules may not override the same thing in a layer.
 struct LayerRule {
-  // The model's own layer numbers. ResolveLayers() replaces the short forms by these: -1 for the
-  // last layer with a cache, -2 for the one before, `each` for one arm per layer, and `kind`.
+  // `at` lists the layers that the rule applies to. A negative number counts back from the last
+  // layer with a cache. ResolveLayers() turns those, and `each` and `kind`, into plain numbers.
   std::vector<int> at;
   bool each = false;
-  std::optional<Quantizer> keys;  // Empty: the arm's own.
+  std::optional<Quantizer> keys;  // If it is empty, the arm's own quantizer applies.
   std::optional<Quantizer> values;
-  // "sliding" selects the layers with a window, and "full" those without.
+  // "sliding" applies the rule to the layers with a sliding window, and "full" to the others.
   std::string kind;
   std::optional<Eviction> evict;
   bool keeps_all = false;  // It exempts these layers from the arm's own eviction.
@@ -144,18 +145,17 @@ struct LayerRule {
   bool operator==(const LayerRule&) const = default;
 };
 
-// One way of storing the cache. An experiment compares each arm with the unquantized reference.
 struct Arm {
   std::string name;
   Quantizer keys;
   Quantizer values;
-  // An earlier report's mean KL at each of Spans::ends, for display only. Empty if there is none,
-  // or if an override makes it incomparable.
+  // The mean KL that an earlier study reported for each span, which is displayed for comparison. It
+  // is cleared if a command-line flag changes the experiment so that the two are not comparable.
   std::vector<double> reported_kl;
   std::vector<LayerRule> layers;
   std::optional<Eviction> evict;
 
-  // The quantizer of the layers that no rule names. QuantizerAt() gives that of any layer.
+  // Returns the arm's default quantizer. QuantizerAt() also applies the rules in `layers`.
   const Quantizer& side(Side side) const { return side == Side::kKeys ? keys : values; }
   bool operator==(const Arm&) const = default;
 };
@@ -166,13 +166,14 @@ struct Probe {
   std::string name;
   ProbeKind kind = ProbeKind::kCoAttention;
   KeyGrouping groups = KeyGrouping::kNone;  // A kCoAttention probe uses kSign or kKmeans.
-  int count = 64;                           // The number of key groups, for kCoAttention.
+  int count = 64;                           // How many groups a kCoAttention probe sorts keys into.
   Codec values;                             // The codec that a kProjectionError probe tests.
 
   bool operator==(const Probe&) const = default;
 };
 
-// The difference in KL between two arms. After --arms, a gap or a bar may name a removed arm.
+// The difference in KL between a worse arm, `from`, and a better one, `to`. Either may be missing
+// from the experiment if the flag --arms removed it.
 struct Gap {
   std::string name;
   std::string from;
@@ -189,46 +190,46 @@ inline constexpr const char* kReferenceName = "reference";
 // A pass mark that is set before the experiment runs.
 struct Bar {
   std::string name;
-  // In how many spans the test must hold, scaled to any override. Empty means more than half.
+  // The number of spans in which the test must hold. Empty means more than half of them.
   std::optional<int> spans;
   BarTest test = BarTest::kKlAtMost;
-  std::vector<std::string> arms;  // Empty: every arm but those compared against.
-  std::string kl_at_most;         // kKlAtMost: an arm.
-  std::string gap;                // kClosesGap, with `closes`.
+  std::vector<std::string> arms;  // The arms to test. Empty means all but the bar's controls.
+  std::string kl_at_most;         // For kKlAtMost, the name of the control arm.
+  std::string gap;  // For kClosesGap, an arm must close the share `closes` of this gap.
   double closes = 0;
-  std::string probe;  // kProbeAtLeast, with `figure` and `at_least`.
+  std::string probe;  // For kProbeAtLeast, this probe's `figure` must reach `at_least`.
   std::string figure;
-  double at_least = 0;  // For kExactAtLeast too.
+  double at_least = 0;  // It is also kExactAtLeast's minimum share of correct answers.
   std::optional<double> bits_at_most;
   std::optional<double> value_bits_at_most;
-  bool after_the_fact = false;  // It was added by an extension, when results could be known.
-  std::string relative_to;  // kExactAtLeast: whose `exact` is multiplied by `at_least`. Optional.
+  bool after_the_fact = false;  // The bar was added with --extend, when results could be known.
+  // If set, kExactAtLeast requires `at_least` times this arm's share of right answers.
+  std::string relative_to;
 
-  // Returns the name of the arm that the bar compares with, or "" if there is none.
   std::string control() const {
     return relative_to == kReferenceName ? "" : kl_at_most + relative_to;
   }
   bool operator==(const Bar&) const = default;
 };
 
-// One job writes the queries, keys and values of one span to files, under one arm or none.
+// Asks for the queries, keys and values of one span to be written to files.
 struct DumpRequest {
-  std::vector<int> layers;  // As LayerRule::at. Empty: every layer that has a cache.
+  std::vector<int> layers;  // Negative ones count from the end. Empty means all with a cache.
 
   bool operator==(const DumpRequest&) const = default;
 };
 
-// What the workers do once the prepare job has read the model and the text.
+// These say what the workers do after the first job has loaded the model and tokenized the text.
 struct Evaluation : std::monostate {};   // Each arm and probe runs on each sample.
-struct LayerSurvey : std::monostate {};  // A reference pass tries each arm on one layer at a time.
+struct LayerSurvey : std::monostate {};  // Each arm's error is estimated in each layer separately.
 struct PrepareOnly : std::monostate {};  // Nothing runs, and the report gives the model's shape.
 using Task = std::variant<Evaluation, DumpRequest, LayerSurvey, PrepareOnly>;
 
-// An experiment as it is frozen at submit, with overrides applied.
+// An experiment as it is submitted and stored, with any command-line overrides already applied.
 struct Experiment {
   std::string name;
   std::string description;
-  std::string verdict;  // The bar that decides. Empty: all must pass.
+  std::string verdict;  // The bar that decides the verdict. If it is empty, all bars must pass.
   ModelSpec model;
   TextSpec text;
   Spans spans;
@@ -239,18 +240,18 @@ struct Experiment {
   std::vector<Probe> probes;
   std::vector<Gap> gaps;
   std::vector<Bar> bars;
-  // What the command line changed, of: model, weights, rope, text, calibration, samples, spans,
-  // arms.
+  // Names the parts of the file that command-line flags overrode, such as "model" or "arms".
   std::vector<std::string> overridden;
-  bool smoke = false;     // Adds a job that measures the rounding noise.
+  bool smoke = false;     // Whether to add a job that measures the KL caused by rounding alone.
   std::string file_text;  // The experiment file itself, for `kvctl show`.
-  // Arms that --arms left out and that a `match_bits` names. They do not run.
+  // These arms do not run, because --arms left them out. They are kept because another arm's
+  // `match_bits` setting needs their size.
   std::vector<Arm> matched_arms;
   std::vector<Script> scripts;
   std::vector<TableSet> table_sets;
-  int64_t extends = 0;                     // The id of the experiment that this one adds to.
-  std::vector<std::string> earlier_files;  // The `file_text` of those it extends, oldest first.
-  int64_t repeats = 0;  // The id of the stored experiment that this one was made from.
+  int64_t extends = 0;                     // The id of the experiment that --extend added to, or 0.
+  std::vector<std::string> earlier_files;  // The files of the extended experiments, oldest first.
+  int64_t repeats = 0;  // If this runs a stored experiment again, that experiment's id.
 
   bool has_answers() const { return !std::holds_alternative<TextSpans>(sample_source); }
   bool has_sample_file() const { return std::holds_alternative<SampleFile>(sample_source); }

@@ -6,35 +6,34 @@
 #include "common/experiment/cache_shape.h"
 #include "common/experiment/experiment.h"
 
-// Arms whose quantizers differ from layer to layer.
 namespace kvlab {
 
 // These return what the arm does in one layer. The arm must have been through ResolveLayers().
 const Quantizer& QuantizerAt(const Arm& arm, Side side, int layer);
 const std::optional<Eviction>& EvictionAt(const Arm& arm, int layer);
 
-// The arm's own eviction if it has one, then those of its rules.
+// Returns the arm's default eviction, if any, followed by those of its per-layer rules.
 std::vector<const Eviction*> EvictionsOf(const Arm& arm);
 inline bool Evicts(const Arm& arm) { return !EvictionsOf(arm).empty(); }
 
-// The arm's own quantizer for that side, then those of its rules.
+// Returns the arm's default key or value quantizer, followed by those of its per-layer rules.
 std::vector<const Quantizer*> QuantizersOf(const Arm& arm, Side side);
 
-// The low and high codecs of all those quantizers on both sides, and the evictions' scorers.
+// These return every Codec in use, including those of `keep.as` and of eviction scripts.
 std::vector<const Codec*> CodecsOf(const Arm& arm);
 std::vector<const Codec*> CodecsOf(const Experiment& experiment);
 
 bool HasGivenTables(const Arm& arm);
 
-// The number N, if `name` has the form PREFIXlayerN.
+// If `name` is `prefix` followed by "layer" and a number, such as "layer3", returns that number.
 std::optional<int> LayerNamed(std::string_view name, const std::string& prefix = "");
 
-// Returns the arm that an arm with an `at = "each"` rule becomes for one layer.
+// Returns a copy of `arm`, named "NAME-layerN", whose `at = "each"` rules apply only to `layer`.
 Arm AtLayer(Arm arm, int layer);
 
-// The experiment on a model with these layers. Layers named by kind or from the end get their
-// numbers, in rules and in a dump, and an arm with an `each` rule becomes the arms "NAME-layer3"
-// and so on, in bars too. Refuses a layer that has no cache. Resolving twice changes nothing.
+// Replaces each shorthand for layers, such as -1 or "sliding", by this model's layer numbers. An
+// arm with an `at = "each"` rule becomes one arm per layer, such as "NAME-layer3", and bars are
+// updated to match. A layer that has no cache is refused. A second call changes nothing.
 Experiment ResolveLayers(Experiment experiment, const CacheShapes& caches);
 
 inline bool IsLayerKind(std::string_view word) { return word == "sliding" || word == "full"; }
@@ -42,7 +41,7 @@ inline bool IsLayerKind(std::string_view word) { return word == "sliding" || wor
 inline constexpr int kMaxLayer = 9999;
 inline constexpr size_t kMaxArms = 1000;
 
-// Whether ResolveLayers() makes one arm of it for each layer.
+// Whether the arm has an `at = "each"` rule, and so will be expanded into one arm per layer.
 inline bool IsTemplate(const Arm& arm) { return std::ranges::any_of(arm.layers, &LayerRule::each); }
 
 }  // namespace kvlab

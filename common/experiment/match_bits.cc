@@ -6,8 +6,8 @@
 namespace kvlab {
 namespace {
 
-// This is above the rounding error of equal costs that are summed in different ways, about 1e-15,
-// and below the least real difference: one bit in the longest span at a head size of 1,024, 2e-10.
+// The tolerance for comparing two sizes in bits per value. It is above their rounding error (about
+// 1e-15), and below the smallest real difference (about 2e-10, for one bit in the largest cache).
 constexpr double kRoundingSlack = 1e-12;
 
 }  // namespace
@@ -28,7 +28,8 @@ std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& targe
     quantizer.keep.recent = recent;
     return MatchedBits(quantizer, side, caches, span) <= budget;
   };
-  // Bits are monotonic in `recent`: they rise with it, unless the high copy has the fewer bits.
+  // The size is monotonic in `recent`, so a binary search works. It normally grows. If it shrinks,
+  // because recent tokens get fewer bits than old ones, the first two tests settle the answer.
   if (fits(length)) return length;
   if (!fits(0)) return std::nullopt;
   return *std::ranges::partition_point(std::views::iota(int64_t{1}, length + 1), fits) - 1;

@@ -10,21 +10,20 @@
 // takes no more bits than another arm.
 namespace kvlab {
 
-// The arm that a `match_bits` names, whether or not it runs. Null if there is none.
+// Finds the arm `name`, even if it is kept only as a target of `match_bits`. Returns null if none.
 const Arm* FindMatchedArm(const Experiment& experiment, const std::string& name);
 
-// The largest `recent`, up to the span's length, at which `quantizer` costs no more than `target`.
-// Empty if there is none.
+// Returns the longest window of recent tokens (`keep.recent`) with which `quantizer` takes no more
+// bits than `target`, up to the span's length. Returns nothing if even a window of 0 is too large.
 std::optional<int64_t> LargestRecent(Quantizer quantizer, const Quantizer& target, Side side,
                                      const CacheShapes& caches, const SpanSize& span);
 
-// Returns the size of a span with that context length, for counting its bits.
 inline SpanSize CountedSpan(const Spans& spans, int64_t context) {
   return {context, context + spans.scored};
 }
 
-// `arm` as it runs on such a span: with `recent` in place of `match_bits`. The experiment must have
-// passed CheckFitsCaches().
+// Returns `arm` with each `match_bits` replaced by the `keep.recent` that it gives for this span.
+// The experiment must have passed CheckFitsCaches().
 Arm ResolveArm(const Experiment& experiment, Arm arm, const CacheShapes& caches,
                const SpanSize& span);
 

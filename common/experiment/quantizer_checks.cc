@@ -10,8 +10,8 @@ namespace {
 
 constexpr double kMaxTimeoutSeconds = 86400;
 
-// Checks each setting of `owner` against its descriptor. The other checks here are of how settings
-// combine.
+// Checks that each setting in the struct `owner` is in range, or has its default value if it does
+// not apply. The other functions in this file check how settings combine.
 void CheckSettings(const CheckScope& scope, SettingOwner owner, const Quantizer& quantizer,
                    Side side) {
   for (const Setting& setting : Settings()) {
@@ -33,7 +33,7 @@ void CheckSuitsGrid(const CheckScope& scope, const Codec& codec) {
   };
   check_fixed("bits", codec.bits, grid.bits);
   check_fixed("group", codec.group, grid.group);
-  // A boost needs codes of two widths, and a published format or a table of levels has only one.
+  // `boost` gives some channels more bits, which a grid with a fixed code width cannot do.
   const bool dictionary = codec.grid == kDictionaryGrid;
   const bool one_width = grid.bits > 0 || grid.levels != Levels::kNone || dictionary;
   const std::string clash = fmt::format("does not combine with grid \"{}\"", grid.name);
@@ -72,9 +72,10 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
   CheckSuitsGrid(scope, codec);
   CheckSettings(scope, SettingOwner::kCodec, {codec}, side);
   scope.InRange("outliers", codec.outliers, 0, codec.group - 1);
-  scope.Require(codec.boost < 1, "boost", "is 1, which leaves no direction at `bits`");
+  scope.Require(codec.boost < 1, "boost", "is 1, so no channel would use `bits`");
   CheckKeyGroups(scope, "ledger_groups", codec.ledger, codec.ledger_groups);
-  scope.InRange("gain", codec.gain, 0.01, 100);  // A gRPC message can set it even if it is fitted.
+  // A gRPC request may set it even if the gain is fitted.
+  scope.InRange("gain", codec.gain, 0.01, 100);
   scope.Require(std::popcount(static_cast<unsigned>(codec.hadamard_width)) <= 1, "hadamard_width",
                 fmt::format("is {}; allowed: a power of two from 2", codec.hadamard_width));
   CheckBalance(scope, codec);
@@ -155,9 +156,10 @@ void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side si
       fmt::format("is {}; it must be a multiple of balance, {}", keep.block, codec.balance));
   const CheckScope high = inner.Inside("as");
   high.Require(keep.high.balance == 0, "balance",
-               "cannot make a high copy, which is needed before its block is complete");
-  high.Require(keep.high.axis == Axis::kToken, "axis",
-               "\"channel\" cannot make a high copy, which is needed before its block is complete");
+               "cannot be used for kept tokens, which are read before their block is full");
+  high.Require(
+      keep.high.axis == Axis::kToken, "axis",
+      "\"channel\" cannot be used for kept tokens, which are read before their block is full");
   CheckCodec(high, keep.high, side, has_calibration);
 }
 

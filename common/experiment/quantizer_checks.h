@@ -5,7 +5,6 @@
 #include "common/experiment/check_scope.h"
 #include "common/quantizer/quantizer.h"
 
-// The part of common/experiment/checks.h that concerns one quantizer.
 namespace kvlab {
 
 // Whether the codec can use tables of fitted data, which the setting `tables` can supply in place
@@ -16,7 +15,7 @@ void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side si
                     bool has_calibration);
 void CheckQuantizerFitsHead(const CheckScope& scope, const Quantizer& quantizer, int head_dim);
 
-// These check `count`, the number of key groups of a ledger or a probe, and blame `key` for it.
+// A ledger or a probe sorts keys into `count` groups. These check it, and call it `key` in errors.
 void CheckKeyGroups(const CheckScope& scope, std::string_view key, KeyGrouping grouping, int count);
 void CheckKeyGroupsFitHead(const CheckScope& scope, std::string_view key, KeyGrouping grouping,
                            int count, int head_dim);

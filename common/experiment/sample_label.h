@@ -11,7 +11,8 @@
 
 namespace kvlab {
 
-// A context length and a recall depth. Each condition runs at every span end, and gets a verdict.
+// A context length, and the depth at which a recall test plants a copy of the scored tokens in the
+// context, if it does. Each condition is run at every span end, and gets a verdict of its own.
 struct Condition {
   int64_t context = 0;
   std::optional<double> recall;
@@ -29,8 +30,7 @@ struct SampleLabel {
   auto operator<=>(const SampleLabel&) const = default;
 };
 
-// Returns every pair of a context length and a recall depth, ordered by context and then by depth,
-// as the experiment lists them.
+// Returns every pair of a context length and a recall depth, with the depth varying fastest.
 inline std::vector<Condition> ConditionsOf(const Spans& spans) {
   std::vector<Condition> conditions;
   for (const int64_t context : spans.contexts) {
@@ -49,7 +49,7 @@ inline std::vector<SampleLabel> LabelsOf(const Spans& spans) {
   return labels;
 }
 
-// The numbers 1 to `count`, which samples with answers have as their Spans::ends.
+// Returns 1 to `count`. Samples that are not spans of a text use these numbers as Spans::ends.
 inline std::vector<int64_t> SampleNumbers(int64_t count) {
   std::vector<int64_t> numbers;
   for (int64_t number = 1; number <= count; ++number) numbers.push_back(number);
@@ -60,7 +60,7 @@ inline size_t CountConditions(const Spans& spans) {
   return spans.contexts.size() * (spans.recall.empty() ? 1 : spans.recall.size());
 }
 
-// What follows the word "context" for people: "768", or "768, recall 0.5".
+// Returns the text to print after the word "context", such as "768" or "768, recall 0.5".
 inline std::string ContextText(const Condition& condition) {
   if (!condition.recall) return std::to_string(condition.context);
   return fmt::format("{}, recall {}", condition.context, *condition.recall);

@@ -69,7 +69,7 @@ void CheckSampling(const Experiment& experiment) {
   scope.Require(spans.scored == 0 && spans.recall.empty() &&
                     spans.ends == SampleNumbers(std::ssize(spans.ends)) &&
                     (spans.contexts == std::vector<int64_t>{0}) == experiment.has_sample_file(),
-                "spans", "are not the numbers of its samples");
+                "spans", "do not match the experiment's samples");
   top.Require(experiment.probes.empty(), "probe", "needs [spans], not samples with answers");
   if (experiment.dump()) top.Blame("spans", "a dump needs [spans], not samples with answers");
 }

@@ -46,7 +46,7 @@ std::vector<std::string> WarningsOf(const Experiment& experiment) {
 std::string ClampWarning(const std::string& arms) {
   return fmt::format(
       "under {}, keys or values are so large that a scale or an outlier may be clamped to fp16's "
-      "65,504; the error then says more of the model than of the quantizer",
+      "65,504; the error would then come from that limit and not from the quantizer",
       arms);
 }
 

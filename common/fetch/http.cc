@@ -22,18 +22,16 @@ namespace {
 constexpr long kConnectSeconds = 10;
 constexpr long kStallSeconds = 60;
 constexpr long kMaxRedirects = 10;
-constexpr int kMaxFailures = 4;                     // Counts attempts in a row that gain no bytes.
-constexpr std::chrono::seconds kLongestPause{900};  // If a server asks for more, the call fails.
+constexpr int kMaxFailures = 4;  // The limit on consecutive attempts that receive no bytes.
+constexpr std::chrono::seconds kLongestPause{900};  // A request to wait longer is an error.
 constexpr int kPartialContent = 206;
 
-// Why an attempt failed, when it is worth repeating.
 struct RetryReason {
   std::string cause;
   std::chrono::seconds asked_pause{0};
 };
 using Fault = std::optional<RetryReason>;
 
-// Returns the URL's scheme, host and port, for comparison.
 std::string OriginOf(const std::string& url) {
   const std::shared_ptr<CURLU> parsed(curl_url(), curl_url_cleanup);
   if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK) return url;
@@ -52,7 +50,7 @@ bool IsBusy(int status) {
   return std::ranges::count(kStatuses, status) > 0;
 }
 
-// One request. An exception from a callback is carried across libcurl and thrown by Run().
+// Makes one HTTP request. Run() rethrows any exception that a callback threw inside libcurl.
 class Transfer {
  public:
   Transfer(const std::string& url, const std::string& token) {
@@ -159,7 +157,7 @@ class Transfer {
   std::exception_ptr thrown_;
 };
 
-// Repeats `attempt` until it has no fault. The count starts over whenever `gained` grows.
+// Repeats `attempt` until it succeeds, or fails kMaxFailures times in a row with no new bytes.
 void Retry(const HttpRequest& request, const std::function<Fault()>& attempt,
            const std::function<int64_t()>& gained) {
   for (int failures = 0;;) {
@@ -199,7 +197,8 @@ Fault ContinueDownload(const HttpRequest& request, WritableFile& file, int64_t m
   transfer.on_body = [&](std::string_view bytes) {
     if (!succeeded()) return;
     if (!position) {
-      position = transfer.status() == kPartialContent ? had : 0;  // A 200 ignores the range.
+      // With status 200, the server has ignored the range and is sending the whole file.
+      position = transfer.status() == kPartialContent ? had : 0;
       if (transfer.body_length() >= 0)
         total = *position + std::min(transfer.body_length(), max_bytes);
     }
@@ -241,7 +240,8 @@ HttpResponse HttpHead(const HttpRequest& request) {
       const std::string location = response.Header("location");
       const char* const next = transfer.redirect_url();
       if (next == nullptr || OriginOf(next) != OriginOf(url)) return std::nullopt;
-      // A redirect to a file's contents is returned, because its headers describe the file.
+      // The Hub redirects to where a file's bytes are stored. That redirect is not followed,
+      // because its own headers give the file's hash and size, which the caller needs.
       const bool to_bytes = response.status == 302 || !response.Header("x-linked-etag").empty();
       if (to_bytes && !location.starts_with('/')) return std::nullopt;
       url = next;

@@ -20,7 +20,7 @@ struct HttpRequest {
   }
 
   std::string url;
-  std::string token;  // Never sent on to another host or port.
+  std::string token;  // This bearer token is not forwarded on a redirect to another host or port.
   std::chrono::milliseconds first_pause = kFirstPause;
   std::string file_name;  // The name that is passed to `progress`.
   DownloadProgress progress;
@@ -28,24 +28,22 @@ struct HttpRequest {
 
 struct HttpResponse {
   int status = 0;
-  std::map<std::string, std::string> headers;  // By lower-case name.
+  std::map<std::string, std::string> headers;  // The header names are in lower case.
 
-  // Returns the value of the header `name`, or "" if the response has none.
   std::string Header(const std::string& name) const;
 };
 
-// Both calls retry a network fault or a busy server, and in the end fail with kUnavailable. They
-// pause for as long as a Retry-After or RateLimit header says.
+// HttpHead() and HttpDownload() retry after a network fault or a busy server, pausing for as long
+// as a Retry-After or RateLimit header asks. After repeated failures they throw kUnavailable.
 
-// Follows a redirect that renames the resource on the same host. Any other redirect is returned, as
-// is any status that is not worth a retry.
+// Sends a HEAD request. It follows a redirect only if that renames the resource on the same host.
+// Other redirects, and error statuses that are not worth retrying, are returned to the caller.
 HttpResponse HttpHead(const HttpRequest& request);
 
-// Downloads into `file`, going on from the bytes it already has, and keeps what it got if it
-// fails. A body of more than `max_bytes` is a failure. The caller checks the contents.
+// Downloads into `file`, resuming after any bytes that it already has. A failure leaves the partial
+// file in place. A body longer than `max_bytes` is an error. The caller must verify the contents.
 void HttpDownload(const HttpRequest& request, const std::filesystem::path& file, int64_t max_bytes);
 
-// Escapes all but letters, digits and "-._~".
 std::string PercentEncode(std::string_view text);
 
 }  // namespace kvlab

@@ -21,15 +21,15 @@ namespace fs = std::filesystem;
 constexpr size_t kSha1Length = 40;
 constexpr size_t kSha256Length = 64;
 constexpr size_t kLongestName = 200;
-// Every model has this file, so it is the one asked about to learn a revision's commit.
+// To learn a revision's commit, kvlab asks the Hub about this file, which every model has.
 constexpr const char* kProbeFile = "config.json";
 
 bool IsHex(std::string_view text, size_t length) {
   return text.size() == length && text.find_first_not_of("0123456789abcdef") == text.npos;
 }
 
-// Whether the name is safe in a path and in a message. It must be parts of letters, digits and
-// "-_.+", with single slashes between them, and no part may start with a dot.
+// Whether `name` is safe to use in a path or a message. It may contain only letters, digits, "-_.+"
+// and slashes, and no part between slashes may be empty or start with a dot.
 bool IsSafeName(std::string_view name, int max_slashes) {
   const auto allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
@@ -50,8 +50,8 @@ std::string RepoFolderName(std::string id) {
   return "models--" + id;
 }
 
-// Returns the header `linked`, or else `own`. A redirect to a large file describes that file in
-// X-Linked headers, while its ordinary headers describe only the redirect.
+// Returns a file's hash or size from the X-Linked header `linked`, or else from the standard header
+// `own`. On a redirect, `own` is not used, because it describes the redirect and not the file.
 std::string FileHeader(const HttpResponse& response, const char* linked, const char* own) {
   const std::string value = response.Header(linked);
   return value.empty() && response.status == 200 ? response.Header(own) : value;
@@ -175,7 +175,7 @@ bool HubSnapshot::TryFetch(const std::string& file) {
   const HttpResponse response = HttpHead(request);
   const std::string code = response.Header("x-error-code");
   if (code == "EntryNotFound") TryReplaceFile(absence, "");
-  // A mirror may answer 404 with no code. That is not saved, since the Hub may still have the file.
+  // A mirror may answer 404 with no error code. That is not cached, as the Hub may have the file.
   if (code == "EntryNotFound" || (code.empty() && response.status == 404)) return false;
   RequireSuccess(response, commit_);
 
@@ -198,7 +198,7 @@ void HubSnapshot::DownloadBlob(const HttpRequest& request, const std::string& et
   if (Exists(blob)) return;
   const fs::path partial = blob.string() + ".incomplete";
   std::error_code error;
-  // A partial file from an earlier run may be the damaged part, so that case gets a second try.
+  // If a resumed download has the wrong hash, its old part may be at fault, so it is tried afresh.
   for (int tries = Exists(partial) ? 2 : 1; tries > 0; --tries) {
     HttpDownload(request, partial, size);
     if (etag == (etag.size() == kSha1Length ? GitBlobSha1OfFile(partial) : Sha256OfFile(partial)))

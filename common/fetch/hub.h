@@ -9,7 +9,7 @@
 namespace kvlab {
 
 struct HubSettings {
-  std::string endpoint;  // With no slash at its end.
+  std::string endpoint;  // The Hub's base URL, with no trailing slash.
   std::filesystem::path cache;
   std::string token;
   bool offline = false;
@@ -19,15 +19,15 @@ struct HubSettings {
   static HubSettings FromEnvironment();
 };
 
-// One commit of a model on the Hugging Face Hub, in the cache that huggingface_hub also uses.
-// Files are named without folders. Any number of processes may fetch into one cache.
+// Fetches the files of one commit of a Hugging Face model, into the cache that huggingface_hub
+// uses. File names may not contain folders. Several processes may use the cache at once.
 //
-// A bad id, or a missing revision or file, is kBadInput. A model that is missing or gated is
-// kNotHere, since another machine's token may open it. A fault of the network or the disk, and a
-// file that is needed while offline, is kUnavailable.
+// A bad id, or a missing revision or file, throws kBadInput. A missing or gated model throws
+// kNotHere, since another machine's token may give access. A network or disk fault, or a file that
+// is needed while offline, throws kUnavailable.
 class HubSnapshot {
  public:
-  // Finds the commit of `revision` (empty means main), in the cache if the Hub does not answer.
+  // Resolves `revision`, or "main" if it is empty. If the Hub does not answer, the cache is used.
   HubSnapshot(HubSettings settings, std::string id, const std::string& revision,
               DownloadProgress progress);
 
@@ -36,11 +36,10 @@ class HubSnapshot {
 
   bool IsCached(const std::string& file) const;
 
-  // Downloads the file into folder() and checks its hash, unless it is there. False if the commit
-  // has no such file.
+  // Downloads the file into folder() and checks its hash, unless it is already there. Returns false
+  // if the commit has no such file.
   bool TryFetch(const std::string& file);
 
-  // Works like TryFetch(), but refuses a missing file. Returns the file's path.
   std::filesystem::path Fetch(const std::string& file);
 
  private:

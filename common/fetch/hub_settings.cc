@@ -16,7 +16,7 @@ std::optional<std::string> EitherVariable(const char* name, const char* older_na
   return value ? value : Environment(older_name);
 }
 
-// A variable that is set in a systemd unit has had no shell to expand its "~".
+// Expands a leading "~/", since no shell has done so if the variable was set in a systemd unit.
 fs::path ExpandHome(const std::string& path) {
   const auto home = Environment("HOME");
   return fs::absolute(home && path.starts_with("~/") ? *home + path.substr(1) : path);
@@ -34,7 +34,7 @@ std::string ReadToken() {
     const fs::path file = named ? ExpandHome(*named) : HubHome() / "token";
     if (Exists(file)) token = ReadFile(file);
   }
-  // A token is visible ASCII. An editor may have added a byte-order mark or a line end.
+  // A token has only visible ASCII, so this removes any byte-order mark or line end.
   std::erase_if(token, [](unsigned char c) { return c <= ' ' || c > '~'; });
   return token;
 }

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMaxArchiveBytes = 64 << 20;
 
-// Reads `file.size` bytes of the member. Errors are left to the caller's check of the hash.
+// Extracts `file` from the archive. It reports no errors, since the caller checks the hash.
 std::string ReadMember(std::string_view zip, const PinnedFile& file) {
   const std::shared_ptr<archive> reader(archive_read_new(), archive_read_free);
   if (!reader) throw std::bad_alloc();

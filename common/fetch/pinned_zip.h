@@ -9,17 +9,17 @@
 
 namespace kvlab {
 
-// A file inside a zip archive, whose contents are known beforehand.
+// A file inside a zip archive, whose size and hash are known in advance.
 struct PinnedFile {
-  std::string_view path;  // In the archive, and under the folder that it is unpacked into.
+  std::string_view path;  // The file's path in the archive, and also in the unpacked folder.
   int64_t size = 0;
   std::string_view sha256;
 
   bool IsIn(const std::filesystem::path& folder) const;
 };
 
-// Downloads a small archive and unpacks `files` into `folder`, unless they are all there. Nothing
-// else is kept. Fails with kUnavailable, also if one is missing or has another hash.
+// Downloads a small zip archive and unpacks only `files` into `folder`, unless they are all there
+// already. Throws kUnavailable if the download fails, or if a file is missing or has a wrong hash.
 void FetchPinnedZip(const HttpRequest& request, std::span<const PinnedFile> files,
                     const std::filesystem::path& folder);
 

@@ -6,8 +6,8 @@
 
 namespace kvlab {
 
-// Called often during a download. `total` is 0 while unknown. It may throw to end the download.
-// During a pause that the server has asked for, `file` is followed by a note in parentheses.
+// A download calls this often, with byte counts. `total` is 0 if unknown. It may throw to stop the
+// download. If the server has asked for a pause, `file` ends with a note that says so.
 using DownloadProgress = std::function<void(std::string_view file, int64_t done, int64_t total)>;
 
 }  // namespace kvlab

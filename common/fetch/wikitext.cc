@@ -16,8 +16,8 @@ namespace {
 
 constexpr const char* kArchive = "wikitext-2-raw-v1.zip";
 
-// WikiText-2 (Merity, Xiong, Bradbury and Socher, 2016), in the archive that llama.cpp uses.
-// In the order of kWikiTextNames.
+// These are the files of WikiText-2 (Merity, Xiong, Bradbury and Socher, 2016), in the same order
+// as kWikiTextNames. They come from the archive that llama.cpp uses.
 constexpr std::array<PinnedFile, kWikiTextNames.size()> kSplits = {{
     {"wikitext-2-raw/wiki.test.raw", 1'290'590,
      "173c87a53759e0201f33e0ccf978e510c2042d7f2cb78229d9a50d79b9e7dd08"},
@@ -35,7 +35,7 @@ void Download(const PinnedFile& split, const DownloadProgress& progress) {
       .url = fmt::format("{}/datasets/ggml-org/ci/resolve/main/{}", hub.endpoint, kArchive),
       .file_name = kArchive,
       .progress = progress};
-  // The training set is nine tenths of the whole, and is unpacked only for those who name it.
+  // The training split, which is last in kSplits, is large, so it is unpacked only if it is wanted.
   const size_t count = kSplits.size() - (&split == &kSplits.back() ? 0 : 1);
   FetchPinnedZip(request, std::span(kSplits).first(count), CacheFolder());
 }

@@ -17,7 +17,7 @@ utf8proc_int32_t LastCodePoint(std::string_view text) {
   return FirstCodePoint(text.substr(start));
 }
 
-// The first letter of its Unicode category: L for letters, N for numbers, Z for spaces, and so on.
+// Returns the first letter of a character's Unicode category, such as L (letter) or Z (space).
 char MajorCategory(utf8proc_int32_t code) { return utf8proc_category_string(code)[0]; }
 
 // Whether the character's writing system puts spaces between words. Thai, Chinese, Japanese and
@@ -63,7 +63,7 @@ bool MendSpacing(std::string& prompt, std::string& answer) {
     return true;
   }
   if (!prompt.ends_with(' ') || !answer.starts_with(' ')) return false;
-  // Spaces at the start of a line are an indentation.
+  // Spaces at the start of a line are indentation, so they are kept.
   const size_t last = prompt.find_last_not_of(' ');
   if (last == std::string::npos || prompt[last] == '\n') return false;
   prompt.resize(last + 1);

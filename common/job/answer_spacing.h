@@ -3,15 +3,14 @@
 #include <string>
 #include <string_view>
 
-// The white space between a prompt and its answer. All texts are UTF-8.
 namespace kvlab {
 
-// Whether `after` would directly touch `before`: neither is empty, no white space lies where they
-// meet, and `before` ends in a writing system that puts spaces between words.
+// Whether joining two UTF-8 texts leaves no white space between them. It is false if either is
+// empty, or if `before` ends in a script that has no spaces between words, such as Chinese.
 bool Touch(std::string_view before, std::string_view after);
 
-// Gives a space to an answer whose first word would run into the prompt, or takes from the prompt
-// the spaces that would double the answer's own. Returns whether it changed either.
+// Adds a leading space to `answer` if its first word would otherwise run into `prompt`. If both
+// have a space where they meet, it trims the prompt. Returns whether it changed either text.
 bool MendSpacing(std::string& prompt, std::string& answer);
 
 }  // namespace kvlab

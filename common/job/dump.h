@@ -8,19 +8,20 @@
 namespace kvlab {
 
 struct DumpFile {
-  std::string path;  // Inside the dump's folder: "tokens.npy", "layer3/keys.npy".
+  std::string path;  // It is relative to the dump's folder, such as "layer3/keys.npy".
   int64_t bytes = 0;
 
   bool operator==(const DumpFile&) const = default;
 };
 
-// Where a dump job's files go. Either method may block, and may throw to stop the job.
+// Receives the files of queries, keys and values that a dump job writes. A method may block, and
+// may throw to stop the job.
 class DumpSink {
  public:
   virtual ~DumpSink() = default;
 
-  // Called before the model runs. A job that starts again with smaller tiles calls it again, and
-  // then writes everything again.
+  // Announces the files before the model runs. If the job restarts to use less memory, it calls
+  // this again and rewrites every file.
   virtual void Begin(const std::vector<DumpFile>& files) = 0;
 
   // Each byte of each file is written once, in any order, in pieces of at most 4 MiB.

@@ -8,7 +8,7 @@
 #include "common/job/dump.h"
 #include "common/job/status.h"
 
-// A dump on its way from a worker, through the coordinator, to kvctl.
+// These types carry the files of `kvctl dump` from a worker, through the coordinator, to kvctl.
 namespace kvlab {
 
 inline constexpr int64_t kMaxDumpPartBytes = int64_t{8} << 20;
@@ -26,7 +26,7 @@ struct DumpPiece {
 };
 
 struct DumpPart {
-  std::optional<DumpListing> listing;  // It starts the dump again: earlier pieces are discarded.
+  std::optional<DumpListing> listing;  // A listing restarts the dump and voids all earlier pieces.
   std::vector<DumpPiece> pieces;
 
   bool empty() const { return !listing && pieces.empty(); }
@@ -38,11 +38,11 @@ struct DumpUpdate {
   std::optional<DumpPart> part;
 };
 
-// What became of a part that a worker sent.
+// The coordinator's reply when a worker sends it a part of a dump.
 enum class DumpReceipt {
   kTaken,
-  kNoRoom,   // The reader lags behind: send it again later.
-  kNotHeld,  // The attempt was lost or cancelled.
+  kNoRoom,   // kvctl has not yet read the earlier parts, so send this one again later.
+  kNotHeld,  // The worker's lease on the job has expired or was cancelled.
 };
 
 }  // namespace kvlab

@@ -8,12 +8,12 @@
 
 namespace kvlab {
 
-// Called on the job's own thread, several times a second on most jobs. It stops the job by
-// throwing an Error of kind kCancelled.
+// A running job calls this on its own thread to report progress, usually several times a second.
+// The callback can stop the job by throwing an Error of kind kCancelled.
 using ProgressSink = std::function<void(const Progress&)>;
 
-// All that the job loop knows of the work. One job runs at a time. A method that fails throws
-// Error and, unless DeviceLost(), leaves the executor ready for the next job.
+// The interface through which a worker runs jobs, one at a time. A method that fails throws Error.
+// The executor can then still run the next job, unless DeviceLost() is true.
 class Executor {
  public:
   virtual ~Executor() = default;
@@ -21,15 +21,15 @@ class Executor {
   // Returns the device's name for display: "cpu fp32", or "cuda bf16 (NVIDIA GeForce RTX 3080)".
   virtual std::string DeviceName() const = 0;
 
-  // Asked after a job has failed: whether only a new process can use the device again.
+  // Whether a failed job has left the device unusable until the process is restarted.
   virtual bool DeviceLost() { return false; }
 
-  // Frees the device memory that is kept between jobs, such as the last span's reference.
+  // Frees the device memory that is kept between jobs, such as the latest reference's output.
   virtual void Release() {}
 
   virtual Prepared Prepare(const PrepareJob& job, const ProgressSink& progress) = 0;
 
-  // Runs the samples' reference pass first, unless the previous job left it on the device.
+  // Runs a batch of arms. It first runs the reference, unless the previous job has left its output.
   virtual BatchResult RunArms(const ArmBatch& batch, const ProgressSink& progress) = 0;
 
   virtual ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& progress) = 0;

@@ -9,7 +9,6 @@
 #include "common/experiment/cache_shape.h"
 #include "common/job/samples.h"
 
-// The work that a worker is handed and what it hands back, free of any wire format.
 namespace kvlab {
 
 struct Failure {
@@ -20,13 +19,14 @@ struct Failure {
   bool operator==(const Failure&) const = default;
 };
 
-// The failure to show once every rig has declined a job. A script that runs nowhere is bad input.
+// Returns the failure to report once every machine has declined a job. If no machine can run a
+// script, the script is at fault, so the failure becomes bad input.
 inline Failure AsFinal(Failure failure) {
   if (failure.kind == ErrorKind::kScriptNotHere) failure.kind = ErrorKind::kBadInput;
   return failure;
 }
 
-// An arm whose script failed in `fit`. Its jobs fail, and no others.
+// Records that an arm's Python script failed in its fit() function. Only that arm's jobs fail.
 struct FailedFit {
   std::string arm;
   Failure failure;
@@ -37,10 +37,10 @@ struct FailedFit {
 inline std::string TableOwner(const Arm& arm) { return "arm/" + arm.name; }
 inline std::string TableOwner(const Probe& probe) { return "probe/" + probe.name; }
 
-// The model as the prepare job found it. Every later job must find the same files.
+// Identifies the model files that an experiment's first job found. Later jobs must find the same.
 struct PinnedModel {
-  ModelSpec spec;           // A Hub model's revision is a commit here.
-  std::string fingerprint;  // Of the contents of the configuration, tokenizer and weights.
+  ModelSpec spec;           // For a Hugging Face model, the revision here is a commit hash.
+  std::string fingerprint;  // A hash of the configuration, the tokenizer and the weights.
 
   bool operator==(const PinnedModel&) const = default;
 };
@@ -49,8 +49,8 @@ struct PrepareJob {
   Experiment experiment;
   std::string text;
   std::string calibration_text;
-  // No other rig could run the scripts. If this one lacks Python, a module or memory, the scripts'
-  // arms fail, and the job still succeeds for the other arms.
+  // Whether no other machine can run the experiment's scripts. If so, and this machine lacks
+  // Python, a module or memory, the job still succeeds, and only the arms with scripts fail.
   bool last_resort = false;
 };
 
@@ -71,15 +71,17 @@ struct Repeats {
 struct Prepared {
   PinnedModel model;
   CacheShapes caches;
-  std::optional<int32_t> bos;    // Replaces the first token of each sample.
-  std::vector<int32_t> tokens;   // The text's, as far as samples need them.
-  std::vector<int64_t> offsets;  // Each token's first byte in the text, then the last one's end.
+  std::optional<int32_t> bos;   // If set, this token replaces the first token of each sample.
+  std::vector<int32_t> tokens;  // The tokenized text, up to the last token that a sample uses.
+  // The byte offset of each token's start, and of the last one's end.
+  std::vector<int64_t> offsets;
   std::vector<Table> tables;
   std::vector<FailedFit> failed_fits;
   std::vector<std::string> warnings;  // One line each.
   std::vector<Sample> samples;        // Sorted by label.
-  std::string text;  // Unless it is empty, `offsets` point into it, not into the experiment's text.
-  int64_t text_tokens = 0;  // The length of the whole text, if spans are cut from it.
+  // If this is not empty, `offsets` refer to it instead of the experiment's text.
+  std::string text;
+  int64_t text_tokens = 0;  // The whole text's token count, if the samples are spans of it.
   int layer_count = 0;      // It includes the layers that have no cache.
   std::string family;       // The model's `model_type`.
   Repeats repeats;          // Only an experiment whose task is PrepareOnly gets these.
@@ -87,49 +89,49 @@ struct Prepared {
   bool operator==(const Prepared&) const = default;
 };
 
-// The tokens [begin, end) of a sample, which are judged right or wrong together.
+// An answer is the tokens [begin, end) of a sample. It is judged right or wrong as a whole.
 struct Answer {
   int64_t begin = 0;
   int64_t end = 0;
-  std::optional<double> depth;  // Where the context states it, from 0 to 1.
+  std::optional<double> depth;  // The answer's position in the context, from 0 (start) to 1 (end).
 
   bool operator==(const Answer&) const = default;
 };
 
-// One sample's tokens, with its BOS in place, and the model to run on it.
+// One sample's tokens, including any BOS token, and the model to run on them.
 struct Span {
   PinnedModel model;
-  std::vector<int32_t> tokens;  // [context + scored]
+  std::vector<int32_t> tokens;  // The context tokens, followed by the scored ones.
   int64_t context = 0;
-  std::vector<Answer> answers;  // In order, after the context. If any, only they are scored.
+  // If there are answers, only their tokens are scored. They are in order, after the context.
+  std::vector<Answer> answers;
 
   int64_t length() const { return static_cast<int64_t>(tokens.size()); }
   int64_t scored() const { return length() - context; }
   bool operator==(const Span&) const = default;
 };
 
-// One arm on one sample.
 struct ArmJob {
   Span span;
   Arm arm;
   std::vector<Table> tables;
-  std::vector<Script> scripts;  // Those that the arm names.
+  std::vector<Script> scripts;  // The Python scripts that the arm uses.
 };
 
-// Each of the arms on each of the samples, which go through one model together.
+// Asks a worker to run every one of `arms` on every one of `samples`, in one pass of the model.
 struct ArmBatch {
   std::vector<Span> samples;
   std::vector<Arm> arms;  // If there are several, they all evict and none quantizes.
   std::vector<Table> tables;
   std::vector<Script> scripts;
-  // No results are wanted of the samples before this one. They still run, because a sample's
-  // rounding depends on its place in the batch.
+  // The index of the first sample whose results are wanted. Earlier samples are still run, because
+  // floating-point rounding depends on a sample's position in the batch.
   int first = 0;
 };
 
 struct DumpJob {
-  ArmJob pass;           // Its arm quantizes nothing unless `decoded`.
-  bool decoded = false;  // Whether the user named an arm, whose decoded cache is then dumped too.
+  ArmJob pass;           // The span to run. Its arm compresses nothing unless `decoded` is set.
+  bool decoded = false;  // Whether to also write the keys and values after the arm's compression.
   std::vector<int> layers;
 };
 
@@ -141,11 +143,12 @@ struct ProbeJob {
   Span span;
   std::vector<Probe> probes;
   std::vector<Table> tables;
-  std::vector<Arm> arms;  // The arms that a survey tries in each layer.
+  std::vector<Arm> arms;  // For a LayerSurvey, the arms whose error is estimated in each layer.
   std::vector<Script> scripts;
 };
 
-// |decoded - original| / |original| over a layer's whole span, for the low copy.
+// The relative quantization error, |decoded - original| / |original|, of a layer's keys and of its
+// values over the span. It is measured as if no token were kept at higher precision.
 struct LayerError {
   int layer = 0;
   double keys = 0;
@@ -163,22 +166,21 @@ struct AnswerFigures {
   bool operator==(const AnswerFigures&) const = default;
 };
 
-// Each vector but `answers` has an element for each scored token. Every number is finite.
+// An arm's results. Each vector except `answers` has one finite number for each scored token.
 struct TokenFigures {
-  std::vector<float> kl;            // Nats.
-  std::vector<float> log_prob;      // Of the true token, under the arm.
-  std::vector<float> ref_log_prob;  // The same under the reference.
-  std::vector<uint8_t> top1;        // 1 where the two argmaxes are equal.
+  std::vector<float> kl;            // It is in nats.
+  std::vector<float> log_prob;      // The arm's log probability of the text's actual token.
+  std::vector<float> ref_log_prob;  // The reference's log probability of that token.
+  std::vector<uint8_t> top1;        // 1 if the arm and the reference have the same likeliest token.
   std::vector<AnswerFigures> answers;
 
   bool operator==(const TokenFigures&) const = default;
 };
 
-// What a job cost, and how it was run.
 struct Usage {
-  double seconds = 0;             // It leaves out the reference pass.
-  double reference_seconds = 0;   // It is 0 if the worker still held the reference.
-  int64_t peak_device_bytes = 0;  // On the CPU, the engine's own buffers.
+  double seconds = 0;             // The job's time, not counting the reference's pass.
+  double reference_seconds = 0;   // It is 0 if an earlier job's reference was reused.
+  int64_t peak_device_bytes = 0;  // On the CPU backend, this counts only the engine's buffers.
   int64_t peak_host_bytes = 0;    // The process's resident peak during the job.
   std::string tile_plan;
 
@@ -193,7 +195,7 @@ struct ArmResult {
   Usage usage;
   bool script_looks_ahead = false;  // A script's output for a token depends on later tokens.
   bool clamped = false;             // A scale or an outlier may have been clamped to fp16's range.
-  double reading_bits = 0;          // The cache's peak bits per value, at any query.
+  double reading_bits = 0;          // The cache's largest bits per value at any point in the span.
   double reading_value_bits = 0;
 
   bool operator==(const ArmResult&) const = default;
@@ -214,8 +216,8 @@ struct ProbeFigure {
   bool operator==(const ProbeFigure&) const = default;
 };
 
-// The names of a survey's figures for one arm in one layer. The first is the relative error of the
-// residual stream after the layer's attention. Only an arm with a script has the others.
+// A LayerSurvey reports these figures for each arm and layer. kSurveyError is the relative error of
+// the residual stream after the layer's attention. The others exist only for arms with a script.
 inline constexpr const char* kSurveyError = "error";
 inline constexpr const char* kSurveyKeyBits = "key_bits";
 inline constexpr const char* kSurveyValueBits = "value_bits";
@@ -228,24 +230,25 @@ struct ProbeResult {
   bool operator==(const ProbeResult&) const = default;
 };
 
-// The mean KL between passes that differ only in their rounding. Smaller differences are noise.
+// The mean KL between two runs that differ only in floating-point rounding. A smaller difference
+// between two arms is noise.
 struct NoiseResult {
-  double tile_kl = 0;                  // Between two tile sizes.
-  std::optional<double> precision_kl;  // bf16 against fp32, on a device that computes in bf16.
+  double tile_kl = 0;                  // The runs process different numbers of tokens at a time.
+  std::optional<double> precision_kl;  // The runs use bf16 and fp32. Only a bf16 device sets it.
 
   bool operator==(const NoiseResult&) const = default;
 };
 
 struct Progress {
-  std::string stage;    // For people: "download model.safetensors", "reference", "arm", ...
-  double fraction = 0;  // Of this job, 0 to 1; of the file during a download.
-  // These two cover the tokens that have been scored so far.
+  std::string stage;    // A label to display, such as "download model.safetensors" or "reference".
+  double fraction = 0;  // The share of the job that is done, or of the file during a download.
+  // `mean_kl` and `top1` cover the `scored_tokens` tokens that have been scored so far.
   int64_t scored_tokens = 0;
   double mean_kl = 0;
   double top1 = 0;
   int64_t peak_device_bytes = 0;
   int64_t peak_host_bytes = 0;
-  int64_t steps = 0;  // How often the job has reported progress. It stands still in a hung job.
+  int64_t steps = 0;  // Counts the job's progress reports, so it stops growing if the job hangs.
 };
 
 }  // namespace kvlab

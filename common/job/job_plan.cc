@@ -47,7 +47,7 @@ std::vector<JobKey> PlanJobs(const Experiment& experiment) {
   const std::vector<SampleLabel> labels = LabelsOf(experiment.spans);
   if (experiment.dump()) return {jobs[0], {0, JobKind::kDump, labels[0]}};
   for (const SampleLabel& label : labels) {
-    // Probes come first: they need a reference pass in any case, which the arms can then use.
+    // Probes go first, because they must run the reference, and the arms can then reuse its output.
     if (experiment.is_survey() || !experiment.probes.empty())
       jobs.push_back({0, JobKind::kProbes, label});
     if (experiment.is_survey()) continue;

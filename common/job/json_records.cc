@@ -8,7 +8,7 @@
 namespace kvlab {
 namespace {
 
-// Removes a string, a bare word or one other character from `rest`, which is not empty.
+// Removes and returns the first string, bare word or other character of `rest`, which is not empty.
 std::string_view TakeLexeme(std::string_view& rest) {
   size_t size = 1;
   if (rest.front() == '"') {
@@ -22,7 +22,7 @@ std::string_view TakeLexeme(std::string_view& rest) {
   return lexeme;
 }
 
-// Removes the JSON object that starts `rest`, and returns it. An unclosed one takes all of `rest`.
+// Removes and returns the JSON object at the start of `rest`, or all of `rest` if it is unclosed.
 std::string TakeObject(std::string_view& rest, int64_t& line) {
   std::string json;
   int64_t depth = 0;

@@ -4,19 +4,19 @@
 #include <string>
 #include <string_view>
 
-// The objects of a file that holds JSON lines, indented objects one after another, or an array.
+// A record is one object in a file of JSON lines, of consecutive objects, or of one JSON array.
 namespace kvlab {
 
 struct JsonRecord {
-  std::string json;   // On one line, with null for Python's NaN. It may not be valid.
-  std::string place;  // For messages: the file's label, and where the object starts.
+  std::string json;   // The object on one line, with NaN replaced by null. It is not validated.
+  std::string place;  // The file's name and the object's first line, for error messages.
 };
 
 // Calls `visit` for each object in `text`. Refuses any other value, and an unclosed array.
 void ForEachJsonRecord(std::string_view text, const std::string& label,
                        const std::function<void(const JsonRecord&)>& visit);
 
-// Valid JSON with each number made a string, which keeps its digits as they were written.
+// Puts quotes around each number in valid JSON, so that parsing keeps its digits as written.
 std::string WithNumbersAsText(std::string_view json);
 
 }  // namespace kvlab

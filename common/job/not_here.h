@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// The starts of those kNotHere messages that blame the rig. If every rig declines a job with any
-// other kNotHere message, the user has misnamed the model.
+// A kNotHere error whose message starts with one of these is the fault of the worker's machine. If
+// every machine declines a job with some other kNotHere message, the model's name is wrong.
 inline constexpr std::string_view kCannotFetchHere = "this rig cannot fetch the model: ";
 inline constexpr std::string_view kNoPythonHere = "scripts need Python";
 

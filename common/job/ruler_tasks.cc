@@ -27,13 +27,13 @@ constexpr std::array<RulerRow, 5> kRulerRows{{
 }};
 
 RulerTask TaskOf(std::string_view name, std::string_view prompt) {
-  // lm-evaluation-harness puts this before some of the names.
+  // lm-evaluation-harness adds this prefix to some of RULER's task names.
   constexpr std::string_view kSuite = "ruler_";
   if (name.starts_with(kSuite)) name.remove_prefix(kSuite.size());
   const auto* named =
       std::ranges::find(kRulerRows, name.substr(0, name.find('_')), &RulerRow::name);
   if (named != kRulerRows.end()) return named->task;
-  // `qa` is tested first, because its question is free text that may hold another task's phrase.
+  // The task `qa` is tested first, because its free text may contain another task's phrase.
   if (prompt.find(kRulerRows.back().phrase) != std::string_view::npos) return RulerTask::kQa;
   const auto end_of = [&](const RulerRow& row) { return prompt.rfind(row.phrase) + 1; };
   const RulerRow last = std::ranges::max(kRulerRows, {}, end_of);
@@ -49,8 +49,8 @@ std::vector<std::string> DistinctOutputs(const std::vector<std::string>& outputs
   return distinct;
 }
 
-// Refuses a task whose answers are, or may be, alternatives or in any order. One pass of the model
-// scores one continuation, so it cannot credit whichever the model prefers.
+// Refuses a task whose answers may be alternatives, or may come in any order. kvlab scores one
+// fixed continuation of the prompt, so it could not give credit for another correct one.
 void RefuseOpenList(RulerTask task, size_t count, const JsonField& field) {
   if (task == RulerTask::kQa) {
     field.Reject(fmt::format(
@@ -70,7 +70,7 @@ void RefuseOpenList(RulerTask task, size_t count, const JsonField& field) {
   }
 }
 
-// Whether a needle question asks about one key. One about several names them as "a, b, and c".
+// Whether a needle question asks about only one key. Several keys are listed as "a, b, and c".
 bool AsksForOneKey(std::string_view task, std::string_view prompt) {
   if (task.ends_with("multiquery") || task.ends_with("multivalue")) return task.ends_with("value");
   const size_t question = prompt.rfind(kRulerRows.front().phrase);
@@ -91,7 +91,8 @@ std::vector<TextPart> ListOutputs(const std::vector<std::string>& outputs, std::
     std::ranges::stable_sort(answers, {}, [&](const std::string& x) { return prompt.find(x); });
 
   const bool variables = kind == RulerTask::kVariables;
-  // The solved example of `vt` has two spaces before its first variable, which a model copies.
+  // The variable-tracking prompt has a worked example with two spaces before the first answer. A
+  // model copies that spacing, so the expected text must have it too.
   const bool doubled = variables && prompt.find("they are:  ") != std::string_view::npos;
   std::vector<TextPart> parts;
   if (doubled && Touch(prompt, answers[0])) parts.push_back({" "});

@@ -12,17 +12,17 @@
 namespace kvlab {
 namespace {
 
-// A record's keys that only describe the sample, and so are ignored.
+// These JSON keys only describe a sample, so they are ignored.
 constexpr std::string_view kMetadataKeys[] = {
     "task",   "subtask",  "dataset", "benchmark", "source",   "license", "split",
     "subset", "subject",  "topic",   "kind",      "tag",      "tags",    "difficulty",
     "level",  "language", "lang",    "model",     "role",     "comment", "note",
     "notes",  "remark",   "remarks", "meta",      "metadata", "others",  "all_classes"};
-// These are also ignored as the last word of a key, as in "doc_id" or "sub_domain".
+// A key is also ignored if its last word is one of these, as in "doc_id" or "sub_domain".
 constexpr std::string_view kMetadataEndings[] = {
     "id",       "ids",    "idx",    "index", "uid",      "uuid", "hash",    "name", "type",
     "category", "domain", "length", "depth", "position", "url",  "version", "date", "timestamp"};
-// These hold a model's output from an earlier run, and are ignored too.
+// These keys hold a model's output from an earlier run, so they are ignored too.
 constexpr std::string_view kPredictionKeys[] = {"pred", "prediction", "predicted_answer"};
 
 bool IsMetadata(std::string_view key) {
@@ -32,15 +32,15 @@ bool IsMetadata(std::string_view key) {
          std::ranges::count(kMetadataEndings, lower.substr(lower.find_last_of("_- ") + 1)) > 0;
 }
 
-// The field that the record has under one of `keys`, or else the first key's missing field. Empty
-// fields are passed over, since a file that was exported from a table has every key in every row.
+// Looks up a field that may have any of the names in `keys`. The result may be absent. A non-empty
+// field is preferred, since a file exported from a table has every key in every row.
 JsonField OneOf(const JsonField& record, std::initializer_list<const char*> keys) {
   JsonField found = record[*keys.begin()];
   for (const char* key : keys) {
     const JsonField other = record[key];
     if (!other.given() || other.path() == found.path()) continue;
     if (found.HoldsText() && other.HoldsText())
-      other.Reject(fmt::format("give either that or {}", Quoted(found.path())));
+      other.Reject(fmt::format("give this field or {}, but not both", Quoted(found.path())));
     if (!found.HoldsText()) found = other;
   }
   return found;
@@ -70,7 +70,7 @@ class SampleReader {
     } else if (record_["context"].given()) {
       AddPrompt(record_["context"].Text());
       AddPrompt(record_["question"].Text(), /*question=*/true);
-      ReadPrefix("\n");  // What kvpress puts there for a model that has no chat template.
+      ReadPrefix("\n");  // The kvpress library uses a line feed if there is no chat template.
       ReadAnswers("answer", /*spaced=*/false);
     } else {
       Refuse(R"({} is no sample; allowed: "prompt" and "answer", "parts", "input" and "outputs", )"
@@ -89,7 +89,7 @@ class SampleReader {
     parts_.back().text += text;
   }
 
-  // If `spaced`, the file should have had a space before the answer, and a repair is reported.
+  // Appends an answer and fixes the space before it. The user is told of a fix only if `spaced`.
   void AddAnswer(std::string text, bool spaced) {
     if (!parts_.empty() && parts_.back().text.empty()) parts_.pop_back();
     const bool prompted = !parts_.empty() && !parts_.back().scored;
@@ -111,7 +111,7 @@ class SampleReader {
       } else {
         AddPrompt(part["text"].Text(), question);
       }
-      // A misspelt "scored" would lose an answer in silence.
+      // Unknown keys are refused, since a misspelt "scored" would silently lose an answer.
       for (const auto& [key, value] : part.Unread()) {
         if (!IsMetadata(key)) value.Reject(R"(a part has "text", and "scored" or "question")");
       }
@@ -120,8 +120,9 @@ class SampleReader {
     while (!parts_.back().scored) parts_.pop_back();
   }
 
-  // The start of the model's reply. Where it would touch the prompt, lm-evaluation-harness puts a
-  // space before "gen_prefix", and `gap` goes before "answer_prefix".
+  // Appends the given start of the model's reply, if any. If it would run into the prompt, a space
+  // is put before a "gen_prefix" (as lm-evaluation-harness does), and `gap` before an
+  // "answer_prefix".
   void ReadPrefix(const std::string& gap) {
     const JsonField prefix = OneOf(record_, {"answer_prefix", "gen_prefix"});
     const std::string text = prefix.Text("");
@@ -154,7 +155,8 @@ class SampleReader {
   }
 
   JsonFile written_;
-  JsonFile spelt_;  // The same with its numbers as text, since an answer may be one.
+  // The record with its numbers turned into strings, as an answer may be a number.
+  JsonFile spelt_;
   JsonField record_;
   bool verbatim_;
   std::vector<TextPart> parts_;

@@ -4,20 +4,21 @@
 #include <string_view>
 #include <vector>
 
-// A file of samples, in the JSON of docs/reference/samples.md.
+// A piece of a sample's text, which is either prompt or, if `scored`, an answer.
 namespace kvlab {
 
 struct TextPart {
   std::string text;
   bool scored = false;
   bool question = false;  // The context ends at the first question, or else at the first answer.
-  bool respaced = false;  // The file had no space before this answer, or more than one.
+  bool respaced = false;  // The space before this answer was missing or doubled, and was fixed.
 };
 
-// Each record's parts, up to its last answer. Refuses a bad one by `label` and its line.
+// Parses a file in the format of docs/reference/samples.md, and returns each sample's parts up to
+// its last answer. `label` is the file's name in errors.
 std::vector<std::vector<TextPart>> ParseSampleFile(std::string_view text, const std::string& label);
 
-// The records of a text that ParseSampleFile() accepts, each on a line of its own.
+// Rewrites a valid file of samples as JSON lines, with one sample on each line.
 std::string OneSamplePerLine(std::string_view text);
 
 }  // namespace kvlab

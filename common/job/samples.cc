@@ -50,7 +50,7 @@ std::span<const Sample> PackOf(const Experiment& experiment, const std::vector<S
   const int64_t count = std::ssize(samples);
   if (own == count || samples[own].label != label) return {};
   if (!experiment.has_answers()) return std::span(samples).subspan(own, 1);
-  // No pack crosses a multiple of kMostPacked, which bounds the search.
+  // No pack crosses an index that is a multiple of kMostPacked, so packing can start from there.
   const int64_t limit = std::min(count, (own / kMostPacked + 1) * kMostPacked);
   for (int64_t first = own / kMostPacked * kMostPacked;;) {
     int64_t end = first;

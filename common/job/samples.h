@@ -8,38 +8,38 @@
 
 namespace kvlab {
 
-// Tokens [begin, end) of Prepared::tokens.
+// A part of a sample. It consists of the tokens [begin, end) of Prepared::tokens.
 struct SamplePart {
   int64_t begin = 0;
   int64_t end = 0;
   bool scored = false;
-  std::optional<double> depth;  // Where the context states this answer, from 0 to 1.
+  std::optional<double> depth;  // For an answer, its position in the context, from 0 to 1.
 
   bool operator==(const SamplePart&) const = default;
 };
 
-// One sequence for the model to read. Its last part is scored; only samples with answers score
-// others too.
+// One sequence for the model to read, made by joining `parts`. The last part is always scored. A
+// sample with several answers has a scored part for each.
 struct Sample {
   SampleLabel label;
   std::vector<SamplePart> parts;
-  int64_t questions_from = 0;  // Where its context ends, if that is before the first scored part.
+  int64_t questions_from = 0;  // The context's length, or 0 if it runs up to the first scored part.
 
   int64_t context() const;
   int64_t length() const;
   bool operator==(const Sample&) const = default;
 };
 
-// The samples of a text's spans, sorted by label.
+// Returns one sample for each span that `spans` describes, sorted by label.
 std::vector<Sample> CutSamples(const Spans& spans);
 
 // Returns the sample with that label. `samples` must include it, and be sorted by label.
 const Sample& FindSample(const std::vector<Sample>& samples, const SampleLabel& label);
 
-// Returns the pack of the sample `label`: the samples that go through the model together, so that
-// each layer's weights are read once for all. Only short samples with answers are packed, and only
-// if their labels have the same context length and recall depth. Any other sample is a pack of one.
-// The result is empty if no sample has that label.
+// Returns the pack that contains the sample `label`, or nothing if there is no such sample. A pack
+// is a run of samples that go through the model together, so that the weights are read only once.
+// Only short prompts with answers are packed, and only with others of the same condition(). Any
+// other sample is a pack by itself.
 std::span<const Sample> PackOf(const Experiment& experiment, const std::vector<Sample>& samples,
                                const SampleLabel& label);
 

@@ -11,7 +11,7 @@ namespace {
 
 bool InName(unsigned char c) { return c == '_' || c >= 0x80 || std::isalnum(c) != 0; }
 
-// The length of what `code` starts with: a Python comment, string or word, or else one character.
+// Returns the length of the Python comment, string, word or other character that starts `code`.
 size_t TokenLength(std::string_view code) {
   if (code.front() == '#') return std::min(code.find('\n'), code.size());
   if (InName(code.front())) return std::ranges::find_if_not(code, InName) - code.begin();

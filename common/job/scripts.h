@@ -4,25 +4,22 @@
 
 #include "common/job/lease.h"
 
-// Which jobs run a user's code.
 namespace kvlab {
 
 // Whether the arm uses a script anywhere, to quantize or to score tokens for eviction.
 bool Scripted(const Arm& arm);
-// Whether a script quantizes for the arm. If so, kvlab takes the script's count of bits on trust.
+// Whether the arm quantizes with a Python script. If so, its bits are as the script reports them.
 bool QuantizesByScript(Arm arm);
 
-// Returns the script that `codec` names, and fails if it is not among `scripts`.
 const Script& ScriptOf(const Codec& codec, const std::vector<Script>& scripts);
 
-// Those of the experiment's scripts that the arm names.
 std::vector<Script> ScriptsOf(const Arm& arm, const Experiment& experiment);
 
-// Whether the script seems to define `fit`. It errs towards yes: `import *` counts, and so does the
-// name `fit` outside comments and strings, unless it is an attribute. A miss fails the arm's job.
+// Guesses from its source whether a Python script defines fit(). Any use of the bare name `fit`
+// counts, and so does `import *`, because a wrong "no" would make the arm's jobs fail.
 bool MayDefineFit(const Script& script);
 
-// Whether the prepare job calls this codec's script.
+// Whether the experiment's first job must run this codec's script, to call its fit() function.
 bool FitsByScript(const Codec& codec, const Experiment& experiment);
 
 bool RunsScripts(const JobKey& job, const Experiment& experiment);

@@ -7,8 +7,8 @@
 
 #include "common/job/lease.h"
 
-// Where experiments, jobs and workers stand. Times are milliseconds since 1970 on the coordinator's
-// clock. The enums' values are stored and sent: add to their ends only.
+// These types describe the state of experiments, jobs and workers. Times are Unix milliseconds on
+// the coordinator's clock. Enum values are stored as numbers, so add new ones only at the end.
 namespace kvlab {
 
 enum class ExperimentState {
@@ -19,10 +19,11 @@ enum class ExperimentState {
   kCancelled,  // Nothing is left to run, and some job was cancelled.
 };
 
-// A kWaiting job waits for the prepare job, even one that has failed, or for an identical job.
+// A kWaiting job cannot be queued until another job succeeds. That is either its experiment's
+// prepare job, or an identical job whose result it will reuse.
 enum class JobState { kWaiting, kQueued, kRunning, kDone, kFailed, kCancelled };
 
-// An attempt is kLost once its lease has run out.
+// An attempt is one worker's try at a job. It is kLost if the worker stops sending heartbeats.
 enum class AttemptState { kRunning, kDone, kFailed, kLost, kCancelled };
 
 struct JobCounts {
@@ -36,13 +37,13 @@ struct JobCounts {
   int64_t total() const { return waiting + queued + running + done + failed + cancelled; }
 };
 
-// How an experiment is queued, as opposed to what it measures.
+// These options control how an experiment is scheduled, and not what it measures.
 struct SubmitOptions {
-  int priority = 0;           // Higher runs first.
-  std::string device;         // A worker's device name must contain it, in any case.
-  bool fresh = false;         // Reuse no earlier result.
-  bool search_round = false;  // Listings hide it, and it is never "the latest experiment".
-  // Unless it is empty, a later Submit with the same key returns this experiment and adds none.
+  int priority = 0;    // Higher runs first.
+  std::string device;  // Only workers whose device name contains this, ignoring case, may run it.
+  bool fresh = false;  // Whether to run every job, even if an identical one has a result.
+  bool search_round = false;  // Whether `kvctl search` submitted it. If so, listings hide it.
+  // If this is set, a second submission with the same key returns the first one's experiment.
   std::string idempotency_key;
 
   bool operator==(const SubmitOptions&) const = default;
@@ -54,13 +55,13 @@ struct ExperimentSummary {
   std::string model;                    // The model's folder or Hugging Face id.
   std::vector<std::string> overridden;  // The settings that the command line changed.
   ExperimentState state = ExperimentState::kQueued;
-  JobCounts jobs;  // The prepare job is counted.
+  JobCounts jobs;  // The counts include the prepare job.
   int64_t submitted_ms = 0;
   std::optional<int64_t> started_ms;
   std::optional<int64_t> finished_ms;
-  std::optional<Failure> failure;  // Of the first failed job.
+  std::optional<Failure> failure;  // The error of the first job that failed.
   SubmitOptions options;
-  bool withdrawn = false;  // It was cancelled by Withdraw, and not by a user.
+  bool withdrawn = false;  // A client cancelled it automatically, so other clients may retry it.
 
   bool finished() const {
     return state != ExperimentState::kQueued && state != ExperimentState::kRunning;
@@ -82,17 +83,17 @@ struct JobStatus {
   JobKey key;
   JobState state = JobState::kWaiting;
   std::vector<Attempt> attempts;     // Oldest first.
-  std::optional<Progress> progress;  // Of a running job, from its first heartbeat on.
-  std::string waiting_for;         // Of a waiting or queued job: a phrase such as "a free worker".
-  bool reused = false;             // Done, with an earlier job's result.
-  std::optional<Failure> failure;  // Of a failed job, which may have had no attempt.
+  std::optional<Progress> progress;  // A running job has this once it has sent a heartbeat.
+  std::string waiting_for;           // Why the job has not started, such as "a free worker".
+  bool reused = false;               // Whether its result was taken from an identical earlier job.
+  std::optional<Failure> failure;    // Why the job failed. It can fail without any attempt.
 };
 
 struct ExperimentStatus {
   ExperimentSummary summary;
   int64_t now_ms = 0;
-  double fraction = 0;  // Of the work after the prepare job, 0 to 1; running jobs count in part.
-  std::optional<double> seconds_left;  // While a job runs, once there is a pace to go by.
+  double fraction = 0;  // The share of the work that is done, from 0 to 1, without the prepare job.
+  std::optional<double> seconds_left;  // An estimate, once a job has run long enough to give one.
   int workers_online = 0;
   std::vector<JobStatus> jobs;  // In the order in which they run.
   std::string waiting_for;      // What its next job waits for, while no job is running.
@@ -106,8 +107,8 @@ struct WorkerStatus {
   int64_t jobs_done = 0;
   std::optional<JobKey> job;
   std::optional<Progress> progress;
-  bool draining = false;  // It leaves once its job has ended.
-  // The highest peaks in the Usage of its jobs.
+  bool draining = false;  // The worker has been told to exit once its current job ends.
+  // The most device memory and host memory that any of this worker's jobs has used.
   int64_t peak_device_bytes = 0;
   int64_t peak_host_bytes = 0;
 };
@@ -117,7 +118,7 @@ struct StoredExperiment {
   Experiment experiment;
 };
 
-// What a retry or a cancel did.
+// The reply to retrying or cancelling an experiment. `jobs` is how many jobs were affected.
 struct Change {
   ExperimentSummary summary;
   int64_t jobs = 0;
@@ -125,17 +126,17 @@ struct Change {
 
 struct ExperimentBytes {
   ExperimentSummary summary;
-  int64_t bytes = 0;  // Of the data that no other experiment shares, without indexes.
+  int64_t bytes = 0;  // The size of the data that only this experiment uses, without indexes.
 };
 
 struct DiskUse {
   std::vector<ExperimentBytes> experiments;  // Oldest first.
-  int64_t shared_bytes = 0;  // Of the texts, tokens and tables that several experiments use.
-  int64_t total_bytes = 0;   // Of the database's file and its write-ahead log.
+  int64_t shared_bytes = 0;                  // The size of the data that several experiments share.
+  int64_t total_bytes = 0;  // The size of the database's file and its write-ahead log.
 };
 
 struct Deletion {
-  std::vector<ExperimentSummary> experiments;  // As they were, oldest first.
+  std::vector<ExperimentSummary> experiments;  // The deleted experiments, oldest first.
   int64_t total_bytes = 0;                     // The size of the database and its log afterwards.
 };
 

@@ -29,7 +29,7 @@ std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim) {
 
 double CodecBits(const Codec& codec, int head_dim) {
   if (!codec.quantizes()) return kUnquantizedBits;
-  // Balancing adds an fp16 scale for each row or column that crosses the groups.
+  // `balance` stores one more fp16 scale for each token (channel axis) or channel (token axis).
   const double crossing = codec.balance > 0 ? kUnquantizedBits : 0;
   if (codec.axis == Axis::kChannel) {
     return GroupBits(codec, codec.group, codec.bits) / codec.group + crossing / head_dim;

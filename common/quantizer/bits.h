@@ -9,23 +9,23 @@ namespace kvlab {
 
 inline constexpr int kUnquantizedBits = 16;
 
-// The channels [begin, end) of a head vector, which share a scale.
+// A group of channels [begin, end) in one head's vector, which share a scale.
 struct GroupExtent {
   int begin = 0;
   int end = 0;
   int bits = 0;
 };
 
-// The groups into which a codec on the token axis divides a vector.
+// Returns the groups into which `codec` cuts one token's vector. Its axis must be Axis::kToken.
 std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim);
 
-// The bits per value of a vector under `codec`, with its scales and outliers.
+// Returns the bits per value that `codec` stores, including scales and outliers.
 double CodecBits(const Codec& codec, int head_dim);
 
-// What one group costs: its codes, its scales and its outliers.
+// Returns the total bits of a group of `size` codes of `bits` each, with its scales and outliers.
 double GroupBits(const Codec& codec, int size, int bits);
 
-// floor(share * count + 0.5), the rounding of every share in an experiment file.
+// Returns `share * count` rounded half up. Every share in an experiment file is rounded this way.
 int64_t ShareOf(double share, int64_t count);
 
 }  // namespace kvlab

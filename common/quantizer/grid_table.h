@@ -1,8 +1,8 @@
 #pragma once
 
-// The table of grids: ROW(name in experiment files, class in engine/quant/grids/, side bits of a
-// group), and then the rest of GridInfo. A dictionary's index is counted apart, since its width is
-// a setting.
+// Each row gives a grid's name in experiment files, its class in engine/quant/grids/, and then the
+// members of GridInfo from `side_bits` on. The dictionary grid has 0 side bits here, because the
+// width of its scale's index is a setting and is counted separately.
 #define KVLAB_GRIDS(ROW)                                                       \
   ROW("signed", SignedGrid, 16, GroupScale::kStep)                             \
   ROW("zero_point", ZeroPointGrid, 32, GroupScale::kRange)                     \

@@ -13,29 +13,29 @@ inline constexpr std::string_view kNoGrid = "none";
 inline constexpr std::string_view kScriptGrid = "script";
 inline constexpr std::string_view kDictionaryGrid = "dictionary";
 
-// Where a grid's table of 2^bits levels comes from. kNormal is Lloyd-Max for N(0, 1).
+// Where a grid's 2^bits levels come from. kNormal means the Lloyd-Max levels of a standard normal.
 enum class Levels { kNone, kNormal, kFitted };
 
-// What a group stores in fp16, which limits the magnitudes that it can code.
+// Says which quantity a grid stores in fp16 for each group: the step between levels, the range, the
+// norm or none. That quantity must fit in fp16, which limits the numbers that can be coded.
 enum class GroupScale { kStep, kRange, kNorm, kNotFp16 };
 
 struct GridInfo {
   std::string_view name;
-  int side_bits;  // What a group stores beside its codes, such as a scale and a zero point.
+  int side_bits;  // The bits that a group stores beside its codes, such as for a scale.
   GroupScale scale = GroupScale::kStep;
-  // A published format fixes these two. Where they are 0, the experiment sets them.
+  // A format such as q4_0 fixes the code width and the group size. If they are 0, the user chooses.
   int bits = 0;
   int group = 0;
   Levels levels = Levels::kNone;
 };
 
 std::span<const GridInfo> Grids();
-std::vector<std::string> GridNames();  // What the key `grid` allows, which includes kNoGrid.
+std::vector<std::string> GridNames();  // Returns every grid's name, including kNoGrid.
 
-// Returns the index in Grids() of the grid with that name, and refuses an unknown one.
 int GridIndex(std::string_view name);
 
-// Returns that grid's row, or a blank row if it has none.
+// Returns the grid with that name, or an empty GridInfo if there is none.
 GridInfo GridNamed(std::string_view name);
 inline Levels LevelsOf(std::string_view name) { return GridNamed(name).levels; }
 

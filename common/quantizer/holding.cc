@@ -7,9 +7,9 @@
 namespace kvlab {
 namespace {
 
-// Returns the bits per value that an eviction itself costs. Keys and values each pay half of the
-// flag that says whether a context token was kept. A dropped token still pays for its block's
-// scales and outliers, unless the dropped tokens are consecutive and so empty whole blocks.
+// Returns the overhead of eviction, in bits per value. Each context token has a one-bit "kept"
+// flag, split between keys and values. If a block of tokens shares scales and outliers, an evicted
+// token's share of those stays too, unless evicted tokens are consecutive and free whole blocks.
 double EvictionBits(const Codec& codec, int head_dim, const SpanSize& span) {
   if (!span.dropped) return 0;
   double bits = static_cast<double>(span.context) / (2.0 * head_dim);
@@ -31,7 +31,7 @@ int64_t RankedTogether(const Keep& keep, const SpanSize& span) {
 
 UnpinnedTokens EvenlySpread(const Keep& keep, const SpanSize& span) {
   const int64_t ranked = RankedTogether(keep, span);
-  // Under a model's window, the scored queries give all their attention to the last tokens.
+  // With a sliding window, the scored queries see only the last tokens, so only those get pinned.
   const bool late = keep.ranking == Ranking::kScored && span.window > 0;
   const int64_t among = late ? std::min(ranked, span.length - span.context + span.window) : ranked;
   const double pinned = std::min(
@@ -41,11 +41,13 @@ UnpinnedTokens EvenlySpread(const Keep& keep, const SpanSize& span) {
   };
 }
 
-// Counts as few unpinned tokens as any run can have if `fewest`, and otherwise as many.
+// Returns a counter of the tokens that are not pinned (kept at high precision). It gives the
+// smallest count that any run could have if `fewest` is true, and otherwise the largest.
 UnpinnedTokens WorstCase(const Keep& keep, const SpanSize& span, bool fewest) {
   const int64_t block = RankedTogether(keep, span);
   const int64_t quota = ShareOf(keep.attended, block);
-  const auto pins_among = [=](int64_t tokens) {  // The tokens are part of one block.
+  // Counts the pinned ones among `tokens` of a block.
+  const auto pins_among = [=](int64_t tokens) {
     return fewest ? std::min(tokens, quota) : std::max<int64_t>(tokens - (block - quota), 0);
   };
   const auto unpinned = [=, sinks = keep.sinks](int64_t first, int64_t end) {
@@ -84,7 +86,8 @@ Holding::Holding(const Quantizer& quantizer, int64_t heads, int head_dim, const 
       pin_flag_(quantizer.keep.attended > 0 ? 1.0 / head_dim : 0.0),
       eviction_bits_(EvictionBits(quantizer.codec, head_dim, span)),
       unpinned_(std::move(unpinned)) {
-  // A cache shrinks only when a block is demoted, or pinned tokens leave the model's window.
+  // Apart from eviction, the cache shrinks only when a block of recent tokens drops to low
+  // precision, or when permanently high-precision tokens leave the model's sliding window.
   const Keep& keep = quantizer.keep;
   int64_t tokens = keep.block - 1;
   if (span.held() < span.length) tokens += keep.attended > 0 ? span.window : keep.sinks;
@@ -107,8 +110,8 @@ double Holding::Bits() const {
   return Peak({this, 1}, std::max<int64_t>(span_.context - (span_.dropped ? 0 : 1), 0));
 }
 
-// The size mostly grows, so the search walks back from the span's end and from the context's end,
-// and stops where no earlier query can have held more.
+// The size mostly grows with position, so the search goes backwards from the span's end and from
+// the context's end. It stops when no earlier size could exceed the peak found so far.
 double Holding::Peak(std::span<const Holding> parts, int64_t first) {
   const double most_fall = Mean(parts, &Holding::most_fall_);
   const SpanSize& span = parts.front().span_;

@@ -8,46 +8,45 @@
 #include "common/quantizer/bits.h"
 #include "common/quantizer/window.h"
 
-// How many bits a cache holds at each query of a span. Every count of an arm's bits, measured or
-// planned, comes from here.
+// This header computes a cache's size at each position (query) of a span. Both measured and
+// predicted sizes come from here.
 namespace kvlab {
 
-// A span, as one layer holds it.
+// The lengths, in tokens, that decide how much of a span one layer's cache holds.
 struct SpanSize {
   int64_t context = 0;
   int64_t length = 0;
   int64_t window = 0;  // The model's sliding window, or 0 if the layer has none.
-  // How many context tokens eviction drops from a KV head, just before query `context`.
+  // How many tokens each KV head evicts when the context ends. It is empty if nothing evicts.
   std::optional<int64_t> dropped;
   std::optional<int64_t> run_from;  // The first dropped token, if they are known to be consecutive.
 
-  // The most tokens that the layer holds without eviction.
   int64_t held() const { return window > 0 && window < length ? window : length; }
   auto operator<=>(const SpanSize&) const = default;
 };
 
-// Counts the tokens in [first, end) that are not pinned, that is, not kept at high precision for
-// good. It is a mean over the KV heads. If `evicted`, dropped tokens are left out too.
+// Counts the tokens in [first, end) that are not pinned (kept permanently at higher precision),
+// averaged over the KV heads. If `evicted` is true, evicted tokens are not counted either.
 using UnpinnedTokens = std::function<double(int64_t first, int64_t end, bool evicted)>;
 
-// The size of the keys, or of the values, of `heads` KV heads. Sizes are in bits per value: the
-// stored bits divided by values().
+// Computes the size of the keys, or of the values, that `heads` KV heads hold during a span. Every
+// size is in bits per value, which is the stored bits divided by values().
 class Holding {
  public:
   Holding(const Quantizer& quantizer, int64_t heads, int head_dim, const SpanSize& span,
           double high_bits, double low_bits, UnpinnedTokens unpinned);
 
-  // The numbers that an exact cache stores here at its fullest. Means are weighted by this.
+  // Returns how many numbers these heads would hold at the end of the span if uncompressed.
   double values() const { return values_; }
 
-  // The size when `query` attends.
+  // Returns the size at the moment when the token at position `query` attends.
   double At(int64_t query) const;
-  // The figure `bits`: the peak over the scored queries, or over those after an eviction.
+  // Returns the largest size while the scored tokens are predicted, after any eviction.
   double Bits() const;
-  // The peak over all queries.
+  // Returns the largest size at any position, including those in the context.
   double ReadingBits() const { return Peak({this, 1}, 0); }
 
-  // The mean of a size over several parts of a cache.
+  // Returns the mean of `size(part)` over `parts`, weighted by each part's values().
   static double Mean(std::span<const Holding> parts, const auto& size) {
     double values = 0;
     double mean = 0;
@@ -55,7 +54,7 @@ class Holding {
     for (const Holding& part : parts) mean += part.values_ / values * std::invoke(size, part);
     return mean;
   }
-  // The peak of the parts' mean size from query `first` on. They must be of the same span.
+  // Returns the largest mean size of `parts` at any position from `first` on. They share one span.
   static double Peak(std::span<const Holding> parts, int64_t first);
 
  private:
@@ -64,20 +63,20 @@ class Holding {
   double values_;
   double high_bits_;
   double low_bits_;
-  double pin_flag_;       // The cost of each token's flag that says whether it is pinned.
-  double eviction_bits_;  // What the eviction itself costs, once it has happened.
-  double most_fall_;      // The most that the size can fall between two queries, eviction aside.
+  double pin_flag_;       // The bits per value of the flag that marks a token as high-precision.
+  double eviction_bits_;  // The bits per value of bookkeeping that remain after an eviction.
+  double most_fall_;      // The most that the size can shrink over time, other than by eviction.
   UnpinnedTokens unpinned_;
 };
 
-// Which tokens are pinned (kept at high precision) or dropped depends on the model's run, so a plan
-// has to assume it.
+// Which tokens are pinned (kept at high precision) or evicted is known only once the model has run,
+// so a predicted size needs one of these assumptions.
 enum class Assume {
-  kWorstCase,   // They are those that make the cache largest, so no run holds more.
-  kEvenSpread,  // Pins are spread evenly, and nothing is dropped.
+  kWorstCase,   // Assume the tokens that make the cache largest, which gives an upper bound.
+  kEvenSpread,  // Assume that pinned tokens are spread evenly, and that none is evicted.
 };
 
-// What a quantizer with no script and no `match_bits` will hold, before the span has run.
+// Predicts a quantizer's size without running it. It must have no script and no `match_bits`.
 Holding ExpectedHolding(const Quantizer& quantizer, int head_dim, const SpanSize& span,
                         int64_t heads = 1, Assume assume = Assume::kWorstCase);
 

@@ -10,9 +10,9 @@
 
 namespace kvlab {
 
-// The most tokens in a span or a calibration, and so the most that any setting may count.
+// The most tokens in a span or a calibration text. It also limits settings that count tokens.
 inline constexpr int64_t kMaxSpanTokens = int64_t{1} << 22;
-// The most values that may share a scale. No head is larger, so this group is the whole head.
+// The most values that may share a scale. A group of this size always covers the whole head.
 inline constexpr int kMaxGroup = 65536;
 inline constexpr int kMaxKeyGroups = 4096;
 
@@ -27,9 +27,8 @@ enum class Demote { kOriginal, kStored };
 using Words = std::vector<std::string>;
 inline Words Keywords(KeyGrouping) { return {"none", "sign", "kmeans", "random"}; }
 
-// How one copy of a vector is quantized and dequantized, with `like` and defaults resolved. Each
-// setting here and below has a descriptor in settings.cc, and docs/reference/quantizers.md defines
-// it.
+// Says how a vector is quantized and dequantized. docs/reference/quantizers.md defines the settings
+// of this struct and of those below, and each setting has a row in settings.cc.
 struct Codec {
   std::string grid{kNoGrid};
   int bits = 0;
@@ -37,52 +36,54 @@ struct Codec {
   Basis basis = Basis::kNone;
   Axis axis = Axis::kToken;
   int outliers = 0;
-  int dictionary_bits = 0;  // 0 except on the dictionary grid.
+  int dictionary_bits = 0;  // It is 0 unless the grid is "dictionary".
   double boost = 0;
-  int boost_bits = 0;  // 0 without `boost`.
+  int boost_bits = 0;  // It is 0 unless `boost` is set.
   KeyGrouping ledger = KeyGrouping::kNone;
   int ledger_groups = 64;
   GainRule gain_rule = GainRule::kFixed;
   double gain = 1;  // Used only under GainRule::kFixed.
-  // The next three are for kScriptGrid, which leaves every setting at its default.
+  // `script`, `options` and `timeout` are for a Python quantizer, whose grid is kScriptGrid.
   std::string script;   // The SHA-256 of one of the experiment's scripts.
   std::string options;  // A JSON object with sorted keys.
-  double timeout = 0;   // Seconds for one call; 0 for a limit that grows with the span.
-  // The SHA-256 of one of the experiment's table sets, which is used instead of fitting.
+  double timeout = 0;   // The seconds allowed per call. If 0, the limit grows with the span.
+  // If set, this is the hash of the saved tables (a TableSet) to use instead of fitting new ones.
   std::string tables;
-  // The next two are for Basis::kHadamard.
-  int hadamard_width = 0;        // 0: the largest power of two that divides the head size.
+  // `hadamard_width` and `signs` apply only with Basis::kHadamard.
+  int hadamard_width = 0;  // If 0, the largest power of two that divides the head size is used.
   std::optional<int64_t> signs;  // The seed of the random signs that precede the transform.
-  int balance = 0;               // The tokens of a tile whose variances are evened out; 0 for none.
+  // If not 0, each run of this many tokens is rescaled to even out token and channel variances.
+  int balance = 0;
 
-  // The number of tokens that are quantized together.
+  // Returns the number of consecutive tokens that must be quantized together.
   int block() const { return axis == Axis::kChannel ? group : std::max(balance, 1); }
   bool quantizes() const { return grid != kNoGrid; }
   bool scripted() const { return grid == kScriptGrid; }
   bool operator==(const Codec&) const = default;
 };
 
-// Which tokens are seen at higher precision. The default keeps none.
+// Says which tokens are kept at higher precision than the rest. By default, none is.
 struct Keep {
-  Codec high;  // Codes the higher-precision copy. It is `as` in experiment files.
+  Codec high;  // The quantizer for those tokens. Experiment files call it `as`.
   Demote demote = Demote::kOriginal;
   int64_t recent = 0;
   int64_t sinks = 0;
   double attended = 0;
   Ranking ranking = Ranking::kCausal;
-  int64_t block = 1;  // A multiple of Codec::block(), with or without `keep`.
-  // Names an arm. ResolveArm() replaces it by the largest `recent` that costs no more bits than
-  // that arm, so it is empty in the jobs that workers get.
+  // How many tokens leave the `recent` window together. It is always a multiple of Codec::block().
+  int64_t block = 1;
+  // If this names an arm, `recent` is to be as large as it can be without taking more bits than
+  // that arm. ResolveArm() sets `recent` and clears this name before a worker gets the job.
   std::string match_bits;
 
-  // Whether any query ever sees the higher-precision copy.
+  // Whether any token is ever read at the higher precision.
   bool active() const {
     return recent > 0 || sinks > 0 || attended > 0 || block > 1 || !match_bits.empty();
   }
   bool operator==(const Keep&) const = default;
 };
 
-// What happens to the keys, or to the values, of a layer that has a cache.
+// Says how a layer's keys, or its values, are compressed.
 struct Quantizer {
   Codec codec;
   Keep keep;
@@ -92,7 +93,6 @@ struct Quantizer {
   bool operator==(const Quantizer&) const = default;
 };
 
-// The side's name in experiment files, tables and scripts.
 inline const char* SideName(Side side) { return side == Side::kKeys ? "keys" : "values"; }
 
 }  // namespace kvlab

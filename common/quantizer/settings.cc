@@ -9,7 +9,7 @@
 namespace kvlab {
 namespace {
 
-// A member that may take any value of its type, which suits a bool or a string.
+// Describes a member that may take any value of its type, such as a bool or a string.
 template <typename T, typename Owner>
 Setting::Member AnyValue(T Owner::*member) {
   return {kOwnerOf<Owner>,
@@ -25,7 +25,7 @@ Setting::Member Between(T Owner::*member, double least, double most) {
   return number;
 }
 
-// `words` name the values of an enumeration, or false and true, in order.
+// Describes an enum or bool member. `words` are the names of its values, in numerical order.
 template <typename T, typename Owner>
 Setting::Member OneWordOf(T Owner::*member, const Words& words) {
   Setting::Member choice = AnyValue(member);
@@ -52,7 +52,7 @@ Setting::Member SignSeedMember() {
   return {SettingOwner::kCodec, load, store, /*type=*/0, seeds, {{"none", nullptr}}};
 }
 
-// The one key `gain` gives either the rule that fits the gain or a fixed number.
+// In a file, `gain` is either a fixed number or the name of a rule that fits the number.
 Setting::Member GainMember() {
   Setting::Member gain = Between(&Codec::gain, 0.01, 100);
   gain.words = {{"variance", "variance"}, {"search", "search"}};
@@ -91,8 +91,8 @@ constexpr Setting::Prerequisite kHadamardOnly{
 
 }  // namespace
 
-// Settings are read in this order, so a prerequisite or an implied default may use only earlier
-// ones. The order also decides the names of a sweep's arms, so existing rows must keep it.
+// Settings are read in this order, so a setting's condition or default may use only earlier rows.
+// Do not reorder the rows: the names of arms made from lists, like "v-bits2-group32", follow them.
 const std::vector<Setting>& Settings() {
   static const std::vector<Setting> settings{
       {"bits",

@@ -10,24 +10,23 @@ namespace kvlab {
 // A setting's value as an experiment file spells it: a number, text, true or false.
 using SettingValue = nlohmann::ordered_json;
 
-// The struct that holds a setting. A file gives the settings of a Keep in the table `keep`.
+// Says whether a setting is a member of Codec, of Quantizer or of Keep.
 enum class SettingOwner { kCodec, kQuantizer, kKeep };
 template <typename Owner>
 inline constexpr SettingOwner kOwnerOf = std::is_same_v<Owner, Codec>  ? SettingOwner::kCodec
                                          : std::is_same_v<Owner, Keep> ? SettingOwner::kKeep
                                                                        : SettingOwner::kQuantizer;
 
-// The Codec or the Keep of a quantizer, or the Quantizer itself.
 template <typename Owner>
 auto& PartOf(auto& quantizer) {
   return std::get<static_cast<size_t>(kOwnerOf<Owner>)>(
       std::tie(quantizer.codec, quantizer, quantizer.keep));
 }
 
-// Describes one setting of a quantizer. The reader of experiment files, the checks, the JSON and
-// TOML writers and the wire all work from these descriptors.
+// Describes one setting of a quantizer, such as `bits`. The TOML reader, the checks, the JSON and
+// TOML writers and the gRPC conversion all loop over these descriptions.
 struct Setting {
-  // A word that a file may give, and what the member then stores.
+  // A keyword that an experiment file may give for the setting, and the value stored for it.
   struct Word {
     std::string name;
     SettingValue stored;
@@ -36,24 +35,25 @@ struct Setting {
   struct Range {
     double least = 0;
     double most = 0;
-    std::string text;  // How an error describes it.
+    std::string text;  // The range as error messages word it, such as "1 to 8".
   };
 
-  // The member that holds the setting, and the values that it may take.
+  // Gives access to the struct member that holds the setting, and says which values it may take.
   struct Member {
     SettingOwner owner;
     std::function<SettingValue(const Quantizer&)> load;
     std::function<void(Quantizer&, const SettingValue&)> store;
-    SettingValue type;  // Any value of the right type, or null if only `words` are allowed.
+    SettingValue type;  // An example value of the setting's type, or null if only `words` fit.
     Range range;
     std::vector<Word> words;
   };
 
-  // When the setting applies. Where it does not, it must have its default.
+  // The condition under which a setting applies. If it is false, the setting must keep its default.
   struct Prerequisite {
-    const char* complaint = nullptr;  // Follows the setting's name in the error.
+    const char* complaint = nullptr;  // The error message is the setting's name followed by this.
     bool (*holds)(const Quantizer&) = nullptr;
-    // The key that decides `holds`. Overriding it drops a value that was inherited through `like`.
+    // The TOML key that `holds` depends on. If a quantizer overrides that key so that the condition
+    // fails, a value of this setting that it inherited through `like` is dropped.
     const char* key = "";
     std::optional<Side> side;
   };
@@ -61,12 +61,12 @@ struct Setting {
   std::string name;
   Member member;
   Prerequisite needs;
-  // Gives a default that depends on earlier settings. A default that is out of range makes the
-  // setting a required one.
+  // If set, this computes the default from earlier settings. If the default is out of range, the
+  // user must give the setting.
   int64_t (*implied)(const Quantizer&) = nullptr;
 
   SettingValue Get(const Quantizer& quantizer) const;
-  // Whether the member has the value that its struct starts with, whatever `implied` gives.
+  // Whether the setting has the value that it has in a default-constructed Quantizer.
   bool IsDefault(const Quantizer& quantizer) const { return Get(quantizer) == Get({}); }
   // Returns false if the member cannot hold `value`. It does not check the range.
   bool Set(Quantizer& quantizer, const SettingValue& value) const;
@@ -75,13 +75,13 @@ struct Setting {
   const char* WhyIdle(const Quantizer& quantizer, std::optional<Side> side = {}) const;
 };
 
-// The keys `grid`, `script`, `options`, `timeout`, `tables` and `keep.as` are not among these,
-// since they name the grid or the files that do the coding.
+// Returns all settings. The keys `grid`, `script`, `options`, `timeout`, `tables` and `keep.as` are
+// handled separately, because they select or configure the code that quantizes.
 const std::vector<Setting>& Settings();
 const Setting* FindSetting(const std::string& name);  // Returns null for an unknown name.
 
-// Returns the settings in which `quantizer` differs from `base` as a JSON object, or "" if there
-// are none. DecodeSettings() applies them again, and refuses any that `owner` does not have.
+// EncodeSettings() returns a JSON object of the settings in which `quantizer` differs from `base`,
+// or "" if none does. DecodeSettings() applies it to `base`, and refuses a setting not of `owner`.
 std::string EncodeSettings(const Quantizer& quantizer, const Quantizer& base);
 void DecodeSettings(const std::string& encoded, SettingOwner owner, Quantizer& base);
 

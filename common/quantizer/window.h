@@ -11,12 +11,12 @@
 
 namespace kvlab {
 
-// The recent tokens that a query sees at high precision. The default holds none.
+// The window of recent tokens that a query sees at high precision. By default it is empty.
 struct Window {
   int64_t recent = 0;
   int64_t block = 1;  // Tokens leave the window this many at a time.
 
-  // The first query that no longer has `token` in its window.
+  // Returns the position of the first query whose window no longer includes `token`.
   KVLAB_HD int64_t Leaves(int64_t token) const { return (token / block + 1) * block - 1 + recent; }
 
   // The window of `query` is tokens [First(query), query], which may be empty.

@@ -12,7 +12,7 @@
 namespace kvlab {
 namespace {
 
-// Reads the keys or the values of an arm or a layer rule. The side's own key wins over `preset`.
+// Reads the quantizer in the table's `keys` or `values`, or else the one in its `preset`.
 std::optional<Quantizer> ReadSide(const Fields& fields, Side side, QuantizerReader& quantizers) {
   if (fields.Has("keys") && fields.Has("values")) {
     fields.Forbid({"preset"}, "beside both keys and values");
@@ -93,7 +93,7 @@ std::vector<Arm> ReadArms(const Fields& top, KeyLines& lines, QuantizerReader& q
     const Words members = MemberNames(name, combinations);
     for (size_t i = 0; i < members.size(); ++i) arms[first + i].name = members[i];
     if (members.size() > 1) groups[name] = members;
-    // Where no sweep is involved, CheckExperiment() finds a name that is used twice.
+    // CheckExperiment() finds duplicate arm names, but it never sees a sweep's name, so check here.
     const bool repeated = !written.insert(name).second;
     if (members.size() > 1) written.insert(members.begin(), members.end());
     if (repeated && groups.contains(name)) {
@@ -113,7 +113,7 @@ Words ExpandGroups(const Words& names, const ArmGroups& groups, const std::strin
       expanded.push_back(name);
       continue;
     }
-    // The recursion ends, because an arm's name is longer than that of the sweep that makes it.
+    // The recursion ends, because each member's name is longer than the name of its group.
     for (const std::string& member : ExpandGroups(group->second, groups)) {
       if (seen.insert(member).second) expanded.push_back(member);
     }

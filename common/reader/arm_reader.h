@@ -8,14 +8,15 @@
 
 namespace kvlab {
 
-// Maps the name of each [[arm]] that sweeps to the names of the arms that it makes.
+// A sweep is an [[arm]] with lists in place of single values, which makes one arm per combination.
+// This maps each sweep's name to the names of its arms.
 using ArmGroups = std::map<std::string, Words>;
 
-// Reads the [[arm]] entries of a file, with one arm for each combination of a sweep.
+// Reads a file's [[arm]] tables, expands each sweep into its arms, and records those in `groups`.
 std::vector<Arm> ReadArms(const Fields& top, KeyLines& lines, QuantizerReader& quantizers,
                           ArmGroups& groups);
 
-// Replaces each sweep in `names` by its arms, except for `spared` and those already in `names`.
+// Replaces each sweep's name in `names` by its arms' names, leaving out `spared` and duplicates.
 Words ExpandGroups(const Words& names, const ArmGroups& groups, const std::string& spared = "");
 
 }  // namespace kvlab

@@ -28,7 +28,7 @@ std::vector<fs::path> VisibleEntries(const fs::path& folder) {
   return paths;
 }
 
-// Adds the files' sizes to `bytes`, and refuses to read a file that takes it past the limit.
+// Loads the .npy tables in `folder`. It adds their sizes to `bytes`, and fails past the limit.
 TableSet LoadTables(const fs::path& folder, int64_t& bytes) {
   if (!fs::is_directory(folder)) Refuse("there is no folder {}", Printable(folder.string()));
   TableSet set;
@@ -70,7 +70,8 @@ std::string JsonString(std::string_view text) {
   return json + '"';
 }
 
-// `sweep` is null inside a list that is passed to the script, where lists do not sweep.
+// Converts a script's options to JSON. A list normally makes one arm per item, and `sweep` picks
+// the current item. Inside that item `sweep` is null, and lists are passed on as lists.
 std::string ToJson(const TomlValue& value, const std::string& path, const Fields& fields,
                    Sweep* sweep) {
   if (value.type == Type::kText) return JsonString(value.text);
@@ -98,8 +99,8 @@ std::string ToJson(const TomlValue& value, const std::string& path, const Fields
   return "{" + json + "}";
 }
 
-// The name of an attachment from the experiment's `file`th file, if an earlier file may have used
-// the same path for other contents. Where no attachment has this name, the plain path is the name.
+// With --extend, two experiment files may use one path for different contents. The script or tables
+// of the later file are then stored under this name, in which `file` is that file's number.
 std::string NumberedName(const std::string& path, size_t file) {
   return fmt::format("{} ({})", path, file);
 }
@@ -117,23 +118,25 @@ std::string AttachmentReader::Attach(const Fields& fields, const std::string& ke
       const auto frozen = std::ranges::find(all, name, &Attachment::name);
       if (frozen != all.end()) return frozen->sha256;
     }
-    fields.Blame(value, fmt::format("{} was not frozen, since no arm used it; repeat its quantizer "
-                                    "in the new file",
-                                    Quoted(path)));
+    fields.Blame(
+        value,
+        fmt::format("{} was not stored, since no arm used it; repeat its quantizer in the new file",
+                    Quoted(path)));
   }
   std::string& hash = hashes_[key + " " + path];
   if (!hash.empty()) return hash;
   Attachment attachment;
   try {
     attachment = load(LocatePath(path, folder_));
-  } catch (const std::runtime_error& error) {  // An Error, or the file system's.
+  } catch (const std::runtime_error& error) {  // This catches both Error and filesystem_error.
     fields.Blame(value, error.what());
   }
   hash = attachment.sha256;
   const auto earlier = std::ranges::find(all, path, &Attachment::name);
   if (earlier != all.end() && earlier->sha256 == hash) return hash;
-  // The first file's attachment may have been dropped as unused, so look for the path in its text.
-  // An escape could hide the path there, so any backslash counts as a match.
+  // If an earlier file used this path, the new attachment needs a numbered name. The first file's
+  // unused attachments were not stored, so its text is searched for the path too. A TOML escape
+  // could disguise the path there, so any backslash counts as a match.
   const Words& files = experiment_.earlier_files;
   const bool taken =
       earlier != all.end() || (!files.empty() && (files.front().find(path) != std::string::npos ||

@@ -9,11 +9,11 @@
 
 namespace kvlab {
 
-// Copies the scripts and the folders of tables that quantizers name into an experiment.
+// Loads the Python scripts and saved tables that quantizers name, and stores them in an experiment.
 class AttachmentReader {
  public:
-  // Relative paths start from `folder`. `experiment` must outlive the reader. The quantizers of
-  // the files that it extends can name only the attachments that it already holds.
+  // Relative paths start from `folder`. `experiment` must outlive the reader. With --extend, a path
+  // in an earlier experiment file is not read from disk, so `experiment` must already hold it.
   AttachmentReader(std::filesystem::path folder, Experiment& experiment)
       : folder_(std::move(folder)), experiment_(experiment) {}
 
@@ -28,7 +28,7 @@ class AttachmentReader {
 
   std::filesystem::path folder_;
   Experiment& experiment_;
-  std::map<std::string, std::string> hashes_;  // By key and path.
+  std::map<std::string, std::string> hashes_;  // Maps "KEY PATH" to the hash of what was loaded.
   int64_t table_bytes_ = 0;
 };
 

@@ -6,7 +6,6 @@
 #include "common/quantizer/quantizer.h"
 #include "common/reader/toml_tree.h"
 
-// The experiments, texts and presets that are compiled into the programs.
 namespace kvlab {
 
 struct BuiltIn {
@@ -14,13 +13,12 @@ struct BuiltIn {
   std::string_view text;
 };
 
-// The files of experiments/, each named without its ".toml".
+// Returns the files in experiments/, which are compiled in. Their names have no ".toml".
 std::span<const BuiltIn> BuiltIns();
 
-// The files of common/reader/texts/. A source names one as, for example, "kvlab:prose".
+// Returns the compiled-in texts of common/reader/texts/, which users name as in "kvlab:prose".
 std::span<const BuiltIn> BuiltInTexts();
 
-// A published cache format, written as the quantizers of an experiment file.
 struct Preset {
   std::string name;  // In lower case.
   std::string description;
@@ -30,7 +28,6 @@ struct Preset {
   const TomlValue& form(Side side) const { return side == Side::kKeys ? keys : values; }
 };
 
-// The presets of presets.toml, in its order.
 const std::vector<Preset>& Presets();
 
 }  // namespace kvlab

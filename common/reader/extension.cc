@@ -26,8 +26,8 @@ const TomlValue* Entry(const TomlValue* list, const std::string& name) {
   return nullptr;
 }
 
-// In the base, `at` may already be resolved to layer numbers. So it is not compared if an earlier
-// file spelt the arm in the same way.
+// Whether `arm` equals `old`, an arm of the extended experiment. If `written_before`, both files
+// spell it alike, and its layers are not compared, as those of `old` may be resolved to numbers.
 bool SameArm(Arm arm, const Arm& old, bool written_before) {
   arm.name = old.name;
   arm.reported_kl = old.reported_kl;
@@ -39,7 +39,7 @@ bool SameArm(Arm arm, const Arm& old, bool written_before) {
   return arm == old;
 }
 
-// Returns the base's arm of that name, or the arms that its `at = "each"` became.
+// Finds the arm of the same name in `base`, or the per-layer arms that it was expanded into.
 std::vector<const Arm*> Counterparts(const Arm& arm, const Experiment& base) {
   if (const Arm* old = FindMatchedArm(base, arm.name)) return {old};
   std::vector<const Arm*> members;
@@ -51,7 +51,7 @@ std::vector<const Arm*> Counterparts(const Arm& arm, const Experiment& base) {
   return members;
 }
 
-// Returns the name of the [[arm]] that makes the arm `name`, which differs for a sweep.
+// Returns the name of the [[arm]] table that was expanded into the arm `name`, or else `name`.
 std::string WrittenName(const std::string& name, const ArmGroups& groups) {
   for (const auto& [group, members] : groups) {
     if (std::ranges::count(members, name) > 0) return group;
@@ -59,8 +59,8 @@ std::string WrittenName(const std::string& name, const ArmGroups& groups) {
   return name;
 }
 
-// Renumbers a path such as "arm/7/keys" from the lists of `merged` to those of `added`, which are
-// the new file's own. Returns "" if the entry came from the extended experiment.
+// Converts an error's path, such as "arm/7/keys", from an index in `merged` to the index in
+// `added`, which holds only the new file's entries. Returns "" if the entry is not in the new file.
 std::string PathInFile(const std::string& path, const Experiment& merged, const Experiment& added) {
   std::string translated = path;
   const auto translate = [&](const std::string& kind, const Words& all, const Words& own) {
@@ -98,10 +98,10 @@ class Extension {
     }
   }
 
-  // The named quantizers of the earlier files, the latest first.
+  // Returns the [quantizer.NAME] tables of the extended experiment's files, the latest file first.
   const std::vector<const TomlValue*>& quantizers() const { return quantizers_; }
 
-  // Refuses a model, text, spans, calibration, verdict or named quantizer that is not the base's.
+  // The new file may repeat tables such as [model]. This refuses any that it has changed.
   void CheckRepeats() const {
     for (const std::string key :
          {"model", "text", "spans", "samples", "needles", "calibration", "verdict"}) {
@@ -125,8 +125,8 @@ class Extension {
     }
   }
 
-  // `draft` starts as the base. This adds to it what is new in `added`, the file's own lists, and
-  // refuses an entry that differs from the base's entry of that name.
+  // Adds the new file's arms, probes, gaps and bars (`added`) to `draft`, a copy of the extended
+  // experiment. An entry with an existing name is skipped if identical, and otherwise refused.
   void Merge(const Experiment& added, Draft& draft) const {
     Experiment& experiment = draft.experiment;
     CheckNewCalibration(experiment);
@@ -154,7 +154,7 @@ class Extension {
   }
 
  private:
-  // Whether an earlier file has the same [[kind]] of that name, apart from values added to sweeps.
+  // Whether an earlier file has this same [[kind]] table. An arm's lists may have gained values.
   bool WrittenBefore(const std::string& kind, const std::string& name) const {
     const TomlValue& now = *Entry(top_.Find(kind), name);
     return std::ranges::any_of(files_, [&](const TomlValue& file) {
@@ -188,7 +188,7 @@ class Extension {
     }
   }
 
-  // `written` is the name of the [[arm]] that makes `arm`, which is one of `added`.
+  // Refuses a new `arm` whose name clashes with an old one. `written` is its [[arm]] table's name.
   void CheckArmsName(const Arm& arm, const std::string& written, const Experiment& added) const {
     const bool member = written != arm.name;
     const bool written_before = WrittenBefore("arm", written);
@@ -197,7 +197,8 @@ class Extension {
                  "differs from the extended experiment's, which is one arm and cannot become a "
                  "sweep; give it another name");
     }
-    // An old name may be that of a sweep, or of an arm that --arms left out.
+    // An earlier file may use this name even if no stored arm has it, because that [[arm]] was
+    // expanded into several or was left out by --arms.
     const bool is_new = Counterparts(arm, base_).empty();
     if (!written_before && earlier_arms_.contains(written) && (member || is_new))
       Conflict("arm", written);
@@ -213,8 +214,8 @@ class Extension {
       for (const Arm& other : added.arms) {
         if (!other.name.starts_with(written + "-") || !SameArm(other, *old, true)) continue;
         BlameEntry("arm", written,
-                   fmt::format("names its members by place, so {} would become {}; add new values "
-                               "at the end of the list",
+                   fmt::format("numbers its arms by their position in the list, so {} would become "
+                               "{}; add new values at the end of the list",
                                Quoted(arm.name), Quoted(other.name)));
       }
     }
@@ -236,7 +237,8 @@ class Extension {
       }
       if (!olds.empty() && std::ranges::count(base_.matched_arms, arm.name, &Arm::name) == 0)
         continue;
-      // If the new file is a copy of the old one, the arms that --arms left out stay out.
+      // A new file that has [spans] is taken to be a copy of the old one, so the old arms that
+      // --arms left out are not added back.
       const auto ran = [&](const Arm& old) { return old.name.starts_with(written + "-"); };
       if (written_before && top_.Has("spans") && chose_arms > 0 &&
           (written == arm.name || std::ranges::none_of(base_.arms, ran))) {
@@ -248,7 +250,8 @@ class Extension {
     }
   }
 
-  // Sweeps are not stored, but the name of each of their arms starts with the sweep's name.
+  // An [[arm]] with lists is expanded into arms named "NAME-...", and only those are stored. This
+  // works out from their names which [[arm]] each came from, so that a new bar can name the group.
   void AddEarlierGroups(ArmGroups& groups) const {
     for (const Arm& arm : base_.arms) {
       if (earlier_arms_.contains(arm.name)) continue;
@@ -264,7 +267,7 @@ class Extension {
     }
   }
 
-  // CheckExperiment() cannot check these names, since it allows any once --arms has been used.
+  // Checks that `names` are arms. CheckExperiment() skips this check if --arms was ever used.
   void CheckNamesArms(const std::string& kind, const std::string& entry, const Words& names,
                       const Draft& draft) const {
     const Words known = NamesOf(draft.experiment.arms);
@@ -286,7 +289,7 @@ class Extension {
       bar.arms = ExpandGroups(bar.arms, draft.groups, bar.control());
       CheckNamesArms("bar", bar.name, bar.arms, draft);
       CheckNamesArms("bar", bar.name, {bar.control()}, draft);
-      // The bar counts the file's spans, so scale it if an override changed how many there are.
+      // `bar.spans` is a count out of the file's spans. Scale it if --ends changed their number.
       if (bar.spans && top_.Has("spans")) {
         const int64_t before = std::ssize(ItemsOf(top_.Get("spans").Child("ends")));
         const int64_t after = std::ssize(base_.spans.ends);
@@ -298,7 +301,7 @@ class Extension {
 
   const Experiment& base_;
   const Fields& top_;
-  std::vector<TomlValue> files_;  // The files that made the base, the oldest first.
+  std::vector<TomlValue> files_;  // The extended experiment's files, oldest first.
   std::vector<const TomlValue*> quantizers_;
   std::set<std::string> earlier_arms_;  // The name of each [[arm]] in those files.
 };

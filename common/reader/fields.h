@@ -13,30 +13,29 @@
 
 namespace kvlab {
 
-// Where in its file each key of an experiment came from.
+// Records the line of each key in an experiment file, for error messages.
 struct KeyLines {
   std::string file;
-  std::map<std::string, int, std::less<>> lines;  // By ExperimentFault::path().
+  std::map<std::string, int, std::less<>> lines;  // Maps a path like "arm/3/keys" to its line.
 
-  // "FILE:LINE" of the key, or of the nearest table around it that the file has.
+  // Returns "FILE:LINE" for the key at `path`, or for the nearest enclosing table if it is absent.
   std::string Locate(std::string_view path) const;
 };
 
-// Reads the keys of one table. Its errors name the file and the line, and it records the line of
-// each key in the KeyLines. The tree and the KeyLines must outlive it.
+// Reads the keys of one TOML table. Its errors name the file and the line, and it records each
+// key's line in a KeyLines. The table and the KeyLines must outlive it.
 class Fields {
  public:
   // Refuses a value that is not a table, or that has a key outside `known`.
   Fields(const TomlValue& table, std::string path, Words known, KeyLines& lines);
 
-  // From now on a list in place of a value stands for the sweep's current item, in subtables too.
+  // After this call, a key that holds a list reads as the item that `sweep` currently selects.
   void SweepWith(Sweep& sweep) { sweep_ = &sweep; }
 
   // Adds those keys of `table` that are not yet set.
   void Inherit(const TomlValue& table);
-  // Forgets `key` if it was inherited from a more distant table than the key `cause`.
+  // Forgets an inherited `key` if the key `cause` was set later in the chain of inheritance.
   void DropIfOlder(std::string_view key, std::string_view cause);
-  // Forgets `key` unless it is the table's own.
   void DropIfInherited(std::string_view key);
 
   const TomlValue* Find(std::string_view key) const;
@@ -55,7 +54,7 @@ class Fields {
   std::string Text(std::string_view key) const { return Value<std::string>(key); }
   int64_t Integer(std::string_view key) const { return Value<int64_t>(key); }
   double Number(std::string_view key) const { return Value<double>(key); }
-  // Returns the index of the value in `words`, ignoring case. `also` ends the error if it is none.
+  // Returns the index in `words` of the key's value, ignoring case. `also` is added to any error.
   size_t Choice(std::string_view key, const Words& words, std::string_view also = "") const;
 
   // Each of these reads an optional key into `value`, which is left as it is if the key is missing.
@@ -77,7 +76,7 @@ class Fields {
     return list;
   }
 
-  // Refuses the first of `keys` that is set, as having no meaning `where`.
+  // Fails with "KEY has no meaning WHERE" if any of `keys` is set.
   void Forbid(const Words& keys, std::string_view where) const;
   [[noreturn]] void Blame(const std::string& message) const { Blame(*table_, message); }
   [[noreturn]] void Blame(const TomlValue& value, const std::string& message) const;
@@ -86,7 +85,8 @@ class Fields {
  private:
   struct Entry {
     const TomlValue* value;
-    int generation;  // 0 for the table's own keys, 1 for those of the table it is like, and so on.
+    // 0 for the table's own keys, 1 for those inherited from its parent, and so on.
+    int generation;
   };
 
   template <typename T>

@@ -2,7 +2,7 @@
 
 #include "common/experiment/experiment.h"
 
-// The words of experiment files for each enumeration, in the order of its values.
+// These give the word that experiment files use for each value of an enum, in numerical order.
 namespace kvlab {
 
 inline Words Keywords(Weights) { return {"native", "nf4"}; }

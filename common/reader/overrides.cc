@@ -29,7 +29,6 @@ Words SplitList(std::string_view flag, const std::string& list) {
   return items;
 }
 
-// Returns false unless the whole of `text` is a number.
 bool ParseNumber(std::string_view text, auto& number) {
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   return error == std::errc{} && stop == text.data() + text.size();
@@ -37,7 +36,7 @@ bool ParseNumber(std::string_view text, auto& number) {
 
 int64_t ParseCount(std::string_view flag, const std::string& text) {
   int64_t count = 0;
-  // A leading zero is refused, because splitting 72,000 at its comma leaves "000".
+  // Leading zeros are refused, to catch "72,000", which a list would split into 72 and 000.
   if (!ParseNumber(text, count) || count < 1 || text.starts_with('0')) {
     Refuse("{} has {}; allowed: a whole number from 1, in plain digits such as 72000", flag,
            Quoted(text));
@@ -84,7 +83,7 @@ RopeScaling ParseRopeFlag(const std::string& text) {
       Quoted(text));
 }
 
-// Each Override function returns whether it changed anything.
+// Each function below whose name starts with Override returns whether it changed the experiment.
 
 bool OverrideModel(Draft& draft, const std::string& source, const fs::path& folder) {
   ModelSpec& model = draft.experiment.model;
@@ -137,7 +136,7 @@ bool OverrideSamples(Draft& draft, const std::string& file, const fs::path& fold
   experiment.text.sha256.clear();
   experiment.sample_source = SampleFile{};
   experiment.spans = {.contexts = {0}};
-  // A bar's count of spans was chosen for other samples, so it falls back to "most".
+  // A bar's required number of spans does not suit the new samples, so it becomes "more than half".
   for (Bar& bar : experiment.bars) bar.spans.reset();
   return true;
 }

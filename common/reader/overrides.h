@@ -9,7 +9,7 @@
 
 namespace kvlab {
 
-// The flags of `submit` and `run`, as they were typed.
+// The command-line flags that override parts of an experiment file, as the user typed them.
 struct Overrides {
   std::optional<std::string> model;
   std::optional<std::string> weights;
@@ -27,8 +27,8 @@ struct Overrides {
   bool operator==(const Overrides&) const = default;
 };
 
-// Applies the flags and checks the result. A flag that repeats the file's value changes nothing,
-// and a flag wins over what --smoke would set. Relative paths start from `folder`.
+// Applies the flags and checks the result. A flag that repeats the file's value is not recorded as
+// an override. Explicit flags win over the values of --smoke. Relative paths start from `folder`.
 Draft ApplyOverrides(Draft draft, const Overrides& overrides, const std::filesystem::path& folder);
 
 }  // namespace kvlab

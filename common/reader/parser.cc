@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMostFileMib = 1;
 
-// Returns whichever of kvlab's name for a key and that of transformers the table uses, or `own`.
+// Returns the name that the table uses for a key: kvlab's (`own`, the default) or transformers'.
 std::string Spelling(const Fields& fields, const std::string& own, const std::string& other) {
   if (!fields.Has(other)) return own;
   if (fields.Has(own)) {
@@ -183,7 +183,7 @@ Source OpenSource(const std::string& name_or_file) {
   std::error_code ignored;
   const fs::path file = name_or_file;
   const bool exists = fs::exists(file, ignored);
-  // A folder does not hide a built-in experiment, since results are often kept under its name.
+  // A built-in experiment wins over a folder of the same name, which often just holds its results.
   if (!exists || fs::is_directory(file, ignored)) {
     for (const BuiltIn& built_in : BuiltIns()) {
       if (built_in.name != LowerAscii(name_or_file)) continue;
@@ -278,7 +278,8 @@ Draft Repeat(Experiment stored, int64_t id) {
   if (stored.dump()) Refuse("experiment {} is a dump; run `kvctl dump` again", id);
   Draft draft{.experiment = std::move(stored), .model_named_at = fmt::format("experiment {}", id)};
   draft.experiment.repeats = id;
-  // Sweeps are not stored, but the name of each of their arms starts with the sweep's name.
+  // An [[arm]] with lists was expanded into arms named "NAME-...", and only those were stored. The
+  // groups are rebuilt from those names, so that --arms can still select a whole group.
   const Words names = NamesOf(draft.experiment.arms);
   for (const std::string& name : names) {
     for (size_t end = name.find('-'); end != std::string::npos; end = name.find('-', end + 1)) {

@@ -13,34 +13,34 @@ namespace kvlab {
 // An experiment whose texts have not been read yet, so their hashes are still empty.
 struct Draft {
   Experiment experiment;
-  std::string model_named_at;  // "FILE:LINE" or a flag, for errors.
+  std::string model_named_at;  // Where the model was named ("FILE:LINE" or a flag), for errors.
   PendingSource text;
   PendingSource calibration;
   ArmGroups groups;
   std::filesystem::path folder;  // The paths of its scripts and tables are relative to this.
 };
 
-// Parses and checks a whole experiment file; it reads scripts and tables, but no text. `text` must
-// be normalized, `label` names the file in errors, and relative paths start from `folder`.
+// Parses and checks an experiment file, and loads its scripts and tables but not its texts. `text`
+// must come from NormalizeText(). `label` names it in errors. Relative paths start from `folder`.
 Draft ParseExperiment(std::string_view text, const std::string& label,
                       const std::filesystem::path& folder);
 
 // Parses the file of that name or, if there is none, the built-in experiment.
 Draft OpenExperiment(const std::string& name_or_file);
 
-// Records in the experiment how many samples `text` has, and returns the text as it is stored.
+// Parses a file of samples, records their number in `experiment`, and returns them as JSON lines.
 std::string LoadSamples(const std::string& text, const PendingSource& source,
                         Experiment& experiment);
 
 // Makes a draft that runs a stored experiment again, on the texts that the coordinator has.
 Draft Repeat(Experiment stored, int64_t id);
 
-// Each returns the stored experiment `base`, whose id is `id`, with a file's additions.
+// These implement --extend. They return `base`, stored under `id`, with a file's additions.
 Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
                      const std::string& label, const std::filesystem::path& folder);
 Draft OpenExtension(const Experiment& base, int64_t id, const std::string& name_or_file);
 
-// The steps of parsing that extension.cc shares. ReadLists() reads the arms, probes, gaps and bars.
+// extension.cc uses these parsing steps too. ReadLists() reads the arms, probes, gaps and bars.
 Fields TopLevel(const TomlValue& root, KeyLines& lines);
 void ReadCalibration(const Fields& top, const std::filesystem::path& folder, const KeyLines& lines,
                      Draft& draft);

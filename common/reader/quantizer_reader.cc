@@ -13,7 +13,6 @@ namespace {
 
 constexpr size_t kMostNamed = 1000;
 
-// Returns `keys` followed by the names of the settings of `owner`.
 Words WithSettings(SettingOwner owner, Words keys) {
   for (const Setting& setting : Settings()) {
     if (setting.member.owner == owner) keys.push_back(setting.name);
@@ -30,7 +29,7 @@ Words QuantizerKeys() {
   return WithSettings(SettingOwner::kQuantizer, WithSettings(SettingOwner::kCodec, own));
 }
 
-// Of `grid` and `script`, the one that was set later drops what was inherited for the other.
+// A quantizer that sets `script` drops the grid settings that it inherited, and vice versa.
 void ChooseGridOrScript(Fields& fields) {
   const bool both = fields.Has("grid") && fields.Has("script");
   for (const std::string& key : GridKeys()) fields.DropIfOlder(key, "script");
@@ -55,8 +54,8 @@ SettingValue ReadSettingValue(const Fields& fields, const Setting& setting, Axis
   return type.is_boolean() ? SettingValue(fields.Value<bool>(key)) : SettingValue(fields.Text(key));
 }
 
-// Reads the settings of `owner` into `quantizer`. A `partial` quantizer is one that others are
-// like, so it may leave a required setting to them, and gets the least allowed value for it.
+// Reads the settings of the struct `owner`. A `partial` quantizer is only being checked as a parent
+// of others, so it may omit a required setting, which then gets its smallest allowed value.
 void ReadSettings(Fields& fields, SettingOwner owner, bool partial, Quantizer& quantizer) {
   for (const Setting& setting : Settings()) {
     if (setting.member.owner != owner) continue;
@@ -231,8 +230,8 @@ Codec QuantizerReader::ReadCodec(const Fields& owner, std::string_view key, Side
     owner.Blame(owner.Get(key),
                 fmt::format("{} is a quantizer with a keep rule, which has no meaning here", key));
   }
-  // Settings such as `rope` come from `outer`. A codec that is like `outer` may inherit them, and
-  // one that is like another quantizer may reset them, but it cannot choose its own.
+  // Settings such as `rope` apply to all of `outer`, so this inner codec cannot choose its own. If
+  // `outer` sets one, an inherited value is ignored. Otherwise only the default is allowed.
   for (const Setting& setting : Settings()) {
     if (setting.member.owner != SettingOwner::kQuantizer) continue;
     if (!setting.IsDefault(outer)) fields.DropIfInherited(setting.name);
@@ -249,7 +248,7 @@ Codec QuantizerReader::ReadCodec(const Fields& owner, std::string_view key, Side
 
 void QuantizerReader::CheckNamed() {
   if (named_ == nullptr) return;
-  // The first round only records which quantizers others are like, since those may be partial.
+  // The first round only finds the quantizers that others inherit from, as those may be incomplete.
   for (const bool check : {false, true}) {
     for (const TomlValue& table : named_->children) {
       size_t combinations = 0;

@@ -13,35 +13,34 @@
 
 namespace kvlab {
 
-// Resolves the quantizers of one file: names, presets, `like` and defaults.
+// Reads the quantizers of one experiment file, resolving names, presets, inheritance and defaults.
 class QuantizerReader {
  public:
-  // `top` is the file's top level, and `earlier` the named quantizers of the files that it extends.
-  // What the arguments refer to must outlive the reader.
+  // `top` is the file's top-level table. With --extend, `earlier` holds the [quantizer.NAME] tables
+  // of the earlier files. Everything that the arguments refer to must outlive the reader.
   QuantizerReader(const Fields& top, KeyLines& lines, AttachmentReader& attachments,
                   std::vector<const TomlValue*> earlier);
 
-  // Decides what each list in a quantizer stands for.
+  // Returns the Sweep that selects the current item wherever a setting is given as a list.
   Sweep& sweep() { return sweep_; }
 
-  // Reads the quantizer that `key` of `owner` names or spells out. `side` chooses between a
-  // preset's keys and its values.
+  // Reads the quantizer at `key` in `owner`, which is a name or an inline table. If it names a
+  // preset, `side` selects the preset's key quantizer or its value quantizer.
   Quantizer Read(const Fields& owner, std::string_view key, Side side);
-  // Reads a quantizer that may have no `keep`, for a probe or for `keep.as` in `outer`. A missing
-  // key means "none".
+  // Reads a quantizer in which `keep` is not allowed: a probe's, or the `keep.as` of the quantizer
+  // `outer`. If `key` is missing, the result does not quantize.
   Codec ReadCodec(const Fields& owner, std::string_view key, Side side,
                   const Quantizer& outer = {});
-  // Reads the keys `script`, `options` and `timeout`.
   Codec ToScriptCodec(const Fields& fields);
 
-  // Checks every [quantizer.NAME], used or not. Call it last: a quantizer that others are `like`
-  // may leave its grid and its bits to them.
+  // Checks every [quantizer.NAME], used or not. Call it after reading the arms, because a table may
+  // omit its grid and bits only if another quantizer is known to inherit from it through `like`.
   void CheckNamed();
 
  private:
-  // Returns the table that `value` is or names.
+  // Returns `value` if it is an inline table, and otherwise the quantizer or preset that it names.
   const TomlValue* Definition(const TomlValue& value, Side side);
-  // The table's own keys, and those that it inherits through `like`.
+  // Returns the table's own keys together with those that it inherits through `like`.
   Fields Flatten(const TomlValue& table, const std::string& path, Side side);
   Fields Resolve(const Fields& owner, std::string_view key, Side side);
   Codec ToCodec(Fields& fields, bool partial);
@@ -54,7 +53,8 @@ class QuantizerReader {
   std::vector<const TomlValue*> defined_;  // This file's named quantizers, then earlier files'.
   Sweep sweep_;
   std::set<const TomlValue*> parents_;
-  std::map<std::pair<const TomlValue*, Side>, TomlValue> presets_;  // By the value that names it.
+  // `presets_` has a copy of a preset for each use, so that errors can give the line of that use.
+  std::map<std::pair<const TomlValue*, Side>, TomlValue> presets_;
 };
 
 Quantizer ReadPreset(const Preset& preset, Side side);

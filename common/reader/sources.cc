@@ -16,7 +16,6 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "kvlab:";  // Starts the name of a built-in text.
 
-// Whether it has the form OWNER/NAME.
 bool CanBeHubId(const std::string& source) {
   return std::ranges::count(source, '/') == 1 && !source.starts_with('.') &&
          !source.starts_with('/') && !source.ends_with('/') &&
@@ -24,7 +23,7 @@ bool CanBeHubId(const std::string& source) {
              std::string::npos;
 }
 
-// Whether it names a text that kvlab carries or downloads, rather than a file.
+// Whether `source` names a text that kvlab has built in or downloads, rather than a file.
 bool IsNamedText(const std::string& source) {
   return IsWikiText(source) || LowerAscii(source).starts_with(kPrefix);
 }
@@ -42,7 +41,7 @@ std::string ReadInOrder(const std::vector<std::string>& locations, const TextFet
   uintmax_t total = 0;
   for (const std::string& location : locations) {
     files.push_back(IsWikiText(location) ? fetch(location) : fs::path(location));
-    std::error_code unknown;  // A pipe's size shows only when it is read.
+    std::error_code unknown;  // A pipe has no size yet. The limit is checked again after reading.
     const uintmax_t size = fs::file_size(files.back(), unknown);
     if (!unknown) total += size;
     RequireWithinLimit(total, files.back(), files.size() == 1);

@@ -21,7 +21,7 @@ std::string ShellSafe(std::string text) {
   return text;
 }
 
-// How an arm's name spells the item after its key, or "" if it has no short spelling.
+// Returns a list item's text in an arm's name, like the "2" in "v-bits2", or "" if none is short.
 std::string Word(const TomlValue& item) {
   if (item.type == Type::kInteger) return item.text;
   if (item.type == Type::kReal) return ShellSafe(fmt::format("{}", item.number));
@@ -29,7 +29,7 @@ std::string Word(const TomlValue& item) {
   return spelt && item.text.size() <= kMostWordBytes ? "-" + ShellSafe(item.text) : "";
 }
 
-// The items' own spellings if those tell them apart, or else their positions, counted from 1.
+// Returns each item's text for an arm's name, or numbers from 1 if a text is missing or repeated.
 std::vector<std::string> WordsOf(const TomlValue& list) {
   std::vector<std::string> words(list.children.size());
   std::ranges::transform(list.children, words.begin(), Word);
@@ -39,8 +39,8 @@ std::vector<std::string> WordsOf(const TomlValue& list) {
   return words;
 }
 
-// The labels that a key can have in an arm's name, the shortest first. For the path
-// "arm/3/values/keep/as/bits" they are bits, values.bits and values.keep.as.bits.
+// Returns the ways to label a setting in an arm's name, shortest first. For the path
+// "arm/3/values/keep/as/bits", they are "bits", "values.bits" and "values.keep.as.bits".
 std::vector<std::string> LabelsOf(const std::string& path) {
   std::string whole = path.substr(path.find('/', path.find('/') + 1) + 1);
   const std::string key = whole.substr(whole.rfind('/') + 1);

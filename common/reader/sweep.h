@@ -10,9 +10,9 @@
 
 namespace kvlab {
 
-// Steps through the combinations of the lists that an arm gives in place of single values. The arm
-// is read once for each combination, so a list that is never read makes none, and one that is read
-// twice gives the same item both times. The last list to be read varies fastest.
+// An [[arm]] may give lists in place of single values, and then makes one arm per combination. This
+// class steps through the combinations, and the caller reads the table again for each. Only lists
+// that are passed to Choose() count, and the last one that is read varies fastest.
 class Sweep {
  public:
   struct Pick {
@@ -22,18 +22,17 @@ class Sweep {
   };
   using Combination = std::vector<Pick>;
 
-  // `file` names the file in errors.
   explicit Sweep(std::string file) : file_(std::move(file)) {}
 
   // Returns `value`, or its current item if it is a list. Refuses empty lists and repeated items.
   const TomlValue& Choose(const TomlValue& value, const std::string& path);
 
-  // The lists of two items or more that were read since Next().
+  // Returns the item chosen from each list of two or more that has been read since Next().
   const Combination& picks() const { return picks_; }
   // Spells out the current combination, such as `bits = 2, group = 32`.
   std::string Describe() const;
 
-  // Moves to the next combination. After the last it returns false, and starts afresh.
+  // Moves to the next combination. After the last one, it returns false and is ready for a new arm.
   bool Next();
 
  private:
@@ -45,7 +44,8 @@ class Sweep {
   std::set<const TomlValue*> checked_;
 };
 
-// A name for each combination of the arm `name`, such as "v-bits2-group32". Paths start "arm/N/".
+// Returns an arm's name for each combination, such as "v-bits2-group32" if `name` is "v". The path
+// in each Pick must start with "arm/N/".
 std::vector<std::string> MemberNames(const std::string& name,
                                      const std::vector<Sweep::Combination>& combinations);
 

@@ -14,8 +14,8 @@
 namespace kvlab {
 namespace {
 
-// Whether the text seems to be UTF-16. With no byte-order mark it can also be valid UTF-8, but then
-// nearly every second byte is a control character.
+// Whether the text seems to be UTF-16. Without a byte-order mark, UTF-16 can pass for valid UTF-8,
+// so it is recognized by nearly every second byte being a control character.
 bool IsUtf16(std::string_view bytes) {
   if (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")) return true;
   if (bytes.find('\0') == std::string_view::npos) return false;

@@ -9,7 +9,7 @@
 
 namespace kvlab {
 
-// Removes any byte-order mark and turns line ends into LF. Refuses what is not UTF-8, as `label`.
+// Removes any byte-order mark, makes line ends LF and refuses invalid UTF-8. `label` is for errors.
 std::string NormalizeText(std::string_view bytes, std::string_view label);
 
 // Reads and normalizes a file. Refuses one of more than `most_mib` MiB without reading the rest.

@@ -13,7 +13,7 @@ namespace {
 
 using Type = TomlValue::Type;
 
-// toml++ recurses once for each part of a dotted key, and sets no limit on them.
+// toml++ recurses for each part of a dotted key, so too many dots would overflow the stack.
 constexpr int64_t kMostDotsInLine = 2000;
 
 bool IsListOfTables(const TomlValue& value) {
@@ -91,7 +91,7 @@ bool SameValue(const TomlValue& a, const TomlValue& b, bool more_in_sweeps) {
     return std::ranges::equal(a.children, b.children,
                               [](auto& x, auto& y) { return SameValue(x, y); });
   }
-  // The items of a list all have the list's key.
+  // Each child of `b` must be in `a`. This works for lists too, as their items all share one key.
   return std::ranges::all_of(b.children, [&](const TomlValue& y) {
     return std::ranges::any_of(a.children, [&](const TomlValue& x) {
       return x.key == y.key && SameValue(x, y, more_in_sweeps);

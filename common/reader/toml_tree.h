@@ -7,18 +7,17 @@
 
 namespace kvlab {
 
-// A TOML value that knows its key and its line.
 struct TomlValue {
   enum class Type { kTable, kList, kText, kInteger, kReal, kBoolean, kDate };
 
   Type type = Type::kTable;
   int line = 0;
   std::string key;   // Empty at the root. An item of a list has the list's key.
-  std::string text;  // The contents of a kText. For other types, how an error shows the value.
+  std::string text;  // A string's contents. For other types, the value as errors show it.
   int64_t integer = 0;
-  double number = 0;                // Set for a kInteger too.
+  double number = 0;                // It is set for integers as well as reals.
   std::vector<TomlValue> children;  // In the file's order.
-  // 0 in the file that is being read. The files of an experiment that it extends count from 1.
+  // It is 0 for a value in the new file. With --extend, the earlier files are numbered from 1.
   int earlier_file = 0;
 
   bool is_number() const { return type == Type::kInteger || type == Type::kReal; }
@@ -26,11 +25,11 @@ struct TomlValue {
   std::string Shown() const;                            // The value as an error quotes it.
 };
 
-// Whether the values are equal, whatever their lines and the order of their keys. With
-// `more_in_sweeps`, a sweep in `a` may also have values that `b` lacks.
+// Whether two values are equal, ignoring line numbers and the order of keys. If `more_in_sweeps` is
+// true, a list of alternative settings in `a` may also have items that `b` lacks.
 bool SameValue(const TomlValue& a, const TomlValue& b, bool more_in_sweeps = false);
 
-// A list's items. A single value counts as a list of one, and null as an empty list.
+// Returns a list's items. A single value counts as a list of one, and null as an empty list.
 std::vector<const TomlValue*> ItemsOf(const TomlValue* value);
 
 // Returns where the value is written, as "FILE:LINE", for error messages.

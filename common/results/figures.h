@@ -7,9 +7,9 @@
 #include "common/job/job.h"
 #include "common/results/table.h"
 
-// The figures of one arm on one sample: ROW(name, its value from the TokenFigures `tokens`). The
-// store, the wire and the tables follow from this, for results that are stored already too. Add
-// rows at the end, since columns keep their places. NaN is a figure that the sample lacks.
+// Each row names a statistic of one arm on one sample, and computes it from the TokenFigures
+// `tokens`, or gives NaN if it does not apply. A new row appears in all outputs, even for stored
+// results. Add rows at the end, so that existing columns keep their positions.
 #define KVLAB_FIGURES(ROW)                                 \
   ROW(mean_kl, Mean(tokens.kl))                            \
   ROW(p99_kl, Quantile(tokens.kl, 0.99))                   \
@@ -36,14 +36,14 @@ struct Figure {
 
 std::span<const Figure> Figures();
 
-// Computes every figure of a sample from `tokens`, which must hold at least one token.
+// Computes every statistic in KVLAB_FIGURES from `tokens`, which must hold at least one token.
 SpanFigures Summarize(const TokenFigures& tokens);
 
 // Returns the quantile `share`, by interpolating at the index share * (size - 1).
 double QuantileOfSorted(std::span<const double> sorted, double share);
 
-// Inserts the cells of every figure into a table whose rows have all their other cells. A figure
-// that the header does not name gets a column at the end. `figures` has an entry for each row.
+// Inserts a cell for each statistic into each row of `table`, taking row i's from `figures[i]`. The
+// rows must have all their other cells. A statistic that the header lacks becomes a last column.
 void AddFigureColumns(const std::vector<std::optional<SpanFigures>>& figures, TextTable& table);
 
 }  // namespace kvlab

@@ -11,19 +11,18 @@
 #include "common/job/status.h"
 #include "common/results/figures.h"
 
-// An experiment's results so far, and what follows from them. Lists keep the experiment's own order
-// of contexts, depths, arms, span ends, gaps and bars.
+// These types hold an experiment's results so far, and the verdicts drawn from them. Lists are in
+// the order in which the experiment gives its contexts, arms, spans and so on.
 namespace kvlab {
 
-// The share of a gap that an arm closes, in one span or as the mean over spans.
+// A gap is the difference in KL between two arms. This says how much of it a third arm closes.
 struct GapShare {
   std::string gap;
-  // Empty while a result is missing, if the gap's arms were left out, or where KL_from <= KL_to.
+  // (KL_from - KL_arm) / (KL_from - KL_to). It is empty if a KL is missing or KL_from <= KL_to.
   std::optional<double> closed;
-  bool partial = false;  // A result that it needs is still missing.
+  bool partial = false;  // Whether a job that this share depends on has yet to finish.
 };
 
-// One arm on one span.
 struct SpanRow {
   std::string arm;
   SampleLabel sample;
@@ -34,8 +33,9 @@ struct SpanRow {
   Usage usage;
   std::string worker;
   std::string device;
-  bool reused = false;  // An earlier job's result: `usage`, `worker` and `device` are that job's.
-  bool looks_ahead = false;  // Its ranking or its script uses later tokens than a real cache could.
+  // If the result was reused from an earlier job, `usage`, `worker` and `device` describe that job.
+  bool reused = false;
+  bool looks_ahead = false;  // The arm uses future tokens, which a real cache could not do.
   bool clamped = false;      // A scale or an outlier may have been clamped to fp16's range.
 };
 
@@ -75,19 +75,18 @@ struct Comparison {
 // One arm's results over all the spans that have the same context length and recall depth.
 struct ArmSummary {
   std::string arm;
-  std::optional<Bits> bits;  // Measured if the arm has a result, and otherwise computed.
+  std::optional<Bits> bits;  // They are predicted until the arm has a measured result.
   int spans_done = 0;
-  bool partial = true;                 // Some span has not run: `figures` is not the final mean.
-  std::optional<SpanFigures> figures;  // Each is the mean over the spans done.
+  bool partial = true;                 // Whether some span has yet to run.
+  std::optional<SpanFigures> figures;  // Each figure is a mean over the finished spans.
   std::vector<SpanKl> spans;           // One for each span end.
-  // One for each distinct `kl_at_most` arm that the experiment has, the same list for every arm
-  // (so such an arm is also compared with itself).
+  // Compares this arm with each arm that a bar names in `kl_at_most`, which may include itself.
   std::vector<Comparison> comparisons;
   std::vector<GapShare> gaps;  // One for each gap of the experiment.
-  // The `recent` that `match_bits` comes to at this context, once prepared.
+  // If the arm uses `match_bits`, these are the windows of recent tokens that kvlab chose for it.
   std::optional<int64_t> matched_key_recent;
   std::optional<int64_t> matched_value_recent;
-  bool looks_ahead = false;  // SpanRow::looks_ahead holds in some span.
+  bool looks_ahead = false;  // In some span, the arm used future tokens to compress earlier ones.
 };
 
 enum class Verdict { kOpen, kPass, kFail, kSkipped };
@@ -97,11 +96,11 @@ inline const char* VerdictName(Verdict verdict) {
   return kNames[static_cast<int>(verdict)];
 }
 
-// How one arm, or the probe, stands against a bar.
+// Counts the spans in which one arm or probe passes a bar's test.
 struct BarCount {
   std::string name;
   int met = 0;      // Spans in which the test holds.
-  int missing = 0;  // Spans in which it is not known yet.
+  int missing = 0;  // Spans that have no result yet.
 };
 
 struct BarOutcome {
@@ -109,24 +108,24 @@ struct BarOutcome {
   Verdict verdict = Verdict::kOpen;
   int needed = 0;  // The test must hold in `needed` of `spans`.
   int spans = 0;
-  std::vector<BarCount> counts;          // Those that count, the most spans met first.
-  std::vector<std::string> over_budget;  // Arms that do not count, by their bits.
-  std::string reason;                    // Why it is kSkipped, or a caveat on its pass.
+  std::vector<BarCount> counts;          // One for each arm tested, with the most passes first.
+  std::vector<std::string> over_budget;  // The arms that exceed the bar's limit on bits.
+  std::string reason;                    // Why the bar was skipped, or a caveat about its pass.
 };
 
 struct ContextReport {
   Condition condition;
   std::vector<ArmSummary> arms;
   std::vector<BarOutcome> bars;
-  Verdict verdict = Verdict::kOpen;  // kSkipped if there is no bar that decides.
+  Verdict verdict = Verdict::kOpen;  // It is kSkipped if no bar decides the verdict.
 };
 
-// What the prepare job found of the model and the samples. It is empty until that job is done.
+// The sizes of the model and the samples. They are zero until the experiment's first job is done.
 struct Dimensions {
   CacheShapes caches;
   int layer_count = 0;      // It includes the layers that have no cache.
-  int64_t text_tokens = 0;  // The length of the whole text, if spans are cut from it.
-  // These two describe the shortest sample.
+  int64_t text_tokens = 0;  // The whole text's token count, if the samples are spans of it.
+  // The context length and the total length of the shortest sample, in tokens.
   int64_t shortest_context = 0;
   int64_t shortest_length = 0;
   double context_share = 0;  // The smallest share of any sample that is context.
@@ -139,14 +138,14 @@ struct Report {
   ExperimentSummary summary;
   Experiment experiment;
   std::optional<PinnedModel> model;  // It is empty until the prepare job is done.
-  std::vector<SpanRow> spans;        // Those that have run, by condition, then arm, then span end.
+  std::vector<SpanRow> spans;        // The finished ones, sorted by condition, arm and span end.
   std::vector<ProbeRow> probes;      // By condition, then span end.
   std::optional<NoiseResult> noise;
   std::vector<ContextReport> contexts;
   std::vector<MixedSpan> mixed_spans;  // By condition, then span end.
-  std::string engine;   // The hash of the engine that prepared it, which runs all its jobs.
-  std::string version;  // The coordinator's.
-  std::vector<std::string> warnings;  // What may make a figure or a verdict mislead, a line each.
+  std::string engine;   // The source hash of the engine build that runs all of its jobs.
+  std::string version;  // The coordinator's version of kvlab.
+  std::vector<std::string> warnings;  // Each is a one-line reason to doubt a figure or a verdict.
   Dimensions dimensions;
 };
 

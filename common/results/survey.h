@@ -7,11 +7,11 @@
 
 namespace kvlab {
 
-// What a LayerSurvey measured of one arm, over all its samples.
+// An arm's error in each layer, as a search estimates it by compressing one layer at a time.
 struct SurveyedArm {
   struct Layer {
-    double squared_error = 0;  // The mean of the squared relative error after the attention.
-    double key_bits = 0;       // The most that a script stated, or 0 if the arm has no script.
+    double squared_error = 0;  // The squared relative error after attention, averaged over samples.
+    double key_bits = 0;  // The most bits that the arm's script reported, or 0 without a script.
     double value_bits = 0;
   };
   std::map<int, Layer> layers;

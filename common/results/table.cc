@@ -25,8 +25,7 @@ std::string Spell(const Cell& cell, int digits) {
 std::string DelimitedField(const Cell& cell, char separator) {
   std::string text = Spell(cell, 10);
   if (!std::holds_alternative<std::string>(cell)) return text;
-  // A spreadsheet would run text that starts with =, +, - or @ as a formula, so an apostrophe leads
-  // it.
+  // A spreadsheet runs text that starts with =, +, - or @ as a formula. An apostrophe stops that.
   const size_t first = text.find_first_not_of(' ');
   if (first != std::string::npos && text.find_first_of("=+-@") == first) text.insert(0, "'");
   if (text.find_first_of(std::string{separator, '"', ';'}) == std::string::npos) return text;

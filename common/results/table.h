@@ -11,24 +11,23 @@ namespace kvlab {
 
 enum class Format { kTable, kTsv, kCsv, kJson, kMarkdown };
 
-// A figure that is already rounded for people.
 struct Rounded {
   std::string text;
 };
 
-// Empty, text, or a number. Text is escaped in every format so that it stays text.
+// A cell is empty, text or a number. Text is escaped so that it is not read as markup or a formula.
 using Cell = std::variant<std::monostate, std::string, int64_t, double, Rounded>;
 using Row = std::vector<Cell>;
 
 struct TextTable {
   std::vector<std::string> header;
-  std::vector<Row> rows;  // Each as long as the header.
+  std::vector<Row> rows;  // Each row has as many cells as the header.
 };
 
-// The table, ending in a line feed. In JSON it is a list with one object for each row.
+// Returns the table as text that ends in a line feed. JSON is a list with one object per row.
 std::string Render(const TextTable& table, Format format);
 
-// Returns the cell's text as a table for people shows it, before any escaping.
+// Returns the cell's text for display, with a real number rounded to five significant digits.
 std::string CellText(const Cell& cell);
 
 std::string EscapeMarkdown(std::string_view text);

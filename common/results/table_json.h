@@ -8,7 +8,6 @@ namespace kvlab {
 
 using Json = nlohmann::ordered_json;
 
-// Returns the table as a JSON list with one object for each row.
 Json RowsJson(const TextTable& table);
 
 // Returns indented ASCII text that ends in a line feed. Bytes that are not UTF-8 are replaced.

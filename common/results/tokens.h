@@ -8,17 +8,17 @@
 
 namespace kvlab {
 
-// What is stored of one arm on one span, token by token.
+// The results of one arm on one span, token by token.
 struct SpanTokens {
   std::string arm;
   SampleLabel sample;
   TokenFigures figures;
-  // These are empty unless text was asked for.
+  // The members below are empty unless the client asked for the text.
   std::vector<int32_t> ids;  // The id of each scored token.
-  std::string text;          // The scored tokens' bytes, after up to 200 that precede them.
+  std::string text;          // The scored text, preceded by up to 200 bytes of the context.
   // Where each scored token starts in `text`, followed by where the last one ends.
   std::vector<int64_t> offsets;
-  // Where each scored token ends. Only samples with answers need it, as text lies between answers.
+  // Where each scored token ends. It is set only if unscored text can lie between answers.
   std::vector<int64_t> ends;
 
   int64_t End(size_t token) const { return ends.empty() ? offsets.at(token + 1) : ends.at(token); }

@@ -13,7 +13,7 @@
 
 namespace kvlab {
 
-// Where a coordinator listens, and a worker looks for one, unless told otherwise.
+// By default, a coordinator listens at this address and a worker connects to it.
 inline constexpr const char* kDefaultAddress = "127.0.0.1:7461";
 
 inline constexpr std::string_view kUnixPrefix = "unix:";
@@ -24,8 +24,8 @@ inline std::string HostName() {
   return name.data();
 }
 
-// Refuses all but HOST:PORT and unix:PATH; given no port, gRPC would take 443. `action` follows
-// "cannot" in the message.
+// Refuses an address that is not HOST:PORT or unix:PATH. The port is required, because gRPC would
+// default to 443. The error starts with "cannot ACTION".
 inline void CheckAddress(std::string_view address, std::string_view action) {
   if (address.starts_with(kUnixPrefix)) {
     constexpr size_t kLongestPath = sizeof(sockaddr_un::sun_path) - 1;

@@ -13,14 +13,14 @@ namespace kvlab {
 namespace {
 
 constexpr int kMaxMessageBytes = 1 << 30;
-// These two add up to less than the default lease, so a dead connection is noticed in time.
+// These add up to less than a job's default lease, so a dead connection is found before it expires.
 constexpr int kKeepaliveMs = 10'000;
 constexpr int kKeepaliveTimeoutMs = 15'000;
 constexpr int kHandshakeTimeoutMs = 20'000;
 // kvlab's own programs make at most two calls at once.
 constexpr int kMostCallsPerConnection = 16;
 constexpr int kMostIdleThreads = 256;
-// A status travels in a header of 8 KiB, where escaping may turn each byte into three.
+// A gRPC error message must fit in an 8 KiB header, where escaping may turn each byte into three.
 constexpr size_t kMaxStatusBytes = 2000;
 
 constexpr std::pair<ErrorKind, grpc::StatusCode> kCodes[] = {
@@ -47,7 +47,7 @@ bool Contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-// Throws the error for a failed connection. gRPC tells the causes apart only in the text `reason`.
+// Throws the error for a failed connection. gRPC gives the cause only as the text in `reason`.
 [[noreturn]] void ThrowUnavailable(const std::string& reason, const std::string& address) {
   if (Contains(reason, "Ssl handshake failed")) {
     throw AccessDenied(
@@ -84,7 +84,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 800);
-  // Otherwise a new channel would inherit an older one's failure and its wait.
+  // Channels share connections by default, so a new one would inherit an old one's retry delay.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   const std::optional<Credentials> credentials = CredentialsFor(address);
@@ -108,9 +108,9 @@ void ConfigureServer(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsPerConnection);
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  // By default all but two idle threads end, so that under load most calls start a new one.
+  // By default gRPC keeps only two idle threads, so under load most calls would have to start one.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, kMostIdleThreads);
-  // Debian builds Abseil with this debugging aid on, and it puts one lock around all of gRPC's.
+  // Debian builds Abseil with deadlock detection on, which makes all gRPC mutexes share one lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
 

@@ -8,19 +8,18 @@
 
 #include "common/base/error.h"
 
-// The gRPC settings that both ends must agree on, and errors across the wire.
 namespace kvlab {
 
-// A channel that ignores proxies, notices a dead peer and reconnects within a second. It connects
-// on first use. If the environment holds a token, a channel to HOST:PORT uses TLS, trusts the
-// token's certificate alone and sends the token with each call.
+// Returns a channel that connects on first use, ignores proxies, notices a dead peer and reconnects
+// within a second. If the environment holds a kvlab token, a channel to HOST:PORT uses TLS, trusts
+// only the certificate in that token, and sends the token's secret with each call.
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address);
 
-// The server's side of those settings. It also keeps a second server off the port.
+// Gives a server the settings that match MakeChannel(), and stops others from sharing its port.
 void ConfigureServer(grpc::ServerBuilder& builder);
 
-// Keeps gRPC's notes on failed handshakes and binds off standard error. The former come with each
-// try to connect, and kvlab reports both in its own words.
+// Stops gRPC from logging failed TLS handshakes and failed binds. kvlab reports both itself, and
+// gRPC would repeat its message at every attempt to connect.
 void QuietenGrpc();
 
 void SetTimeout(grpc::ClientContext& context, std::chrono::milliseconds timeout);
@@ -28,8 +27,8 @@ void SetTimeout(grpc::ClientContext& context, std::chrono::milliseconds timeout)
 // Converts an Error to a gRPC status. A long message is cut, since it travels in a header.
 grpc::Status ToStatus(const Error& error);
 
-// Throws the Error that a failed call stands for. A coordinator that is away, or too slow, is
-// kUnavailable, and the message names `address`. A wrong token or certificate is AccessDenied.
+// If the call failed, throws the matching Error. That is kUnavailable if the coordinator at
+// `address` is unreachable or too slow, and AccessDenied if the token or certificate is wrong.
 void ThrowIfFailed(const grpc::Status& status, const std::string& address);
 
 }  // namespace kvlab

@@ -34,7 +34,7 @@ struct Caller {
     return response;
   }
 
-  // If `take` throws, the stream is cancelled.
+  // Makes a streaming call and passes each response to `take`, which may throw to cancel the call.
   template <typename Request, typename Response>
   void Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(grpc::ClientContext*,
                                                                             const Request&),
@@ -49,7 +49,7 @@ struct Caller {
   Stub stub;
 };
 
-// Refuses text that is not UTF-8. The coordinator could not parse it, and would not say why.
+// Refuses text that is not UTF-8, since Protobuf would reject the request with no clear error.
 void RequireUtf8(const std::string& text, std::string_view what) {
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
   if (utf8proc_decompose(bytes, std::ssize(text), nullptr, 0, utf8proc_option_t{}) < 0) {
@@ -100,7 +100,7 @@ bool LabClient::WaitUntilReady(std::chrono::milliseconds timeout) {
   context.set_wait_for_ready(true);
   v1::ListWorkersResponse response;
   const grpc::Status status = connection_->stub.ListWorkers(&context, {}, &response);
-  // A refused token is an answer too. The next call says why.
+  // A server that refuses the token is still ready. The caller's next call will report the refusal.
   return status.ok() || status.error_code() == grpc::StatusCode::UNAUTHENTICATED ||
          status.error_code() == grpc::StatusCode::PERMISSION_DENIED;
 }

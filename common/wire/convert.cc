@@ -12,7 +12,7 @@
 namespace kvlab {
 namespace {
 
-// Specialised by KVLAB_FIELDS for each struct.
+// Fields<S> copies a struct S to and from its Protobuf message. KVLAB_FIELDS below specializes it.
 template <typename Struct>
 struct Fields;
 
@@ -29,13 +29,14 @@ constexpr bool kIsVector = false;
 template <typename T>
 constexpr bool kIsVector<std::vector<T>> = true;
 
-// These types have no message. Their fields lie among those of the message that holds them.
+// These types have no Protobuf message of their own. Their fields are in the enclosing message.
 template <typename T>
 concept Inlined =
     std::same_as<T, Condition> || std::same_as<T, SampleLabel> || std::same_as<T, SampleSource> ||
     std::same_as<T, Task> || std::same_as<T, JobInput>;
 
-// The accessors are generic lambdas, so only those in use need exist.
+// Writes `value` to a field of `message`, through `set` if it is a scalar and through `open` if
+// not. Both are generic lambdas, so the unused one may name an accessor that does not exist.
 template <typename T>
 void WriteField(const T& value, auto& message, auto set, auto open) {
   if constexpr (Inlined<T>) {
@@ -83,7 +84,7 @@ void ReadField(const auto& message, T& value, auto get, auto has) {
   }
 }
 
-// A figure that has no field of its own travels in the map `others`.
+// A figure that has no Protobuf field of its own is sent in the message's map `others`.
 template <>
 struct Fields<SpanFigures> {
   static void Write(const SpanFigures& figures, v1::SpanFigures& message) {
@@ -162,8 +163,8 @@ struct Fields<SpanFigures> {
     }                                                        \
   }
 
-// Pairs the settings of a quantizer that have fields of their own. These lists never grow: whatever
-// those fields fail to carry goes into `more_settings`, by the names of its descriptors.
+// Works like KVLAB_FIELDS, for the structs that hold a quantizer's settings. Do not list a new
+// setting here: any setting that is not listed is sent as JSON in the field `more_settings`.
 #define KVLAB_SETTINGS(Struct, ...)                                     \
   template <>                                                           \
   struct Fields<Struct> {                                               \
@@ -199,7 +200,7 @@ KVLAB_FIELDS(Script, sha256, name, source);
 KVLAB_FIELDS(Table, owner, name, layer, shape, values, npy);
 KVLAB_FIELDS(TableSet, sha256, name, tables);
 
-// A method travels as its value of the released enum if it has one, and otherwise by its name.
+// An eviction method is sent as a Protobuf enum value if it has one, and otherwise by its name.
 template <>
 struct Fields<Eviction> {
   static constexpr std::array<std::string_view, v1::EVICT_METHOD_NAMED> kInEnum{
@@ -243,7 +244,7 @@ struct Fields<SampleSource> {
   }
 };
 
-// The released message has no field for PrepareOnly, and spells it as a survey of no arms.
+// The message has no field for PrepareOnly, so that task is sent as a survey with no arms.
 template <>
 struct Fields<Task> {
   static void Write(const Task& task, v1::Experiment& message) {

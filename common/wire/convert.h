@@ -5,11 +5,11 @@
 #include "common/results/tokens.h"
 #include "kvlab/v1/service.pb.h"
 
-// Conversions between the plain structs and their messages. To add a field, add it to the struct,
-// to the message and to the struct's row in convert.cc.
+// These convert between plain structs and Protobuf messages. To add a field, add it to the struct,
+// to the message, and to the struct's KVLAB_FIELDS line in convert.cc.
 namespace kvlab {
 
-// ROW(struct, message), for each struct that is sent or stored by itself.
+// Each row pairs a struct that is sent or stored by itself with its Protobuf message.
 #define KVLAB_WIRE_TYPES(ROW)                  \
   ROW(ArmBatch, ArmBatch)                      \
   ROW(Change, ChangeResponse)                  \

@@ -7,17 +7,17 @@
 
 namespace kvlab {
 
-// The only name in a coordinator's certificate. Callers trust that one certificate and check this
-// name in place of the one that they dialled.
+// Every coordinator's certificate has this host name. A client trusts only that one certificate,
+// and checks this name instead of the address that it connected to.
 inline constexpr const char* kCertificateName = "kvlab-server";
 
-// What KVLAB_TOKEN holds.
+// The contents of an access token, such as the one in the environment variable KVLAB_TOKEN.
 struct Credentials {
   std::string bearer;       // NAME:SECRET, which is sent with each call.
-  std::string certificate;  // The coordinator's, as PEM.
+  std::string certificate;  // The coordinator's TLS certificate, in PEM format.
 };
 
-// The token, the certificate or the version is wrong, so trying again cannot help.
+// Thrown when the token, the certificate or the protocol version is wrong. Retrying cannot help.
 class AccessDenied : public Error {
  public:
   explicit AccessDenied(const std::string& message) : Error(ErrorKind::kBadInput, message) {}

@@ -4,7 +4,7 @@
 
 #include "common/job/job.h"
 
-// Structs as the bytes of their messages, for storage. Decoding fails on damaged bytes.
+// These convert structs to and from serialized Protobuf, for storage. Damaged bytes throw an Error.
 namespace kvlab {
 
 std::string Encode(const Experiment& experiment);

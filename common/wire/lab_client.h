@@ -13,26 +13,27 @@
 
 namespace kvlab {
 
-// The Lab service in plain structs, so that its users need no gRPC header. service.proto describes
-// each call. A method throws kUnavailable if the coordinator is away, and kBadInput if it refuses.
-// `experiment` is an id, a name (for its latest run) or empty (for the latest experiment).
+// A client of the coordinator's Lab service, which service.proto describes. A method throws
+// kUnavailable if the coordinator is unreachable, and kBadInput if it refuses the request. An
+// `experiment` is an id, a name (for its latest run), or "" for the latest outside a search.
 class LabClient {
  public:
   explicit LabClient(const std::string& address);
   ~LabClient();
 
-  // Whether the coordinator answers within `timeout`. An answer also restarts its idle time.
+  // Whether the coordinator answers within `timeout`. The call also resets its idle-shutdown timer.
   bool WaitUntilReady(std::chrono::milliseconds timeout);
 
-  // `texts`: the contents of the text and of the calibration text, which hash to their `sha256`.
+  // `texts` holds the scored text and any calibration text, which must match their stored hashes.
   ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts,
                            const SubmitOptions& options = {});
 
-  std::vector<ExperimentSummary> ListExperiments();  // Oldest first, with searches' rounds.
+  std::vector<ExperimentSummary> ListExperiments();  // Oldest first, including those of searches.
   StoredExperiment GetExperiment(const std::string& experiment);
-  std::vector<std::string> GetTexts(const std::string& experiment);  // As Submit() takes them.
-  ExperimentStatus GetStatus(const std::string& experiment);         // With every job.
-  ExperimentStatus GetBriefStatus(const std::string& experiment);  // Running and failed jobs only.
+  std::vector<std::string> GetTexts(const std::string& experiment);
+  ExperimentStatus GetStatus(const std::string& experiment);  // Lists every job.
+  // Works like GetStatus(), but lists only the running and failed jobs.
+  ExperimentStatus GetBriefStatus(const std::string& experiment);
 
   // Calls `show` a few times a second, with the running and failed jobs only, until the experiment
   // has finished. Returns the last status, which `show` has also seen. `show` may throw to stop.
@@ -40,7 +41,7 @@ class LabClient {
                                const std::function<void(const ExperimentStatus&)>& show);
 
   Report GetReport(const std::string& experiment);
-  // Hands `take` each span that has run of those arms, or of all if `arms` is empty.
+  // Passes `take` the per-token results of each finished span of `arms`, or of all arms if empty.
   void GetTokens(const std::string& experiment, const std::vector<std::string>& arms,
                  bool with_text, const std::function<void(SpanTokens)>& take);
   Change Retry(const std::string& experiment);
@@ -51,11 +52,11 @@ class LabClient {
   std::vector<WorkerStatus> ListWorkers();
   std::vector<WorkerStatus> Drain(const std::string& rig);
 
-  // Hands `write` a consistent copy of the database, piece by piece. It is whole once this returns.
+  // Passes `write` a consistent copy of the database in pieces. The copy is complete on return.
   void Backup(const std::function<void(std::string_view)>& write);
 
-  // Submits a dump, and hands `receive` its status and its parts until it has finished. If
-  // `receive` throws, the dump is cancelled.
+  // Submits an experiment that dumps queries, keys and values, and passes `receive` its status and
+  // data until it finishes. If `receive` throws, the experiment is cancelled.
   void Dump(const Experiment& experiment, const std::vector<std::string>& texts,
             const SubmitOptions& options, const std::function<void(const DumpUpdate&)>& receive);
   void GetTables(const std::string& experiment, const std::function<void(const Table&)>& receive);

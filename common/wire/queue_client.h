@@ -10,8 +10,8 @@
 
 namespace kvlab {
 
-// One worker's calls to the JobQueue service of proto/kvlab/v1/service.proto, in plain structs.
-// Each method may be called from any thread, and throws kUnavailable if the coordinator is away.
+// A worker's client of the JobQueue service in proto/kvlab/v1/service.proto. Each method may be
+// called from any thread, and throws kUnavailable if the coordinator is unreachable.
 class QueueClient {
  public:
   QueueClient(const std::string& address, WorkerIdentity worker);
@@ -19,14 +19,14 @@ class QueueClient {
 
   Offer LeaseJob(const std::optional<JobKey>& last_job, std::chrono::milliseconds wait);
 
-  // Renews the attempt's lease, and returns whether the attempt is still this worker's.
+  // Extends this worker's lease on a job. Returns false if the lease has expired or was cancelled.
   bool Heartbeat(int64_t attempt_id, const Progress& progress);
 
-  // Returns why the outcome was refused, or nothing if it is stored.
+  // Sends a job's result. Returns the coordinator's reason for refusing it, or nothing if stored.
   std::optional<std::string> FinishJob(int64_t attempt_id, const Outcome& outcome);
 
-  // Offers a part of a dump to the coordinator, which waits a moment for room to hold it. Returns
-  // whether it was taken. An empty part only asks whether there is room.
+  // Sends the next part of a dump's files. If the coordinator's buffer is full, it waits briefly
+  // and may return kNoRoom. An empty part only asks whether there is room.
   DumpReceipt SendDump(int64_t attempt_id, const DumpPart& part);
 
  private:

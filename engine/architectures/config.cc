@@ -5,7 +5,7 @@
 #include "common/base/error.h"
 #include "engine/architectures/config_reader.h"
 
-// ROW(`model_type` in config.json, its reader). Each reader has a file in this folder.
+// Each row gives a `model_type` of config.json and the function in this folder that reads it.
 #define KVLAB_ARCHITECTURES(ROW)           \
   ROW("gemma3", ReadGemma3)                \
   ROW("gemma4", ReadGemma4)                \

@@ -11,7 +11,6 @@
 #include "common/experiment/experiment.h"
 #include "engine/backend/formulas.h"
 
-// A model, described as a list of layers. The code that runs it knows no architecture by name.
 namespace kvlab {
 
 // RoPE rotates channels i and i + frequencies.size() as a pair, by the angle position *
@@ -29,7 +28,7 @@ struct RopeSpec {
 struct CacheScales {
   std::vector<float> keys;
   std::vector<float> values;
-  std::string fault;  // Why the scales cannot be used. Empty if they can.
+  std::string fault;  // The reason that the scales are unusable, or empty if they are usable.
 };
 
 struct AttentionSpec {
@@ -41,8 +40,8 @@ struct AttentionSpec {
   bool gate = false;  // For each head, q_proj gives a query and then an output gate.
   bool qkv_bias = false;
   bool output_bias = false;
-  bool fused = false;     // The three projections are stored as one qkv_proj.
-  int64_t window = 0;     // A query sees this many tokens, itself included, or all if it is 0.
+  bool fused = false;     // Q, K and V are stored as one matrix, qkv_proj.
+  int64_t window = 0;     // A query sees this many tokens, including itself. 0 means all.
   float query_scale = 1;  // Multiplies the usual 1 / sqrt(head_dim). It needs `qk_norm`.
   // Queries are scaled by 1 + growth * ln(1 + floor(position / growth_step)).
   float growth = 0;
@@ -50,7 +49,7 @@ struct AttentionSpec {
   bool sinks = false;             // Each query head has a learned sink logit in its softmax.
   bool value_norm = false;        // Values go through an RMSNorm that has no weight.
   bool values_from_keys = false;  // There is no v_proj: the values come from k_proj too.
-  std::optional<int> kv_source;   // It has no cache of its own, and reads that layer's.
+  std::optional<int> kv_source;   // If set, the layer whose cache this one reads.
   bool shares_kv = false;         // A later layer reads this one's cache.
   CacheScales cache_scales;
 };
@@ -73,7 +72,7 @@ struct ExpertsSpec {
   int count = 0;
   int chosen = 0;  // How many experts the router picks for each token.
   int width = 0;
-  bool over_chosen = true;  // Whether the router's softmax is over the chosen experts or all.
+  bool over_chosen = true;  // If false, the router's softmax is over all experts.
   int shared_width = 0;     // The width of a shared expert, which every token uses, or 0.
   std::string router = "mlp.gate";
   std::string module = "mlp.experts";
@@ -81,7 +80,6 @@ struct ExpertsSpec {
   bool interleaved = false;  // Stored as [inputs, outputs], with gate and up columns alternating.
 };
 
-// Each part is run by a block of engine/blocks/.
 struct LayerSpec {
   std::variant<AttentionSpec, DeltaNetSpec> mixer;
   MlpSpec feed_forward;  // Its width is 0 if the layer has only experts.
@@ -93,14 +91,14 @@ struct LayerSpec {
 };
 
 struct ModelConfig {
-  std::string family;  // The `model_type`, without any "_text" at its end.
+  std::string family;  // config.json's `model_type`, without any "_text" at its end.
   int64_t vocab = 0;
   int64_t max_positions = 0;
   int hidden = 0;
   std::vector<LayerSpec> layers;  // At least one has a KV cache.
   float norm_epsilon = 0;
   bool norm_adds_one = false;  // RMSNorm multiplies by 1 + w, except inside DeltaNet.
-  bool output_norms = false;   // Each block's output has a norm too.
+  bool output_norms = false;   // The outputs of attention and of the MLP are normalized too.
   Activation activation = Activation::kSilu;
   float embedding_scale = 1;
   // The width and the vocabulary of Gemma 4's per-layer embeddings. A width of 0 means none.
@@ -110,9 +108,9 @@ struct ModelConfig {
   float logit_cap = 0;         // The soft cap on the final logits, or 0 for none.
   bool tied_head = false;
   bool needs_bos = false;             // The model predicts badly unless a text starts with BOS.
-  std::optional<int32_t> bos_id;      // The bos_token_id of a model that needs one.
-  int64_t declared_weight_bytes = 2;  // By the stated dtype, for planning without the weights.
-  // Past this position the model needs dual chunk attention. It is 0 if the model never does.
+  std::optional<int32_t> bos_id;      // config.json's bos_token_id. It is set only if `needs_bos`.
+  int64_t declared_weight_bytes = 2;  // The size of one weight, going by config.json's dtype.
+  // Spans longer than this need dual chunk attention, which kvlab lacks. 0 means no such limit.
   int64_t dual_chunk_from = 0;
   std::vector<std::string> warnings;
 
@@ -129,8 +127,8 @@ inline std::vector<int> CacheLayers(const ModelConfig& config) {
   return LayersOf(CachesOf(config));
 }
 
-// Reads the text of config.json. Refuses by name whatever the engine would run wrongly, and warns
-// of each key that it neither uses nor knows to be harmless.
+// Parses the text of config.json. It fails, naming the key, on any setting that the engine would
+// run wrongly. It adds a warning for keys that it neither uses nor knows to be harmless.
 ModelConfig ParseModelConfig(std::string_view json, const RopeScaling& rope = {});
 
 }  // namespace kvlab

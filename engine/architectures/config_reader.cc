@@ -23,7 +23,8 @@ void RefuseOtherVariants(const JsonField& config, Activation activation) {
   }
 }
 
-// transformers reads RoPE's settings only inside text_config, and vLLM also beside it.
+// vLLM applies RoPE settings that lie outside text_config, and transformers ignores them. So a file
+// is ambiguous if those settings differ from the ones inside.
 void RefuseRopeBesideTextConfig(const JsonField& root, const JsonField& text) {
   for (const char* key : {"rope_scaling", "rope_parameters", "rope_theta"}) {
     if (!root[key].given() || root[key].SameAs(text[key])) continue;
@@ -33,7 +34,7 @@ void RefuseRopeBesideTextConfig(const JsonField& root, const JsonField& text) {
   }
 }
 
-// Dual chunk attention equals plain attention within its first chunk and its trained positions.
+// kvlab lacks dual chunk attention, so this finds the length up to which plain attention equals it.
 void ReadDualChunk(const JsonField& dual, ModelConfig& config) {
   if (!dual.given()) return;
   const int64_t chunk = dual["chunk_size"].Integer(1, kMaxPositions);
@@ -64,7 +65,7 @@ void ConfigReader::Begin(const ConfigDefaults& defaults) {
       text_["max_position_embeddings"].Integer(1, kMaxPositions, defaults.max_positions);
   model.hidden = Size("hidden_size", kMaxWidth, defaults.hidden);
   model.norm_epsilon = static_cast<float>(text_["rms_norm_eps"].Number(0, 1, defaults.epsilon));
-  // A stored head that differs from the embeddings unties them again.
+  // ResolveHead() clears this later if the checkpoint has a head that differs from the embeddings.
   model.tied_head = root_["tie_word_embeddings"].Flag(defaults.tied);
   model.tied_head |= text_["tie_word_embeddings"].Flag(false);
   ReadDualChunk(text_["dual_chunk_attention_config"].Or(root_["dual_chunk_attention_config"]),

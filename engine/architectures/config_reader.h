@@ -20,7 +20,7 @@ inline constexpr int kMaxExperts = 1 << 12;
 inline constexpr const char* kFull = "full_attention";
 inline constexpr const char* kSliding = "sliding_attention";
 
-// transformers' defaults for keys that are absent. A 0 means that the value follows from others.
+// transformers' defaults for keys that config.json omits. A 0 means it is derived from other keys.
 struct ConfigDefaults {
   int vocab = 0;
   int hidden = 4096;
@@ -32,8 +32,9 @@ struct ConfigDefaults {
   int max_positions = 0;
   double rotary_share = 0;  // The default partial_rotary_factor, or 0 if whole heads always rotate.
   double theta = 1e4;
-  std::string_view rope = "{}";  // `rope_parameters`, as JSON.
-  int longrope_positions = 0;    // The trained positions, if all RoPE scaling means LongRoPE.
+  std::string_view rope = "{}";  // The default `rope_parameters`, as JSON.
+  // If not 0, RoPE types "su" and "yarn" mean LongRoPE, and this is the default trained length.
+  int longrope_positions = 0;
   double epsilon = 1e-6;
   Activation activation = Activation::kSilu;
   bool tied = false;
@@ -44,7 +45,7 @@ struct ConfigDefaults {
 struct RopeKeys {
   JsonField parameters;
   const char* theta_key = "rope_theta";
-  double theta = 0;       // The default, for when no key gives it.
+  double theta = 0;       // The base of RoPE if config.json does not give one.
   bool stretches = true;  // Whether `rope_scaling` and an experiment's `rope` apply.
 };
 
@@ -58,7 +59,7 @@ class ConfigReader {
   // Fills in all of `model` except its layers.
   void Begin(const ConfigDefaults& defaults);
 
-  // A key of the text model.
+  // Looks up a key in `text_config` if the model is multimodal, and otherwise at the top level.
   JsonField operator[](std::string_view key) const { return text_[key]; }
   const JsonField& root() const { return root_; }
   bool nested() const { return root_.path() != text_.path(); }
@@ -73,44 +74,43 @@ class ConfigReader {
   // Reads `sliding_window`. A null gives 0, and an absent key gives `fallback`.
   int64_t Window(int64_t fallback) const;
 
-  // Reads the numbers and the size of the heads. An argument other than 0 overrides the file.
+  // Reads the head counts and the head size. An argument other than 0 overrides config.json.
   AttentionSpec AttentionHeads(int own_dim = 0, int own_kv_heads = 0) const;
-  // Reads the heads and RoPE.
   AttentionSpec Attention();
-  // These two are in rope.cc. If RoPE is scaled, Rope() also updates `model.max_positions`.
+  // If RoPE is scaled, this also updates `model.max_positions`.
   RopeSpec Rope(int head_dim, const RopeKeys& keys);
   JsonField RopeParameters() const;
 
   MlpSpec Mlp() const { return {Size("intermediate_size", kMaxWidth, defaults_.intermediate)}; }
-  // The file must give each size that is 0 in `defaults`.
+  // config.json must give each size that is 0 in `defaults`.
   ExpertsSpec Experts(const ExpertsSpec& defaults, const char* chosen_key = "num_experts_per_tok",
                       const char* width_key = "moe_intermediate_size");
   // Adds layers that are alike, except that some have the sliding `window`. `layer_types` says
   // which. Without that key, those from `first_sliding` on have it.
   void AddLayers(const AttentionSpec& attention, const MlpSpec& mlp, int64_t window = 0,
                  int first_sliding = 0);
-  // The same for a family in which transformers gives every layer the window.
+  // Like AddLayers(), for a family in which transformers gives every layer the sliding window.
   void AddAlikeLayers(const AttentionSpec& attention, const MlpSpec& mlp, int64_t window);
-  // Qwen's sliding window, which is 0 unless `use_sliding_window` is on, and its first layer.
+  // Returns the size of Qwen's sliding window, or 0 if `use_sliding_window` is off.
   int64_t SwitchedWindow();
   int FirstSwitchedLayer() const {
     return static_cast<int>(text_["max_window_layers"].Integer(0, kMaxLayers, 28));
   }
 
-  // Declares keys, separated by spaces, that cannot change a result.
+  // Marks these space-separated keys as unable to change a result, so that they get no warning.
   void Harmless(std::string_view keys) { harmless_ += fmt::format(" {} ", keys); }
-  // Looks at the other keys that nothing has read. It refuses those that are known to change the
-  // arithmetic, and warns of the rest. It is in unread_keys.cc.
+  // Checks the keys that have been neither read nor marked harmless. It refuses those that are
+  // known to change the model's arithmetic, and warns of the rest.
   void CheckUnreadKeys(std::string_view architecture);
 
   ModelConfig model;
-  // YaRN's factor, if nothing stated the trained positions and Rope() had to assume them.
+  // Rope() sets this to YaRN's factor if it had to guess the length that the model was trained on.
   std::optional<double> guessed_yarn_factor;
 
  private:
   JsonField root_;
   JsonField text_;
-  RopeScaling scaling_;  // The experiment's, which replaces the file's.
+  RopeScaling scaling_;  // The experiment's RoPE scaling, which overrides that of config.json.
   ConfigDefaults defaults_;
   std::optional<JsonFile> default_rope_;
   std::vector<JsonField> rope_tables_;

@@ -25,7 +25,7 @@ void BeginGemma(ConfigReader& config, ConfigDefaults defaults) {
   model.logit_cap = static_cast<float>(config["final_logit_softcapping"].Number(1e-3, 1e6, 0));
 }
 
-// Completes `heads` for a Gemma layer of that type. Attention scores are multiplied by `scale`.
+// Adds Gemma's settings for a layer of `type` to `heads`. `scale` multiplies the attention scores.
 AttentionSpec GemmaAttention(ConfigReader& config, AttentionSpec heads, const std::string& type,
                              int64_t window, double scale) {
   const bool full = type == kFull;
@@ -75,7 +75,8 @@ AttentionSpec Gemma4Heads(const ConfigReader& config, const std::vector<std::str
   return shared ? config.AttentionHeads(shared->first, shared->second) : config.AttentionHeads();
 }
 
-// Each of the last layers reads the cache of the last earlier one of its type.
+// Makes the last `num_kv_shared_layers` layers reuse caches. Each reads the cache of the nearest
+// earlier layer that has one and is of the same type (sliding or full).
 void ShareCaches(ConfigReader& config, const std::vector<std::string>& types) {
   const JsonField shared = config["num_kv_shared_layers"];
   const int count = config.model.layer_count();
@@ -113,7 +114,7 @@ void ReadGemma4With(ConfigReader& config, int max_positions, int window, int lay
     experts = config.Experts({.router = "router.proj", .module = "experts"}, "top_k_experts");
   }
   std::vector<std::string> types = config.LayerTypes({kFull, kSliding}, 6);
-  types.back() = kFull;  // transformers forces this too.
+  types.back() = kFull;  // transformers always gives the last layer full attention.
   const auto read = [&](const char* type) {
     AttentionSpec spec =
         GemmaAttention(config, Gemma4Heads(config, types, type), type, config.Window(window), 1);
@@ -132,7 +133,7 @@ void ReadGemma4With(ConfigReader& config, int max_positions, int window, int lay
 void ReadGemma3(ConfigReader& config) {
   BeginGemma(config, {.vocab = 262208, .layers = 26, .max_positions = 131072});
   config.model.norm_adds_one = true;
-  // These are refused because transformers ignores them, while other programs apply them.
+  // These soft caps are ambiguous, because transformers ignores them and other programs apply them.
   if (config["attn_logit_softcapping"].given())
     config["attn_logit_softcapping"].Reject("a cap on attention's scores is not supported");
   if (config.nested() && config.model.logit_cap > 0)

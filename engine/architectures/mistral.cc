@@ -2,7 +2,7 @@
 
 namespace kvlab {
 
-// Inside a multimodal model, the head is tied by default, as that model's is.
+// As the text part of a multimodal model, Mistral ties its head to the embeddings by default.
 void ReadMistral(ConfigReader& config) {
   const bool inside = config.root()["text_config"].given();
   config.Begin({.vocab = 32000,
@@ -31,7 +31,7 @@ void ReadMinistral3(ConfigReader& config) {
        .epsilon = 1e-5,
        .tied = config.root()["text_config"].given(),
        .nests = true});
-  config.Harmless("type");  // Files repeat rope_type under this name.
+  config.Harmless("type");  // Published files repeat `rope_type` under this key.
   AttentionSpec attention = config.Attention();
   const JsonField rope = config["rope_scaling"].Or(config.RopeParameters());
   rope["max_position_embeddings"].Dismiss();
@@ -40,7 +40,6 @@ void ReadMinistral3(ConfigReader& config) {
   config.AddAlikeLayers(attention, config.Mlp(), config.Window(0));
 }
 
-// Mistral 3 wraps one of the text models above, and adds a vision encoder.
 void ReadMistral3(ConfigReader& config) {
   const JsonField text = config.root()["text_config"];
   if (!text.given()) text.Reject("expected the text model's settings");

@@ -29,7 +29,8 @@ void BeginQwen35(ConfigReader& config, ConfigDefaults defaults) {
   config.Begin(defaults);
   config.model.norm_adds_one = true;
   config.Harmless("sliding_window max_window_layers");
-  // On text, mRoPE is plain RoPE. The delta rule's state is always in fp32 here.
+  // Multimodal RoPE (mrope) equals plain RoPE on text, and kvlab keeps DeltaNet's state in fp32
+  // whatever mamba_ssm_dtype says. So those keys cannot change a result.
   config.Harmless(
       "vision_config mrope_section mrope_interleaved mamba_ssm_dtype mtp_num_hidden_layers "
       "mtp_use_dedicated_embeddings mlp_only_layers");

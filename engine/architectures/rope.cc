@@ -1,5 +1,5 @@
 // RoPE's frequencies must equal PyTorch's bit for bit. So each step rounds to fp32 where PyTorch
-// does, and a number is divided by a tensor by multiplying it with the tensor's reciprocal.
+// does, and where PyTorch divides a scalar by a tensor, this code too computes 1 / tensor * scalar.
 
 #include <algorithm>
 #include <cmath>
@@ -23,12 +23,13 @@ struct Yarn {
   double gain = 1;
   double beta_fast = 32;
   double beta_slow = 1;
-  bool truncate = true;  // Whether the blend starts and ends at whole pairs.
+  bool truncate = true;  // Whether the bounds of the interpolated range are rounded to whole pairs.
 };
 
 double YarnGain(double factor, double mscale = 1) { return 0.1 * mscale * std::log(factor) + 1; }
 
-// As in transformers, a 0 counts as absent, and a null factor follows from the positions.
+// As in transformers, an mscale or beta of 0 counts as absent, and a `factor` of null means
+// `implied_factor`, which is the model's maximum length divided by its trained length.
 Yarn ReadYarn(const JsonField& rope, double implied_factor) {
   Yarn yarn;
   const JsonField factor = rope["factor"];
@@ -50,7 +51,7 @@ Yarn ReadYarn(const JsonField& rope, double implied_factor) {
   return yarn;
 }
 
-// The reciprocal of a pair's unscaled frequency.
+// Returns 1 / frequency for RoPE's channel pair number `pair`, before any scaling.
 float TokensPerRadian(double theta, int64_t pair, int64_t pairs) {
   const float exponent = static_cast<float>(2 * pair) / static_cast<float>(2 * pairs);
   return static_cast<float>(std::pow(double{static_cast<float>(theta)}, double{exponent}));
@@ -94,7 +95,8 @@ void StretchAsLlama3(const JsonField& rope, double trained, std::span<float> fre
   }
 }
 
-// LongRoPE (Ding and others, 2024) slows each pair by a factor of its own, from one of two lists.
+// LongRoPE (Ding and others, 2024) divides each channel pair's frequency by its own factor. There
+// is one list of factors for spans of up to `trained` tokens, and another for longer spans.
 void StretchAsLongRope(const JsonField& rope, double theta, int64_t trained, int64_t positions,
                        RopeSpec& spec) {
   const int64_t pairs = std::ssize(spec.frequencies);
@@ -161,7 +163,7 @@ RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys) {
   const RopeScaling scaling = keys.stretches ? scaling_ : RopeScaling{};
   const bool added = keys.stretches && !text_["rope_scaling"].Members().empty();
   const JsonField rope = added ? text_["rope_scaling"] : parameters;
-  // A rope_scaling that was added to a saved file changes the scaling, and not the base.
+  // If `rope_scaling` lacks a key such as rope_theta, the value in `rope_parameters` still applies.
   const auto base = [&](std::string_view key) {
     return rope[key].Or(parameters[key]).Or(text_[key == "rope_theta" ? keys.theta_key : key]);
   };
@@ -197,7 +199,7 @@ RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys) {
 
   constexpr std::string_view kTrained = "original_max_position_embeddings";
   if (type == "longrope") {
-    const bool own_key = defaults_.longrope_positions > 0;  // Then only the top-level key counts.
+    const bool own_key = defaults_.longrope_positions > 0;  // If so, rope[kTrained] is ignored.
     const JsonField field = own_key ? text_[kTrained] : text_[kTrained].Or(rope[kTrained]);
     rope[kTrained].Dismiss();
     const int64_t trained = field.Integer(
@@ -225,7 +227,8 @@ RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys) {
           : scaling.kind == RopeKind::kLinear) {
     const double factor = own ? rope["factor"].Number(1, kMaxFactor) : scaling.factor;
     for (float& frequency : frequencies) frequency /= static_cast<float>(factor);
-    // Published files with a linear scaling often give the stretched positions already.
+    // If the linear scaling is config.json's own, its max_position_embeddings often includes the
+    // factor already. So only an experiment's scaling raises that limit.
     if (!own) extend(factor);
   } else if (!own || type == "yarn") {
     const Yarn yarn = own ? ReadYarn(rope, static_cast<double>(model.max_positions) / trained)

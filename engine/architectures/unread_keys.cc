@@ -1,5 +1,3 @@
-// What becomes of the keys of config.json that an architecture's reader has not asked for.
-
 #include <algorithm>
 #include <functional>
 
@@ -8,8 +6,8 @@
 namespace kvlab {
 namespace {
 
-// These keys are about provenance, training, generation, or the choice of kernels. Those about
-// quantization are read with the weights, by ReadQuantization().
+// These keys of config.json cannot change a result: they concern provenance, training, generation
+// or the choice of kernels. The two quantization keys are checked by ReadQuantization() instead.
 constexpr std::string_view kHarmless =
     " architectures model_type name_or_path transformers_version transformers.js_config dtype"
     " torch_dtype unsloth_version unsloth_fixed is_llama_config initializer_range attention_dropout"
@@ -24,8 +22,8 @@ constexpr std::string_view kHarmlessWhenFalse =
     " mlp_bias attention_bias use_mrope use_sliding_window is_encoder_decoder add_cross_attention"
     " is_decoder torchscript ";
 
-// These settings change the arithmetic in a program that applies them, and no tensor would reveal
-// them. Each is listed with the values at which it changes nothing.
+// These keys of config.json change a model's arithmetic. If its reader has not used one, the model
+// is refused, unless the key has one of the values listed here, which have no effect.
 constexpr std::string_view kArithmetic = R"({
   "output_gate_type": ["silu", "swish"], "hidden_activation": ["silu", "swish"], "swiglu_limit": [],
   "logit_scale": [1], "logits_scaling": [1], "final_logit_softcapping": [0],

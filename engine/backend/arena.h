@@ -8,9 +8,9 @@
 
 namespace kvlab {
 
-// A bump allocator over a device buffer. A function that takes an arena by value uses its free part
-// as scratch. An arena with no buffer hands out null views and only counts bytes, so that the
-// memory plan is made by the same code that later uses the memory.
+// A bump allocator over a device buffer. Passing it by value lends its free space as scratch. An
+// arena with no buffer returns null views and only counts bytes, so the code that lays out the
+// memory can also compute how much a job will need.
 class Arena {
  public:
   Arena() = default;
@@ -29,13 +29,13 @@ class Arena {
     void* part = Advance(data_, used_);
     used_ += AlignUp(bytes);
     if (data_ != nullptr && used_ > capacity_) {
-      Fail(ErrorKind::kInternal, "the memory plan gave {} bytes where {} are used", capacity_,
+      Fail(ErrorKind::kInternal, "the memory plan reserved {} bytes, but {} are needed", capacity_,
            used_);
     }
     return part;
   }
 
-  // Takes a part as an arena of its own, which several layouts can use in turn.
+  // Reserves `bytes` as a separate arena. Copies of it let several users reuse that memory in turn.
   Arena Lend(int64_t bytes) { return {TakeBytes(bytes), bytes}; }
 
   int64_t used() const { return used_; }
@@ -46,7 +46,7 @@ class Arena {
   int64_t used_ = 0;
 };
 
-// A `Layout` is a struct of views, which its constructor takes from an arena.
+// `Layout` is a struct of views whose constructor allocates them from the arena that it is given.
 template <typename Layout, typename... Args>
 Layout LayOut(Arena arena, const Args&... args) {
   return Layout(arena, args...);

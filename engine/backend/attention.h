@@ -20,8 +20,8 @@ struct TokenRange {
   }
 };
 
-// Selects the tokens inside a query's window of recent tokens, or those before that window. The
-// default selects every token up to the query's own.
+// `window` is a query's most recent tokens, which are kept at higher precision. This selects either
+// those tokens or all the older ones. The default window is empty, so all tokens count as older.
 struct WindowPart {
   Window window;
   bool inside = false;
@@ -32,14 +32,14 @@ struct WindowPart {
   }
 };
 
-// The tokens that a query can attend to under the model's sliding window. 0 means no such window.
+// The tokens that a query can attend to if the model's sliding window is `sliding` (0 for none).
 KVLAB_HD inline TokenRange Reach(int64_t sliding, int64_t query) {
   return {sliding > 0 && query >= sliding ? query + 1 - sliding : 0, query + 1};
 }
 
-// The tokens that one attention call covers. The default is the causal mask. Keys and values may
-// each have a window in which a more precise copy is read, so a query needs up to four calls, one
-// for each pair of copies. Both ends of Seen() only move forward from one query to the next.
+// Says which tokens each query sees in one attention call. The default is the causal mask. Keys and
+// values may each have a more precise copy for recent tokens. One call reads one copy of each, so a
+// query needs up to four calls. Neither end of Seen() ever decreases as `query` increases.
 struct AttentionMask {
   WindowPart keys;
   WindowPart values;
@@ -53,17 +53,17 @@ struct AttentionMask {
 
 KVLAB_HD inline float AttentionScale(int dim) { return 1 / sqrtf(static_cast<float>(dim)); }
 
-// The score of an evicted token. It is finite so that a call that sees only evicted tokens still
-// has a valid softmax, whose weight becomes zero when it is merged with another call's.
+// The attention score given to an evicted token. It is finite so that a call that sees only evicted
+// tokens still has a valid softmax. That result gets zero weight when merged with another call's.
 inline constexpr float kDroppedScore = -1e30F;
 
-// Computes softmax(q k' / sqrt(dim)) v for a tile of queries, where ' transposes. Query head h
-// reads KV head h / (heads / kv_heads).
+// The arguments of Backend::Attend(), which computes softmax(q k^T / sqrt(dim)) v for a tile (a run
+// of consecutive queries). Query head h reads KV head h / (heads / kv_heads).
 struct AttentionCall {
   Heads queries;            // [tile, heads, dim]
   int64_t first_query = 0;  // The position of the tile's first token.
   Heads keys;               // [span, kv_heads, dim], from position 0.
-  Heads values;             // Laid out as the keys are.
+  Heads values;             // The shape and strides are those of `keys`.
   AttentionMask mask;
   Heads out;  // [tile, heads, dim]; zeros for a query that sees nothing.
   // [tile, heads]: the log of the softmax's denominator; -infinity for a query that sees nothing.
@@ -77,20 +77,21 @@ struct AttentionCall {
   }
 };
 
-// Adds to each token's sum the attention probability that it receives from a tile of queries, over
-// all query heads of its KV head. A softmax covers the query's Reach() and its head's sink logit.
+// The arguments of Backend::AddAttentionReceived(). For each KV head and cached token, it adds to
+// `sums` the attention probabilities that the token receives. They are summed over the given
+// queries, and over all query heads that share the KV head.
 struct ReceivedCall {
   Heads queries;  // [tile, heads, dim]
   int64_t first_query = 0;
   Heads keys;  // [span, kv_heads, dim], from position 0.
-  // Inside this window, if it is not empty, a query reads `recent_keys` in place of `keys`.
+  // For the recent tokens in this window, a query reads `recent_keys` in place of `keys`.
   Window key_window;
   Heads recent_keys;
-  // A query adds only to the sums of these tokens. By default it adds to all that it sees.
+  // Only these tokens have their sums updated. The softmax still covers all tokens in Reach().
   WindowPart counted;
   double* sums = nullptr;  // [kv_heads, span]
   int64_t sliding = 0;
-  const float* sinks = nullptr;  // [heads]: optional sink logits, which belong to no token.
+  const float* sinks = nullptr;  // [heads], optional: an extra logit in each head's softmax.
 
   TokenRange Counted(int64_t query) const {
     return counted.Seen(query).Within(Reach(sliding, query));

@@ -15,21 +15,21 @@
 
 namespace kvlab {
 
-// What a memory plan needs to know of a backend.
 struct BackendTraits {
   Type type = Type::kF32;  // The type of activations and decoded weights.
-  // Whether the device has its own memory. If so, weights are copied there by Stage(), and the
-  // residual stream can be offloaded to the host.
+  // Whether the device has memory separate from the host's, as a GPU does. If so, Stage() copies
+  // weights to it, and the residual stream can be offloaded to the host.
   bool discrete = false;
-  int64_t token_tile = 0;  // The tile sizes at which it runs best.
+  int64_t token_tile = 0;  // The preferred number of tokens to process at once.
   int64_t vocab_tile = 0;
-  int64_t scratch_bytes = 0;  // Device memory that it reserves for its operations' own use.
+  int64_t scratch_bytes = 0;  // Device memory that the backend reserves for its own temporaries.
 };
 
 enum class Place { kDevice, kHost };
 
-// The gated delta rule over a tile of tokens. For each value head, with key head
-// h / (value_heads / key_heads): S *= exp(LogDecay(a)); S += k (sigmoid(b) (v - S'k))'; out = S'q.
+// The arguments of Backend::DeltaRule(). Each value head h has a state matrix S, and reads key head
+// h / (value_heads / key_heads). For each token in turn, with query q, key k and value v:
+//   S *= exp(LogDecay(a));  S += sigmoid(b) k (v - S^T k)^T;  out = S^T q
 struct DeltaRuleCall {
   Heads queries;                   // [tile, key_heads, key_dim], normalized and scaled.
   Heads keys;                      // [tile, key_heads, key_dim], with norms of at most 1.
@@ -51,13 +51,13 @@ struct DeltaRuleCall {
   }
 };
 
-// What a DeltaNet layer does between its input and output projections: the convolution, the norms
-// of queries and keys, the delta rule, and the gated norm of `rule.out`. A chunked implementation
-// may spread a NaN to the 15 tokens before it.
+// The arguments of Backend::DeltaNet(), which runs a convolution, normalizes queries and keys,
+// applies the delta rule, and then normalizes and gates `rule.out`. A backend that works on chunks
+// of tokens may let a NaN in one token spread to the 15 tokens before it.
 struct DeltaNetCall {
-  Matrix input;                 // [taps - 1 + tile, channels]: all queries, all keys, all values.
+  Matrix input;                 // [taps - 1 + tile, channels]: each row is q, then k, then v.
   const float* conv = nullptr;  // [taps, channels]
-  Matrix mixed;  // [tile, channels], scratch. The rule's queries, keys and values are its columns.
+  Matrix mixed;  // [tile, channels]: the convolution's output, which `rule` views as q, k and v.
   const float* query_scale = nullptr;  // [key_dim]
   const float* key_scale = nullptr;
   float length_epsilon = 0;
@@ -67,124 +67,118 @@ struct DeltaNetCall {
   Heads gate;  // [tile, value_heads, value_dim]
 };
 
-// The operations that a model is written in.
+// The interface through which a model allocates memory and computes on a device.
 //
 // Unless a comment says otherwise, views and pointers refer to this backend's Place::kDevice
-// buffers, which the host must not read directly, and views are non-empty and of traits().type.
-// Their strides and offsets are arbitrary. Operations take effect in order, but may do so after
-// they return. Sums are made in fp32 or better and in a fixed order. Only a quantizer may turn a
-// NaN into a number. Only one thread at a time may use a backend.
+// buffers, which the host must not read directly. Views are non-empty, have the type traits().type,
+// and may have any stride and offset. Operations take effect in order, but may do so after they
+// return. Sums are made in fp32 or better and in a fixed order. Only a quantizer may turn a NaN
+// into a number. Only one thread at a time may use a backend.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Names the device and the fast kernels in use, in the form that DeviceKind() parses.
+  // Names the device and the fast kernels in use. DeviceKind() in lease.h parses this name.
   virtual std::string Name() const = 0;
   virtual BackendTraits traits() const = 0;
-  // Waits for the device after a failure, and returns whether this process can no longer use it.
+  // Call this after a failure. It waits for the device, and returns true if it is now unusable.
   virtual bool Lost() { return false; }
 
   virtual bool Uses(FastKernel /*kernel*/) const { return false; }
-  // Turns a fast kernel off for good. It may be called only before the first job.
+  // Disables `kernel` permanently. This may be called only before the first job.
   virtual void GiveUp(FastKernel /*kernel*/) {}
-
-  // Memory.
 
   // Returns uninitialized memory, or fails with kOutOfMemory. Only Copy() accepts a kHost buffer.
   virtual Buffer Allocate(int64_t bytes, Place place) = 0;
-  // How much more memory the device could allocate.
   virtual int64_t FreeBytes() const = 0;
   MemoryMeter& meter() { return meter_; }
 
-  // `host` may be reused at once.
+  // The caller may overwrite `host` as soon as this returns.
   virtual void Upload(const void* host, int64_t bytes, void* to) = 0;
-  // Waits for all earlier operations.
+  // Waits for all earlier operations to finish, and then copies to `host`.
   virtual void Download(const void* from, int64_t bytes, void* host) = 0;
   // Copies between two buffers that do not overlap. Each may be on the device or on the host.
   virtual void Copy(const void* from, int64_t bytes, void* to) = 0;
   virtual void Zero(void* to, int64_t bytes) = 0;
-  // Row r of `to` becomes row r of `from`, for each r in `rows`, [count].
+  // Copies row r of `from` to row r of `to`, for each of the `count` indices r in `rows`.
   virtual void CopyRows(const Matrix& from, const int32_t* rows, int64_t count,
                         const Matrix& to) = 0;
   // Row i of `to` becomes row rows[i] of `from`.
   virtual void GatherRows(const Matrix& from, const int32_t* rows, const Matrix& to) = 0;
 
-  // Weights.
-
-  // Returns an address from which Decode() can read these host bytes. A discrete device copies them
-  // to `room`, waiting only for earlier Decode() calls. Any other device returns `host` itself,
-  // which must then stay unchanged until it is decoded.
+  // Returns an address from which Decode() can read the weights at `host`. A GPU copies them to the
+  // device buffer `room`, and the copy waits only for earlier Decode() calls. A CPU returns `host`
+  // itself, so those bytes must stay unchanged until they are decoded.
   virtual const void* Stage(const void* host, int64_t bytes, void* room) = 0;
-  // Dequantizes `weights`, whose pointers come from Stage(). `out` has no gaps between its rows.
+  // Dequantizes `weights`, whose pointers come from Stage(). The rows of `out` must be contiguous.
   virtual void Decode(const StoredMatrix& weights, const Matrix& out) = 0;
 
-  // Arithmetic.
-
-  // out = factor * x. Either may be fp32 whatever the backend's type, and `out` may be `x`.
+  // Computes out = factor * x. Either view may be fp32 on any backend, and `out` may be `x`.
   virtual void Convert(const Heads& x, float factor, const Heads& out) = 0;
-  // out = x w', or out += x w', where ' transposes. `out` alone may be fp32, or all three may be.
+  // Computes out = x w^T, or out += x w^T. On any backend, `out` or all three matrices may be fp32.
   virtual void MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) = 0;
-  // `x` may be fp32.
+  // Adds `bias` to every row of `x`, which may be fp32 on any backend.
   virtual void AddBias(const float* bias, const Matrix& x) = 0;
-  // Adds weights[i] times row i of `x` to row rows[i] of `sums`, which may be fp32. No row is named
-  // twice. Null `rows` stand for 0, 1, 2 and so on, and null `weights` for ones.
+  // Adds weights[i] times row i of `x` to row rows[i] of `sums`, which may be fp32. `rows` must not
+  // repeat an index. If `rows` is null then rows[i] is i, and if `weights` is null they are all 1.
   virtual void AddRows(const Matrix& x, const int32_t* rows, const float* weights,
                        const Matrix& sums) = 0;
-  // Chooses each fp32 row's experts by RouteToken(). `chosen` and `weights` are [rows, count].
+  // Calls RouteToken() on each row of fp32 `logits`. `chosen` and `weights` are [rows, count].
   virtual void Route(const Matrix& logits, int count, bool over_chosen, int32_t* chosen,
                      float* weights) = 0;
-  // x = cap * tanh(x / cap), in fp32.
+  // Computes x = cap * tanh(x / cap). `x` must be fp32.
   virtual void SoftCap(float cap, const Matrix& x) = 0;
   // Multiplies each vector by its NormFactor() and by `weight`, [dim]. `out` may be `x`.
   virtual void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) = 0;
-  // Rotates channels i and i + pairs by the angle position * frequencies[i], computed in fp32.
+  // Applies RoPE: channels i and i + pairs rotate by the fp32 angle position * frequencies[i].
   virtual void Rope(const float* frequencies, int pairs, int64_t first_position,
                     const Heads& x) = 0;
-  // x = Gated(gate, activation, x)
+  // Computes x = Gated(gate, activation, x) for each element.
   virtual void Gate(const Heads& gate, Activation activation, const Heads& x) = 0;
   // out[t] = silu(the sum over j of weight[j] * x[t + j]), channel by channel. `x` has taps - 1
   // more rows than `out`, and `weight` is [taps, channels].
   virtual void CausalConv(const Matrix& x, const float* weight, const Matrix& out) = 0;
   virtual void DeltaRule(const DeltaRuleCall& call) = 0;
-  // The default is composed of the operations above. A backend may fuse them.
+  // By default this calls CausalConv(), RmsNorm(), DeltaRule() and Gate(). A backend may fuse them.
   virtual void DeltaNet(const DeltaNetCall& call);
   virtual void Attend(const AttentionCall& call) = 0;
 
-  // Quantizers. They work in place on fp32 vectors, and every backend gives the same bits. To
-  // "code" a vector is to quantize it and then dequantize it.
+  // The operations from here to NearestCentroids() take fp32 vectors, and give identical results on
+  // every backend. To "code" a vector is to quantize it and then dequantize it, in place.
 
   virtual void Hadamard(const Matrix& x) = 0;
   virtual void CodeRows(const Coding& coding, const Matrix& x) = 0;
-  // Codes each column of each `block` rows as one vector. `x` is a whole number of blocks.
+  // Splits `x` into whole blocks of `block` rows, and codes each column of a block as one vector.
   virtual void CodeColumns(const Coding& coding, int block, const Matrix& x) = 0;
   // Codes each tile after normalizing the variances of its rows and columns; see BalancedTile.
   virtual void CodeBalanced(const Coding& coding, const Balancing& call) = 0;
-  // Codes the rows in order with error feedback. Each row has its key group's debt added before it
-  // is coded, and its quantization error becomes that group's new debt. `key_groups` is [rows], and
-  // `debts` has a row for each group.
+  // Codes the rows in order, with error feedback. Row i belongs to group key_groups[i], and each
+  // group has a row in `debts`. That debt is added to row i before it is quantized, and the
+  // resulting quantization error becomes the group's new debt.
   virtual void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups,
                                 const Matrix& debts, const Matrix& x) = 0;
-  // Writes the BestDictionaryEntry() of each group to `entries`, [rows, group_count].
+  // For each group of channels in each row, finds the scale in `coding.dictionary` that quantizes
+  // it best. Writes the indices of those scales to `entries`, which is [rows, coding.group_count].
   virtual void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) = 0;
-  // These write each row's SignGroup() or NearestCentroid() to `groups`, [rows].
+  // These two set groups[i] to the SignGroup() or the NearestCentroid() of row i of `x`.
   virtual void SignGroups(const Matrix& x, int bits, int32_t* groups) = 0;
   virtual void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) = 0;
 
-  // Measurements.
-
   virtual void AddAttentionReceived(const ReceivedCall& call) = 0;
-  // Replaces each fp32 row by exp(x[j] - log_sums[j]) scaled to length 1, without underflowing.
+  // Sets x[i][j] = exp(x[i][j] - log_sums[j]) and scales each row to length 1. `x` must be fp32.
+  // The result is right even if all of a row's exponentials would underflow.
   virtual void UnitProfiles(const float* log_sums, const Matrix& x) = 0;
-  // Adds each fp32 row to row groups[row] of `sums`, [group_count, cols].
+  // Adds row i of `x`, which must be fp32, to row groups[i] of `sums`, [group_count, x.cols].
   virtual void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,
                               double* sums) = 0;
   // dots[i] is the dot product of row i of `x` and row i of `y`, all in fp32.
   virtual void RowDots(const Matrix& x, const Matrix& y, float* dots) = 0;
-  // sums[0] += |x|^2 and sums[1] += |y - x|^2. Each may be fp32.
+  // Adds the sum of x^2 to sums[0], and the sum of (y - x)^2 to sums[1]. Either input may be fp32.
   virtual void AddSquaredError(const Matrix& x, const Matrix& y, double* sums) = 0;
   // Sets `flag` to 1 if `x`, which may be fp32, holds a NaN or a magnitude above `limit`.
   virtual void FlagBeyond(const Matrix& x, float limit, int32_t* flag) = 0;
-  // Adds one tile of the vocabulary to each token's score. The fp32 logits start at `first_id`.
+  // Adds one slice of the vocabulary to each token's running score, scores[t]. `reference` and
+  // `arm` are fp32 logits, with a row for each token and a column for each id from `first_id` on.
   virtual void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
                            const int32_t* true_ids, TokenScore* scores) = 0;
 
@@ -192,7 +186,7 @@ class Backend {
   MemoryMeter meter_;
 };
 
-// Either may be fp32.
+// `x` and `out` may each be fp32 on any backend.
 inline void Transpose(Backend& backend, const Matrix& x, const Matrix& out) {
   const auto cols = static_cast<int>(x.cols);
   backend.Convert({x.data, x.type, x.rows, cols, 1, x.stride, 1}, 1,

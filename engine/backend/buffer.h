@@ -17,7 +17,6 @@ constexpr int64_t AlignUp(int64_t bytes) {
   return (bytes + kBufferAlignment - 1) / kBufferAlignment * kBufferAlignment;
 }
 
-// Counts the device memory that a backend holds.
 class MemoryMeter {
  public:
   void Add(int64_t bytes) {

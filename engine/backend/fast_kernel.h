@@ -7,7 +7,7 @@
 
 namespace kvlab {
 
-// Optional CUDA kernels that replace the plain ones at certain sizes. They round differently.
+// Optional CUDA kernels that are faster than the general ones at some sizes, but round differently.
 enum class FastKernel : uint8_t { kAttention, kDeltaNet, kCudnn };
 
 inline constexpr std::array kFastKernels = {FastKernel::kAttention, FastKernel::kDeltaNet,
@@ -19,8 +19,8 @@ constexpr std::string_view NameOf(FastKernel kernel) {
   return kNames[static_cast<size_t>(kernel)];
 }
 
-// cuDNN is used if a call has at least kFewestCudnnKeys keys that no query masks. It is given a
-// multiple of kCudnnKeyStep of them.
+// An attention call uses cuDNN only if at least kFewestCudnnKeys keys are visible to all of its
+// queries. The number of keys passed to cuDNN is a multiple of kCudnnKeyStep.
 inline constexpr int64_t kFewestCudnnKeys = 1024;
 inline constexpr int64_t kCudnnKeyStep = 256;
 

@@ -5,10 +5,9 @@
 
 #include "engine/quant/stored_weights.h"
 
-// Scalar arithmetic of the model that every backend shares.
 namespace kvlab {
 
-// RMSNorm's factor. A sum that overflowed gives NaN, because a factor of 0 would hide the fault.
+// Returns 1 / RMS. If the sum overflowed it returns NaN, because 0 would hide the overflow.
 KVLAB_HD inline float NormFactor(float sum_of_squares, int dim, float epsilon) {
   if (!IsFinite(sum_of_squares)) return NAN;
   return 1.0F / sqrtf(sum_of_squares / static_cast<float>(dim) + epsilon);
@@ -16,7 +15,7 @@ KVLAB_HD inline float NormFactor(float sum_of_squares, int dim, float epsilon) {
 
 KVLAB_HD inline float Sigmoid(float x) { return 1.0F / (1.0F + expf(-x)); }
 
-// The activation of a gate. kGelu is the tanh approximation, and kClampedSilu is gpt-oss's SwiGLU.
+// kGelu is GELU's tanh approximation, and kClampedSilu is the clamped SwiGLU that gpt-oss uses.
 enum class Activation { kSigmoid, kSilu, kGelu, kClampedSilu };
 
 inline constexpr float kGeluLinear = 1.5957691216F;  // 2 sqrt(2 / pi)
@@ -34,8 +33,8 @@ KVLAB_HD inline float Gated(float g, Activation activation, float x) {
   return x * (Sigmoid(slope * g) * (activation == Activation::kSigmoid ? 1 : g));
 }
 
-// Chooses the `count` largest of `size` logits, preferring the first on a tie. Their weights are a
-// softmax over all logits, or over only the chosen ones. If any logit is not finite, they are NaN.
+// Chooses the `count` experts with the largest logits, the first on a tie. Their weights come from
+// a softmax over the chosen logits, or over all `size`. Any non-finite logit makes all weights NaN.
 KVLAB_HD inline void RouteToken(const float* logits, int size, int count, bool over_chosen,
                                 int32_t* chosen, float* weights) {
   bool finite = true;

@@ -42,8 +42,8 @@ int64_t RoomIn(const std::filesystem::path& group, bool version_2) {
 
 }  // namespace
 
-// Each line is ID:CONTROLLERS:PATH, with no controllers in cgroups v2. A container may have its own
-// group mounted at the top instead of at PATH, so every ancestor of PATH is tried too.
+// Each line of `membership` is ID:CONTROLLERS:PATH, where CONTROLLERS is empty in cgroups v2. Every
+// ancestor of PATH is read too, since a container may have its own cgroup at the root of `mount`.
 int64_t CgroupRoom(const std::filesystem::path& membership, const std::filesystem::path& mount) {
   int64_t room = INT64_MAX;
   std::ifstream lines(membership);

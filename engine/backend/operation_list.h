@@ -1,7 +1,7 @@
 #pragma once
 
-// These lists call ROW(name, parameters, arguments) for the operations of Backend, so that a
-// backend or a wrapper can declare or forward them all at once. Their contracts are in backend.h.
+// Each list expands to ROW(name, parameters, arguments) for a set of Backend's methods, so that a
+// subclass can declare or forward them all at once. Their contracts are in backend.h.
 #define KVLAB_OPERATIONS(ROW) KVLAB_SIMPLE_OPERATIONS(ROW) KVLAB_TUNED_OPERATIONS(ROW)
 
 // HostBackend implements these once, for both the CPU backend and the reference backend.
@@ -19,7 +19,7 @@
   ROW(SignGroups, (const Matrix& x, int bits, int32_t* groups), (x, bits, groups))                 \
   ROW(FlagBeyond, (const Matrix& x, float limit, int32_t* flag), (x, limit, flag))
 
-// The CPU backend has a faster version of each of these than the reference backend.
+// The CPU backend has its own optimized version of these, separate from the reference backend's.
 #define KVLAB_TUNED_OPERATIONS(ROW)                                                            \
   ROW(SoftCap, (float cap, const Matrix& x), (cap, x))                                         \
   ROW(MatMul, (const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out),          \
@@ -53,5 +53,5 @@
        TokenScore* scores),                                                                    \
       (reference, arm, first_id, true_ids, scores))
 
-// Removes the parentheses from a row's parameters or arguments.
+// Removes the parentheses around the `parameters` or `arguments` that a ROW macro receives.
 #define KVLAB_ITEMS(...) __VA_ARGS__

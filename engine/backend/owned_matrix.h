@@ -6,7 +6,7 @@
 
 namespace kvlab {
 
-// A matrix of the backend's type in a buffer of its own.
+// A matrix that owns its memory. Its elements have the backend's type, fp32 or bf16.
 class OwnedMatrix {
  public:
   OwnedMatrix(Backend& backend, int64_t rows, int64_t cols, Place place = Place::kDevice)
@@ -20,7 +20,7 @@ class OwnedMatrix {
   Matrix view_;
 };
 
-// These convert between fp32 on the host and the type of `x`, which has no gaps between its rows.
+// These copy between host floats and `x`, converting the type. The rows of `x` must be contiguous.
 std::vector<float> DownloadFloats(Backend& backend, const Matrix& x);
 void DownloadFloats(Backend& backend, const Matrix& x, std::span<float> values);
 void UploadFloats(Backend& backend, const std::vector<float>& values, const Matrix& x);

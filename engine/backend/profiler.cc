@@ -20,7 +20,7 @@ namespace {
 
 double Product(int64_t a, int64_t b, int64_t c) { return static_cast<double>(a * b * c); }
 
-// The number of multiply-adds in the product of the queries and the keys that they see.
+// Counts the multiply-adds in the dot products of each query with the keys that `mask` lets it see.
 double Pairs(const Heads& queries, int64_t first_query, const AttentionMask& mask) {
   int64_t seen = 0;
   for (int64_t t = 0; t < queries.tokens; ++t) seen += mask.Seen(first_query + t).size();
@@ -107,7 +107,7 @@ class ProfiledBackend final : public Backend {
 
   std::unique_ptr<Backend> inner_;
   Profile& profile_;
-  Buffer byte_;  // Downloading it waits for the device.
+  Buffer byte_;  // Time() downloads this byte as a way to wait until the device is idle.
 };
 
 }  // namespace

@@ -9,15 +9,15 @@
 
 namespace kvlab {
 
-// The time and arithmetic that each kind of operation has taken.
+// Totals the calls, seconds and floating-point operations of each Backend method.
 class Profile {
  public:
   using Seconds = std::chrono::duration<double>;
 
-  // A multiply-add counts as two `flops`. Memory-bound operations pass 0.
+  // A multiply-add counts as two `flops`. Pass 0 for an operation that is limited by memory speed.
   void Add(const std::string& operation, Seconds time, double flops);
 
-  // Lists the operations, the slowest first. The rest of the `whole` time is put down to the host.
+  // Lists the operations, slowest first. The time left over from `whole` is shown as "on the host".
   std::string Table(Seconds whole) const;
 
   void Clear() { costs_.clear(); }
@@ -32,8 +32,8 @@ class Profile {
   std::map<std::string, Cost> costs_;
 };
 
-// Wraps `backend` so that each operation is timed. It waits for the device after each, so on a GPU
-// uploads no longer overlap other work.
+// Wraps `backend` so that each operation's time is added to `profile`. The wrapper waits for the
+// device after every operation, so on a GPU, uploads no longer overlap other work.
 std::unique_ptr<Backend> WithProfile(std::unique_ptr<Backend> backend, Profile& profile);
 
 }  // namespace kvlab

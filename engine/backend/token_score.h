@@ -7,14 +7,15 @@
 
 namespace kvlab {
 
-// A summary of one token's logits over part of the vocabulary. Parts join as in an online softmax.
+// Summarizes one token's logits over part of the vocabulary. Join() merges two such parts.
 struct LogitSummary {
   double sum = 0;  // The sum of exp(logit - max).
   float max = -INFINITY;
-  int32_t best = 0;      // The lowest id that has `max`.
-  float true_logit = 0;  // 0 in a part that lacks the true token.
+  int32_t best = 0;      // The lowest token id whose logit equals `max`.
+  float true_logit = 0;  // The logit of the text's actual token, or 0 if it is in another part.
 
-  // Join() returns the factors that rescale each part's sums to the joint maximum.
+  // As in an online softmax, Join() rescales this part's sum and the other part's to their joint
+  // maximum. It returns the two factors that it multiplied them by.
   struct Factors {
     double own;
     double other;
@@ -27,8 +28,8 @@ struct LogitSummary {
     }
     const Factors factors{before == max ? 1.0 : exp(static_cast<double>(before) - max),
                           other.max == max ? 1.0 : exp(static_cast<double>(other.max) - max)};
-    // The fma is explicit because a compiler might fuse the reference's sum and the arm's
-    // differently, and equal logits must give equal bits.
+    // Equal logits must give a KL of exactly 0. Without an explicit fma, the compiler could fuse
+    // this multiply-add differently for the reference and for the arm.
     sum = fma(sum, factors.own, other.sum * factors.other);
     true_logit += other.true_logit;
     return factors;
@@ -38,12 +39,12 @@ struct LogitSummary {
   double TrueLogProb() const { return true_logit - LogNormalizer(); }
 };
 
-// What KL, perplexity and top-1 agreement need to know about one scored token.
+// The running sums from which one scored token's KL, perplexity and top-1 agreement are computed.
 struct TokenScore {
   LogitSummary reference;
   LogitSummary arm;
-  // The sum of exp(reference logit - reference.max) * (reference logit - arm logit). Any logit that
-  // is not finite makes it so too, unless that logit is minus infinity in both passes.
+  // The sum of exp(reference logit - reference.max) * (reference logit - arm logit). A non-finite
+  // logit makes this non-finite, unless it is minus infinity for both the reference and the arm.
   double weighted_gap = 0;
 
   KVLAB_HD void Join(const TokenScore& other) {
@@ -52,7 +53,7 @@ struct TokenScore {
     weighted_gap = weighted_gap * factors.own + other.weighted_gap * factors.other;
   }
 
-  // Valid once the whole vocabulary has been joined. It is exactly 0 for equal logits.
+  // Call this only after joining the whole vocabulary. It returns exactly 0 for equal logits.
   double Kl() const {
     return weighted_gap / reference.sum - (reference.LogNormalizer() - arm.LogNormalizer());
   }

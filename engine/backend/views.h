@@ -5,19 +5,18 @@
 
 #include "common/quantizer/window.h"
 
-// Views of a backend's memory. They own nothing, and strides count elements.
+// Matrix and Heads are non-owning views of a backend's memory. Their strides are in elements.
 namespace kvlab {
 
 enum class Type { kF32, kBf16 };
 
 KVLAB_HD constexpr int64_t SizeOf(Type type) { return type == Type::kF32 ? 4 : 2; }
 
-// A null pointer stays null, so that a layout can be measured without allocating it.
+// A null pointer stays null, so that an Arena with no buffer can make views just to count bytes.
 inline void* Advance(void* data, int64_t bytes) {
   return data == nullptr ? nullptr : static_cast<std::byte*>(data) + bytes;
 }
 
-// [rows, cols]
 struct Matrix {
   void* data = nullptr;
   Type type = Type::kF32;
@@ -38,11 +37,11 @@ struct Matrix {
     return {Advance(data, first * SizeOf(type)), type, rows, count, stride};
   }
 
-  // The size of a matrix that has no gaps between its rows.
+  // This is correct only if the rows are contiguous, that is, if `stride` equals `cols`.
   int64_t bytes() const { return rows * cols * SizeOf(type); }
 };
 
-// [tokens, heads, dim], stored either token by token or head by head.
+// A view of shape [tokens, heads, dim]. The strides allow token-major or head-major storage.
 struct Heads {
   void* data = nullptr;
   Type type = Type::kF32;
@@ -64,7 +63,7 @@ struct Heads {
     return part;
   }
 
-  // Channels [first, first + count) of every vector.
+  // Returns a view of the channels [first, first + count) of every vector.
   Heads Directions(int first, int count) const {
     Heads part = *this;
     part.data = Advance(data, first * SizeOf(type));
@@ -83,7 +82,8 @@ inline Heads AsHeads(const Matrix& m, int heads = 1) {
   return {m.data, m.type, m.rows, heads, dim, m.stride, dim};
 }
 
-// Views [heads * tokens, dim] as all of the first head's tokens, then all of the next head's.
+// Views a [heads * tokens, dim] matrix as Heads. Its first rows are all the tokens of head 0, the
+// next rows are those of head 1, and so on.
 inline Heads AsStackedHeads(const Matrix& m, int heads) {
   const int64_t tokens = m.rows / heads;
   return {m.data, m.type, tokens, heads, static_cast<int>(m.cols), m.stride, tokens * m.stride};

@@ -49,7 +49,7 @@ Work AttentionLayer::Count(int64_t length, int64_t wanted) const {
 }
 
 Work AttentionLayer::CountQueries(int64_t length, int64_t queries, double passes) const {
-  // Counts the pairs of a query and a key that it attends to, over the first `count` queries.
+  // Counts the (query, key) pairs that attention computes for the span's first `count` queries.
   const auto pairs = [&](int64_t count) {
     const auto seen = static_cast<double>(spec_.window > 0 ? std::min(count, spec_.window) : count);
     return seen * (static_cast<double>(count) - seen / 2);
@@ -74,7 +74,7 @@ void AttentionLayer::Fill(const Stretch& stretch, int64_t reused) {
        sequence_->Cut(stretch.held.Within({reused, INT64_MAX}), shape.tile)) {
     const auto [keys, values] = ProjectKeysAndValues(tile);
     ApplyRope(keys, tile.begin);
-    // This must be checked now, because a quantizer would turn a NaN into a number.
+    // Check for NaN before compression, because a quantizer would turn it into an ordinary number.
     workspace_->Watch(scratch_.key_value.Rows(0, tile.size()));
     cache_->Append({keys, values});
   }
@@ -98,7 +98,8 @@ void AttentionLayer::Compress(const CacheFormat& format) {
 }
 
 Projections AttentionLayer::MakeProjections() {
-  // Makes a function that calls `step` with each tile of the cache's tokens and its rows of `keys`.
+  // by_tiles(step) is a function that takes all the cache's keys, and calls `step` once for each
+  // tile of tokens, with the tile's positions and its rows of the keys.
   const auto by_tiles = [this](auto step) {
     return [this, step](const Heads& keys) {
       for (const TokenRange& tile : sequence_->Cut(stretch_.held, scratch_.out.rows)) {
@@ -111,7 +112,7 @@ Projections AttentionLayer::MakeProjections() {
       [this](const TokenRange& tile, bool rotated) {
         return ProjectQueries(tile, Input(tile), rotated).Directions(0, spec_.head_dim);
       },
-      // Undoing RoPE would round the keys, so they are projected again.
+      // To get the keys before RoPE, project them again. Undoing RoPE would add rounding error.
       by_tiles([this](const TokenRange& tile, const Heads& rows) {
         workspace_->backend().Convert(ProjectKeysAndValues(tile).first, 1, rows);
       }),

@@ -6,8 +6,8 @@
 
 namespace kvlab {
 
-// Softmax attention. After Begin(), each stretch of the sequence is given to Fill() before its
-// queries are given to Add().
+// A softmax attention block. It processes a sequence in stretches (runs of consecutive tokens).
+// After Begin(), call Fill() for a stretch, and then Add() for each tile of that stretch's queries.
 class AttentionLayer final : public Block {
  public:
   AttentionLayer(WeightList& weights, const AttentionSpec& spec, int index);
@@ -17,12 +17,12 @@ class AttentionLayer final : public Block {
   }
   ArenaSizes SizesFor(const PassShape& shape, const Sequence& sequence) const;
   Work Count(int64_t length, int64_t wanted) const override;
-  // The work of projecting a span's last `queries`, and attending with them `passes` times.
-  // Computing only the attention's logits counts as half a pass.
+  // Counts the operations needed to project the last `queries` queries of a span of `length`
+  // tokens, and to attend with them `passes` times. Computing only the logits is half a pass.
   Work CountQueries(int64_t length, int64_t queries, double passes) const;
 
-  // Projects the stretch's keys and values into a new cache, unless the layer reads another's. The
-  // first `reused` tokens are kept from the cache of the sequence before.
+  // Caches the stretch's keys and values, unless this layer reads another layer's cache. The first
+  // `reused` tokens are kept from the previous sequence's cache.
   void Fill(const Stretch& stretch, int64_t reused);
   LayerView View();
   void Compress(const CacheFormat& format);
@@ -40,15 +40,16 @@ class AttentionLayer final : public Block {
     Scratch(Arena& arena, const AttentionShape& shape, bool gate);
 
     Matrix key_value;          // [tile, 2 * kv_heads * head_dim]
-    Matrix query;              // [tile, heads * head_dim], twice as wide with gates.
+    Matrix query;              // [tile, heads * head_dim], or twice as wide if heads are gated.
     Matrix out;                // [tile, heads * head_dim]
     float* log_sum = nullptr;  // [tile, heads]
   };
 
   Matrix Input(const TokenRange& tile) { return workspace_->ReadResidual(sequence_->RowsOf(tile)); }
-  // Returns the tile's keys before RoPE and its values, in the scratch.
+  // Returns the tile's keys (before RoPE) and its values. Both point into `scratch_`.
   std::pair<Heads, Heads> ProjectKeysAndValues(const TokenRange& tile);
-  // Returns [tile, heads, head_dim] in the scratch, twice as wide with gates.
+  // Returns the tile's queries, [tile, heads, head_dim], which point into `scratch_`. In a model
+  // with gated attention, each query is followed by its gate, so the last dimension is doubled.
   Heads ProjectQueries(const TokenRange& tile, const Matrix& residual, bool rotated);
   void Attend(const CacheView& over, const TokenRange& tile, const Matrix& residual);
   Projections MakeProjections();
@@ -62,8 +63,8 @@ class AttentionLayer final : public Block {
   const AttentionSpec& spec_;
   int index_;
   const float* norm_;
-  Linear query_;      // Each head's query, then its gate if it has one.
-  Linear key_value_;  // All keys, then all values unless those are made from the keys.
+  Linear query_;      // Outputs each head's query, followed by its gate if it has one.
+  Linear key_value_;  // Outputs all keys, then all values unless they come from the keys.
   Linear output_;
   const float* query_norm_ = nullptr;
   const float* key_norm_ = nullptr;

@@ -6,8 +6,9 @@
 
 namespace kvlab {
 
-// Floating-point operations, by kind, since a device has a rate for each. A multiply-add counts
-// two. Norms, the delta rule, quantizers and softmaxes are not counted.
+// A count of floating-point operations. Matrix products and attention are counted separately,
+// because a device runs them at different speeds. A multiply-add counts as two operations. Norms,
+// the delta rule, quantizers and softmaxes are not counted.
 struct Work {
   double products = 0;
   double attention = 0;
@@ -22,26 +23,29 @@ struct Work {
 
 inline Work operator+(Work a, const Work& b) { return a += b; }
 
-// A part of a layer that adds to the residual stream. Its constructor lists its weights.
+// A part of a layer, such as attention or an MLP, that adds to the residual stream. A block's
+// constructor registers the tensors that it needs in a WeightList, which loads them later.
 class Block {
  public:
   virtual ~Block() = default;
 
-  // What it needs of the arenas, beside its listed weights.
+  // Returns the device memory that the block needs in addition to the weights in its WeightList.
   virtual ArenaSizes Sizes(const PassShape& shape) const = 0;
-  // Its work on `length` tokens, of which only the last `wanted` need an output.
+  // Counts the block's operations on `length` tokens, if only the last `wanted` need an output.
   virtual Work Count(int64_t length, int64_t wanted) const = 0;
-  // Does WeightList::Check() for the tensors that it does not list, and reads as it goes.
+  // Some blocks read tensors on demand instead of registering them in the WeightList. This checks
+  // those tensors as WeightList::Check() does, and returns the same kind of result.
   virtual int64_t CheckUnlisted(WeightSource& /*model*/) const { return 0; }
 
-  // Starts on a sequence, once the weights are loaded. Both arguments outlive the calls below.
+  // Starts a new sequence. The weights must be loaded, and both arguments must outlive later calls.
   virtual void Begin(Workspace& workspace, const Sequence& sequence) {
     workspace_ = &workspace;
     sequence_ = &sequence;
   }
-  // Experts need to see up to PassShape::batch() tokens before Add() is called with their tiles.
+  // Announces up to PassShape::batch() tokens before Add() is called for their tiles. A mixture of
+  // experts uses this to run each expert once for the whole batch.
   virtual void BeginBatch(const TokenRange& /*batch*/) {}
-  // Adds its output to `residual`, which holds the rows of `tile`.
+  // Adds the block's output to `residual`, which holds the residual stream of the tile's tokens.
   virtual void Add(const TokenRange& tile, const Matrix& residual) = 0;
 
  protected:
@@ -49,14 +53,15 @@ class Block {
   const Sequence* sequence_ = nullptr;
 };
 
-// A Gated DeltaNet. It must be given every tile of a sequence in order, and a branch must follow
-// the sequence whose context it shares.
+// Makes a Gated DeltaNet block. It is recurrent, so it must get every tile of a sequence in order.
+// A branch (see Sequence) must run after the sequence whose context it shares.
 std::unique_ptr<Block> MakeDeltaNet(WeightList& weights, const DeltaNetSpec& spec);
 std::unique_ptr<Block> MakeMlp(WeightList& weights, const MlpSpec& spec);
-// A mixture of experts. If `dense` has a width, that MLP runs beside them, as in Gemma 4.
+// Makes a mixture of experts. If `dense.width` > 0, a dense MLP runs in parallel, as in Gemma 4.
 std::unique_ptr<Block> MakeExperts(WeightList& weights, const ExpertsSpec& spec,
                                    const MlpSpec& dense);
-// Gemma 4 ends a layer by adding the token's embedding for that layer, and by scaling the stream.
+// These make the two blocks that end a Gemma 4 layer. The first adds a per-layer embedding of each
+// token, and the second multiplies the residual stream by a learned scalar.
 std::unique_ptr<Block> MakeLayerInput(WeightList& weights, int layer);
 std::unique_ptr<Block> MakeLayerScalar(const WeightList& weights);
 

@@ -12,14 +12,13 @@ int64_t KeyWidth(const DeltaNetSpec& net) { return int64_t{net.key_heads} * net.
 int64_t ValueWidth(const DeltaNetSpec& net) { return int64_t{net.value_heads} * net.value_dim; }
 int64_t ConvChannels(const DeltaNetSpec& net) { return 2 * KeyWidth(net) + ValueWidth(net); }
 
-// The state that is carried from one tile to the next.
 struct DeltaNetState {
   DeltaNetState(Arena& arena, const PassShape& shape, const DeltaNetSpec& net)
       : history(arena.TakeMatrix(shape.type(), net.conv_taps - 1, ConvChannels(net))),
         recurrent(
             arena.TakeMatrix(Type::kF32, int64_t{net.value_heads} * net.key_dim, net.value_dim)) {}
 
-  Matrix history;  // The last inputs of the convolution.
+  Matrix history;  // The convolution's inputs for the latest conv_taps - 1 tokens.
   Matrix recurrent;
 };
 
@@ -53,7 +52,8 @@ class DeltaNet final : public Block {
     call_.conv = weights.Tensor("linear_attn.conv1d.weight", ConvChannels(net), net.conv_taps);
     call_.rule.a_log = weights.Tensor("linear_attn.A_log", net.value_heads);
     call_.rule.dt_bias = weights.Tensor("linear_attn.dt_bias", net.value_heads);
-    // With these weights RMSNorm gives keys a norm of 1, and queries one of 1 / sqrt(key_dim).
+    // Queries and keys are L2-normalized by calling RMSNorm with these constant weights. Each key
+    // then has length 1, and each query has length 1 / sqrt(key_dim).
     call_.query_scale = weights.Constants(std::vector(net.key_dim, 1 / key_dim));
     call_.key_scale = weights.Constants(std::vector(net.key_dim, 1 / std::sqrt(key_dim)));
     call_.length_epsilon = kLengthEpsilon / key_dim;
@@ -82,7 +82,7 @@ class DeltaNet final : public Block {
 
   void Add(const TokenRange& tile, const Matrix& residual) override {
     Backend& backend = workspace_->backend();
-    // The branches will start from the state at the end of the context.
+    // Save the state at the end of the context, because other arms (branches) resume from there.
     if (!sequence_->branch && tile.begin == sequence_->context &&
         workspace_->sequences().back().branch)
       backend.Copy(history_.data, StateBytes(), SavedState());
@@ -92,7 +92,7 @@ class DeltaNet final : public Block {
     const Matrix gates = scratch.gates.Rows(0, tile.size());
     gates_.Project(backend, normed, false, gates);
 
-    // The convolution's input starts with the rows that it needs of the tiles before.
+    // The convolution looks back a few tokens, so put the previous inputs in front of this tile's.
     call_.input = scratch.conv_input.Rows(0, history_.rows + tile.size());
     backend.Copy(history_.data, history_.bytes(), call_.input.data);
     mixed_.Project(backend, normed, false, call_.input.Rows(history_.rows, tile.size()));
@@ -115,13 +115,13 @@ class DeltaNet final : public Block {
 
  private:
   int64_t StateBytes() const { return BytesOf<DeltaNetState>(workspace_->shape(), net_); }
-  // The saved copy lies directly after the state, whose first member is the history.
+  // A copy of the state at the context's end is stored directly after the live state.
   void* SavedState() const { return Advance(history_.data, StateBytes()); }
 
   DeltaNetSpec net_;
   const float* norm_;
-  Linear mixed_;  // The convolution's input: all queries, then all keys, then all values.
-  Linear gates_;  // The output gate z, then the delta rule's a and b.
+  Linear mixed_;  // Outputs all queries, then all keys, then all values, to be convolved.
+  Linear gates_;  // Outputs the gate z, then the delta rule's decay input a and update input b.
   Linear output_;
   DeltaNetCall call_;
   Matrix history_;

@@ -1,5 +1,5 @@
-// A batch of tokens is routed, and then the experts come to the device one after the other. So
-// memory holds one expert, however many there are.
+// The mixture-of-experts block. It routes a batch of tokens, and then loads and runs the experts
+// one at a time, so the device needs memory for only one expert.
 
 #include <cmath>
 #include <numeric>
@@ -26,11 +26,12 @@ struct ExpertsScratch {
   Matrix sums;           // [batch, hidden], fp32.
   Matrix logits;         // [tile, experts], fp32.
   Matrix shared_logits;  // [batch, 1], fp32.
-  // [batch, chosen]. These two hold each token's experts, and later one expert's tokens.
+  // Both arrays are [batch, experts per token]. Routing fills them with each token's experts and
+  // their weights. They are then reused for the running expert's token rows and their weights.
   int32_t* indices;
   float* weights;
   Matrix rows;  // [tile, hidden]
-  Matrix wide;  // [tile, 2 * the largest width]
+  Matrix wide;  // [tile, 2 * the largest intermediate size of any MLP in the block]
 };
 
 // The tokens of a batch that go to one expert.
@@ -115,7 +116,7 @@ class Experts final : public Block {
 
  private:
   bool has_dense() const { return dense_width_ > 0; }
-  // The shared expert is the last.
+  // Counts the experts. The shared expert, if there is one, has the last index.
   int Total() const { return spec_.count + (spec_.shared_width > 0 ? 1 : 0); }
 
   bool IsFused(const WeightSource& model) const {
@@ -137,7 +138,7 @@ class Experts final : public Block {
             stack(".down_proj", config_.hidden, spec_.width, false)};
   }
 
-  // The factor on each expert's output.
+  // Returns the factor that multiplies each expert's output. It is 1 except in Gemma 4.
   std::vector<float> Scales(WeightSource& model) const {
     std::vector<float> scales(spec_.count, 1);
     if (!has_dense()) return scales;
@@ -187,7 +188,8 @@ class Experts final : public Block {
     return assignments;
   }
 
-  // This does not wait for a GPU, so the next expert's upload overlaps this one's products.
+  // Loads one expert and applies it to its tokens. This returns without waiting for a GPU, so the
+  // next expert is uploaded while this one is still being computed.
   void Run(int expert, const Assignment& assignment) {
     Backend& backend = workspace_->backend();
     WeightList list(workspace_->step_arena(), config_, workspace_->shape().type(), prefix_);
@@ -212,7 +214,7 @@ class Experts final : public Block {
   const float* norm_;
   Linear router_;
   Linear shared_gate_;
-  // These are only for experts beside a dense MLP.
+  // The next six members are used only if a dense MLP runs in parallel with the experts.
   GatedMlp dense_;
   const float* dense_norm_ = nullptr;
   const float* router_norm_ = nullptr;

@@ -7,14 +7,16 @@
 namespace kvlab {
 namespace {
 
-// The input is (norm(projected embedding) + sqrt(width) * the layer's own embedding) / sqrt(2). It
-// is made anew in each layer, which saves holding it for all layers.
+// Adds Gemma 4's per-layer input to the residual stream, through a gate and a projection. For each
+// token that input is (norm(projected embedding) + sqrt(width) * per-layer embedding) / sqrt(2).
+// Each layer computes its own input when it runs, so that those of all layers need not be stored.
 class LayerInput final : public Block {
  public:
   LayerInput(WeightList& weights, int layer)
       : config_(weights.config()), layer_(layer), width_(config_.layer_input_width) {
     const TensorPart part{layer, config_.layer_count()};
-    // The scale of the embeddings and that of this projection cancel.
+    // The model multiplies embeddings by sqrt(hidden) and divides this projection by the same
+    // number, so both factors are left out here.
     projection_ = weights.Stack(
         {{"/per_layer_model_projection", width_, WeightList::Kind::kLinear, part}}, config_.hidden);
     norm_ = weights.Norm("/per_layer_projection_norm", width_, 1 / std::numbers::sqrt2_v<float>);
@@ -62,7 +64,7 @@ class LayerInput final : public Block {
         : input(arena.TakeMatrix(shape.type(), shape.tiles.tokens, width)),
           other(arena.TakeMatrix(shape.type(), shape.tiles.tokens, width)) {}
 
-    Matrix input;  // [tile, width]
+    Matrix input;
     Matrix other;
   };
 

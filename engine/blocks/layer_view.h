@@ -5,8 +5,8 @@
 
 namespace kvlab {
 
-// Read-only access to an attention layer whose cache is full and whose queries have yet to attend.
-// Probes, calibration, scripts and dumps see a layer through this.
+// Read-only access to an attention layer after its cache is filled and before its attention runs.
+// It is what probes, calibration, scripts and dumps are given.
 struct LayerView {
   const DeviceContext& device() const { return cache.device(); }
   Backend& backend() const { return device().backend; }
@@ -21,7 +21,8 @@ struct LayerView {
   // Scratch memory on the device, sized by PassShape::job_bytes. Use it only before the cache is
   // compressed, because compression uses the same memory.
   Arena scratch;
-  // Writes to `rows` what the tile's residual stream would be after attending over a cache.
+  // Runs this layer's attention for a tile over the given cache, and writes the resulting residual
+  // stream to `rows`. The pass's own residual stream is not changed.
   std::function<void(const CacheView&, const TokenRange& tile, const Matrix& rows)> attend;
 };
 

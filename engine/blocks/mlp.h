@@ -4,9 +4,10 @@
 
 namespace kvlab {
 
-// down(activation(gate x) * up x)
+// An MLP that computes down(activation(gate(x)) * up(x)).
 struct GatedMlp {
-  // Computes the input of `down` in `room`, which is at least [rows, 2 * width], and returns it.
+  // Returns activation(gate(x)) * up(x), which is the input of `down`. The result is stored in
+  // `room`, which must be at least [x.rows, 2 * the MLP's intermediate size].
   Matrix Widen(Workspace& workspace, const Matrix& x, const Matrix& room) const;
   double Flops(int64_t tokens) const { return gate_up.Flops(tokens) + down.Flops(tokens); }
 
@@ -16,7 +17,6 @@ struct GatedMlp {
 
 GatedMlp ListMlp(WeightList& weights, const std::string& module, const MlpSpec& spec);
 
-// The norm before a layer's MLP.
 const float* ListMlpNorm(WeightList& weights);
 
 }  // namespace kvlab

@@ -12,33 +12,33 @@ namespace kvlab {
 
 struct DeviceContext {
   Backend& backend;
-  std::function<void()> keep_alive;  // Long work calls it often. It throws to cancel the work.
+  // Call this during long work. It throws on cancellation.
+  std::function<void()> keep_alive;
 };
 
 // The sizes of one layer's cache and of the queries that read it.
 struct AttentionShape {
   int width(Side side) const { return widths[static_cast<size_t>(side)]; }
-  // The queries that predict the scored tokens, if the cache holds the whole span.
+  // The positions whose queries predict the scored tokens, if the cache holds the whole span.
   TokenRange scored_queries() const { return {length - scored - 1, length - 1}; }
 
-  // Takes room for one part of the cache, [length, kv_heads, dim], one head after the other.
+  // Allocates a cache's keys or its values, [length, kv_heads, dim], with each head contiguous.
   Heads TakePart(Arena& arena, int dim) const {
     return AsStackedHeads(arena.TakeMatrix(type, kv_heads * length, dim), kv_heads);
   }
-  // Takes room for [tile, count * head_dim].
   Matrix TakeHeadRows(Arena& arena, int64_t count) const {
     return arena.TakeMatrix(type, tile, count * head_dim);
   }
 
   Type type = Type::kF32;
-  int64_t length = 0;  // The tokens that the cache has room for.
-  int64_t scored = 0;  // The tokens that follow the context.
-  int64_t tile = 0;    // The most tokens that one operation takes.
+  int64_t length = 0;  // How many tokens the cache has room for.
+  int64_t scored = 0;  // How many tokens follow the context.
+  int64_t tile = 0;    // The most tokens that one device operation processes.
   int hidden = 0;
   int heads = 0;
-  int head_dim = 0;  // Of a query.
+  int head_dim = 0;  // The size of one query vector.
   int kv_heads = 0;
-  std::vector<int> widths;  // Of each part's vectors, in the order of Side.
+  std::vector<int> widths;  // The sizes of a key vector and a value vector, indexed by Side.
   int64_t window = 0;       // The model's sliding window, or 0 if the layer has none.
   int layer = 0;
 };
@@ -62,7 +62,7 @@ inline Matrix ConvertInto(Backend& backend, const Matrix& from, const Matrix& to
   return rows;
 }
 
-// Returns a function that writes a part to the host, as [kv_heads, tokens, width].
+// Returns a function that copies `part` (keys or values) to a host array, [kv_heads, tokens, dim].
 inline auto PartReader(Backend& backend, const Heads& part) {
   return [&backend, part](std::span<float> x) {
     for (int head = 0; head < part.heads; ++head)

@@ -3,7 +3,7 @@
 namespace kvlab {
 
 int64_t RowsAtATime(const AttentionShape& shape, const Codec& codec) {
-  // One tile of one head is too little work to keep a GPU busy.
+  // Quantize eight tiles at once, because one tile of one head is too little to keep a GPU busy.
   const int64_t rows = 8 * shape.tile;
   const int64_t unit = codec.block();
   return std::min(shape.length, std::max(rows / unit * unit, unit));
@@ -74,8 +74,9 @@ void CacheCoder::ForEachTile(const DeviceContext& device, const FittedQuantizer&
 Matrix CacheCoder::CodeHigh(Backend& backend, const CodingViews& views, int head,
                             const TokenRange& tile) const {
   const Matrix low = ConvertInto(backend, HeadRows(views.source, head, tile), low_rows_);
-  // If both codecs have one basis, the vectors stay in it. Rotating back and forth would round the
-  // high copy's values, and so decide at random the ties that they make on the low grid.
+  // If the high- and low-precision codecs use the same basis, rotate into it only once.
+  // High-precision values often lie exactly halfway between two low-precision levels, and the
+  // rounding error of rotating out and back in would break those ties at random.
   if (shared_basis_) low_.EnterBasis(backend, low);
 
   if (views.high || from_stored_) {

@@ -8,26 +8,27 @@
 
 namespace kvlab {
 
-// What a CacheCoder reads and writes, each [tokens, kv_heads, width].
+// The inputs and outputs of a CacheCoder. Each array is [tokens, kv_heads, width].
 struct CodingViews {
-  Heads keys;  // The exact keys, which a ledger or a script may read.
+  Heads keys;  // The unquantized keys. Error feedback (`ledger`) and Python quantizers read them.
   Heads source;
-  Heads low;                  // The result of the quantizer's own codec. It may be `source`.
-  std::optional<Heads> high;  // The result of its keep rule's codec.
-  int64_t first_counted = 0;  // The error leaves out the tokens before this one.
+  Heads low;                  // Receives the output of the main codec. It may alias `source`.
+  std::optional<Heads> high;  // Receives the output of the precise codec, `keep.high`.
+  int64_t first_counted = 0;  // Tokens before this index are left out of the measured error.
 };
 
 struct CodingOutcome {
   SquaredError error;
   double low_bits = kUnquantizedBits;
-  double high_bits = 0;  // It stays 0 if no high copy is made.
-  bool clamped = false;  // As in CachePart.
+  double high_bits = 0;  // It is 0 if no high-precision copy is made.
+  bool clamped = false;  // Whether a scale or an outlier may have been clamped to fp16's range.
 };
 
-// How many of a head's vectors are coded at a time: whole blocks of the codec, or all of them.
+// Returns how many tokens of one head are quantized in one step. This is either the cache's whole
+// length or a multiple of codec.block(), the number of tokens that the codec quantizes together.
 int64_t RowsAtATime(const AttentionShape& shape, const Codec& codec);
 
-// Quantizes and dequantizes one part of a cache, whose vectors have `dim` channels.
+// Quantizes and dequantizes a cache's keys or its values, whose vectors have `dim` channels.
 class CacheCoder {
  public:
   CacheCoder(Arena& arena, const AttentionShape& shape, int dim, const Quantizer& quantizer);
@@ -40,17 +41,18 @@ class CacheCoder {
 
   void ForEachTile(const DeviceContext& device, const FittedQuantizer& fitted,
                    const CodingViews& views, const TileStep& step);
-  // Makes the tile's high copy, and returns the input of the low codec, in that codec's basis.
+  // Writes the tile's high-precision copy, if one is needed. Returns the vectors that the
+  // low-precision codec should quantize, already rotated into its basis.
   Matrix CodeHigh(Backend& backend, const CodingViews& views, int head,
                   const TokenRange& tile) const;
 
   bool from_stored_;
   bool shared_basis_;
   Matrix low_rows_;   // [RowsAtATime(), dim], fp32.
-  Matrix high_rows_;  // The same, if there is a high copy to make.
+  Matrix high_rows_;  // It is empty if no high-precision copy is made.
   HeadCoder low_;
   HeadCoder high_;
-  double* sums_;  // [2]
+  double* sums_;  // [2]: the squared norms of the exact vectors and of their errors.
 };
 
 }  // namespace kvlab

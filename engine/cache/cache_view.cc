@@ -12,14 +12,15 @@ void CacheView::Attend(const QueryTile& queries, const Heads& out, float* log_su
                      .merge = queries.sinks != nullptr,
                      .dropped = queries.first >= dropped_from_ ? dropped_ : nullptr};
   if (call.merge) {
-    // A sink logit needs no kernel: it is merged in as a partial result whose output is zero.
+    // A sink logit only adds a term to the softmax's denominator. So start from a partial result
+    // with the sink as its log-sum-exp and a zero output, and merge the real attention into it.
     const Matrix sinks{const_cast<float*>(queries.sinks), Type::kF32, out.tokens, out.heads, 0};
     backend.Convert(AsHeads(sinks), 1,
                     AsHeads({log_sum, Type::kF32, out.tokens, out.heads, out.heads}));
     backend.Zero(out.data, out.tokens * out.token_stride * SizeOf(out.type));
   }
-  // Each pair of a copy of the keys and a copy of the values takes one call. All but the first
-  // cover only the few tokens in a window.
+  // Keys and values may each have a second, more precise copy for recent tokens. Attend once for
+  // each combination of copies, masked to the tokens that use it, and merge the results.
   for (const auto& keys : part(Side::kKeys).Copies()) {
     for (const auto& values : part(Side::kValues).Copies()) {
       std::tie(call.keys, call.mask.keys) = keys;

@@ -14,16 +14,18 @@ namespace kvlab {
 struct QueryTile {
   Heads vectors;                 // [tile, heads, head_dim], after RoPE and the model's own scales.
   int64_t first = 0;             // The position of the first query.
-  const float* sinks = nullptr;  // [heads]: attention logits that belong to no token. Optional.
+  const float* sinks = nullptr;  // [heads], or null: an extra logit in each head's softmax.
 };
 
-// What a cache may ask of the layer that fills it. Only some formats do.
+// Lets a cache get queries and RoPE from its attention layer. Only some kinds of compression need
+// them, such as ranking tokens by attention or quantizing keys before RoPE.
 struct Projections {
   QueryTile Queries(const TokenRange& tile) const { return {query(tile, true), tile.begin, sinks}; }
 
-  // Computes the queries at some positions. They are valid until the next call.
+  // Computes the queries of the tile's tokens. The result is valid until the next call.
   std::function<Heads(const TokenRange& tile, bool after_rope)> query;
-  // These two write the keys of all the cache's tokens before RoPE, and rotate such keys in place.
+  // keys_before_rope() writes the key of every cached token to `keys`, without RoPE. apply_rope()
+  // applies RoPE to such keys in place.
   std::function<void(const Heads& keys)> keys_before_rope;
   std::function<void(const Heads& keys)> apply_rope;
   std::span<const float> rope_frequencies;
@@ -43,12 +45,13 @@ struct SquaredError {
   }
 };
 
-// For each KV head, some of a cache's tokens in ascending order.
+// One list of token indices for each KV head. Each list is in ascending order.
 using TokenLists = std::vector<std::vector<int32_t>>;
 
-// One kind of vector that a cache holds for every token, such as its keys or its values.
+// Either the keys or the values of a layer's cache.
 struct CachePart {
-  // Each copy, with the tokens that a query reads from it.
+  // Returns the stored copies (`vectors`, and `recent` if present). Each is paired with a mask that
+  // selects the tokens that a query reads from that copy.
   std::vector<std::pair<Heads, WindowPart>> Copies() const {
     if (!recent) return {{vectors, WindowPart{}}};
     return {{vectors, WindowPart{window}}, {*recent, WindowPart{window, true}}};
@@ -56,32 +59,34 @@ struct CachePart {
 
   Heads vectors;  // [tokens, kv_heads, width]
   Holding holding;
-  // Under a keep rule, a query reads the tokens in its `window` from this more precise copy.
+  // A more precise copy, present if the quantizer's `keep` setting protects recent tokens. A query
+  // reads the tokens inside `window` from this copy, and older tokens from `vectors`.
   std::optional<Heads> recent;
   Window window;
   TokenLists pins;       // The tokens that stay at high precision in `vectors`.
-  SquaredError error;    // Of the quantized vectors, before any were pinned.
+  SquaredError error;    // The quantization error, measured before `pins` are restored.
   bool clamped = false;  // Whether a scale or an outlier may have been clamped to fp16's range.
 };
 
-// Read-only access to a LayerCache. A copy is a view of the same device memory.
+// Read-only access to a LayerCache. Copying a CacheView does not copy the device memory.
 class CacheView {
  public:
-  // Causal attention over the tokens held. `out` is [tile, heads, head_dim] with no gaps, and
-  // `log_sum`, [tile, heads], gets the log of each softmax's denominator. The backends' kernels
-  // need keys and values of one width.
+  // Computes causal attention over the cached tokens, and writes it to `out`, a contiguous [tile,
+  // heads, head_dim]. `log_sum`, [tile, heads], receives the log of each softmax's denominator.
+  // Keys and values must have the same width, because the kernels require it.
   void Attend(const QueryTile& queries, const Heads& out, float* log_sum) const;
 
-  // The bytes that the cache stores when the query at that position attends. An exact value counts
-  // as 16 bits.
+  // Returns the cache's size when the query at position `query` attends. An unquantized number
+  // counts as 16 bits.
   double Bytes(int64_t query) const;
 
-  // The attention that each token gets from the `queries` that have it in `counted`, as [kv_heads,
-  // tokens]. `sums` is scratch of that size. The cache must start at position 0.
+  // Returns the total attention weight that each token receives from `queries`, [kv_heads, tokens].
+  // A query contributes only to the tokens that the mask `counted` selects for it. `sums` is device
+  // scratch of the result's size. The cache must start at position 0.
   std::vector<double> AttentionReceived(const Projections& projections, const TokenRange& queries,
                                         double* sums, const WindowPart& counted = {}) const;
 
-  // A view that reads other `vectors` for one part.
+  // Returns a view of this cache in which `vectors` replace the keys or the values.
   CacheView With(Side side, const Heads& vectors) const;
 
   const DeviceContext& device() const { return *device_; }

@@ -7,25 +7,25 @@
 
 namespace kvlab {
 
-// Writes one part of a cache to the host, as [kv_heads, tokens, width].
+// Copies a cache's keys or its values into a host array, [kv_heads, tokens, width].
 using PartSource = std::function<void(std::span<float>)>;
 
-// A part as a quantizer script returned it.
+// The keys or values that a Python quantizer returned, and their size in bits per value.
 struct ScriptedCopy {
   std::shared_ptr<const float> decoded;  // [kv_heads, tokens, width], on the host.
   double bits = 0;
 };
 
-// Runs a quantizer script on the part `x`. The script may also read the same tokens' exact keys.
+// Runs a Python quantizer on `x`, the keys or the values. It may also read the unquantized `keys`.
 using RunScript = std::function<ScriptedCopy(const PartSource& x, const PartSource& keys)>;
 // Runs an eviction script on the context, and returns its scores, [kv_heads, context].
 using ScoreByScript =
     std::function<std::vector<double>(const PartSource& keys, const PartSource& values)>;
 
-// The tables that a codec needs in one layer, on the host. Those that it does not need are empty.
+// The fitted tables that a codec needs in one layer, in host memory. Unused tables are empty.
 struct FittedCodec {
   std::vector<float> dictionary;  // [2^dictionary_bits]
-  std::vector<float> basis;       // [kv_heads, head_dim, head_dim], with directions in rows.
+  std::vector<float> basis;       // [kv_heads, head_dim, head_dim]. Each row is a basis vector.
   std::vector<float> centroids;   // [kv_heads, groups, head_dim]
   std::vector<float> gain;        // [1]
   std::vector<float> levels;      // [2^bits], ascending.

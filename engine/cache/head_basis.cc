@@ -12,7 +12,6 @@ int WidthOf(const Codec& codec, int dim) {
   return codec.hadamard_width > 0 ? codec.hadamard_width : HadamardWidth(dim);
 }
 
-// Channel i is negated where splitmix64(splitmix64(seed) + i) is odd.
 std::vector<float> SignsOnDiagonal(int64_t seed, int64_t dim) {
   std::vector<float> matrix(dim * dim);
   for (int64_t i = 0; i < dim; ++i) {

@@ -9,15 +9,15 @@
 
 namespace kvlab {
 
-// Whether the two codecs work in one basis, on vectors of `dim` channels.
 bool SameBasis(const Codec& a, const Codec& b, int dim);
 
-// A codec's change of basis, on fp32 tiles of up to `rows` vectors with no gaps between them.
+// Rotates vectors in place into the basis in which a codec quantizes them, and back. Each call
+// takes a contiguous fp32 matrix of up to `rows` vectors.
 class HeadBasis {
  public:
   HeadBasis(Arena& arena, const Codec& codec, int64_t rows, int dim);
 
-  // `bases` is FittedCodec::basis.
+  // Prepares the rotation for one KV head. `bases` holds every head's fitted basis, if any.
   void BeginHead(Backend& backend, const std::vector<float>& bases, int head) const;
 
   void Enter(Backend& backend, const Matrix& x) const;
@@ -25,12 +25,11 @@ class HeadBasis {
 
  private:
   void Hadamard(Backend& backend, const Matrix& x) const;
-  // Does nothing if `matrix` is empty.
   void Multiply(Backend& backend, const Matrix& matrix, const Matrix& x) const;
 
-  int hadamard_width_;  // It is 0 in any other basis.
+  int hadamard_width_;  // It is 0 unless the basis is a Hadamard transform.
   std::optional<int64_t> signs_;
-  // [dim, dim]: the output basis, or a diagonal matrix of random signs.
+  // [dim, dim]: either the basis fitted to the output projection, or a diagonal of random signs.
   Matrix matrix_;
   Matrix inverse_;
   Matrix product_;  // [rows, dim]

@@ -18,14 +18,14 @@ std::vector<float> DictionaryOf(const Codec& codec, const FittedCodec& fitted, i
   return LevelsOf(codec.grid) == Levels::kFitted ? fitted.levels : fitted.dictionary;
 }
 
-// The largest magnitude that a value can have while its group's scale, zero point and outliers are
-// sure to fit in fp16.
+// A group's scale, zero point and outliers are stored in fp16. Returns the largest input magnitude
+// for which none of them can overflow.
 float LargestUnclamped(const Codec& codec, int dim) {
   constexpr float kLargestFp16 = 65504;
   const GroupScale scale = Grids()[GridIndex(codec.grid)].scale;
   const int size = codec.axis == Axis::kChannel ? codec.group : std::min(codec.group, dim);
   if (scale == GroupScale::kNorm) return kLargestFp16 / std::sqrt(static_cast<float>(size));
-  // With one bit the step is the whole range, which can be twice the largest magnitude.
+  // A 1-bit grid's step is max - min, which can be twice the largest magnitude.
   if (scale == GroupScale::kRange) return codec.bits == 1 ? kLargestFp16 / 2 : kLargestFp16;
   if (codec.outliers > 0) return kLargestFp16;
   if (scale == GroupScale::kNotFp16) return INFINITY;

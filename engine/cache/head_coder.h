@@ -10,16 +10,16 @@
 namespace kvlab {
 
 // Applies one codec to a KV head, whose tokens come in order as fp32 tiles of up to `rows` vectors.
-// Every tile but the last must be a whole number of the codec's blocks.
+// The size of every tile but the last must be a multiple of Codec::block().
 class HeadCoder {
  public:
   HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim, int key_dim);
 
-  // A script codes the whole span beforehand, and Code() then hands out its rows.
+  // Stores a Python quantizer's output for all `span` tokens. Code() then copies rows from it.
   void Adopt(ScriptedCopy copy, int64_t span);
   double Bits() const { return codec_.scripted() ? scripted_.bits : CodecBits(codec_, dim_); }
 
-  // Clamped() says whether any value since Reset() may have been too large for an fp16 scale.
+  // Clamped() says whether any input since Reset() may have overflowed its group's fp16 scale.
   void Reset(Backend& backend) const { backend.Zero(clamped_, sizeof *clamped_); }
   bool Clamped(Backend& backend) const { return DownloadAll(backend, clamped_, 1)[0] != 0; }
 
@@ -28,8 +28,8 @@ class HeadCoder {
   void EnterBasis(Backend& backend, const Matrix& x) const { basis_.Enter(backend, x); }
   void LeaveBasis(Backend& backend, const Matrix& x) const { basis_.Leave(backend, x); }
 
-  // Quantizes and dequantizes `x` in place, in the codec's basis. That basis is orthogonal, so a
-  // ledger and a gain can be applied in it. `keys` are the exact keys of the same tokens.
+  // Quantizes and dequantizes `x` in place, including the codec's error feedback and gain. Call
+  // EnterBasis() on `x` first. `keys` are the unquantized keys of the same tokens.
   void Code(Backend& backend, const Matrix& keys, int64_t first_position, const Matrix& x) const;
 
  private:
@@ -42,7 +42,9 @@ class HeadCoder {
   float* balancing_room_;
   HeadBasis basis_;
   std::optional<KeyGrouper> grouper_;
-  Matrix debts_;  // [ledger_groups, dim]: the rounding error that a ledger has yet to pass on.
+  // [ledger_groups, dim]. With error feedback (`ledger`), each group of tokens carries its rounding
+  // error here, to be added to the group's next token.
+  Matrix debts_;
   ScriptedCopy scripted_;
   int64_t span_ = 0;
 

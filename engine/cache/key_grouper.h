@@ -13,10 +13,10 @@ class KeyGrouper {
  public:
   KeyGrouper(Arena& arena, KeyGrouping rule, int count, int64_t rows, int dim);
 
-  // `centroids` are those of all heads, and are read only under k-means.
+  // `centroids` is [kv_heads, count, dim]. Only the k-means rule reads it.
   void BeginHead(Backend& backend, const std::vector<float>& centroids, int head) const;
 
-  // Returns the group of each of the exact `keys`, on the device. It is valid until the next call.
+  // Returns a device array with each key's group index. The array is valid until the next call.
   const int32_t* Assign(Backend& backend, const Matrix& keys, int64_t first_position) const;
 
  private:

@@ -28,11 +28,12 @@ struct LayerCache::Buffers {
     scratch = arena.Lend(most);
   }
 
-  std::vector<std::optional<Heads>> high;  // Each part's precise copy, under a keep rule.
-  double* received;                        // [kv_heads, tokens]
-  int32_t* pins;                           // [tokens]
-  uint8_t* dropped;                        // [kv_heads, tokens]
-  Arena scratch;                           // For each part's CacheCoder, and then the Evictor.
+  // The precise copies of the keys and of the values, for quantizers that have a `keep` setting.
+  std::vector<std::optional<Heads>> high;
+  double* received;  // [kv_heads, tokens]
+  int32_t* pins;     // [tokens]
+  uint8_t* dropped;  // [kv_heads, tokens]
+  Arena scratch;     // Used first for quantizing, then for eviction.
 };
 
 int64_t LayerCache::BytesToHold(const AttentionShape& shape) {
@@ -82,7 +83,7 @@ void LayerCache::Compress(const CacheFormat& format, const Projections& projecti
   state_ = State::kLossless;
   const Buffers buffers(arena, shape_, format);
   std::vector<CodingOutcome> coded(parts_.size());
-  // The keys are quantized last, because the other parts' ledgers and scripts read the exact keys.
+  // Quantize the keys last, because the values' quantizer may need to read the exact keys.
   for (size_t i = parts_.size(); i-- > 0;) {
     const Quantizer& quantizer = format.quantizers[i];
     if (quantizer == Quantizer{}) continue;
@@ -96,7 +97,8 @@ void LayerCache::Compress(const CacheFormat& format, const Projections& projecti
     if (quantizer.before_rope) projections.apply_rope(vectors);
     if (quantizer.before_rope && buffers.high[i]) projections.apply_rope(*buffers.high[i]);
   }
-  // The keys are pinned first, because the other parts rank tokens by attending to them.
+  // Restore the pinned (permanently precise) keys first. Values are chosen for pinning by the
+  // attention that they receive, which must be computed from the final keys.
   for (size_t i = 0; i < parts_.size(); ++i) {
     if (const std::optional<Heads>& high = buffers.high[i])
       Pin(format.quantizers[i].keep, *high, projections, buffers, parts_[i]);
@@ -113,13 +115,14 @@ void LayerCache::Compress(const CacheFormat& format, const Projections& projecti
   }
 }
 
-// Pinned tokens are copied into the part's main vectors, so only the window needs the second copy.
+// Chooses the tokens that stay precise permanently, and copies them from `high` over the quantized
+// vectors in `part`. After that, queries need to read `high` only for the window of recent tokens.
 void LayerCache::Pin(const Keep& keep, const Heads& high, const Projections& projections,
                      const Buffers& buffers, CachePart& part) const {
   const Window window{keep.recent, keep.block};
   std::vector<double> received;
   if (keep.attended > 0) {
-    // A causal ranking counts only the queries that still have the token in their window.
+    // Under a causal ranking, a token earns attention only while it is in the recent window.
     received = AttentionReceived(
         projections,
         keep.ranking == Ranking::kScored ? shape_.scored_queries() : TokenRange{0, size()},
@@ -141,7 +144,8 @@ void LayerCache::Pin(const Keep& keep, const Heads& high, const Projections& pro
   if (keep.recent > 0 || keep.block > 1) part.recent = high;
 }
 
-// Eviction moves nothing: a flag for each KV head and token masks it in the attention kernels.
+// Chooses the tokens to evict and returns them. They stay in memory, but a flag for each KV head
+// and token makes the attention kernels skip them.
 TokenLists LayerCache::Evict(const CacheFormat& format, const Projections& projections,
                              const Buffers& buffers) {
   if (!format.span.dropped) return {};

@@ -11,42 +11,43 @@ namespace kvlab {
 
 // How one layer's cache is compressed.
 struct CacheFormat {
-  std::vector<Quantizer> quantizers;  // One for each part.
+  std::vector<Quantizer> quantizers;  // The keys' quantizer, then the values'.
   std::optional<Eviction> eviction;
 
-  // BytesToCompress() reads only the members above.
-  std::vector<FittedQuantizer> fitted;  // One for each part.
-  SpanSize span;                        // It says how many tokens the eviction drops, if any.
-  ScoreByScript score_by_script;        // For an eviction whose method is a script.
+  // The members below may be left empty when calling LayerCache::BytesToCompress().
+  std::vector<FittedQuantizer> fitted;  // The fitted tables of each quantizer.
+  SpanSize span;                        // The span's size, and how many tokens to evict.
+  ScoreByScript score_by_script;        // Used if a Python script chooses what to evict.
 };
 
-// One layer's KV cache. Tokens are appended to it, and CacheView::Attend() and CacheView::Bytes()
-// read it. It is exact until Compress(). A call that is out of order fails with kInternal.
+// One layer's KV cache. Append() fills it, Compress() compresses it, and CacheView's methods read
+// it. Calling these in the wrong order fails with ErrorKind::kInternal.
 //
-// Compression is simulated: vectors are quantized and stored dequantized, and Bytes() is what their
-// codes would take. It is a step of its own because scripts and rankings read the whole span.
+// Compression is simulated: vectors are quantized and stored dequantized, and Bytes() gives the
+// size that their codes would have. Compression is separate from Append() because Python quantizers
+// and rankings of tokens by attention need to read the whole span.
 class LayerCache : public CacheView {
  public:
-  // The memory that the constructor and Compress() take from their arenas. The cache uses both for
-  // as long as it is read.
+  // These return the bytes that the constructor and Compress(), respectively, allocate from their
+  // arenas. Both allocations must stay valid for as long as the cache is read.
   static int64_t BytesToHold(const AttentionShape& shape);
   static int64_t BytesToCompress(const AttentionShape& shape, const CacheFormat& format);
 
-  // An empty cache for the `shape.length` tokens from position `first` on.
+  // Makes an empty cache with room for `shape.length` tokens, starting at position `first`.
   LayerCache(const DeviceContext& device, Arena arena, const AttentionShape& shape,
              int64_t first = 0);
   LayerCache(const LayerCache&) = delete;
   LayerCache& operator=(const LayerCache&) = delete;
 
-  // Adds the next tokens: for each part, [tokens, kv_heads, its width]. Keys come after RoPE.
+  // Appends tokens. `parts` is {keys after RoPE, values}, each [tokens, kv_heads, width].
   void Append(const std::vector<Heads>& parts);
 
-  // Quantizes the full cache in place, pins tokens and evicts. The errors that it records leave out
-  // the tokens before position `counted_from`.
+  // Quantizes the cache in place, restores the tokens that stay precise, and evicts. The cache must
+  // be full. Tokens before position `counted_from` are left out of the recorded quantization error.
   void Compress(const CacheFormat& format, const Projections& projections, Arena arena,
                 int64_t counted_from = 0);
 
-  // Leaves an exact cache of the first `tokens`. A cache that was quantized cannot return to that.
+  // Shortens the cache to its first `tokens` tokens and undoes eviction. Fails if it was quantized.
   void Truncate(int64_t tokens);
 
  private:
@@ -58,7 +59,8 @@ class LayerCache : public CacheView {
   TokenLists Evict(const CacheFormat& format, const Projections& projections,
                    const Buffers& buffers);
 
-  enum class State { kExact, kLossless, kQuantized };  // kLossless: tokens may have been evicted.
+  // kLossless means that Compress() has run and changed no vector, though it may have evicted.
+  enum class State { kExact, kLossless, kQuantized };
   State state_ = State::kExact;
 };
 

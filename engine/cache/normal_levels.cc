@@ -9,10 +9,11 @@ namespace kvlab {
 namespace {
 
 constexpr int kMostBits = 8;
-// The normal distribution has too little mass this far past an edge to change a double.
+// An interval this wide stands in for an infinite tail, since the normal distribution's mass beyond
+// it is too small to change a double.
 constexpr double kFar = 10;
 
-// The mean of N(0, 1) between two edges that are not negative.
+// Returns the mean of N(0, 1) restricted to [low, high], where 0 <= low < high.
 double MeanBetween(double low, double high) {
   const auto density = [](double x) { return std::exp(-x * x / 2); };
   const auto tail = [](double x) { return std::erfc(x / std::numbers::sqrt2); };
@@ -30,8 +31,9 @@ double Bisect(double low, double high, const Predicate& too_large) {
   return low;
 }
 
-// Each level is the mean of its cell, and each edge lies halfway between two levels, so the first
-// positive level fixes the others. Returns fewer than `count` if `first` is too large.
+// Derives the positive Lloyd-Max levels from the smallest one, `first`. Each level is the mean of
+// the interval that rounds to it, and each boundary is halfway between two levels, so each level
+// determines the next. Returns fewer than `count` levels if `first` is too large.
 std::vector<double> LevelsFrom(double first, size_t count) {
   std::vector<double> levels;
   double level = first;
@@ -43,8 +45,9 @@ std::vector<double> LevelsFrom(double first, size_t count) {
   return levels;
 }
 
-// Lloyd's iteration would need some 4^bits rounds. The largest first level that leaves room for all
-// the others is the one whose last cell reaches infinity.
+// Finds the levels by bisecting on the smallest positive level, because Lloyd's algorithm would
+// need about 4^bits rounds. The right value is the largest from which all the other levels can
+// still be derived, since the last level's interval then extends to infinity.
 std::vector<float> Solve(int bits) {
   const size_t half = size_t{1} << (bits - 1);
   const auto too_large = [&](double first) { return LevelsFrom(first, half).size() < half; };

@@ -49,7 +49,8 @@ std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length,
 UnpinnedTokens CountUnpinned(const Keep& keep, int64_t length, const TokenLists& pins,
                              const TokenLists& dropped) {
   if (keep.attended == 0 && dropped.empty()) {
-    // Only the sinks are pinned. `pins` lacks them if the cache holds a later part of the span.
+    // Only the span's first `keep.sinks` tokens are pinned. Count them without using `pins`, which
+    // omits them if the cache holds only a later part of the span.
     return [sinks = keep.sinks](int64_t first, int64_t end, bool /*evicted*/) {
       return static_cast<double>(std::max<int64_t>(end - std::max(first, sinks), 0));
     };

@@ -4,11 +4,12 @@
 
 namespace kvlab {
 
-// The tokens of one KV head that `keep` pins at high precision, in order. `received` is the
-// attention that each of the `length` tokens got, and is read only if `keep.attended` is set.
+// Returns, in ascending order, the tokens of one KV head that stay at high precision permanently.
+// `received` is the attention that each of the `length` tokens got. Only `keep.attended` needs it.
 std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length, std::span<const double> received);
 
-// Tells a Holding which tokens of a span were in fact pinned and dropped.
+// Returns a function that counts the tokens in a range that are not in `pins` and, after eviction,
+// not in `dropped` either. Holding uses it to compute the cache's size.
 UnpinnedTokens CountUnpinned(const Keep& keep, int64_t length, const TokenLists& pins,
                              const TokenLists& dropped);
 

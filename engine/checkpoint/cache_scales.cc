@@ -5,8 +5,8 @@
 namespace kvlab {
 namespace {
 
-// Removes the tensors that have those names in an attention module, and returns them. ModelOpt puts
-// them under a projection, compressed-tensors under the module itself, and vLLM under "attn".
+// Removes the named tensors of the attention module `module` from `tensors`, and returns them.
+// ModelOpt saves them under a projection, compressed-tensors under the module, vLLM under "attn".
 RawTensors TakeNamed(const std::string& module, std::initializer_list<const char*> names,
                      RawTensors& tensors) {
   RawTensors taken;
@@ -28,8 +28,8 @@ std::vector<float> ScalesOfHeads(const RawTensor& tensor, int heads) {
 }
 
 CacheScales TakeOfLayer(const std::string& module, int heads, bool for_fp8, RawTensors& tensors) {
-  // These are dropped: kvlab does not quantize queries or attention weights, and a symmetric scheme
-  // has no zero points.
+  // Discard the tensors that kvlab has no use for. It does not quantize queries or attention
+  // weights, and it supports only symmetric FP8, which needs no zero points.
   TakeNamed(module,
             {"q_scale", "q_proj.output_scale", "prob_scale", "prob_output_scale", "q_zero_point",
              "k_zero_point", "v_zero_point", "output_zero_point"},
@@ -49,7 +49,7 @@ CacheScales TakeOfLayer(const std::string& module, int heads, bool for_fp8, RawT
   };
   read({"k_scale", "kv_scale", "k_proj.output_scale"}, scales.keys);
   read({"v_scale", "v_proj.output_scale"}, scales.values);
-  if (scales.values.empty()) scales.values = scales.keys;  // As in vLLM.
+  if (scales.values.empty()) scales.values = scales.keys;  // vLLM has the same fallback.
   if (scales.fault.empty() && scales.keys.size() != scales.values.size())
     scales.fault = fmt::format("tensor {}k_scale is missing beside the values' scale", module);
   for (const auto& [name, tensor] : TakeNamed(module, {"k_bias", "v_bias"}, tensors))

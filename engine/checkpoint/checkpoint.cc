@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The text is empty if the file cannot be reached, and errno then says why.
+// If stat() fails, the returned stamp's `text` is empty, and errno says why.
 Stamp StampOfFile(const fs::path& file) {
   constexpr int kTimeGrainSeconds = 2;
   struct stat status {};
@@ -29,7 +29,7 @@ Stamp StampOfFile(const fs::path& file) {
           std::time(nullptr) - status.st_ctim.tv_sec > kTimeGrainSeconds};
 }
 
-// A large file's hash is saved in kvlab's cache, under a name that is made from the file's stamp.
+// Returns the file's SHA-256. A large file's hash is cached on disk until the file changes.
 std::string ContentHash(const fs::path& file) {
   constexpr size_t kWorthSaving = 16 << 20;
   constexpr size_t kHashLength = 64;

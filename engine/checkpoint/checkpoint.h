@@ -13,14 +13,14 @@
 
 namespace kvlab {
 
-// The identities, sizes and times of some files, which show a change without reading them.
+// A record of some files' inodes, sizes and times, used to detect a change without reading them.
 struct Stamp {
   std::string text;     // Differs once a file has been written, replaced or removed.
-  bool settled = true;  // False if a write was so recent that the next one might not show.
+  bool settled = true;  // False if a file is so new that another write might not change its time.
 };
 
-// A model's files on this machine. Each format of them is one subclass. Every call reads the files
-// afresh and only as far as it needs to, so the configuration can be read before the weights exist.
+// A model's files on this machine, with one subclass for each file format. Each call reads only the
+// files that it needs, so the configuration can be read before the weights are downloaded.
 class Checkpoint {
  public:
   explicit Checkpoint(std::filesystem::path path) : path_(std::move(path)) {}
@@ -28,14 +28,14 @@ class Checkpoint {
 
   const std::filesystem::path& path() const { return path_; }
 
-  // These refuse, by name, a file that is missing, malformed or not supported.
+  // These fail with an error that names any file that is missing, malformed or not supported.
   virtual ModelConfig ReadConfig(const RopeScaling& rope) const = 0;
   virtual Tokenizer ReadTokenizer() const = 0;
   virtual std::unique_ptr<WeightSource> OpenWeights(Weights format,
                                                     const RopeScaling& rope) const = 0;
   virtual bool HasWeights() const = 0;
 
-  // Returns WeightSource::Warnings(), followed by any about the other files.
+  // Returns the warnings of `weights`, followed by warnings about the checkpoint's other files.
   virtual std::vector<std::string> Warnings(const WeightSource& weights,
                                             const Tokenizer& tokenizer) const = 0;
 
@@ -43,11 +43,11 @@ class Checkpoint {
   // read again only if its stamp has changed.
   std::string Fingerprint(const std::function<void()>& before_each_file = {}) const;
 
-  // The stamp of Files(). It also changes once a read of any mapped file has failed.
+  // Returns the stamp of Files(). It also changes after a failed read of any memory-mapped file.
   Stamp TakeStamp() const;
 
  private:
-  // The files that can change a result, always in the same order.
+  // Lists the files whose contents can affect a result, always in the same order.
   virtual std::vector<std::filesystem::path> Files() const = 0;
 
   std::filesystem::path path_;
@@ -56,8 +56,8 @@ class Checkpoint {
 // Refuses a checkpoint with an unmerged adapter, such as a LoRA.
 std::shared_ptr<const Checkpoint> OpenCheckpoint(const std::filesystem::path& path);
 
-// The token that starts each span, if any. It is the tokenizer's own, but a model that needs one
-// gets it even if the tokenizer leaves it to a chat template. Refuses such a model if it has none.
+// Returns the BOS token that starts each span, if any. Some models need BOS although their
+// tokenizer does not add it. For those it is looked up in the added tokens, and must be there.
 std::optional<int32_t> BosOf(const ModelConfig& config, const Tokenizer& tokenizer);
 
 struct FoundModel {

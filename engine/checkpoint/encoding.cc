@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-// ROW(the quant_method in config.json, the function in encodings/ that makes its reader)
+// Each row gives a `quant_method` of config.json and the function that makes its WeightEncoding.
 #define KVLAB_ENCODINGS(ROW)  \
   ROW("fp8", MakeFp8Encoding) \
   ROW("mxfp4", MakeMxfp4Encoding)
@@ -17,7 +17,7 @@ namespace {
 constexpr const char* kUseTheOriginal =
     "use the original one, with weights = \"nf4\" if you want 4 bits";
 
-// Reads unquantized weights. It comes last, so it refuses what no other encoding holds.
+// Reads unquantized weights. It is tried last, so it is the one that reports an unsupported dtype.
 class PlainEncoding final : public WeightEncoding {
  public:
   bool Holds(const TensorStore& store, const std::string& name) const override {
@@ -41,7 +41,7 @@ class PlainEncoding final : public WeightEncoding {
 };
 
 bool IsStaticFp8(const JsonField& scheme) {
-  if (scheme.is_text()) return scheme.Text() == "FP8";  // ModelOpt may give only the name.
+  if (scheme.is_text()) return scheme.Text() == "FP8";  // ModelOpt may write only a name.
   return scheme["type"].Text("int") == "float" && scheme["num_bits"].Integer(1, 64, 8) == 8 &&
          scheme["symmetric"].Flag(true) &&
          (!scheme["dynamic"].given() || scheme["dynamic"].is_false());
@@ -87,7 +87,7 @@ Quantization ReadQuantization(std::string_view json, ModelConfig& config) {
     }
     quantization.method = method;
     encodings[row]->Configure(settings, config);
-    // The named encoding is asked first, since several can give their tensors the same names.
+    // Try config.json's encoding first, since several encodings may use the same tensor names.
     std::swap(encodings[0], encodings[row]);
     std::swap(methods[0], methods[row]);
   }

@@ -11,11 +11,11 @@ class WeightEncoding {
  public:
   virtual ~WeightEncoding() = default;
 
-  // Is given the quantization_config of config.json, if its quant_method names this encoding. It
-  // refuses settings that it cannot run, and may add warnings to `config`.
+  // This is called with config.json's quantization_config if its quant_method names this encoding.
+  // It refuses settings that it does not support, and may add warnings to `config`.
   virtual void Configure(const JsonField& /*settings*/, ModelConfig& /*config*/) {}
 
-  // Whether the store holds the named matrix in this encoding, under whatever names that uses.
+  // Whether `store` has the matrix `name` in this encoding, perhaps as tensors with other names.
   virtual bool Holds(const TensorStore& store, const std::string& name) const = 0;
 
   // Checks the tensors' dtypes and shapes, and returns a view of them. This is called in every
@@ -23,8 +23,8 @@ class WeightEncoding {
   virtual StoredMatrix Read(TensorStore& store, const MatrixRequest& request) = 0;
 
  protected:
-  // Read() returns this if the backends have no kernel for the encoding. The decoder gives rows as
-  // the request sees them, so Read() must honour or refuse all of `request.part`.
+  // Makes Read()'s result for an encoding that the backends have no kernel for. `decoder` must give
+  // the rows of the requested matrix, so Read() must apply or refuse each field of `request.part`.
   StoredMatrix DecodedOnHost(const MatrixRequest& request, RowDecoder decoder) {
     const RowDecoder& kept = decoders_[{request.name, request.part.index}] = std::move(decoder);
     return {.rows = request.rows, .cols = request.cols, .decoder = &kept};
@@ -34,17 +34,14 @@ class WeightEncoding {
   std::map<std::pair<std::string, int>, RowDecoder> decoders_;
 };
 
-// How a checkpoint says that it is quantized.
 struct Quantization {
-  std::string method;        // Its quant_method. Empty if the weights are not quantized.
-  bool cache_is_fp8 = true;  // False if its scales for the KV cache are for another format.
-  std::vector<std::unique_ptr<WeightEncoding>> encodings;  // They are asked in this order.
+  std::string method;        // config.json's quant_method, or empty for unquantized weights.
+  bool cache_is_fp8 = true;  // False if the checkpoint's KV-cache scales are not for FP8.
+  std::vector<std::unique_ptr<WeightEncoding>> encodings;  // They are tried in this order.
 };
 
-// Reads the text of config.json. Refuses a quant_method that has no encoding.
 Quantization ReadQuantization(std::string_view json, ModelConfig& config);
 
-// Serves the store's tensors through the encodings.
 std::unique_ptr<WeightSource> MakeWeightSource(ModelConfig config, TensorStore store,
                                                Quantization quantization, Weights format);
 

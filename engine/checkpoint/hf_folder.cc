@@ -66,8 +66,9 @@ class HfFolder final : public Checkpoint {
                                     const Tokenizer& tokenizer) const override {
     std::vector<std::string> warnings = weights.Warnings();
     if (Has(kSingleWeightsFile) && Has(kWeightsIndexFile)) {
-      warnings.push_back(fmt::format("{} is run, as in transformers, and not the shards of {}",
-                                     kSingleWeightsFile, kWeightsIndexFile));
+      warnings.push_back(
+          fmt::format("like transformers, kvlab loads {} and ignores the shards in {}",
+                      kSingleWeightsFile, kWeightsIndexFile));
     }
     if (Has("adapter_model.safetensors")) {
       warnings.push_back(

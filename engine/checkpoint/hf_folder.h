@@ -4,7 +4,6 @@
 
 #include "engine/checkpoint/tensor_store.h"
 
-// The files of a model's folder, as transformers saves it.
 namespace kvlab {
 
 inline constexpr const char* kConfigFile = "config.json";
@@ -14,15 +13,15 @@ inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
 inline constexpr const char* kSingleWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 
-// Refuses a folder whose tokenizer is only in an older format, and says how to convert it.
+// Refuses a folder that has an older format of tokenizer but no tokenizer.json.
 void RefuseOldTokenizer(const std::filesystem::path& folder);
 
-// As in transformers, a single file is preferred to an index. Refuses a folder that has neither.
+// Lists the weight files. Like transformers, it prefers model.safetensors to an index of shards.
 std::vector<std::string> WeightFileNames(const std::filesystem::path& folder);
 
-// These two are in safetensors.cc. The first returns the files that an index names, sorted and each
-// once. The second refuses a file whose header does not describe its bytes exactly.
+// Returns the names of the files that an index of shards lists, sorted and without duplicates.
 std::vector<std::string> ShardNames(std::string_view index_json);
+// Maps a safetensors file into memory. Refuses one whose header does not match its contents.
 TensorFile MapSafetensors(const std::filesystem::path& file);
 
 }  // namespace kvlab

@@ -15,7 +15,7 @@
 namespace kvlab {
 namespace {
 
-// A signal handler reads these, so they take no lock and are never freed.
+// The SIGBUS handler reads the table of mappings, so the table uses no lock and is never freed.
 struct Mapping {
   std::atomic<char*> start;
   std::atomic<size_t> size;

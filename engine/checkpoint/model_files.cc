@@ -30,7 +30,7 @@ LocatedModel LocateFolder(const ModelSpec& spec, ModelPart part) {
   return model;
 }
 
-// Downloads the files that follow config.json, with the weights last.
+// Downloads all that a model needs besides config.json. The weights come last, after the checks.
 void FetchRest(const ModelSpec& spec, const Checkpoint& checkpoint, HubSnapshot& snapshot) {
   checkpoint.ReadConfig(spec.rope);
   if (!snapshot.TryFetch(kTokenizerFile)) {
@@ -40,7 +40,8 @@ void FetchRest(const ModelSpec& spec, const Checkpoint& checkpoint, HubSnapshot&
         spec.source, kTokenizerFile);
   }
   const bool has_weights = checkpoint.HasWeights();
-  // Jobs after the first name the commit. They do not ask the Hub for these optional files again.
+  // Skip the optional files if the weights are cached and the revision is already a commit hash.
+  // That is so for every job of an experiment but the first, which has already asked for them.
   if (!has_weights || spec.revision != snapshot.commit()) {
     try {
       for (const char* file : {kAdapterConfigFile, kTokenizerConfigFile}) snapshot.TryFetch(file);
@@ -50,7 +51,7 @@ void FetchRest(const ModelSpec& spec, const Checkpoint& checkpoint, HubSnapshot&
   }
   OpenCheckpoint(snapshot.folder());  // This fails if the download brought an unmerged adapter.
   if (!has_weights) checkpoint.ReadTokenizer();
-  // With an index in the cache, the Hub is not asked for the single file, so this works offline.
+  // To work offline, do not ask the Hub for model.safetensors if an index of shards is cached.
   const bool sharded =
       snapshot.IsCached(kWeightsIndexFile) && !snapshot.IsCached(kSingleWeightsFile);
   if (!sharded && !snapshot.TryFetch(kSingleWeightsFile) && !snapshot.TryFetch(kWeightsIndexFile)) {

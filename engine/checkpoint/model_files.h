@@ -6,7 +6,7 @@
 
 namespace kvlab {
 
-// What a caller will read from a checkpoint. `kvctl plan` needs no weights.
+// Which of a model's files the caller needs, so that the others are not downloaded.
 enum class ModelPart { kConfig, kTokenizer, kAll };
 
 struct LocatedModel {
@@ -20,8 +20,8 @@ struct LocatedModel {
 LocatedModel LocateModel(const ModelSpec& spec, const DownloadProgress& progress,
                          ModelPart part = ModelPart::kAll);
 
-// Locates a model for a worker and takes its fingerprint. A file that cannot be downloaded or read
-// is kNotHere, since another worker may have it.
+// Locates a model and computes its fingerprint. If a file cannot be downloaded or read, this fails
+// with kNotHere, which makes the coordinator offer the job to other workers.
 FoundModel FindModelOrFetch(const ModelSpec& spec, const ProgressSink& sink);
 
 }  // namespace kvlab

@@ -19,7 +19,7 @@ namespace kvlab {
 namespace {
 
 using Block = std::array<float, kNf4Block>;
-using Midpoints = std::array<float, 15>;  // Between each two neighbouring levels.
+using Midpoints = std::array<float, 15>;  // The thresholds between NF4's 16 levels.
 
 // A block that runs past the end of the matrix is padded with zeros.
 Block LoadBlock(const StoredMatrix& weights, int64_t first) {
@@ -45,7 +45,7 @@ Block LoadBlock(const StoredMatrix& weights, int64_t first) {
   return block;
 }
 
-// This compares the bits of the magnitudes, which keeps their order and makes a NaN the largest.
+// Magnitudes are compared as integers, which orders them correctly and makes a NaN the largest.
 float AbsMax(const Block& block) {
   int32_t largest = 0;
   for (const float weight : block) {
@@ -66,7 +66,7 @@ void PackCodes(const Block& block, float absmax, const Midpoints& midpoints, uin
   }
 }
 
-// Matrices share mappings, because a process can have only 65,530 and a large MoE model has more.
+// Several matrices share each mmap, since Linux allows 65,530 and an MoE can have more matrices.
 constexpr int64_t kSmallestMapping = 32 << 20;
 
 [[noreturn]] void FailToKeepNf4(int cause) {
@@ -116,7 +116,7 @@ StoredMatrix Nf4Cache::AppendToFile(const StoredMatrix& matrix) {
   if (!file_) file_ = MakeUnlinkedFile();
   const size_t absmax_bytes = matrix.scale_bytes();
   const size_t code_bytes = matrix.blocks() * kNf4Block / 2;
-  // These writes do not go through the mapping, where a full disk would be a SIGBUS.
+  // Write with system calls, because writing through a mapping raises SIGBUS if the disk is full.
   if (!file_.WriteAt(file_size_, {static_cast<const char*>(matrix.scales), absmax_bytes}) ||
       !file_.WriteAt(file_size_ + absmax_bytes,
                      {static_cast<const char*>(matrix.data), code_bytes}))

@@ -11,11 +11,11 @@
 
 namespace kvlab {
 
-// A matrix in bitsandbytes' NF4 without double quantization, and the memory that holds it.
+// Owns a matrix in the 4-bit NF4 format of bitsandbytes, without double quantization.
 class Nf4Matrix {
  public:
-  // `weights` is F32, F16 or BF16, and not empty. A block with a NaN or an infinity gets that as
-  // its absmax, so that none of it decodes to a finite number.
+  // `weights` must be F32, F16 or BF16, and not empty. If a block has a NaN or an infinity, that
+  // becomes its scale, so the whole block decodes as non-finite and the fault is not hidden.
   explicit Nf4Matrix(const StoredMatrix& weights);
 
   StoredMatrix view() const {
@@ -29,17 +29,17 @@ class Nf4Matrix {
   std::vector<uint8_t> codes_;  // [blocks, kNf4Block / 2]; a short last block is filled with zeros.
 };
 
-// Quantizes matrices to NF4, and keeps the results. Unless they are to be `resident` in memory,
-// they go to an unlinked file in CacheFolder(). Fails with kNotHere if it cannot write there.
+// Quantizes matrices to NF4, and keeps the results: in memory if `resident`, and otherwise in a
+// temporary file in CacheFolder(). Fails with kNotHere if it cannot write that file.
 class Nf4Cache {
  public:
   explicit Nf4Cache(bool resident) : resident_(resident) {}
 
-  // `original` is part `index` of the named tensor, in a mapped file. The result is valid as long
-  // as this object.
+  // Returns `original` in NF4, valid as long as this object lives. `original` must lie in a mapped
+  // file. `name` and `index`, its tensor and its place in that tensor, are the key of the cache.
   StoredMatrix Quantized(const std::string& name, int index, const StoredMatrix& original);
 
-  // Lets the results in the file leave this process's memory. They can still be read.
+  // Drops the temporary file's pages from the process's memory. Reading them loads them again.
   void ReleasePages() const;
 
  private:

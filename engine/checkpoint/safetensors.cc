@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 static_assert(std::endian::native == std::endian::little, "tensors are read in place");
 
 constexpr int64_t kLengthBytes = 8;
-constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The safetensors format sets this limit.
 constexpr size_t kMaxDimensions = 64;
 constexpr size_t kLongestFileName = 255;
 constexpr int64_t kMaxSize = std::numeric_limits<int64_t>::max() / 16;
@@ -41,7 +41,7 @@ std::string_view HeaderOf(std::string_view contents, const std::string& name) {
   return contents.substr(kLengthBytes, length);
 }
 
-// A tensor's place among the bytes that follow the header.
+// A tensor's range of bytes, counted from the end of the file's header.
 struct Extent {
   int64_t begin = 0;
   int64_t end = 0;
@@ -103,7 +103,7 @@ std::vector<std::string> ShardNames(std::string_view index_json) {
   std::set<std::string> names;
   for (const auto& [tensor, shard] : weight_map.Members()) {
     const std::string name = shard.Text();
-    // It must be printable, because later messages show the name without escaping it.
+    // The name must be printable, because later messages show it without escaping it.
     if (!name.ends_with(".safetensors") || name.find('/') != std::string::npos ||
         name.size() > kLongestFileName || name != Printable(name)) {
       shard.Reject("expected the name of a .safetensors file in the same folder");

@@ -28,7 +28,7 @@ std::string FindPrefix(const RawTensors& tensors) {
   return "model.";
 }
 
-// If there is a tensor `name`, this replaces it by one for each expert, named MODULE.EXPERT.PART.
+// Splits the tensor `name`, if it exists, into one per expert, named "{module}.{expert}.{part}".
 void Unstack(const std::string& name, const std::string& module, const std::string& part, int count,
              RawTensors& tensors) {
   const auto entry = tensors.extract(name);
@@ -46,7 +46,7 @@ void Unstack(const std::string& name, const std::string& module, const std::stri
   }
 }
 
-// MLX stacks each projection over the experts, in a module whose name depends on the family.
+// MLX saves one projection of all the experts as a single tensor. This splits those tensors up.
 void UnstackExperts(const std::string& layer, const ExpertsSpec& spec, RawTensors& tensors) {
   for (const char* stack : {"mlp.switch_mlp", "experts.switch_glu", "mlp.experts"}) {
     for (const char* projection : {"gate_proj", "up_proj", "down_proj"}) {
@@ -70,8 +70,8 @@ void UndoMlxLayout(TensorStore& store, ModelConfig& config) {
     const auto found = tensors.find(layer + "linear_attn.conv1d.weight");
     if (found != tensors.end()) convolutions.push_back(&found->second);
   }
-  // MLX renames Qwen3.5's tensors, transposes each convolution to [channels, taps, 1] and adds 1 to
-  // the norms' weights, all in one step. So that shape shows that the norms hold w + 1 already.
+  // When MLX converts Qwen3.5, it transposes each convolution to [channels, taps, 1] and also adds
+  // 1 to the norms' weights. So if the convolutions have that shape, the 1 must not be added again.
   const auto is_transposed = [](const RawTensor* tensor) {
     return tensor->shape.size() == 3 && tensor->shape[1] > 1 && tensor->shape[2] == 1;
   };
@@ -97,20 +97,22 @@ bool SameBytes(std::string_view a, std::string_view b) {
 void ResolveHead(TensorStore& store, ModelConfig& config) {
   if (const RawTensor* const head = store.Find(kHeadTensor)) {
     if (!config.tied_head) return;
-    // As in transformers, either tensor stands for both, and two that differ are not tied.
+    // As in transformers, a tied head also serves as the embeddings if those are missing. If both
+    // tensors are stored and they differ, they are not tied after all.
     const auto [entry, head_alone] =
         store.tensors.try_emplace(store.FullName("embed_tokens.weight"), *head);
     config.tied_head = head_alone || (head->dtype == entry->second.dtype &&
                                       SameBytes(head->bytes, entry->second.bytes));
     return;
   }
-  // A classifier would run with its tied embeddings as the head, which is not the user's model.
+  // Refuse a classifier, which would otherwise silently run with its embeddings as the head.
   for (const char* head : {"score.weight", "classifier.weight", "qa_outputs.weight"}) {
     if (!store.tensors.contains(head)) continue;
     Refuse("{}: tensor {} is a classifier's head; give the language model that it was made from",
            store.source, head);
   }
-  const auto next = store.tensors.lower_bound("lm_head.");  // A quantized head has other names.
+  // A quantized head may be stored under other names that start with "lm_head.".
+  const auto next = store.tensors.lower_bound("lm_head.");
   if (config.tied_head || (next != store.tensors.end() && next->first.starts_with("lm_head.")))
     return;
   store.Reject(kHeadTensor,

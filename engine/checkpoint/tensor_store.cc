@@ -15,7 +15,7 @@ bool HasShape(const RawTensor& tensor, const MatrixRequest& request) {
   const int64_t all_rows = part.count * rows;
   if (is({all_rows, cols}) || is({part.count, rows, cols})) return true;
   if (cols == 1 && (is({all_rows}) || is({part.count, rows}))) return true;
-  // What is left is a depthwise convolution's kernel, or a scalar.
+  // The only other valid shapes are those of a depthwise convolution's kernel and of a scalar.
   return is({all_rows, 1, cols}) || (all_rows == 1 && cols == 1 && tensor.shape.empty());
 }
 

@@ -19,7 +19,7 @@ struct RawTensor {
   std::string dtype;  // As the file spells it, such as "BF16" or "I64".
   std::vector<int64_t> shape;
   int64_t elements = 0;
-  std::string_view bytes;  // Inside the file. If the dtype is known, they hold all the elements.
+  std::string_view bytes;  // Points into the file. Its size was checked if the dtype is known.
 };
 
 using RawTensors = std::map<std::string, RawTensor>;
@@ -43,22 +43,20 @@ struct MatrixRequest {
   TensorPart part;
 };
 
-// A checkpoint's tensors, with a record of those that have been used. The methods take names
-// without the prefix, as WeightSource does.
+// A checkpoint's tensors, with a record of those that have been used. The methods take a tensor's
+// name without `prefix`, such as "layers.3.mlp.up_proj.weight".
 struct TensorStore {
   std::string FullName(const std::string& name) const {
     return name.starts_with("lm_head.") ? name : prefix + name;
   }
 
-  // Returns null if the tensor is missing.
   const RawTensor* Find(const std::string& name) const;
   // Marks the tensor as used. Refuses a missing one.
   const RawTensor& Use(const std::string& name);
-  // Uses a tensor that has one element for each weight, and returns the start of the requested
-  // part. Refuses one of another shape.
+  // Marks a tensor as used, checks its shape, and returns the address of the requested matrix in
+  // it. It is only for tensors that have one element for each weight, so not for packed codes.
   const char* UseMatrix(const MatrixRequest& request);
 
-  // Refuses with "SOURCE: tensor NAME `problem`".
   template <typename... Args>
   [[noreturn]] void Reject(const std::string& name, fmt::format_string<Args...> problem,
                            Args&&... args) const {
@@ -68,9 +66,9 @@ struct TensorStore {
 
   std::string source;  // The checkpoint's path, for messages.
   std::vector<TensorFile> files;
-  std::string prefix = "model.";  // Of the text model's tensors, apart from the output head's.
-  RawTensors tensors;             // By full name.
-  std::set<std::string> used;     // Full names.
+  std::string prefix = "model.";  // It starts the name of each text-model tensor except lm_head's.
+  RawTensors tensors;             // The keys include `prefix`.
+  std::set<std::string> used;     // These names include `prefix`.
 };
 
 }  // namespace kvlab

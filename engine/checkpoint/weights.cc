@@ -28,7 +28,7 @@ class StoredWeights final : public WeightSource {
     nf4_.emplace(resident_);
     if (quantization.method.empty()) return;
     config_.warnings.push_back(
-        fmt::format("the weights that are stored as {} stay so, and only the others become NF4",
+        fmt::format("weights stored as {} keep that format, and only the others become NF4",
                     quantization.method));
   }
 
@@ -40,7 +40,8 @@ class StoredWeights final : public WeightSource {
                       const TensorPart& part) override {
     WeightEncoding* const encoding = EncodingOf(name);
     if (encoding == nullptr) store_.Reject(name, "is missing");
-    // The encoding may use other names, but UnusedTensors() must know that this module runs.
+    // Record `name` as used even if it is stored under other names, as in MXFP4. UnusedTensors()
+    // needs that to see that a leftover tensor, such as a bias, belongs to a module that runs.
     if (store_.Find(name) == nullptr) store_.used.insert(store_.FullName(name));
     return encoding->Read(store_, {name, rows, cols, part});
   }

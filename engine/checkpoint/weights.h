@@ -14,8 +14,8 @@ namespace kvlab {
 struct TensorPart {
   int index = 0;
   int count = 1;
-  bool transposed = false;  // As in StoredMatrix. MXFP4 ignores it, since it is stored by rows.
-  bool interleaved = false;
+  bool transposed = false;   // It is stored column by column. MXFP4 ignores this.
+  bool interleaved = false;  // Stored rows alternate between the matrix's first and second halves.
 };
 
 // A model's configuration and weights. Tensors have the names that transformers gives them, without
@@ -33,18 +33,18 @@ class WeightSource {
   virtual StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols,
                               const TensorPart& part = {}) = 0;
 
-  // The same for a linear layer. If the experiment asks for NF4, this quantizes a weight that is
-  // not yet quantized, once, and keeps the result.
+  // Like Tensor(), for a linear layer's weight. If the experiment asks for NF4 and the weight is
+  // not quantized, this quantizes it on the first call and keeps the result.
   virtual StoredMatrix Linear(const std::string& name, int64_t rows, int64_t cols,
                               const TensorPart& part = {}) = 0;
 
   virtual bool Has(const std::string& /*name*/) const { return false; }
 
-  // Call this after asking for every tensor that a pass needs. It returns the configuration's
-  // warnings and one about unused tensors, and refuses an unused one that would change the model.
+  // Returns warnings about the configuration and about unused tensors, so call it after requesting
+  // every tensor that the model needs. Refuses an unused tensor that would change the output.
   virtual std::vector<std::string> Warnings() const { return {}; }
 
-  // Lets the weights that have been read leave this process's memory. They can still be read.
+  // Drops the weights' mapped pages from the process's memory. Reading them loads them again.
   virtual void ReleasePages() {}
 };
 

@@ -11,7 +11,8 @@
 namespace kvlab {
 namespace {
 
-// Where the prompt first states the answer. One of a few letters would be found by chance.
+// Returns where `answer` first occurs in `prompt`, as a fraction of the prompt's length. Returns
+// nothing if it does not occur, or is so short that it could match by chance.
 std::optional<double> DepthOf(std::string_view answer, std::string_view prompt) {
   constexpr size_t kFewestBytes = 4;
   answer.remove_prefix(std::min(answer.find_first_not_of(" \n"), answer.size()));
@@ -22,7 +23,7 @@ std::optional<double> DepthOf(std::string_view answer, std::string_view prompt) 
   return static_cast<double>(found - prompt.data()) / static_cast<double>(prompt.size());
 }
 
-// An answer, and the text between it and the answer before.
+// One answer of a sample, with the text that leads up to it from the previous answer.
 struct Exchange {
   std::string text;
   int64_t answer_at = 0;
@@ -41,7 +42,8 @@ std::vector<Exchange> ExchangesOf(const std::vector<TextPart>& record) {
   return exchanges;
 }
 
-// An answer is tokenized together with what precedes it, and with nothing that follows it.
+// Tokenizes each answer together with the text before it but without the text after it, so that
+// later text cannot change the answer's tokens.
 Sample TokenizeSample(int64_t number, const std::vector<TextPart>& record,
                       const Tokenizer& tokenizer, Prepared& prepared) {
   Sample sample{{.span_end = number}};
@@ -53,11 +55,11 @@ Sample TokenizeSample(int64_t number, const std::vector<TextPart>& record,
     const bool opens = &exchange == &opening;
     const std::string_view text = exchange.text;
     const Tokens tokens = opens ? tokenizer.Encode(text) : EncodeWithin(tokenizer, text, answer);
-    if (tokens.ids.empty()) Refuse("sample {} has an answer of no token", number);
+    if (tokens.ids.empty()) Refuse("sample {} has an answer with no tokens", number);
     if (opens && prepared.bos && tokens.ids.front() != *prepared.bos)
       sample.parts.push_back(AppendBos(prepared));
     if (opens && exchange.question_at) {
-      // Eviction leaves one token in any case.
+      // Eviction happens just before the question and always keeps a token, so this is at least 1.
       sample.questions_from = std::max<int64_t>(
           sample.length() + FirstTokenFrom(tokens, text, *exchange.question_at), 1);
     }
@@ -75,7 +77,8 @@ Sample TokenizeSample(int64_t number, const std::vector<TextPart>& record,
 }  // namespace
 
 Tokens EncodeWithin(const Tokenizer& tokenizer, std::string_view text, std::string_view before) {
-  // If a token reaches across from `before`, a character that seldom joins others stands in for it.
+  // Tokenize `text` after some leading text, and then discard the lead's tokens. If one token spans
+  // the join, try again with a lead that seldom merges with what follows it.
   for (const std::string_view lead : std::array<std::string_view, 3>{before, "\n", "0"}) {
     if (lead.empty()) continue;
     Tokens tokens = tokenizer.Encode(std::string(lead).append(text));
@@ -91,7 +94,8 @@ Tokens EncodeWithin(const Tokenizer& tokenizer, std::string_view text, std::stri
 
 int64_t FirstTokenFrom(const Tokens& tokens, std::string_view text, int64_t at) {
   const auto next = std::ranges::lower_bound(tokens.offsets, at);
-  // White space alone is left to the token before, which may be a special one that swallows it.
+  // Include the token that starts before `at` only if its part from `at` on is more than white
+  // space. A special token may absorb the white space after it, and should not count.
   const bool reaches_across =
       next == tokens.offsets.end() ||
       text.substr(at, *next - at).find_first_not_of(" \t\r\n") != std::string_view::npos;
@@ -121,10 +125,10 @@ void PrepareSampleFile(const PrepareJob& job, const Tokenizer& tokenizer, Prepar
       respaced.push_back(std::to_string(number));
   }
   if (respaced.empty()) return;
-  prepared.warnings.push_back(fmt::format(
-      "an answer lacks its space, or follows a prompt that ends in another, so it is scored after "
-      "one space in sample {}; give a sample \"verbatim\": true to score it as it is written",
-      FewNames(respaced)));
+  prepared.warnings.push_back(
+      fmt::format("kvlab put exactly one space between the prompt and the answer in sample {}; "
+                  "give a sample \"verbatim\": true to score it as it is written",
+                  FewNames(respaced)));
 }
 
 }  // namespace kvlab

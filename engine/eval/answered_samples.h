@@ -6,21 +6,22 @@
 #include "common/job/job.h"
 #include "engine/tokenizer/tokenizer.h"
 
-// Samples with answers. Each function fills a Prepared's samples, tokens, offsets and text.
+// Tokenizes samples that have known answers, and adds their tokens and text to a Prepared.
 namespace kvlab {
 
-// The most tokens of a text to hide needles in. The rest of kMaxEnd is for facts and questions.
+// The most tokens of filler text that a needle-in-a-haystack experiment uses. A quarter of the
+// overall limit on tokens, kMaxEnd, is left for the hidden facts and the questions.
 inline constexpr int64_t kMostHay = kMaxEnd / 4 * 3;
 
 // Tokenizes `text` as the continuation of `before`, so that a tokenizer such as Llama 2's puts no
-// space marker in front. No token reaches back into `before`.
+// space marker in front. The returned tokens cover only `text`.
 Tokens EncodeWithin(const Tokenizer& tokenizer, std::string_view text,
                     std::string_view before = "");
 
-// The first of `tokens` that spells any of their `text` from byte `at` on.
+// Given the `tokens` of `text`, returns the index of the first that covers byte `at` or later.
 int64_t FirstTokenFrom(const Tokens& tokens, std::string_view text, int64_t at);
 
-// Appends `text` and its `tokens` to `prepared`, and returns where the tokens lie.
+// Appends `text` and its `tokens` to `prepared`, and returns their range in `prepared.tokens`.
 SamplePart AppendPart(std::string_view text, const Tokens& tokens, Prepared& prepared);
 
 // Appends the BOS token, which the model must have.

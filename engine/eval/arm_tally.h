@@ -7,7 +7,7 @@
 
 namespace kvlab {
 
-// Sums up the sizes and errors of one sequence's compressed caches, as a pass comes to each layer.
+// Accumulates one sequence's cache sizes and quantization errors over the layers of a pass.
 class ArmTally {
  public:
   explicit ArmTally(int64_t length) : keys_(length), values_(length) {}
@@ -19,13 +19,14 @@ class ArmTally {
     layer->second.first += keys.error;
     layer->second.second += values.error;
     clamped_ |= keys.clamped || values.clamped;
-    // A layer that runs in stretches comes several times, each with the size of the whole span.
+    // A layer with a sliding window is added once for each part of the span. Each call reports the
+    // cache's size for the whole span, so count the size only once.
     if (!is_new) return;
     keys_.Add(keys.holding);
     values_.Add(values.holding);
   }
 
-  // The caller adds the figures of tokens and the usage.
+  // Returns the sizes and errors. The caller fills in the result's `tokens` and `usage`.
   ArmResult Result() const {
     ArmResult result;
     result.key_bits = keys_.bits;
@@ -44,7 +45,7 @@ class ArmTally {
 
  private:
   // The mean bits per value of the keys, or of the values, weighted by how many numbers each layer
-  // holds. It is updated layer by layer, so no layer's high-precision tokens need be remembered.
+  // holds. `at` has that mean at each query. Being a running mean, it needs no per-layer storage.
   struct RunningMean {
     explicit RunningMean(int64_t length) : at(length) {}
 
@@ -60,7 +61,8 @@ class ArmTally {
     std::vector<double> at;
   };
 
-  std::map<int, std::pair<SquaredError, SquaredError>> errors_;  // Of keys and values, by layer.
+  // Maps a layer's index to the errors of its keys and of its values.
+  std::map<int, std::pair<SquaredError, SquaredError>> errors_;
   bool clamped_ = false;
   RunningMean keys_;
   RunningMean values_;

@@ -11,19 +11,19 @@
 namespace kvlab {
 namespace {
 
-// The first call at a size may compile code and touch pages, so it cannot be the only one.
+// Take the best of three timings, because the first may include compiling and page faults.
 constexpr Timing kBrief{.batches = 3};
-// A call that takes this long shows the device's rate, and one of twice the size would be slow.
+// Once a call takes this long, its timing is reliable and no larger size is tried.
 constexpr double kLongEnoughSeconds = 0.004;
 constexpr int64_t kSmallestSize = 8;
-// Below this, a slow call on a CPU says only that its threads were slow to wake.
+// On a CPU, a call smaller than this may be slow only because its threads took time to wake.
 constexpr int64_t kSmallestTellingCpuSize = 256;
 constexpr int64_t kLargestCpuSize = 2048;
 constexpr int64_t kLargestCardSize = 4096;
 
-// A card draws more power on random numbers than on zeros, and slows down for it.
+// Benchmarks need random inputs, because a GPU draws less power on zeros and so runs faster.
 OwnedMatrix RandomMatrix(Backend& backend, int64_t rows, int64_t cols) {
-  constexpr int64_t kPeriod = 4099;  // Prime, so that rows differ.
+  constexpr int64_t kPeriod = 4099;  // The numbers repeat with a prime period, so that rows differ.
   std::mt19937 random(rows);
   std::normal_distribution<float> normal;
   std::vector<float> values(rows * cols);
@@ -35,7 +35,7 @@ OwnedMatrix RandomMatrix(Backend& backend, int64_t rows, int64_t cols) {
   return matrix;
 }
 
-// `call` writes to `out`, which is downloaded to wait for the device.
+// Times `call`, which must write to `out`. Downloading a row of `out` waits for the device.
 double CallsPerSecond(Backend& backend, const Matrix& out, const Timing& timing,
                       const std::function<void()>& call) {
   double best = 0;
@@ -63,7 +63,7 @@ struct SquareProduct {
   double Rate(Backend& backend) const { return ProductRate(backend, size, size, size, kBrief); }
 };
 
-// Attention for the last `size` queries of a span.
+// A benchmark of attention, for the last `size` queries of a span of 4 * size tokens.
 struct LateAttention {
   static constexpr int kDim = 128;
 
@@ -94,7 +94,8 @@ struct LateAttention {
   }
 };
 
-// Devices differ a million times in speed, so it doubles the size until a call takes long enough.
+// Returns the best rate of the benchmark `Trial` within `room` bytes. No single size suits every
+// device, so the size is doubled until a call takes long enough to time.
 template <typename Trial>
 double BestRate(Backend& backend, int64_t room) {
   const BackendTraits traits = backend.traits();

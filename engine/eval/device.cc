@@ -27,24 +27,26 @@ CudaOptions OptionsOf(int index, const CudaChoice& choice) {
   return options;
 }
 
-// The new flag overrides KVLAB_KERNELS, so it must repeat the earlier choices.
+// Restarts the program with `kernel` disabled. The added --kernels flag overrides the environment
+// variable KVLAB_KERNELS, so it must repeat the user's earlier choices.
 [[noreturn]] void StartAfreshWithout(FastKernel kernel, const CudaChoice& choice) {
   std::string flag = "--kernels=";
   for (const std::string& wish : choice.kernels) flag += wish + ",";
   StartAfresh(choice.argv, {flag + WishAgainst(kernel)});
 }
 
-// cuDNN is checked last, because its cases leave a window's keys to the other attention kernel.
+// Tests each enabled fast kernel, and disables those that fail. kFastKernels must list cuDNN last,
+// because its tests also run the other attention kernel, which must have been checked by then.
 std::vector<Disagreement> CheckFastKernels(Backend& backend, const CudaChoice& choice) {
   std::vector<Disagreement> results;
   for (const FastKernel kernel : kFastKernels) {
     if (!backend.Uses(kernel)) continue;
     const Disagreement& result = results.emplace_back(CheckKernel(backend, kernel));
     if (result.passes()) continue;
-    choice.warn(fmt::format(
-        "the fast kernel {} gives way to the plain one: it differs from the reference by {:.3g}, "
-        "where {:.3g} is allowed ({})",
-        NameOf(kernel), result.error, result.bound, result.variant));
+    choice.warn(
+        fmt::format("the fast kernel {} is replaced by the plain one: it differs from the "
+                    "reference by {:.3g}, where {:.3g} is allowed ({})",
+                    NameOf(kernel), result.error, result.bound, result.variant));
     if (backend.Lost()) StartAfreshWithout(kernel, choice);
     backend.GiveUp(kernel);
   }
@@ -96,10 +98,10 @@ void RequireSoundDevice(const Device& device, std::FILE* table) {
   }
   const auto failed = std::ranges::find_if_not(results, &Disagreement::passes);
   if (failed == results.end()) return;
-  Fail(
-      ErrorKind::kInternal,
-      "{} takes no jobs: its {} ({}) differs from the reference by {:.3g}, where {:.3g} is allowed",
-      backend.Name(), failed->operation, failed->variant, failed->error, failed->bound);
+  Fail(ErrorKind::kInternal,
+       "{} cannot run jobs: its {} ({}) differs from the reference by {:.3g}, where {:.3g} is "
+       "allowed",
+       backend.Name(), failed->operation, failed->variant, failed->error, failed->bound);
 }
 
 }  // namespace kvlab

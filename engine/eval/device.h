@@ -17,9 +17,9 @@ struct Device {
   std::unique_ptr<Backend> backend;
   // Opens the same device in fp32. Empty if `backend` is in fp32 already.
   std::function<std::unique_ptr<Backend>()> open_precise;
-  // The worst case of each fast kernel that was tried. One that failed is out of use.
+  // The worst error of each fast kernel in its self-test. Kernels that failed are disabled.
   std::vector<Disagreement> kernel_checks;
-  std::string notice;  // Why the CPU is used though the machine has a card; else empty.
+  std::string notice;  // If the machine has a GPU but the CPU was chosen, this tells the user why.
 };
 
 struct CudaChoice {
@@ -29,18 +29,19 @@ struct CudaChoice {
   char** argv = nullptr;  // The program's arguments, for restarting it with another --kernels.
 };
 
-// N of "cuda:N", or 0 of "cuda"; empty for any other name.
+// Returns N for the device name "cuda:N", 0 for "cuda", and nothing for any other name.
 std::optional<int> CudaIndex(std::string_view name);
 
-// Checks each fast kernel against the reference backend, and disables one that fails, with a
-// warning. If it broke the CUDA context, the program restarts without it. Fails with kUnavailable.
+// Opens a GPU, or fails with kUnavailable. Each fast kernel is tested against the reference
+// backend, and is disabled with a warning if it disagrees. If a kernel crashes the CUDA context,
+// the program restarts with that kernel disabled.
 Device OpenCudaDevice(int index, const CudaChoice& choice);
 
 // Restarts the program by exec, which is the only way to replace a CUDA context that has faulted.
 [[noreturn]] void StartAfresh(char** argv, const std::vector<std::string>& more_arguments = {});
 
-// Checks each operation against the reference backend, and fails if one disagrees. First prints
-// their errors and the fast kernels' to `table`, as TSV, unless that is null.
+// Checks each device operation against the reference backend, and fails if one disagrees. Unless
+// `table` is null, it first prints the errors of all operations and fast kernels there, as TSV.
 void RequireSoundDevice(const Device& device, std::FILE* table);
 
 }  // namespace kvlab

@@ -9,7 +9,7 @@
 
 namespace kvlab {
 
-// A dump's device memory. The arm's compression reuses it afterwards.
+// Device scratch for dumping one layer. Compressing the layer's cache later reuses this memory.
 struct DumpRoom {
   DumpRoom(Arena& arena, const AttentionShape& shape);
 
@@ -17,13 +17,13 @@ struct DumpRoom {
   double* received;  // [kv_heads, span]
 };
 
-// Writes the arrays of docs/reference/commands.md as a pass comes to them.
+// Writes the .npy files of `kvctl dump` while a pass runs. docs/reference/commands.md lists them.
 class DumpWriter {
  public:
-  // Announces the files, and writes the tokens.
+  // Tells `sink` the name and size of every file, and writes the headers and tokens.npy.
   DumpWriter(const DumpJob& job, const PassShape& pass, DumpSink& sink);
 
-  // Call these before and after the layer's cache is compressed.
+  // Call WriteExact() before the layer's cache is compressed, and WriteDecoded() afterwards.
   void WriteExact(const LayerView& layer);
   void WriteDecoded(const LayerView& layer);
 
@@ -35,7 +35,6 @@ class DumpWriter {
   // Writes `elements` into the file's array, starting at its element `first`.
   void Write(int file, int64_t first, std::span<const std::byte> elements);
   void WriteRows(Backend& backend, int file, int64_t first_row, const Matrix& rows);
-  // Writes those `tokens` of each head of `copy`.
   void WriteCache(const LayerView& layer, int file, const Heads& copy, const TokenRange& tokens);
 
   DumpSink& sink_;

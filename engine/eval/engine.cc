@@ -95,8 +95,8 @@ class Engine final : public Executor {
     return result;
   }
 
-  // Opens the model and runs `job`. If the model's files change meanwhile, that is the job's
-  // failure, whatever else came of it, and nothing that was made from them is kept.
+  // Opens the model and runs `job`. If the model's files change meanwhile, this closes the model
+  // and reports the change as the job's failure, in place of any result or other error.
   void WithModel(const FoundModel& found, const ProgressSink& sink,
                  const std::function<void(const ProgressSink&)>& job) {
     const auto require_unchanged = [&](bool by_contents) {
@@ -106,8 +106,8 @@ class Engine final : public Executor {
         return;
       }
       Fail(ErrorKind::kNotHere,
-           "the files in {} changed during the job, or could not be read, so nothing of it is "
-           "kept; run a copy that nothing writes to",
+           "the files in {} changed during the job, or could not be read, so its result is "
+           "discarded; run a copy that nothing writes to",
            found.checkpoint->path().string());
     };
     auto next_look = std::chrono::steady_clock::now();
@@ -132,7 +132,8 @@ class Engine final : public Executor {
     if (failure) std::rethrow_exception(failure);
   }
 
-  // The model worked on the rig that prepared it, so a fault in its files here is this rig's own.
+  // Finds a model that was already opened successfully when the experiment was prepared. Bad files
+  // must then be this machine's fault, so the error becomes kNotHere and another worker can try.
   FoundModel FindPinned(const ModelSpec& spec, const ProgressSink& sink) const {
     try {
       return find_model_(spec, sink);
@@ -159,7 +160,7 @@ class Engine final : public Executor {
   Device device_;
   ModelFinder find_model_;
   RunnerOptions options_;
-  // The model of the last job.
+  // The latest job's model stays open, in case the next job uses it too.
   FoundModel model_;
   std::unique_ptr<WeightSource> weights_;
   std::optional<SpanRunner> runner_;

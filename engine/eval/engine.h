@@ -14,11 +14,10 @@ namespace kvlab {
 using ModelFinder = std::function<FoundModel(const ModelSpec&, const ProgressSink&)>;
 
 struct EngineOptions {
-  int64_t memory_limit = 0;        // Device bytes; 0 for what the device has free.
-  std::string python = "python3";  // Runs script quantizers.
+  int64_t memory_limit = 0;        // In bytes of device memory. 0 means all that is free.
+  std::string python = "python3";  // The interpreter that runs Python quantizers.
 };
 
-// The executor that runs real models.
 std::unique_ptr<Executor> MakeEngine(Device device, ModelFinder find_model,
                                      const EngineOptions& options);
 

@@ -9,7 +9,7 @@
 
 namespace kvlab {
 
-// The flags that kvlab-worker and kvlab-standalone share.
+// Adds the command-line flags that kvlab-worker and kvlab-standalone share.
 inline void AddEngineFlags(CLI::App& app, CudaChoice& cuda, EngineOptions& engine) {
   app.add_option("--precision", cuda.precision, "Default: bf16 on CUDA, fp32 on the CPU")
       ->transform(CLI::IsMember({"bf16", "fp32"}, CLI::ignore_case));

@@ -11,7 +11,7 @@
 
 namespace kvlab {
 
-// The bytes in a size such as 8G, 1.5GB or 512MiB, rounded down. Every unit is a power of 1,024.
+// Parses a size such as 8G, 1.5GB or 512MiB into bytes, rounding down. Units are powers of 1,024.
 inline int64_t ParseMemoryLimit(std::string_view text) {
   constexpr std::string_view kPrefixes = "kmgt";
   double bytes = 0;

@@ -1,5 +1,6 @@
-// Hides facts between the sentences of a text, and asks for them after it. The variants are RULER's
-// (Hsieh et al., 2024). A sample depends only on the seed, its number and its context.
+// Generates needle-in-a-haystack samples, which hide facts between the sentences of a text and then
+// ask for them. The variants come from the RULER benchmark (Hsieh et al., 2024). The facts of a
+// sample are drawn from the seed and the sample's number, so other samples do not affect them.
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -59,7 +60,7 @@ struct Question {
 };
 
 struct Quiz {
-  std::vector<Fact> facts;  // By depth.
+  std::vector<Fact> facts;  // Sorted by `depth`, the relative position in the context.
   std::vector<Question> questions;
 };
 
@@ -72,7 +73,9 @@ std::string DrawValue(NeedleValues kind, Draws& draws) {
   return uuid;
 }
 
-// The depths are cut into one slice for each question's answer. Further hops lie deeper than that.
+// Draws a sample's facts and questions. The context is divided into one equal slice per question,
+// and each answer is placed in a different slice. In a multi-hop question, each fact that links to
+// the answer is placed later than the fact that it refers to.
 Quiz DrawQuiz(const Needles& needles, Draws draws) {
   const std::vector<int> keys = draws.Order(kMostFacts);
   const std::vector<int> slices = draws.Order(needles.questions);
@@ -154,7 +157,8 @@ class NeedleWriter {
                        (text[at] == ' ' || text[at] == '\n')));
   }
 
-  // The start of a sentence near `token` and in [first, end], or else `token`.
+  // Returns the nearest start of a sentence to `token` within [first, end], or `token` itself if
+  // there is none close by.
   int64_t NearestBreak(int64_t token, int64_t first, int64_t end) const {
     constexpr int64_t kReach = 64;
     for (int64_t gap = 0; gap <= kReach; ++gap) {
@@ -165,7 +169,8 @@ class NeedleWriter {
     return token;
   }
 
-  // Fills the sample's context with hay and facts. Returns each question's depth.
+  // Fills the sample's context with filler text, and inserts the facts. Returns the position of
+  // each question's answer, as a fraction of the context.
   std::vector<double> Hide(const Quiz& quiz, Sample& sample) {
     const int64_t context = sample.label.context;
     int64_t length = sample.length();
@@ -176,8 +181,8 @@ class NeedleWriter {
       room -= part.end - part.begin;
     }
     if (room < 0) {
-      Refuse("the {} facts of needles take {} tokens, and the context has {}", facts.size(),
-             context - room, context);
+      Refuse("the {} facts that [needles] inserts take {} tokens, but the context has only {}",
+             facts.size(), context - room, context);
     }
     // If the text is too short for all the samples, it is used again from its start.
     const int64_t first = (sample.label.span_end - 1) % (hay_ / context) * context;
@@ -201,7 +206,7 @@ class NeedleWriter {
   const Experiment& experiment_;
   const Tokenizer& tokenizer_;
   Prepared& prepared_;
-  int64_t hay_ = 0;  // How many tokens of the text `prepared_` starts with.
+  int64_t hay_ = 0;  // The number of tokens of filler text, which come first in `prepared_.tokens`.
 };
 
 }  // namespace

@@ -9,7 +9,9 @@ namespace kvlab {
 
 PassInput::PassInput(std::vector<Span> spans, bool evicts) : samples(std::move(spans)) {
   for (Span& sample : samples) {
-    sample.model = {};  // A runner has one model, so a saved reference is found by its tokens.
+    // Samples are compared to decide whether a saved reference can be reused. A SpanRunner has only
+    // one model, so leave the model out of that comparison.
+    sample.model = {};
     Sequence sequence{sample.length(), sample.context, std::ssize(tokens), evicts};
     for (const Answer& answer : sample.answers)
       sequence.scored_queries.push_back({answer.begin - 1, answer.end - 1});
@@ -23,7 +25,8 @@ PassInput::PassInput(std::vector<Span> spans, bool evicts) : samples(std::move(s
 PassInput::PassInput(const ArmBatch& batch, const ModelConfig& config)
     : PassInput(batch.samples, Evicts(batch.arms.at(0))) {
   arms.assign(sequences.size(), &batch.arms[0]);
-  // If later layers read an earlier layer's cache, it would have to be held for each branch.
+  // Run only the first arm if there are several samples, or if later layers read an earlier layer's
+  // cache. In the second case, each further arm would need its own copy of that cache.
   if (samples.size() > 1 || std::ranges::any_of(config.layers, &LayerSpec::reuses_kv)) return;
   Sequence branch = sequences.front();
   branch.branch = true;

@@ -8,22 +8,22 @@
 
 namespace kvlab {
 
-// What one pass reads, and under which arms.
+// The samples that one pass of the model reads, and the arms that it runs them under.
 struct PassInput {
   explicit PassInput(const Span& span, bool evicts = false)
       : PassInput(std::vector{span}, evicts) {}
   PassInput(std::vector<Span> spans, bool evicts);
-  // The batch's samples under its first arm. With only one sample, the later arms follow as
-  // branches, for as long as the model and the size of the residual stream allow.
+  // Runs the batch's samples under its first arm. If there is only one sample, the other arms are
+  // added as branches (see Sequence), as many as the model and a limit on residual rows allow.
   PassInput(const ArmBatch& batch, const ModelConfig& config);
 
-  // The ids of the scored tokens, sample after sample.
+  // Returns the ids of the scored tokens of all samples, concatenated.
   std::vector<int32_t> TrueIds() const;
 
   std::vector<Span> samples;
-  std::vector<int32_t> tokens;  // Sample after sample.
+  std::vector<int32_t> tokens;  // The tokens of all samples, concatenated.
   std::vector<Sequence> sequences;
-  std::vector<const Arm*> arms;  // The arm of each sequence of a batch. They point into the batch.
+  std::vector<const Arm*> arms;  // Each sequence's arm. These point into the ArmBatch.
 };
 
 }  // namespace kvlab

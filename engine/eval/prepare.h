@@ -6,18 +6,18 @@
 
 namespace kvlab {
 
-// These refuse an experiment whose spans, or whose calibration, need more positions than the model
-// has. The second is only for an experiment that has a calibration.
+// These fail if the spans, or the calibration tokens, are longer than the model's maximum context.
+// Call the second only if the experiment has a calibration text.
 void CheckSpanPositions(const Experiment& experiment, const ModelConfig& config);
 void CheckCalibrationPositions(const Experiment& experiment, const ModelConfig& config);
 
-// Cuts the text into samples, and checks the experiment against the model. Fills all of the result
-// but the pinned model and the tables.
+// Cuts the text into samples, and checks the experiment against the model. The caller fills in the
+// result's `model` and `tables`.
 Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tokenizer& tokenizer);
 
-// The tokens to calibrate on, with the BOS in place; none if the experiment has nothing to
-// calibrate. Refuses tokens that overlap a span, since tables fitted to them would flatter their
-// arm. Overlap is found by position if the text starts with them, and else by a shared run.
+// Returns the calibration tokens (BOS included), or none if nothing needs calibration. Fails if
+// they overlap an evaluated span, because tables fitted to that text would flatter their arm.
+// Overlap means the same positions in the same text, or a long run of identical tokens.
 std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
                                        const ModelConfig& config, const Tokenizer& tokenizer);
 

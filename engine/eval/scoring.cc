@@ -15,7 +15,7 @@ void Append(const TokenScore& score, TokenFigures& figures) {
     Refuse("the model gives a token of the text a probability of 0, so its perplexity is infinite");
   }
   if (!std::isfinite(kl + log_prob + ref_log_prob)) FailNonFinite("the output layer");
-  // Only rounding makes a KL negative.
+  // KL can be negative only through rounding error.
   figures.kl.push_back(std::max(kl, 0.0F));
   figures.log_prob.push_back(log_prob);
   figures.ref_log_prob.push_back(ref_log_prob);

@@ -8,9 +8,10 @@
 
 namespace kvlab {
 
-// Each sample's figures from two passes' final hidden states, [scored, hidden]. Runs as the
-// monitor's current stage. A reference logit of -inf adds nothing to KL. The job fails if only the
-// arm gives a token a logit of -inf, or if a true token has one.
+// Computes each sample's KL and other per-token figures from the final hidden states of the
+// reference and the arm, each [scored tokens, hidden]. It reports progress in the monitor's current
+// stage. A logit of -inf in the reference adds nothing to KL. The job fails if a logit is -inf in
+// the arm alone, or for the token that really comes next.
 std::vector<TokenFigures> ScorePasses(Workspace& workspace, const Matrix& reference,
                                       const Matrix& arm, const PassInput& input,
                                       JobMonitor& monitor);

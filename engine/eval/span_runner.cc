@@ -13,7 +13,7 @@
 namespace kvlab {
 namespace {
 
-// Where each stage ends, as a fraction of the job.
+// The fractions of a job's progress at which the reference pass and the arm's pass end.
 constexpr double kReferenceEnd = 0.48;
 constexpr double kArmEnd = 0.96;
 
@@ -72,7 +72,8 @@ void SpanRunner::EnsureReference(Workspace& workspace, const PassInput& input,
 void SpanRunner::RequireHostMemory(const PassShape& shape) const {
   const int64_t needed = PinnedHostBytes(shape);
   if (needed == 0) return;
-  // A saved prefix is one of the two streams.
+  // Half of `needed` is for the saved output of the first layers. If a saved reference already
+  // holds that memory, count it as available.
   const int64_t held = reference_ && reference_->prefix ? needed / 2 : 0;
   if (const int64_t free = options_.free_host_bytes() + held; needed > free) {
     Fail(ErrorKind::kOutOfMemory,
@@ -106,7 +107,8 @@ void SpanRunner::WithWorkspace(const PassInput& input, const JobMonitor& monitor
   int64_t budget = backend_.FreeBytes() + backend_.meter().held();
   if (options_.memory_limit > 0) budget = std::min(budget, options_.memory_limit);
 
-  // Not the held reference's plan, which would make a job's rounding depend on the jobs before it.
+  // Plan the tiles afresh even if a saved reference has a plan. Reusing that plan would make this
+  // job's rounding depend on which jobs ran before it.
   const std::vector<TilePlan> plans = PlansWithin(shape, largest, budget);
   for (const TilePlan& tiles : plans) {
     shape.tiles = tiles;
@@ -282,7 +284,7 @@ BatchResult SpanRunner::RunArms(const ArmBatch& batch, const ProgressSink& sink)
   WithWorkspace(input, monitor, bytes, run_arms,
                 [&](int layer) { return CodedTogether(batch.arms[0], layer); });
 
-  // The results share the pass's time equally, and the first is charged for the reference.
+  // Divide the pass's time equally among the results. Only the first gets the reference's time.
   usage.seconds /= static_cast<double>(results.size());
   BatchResult wanted;
   for (size_t i = batch.first; i < results.size(); ++i, usage.reference_seconds = 0)
@@ -298,9 +300,9 @@ NoiseResult SpanRunner::MeasureNoise(const Span& span, Backend* precise, const P
   const std::vector<float> hidden = DownloadFloats(backend_, reference_->hidden.view());
   RunnerOptions retiled = options_;
   retiled.tiles = reference_->tiles;
-  // Not a divisor of the first size, so that few tiles share an edge.
+  // Use about 0.3 times the original tile size, so that few tile boundaries coincide in both runs.
   retiled.tiles->tokens = retiled.tiles->tokens * 3 / 10 + 1;
-  // The other runners may need all of the device.
+  // Free the saved reference, because the runners made below may need all the device's memory.
   reference_.reset();
 
   NoiseResult noise{.tile_kl = SpanRunner(backend_, model_, retiled).KlTo(hidden, span, sink)};

@@ -17,24 +17,26 @@
 namespace kvlab {
 
 struct RunnerOptions {
-  int64_t memory_limit = 0;       // Device bytes; 0 for no limit but the device's own.
-  std::optional<TilePlan> tiles;  // The largest to use, in place of the backend's choice.
-  // Whether to reuse the shared prefix, to run the last layers on scored tokens only, and windowed
-  // ones in stretches. Tests turn this off to show that it changes nothing.
+  int64_t memory_limit = 0;       // In bytes of device memory. 0 means all that is free.
+  std::optional<TilePlan> tiles;  // If set, replaces the backend's largest tile sizes.
+  // Enables three optimizations: reusing the output of the layers before the first cache, running
+  // the last layers only on scored tokens, and splitting the span in sliding-window layers. Tests
+  // turn them off to show that they do not change the results.
   bool shortcuts = true;
-  std::function<void(const CacheView&)> on_outcome;  // Told of each layer of an arm. Optional.
+  // If set, this is called with each layer's cache after an arm has compressed it.
+  std::function<void(const CacheView&)> on_outcome;
   std::string python = "python3";
   std::function<int64_t()> free_host_bytes = AvailableHostBytes;
 };
 
-// Runs one model's spans on one backend, keeping the last span's reference. A job that runs out of
-// memory starts again with smaller tiles, its reference too.
+// Runs jobs for one model on one backend, and saves the latest span's reference for the next job.
+// If a job runs out of memory, the job and its reference are run again with smaller tiles.
 class SpanRunner {
  public:
   // Refuses a model whose tensors do not match its configuration.
   SpanRunner(Backend& backend, WeightSource& model, const RunnerOptions& options);
 
-  // The experiment's tables. It runs the calibration `tokens` if one of them needs that.
+  // Fits the quantizers' tables. The model runs on the calibration `tokens` only if they need it.
   Fits Fit(const PrepareJob& job, const std::vector<int32_t>& tokens, const ProgressSink& sink);
 
   BatchResult RunArms(const ArmBatch& batch, const ProgressSink& sink);
@@ -44,10 +46,11 @@ class SpanRunner {
 
   DumpResult RunDump(const DumpJob& job, DumpSink& files, const ProgressSink& sink);
 
-  // Makes the span's reference anew, and keeps it for the arms.
+  // Runs the probes during a new reference pass, and saves that reference for the span's arms.
   ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink);
 
-  // `precise` is the same device in fp32, or null if this runner's backend is in fp32 already.
+  // Measures the KL that rounding alone causes, by repeating the reference pass with other tile
+  // sizes and in fp32. `precise` is the same device in fp32, or null if this backend already is.
   NoiseResult MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink);
 
  private:
@@ -61,25 +64,25 @@ class SpanRunner {
   using JobBytes = decltype(PassShape::job_bytes);
   using CacheHook = decltype(LayerRun::on_cache);
 
-  // Calls `job` with a workspace that fits the device, and again with a smaller one if it runs out
-  // of memory. By then `reference_` is empty or is that of `input` at the workspace's tiles.
+  // Calls `job` with a workspace that fits the device, retrying with a smaller one if memory runs
+  // out. It first discards `reference_` unless that was made from `input` with the same tiles.
   void WithWorkspace(const PassInput& input, const JobMonitor& monitor, const JobBytes& job_bytes,
                      const std::function<void(Workspace&)>& job,
                      const decltype(PassShape::coded_together)& coded_together = {});
-  // Fails with kOutOfMemory unless the host has room for what `shape` spills.
+  // Fails with kOutOfMemory if the host lacks room for the buffers that `shape` moves off the GPU.
   void RequireHostMemory(const PassShape& shape) const;
   void EnsureReference(Workspace& workspace, const PassInput& input, JobMonitor& monitor);
-  // Runs as the monitor's current stage.
+  // Runs the uncompressed pass, and reports progress in the monitor's current stage.
   Reference MakeReference(Workspace& workspace, const PassInput& input, JobMonitor& monitor,
                           const CacheHook& on_cache) const;
   // Runs and scores the arms. Returns a result for each sequence, with its `usage` left empty.
   std::vector<ArmResult> Evaluate(Workspace& workspace, const PassInput& input, const ArmBatch& job,
                                   JobScripts& scripts, JobMonitor& monitor) const;
-  // Runs a pass only for the sake of its callbacks, and so computes no output of its last layer.
+  // Runs a pass only to trigger the callbacks in `run`, so the last layer's output is not computed.
   static void Visit(Workspace& workspace, const PassInput& input, LayerRun run);
   LayerRun Layers(const Workspace& workspace, int begin, int end, JobMonitor& monitor) const;
   int SharedLayers() const;
-  // The mean KL from this runner's reference to another pass's final hidden states.
+  // Returns the mean KL between this runner's reference and `other`, a pass's final hidden states.
   double KlTo(const std::vector<float>& other, const Span& span, const ProgressSink& sink);
 
   Backend& backend_;

@@ -22,7 +22,8 @@ CacheFormat FormatOf(const Arm& arm, const std::vector<Table>& tables, JobScript
   const auto find = [&](Side side, bool high) {
     const CodecUse use = UseOf(arm, side, high, index);
     FittedCodec fitted = FindFitted(use, layer.config, index, tables);
-    // Queries read a high copy before its block is complete, so it may not depend on later tokens.
+    // A script is tested for reading past the end of a block of tokens. The high-precision copy is
+    // read as soon as each token arrives, so it is tested with blocks of one token.
     const int64_t block = high ? 1 : QuantizerAt(arm, side, index).keep.block;
     if (use.codec.scripted()) fitted.script = scripts.Bind(layer, use, block, tables);
     return fitted;

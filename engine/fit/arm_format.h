@@ -5,17 +5,18 @@
 
 namespace kvlab {
 
-// The format that an arm gives a layer's cache, with its fitted tables and its scripts. The arm's
-// layer rules must be resolved, and all arguments must outlive the format.
+// Returns how `arm` compresses this layer's cache, including its fitted tables and its scripts. The
+// arm must have been through ResolveLayers(), and all arguments must outlive the result.
 CacheFormat FormatOf(const Arm& arm, const std::vector<Table>& tables, JobScripts& scripts,
                      const LayerView& layer);
 
-// What compressing a cache to that format needs of the job's arena.
+// Returns the device memory needed to compress the cache of `layer` as `arm` specifies.
 int64_t ArmCacheBytes(const AttentionShape& shape, const Arm& arm, int layer);
 
 inline constexpr int64_t kMostCodedTogether = 1 << 20;
 
-// PassShape::coded_together for an arm. Scripts, ledgers and rankings need the whole span.
+// Returns a block size, in tokens, such that the arm compresses each aligned block of this layer
+// independently. Returns 0 if it needs the whole span, as scripts, error feedback and rankings do.
 int64_t CodedTogether(const Arm& arm, int layer);
 
 }  // namespace kvlab

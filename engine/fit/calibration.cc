@@ -5,20 +5,21 @@
 namespace kvlab {
 namespace {
 
-// The gains that `search` tries, in hundredths.
+// A gain multiplies the dequantized numbers. The setting `gain = "search"` tries these percentages.
 constexpr int kLowestGain = 80;
 constexpr int kHighestGain = 130;
 constexpr int kGainStep = 5;
 
-// `sums` are |x|^2, |y - x|^2 and |y|^2, for the exact x and the dequantized y.
+// Chooses the gain, a factor for the dequantized numbers y that brings them closer to the exact
+// numbers x. `sums` holds |x|^2, |y - x|^2 and |y|^2.
 float BestGain(GainRule rule, const std::vector<double>& sums) {
   const double x_squared = sums[0];
   const double y_squared = sums[2];
-  // No gain changes a copy of zeros.
+  // If y is all zeros, every gain gives the same result.
   if (y_squared == 0) return 1;
   if (rule == GainRule::kVariance) return static_cast<float>(std::sqrt(x_squared / y_squared));
 
-  // |g y - x|^2 is a parabola in g, so the best gain is the one nearest to its vertex.
+  // The error |gain * y - x|^2 is a parabola in the gain, so pick the candidate nearest its vertex.
   const double vertex = 100 * (x_squared + y_squared - sums[1]) / (2 * y_squared);
   int best = kLowestGain;
   for (int gain = kLowestGain; gain <= kHighestGain; gain += kGainStep) {
@@ -48,8 +49,8 @@ FitStep GainFit(Arena& arena, const AttentionShape& shape, const CodecUse& use) 
   };
 }
 
-// Calls `visit(member, make_step)` for each table that the codec needs. The gain comes last, since
-// it is fitted to what the codec does with the others.
+// Calls `visit(member of FittedCodec, factory of its FitStep)` for each table that the codec needs.
+// The gain comes last, because fitting it runs the codec, which needs the other tables.
 void ForEachFit(const Codec& codec, const auto& visit) {
   if (codec.grid == kDictionaryGrid) visit(&FittedCodec::dictionary, DictionaryFit);
   if (codec.ledger == KeyGrouping::kKmeans) visit(&FittedCodec::centroids, CentroidFit);

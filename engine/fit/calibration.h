@@ -6,19 +6,18 @@
 
 namespace kvlab {
 
-// FittedCodec::basis of an attention layer: for each KV head, the right singular vectors of its
-// part of the output projection, from the largest singular value down.
+// Computes the basis for the setting `basis = "output"`. For each KV head, it is the right singular
+// vectors of that head's columns of the output projection, by descending singular value.
 std::vector<float> FitOutputBasis(WeightSource& model, int layer);
 
-// What Calibrate() needs of the job's arena.
 int64_t CalibrationBytes(const AttentionShape& shape, const CodecUse& use);
 
-// Fits a built-in codec's tables to a layer's exact cache of the calibration tokens. `fitted` must
-// already have its basis.
+// Fits a built-in codec's tables to a layer's uncompressed cache of the calibration text, and
+// stores them in `fitted`. If the codec uses a fitted basis, `fitted.basis` must already be set.
 void Calibrate(const LayerView& layer, const CodecUse& use, FittedCodec& fitted);
 
-// Each function below takes device memory from `arena`, and returns the step of Calibrate() that
-// fits one member of FittedCodec. `use` must outlive the step.
+// A FitStep fits one table of a FittedCodec, given those fitted so far. Each function below
+// allocates device memory from `arena` and returns such a step. `use` must outlive the step.
 using FitStep = std::function<std::vector<float>(const LayerView&, const FittedCodec& so_far)>;
 FitStep DictionaryFit(Arena& arena, const AttentionShape& shape, const CodecUse& use);
 FitStep CentroidFit(Arena& arena, const AttentionShape& shape, const CodecUse& use);

@@ -1,5 +1,6 @@
-// Fits dictionaries of scales and centroids of keys by k-means. In each round the device assigns
-// and the host takes the means. An entry or centroid to which nothing is assigned stays as it is.
+// Uses k-means to fit two kinds of table: dictionaries of quantization scales, and centroids of
+// keys. In each round the device assigns points to clusters, and the host recomputes the centres.
+// An empty cluster keeps its old centre.
 
 #include "engine/cache/head_basis.h"
 #include "engine/fit/calibration.h"
@@ -11,7 +12,8 @@ namespace {
 
 constexpr int kRounds = 10;
 
-// Evenly spaced quantiles of the signed grid's scales.
+// Computes the scale that the `signed` grid would give each group of `values`, and returns evenly
+// spaced quantiles of those scales as the initial dictionary.
 std::vector<float> StartingDictionary(const std::vector<float>& values, int group,
                                       const Codec& codec) {
   std::vector<float> scales;
@@ -25,7 +27,7 @@ std::vector<float> StartingDictionary(const std::vector<float>& values, int grou
   return entries;
 }
 
-// Moves each entry to the least-squares scale of the groups that chose it.
+// Sets each dictionary entry to the scale that minimizes the squared error of the groups using it.
 void RefitEntries(const std::vector<float>& values, const std::vector<int32_t>& chosen, int bits,
                   std::vector<float>& entries) {
   const size_t group = values.size() / chosen.size();
@@ -49,7 +51,7 @@ void RefitEntries(const std::vector<float>& values, const std::vector<int32_t>& 
   }
 }
 
-// `keys` is [tokens, dim] and `centroids` [count, dim].
+// Moves each of `centroids`, [count, dim], to the mean of the `keys`, [tokens, dim], that chose it.
 void MoveCentroids(const float* keys, const std::vector<int32_t>& chosen, int64_t dim,
                    std::vector<float>& centroids) {
   std::vector<double> sums(centroids.size());
@@ -80,11 +82,12 @@ FitStep DictionaryFit(Arena& arena, const AttentionShape& shape, const CodecUse&
     Backend& backend = layer.backend();
     const Heads& exact = layer.cache.part(use.side).vectors;
     backend.Convert(exact, 1, AsStackedHeads(vectors, exact.heads));
-    basis.BeginHead(backend, {}, 0);  // A dictionary's basis is the same for every head.
+    // A dictionary's basis is the same for every head.
+    basis.BeginHead(backend, {}, 0);
     for (const TokenRange& tile : Tiles({0, vectors.rows}, layer.shape().tile))
       basis.Enter(backend, vectors.Rows(tile.begin, tile.size()));
     const std::vector<float> values = DownloadFloats(backend, vectors);
-    // A dictionary's groups are all of one size, so `values` divides evenly into them.
+    // With the `dictionary` grid all groups have the same size, so the first gives that size.
     std::vector<float> entries = StartingDictionary(values, extents[0].end, use.codec);
     UploadAll(backend, extents, device_extents);
     const Coding coding{GridIndex(kDictionaryGrid), 0, device_extents, groups, dictionary, size};

@@ -9,12 +9,12 @@
 namespace kvlab {
 namespace {
 
-// The tables travel in one message, which may be at most 1 GiB.
+// All fitted tables are sent to the coordinator in one message, which is limited to 1 GiB.
 constexpr int64_t kMostTableMib = 768;
 
 // The result of one fit, which all arms that use the codec in the same way share.
 struct SharedFit {
-  CodecUse use;  // Its owner is left empty.
+  CodecUse use;  // `use.owner` is empty, so that different arms' uses compare equal.
   int scope = 0;
   std::vector<Table> tables;
   std::optional<Failure> failure;
@@ -119,7 +119,8 @@ std::vector<Table> Fitter::FitUse(int layer, const LayerView* seen, const CodecU
   const Codec& codec = use.codec;
   if (!codec.tables.empty())
     return GivenTables(use, model_.config(), layer, experiment_.table_sets);
-  // Keys from before RoPE are projected into the scratch, and shown in place of the cache's.
+  // The cache holds keys after RoPE. If this codec quantizes them before RoPE, compute those keys
+  // in scratch memory, and fit on a view of the layer that has them instead.
   std::optional<CacheView> cache;
   std::optional<LayerView> view;
   if (seen != nullptr && use.before_rope) {

@@ -15,36 +15,36 @@ namespace kvlab {
 struct Fits {
   std::vector<Table> tables;
   std::vector<FailedFit> failures;
-  // One script's failure restarted Python, so another script lost the state that its `fit` had kept
-  // from earlier layers. The caller must fit again without the arms that failed.
+  // True if a failing script forced Python to restart, so that another script lost the state that
+  // it had kept from earlier layers. The caller must then fit again without the failed arms.
   bool disturbed = false;
 };
 
 // Whether some table of the experiment is fitted on calibration text.
 bool Calibrates(const Experiment& experiment, const ModelConfig& config);
 
-// What a Fitter needs of the job's arena.
 int64_t FitterBytes(const AttentionShape& shape, const Experiment& experiment, int layer);
 
-// Gathers an experiment's tables, layer by layer: fitted by kvlab, fitted by scripts, or given.
+// Collects the tables that an experiment's quantizers need, one layer at a time. Each table is
+// fitted by kvlab, fitted by a Python script, or read from the user's files.
 class Fitter {
  public:
   Fitter(WeightSource& model, const PrepareJob& job, std::string python, JobMonitor& monitor);
 
-  // `seen` is that layer in an unquantized pass over the calibration tokens. It may be null unless
-  // Calibrates() is true.
+  // Collects one layer's tables. `seen` shows the layer during an uncompressed pass over the
+  // calibration text. It may be null if Calibrates() is false for the experiment.
   void FitLayer(int layer, const LayerView* seen);
 
   Fits Finish();
 
  private:
-  // The layers and uses for which an arm calls `fit` of one script with one set of options.
+  // Lists the (layer, use) pairs for which an arm calls one script's `fit` with the same options.
   using FitCalls = std::vector<std::pair<int, CodecUse>>;
 
-  // Arms share a script's module only if they make the same calls of it, so that what it keeps
-  // between calls does not depend on the other arms.
+  // Returns a number, the scope, that selects a loaded instance of the script's Python module. A
+  // module can keep state between calls, so two arms share one only if they make identical calls.
   int ScopeOf(const CodecUse& use);
-  const Arm* ArmOf(const std::string& owner) const;  // Null for a probe.
+  const Arm* ArmOf(const std::string& owner) const;  // Returns null if `owner` names a probe.
   std::vector<Table> FitUse(int layer, const LayerView* seen, const CodecUse& use, int scope);
   void Add(const std::string& owner, const Table& table);
   bool HasFailed(const std::string& owner) const;
@@ -57,10 +57,11 @@ class Fitter {
   std::optional<JobScripts> scripts_;  // Started late, so that only arms with scripts need Python.
   std::vector<FitCalls> scopes_;
   std::map<std::tuple<std::string, std::string, std::string>, int> scope_of_;  // Caches ScopeOf().
-  std::map<int, int> faults_before_;  // `script_faults_` at each scope's first call.
+  // Maps each ScopeOf() result to how many script calls had failed before its first use.
+  std::map<int, int> faults_before_;
   int script_faults_ = 0;
-  std::vector<std::string> disturbed_;  // The owners whose scripts lost their state.
-  std::vector<float> output_basis_;     // The current layer's, computed on first use.
+  std::vector<std::string> disturbed_;  // The arms whose scripts lost state when Python restarted.
+  std::vector<float> output_basis_;     // Caches FitOutputBasis() for the current layer.
   Fits fits_;
   int64_t table_bytes_ = 0;
 };

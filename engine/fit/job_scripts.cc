@@ -12,7 +12,7 @@ void DownloadQueries(const LayerView& layer, int64_t tokens, bool after_rope, st
   const AttentionShape& shape = layer.shape();
   for (const TokenRange& tile : Tiles({0, tokens}, shape.tile)) {
     const Heads queries = layer.projections.query(tile, after_rope);
-    // Downloading takes whole rows, which may also hold a gate after each query.
+    // Download whole rows and pick out the queries, since some models put a gate after each query.
     const std::vector<float> rows = DownloadFloats(
         backend,
         {queries.data, queries.type, tile.size(), queries.token_stride, queries.token_stride});
@@ -54,7 +54,7 @@ ScriptCall JobScripts::Call(const LayerView& layer, const CodecUse& use, int64_t
               },
           .scope = layer.sequence.index,
           .window = shape.window,
-          // If the keys are given before RoPE, so are the queries.
+          // A script that gets its keys before RoPE also gets its queries before RoPE.
           .queries = std::bind_front(DownloadQueries, std::cref(layer), tokens, !use.before_rope)};
 }
 

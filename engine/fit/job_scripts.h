@@ -11,23 +11,24 @@
 
 namespace kvlab {
 
-// Runs a job's scripts on a layer's cache, in one Python process. Each sequence of a pass loads
-// the scripts afresh, so that they share no state.
+// Runs a job's Python scripts on a layer's cache, all in one process. Each sequence of a pass gets
+// its own instance of a script's module, so that sequences share no state.
 class JobScripts {
  public:
-  // With no `scripts` it starts no Python.
+  // Python is started only if `scripts` is not empty.
   JobScripts(const std::vector<Script>& scripts, const std::string& python,
              std::function<void()> keep_alive);
 
-  // The tables that the script's `fit` returns for the layer's exact cache. The caller sets their
-  // owner. `scope` is as in ScriptCall.
+  // Calls the script's `fit` on the layer's uncompressed cache, and returns the tables with `owner`
+  // unset. Calls with the same script, options and `scope` share one instance of the Python module.
   std::vector<Table> Fit(const LayerView& layer, const CodecUse& use, int scope);
 
-  // Each run also tests whether a block of `block` tokens depends on any token after it.
+  // Returns a function that runs a quantizer script on this layer. It also tests whether the output
+  // for a block of `block` tokens depends on later tokens, and if so sets looks_ahead().
   RunScript Bind(const LayerView& layer, const CodecUse& use, int64_t block,
                  const std::vector<Table>& tables);
 
-  // An eviction script is given only the context, so it cannot look ahead.
+  // Returns a function that runs an eviction script. The script sees only the context's tokens.
   ScoreByScript BindScorer(const LayerView& layer, const Codec& scorer);
 
   bool looks_ahead() const { return looks_ahead_; }

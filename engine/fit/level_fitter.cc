@@ -1,5 +1,5 @@
-// Fits the levels of the `kmeans` grid. The values pass through a histogram on the host, a tile at
-// a time, so that the memory does not grow with the calibration.
+// Fits the levels of the `kmeans` grid. Cached numbers are added to a histogram one tile at a time,
+// and k-means runs on the histogram, so memory does not grow with the calibration text.
 
 #include <numeric>
 
@@ -13,7 +13,7 @@ namespace {
 constexpr int kBins = 1 << 16;
 constexpr int kMostRounds = 50;
 
-// The values that fell into one of kBins equal parts of [-1, 1].
+// One bin of a histogram that divides [-1, 1] into kBins equal intervals.
 struct Bin {
   int64_t count = 0;
   double sum = 0;
@@ -32,7 +32,8 @@ void AddGroup(const Group& group, int bits, std::vector<Bin>& bins) {
   }
 }
 
-// `x` is [rows, dim]. On the channel axis, tokens short of a whole group are left out.
+// Adds `x`, [tokens, dim], to the histogram. If the codec's groups run across tokens, the last
+// tokens are skipped when they do not fill a group.
 void AddTile(const std::vector<float>& x, int dim, const Codec& codec, std::vector<Bin>& bins) {
   const int64_t rows = std::ssize(x) / dim;
   if (codec.axis == Axis::kChannel) {
@@ -51,7 +52,7 @@ void AddTile(const std::vector<float>& x, int dim, const Codec& codec, std::vect
   }
 }
 
-// This and MoveLevels() must be given no empty bin.
+// Returns `count` evenly spaced quantiles of the histogram. `bins` must contain no empty bin.
 std::vector<double> Quantiles(const std::vector<Bin>& bins, int64_t count) {
   const int64_t total = std::transform_reduce(bins.begin(), bins.end(), int64_t{0}, std::plus(),
                                               [](const Bin& bin) { return bin.count; });
@@ -65,7 +66,8 @@ std::vector<double> Quantiles(const std::vector<Bin>& bins, int64_t count) {
   return levels;
 }
 
-// One round of Lloyd's algorithm. A level that is nearest to no bin stays, which keeps them sorted.
+// Runs one round of Lloyd's algorithm on `bins`, none of which may be empty. A level to which no
+// bin is assigned does not move, so the levels stay sorted.
 std::vector<double> MoveLevels(const std::vector<Bin>& bins, const std::vector<double>& levels) {
   std::vector<double> moved = levels;
   auto bin = bins.begin();
@@ -102,7 +104,8 @@ FitStep LevelFit(Arena& arena, const AttentionShape& shape, const CodecUse& use)
     std::erase_if(bins, [](const Bin& bin) { return bin.count == 0; });
     if (bins.empty()) {
       Refuse(
-          "the calibration's {} tokens fill no group of {}, so grid \"kmeans\" has nothing to fit",
+          "the calibration's {} tokens are too few to fill a group of {}, so grid \"kmeans\" has "
+          "nothing to fit",
           exact.tokens, use.codec.group);
     }
     std::vector<double> levels = Quantiles(bins, int64_t{1} << use.codec.bits);

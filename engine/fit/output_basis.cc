@@ -15,7 +15,8 @@ std::vector<float> FitOutputBasis(WeightSource& model, int layer) {
       model.Linear(name, model.config().hidden, spec.heads * dim).WithData(room);
 
   std::vector<float> basis;
-  // The transposed weights, with a column for each output and query head.
+  // Holds one KV head's slice of the output projection, transposed. It has a column for each pair
+  // of a hidden channel and a query head that reads this KV head.
   Eigen::MatrixXd stacked(dim, weights.rows * group);
   for (int kv_head = 0; kv_head < spec.kv_heads; ++kv_head) {
     for (int64_t column = 0; column < stacked.cols(); ++column) {
@@ -26,7 +27,7 @@ std::vector<float> FitOutputBasis(WeightSource& model, int layer) {
     if (!stacked.allFinite())
       FailNonFinite(fmt::format("the output projection of layer {}", layer));
     const Eigen::SelfAdjointEigenSolver<Eigen::MatrixXd> solver(stacked * stacked.transpose());
-    // Eigen sorts the eigenvalues upward.
+    // Eigen sorts eigenvalues in ascending order, and the basis starts with the largest.
     for (int64_t rank = dim - 1; rank >= 0; --rank) {
       const auto direction = solver.eigenvectors().col(rank);
       Eigen::Index largest = 0;

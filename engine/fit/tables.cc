@@ -20,7 +20,7 @@ namespace {
 constexpr std::string_view kScaledFp8Grid = "fp8_scaled";
 
 struct Part {
-  std::string name;  // Stored in the database: "values/high/dictionary".
+  std::string name;  // The table's name in the database, such as "values/high/dictionary".
   std::vector<float> FittedCodec::*values;
   std::vector<int64_t> shape;
 };
@@ -50,9 +50,10 @@ std::vector<Part> PartsOf(const CodecUse& use, const AttentionSpec& heads) {
   return parts;
 }
 
-// The prefix of the set's tables that the use takes. If it has none for the use's copy, high or
-// low, the other copy's are taken, so that a quantizer fitted as one can serve as the other. All
-// layers count for a script, whose `fit` may have returned nothing for this one.
+// Returns the name prefix, such as "values/low/", under which `set` has tables for `use`. If a
+// high-precision codec finds no "high" tables it takes the "low" ones, and vice versa, so tables
+// fitted in one role can serve in the other. For a script, tables in any layer count as a match,
+// because its `fit` may have returned none for this layer.
 std::optional<std::string> PrefixInSet(const TableSet& set, const CodecUse& use, int layer) {
   for (const bool high : {use.high, !use.high}) {
     const std::string prefix = TablePrefix({.side = use.side, .high = high});
@@ -64,7 +65,7 @@ std::optional<std::string> PrefixInSet(const TableSet& set, const CodecUse& use,
   return std::nullopt;
 }
 
-// The set's tables under that prefix, renamed to the use's own prefix.
+// Returns the layer's tables whose names start with `prefix`, renamed to start as `use` expects.
 std::vector<Table> TablesInSet(const TableSet& set, const std::string& prefix, const CodecUse& use,
                                int layer) {
   std::vector<Table> tables;
@@ -77,7 +78,7 @@ std::vector<Table> TablesInSet(const TableSet& set, const std::string& prefix, c
   return tables;
 }
 
-// The caller puts the file's name before the message of a refusal.
+// Decodes and checks one table. Errors have no subject, because the caller prepends the file name.
 std::vector<float> ReadPart(const Part& part, const std::vector<Table>& given) {
   const auto found = std::ranges::find(given, part.name, &Table::name);
   if (found == given.end()) Refuse("is missing");
@@ -92,7 +93,7 @@ std::vector<float> ReadPart(const Part& part, const std::vector<Table>& given) {
   return std::move(array.values);
 }
 
-// A change of basis is undone by its transpose, which is right only if it is orthonormal.
+// A basis must be orthonormal, because kvlab uses its transpose as its inverse.
 void RequireOrthonormal(const std::vector<float>& bases, int64_t dim) {
   constexpr double kTolerance = 1e-4;
   for (int64_t row = 0; row < std::ssize(bases) / dim; ++row) {

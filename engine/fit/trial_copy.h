@@ -5,7 +5,7 @@
 
 namespace kvlab {
 
-// One part of a layer's cache as a codec would leave it, made beside the exact one.
+// A quantized and dequantized copy of a layer's keys or values. The cache itself is not changed.
 class TrialCopy {
  public:
   TrialCopy(Arena& arena, const AttentionShape& shape, Side side, const Codec& codec)
@@ -22,8 +22,8 @@ class TrialCopy {
     return decoded_;
   }
 
-  // Calls `visit` for each tile of `queries` with the attention's output over the exact cache and
-  // over the copy, each [tile, heads * head_dim].
+  // Attends with each tile of `queries` twice, once over the exact cache and once with this copy
+  // swapped in. Calls `visit` with the two outputs, each [tile, heads * head_dim].
   void Attend(const LayerView& layer, const TokenRange& queries,
               const std::function<void(const Matrix& exact, const Matrix& decoded)>& visit) const {
     const CacheView trial = layer.cache.With(side_, decoded_);

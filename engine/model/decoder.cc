@@ -14,7 +14,8 @@ constexpr const char* kFinalNorm = "norm";
 Layer StageLayer(Workspace& workspace, int index) {
   Layer layer(workspace.config(), index, workspace.shape().type(), workspace.weights_arena());
   layer.weights.Stage(workspace);
-  // A GPU has its own copy by now. Releasing the pages later would leave it idle meanwhile.
+  // A GPU has its own copy of the weights by now, so release the host's mapped pages. Doing it here
+  // overlaps with the previous layer's work, whereas the GPU would sit idle if it were done later.
   if (workspace.shape().backend.discrete) workspace.model().ReleasePages();
   return layer;
 }
@@ -37,7 +38,8 @@ class LayerTurn {
     layer_.weights.Load(workspace_);
     workspace_.model().ReleasePages();
     std::vector<Sequence> order = workspace_.sequences();
-    // Branches attend first, while the context's rows still hold this layer's input.
+    // Branches are further arms that share the first sequence's context. They attend first because
+    // they read the context's residual rows, which the first sequence overwrites with its output.
     if (layer_.attention != nullptr) std::ranges::stable_partition(order, &Sequence::branch);
     int64_t cached = 0;
     for (const Sequence& sequence : order) {
@@ -61,12 +63,14 @@ class LayerTurn {
     return sequence.own().Within({sequence.context - 1, sequence.length - 1});
   }
 
-  // The sequence before this one had the same first `cached` tokens.
+  // Runs attention for one sequence. Its first `cached` tokens are the same as those of the
+  // previous sequence, so their keys and values can be reused.
   void Attend(const Sequence& sequence, int64_t cached) {
     AttentionLayer& attention = *layer_.attention;
     const AttentionSpec& spec = shape_.config.attention(index_);
     TokenRange queries = WantedTokens(sequence);
-    // Starting at a tile's edge keeps the tiles, and so the rounding, the same in any stretches.
+    // Round down to a tile boundary, so that the tiles are the same whether or not the span is
+    // split into stretches. Different tiles would round differently.
     if (!spec.kv_source && spec.window > 0) queries.begin -= queries.begin % shape_.tiles.tokens;
     const std::vector<Stretch> stretches = shape_.Stretches(index_, sequence);
     for (const Stretch& stretch : stretches) {
@@ -84,7 +88,8 @@ class LayerTurn {
       workspace_.Share(sequence, attention.cache(), attention.SizesFor(shape_, sequence));
   }
 
-  // Runs the first block on `tokens`. A wanted tile goes on through the others unless they wait.
+  // Runs the layer's first block (attention or DeltaNet) on `tokens`. Tiles whose output is needed
+  // also go through the remaining blocks, unless `deferred_` postpones that until FeedForward().
   void Mix(const Sequence& sequence, const TokenRange& tokens) {
     const Blocks blocks = layer_.blocks;
     const int64_t first_wanted = WantedTokens(sequence).begin;
@@ -116,8 +121,8 @@ class LayerTurn {
   const LayerRun& run_;
   int index_;
   const Layer& layer_;
-  // The tokens whose feed-forward blocks wait until the first block has seen every sequence. That
-  // gives full tiles to a pack of short samples, and whole batches to experts.
+  // Tokens whose feed-forward blocks are postponed until attention or DeltaNet has run on every
+  // sequence. Short samples can then share full tiles, and experts can get large batches.
   std::vector<std::pair<Sequence, TokenRange>> deferred_;
   double done_ = 0;
 };
@@ -157,7 +162,8 @@ void RunLayers(Workspace& workspace, const LayerRun& run) {
   Layer staged = StageLayer(workspace, run.begin);
   for (int layer = run.begin; layer < run.end; ++layer) {
     LayerTurn(workspace, run, layer, staged).Run();
-    // ExpectFinite() waits for the device, so this comes first and overlaps the layer's work.
+    // Start uploading the next layer before ExpectFinite() waits for the device, so that the upload
+    // overlaps with this layer's computation.
     if (layer + 1 < run.end) staged = StageLayer(workspace, layer + 1);
     workspace.ExpectFinite(fmt::format("layer {}", layer));
   }

@@ -4,7 +4,7 @@
 #include "engine/cache/layer_cache.h"
 #include "engine/pass/workspace.h"
 
-// A pass sends all its tokens through each layer in turn, in the workspace's residual stream.
+// Runs the model one layer at a time. All tokens go through a layer before any enters the next.
 namespace kvlab {
 
 enum class Wanted { kAll, kAfterContext, kNone };
@@ -12,19 +12,19 @@ enum class Wanted { kAll, kAfterContext, kNone };
 struct LayerRun {
   int begin = 0;
   int end = 0;
-  // The tokens whose output of layer `end - 1` is needed.
+  // Which tokens need an output from the last layer that is run, `end - 1`.
   Wanted wanted = Wanted::kAll;
-  // These three are optional, and are called in this order for each cache that a layer fills: one
-  // for each sequence and stretch. Without `format` the cache stays exact.
+  // These three optional callbacks are called in this order each time that a layer fills a cache,
+  // which can be several times in one layer. Without `format`, the cache is not compressed.
   std::function<void(const LayerView&)> on_cache;
   std::function<CacheFormat(const LayerView&)> format;
   std::function<void(const LayerView&)> on_compressed;
-  // Called after each tile with the layers done so far, such as 3.25. It may throw.
+  // Called after each tile with the number of layers finished, such as 3.25. It may throw.
   std::function<void(double)> on_progress;
 };
 
-// Refuses a model that lacks a tensor or has one of the wrong shape, without reading any. Returns
-// PassShape::stored_weight_bytes.
+// Fails if a tensor is missing or has the wrong shape. It reads no tensor's data. Returns the bytes
+// per weight of the widest type in which the checkpoint stores a matrix.
 int64_t CheckTensors(WeightSource& model);
 
 // Writes the samples' embeddings to the residual stream. Refuses an id outside the vocabulary.
@@ -33,8 +33,8 @@ void Embed(Workspace& workspace);
 // Fails, naming the layer, if a NaN or an infinity appears.
 void RunLayers(Workspace& workspace, const LayerRun& run);
 
-// Writes the final hidden states of the scored queries of `count` sequences, from the one with
-// index `first` on, one after the other.
+// Applies the final norm at the positions that predict scored tokens, and writes the results to
+// consecutive rows of `hidden`. It covers `count` sequences, starting at index `first`.
 void FinishPass(Workspace& workspace, int first, int count, const Matrix& hidden);
 
 }  // namespace kvlab

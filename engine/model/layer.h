@@ -4,18 +4,19 @@
 
 namespace kvlab {
 
-// The blocks of one layer. With no arena it only counts sizes and work. `config` must outlive it.
+// The blocks of one layer. A Layer made without an arena cannot run, but can still report its
+// memory needs and operation counts. `config` must outlive the Layer.
 struct Layer {
   Layer(const ModelConfig& config, int index, Type type = Type::kF32, const Arena& arena = {});
 
   WeightList weights;
-  // The first mixes tokens, by attention or recurrence. The others treat each token by itself.
+  // The first block is attention or a DeltaNet. The others process each token independently.
   std::vector<std::unique_ptr<Block>> blocks;
-  AttentionLayer* attention = nullptr;  // The first block, if it attends.
+  AttentionLayer* attention = nullptr;  // Points to blocks[0], or is null for a DeltaNet layer.
 };
 
-// The last layer before `end` that has a cache or a recurrent state of its own. From it on, a token
-// needs an output only if the caller wants that token's.
+// Returns the last layer before `end` that has its own cache or recurrent state. No later layer
+// reads other tokens' residual rows, so from this one on, unwanted tokens' outputs can be skipped.
 int FirstLayerOfWanted(const ModelConfig& config, int end);
 
 }  // namespace kvlab

@@ -6,7 +6,8 @@
 namespace kvlab {
 namespace {
 
-// With smaller tiles, a GPU loses more time in its products than spilling would cost.
+// On a GPU, tiles smaller than this slow the matrix products so much that it is faster to save
+// memory by moving ("spilling") the residual stream to the host.
 constexpr int64_t kSmallestUnspilledTile = 512;
 constexpr int64_t kSmallestTile = 32;
 
@@ -14,12 +15,13 @@ void Grow(int64_t& size, int64_t needed) { size = std::max(size, needed); }
 
 int64_t RowBytes(const PassShape& shape) { return shape.config.hidden * SizeOf(shape.type()); }
 
-// The bytes of the residual stream, and of the shared prefix if there is one.
+// Returns the bytes of the residual stream, plus its saved copy from before the first cached layer.
 int64_t StreamBytes(const PassShape& shape) {
   return (shape.rows() + (HasSharedPrefix(shape.config) ? shape.tokens() : 0)) * RowBytes(shape);
 }
 
-// A cache that later layers read stays to the end of the pass, and each sequence has its own.
+// Adds to `shared` the memory of a cache that later layers read. Such a cache is kept until the
+// pass ends, and there is one for each sequence.
 void AddShared(const AttentionLayer& layer, const PassShape& shape, ArenaSizes& shared) {
   for (const Sequence& sequence :
        shape.sequences.empty() ? std::vector{shape.longest()} : shape.sequences) {

@@ -6,20 +6,21 @@ namespace kvlab {
 
 ArenaSizes SizeArenas(const PassShape& shape);
 
-// The shared prefix is the output of the layers before the first cache. All arms start from it.
+// Returns whether any layers come before the first one with a KV cache. Their output, the "shared
+// prefix", is the same for every arm, so it is computed once and saved.
 inline bool HasSharedPrefix(const ModelConfig& config) {
   return config.layers.front().attention() == nullptr;
 }
 
-// The most device memory that one job holds: the workspace, the shared prefix, both passes'
-// final hidden states and the backend's own scratch.
+// Returns a job's peak device memory. It covers the workspace, the saved output of the first
+// layers, the final hidden states of the reference and the arm, and the backend's scratch.
 int64_t DeviceBytes(const PassShape& shape);
 
-// The pinned host memory that a job on a GPU needs if its plan spills.
+// Returns the page-locked host memory that a GPU job needs if its residual stream is on the host.
 int64_t PinnedHostBytes(const PassShape& shape);
 
-// The plans, fastest first and with tiles up to `largest`, whose DeviceBytes() is within `budget`.
-// Fails with kOutOfMemory, giving the bytes needed and the budget, if there is none.
+// Returns the tile plans, fastest first, that fit in `budget` bytes of device memory and have tiles
+// no larger than those of `largest`. Fails with kOutOfMemory if no plan fits.
 std::vector<TilePlan> PlansWithin(PassShape shape, const TilePlan& largest, int64_t budget);
 
 }  // namespace kvlab

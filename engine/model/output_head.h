@@ -4,20 +4,20 @@
 
 namespace kvlab {
 
-// [vocabulary, hidden]
+// Returns the model's lm_head matrix, [vocabulary, hidden].
 StoredMatrix OutputHead(WeightSource& model);
 
 struct HeadScratch {
   HeadScratch(Arena& arena, const PassShape& shape);
 
-  Matrix reference_logits;  // [tile, vocabulary tile], fp32.
+  Matrix reference_logits;  // [tiles.tokens, tiles.vocab], fp32.
   Matrix arm_logits;
   int32_t* true_ids;   // [tile]
   TokenScore* scores;  // [tile]
 };
 
-// Computes and compares two passes' logits from their final hidden states, for at most one tile of
-// tokens. `on_progress` gets the share of the vocabulary that is done, and may throw.
+// Computes logits from the reference's and the arm's final hidden states, and compares them. It
+// takes at most one tile of tokens. `on_progress` gets the fraction that is done, and may throw.
 std::vector<TokenScore> ScoreTokens(Workspace& workspace, const Matrix& reference,
                                     const Matrix& arm, std::span<const int32_t> true_ids,
                                     const std::function<void(double)>& on_progress);

@@ -4,29 +4,28 @@
 
 #include "engine/blocks/block.h"
 
-// The floating-point operations of jobs, counted from a model's shape.
+// Estimates how many floating-point operations a job takes, from the model's configuration alone.
 namespace kvlab {
 
-// The work of layers [begin, end) on `length` tokens, if only the last `wanted` tokens need an
-// output from the last layer.
+// Counts the operations of layers [begin, end) on `length` tokens, if only the last `wanted` tokens
+// need an output from the last layer.
 Work LayersWork(const ModelConfig& config, int begin, int end, int64_t length, int64_t wanted);
 
 Work LogitsWork(const ModelConfig& config, int64_t scored);
 
-// The reference pass. Its logits are not included, because each arm computes them.
+// Counts the reference pass without its logits, which each arm's job computes for itself.
 Work ReferenceWork(const ModelConfig& config, int64_t context, int64_t scored);
 
-// An arm's pass from the shared prefix on, its keys before RoPE, its ranking of tokens, and both
-// passes' logits. The arm's layer rules must be resolved.
+// Counts an arm's job: the layers from the first cache on, any recomputing of keys or ranking of
+// tokens, and the arm's and reference's logits. The arm must have been through ResolveLayers().
 Work ArmWork(const ModelConfig& config, int64_t context, int64_t scored, const Arm& arm);
 
-// An arm that only evicts, and shares another's pass over the context.
+// Counts the job of an arm that only evicts, and so reuses another arm's pass over the context.
 Work BranchWork(const ModelConfig& config, int64_t context, int64_t scored);
 
-// What a probe adds to a reference's pass.
 Work ProbeWork(const ModelConfig& config, int64_t context, int64_t scored, const Probe& probe);
 
-// The least that any arm needs: its pass from the shared prefix on, and its own logits.
+// Returns a lower bound for any arm: the layers from the first cache on, and the arm's own logits.
 double ArmFlops(const ModelConfig& config, int64_t context, int64_t scored);
 
 }  // namespace kvlab

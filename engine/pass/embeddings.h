@@ -4,15 +4,14 @@
 
 namespace kvlab {
 
-// A table whose rows can be read one by one. Refuses a quantized one.
+// Returns a tensor whose rows can be read individually. Fails if the tensor is quantized.
 StoredMatrix PlainTensor(WeightSource& model, const std::string& name, int64_t rows, int64_t cols);
 
-// Looks up `ids` in such a table, and fills `out` with the columns from `first_col` on. It uses the
-// staging arena, and refuses an id outside the table.
+// Copies the rows `ids` of the unquantized `table` to `out`, starting at column `first_col`. It
+// overwrites the workspace's staging arena, and fails if an id is out of range.
 void EmbedTile(Workspace& workspace, const StoredMatrix& table, int64_t first_col,
                std::span<const int32_t> ids, const Matrix& out);
 
-// [vocabulary, hidden]
 StoredMatrix Embeddings(WeightSource& model);
 
 }  // namespace kvlab

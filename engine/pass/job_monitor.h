@@ -10,23 +10,23 @@
 
 namespace kvlab {
 
-// Measures one job's time and memory, and tells the sink how far it has come.
+// Measures one job's time and peak memory, and reports its progress to a callback.
 class JobMonitor {
  public:
   JobMonitor(Backend& backend, const ProgressSink& sink);
 
-  // The stage takes the job from where the last one ended to the fraction `until`.
+  // Starts a stage that runs from the previous stage's end to the fraction `until` of the job.
   void BeginStage(std::string name, double until);
 
-  // `share` of the current stage is done. Throws if the job is cancelled.
+  // Reports that the fraction `share` of the current stage is done. Throws if the job is cancelled.
   void Advance(double share);
 
-  // Lets the sink cancel the job during long work that reports no progress.
+  // Throws if the job is cancelled. Call it during long work that has no progress to report.
   void KeepAlive() const { sink_(progress_); }
 
   void SetRunningFigures(const TokenFigures& tokens);
 
-  // Counts the time so far as spent on the reference pass.
+  // Marks the end of the reference pass. The time until now is reported as `reference_seconds`.
   void EndReference();
 
   Usage Finish(std::string tile_plan) const;

@@ -7,7 +7,8 @@
 
 namespace kvlab {
 
-// The tile sizes of a pass. They change rounding, so an arm and its reference share one plan.
+// How many tokens, and how many vocabulary entries, a pass processes at a time. These sizes affect
+// rounding, so an arm and its reference must use the same plan.
 struct TilePlan {
   int64_t tokens = 0;
   int64_t vocab = 0;
@@ -18,40 +19,42 @@ struct TilePlan {
   bool operator==(const TilePlan&) const = default;
 };
 
-// Some `queries` of a layer, and the tokens that its cache holds while they attend.
+// A part of a span that an attention layer processes with one filling of its cache. The cache holds
+// the tokens `held` while the tokens `queries` attend to it.
 struct Stretch {
   TokenRange held;
   TokenRange queries;
 };
 
-// All that decides the sizes of a pass's buffers.
+// Everything that determines the sizes of a pass's buffers.
 struct PassShape {
   ModelConfig config;
   BackendTraits backend;
   int64_t stored_weight_bytes = 2;  // The size of one weight in the checkpoint's widest type.
-  // The longest sequence's tokens, and how many of them follow its context.
+  // The number of tokens in the longest sequence, and how many of them follow its context.
   int64_t length = 0;
   int64_t scored = 0;
   TilePlan tiles;
-  // The memory that the job needs to compress or to probe a layer's cache. Optional.
+  // Returns the device memory that the job needs to compress or probe a layer's cache. Optional.
   std::function<int64_t(const AttentionShape&, int layer)> job_bytes;
-  // A stretch of that layer must start at a multiple of this many tokens. If it is absent or gives
-  // 0, the job needs the whole span in the cache at once.
+  // Returns how many consecutive tokens `layer` compresses as a unit, so that the span is split
+  // only at multiples of that. If this is unset or returns 0, the span is not split.
   std::function<int64_t(int layer)> coded_together;
-  std::vector<Sequence> sequences;  // If empty, the pass has only longest().
+  std::vector<Sequence> sequences;  // If empty, the pass has one sequence, longest().
 
   Sequence longest() const { return {length, length - scored}; }
-  // These two leave out the branches.
+  // These count all tokens and the scored tokens. Branches (see Sequence) are not counted.
   int64_t tokens() const;
   int64_t scored_tokens() const;
-  int64_t rows() const;  // Of the residual stream.
+  int64_t rows() const;  // The number of rows in the residual stream, including those of branches.
   Type type() const { return backend.type; }
-  // A layer with a sliding window runs in stretches of a few windows, and any other in one. The
-  // last stretch comes first, so that the rows before it still hold the layer's input.
+  // Splits a sequence into stretches. A layer with a sliding window uses stretches a few windows
+  // long, and any other layer uses a single one. They are returned last to first, because a stretch
+  // reads the layer's input for the tokens before it, which running the earlier stretch overwrites.
   std::vector<Stretch> Stretches(int layer, const Sequence& sequence) const;
-  // The shape of a layer's cache in the longest of those stretches.
+  // Returns the shape of the layer's cache, sized for the longest result of Stretches().
   AttentionShape At(int layer, const Sequence& sequence) const;
-  // The tokens that go to experts together. Each expert's weights are fetched once for them.
+  // How many tokens a mixture of experts routes at once. Each expert is loaded once per batch.
   int64_t batch() const { return std::min(tokens(), 16 * tiles.tokens); }
 };
 

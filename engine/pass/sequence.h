@@ -6,25 +6,27 @@
 
 namespace kvlab {
 
-// One sample under one arm. A pass runs a single sequence, or a pack of several samples, or a
-// sequence followed by its branches. A branch is the first sequence under another eviction: it
-// shares that one's context, and has rows of its own only for the tokens that follow.
+// One sample as it is run under one arm. A pass runs a single sequence, or several short samples
+// end to end, or one sequence followed by its branches. A branch is the same sample under an arm
+// that differs only in eviction. It shares the first sequence's context, so it has its own rows in
+// the residual stream only for the tokens after the context.
 struct Sequence {
   int64_t length = 0;
   int64_t context = 0;
-  int64_t row = 0;  // The row of own()'s first token in the residual stream.
+  int64_t row = 0;  // The first row of the residual stream that belongs to this sequence.
   bool evicts = false;
   bool branch = false;
   std::vector<TokenRange> scored_queries;
-  int index = 0;  // Its place among the pass's sequences, which Workspace::BeginPass() sets.
+  int index = 0;  // The index in Workspace::sequences(), set by Workspace::BeginPass().
 
-  // The tokens that have rows of their own.
+  // Returns the tokens that have their own residual rows: all of them, except a branch's context.
   TokenRange own() const { return {branch ? context : 0, length}; }
   TokenRange RowsOf(const TokenRange& tile) const {
     const int64_t shift = tile.begin < own().begin ? 0 : row - own().begin;
     return {tile.begin + shift, tile.end + shift};
   }
-  // Like Tiles(), but no tile has queries from both before and after an eviction.
+  // Splits `tokens` into tiles of up to `size`. If the sequence evicts, a new tile starts where the
+  // context ends, because the queries from there on must not see the evicted tokens.
   std::vector<TokenRange> Cut(const TokenRange& tokens, int64_t size) const {
     const int64_t edge = evicts ? context : 0;
     std::vector<TokenRange> tiles = Tiles(tokens.Within({0, edge}), size);

@@ -115,7 +115,8 @@ StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& stag
   const auto stage = [&](const void* data, int64_t bytes) {
     return backend.Stage(data, bytes, staging.TakeBytes(bytes));
   };
-  if (host.decoder != nullptr && !backend.traits().discrete) return host;  // Decode() calls it.
+  // On a CPU there is nothing to upload, and Backend::Decode() runs the matrix's decoder itself.
+  if (host.decoder != nullptr && !backend.traits().discrete) return host;
   std::vector<float> room;
   StoredMatrix staged = host.WithData(room);
   staged.data = stage(staged.data, host.bytes());
@@ -124,7 +125,8 @@ StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& stag
 }
 
 int64_t StagedBytes(const PassShape& shape, int64_t weights) {
-  // Quantized weights take at most 16 bits each, but their scales are a second array to align.
+  // A quantized matrix with its scales fits in 16 bits per weight. The scales are a separate array,
+  // though, so allow for aligning it.
   const int64_t bytes = AlignUp(weights * shape.stored_weight_bytes) + kBufferAlignment;
   return shape.backend.discrete ? bytes : 0;
 }

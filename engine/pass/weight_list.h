@@ -7,15 +7,15 @@
 
 namespace kvlab {
 
-// A linear module, or several that read the same input, stacked so that they take one product.
+// A linear module, or several with the same input, stacked so that one matrix product runs all.
 struct Linear {
   Matrix weight;  // [outputs, inputs]
   const float* bias = nullptr;
 
-  // out = x w' + bias, or out += that.
+  // Sets `out` to x * weight^T + bias, or adds that to `out` if `accumulate` is true.
   void Project(Backend& backend, const Matrix& x, bool accumulate, const Matrix& out) const;
-  // Adds the projection to `residual`, after an RMSNorm unless `norm` is null. It overwrites the
-  // result of Workspace::Normalize(), so `x` must not be that.
+  // Projects `x`, applies RMSNorm with the weight `norm` unless that is null, and adds the result
+  // to `residual`. `x` must not come from Workspace::Normalize(), whose buffer this overwrites.
   void AddTo(Workspace& workspace, const Matrix& x, const float* norm,
              const Matrix& residual) const;
   double Flops(int64_t tokens) const {
@@ -27,9 +27,9 @@ struct Linear {
 class WeightList {
  public:
   enum class Kind {
-    kLinear,  // NAME.weight and NAME.bias
-    kRouter,  // The same, but it is never converted to NF4.
-    kBare,    // NAME and NAME_bias
+    kLinear,  // The checkpoint's tensors are NAME.weight and NAME.bias.
+    kRouter,  // Named like kLinear, but never quantized to NF4.
+    kBare,    // The checkpoint's tensors are NAME and NAME_bias.
   };
 
   struct Module {
@@ -39,7 +39,7 @@ class WeightList {
     TensorPart part = {};
   };
 
-  // `prefix` comes before every name that does not start with "/". `config` must outlive it.
+  // `prefix` is prepended to tensor names that do not start with "/". `config` must outlive this.
   WeightList(const Arena& arena, const ModelConfig& config, Type type, std::string prefix);
 
   const ModelConfig& config() const { return *config_; }
@@ -47,22 +47,23 @@ class WeightList {
   const std::string& prefix() const { return prefix_; }
 
   Linear Stack(const std::vector<Module>& modules, int64_t inputs, bool biased = false);
-  // These four give fp32 arrays. Tensor() transposes what it reads.
+  // The next four methods return fp32 device arrays that Load() fills. Tensor() stores the
+  // checkpoint's [rows, cols] tensor transposed.
   const float* Tensor(const std::string& name, int64_t rows, int64_t cols = 1, float factor = 1);
   const float* Norm(const std::string& module, int64_t size, float factor = 1);
-  // Null unless the model has norms on its blocks' outputs.
+  // Returns null unless the model normalizes each block's output before adding it to the residual.
   const float* OutputNorm(const std::string& module);
   const float* Constants(std::vector<float> values);
 
   int64_t bytes() const { return arena_.used(); }
   int64_t StagingBytes(const PassShape& shape) const;
 
-  // Refuses a model that lacks a tensor or has one of the wrong shape, without reading any. Returns
-  // the bytes of one weight in the widest matrix.
+  // Fails if a tensor is missing or has the wrong shape. It reads no tensor's data. Returns the
+  // bytes per weight of the widest type in which one of the matrices is stored.
   int64_t Check(WeightSource& model) const;
-  // Starts uploading the matrices. The device may still be busy with the layer before.
+  // Starts uploading the matrices. The device may still be running the previous layer.
   void Stage(Workspace& workspace);
-  // Dequantizes the weights into the arena, over what it held. Call Stage() first.
+  // Dequantizes the weights into the arena, overwriting its contents. Call Stage() first.
   void Load(Workspace& workspace) const;
 
  private:
@@ -78,8 +79,8 @@ class WeightList {
     std::string name;  // If empty, nothing is read and `constants` are the values.
     int64_t rows = 0;
     int64_t cols = 1;
-    float offset = 0;  // Added to every value.
-    float factor = 1;  // Multiplies the sum.
+    float offset = 0;  // Each loaded value is (stored value + offset) * factor.
+    float factor = 1;
     TensorPart part;
     float* target = nullptr;
     std::vector<float> constants;
@@ -98,10 +99,10 @@ class WeightList {
   std::vector<VectorPart> vectors_;
 };
 
-// Starts uploading a matrix, and returns what Backend::Decode() takes.
+// Starts uploading a matrix into `staging`. Pass the result to Backend::Decode() to dequantize it.
 StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& staging);
 
-// The most that StageMatrix() takes for so many weights.
+// Returns the most staging memory that StageMatrix() needs for a matrix of `weights` numbers.
 int64_t StagedBytes(const PassShape& shape, int64_t weights);
 
 }  // namespace kvlab

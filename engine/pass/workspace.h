@@ -10,25 +10,24 @@
 
 namespace kvlab {
 
-// The bytes of a workspace's arenas.
+// The size in bytes of each of a workspace's arenas (preallocated regions of device memory).
 struct ArenaSizes {
   int64_t weights = 0;  // The dequantized weights of one layer, or of one tile of the output head.
-  int64_t staging = 0;  // The next such weights as they are stored, on their way to a GPU.
-  int64_t layer = 0;    // What lasts through a layer: its cache, or its recurrent state.
-  int64_t step = 0;     // What lasts while one block works on one tile.
-  int64_t job = 0;      // PassShape::job_bytes
+  int64_t staging = 0;  // The next weights to be used, uploaded to a GPU but not yet dequantized.
+  int64_t layer = 0;    // Data that lives for one layer, such as its cache or recurrent state.
+  int64_t step = 0;     // Scratch that lives while one block processes one tile.
+  int64_t job = 0;      // Scratch for compressing, fitting or probing one layer's cache.
 };
 
-// The buffers that every layer uses.
 struct PassBuffers {
   PassBuffers(Arena& arena, const PassShape& shape);
 
   Matrix normed;        // [tile, hidden]
-  Matrix spare_rows;    // [tile, hidden], if the residual stream is spilled.
-  int32_t* non_finite;  // Watch() sets it.
+  Matrix spare_rows;    // [tile, hidden], used if the residual stream is kept on the host.
+  int32_t* non_finite;  // Workspace::Watch() sets this flag if it finds a NaN or an infinity.
 };
 
-// The model and all the memory of a pass, which is allocated up front.
+// Holds the model and all the memory that a pass needs. The memory is allocated in the constructor.
 class Workspace {
  public:
   Workspace(Backend& backend, WeightSource& model, const PassShape& shape, const ArenaSizes& sizes,
@@ -40,7 +39,7 @@ class Workspace {
   const PassShape& shape() const { return shape_; }
   const ModelConfig& config() const { return shape_.config; }
 
-  // Each call hands out the same memory again, and so ends its earlier use.
+  // Each call returns an arena over the same memory, so earlier allocations from it become invalid.
   Arena weights_arena() const { return {weights_.get(), sizes_.weights}; }
   Arena staging_arena() const { return {staging_.get(), sizes_.staging}; }
   Arena layer_arena() const {
@@ -49,17 +48,18 @@ class Workspace {
   Arena step_arena() const { return {step_.get(), sizes_.step}; }
   Arena job_arena() const { return {Advance(job_.get(), shared_.job), sizes_.job - shared_.job}; }
 
-  // Starts a pass over the shape's sequences. Unless `evicts`, none evicts and the branches are
-  // left out. `tokens` are those of all samples, end to end, and must outlive the pass.
+  // Starts a pass over shape().sequences. If `evicts` is false, as for the reference, eviction is
+  // off and branches are skipped. `tokens` is all the samples joined, and must outlive the pass.
   void BeginPass(std::span<const int32_t> tokens, bool evicts);
   const std::vector<Sequence>& sequences() const { return sequences_; }
-  // All samples as one sequence, for work that treats each token by itself.
+  // Returns all samples joined into one sequence, for steps that process each token independently.
   Sequence AllSamples() const { return {.length = std::ssize(tokens_)}; }
   std::span<const int32_t> Ids(const Sequence& sequence, const TokenRange& tile) const {
     return tokens_.subspan((sequence.branch ? 0 : sequence.row) + tile.begin, tile.size());
   }
 
-  // Keeps a cache that later layers read, and the arenas' bytes that it uses, until the pass ends.
+  // Keeps `cache` until the pass ends, so that later layers can read it. `used` is the memory that
+  // it occupies, which layer_arena() and job_arena() then stop handing out.
   void Share(const Sequence& sequence, const CacheView& cache, const ArenaSizes& used);
   const CacheView& SharedCache(const Sequence& sequence, int layer) const {
     return shared_caches_.at({sequence.index, layer});
@@ -67,16 +67,17 @@ class Workspace {
 
   TokenRows& residual() { return residual_; }
 
-  // RMSNorm of a tile. The result is valid until the next call.
+  // Returns the RMSNorm of the tile `x`, in a buffer that the next call overwrites.
   Matrix Normalize(const Matrix& x, const float* weight);
   Matrix NormedRoom(int64_t rows) const { return buffers_.normed.Rows(0, rows); }
 
-  // TokenRows::Open() and Read() on the residual stream.
+  // These return rows of the residual stream on the device. Only ReadResidual() is sure to load
+  // their contents. Call residual().Commit() after changing them.
   Matrix OpenResidual(const TokenRange& rows) { return residual_.Open(rows, buffers_.spare_rows); }
   Matrix ReadResidual(const TokenRange& rows) { return residual_.Read(rows, buffers_.spare_rows); }
 
-  // Watch() notes a NaN or an infinity without waiting for the device. ExpectFinite() waits, and
-  // fails if one was noted.
+  // Watch() sets a flag if `x` has a NaN or an infinity, without waiting for the device.
+  // ExpectFinite() waits for the device, and fails if the flag is set.
   void Watch(const Matrix& x) { backend().FlagBeyond(x, FLT_MAX, buffers_.non_finite); }
   void ExpectFinite(std::string_view where);
 

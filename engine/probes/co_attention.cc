@@ -1,7 +1,8 @@
-// Asks whether tokens with similar keys are attended to together. A token's profile is the
-// attention that it gets from up to 256 evenly spaced scored queries, in each query head of its KV
-// head. The margin is the mean cosine between profiles within key groups, less that within random
-// groups, averaged over the KV heads.
+// This probe measures whether tokens with similar keys are attended to together. A token's profile
+// is the vector of attention weights that it gets from up to 256 evenly spaced scored queries, in
+// every query head that reads its KV head. Tokens are grouped once by their keys and once at
+// random. The result, `margin`, is the mean cosine between profiles in the same key group, minus
+// the mean cosine in the same random group. It is averaged over the KV heads.
 
 #include <array>
 #include <numeric>
@@ -14,8 +15,8 @@ namespace {
 
 constexpr int64_t kMostSamples = 256;
 
-// The mean cosine over all pairs within a group. The squared norm of a sum of m unit vectors is m
-// plus the cosines of all their ordered pairs.
+// Returns the mean cosine between unit vectors of the same group, given each group's vector sum and
+// size. For a group of m vectors, |sum|^2 - m is the total cosine of its m * (m - 1) ordered pairs.
 double MeanCosine(const std::vector<double>& sums, const std::vector<double>& members) {
   double cosines = std::inner_product(sums.begin(), sums.end(), sums.begin(), 0.0);
   double pairs = 0;
@@ -26,8 +27,9 @@ double MeanCosine(const std::vector<double>& sums, const std::vector<double>& me
   return cosines / pairs;
 }
 
-// Writes the sampled queries, scaled, as [heads * samples, head_dim] in fp32, and the log of each
-// one's softmax denominator. `out` and `tile_log_sums` are scratch for attending with a tile.
+// Picks evenly spaced scored queries, multiplies them by the attention scale, and writes them to
+// `sampled`, [heads * samples, head_dim]. `log_sums` receives the log of each one's softmax
+// denominator. `out` and `tile_log_sums` are scratch.
 void SampleQueries(const LayerView& layer, const Matrix& out, const Matrix& tile_log_sums,
                    const Matrix& sampled, const Matrix& log_sums) {
   const AttentionShape& shape = layer.shape();
@@ -51,8 +53,9 @@ void SampleQueries(const LayerView& layer, const Matrix& out, const Matrix& tile
 
 struct Grouping {
   KeyGrouper grouper;
-  double* sums;                 // [groups, profile]: the sum of each group's unit profiles.
-  std::vector<double> members;  // [groups]
+  // [groups, profile length]: the sum of the normalized attention profiles of each group's tokens.
+  double* sums;
+  std::vector<double> members;  // The number of tokens in each group.
 };
 
 }  // namespace
@@ -60,7 +63,7 @@ struct Grouping {
 LayerProbe CoAttentionProbe(Arena& arena, const AttentionShape& shape, const Probe& probe) {
   const int count = probe.count;
   const int64_t samples = shape.heads * std::min(kMostSamples, shape.scored);
-  const int64_t width = samples / shape.kv_heads;  // The length of a profile.
+  const int64_t width = samples / shape.kv_heads;  // How many sampled queries read each KV head.
   const Matrix queries = arena.TakeMatrix(Type::kF32, samples, shape.head_dim);
   const Matrix log_sums = arena.TakeMatrix(Type::kF32, samples, 1);
   const Matrix key_room = arena.TakeMatrix(Type::kF32, shape.tile, shape.head_dim);
@@ -73,7 +76,8 @@ LayerProbe CoAttentionProbe(Arena& arena, const AttentionShape& shape, const Pro
   };
   std::array groupings{take(probe.groups), take(KeyGrouping::kRandom)};
   return [=](const LayerView& layer, const FittedCodec& fitted) mutable -> NamedFigures {
-    if (layer.shape().window > 0) return {};  // The scored queries hardly see the context.
+    // Skip a layer with a sliding window, because its scored queries see little of the context.
+    if (layer.shape().window > 0) return {};
     Backend& backend = layer.backend();
     const Heads& cached = layer.cache.part(Side::kKeys).vectors;
     SampleQueries(layer, out, tile_log_sums, queries, log_sums);

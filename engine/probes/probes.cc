@@ -6,12 +6,14 @@
 namespace kvlab {
 namespace {
 
-// Asks whether the output projection shrinks a codec's error in the values.
+// Measures the relative error that quantizing the values causes in the attention's output, both
+// before and after the output projection. This shows whether the projection shrinks the error.
 LayerProbe ProjectionErrorProbe(Arena& arena, const AttentionShape& shape, const Probe& probe) {
   TrialCopy trial(arena, shape, Side::kValues, probe.values);
   const Matrix exact_room = arena.TakeMatrix(Type::kF32, shape.tile, shape.hidden);
   const Matrix decoded_room = arena.TakeMatrix(Type::kF32, shape.tile, shape.hidden);
-  double* const sums = arena.Take<double>(4);  // Two before the projection, and two after it.
+  // Holds |exact|^2 and |error|^2 before the output projection, then the same two after it.
+  double* const sums = arena.Take<double>(4);
   return [=](const LayerView& layer, const FittedCodec& fitted) mutable {
     Backend& backend = layer.backend();
     trial.Make(layer.cache, fitted);

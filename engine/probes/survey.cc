@@ -6,7 +6,8 @@
 namespace kvlab {
 namespace {
 
-// Enough for the usual block of 128 tokens to fill and leave its window.
+// Quantizers often compress tokens in blocks of 128, so their error varies with a query's place in
+// the block. This many consecutive queries cover every place.
 constexpr int64_t kSurveyedQueries = 128;
 
 struct SurveyBuffers {
@@ -20,14 +21,15 @@ struct SurveyBuffers {
     compression = arena.Lend(most);
   }
 
-  Arena cache;   // Each arm's cache in turn.
+  Arena cache;   // Holds one arm's trial cache at a time.
   Matrix exact;  // [kSurveyedQueries, hidden]
   Matrix tried;
   double* sums;
   Arena compression;
 };
 
-// The residual stream after attending over `cache`, at the middle of the tokens after the context.
+// Attends over `cache` with up to kSurveyedQueries queries from the middle of the scored tokens.
+// Returns those tokens' residual stream after the attention, stored in `room`.
 Matrix SurveyedRows(const LayerView& layer, const CacheView& cache, const Matrix& room) {
   const Sequence& sequence = layer.sequence;
   const int64_t count = std::min(kSurveyedQueries, sequence.length - sequence.context);

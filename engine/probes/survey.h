@@ -8,10 +8,9 @@
 // A survey compares many arms cheaply, by the error that each causes in one layer's attention.
 namespace kvlab {
 
-// What SurveyLayer() takes from the job's arena.
 int64_t SurveyBytes(const AttentionShape& shape, const std::vector<Arm>& arms);
 
-// Tries each of the job's arms on a copy of the layer's exact cache.
+// Compresses a copy of the layer's exact cache with each of the job's arms, and reports the errors.
 std::vector<ProbeFigure> SurveyLayer(const LayerView& layer, const ProbeJob& job,
                                      JobScripts& scripts);
 

@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// The threads that share a tile form a team: this one is `index` of `size`, and Wait() is a
-// barrier. A CPU uses this team of one, and CUDA uses a thread block.
+// The `Team` argument of BalancedTile::Code() on a CPU. A team is the `size` threads that work on
+// one tile together. `index` is the calling thread's number, and Wait() is a barrier for the team.
 struct SingleThread {
   int index = 0;
   int size = 1;
@@ -13,11 +13,11 @@ struct SingleThread {
   KVLAB_HD void Wait() const {}
 };
 
-// KVarN's variance normalization (Muller et al., 2026). A line is a row or a column of the tile:
-// the vectors to be coded run one way, and the crossing lines the other. Each round divides the
-// crossing lines and then the vectors by their standard deviations, and the round whose deviations
-// are most equal is used. A vector's scale is absorbed by its grid's, so only the crossing lines'
-// scales are applied and stored.
+// Quantizes a tile, [tokens, dim], with KVarN's variance normalization (Muller et al., 2026). A
+// "line" is a row or a column. The lines in one direction (`coded_`) are quantized as vectors, and
+// the others (`crossing_`) cross them. Each round divides both kinds by their standard deviations,
+// and the round with the most equal deviations is used. Only the crossing lines' scales are applied
+// and stored, because the quantizer gives each vector its own scale anyway.
 class BalancedTile {
  public:
   KVLAB_HD BalancedTile(const Balancing& call, int64_t tile)
@@ -45,11 +45,11 @@ class BalancedTile {
 
   struct Lines {
     int count;
-    int64_t step;  // The distance from one line to the next.
+    int64_t step;  // The distance in floats from one row (or column) to the next.
     float* room;
 
-    // Each line has the reciprocal of its scale, its deviation once rows and columns are both
-    // scaled, and its scale in the best round so far.
+    // For row or column i, `factor` is 1 / its scale, `deviation` is its standard deviation with
+    // all scales applied, and `best` is its scale in the best round so far.
     KVLAB_HD float& factor(int i) const { return room[i]; }
     KVLAB_HD float& deviation(int i) const { return room[count + i]; }
     KVLAB_HD float& best(int i) const { return room[2 * count + i]; }
@@ -59,7 +59,7 @@ class BalancedTile {
       return bounds.high / (bounds.low > 1e-8F ? bounds.low : 1e-8F);
     }
 
-    // Scales stay between exp(-0.3) and exp(10).
+    // Multiplies the scale of row or column i by its deviation, within [exp(-0.3), exp(10)].
     KVLAB_HD void Rescale(int i) const {
       const float next =
           1 / Clamp(Clamp(deviation(i), 1e-3F, 1e3F) / factor(i), 0.7408182F, 22026.465F);

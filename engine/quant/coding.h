@@ -7,7 +7,7 @@ namespace kvlab {
 
 // How the groups of a vector are quantized. The pointers refer to the backend's device memory.
 struct Coding {
-  int grid = 0;  // The result of GridIndex().
+  int grid = 0;  // Which grid to use, as GridIndex() numbers them.
   int outliers = 0;
   const GroupExtent* groups = nullptr;  // [group_count]
   int group_count = 0;
@@ -21,7 +21,7 @@ struct Balancing {
   int64_t tiles = 0;
   int tokens = 0;
   int dim = 0;
-  bool by_channel = false;  // Whether a tile's columns are coded, or its rows.
+  bool by_channel = false;  // If set, each channel is quantized across the tile's tokens.
   float* room = nullptr;    // Scratch: [tiles, kRoomPerLine * (tokens + dim)]
 
   static constexpr int kRoomPerLine = 3;

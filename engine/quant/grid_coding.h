@@ -8,8 +8,8 @@
 // Compile this without fused multiply-adds, or the backends will not agree bit for bit.
 namespace kvlab {
 
-// A grid is a class that is constructed from a group, and whose RoundTrip() quantizes and
-// dequantizes one value. It gets the values in order, without the outliers, so it may keep state.
+// Quantizes and dequantizes one group in place. `Grid` is constructed from the group. Its
+// RoundTrip() is then called on each value in order, skipping outliers, so it may keep state.
 template <typename Grid>
 KVLAB_HD void CodeOnGrid(float* values, int size, int64_t stride, int outliers,
                          const GridSettings& settings) {
@@ -42,7 +42,7 @@ KVLAB_HD inline void CodeVector(const Coding& coding, float* vector, int64_t str
   for (int i = 0; i < coding.group_count; ++i) CodeGroup(coding, i, vector, stride);
 }
 
-// The dictionary entry that CodeGroup() would use on the dictionary grid.
+// Returns the index of the scale that DictionaryGrid would choose for group `index` of `vector`.
 KVLAB_HD inline int ChooseEntry(const Coding& coding, int index, const float* vector) {
   const GroupExtent extent = coding.groups[index];
   return BestDictionaryEntry(Group(vector + extent.begin, extent.end - extent.begin, 1, 0),

@@ -12,10 +12,10 @@ struct GroupBounds {
   float high = -INFINITY;
 };
 
-// The values that share a scale, and which of them are outliers. It does not own them.
+// A view of the values that share one scale. It also knows which of them are outliers.
 class Group {
  public:
-  // The `outliers` values of largest magnitude, the first on a tie, take no part in the scale.
+  // The `outliers` values of largest magnitude become the outliers. Earlier values win ties.
   KVLAB_HD Group(const float* values, int size, int64_t stride, int outliers)
       : values_(values), stride_(stride), size_(size) {
     for (int found = 0; found < outliers; ++found) {
@@ -49,7 +49,6 @@ class Group {
     return peak;
   }
 
-  // The least and the greatest of the values that are not outliers.
   KVLAB_HD GroupBounds Bounds() const {
     GroupBounds bounds;
     for (int i = 0; i < size_; ++i) {
@@ -68,16 +67,15 @@ class Group {
   float last_outlier_magnitude_ = INFINITY;
 };
 
-// What a grid is given besides its group.
 struct GridSettings {
   int bits = 0;
   const float* dictionary = nullptr;  // [dictionary_size], a grid's scales or levels.
   int dictionary_size = 0;
 };
 
-// Returns the code in [low, high] nearest to x / step, ties to even, or 0 if `step` is 0. It must
-// divide: values that are quantized a second time land on exact ties, which multiplying by a
-// reciprocal would break at random.
+// Returns the integer in [low, high] nearest to x / step, ties to even, or 0 if `step` is 0. Do not
+// multiply by 1 / step instead. Values that were already quantized once often land on exact ties,
+// and the reciprocal's rounding error would break those ties unpredictably.
 KVLAB_HD inline float NearestCode(float x, float step, float low, float high) {
   // Adding 1.5 * 2^23 rounds to a whole number, and unlike rintf it vectorizes on every processor.
   constexpr float kRounder = 12582912.0F;

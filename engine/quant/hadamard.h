@@ -14,8 +14,8 @@ KVLAB_HD inline float HadamardScale(int dim) {
 }
 
 // Applies the orthonormal Walsh-Hadamard transform, which is its own inverse, to each block of
-// HadamardWidth() channels. For equal rounding, every backend must do the butterflies of neighbours
-// first and the scaling last.
+// HadamardWidth() channels. So that all backends round alike, each must keep this order: the
+// smallest `gap` first, and the scaling last.
 KVLAB_HD inline void HadamardInPlace(float* x, int dim) {
   for (int gap = 1; gap < HadamardWidth(dim); gap *= 2) {
     for (int start = 0; start < dim; start += 2 * gap) {

@@ -45,9 +45,9 @@ KVLAB_HD inline uint16_t FloatToFp16(float x) {
   uint32_t magnitude = 0;
   if (bits > 0x7f800000U) {
     magnitude = 0x7e00U;
-  } else if (bits >= 0x47800000U) {  // 65,536
+  } else if (bits >= 0x47800000U) {  // From 65,536 up, the result is infinity.
     magnitude = 0x7c00U;
-  } else if (bits >= 0x38800000U) {  // The smallest normal number.
+  } else if (bits >= 0x38800000U) {  // 2^-14, the smallest normal fp16 number.
     magnitude = (bits - (112U << 23) + 0xfffU + (bits >> 13 & 1U)) >> 13;
   } else {
     // Floats just above 0.5 lie 2^-24 apart, as fp16's subnormals do, so the addition rounds.
@@ -56,7 +56,7 @@ KVLAB_HD inline uint16_t FloatToFp16(float x) {
   return static_cast<uint16_t>(sign | magnitude);
 }
 
-// Passes NaN through.
+// Returns NaN if x is NaN.
 KVLAB_HD inline float Clamp(float x, float low, float high) {
   return x < low ? low : (x > high ? high : x);
 }

@@ -9,7 +9,7 @@
 // Ways to group tokens by their keys, for a probe or for error feedback (the `ledger` setting).
 namespace kvlab {
 
-// Bit i is set if channel i of the Hadamard-rotated key is positive.
+// Returns a group number whose bit i is set if channel i of the Hadamard-rotated key is positive.
 KVLAB_HD inline int SignGroup(const float* rotated_key, int bits) {
   int group = 0;
   for (int i = 0; i < bits; ++i) group |= (rotated_key[i] > 0 ? 1 : 0) << i;
@@ -38,7 +38,7 @@ KVLAB_HD inline int NearestCentroid(const float* key, int dim, const float* cent
   return nearest;
 }
 
-// A control for the other groupings: it depends only on the token's position.
+// Returns a pseudo-random group that ignores the key, as a baseline for the groupings by key.
 inline int RandomGroup(int64_t position, int count) {
   return static_cast<int>(SplitMix64(position) % count);
 }

@@ -4,7 +4,8 @@
 
 namespace kvlab {
 
-// Returns the nearest to x of the 2^bits ascending levels in `settings`, the lower on a tie.
+// Returns the level nearest to x, the lower on a tie. `settings.dictionary` must hold 2^bits levels
+// in ascending order.
 KVLAB_HD inline float NearestLevel(float x, const GridSettings& settings) {
   const float* level = settings.dictionary;
   for (int step = settings.dictionary_size / 2; step > 0; step /= 2) {

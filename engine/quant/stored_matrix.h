@@ -21,21 +21,21 @@ struct StoredMatrix {
   int64_t rows = 0;
   int64_t cols = 0;
   const void* data = nullptr;
-  // The scale of each block. NF4 has a float for every kNf4Block weights, or fewer at the end. FP8
-  // has a matrix of floats. MXFP4 has a byte, which is the exponent plus 127.
+  // The scale of each block of weights. NF4 has one float for every kNf4Block weights, and its last
+  // block may be short. FP8 has a matrix of floats. MXFP4 has one byte b, which means 2^(b - 127).
   const void* scales = nullptr;
   int block_rows = 1;  // The shape of an FP8 block.
   int block_cols = 1;
-  bool transposed = false;   // It is stored column by column, and is not quantized.
-  bool interleaved = false;  // Stored rows alternate between its first and second halves.
-  // If this is set, the matrix counts as F32 but has no `data`. Its row 0 is the decoder's
-  // `first_row`. That is how an encoding works without a kernel on any backend.
+  bool transposed = false;   // If set, `data` is column-major. It must not be quantized.
+  bool interleaved = false;  // If set, rows are stored in the order 0, rows/2, 1, rows/2 + 1...
+  // Set for an encoding that the backends have no kernel for. `encoding` is then kF32 and `data` is
+  // null. Row r is obtained by calling the decoder with `first_row` + r.
   const RowDecoder* decoder = nullptr;
   int64_t first_row = 0;
 
   int64_t size() const { return rows * cols; }
   bool quantized() const { return encoding >= Encoding::kNf4; }
-  // Whether StoredWeight() can read it.
+  // Whether the weights are in plain row order, in an encoding that StoredWeight() can read.
   bool flat() const { return encoding <= Encoding::kNf4 && !transposed && !interleaved; }
 
   int64_t blocks() const {
@@ -51,14 +51,14 @@ struct StoredMatrix {
     return size() * (encoding == Encoding::kF32 ? 4 : 2);
   }
 
-  // The matrix must be flat() and not quantized().
+  // Returns a view of `count` rows from `first` on. The matrix must be flat() and not quantized().
   StoredMatrix Rows(int64_t first, int64_t count) const {
     if (decoder != nullptr)
       return {.rows = count, .cols = cols, .decoder = decoder, .first_row = first_row + first};
     return {encoding, count, cols, static_cast<const char*>(data) + bytes() / rows * first};
   }
 
-  // Returns a matrix whose `data` can be read: this one, or what its decoder writes into `room`.
+  // Returns this matrix, or, if it has a `decoder`, an fp32 copy that is dequantized into `room`.
   StoredMatrix WithData(std::vector<float>& room) const {
     if (decoder == nullptr) return *this;
     room.resize(size());

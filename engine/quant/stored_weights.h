@@ -19,7 +19,7 @@ KVLAB_HD inline float Nf4Scale(const StoredMatrix& weights, int64_t block) {
   return static_cast<const float*>(weights.scales)[block];
 }
 
-// Weight `index` of a flat matrix, counted row by row.
+// Returns the weight at row-major position `index`. `weights.flat()` must be true.
 KVLAB_HD inline float StoredWeight(const StoredMatrix& weights, int64_t index) {
   const auto* bytes = static_cast<const uint8_t*>(weights.data);
   if (weights.encoding == Encoding::kNf4) {
@@ -36,18 +36,18 @@ KVLAB_HD inline float StoredWeight(const StoredMatrix& weights, int64_t index) {
   return weights.encoding == Encoding::kBf16 ? Bf16ToFloat(half) : Fp16ToFloat(half);
 }
 
-// An E4M3 code's bits, shifted into an fp16, give 2^-8 times its value.
+// Decodes an 8-bit E4M3 float. Its bits, shifted into an fp16, give 2^-8 times its value.
 KVLAB_HD inline float Fp8Weight(unsigned code) {
   if ((code & 0x7f) == 0x7f) return NAN;
   return 256 * Fp16ToFloat(static_cast<uint16_t>((code & 0x80) << 8 | (code & 0x7f) << 7));
 }
 
-// The exponent 255 stands for NaN, and gives infinity here.
+// Returns 2^(exponent - 127). MXFP4 defines the exponent 255 as NaN, but here it gives infinity.
 KVLAB_HD inline float Mxfp4Scale(unsigned exponent) {
   return exponent == 0 ? 0x1p-127F : FloatOfBits(exponent << 23);
 }
 
-// The low four bits of `code`, shifted into an fp16, give 2^-14 times its value.
+// The low 4 bits of `code` are an E2M1 float. Shifted into an fp16, they are 2^-14 times its value.
 KVLAB_HD inline float Mxfp4Weight(unsigned code, unsigned exponent) {
   const float scale = Mxfp4Scale(exponent);
   return 0x1p14F * Fp16ToFloat(static_cast<uint16_t>((code & 8) << 12 | (code & 7) << 9)) * scale;

@@ -1,8 +1,9 @@
-"""Runs script quantizers and scorers for script_host.cc, which embeds this file and look_ahead.py.
+"""Runs users' Python quantizers and eviction scorers for the C++ host in script_host.cc.
 
-Each message on the socket is a line of JSON. The host sends a call; the driver may answer `need`
-(fill an array, then say so) and `run` (a test run starts), and ends with `done` or `fault`.
-Arrays lie in one shared file at the call's offsets. A script only ever holds copies of them.
+Each message on the socket is a line of JSON. The host sends a call, which this driver ends with
+`done` or `fault`. Before that, the driver may send `need`, to have the host fill an array, or
+`run`, to say that it is running the script again to test whether it reads later tokens. Arrays are
+passed in shared memory, at offsets given in the call. Scripts get only copies of them.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ TABLE_NAME = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 
 class Fault(Exception):
-    """A script's error or, if `of_rig` is set, something that this rig lacks to run it."""
+    """An error in a script. `of_rig` means that this machine lacks the memory or a module."""
 
     def __init__(self, cause: str, detail: str = "", of_rig: bool = False) -> None:
         self.cause, self.detail, self.of_rig = cause, detail, of_rig
@@ -124,7 +125,7 @@ def require(module: ModuleType, function: str) -> None:
 
 
 def as_array(value: Any) -> Array:
-    if hasattr(value, "detach"):  # A torch tensor.
+    if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
     return np.asarray(value)
@@ -247,7 +248,7 @@ class Call:
             return self.run(copy, edit)[0]
 
         if hasattr(module, "fit") and not self.request["fit_expected"]:
-            raise Fault("it has a fit that its text does not show; write `def fit` or `fit = ...`")
+            raise Fault("its fit is defined indirectly; write `def fit` or `fit = ...`")
         decoded, bits = self.run(module, np.copy)
         x = self.shared("x")
         looks_ahead = False
@@ -278,7 +279,7 @@ class Call:
         return {"tables": guarded("reading its result", lambda: self.store(tables))}
 
     def store(self, tables: Any) -> list[tuple[str, int]]:
-        """Writes .npy files one after another, and returns their names and sizes."""
+        """Writes the tables to shared memory as .npy files, and returns their names and sizes."""
         if not isinstance(tables, dict):
             raise Fault(f"fit returned {type(tables).__name__}, not a dict of arrays")
         offset, room = self.request["fitted"]
@@ -305,7 +306,7 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     faulthandler.enable(TRACE)
     faulthandler.register(signal.SIGTERM, TRACE, chain=True)
-    gc.freeze()  # The host turned collection off for the imports.
+    gc.freeze()  # The command that started Python disabled collection to speed up the imports.
     gc.enable()
     host = Host()
     host.send(ready=True)
@@ -316,7 +317,7 @@ def main() -> None:
             memory = mmap.mmap(MEMORY, request["size"])
         name, source = request["name"], request["source"]
         key = request["sha256"], request["options"], request["scope"]
-        # With None as its time of modification, the entry is never checked against a file.
+        # Let tracebacks quote this source. The mtime of None stops linecache from reading a file.
         linecache.cache[name] = len(source), None, io.StringIO(source).readlines(), name
         call = Call(host, memory, request)
         try:

@@ -31,8 +31,8 @@ constexpr const char* kSources[] = {
 #include "driver.inc"
 };
 
-// Python reads the two sources from standard input, so that `ps` shows a short command. The working
-// folder is taken off the import path, since files there are not stored with the experiment.
+// This runs look_ahead.py and driver.py from standard input, so that `ps` shows a short command. It
+// takes the working folder off sys.path, since files there are not stored with the experiment.
 constexpr const char* kBootstrap =
     "import gc, sys; gc.disable(); sys.path[:] = filter(None, sys.path); "
     "a, b = (compile(s, '<kvlab>', 'exec') for s in sys.stdin.read().split('\\0')); "
@@ -60,8 +60,8 @@ Descriptor DriverFile() {
 std::vector<const char*> ChildEnvironment() {
   constexpr std::array<std::string_view, 5> kWithheld = {
       "KVLAB_TOKEN", "KVLAB_TOKEN_FILE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "PYTHONHASHSEED"};
-  // Unless the user says otherwise, malloc keeps freed arrays of up to 32 MiB for the next call,
-  // and OpenBLAS's idle threads soon stop spinning on the cores that the model's pass needs.
+  // These defaults are for speed. They make malloc keep freed arrays of up to 32 MiB for reuse, and
+  // make OpenBLAS's idle threads soon stop spinning, since the model needs their cores.
   constexpr std::array<std::string_view, 3> kDefaults = {"MALLOC_MMAP_THRESHOLD_=33554432",
                                                          "MALLOC_TRIM_THRESHOLD_=268435456",
                                                          "OPENBLAS_THREAD_TIMEOUT=20"};
@@ -104,8 +104,8 @@ PythonProcess::PythonProcess(const std::string& python, const Descriptor& memory
          "KVLAB_PYTHON names another",
          Quoted(python), std::strerror(errno));
   }
-  // The kernel kills the process group when the lifeline's writing end closes. So Python cannot
-  // outlive the worker, even while it is busy in native code.
+  // Have the kernel send SIGKILL to Python's process group when our end of the `lifeline` pipe
+  // closes. Python then cannot outlive the worker, even while it is busy in native code.
   fcntl(lifeline.read.get(), F_SETOWN, -pid_);
   fcntl(lifeline.read.get(), F_SETSIG, SIGKILL);
   fcntl(lifeline.read.get(), F_SETFL, O_ASYNC);
@@ -115,7 +115,7 @@ PythonProcess::PythonProcess(const std::string& python, const Descriptor& memory
 
 PythonProcess::~PythonProcess() {
   kill(-pid_, SIGKILL);
-  kill(pid_, SIGKILL);  // A script may have left the group.
+  kill(pid_, SIGKILL);  // A script may have moved Python out of its process group.
   while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
   }
 }

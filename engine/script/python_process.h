@@ -13,7 +13,6 @@ namespace kvlab {
 // Returns a system call's result, or fails with kUnavailable if it is negative.
 int Checked(int result);
 
-// What PythonProcess::Ending() returns after SIGKILL.
 inline constexpr const char* kKilled = "was killed, perhaps for lack of memory";
 
 // A Python process that runs driver.py. Its process group is killed when this object is destroyed
@@ -26,20 +25,20 @@ class PythonProcess {
   PythonProcess(const PythonProcess&) = delete;
   PythonProcess& operator=(const PythonProcess&) = delete;
 
-  // Queues a line, which Receive() sends.
+  // Queues a line for Python. It is actually sent during later calls of Receive().
   void Send(const std::string& line) { unsent_ += line + '\n'; }
   // Returns the next line from Python, if one arrives within a tenth of a second.
   std::optional<std::string> Receive();
 
-  // Says how the process ended, such as "exited with status 3", or nothing while it runs. A SIGTERM
-  // from outside, such as systemd's, is not the script's fault, and fails with kUnavailable.
+  // Says how the process ended, such as "exited with status 3", or returns nothing while it runs.
+  // If another program ended it with SIGTERM, this fails with kUnavailable, so the job is retried.
   std::optional<std::string> Ending();
   // Makes Python write its stacks for Trace() and exit, and waits up to two seconds for that.
   void Interrupt();
 
-  // Python's stacks at a crash or an interruption.
+  // Returns the stack traces that Python wrote when it crashed or was interrupted.
   std::string Trace() const;
-  // The end of what it has printed since ForgetOutput().
+  // Returns the last part of what Python has printed since ForgetOutput().
   const std::string& output() const { return output_; }
   void ForgetOutput() { output_.clear(); }
 

@@ -26,7 +26,7 @@ constexpr Seconds kStartLimit{120};
 constexpr size_t kMostFitted = size_t{64} << 20;
 constexpr size_t kMostDetail = 8000;
 
-// A file in memory that only grows. Its pages cost nothing until they are touched.
+// Memory that is shared with Python. It only grows, and its pages cost nothing until touched.
 class SharedMemory {
  public:
   SharedMemory() = default;
@@ -56,8 +56,8 @@ class SharedMemory {
   size_t size_ = 0;
 };
 
-// Where a call's arrays lie in shared memory, counted in floats. The first is x, which the result
-// overwrites. The tables come after the last.
+// The positions of a call's arrays in shared memory, counted in floats. The input `x` comes first,
+// and the script's result overwrites it. Any fitted tables come after the last array.
 struct Layout {
   struct Array {
     std::string name;
@@ -192,7 +192,7 @@ struct ScriptHost::State {
     process->ForgetOutput();
     process->Send(Dump(request));
 
-    std::string run;  // Which run of the look-ahead test this is, if any.
+    std::string run;  // While the script is rerun to test it, this names the test in errors.
     const auto fault = [&](const std::string& cause, const std::string& detail,
                            bool of_rig = false) {
       const std::string message = fmt::format("{}, layer {} {}{}: {}", call.script.name, call.layer,
@@ -238,7 +238,7 @@ struct ScriptHost::State {
     }
   }
 
-  // Reuses a buffer that no earlier result holds, since a new one costs a page fault every 4 KiB.
+  // Returns a buffer that no caller still holds. Reusing one avoids the page faults of new memory.
   std::shared_ptr<std::vector<float>> FreeBuffer() {
     for (const auto& buffer : buffers) {
       if (buffer.use_count() == 1) return buffer;

@@ -11,10 +11,10 @@
 
 namespace kvlab {
 
-// Writes an array, in C order, to memory that the script shares.
+// A callback that writes an array, in row-major order, to memory that is shared with Python.
 using FillArray = std::function<void(std::span<float>)>;
 
-// One call of a script, on the keys or the values of one layer.
+// The arguments for one call of a user's Python script, on the keys or the values of one layer.
 struct ScriptCall {
   const Script& script;
   const Codec& codec;
@@ -36,21 +36,21 @@ struct ScriptCall {
   FillArray values;    // Shaped as `x`. Only a scorer gets it.
 };
 
-// An array that `fit` returned, under its key.
+// One entry of the dict that a script's `fit` returned. `npy` is the array as a .npy file.
 struct ScriptTable {
   std::string name;
   std::string npy;
 };
 
 struct Quantized {
-  std::shared_ptr<const float> decoded;  // Shaped as `x`, and finite. No later call changes it.
+  std::shared_ptr<const float> decoded;  // [kv_heads, tokens, head_dim], all finite.
   double bits = 0;
   bool looks_ahead = false;
 };
 
-// The Python process of one job. A script's error fails with kBadInput and has the traceback as its
-// detail; the next call then gets a new process. It fails with kNotHere if Python does not start or
-// has no numpy, and with kScriptNotHere if a script lacks a module or memory.
+// Runs one job's scripts in a Python process. An error in a script fails with kBadInput and the
+// traceback, and the next call gets a new process. A call fails with kNotHere if Python or numpy is
+// missing, and with kScriptNotHere if the script cannot import a module or runs out of memory.
 class ScriptHost {
  public:
   // Starts `python` and does not wait for it. `keep_alive` is called several times a second while
@@ -61,12 +61,13 @@ class ScriptHost {
   // Returns the tables that the script's `fit` makes, or none if it has no `fit`.
   std::vector<ScriptTable> Fit(const ScriptCall& call);
 
-  // If `check_block` is above 0, this also tests whether the script looks ahead, on a prefix made
-  // of whole blocks of that many tokens. Either all of a module's calls must be tested, or none.
+  // Runs the script's `quantize`. If `check_block` is above 0, it also tests whether a token's
+  // result depends on later tokens, by cutting the span at a multiple of `check_block` tokens.
+  // Request that test either in all of the calls that share a loaded module, or in none.
   Quantized Quantize(const ScriptCall& call, const std::vector<ScriptTable>& tables,
                      int64_t check_block);
 
-  // Returns the script's `score` of the keys `x`, which is [kv_heads, tokens] and has no NaN.
+  // Runs the script's `score` on the keys in `call.x`. Returns [kv_heads, tokens] scores, none NaN.
   std::vector<double> Score(const ScriptCall& call);
 
  private:

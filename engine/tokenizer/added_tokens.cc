@@ -7,10 +7,9 @@
 namespace kvlab {
 namespace {
 
-// These look at the first character of `text`, and are false if it has none.
 bool IsSpace(std::string_view text) { return InRanges(kWhiteSpace, FirstCodePoint(text)); }
 
-// This is Unicode's \w: alphabetic characters, marks, digits, connectors and joiners.
+// Whether `text` starts with a letter, mark, digit, connector or joiner (Unicode's \w).
 bool IsOfWord(std::string_view text) {
   const int32_t code = FirstCodePoint(text);
   if (code < 0) return false;
@@ -32,8 +31,8 @@ void AddedTokens::Add(const std::string& content, const AddedToken& token) {
   lengths_[static_cast<unsigned char>(content[0])].insert(content.size());
 }
 
-// As in the library, the search continues from the end of the matched token itself, even if
-// `single_word` rejects it, and not from the end of the white space that `rstrip` absorbs.
+// As in Hugging Face's `tokenizers`, the search resumes right after the matched text. That is so
+// even if `single_word` rejects the match, or if `rstrip` absorbs white space after it.
 void AddedTokens::Split(std::string_view text, int64_t offset, Tokens& out,
                         const Encode& encode) const {
   size_t done = 0;
@@ -56,7 +55,7 @@ void AddedTokens::Split(std::string_view text, int64_t offset, Tokens& out,
         spaces_end += FirstCharacter(text.substr(spaces_end)).size();
     }
     const size_t end = token.rstrip ? spaces_end : at;
-    if (token.lstrip && done >= end) continue;  // The token before has absorbed all of it.
+    if (token.lstrip && done >= end) continue;  // The previous token absorbed this match.
     if (begin > done) encode(text.substr(done, begin - done), offset + static_cast<int64_t>(done));
     out.Append(token.id, offset + static_cast<int64_t>(begin));
     done = end;

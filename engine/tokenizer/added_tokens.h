@@ -18,15 +18,15 @@ struct AddedToken {
   bool rstrip = false;       // It absorbs the white space after it.
 };
 
-// Tokens that are found in the text as they are, before it is cut into words.
+// The `added_tokens` of tokenizer.json, which are matched literally before the text is split up.
 class AddedTokens {
  public:
   using Encode = std::function<void(std::string_view stretch, int64_t offset)>;
 
   void Add(const std::string& content, const AddedToken& token);
 
-  // Appends the leftmost, longest matches, and calls `encode` for what lies between them. `text` is
-  // UTF-8, and starts at `offset`.
+  // Appends the added tokens found in `text` to `out`, preferring the longest match, and calls
+  // `encode` on the text between them. `offset` is the position of `text` in the whole input.
   void Split(std::string_view text, int64_t offset, Tokens& out, const Encode& encode) const;
 
  private:
@@ -35,7 +35,8 @@ class AddedTokens {
   const Entry* Match(std::string_view text) const;
 
   std::map<std::string, AddedToken, std::less<>> tokens_;
-  std::array<std::set<size_t, std::greater<>>, 256> lengths_;  // By first byte, longest first.
+  // For each first byte, the lengths of the tokens that start with it, longest first.
+  std::array<std::set<size_t, std::greater<>>, 256> lengths_;
 };
 
 }  // namespace kvlab

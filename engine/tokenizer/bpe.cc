@@ -15,7 +15,8 @@ namespace {
 
 constexpr int32_t kMergedAway = -1;
 
-// A visible Latin-1 byte stands for itself; the others take U+0100 and up, in order.
+// Returns the character that stands for each byte in a GPT-2 style vocabulary. A byte that is
+// visible in Latin-1 stands for itself, and the others get U+0100 and up, in order.
 const std::array<std::string, 256>& ByteSpellings() {
   static const std::array<std::string, 256> spellings = [] {
     std::array<std::string, 256> table;
@@ -33,7 +34,6 @@ const std::array<std::string, 256>& ByteSpellings() {
 
 int64_t PairKey(int32_t left, int32_t right) { return int64_t{left} << 32 | right; }
 
-// A merge is written "a b" or ["a", "b"].
 std::pair<std::string, std::string> MergedPair(const JsonField& merge) {
   if (merge.is_text()) {
     const std::string line = merge.Text();
@@ -147,7 +147,8 @@ void BytePairModel::Encode(std::string_view word, int64_t offset, Tokens& out) c
   Flush(symbols, out);
 }
 
-// As in the library, an unknown token is emitted after any byte-fallback tokens that follow it.
+// The unknown token is delayed until after any byte-fallback tokens that directly follow it,
+// because Hugging Face's `tokenizers` emits them in that order.
 void BytePairModel::EncodeCharacters(std::string_view word, int64_t offset, Tokens& out) const {
   std::vector<Symbol> symbols;
   int64_t unknown_at = -1;
@@ -155,7 +156,7 @@ void BytePairModel::EncodeCharacters(std::string_view word, int64_t offset, Toke
     if (unknown_at >= 0) symbols.push_back({*unknown_, std::exchange(unknown_at, -1)});
   };
   const auto has_token = [&](unsigned char byte) { return byte_ids_[byte].has_value(); };
-  std::string_view previous;  // The character before, if it had a token of its own.
+  std::string_view previous;  // The previous character, or empty if it has no token of its own.
   for (std::string_view rest = word; !rest.empty();) {
     const std::string_view character = FirstCharacter(rest);
     const int64_t at = offset + (rest.data() - word.data());
@@ -190,7 +191,8 @@ void BytePairModel::Flush(std::vector<Symbol>& symbols, Tokens& out) const {
     if (left < 0 || symbols[left].id == kMergedAway || symbols[left].next == end) return nullptr;
     return FindMerge(symbols[left].id, symbols[symbols[left].next].id);
   };
-  // Merges go by lowest rank, then leftmost. An entry may be stale by the time it comes up.
+  // Apply the merge of lowest rank first, and the leftmost on a tie. An earlier merge can make a
+  // queued one invalid, so each is checked again when it is popped.
   using Candidate = std::tuple<int32_t, int64_t, int32_t>;  // The rank, left symbol and new id.
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> queue;
   const auto propose = [&](int64_t left) {

@@ -16,7 +16,7 @@ namespace kvlab {
 
 inline constexpr int32_t kMaxTokenId = 1 << 30;
 
-// Byte-pair encoding over characters, or with `bytes` over GPT-2's printable spelling of bytes.
+// Byte-pair encoding. It starts from a word's characters or, if `bytes` is set, from its bytes.
 class BytePairModel {
  public:
   // `model` is the member of that name in tokenizer.json.
@@ -24,18 +24,17 @@ class BytePairModel {
 
   int32_t size() const { return static_cast<int32_t>(vocab_.size()); }
 
-  // The id of a token as the vocabulary spells it.
   std::optional<int32_t> Find(const std::string& token) const;
 
-  // A text as the vocabulary would spell it.
+  // Returns `text` in the vocabulary's alphabet. A byte-level one has a character for each byte.
   std::string Spelling(std::string_view text) const;
 
-  // How many tokens start with `start`, as the vocabulary spells it.
+  // Counts the tokens that start with `start`, which must be in the vocabulary's alphabet.
   int64_t CountStartingWith(std::string_view start) const;
 
-  // Appends the tokens of a word that starts at `offset`, in O(n log n). A character that has no
-  // token falls back on its bytes. Failing that, it is listed in `out.lost`, and becomes the
-  // unknown token or is dropped.
+  // Appends the tokens of a word that starts at byte `offset`, in O(n log n) time. A character that
+  // has no token is encoded as its bytes' tokens. If those are missing too, it is listed in
+  // `out.lost`, and becomes the unknown token or is dropped.
   void Encode(std::string_view word, int64_t offset, Tokens& out) const;
 
  private:
@@ -44,7 +43,6 @@ class BytePairModel {
     int32_t id = 0;
   };
 
-  // One of a word's tokens, linked to its neighbours by index.
   struct Symbol {
     int32_t id = 0;
     int64_t offset = 0;
@@ -59,10 +57,11 @@ class BytePairModel {
   const Merge* FindMerge(int32_t left, int32_t right) const;
 
   std::unordered_map<std::string, int32_t> vocab_;
-  std::unordered_map<int64_t, Merge> merges_;  // By both ids.
+  // The key packs the ids of the left and right tokens.
+  std::unordered_map<int64_t, Merge> merges_;
   std::array<std::optional<int32_t>, 256> byte_ids_;
-  // The pair of characters that meet in each merge. No token spans any other pair, so a word of any
-  // length can be merged in short pieces.
+  // For each merge, the left token's last character followed by the right token's first. No merge
+  // crosses any other pair of characters, so a long word can be cut there and merged in pieces.
   std::unordered_set<std::string> boundaries_;
   std::optional<int32_t> unknown_;
   bool fuse_unknown_;

@@ -11,11 +11,11 @@ namespace {
 
 struct CodePoint {
   int32_t code = 0;
-  int combining_class = 0;  // 0 for a starter.
+  int combining_class = 0;  // 0 for a base character, which Unicode calls a starter.
   int64_t origin = 0;
 };
 
-// The library's NFC neither moves nor combines a character that is newer than its tables.
+// The NFC of Hugging Face's `tokenizers` has old Unicode tables, and leaves newer characters alone.
 bool IsNewerThanNfc(char32_t code) {
   return InRanges(kUnknownToNfc, code) || InRanges(kNewMarks, code) || InRanges(kNewCaseless, code);
 }
@@ -25,7 +25,7 @@ void AppendDecomposed(int32_t code, int64_t origin, std::vector<CodePoint>& run)
     run.push_back({code, 0, origin});
     return;
   }
-  std::array<int32_t, 8> parts{};  // No canonical decomposition has more than 4.
+  std::array<int32_t, 8> parts{};
   int unused = 0;
   const int64_t count =
       utf8proc_decompose_char(code, parts.data(), parts.size(), UTF8PROC_DECOMPOSE, &unused);
@@ -45,7 +45,7 @@ void SortMarks(std::vector<CodePoint>& run) {
 }
 
 std::optional<int32_t> Composite(int32_t starter, int32_t next) {
-  // utf8proc 2.8 takes this vowel for an empty Hangul final, and drops it.
+  // utf8proc 2.8 mistakes the Hangul vowel U+11A7 for an empty final consonant, and drops it.
   constexpr int32_t kBeforeHangulFinals = 0x11A7;
   if (next == kBeforeHangulFinals || IsNewerThanNfc(next)) return std::nullopt;
   std::array<int32_t, 2> pair = {starter, next};
@@ -75,7 +75,8 @@ void Compose(std::vector<CodePoint>& run) {
   run.resize(kept);
 }
 
-// Normalizes and empties `run`. Every byte of a changed character points at its source's start.
+// Appends the NFC form of `run` to `out`, and empties `run`. If a character was changed, the origin
+// of all its bytes is the start of the character that it came from.
 void Flush(std::vector<CodePoint>& run, std::string_view original, NormalizedText& out) {
   SortMarks(run);
   Compose(run);

@@ -9,7 +9,7 @@ namespace kvlab {
 
 struct NormalizedText {
   std::string text;
-  std::vector<int64_t> origins;  // Each byte's offset in the original. They never decrease.
+  std::vector<int64_t> origins;  // Each byte's offset in the input text. They never decrease.
 };
 
 // One step of a normalizer. It either applies NFC, or adds a prefix and replaces `from` with `to`.
@@ -20,7 +20,7 @@ struct Rewrite {
   std::string to;
 };
 
-// These rewrite valid UTF-8 as the `tokenizers` library does, in O(n log n).
+// These normalize valid UTF-8 exactly as Hugging Face's `tokenizers` does, in O(n log n) time.
 NormalizedText NormalizeNfc(std::string_view text);
 NormalizedText Rewritten(std::string_view text, const std::vector<Rewrite>& steps);
 

@@ -48,15 +48,15 @@ std::string ClassMembers(std::span<const CodeRange> ranges) {
   return members;
 }
 
-// Rewrites a known pattern so that PCRE2 gives its character classes the members that they have in
-// Oniguruma, which the library uses. For example, PCRE2's own \s also matches U+180E.
+// Rewrites a known pattern so that its character classes match the same characters in PCRE2 as in
+// Oniguruma, the regex engine of `tokenizers`. For example, only PCRE2's \s matches U+180E.
 std::string ToPcre2(std::string_view pattern) {
   const std::array<std::pair<std::string_view, std::string>, 8> classes = {{
       {R"(\p{Lu})", R"(\p{Lu})" + ClassMembers(kNewUpperCase)},
       {R"(\p{Ll})", R"(\p{Ll})" + ClassMembers(kNewLowerCase)},
-      {R"(\p{Lo})", R"(\p{Lo})" + ClassMembers(kNewCaseless)},  // Covers \p{Lm} too.
+      {R"(\p{Lo})", R"(\p{Lo})" + ClassMembers(kNewCaseless)},  // These include the new \p{Lm}.
       {R"(\s)", ClassMembers(kWhiteSpace)},
-      {R"(\S)", "^" + ClassMembers(kWhiteSpace)},  // No known pattern has it in brackets.
+      {R"(\S)", "^" + ClassMembers(kWhiteSpace)},  // No known pattern has \S inside brackets.
       {R"(\p{L})", R"(\p{L})" + ClassMembers(kNewUpperCase) + ClassMembers(kNewLowerCase) +
                        ClassMembers(kNewCaseless)},
       {R"(\p{M})", R"(\p{M})" + ClassMembers(kNewMarks)},
@@ -82,7 +82,8 @@ std::string ToPcre2(std::string_view pattern) {
 }  // namespace
 
 std::optional<Splitter> Splitter::ForPattern(std::string_view pattern) {
-  std::string escaped;  // Some files hold real line ends in place of \r and \n.
+  // Some files have literal line ends where the known patterns have \r and \n.
+  std::string escaped;
   for (const char c : pattern) escaped += c == '\r' ? "\\r" : c == '\n' ? "\\n" : std::string(1, c);
   if (std::ranges::count(kKnownPatterns, escaped) == 0) return std::nullopt;
   return Splitter(ToPcre2(escaped));
@@ -110,7 +111,7 @@ Splitter::Splitter(const std::string& pcre2_pattern) {
                             pcre2_pattern.size(), PCRE2_UTF | PCRE2_UCP, &error, &offset, nullptr),
               pcre2_code_free);
   if (!code_) Fail(ErrorKind::kInternal, "PCRE2 cannot compile a split pattern: error {}", error);
-  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // If this fails, PCRE2 interprets.
+  pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // If this fails, matching is only slower.
 }
 
 std::vector<std::string_view> Splitter::Split(const std::vector<std::string_view>& pieces) const {
@@ -125,7 +126,7 @@ std::vector<std::string_view> Splitter::Split(const std::vector<std::string_view
   std::vector<std::string_view> parts;
   for (std::string_view rest : pieces) {
     while (!rest.empty()) {
-      // Checking the UTF-8 would read all of `rest` at every match.
+      // The text is known to be UTF-8. PCRE2's check would read all of `rest` again at each match.
       const int status =
           pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(rest.data()), rest.size(), 0,
                       PCRE2_NO_UTF_CHECK, match.get(), context.get());

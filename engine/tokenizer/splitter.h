@@ -13,8 +13,8 @@ namespace kvlab {
 // A pre-tokenizer step: it cuts text before and after every match of a pattern.
 class Splitter {
  public:
-  // Takes a pattern as tokenizer.json spells it. Regular expression engines differ in small ways,
-  // so this returns nothing unless it is the pattern of a supported model.
+  // Makes a splitter from a regular expression in tokenizer.json. Regex engines differ in small
+  // ways, so this returns nothing unless the pattern is that of a supported model.
   static std::optional<Splitter> ForPattern(std::string_view pattern);
   static Splitter Gpt2();
   static Splitter Digits(bool singly);
@@ -22,7 +22,7 @@ class Splitter {
   static Splitter Before(std::string_view character);
   static Splitter After(std::string_view character);
 
-  // Cuts each piece, which is valid UTF-8, on its own. No result is empty.
+  // Splits each of the UTF-8 `pieces` separately, and returns all the parts. No part is empty.
   std::vector<std::string_view> Split(const std::vector<std::string_view>& pieces) const;
 
  private:

@@ -20,7 +20,8 @@ namespace {
 constexpr size_t kMaxSteps = 16;
 constexpr size_t kLongestAddedToken = 1024;
 
-// Lists the steps of a stage in order. A Sequence is replaced by the steps in its key `members`.
+// Lists the steps of a stage of tokenizer.json, such as its normalizer, in order. A step of type
+// Sequence is flattened, and `members` is the key that holds its inner steps.
 std::vector<JsonField> Steps(const JsonField& stage, std::string_view members) {
   std::vector<JsonField> steps;
   std::vector<JsonField> pending;
@@ -40,7 +41,7 @@ std::vector<JsonField> Steps(const JsonField& stage, std::string_view members) {
   return steps;
 }
 
-// A longer replacement could make a text grow without bound.
+// Only one character is allowed, since a chain of longer replacements could exhaust memory.
 std::string ReadCharacter(const JsonField& field) {
   std::string text = field.Text();
   if (text.empty() || FirstCharacter(text) != text) field.Reject("only one character is supported");
@@ -76,7 +77,7 @@ Splitter ReadSplit(const JsonField& step) {
     }
     return Splitter::After(ReadCharacter(delimiter));
   }
-  // The known patterns leave nothing between their matches, so these two are the same.
+  // The supported patterns match all of any text, so an inverted Removed is the same as Isolated.
   if (behavior.Text() != (inverted ? "Removed" : "Isolated")) {
     behavior.Reject("only Isolated is supported, or Removed if it is inverted");
   }
@@ -90,7 +91,7 @@ Splitter ReadSplit(const JsonField& step) {
   return *std::move(splitter);
 }
 
-// What the pre-tokenizer does to each stretch between added tokens.
+// The `pre_tokenizer` of tokenizer.json, which splits the text between added tokens into words.
 struct PreTokenizer {
   explicit PreTokenizer(const JsonField& stage) {
     for (const JsonField& step : Steps(stage, "pretokenizers")) {
@@ -141,10 +142,11 @@ struct PreTokenizer {
   bool marks_first = false;
   bool marks_others = false;
   std::vector<Splitter> splitters;
-  bool bytes = false;  // Whether words are spelt as bytes, and not as characters.
+  bool bytes = false;  // Whether BPE starts from a word's bytes instead of its characters.
 };
 
-// Calls `encode` with the rewritten text and its offset, and maps the new tokens back to `text`.
+// Applies `steps` to `text`, calls `encode` on the result, and converts the offsets of the new
+// tokens back to positions in the original text, in which `text` starts at `offset`.
 template <typename Encode>
 void EncodeRewritten(std::string_view text, int64_t offset, const std::vector<Rewrite>& steps,
                      Tokens& out, const Encode& encode) {
@@ -161,7 +163,7 @@ std::optional<int32_t> ReadBos(const JsonField& post_processor) {
   std::optional<int32_t> bos;
   for (const JsonField& step : Steps(post_processor, "processors")) {
     const std::string type = step["type"].Text();
-    if (type == "ByteLevel") continue;  // It only trims offsets.
+    if (type == "ByteLevel") continue;  // That post-processor adds no tokens.
     if (type != "TemplateProcessing") {
       step["type"].Reject("the supported post-processors are ByteLevel and TemplateProcessing");
     }
@@ -187,14 +189,14 @@ struct Tokenizer::Pipeline {
     RequireSpaceOfVocabulary();
   }
 
-  // transformers 5 can save the steps of a tokenizer's class over a vocabulary of another kind.
-  // Spaces are then lost, or become tokens that the model has hardly seen.
+  // Refuses a file whose steps write a space differently from its vocabulary. transformers 5 can
+  // save such files, and spaces would then be lost or become rare tokens.
   void RequireSpaceOfVocabulary() const {
     std::vector<Rewrite> steps = normalizer;
     std::ranges::copy(pre_tokenizer.Marking(" ", false), std::back_inserter(steps));
     for (Rewrite& step : steps) step.prefix.clear();
     const std::string space = model.Spelling(Rewritten(" ", steps).text);
-    // A byte-level vocabulary spells a space as the first, and SentencePiece as the second.
+    // A space is U+0120 in a byte-level vocabulary, and U+2581 in a SentencePiece one.
     for (const char* usual : {"\u0120", "\u2581"}) {
       if (model.CountStartingWith(usual) <= model.CountStartingWith(space)) continue;
       Refuse(
@@ -205,7 +207,7 @@ struct Tokenizer::Pipeline {
     }
   }
 
-  // The library ignores the ids written here: it numbers new tokens on from the vocabulary.
+  // Like `tokenizers`, this ignores each entry's `id`, and numbers new tokens after the vocabulary.
   void ReadAddedTokens(const JsonField& tokens) {
     int32_t next_id = model.size();
     for (const JsonField& token : tokens.Items()) {
@@ -251,7 +253,7 @@ struct Tokenizer::Pipeline {
   std::optional<int32_t> bos;
   AddedTokenIds added_ids;
   AddedTokens raw_tokens;         // These are matched before the text is normalized.
-  AddedTokens normalized_tokens;  // These are matched afterwards.
+  AddedTokens normalized_tokens;  // These are matched in the normalized text.
 };
 
 Tokenizer::Tokenizer(std::string_view json)

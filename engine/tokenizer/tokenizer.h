@@ -14,7 +14,7 @@ namespace kvlab {
 struct Tokens {
   std::vector<int32_t> ids;
   std::vector<int64_t> offsets;  // Each token's first byte in the text; never decreasing.
-  // The characters of the normalized text that the tokens do not decode back to, each once.
+  // The characters of the normalized text that the vocabulary could not encode.
   std::set<std::string> lost;
 
   void Append(int32_t id, int64_t offset) {
@@ -29,21 +29,21 @@ using AddedTokenIds = std::map<std::string, int32_t>;
 // library. It is not thread-safe.
 class Tokenizer {
  public:
-  // Reads the text of tokenizer.json. Refuses by name any step that it does not implement, and
-  // steps that spell a space differently from the vocabulary.
+  // Parses the text of tokenizer.json. Refuses a file with a step that kvlab does not implement, or
+  // whose steps write a space differently from its vocabulary.
   explicit Tokenizer(std::string_view json);
 
   // Encodes UTF-8 text, and adds no special tokens. Refuses a text with a character that has no
   // token. Control characters other than tabs and line ends are dropped instead, since some
   // published vocabularies lack a few.
   Tokens Encode(std::string_view text) const;
-  // The same, but characters that have no token are only listed in the result.
+  // Like Encode(), but a character that has no token is just listed in the result's `lost`.
   Tokens EncodeUnchecked(std::string_view text) const;
 
-  // Names the control characters that Encode() has lost so far, if there are any.
+  // Returns a warning that names the control characters that Encode() has dropped so far, if any.
   std::optional<std::string> WarningOfDropped() const;
 
-  // The token that comes before a text, if any. It starts as the one that tokenizer.json adds.
+  // The BOS token to put before a text, if any. By default it is the one that tokenizer.json adds.
   std::optional<int32_t> bos() const { return bos_; }
   void set_bos(std::optional<int32_t> id) { bos_ = id; }
 
@@ -53,7 +53,7 @@ class Tokenizer {
   struct Pipeline;
   std::shared_ptr<const Pipeline> pipeline_;
   std::optional<int32_t> bos_;
-  mutable std::set<std::string> dropped_;  // Their code points, as "U+0004".
+  mutable std::set<std::string> dropped_;  // The dropped control characters, such as "U+0004".
 };
 
 }  // namespace kvlab

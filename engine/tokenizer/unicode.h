@@ -9,7 +9,7 @@
 
 namespace kvlab {
 
-// These return one character of UTF-8 text. It is empty only if the text is.
+// Returns the bytes of the first character of UTF-8 `text`, or none if `text` is empty.
 inline std::string_view FirstCharacter(std::string_view text) {
   const unsigned char lead = text.empty() ? 0 : text[0];
   return text.substr(0, std::max(std::countl_one(lead), 1));
@@ -38,16 +38,16 @@ inline bool InRanges(std::span<const CodeRange> ranges, char32_t code) {
   return range != ranges.end() && range->first <= code;
 }
 
-// The `tokenizers` library uses three versions of Unicode, and PCRE2 and utf8proc use yet others.
-// The sorted tables below hold the differences. tests/checkpoint/compare_tokenizer.py checks them
-// against the library at every code point.
+// Hugging Face's `tokenizers` uses other versions of Unicode than PCRE2 and utf8proc do. The sorted
+// tables below hold the differences. tests/checkpoint/compare_tokenizer.py checks them against
+// `tokenizers` at every code point.
 
-// What the library's regular expressions count as \s.
+// The characters that \s matches in the regular expressions of `tokenizers`.
 inline constexpr CodeRange kWhiteSpace[] = {
     {0x0009, 0x000D}, {0x0020, 0x0020}, {0x0085, 0x0085}, {0x00A0, 0x00A0}, {0x1680, 0x1680},
     {0x2000, 0x200A}, {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
 
-// What they count as letters, marks and numbers beyond Unicode 14, where PCRE2 10.42 ends.
+// The kNew tables list characters after Unicode 14, which `tokenizers` knows and PCRE2 10.42 lacks.
 inline constexpr CodeRange kNewUpperCase[] = {
     {0x1C89, 0x1C89}, {0xA7CB, 0xA7CC}, {0xA7DA, 0xA7DA}, {0xA7DC, 0xA7DC}, {0x10D50, 0x10D65}};
 
@@ -77,10 +77,10 @@ inline constexpr CodeRange kNewNumbers[] = {
     {0x16130, 0x16139}, {0x16D70, 0x16D79}, {0x1CCF0, 0x1CCF9}, {0x1D2C0, 0x1D2D3},
     {0x1E4F0, 0x1E4F9}, {0x1E5F1, 0x1E5FA}};
 
-// What the library's Digits step counts as numbers besides those.
+// The Digits pre-tokenizer of `tokenizers` counts these as numbers, in addition to kNewNumbers.
 inline constexpr CodeRange kNewerDigits[] = {{0x11DE0, 0x11DE9}, {0x16FF4, 0x16FF6}};
 
-// Characters of Unicode 14 with a combining class or a decomposition that the library's NFC lacks.
+// These characters have a combining class or a decomposition that the NFC of `tokenizers` lacks.
 inline constexpr CodeRange kUnknownToNfc[] = {
     {0x07FD, 0x07FD},   {0x0898, 0x089F},   {0x08CA, 0x08D3},   {0x09FE, 0x09FE},
     {0x0C3C, 0x0C3C},   {0x0D3B, 0x0D3C},   {0x0EBA, 0x0EBA},   {0x1715, 0x1715},

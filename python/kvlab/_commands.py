@@ -1,4 +1,4 @@
-"""kvctl's commands. A keyword is the flag of that name: `context=[512, 1024]`, `smoke=True`."""
+"""kvctl's commands as functions. Keyword arguments become flags, so `smoke=True` is `--smoke`."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def run(experiment: Experiment, **overrides: Flag) -> Results:
 
 
 def results(experiment: Word = "", *, server: Flag = None) -> Results:
-    """Returns the results so far of an id, a name's latest run, or the latest experiment."""
+    """Returns an experiment's results so far. Give its id or name, or nothing for the latest."""
     return Results(int(kvctl("id", [experiment], {"server": server})), server)
 
 
@@ -46,7 +46,7 @@ def wait(experiment: Word = "", *, server: Flag = None) -> Results:
         interrupt.add_note(f"kvlab.wait({found.id}) waits again; kvlab.cancel({found.id}) stops it")
         raise
     except Error as error:
-        with suppress(Error):  # The coordinator may be gone.
+        with suppress(Error):  # Do not hide the first error if the coordinator is gone.
             jobs = json.loads(kvctl("status", [found.id], {"server": server, "format": "json"}))
             if tracebacks := [job["detail"] for job in jobs if job["detail"]]:
                 error.add_note(tracebacks[0].rstrip())
@@ -66,10 +66,10 @@ def compare(a: str, b: str, *, server: Flag = None) -> Comparison:
 def search(
     experiment: Experiment = "", *, output: str | os.PathLike[str] = "best.toml", **flags: Flag
 ) -> DataFrame:
-    """Writes the winner to `output`, and returns the table of the held-out run.
+    """Searches for the best cache format, and writes it to `output` as an experiment file.
 
-    With no experiment, `model` names the model. The scripts of a dict's functions are written
-    beside `output`, since it may name them.
+    Returns its results on spans that the search did not use. Without `experiment`, give `model`.
+    Functions in a dict are saved as scripts next to `output`, which may refer to them.
     """
     word, text = as_source(experiment, Path(output).absolute().parent)
     flags = {**flags, "output": output, "format": "json"}

@@ -1,4 +1,4 @@
-"""Finds the source of a function as a syntax tree, and what it does with names from outside."""
+"""Finds a function's syntax tree, and the global and enclosing variables that it uses."""
 
 import __future__
 
@@ -25,7 +25,7 @@ def inner_code(code: CodeType) -> list[CodeType]:
 
 
 def behaviour(code: CodeType) -> list[object]:
-    """Returns a summary of the bytecode that is equal for equal source, wherever it stands."""
+    """Summarizes bytecode so that the same source gives the same summary in any file or cell."""
     bytecode: Any = dis.Bytecode(code)
     kept = [step for step in bytecode if step.opname not in INCIDENTAL]
     offsets = [step.offset for step in kept]
@@ -52,7 +52,7 @@ def compiled_like(node: Definition, code: CodeType) -> CodeType:
     outer = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass")
     assert isinstance(outer.body[0], ast.FunctionDef)
     node = copy.copy(node)
-    vars(node)["name"] = "<inner>"  # With its own name, recursion would look in `outer`.
+    vars(node)["name"] = "<inner>"  # Otherwise a recursive call would compile as a closure.
     outer.body[0].body = [node if isinstance(node, ast.FunctionDef) else ast.Expr(node)]
     flags = code.co_flags & __future__.annotations.compiler_flag
     module = compile(ast.fix_missing_locations(outer), "", "exec", flags, dont_inherit=True)
@@ -60,7 +60,7 @@ def compiled_like(node: Definition, code: CodeType) -> CodeType:
 
 
 def possible_sources(code: CodeType) -> Iterator[str]:
-    if code.co_filename.startswith("<timed"):  # IPython's %%time keeps only the cell's history.
+    if code.co_filename.startswith("<timed"):  # Source under %%time is only in IPython's history.
         shell = sys.modules["IPython"].get_ipython()
         for cell in reversed(shell.history_manager.input_hist_raw):
             if cell.lstrip().startswith("%%time"):
@@ -70,7 +70,10 @@ def possible_sources(code: CodeType) -> Iterator[str]:
 
 
 def find_definition(code: CodeType) -> Definition | None:
-    """Returns the syntax tree without decorators, annotations or defaults, or None if edited."""
+    """Returns the function's syntax tree, or None if its source is gone or has been edited.
+
+    The tree has no decorators, annotations or default arguments.
+    """
     for source in possible_sources(code):
         nodes = []
         with contextlib.suppress(SyntaxError):
@@ -106,7 +109,7 @@ def steps(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def names_in(definition: Definition, *operations: str) -> list[str]:
-    """Returns the names that these opcodes use in the function, in the order of first use."""
+    """Returns the names that the opcodes in `operations` refer to, in order of first use."""
     code = inner_code(compile(ast.unparse(definition), "", "exec", dont_inherit=True))[-1]
     return list(dict.fromkeys(step.argval for step in steps(code) if step.opname in operations))
 
@@ -118,7 +121,7 @@ def outer_names(definition: Definition) -> list[str]:
 
 
 def changed_names(definition: Definition) -> set[str]:
-    """Returns the outer names that the function assigns, or whose contents it plainly changes."""
+    """Returns the names that the function assigns as globals, or mutates, as by `x.append()`."""
     changed = set(names_in(definition, "STORE_GLOBAL"))
     for node in ast.walk(definition):
         stores = isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load)

@@ -13,7 +13,7 @@ Experiment = Word | Mapping[str, Any]
 
 
 def as_source(experiment: Experiment, scripts: Path) -> tuple[Word, str]:
-    """Returns kvctl's argument and its stdin. A dict's functions become files in `scripts`."""
+    """Returns the argument and stdin for kvctl. Functions in a dict are saved under `scripts`."""
     import tomli_w
 
     if not isinstance(experiment, Mapping):
@@ -30,7 +30,7 @@ class DictWriter:
         self.functions: list[Function] = []
 
     def plain(self, value: Any, keys: tuple[str, ...]) -> Any:
-        """Returns `value` in TOML's types. `keys` is its path in the dict, in lower case."""
+        """Converts `value` to TOML's types. `keys` is its lower-case path in the experiment."""
         if callable(value) and (
             keys[-1] in ("keys", "values", "as") or keys[:-1] == ("quantizer",)
         ):
@@ -46,8 +46,8 @@ class DictWriter:
             return os.fspath(value)
         if callable(value):
             raise Error(
-                f"{'.'.join(keys)} is a function; one stands for a quantizer, or alone as a "
-                "`script`, or beside that as its `fit`"
+                f"{'.'.join(keys)} is a function; a function can only be a quantizer, a "
+                "`script`, or the `fit` beside a `script`"
             )
         if not isinstance(value, str | int | float):
             raise Error(f"{'.'.join(keys)} is a {type(value).__name__}, which TOML does not have")

@@ -1,4 +1,4 @@
-"""What a worker's Python can import: not this folder, nor what was added to the path here."""
+"""Tells which modules a fresh Python can import, without the working folder or sys.path edits."""
 
 import functools
 import subprocess
@@ -20,7 +20,7 @@ def is_installed(module: str) -> bool:
 
 
 def home_of(value: object, name: str) -> str | None:
-    """Returns an installed module with `value` as `name`: its own, else the shortest, or None."""
+    """Names an installed module whose attribute `name` is `value`, preferring the defining one."""
     modules = list(sys.modules.items())
     homes = [home for home, module in modules if getattr(module, "__dict__", {}).get(name) is value]
     homes.sort(key=lambda home: (home != getattr(value, "__module__", None), len(home), home))

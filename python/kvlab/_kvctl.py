@@ -1,4 +1,4 @@
-"""Runs kvctl, and turns its flags, progress and errors into Python's."""
+"""Runs kvctl as a subprocess, shows its progress, and raises its errors as exceptions."""
 
 import os
 import re
@@ -16,12 +16,12 @@ Word = str | SupportsIndex | float | os.PathLike[str]
 Flag = Word | Iterable[Word] | bool | None
 
 BAD_INPUT = 2
-REPEATED_FLAGS = ("--text", "--calibration")  # Other flags take a list between commas.
+REPEATED_FLAGS = ("--text", "--calibration")  # Other flags take a comma-separated list.
 ERROR_MARK = "kvctl: "
 
 
 class Error(Exception):
-    """What kvctl said as it failed. `exit_code` is 2 for bad input, and else usually 1."""
+    """An error reported by kvctl. `exit_code` is 2 for bad input, and otherwise usually 1."""
 
     def __init__(self, message: str, exit_code: int = BAD_INPUT, output: str = "") -> None:
         super().__init__(message)
@@ -31,7 +31,7 @@ class Error(Exception):
 
 def spell(word: object) -> str:
     if isinstance(word, SupportsIndex) or (isinstance(word, float) and word.is_integer()):
-        return str(int(word))  # Results stand for their id, and 1e6 may be written for a count.
+        return str(int(word))  # A Results object becomes its id, and 1e6 becomes 1000000.
     return os.fspath(word) if isinstance(word, os.PathLike) else str(word)
 
 
@@ -66,7 +66,7 @@ def relay(lines: Iterable[str], bar: ProgressBar) -> str:
 
 
 def kvctl(command: str, words: Iterable[Word], flags: Mapping[str, Flag], stdin: str = "") -> str:
-    """Runs kvctl and returns its standard output. An interrupt is passed on to it, and raised."""
+    """Runs kvctl and returns its standard output. Ctrl-C is forwarded to it, and then raised."""
     line = [str(BIN / "kvctl"), "--progress-lines", command, *spell_flags(flags)]
     if arguments := [spell(word) for word in words]:
         line += ["--", *arguments]

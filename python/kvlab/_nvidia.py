@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 CUDNN = "libcudnn.so.9"
-OLDEST_CUDNN = (9, 15)  # The worker's own limit, in engine/backend/cuda/cudnn_api.h.
+OLDEST_CUDNN = (9, 15)  # This must match the minimum in engine/backend/cuda/cudnn_api.h.
 
 
 def has_usable_cudnn(folder: Path) -> bool:
@@ -19,13 +19,13 @@ def has_usable_cudnn(folder: Path) -> bool:
 
 def library_variables(variables: Mapping[str, str]) -> dict[str, str]:
     """Returns the environment variables to set so that the worker finds cuBLAS and cuDNN."""
-    # Importing `nvidia` would show only one of the folders that hold its wheels.
+    # NVIDIA's wheels may be in several folders of sys.path, and `import nvidia` may show just one.
     wheels = [f for root in sys.path for f in sorted(Path(root).absolute().glob("nvidia/*/lib"))]
     conda = Path(sys.prefix)
     usable = (str(f / CUDNN) for f in [*wheels, conda / "lib"] if has_usable_cudnn(f))
     cudnn = variables.get("KVLAB_CUDNN") or next(usable, "")
-    # A wheel's cuDNN takes its parts from the loader's path before its own folder. So the chosen
-    # one comes first, and the others stay off the path, where they would also hide the system's.
+    # cuDNN looks for its sub-libraries on LD_LIBRARY_PATH first. So the chosen cuDNN's folder goes
+    # first, and other wheels' cuDNN folders are left off, so that versions are never mixed.
     folders = [Path(cudnn).absolute().parent] if Path(cudnn).match("nvidia/*/lib/*") else []
     folders += [folder for folder in wheels if not (folder / CUDNN).exists()]
     folders += conda.glob("targets/*/lib")

@@ -1,6 +1,6 @@
-"""Starts the programs that lie in this package.
+"""Starts the C++ programs that are bundled in this package.
 
-Each `kvctl` command imports the whole package, so it imports numpy and pandas only on use.
+Every `kvctl` command imports the package, so numpy and pandas must be imported only when used.
 """
 
 import os
@@ -16,15 +16,15 @@ BIN = Path(__file__).parent / "bin"
 
 
 def environment() -> dict[str, str]:
-    """Returns this process's environment, with the settings that this Python supplies."""
-    # The bundled libcurl knows only where the machine that built it kept its certificates.
+    """Returns the environment for kvlab's programs, which names this Python and its libraries."""
+    # The bundled libcurl needs SSL_CERT_FILE, as its default path is that of the build machine.
     defaults = {"KVLAB_PYTHON": sys.executable, "SSL_CERT_FILE": certifi.where()}
     variables = {**os.environ, **{k: v for k, v in defaults.items() if not os.environ.get(k)}}
     return variables | library_variables(variables)
 
 
 def become(program: str) -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores SIGPIPE, which exec would keep.
     os.execve(BIN / program, [str(BIN / program), *sys.argv[1:]], environment())
 
 

@@ -1,4 +1,4 @@
-"""One progress bar: an HTML one in a notebook, a line on a terminal, and nothing in a log."""
+"""A progress bar. It is HTML in a notebook, one line on a terminal, and hidden anywhere else."""
 
 import html
 import shutil
@@ -35,7 +35,6 @@ class ProgressBar:
             self._on_terminal = True
 
     def say(self, line: str) -> None:
-        """Writes a line that the progress bar does not overwrite."""
         print(ERASE_LINE * self._on_terminal + line, file=sys.stderr, flush=True)
 
     def close(self) -> None:

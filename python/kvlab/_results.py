@@ -1,5 +1,3 @@
-"""The classes that kvlab's functions return: Results, Comparison and Dump."""
-
 from __future__ import annotations
 
 import json
@@ -25,7 +23,7 @@ def frame(rows: list[dict[str, Any]]) -> DataFrame:
 
 
 class Table:
-    """An attribute of Results that is read anew until the experiment is done, and then kept."""
+    """A table attribute of Results. It is fetched on every access until the experiment is done."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -41,7 +39,7 @@ class Table:
 
 
 class Results:
-    """An experiment's tables, each read on use. A notebook shows its plots too."""
+    """An experiment's results as DataFrames, each fetched when used. Notebooks also show plots."""
 
     def __init__(self, id: int, server: Flag = None) -> None:
         self.id = id
@@ -55,7 +53,7 @@ class Results:
     stats = Table()
     layers = Table()
     tokens = Table()
-    verdicts = Table()  # A row for each context and recall depth.
+    verdicts = Table()
 
     @property
     def done(self) -> bool:
@@ -64,19 +62,19 @@ class Results:
         return self._done
 
     def table(self, name: str, arms: Iterable[str] | None = None) -> DataFrame:
-        """Reads a table anew. `arms` narrows `stats` and `tokens`, which can be large."""
+        """Fetches a table. `arms` selects the arms of `stats` or `tokens`, which can be large."""
         import pandas
 
         if name == "verdicts":
             return frame(json.loads(self._print("results", format="json"))[name])
-        # This reads JSON, since TSV alters a token such as " -" to keep spreadsheets safe.
+        # Use JSON, since kvctl's TSV escapes tokens that look like spreadsheet formulas.
         if rows := json.loads(self._print("results", table=name, arms=arms, format="json")):
             return frame(rows)
         header = self._print("results", table=name, arms=arms, format="tsv").partition("\n")[0]
         return pandas.DataFrame(columns=header.split())
 
     def compare(self, a: str, b: str) -> Comparison:
-        """Compares two of its arms span by span."""
+        """Compares the arms `a` and `b` of this experiment, span by span."""
         return Comparison.of(f"{self.id}:{a}", f"{self.id}:{b}", self._server)
 
     def __index__(self) -> int:
@@ -112,9 +110,9 @@ class Results:
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
     spans: DataFrame
-    summary: DataFrame  # A row for each context and recall depth.
+    summary: DataFrame  # It has a row for each combination of context length and `recall` value.
     notes: list[str]
-    text: str  # Markdown.
+    text: str  # The whole comparison as Markdown.
 
     @staticmethod
     def of(a: str, b: str, server: Flag) -> Comparison:
@@ -131,7 +129,7 @@ class Comparison:
 
 @dataclass(frozen=True, eq=False)
 class Dump:
-    """`layers[3]["keys"]` is the file layer3/keys.npy. A change to an array stays in memory."""
+    """One span's arrays, such as `layers[3]["keys"]`. Changing one does not change its file."""
 
     tokens: NDArray[Any] = field(repr=False)
     layers: dict[int, dict[str, NDArray[Any]]] = field(repr=False)
@@ -139,7 +137,7 @@ class Dump:
 
     @staticmethod
     def of(folder: Path) -> Dump:
-        """Maps the files, so the arrays outlive them and take memory only as they are read."""
+        """Memory-maps a dump's files. The arrays stay valid even if the files are then deleted."""
         import numpy
 
         layers = {

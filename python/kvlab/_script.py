@@ -1,7 +1,7 @@
-"""Writes functions as a script that stands alone, with all that they use.
+"""Turns Python functions, and all the values that they use, into a self-contained script.
 
-It is source and not a pickle, so that a report can show it, any Python can run it, and the same
-function finds its earlier results.
+The script is source code and not a pickle, so that reports can show it and any Python version can
+run it. The same function also gives the same text, so its stored results can be reused.
 """
 
 import ast
@@ -20,7 +20,8 @@ from kvlab._installed import home_of, is_installed
 from kvlab._kvctl import Error
 
 Function = Callable[..., Any]
-Variable = tuple[int, str]  # The id of the module's names or the cell that holds it, and its name.
+# A variable is identified by the id() of its globals dict or closure cell, and by its name.
+Variable = tuple[int, str]
 
 HOOKS = ("quantize", "fit", "score")
 HIDDEN_LOOKUPS = ("eval", "exec", "globals")
@@ -29,13 +30,13 @@ CACHED_FUNCTION = type(functools.cache(len))
 
 
 def script_of(hooks: Mapping[str, Function]) -> str:
-    """Returns a script that defines `hooks`. Raises Error if it cannot hold what they use."""
+    """Returns a script that defines the functions in `hooks`, or raises Error if it cannot."""
     script = Script(hooks, shared=Script(hooks).met_twice)
     return "\n\n".join([*dict.fromkeys(script.imports), *script.statements]) + "\n"
 
 
 def warn_of_shared_state(functions: Iterable[Function]) -> None:
-    """Warns of functions that share a changing variable, since on a worker each has a copy."""
+    """Warns if one function changes a variable that another uses. Workers will not share it."""
     scripts = [Script({"quantize": function}) for function in dict.fromkeys(functions)]
     for writer, reader in itertools.permutations(scripts, 2):
         for state in writer.changed.keys() & {*reader.names, *reader.met}:
@@ -47,19 +48,20 @@ def warn_of_shared_state(functions: Iterable[Function]) -> None:
 
 
 class Script:
-    """Builds a script's source. `shared` has the ids of containers that are used twice in it."""
+    """Builds a script's source. `shared` has the id() of each container that is used repeatedly."""
 
     def __init__(self, hooks: Mapping[str, Function], shared: Collection[int] = ()) -> None:
         self.imports: list[str] = []
         self.statements: list[str] = []
         self.taken = {*HOOKS, *vars(builtins)}
         self.names: dict[Variable, str] = {}
-        self.changed: dict[Variable | int, str] = {}  # Variables and containers, with their names.
-        self.met: dict[int, object] = {}  # Containers, kept so that no id is used twice.
+        self.changed: dict[Variable | int, str] = {}  # The names of what the functions mutate.
+        self.met: dict[int, object] = {}  # Holding each container keeps its id() from being reused.
         self.met_twice: set[int] = set()
         self.shared = dict.fromkeys(shared, "")  # Maps each id to its name in the script, or "".
         for hook, function in hooks.items():
-            self.trail = [getattr(function, "__name__", hook)]  # What led to the present value.
+            # For error messages, the chain of names from the hook to the value being written.
+            self.trail = [getattr(function, "__name__", hook)]
             try:
                 self.define(hook, function)
             except RecursionError:
@@ -76,7 +78,6 @@ class Script:
         return name
 
     def bind(self, name: str, value: object, holder: object = None) -> str:
-        """Defines a variable once, and returns its name in the script."""
         variable = id(value if holder is None or isinstance(value, ModuleType) else holder), name
         if variable not in self.names:
             self.names[variable] = self.take_name(name)
@@ -115,7 +116,7 @@ class Script:
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         scope = {k: v for k, v in function.__globals__.items() if k not in cells}
         for free, cell in cells.items():
-            with contextlib.suppress(ValueError):  # It has no value yet.
+            with contextlib.suppress(ValueError):  # The closure variable is not assigned yet.
                 scope[free] = cell.cell_contents
         changed, assigned = changed_names(definition), names_in(definition, "STORE_GLOBAL")
         attribute_names = names_in(definition, "LOAD_ATTR", "LOAD_METHOD")
@@ -128,7 +129,7 @@ class Script:
                     self.changed[(id(holder), used) if used in assigned else id(scope[used])] = used
             elif used in HIDDEN_LOOKUPS:
                 self.trail.append(used)
-                self.refuse("a way to hide names", "use them directly")
+                self.refuse("a dynamic lookup of names", "use the names directly")
             elif used not in assigned and used not in vars(builtins):
                 self.trail.append(used)
                 self.refuse("a name with no value", "run the cell that defines it")

@@ -10,11 +10,11 @@ struct KeyPair {
   std::string certificate;
 };
 
-// A new P-256 key and its self-signed certificate for kCertificateName, which never expires.
+// Makes a P-256 key and a self-signed certificate for kCertificateName that never expires.
 KeyPair MakeKeyPair();
 
-// Splits a text that holds both. Refuses one that lacks either, or whose two do not match; the
-// message names `source`.
+// Reads a private key and its certificate from one PEM text. If either is missing or they do not
+// match, it throws an error that names `source` as the text's origin.
 KeyPair ParseKeyPair(const std::string& pem, const std::string& source);
 
 }  // namespace kvlab

@@ -12,7 +12,7 @@ namespace {
 
 std::string_view PortOf(std::string_view address) { return address.substr(address.rfind(':') + 1); }
 
-// Refuses a Unix socket, and any address that is unsafe to print in a shell command.
+// Throws if `address` is a Unix socket, or has characters that are unsafe in a shell command.
 void CheckPublicAddress(const std::string& address) {
   const auto allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 || std::string_view(".:-_[]").find(c) != std::string_view::npos;

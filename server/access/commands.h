@@ -4,14 +4,15 @@
 
 #include "server/access/keyring.h"
 
-// `kvlab-server access ...`. Each prints to standard output.
+// These functions implement the subcommands of `kvlab-server access`, and print to standard output.
 namespace kvlab {
 
-// Makes the certificate, a worker token and a client token. An empty `address` stands for this
-// host's name and the default port.
+// Makes the TLS certificate and one access token each for workers and clients. `address` is where
+// they reach the coordinator. If it is empty, this host's name and the default port are used.
 void InitAccess(const Keyring& keyring, const std::string& address);
 
-// An empty `address` stands for the one that InitAccess was given.
+// Makes an access token and prints how to use it. `address` defaults to the one given to
+// InitAccess.
 void AddToken(const Keyring& keyring, const TokenHolder& holder, const std::string& address);
 
 void ListTokens(const Keyring& keyring);

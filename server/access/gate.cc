@@ -28,8 +28,8 @@ TokenHolder Identify(const Keyring& keyring, const Headers& headers) {
   throw AccessDenied("the token is unknown or revoked; `kvlab-server access add` makes a new one");
 }
 
-// Whether a token of that role may call the gRPC method. The health and reflection services need a
-// token too, or anyone could send them a message of any size.
+// Whether an access token with this role may call the gRPC method. Even the health and reflection
+// services need some token, because otherwise anyone could send them a message of any size.
 bool MayCall(std::string_view role, std::string_view method) {
   if (method.starts_with("/kvlab.v1.Lab/")) return role == kClientRole;
   if (method.starts_with("/kvlab.v1.JobQueue/")) return role == kWorkerRole;
@@ -40,7 +40,7 @@ class TokenCheck final : public grpc::AuthMetadataProcessor {
  public:
   explicit TokenCheck(Keyring keyring) : keyring_(std::move(keyring)) {}
 
-  // Otherwise gRPC would start threads for callers that nobody knows yet.
+  // For a blocking check, gRPC would start threads on behalf of unauthenticated callers.
   bool IsBlocking() const override { return false; }
 
   grpc::Status Process(const Headers& headers, grpc::AuthContext* /*context*/,

@@ -12,21 +12,21 @@
 
 namespace kvlab {
 
-// Decides who may call what. With no keyring, anyone may call anything, without TLS.
+// Authenticates and authorizes gRPC calls. Without a keyring, it allows every call and uses no TLS.
 class Gate {
  public:
   explicit Gate(std::optional<Keyring> keyring) : keyring_(std::move(keyring)) {}
 
-  // These check each call's token and role from its headers, before its message is read.
+  // Returns credentials that check each call's access token and role before its message is read.
   std::shared_ptr<grpc::ServerCredentials> MakeCredentials() const;
 
-  // For a call that lasts. If its token has been revoked since it began, StillAdmits is false and
-  // Recheck throws AccessDenied. Only Recheck throws if it cannot tell.
+  // These check again the access token of a long-running call. If it has been revoked or cannot be
+  // checked, StillAdmits returns false, and Recheck throws (AccessDenied if it was revoked).
   bool StillAdmits(const grpc::ServerContext& context) const;
   void Recheck(const grpc::ServerContext& context) const;
 
-  // The id that the coordinator knows a worker by. It includes the token's name, so that no token
-  // can renew or report the attempts of another.
+  // Returns the id that a worker `claimed`, prefixed with the name of its access token. The prefix
+  // stops a caller from posing as a worker that uses a different token.
   std::string WorkerId(const grpc::ServerContext& context, const std::string& claimed) const;
 
  private:

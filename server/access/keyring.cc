@@ -27,7 +27,7 @@ constexpr const char* kKeyFile = "private.pem";
 constexpr const char* kAddressFile = "address";
 constexpr const char* kTokenFolder = "tokens";
 
-// Whether a token may have this name, which also becomes a file's name and part of a shell command.
+// Whether `name` is valid for an access token. It must be safe in a file name and a shell command.
 bool IsName(std::string_view name) {
   const auto alphanumeric = [](unsigned char c) { return std::isalnum(c) != 0; };
   const auto allowed = [&](char c) { return alphanumeric(c) || c == '-' || c == '_' || c == '.'; };
@@ -35,7 +35,7 @@ bool IsName(std::string_view name) {
          std::ranges::all_of(name, allowed);
 }
 
-// Returns 256 random bits as hex. That is too many to guess, so a plain hash can store them.
+// Returns 256 random bits as hex. A secret this long cannot be guessed, so its hash needs no salt.
 std::string RandomHex() {
   std::array<unsigned char, 32> bytes{};
   if (RAND_bytes(bytes.data(), bytes.size()) != 1) {
@@ -51,8 +51,8 @@ void WritePrivately(const fs::path& path, const std::string& text) {
   CheckFile(file.WriteAt(0, text) && file.Sync(), path);
 }
 
-// Has `write` make a file or folder under a temporary name, then gives it the name `path`. Returns
-// false if that is taken.
+// Calls `write` to create a file or folder under a temporary name, then renames that to `path`.
+// Returns false if `path` already exists.
 template <typename Write>
 bool Publish(const fs::path& path, const Write& write) {
   const fs::path draft = path.parent_path() / ("." + RandomHex());
@@ -72,14 +72,14 @@ bool Publish(const fs::path& path, const Write& write) {
   return true;
 }
 
-// A token's file has these two words on one line.
+// Each access token has a file that holds its role and the hash of its secret, on one line.
 struct Record {
   std::string role;
   std::string sha256;
 };
 
-// Reads a token's file, or returns nothing if it is missing. Any other fault throws, since treating
-// a temporary one as a revoked token would send every worker away.
+// Reads an access token's file, or returns nothing if it is missing. Any other error throws,
+// because a passing disk fault that looked like a revoked token would make every worker exit.
 std::optional<Record> ReadRecord(const fs::path& path) {
   const Descriptor file(path, O_RDONLY);
   if (!file && errno == ENOENT) return std::nullopt;
@@ -164,7 +164,7 @@ std::string Keyring::Add(const TokenHolder& holder) const {
 void Keyring::Revoke(const std::string& name) const {
   const fs::path tokens = Inside(kTokenFolder);
   if (!IsName(name) || !fs::remove(tokens / name)) {
-    // The word is not quoted, since it may be the token itself.
+    // The message does not repeat `name`, in case the user typed the secret token by mistake.
     Refuse("no token has that name; `kvlab-server access list` shows the names");
   }
   Sync(tokens);

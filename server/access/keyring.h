@@ -18,8 +18,8 @@ struct TokenHolder {
   std::string role;
 };
 
-// A coordinator's key, certificate and token hashes, in a private folder beside its database.
-// Nothing is cached and each token is one file, so a change holds at once in every process.
+// Stores a coordinator's TLS key, certificate and hashed access tokens in a private folder beside
+// its database. Nothing is cached, so adding or revoking a token affects a running server at once.
 class Keyring {
  public:
   explicit Keyring(const std::filesystem::path& database);
@@ -30,20 +30,20 @@ class Keyring {
   // Makes the folder and the certificate. `address` is where others reach the coordinator.
   void Create(const std::string& address) const;
 
-  // These refuse if the folder does not exist.
+  // The next five methods throw if the keyring's folder does not exist.
   KeyPair LoadKeyPair() const;
   std::string Address() const;
-  std::vector<TokenHolder> List() const;  // By name.
-  // Makes a token, and returns it as NAME:SECRET. Only a hash is stored, so it cannot be had again.
+  std::vector<TokenHolder> List() const;  // The list is sorted by name.
+  // Makes an access token and returns it as NAME:SECRET. Only the secret's hash is stored.
   std::string Add(const TokenHolder& holder) const;
   void Revoke(const std::string& name) const;
 
-  // Returns who holds the token `bearer` (NAME:SECRET), or nothing if it is unknown or revoked.
-  // Throws kUnavailable if it cannot tell.
+  // Returns who holds the access token `bearer` (NAME:SECRET), or nothing if it is unknown or
+  // revoked. Throws kUnavailable if the token's file cannot be read.
   std::optional<TokenHolder> Find(std::string_view bearer) const;
 
  private:
-  // Returns the path of `name` in the keyring's folder. Refuses if that folder does not exist.
+  // Returns the path of `name` in the keyring's folder. Throws if that folder does not exist.
   std::filesystem::path Inside(std::string_view name) const;
 
   std::filesystem::path folder_;

@@ -5,11 +5,11 @@
 
 namespace kvlab {
 
-// Whether only this machine could reach a listener at HOST:PORT: all that HOST resolves to is
-// loopback. Throws kUnavailable if it does not resolve.
+// Whether the host in HOST:PORT resolves only to loopback addresses, which other machines cannot
+// reach. Throws kUnavailable if the host does not resolve.
 bool ResolvesToLoopback(const std::string& address);
 
-// Whether a caller, as gRPC names it ("ipv4:127.0.0.1:40000"), came by loopback or a Unix socket.
+// Whether a gRPC peer, such as "ipv4:127.0.0.1:40000", connected over loopback or a Unix socket.
 bool IsLocalPeer(std::string_view peer);
 
 }  // namespace kvlab

@@ -8,13 +8,12 @@
 
 namespace kvlab {
 
-// A counting semaphore that refuses instead of waiting. It bounds how many calls run at once.
+// Limits how many calls run at once. It is a counting semaphore that throws instead of waiting.
 class Seats {
  public:
-  // Frees its seat when it ends.
   class Seat {
    public:
-    // Takes a seat, or throws at once if all are taken.
+    // Takes a seat for the lifetime of this object, or throws at once if all are taken.
     explicit Seat(Seats& seats) : seats_(seats) {
       if (++seats_.taken_ <= seats_.count_) return;
       --seats_.taken_;
@@ -30,7 +29,7 @@ class Seats {
     Seats& seats_;
   };
 
-  // `what` follows the count in the refusal's message.
+  // `what` names the things counted, for the error "the coordinator is at its limit of COUNT WHAT".
   Seats(int count, std::string what, ErrorKind refusal)
       : count_(count), what_(std::move(what)), refusal_(refusal) {}
 

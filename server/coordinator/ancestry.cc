@@ -26,7 +26,7 @@ std::vector<std::string> CompareWithBases(Store& store, int64_t id, Experiment& 
   std::vector<std::string> warnings;
   if (differs(experiment.repeats)) {
     warnings.push_back(fmt::format(
-        "this is no repeat of experiment {}: the model's files differ from those that it ran on",
+        "this is not a repeat of experiment {}: the model's files differ from those that it ran on",
         std::exchange(experiment.repeats, 0)));
   }
   if (differs(experiment.extends)) {

@@ -5,14 +5,14 @@
 
 #include "server/store/store.h"
 
-// Looks up the experiments that one extends or repeats, even if they have since been deleted.
+// These look up the earlier experiments that an experiment extends or repeats, even deleted ones.
 namespace kvlab {
 
-// The arms and bars of each experiment that experiment `id` extends, the oldest first.
+// Returns the chain of experiments that `id` extends, oldest first, with only their arms and bars.
 std::vector<Experiment> ExtendedExperiments(Store& store, int64_t id, const Experiment& experiment);
 
-// Compares the model's files with those that its bases ran on, and returns a warning for each base
-// whose files differ. An experiment on other files is no repeat, so its `repeats` is cleared.
+// Returns a warning if experiment `id` ran on other model files than an experiment that it extends
+// or repeats. A run on other files is not a true repeat, so `experiment.repeats` is then cleared.
 std::vector<std::string> CompareWithBases(Store& store, int64_t id, Experiment& experiment);
 
 }  // namespace kvlab

@@ -1,4 +1,3 @@
-// This file has the coordinator's start and shutdown, its lock and its transactions.
 #include "server/coordinator/coordinator.h"
 
 #include <utility>

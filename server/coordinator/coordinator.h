@@ -24,8 +24,8 @@
 
 namespace kvlab {
 
-// What proto/kvlab/v1/service.proto promises, without gRPC. Callable from any thread. `experiment`
-// is an id, a name or empty. After Close, calls throw kUnavailable.
+// Implements the services in proto/kvlab/v1/service.proto, apart from gRPC itself. It is
+// thread-safe. A string `experiment` is an id or a name, or is empty to mean the latest experiment.
 class Coordinator {
  public:
   enum class Listing { kAllJobs, kRunningAndFailedJobs };
@@ -33,14 +33,14 @@ class Coordinator {
   static constexpr std::chrono::seconds kDefaultStall{600};
   static constexpr std::chrono::seconds kDefaultRigWait{300};
 
-  // Gives each attempt that was running a whole new lease. An attempt is lost after `lease` without
-  // a heartbeat, or after `stall` without progress. A job that all present workers have declined
-  // waits until the rigs that might run it have been silent for `rig_wait`.
+  // A worker loses its job after `lease` without a heartbeat, or after `stall` without progress.
+  // Both timers restart for jobs that the database shows as running. If no online worker can run a
+  // job, the job waits up to `rig_wait` for a disconnected machine that could run it to return.
   Coordinator(const std::filesystem::path& database, const Clock& clock,
               std::chrono::milliseconds lease, std::chrono::milliseconds stall = kDefaultStall,
               std::chrono::milliseconds rig_wait = kDefaultRigWait);
 
-  // For clients (coordinator_clients.cc). `remote`: the submitter is not on this machine.
+  // Clients call the methods in this group. `remote` means that the client is on another machine.
   ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts,
                            const SubmitOptions& options = {}, bool remote = false);
   std::vector<ExperimentSummary> ListExperiments();
@@ -55,49 +55,47 @@ class Coordinator {
   DiskUse GetDiskUse();
   std::vector<WorkerStatus> ListWorkers();
   std::vector<WorkerStatus> Drain(const std::string& rig);
-  // Hands `write` a consistent copy of the database, piece by piece, while the queue goes on.
+  // Passes a snapshot of the database to `write` in pieces, without pausing the job queue.
   void Backup(const std::function<void(std::string_view)>& write);
 
-  // For workers (coordinator_workers.cc). LeaseJob waits in real time, and gives up once
-  // `abandoned` says so.
+  // Gives the worker a job, blocking for up to `wait` until there is one. It returns early, with no
+  // job, if the callback `abandoned` returns true.
   Offer LeaseJob(const WorkerIdentity& worker, const std::optional<JobKey>& last_job,
                  std::chrono::milliseconds wait = {},
                  const std::function<bool()>& abandoned = nullptr);
   bool Heartbeat(const std::string& worker_id, int64_t attempt_id, const Progress& progress);
 
-  // Returns why the outcome is refused, or nothing if it is stored.
+  // Stores a job's result or failure. If it is rejected, this returns the reason.
   std::optional<std::string> FinishJob(const std::string& worker_id, int64_t attempt_id,
                                        const Outcome& outcome);
 
-  // For dumps and tables (coordinator_data.cc). No `write` is called under the lock.
-  // Submits a dump and relays it until it has finished. If `write` throws, it is cancelled.
+  // Submits a dump job, and passes its progress and files to `write` until it has finished. If
+  // `write` throws, the job is cancelled. No method calls its `write` while holding `mutex_`.
   void Dump(const Experiment& experiment, const std::vector<std::string>& texts,
             const SubmitOptions& options, bool remote,
             const std::function<void(const DumpUpdate&)>& write);
   DumpReceipt SendDump(const std::string& worker_id, int64_t attempt_id, DumpPart part,
                        std::chrono::milliseconds wait);
-  // To be called before serving: the readers of unfinished dumps went with the last coordinator.
+  // Cancels dumps left from before a restart, whose clients are gone. Call it before serving.
   void CancelUnreadDumps();
   void GetTables(const std::string& experiment, const std::function<void(const Table&)>& write);
 
-  // For per-token figures (coordinator_tokens.cc). No `write` is called under the lock.
   void GetTokens(const std::string& experiment, const std::vector<std::string>& arms,
                  bool with_text, const std::function<void(const SpanTokens&)>& write);
 
-  // For the program, which calls these two several times a second.
-  // Ends overdue leases, and fails the jobs that every remaining worker has declined.
+  // Takes jobs back from silent or stalled workers, and fails the jobs that no worker can run. The
+  // server's main loop calls this several times a second.
   void ExpireLeases();
-  // Closes if for that long no job has been queued or running and no client has called.
+  // Calls Close() and returns true if there has been no job and no client's call for `idle`.
   bool CloseIfIdle(std::chrono::milliseconds idle);
 
   // Makes later calls throw kUnavailable, and wakes the calls that are waiting.
   void Close();
 
  private:
-  // One look at the queue for a worker.
   struct Search {
     Offer offer;
-    bool unfinished = false;  // It gave way to other calls, and should go on at once.
+    bool unfinished = false;  // The search paused to let other calls run, and must be repeated.
   };
 
   void RequireOpen() const;
@@ -106,26 +104,26 @@ class Coordinator {
   int64_t Find(const std::string& experiment);
   Change Stop(const std::string& experiment, bool withdrawn);
 
-  // Runs `changes` under the lock, in a transaction that other calls may share, and returns once it
-  // is on disk. They may be rolled back and run again, so any effect outside the store belongs in
-  // `after_commit_`.
+  // Runs `changes` under `mutex_`, in a transaction that other calls may share, and returns once
+  // that is on disk. `changes` may be rolled back and run again, so it must put any effect outside
+  // the database in `after_commit_`.
   void Write(const std::function<void()>& changes) { group_commit_.Run(changes); }
   void Transact(const std::function<void()>& changes);
 
-  // These need the lock. FrozenOf's result is valid until its next call.
+  // Call these three with `mutex_` held. FrozenOf's result is valid until it is called again.
   const Frozen& FrozenOf(int64_t id) { return frozen_.Of(id); }
   EndRange PackEnds(const JobKey& job);
   JobInput InputOf(const JobKey& job);
 
-  // These run inside Write.
+  // Call these four only from a function that was passed to Write().
   Search SearchFor(const Candidate& candidate, const std::optional<JobKey>& last_job);
   Offer Grant(const RunningAttempt& attempt, JobInput input);
   std::optional<std::string> Accept(const RunningAttempt& attempt, const Outcome& outcome);
   int64_t FinishOtherJobs(const RunningAttempt& attempt, const BatchResult& done);
 
   void AbandonDump(int64_t id);
-  // Fails the jobs of arms whose script failed in `fit`, and returns how many. Call it inside
-  // Write.
+  // Fails the jobs of each arm whose Python script failed during calibration, and returns how many
+  // jobs that was. Call it only from a function that was passed to Write().
   int64_t FailUnfittedJobs(int64_t id);
 
   void FailDeclinedJobs();
@@ -134,15 +132,15 @@ class Coordinator {
   const Clock& clock_;
   const std::chrono::milliseconds lease_;
   const std::chrono::milliseconds stall_;
-  int64_t all_heard_ms_ = 0;      // By then, all the workers from before a restart have called.
-  std::atomic<int64_t> busy_ms_;  // When it was last not idle. Both are on the steady clock.
+  int64_t all_heard_ms_ = 0;      // When workers should be back after a restart.
+  std::atomic<int64_t> busy_ms_;  // When the coordinator was last busy, on the steady clock.
   std::atomic<bool> closed_ = false;
-  std::atomic<int> token_streams_ = 0;  // An open stream keeps it from counting as idle.
+  std::atomic<int> token_streams_ = 0;  // Counts the GetTokens() calls in progress.
   Roster roster_;
   DumpRelay dumps_;
   GroupCommit group_commit_;
 
-  std::mutex mutex_;  // "The lock" in the comments above. It guards the next five members.
+  std::mutex mutex_;  // Guards the next five members.
   Store store_;
   Scheduler scheduler_;
   FrozenCache frozen_{store_};
@@ -150,7 +148,7 @@ class Coordinator {
   std::vector<std::function<void()>> after_commit_;
 
   std::mutex wake_mutex_;
-  std::condition_variable woken_;  // A job may have been queued, or a worker is to leave.
+  std::condition_variable woken_;  // Wakes LeaseJob() calls that are waiting for a job.
   std::atomic<int64_t> wakings_ = 0;
 };
 

@@ -1,4 +1,3 @@
-// The coordinator's answers to people: the Lab service.
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -33,7 +32,8 @@ Dimensions DimensionsOf(const Prepared& prepared) {
           longest.length(),   prepared.family,      prepared.repeats};
 }
 
-// Checks that `ids` may be deleted, and with `rounds` adds the finished rounds of searches.
+// Returns `ids`, or throws if one is unknown or unfinished. If `rounds` is true, the result also
+// has every finished experiment that `kvctl search` queued.
 std::set<int64_t> ChooseToDelete(Store& store, std::set<int64_t> ids, bool rounds) {
   for (const int64_t id : ids) {
     if (id < 1) Refuse("no experiment has the id {}", id);
@@ -74,7 +74,7 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
       summary = store_.Summary(*earlier);
       return;
     }
-    // Its base must still exist, since the base decides whether it counts as remote.
+    // If this extends or repeats an experiment, that one must still exist for IsRemote() below.
     store_.RefuseIfDeleted(experiment.repeats != 0 ? experiment.repeats : experiment.extends);
     for (const TextSpec& text : needed) {
       if (!sent.contains(text.sha256) && !store_.LoadText(text.sha256)) {
@@ -85,7 +85,8 @@ ExperimentSummary Coordinator::Submit(const Experiment& experiment,
       Refuse("{} experiments are queued, which is the limit; wait, or cancel some",
              kMaxOpenExperiments);
     }
-    // An extension or a repeat carries its base's scripts and model folder, whoever submits it.
+    // Workers trust experiments from other machines less. An extension or repeat of such an
+    // experiment contains its scripts and model path, so it also counts as remote.
     remote = remote || store_.IsRemote(experiment.extends) || store_.IsRemote(experiment.repeats);
     summary = store_.Summary(store_.AddExperiment(experiment, options, remote, sent, jobs));
     just_defined_.push_back(summary.id);
@@ -136,7 +137,7 @@ ExperimentStatus Coordinator::GetStatus(const std::string& experiment, Listing l
     if (job != status.jobs.end()) job->progress = worker.progress;
   }
   scheduler_.Explain(status);
-  // The jobs of a sample file do not state their lengths, so each counts as one token.
+  // The lengths of samples from a file are not known here, so each is weighted as one token.
   const int64_t scored = std::max<int64_t>(FrozenOf(id).experiment.spans.scored, 1);
   EstimatePace(store_.WorkloadOf(id, scored), scored, status);
   return status;
@@ -154,7 +155,7 @@ Report Coordinator::GetReport(const std::string& experiment) {
                 .engine = store_.EngineOf(id),
                 .version = KVLAB_VERSION};
   for (TableSet& set : report.experiment.table_sets) set.tables.clear();
-  if (report.experiment.is_survey()) report.experiment.arms.clear();  // They have no results.
+  if (report.experiment.is_survey()) report.experiment.arms.clear();
   if (frozen.prepared) {
     report.model = frozen.prepared->model;
     report.warnings = frozen.prepared->warnings;
@@ -163,7 +164,7 @@ Report Coordinator::GetReport(const std::string& experiment) {
   const std::vector<std::string> unlike = CompareWithBases(store_, id, report.experiment);
   report.warnings.insert(report.warnings.begin(), unlike.begin(), unlike.end());
   const std::vector<Experiment> earlier = ExtendedExperiments(store_, id, report.experiment);
-  lock.unlock();  // Judging needs only the report.
+  lock.unlock();
   return Judge(std::move(report), earlier);
 }
 

@@ -1,4 +1,3 @@
-// The coordinator's part in handing arrays to people: dumps and tables.
 #include <spdlog/spdlog.h>
 
 #include <utility>
@@ -25,7 +24,7 @@ void Coordinator::Dump(const Experiment& experiment, const std::vector<std::stri
     for (bool finished = false; !finished;) {
       ExperimentStatus status = GetStatus(std::to_string(id), Listing::kRunningAndFailedJobs);
       finished = status.summary.finished();
-      // A worker's last part is in the relay before its job is done.
+      // The worker sends all data before it finishes the job, so what is left is already queued.
       while (status.summary.state == ExperimentState::kDone) {
         std::optional<DumpPart> part = reader.Take(0ms);
         if (!part) break;
@@ -56,7 +55,7 @@ void Coordinator::AbandonDump(int64_t id) {
     Cancel(std::to_string(id));
     spdlog::info("experiment {} is cancelled, since nothing receives its dump", id);
   } catch (const std::exception& error) {
-    // The next coordinator cancels it, or else it fails when its worker finds no reader.
+    // A warning is enough, since the dump fails when a worker tries to send it, or at a restart.
     spdlog::warn("experiment {}, a dump, could not be cancelled: {}", id, error.what());
   }
 }

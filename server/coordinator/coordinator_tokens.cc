@@ -1,4 +1,3 @@
-// The coordinator's part in handing out per-token figures.
 #include <absl/cleanup/cleanup.h>
 
 #include <algorithm>
@@ -12,7 +11,7 @@
 namespace kvlab {
 namespace {
 
-// The jobs of `arms`, in the order of a report's spans.
+// Returns the jobs in `done` that belong to `arms`, in the order in which a report lists them.
 std::vector<Job> InReportOrder(const std::vector<Job>& done, const Spans& spans,
                                const std::vector<std::string>& arms) {
   std::map<std::pair<SampleLabel, std::string>, const Job*> by_key;

@@ -1,4 +1,3 @@
-// The coordinator's dealings with workers: the JobQueue service, and the end of leases.
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
@@ -17,10 +16,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// How often a waiting LeaseJob looks whether its worker is still there, or a pause is over.
+// A waiting LeaseJob() wakes this often, to notice a disconnected worker or a retry that is due.
 constexpr auto kWaitSlice = 200ms;
 
-// How many jobs one search may settle by reuse before other calls get their turn.
+// SearchFor() gives up the lock after it has matched this many jobs with identical earlier ones.
 constexpr int kMostReusedAtOnce = 32;
 
 void LogFailure(const RunningAttempt& attempt, const std::string& message) {
@@ -28,11 +27,12 @@ void LogFailure(const RunningAttempt& attempt, const std::string& message) {
                Describe(attempt.job.key), attempt.worker.name, message);
 }
 
-// The experiment with its layer rules resolved for this model, or nothing if that changes nothing.
+// Replaces shorthands such as layer -1 with the model's layer numbers. Returns nothing if the
+// experiment has no such shorthand.
 std::optional<Experiment> Resolved(const Experiment& experiment, const Prepared& prepared) {
   Experiment resolved = ResolveLayers(experiment, prepared.caches);
   if (resolved == experiment) return std::nullopt;
-  CheckExperiment(resolved);  // It may have grown past a limit.
+  CheckExperiment(resolved);  // Making one arm for each layer may have exceeded a limit.
   return resolved;
 }
 
@@ -154,7 +154,7 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
   } else {
     if (resolved) {
       std::vector<JobKey> jobs = PlanJobs(*resolved);
-      jobs.erase(jobs.begin());  // The prepare job stays.
+      jobs.erase(jobs.begin());  // The first is the prepare job, which already exists.
       store_.Redefine(job.experiment_id, *resolved, jobs);
     }
     store_.FinishAttempt(attempt, outcome);
@@ -180,8 +180,8 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
   return refusal;
 }
 
-// Gives each later result of a batch to its job, as an attempt of its own, and returns their count.
-// A job stays queued if it can reuse an earlier result, or if its result does not pass the checks.
+// A worker may run other jobs in the same pass as its own job. This stores their results, and
+// returns how many it stored. It skips a result that is invalid or whose job can reuse another.
 int64_t Coordinator::FinishOtherJobs(const RunningAttempt& attempt, const BatchResult& done) {
   if (done.results.size() == 1) return 0;
   const JobKey& leased = attempt.job.key;
@@ -213,7 +213,7 @@ int64_t Coordinator::FailUnfittedJobs(int64_t id) {
   for (FailedFit& fit : fits) {
     fit.failure = Bounded(fit.failure);
     fit.failure.message += "; an experiment is fitted only once, so submit it again";
-    if (FrozenOf(id).experiment.is_survey()) fit.arm.clear();  // A survey's jobs name no arm.
+    if (FrozenOf(id).experiment.is_survey()) fit.arm.clear();  // Survey jobs have no arm name.
   }
   return store_.FailUnfittedJobs(id, fits);
 }
@@ -221,7 +221,7 @@ int64_t Coordinator::FailUnfittedJobs(int64_t id) {
 void Coordinator::ExpireLeases() {
   Write([&] {
     for (const Overdue& overdue : roster_.FindOverdue(lease_, stall_)) {
-      // An earlier change in this transaction may have ended it.
+      // Another call that shares this transaction may already have ended the attempt.
       const auto held = store_.RunningAttemptOf(overdue.attempt.worker.id);
       if (!held || held->id != overdue.attempt.id) continue;
       store_.LoseAttempt(*held, overdue.reason);
@@ -236,7 +236,7 @@ void Coordinator::ExpireLeases() {
 
 void Coordinator::FailDeclinedJobs() {
   if (clock_.SteadyMs() < all_heard_ms_) return;
-  // In a transaction of its own, since the roster lags behind the changes of a shared one.
+  // This avoids Write(), whose shared transaction may hold changes that `roster_` has not seen yet.
   Transact([&] { scheduler_.FailDeclinedJobs(); });
 }
 

@@ -12,13 +12,13 @@
 
 namespace kvlab {
 
-// Passes each dump's parts from its worker to its reader, holding only a few. Callable from any
-// thread, and independent of the coordinator's lock.
+// Streams the files of `kvctl dump` from a worker to the client, through a small queue for each
+// dump. It is thread-safe, and does not use the coordinator's lock.
 class DumpRelay {
  public:
-  static constexpr size_t kMostParts = 2;  // Of each dump.
+  static constexpr size_t kMostParts = 2;  // The capacity of each dump's queue.
 
-  // An experiment's parts are taken for as long as its one reader lives.
+  // The receiving end of one dump's queue. Put() accepts parts only while this object exists.
   class Reader {
    public:
     Reader(DumpRelay& relay, int64_t experiment_id);
@@ -34,20 +34,21 @@ class DumpRelay {
     const int64_t experiment_id_;
   };
 
-  // Waits up to `wait` for room, and refuses if by then there is no reader. An attempt starts with
-  // a listing, which shuts out every earlier attempt. An empty part takes no room.
+  // Queues a part, waiting up to `wait` for room, and throws if the dump has no Reader by then.
+  // Each attempt at the job must send its list of files first, after which earlier attempts are
+  // rejected.
   DumpReceipt Put(int64_t experiment_id, int64_t attempt_id, DumpPart part,
                   std::chrono::milliseconds wait);
 
  private:
   struct Lane {
-    int64_t attempt_id = 0;  // That of the last listing.
+    int64_t attempt_id = 0;  // The attempt that last sent a list of files.
     std::deque<DumpPart> parts;
   };
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::map<int64_t, Lane> lanes_;  // By experiment.
+  std::map<int64_t, Lane> lanes_;  // The key is the experiment's id.
 };
 
 }  // namespace kvlab

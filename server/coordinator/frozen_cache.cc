@@ -9,7 +9,7 @@
 namespace kvlab {
 namespace {
 
-// The limit on experiments with no queued job, such as those whose results are being read.
+// At most this many experiments without queued jobs stay cached, for clients that read results.
 constexpr size_t kMostNotOpen = 32;
 constexpr int64_t kMostBytes = int64_t{1} << 30;
 
@@ -46,11 +46,11 @@ std::shared_ptr<const std::vector<int32_t>> FrozenCache::Share(const Experiment&
   return std::make_shared<const std::vector<int32_t>>(std::move(tokens));
 }
 
-// Experiments with no queued job are evicted first, least recently used first. The others take
-// turns, so among them the most recently used is evicted first.
+// Evicts experiments without queued jobs first, least recently used first. Experiments with queued
+// jobs are used in rotation, so among those the most recently used is needed last and goes first.
 void FrozenCache::MakeRoom() {
   const auto& open = store_.OpenExperiments();
-  std::vector<std::pair<int64_t, int64_t>> leaving;  // A rank and an id; the lowest goes first.
+  std::vector<std::pair<int64_t, int64_t>> leaving;  // Holds (eviction order, experiment id).
   int64_t bytes = 0;
   size_t not_open = 0;
   std::set<const void*> counted;

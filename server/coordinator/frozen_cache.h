@@ -9,17 +9,17 @@
 
 namespace kvlab {
 
-// What never changes once an experiment is prepared.
+// The data of an experiment that no longer changes once its text is tokenized and calibrated.
 struct Frozen {
   Experiment experiment;
   bool remote = false;
-  std::optional<Prepared> prepared;  // Without its tokens and their offsets.
-  // It may be longer than the experiment needs: experiments on one text share it.
+  std::optional<Prepared> prepared;  // Its tokens, offsets and text are removed.
+  // The text's tokens. Experiments on the same text share them, so there may be more than needed.
   std::shared_ptr<const std::vector<int32_t>> tokens;
 };
 
-// Holds every experiment that has jobs queued and a few more, up to a limit of bytes, so that a job
-// costs no reading however many take turns. One thread at a time.
+// Caches experiments' fixed data in memory, so that handing out a job need not read it from the
+// database. Within a size limit, it holds every experiment with queued jobs. It is not thread-safe.
 class FrozenCache {
  public:
   explicit FrozenCache(Store& store) : store_(store) {}
@@ -31,7 +31,7 @@ class FrozenCache {
  private:
   struct Entry {
     Frozen frozen;
-    int64_t own_bytes = 0;  // All but the tokens.
+    int64_t own_bytes = 0;  // The size of `frozen`, not counting the shared tokens.
     int64_t last_use = 0;
   };
 

@@ -9,18 +9,18 @@
 
 namespace kvlab {
 
-// Lets many threads share one transaction, and so one sync of the disk: the changes that arrive
-// during a commit make up the next one.
+// Lets many threads share one database transaction, so that they pay for only one disk sync. The
+// changes that arrive while one transaction commits are grouped into the next.
 class GroupCommit {
  public:
   using Changes = std::function<void()>;
 
-  // `transact` runs its argument and commits, or throws and leaves no trace of it.
+  // `transact` must run its argument in a transaction and commit, or else roll back and throw.
   explicit GroupCommit(std::function<void(const Changes&)> transact)
       : transact_(std::move(transact)) {}
 
-  // Returns once `changes` are committed, or throws what kept them from it. They may run on another
-  // thread. They may also run twice: when a group fails, each of its members is tried alone.
+  // Returns once `changes` is committed, or throws the error that prevented that. `changes` may run
+  // on another thread, and may run twice, since each member of a failed group is retried alone.
   void Run(const Changes& changes);
 
  private:
@@ -34,7 +34,7 @@ class GroupCommit {
   void Commit(const std::vector<Member*>& group);
 
   const std::function<void(const Changes&)> transact_;
-  std::mutex mutex_;  // Guards what follows, and Member::done.
+  std::mutex mutex_;  // Guards the two members below, and every Member::done.
   std::vector<Member*> next_group_;
   bool committing_ = false;
 };

@@ -5,16 +5,16 @@
 
 #include "common/job/status.h"
 
-// The coordinator's own limits. CheckExperiment has an experiment's.
+// Limits on what the coordinator accepts. CheckExperiment() has those on an experiment's settings.
 namespace kvlab {
 
-// The limit on experiments with queued jobs, each of which the scheduler looks at for every lease.
+// Experiments with queued jobs are limited, since the scheduler ranks them all to hand out a job.
 inline constexpr size_t kMaxOpenExperiments = 1000;
 
 inline constexpr size_t kMaxFailureBytes = 4096;
 inline constexpr size_t kMaxDetailBytes = 16384;
 
-// The failure with the start of its message and the end of its detail, within those limits.
+// Shortens a failure to the limits above, keeping the start of `message` and the end of `detail`.
 Failure Bounded(Failure failure);
 
 void CheckSubmitLimits(const Experiment& experiment, const std::vector<std::string>& texts,

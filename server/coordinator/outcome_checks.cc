@@ -35,16 +35,16 @@ void CheckSamples(const Prepared& prepared, const Experiment& experiment) {
   std::vector<SampleLabel> labels = LabelsOf(spans);
   std::ranges::sort(labels);
   Require(std::ranges::equal(prepared.samples, labels, {}, &Sample::label),
-          "has other samples than the experiment");
+          "does not have the experiment's samples");
   for (const Sample& sample : prepared.samples) {
     const std::vector<SamplePart>& parts = sample.parts;
-    int64_t unscored = 0;  // Before the first scored part.
+    int64_t unscored = 0;  // Counts the tokens before the first scored part.
     bool scoring = false;
     for (const SamplePart& part : parts) {
       Require(0 <= part.begin && part.begin <= part.end && part.end <= std::ssize(prepared.tokens),
               "has too few tokens for the spans");
       Require(&part == &parts.back() ? part.scored : !part.scored || experiment.has_answers(),
-              "scores other than a sample's last part");
+              "scores the wrong parts of a sample");
       Require(!part.scored || part.begin < part.end, "has an empty answer");
       scoring = scoring || part.scored;
       if (!scoring) unscored += part.end - part.begin;
@@ -78,7 +78,7 @@ void Check(const Prepared& prepared, const Experiment& experiment) {
     // The size is computed in floating point, so that no shape can overflow it.
     const double size =
         std::accumulate(table.shape.begin(), table.shape.end(), 1.0, std::multiplies{});
-    Require(size == static_cast<double>(table.values.size()), "has a table unlike its shape");
+    Require(size == static_cast<double>(table.values.size()), "has a table of the wrong size");
     RequireFinite(table.values, "a fitted table");
   }
   CheckFitsCaches(experiment, prepared.caches);
@@ -88,14 +88,14 @@ void Check(const BatchResult& batch, const Experiment& experiment) {
   Require(!batch.results.empty(), "is empty");
   const ArmResult& result = batch.results.front();
   const TokenFigures& tokens = result.tokens;
-  Require(tokens.answers.empty() != experiment.has_answers(), "has the wrong answers");
+  Require(tokens.answers.empty() != experiment.has_answers(), "has missing or unexpected answers");
   int64_t scored = experiment.spans.scored;
   int64_t end = 1;
   for (const auto& [answer, exact, ref_exact] : tokens.answers) {
     const double depth = answer.depth.value_or(0);
     Require(end <= answer.begin && answer.begin < answer.end && answer.end <= kMaxSpanTokens &&
                 depth >= 0 && depth <= 1,
-            "has an answer out of place");
+            "has an answer at an invalid position");
     end = answer.end;
     scored += answer.end - answer.begin;
   }
@@ -114,7 +114,7 @@ void Check(const BatchResult& batch, const Experiment& experiment) {
   RequireFinite(
       {result.key_bits, result.value_bits, result.reading_bits, result.reading_value_bits},
       "its bits");
-  // A script that drops every token stores nothing.
+  // Zero bits are valid only with a Python script, which may drop every token from the cache.
   const double least = std::min(result.key_bits, result.value_bits);
   Require(experiment.scripts.empty() ? least > 0 : least >= 0, "has no bits per value");
   for (const LayerError& error : result.layers) {
@@ -138,7 +138,6 @@ void Check(const ProbeResult& result, const Experiment& experiment) {
   Check(result.usage);
 }
 
-// Returns the outcome as a `Result`, and refuses an outcome of any other type.
 template <typename Result>
 const Result& As(const Outcome& outcome) {
   Require(std::holds_alternative<Result>(outcome), "is for another kind of job");

@@ -4,9 +4,9 @@
 
 namespace kvlab {
 
-// Accepts a failure, or a finite result that fits the job; of a batch it reads only the first. It
-// throws kInternal for any other, or kBadInput if the experiment does not fit the prepared model's
-// head size. To check a Prepared, the experiment's layers must be resolved.
+// Validates what a worker sent. Throws kInternal if a result is not finite or does not match the
+// job, and kBadInput if the experiment does not fit the model's head size. Only a batch's first
+// result is checked. For a prepare job, `experiment` must have been through ResolveLayers().
 void CheckOutcome(const Outcome& outcome, JobKind kind, const Experiment& experiment);
 
 }  // namespace kvlab

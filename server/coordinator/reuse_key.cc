@@ -8,11 +8,11 @@
 namespace kvlab {
 namespace {
 
-// Clears the settings that change no figure.
+// Clears the settings that cannot affect a result, so that they do not affect its hash.
 void ClearIrrelevant(Quantizer& quantizer) {
   for (Codec* codec : {&quantizer.codec, &quantizer.keep.high}) {
     codec->timeout = 0;
-    codec->tables.clear();  // The batch has the tables themselves.
+    codec->tables.clear();  // The tables' contents are hashed as part of the batch.
   }
 }
 
@@ -36,7 +36,7 @@ std::vector<std::string> ReuseKeys(ArmBatch batch, const WorkerIdentity& worker)
   const std::vector<Arm> arms = std::exchange(batch.arms, {});
   const int first = std::exchange(batch.first, 0);
   for (Span& sample : batch.samples) {
-    // The fingerprint identifies the model, wherever its files are.
+    // The hash of the model's files is kept, so the place that they came from does not matter.
     sample.model.spec.source.clear();
     sample.model.spec.revision.clear();
   }

@@ -7,9 +7,9 @@
 
 namespace kvlab {
 
-// A key for each result of `batch`, in their order. It is a hash of all that decides the result's
-// figures on `worker`: the kind of device with its precision, the engine, and the whole batch but
-// for its names, its timeouts and its other arms. A field that is added to the batch counts too.
+// Returns one hash for each result of `batch`, in order. Jobs with equal hashes can share a result.
+// A hash covers the worker's device type, precision and engine, and every field of the batch except
+// names, timeouts and the other arms.
 std::vector<std::string> ReuseKeys(ArmBatch batch, const WorkerIdentity& worker);
 
 }  // namespace kvlab

@@ -28,13 +28,13 @@ constexpr int64_t kLongestWaitMs = 60'000;
 constexpr auto kDumpRoomWait = 500ms;
 constexpr auto kShutdownGrace = 1s;
 
-// Each call in progress holds a thread. A cap on gRPC's threads would refuse heartbeats along with
-// the rest, so there is none, and the calls that can pile up are counted here.
+// Each call in progress holds a thread. Capping gRPC's threads would also reject workers'
+// heartbeats, so these constants limit only the kinds of call that can pile up.
 constexpr int kMostClientCalls = 256;
-constexpr int kMostDumps = 32;  // Each also holds a few parts in memory.
+constexpr int kMostDumps = 32;  // Each dump also buffers some of its data in memory.
 constexpr int kMostWaitingWorkers = 2048;
 
-// The one place where the coordinator's exceptions become statuses.
+// Runs a call's handler, and converts any exception into a gRPC status.
 template <typename Handler>
 Status Answer(const Handler& handler) {
   try {
@@ -71,7 +71,7 @@ class LabService final : public v1::Lab::Service {
         watchers_(most_watchers, "open watchers; close one, or raise its --max-watchers",
                   ErrorKind::kBadInput) {}
 
-// Defines a call that answers at once. The last argument is the body, which reads `request` and
+// Defines a non-streaming gRPC method. The last argument is its body, which reads `request` and
 // fills `response`.
 #define KVLAB_CALL(Name, Request, Response, ...)                                       \
   Status Name(ServerContext* /*context*/, [[maybe_unused]] const v1::Request* request, \
@@ -130,7 +130,7 @@ class LabService final : public v1::Lab::Service {
         const ExperimentStatus status =
             coordinator_.GetStatus(experiment, Coordinator::Listing::kRunningAndFailedJobs);
         if (!stream->Write(ToProto(status)) || status.summary.finished()) return;
-        experiment = std::to_string(status.summary.id);  // Keep to this run if its name is reused.
+        experiment = std::to_string(status.summary.id);  // A newer run may take the same name.
         std::this_thread::sleep_for(kWatchInterval);
       }
     });
@@ -199,7 +199,7 @@ class QueueService final : public v1::JobQueue::Service {
                   v1::LeaseJobResponse* response) override {
     return Answer(waiting_, [&] {
       if (request->protocol() != kQueueProtocol) {
-        // Access is denied, since a released worker tries again for ever after any other error.
+        // This throws AccessDenied because released workers retry for ever after any other error.
         throw AccessDenied(request->protocol() < kQueueProtocol
                                ? "this worker is older than the coordinator; upgrade kvlab-worker"
                                : "the coordinator is older than this worker; upgrade kvlab-server");
@@ -252,7 +252,7 @@ class QueueService final : public v1::JobQueue::Service {
   Seats waiting_{kMostWaitingWorkers, "workers waiting for a job", ErrorKind::kUnavailable};
 };
 
-// These hold for each server that is built afterwards.
+// These settings are global, so they apply to every gRPC server that is built afterwards.
 void EnableHealthAndReflection() {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -266,7 +266,7 @@ struct RpcServer::Parts {
         lab(coordinator, gate, options.most_watchers),
         queue(coordinator, gate) {}
 
-  // gRPC deletes a socket that it finds in its way, even one in use.
+  // Without this lock, a second server would delete our Unix socket, as gRPC does before it binds.
   std::optional<FileLock> socket_lock;
   Gate gate;
   LabService lab;

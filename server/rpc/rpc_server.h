@@ -10,15 +10,15 @@
 namespace kvlab {
 
 struct RpcOptions {
-  std::optional<Keyring> keyring;  // With one, every call needs TLS and a token.
+  std::optional<Keyring> keyring;  // If it is set, every call needs TLS and an access token.
   int most_watchers = 256;
 };
 
-// Serves a coordinator over gRPC, on threads of its own, for as long as it lives.
+// Serves a coordinator over gRPC on background threads, until this object is destroyed.
 class RpcServer {
  public:
-  // `address` is HOST:PORT, where port 0 means any free one, or unix:PATH. Throws kUnavailable if
-  // it is taken.
+  // `address` is unix:PATH or HOST:PORT, where port 0 picks a free port. Throws kUnavailable if the
+  // address is already in use.
   RpcServer(Coordinator& coordinator, const std::string& address, const RpcOptions& options = {});
 
   // Closes the coordinator and waits for the calls in progress.

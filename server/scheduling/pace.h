@@ -5,8 +5,8 @@
 
 namespace kvlab {
 
-// Sets `fraction` and `seconds_left` from the status's running jobs and the work done so far. It
-// takes a job's time to be in proportion to its tokens, and the running workers to stay.
+// Sets `status.fraction` and `status.seconds_left`. It assumes that a job's time is proportional to
+// its tokens, and that the number of busy workers will not change.
 void EstimatePace(const Workload& load, int64_t scored, ExperimentStatus& status);
 
 }  // namespace kvlab

@@ -9,7 +9,7 @@
 namespace kvlab {
 namespace {
 
-// After this long, a worker that lacked the model or Python may have been given it.
+// A worker that lacked the model or Python is tried again after this long, in case that is fixed.
 constexpr int64_t kLackMs = 300'000;
 constexpr int kPauseGrowth = 4;
 
@@ -127,7 +127,7 @@ int64_t Placement::PauseLeftMs(const TroubledJob& job) const {
   int64_t left = 0;
   for (const Setback& setback : job.setbacks) {
     if (!setback.is_strike()) continue;
-    // Setting the date back ends a pause, and does not stretch it.
+    // If the system clock was set back, the wait before the retry ends now instead of growing.
     const int64_t waited = clock_.UnixMs() - setback.ended_ms;
     left = waited < 0 ? 0 : pause - waited;
     pause *= kPauseGrowth;

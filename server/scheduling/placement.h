@@ -9,12 +9,13 @@
 
 namespace kvlab {
 
-// Decides which workers may run an experiment's queued jobs at this moment, and explains why none
-// does. It looks at other workers only for a job with failed or lost attempts, or to explain.
+// Decides which workers may run an experiment's queued jobs, and explains why a job is waiting. A
+// worker "declines" a job by reporting that its machine lacks something, such as the model or
+// memory.
 class Placement {
  public:
-  // It covers the jobs that run scripts if `scripts` is true, and otherwise the other jobs.
-  // `first_pause` is how long a job waits after the first failure that counts against it.
+  // `scripts` selects the jobs that this object decides about: those that run Python scripts, or
+  // the rest. `first_pause` is how long a job waits to be retried after its first failure.
   Placement(const OpenExperiment& experiment, bool scripts, const Roster& roster,
             const Clock& clock, std::chrono::milliseconds first_pause)
       : experiment_(experiment),
@@ -23,25 +24,24 @@ class Placement {
         clock_(clock),
         first_pause_(first_pause) {}
 
-  // Whether the worker has the right device and engine, may run any scripts, and has not recently
-  // reported that it lacks something that the jobs need, such as the model.
+  // Whether the worker has the right device and engine, is allowed to run the jobs' scripts, and
+  // has not recently reported that it lacks something that they need, such as the model.
   bool Admits(const Candidate& worker) const;
 
-  // Whether the job's pause is over, the worker has not declined it, and no other rig that
-  // could run it has failed it less often.
+  // Whether this worker may retry the failed job now. The wait after the failure must be over, the
+  // worker must not have declined the job, and no other usable rig may have failed it less often.
   bool MayRetry(const TroubledJob& job, const WorkerIdentity& worker);
 
-  // Whether every other suitable worker has declined the experiment or the job. That includes the
-  // workers that have fallen silent so recently that they may still return.
+  // Whether no other worker could run the job, counting disconnected ones that may still return.
   bool IsLastResort(const TroubledJob& job, const WorkerIdentity& worker);
 
-  // Returns the failure to record if there are suitable workers and all of them, even those that
-  // are silent but may return, have declined the experiment (or the job).
+  // If every suitable worker, including the disconnected ones that may return, has reported that it
+  // cannot run the experiment (or the job), these return one such report as the failure to record.
   std::optional<Failure> DeclinedByAll();
   std::optional<Failure> DeclinedByAll(const TroubledJob& job);
 
-  // These return what holds up the experiment or the job, as a phrase to follow "waiting for". The
-  // result is empty if nothing but a free worker is needed.
+  // These describe what the experiment or the job is waiting for, such as "a worker with more
+  // memory". They return nothing if it only needs a worker to become free.
   std::optional<std::string> Obstacle();
   std::optional<std::string> Obstacle(const TroubledJob& job);
 
@@ -54,12 +54,12 @@ class Placement {
   int64_t PauseLeftMs(const TroubledJob& job) const;
   const std::vector<Candidate>& Candidates();
 
-  // Whether the worker suits the experiment, and has declined neither it nor the job.
+  // Whether the worker meets the experiment's requirements, and has not said that it cannot run
+  // `job`.
   bool IsAble(const Candidate& worker, const TroubledJob& job) const;
-  // If a silent worker that may still return could run the job, returns a phrase that names its
-  // rig, to follow "waiting for".
+  // Returns a phrase such as "the rig X to return", if a recently disconnected rig could run `job`.
   std::optional<std::string> AwaitedRig(const TroubledJob& job) const;
-  // The online workers for which IsAble() holds.
+  // Returns the online workers for which IsAble() is true.
   std::vector<WorkerIdentity> Able(const TroubledJob& job = {});
 
   const OpenExperiment& experiment_;

@@ -14,7 +14,7 @@ double Seconds(std::chrono::milliseconds time) {
 Candidate Roster::Greet(const WorkerIdentity& worker) {
   const std::lock_guard lock(mutex_);
   Member& member = Admit(worker);
-  member.identity = worker;  // An identity from the database has no capacity or notice.
+  member.identity = worker;  // An entry restored from the database lacks some of the fields.
   return {worker, member.lacks, member.script_lacks};
 }
 
@@ -29,7 +29,7 @@ void Roster::Grant(const RunningAttempt& attempt) {
 
 bool Roster::Renew(const std::string& worker_id, int64_t attempt_id, const Progress& progress) {
   const std::lock_guard lock(mutex_);
-  // The heartbeats of a hung worker that has lost its job do not keep it online.
+  // A worker that has lost its job may be hung, so its heartbeats must not mark it as online.
   Member* member = Holder(worker_id, attempt_id);
   if (member == nullptr) return false;
   member->renewed_ms = member->seen_ms = clock_.SteadyMs();
@@ -172,7 +172,7 @@ std::vector<WorkerStatus> Roster::Workers() const {
 
 Roster::Member& Roster::Admit(const WorkerIdentity& worker) {
   if (!members_.contains(worker.id)) {
-    // A restarted worker takes the place of the process before it.
+    // A restarted worker has a new id, so remove the offline entries that have the same name.
     std::erase_if(members_, [&](const auto& entry) {
       return entry.second.identity.name == worker.name && !IsOnline(entry.second);
     });

@@ -16,20 +16,20 @@ namespace kvlab {
 
 // A worker's report that it lacks something that a job needs, such as the model.
 struct Lack {
-  int64_t said_ms = 0;  // On the steady clock.
+  int64_t said_ms = 0;  // When the report came, on the steady clock.
   Failure failure;
 };
 
-// A worker that is online and is not leaving.
+// A worker that can be given jobs: it is online, and has not been told to exit.
 struct Candidate {
   WorkerIdentity identity;
-  // What the worker has reported missing, by experiment id. Reports from jobs with scripts are kept
-  // apart, since those may have lacked only Python.
+  // The worker's reports of missing things, by experiment id. Reports from jobs that run scripts
+  // are kept apart, since a worker that lacks only Python can still run the other jobs.
   std::map<int64_t, Lack> lacks;
   std::map<int64_t, Lack> script_lacks;
 };
 
-// A worker whose rig has fallen silent, and how much longer jobs wait for it.
+// A worker on a machine that has stopped responding. Jobs wait `left_ms` longer for it to return.
 struct Awaited {
   Candidate worker;
   int64_t left_ms = 0;
@@ -40,36 +40,34 @@ struct Overdue {
   std::string reason;
 };
 
-// The workers and their leases. It lives in memory only, so a heartbeat costs no write and waits
-// for none, and a restart renews every lease. It is told only what is committed. Callable from any
-// thread.
+// Tracks the workers and the jobs that they hold. It is kept only in memory, so that a heartbeat
+// never waits for the disk. Update it only after the database has committed. It is thread-safe.
 class Roster {
  public:
-  // A worker counts as online for this long after a Greet(). An idle one is greeted more often.
+  // An idle worker counts as offline if Greet() has not been called for it for this long.
   static constexpr int64_t kOnlineMs = 2000;
 
-  // Jobs wait `rig_wait` for a rig that falls silent, in case it is only rebooting.
+  // Jobs wait up to `rig_wait` for a machine that stops responding, in case it is only rebooting.
   Roster(const Clock& clock, std::chrono::milliseconds rig_wait)
       : clock_(clock), rig_wait_(rig_wait) {}
 
   // Notes that the worker is alive and asking for a job.
   Candidate Greet(const WorkerIdentity& worker);
 
-  // Starts the attempt's lease, or renews it.
+  // Records that the attempt's worker holds its job, and restarts the wait for a heartbeat.
   void Grant(const RunningAttempt& attempt);
 
-  // Renews the lease and records the progress. Returns false if the worker does not hold the
-  // attempt.
+  // Records a heartbeat and its progress. Returns false if the worker no longer holds the attempt.
   bool Renew(const std::string& worker_id, int64_t attempt_id, const Progress& progress);
 
-  // The worker is delivering its outcome, which counts as progress.
+  // Records that the worker is sending its result, so that its job is not taken back meanwhile.
   void NoteDelivery(const std::string& worker_id, int64_t attempt_id);
 
-  // The worker has reported on its attempt. Unless that failed, it finished `jobs` jobs.
+  // Records that the attempt has ended. Unless it failed, the worker is credited with `jobs` jobs.
   void Settle(const RunningAttempt& attempt, const std::optional<Failure>& failure,
               const Usage& usage, int64_t jobs);
 
-  // These end leases that expired or were cancelled.
+  // These take jobs away from their workers, after a timeout or a cancellation.
   void Revoke(const RunningAttempt& attempt);
   void RevokeExperiment(int64_t id);
 
@@ -78,7 +76,7 @@ class Roster {
   void Drain(const std::string& worker_id);
   bool IsDraining(const std::string& worker_id) const;
 
-  // The attempts with no heartbeat for `lease`, or no progress for `stall`.
+  // Returns the attempts that have had no heartbeat for `lease`, or no progress for `stall`.
   std::vector<Overdue> FindOverdue(std::chrono::milliseconds lease,
                                    std::chrono::milliseconds stall) const;
 
@@ -86,10 +84,10 @@ class Roster {
   std::vector<Awaited> AwaitedWorkers() const;
   // Returns the experiments for which some worker has reported that it lacks something.
   std::set<int64_t> LackingExperiments() const;
-  std::vector<WorkerStatus> Workers() const;  // By name.
+  std::vector<WorkerStatus> Workers() const;  // The list is sorted by name.
 
  private:
-  // Times are on the steady clock.
+  // The job that a worker holds. `advanced_ms` is when it last made progress, on the steady clock.
   struct Hold {
     RunningAttempt attempt;
     int64_t advanced_ms = 0;
@@ -110,7 +108,7 @@ class Roster {
     }
   };
 
-  // These need the lock.
+  // Call these three with `mutex_` held.
   Member& Admit(const WorkerIdentity& worker);
   Member* Holder(const std::string& worker_id, int64_t attempt_id);
   bool IsOnline(const Member& member) const;
@@ -118,8 +116,8 @@ class Roster {
   const Clock& clock_;
   const std::chrono::milliseconds rig_wait_;
   mutable std::mutex mutex_;
-  std::map<std::string, Member> members_;  // By worker id.
-  std::set<std::string> draining_;         // The ids of the workers that are to leave.
+  std::map<std::string, Member> members_;  // The key is the worker's id.
+  std::set<std::string> draining_;         // The ids of workers told to exit after their jobs.
 };
 
 }  // namespace kvlab

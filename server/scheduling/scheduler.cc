@@ -9,15 +9,15 @@
 namespace kvlab {
 namespace {
 
-// A worker that has left this many of an experiment's jobs waiting gets no new ones of it, so that
-// a small or broken rig does not run through the whole queue.
+// Once this many of an experiment's jobs await a retry after failing on one worker, that worker
+// gets no new job from it. Otherwise a small or broken machine would fail every job in the queue.
 constexpr int kMostLeftWaiting = 8;
 
-// How many spans are looked at for one that no worker is on.
+// OpenSpan() tries at most this many spans to find one that no worker is running.
 constexpr int kSpansSearched = 8;
 
 bool IsUrgent(const OpenExperiment& experiment) {
-  const bool is_new = experiment.done <= 1;  // The prepare job at most.
+  const bool is_new = experiment.done <= 1;  // Nothing but the prepare job has finished.
   return experiment.running == 0 && (experiment.smoke || is_new);
 }
 
@@ -83,8 +83,8 @@ std::optional<Job> Scheduler::ChooseWithin(const OpenExperiment& experiment,
   return on_own_span ? on_own_span : OpenSpan(experiment.id, skip_scripts);
 }
 
-// Spans are handed out round robin, so the next one is nearly always free, however many workers
-// there are. Once every span is taken, further workers are spread evenly over them.
+// Returns a queued job, preferably on a span that no worker is running. Spans are tried round
+// robin, so the next one is nearly always free, and workers are spread evenly once none is.
 std::optional<Job> Scheduler::OpenSpan(int64_t id, bool skip_scripts) {
   const JobKey start{.experiment_id = id, .sample = {.span_end = -1}};
   std::optional<JobKey>& last = turns_[id].span;
@@ -149,7 +149,7 @@ void Scheduler::Explain(ExperimentStatus& status) {
       std::ranges::count(status.jobs, JobState::kQueued, &JobStatus::state) > 0) {
     scripted = store_.QueuedScriptJobs(summary.id);
   }
-  std::map<int64_t, std::string> special;  // By job.
+  std::map<int64_t, std::string> special;  // Maps a job id to what its retry is waiting for.
   for (const TroubledJob& troubled : store_.TroubledJobs(summary.id)) {
     special[troubled.job.id] = placements.of(troubled.job).Obstacle(troubled).value_or(turn);
   }

@@ -12,11 +12,11 @@ namespace kvlab {
 struct Choice {
   Job job;
   SubmitOptions options;     // The options of the job's experiment.
-  bool last_resort = false;  // It is a prepare job whose scripts no other rig could run.
+  bool last_resort = false;  // True for a prepare job whose scripts no other rig could run.
 };
 
-// Decides which job a worker runs next. It keeps only hints, which a restart or a failed
-// transaction may lose at no risk. One thread at a time.
+// Decides which job a worker runs next. Its own state only spreads the work fairly, so that state
+// need not survive a restart or be rolled back with a transaction. It is not thread-safe.
 class Scheduler {
  public:
   // Returns the range of samples that go through the model together with a job's sample. The
@@ -31,20 +31,21 @@ class Scheduler {
         first_pause_(first_pause),
         pack_of_(std::move(pack_of)) {}
 
-  // Takes the experiments by priority. Among equals, first comes a smoke run or a new experiment
-  // with no job running; then that of `last_job`, while its span lasts, since a reference costs as
-  // much as a job; then the one with the fewest jobs running, and the longest wait for its turn.
+  // Picks a job from the experiment with the highest priority. Among equal priorities, it prefers:
+  // (1) a new or --smoke experiment that has no job running; (2) the one with jobs left on the span
+  // of `last_job`, whose reference the worker already has; (3) the one with the fewest jobs
+  // running; (4) the one that has waited longest.
   std::optional<Choice> Choose(const Candidate& worker, const std::optional<JobKey>& last_job);
 
-  // Fails the queued jobs that every worker has declined. It writes to the store.
+  // Marks as failed, in the store, the queued jobs that every worker has said it cannot run.
   void FailDeclinedJobs();
 
-  // Says what the status's queued jobs, and the experiment itself, wait for.
+  // Fills in `waiting_for` in `status` and in each of its queued jobs.
   void Explain(ExperimentStatus& status);
 
  private:
   struct Turn {
-    int64_t number = 0;          // The value of `turn_count_` when it last got a worker.
+    int64_t number = 0;          // `turn_count_` when the experiment last got a worker.
     std::optional<JobKey> span;  // The last span on which a worker was started.
   };
 
@@ -56,7 +57,7 @@ class Scheduler {
   };
 
   Placements PlacementsOf(const OpenExperiment& experiment) const;
-  // Whether the experiment has scripts, and this worker is to get only the jobs that run none.
+  // Whether the experiment has Python scripts that this worker may not or cannot run.
   bool SkipsScripts(const OpenExperiment& experiment, const Candidate& worker) const;
   std::optional<Job> ChooseWithin(const OpenExperiment& experiment, const Candidate& worker,
                                   const std::optional<Job>& on_own_span);
@@ -68,7 +69,7 @@ class Scheduler {
   const Clock& clock_;
   const std::chrono::milliseconds first_pause_;
   PackFinder pack_of_;
-  std::vector<Turn> turns_;  // By experiment.
+  std::vector<Turn> turns_;  // The index is the experiment's id.
   int64_t turn_count_ = 0;
 };
 

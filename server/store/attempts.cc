@@ -90,7 +90,7 @@ void Store::SetBack(const RunningAttempt& attempt, AttemptState state, Failure f
     return;
   }
   if (state == AttemptState::kLost) {
-    failure.message = fmt::format("set aside after {} attempts: {}", kMaxStrikes, failure.message);
+    failure.message = fmt::format("gave up after {} attempts: {}", kMaxStrikes, failure.message);
   }
   FailJob(attempt.job, failure);
 }
@@ -124,7 +124,7 @@ std::optional<std::string> Store::RefusalOfEnded(int64_t attempt_id, const std::
   std::optional<std::string> error;
   if (!row.Next(state, error)) return "this coordinator did not give this worker that attempt";
   if (state == AttemptState::kLost) return "its lease ran out";
-  // An attempt that its worker handed back has the worker's reason.
+  // A cancelled attempt has an error only if the worker itself gave the job up.
   if (state == AttemptState::kCancelled && !error) return "the experiment was cancelled";
   return std::nullopt;
 }

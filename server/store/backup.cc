@@ -8,12 +8,12 @@ namespace {
 
 constexpr size_t kChunkBytes = 1 << 20;
 
-// Reads on a connection of its own, which blocks no writer. The copy is returned open and already
-// deleted, so that no read of the database lasts as long as a slow client.
+// Copies the database to a temporary file, and returns that file open and already unlinked. Sending
+// from a copy means that a slow client does not keep a read transaction open on the database.
 std::ifstream OpenCopy(const std::filesystem::path& file) {
   const std::string copy = file.string() + "-copying";
   std::error_code ignored;
-  std::filesystem::remove(copy, ignored);  // A crash may have left one.
+  std::filesystem::remove(copy, ignored);  // A crash may have left an old copy.
   try {
     const SQLite::Database source(file.string(), SQLite::OPEN_READONLY, kBusyTimeoutMs);
     SQLite::Statement vacuum(source, "VACUUM INTO ?");

@@ -5,15 +5,15 @@
 
 namespace kvlab {
 
-// The coordinator's time, in milliseconds. Tests override it. Callable from any thread.
+// The coordinator's source of time, which tests override. It is thread-safe.
 class Clock {
  public:
   virtual ~Clock() = default;
 
-  // Since 1970, for the times that are stored and shown.
+  // Returns milliseconds since 1970. Use it for times that are stored or shown.
   virtual int64_t UnixMs() const { return Now<std::chrono::system_clock>(); }
 
-  // For leases and idle time, which setting the date must not end.
+  // Returns monotonic milliseconds. Use it for timeouts, which a change of date must not affect.
   virtual int64_t SteadyMs() const { return Now<std::chrono::steady_clock>(); }
 
  private:

@@ -23,7 +23,7 @@ constexpr int kVersionOfUpgradedRows = 7;
 
 constexpr int kApplicationId = 0x6b766c62;  // "kvlb"
 
-// Tells Store::OpenExperiments() what to read again. Its columns change only with a job's state.
+// These triggers note each experiment whose job counts change, for OpenExperiments() to reread.
 constexpr const char* kWatchChanges =
     "CREATE TEMP TABLE changed_experiments (id INTEGER PRIMARY KEY);"
     "CREATE TEMP TRIGGER new_count AFTER INSERT ON job_counts BEGIN"
@@ -31,8 +31,8 @@ constexpr const char* kWatchChanges =
     "CREATE TEMP TRIGGER changed_count AFTER UPDATE ON job_counts BEGIN"
     "  INSERT INTO changed_experiments VALUES (new.experiment_id) ON CONFLICT DO NOTHING; END";
 
-// Returns the file's size according to its SQLite header. That is the size of a header if the
-// header itself is cut off, and 0 if the file is not SQLite's.
+// Returns the size that the file should have, according to its SQLite header. If the header itself
+// is truncated, this returns a header's size. If the file is not an SQLite database, it returns 0.
 uintmax_t StatedBytes(const std::filesystem::path& file) {
   constexpr std::string_view kMagic = "SQLite format 3";
   std::array<char, 100> header{};
@@ -48,8 +48,8 @@ uintmax_t StatedBytes(const std::filesystem::path& file) {
   return (number(16, 2) == 1 ? 65536 : number(16, 2)) * number(28, 4);
 }
 
-// Whether the database passes SQLite's check when read with its write-ahead log. A crash in a
-// checkpoint leaves a short file, but the log then has the rest.
+// Whether the database passes SQLite's integrity check when read with its write-ahead log. A crash
+// during a checkpoint can leave the file too short, while the log still has the missing pages.
 bool IsWholeWithItsLog(const std::string& file) try {
   return SQLite::Database(file, SQLite::OPEN_READONLY)
              .execAndGet("PRAGMA quick_check(1)")
@@ -58,7 +58,7 @@ bool IsWholeWithItsLog(const std::string& file) try {
   return false;
 }
 
-// Refuses a file that is cut off, since SQLite would read zeros for the rest and write to it.
+// Throws if the file is truncated, since SQLite would read zeros for the rest and then write to it.
 // Returns the absolute path, so that SQLite gives ":memory:" and "file:" no special meaning.
 std::string UnlessCutOff(const std::filesystem::path& file) {
   const auto size_of = [](const std::string& name) {
@@ -117,8 +117,9 @@ void Database::Migrate(const std::filesystem::path& file) {
   }
 }
 
-// With auto_vacuum, the pages that a commit frees leave the file. A file that lacks the setting
-// must be rewritten once, and serves as it is while the disk has no room for that.
+// Turns on auto_vacuum, which makes the file shrink when rows are deleted. That needs one rewrite
+// of the file. If the rewrite fails, as on a full disk, the database still works but does not
+// shrink.
 void Database::EnableShrinking() {
   connection_.exec("PRAGMA journal_size_limit = 8388608");
   if (Value<int>("PRAGMA auto_vacuum") != 0) return;
@@ -157,7 +158,7 @@ void Store::Transact(const std::function<void()>& changes) {
   try {
     db_->Transact(changes);
   } catch (...) {
-    open_.reset();  // It may hold what was rolled back.
+    open_.reset();  // This cache may contain changes that were just rolled back.
     throw;
   }
 }

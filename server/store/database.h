@@ -16,12 +16,12 @@
 #include "common/job/status.h"
 #include "server/store/file_lock.h"
 
-// SQLite as the store uses it. Nothing outside server/store/ includes this.
+// A thin wrapper around SQLite. Only the code in server/store/ may include it.
 namespace kvlab {
 
 inline constexpr int kBusyTimeoutMs = 5000;
 
-// The word that the database holds for each value of an enum, in the enum's order.
+// Enums are stored as strings. kWords<Enum>[i] is the string for the enumerator with the value i.
 template <typename Enum>
 inline constexpr std::array<const char*, 0> kWords{};
 template <>
@@ -38,7 +38,6 @@ inline constexpr std::array kWords<ErrorKind>{"bad_input",      "out_of_memory",
                                               "cancelled",      "internal",      "not_here",
                                               "script_not_here"};
 
-// A parameter that is bound as a BLOB.
 struct Blob {
   template <typename Container>
   explicit Blob(const Container& values) : bytes(std::as_bytes(std::span(values))) {}
@@ -46,8 +45,8 @@ struct Blob {
   std::span<const std::byte> bytes;
 };
 
-// A statement with its parameters, and the rows that it gives. Statements are compiled once and
-// shared, so two queries of the same text must not be alive together.
+// One execution of an SQL statement. Compiled statements are cached and shared, so two Query
+// objects with the same SQL text must not exist at the same time.
 class Query {
  public:
   template <typename... Parameters>
@@ -58,13 +57,13 @@ class Query {
   Query(const Query&) = delete;
   Query& operator=(const Query&) = delete;
 
-  // Ends its read, and frees its copies of the parameters.
+  // Resetting the statement releases its read lock on the database.
   ~Query() {
     statement_.tryReset();
     statement_.clearBindings();
   }
 
-  // Starts the statement afresh.
+  // Resets the statement and binds new parameters, so that it can run again.
   template <typename... Parameters>
   Query& Bind(const Parameters&... parameters) {
     statement_.tryReset();
@@ -76,7 +75,7 @@ class Query {
   // Runs the statement, and returns how many rows it changed.
   int64_t Run() { return statement_.exec(); }
 
-  // Steps to the next row and reads its columns, in order. False if there is no row.
+  // Reads the next row's columns into `columns`, in order. Returns false if no row is left.
   template <typename... Columns>
   bool Next(Columns&... columns) {
     if (!statement_.executeStep()) return false;
@@ -127,7 +126,7 @@ class Query {
   SQLite::Statement& statement_;
 };
 
-// The one connection to the file, locked against other coordinators and migrated to this version.
+// The connection to the database. Opening it locks out other coordinators and migrates the schema.
 class Database {
  public:
   explicit Database(const std::filesystem::path& file);
@@ -139,7 +138,7 @@ class Database {
     return Query(Compiled(sql), parameters...);
   }
 
-  // The first column of the first row, if there is one.
+  // Returns the first column of the first row, or nothing if the query gives no row.
   template <typename T, typename... Parameters>
   std::optional<T> Value(const std::string& sql, const Parameters&... parameters) {
     std::optional<T> value;
@@ -147,7 +146,7 @@ class Database {
     return value;
   }
 
-  // The first column of every row, as a vector or a set.
+  // Returns the first column of every row, in a vector or a set.
   template <typename Container, typename... Parameters>
   Container Column(const std::string& sql, const Parameters&... parameters) {
     Query rows = Select(sql, parameters...);
@@ -164,11 +163,11 @@ class Database {
 
   int64_t last_id() const { return connection_.getLastInsertRowid(); }
 
-  // All of `changes` reach the disk, or none. Throws kUnavailable if the disk is at fault.
+  // Runs `changes` in one transaction. Throws kUnavailable if the disk is full, failing or locked.
   void Transact(const std::function<void()>& changes);
 
-  // Moves the write-ahead log into the file, which then shrinks by what was deleted. If a backup
-  // or the disk prevents that, a later checkpoint does it. Not inside Transact.
+  // Checkpoints the write-ahead log, so that the space of deleted rows is freed. If a backup or a
+  // disk error prevents that, a later checkpoint frees it. Do not call this inside Transact().
   void EmptyLog();
 
  private:
@@ -178,7 +177,7 @@ class Database {
 
   FileLock lock_;
   SQLite::Database connection_;
-  std::unordered_map<std::string, SQLite::Statement> statements_;  // By their text.
+  std::unordered_map<std::string, SQLite::Statement> statements_;  // The key is the SQL text.
 };
 
 }  // namespace kvlab

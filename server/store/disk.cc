@@ -1,4 +1,3 @@
-// The room that experiments take on the disk, and their deletion.
 #include <fmt/format.h>
 
 #include "common/wire/encoding.h"
@@ -11,11 +10,11 @@ namespace {
 
 struct OwnedTable {
   std::string name;
-  std::string row_bytes;  // An expression in SQL, which counts 8 bytes for each number.
+  std::string row_bytes;  // An SQL expression for a row's size, counting 8 bytes per number.
 };
 
-// The tables whose rows belong to a row of `owner`. They are read from the schema, so that a table
-// from a later migration is counted and deleted too.
+// Returns the tables that have a foreign key to the table `owner`. They are read from the schema,
+// so that a table added by a later migration is also measured and cleaned up.
 std::vector<OwnedTable> TablesOwnedBy(Database& db, const char* owner) {
   Query rows = db.Select(
       "SELECT t.name, ("
@@ -29,8 +28,9 @@ std::vector<OwnedTable> TablesOwnedBy(Database& db, const char* owner) {
   return tables;
 }
 
-// A job that reused a result has its own copy of the figures, but only the attempt says where they
-// were computed and under which reuse key. So the attempt passes to one of those jobs.
+// Other experiments' jobs may have reused results of experiment `id`, which is being deleted. Only
+// a result's row in `attempts` says where it was computed, so that row is moved to one of those
+// jobs.
 void HandOverReusedAttempts(Database& db, int64_t id) {
   db.Run(
       "UPDATE attempts SET job_id = coalesce(("
@@ -81,7 +81,7 @@ int64_t Store::FileBytes() const {
 }
 
 DiskUse Store::MeasureDiskUse() {
-  std::map<int64_t, int64_t> bytes;  // By experiment, with 0 for what several share.
+  std::map<int64_t, int64_t> bytes;  // The key is an experiment's id, or 0 for shared data.
   const auto add = [&](std::string_view owner, std::string_view size, std::string_view table) {
     Query rows = db_->Select(fmt::format("SELECT {}, {} FROM {}", owner, size, table));
     for (int64_t id = 0, row = 0; rows.Next(id, row);) bytes[id] += row;

@@ -14,13 +14,14 @@
 namespace kvlab {
 namespace {
 
-// In the order of JobState.
+// kCounts[state] is the member of JobCounts that counts the jobs in that JobState.
 constexpr int64_t JobCounts::*kCounts[] = {&JobCounts::waiting, &JobCounts::queued,
                                            &JobCounts::running, &JobCounts::done,
                                            &JobCounts::failed,  &JobCounts::cancelled};
 
 ExperimentState StateOf(const JobCounts& jobs, bool started) {
-  // Once the prepare job is done, a job waits only for an identical job that is running.
+  // Jobs that still wait after the prepare job will reuse a running job's result, so they are
+  // active.
   if (jobs.queued + jobs.running > 0 || (jobs.waiting > 0 && jobs.done > 0)) {
     return started ? ExperimentState::kRunning : ExperimentState::kQueued;
   }
@@ -68,7 +69,7 @@ void Store::InsertJobs(int64_t id, const Experiment& experiment, const std::vect
   Query insert = db_->Prepare(
       "INSERT INTO jobs (experiment_id, kind, context, recall, span_end, arm, runs_scripts, state) "
       "VALUES (?, ?, ?, ?, ?, ?, ?, ?)");
-  std::map<std::pair<JobKind, std::string>, std::optional<bool>> known;  // The same on every span.
+  std::map<std::pair<JobKind, std::string>, std::optional<bool>> known;
   for (const JobKey& job : jobs) {
     const JobState state = job.kind == JobKind::kPrepare ? JobState::kQueued : JobState::kWaiting;
     std::optional<bool>& runs_scripts = known[{job.kind, job.arm}];
@@ -102,7 +103,7 @@ std::optional<int64_t> Store::FindByKey(const std::string& idempotency_key) {
                              idempotency_key);
 }
 
-// Ids are given in order and never again, so one that is missing below the last was deleted.
+// Ids increase and are never reused, so a missing id that is not above the last one was deleted.
 void Store::RefuseIfDeleted(int64_t id) {
   Query row = db_->Select(
       "SELECT 1 FROM sqlite_sequence WHERE name = 'experiments' AND ?1 BETWEEN 1 AND seq "
@@ -217,7 +218,7 @@ std::optional<std::string> Store::LoadText(const std::string& sha256) {
 
 Workload Store::WorkloadOf(int64_t id, int64_t scored) {
   Workload load;
-  // The prepare job is counted in job_counts, but has no span.
+  // The prepare job has no tokens to score, so the EXISTS clause subtracts it from the job count.
   db_->Select(
          "WITH tokens AS ("
          "  SELECT state, contexts + ?2 * (jobs - EXISTS ("

@@ -10,7 +10,7 @@ namespace kvlab {
 namespace fs = std::filesystem;
 
 FileLock::FileLock(const fs::path& guarded) {
-  // Links are resolved, so that two names of one file share a lock.
+  // Symbolic links are resolved, so that two paths to the same file use the same lock.
   std::error_code error;
   const fs::path file = fs::weakly_canonical(fs::current_path() / guarded, error);
   if (!error) fs::create_directories(file.parent_path(), error);

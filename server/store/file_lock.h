@@ -6,11 +6,11 @@
 
 namespace kvlab {
 
-// Keeps other coordinators away from a database or a socket, for as long as it or its process
-// lives, by locking the file's name plus ".lock". It makes the folder if need be.
+// Stops two coordinators from using the same database or socket. It locks the file `guarded` +
+// ".lock", creating its folder if need be, until this object is destroyed or the process ends.
 class FileLock {
  public:
-  // Throws kUnavailable if another coordinator holds it.
+  // Throws kUnavailable if another coordinator holds the lock.
   explicit FileLock(const std::filesystem::path& guarded);
 
  private:

@@ -5,7 +5,7 @@
 
 namespace kvlab {
 
-// The columns that NextJob reads.
+// A query whose rows are read by NextJob() must select these columns first.
 inline constexpr const char* kJobColumns =
     "jobs.id, experiment_id, kind, context, nullif(recall, -1), span_end, arm, runs_scripts";
 

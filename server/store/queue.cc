@@ -6,7 +6,7 @@
 namespace kvlab {
 namespace {
 
-// Once a listing has this many bytes of failures' details, it leaves out those that it repeats.
+// Once a list of jobs holds this many bytes of tracebacks, it omits any that it already contains.
 constexpr size_t kMostDetailBytes = 1 << 20;
 
 constexpr const char* kFailJobs =
@@ -118,14 +118,14 @@ std::set<int64_t> Store::TroubledExperiments() {
 }
 
 std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& states) {
-  // Without the plus, SQLite would compile this again for each state, to try a partial index.
+  // The plus in `+?` stops SQLite from recompiling the query for each state to try a partial index.
   Query rows = db_->Prepare(
       fmt::format("SELECT {}, reused_attempt_id IS NOT NULL, ("
                   "  SELECT experiment_id FROM attempts JOIN jobs twin ON twin.id = job_id"
                   "  WHERE attempts.id = jobs.twin_attempt_id), error_kind, error, error_detail "
                   "FROM jobs WHERE state = +? AND experiment_id = ?",
                   kJobColumns));
-  // A job that reused a result holds that attempt once the job that made it is deleted.
+  // Deleting an experiment can move an attempt to a job that only reused its result. Skip those.
   Query attempts = db_->Prepare(
       "SELECT id, worker, device, state, started_ms, ended_ms, error_kind, error, error_detail "
       "FROM attempts WHERE job_id = ?1 "
@@ -177,7 +177,7 @@ int64_t Store::FailUnfittedJobs(int64_t id, const std::vector<FailedFit>& fits) 
   for (const FailedFit& fit : fits) by_arm.emplace(fit.arm, &fit.failure);
   int64_t failed = 0;
   for (const Job& job : SelectJobs(*db_, "WHERE state = 'queued' AND experiment_id = ?", id)) {
-    // A dump's job names no arm, and its experiment has only one.
+    // A dump job's key has no arm name, but a dump has only one arm, so the first failure applies.
     const auto fit = by_arm.find(job.key.kind == JobKind::kDump ? fits.front().arm : job.key.arm);
     if (fit == by_arm.end()) continue;
     FailJob(job, *fit->second);
@@ -199,7 +199,7 @@ int64_t Store::Retry(int64_t id) {
 
 int64_t Store::Cancel(int64_t id, bool withdrawn) {
   const bool finished = Summary(id).finished();
-  // A user's cancel outranks a withdrawal, whichever came first.
+  // Clients may retry a withdrawn experiment, so a user's own cancel always clears that flag.
   if (!finished || !withdrawn)
     db_->Run("UPDATE experiments SET withdrawn = ? WHERE id = ?", withdrawn, id);
   if (finished) return 0;

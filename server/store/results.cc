@@ -12,7 +12,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "token_figures holds floats as they are");
 
-// An experiment's done jobs. CROSS JOIN makes SQLite start from them, and so from their index.
+// Selects an experiment's finished jobs. Follow it with CROSS JOIN, so that SQLite scans it first.
 constexpr const char* kDoneJobs =
     "(SELECT id AS job_id, context, nullif(recall, -1) AS recall, span_end, arm, reused_attempt_id"
     " FROM jobs WHERE state = 'done' AND experiment_id = ?)";

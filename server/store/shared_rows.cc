@@ -11,8 +11,8 @@
 namespace kvlab {
 namespace {
 
-// A preparation has its text's tokens only up to its last span's end. Chunks are cut at fixed
-// places from the start, so preparations of one text differ in their last chunk at most.
+// A tokenized text is stored in chunks of a fixed size, so that experiments on the same text can
+// share them. If one experiment needs less of the text, only its last chunk is different.
 constexpr size_t kChunkTokens = 4096;
 constexpr size_t kChunkTextBytes = 16384;
 
@@ -22,8 +22,9 @@ Container SliceOf(const Container& all, size_t first, size_t count) {
   return Container(at(first), at(first + count));
 }
 
-// Moves the bulk of `prepared` into chunks. Its tables keep only their owners, since another
-// experiment may have the same table for an arm of another name.
+// Moves the tokens, text and fitted tables out of `prepared` into chunks that experiments can
+// share. A table's arm name (`owner`) stays behind, so equal tables are shared even if arm names
+// differ.
 std::vector<Prepared> TakeChunks(Prepared& prepared) {
   const std::vector<int32_t> tokens = std::exchange(prepared.tokens, {});
   const std::vector<int64_t> offsets = std::exchange(prepared.offsets, {});

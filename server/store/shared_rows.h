@@ -4,14 +4,14 @@
 
 #include "server/store/database.h"
 
-// The rows that experiments share: texts, the chunks of preparations, and ancestors. Each is kept
-// for as long as some experiment refers to it.
+// These manage the database rows that several experiments can share, such as texts, tokens and
+// fitted tables. A row is kept for as long as some experiment refers to it.
 namespace kvlab {
 
-// Notes the texts that the experiment uses, and the experiments that it descends from.
+// Records which texts the experiment uses, and which experiments it extends or repeats.
 void InsertReferences(Database& db, int64_t id, const Experiment& experiment);
 
-// Stores only those chunks of its tokens, text and tables that no other preparation has.
+// Stores a prepare job's result in chunks. A chunk that is already stored is not stored again.
 void InsertPreparation(Database& db, int64_t id, Prepared prepared);
 std::optional<Prepared> SelectPreparation(Database& db, int64_t id);
 

@@ -16,8 +16,9 @@
 namespace kvlab {
 namespace {
 
-// Release 0.1.0 counted bits at a span's last query only, and sized `match_bits` windows by that
-// count. An arm whose window would differ today is rewritten to state the window that it ran with.
+// `match_bits` sizes an arm's window of recent tokens so that it takes as many bits as another arm.
+// Release 0.1.0 counted bits differently (at a span's last query only). If the window would differ
+// today, this replaces `match_bits` with the window that the stored results really used.
 void PinMatchedWindow(const Experiment& experiment, Prepared& prepared, Arm& arm, Side side) {
   Quantizer& own = side == Side::kKeys ? arm.keys : arm.values;
   if (own.keep.match_bits.empty()) return;
@@ -55,7 +56,7 @@ void NoteCountAtLastQuery(Experiment& experiment, Prepared& prepared) {
                   FewNames({with_blocks.begin(), with_blocks.end()})));
 }
 
-// A result that has no reading bits gets the most that its arm can have held on its sample.
+// Fills in `reading_bits` for old results that lack it, with the largest size that the arm allows.
 void InferReadingBits(Database& db, int64_t id, const Experiment& experiment,
                       const Prepared& prepared) {
   std::map<std::tuple<std::string, int64_t, int64_t>, std::optional<Bits>> known;
@@ -71,7 +72,7 @@ void InferReadingBits(Database& db, int64_t id, const Experiment& experiment,
     if (is_new)
       most = ExpectedArmBits(ResolveArm(experiment, *arm, prepared.caches, span), prepared.caches,
                              span);
-    // Of a script, only the stored bits are known, and those were counted after any eviction.
+    // A script's size cannot be predicted. If its arm evicts, assume an uncompressed cache at peak.
     if (!most && Evicts(*arm))
       most = {.reading = kUnquantizedBits, .reading_values = kUnquantizedBits};
     db.Run(

@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// Migration 7. It gives the experiments of earlier releases all that is stored of a new one, so
-// that no other code needs to know what those releases left out.
+// Runs as part of migration 7. It fills in the fields that earlier releases did not store, so that
+// no other code has to handle their absence.
 void UpgradeStoredRows(Database& db);
 
 }  // namespace kvlab

@@ -25,7 +25,7 @@ std::vector<std::string> ComparedAgainst(const Bar& bar, const Experiment& exper
   return {gap.from, gap.to};
 }
 
-// Whether `bits` is within the budget, if any, either exactly or as a table rounds it.
+// Whether `bits` is at most `budget`, exactly or once rounded to the two decimals that users see.
 bool Within(double bits, std::optional<double> budget) {
   return !budget || bits <= *budget || std::stod(fmt::format("{:.2f}", bits)) <= *budget;
 }
@@ -38,8 +38,8 @@ bool WithinBudgets(const Bar& bar, const Arm& arm, const Bits& bits,
          Within(bits.reading_values + values, bar.value_bits_at_most);
 }
 
-// Fills in the arms that count and those over budget, or the reason why none counts. `unsure` gets
-// those that count for now, and may yet go over budget.
+// Puts each of the bar's arms in `outcome.counts`, or in `outcome.over_budget` if it takes too many
+// bits. An arm whose final size is not known yet goes in `outcome.counts` and also in `unsure`.
 void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outcome,
                 std::set<std::string>& unsure) {
   const std::vector<std::string> against = ComparedAgainst(bar, results.experiment());
@@ -65,7 +65,7 @@ void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outco
                                                : "none of its arms is within its budget of bits";
 }
 
-// The share of exact answers that the bar's `at_least` is a fraction of.
+// An arm passes if its share of exactly right answers is at least `bar.at_least` times this value.
 std::optional<double> ExactBase(const Bar& bar, const std::string& name,
                                 const ContextResults& results) {
   if (bar.relative_to.empty()) return 1;

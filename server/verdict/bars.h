@@ -7,11 +7,12 @@
 
 namespace kvlab {
 
-// Judges a bar, which is PASS or FAIL as soon as the missing spans cannot change that. Under a
-// budget of bits, an arm whose bits are not known yet is counted, but only keeps the bar OPEN.
+// Judges a bar. The verdict is OPEN until the unfinished spans can no longer change it. If the bar
+// limits bits per value, an arm cannot pass it until the arm's final size is known.
 BarOutcome JudgeBar(const Bar& bar, const ContextResults& results);
 
-// The verdict of the bar that decides, or else of all bars together. Skipped bars decide nothing.
+// Returns the verdict of the bar that `experiment.verdict` names, or else the worst of all bars'
+// verdicts. Skipped bars are ignored.
 Verdict OverallVerdict(const Experiment& experiment, const std::vector<BarOutcome>& bars);
 
 }  // namespace kvlab

@@ -11,8 +11,8 @@
 
 namespace kvlab {
 
-// Looks up the results at one context length and recall depth. An empty answer means that a job has
-// yet to give it. `report` must outlive this object.
+// Looks up a report's results at one context length and recall depth. A method returns nothing if a
+// job that it needs has not finished. `report` must outlive this object.
 class ContextResults {
  public:
   ContextResults(const Report& report, const Condition& condition);
@@ -26,25 +26,26 @@ class ContextResults {
   // Returns the mean of one of the arm's figures over all samples.
   std::optional<double> Pooled(const std::string& arm, double SpanFigures::*figure) const;
 
-  // Returns the share of the gap that the arm closes in the span that ends at `end`. Its `partial`
-  // is false once no missing result can change it.
+  // Returns how far the arm's KL is from that of `gap.from` (0) towards that of `gap.to` (1), in
+  // the span that ends at token `end`. The result is marked `partial` if a needed job has not
+  // finished.
   GapShare Closed(const Gap& gap, const std::string& arm, int64_t end) const;
 
-  // Whether some layer's figure reaches `level`.
+  // Whether, in any layer, the probe's `figure` is at least `level` on the span ending at `end`.
   std::optional<bool> ProbeReaches(const std::string& probe, const std::string& figure,
                                    double level, int64_t end) const;
 
-  // `arm` as it runs at this context, with `match_bits` resolved.
+  // Returns `arm` with each `match_bits` replaced by the window that it gives at this context.
   std::optional<Arm> Resolved(const Arm& arm) const;
 
-  // The measured bits, or the expected bits if there are none. Reading bits are the most of any
-  // sample, and the others are means. Scripts, and samples with answers, have no expected bits.
+  // Returns the arm's size over its finished spans: the maximum for reading bits, and otherwise the
+  // mean. If none has finished, it predicts the size, unless the run uses scripts or samples.
   std::optional<Bits> BitsOf(const Arm& arm) const;
 
-  // The arm's ScratchBits() on the shortest sample, where they weigh most.
+  // Returns the arm's working memory in bits per value on the shortest sample, its worst case.
   double ScratchBitsOf(const Arm& arm, Side side) const;
 
-  // Whether the arm's bits may still change: they vary by span, and some span has not run.
+  // Whether the arm's size may still change, because it varies by span and some span has not run.
   bool BitsAreOpen(const Arm& arm) const;
 
  private:
@@ -52,7 +53,7 @@ class ContextResults {
   SpanSize span_;
   const CacheShapes& caches_;  // Empty until the experiment is prepared.
   std::map<std::pair<std::string, int64_t>, const SpanRow*> rows_;
-  std::multimap<int64_t, const ProbeFigure*> probe_figures_;  // By span end.
+  std::multimap<int64_t, const ProbeFigure*> probe_figures_;  // The key is the span's end.
 };
 
 }  // namespace kvlab

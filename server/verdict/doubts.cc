@@ -22,7 +22,7 @@ const Arm& ArmNamed(const Experiment& experiment, const std::string& name) {
   return *std::ranges::find(experiment.arms, name, &Arm::name);
 }
 
-// Returns a warning's clause if the arm's cache would hold more than its bits count, or else null.
+// If a real cache for this arm would need more bits than are reported, returns text that says so.
 const char* UncountedBits(const Arm& arm) {
   const auto needs_originals = [](const Quantizer* x) {
     const Keep& keep = x->keep;
@@ -30,8 +30,8 @@ const char* UncountedBits(const Arm& arm) {
            (keep.recent > 0 || keep.block > 1 || !keep.match_bits.empty());
   };
   if (!HasQuantizer(arm, needs_originals)) return nullptr;
-  return "whose low copy is made from originals that its bits leave out; a real cache has "
-         "demote = \"stored\"";
+  return "which quantizes older tokens from exact copies that its bits do not count; set demote = "
+         "\"stored\" to model a real cache";
 }
 
 bool KeepsPlantedCopy(const Arm& arm, const ArmSummary& summary, const ContextReport& context,
@@ -48,12 +48,14 @@ bool KeepsPlantedCopy(const Arm& arm, const ArmSummary& summary, const ContextRe
 }
 
 const char* DoubtOfControl(const Arm& control) {
-  if (QuantizesByScript(control)) return "which is held against a script, whose bits are its word";
-  return HasGivenTables(control) ? "which is held against given tables, which may be poor ones"
-                                 : nullptr;
+  if (QuantizesByScript(control))
+    return "which is compared with a script, whose bits kvlab cannot check";
+  return HasGivenTables(control)
+             ? "which is compared with an arm whose supplied tables may be poorly fitted"
+             : nullptr;
 }
 
-// Where the bar sets no budget, an arm should take no more bits than the control that it beats.
+// Returns why it may mean little that `arm` did as well as `control`, or null if there is no doubt.
 const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control, const Bar& bar) {
   constexpr double kRounding = 1e-9;
   if (std::ranges::equal(arm.spans, control.spans, {}, &SpanKl::mean_kl, &SpanKl::mean_kl)) {
@@ -65,7 +67,7 @@ const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control,
   return excess > kRounding ? "which takes more bits than its control" : nullptr;
 }
 
-// The reference's share of exact answers, if some arm has all its samples and that is below half.
+// If the uncompressed model gets under half of the answers exactly right, returns its share.
 std::optional<double> ReferenceFails(const ContextReport& context) {
   for (const ArmSummary& arm : context.arms) {
     if (!arm.partial && arm.figures && arm.figures->ref_exact < 0.5) return arm.figures->ref_exact;
@@ -73,7 +75,8 @@ std::optional<double> ReferenceFails(const ContextReport& context) {
   return std::nullopt;
 }
 
-// Why it may mislead that `passer` passes a bar, as a clause that follows its name; or else null.
+// `passer` is an arm that passes a bar. Returns a reason to distrust that pass, or null if there is
+// none. The reason is worded to follow the arm's name in a warning.
 const char* DoubtAbout(const Report& report, const ContextReport& context,
                        const BarOutcome& outcome, const std::string& passer) {
   const Experiment& experiment = report.experiment;
@@ -87,8 +90,8 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   const int64_t scored = experiment.spans.scored;
 
   if (summary.looks_ahead) return "which looks ahead";
-  if (QuantizesByScript(arm)) return "whose bits are its script's own word";
-  if (HasGivenTables(arm)) return "whose given tables may have been fitted to the scored text";
+  if (QuantizesByScript(arm)) return "whose bits are reported by its script and cannot be checked";
+  if (HasGivenTables(arm)) return "whose supplied tables may have been fitted to the scored text";
   if (summary.figures && summary.figures->mean_kl == 0) {
     return "which changes nothing that the scored tokens see";
   }
@@ -97,7 +100,7 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   }
   if (const char* doubt = UncountedBits(arm)) return doubt;
   if (KeepsPlantedCopy(arm, summary, context, scored)) {
-    return "whose window or sinks hold the planted copy, so it recalls nothing from the far cache";
+    return "whose recent window or sinks hold the text to be recalled, so recall is not tested";
   }
   if (bar.test == BarTest::kExactAtLeast && ReferenceFails(context)) {
     return "whose answers show nothing, as the reference fails most questions";
@@ -105,7 +108,8 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   std::string control = bar.control();
   if (bar.test == BarTest::kClosesGap) {
     const Gap& gap = *std::ranges::find(experiment.gaps, bar.gap, &Gap::name);
-    if (passer == gap.to || passer == gap.from) return "which is an end of the bar's own gap";
+    if (passer == gap.to || passer == gap.from)
+      return "which is one of the two arms that define the bar's gap";
     if (const char* doubt = DoubtOfControl(ArmNamed(experiment, gap.from))) return doubt;
     control = gap.to;
   }
@@ -118,14 +122,14 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   return DoubtBesideControl(summary, *summary_of(control), bar);
 }
 
-// If the experiment was never prepared, its `each` rules have not yet become one arm per layer.
+// An arm with `at = "each"` also matches the names that it will expand to, such as "ARM-layer3".
 bool HasArm(const Experiment& experiment, const std::string& name) {
   return std::ranges::any_of(experiment.arms, [&](const Arm& arm) {
     return arm.name == name || (IsTemplate(arm) && LayerNamed(name, arm.name + "-"));
   });
 }
 
-// Gives the outcome a `reason` if it passes only through arms that were added after the bar was.
+// Sets `outcome.reason` if the bar passes only thanks to arms that a later extension added.
 void NoteAddedArms(const Report& report, const ContextReport& context, BarOutcome& outcome,
                    const std::vector<Experiment>& earlier) {
   if (outcome.verdict != Verdict::kPass) return;
@@ -149,7 +153,7 @@ void NoteAddedArms(const Report& report, const ContextReport& context, BarOutcom
   }
 }
 
-// The arms that pass a bar which no arm passes without a doubt, grouped by their doubts.
+// Finds bars whose every passing arm is suspect, and maps each reason for suspicion to its arms.
 std::map<std::string, Names> DoubtedPassers(const Report& report) {
   std::map<std::string, Names> doubted;
   for (const ContextReport& context : report.contexts) {
@@ -167,7 +171,7 @@ std::map<std::string, Names> DoubtedPassers(const Report& report) {
   return doubted;
 }
 
-// The arms that are over a bar's budget, and are charged for more than their reading bits.
+// Returns the arms that exceed a bar's limit on bits and were also charged for working memory.
 Names ChargedForScratch(const Report& report) {
   Names names;
   const Dimensions& dimensions = report.dimensions;
@@ -185,7 +189,7 @@ Names ChargedForScratch(const Report& report) {
   return names;
 }
 
-// The bars that count toward an overall PASS, but were skipped.
+// Returns the bars that were skipped, where the other bars together gave an overall PASS.
 Names SkippedBesideAPass(const Report& report) {
   Names skipped;
   for (const ContextReport& context : report.contexts) {
@@ -232,9 +236,9 @@ void AddDoubts(Report& report, const std::vector<Experiment>& earlier) {
     warnings.push_back(fmt::format("a PASS rests on {}, {}", Listed(names), doubt));
   }
   warn(ChargedForScratch(report),
-       "beside the reading bits of {}, a budget counts a ledger's debts, and a second copy of a "
-       "window that lacks demote = \"stored\"");
-  warn(SkippedBesideAPass(report), "the PASS leaves out {}, which no arm could be held to");
+       "beside the reading bits of {}, a budget counts the rounding errors that a ledger stores, "
+       "and a second copy of a window that lacks demote = \"stored\"");
+  warn(SkippedBesideAPass(report), "the PASS leaves out {}, which could not be applied to any arm");
 }
 
 }  // namespace kvlab

@@ -6,11 +6,11 @@
 
 namespace kvlab {
 
-// Whether any of the arm's quantizers, on either side and in any layer, passes `test`.
+// Whether `test` is true of any of the arm's quantizers, for keys or values, in any layer.
 bool HasQuantizer(const Arm& arm, const std::function<bool(const Quantizer*)>& test);
 
-// Adds a warning for everything in a judged report that may mislead its reader. `earlier` is as
-// for Judge().
+// Adds a warning for each result in `report` that may mislead a reader. Its bars must already be
+// judged. `earlier` has the experiments that this one extends, oldest first.
 void AddDoubts(Report& report, const std::vector<Experiment>& earlier);
 
 }  // namespace kvlab

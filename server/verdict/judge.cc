@@ -49,7 +49,7 @@ Comparison Compare(const Arm& arm, const std::string& against, const ContextResu
   return comparison;
 }
 
-// The share of the gap that the arm closes, as a mean over the spans in which it is defined.
+// Returns the mean over spans of how far the arm's KL is from `gap.from` (0) towards `gap.to` (1).
 GapShare MeanClosed(const Arm& arm, const Gap& gap, const ContextResults& results) {
   GapShare mean{.gap = gap.name};
   double sum = 0;

@@ -4,9 +4,9 @@
 
 namespace kvlab {
 
-// Takes a report that holds a checked experiment and its span and probe rows, in any order. Returns
-// it with the rows sorted, each span row's gaps, and each condition's arms, bars and verdict,
-// and with more warnings. `earlier` are the experiments that it extends, oldest first.
+// Completes a report that has only a validated experiment and its raw result rows. It sorts the
+// rows, summarizes each arm, judges the bars and adds warnings. `earlier` has the experiments that
+// this one extends, oldest first.
 Report Judge(Report report, const std::vector<Experiment>& earlier = {});
 
 }  // namespace kvlab

@@ -1,6 +1,8 @@
-# check.py for a machine without Python: awk [-v bf16=1] -f check.awk EXPECTED.tsv GOT.tsv
+# Compares a table of results with the expected one, like tests/data/golden/check.py but without
+# Python. Usage: awk [-v bf16=1] -f check.awk EXPECTED.tsv GOT.tsv
 
-# Each of `list` is COLUMN:RELATIVE:ABSOLUTE.
+# Sets the columns' tolerances. `list` has space-separated items of the form
+# COLUMN:RELATIVE:ABSOLUTE.
 function set_bounds(list,    items, parts, i) {
   split("", relative)
   for (i = split("key_bits:0:1e-4 value_bits:0:1e-4 " list, items, " "); i > 0; i--) {
@@ -51,7 +53,7 @@ END {
       if (!((1, column) in place)) continue
       want = cell[1, name, column]
       got = cell[2, name, column]
-      # Some awks read "nan" as 0.
+      # The pattern rejects text such as "nan", which some versions of awk would read as 0.
       if (got !~ /^-?[0-9]/ || size(want - got) > relative[column] * size(want) + absolute[column])
         fault(name ": " column " is " got ", expected " want)
     }

@@ -243,7 +243,7 @@ TEST(ExperimentFile, RefusesQuantizersThatHaveNoMeaning) {
       {"keep = { attended = 6 }", "allowed: 0 to 1"},
       {"keep = { ranking = 'scored' }", "ranking needs"},
       {"keep = { as = { like = 'q', keep = { attended = 0.1 } } }", "with a keep rule"},
-      {"keep = { as = { like = 'q', axis = 'channel' } }", "cannot make a high copy"},
+      {"keep = { as = { like = 'q', axis = 'channel' } }", "cannot be used for kept tokens"},
       {"axis = 'channel', keep = { block = 8 }", "it is a multiple of the group, 32"},
   };
   for (const auto& [keys, complaint] : cases) {

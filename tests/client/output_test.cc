@@ -62,7 +62,8 @@ TEST(Results, ShowAMatchedWindow) {
   Report report = SampleReport();
   report.experiment.arms[1].values.keep.match_bits = "base";
   report.contexts[0].arms[1].matched_value_recent = 6;
-  const std::string note = "Window: low has recent = 6 for its values at context 8, to match base";
+  const std::string note =
+      "Window: low has recent = 6 for its values at context 8, to match the bits of base";
   EXPECT_THAT(Data(report, Format::kTable), HasSubstr(note));
   EXPECT_THAT(RenderResults(report, {}, Format::kTsv, ResultsTable::kDefault).caveats,
               ElementsAre(note));
@@ -116,8 +117,9 @@ TEST(Results, SayOverriddenWhereverTheVerdictIs) {
   Report report = SampleReport();
   report.experiment.overridden = {"model", "spans"};
   for (const Format format : {Format::kTable, Format::kMarkdown}) {
-    EXPECT_THAT(Data(report, format, ResultsTable::kBars),
-                HasSubstr("Verdict: FAIL (not as registered; overridden: model, spans)"));
+    EXPECT_THAT(
+        Data(report, format, ResultsTable::kBars),
+        HasSubstr("Verdict: FAIL (flags changed the experiment; overridden: model, spans)"));
   }
   EXPECT_THAT(Data(report, Format::kTsv, ResultsTable::kBars), HasSubstr("\tmodel spans\t"));
   EXPECT_EQ(nlohmann::json::parse(Data(report, Format::kJson))["verdicts"][0]["as_registered"],
@@ -209,8 +211,8 @@ TEST(Results, MarkLookingAheadAndBarsSetAfterTheFact) {
   report.contexts[0].arms[1].looks_ahead = true;
   report.contexts[0].bars[0] = {"bar", Verdict::kPass, 2, 2, {{"low", 2, 0}}};
   for (const char* part :
-       {"Extends: experiment 3", "\nlow ^ ", "Looks ahead (^): low.", "\nbar (after the fact)",
-        "met by looking ahead: low", "decides was set after the fact"}) {
+       {"Extends: experiment 3", "\nlow ^ ", "Looks ahead (^): low.", "\nbar (added later)",
+        "met by looking ahead: low", "deciding bar was added after the first run"}) {
     EXPECT_THAT(Data(report, Format::kTable), HasSubstr(part));
   }
   EXPECT_THAT(Data(report, Format::kCsv, ResultsTable::kBars), testing::EndsWith(",1,1,\n"));
@@ -235,6 +237,13 @@ TEST(Results, JsonAndShowDescribeScriptsTablesAndLayerRules) {
       testing::AllOf(
           HasSubstr(R"(layer 3, 7: values: script idea.py with options {"n":2}, tables out/v2)"),
           testing::EndsWith("\n# import numpy\n# \\x1b\n")));
+}
+
+TEST(Results, ShowDescribesALayerRuleThatEvictsNothing) {
+  Report report = SampleReport();
+  report.experiment.arms[1].layers = {{.at = {3}, .keeps_all = true}};
+  EXPECT_THAT(RenderFrozen({report.summary, report.experiment}),
+              HasSubstr("in layer 3: evicts nothing\n"));
 }
 
 TEST(Tables, KeepNamesAsText) {

@@ -1,7 +1,7 @@
 find_package(Boost REQUIRED COMPONENTS context)
 
-# The stand-in for CUDA; see shim/control.h. Programs that link it run under the sanitizers, though
-# only the targets given to kvlab_compile_for_shim() are instrumented.
+# The shim emulates CUDA on the CPU (see shim/control.h). Programs that link it get the sanitizers'
+# runtime, but only the targets given to kvlab_compile_for_shim() are instrumented.
 kvlab_library(kvlab_cuda_shim OPTIMIZED
   SOURCES
     shim/block.cc shim/cublas.cc shim/device.cc shim/device_functions.cc shim/fiber.cc
@@ -10,7 +10,7 @@ kvlab_library(kvlab_cuda_shim OPTIMIZED
 target_include_directories(kvlab_cuda_shim BEFORE PRIVATE shim)
 target_link_options(kvlab_cuda_shim PUBLIC -fsanitize=address,alignment,bounds -rdynamic)
 
-# It finds the rest of the shim in the program that loads it.
+# This fake cuDNN calls the shim's functions, which the program that loads it must export.
 add_library(cudnn_stand_in MODULE shim/cudnn.cc)
 target_include_directories(cudnn_stand_in BEFORE PRIVATE shim "${PROJECT_SOURCE_DIR}")
 set_target_properties(cudnn_stand_in PROPERTIES
@@ -45,7 +45,7 @@ kvlab_library(kvlab_cuda_shim_backend SOURCES "${backend}" ${kernels}
   PUBLIC kvlab_backend PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 kvlab_compile_for_shim(kvlab_cuda_shim_backend)
 
-# Tests that hold on a card and on the shim alike.
+# These tests are linked into two programs, one for a real GPU and one for the emulated GPU.
 add_library(cuda_test_bodies OBJECT memory_test.cc operations_test.cc span_test.cc)
 target_link_libraries(cuda_test_bodies PUBLIC
   GTest::gmock kvlab_checkpoint kvlab_cpu_backend kvlab_eval kvlab_common kvlab_self_check)
@@ -63,6 +63,6 @@ target_compile_definitions(cuda_shim_test PRIVATE
   KVLAB_CUDNN_STAND_IN="$<TARGET_FILE:cudnn_stand_in>")
 add_dependencies(cuda_shim_test cudnn_stand_in)
 
-# Faulty kernels and calls, which the shim must catch.
+# This tests the CUDA emulator itself, with faulty kernels and calls that it must catch.
 kvlab_test(shim_test LABEL cuda-on-cpu SOURCES shim_kernel_test.cc shim_runtime_test.cc)
 kvlab_compile_for_shim(shim_test)

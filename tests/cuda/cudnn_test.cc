@@ -36,7 +36,8 @@ class Cudnn : public testing::Test {
   void ExpectOwnKernelsAndAWarning(const std::string& cause) {
     const auto backend = Open();
     EXPECT_EQ(backend->Name(), "cuda bf16 (CPU shim)");
-    EXPECT_THAT(warnings_, ElementsAre(testing::AllOf(HasSubstr("can halve"), HasSubstr(cause))));
+    EXPECT_THAT(warnings_,
+                ElementsAre(testing::AllOf(HasSubstr("twice as fast"), HasSubstr(cause))));
     ExpectAgreement(*backend, small_case_);
     EXPECT_EQ(library_.runs, 0);
   }
@@ -121,7 +122,7 @@ TEST_F(Cudnn, ARefusedShapeGoesToOurKernelWithOneWarning) {
   const auto backend = Open();
   for (int call = 0; call < 2; ++call) ExpectAgreement(*backend, small_case_);
   EXPECT_EQ(library_.runs, 0);
-  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("own attention takes 20 queries")));
+  EXPECT_THAT(warnings_, ElementsAre(HasSubstr("replaces cuDNN for 20 queries")));
 }
 
 // Falling back for a while would round an arm differently from its reference.

@@ -1,4 +1,4 @@
-# scripts/fuzz builds the fuzzers themselves, with clang. Here their targets replay the seeds.
+# This test only runs each fuzz target on its seed inputs. scripts/fuzz does the actual fuzzing.
 kvlab_test(fuzz_replay_test
   SOURCES config_target.cc entry.cc replay_test.cc safetensors_target.cc tokenizer_targets.cc
   LIBRARIES kvlab_checkpoint kvlab_common kvlab_checkpoint PkgConfig::UTF8PROC)

@@ -13,7 +13,7 @@ foreach(name access answers bad_input commands device dump eviction families fig
     ENVIRONMENT "KVLAB_BIN_DIR=${PROJECT_BINARY_DIR}/bin")
 endforeach()
 
-# The same programs on the CUDA shim.
+# These builds of the two programs use a GPU that is emulated on the CPU (tests/cuda/shim/).
 kvlab_engine_program(kvlab-standalone-on-shim kvlab_standalone_main kvlab_cuda_shim_backend)
 kvlab_engine_program(kvlab-worker-on-shim kvlab_worker_main kvlab_cuda_shim_backend)
 target_sources(kvlab-worker-on-shim PRIVATE device_faults.cc)

@@ -120,7 +120,7 @@ class AnswersTest(LabTest):
         self.assertEqual(len(clean), 1)
         for other in others:
             self.assert_same_scores(other, clean)
-        self.assertRegex(self.kvctl("results"), r"lacks its space[^;]* 3,\s+4,\s+10;")
+        self.assertRegex(self.kvctl("results"), r"put exactly one space[^;]* 3,\s+4,\s+10;")
 
     def test_an_answer_has_the_tokens_that_follow_its_prompt(self):
         def records(start):

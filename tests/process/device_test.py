@@ -39,15 +39,15 @@ class DeviceTest(LabTest):
         self.start_worker("cardless")
         wait_for("both workers", lambda: len(self.table("workers")) == 2)
         _, said = self.finish(self.start_kvctl("run", SMALL, *BRIEF))
-        (warning,) = (line for line in said.splitlines() if "not its card" in line)
-        self.assertRegex(warning, "unlucky uses the CPU .* driver goes up to CUDA 12")
+        (warning,) = (line for line in said.splitlines() if "instead of its GPU" in line)
+        self.assertRegex(warning, "unlucky runs on the CPU .* driver goes up to CUDA 12")
 
     def test_a_device_that_disagrees_takes_no_jobs(self):
         self.start_server()
         self.kvctl("submit", SMALL)
         self.write("disagree", "")
         _, log = self.run_program(WORKER_ON_SHIM, status=1)
-        self.assertIn("takes no jobs: its MatMul", log)
+        self.assertIn("cannot run jobs: its MatMul", log)
         self.assertEqual(self.table("workers"), [])
 
     def test_a_fast_kernel_that_fails_gives_way_with_a_warning(self):
@@ -63,7 +63,7 @@ class DeviceTest(LabTest):
             "cuda bf16 (CPU shim) + cuDNN 9.19.0 + plain attention + plain delta-net",
         )
         for kernel in ("attention", "delta-net"):
-            self.assertEqual(log.count(f"the fast kernel {kernel} gives way"), 1)
+            self.assertEqual(log.count(f"the fast kernel {kernel} is replaced"), 1)
 
     def test_results_name_their_kernels_and_are_reused_only_under_the_same(self):
         self.start_server()
@@ -82,7 +82,7 @@ class DeviceTest(LabTest):
         self.write("lose-context", "")
         worker = self.start(WORKER_ON_SHIM)
         (row,) = rows(self.run_tsv(SMALL, *BRIEF, "--smoke", "--arms", "unquantized"))
-        self.assertRegex(worker.log.read_text(), r"failed: .*\n.*context is lost; starting afresh")
+        self.assertRegex(worker.log.read_text(), r"failed: .*\n.*context was lost; restarting")
         self.assertRegex(row["device"], r"^cuda bf16 \(")
         self.assertEqual(float(row["mean_kl"]), 0)
         self.assertGreater(int(row["peak_device_bytes"]), 0)

@@ -97,7 +97,7 @@ class FamiliesTest(LabTest):
     def test_scales_that_are_missing_or_do_not_fit_are_refused(self):
         for family, old, new, words in (
             ("qwen3-moe", b"q_proj.weight_scale_inv", b"q_proj.weight_scale_xxx", "is missing"),
-            ("qwen3-moe", b'"shape":[16,2]', b'"shape":[32]  ', "no grid of scales"),
+            ("qwen3-moe", b'"shape":[16,2]', b'"shape":[32]  ', "the block scales"),
             ("gpt-oss", b'"shape":[5,64,1]', b'"shape":[5,1,64]', "implies U8 of shape"),
         ):
             model = shutil.copytree(FOLDER / family, self.folder / "model", dirs_exist_ok=True)
@@ -107,7 +107,7 @@ class FamiliesTest(LabTest):
 
     def test_nf4_leaves_quantized_weights_and_says_so(self):
         said = self.kvctl("run", EXPERIMENT, "--model", FOLDER / "gpt-oss", "--weights", "nf4")
-        self.assertIn("stored as mxfp4 stay so", said)
+        self.assertIn("stored as mxfp4 keep that format", said)
 
     def test_cuda_on_the_shim_matches_the_oracle_in_fp32(self):
         for family in FAMILIES:

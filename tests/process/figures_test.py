@@ -61,7 +61,7 @@ class FiguresTest(LabTest):
     def test_smoke_reports_that_tile_size_changes_next_to_nothing(self):
         experiment = DATA / "qwen35-odd/experiment.toml"
         table = self.kvctl("run", experiment, "--smoke", "--arms", "signed")
-        self.assertRegex(table, r"Noise: .*tile sizes is -?\d")
+        self.assertRegex(table, r"Noise: .*rounding is -?\d")
         report = json.loads(self.kvctl("results", "--format", "json"))
         spans = [(span["context"], span["span_end"]) for span in report["spans"]]
         self.assertEqual(spans, [(768, 1024), (768, 2048)])

@@ -175,7 +175,7 @@ class FoldersTest(LabTest):
 
         self.assert_refused("conv1d.weight", self.model("qwen35-odd/model", turning("conv1d")))
         swapped = self.model("families/qwen3-moe", turning("q_proj.weight_scale_inv"))
-        self.assert_refused("no grid of scales", swapped)
+        self.assert_refused("cannot be the block scales", swapped)
 
     def test_a_tokenizer_that_loses_text(self):
         saved = json.loads((DATA / "smollm/model/tokenizer.json").read_bytes())
@@ -311,7 +311,7 @@ class FoldersTest(LabTest):
                 "add_bos_token",
                 self.model(files={"tokenizer_config.json": '{"add_bos_token": true}'}),
             ),
-            ("not the shards", self.model(files={"model.safetensors.index.json": "{}"})),
+            ("ignores the shards", self.model(files={"model.safetensors.index.json": "{}"})),
             ("--rope yarn:4:32768", long, "--rope", "yarn:4"),
         ):
             self.assert_warns(words, model, *flags)

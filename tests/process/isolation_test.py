@@ -103,7 +103,7 @@ class IsolationTest(LabTest):
         self.write("i.py", claiming(5))
         third = rows(self.run_file(arm("c", values='"i"'), "--extend", 2))
         self.assertEqual([float(row["value_bits"]) for row in third], [1, 4, 3])
-        self.assertIn("was not frozen", self.refusal(2, arm("d", values='"j"')))
+        self.assertIn("was not stored", self.refusal(2, arm("d", values='"j"')))
 
     def test_an_old_name_keeps_its_meaning(self):
         def windows(*sizes):

@@ -54,7 +54,7 @@ class PassesTest(LabTest):
         self.write("liar.py", "def quantize(x, info): return x, 1")
         verdicts, _, warnings = self.judged('{ script = "liar.py" }')
         self.assertEqual(verdicts, ["PASS"])
-        self.assertIn("a PASS rests on cheat, whose bits are its script's own word", warnings)
+        self.assertIn("a PASS rests on cheat, whose bits are reported by its script", warnings)
 
     def test_a_pass_by_looking_ahead_says_so(self):
         self.write("peek.py", "def quantize(x, info): return x + 1e-3 * x[:, -1:], 1")
@@ -92,11 +92,11 @@ class PassesTest(LabTest):
             ("changes nothing", 'like = "two", keep.recent = 256', plain),
             ("figures of its control", 'like = "two", bits = 4, boost = 0.001', plain),
             ("more bits than its control", eight, plain),
-            ("end of the bar's own gap", eight, gap + bar + 'gap = "g"\ncloses = 0.9'),
+            ("define the bar's gap", eight, gap + bar + 'gap = "g"\ncloses = 0.9'),
             ("more bits than its control", eight, plain + "value_bits_at_most = 12"),
             ("more bits than its control", eight, two + bar + 'gap = "g"\ncloses = 0.9'),
-            ("held against a script", eight, weak + bar + 'kl_at_most = "weak"'),
-            ("from originals", f"{eight}, keep = {{ recent = 9, as = {{ {eight} }} }}", budget),
+            ("compared with a script", eight, weak + bar + 'kl_at_most = "weak"'),
+            ("exact copies", f"{eight}, keep = {{ recent = 9, as = {{ {eight} }} }}", budget),
         ):
             self.assertIn(words, self.judged(f"{{ {quantizer} }}", more)[2])
         self.assertNotIn("rests on", self.judged(f"{{ {eight} }}", budget)[2])
@@ -108,7 +108,7 @@ class PassesTest(LabTest):
         self.file.write_text(self.file.read_text().replace("3.3", "12"))
         for depth in (0, 1):
             said = self.kvctl("run", self.file, "--recall", depth)
-            self.assertEqual("hold the planted copy" in said, depth == 1)
+            self.assertEqual("hold the text to be recalled" in said, depth == 1)
 
     def test_more_spans_make_a_bar_no_easier(self):
         self.judged('"two"')
@@ -124,7 +124,7 @@ class PassesTest(LabTest):
 
     def test_check_says_when_no_bar_could_decide(self):
         self.judged('"none"')
-        self.assertIn("no bar could decide", self.finish(self.start_kvctl("results", "--check"))[1])
+        self.assertIn("as no bar applied", self.finish(self.start_kvctl("results", "--check"))[1])
 
     def test_a_passage_that_the_text_repeats_says_so(self):
         self.judged('"two"')
@@ -144,7 +144,7 @@ class PassesTest(LabTest):
         self.judged('{ like = "two", bits = 8 }')
         self.file.write_text(self.file.read_text().replace("3.3", "12"))
         run = self.start_kvctl("run", self.file, "--ends", "400,700", "--format", "tsv")
-        self.assertIn("PASS (not as registered", self.finish(run)[1])
+        self.assertIn("PASS (flags changed the experiment", self.finish(run)[1])
 
     def test_calibration_on_the_start_of_the_text_is_refused(self):
         longer = self.write("longer.txt", TEXT.read_text() + "more")

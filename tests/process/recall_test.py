@@ -87,7 +87,7 @@ class RecallTest(StudyCase):
             self.assertEqual([row["recall"] for row in report[key]], [0.9, 0.1])
         self.assertEqual([row["recall"] for row in report["arms"]], [0.9, 0.9, 0.1, 0.1])
         self.assertIn("arm v2 (context 140, recall 0.1, end 200)", self.kvctl("status"))
-        self.assertIn("planted at depth 0.9 or 0.1", self.kvctl("show"))
+        self.assertIn("in the context at depth 0.9 or 0.1", self.kvctl("show"))
 
         second = self.table("run", "study.toml", "--recall", "0.1,0.5", "--arms", "v2")
         self.assertEqual([(r["recall"], r["reused"]) for r in second], [("0.1", "1"), ("0.5", "0")])
@@ -101,7 +101,7 @@ class RecallTest(StudyCase):
         more = self.write("more.toml", '[[arm]]\nname = "exact"\n')
         extended = self.table("run", "--extend", 2, more)
         self.assertEqual([r["recall"] for r in extended if r["arm"] == "exact"], ["0.1", "0.5"])
-        self.assertIn("no override", self.refused("submit", "--extend", 2, more, "--recall", 1))
+        self.assertIn("that override", self.refused("submit", "--extend", 2, more, "--recall", 1))
 
     def test_a_dump_has_one_depth_and_no_results(self):
         self.start_worker()

@@ -38,7 +38,7 @@ class RecoveryTest(LabTest):
         server.kill()
         server.wait()
         worker.send_signal(signal.SIGCONT)
-        wait_for("kvctl to miss the coordinator", lambda: "is away" in run.log.read_text())
+        wait_for("kvctl to miss the coordinator", lambda: "unreachable" in run.log.read_text())
         self.start_server(*LEASE, listen=address)
         disturbed, _ = self.finish(run)
 

@@ -82,7 +82,7 @@ class ReportTest(LabTest):
         page = self.page()
         results = json.loads(self.kvctl("results", "--format", "json"))
         plain = self.kvctl("results")
-        self.assertIn("not as registered", plain.splitlines()[-1])
+        self.assertIn("flags changed the experiment", plain.splitlines()[-1])
         self.assertIn(plain.splitlines()[-1], texts(page, "p"))
 
         stats = {row["arm"]: row for row in self.table("results", "--table", "stats")}
@@ -97,7 +97,7 @@ class ReportTest(LabTest):
         plot, spans, values = page.iter(SVG + "svg")
         self.assertEqual(groups(plot, "front"), {"v-bits2", "v-bits4"})
         self.assertIn("a KL of 0: exact (16 bits)", " ".join(texts(plot, SVG + "text")))
-        self.assertIn("kvctl compare pairs the spans", " ".join(texts(plot, SVG + "text")))
+        self.assertIn("kvctl compare tests it span by span", " ".join(texts(plot, SVG + "text")))
         ticks = [t for t in plot.iter(SVG + "text") if float(t.get("x")) < 60]
         ticks = [t for t in ticks if re.fullmatch(r"[\d.e-]+", t.text)]
         (y0, kl0), *_, (y1, kl1) = [(float(t.get("y")) - 4.2, float(t.text)) for t in ticks]

@@ -66,11 +66,11 @@ class ReuseTest(LabTest):
         self.assertNotIn("Repeats", self.kvctl("plan", 1))
         for flags in ((), ("--ends", 303)):
             output = self.kvctl("run", 1, *flags)
-            self.assertIn("no repeat of experiment 1: the model's files differ", output)
+            self.assertIn("not a repeat of experiment 1: the model's files differ", output)
             for text in (output, self.kvctl("show"), self.kvctl("report")):
                 self.assertNotIn("Repeats", text)
         self.assertIsNone(json.loads(self.kvctl("results", "--format", "json"))["repeats"])
-        self.assertIn("no repeat", self.finish(self.start_kvctl("results", "--format", "tsv"))[1])
+        self.assertIn("a repeat of", self.finish(self.start_kvctl("results", "--format", "tsv"))[1])
         self.assertIn("Repeats: experiment 4", self.kvctl("run", 4))
 
         more = self.write("more.toml", '[[arm]]\nname = "exact"\n')

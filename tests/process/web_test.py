@@ -182,9 +182,9 @@ class BrowserTest(WebCase):
         self.assertGreater(self.evaluate("document.querySelector('svg circle').getBBox().width"), 0)
 
         server.kill()
-        self.wait_to_see(r"(?s)The coordinator is away.*Pareto front")
+        self.wait_to_see(r"(?s)The coordinator is unreachable.*Pareto front")
         web.kill()
-        self.wait_to_see("kvctl web is away")
+        self.wait_to_see("kvctl web is unreachable")
         self.start_server(listen=address)
         self.start_web(self.port)
         self.wait_to_see(r"\AThe whole lab")

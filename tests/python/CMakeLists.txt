@@ -1,5 +1,5 @@
-# Tests of the wheel as pip installs it. It is built with this build's settings, in a folder as deep
-# as this one's, so that the compiler cache has every object.
+# These tests run against the wheel as pip installs it. The wheel is built with the main build's
+# settings and at the same folder depth, so that ccache can reuse every object file.
 set(run "${CMAKE_CURRENT_SOURCE_DIR}/run")
 add_test(NAME python.install COMMAND "${run}" "${PROJECT_BINARY_DIR}" install
   "--config-settings=cmake.define.CMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}"

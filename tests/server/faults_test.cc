@@ -115,7 +115,7 @@ TEST_F(FaultsTest, JobThatKillsThreeWorkersIsSetAside) {
   }
   FinishTheRest();
   EXPECT_THAT(Summary().jobs, FieldsAre(0, 0, 0, 4, 1, 0));
-  EXPECT_THAT(Summary().failure->message, HasSubstr("set aside after 3 attempts"));
+  EXPECT_THAT(Summary().failure->message, HasSubstr("gave up after 3 attempts"));
 }
 
 TEST_F(FaultsTest, JobHandedBackHasNoStrikeAndNoPause) {

@@ -173,7 +173,7 @@ TEST_F(StorageTest, OtherModelFilesMakeNoRepeatEvenOnceTheBaseIsDeleted) {
     EXPECT_THAT(lab_->GetReport("2").warnings, Not(Contains(HasSubstr("files differ"))));
     EXPECT_EQ(lab_->GetReport("3").experiment.repeats, 0);
     EXPECT_EQ(lab_->GetExperiment("3").experiment.repeats, 0);
-    EXPECT_THAT(lab_->GetReport("3").warnings, Contains(HasSubstr("no repeat of experiment 1")));
+    EXPECT_THAT(lab_->GetReport("3").warnings, Contains(HasSubstr("not a repeat of experiment 1")));
     EXPECT_THAT(lab_->GetReport("4").warnings, Contains(HasSubstr("files differ")));
   }
 }

@@ -41,7 +41,8 @@ bool HoldsCard(const std::string& card_id) { return HeldDescriptor(card_id).has_
 bool LockCard(const std::string& card_id) {
   if (HoldsCard(card_id)) return true;
   const sockaddr_un address = LockAddress(card_id);
-  const int descriptor = socket(AF_UNIX, SOCK_STREAM, 0);  // Never listens; stays open on exec.
+  // SOCK_CLOEXEC is left out so that the lock survives when the worker restarts itself by exec.
+  const int descriptor = socket(AF_UNIX, SOCK_STREAM, 0);
   if (descriptor >= 0 &&
       bind(descriptor, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0) {
     return true;

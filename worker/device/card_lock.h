@@ -2,11 +2,10 @@
 
 #include <string>
 
-// One worker per GPU. A card's lock is a name in Linux's abstract socket namespace: every user
-// shares it, it leaves no file, and it ends with its process. It outlasts an exec.
+// These locks allow only one worker on each GPU. A lock is a socket bound to a name in Linux's
+// abstract namespace, so it works across users, survives an exec, and ends with its process.
 namespace kvlab {
 
-// Whether this process holds the card's lock, perhaps from before an exec.
 bool HoldsCard(const std::string& card_id);
 
 // Takes the card's lock. Returns false if another process holds it.

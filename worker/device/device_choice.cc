@@ -21,11 +21,11 @@ Device OpenNamedCard(int index, const DeviceChoice& choice) {
   return OpenCudaDevice(index, choice.cuda);
 }
 
-// Opens the first free GPU that works. If there is none, it returns nothing when other workers hold
-// some GPU, and otherwise fails with kUnavailable.
+// Opens the first working GPU that no other worker has locked. If there is none, it returns nothing
+// if some GPU was locked, and otherwise fails with kUnavailable.
 std::optional<Device> OpenFreeCard(const DeviceChoice& choice) {
   const std::vector<std::string> cards = CudaCardIds();
-  // A worker that has started afresh goes back to its own card.
+  // A worker that restarted itself by exec still holds a GPU's lock, so it tries that GPU first.
   const auto own = std::ranges::find_if(cards, HoldsCard);
   bool some_taken = false;
   std::string fault = "no CUDA device";
@@ -54,7 +54,7 @@ Device CheckedCpu(Device cpu, const DeviceChoice& choice) {
 }  // namespace
 
 Device ChooseDevice(const DeviceChoice& choice) {
-  // The CPU backend is made even for a GPU, since it sets the threads that quantize weights to NF4.
+  // Making the CPU backend sets the thread count, which a GPU worker also uses to quantize to NF4.
   Device cpu{MakeCpuBackend(choice.threads)};
   if (const std::optional<int> index = CudaIndex(choice.name)) return OpenNamedCard(*index, choice);
   if (choice.name == "cpu") return CheckedCpu(std::move(cpu), choice);

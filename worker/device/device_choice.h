@@ -8,13 +8,13 @@ namespace kvlab {
 
 struct DeviceChoice {
   std::string name = "auto";  // auto, cpu, cuda:N
-  CudaChoice cuda;            // Its precision is bf16, fp32, or empty for the device's own.
-  int threads = 0;            // 0: all cores.
-  bool exclusive = true;      // Keep other workers off the GPU, and keep off theirs.
+  CudaChoice cuda;            // Its precision is "bf16", "fp32", or empty for the default.
+  int threads = 0;            // 0 means one for each core.
+  bool exclusive = true;      // Whether to lock the GPU, and to avoid GPUs that others have locked.
 };
 
-// "auto" is the first free GPU. On a machine with no GPU that works it is the CPU, with the reason
-// logged, and in its notice if there is a card.
+// Opens the chosen device. "auto" means the first free GPU, or the CPU if no GPU works. If the
+// machine has a GPU that does not work, the returned device's `notice` says why.
 Device ChooseDevice(const DeviceChoice& choice);
 
 }  // namespace kvlab

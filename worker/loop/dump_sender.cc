@@ -9,10 +9,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A part is sent once it holds this much, so it stays under twice as much.
+// A part is sent once it reaches this size. One more write can at most about double it.
 constexpr size_t kPartBytes = kMaxDumpPartBytes / 4;
 constexpr auto kRetryPause = 200ms;
-// How long to wait for a coordinator that is away. If it restarts, it cancels the dump anyway.
+// How long to keep retrying while the coordinator is unreachable.
 constexpr auto kPatience = 60s;
 
 class Sender final : public DumpSink {
@@ -55,7 +55,6 @@ class Sender final : public DumpSink {
     held_ += bytes.size();
   }
 
-  // Offers the part to the coordinator, and returns whether it was taken.
   bool Offer(const DumpPart& part) {
     for (const auto deadline = std::chrono::steady_clock::now() + kPatience;;) {
       keep_alive_();
@@ -75,7 +74,7 @@ class Sender final : public DumpSink {
   const SendPart& send_;
   const std::function<void()> keep_alive_;
   DumpPart part_;
-  size_t held_ = 0;  // The bytes of its pieces.
+  size_t held_ = 0;  // The total size of the pieces in `part_`, in bytes.
 };
 
 }  // namespace

@@ -11,8 +11,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kBusyInterval = 500ms;    // While progress changes.
-constexpr auto kQuietInterval = 2000ms;  // Otherwise; this bounds how late a cancel is noticed.
+// These are the times between heartbeats while a job is reporting progress, and while it is not.
+constexpr auto kBusyInterval = 500ms;
+constexpr auto kQuietInterval = 2000ms;  // A cancelled job is noticed within this time.
 
 }  // namespace
 
@@ -46,7 +47,7 @@ void Heartbeat::Beat(const std::stop_token& stop) {
     } catch (const AccessDenied&) {
       lost_ = true;  // The worker's next call will fail too, and report the reason.
     } catch (const std::exception&) {
-      due = now;  // A coordinator that comes back renews the lease, so the job goes on.
+      due = now;  // Retry soon. The job goes on, as a restarted coordinator renews leases.
     }
   } while (!lost_ && Pause(stop, interval));
 }

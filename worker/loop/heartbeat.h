@@ -10,13 +10,13 @@
 
 namespace kvlab {
 
-// Renews one lease from a thread of its own for as long as it lives, so that a long step of the job
-// cannot lose it. A coordinator that is away does not count as a lost lease.
+// Renews a job's lease from a background thread until it is destroyed, so that the lease does not
+// expire during a long computation. It keeps trying if the coordinator is unreachable.
 class Heartbeat {
  public:
   Heartbeat(QueueClient& queue, const Lease& lease);
 
-  // Counts a step. The progress goes out with the next beat, within half a second.
+  // Sends `progress` within half a second. Each call also shows that the job has not stalled.
   void Publish(const Progress& progress);
 
   // Whether the coordinator has said that the attempt is no longer this worker's.
@@ -28,11 +28,11 @@ class Heartbeat {
   QueueClient& queue_;
   const int64_t attempt_id_;
   const std::chrono::milliseconds lease_;
-  std::mutex mutex_;  // Guards the next two.
+  std::mutex mutex_;  // Guards `progress_` and `changed_`.
   Progress progress_{.stage = "starting"};
   bool changed_ = true;
   std::atomic<bool> lost_ = false;
-  std::jthread thread_;  // It is declared last, so that it stops first.
+  std::jthread thread_;  // It is declared last so that it stops before the members are destroyed.
 };
 
 }  // namespace kvlab

@@ -31,8 +31,8 @@ ScriptTrust Trust(const LoopOptions& options) {
   return options.remote_server ? ScriptTrust::kNone : ScriptTrust::kLocal;
 }
 
-// One faulty arm or sample fails a whole pass. The batch's jobs then run one at a time, up to the
-// faulty one. That job stays queued, and fails alone when its own lease comes.
+// Bad input in one arm or sample fails the whole batch. In that case this runs the jobs one at a
+// time, and returns the results before the bad one, which fails later when it is leased itself.
 BatchResult RunBatch(Executor& executor, const ArmBatch& batch, const ProgressSink& sink) {
   try {
     return executor.RunArms(batch, sink);
@@ -77,7 +77,6 @@ Outcome Execute(Executor& executor, const Lease& lease, const LoopOptions& optio
   return Failure{ErrorKind::kInternal, "the job threw an exception of an unknown type"};
 }
 
-// Logs each download at every tenth of its size.
 class DownloadLog {
  public:
   void Note(const Progress& progress) {
@@ -113,7 +112,7 @@ class JobLoop {
     while (!stop_.stop_requested()) {
       if (last_job_ && steady_clock::now() - since >= options_.release_after) ReleaseDevice();
       try {
-        // After a fault, ask without waiting, to learn at once that it is over.
+        // After a failed call, ask for an immediate answer, to notice a reconnection at once.
         const milliseconds wait = answered_ && !faulty_ ? options_.lease_wait : milliseconds(0);
         Offer offer = queue_.LeaseJob(last_job_, std::min(wait, Patience(since)));
         NoteAnswer();
@@ -136,13 +135,13 @@ class JobLoop {
     return std::nullopt;
   }
 
-  // Runs the job and delivers its outcome. Returns whether the work itself succeeded.
+  // Runs the job and sends its outcome to the coordinator. Returns false if the job failed.
   bool RunJob(const Lease& lease) {
     const std::string label =
         fmt::format("experiment {}, {}", lease.job.experiment_id, Printable(Describe(lease.job)));
     spdlog::info("{}: started", label);
     const auto start = steady_clock::now();
-    Heartbeat heartbeat(queue_, lease);  // It keeps the lease until the outcome is delivered.
+    Heartbeat heartbeat(queue_, lease);  // It renews the lease until the outcome is delivered.
     last_job_ = lease.job;
     std::optional<Outcome> outcome = Compute(lease, heartbeat);
     const std::chrono::duration<double> took = steady_clock::now() - start;
@@ -162,7 +161,7 @@ class JobLoop {
     return !std::holds_alternative<Failure>(*outcome);
   }
 
-  // Returns the job's outcome, or nothing if a stop came first and the job was handed back.
+  // Returns the job's outcome, or nothing if the worker was told to stop and gave the job back.
   std::optional<Outcome> Compute(const Lease& lease, Heartbeat& heartbeat) {
     std::atomic<bool> handed_back = false;
     DownloadLog downloads;
@@ -177,7 +176,7 @@ class JobLoop {
     const auto start = steady_clock::now();
     std::optional<Outcome> outcome;
     {
-      // This runs on the thread that requests the stop, without waiting for the job's step to end.
+      // The callback runs on the thread that requests the stop, so the job is given back at once.
       const std::stop_callback on_stop(stop_, [&] {
         handed_back = true;
         HandBack(lease);
@@ -195,7 +194,9 @@ class JobLoop {
                        Failure{ErrorKind::kCancelled, "the worker was told to stop"});
       spdlog::info("the job is handed back");
     } catch (const std::exception& error) {
-      spdlog::warn("the job is left to its lease: {}", error.what());
+      spdlog::warn(
+          "the job could not be handed back, and will be requeued when its lease expires: {}",
+          error.what());
     }
   }
 
@@ -204,7 +205,8 @@ class JobLoop {
     last_job_.reset();
   }
 
-  // Returns why the outcome was not stored. One that cannot be sent is replaced by a failure.
+  // Sends the outcome, retrying as needed. Returns the reason if the coordinator did not store it.
+  // If sending fails although the coordinator is reachable, `outcome` is replaced by a Failure.
   std::optional<std::string> Deliver(const Lease& lease, Outcome& outcome) {
     const auto since = steady_clock::now();
     do {
@@ -226,7 +228,7 @@ class JobLoop {
     return "the worker is stopping";
   }
 
-  // How much longer a wait that began at `since` may last.
+  // Returns the time left before `exit_when_idle` ends a wait that began at `since`.
   milliseconds Patience(steady_clock::time_point since) const {
     if (!options_.exit_when_idle) return milliseconds::max();
     const auto left = *options_.exit_when_idle - (steady_clock::now() - since);

@@ -17,15 +17,15 @@ struct LoopOptions {
   std::string name;
   std::string engine;  // The hash of the engine's sources.
   Capacity capacity;
-  std::string notice;  // Why it runs on the CPU although the machine has a GPU, if it does.
+  std::string notice;  // If the worker could not use the machine's GPU, this says why.
   ModelRoots model_roots;
-  bool remote_server = false;  // If true, `model_roots` limits every job, not only remote users'.
+  bool remote_server = false;  // If true, `model_roots` limits all jobs, not just remote users'.
   bool allow_scripts = false;  // Also run scripts that come from another machine.
-  // Leave after this long with no job, or with a result that the coordinator is not there to take.
+  // Exit after this long without a job, or without being able to deliver a result.
   std::optional<std::chrono::milliseconds> exit_when_idle;
-  // How long one request for a job may wait. A stop waits for the answer, which may hold a job.
+  // How long the coordinator may hold a request for a job. Stopping can be delayed by this long.
   std::chrono::milliseconds lease_wait{1000};
-  std::chrono::milliseconds retry_pause{250};       // After a call has failed.
+  std::chrono::milliseconds retry_pause{250};       // The pause before retrying a failed call.
   std::chrono::milliseconds release_after{10'000};  // Free the device after this long with no job.
   std::function<void(const JobKey&, std::chrono::duration<double>)> after_job;  // Optional.
 };
@@ -33,10 +33,9 @@ struct LoopOptions {
 enum class LoopEnd { kFinished, kDeviceLost };
 
 // Takes jobs from the coordinator and runs them on the calling thread, until it has been idle too
-// long, the coordinator tells it to leave, or `stop` is requested. A job that fails is reported,
-// and the loop goes on unless the device is lost. A stop hands the running job back at once, from
-// the thread that requests it. Throws if `exit_when_idle` passes with a result undelivered, or
-// without the coordinator ever having answered.
+// long, the coordinator tells it to exit, or `stop` is requested. A stop gives the running job back
+// at once. A failed job ends the loop only if the device has become unusable. Throws if
+// `exit_when_idle` passes before a result is delivered, or before the coordinator first answers.
 LoopEnd RunJobLoop(Executor& executor, const LoopOptions& options,
                    const std::stop_token& stop = {});
 

@@ -39,7 +39,8 @@ ModelRoots::ModelRoots(const std::vector<std::string>& roots) {
 
 void ModelRoots::Admit(const JobInput& input) const {
   const ModelSpec model = std::visit([](const auto& job) { return ModelOf(job); }, input);
-  if (!model.is_folder()) return;  // HubSnapshot refuses an id or a revision that names a path.
+  // Hugging Face ids are safe, because HubSnapshot refuses an id or a revision that is a path.
+  if (!model.is_folder()) return;
   std::error_code missing;
   const fs::path folder = fs::canonical(model.source, missing);
   const auto holds_it = [&](const fs::path& root) {

@@ -8,8 +8,8 @@
 
 namespace kvlab {
 
-// Whether a coordinator's address is a Unix socket, `localhost` or a loopback number. Any other
-// name counts as another machine's, since what it resolves to can change.
+// Whether `address` is a Unix socket, `localhost` or a loopback IP address. Any other host name
+// counts as remote, because what it resolves to can change.
 bool IsLocalAddress(const std::string& address);
 
 // The folders from which this worker may read a model for a user on another machine.
@@ -17,15 +17,14 @@ class ModelRoots {
  public:
   ModelRoots() = default;
 
-  // Refuses a root that is not a folder.
   explicit ModelRoots(const std::vector<std::string>& roots);
 
-  // Fails with kNotHere unless the job's model is a Hub id, or a folder that resolves under a root.
-  // The message does not tell whether a folder elsewhere exists.
+  // Fails with kNotHere unless the job's model is a Hugging Face id or a folder under a root. The
+  // error does not reveal whether a folder outside the roots exists.
   void Admit(const JobInput& input) const;
 
  private:
-  std::vector<std::filesystem::path> roots_;  // Canonical.
+  std::vector<std::filesystem::path> roots_;
 };
 
 }  // namespace kvlab

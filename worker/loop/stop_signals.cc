@@ -35,7 +35,7 @@ void StopSignals::Watch(const std::stop_token& done) {
     if (done.stop_requested()) return;
   }
   spdlog::info("told to stop; leaving");
-  // The request runs callbacks, which may wait for the coordinator.
+  // Request the stop from another thread, because its callbacks may block on the coordinator.
   const std::jthread request([this] { stop_.request_stop(); });
   if (!Pause(done, kGrace)) return;
   spdlog::warn("leaving without waiting for the current step");

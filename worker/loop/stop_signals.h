@@ -5,9 +5,9 @@
 
 namespace kvlab {
 
-// Turns SIGTERM and SIGINT into a stop request. If it still exists five seconds later, because a
-// step is long or the coordinator is silent, it ends the process with code 0.
-// Make it before any other thread, so that they all block the two signals.
+// Turns SIGTERM and SIGINT into a stop request. If this object has not been destroyed five seconds
+// after the signal, it ends the process with exit code 0. Construct it before starting any other
+// thread, so that all threads inherit its blocking of the two signals.
 class StopSignals {
  public:
   StopSignals();

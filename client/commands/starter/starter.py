@@ -24,7 +24,7 @@ def quantize(x: Array, info: Any) -> tuple[Array, float]:
         step = as_stored((part.max(axis=-1, keepdims=True) - least) / (2**bits - 1))
         codes = np.round((part - least) / np.where(step == 0, 1, step)).clip(0, 2**bits - 1)
         decoded[..., start : start + group] = least + step * codes
-    # Each group also stores two fp16 numbers.
+    # Each group also stores `least` and `step` in fp16, which adds 32 bits.
     return decoded, bits + 32 * len(starts) / head_dim
 
 

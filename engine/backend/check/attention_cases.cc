@@ -8,14 +8,13 @@
 namespace kvlab {
 namespace {
 
-// What is unusual about a case's inputs.
 enum class Oddity {
   kNone,
   kUnaligned,
   kSharp,  // Large queries put nearly all the attention on a few tokens.
-  kSink,   // The first token leaves any other about 1e-5 of each query's attention.
+  kSink,   // Token 0 takes most of the attention, and each other token gets about 1e-5.
   kHuge,   // The scores would overflow exp().
-  // The NaN is in the token of the tile's middle query, so only some of the queries see it.
+  // The next three put a NaN at the middle query's position, so only some queries are affected.
   kNanKey,
   kNanQuery,
   kNanValue,
@@ -31,19 +30,20 @@ struct AttentionSize {
   int kv_heads;
   int dim;
   Window key_window;
-  WindowPart part;  // The values' window in Attend(), or the tokens that AddReceived() counts.
+  // Attend() takes the values' window from this. AddReceived() uses it as ReceivedCall::counted.
+  WindowPart part;
   Oddity oddity = Oddity::kNone;
-  int sliding = 0;  // With a sliding window, AddReceived() also gives each head a sink logit.
+  int sliding = 0;  // The sliding window. If it is set, AddReceived() also tests sink logits.
 
   int gap() const { return oddity == Oddity::kUnaligned ? 3 : 8; }
   int written() const { return first_query + queries; }
   int span() const { return written() + 3; }
 };
 
-// kSink and kHuge set the scores through the keys' last channel, where every query has this value.
+// In kSink and kHuge cases, each query ends in this value, so a key's last channel sets its score.
 constexpr float kSteering = 8;
 
-// Huge scores are made of multiples of 1/4, so that their dot products need no rounding.
+// In a kHuge case the values are rounded to multiples of 1/4, so that their dot products are exact.
 std::vector<float> Values(Trial& trial, const AttentionSize& size, int count, float scale) {
   std::vector<float> values = trial.Values(count, scale);
   if (size.oddity == Oddity::kHuge) {
@@ -52,7 +52,7 @@ std::vector<float> Values(Trial& trial, const AttentionSize& size, int count, fl
   return values;
 }
 
-// Makes keys or values. The tokens after the last query's are NaN, as unwritten memory may be.
+// Makes keys or values. Tokens after the last query are NaN, to imitate uninitialized memory.
 Heads Cache(Trial& trial, const AttentionSize& size, bool with_nan) {
   std::vector<float> values = Values(trial, size, size.kv_heads * size.span() * size.dim, 1);
   const float per_score = std::sqrt(static_cast<float>(size.dim)) / kSteering;
@@ -71,7 +71,7 @@ Heads Cache(Trial& trial, const AttentionSize& size, bool with_nan) {
   return AsStackedHeads(trial.Input(values, size.dim, size.gap()), size.kv_heads);
 }
 
-// Each head's query is followed by as many unused values, where some models have an output gate.
+// Leaves `dim` unused values after each head's query, because some models store a gate there.
 Heads Queries(Trial& trial, const AttentionSize& size, float scale) {
   const int width = 2 * size.heads * size.dim;
   std::vector<float> values = Values(trial, size, size.queries * width, scale);
@@ -82,7 +82,8 @@ Heads Queries(Trial& trial, const AttentionSize& size, float scale) {
   return AsHeads(trial.Input(values, width, size.gap()), size.heads).Directions(0, size.dim);
 }
 
-// Makes one call for each pair of key and value copies that the windows need, and merges them.
+// Keys and values that have a window each have a second, more precise copy for recent tokens. This
+// makes one call for each pairing of a key copy with a value copy, and merges the results.
 void Attend(Trial& trial, const AttentionSize& size) {
   const Matrix out = trial.Blank(size.queries, size.heads * size.dim, size.gap());
   const Matrix log_sum = trial.Blank(1, size.queries * size.heads, 0, Type::kF32);
@@ -91,7 +92,7 @@ void Attend(Trial& trial, const AttentionSize& size) {
                      .out = AsHeads(out, size.heads),
                      .log_sum = log_sum.Row(0)};
   if (size.oddity == Oddity::kEvicted) {
-    // Each head evicts two thirds of its context, and the last head evicts all of it.
+    // The last KV head evicts every token before the first query, and the others evict two thirds.
     const int span = size.span();
     std::vector<uint8_t> dropped(size.kv_heads * span);
     for (int i = 0; i < size.kv_heads * span; ++i) {
@@ -104,7 +105,7 @@ void Attend(Trial& trial, const AttentionSize& size) {
     for (const bool high_values : {false, true}) {
       if (high_keys && size.key_window.recent == 0) continue;
       if (high_values && size.part.window.recent == 0) continue;
-      // Only the first call's keys have a NaN, which later calls must keep when they merge.
+      // Only the first call gets a NaN key, to check that merging later calls preserves the NaN.
       call.keys = Cache(trial, size, size.oddity == Oddity::kNanKey && !call.merge);
       call.values = Cache(trial, size, size.oddity == Oddity::kNanValue);
       call.mask = {{size.key_window, high_keys}, {size.part.window, high_values}};
@@ -118,8 +119,8 @@ void Attend(Trial& trial, const AttentionSize& size) {
   if (call.dropped != nullptr) trial.CompareMatrices({out, log_sum});
 }
 
-// Each token's gain is compared on its own, however small it is beside its neighbours' gains or its
-// earlier sum. The sum of a token that gains nothing must not change at all.
+// Checks the amount added to each token's sum. Each amount is compared as a row of its own, so a
+// tiny one must be as accurate as a large one, and an amount of 0 must be exactly 0.
 void AddReceived(Trial& trial, const AttentionSize& size) {
   const int count = size.kv_heads * size.span();
   std::vector<double> earlier(count);
@@ -145,7 +146,7 @@ constexpr WindowPart Inside(int recent, int block) { return {{recent, block}, tr
 constexpr WindowPart Before(int recent, int block) { return {{recent, block}, false}; }
 
 constexpr AttentionSize kSizes[] = {
-    // These head sizes have a fused CUDA kernel.
+    // On CUDA, these cases use the fused attention kernel, which needs a `dim` of 64, 128 or 256.
     {0, 1, 1, 1, 64},
     {0, 131, 3, 1, 64},
     {530, 33, 4, 2, 128},
@@ -163,7 +164,7 @@ constexpr AttentionSize kSizes[] = {
     {50, 40, 4, 1, 64, {}, Inside(6, 1), Oddity::kNanValue},
     {90, 150, 2, 1, 64, {}, {}, Oddity::kNone, 37},
     {100, 70, 2, 1, 256, {8, 48}, Inside(21, 1), Oddity::kNone, 40},
-    // These take the cuBLAS path, which splits the longest into several parts.
+    // On CUDA, the cases below mostly use cuBLAS, and the longest are computed in several parts.
     {40, 9, 4, 2, 64, {}, {}, Oddity::kUnaligned},
     {250, 70, 7, 1, 80},
     {3, 40, 2, 2, 6},
@@ -179,21 +180,21 @@ constexpr AttentionSize kSizes[] = {
     {2100, 5, 2, 2, 8, {20, 1}, Inside(5, 16), Oddity::kEvicted},
 };
 
-// Each of these makes a call with enough unmasked keys for cuDNN.
+// In each of these cases, all the queries share enough visible keys for CUDA to use cuDNN.
 constexpr int kFar = kFewestCudnnKeys;
 constexpr AttentionSize kCudnnSizes[] = {
     {kFar + 30, 20, 4, 2, 64},
     {kFar + 300, 131, 2, 1, 128, {}, {}, Oddity::kSharp},
     {kFar + 40, 9, 4, 1, 256, {}, Inside(16, 8)},
-    // A long window leaves masked keys on both sides of cuDNN's, and the results are merged.
+    // With this long window, cuDNN gets only the middle keys, and another kernel does both ends.
     {kFar + 200, 20, 2, 2, 64, {kFar + 50, 1}},
     {kFar, 9, 2, 1, 64, {}, {}, Oddity::kNanQuery},
-    // These queries do not all fit in the smallest CUDA scratch.
+    // This case has too many queries for the smallest CUDA scratch buffer, so they are split up.
     {kFar, 33, 128, 1, 64},
 };
 
 constexpr AttentionSize kReceivedSizes[] = {
-    // These head sizes have fused CUDA kernels.
+    // On CUDA, these cases use the fused kernels, which need a `dim` of 64, 128 or 256.
     {0, 1, 1, 1, 64},
     {0, 270, 1, 1, 64},
     {150, 33, 6, 2, 128},
@@ -209,7 +210,7 @@ constexpr AttentionSize kReceivedSizes[] = {
     {20, 9, 4, 2, 64, {}, Inside(4, 8), Oddity::kNanQuery},
     {270, 150, 4, 2, 64, {}, {}, Oddity::kNone, 37},
     {20, 70, 2, 1, 128, {9, 4}, Inside(16, 32), Oddity::kNone, 30},
-    // These take the cuBLAS path, which splits the longest into several parts.
+    // On CUDA, the cases below mostly use cuBLAS, and the longest are computed in several parts.
     {40, 9, 4, 2, 64, {5, 1}, {}, Oddity::kUnaligned},
     {3, 40, 2, 2, 6},
     {250, 70, 14, 2, 24, {}, {}, Oddity::kSink},

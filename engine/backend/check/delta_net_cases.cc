@@ -31,14 +31,15 @@ std::vector<float> Inputs(Trial& trial, const NetSize& size) {
   const auto at = [&](int token, int channel) -> float& {
     return input[(token + kTaps - 1) * size.channels() + channel];
   };
-  // Real keys share a common direction, which is the hard case for the chunked delta rule. The bias
-  // also keeps q . k away from 0, where the output norm would magnify any backend's rounding.
+  // The bias makes the keys point in similar directions, as real keys do, which is the hard case
+  // for the chunked delta rule. It also keeps each query-key dot product away from 0, where
+  // normalizing the output would magnify rounding errors.
   const float bias = size.oddity == NetOddity::kSlowDecay ? 3 : 1;
   for (int token = 1 - kTaps; token < size.tokens; ++token) {
     for (int channel = 0; channel < 2 * size.key_width(); ++channel) at(token, channel) += bias;
   }
   if (size.oddity == NetOddity::kNan) {
-    // These tokens start a chunk, so that no backend spreads the NaN to an earlier token.
+    // A backend may spread a NaN backwards within a chunk of tokens, so each NaN starts a chunk.
     at(32, 5) = NAN;
     at(64, size.key_width() + size.dim + 7) = NAN;
     at(32, 2 * size.key_width() + 2 * size.dim + 100) = NAN;
@@ -52,10 +53,11 @@ std::vector<float> Around(Trial& trial, float mean, float spread, int count) {
   return values;
 }
 
-// Factors stay near 1, because errors are measured against the largest output of each row.
+// The factors are near 1, because one large output would hide errors in the rest of its row.
 std::vector<float> Factors(Trial& trial, int count) { return Around(trial, 1, 0.1F, count); }
 
-// The heads range from keeping all of their state to forgetting all of it at each token.
+// Returns each head's `a_log`, the log of its decay rate. The rates vary from heads whose state
+// barely decays to heads that erase their state at every token.
 std::vector<float> DecayLogs(const NetSize& size) {
   std::vector<float> logs(size.value_heads);
   for (int head = 0; head < size.value_heads; ++head) {
@@ -102,8 +104,8 @@ void DeltaNet(Trial& trial, const NetSize& size) {
 }  // namespace
 
 void AddDeltaNetCases(std::vector<OperationCase>& cases) {
-  // Published models have one to four value heads for each key head. The longest case has more
-  // chunks than the smallest CUDA scratch has room for.
+  // Published models have one to four value heads for each key head. The last case is too long for
+  // the smallest CUDA scratch buffer, so it tests splitting the tokens into parts.
   for (const NetSize& size : {NetSize{37, 2, 4, 16, NetOddity::kNone, 2},
                               {1, 1, 1, 128, NetOddity::kNone, 2},
                               {75, 2, 4, 128, NetOddity::kNone, 2},

@@ -16,8 +16,8 @@ struct DeltaSize {
   int gap;
 };
 
-// Makes unit vectors that share a common direction, as real keys do. That is the hard case for the
-// chunked delta rule.
+// Makes unit vectors that point in similar directions, as real keys do. Such keys cause the largest
+// rounding errors in a backend that processes tokens in chunks.
 std::vector<float> UnitVectors(Trial& trial, const DeltaSize& size) {
   std::vector<float> values = trial.Values(size.tokens * size.key_heads * size.key_dim);
   for (auto vector = values.begin(); vector != values.end(); vector += size.key_dim) {
@@ -32,10 +32,10 @@ Heads KeyHeads(Trial& trial, const DeltaSize& size, const std::vector<float>& va
   return AsHeads(trial.Input(values, size.key_heads * size.key_dim, size.gap), size.key_heads);
 }
 
-// Runs two tiles, so that the second reads the state that the first wrote.
+// Makes two calls, so that the second reads the state that the first wrote.
 void DeltaRule(Trial& trial, const DeltaSize& size) {
   const int width = size.value_heads * size.value_dim;
-  // The heads range from keeping all of their state to forgetting all of it at each token.
+  // Some heads' states barely decay, and others are erased at every token.
   std::vector<float> a_log(size.value_heads);
   for (int head = 0; head < size.value_heads; ++head) a_log[head] = -6.0F + 3.0F * (head % 4);
   const Matrix state =
@@ -60,7 +60,7 @@ constexpr DeltaSize kEdited{75, 6, 6, 16, 12, 4};
 
 int At(int token, int head, int dim = 1) { return (token * kEdited.value_heads + head) * dim; }
 
-// Random inputs of size kEdited, which a case then edits. Each is [tokens, heads, ...].
+// Random inputs of size kEdited, which MakeExtreme() or PlantNans() then modifies.
 struct DeltaInputs {
   std::vector<float> queries;
   std::vector<float> keys;
@@ -71,12 +71,12 @@ struct DeltaInputs {
 };
 
 void MakeExtreme(DeltaInputs& in) {
-  // The log decays of the first three heads are 0, huge and infinite.
+  // Head 0 never decays, head 1 decays extremely fast, and head 2's decay rate overflows fp32.
   in.a_log = {-200, 60, 100, -3, -200, -3};
   for (int token = 0; token < kEdited.tokens; ++token) {
-    // A running sum of log decays would lose the small ones that follow this huge one.
+    // If a backend kept a running sum of log decays, this huge one would swamp the later ones.
     if (token % 19 == 3) in.a[At(token, 3)] = 1e7F;
-    // Rewriting the same key in full at each token is the worst case for the triangular solve.
+    // Head 4 fully overwrites the same key at every token, the worst case for a chunked solver.
     for (int i = 0; i < kEdited.key_dim; ++i) {
       in.keys[At(token, 4, kEdited.key_dim) + i] = in.keys[i];
     }
@@ -92,7 +92,7 @@ void PlantNans(DeltaInputs& in) {
   in.values[At(21, 2, kEdited.value_dim) + 7] = NAN;
   in.a[At(50, 3)] = NAN;
   in.b[At(70, 4)] = NAN;
-  // Not even a head that forgets everything forgets a NaN.
+  // Head 5 erases its state at every token, but a NaN in that state must still persist.
   in.a_log[5] = 60;
   in.values[At(2, 5, kEdited.value_dim)] = NAN;
 }
@@ -124,7 +124,8 @@ void EditedDeltaRule(Trial& trial, void (*edit)(DeltaInputs&)) {
 }  // namespace
 
 void AddDeltaRuleCases(std::vector<OperationCase>& cases) {
-  // In the last two sizes, the chunks and then the heads overflow the smallest CUDA scratch.
+  // The last two sizes are too big for the smallest CUDA scratch buffer. The first of them must be
+  // split by tokens, and the second by heads.
   for (const DeltaSize& size : {DeltaSize{1, 1, 1, 8, 8, 0},
                                 {67, 2, 6, 20, 37, 1},
                                 {64, 2, 4, 32, 32, 8},

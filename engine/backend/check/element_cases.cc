@@ -25,7 +25,7 @@ Matrix RandomRows(Trial& trial, const Size& size, float scale = 1, std::optional
 void Decode(Trial& trial, const Size& size, Encoding encoding) {
   StoredMatrix weights{encoding, size.rows, size.cols()};
   const std::vector<float> values = trial.Values(weights.size());
-  // Here the gap is an offset in bytes, since a file may store a tensor at any alignment.
+  // Here `size.gap` is a byte offset, since a model file may store a tensor at any alignment.
   std::vector<uint8_t> bytes(size.gap + 4 * values.size());
   for (size_t i = 0; i < values.size(); ++i) {
     const uint16_t half =
@@ -76,7 +76,7 @@ void AddBias(Trial& trial, const Size& size) {
 
 void RmsNorm(Trial& trial, const Size& size) {
   const float* weight = trial.Array(trial.Values(size.dim));
-  // Epsilon matters at the second scale, and the sum overflows at the third.
+  // At a scale of 0.01 epsilon affects the result, and at 1e25 the sum of squares overflows.
   for (const float scale : {1.0F, 0.01F, 1e25F}) {
     const Matrix x = RandomRows(trial, size, scale);
     const Heads heads = AsHeads(x, size.heads);
@@ -160,7 +160,7 @@ void FlagBeyond(Trial& trial, const Size& size) {
 
 int Vocabulary(const Size& size) { return 2 * size.cols() + 1; }
 
-// Scores [size.rows, Vocabulary()] logits in three tiles.
+// Passes [size.rows, Vocabulary(size)] logits to ScoreLogits() in three slices of the vocabulary.
 std::vector<TokenScore> Score(Trial& trial, const Size& size, const std::vector<float>& reference,
                               const std::vector<float>& arm, const std::vector<int32_t>& true_ids) {
   const int vocab = Vocabulary(size);
@@ -182,7 +182,7 @@ void ScoreLogits(Trial& trial, const Size& size) {
   std::vector<int32_t> true_ids(size.rows);
   for (int row = 0; row < size.rows; ++row) {
     true_ids[row] = (row * 37 + vocab - 1) % vocab;
-    // The largest logit is tied, both within a tile and across tiles.
+    // Several ids share the largest logit, to test tie-breaking within and across vocabulary tiles.
     for (const int id : {row % vocab, vocab / 3, vocab - 1}) reference[row * vocab + id] = 17;
   }
   for (size_t i = 0; i < arm.size(); ++i) arm[i] += reference[i] + 200;
@@ -200,7 +200,7 @@ void ScoreLogits(Trial& trial, const Size& size) {
   }
 }
 
-// Each KL, down to 1e-8, is checked relative to its own size. Equal logits must give exactly 0.
+// Checks that KLs as small as 1e-8 have a small relative error, and that equal logits give 0.
 void SmallKl(Trial& trial, const Size& size) {
   const int count = size.rows * Vocabulary(size);
   const std::vector<float> reference = trial.Values(count, 2);
@@ -214,7 +214,7 @@ void SmallKl(Trial& trial, const Size& size) {
   }
 }
 
-// Both passes give a probability of 0 to the whole first tile and to every seventh id.
+// The reference and the arm both give probability 0 to the first size.cols() ids and every seventh.
 void ZeroProbabilities(Trial& trial, const Size& size) {
   const int vocab = Vocabulary(size);
   std::vector<float> reference = trial.Values(size.rows * vocab, 2);
@@ -229,7 +229,7 @@ void ZeroProbabilities(Trial& trial, const Size& size) {
   }
 }
 
-// Any logit that is not finite must make KL so, unless it is minus infinity in both passes.
+// A non-finite logit must make KL non-finite, unless it is -infinity in both reference and arm.
 void NonFiniteLogit(Trial& trial, const Size& size) {
   for (const float logit : {NAN, INFINITY, -INFINITY, -1e30F}) {
     std::vector<float> reference = trial.Values(3 * Vocabulary(size));
@@ -258,19 +258,22 @@ void AddElementCases(std::vector<OperationCase>& cases) {
     add("Decode", size, kExact, Decode, " bf16", Encoding::kBf16);
     add("Decode", size, kExact, Decode, " nf4", Encoding::kNf4);
   };
-  // These weights are aligned, and end in the middle of a 16-byte load and of an NF4 block.
+  // These weights start at an aligned address, but their count leaves the last 16-byte load and the
+  // last NF4 block incomplete.
   add_decoding({7, 1, 331, 16});
-  // These put many vectors in one warp, spread one over two warps, and match the widest models.
+  // On CUDA, the first size puts many vectors in one warp, and the second spreads a vector over two
+  // warps. The third is as wide as the widest models.
   for (const Size size : {Size{47, 3, 8, 0}, {3, 1, 512, 8}, {2, 1, 8192, 0}}) {
     add("RmsNorm", size, kRounded, RmsNorm);
   }
-  const Size long_rows{2, 1, 1160, 8};  // Each CUDA thread makes several aligned loads.
+  const Size long_rows{2, 1, 1160, 8};  // Each CUDA thread needs several loads to cover such a row.
   add("Convert", long_rows, kRounded, Convert);
   add("AddBias", long_rows, kRounded, AddBias);
   add("Gate", long_rows, kRounded, Gate);
   add("FlagBeyond", long_rows, kExact, FlagBeyond);
-  add("AddSquaredError", {515, 1, 65, 0}, kFp32, AddSquaredError);  // Rows outnumber CUDA blocks.
-  const Size wide{3, 1, 4500, 1};  // A tile has more logits than a CUDA block holds at once.
+  // This case has more rows than the CUDA kernel has thread blocks.
+  add("AddSquaredError", {515, 1, 65, 0}, kFp32, AddSquaredError);
+  const Size wide{3, 1, 4500, 1};  // A CUDA thread block cannot hold this many logits at once.
   add("ScoreLogits", wide, kFp32, ScoreLogits);
   add("ScoreLogits", wide, kFp32, SmallKl, " small KL");
   add("ScoreLogits", {3, 1, 40, 0}, kExact, NonFiniteLogit, " not finite");

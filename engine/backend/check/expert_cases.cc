@@ -7,10 +7,12 @@
 namespace kvlab {
 namespace {
 
-// Every code occurs except FP8's NaN, and the last blocks of an FP8 matrix are incomplete.
+// Tests Decode() on the layouts in which experts' weights are stored. The codes start at an odd
+// address, since a model file may store a tensor at any alignment.
 void DecodeExpert(Trial& trial, StoredMatrix weights) {
   std::vector<uint8_t> codes(weights.bytes() + 1);
-  for (size_t i = 0; i < codes.size(); ++i) codes[i] = i * 37 % 256 == 127 ? 0 : i * 37 % 255;
+  // The codes leave out 127 and 255, which are NaN in FP8.
+  for (size_t i = 0; i < codes.size(); ++i) codes[i] = i * 37 % 255 == 127 ? 0 : i * 37 % 255;
   const std::vector<float> floats = trial.Values(weights.size());
   std::vector<uint8_t> exponents(weights.blocks());
   for (size_t i = 0; i < exponents.size(); ++i) exponents[i] = 120 + i % 11;
@@ -38,7 +40,7 @@ void GatherAndAddRows(Trial& trial, int cols, int gap) {
   trial.CompareMatrices({gathered, sums, x});
 }
 
-// Calls RowDots() as eviction does: on transposed rows, and on one row repeated by a stride of 0.
+// Calls RowDots() as the eviction code does: on a transposed matrix, and on one with a stride of 0.
 void MultiplyRows(Trial& trial, int cols) {
   const Matrix x = trial.Random(cols, 37, 3);
   const Matrix transposed = trial.Blank(37, cols, 1, Type::kF32);

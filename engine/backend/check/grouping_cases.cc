@@ -5,7 +5,6 @@
 
 #include "engine/backend/check/trial.h"
 
-// The operations that pick rows, sort them into groups, and measure the groups.
 namespace kvlab {
 namespace {
 
@@ -21,14 +20,14 @@ void CopyRows(Trial& trial, int cols) {
 
 void SignGroups(Trial& trial, int rows, int dim, int bits) {
   std::vector<float> values = trial.Values(rows * dim);
-  // Rounding gives zeros of both signs, and neither is positive.
+  // Rounding produces both +0 and -0, and SignGroups() must treat neither as positive.
   for (float& value : values) value = std::round(value);
   const Matrix x = trial.Input(values, dim, dim % 3, Type::kF32);
   trial.CompareIndices(rows, [&](int32_t* groups) { trial.backend().SignGroups(x, bits, groups); });
 }
 
-// The last centroid repeats the first, and the second is the first reversed. Every third key is
-// constant, so it is equally far from those two, and only the order of summation decides.
+// Tests ties. The last centroid is a copy of the first, and the second is the first reversed. Every
+// third key is constant, so only rounding decides which of the first two centroids is nearer.
 void NearestCentroids(Trial& trial, int rows, int dim, int count) {
   std::vector<float> points = trial.Values(count * dim);
   for (int i = 0; i < dim; ++i) points[i] /= 2;
@@ -50,7 +49,7 @@ void NearestCentroids(Trial& trial, int rows, int dim, int count) {
       rows, [&](int32_t* groups) { trial.backend().NearestCentroids(x, centroids, groups); });
 }
 
-// Row 0 underflows in fp32 unless its maximum is subtracted, and row 1 has one dominant weight.
+// In row 0, exp() underflows unless the maximum is subtracted first. Row 1 has one huge score.
 void UnitProfiles(Trial& trial, int rows, int cols) {
   std::vector<float> scores = trial.Values(rows * cols, 3);
   for (int i = 0; i < cols; ++i) scores[i] -= 120;

@@ -12,8 +12,8 @@ namespace {
 
 constexpr int kLargestHead = 4096;
 
-// The first five vectors are edge cases: zero, constant, beyond fp16's range, subnormal in fp16,
-// and full of ties.
+// Returns random vectors, of which the first five are edge cases: all zeros, a constant, values too
+// large for fp16, values that are subnormal in fp16, and values with many ties.
 std::vector<float> EdgeCaseValues(Trial& trial, int vectors, int dim) {
   std::vector<float> values = trial.Values(vectors * dim);
   for (int i = 0; i < dim; ++i) {
@@ -30,7 +30,7 @@ Matrix Vectors(Trial& trial, int vectors, int dim) {
   return trial.Input(EdgeCaseValues(trial, vectors, dim), dim, dim % 3, Type::kF32);
 }
 
-// Entry 3 is zero, and the last repeats the first, so that the two tie.
+// Makes random scales or levels. They include a zero, and a duplicate to test tie-breaking.
 std::vector<float> Dictionary(Trial& trial, int size) {
   std::vector<float> dictionary = trial.Values(size, 0.5F);
   std::ranges::transform(dictionary, dictionary.begin(), RoundToFp16);
@@ -73,7 +73,6 @@ struct ColumnShape {
   Codec codec;
 };
 
-// The first columns hold the edge cases.
 void CodeColumns(Trial& trial, const ColumnShape& shape) {
   const int rows = shape.block * shape.blocks;
   const std::vector<float> columns = EdgeCaseValues(trial, shape.cols, rows);
@@ -86,7 +85,6 @@ void CodeColumns(Trial& trial, const ColumnShape& shape) {
   trial.CompareMatrices({x});
 }
 
-// The first tile holds the edge cases.
 void CodeBalanced(Trial& trial, int tokens, int dim, bool by_channel) {
   constexpr int kTiles = 2;
   const Coding coding =
@@ -104,7 +102,7 @@ struct LedgerShape {
   Codec codec;
 };
 
-// Makes two calls, so that the second starts from the debts that the first left.
+// Makes two calls, so that the second reads the quantization errors that the first left in `debts`.
 void CodeRowsWithDebt(Trial& trial, const LedgerShape& shape) {
   const Coding coding = MakeCoding(trial, shape.codec, shape.dim);
   const int32_t* groups = trial.Array(trial.UnevenGroups(shape.rows, shape.key_groups));
@@ -115,9 +113,9 @@ void CodeRowsWithDebt(Trial& trial, const LedgerShape& shape) {
   trial.CompareMatrices({x, debts});
 }
 
-// Uses long groups, whose extremes a backend may search for in parallel. The largest magnitude
-// occurs many times with both signs, and debts start at zero so that the ties survive. Token 0 is
-// zero and token 1 is constant.
+// Tests ties for a group's largest magnitude, which a backend may search for in parallel. Clamping
+// makes that magnitude occur many times with both signs. The debts start at zero so that adding
+// them does not break the ties.
 void CodeTies(Trial& trial, const Codec& codec, int dim) {
   constexpr int kKeyGroups = 10;
   constexpr int kRows = 2 * kKeyGroups;
@@ -161,7 +159,7 @@ void SearchDictionary(Trial& trial, const DictionaryShape& shape, bool code) {
   trial.CompareMatrices({x});
 }
 
-// Adds two more edge cases: fp32 subnormals, and values whose squares and differences overflow.
+// Besides EdgeCaseValues(), tests fp32 subnormals and values whose squares or differences overflow.
 void CodeExtremeRows(Trial& trial, const Codec& codec, int dim) {
   std::vector<float> values = EdgeCaseValues(trial, 12, dim);
   for (int i = 0; i < dim; ++i) {
@@ -173,7 +171,7 @@ void CodeExtremeRows(Trial& trial, const Codec& codec, int dim) {
   trial.CompareMatrices({x});
 }
 
-// A grid that accepts any bits and group size takes the kernels through every shape.
+// Adds cases of many shapes, for a grid that accepts any number of bits and any group size.
 void AddShapeCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
   const auto add = [&](const char* operation, const std::string& shape, auto... call) {
     AddCase(cases, operation, fmt::format("{} {}", grid.name, shape), Accuracy::kExact, call...);
@@ -211,7 +209,7 @@ void AddShapeCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
   }
 }
 
-// Any other grid runs in the same kernels, so one small case for each kernel checks its arithmetic.
+// Adds one small case per kernel for `grid`. AddShapeCases() already covers the kernels' shapes.
 void AddFormatCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
   using enum Accuracy;
   const Codec plain{.grid = std::string(grid.name),

@@ -10,8 +10,8 @@
 namespace kvlab {
 namespace {
 
-// Rounding to fp32 is off by up to 6e-8, and to bf16 by up to 4e-3. The first bound leaves room for
-// sums of a thousand terms, the second for four roundings in a row.
+// One rounding has a relative error of up to 6e-8 in fp32, and 4e-3 in bf16. The fp32 bound allows
+// for sums of a thousand terms, and the bf16 bound for four successive roundings.
 constexpr double kFp32Bound = 2e-5;
 constexpr double kBf16Bound = 1.6e-2;
 
@@ -26,7 +26,7 @@ double RowError(std::span<const double> expected, std::span<const double> got) {
   for (size_t i = 0; i < expected.size(); ++i) {
     if (std::isfinite(expected[i]) != std::isfinite(got[i])) return INFINITY;
     if (!std::isfinite(expected[i])) {
-      // Minus infinity must match exactly, since it is the log-sum of a query that sees nothing.
+      // A NaN may not replace -infinity, which is the valid `log_sum` of a fully masked query.
       if (expected[i] == -INFINITY && got[i] != -INFINITY) return INFINITY;
       continue;
     }
@@ -83,7 +83,7 @@ Disagreement CheckKernel(Backend& backend, FastKernel kernel) {
       const Disagreement result = CheckCase(backend, operation_case);
       if (!IsWorse(worst, result)) worst = result;
     } catch (const Error& error) {
-      // Running out of memory is no evidence against the kernel.
+      // Running out of memory does not show that the kernel is wrong, so it is not a failed check.
       if (error.kind() == ErrorKind::kOutOfMemory) throw;
       worst = {"", fmt::format("{}: {}", operation_case.variant, error.what()), INFINITY,
                Bound(operation_case.accuracy, backend.traits().type)};

@@ -7,12 +7,12 @@
 
 namespace kvlab {
 
-// How far a backend is from the reference backend.
+// How much a backend's results differ from the reference backend's in one test case.
 struct Disagreement {
   std::string operation;
   std::string variant;
-  // The largest difference, relative to the largest magnitude in its row. It is infinite if only
-  // one of the two backends gave a finite number.
+  // The largest difference in any output, divided by the largest expected magnitude in the same
+  // row. It is infinite if one backend gave a finite number where the other did not.
   double error = 0;
   double bound = 0;
 
@@ -23,11 +23,11 @@ std::vector<OperationCase> AllOperationCases();
 
 Disagreement CheckCase(Backend& backend, const OperationCase& operation_case);
 
-// Returns the worst of the cases that run `kernel`, under the kernel's name. A case that throws
-// ends the check, and is returned with an infinite error and with the message in its variant.
+// Runs the test cases that use `kernel` and returns the worst result, named after the kernel. If a
+// case throws, the check stops, and the result has an infinite error and the message in `variant`.
 Disagreement CheckKernel(Backend& backend, FastKernel kernel);
 
-// Returns the worst case of each operation. It skips the cases marked `for_kernel_only`.
+// Runs all test cases except those marked `for_kernel_only`. Returns each operation's worst result.
 std::vector<Disagreement> CheckOperations(Backend& backend);
 
 }  // namespace kvlab

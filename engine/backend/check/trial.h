@@ -11,13 +11,13 @@
 
 namespace kvlab {
 
-// One output of a case. Errors are measured against the largest magnitude in each row.
+// One output of a test case, in rows of `cols`. Errors are relative to a row's largest magnitude.
 struct TrialOutput {
   int64_t cols = 0;
   std::vector<double> values;
 };
 
-// One run of a case on one backend. It makes the same seeded inputs on every backend.
+// One run of a test case on one backend. Its seed is fixed, so every backend gets the same inputs.
 class Trial {
  public:
   // Inputs are rounded to `rounding`, the type of the backend under test.
@@ -25,14 +25,13 @@ class Trial {
 
   Backend& backend() const { return backend_; }
 
-  // Returns normally distributed values, which are not rounded.
   std::vector<float> Values(int64_t count, float scale = 1);
 
-  // Assigns each of `count` rows to a group. The low groups are crowded, and some may be empty.
+  // Returns a random group index for each of `count` rows. Low indices are much more likely.
   std::vector<int32_t> UnevenGroups(int64_t count, int groups);
 
-  // Uploads a matrix with `gap` NaNs before each row, so that a stray read or write shows. It is of
-  // the backend's type unless `type` says otherwise.
+  // Uploads a matrix with `gap` NaNs before each row, so that an out-of-bounds read or write
+  // changes the results. The matrix has the backend's type unless `type` is given.
   Matrix Input(std::vector<float> values, int64_t cols, int gap, std::optional<Type> type = {});
   Matrix Random(int64_t rows, int64_t cols, int gap, float scale = 1,
                 std::optional<Type> type = {}) {
@@ -55,10 +54,11 @@ class Trial {
     return array;
   }
 
-  // These record outputs to compare. A matrix must come from Input(), and its gaps are included.
+  // These record outputs for comparison. A matrix must come from Input(), and the NaN padding
+  // before its rows is compared too.
   void CompareMatrices(std::initializer_list<Matrix> matrices);
   void Compare(TrialOutput output) { outputs_.push_back(std::move(output)); }
-  // Lets `write` fill an array of `count` indices, and records it and the element after its end.
+  // Records the `count` indices that `write` produces, and one more element to catch an overrun.
   void CompareIndices(int64_t count, const std::function<void(int32_t*)>& write);
 
   const std::vector<TrialOutput>& outputs() const { return outputs_; }
@@ -83,10 +83,9 @@ struct OperationCase {
   Accuracy accuracy = Accuracy::kRounded;
   std::function<void(Trial&)> run;
   std::optional<FastKernel> kernel;  // The fast kernel that runs at these sizes, if any.
-  bool for_kernel_only = false;      // The case is slow, and adds nothing for the plain kernels.
+  bool for_kernel_only = false;      // The case is slow, and is useful only for testing `kernel`.
 };
 
-// Adds a case that calls run(trial, arguments...).
 template <typename Run, typename... Arguments>
 OperationCase& AddCase(std::vector<OperationCase>& cases, const char* operation,
                        std::string variant, Accuracy accuracy, Run run, Arguments... arguments) {
@@ -95,8 +94,8 @@ OperationCase& AddCase(std::vector<OperationCase>& cases, const char* operation,
   return cases.back();
 }
 
-// The cases' sizes fall on both sides of the widths of SIMD vectors, warps and tiles, and their
-// views are both aligned and unaligned.
+// Each function appends test cases. Their sizes lie both below and above the widths of SIMD
+// vectors, CUDA warps and tiles, and they use both aligned and unaligned views.
 void AddAttentionCases(std::vector<OperationCase>& cases);
 void AddDeltaNetCases(std::vector<OperationCase>& cases);
 void AddDeltaRuleCases(std::vector<OperationCase>& cases);

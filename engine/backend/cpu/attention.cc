@@ -6,11 +6,10 @@
 #include "engine/backend/cpu/scratch.h"
 #include "engine/quant/half.h"
 
-// Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/backend/cpu/attention.cc"
 #include <hwy/foreach_target.h>
-// The rest must follow foreach_target.h.
+// foreach_target.h compiles this file once for each instruction set. It must precede highway.h.
 #include <hwy/highway.h>
 
 #include "engine/backend/cpu/vector_math-inl.h"
@@ -18,7 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvlab::simd::HWY_NAMESPACE {
 
-// A task's queries and outputs, and a block of keys and values, stay in the second-level cache.
+// These sizes let one task's queries and outputs, and one block of keys and values, fit in L2.
 constexpr int64_t kTaskQueries = 128;
 constexpr int64_t kBlockKeys = 16 * int64_t{kTileRows};
 
@@ -30,9 +29,9 @@ bool AllFinite(const Matrix& x) {
   return faults == 0;
 }
 
-// The online softmax of up to kPanelWidth queries of one KV head, ordered by token and then by
-// head. Each query has its own SIMD lane, so keys and values need no repacking and the softmax
-// needs no sum across lanes.
+// Computes attention by an online softmax for up to kPanelWidth queries that share a KV head. The
+// queries are numbered by token and then by head. Each has its own SIMD lane, so keys and values
+// need no repacking and the softmax needs no sum across lanes.
 class QueryPanel {
  public:
   static int64_t Floats(int dim) { return 2 * int64_t{dim} * kPanelWidth; }
@@ -51,7 +50,8 @@ class QueryPanel {
     for (int64_t lane = 0; lane < count_; ++lane) {
       const float* query = call_.queries.Vector(Token(lane), Head(lane));
       for (int64_t i = 0; i < dim_; ++i) queries_[i * kPanelWidth + lane] = scale * query[i];
-      // The result being merged counts as one token whose score is its log-sum.
+      // When merging, an earlier call's output is treated as one more token, whose score is that
+      // call's `log_sum`.
       max_[lane] = call_.merge ? LogSum(lane) : -INFINITY;
       if (max_[lane] == -INFINITY) continue;
       sum_[lane] = 1;
@@ -63,7 +63,7 @@ class QueryPanel {
   // The range from the first to the last token that any of the panel's queries sees.
   TokenRange Reach() const { return {Seen(0).begin, Seen(count_ - 1).end}; }
 
-  // `scores` is room for [kBlockKeys, kPanelWidth].
+  // Attends to the tokens in `block`. `scores` is scratch of shape [kBlockKeys, kPanelWidth].
   void AddKeys(const TokenRange& block, float* scores) {
     const TokenRange tokens = block.Within(Reach());
     if (tokens.size() == 0) return;
@@ -78,7 +78,8 @@ class QueryPanel {
     const bool masked = Seen(count_ - 1).begin > tokens.begin || Seen(0).end < tokens.end;
     if (masked) Mask(tokens, scores);
     Weigh(tokens.size(), scores);
-    // Zero times NaN is NaN, so the product would leak a NaN to the queries that do not see it.
+    // A masked token has weight 0, but 0 * NaN is NaN. A matrix product would therefore spread a
+    // NaN in that token's value vector to queries that should not see it.
     if (masked && !AllFinite(values)) return AddSeenValues(tokens, scores);
     MultiplyPanel({values.Row(0), 1, values.stride, scores, values.rows, out_, kPanelWidth, true},
                   dim_);
@@ -113,7 +114,7 @@ class QueryPanel {
     }
   }
 
-  // Turns scores into weights, relative to each query's largest score so far.
+  // Replaces each score by exp(score - its query's maximum so far), and rescales the running sums.
   void Weigh(int64_t count, float* scores) {
     const Full d;
     for (int lane = 0; lane < kPanelWidth; lane += kLanes) {
@@ -158,7 +159,7 @@ class QueryPanel {
   int64_t dim_;
   int64_t first_;
   int64_t count_;
-  float* queries_;  // [dim, kPanelWidth], scaled.
+  float* queries_;  // [dim, kPanelWidth], multiplied by AttentionScale().
   float* out_;      // [dim, kPanelWidth], not yet divided by `sum_`.
   float max_[kPanelWidth] = {};
   float sum_[kPanelWidth] = {};
@@ -173,7 +174,7 @@ void AttendShare(const AttentionCall& call) {
   float* scores =
       scratch.Floats(kBlockKeys * kPanelWidth + kTaskQueries / kPanelWidth * panel_floats);
   std::vector<QueryPanel> panels;
-  // The last queries see the most keys, so they go first.
+  // The tasks run in reverse order so that the slowest, whose queries see most keys, start first.
 #pragma omp for schedule(dynamic) nowait
   for (int64_t task = ((queries - 1) / kTaskQueries + 1) * kv_heads - 1; task >= 0; --task) {
     const int64_t begin = task / kv_heads * kTaskQueries;

@@ -6,8 +6,8 @@
 
 namespace kvlab {
 
-// Makes the fast fp32 backend, which must then be used from the calling thread. It sets that
-// thread's number of OpenMP threads to `threads`, unless that is 0.
+// Makes the fast fp32 backend. It must be used from the thread that made it, because `threads` is
+// applied as that thread's OpenMP thread count. If `threads` is 0, the count is left unchanged.
 std::unique_ptr<Backend> MakeCpuBackend(int threads);
 
 }  // namespace kvlab

@@ -17,7 +17,6 @@ void DecodeRows(const StoredMatrix& weights, const Matrix& out) {
   });
 }
 
-// Dequantizes FP8 or MXFP4 through a lookup table, one block of a row at a time.
 void DecodeBlocks(const StoredMatrix& weights, const Matrix& out) {
   const bool fp8 = weights.encoding == Encoding::kFp8;
   std::array<float, 256> levels{};

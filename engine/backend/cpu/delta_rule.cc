@@ -6,28 +6,27 @@
 #include "engine/backend/cpu/scratch.h"
 #include "engine/backend/formulas.h"
 
-// Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/backend/cpu/delta_rule.cc"
 #include <hwy/foreach_target.h>
-// The rest must follow foreach_target.h.
+// foreach_target.h compiles this file once for each instruction set. It must precede highway.h.
 #include <hwy/highway.h>
 
 #include "engine/backend/cpu/vector_math-inl.h"
 
-// The chunked gated delta rule. The state S is updated once for each chunk of tokens, so that
-// nearly all the work is in matrix products. With D(s, t) the decay from just after token s to
-// token t, and S the state at the start of the chunk:
-//   delta[t] = beta[t] (v[t] - D(-1, t) S'k[t] - the sum over s < t of D(s, t) k[s].k[t] delta[s])
-//   out[t] = D(-1, t) S'q[t] + the sum over s <= t of D(s, t) k[s].q[t] delta[s]
+// The gated delta rule (see DeltaRuleCall), computed in chunks of tokens so that nearly all the
+// work is in matrix products. S is the state at the start of the chunk, beta is sigmoid(b), and
+// D(s, t) is the product of the decay factors of tokens s + 1 to t. For token t of the chunk:
+//   delta[t] = beta[t] (v[t] - D(-1, t) S^T k[t] - sum over s < t of D(s, t) (k[s].k[t]) delta[s])
+//   out[t] = D(-1, t) S^T q[t] + sum over s <= t of D(s, t) (k[s].q[t]) delta[s]
 HWY_BEFORE_NAMESPACE();
 namespace kvlab::simd::HWY_NAMESPACE {
 
 constexpr int64_t kChunk = 4 * int64_t{kTileRows};
-// A smaller decay counts as 0, since subnormal numbers are slow.
+// Decay factors below this are replaced by 0, because arithmetic on subnormal numbers is slow.
 constexpr float kLeastDecay = 1e-18F;
 
-// The dot products of one token's key and query with its chunk's keys, up to and including its own.
+// The dot products of one token's key and query with each key in its chunk, up to its own key.
 struct KeyDots {
   float key[kChunk];
   float query[kChunk];
@@ -42,7 +41,7 @@ void FindKeyDots(const DeltaRuleCall& call, int64_t token, int key_head, KeyDots
   }
 }
 
-// Updates kPanelWidth columns of one head's state. They are independent of the other columns.
+// Runs the delta rule on kPanelWidth columns of one head's state, which no other column affects.
 class StatePanel {
  public:
   StatePanel(const DeltaRuleCall& call, int head, int column, cpu::Scratch& scratch)
@@ -58,7 +57,7 @@ class StatePanel {
         keys_(reads_ + kChunk * kPanelWidth),
         queries_(keys_ + kChunk * dim_) {}
 
-  // `dots` is [key_heads, tile].
+  // `dots` has the shape [key_heads, tokens].
   void Run(const KeyDots* dots) {
     const int64_t tokens = call_.values.tokens;
     std::fill_n(state_, dim_ * kPanelWidth, 0.0F);
@@ -78,7 +77,7 @@ class StatePanel {
     for (int64_t i = 0; i < count; ++i) x[i] *= factor;
   }
 
-  // A token's rows lie too far apart for the hardware prefetcher.
+  // Successive tokens' vectors are too far apart in memory for the hardware prefetcher to follow.
   HWY_INLINE void Prefetch(int64_t token) const {
     constexpr int kLine = 16;
     for (int i = 0; i < dim_; i += kLine) {
@@ -93,14 +92,14 @@ class StatePanel {
   }
 
   void RunChunk(int64_t first, int64_t count, const KeyDots* dots) {
-    // The rows are copied because they often lie a multiple of 4 KiB apart and share cache sets.
+    // Copy the vectors, since a stride that is a multiple of 4 KiB would cause CPU cache conflicts.
     for (int64_t t = 0; t < count; ++t) {
       std::copy_n(call_.keys.Vector(first + t, key_head_), dim_, keys_ + t * dim_);
       std::copy_n(call_.queries.Vector(first + t, key_head_), dim_, queries_ + t * dim_);
     }
     MultiplyPanel({keys_, dim_, 1, state_, dim_, deltas_, kPanelWidth, false}, count);
     MultiplyPanel({queries_, dim_, 1, state_, dim_, reads_, kPanelWidth, false}, count);
-    float decays[kChunk + 1];  // decays[s + 1] is D(s, t).
+    float decays[kChunk + 1];  // decays[s + 1] is the decay from just after token s to token t.
     std::ranges::fill(decays, 1.0F);
     for (int64_t t = 0; t < count; ++t) {
       const float decay = std::exp(
@@ -117,7 +116,7 @@ class StatePanel {
     MultiplyPanel({keys_, 1, dim_, deltas_, count, state_, kPanelWidth, true}, dim_);
   }
 
-  // Turns the token's S'k into its delta, and writes its output.
+  // Computes one token's output, and its update to the state, which it stores in `deltas_`.
   void Solve(int64_t token, const float* decays, const KeyDots& dots) {
     const Full d;
     const int64_t t = token % kChunk;
@@ -157,7 +156,7 @@ class StatePanel {
   int64_t dim_;
   float* state_;    // [dim, kPanelWidth]
   float* deltas_;   // [kChunk, kPanelWidth]
-  float* reads_;    // [kChunk, kPanelWidth]: S'q
+  float* reads_;    // [kChunk, kPanelWidth]: each query times the chunk's initial state.
   float* keys_;     // [kChunk, dim]
   float* queries_;  // [kChunk, dim]
   float padded_[kPanelWidth] = {};

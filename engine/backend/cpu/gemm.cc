@@ -6,11 +6,10 @@
 #include "engine/backend/cpu/operations.h"
 #include "engine/backend/cpu/scratch.h"
 
-// Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/backend/cpu/gemm.cc"
 #include <hwy/foreach_target.h>
-// The rest must follow foreach_target.h.
+// foreach_target.h compiles this file once for each instruction set. It must precede highway.h.
 #include <hwy/highway.h>
 
 #include "engine/backend/cpu/vector_math-inl.h"
@@ -18,14 +17,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvlab::simd::HWY_NAMESPACE {
 
-// A task computes kTaskRows by kTaskColumns of the result. Its inner dimension is cut into slices
-// of at most kMostDepth, so that its packed weights stay in the second-level cache.
+// One task computes a kTaskRows by kTaskColumns block of the result. The inner dimension is cut
+// into slices of at most kMostDepth, so that the weights of a slice fit in the L2 cache.
 constexpr int64_t kTaskRows = 16 * int64_t{kTileRows};
 constexpr int64_t kTaskColumns = 64;
 constexpr int64_t kMostDepth = 640;
 
-// Transposes the rows of `w` into the columns of panels, each [w.cols, kPanelWidth]. The last row
-// is repeated to fill a whole SIMD vector.
+// Transposes each kPanelWidth rows of `w` into a panel, a contiguous [w.cols, kPanelWidth] block.
+// If the rows do not fill the last SIMD vector, the last row is repeated as padding.
 void Pack(const Matrix& w, float* panels) {
   const int64_t depth = w.cols;
   for (int64_t first = 0; first < (w.rows + kLanes - 1) / kLanes * kLanes; first += 4) {
@@ -51,7 +50,7 @@ void Pack(const Matrix& w, float* panels) {
   }
 }
 
-// Multiplies by a partly filled panel. It goes through a buffer so as not to write past `out`.
+// Computes fewer than kPanelWidth columns. It uses a buffer, as SIMD stores would overrun `out`.
 void MultiplyNarrow(PanelProduct product, const Matrix& out) {
   const bool accumulate = product.accumulate;
   float sums[kTaskRows * kLanes];
@@ -91,7 +90,7 @@ void MultiplyTask(const Matrix& x, const float* panels, bool accumulate, const M
   }
 }
 
-// Every thread of an OpenMP team calls this. `next` is the first task that none has taken.
+// Every thread of an OpenMP team calls this. `next` is the first task that no thread has claimed.
 void MultiplyShare(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out,
                    std::atomic<int64_t>& next) {
   thread_local cpu::Scratch scratch;
@@ -100,8 +99,8 @@ void MultiplyShare(const Matrix& x, const Matrix& w, bool accumulate, const Matr
   const int64_t tasks = ((out.cols - 1) / kTaskColumns + 1) * bands;
   int64_t packed = -1;
   while (next < tasks) {
-    // A long run of tasks reuses its packed panels, and short runs at the end balance the threads.
-    // OpenMP's guided schedule starts with a thread's whole share, and so waits for a slow core.
+    // Claim many tasks at first, to reuse packed weights, and fewer later, to balance the threads.
+    // OpenMP's guided schedule claims twice as many, so one slow core would delay all the others.
     const int64_t run = std::max<int64_t>((tasks - next) / 2 / omp_get_num_threads(), 1);
     const int64_t first = next.fetch_add(run);
     for (int64_t task = first; task < std::min(first + run, tasks); ++task) {

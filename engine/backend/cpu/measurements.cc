@@ -13,7 +13,7 @@ void UnitProfiles(const float* log_sums, const Matrix& x) {
   const auto cols = static_cast<int>(x.cols);
   ParallelFor(x.rows, [&](int64_t t) {
     float* row = x.Row(t);
-    // The exponents are fp64, since they may lie far below zero and yet close to each other.
+    // The exponents can be hugely negative yet close together, so their differences need fp64.
     const auto exponent = [&](int i) { return double{row[i]} - log_sums[i]; };
     double max = -INFINITY;
     for (int i = 0; i < cols; ++i) max = std::max(max, exponent(i));
@@ -25,7 +25,7 @@ void UnitProfiles(const float* log_sums, const Matrix& x) {
 }
 
 void AddRowsByGroup(const Matrix& x, const int32_t* groups, int /*group_count*/, double* sums) {
-  // Threads share out the columns, so every sum is made in the order of the rows.
+  // Threads split the columns, not the rows, so that each sum always adds its rows in order.
   constexpr int64_t kStrip = 64;
   ParallelFor((x.cols - 1) / kStrip + 1, [&](int64_t strip) {
     const int64_t first = strip * kStrip;

@@ -3,9 +3,9 @@
 #include "engine/backend/backend.h"
 #include "engine/backend/operation_list.h"
 
-// The CPU's versions of Backend's operations. They use all threads, but no sum's order depends on
-// how many there are. Inside a parallel region, MatMul() uses only the calling thread. A row of its
-// result has the same bits whatever other rows are in the call.
+// The CPU's versions of Backend's operations. They use all threads, but the order of each sum does
+// not depend on the thread count. Inside a parallel region, MatMul() uses only the calling thread.
+// Each row of MatMul()'s result is bit-identical whichever other rows are in the same call.
 namespace kvlab::cpu {
 
 #define KVLAB_DECLARE_ON_CPU(Name, parameters, arguments) void Name parameters;

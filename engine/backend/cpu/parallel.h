@@ -4,7 +4,6 @@
 
 namespace kvlab::cpu {
 
-// Calls body(0) to body(count - 1) on all threads, each of which takes an equal share.
 template <typename Body>
 void ParallelFor(int64_t count, const Body& body) {
 #pragma omp parallel for schedule(static)

@@ -26,7 +26,7 @@ void CodeRows(const Coding& coding, const Matrix& x) {
 }
 
 void CodeColumns(const Coding& coding, int block, const Matrix& x) {
-  // Columns are transposed into rows, a cache line at a time, because only rows vectorize.
+  // Only contiguous data vectorizes, so strips of columns (one cache line wide) are transposed.
   constexpr int64_t kStrip = 16;
   const int64_t strips = (x.cols - 1) / kStrip + 1;
 #pragma omp parallel
@@ -47,7 +47,7 @@ void CodeColumns(const Coding& coding, int block, const Matrix& x) {
 
 void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
                       const Matrix& x) {
-  // A row depends only on earlier rows of its key group, so the groups run in parallel.
+  // A row depends only on earlier rows with the same `key_groups` entry, so groups run in parallel.
   std::vector<std::vector<int64_t>> members(debts.rows);
   for (int64_t t = 0; t < x.rows; ++t) members[key_groups[t]].push_back(t);
 #pragma omp parallel for schedule(dynamic)
@@ -69,7 +69,7 @@ void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) {
 }
 
 void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) {
-  // The last batch is padded with centroids of NaN, which are never the nearest.
+  // Pad the centroids to a multiple of kCentroidBatch with NaNs, which are never the nearest.
   const int64_t count = ((centroids.rows - 1) / simd::kCentroidBatch + 1) * simd::kCentroidBatch;
   std::vector<float> room(x.cols * count, NAN);
   const Matrix columns{room.data(), Type::kF32, x.cols, count, count};

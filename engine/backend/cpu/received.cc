@@ -9,26 +9,26 @@ namespace kvlab::cpu {
 namespace {
 
 constexpr int64_t kPanelKeys = 256;
-// A thread takes this many rows (see ReceivedBlock) at once. More make the products faster, but it
-// must hold every row's weights for all counted tokens, which kHeldWeights aims to bound.
+// A thread handles kFewestRows to kMostRows query vectors at once. More is faster, but it stores an
+// attention weight for each query and token, and tries to store no more than kHeldWeights.
 constexpr int64_t kMostRows = 256;
 constexpr int64_t kFewestRows = 32;
 constexpr int64_t kHeldWeights = int64_t{4} << 20;
 
-// The range from the first to the last token that any of these queries counts.
+// The range of tokens whose attention sums are updated by at least one of these queries.
 TokenRange Counted(const ReceivedCall& call, const TokenRange& queries) {
   return {call.Counted(queries.begin).begin, call.Counted(queries.end - 1).end};
 }
 
-// Sums the attention that a few tokens' queries pay to the tokens of one KV head. A row is one
-// token and query head. Keys are scored a panel at a time by an online softmax. The weights of
-// panels with counted tokens are held, and added up once the rows' denominators are known.
+// Sums the attention that a few tokens' queries pay to each token of one KV head. A "row" is one
+// query vector, and a "panel" is kPanelKeys consecutive keys. An online softmax goes through the
+// panels. Their weights are stored, and are summed once each row's final denominator is known.
 class ReceivedBlock {
  public:
   explicit ReceivedBlock(const ReceivedCall& call)
       : call_(call), group_(call.queries.heads / call.keys.heads) {}
 
-  // `queries` are positions.
+  // `queries` holds positions in the span, not indices into `call.queries`.
   void Run(const TokenRange& queries, int kv_head) {
     queries_ = queries;
     kv_head_ = kv_head;
@@ -79,7 +79,8 @@ class ReceivedBlock {
     }
   }
 
-  // Fills the columns of `part` in `scores`, which is [rows, kPanelKeys].
+  // Computes each query's attention scores for the tokens in `part`, reading their keys from
+  // `copy`. It writes only those tokens' columns of `scores`, which is [rows, kPanelKeys].
   void Score(const Heads& copy, const TokenRange& part, std::vector<float>& scores) {
     scores.resize(rows() * kPanelKeys);
     if (part.size() == 0) return;
@@ -88,7 +89,7 @@ class ReceivedBlock {
            {&scores[part.begin % kPanelKeys], Type::kF32, rows(), part.size(), kPanelKeys});
   }
 
-  // Scores each row against `recent_keys` inside its query's window, and against `keys` before it.
+  // Scores each query against `recent_keys` inside its `key_window`, and `call_.keys` before it.
   void ScoreBothCopies(const TokenRange& keys, std::vector<float>& scores) {
     const Window& window = call_.key_window;
     Score(call_.keys, keys.Within({0, window.First(queries_.end - 1)}), scores);
@@ -103,7 +104,7 @@ class ReceivedBlock {
     }
   }
 
-  // One step of the online softmax.
+  // Stores the unnormalized softmax weights of `keys` in `panel`, and updates `max_` and `sum_`.
   void Weigh(const TokenRange& keys, Panel& panel) {
     panel.keys = keys;
     ScoreBothCopies(keys, panel.weights);
@@ -142,7 +143,7 @@ class ReceivedBlock {
   std::vector<Panel> held_;
   Panel passing_;
   std::vector<float> recent_scores_;  // [rows, kPanelKeys]
-  std::vector<double> received_;      // [counted]
+  std::vector<double> received_;      // [counted_.size()]
 };
 
 }  // namespace

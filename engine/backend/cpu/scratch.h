@@ -5,10 +5,10 @@
 
 namespace kvlab::cpu {
 
-// Working memory that starts on a cache line, and only grows.
+// A reusable temporary buffer. It is aligned to a cache line, and never shrinks.
 class Scratch {
  public:
-  // Valid until the next call.
+  // Returns room for `count` floats. The pointer is valid until the next call.
   float* Floats(int64_t count) {
     if (const int64_t lines = count / kLineFloats + 1; lines > std::ssize(lines_)) {
       lines_ = std::vector<Line>(lines);

@@ -7,11 +7,10 @@
 #include "engine/quant/grid_coding.h"
 #include "engine/quant/hadamard.h"
 
-// Highway includes this file again for each instruction set.
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/backend/cpu/simd.cc"
 #include <hwy/foreach_target.h>
-// The rest must follow foreach_target.h.
+// foreach_target.h compiles this file once for each instruction set. It must precede the rest.
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
@@ -20,7 +19,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvlab::simd::HWY_NAMESPACE {
 
-// numerator * sigmoid(x)
 template <typename D, typename V>
 HWY_INLINE V TimesSigmoid(D d, V numerator, V x) {
   const V limit = hn::Set(d, -80.0F);
@@ -38,7 +36,7 @@ void Normalize(const float* x, const float* weight, int size, float epsilon, flo
   });
 }
 
-// Unlike Highway's Min(), it keeps a NaN.
+// Returns min(x, limit). Unlike Highway's Min(), it always returns NaN if `x` is NaN.
 template <typename V>
 HWY_INLINE V AtMost(V x, V limit) {
   return hn::IfThenElse(hn::Gt(x, limit), limit, x);
@@ -63,7 +61,7 @@ void Gate(const float* gate, Activation activation, int size, float* x) {
   });
 }
 
-// This uses tanh(x) = 2 sigmoid(2 x) - 1.
+// Computes x = cap * tanh(x / cap), using the identity tanh(y) = 2 sigmoid(2 y) - 1.
 void SoftCap(float cap, int size, float* x) {
   ForEach(size, [=](auto d, int i) HWY_ATTR {
     const auto doubled = hn::Mul(hn::LoadU(d, x + i), hn::Set(d, 2 / cap));
@@ -114,8 +112,8 @@ LogitSummary FindBest(const float* logits, int size, int32_t first_id) {
   return {.max = max, .best = first_id + index};
 }
 
-// Adds the logits [begin, end), which fill whole SIMD vectors. The sums are in fp64, because KL is
-// a small difference of large sums.
+// Adds the logits [begin, end) to the sums in `score`. The range must be a whole number of SIMD
+// vectors. The sums are in fp64, because KL is a small difference between large sums.
 template <typename D>
 HWY_INLINE void AddLogits(D d, const float* reference, const float* arm, int begin, int end,
                           TokenScore& score) {
@@ -147,7 +145,7 @@ TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t 
   return score;
 }
 
-// Flattening inlines the shared scalar code, so that it is vectorized for this instruction set.
+// HWY_FLATTEN inlines the scalar code from engine/quant/, so that the compiler can vectorize it.
 HWY_FLATTEN void Hadamard(float* x, int size) { HadamardInPlace(x, size); }
 HWY_FLATTEN void CodeRow(const Coding& coding, float* x) { CodeVector(coding, x, 1); }
 
@@ -155,7 +153,7 @@ HWY_FLATTEN void ChooseEntries(const Coding& coding, const float* x, int32_t* en
   for (int i = 0; i < coding.group_count; ++i) entries[i] = ChooseEntry(coding, i, x);
 }
 
-// Each lane sums one centroid's distance, in the order of SquaredDistance().
+// Each lane sums one centroid's distance in channel order, so it rounds as SquaredDistance() does.
 int NearestColumn(const float* key, const Matrix& centroids) {
   int nearest = 0;
   float least = INFINITY;

@@ -4,11 +4,11 @@
 
 #include "engine/backend/backend.h"
 
-// The CPU backend's inner loops, each compiled for several instruction sets and chosen at run time.
-// They run on the calling thread and need no alignment.
+// The CPU backend's inner loops. Each is compiled for several instruction sets, and the best is
+// chosen at run time. They run on the calling thread, and their pointers need not be aligned.
 namespace kvlab::simd {
 
-// out = x * NormFactor() * weight
+// Writes the RMSNorm of `x`, multiplied by `weight`, to `out`.
 void Normalize(const float* x, const float* weight, int size, float epsilon, float* out);
 
 void Gate(const float* gate, Activation activation, int size, float* x);
@@ -21,28 +21,28 @@ void ConvolveRow(const float* x, int64_t stride, const float* weight, int taps, 
 
 float SquaredLength(const float* x, int size);
 
-// A NaN may be ignored.
+// If `x` contains a NaN, the result may or may not be NaN.
 float Max(const float* x, int size);
 
-// x = exp(x - shift). Returns the sum.
+// Replaces each x[i] by exp(x[i] - shift), and returns the sum of the new values.
 float ExpAndSum(float* x, int size, float shift);
 
-// sums += factor * x
 void AddScaled(const float* x, double factor, int size, double* sums);
 
-// Summarizes one token's logits. The caller fills in `true_logit`.
+// Summarizes one token's logits for the `size` ids from `first_id` on. It leaves `true_logit` as 0.
 TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id);
 
-// The rest is the arithmetic of engine/quant/, and gives the same bits on every instruction set.
+// The functions below follow engine/quant/, and give identical results on every instruction set.
 void Hadamard(float* x, int size);
 void CodeRow(const Coding& coding, float* x);
 
-// `entries` is [group_count].
+// Computes one row of Backend::ChooseEntries(), writing coding.group_count indices to `entries`.
 void ChooseEntries(const Coding& coding, const float* x, int32_t* entries);
 
 inline constexpr int kCentroidBatch = 64;
 
-// NearestCentroid() with the centroids as columns: [dim, a multiple of kCentroidBatch].
+// Returns the index of the column of `centroids` that is nearest to `key`. The number of columns
+// must be a multiple of kCentroidBatch.
 int NearestColumn(const float* key, const Matrix& centroids);
 
 }  // namespace kvlab::simd

@@ -1,4 +1,4 @@
-// Highway includes this once for each instruction set, so its guard is a toggle.
+// Highway includes this header once per instruction set, so the include guard flips on each pass.
 #if defined(KVLAB_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef KVLAB_VECTOR_MATH_INL_H
 #undef KVLAB_VECTOR_MATH_INL_H
@@ -20,7 +20,7 @@ inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(Full()));
 
 using Single = hn::CappedTag<float, 1>;
 
-// Calls body(tag, i) on whole vectors, then on the remaining values one by one.
+// Calls body(Full(), i) for each whole SIMD vector, then body(Single(), i) for each leftover value.
 template <typename Body>
 HWY_INLINE void ForEach(int size, const Body& body) {
   int i = 0;
@@ -28,7 +28,7 @@ HWY_INLINE void ForEach(int size, const Body& body) {
   for (; i < size; ++i) body(Single(), i);
 }
 
-// The sum of term(tag, i), called as in ForEach().
+// Returns the sum of all lanes of term(tag, i), where `tag` and `i` step as they do in ForEach().
 template <typename Term>
 HWY_INLINE float Sum(int size, const Term& term) {
   const Full d;
@@ -53,15 +53,16 @@ HWY_INLINE float Dot(const float* x, const float* y, int size) {
                        HWY_ATTR { return hn::Mul(hn::LoadU(d, x + i), hn::LoadU(d, y + i)); });
 }
 
-// exp(x) for x up to 88, with a relative error within 2e-7. Unlike Highway's Exp() it keeps a NaN,
-// and it gives 0 below x = -80, since subnormal numbers would slow the products that follow.
+// Returns exp(x) for x up to 88, with a relative error within 2e-7. Unlike Highway's Exp(), it
+// preserves NaN. It returns 0 for x below -80, since subnormal results would slow later arithmetic.
 template <typename D, typename V>
 HWY_INLINE V ExpOrZero(D d, V x) {
-  // Adding this rounds to a whole number n and leaves n + 127, an exponent, in the lowest bits.
+  // exp(x) = 2^n exp(r), where n = round(x / ln 2). Adding 1.5 * 2^23 + 127 does that rounding, and
+  // leaves n + 127, the fp32 exponent field of 2^n, in the lowest bits of `shifted`.
   const V rounder = hn::Set(d, 12582912.0F + 127);
   const V shifted = hn::MulAdd(x, hn::Set(d, 1.442695041F), rounder);
   const V n = hn::Sub(shifted, rounder);
-  // r = x - n ln 2. The constant is split in two so that the first product is exact.
+  // Computes r = x - n ln 2, with ln 2 split into two parts so that the first product is exact.
   V r = hn::NegMulAdd(n, hn::Set(d, 0.693359375F), x);
   r = hn::NegMulAdd(n, hn::Set(d, -2.12194440e-4F), r);
   V series = hn::MulAdd(r, hn::Set(d, 1.0F / 720), hn::Set(d, 1.0F / 120));
@@ -74,18 +75,18 @@ HWY_INLINE V ExpOrZero(D d, V x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, -80.0F)), hn::Mul(series, power));
 }
 
-// A tile of a product is summed in kTileRows by kPanelVectors registers. That is 24 registers where
-// the CPU has 32, and 12 where it has 16.
+// MultiplyTile() keeps kTileRows * kPanelVectors SIMD vectors of sums in registers. That is 24 on a
+// CPU with 32 vector registers, and 12 on a CPU with 16.
 inline constexpr int kTileRows = 6;
 inline constexpr int kPanelVectors = kLanes == 16 || kLanes == 1 || HWY_ARCH_ARM_A64 ? 4 : 2;
 inline constexpr int kPanelWidth = kPanelVectors * kLanes;
 
-// out[r][c] = the sum over k of left[r][k] * panel[k][c], added in the order of k.
+// Describes the matrix product out = left * panel. Each element is summed in order along `depth`.
 struct PanelProduct {
-  const float* left;  // [rows, depth], with the two strides below.
+  const float* left;  // [rows, depth], with strides `row_stride` and `depth_stride`.
   int64_t row_stride;
   int64_t depth_stride;
-  const float* panel;  // [depth, kPanelWidth], aligned.
+  const float* panel;  // [depth, kPanelWidth], aligned to a SIMD vector.
   int64_t depth;
   float* out;
   int64_t out_stride;
@@ -125,7 +126,7 @@ HWY_NOINLINE void MultiplyTile(const PanelProduct& product, int64_t first_row) {
   }
 }
 
-// The GEMM kernel. It writes the first `kVectors` SIMD vectors of each row of the result.
+// Computes `product`, but only the first kVectors * kLanes columns of each of its `rows` rows.
 template <int kVectors = kPanelVectors>
 void MultiplyPanel(const PanelProduct& product, int64_t rows) {
   int64_t row = 0;

@@ -3,8 +3,8 @@ if(NOT KVLAB_HAS_CUDA)
   return()
 endif()
 
-# CMake's unity builds skip CUDA, so this replaces the list `name` by one file that includes them
-# all.
+# Replaces the list of sources in the variable `name` by one generated file that includes them all.
+# This is done by hand because CMake's unity builds do not cover CUDA.
 function(kvlab_join_kernels name)
   if(KVLAB_UNITY)
     list(TRANSFORM ${name} REPLACE "(.+)" "#include \"\\1\"\n" OUTPUT_VARIABLE includes)
@@ -19,7 +19,7 @@ file(GLOB quantizers quantizer*.cu)
 list(REMOVE_ITEM kernels ${quantizers})
 kvlab_join_kernels(kernels)
 kvlab_join_kernels(quantizers)
-# A fused multiply-add rounds once where the quantizers' definition rounds twice.
+# Fused multiply-adds would make the quantizers round differently from those on the CPU.
 set_source_files_properties(${quantizers} PROPERTIES COMPILE_OPTIONS -fmad=false)
 
 kvlab_library(kvlab_cuda_backend

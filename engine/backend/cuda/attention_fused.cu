@@ -1,10 +1,9 @@
 // Attention in one kernel, by the online softmax (Dao, "FlashAttention-2", 2023).
 //
-// A block keeps 128 rows of queries in shared memory and their outputs in registers, and walks the
-// keys that they see a tile at a time. The values load while q k' is computed, and the next keys
-// while the weights multiply the values. With heads of 256 that takes 97 KB, and gives each of a
-// multiprocessor's four tensor cores two warps. A warp reads 80 x 512 bytes of shared memory for
-// 128 products, which on sm_86 takes less than a third of the products' time.
+// A thread block keeps 128 query vectors in shared memory and their outputs in registers, and reads
+// the keys one tile at a time. A tile's values load while its scores are computed, and the next
+// keys load while the softmax weights multiply the values. With a head size of 256, the tiles take
+// 97 KB of shared memory. A block has eight warps, two for each tensor core of a multiprocessor.
 
 #include <cmath>
 #include <cstdint>
@@ -27,14 +26,15 @@ struct Tiles {
 
 __device__ inline bool IsNonFinite(Bf16 x) { return (x.bits & 0x7f80) == 0x7f80; }
 
-// One lane's part of the online softmax of its two rows.
+// One thread's share of the online softmax. A thread holds some columns of two query rows.
 template <int kDim>
 class RunningSoftmax {
  public:
   static constexpr int kKeys = Tiles<kDim>::kKeys;
   using Values = SharedTile<kKeys, kDim>;
 
-  // The result being merged counts as one token whose score is its log-sum.
+  // With `call.merge`, the softmax starts from the result that is already in the call's output.
+  // That result acts as one token whose score is its log-sum-exp.
   __device__ RunningSoftmax(const AttentionCall& call, const QueryRows& block) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -52,8 +52,8 @@ class RunningSoftmax {
     }
   }
 
-  // Turns scores into weights, relative to each row's largest score so far. The maximum ignores a
-  // NaN, but that score's weight is NaN, and so are the row's sum and outputs from then on.
+  // Replaces each score with exp(score - the row's largest score so far), after scaling both. fmaxf
+  // ignores a NaN score, but its weight is NaN, so the NaN still reaches the row's outputs.
   __device__ void Weigh(float (&scores)[kKeys / 8][4]) {
     float factors[2];
 #pragma unroll
@@ -78,7 +78,7 @@ class RunningSoftmax {
       }
       sum_[half] = sum_[half] * factors[half] + sum;
     }
-    // Rescaling is usually skipped, since a new maximum is rare far into a span.
+    // The outputs need rescaling only if a row has a new maximum, which is rare late in a span.
     if (!__any_sync(kAllLanes, factors[0] != 1 || factors[1] != 1)) return;
 #pragma unroll
     for (int f = 0; f < kDim / 8; ++f) {
@@ -105,7 +105,7 @@ class RunningSoftmax {
     }
   }
 
-  // Adds each NaN or infinity to the rows that see it.
+  // Adds each NaN or infinity in `values` to the outputs of the queries that attend to its token.
   __device__ void AddNonFinite(const SharedMask& mask, int first_key, Values& values) {
 #pragma unroll 1
     for (int key = 0; key < kKeys; ++key) {
@@ -129,7 +129,7 @@ class RunningSoftmax {
       const int row = LaneRow(half);
       const bool no_keys = mask.rows[row].empty();
       if (row >= block.count || (no_keys && call.merge)) continue;
-      // Scores that are all -infinity have no softmax.
+      // The sum is 0 if every score was -infinity. The softmax is then undefined, so it gives NaN.
       const float sum = sums[half] == 0 ? NAN : sums[half];
       const float factor = no_keys ? 0 : 1 / sum;
       Pair* out = Out(call, block, row);
@@ -153,19 +153,20 @@ class RunningSoftmax {
     return call.log_sum[int64_t{block.Token(row)} * call.queries.heads + block.Head(row)];
   }
 
-  // Returns this lane's two outputs in the row's first fragment.
+  // Returns the address of this thread's two outputs among the first 8 channels of `row`.
   __device__ static Pair* Out(const AttentionCall& call, const QueryRows& block, int row) {
     return reinterpret_cast<Pair*>(call.out.Vector<Bf16>(block.Token(row), block.Head(row)) +
                                    LaneColumn(0));
   }
 
-  float out_[kDim / 8][4];  // These are not yet divided by the sum.
-  float max_[2];            // The largest score before scaling.
-  float sum_[2];            // The sum of weights over this lane's columns.
+  float out_[kDim / 8][4];  // The weighted sum of the values, not yet divided by `sum_`.
+  float max_[2];            // Each row's largest score so far, before scaling by Scale().
+  float sum_[2];            // Each row's sum of softmax weights, over this thread's columns.
 };
 
-// Zero times NaN or infinity is NaN, which would leak to rows that do not see that value. So such
-// values are zeroed in the tile and added separately. This is also the barrier after their load.
+// A masked token has weight 0, but 0 times NaN or infinity is NaN, which would spoil queries that
+// do not attend to that token. So this zeroes such values in the tile, and adds them only to the
+// queries that do. It also acts as the barrier that must follow the loading of the values.
 template <int kDim>
 __device__ inline void SetAsideNonFinite(int first_key, Tiles<kDim>& tiles,
                                          RunningSoftmax<kDim>& softmax) {
@@ -186,7 +187,8 @@ __device__ inline void SetAsideNonFinite(int first_key, Tiles<kDim>& tiles,
   __syncthreads();
 }
 
-// Two resident blocks leave a thread 128 registers, too few for heads of 64 on Blackwell.
+// Running two blocks on one multiprocessor limits each thread to 128 registers. That is enough for
+// a head size of 64, except on Blackwell GPUs.
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
 constexpr int kSmallHeadBlocks = 1;
 #else
@@ -217,7 +219,7 @@ __global__ void __launch_bounds__(kTileThreads, kDim == 64 ? kSmallHeadBlocks : 
   for (int key = any.begin; key < any.end; key += kKeys) {
     const bool edge = key < all.begin || key + kKeys > all.end;
     WaitForCopies<0>();
-    __syncthreads();  // The keys have arrived, and all threads are done with the last values.
+    __syncthreads();  // The keys are loaded, and no thread still reads the previous values.
     values.Load(call.values, any.end - key, tiles.values);
     CommitCopies();
     float scores[kKeys / 8][4];
@@ -229,7 +231,7 @@ __global__ void __launch_bounds__(kTileThreads, kDim == 64 ? kSmallHeadBlocks : 
     if (edge) {
       SetAsideNonFinite(key, tiles, softmax);
     } else {
-      __syncthreads();  // The values have arrived, and all threads are done with the keys.
+      __syncthreads();  // The values are loaded, and no thread still reads the keys.
     }
     if (key + kKeys < any.end) {
       keys.Load(call.keys, any.end - key - kKeys, tiles.keys);

@@ -14,13 +14,13 @@
 namespace kvlab::cuda {
 namespace {
 
-// Adds to a ScorePart the arrays for the product with the values.
+// A ScorePart with the extra scratch arrays needed to multiply the softmax weights by the values.
 template <typename T>
 struct Part : ScorePart<T> {
-  float* out;          // [rows, dim], not yet divided by `sum`.
+  float* out;          // [rows, dim]: outputs, not yet divided by the softmax's sum.
   T* weights;          // [rows, most_keys]; in fp32, the same array as `scores`.
-  T* values;           // [kv_heads, keys, dim], with zeros for what is not finite.
-  uint8_t* set_aside;  // [kv_heads, keys]: whether a vector had any such element.
+  T* values;           // [kv_heads, keys, dim]: a copy with NaN and infinity zeroed.
+  uint8_t* set_aside;  // [kv_heads, keys]: whether the value vector had a NaN or infinity.
 
   void LayOut(const AttentionCall& call, ScratchLayout& layout) {
     ScorePart<T>::LayOut(call, layout);
@@ -36,7 +36,8 @@ struct Part : ScorePart<T> {
   }
 };
 
-// The result being merged counts as one token whose score is its log-sum.
+// Starts each query's online softmax. With `call.merge`, it starts from the result that is already
+// in the call's output, which acts as one token whose score is its log-sum-exp.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
     BeginRows(const AttentionCall call, const Part<T> part) {
@@ -53,8 +54,8 @@ __global__ void __launch_bounds__(kPartThreads)
   part.sum[row.index] = 1;
 }
 
-// Zero times NaN or infinity is NaN, which would leak to rows that do not see that value. So such
-// values are left out of the product. A warp copies one vector.
+// Each warp copies one value vector into the scratch, with zeros in place of NaN and infinity.
+// Otherwise a masked token, whose weight is 0, would still turn a query's output into NaN.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads) CopyValues(const Heads values, const Part<T> part) {
   const int64_t index = WarpIndex();
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(kPartThreads) CopyValues(const Heads values, c
   if (lane == 0) part.set_aside[index] = found;
 }
 
-// Adds what CopyValues() left out of the `seen` tokens.
+// Adds to `out` each NaN or infinity that CopyValues() zeroed in the values of the `seen` tokens.
 template <typename T>
 __device__ void AddNonFinite(const Heads& values, const PartRow& row, const TokenRange& seen,
                              float* out) {
@@ -84,8 +85,8 @@ __device__ void AddNonFinite(const Heads& values, const PartRow& row, const Toke
   }
 }
 
-// Turns scores into weights, relative to the row's largest score so far. The maximum ignores a NaN,
-// but that score's weight is NaN, and so are the row's sum and outputs from then on.
+// Computes the softmax weights, exp(score - the row's largest score so far). The maximum ignores a
+// NaN score, but its weight is NaN, so the NaN still reaches the row's sum and outputs.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
     WeighRows(const AttentionCall call, const Part<T> part) {
@@ -130,7 +131,7 @@ __global__ void __launch_bounds__(kPartThreads)
   const PartRow row(call, part.tokens);
   const bool no_keys = row.seen.size() == 0;
   if (!row.exists || (no_keys && call.merge)) return;
-  // Scores that are all -infinity have no softmax.
+  // The sum is 0 if every score was -infinity. The softmax is then undefined, so it gives NaN.
   const float sum = part.sum[row.index] == 0 ? NAN : part.sum[row.index];
   const int dim = call.queries.dim;
   T* out = call.out.Vector<T>(row.token, row.head);
@@ -140,12 +141,11 @@ __global__ void __launch_bounds__(kPartThreads)
   if (row.lane == 0) row.LogSum(call) = no_keys ? -INFINITY : part.max[row.index] + logf(sum);
 }
 
-// cuBLAS reads matrices by columns, so the product is given as its transpose.
+// Adds the tokens `part.keys` to the online softmax and the outputs of the part's queries.
 template <typename T>
 void AddKeys(const Context& context, const AttentionCall& call, const Part<T>& part) {
   const int dim = call.queries.dim;
   const int kv_heads = call.keys.heads;
-  // The rows of one KV head.
   const int64_t rows = part.tokens.size() * (call.queries.heads / kv_heads);
   const int64_t keys = part.keys.size();
   const float one = 1;

@@ -9,20 +9,20 @@
 #include "engine/backend/cuda/elements.cuh"
 #include "engine/backend/cuda/launch.cuh"
 
-// Attention scores of any shape and precision, from cuBLAS, as many at a time as the scratch holds.
+// Computes attention scores with cuBLAS, in parts small enough to fit in the scratch memory.
 //
-// A row is one query token and head. Rows are ordered by KV head, then token, then head within the
-// group, so that each product is one batch over the KV heads. Kernels give a warp to each row.
+// A row is one query vector, and kernels use one warp for each row. Rows are ordered by KV head,
+// then by token, then by query head, so that one batched product covers all KV heads.
 namespace kvlab::cuda {
 
 inline constexpr int kPartThreads = 256;
-// More queries at a time would waste more work outside the mask.
+// cuBLAS also computes the masked scores, and that waste grows with the queries in a part.
 inline constexpr int64_t kMostQueries = 512;
 inline constexpr int64_t kMostKeys = 2048;
 // Rows of scores are padded to a multiple of this, so that cuBLAS finds them aligned.
 inline constexpr int64_t kKeyStep = 8;
 
-// Hands out aligned arrays. With a null `scratch`, it only measures them.
+// Divides `scratch` into aligned arrays. If `scratch` is null, it only adds up their sizes.
 struct ScratchLayout {
   void* scratch = nullptr;
   int64_t used = 0;
@@ -35,10 +35,10 @@ struct ScratchLayout {
   }
 };
 
-// A part is a block of a call's queries and keys that fits in the scratch, with its arrays there.
+// A range of queries and a range of keys that are processed together, and their scratch arrays.
 template <typename T>
 struct ScorePart {
-  TokenRange tokens;  // Counted from the start of the call's tile.
+  TokenRange tokens;  // The part's query tokens, counted from the call's first query.
   TokenRange keys;
   int64_t most_queries;
   int64_t most_keys;
@@ -85,7 +85,7 @@ __device__ inline int64_t WarpIndex() {
   return int64_t{blockIdx.x} * (kPartThreads / kWarp) + threadIdx.x / kWarp;
 }
 
-// The row of the calling warp.
+// Identifies the query vector (one head of one token) that the calling warp works on.
 struct PartRow {
   __device__ PartRow(const AttentionCall& call, const TokenRange& tokens) {
     const int group = call.queries.heads / call.keys.heads;
@@ -109,7 +109,7 @@ struct PartRow {
   bool exists;
 };
 
-// Puts the row's query into the part, and starts its softmax with no tokens.
+// Copies the row's query vector into `part.queries`, and resets its running softmax to empty.
 template <typename T>
 __device__ inline void BeginRow(const AttentionCall& call, const ScorePart<T>& part,
                                 const PartRow& row) {
@@ -121,8 +121,8 @@ __device__ inline void BeginRow(const AttentionCall& call, const ScorePart<T>& p
   part.sum[row.index] = 0;
 }
 
-// A row's scores for the part's keys. All lanes of the warp must construct it together, and may
-// then overwrite the row's scores and maximum.
+// One query's scores against the part's keys. All lanes of a warp must construct it together. After
+// that, they may overwrite the query's entries in `part.scores` and `part.max`.
 struct RowScores {
   template <typename T>
   __device__ RowScores(const ScorePart<T>& part, const PartRow& row)
@@ -143,11 +143,11 @@ struct RowScores {
   __device__ float Weight(int key) const { return expf(scores[key] - Base()); }
 
   TokenRange seen;
-  int begin;  // The same tokens, counted from the part's first key.
+  int begin;  // `begin` and `end` give the range `seen`, counted from the part's first key.
   int end;
   const float* scores;
   float largest;  // The largest score so far, earlier parts included.
-  float factor;   // Makes earlier weights relative to `largest`.
+  float factor;   // Rescales sums that were relative to the previous maximum.
 };
 
 template <typename T>
@@ -157,12 +157,12 @@ inline LaunchShape Warps(int64_t count) {
   return {static_cast<unsigned>(DivideUp(count, kPartThreads / kWarp)), kPartThreads};
 }
 
-// Fills the part's scores. cuBLAS reads matrices by columns, so it is given the transpose.
+// Sets `part.scores` to the scaled dot products of the part's queries and keys. cuBLAS expects
+// column-major matrices, so it is asked for the transposed product.
 template <typename T>
 void MultiplyScores(const Context& context, const AttentionCall& call, const ScorePart<T>& part) {
   const int dim = call.queries.dim;
   const int kv_heads = call.keys.heads;
-  // The rows of one KV head.
   const int64_t rows = part.tokens.size() * (call.queries.heads / kv_heads);
   const int64_t keys = part.keys.size();
   const float scale = AttentionScale(dim);

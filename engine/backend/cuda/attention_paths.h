@@ -3,10 +3,10 @@
 #include "engine/backend/attention.h"
 #include "engine/backend/cuda/context.h"
 
-// The ways in which Attend() and AddAttentionReceived() are carried out.
+// The alternative implementations that Attend() and AddAttentionReceived() choose between.
 namespace kvlab::cuda {
 
-// Whether the call is in bf16, with heads of 64, 128 or 256 and views aligned to 16 bytes.
+// The fused kernels need bf16, a head size of 64, 128 or 256, and vectors aligned to 16 bytes.
 bool CanFuse(const AttentionCall& call);
 bool CanFuse(const ReceivedCall& call);
 
@@ -16,14 +16,15 @@ void AttendFused(const Context& context, const AttentionCall& call);
 // This runs two tensor-core kernels, with 8 bytes of scratch for each query token and head.
 void AddReceivedFused(const Context& context, const ReceivedCall& call);
 
-// These take any call, as cuBLAS products over as many queries and keys as the scratch holds.
+// These handle any call. They use cuBLAS on as many queries and keys as fit in the scratch memory.
 void AttendInParts(const Context& context, const AttentionCall& call);
 void AddReceivedInParts(const Context& context, const ReceivedCall& call);
 
 // Runs AttendFused() if it can, and otherwise AttendInParts(). It never uses cuDNN.
 void AttendByOwnKernels(const Context& context, const AttentionCall& call);
 
-// Whether cuDNN is in use, and the call could be fused and has many keys that no query masks.
+// AttendSplit() gives cuDNN the keys that every query attends to, and kvlab's kernels the rest. It
+// needs cuDNN to be loaded, a call that CanFuse() accepts, and enough such keys.
 bool CanSplit(const Context& context, const AttentionCall& call);
 void AttendSplit(const Context& context, const AttentionCall& call);
 

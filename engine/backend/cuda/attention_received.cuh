@@ -7,18 +7,19 @@
 
 #include "engine/backend/attention.h"
 
-// Shared by the fused and the cuBLAS versions of AddAttentionReceived(). Each has two phases. The
-// first finds every query's softmax denominator. The second computes the counted scores again, and
-// one thread adds to each token's sum. So there are no atomics, and sums have a fixed order.
+// Helpers for both versions of AddAttentionReceived(), which sums the attention that each token
+// gets. Phase one finds every query's softmax denominator. Phase two recomputes the scores, and a
+// single thread adds to each token's sum, so the order of additions is fixed.
 namespace kvlab::cuda {
 
-// Copy 0 is `keys`, and copy 1 is `recent_keys`.
+// Returns how many copies of the keys the call reads. Copy 0 is `keys`. Copy 1 is `recent_keys`,
+// which exists only if recent tokens are kept at higher precision.
 __host__ __device__ inline int CopyCount(const ReceivedCall& call) {
   return call.key_window.recent == 0 && call.key_window.block == 1 ? 1 : 2;
 }
 
-// Describes the scores against one copy of the keys as an attention call without values. If
-// `counted` is given, it masks the other tokens.
+// Returns an AttentionCall without values, for the scores against `keys` (copy 0) or `recent_keys`
+// (copy 1). If `counted` is given, all tokens outside it are masked.
 __host__ __device__ inline AttentionCall ScoresOfCopy(const ReceivedCall& call, int copy,
                                                       const WindowPart& counted = {}) {
   AttentionCall scores;
@@ -30,8 +31,8 @@ __host__ __device__ inline AttentionCall ScoresOfCopy(const ReceivedCall& call, 
   return scores;
 }
 
-// The queries that see `token`, counted from the start of the call's tile: the inverse of Seen().
-// Neither end ever moves back from one token to the next, or leaves the tile.
+// Returns the call's queries that attend to `token`, counted from its first query. Both ends of the
+// range lie within the call's queries, and neither decreases as `token` increases.
 __device__ inline TokenRange QueriesSeeing(const AttentionCall& call, int64_t token) {
   const auto in_tile = [&](int64_t query) {
     return min(max(query - call.first_query, int64_t{0}), call.queries.tokens);
@@ -52,7 +53,6 @@ inline TokenRange SeenByTile(const AttentionCall& call) {
           call.mask.Seen(call.first_query + call.queries.tokens - 1).end};
 }
 
-// Cuts the call into calls of at most `most` queries.
 template <typename Visit>
 void ForEachQueryPart(const ReceivedCall& call, int64_t most, const Visit& visit) {
   for (int64_t first = 0; first < call.queries.tokens; first += most) {

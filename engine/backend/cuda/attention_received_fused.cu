@@ -1,9 +1,9 @@
 // AddAttentionReceived() on the tensor cores.
 //
-// In both phases a block keeps 128 vectors in shared memory and walks others a tile at a time, so
-// that a lane only ever sums along its own two rows. In the first phase the rows are queries and
-// the columns keys; in the second it is the other way round. Each phase has half the products of
-// an attention pass, and the second only those that are counted.
+// Phase one finds each query's softmax denominator, and phase two sums the attention that each key
+// receives. In both, a thread block keeps 128 vectors (the rows) in shared memory and multiplies
+// them by other vectors (the columns), one tile at a time. The rows are queries in phase one and
+// keys in phase two, so that every sum runs along a row.
 
 #include <cmath>
 #include <cstdint>
@@ -26,13 +26,13 @@ struct ScoreTiles {
   SharedMask mask;
 };
 
-// One query's softmax denominator. It has two terms so that a large maximum costs no precision.
+// One query's softmax denominator. It has two fields so that a large maximum costs no precision.
 struct alignas(8) Denominator {
-  float max;       // The largest score before scaling.
-  float log2_sum;  // The log2 of the sum of weights relative to `max`.
+  float max;       // The largest score, before scaling by 1 / sqrt(dim).
+  float log2_sum;  // log2 of the sum of exp((score - max) / sqrt(dim)).
 };
 
-// [heads, tokens]
+// The softmax denominators of all of a call's queries, laid out as [heads, tokens].
 struct Denominators {
   Denominator* data;
   int64_t tokens;
@@ -40,14 +40,15 @@ struct Denominators {
   __device__ Denominator* OfHead(int head) const { return data + head * tokens; }
 };
 
-// The factor that turns a difference of unscaled scores into an exponent of two.
+// Returns the factor c for which exp(x / sqrt(kDim)) equals 2^(c x).
 template <int kDim>
 __device__ inline float ExponentScale() {
   return kLog2E / sqrtf(kDim);
 }
 
-// Calls visit(first column, its tile, whether to apply the mask) for the tiles of one head of `x`
-// that the mask reaches. Also commits the copies of the rows, and ends with a barrier.
+// Loads the unmasked vectors of one head of `x`, a tile at a time. For each tile, it calls
+// visit(index of its first token, the tile, whether any of it is masked). It also commits the
+// caller's pending asynchronous copies into `tiles.rows`, and ends with a barrier.
 template <int kDim, typename Visit>
 __device__ inline void WalkColumns(const Heads& x, int head, ScoreTiles<kDim>& tiles,
                                    const Visit& visit) {
@@ -59,7 +60,7 @@ __device__ inline void WalkColumns(const Heads& x, int head, ScoreTiles<kDim>& t
   CommitCopies();
   for (int first = any.begin, turn = 0; first < any.end; first += kColumns, turn ^= 1) {
     WaitForCopies<0>();
-    __syncthreads();  // This tile has arrived, and all threads are done with the last.
+    __syncthreads();  // This tile is loaded, and no thread still reads the previous one.
     const int next = first + kColumns;
     if (next < any.end) {
       reader.Load(x, any.end - next, tiles.columns[turn ^ 1]);
@@ -70,8 +71,8 @@ __device__ inline void WalkColumns(const Heads& x, int head, ScoreTiles<kDim>& t
   __syncthreads();
 }
 
-// The online softmax of one lane's columns of a row. The maximum ignores a NaN, but that score's
-// weight is NaN, and so is the sum from then on.
+// The running maximum and sum of one query's softmax, over the keys that one thread handles. The
+// maximum ignores a NaN score, but its weight is NaN, so the NaN still reaches the sum.
 template <int kDim>
 struct LaneSoftmax {
   float max = -INFINITY;
@@ -81,7 +82,7 @@ struct LaneSoftmax {
     return FastExp2((score - (max == -INFINITY ? 0 : max)) * ExponentScale<kDim>());
   }
 
-  // `larger` is at least `max`.
+  // Sets `max` to `larger`, which must not be smaller, and rescales `sum` to match.
   __device__ void RaiseMax(float larger) {
     const float earlier = max;
     max = larger;
@@ -104,7 +105,7 @@ struct LaneSoftmax {
     sum += added;
   }
 
-  // Joins the row's four lanes. The whole warp must call it.
+  // Combines the results of the four threads that share a query. The whole warp must call it.
   __device__ Denominator Finish() {
     RaiseMax(WarpMax<4>(max));
     return {max, log2f(WarpSum<4>(sum))};
@@ -148,14 +149,14 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   }
 }
 
-// Adds the attention that the warp's keys receive from a tile of one head's queries. `last` is the
-// index of the call's last query.
+// Adds to `sums` the attention that this thread's two keys receive from a tile of queries. `first`
+// is the index of the tile's first query, and `last` that of the whole call's last query.
 template <int kDim>
 __device__ inline void AddQueries(ScoreTiles<kDim>& tiles,
                                   typename ScoreTiles<kDim>::Columns& queries, int first, int last,
                                   bool edge, const Denominator* denominators, float (&sums)[2]) {
   constexpr int kFragments = ScoreTiles<kDim>::kFragments;
-  Denominator own[kFragments][2];  // These load while the product runs.
+  Denominator own[kFragments][2];  // Loaded early, to overlap with the matrix product.
 #pragma unroll
   for (int f = 0; f < kFragments; ++f) {
 #pragma unroll
@@ -172,7 +173,7 @@ __device__ inline void AddQueries(ScoreTiles<kDim>& tiles,
           (scores[f][i] - denominator.max) * ExponentScale<kDim>() - denominator.log2_sum;
     }
   }
-  // The mask comes last, or a query's NaN would reach tokens that the query does not count.
+  // Masking comes last, so that a NaN denominator cannot spoil the sums of masked tokens.
   if (edge) tiles.mask.Apply(first, scores);
   float added[2] = {};
 #pragma unroll
@@ -184,7 +185,8 @@ __device__ inline void AddQueries(ScoreTiles<kDim>& tiles,
   sums[1] += added[1];
 }
 
-// The grid is [blocks of `tokens`, kv_heads], so blocks that run together walk the same queries.
+// Sums the attention that each key in `tokens` receives. blockIdx.x selects 128 keys and blockIdx.y
+// the KV head, so that thread blocks that run at the same time read the same queries.
 template <int kDim>
 __global__ void __launch_bounds__(kTileThreads, 1)
     SumReceived(const AttentionCall call, const TokenRange tokens, const Denominators denominators,
@@ -192,7 +194,7 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   using Tiles = ScoreTiles<kDim>;
   Tiles& tiles = *SharedMemory<Tiles>();
   const auto first_key = static_cast<int>(tokens.begin + int64_t{blockIdx.x} * kTileRows);
-  // Here the rows are keys, which QueryRows can index as queries with a group of one head.
+  // The rows here are keys. QueryRows can index them too, if given one query head per KV head.
   const QueryRows block{static_cast<int>(blockIdx.y), 1, first_key,
                         min(kTileRows, static_cast<int>(tokens.end) - first_key)};
   if (const auto row = static_cast<int>(threadIdx.x); row < kTileRows) {

@@ -1,4 +1,4 @@
-// AddAttentionReceived() for any shape and precision. Both phases work on scores from cuBLAS.
+// AddAttentionReceived() for any shape and precision, with the scores computed by cuBLAS.
 
 #include <algorithm>
 #include <cmath>
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kPartThreads)
   part.sum[row.index] = 1;
 }
 
-// The maximum ignores a NaN, but that score's weight is NaN, and so is the row's sum from then on.
+// Adds the part's keys to each query's softmax denominator. A NaN score makes the sum NaN.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
     AddToDenominators(const AttentionCall call, const ScorePart<T> part) {
@@ -37,7 +37,8 @@ __global__ void __launch_bounds__(kPartThreads)
   part.sum[row.index] = part.sum[row.index] * scores.factor + sum;
 }
 
-// A lane takes a key, and the block's warps share its queries. The grid is [keys / 32, kv_heads].
+// Adds to `sums` the attention that each of the part's keys receives. A thread block handles 32
+// keys of one KV head, one key per lane, and its warps divide the queries among them.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
     SumColumns(const AttentionCall call, const ScorePart<T> part, double* sums) {
@@ -48,7 +49,7 @@ __global__ void __launch_bounds__(kPartThreads)
   const TokenRange seeing = token < part.keys.end ? QueriesSeeing(call, token) : TokenRange{};
   double total = 0;
   for (int64_t query = threadIdx.x / kWarp; query < seeing.end; query += kPartThreads / kWarp) {
-    // Skipping, not starting later, keeps the lanes on one row.
+    // All lanes loop over the same queries, so that they read neighbouring scores together.
     if (query < seeing.begin) continue;
     const int64_t first_row = (kv_head * part.tokens.size() + query) * group;
     float sum = 0;
@@ -78,7 +79,7 @@ void ForEachKeyPart(const Context& context, const AttentionCall& call, ScorePart
   }
 }
 
-// All of the call's queries fit in `part`.
+// Finds the softmax denominators, then adds to `call.sums`. The call's queries must fit in `part`.
 template <typename T>
 void LaunchPhases(const Context& context, const ReceivedCall& call, ScorePart<T> part) {
   part.tokens = {0, call.queries.tokens};

@@ -1,5 +1,5 @@
-// Splits attention in three: cuDNN takes the keys that every query sees, and kvlab's own kernels
-// take the masked keys before and after them. The three results are merged by their log-sums.
+// Splits attention in three. cuDNN takes the keys that every query attends to, and kvlab's kernels
+// take the partly masked keys before and after those. The results are merged by their log-sum-exp.
 
 #include <algorithm>
 #include <cmath>
@@ -25,8 +25,8 @@ __global__ void SetCounts(Counts* counts, int32_t queries, int32_t keys) {
   *counts = {queries, keys};
 }
 
-// Merges cuDNN's result into the call's, or just copies it unless `call.merge` is set. The lanes
-// that share a vector lie in one warp.
+// Merges cuDNN's result, `part`, into the call's output, or just copies it if `call.merge` is
+// unset. The threads that share an output vector must be in one warp, as they share its `log_sum`.
 __global__ void __launch_bounds__(kVectorThreads)
     JoinPart(const AttentionCall call, const Heads part, const float* part_log_sums) {
   const auto [token, head] = PlaceIn(part);
@@ -53,14 +53,15 @@ __global__ void __launch_bounds__(kVectorThreads)
   StoreFloats(values, out);
 }
 
-// The count is a multiple of kCudnnKeyStep, so that cuDNN's blocks never read a masked key.
+// Returns keys that every query of the call attends to. Their number is rounded down to a multiple
+// of kCudnnKeyStep, because cuDNN reads keys in blocks and must never read a masked one.
 TokenRange UnmaskedKeys(const AttentionCall& call) {
   const TokenRange all = call.mask.Seen(call.first_query)
                              .Within(call.mask.Seen(call.first_query + call.queries.tokens - 1));
   return {all.begin, all.begin + all.size() / kCudnnKeyStep * kCudnnKeyStep};
 }
 
-// Returns whether cuDNN took `keys`, and they have been joined to the call's result.
+// Adds cuDNN's attention over `keys` to the call's output. Returns false if cuDNN refuses the call.
 bool AttendUnmasked(const Context& context, const AttentionCall& call, const TokenRange& keys) {
   const Heads& queries = call.queries;
   const int64_t vectors = queries.tokens * queries.heads;
@@ -72,8 +73,8 @@ bool AttendUnmasked(const Context& context, const AttentionCall& call, const Tok
   auto* log_sums = static_cast<float*>(take(vectors * SizeOf(Type::kF32)));
   const int64_t width = int64_t{queries.heads} * queries.dim;
   const Heads out = AsHeads({next, Type::kBf16, queries.tokens, width, width}, queries.heads);
-  // Keys that start at 0 grow in number from tile to tile, so one plan is made for the whole span.
-  // The keys of a window keep the same count, and are planned for exactly.
+  // cuDNN plans for a maximum number of keys. A range that starts at token 0 grows with each call,
+  // so its plan covers the whole span. A window of recent keys does not grow.
   const int64_t planned = keys.begin == 0 ? call.keys.tokens : keys.size();
 
   Launch(context, "attention", {dim3(1), dim3(1)}, SetCounts, counts,
@@ -101,7 +102,7 @@ void AttendInThreeParts(const Context& context, AttentionCall call) {
   }
 }
 
-// How many queries' results fit in the scratch beside cuDNN's workspace.
+// Returns how many query tokens' outputs fit in the scratch memory, after cuDNN's workspace.
 int64_t QueriesThatFit(const Context& context, const Heads& queries) {
   const int64_t room =
       context.scratch_bytes - context.cudnn->WorkspaceBytes() - 2 * kBufferAlignment;
@@ -111,10 +112,10 @@ int64_t QueriesThatFit(const Context& context, const Heads& queries) {
 }  // namespace
 
 bool CanSplit(const Context& context, const AttentionCall& call) {
-  // Beyond this size, cuDNN's 32-bit indices may overflow.
+  // With 2^31 or more elements in the keys, cuDNN's 32-bit indices may overflow.
   const bool indices_fit = call.keys.tokens * call.keys.heads * call.keys.dim < int64_t{1} << 31;
-  // A layer with a sliding window is computed in pieces, and its rounding must not depend on where
-  // they start. So it never uses cuDNN.
+  // A layer with a sliding window never uses cuDNN. Such a layer processes the span in pieces, and
+  // with cuDNN its rounding would depend on where the pieces start.
   return context.cudnn != nullptr && call.mask.sliding == 0 && CanFuse(call) &&
          IsAligned(call.out, kPackBytes) && indices_fit &&
          UnmaskedKeys(call).size() >= kFewestCudnnKeys && QueriesThatFit(context, call.queries) > 0;

@@ -12,8 +12,8 @@
 
 // Tiles of bf16 queries and keys in shared memory, and their product on the tensor cores.
 //
-// A row is one query token and one head of a KV head's group, so the group shares each key that is
-// loaded. Each warp owns 16 rows; as in MultiplyAdd(), a lane holds parts of two of them.
+// A row is one query vector. A thread block's rows all read the same KV head, so each key is loaded
+// once for all of them. Each warp owns 16 rows, and each lane holds some columns of two of those.
 namespace kvlab::cuda {
 
 inline constexpr int kWarpRows = 16;
@@ -26,12 +26,13 @@ using Chunk = Pack<Bf16, 8>;
 __device__ inline int Lane() { return static_cast<int>(threadIdx.x % kWarp); }
 __device__ inline int WarpFirstRow() { return static_cast<int>(threadIdx.x / kWarp) * kWarpRows; }
 
-// Element i of a lane's fragment f is at row LaneRow(i / 2) and column LaneColumn(f) + i % 2.
+// A fragment is one thread's four elements of a 16 x 8 result of MultiplyAdd(). In the thread
+// block's result, element i of fragment f is at row LaneRow(i / 2), column LaneColumn(f) + i % 2.
 __device__ inline int LaneRow(int half) { return WarpFirstRow() + Lane() / 4 + 8 * half; }
 __device__ inline int LaneColumn(int fragment) { return 8 * fragment + Lane() % 4 * 2; }
 
-// [kRows, kDim] in shared memory, in chunks of 16 bytes. Each row's chunks are swizzled by the
-// row's number, so that the same chunk of 8 neighbouring rows lies in 8 different groups of banks.
+// A bf16 matrix, [kRows, kDim], in shared memory. It is stored in 16-byte chunks, whose index is
+// XORed with the row number so that reading the same chunk of 8 rows causes no bank conflict.
 template <int kRows, int kDim>
 struct SharedTile {
   static constexpr int kRowChunks = kDim / 8;
@@ -40,8 +41,8 @@ struct SharedTile {
 
   Chunk chunks[kRows * kRowChunks];
 
-  // Chunk `chunk + right` of row `row + down`, where `down` is a multiple of 8. With constant
-  // steps, an unrolled loop needs only a few addresses in registers.
+  // Returns chunk `chunk + right` of row `row + down`. `down` must be a multiple of 8. The offsets
+  // are separate arguments so that an unrolled loop can pass constants, which saves registers.
   __device__ Chunk& At(int row, int chunk, int down = 0, int right = 0) {
     Chunk* near = chunks + row * kRowChunks + ((chunk + right % 8) ^ (row & 7));
     return near[down * kRowChunks + right / 8 * 8];
@@ -50,7 +51,7 @@ struct SharedTile {
   __device__ static int OwnRow() { return static_cast<int>(threadIdx.x / kRowChunks); }
   __device__ static int OwnChunk() { return static_cast<int>(threadIdx.x % kRowChunks); }
 
-  // Calls visit(row, first column, chunk) for this thread's share, which is always the same.
+  // Calls visit(row, first column, chunk) for each of the chunks that are assigned to this thread.
   template <typename Visit>
   __device__ void ForOwnChunks(const Visit& visit) {
 #pragma unroll
@@ -69,14 +70,14 @@ struct KeyRange {
   __device__ bool Has(int key) const { return begin <= key && key < end; }
 };
 
-// The rows of one thread block.
+// The query vectors (rows) that one thread block handles. They all read the same KV head.
 struct QueryRows {
   int kv_head;
   int group;  // Query heads for each KV head.
   int first;
   int count;
 
-  // Rows past `count` repeat the last.
+  // These give a row's token and query head. A row past `count` maps to the last valid row.
   __device__ int Token(int row) const { return (first + min(row, count - 1)) / group; }
   __device__ int Head(int row) const {
     return kv_head * group + (first + min(row, count - 1)) % group;
@@ -87,8 +88,8 @@ inline unsigned QueryBlockCount(const Heads& queries, int kv_heads) {
   return DivideUp(queries.tokens * (queries.heads / kv_heads), kTileRows) * kv_heads;
 }
 
-// The last queries see the most keys, so they go first. Blocks that run together then walk the
-// same keys at about the same time, and find them in the second-level cache.
+// Returns this thread block's queries. The last queries have the most keys to read, so they are
+// scheduled first. Blocks that run together then read the same keys, and find them in the L2 cache.
 __device__ inline QueryRows BlockRows(const Heads& queries, int kv_heads) {
   const int group = queries.heads / kv_heads;
   const int first = static_cast<int>((gridDim.x - 1 - blockIdx.x) / kv_heads) * kTileRows;
@@ -96,11 +97,11 @@ __device__ inline QueryRows BlockRows(const Heads& queries, int kv_heads) {
           min(kTileRows, static_cast<int>(queries.tokens) * group - first)};
 }
 
-// The keys that each row of a block sees, in shared memory.
+// The range of keys that each of a thread block's queries attends to. It lives in shared memory.
 struct SharedMask {
   KeyRange rows[kTileRows];
 
-  // A barrier must follow.
+  // The whole thread block must call this, and then __syncthreads() before it reads `rows`.
   __device__ void Fill(const AttentionMask& mask, int64_t first_query, const QueryRows& block) {
     const int row = static_cast<int>(threadIdx.x);
     if (row >= kTileRows) return;
@@ -111,7 +112,7 @@ struct SharedMask {
   __device__ KeyRange SeenByAny() const { return {rows[0].begin, rows[kTileRows - 1].end}; }
   __device__ KeyRange SeenByAll() const { return {rows[kTileRows - 1].begin, rows[0].end}; }
 
-  // Sets the scores of unseen keys to -infinity, whatever they were.
+  // Sets the scores of masked keys to -infinity, even those that were NaN.
   template <int kFragments>
   __device__ void Apply(int first_key, float (&scores)[kFragments][4]) const {
     const KeyRange seen[2] = {rows[LaneRow(0)], rows[LaneRow(1)]};
@@ -125,19 +126,19 @@ struct SharedMask {
   }
 };
 
-// Whether the view suits LoadQueries() and TileReader.
+// Whether `x` has the type and alignment that LoadQueries() and TileReader need.
 inline bool CanLoadTiles(const Heads& x) {
   return x.type == Type::kBf16 && IsAligned(x, sizeof(Chunk));
 }
 
-// Whether there are kernels for this head size. They count tokens and rows in 32 bits.
+// Whether the tensor-core kernels can take these inputs. They index tokens and rows in 32 bits.
 inline bool CanMultiplyTiles(const Heads& queries, int64_t first_query, const Heads& keys) {
   const bool indices_fit = first_query + queries.tokens * queries.heads < 1 << 30;
   return (queries.dim == 64 || queries.dim == 128 || queries.dim == 256) && indices_fit &&
          CanLoadTiles(queries) && CanLoadTiles(keys);
 }
 
-// The whole block starts copying its queries. The caller commits the copies.
+// Starts copying the thread block's queries into `tile`. The caller must then call CommitCopies().
 template <int kDim>
 __device__ inline void LoadQueries(const Heads& queries, const QueryRows& block,
                                    SharedTile<kTileRows, kDim>& tile) {
@@ -146,8 +147,8 @@ __device__ inline void LoadQueries(const Heads& queries, const QueryRows& block,
   });
 }
 
-// Reads one KV head of a cache, tile after tile. It advances its offset by additions, because the
-// tensor cores would be idle while an address was computed afresh.
+// Copies consecutive tiles of one head's vectors into shared memory. It keeps a running offset,
+// because computing each address from scratch would leave the tensor cores idle.
 template <int kKeys, int kDim>
 class TileReader {
  public:
@@ -157,8 +158,8 @@ class TileReader {
       : offset_((first_token + Tile::OwnRow()) * cache.token_stride + kv_head * cache.head_stride +
                 8 * Tile::OwnChunk()) {}
 
-  // The whole block starts copying the next tile, whose rows from `count` on become zeros. The
-  // caller commits the copies.
+  // Starts copying the next tile, with zeros in the rows from `count` on. The whole thread block
+  // must call this, and then CommitCopies().
   __device__ void Load(const Heads& cache, int count, Tile& tile) {
     tile.ForOwnChunks([&](int row, int, Chunk& chunk) {
       const bool valid = row < count;
@@ -171,7 +172,7 @@ class TileReader {
   int64_t offset_;
 };
 
-// scores = q k' for the warp's rows, not yet scaled.
+// Sets `scores` to the unscaled dot products of this warp's 16 queries with the tile's keys.
 template <int kKeys, int kDim>
 __device__ inline void MultiplyQueriesAndKeys(SharedTile<kTileRows, kDim>& queries,
                                               SharedTile<kKeys, kDim>& keys,

@@ -8,7 +8,7 @@
 
 namespace kvlab {
 
-// Thrown if there is no card, no driver or no CUDA build, but not if a card is there and fails.
+// Thrown if there is no GPU or driver, or kvlab was built without CUDA. A faulty GPU throws Error.
 class NoCard : public Error {
  public:
   explicit NoCard(const std::string& reason)

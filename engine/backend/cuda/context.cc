@@ -7,7 +7,7 @@ namespace kvlab::cuda {
 
 void Check(cudaError_t status, std::string_view what) {
   if (status == cudaSuccess) return;
-  // Otherwise a later call could report this error as its own.
+  // Clears CUDA's last error, so that a later call does not report it as its own.
   cudaGetLastError();
   Fail(status == cudaErrorMemoryAllocation ? ErrorKind::kOutOfMemory : ErrorKind::kUnavailable,
        "CUDA failed in {}: {}", what, cudaGetErrorString(status));
@@ -15,8 +15,8 @@ void Check(cudaError_t status, std::string_view what) {
 
 void Check(cublasStatus_t status, std::string_view what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  // cuBLAS's status hides the cause, and its own copy of the runtime holds the last error. So this
-  // asks the device whether the context is lost, or has no memory left to load a kernel into.
+  // cuBLAS's status does not give the cause, and cudaGetLastError() cannot see cuBLAS's errors. So
+  // this checks directly whether the device has failed, or has too little memory to load a kernel.
   Check(cudaDeviceSynchronize(), what);
   const bool full = status == CUBLAS_STATUS_ALLOC_FAILED || DriverFreeBytes() < kReserveBytes;
   Fail(full ? ErrorKind::kOutOfMemory : ErrorKind::kUnavailable, "cuBLAS failed in {}: {}", what,

@@ -10,25 +10,24 @@ namespace kvlab::cuda {
 
 class CudnnAttention;
 
-// What the operations need of an open device. It owns nothing.
+// The handles and settings that every CUDA operation is given. It does not own any of them.
 struct Context {
   cudaStream_t stream = nullptr;
-  cublasHandle_t blas = nullptr;  // Bound to `stream`, with host scalars and no TF32.
+  cublasHandle_t blas = nullptr;  // Runs on `stream`, with TF32 off and scalars on the host.
   // Device memory that any operation may overwrite, aligned like a Buffer. An operation that needs
   // more splits its work into parts.
   void* scratch = nullptr;
   int64_t scratch_bytes = 0;
   bool fused_attention = true;
-  CudnnAttention* cudnn = nullptr;  // Null unless it is in use.
+  CudnnAttention* cudnn = nullptr;  // Null if cuDNN is not in use.
 };
 
-// The least that Context::scratch_bytes may be.
 inline constexpr int64_t kSmallestScratch = 1 << 20;
 
-// The most shared memory that a block can have on sm_86, the smallest of the supported cards.
+// A thread block's limit of shared memory on sm_86, which is the lowest among the supported GPUs.
 inline constexpr int kMaxSharedBytes = 99 * 1024;
 
-// Unless `status` is success, these fail with kOutOfMemory or kUnavailable and name `what`.
+// If `status` is an error, these throw kOutOfMemory or kUnavailable, with `what` in the message.
 void Check(cudaError_t status, std::string_view what);
 void Check(cublasStatus_t status, std::string_view what);
 

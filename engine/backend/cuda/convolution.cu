@@ -8,10 +8,10 @@ namespace kvlab::cuda {
 namespace {
 
 constexpr int kConvolutionThreads = 256;
-// A thread computes a run of this many tokens, so that its taps reread cached rows.
+// Each thread computes this many consecutive tokens, which share most of their input rows.
 constexpr int kRun = 4;
 
-// A thread takes `kWidth` neighbouring channels of one run.
+// Each thread computes `kWidth` neighbouring channels of kRun consecutive tokens.
 template <typename T, int kWidth>
 __global__ void __launch_bounds__(kConvolutionThreads)
     Convolve(Matrix x, const float* weight, Matrix out) {
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(kConvolutionThreads)
         *reinterpret_cast<const Pack<float, kWidth>*>(weight + tap * x.cols + channel);
 #pragma unroll
     for (int t = 0; t < kRun; ++t) {
-      // Past the end the last token is repeated, so that no branch separates the loads.
+      // Tokens past the end read the last token's input, which avoids a branch between the loads.
       const int64_t token = first + t < last ? first + t : last;
       const auto in = *reinterpret_cast<const Pack<T, kWidth>*>(x.Row<T>(token + tap) + channel);
 #pragma unroll

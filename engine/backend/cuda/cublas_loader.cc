@@ -31,7 +31,8 @@ void* OpenCublas(const std::string& stem, int driver_major) {
 
 namespace {
 
-// Without a driver any version will do, since only calls that need no card can follow.
+// Returns the newest major CUDA version that the driver supports. With no driver it returns
+// INT_MAX, which allows any cuBLAS, since only functions that need no GPU can then be called.
 int DriverMajor() {
   int version = 0;
   const bool known = cudaDriverGetVersion(&version) == cudaSuccess && version > 0;
@@ -55,7 +56,8 @@ Result CallCublas(const char* name, Arguments... arguments) {
 
 using kvlab::cuda::CallCublas;
 
-// With C linkage, a signature that differs from the header's does not compile.
+// These definitions stand in for cuBLAS's own, and forward each call to the loaded library.
+// `extern "C"` makes the compiler reject a signature that differs from the one in cuBLAS's header.
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 

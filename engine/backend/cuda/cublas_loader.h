@@ -6,10 +6,9 @@
 // cublas_loader.cc defines each cuBLAS function that kvlab uses, and forwards it to the library.
 namespace kvlab::cuda {
 
-// Opens `stem`.12 or `stem`.13. Either will do, since they agree in all that kvlab calls and each
-// has its own CUDA runtime. It prefers the build's version, and skips one that is newer than the
-// driver's, `driver_major`. The handle is never closed. Fails with kUnavailable and what to
-// install.
+// Loads the library `stem`.12 or `stem`.13, which are interchangeable for kvlab's calls. It first
+// tries the version that kvlab was built with, and skips one above `driver_major`, the driver's
+// CUDA version. The library is never closed. On failure, it throws kUnavailable with advice.
 void* OpenCublas(const std::string& stem, int driver_major);
 
 }  // namespace kvlab::cuda

@@ -22,18 +22,18 @@ Blas MakeBlas(cudaStream_t stream, void* workspace, int64_t workspace_bytes) {
   Check(cublasCreate(&handle), kWhat);
   Blas blas(handle);
   Check(cublasSetStream(handle, stream), kWhat);
-  // This must come second, because setting the stream resets the workspace.
+  // This must follow cublasSetStream(), which resets the workspace.
   Check(cublasSetWorkspace(handle, workspace, workspace_bytes), kWhat);
-  // This adds a flag to the default mode, which does not use TF32.
+  // This keeps partial sums in fp32. TF32 stays off, as it is by default.
   Check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), kWhat);
   return blas;
 }
 
-// Hopper and the datacentre Blackwells have matrix instructions that cuDNN uses and kvlab does not.
-// This goes by the kind of card, and not by a timing, so that a rig always makes the same choice.
+// cuDNN is faster on Hopper and datacentre Blackwell GPUs, whose newer matrix instructions kvlab's
+// kernels do not use. Nothing is timed, so that a machine always makes the same choice.
 bool GainsByCudnn(const cudaDeviceProp& card) { return card.major == 9 || card.major == 10; }
 
-// Everything runs in order on one stream, except the copies of Stage(), which have a second one.
+// All work runs in order on one stream, except that Stage() uploads weights on a second stream.
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(const CudaOptions& options)
@@ -62,7 +62,7 @@ class CudaBackend final : public Backend {
 
   BackendTraits traits() const override { return CudaTraits(options_); }
 
-  // An error that persists after being read is sticky, and only a new process recovers from it.
+  // An error that remains after cudaGetLastError() has cleared it lasts until the process ends.
   bool Lost() override {
     Drain();
     cudaGetLastError();
@@ -150,18 +150,18 @@ class CudaBackend final : public Backend {
           &cudnn_.emplace(context_, file.empty() ? cudnn::kLibraryName : file, options_.warn);
     } catch (const Error& error) {
       const char* loss =
-          GainsByCudnn(card_) ? ", which on such a card can halve the time of long attention" : "";
-      options_.warn(fmt::format("going on without cuDNN{}: {}", loss, error.what()));
+          GainsByCudnn(card_) ? ", which can make long attention twice as fast on this card" : "";
+      options_.warn(fmt::format("continuing without cuDNN{}: {}", loss, error.what()));
     }
   }
 
-  // CUDA's current device belongs to the calling thread, which may differ from call to call.
+  // Makes this backend's GPU current. CUDA sets that per thread, and callers' threads may vary.
   const Context& Select() const {
     Check(cudaSetDevice(options_.device), "choosing the device");
     return context_;
   }
 
-  // Waits for both streams and never throws. The next operation reports a lost device.
+  // Waits for both streams. It ignores errors, since the next operation will report a failed GPU.
   void Drain() const {
     cudaSetDevice(options_.device);
     cudaStreamSynchronize(stream_.get());
@@ -187,7 +187,7 @@ class CudaBackend final : public Backend {
 
   Buffer AllocatePinned(int64_t bytes) {
     void* data = nullptr;
-    // Asked to pin more than there is, Linux may kill a process rather than refuse.
+    // Free memory is checked first, because Linux may kill a process that pins more than there is.
     const int64_t free = AvailableHostBytes();
     const cudaError_t status =
         bytes > free ? cudaErrorMemoryAllocation : cudaMallocHost(&data, bytes);
@@ -213,7 +213,7 @@ class CudaBackend final : public Backend {
   Stream staging_stream_ = MakeStream();
   Event staged_ = MakeEvent();   // Recorded after the latest Stage().
   Event decoded_ = MakeEvent();  // Recorded after the latest Decode().
-  // Uploads are many and small, and staged weights few and large.
+  // Upload() makes many small copies and Stage() a few large ones, so their buffers differ in size.
   Uploader uploader_{stream_.get(), 32, kMebibyte / 16};
   Uploader stager_{staging_stream_.get(), 4, 2 * kMebibyte};
   Buffer scratch_;

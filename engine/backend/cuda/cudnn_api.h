@@ -8,7 +8,7 @@
 namespace kvlab::cuda::cudnn {
 
 inline constexpr const char* kLibraryName = "libcudnn.so.9";
-// This is the first version whose attention takes the number of keys at run time.
+// cuDNN 9.15.0 is the first version whose attention accepts the number of keys at run time.
 inline constexpr size_t kOldestVersion = 91500;
 
 enum class Kind : int {
@@ -63,7 +63,7 @@ enum class DataType : int { kF32 = 0, kInt32 = 4, kBf16 = 9 };
 
 inline constexpr int kHeuristicsModeA = 3;
 
-// 0 is success. The thousands give the category.
+// 0 means success. The thousands digit of any other status gives the category of the error.
 using Status = int;
 inline constexpr Status kBadParameter = 2000;
 inline constexpr Status kNotSupported = 3000;

@@ -15,10 +15,10 @@ using cudnn::Element;
 using cudnn::Kind;
 
 constexpr std::array kHeadSizes = {64, 128, 256};
-// A span needs two or three plans, and a few more for each long window.
+// The most cuDNN plans to cache. A span needs two or three, plus a few for each long `keep` window.
 constexpr size_t kMostPlans = 64;
 
-// Each tensor's id is the attribute that it fills.
+// cuDNN needs a unique id for each tensor. The number of its role, such as kQueries, serves as one.
 constexpr int64_t IdOf(Attribute role) { return static_cast<int64_t>(role); }
 
 struct Tensor {
@@ -41,7 +41,7 @@ Tensor TensorOf(Attribute role, const Heads& x) {
 
 constexpr size_t kTensors = 8;
 
-// `scale` is on the host.
+// Lists the call's tensors for cuDNN. Unlike the other pointers, `scale` points to host memory.
 std::array<Tensor, kTensors> TensorsOf(const UnmaskedCall& call, const float* scale) {
   const int64_t heads = call.queries.heads;
   const int64_t tokens = call.queries.tokens;
@@ -74,7 +74,7 @@ cudnn::Object Describe(const cudnn::Library& library, const Tensor& x) {
        {Attribute::kTensorByValue, Element::kBool, &by_value}});
 }
 
-// Returns a typical call without data, to find out whether cuDNN supports this head size.
+// Returns a typical call with null data, for testing whether cuDNN supports the head size `dim`.
 UnmaskedCall TrialCall(int dim) {
   const auto rows = [dim](int64_t count, int heads) {
     return Matrix{nullptr, Type::kBf16, count, int64_t{heads} * dim, int64_t{heads} * dim};
@@ -110,7 +110,8 @@ std::string CudnnAttention::Name() const {
   return name;
 }
 
-// Takes the first usable engine that cuDNN's heuristics list. No timing affects the choice.
+// Uses the first implementation ("engine") that cuDNN suggests and that fits in the workspace.
+// Nothing is timed, so the choice is repeatable.
 CudnnAttention::Plan CudnnAttention::MakePlan(const UnmaskedCall& call) const {
   Plan parts;
   const auto keep = [&](cudnn::Object part) { return parts.emplace_back(std::move(part)).get(); };
@@ -181,8 +182,9 @@ const CudnnAttention::Plan& CudnnAttention::PlanFor(const UnmaskedCall& call) {
   try {
     plan = MakePlan(call);
   } catch (const cudnn::Refusal& refusal) {
-    warn_(fmt::format("kvlab's own attention takes {} queries by {} keys with {} heads of {}: {}",
-                      q.tokens, k.tokens, q.heads, q.dim, refusal.what()));
+    warn_(fmt::format(
+        "kvlab's attention kernel replaces cuDNN for {} queries by {} keys with {} heads of {}: {}",
+        q.tokens, k.tokens, q.heads, q.dim, refusal.what()));
   }
   return plans_.emplace(sizes, std::move(plan)).first->second;
 }

@@ -12,35 +12,36 @@
 
 namespace kvlab::cuda {
 
-// Attention with no mask, in bf16. Everything is aligned to 16 bytes.
+// The arguments of attention without a mask, in bf16. All pointers must be aligned to 16 bytes.
 struct UnmaskedCall {
   Heads queries;
-  Heads keys;  // Only the first `key_count` are read, so one plan serves a whole span.
+  Heads keys;  // Only the first `*key_count` keys are read, whatever `keys.tokens` is.
   Heads values;
   const int32_t* query_count = nullptr;  // On the device, and equal to queries.tokens.
   const int32_t* key_count = nullptr;    // On the device.
   Heads out;
   float* log_sum = nullptr;   // [heads, queries]
-  void* workspace = nullptr;  // It has WorkspaceBytes() bytes.
+  void* workspace = nullptr;  // Device memory of CudnnAttention::WorkspaceBytes() bytes.
 };
 
-// cuDNN's attention on a context's stream, with the plans made so far.
+// Runs attention through cuDNN, and caches cuDNN's execution plan for each set of tensor sizes.
 class CudnnAttention {
  public:
   using Warn = std::function<void(const std::string&)>;
 
-  // Fails as cudnn::Library does, and if the library takes none of the usual head sizes.
+  // Throws if cuDNN cannot be loaded from `file`, or supports no head size of 64, 128 or 256.
   CudnnAttention(const Context& context, const std::string& file, Warn warn);
 
-  // Returns a name such as "cuDNN 9.19.0", with the supported head sizes if some are missing.
+  // Returns a name such as "cuDNN 9.19.0". If only some head sizes are supported, it lists them.
   std::string Name() const;
   int64_t WorkspaceBytes() const { return workspace_bytes_; }
 
-  // Returns false, with nothing queued, for sizes that cuDNN refuses. It warns of each once.
+  // Returns false and does nothing if cuDNN does not support these sizes. For a supported head
+  // size, it warns the first time that a set of sizes is refused.
   bool Attend(const UnmaskedCall& call);
 
  private:
-  // The last object is the plan itself, and the others are the descriptors that it refers to.
+  // The last element is cuDNN's execution plan. The others are descriptors that must outlive it.
   using Plan = std::vector<cudnn::Object>;
   using Sizes = std::array<int64_t, 11>;
 

@@ -11,7 +11,7 @@ std::string VersionText(size_t version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-// The advice names a new folder, since beside PyTorch the wheel would replace PyTorch's own cuDNN.
+// The message advises a new folder, because a normal pip install could replace PyTorch's cuDNN.
 [[noreturn]] void FailWithAdvice(const std::string& cause) {
   Fail(ErrorKind::kUnavailable,
        "{}; run `pip install --target FOLDER nvidia-cudnn-cu12 nvidia-cuda-nvrtc-cu12` with a new "
@@ -28,7 +28,7 @@ void RequireDriverFor(const std::string& file, size_t cuda_version) {
   }
 }
 
-// The library is never closed: its own exit handlers point into it.
+// The library is never unloaded, because it registers handlers that run when the process exits.
 Functions Load(const std::string& file) {
   void* library = dlopen(file.c_str(), RTLD_NOW);
   if (library == nullptr) FailWithAdvice(dlerror());

@@ -25,10 +25,9 @@ struct Setting {
 // Error of kind kOutOfMemory or kUnavailable.
 class Library {
  public:
-  // Fails if `file` cannot be loaded, is too old, or cannot use the current device.
+  // Throws if `file` cannot be loaded, is too old, or cannot use the current device.
   Library(const std::string& file, cudaStream_t stream);
 
-  // Returns a version such as "9.19.0".
   std::string Version() const;
   void* handle() const { return handle_.get(); }
 
@@ -38,7 +37,7 @@ class Library {
   Object Make(Kind kind, std::initializer_list<Setting> settings) const {
     return Make(kind, std::span(settings));
   }
-  // Returns how many elements there are, of which it has written up to `room`.
+  // Reads up to `room` elements of an attribute into `values`, and returns how many it has in all.
   int64_t Get(const Object& object, Attribute attribute, Element element, int64_t room,
               void* values) const;
   void Execute(const Object& plan, const Object& pack) const;

@@ -4,7 +4,8 @@
 
 #include "common/base/error.h"
 
-// Kernels include cudnn_library.h, and nvcc cannot compile Debian 12's fmt, so this stands apart.
+// This is kept out of cudnn_library.h because .cu files include that header. Error depends on the
+// fmt library, and nvcc cannot compile Debian 12's version of fmt.
 namespace kvlab::cuda::cudnn {
 
 // cuDNN does not support what was asked, so trying again cannot help.

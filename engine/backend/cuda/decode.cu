@@ -12,7 +12,7 @@ struct Fp16 {
   uint16_t bits;
 };
 
-// LoadFloats() finds this overload by argument-dependent lookup.
+// LoadFloats() finds the Fp16 overload below by argument-dependent lookup.
 using cuda::ToFloat;
 __device__ inline float ToFloat(Fp16 x) { return Fp16ToFloat(x.bits); }
 
@@ -28,7 +28,7 @@ template <typename T, int kCount>
 __global__ void __launch_bounds__(kDecodeThreads)
     DecodeNf4Kernel(StoredMatrix weights, int64_t packs, T* out) {
   static_assert(kNf4Block % kCount == 0);
-  // Each level lies in its own bank of shared memory, so lookups never conflict.
+  // NF4's 16 levels go in shared memory, where each has its own bank, so lookups never conflict.
   float* levels = SharedMemory<float>();
   if (threadIdx.x == 0) {
 #pragma unroll
@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kDecodeThreads)
   if (index < end) out[index] = FromFloat<T>(StoredWeight(weights, index));
 }
 
-// Decodes a matrix that is not flat(). Each of its rows is one vector of VectorShape().
+// Dequantizes a matrix in any encoding and layout. Each row goes to the threads of one threadIdx.y.
 template <typename T>
 __global__ void __launch_bounds__(kVectorThreads)
     DecodeRowsKernel(StoredMatrix weights, Matrix out) {
@@ -78,7 +78,8 @@ __global__ void __launch_bounds__(kVectorThreads)
   }
 }
 
-// Decodes as many leading weights as fill aligned packs, and returns their number.
+// Dequantizes as many of the first weights as whole vector loads and stores cover, and returns
+// their number. That is 0 if the input or the output is not aligned to 16 bytes.
 template <typename T>
 int64_t DecodePacks(const Context& context, const StoredMatrix& weights, T* out) {
   const auto launch = [&](auto kernel, int count, int64_t shared_bytes = 0) {

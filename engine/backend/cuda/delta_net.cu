@@ -1,6 +1,6 @@
-// Carries the state through a call's chunks. A block takes half of a value head. Four consumer
-// warps update 16 columns each, one warp on each tensor core, while four producer warps load the
-// chunks and convolve the values. Qwen3.5-4B then has 64 blocks, which an RTX 3080 runs at once.
+// Updates DeltaNet's recurrent state, one chunk of 32 tokens after another. A thread block handles
+// half the channels of one value head, so that Qwen3.5-4B's 64 blocks all run at once on an RTX
+// 3080. Four consumer warps update the state, while four producer warps load the next chunks.
 
 #include <algorithm>
 #include <array>
@@ -11,8 +11,8 @@
 namespace kvlab::cuda::delta_net {
 namespace {
 
-constexpr int kStrip = 64;  // The value columns of one block.
-// The number of consumer threads, and of producers.
+constexpr int kStrip = 64;  // The number of value channels that one thread block handles.
+// A thread block has this many threads that update the state, and as many that load its inputs.
 constexpr int kTeam = kStrip / kTileSize * kWarp;
 constexpr int kStages = 3;
 constexpr int kRunTokens = kChunk * kStrip / 4 / kTeam;
@@ -28,8 +28,8 @@ __device__ inline int Member() { return static_cast<int>(threadIdx.x % kTeam); }
 __device__ inline int ValueHead() { return static_cast<int>(blockIdx.y); }
 __device__ inline int StripStart() { return static_cast<int>(blockIdx.x) * kStrip; }
 
-// Holds and updates a warp's part of the state. Rows g and g + 8 of its tiles are the neighbouring
-// value columns Column() and Column() + 1, so values and outputs move in pairs without a transpose.
+// Holds and updates one warp's 16 value channels of the state. A lane's two rows of each Tile stand
+// for the adjacent channels Column() and Column() + 1, so it can load and store them as one pair.
 class Consumer {
  public:
   __device__ void Load(const DeltaRuleCall& rule) {
@@ -108,7 +108,8 @@ class Consumer {
   Tile state_[kDimTiles];
 };
 
-// Fills the stages. It starts a chunk two steps before its use, and finishes it one step before.
+// Loads chunks of tokens into shared memory for the Consumer warps. While they work on chunk n, it
+// calls Finish() for chunk n + 1 and then Start() for chunk n + 2.
 class Producer {
  public:
   __device__ explicit Producer(const DeltaNetCall& call)
@@ -130,7 +131,7 @@ class Producer {
     values_.Load(call.input, chunk * kChunk + FirstRow());
   }
 
-  // Stores the convolved values of the chunk that was started last.
+  // Convolves the values that the latest Start() loaded, and writes them to `stage`.
   __device__ void Finish(Stage& stage) const {
 #pragma unroll
     for (int t = 0; t < kRunTokens; ++t) {
@@ -142,7 +143,7 @@ class Producer {
   __device__ static int Column() { return Member() % (kStrip / 4) * 4; }
   __device__ static int FirstRow() { return Member() / (kStrip / 4) * kRunTokens; }
 
-  // Rows past the last token become zeros.
+  // Starts copying one head's vectors for a chunk into `rows`, with zeros past the last token.
   __device__ static void StartCopy(const Heads& x, int chunk, int head, Rows<kDim>& rows) {
     constexpr int kRowChunks = kDim / 8;
     const int column = Member() % kRowChunks * 8;
@@ -173,7 +174,7 @@ __global__ void __launch_bounds__(2 * kTeam, 1)
   }
   for (int chunk = 0; chunk * kChunk < call.rule.keys.tokens; ++chunk) {
     WaitForCopies<1>();
-    __syncthreads();  // This chunk has arrived, and all threads are done with the last.
+    __syncthreads();  // This chunk is loaded, and no thread still reads the previous one.
     if (consumes) {
       consumer.Advance(stages[chunk % kStages], chunk * kChunk, call.rule.out);
     } else {

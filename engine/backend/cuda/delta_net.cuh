@@ -6,21 +6,21 @@
 #include "engine/backend/cuda/context.h"
 #include "engine/backend/cuda/vectors.cuh"
 
-// DeltaNet() in bf16 on the tensor cores. It is the chunked form in delta_rule.cuh, transposed. A
-// warp keeps 16 rows of S' in its fp32 accumulators. Each product's result, rounded to bf16, is the
-// next one's left operand, so warps exchange nothing:
+// DeltaNet() in bf16 on the tensor cores. It transposes (') the equations in delta_rule.cuh, which
+// defines the symbols. A warp keeps 16 rows of the state S' in fp32 registers. Each product,
+// rounded to bf16, is the left operand of the next, so warps never exchange data:
 //
 //   M'   = V' - kept S' K'
 //   out' = kept S' Q' + M' reads'          reads  = scores solve
 //   S'   = kept[last] S' + (M' writes') K  writes = left solve
 //
-// `reads` is multiplied out in fp32, because its terms cancel when keys are alike. Each kernel
-// convolves what it is the first to need, and the convolved values never reach global memory.
+// `reads` is computed in fp32, because its terms nearly cancel when keys are similar. The kernels
+// apply the layer's convolution as they read the input, which saves a trip through global memory.
 namespace kvlab::cuda::delta_net {
 
 inline constexpr int kDim = 128;  // The head size of both keys and values.
 inline constexpr int kTaps = 4;
-inline constexpr int kChunk = kWarp;  // The tokens of a chunk.
+inline constexpr int kChunk = kWarp;  // The number of tokens that are processed together.
 inline constexpr int kTileSize = 16;
 inline constexpr int kChunkTiles = kChunk / kTileSize;
 inline constexpr int kDimTiles = kDim / kTileSize;
@@ -28,8 +28,9 @@ inline constexpr int kDimTiles = kDim / kTileSize;
 using Chunk = Pack<Bf16, 8>;
 using Quad = Pack<float, 4>;
 
-// The matrices above, for one chunk and value head. They are lower triangular, so only the tiles on
-// and below the diagonal are stored, each transposed and in the order in which a warp loads it.
+// The factors of the state update that do not depend on the state, for one chunk of tokens and one
+// value head. `reads` and `writes` are lower triangular, so only their 16 x 16 tiles on and below
+// the diagonal are stored. Each tile is transposed, and laid out in a warp's loading order.
 struct Plan {
   static constexpr int kTiles = kChunkTiles * (kChunkTiles + 1) / 2;
   __device__ static constexpr int Index(int t, int s) { return t * (t + 1) / 2 + s; }
@@ -39,12 +40,12 @@ struct Plan {
   float kept[kChunk];
 };
 
-// Queues the kernel that fills the rule's queries and keys, and `plans`: [chunks, value_heads].
+// Computes the queries and keys in `call.rule`, and fills `plans`, which is [chunks, value_heads].
 void PlanChunks(const Context& context, const DeltaNetCall& call, Plan* plans);
 
 __device__ inline int Lane() { return static_cast<int>(threadIdx.x % kWarp); }
 
-// A lane's share of 16 x 16 sums.
+// One thread's 8 elements of a 16 x 16 fp32 matrix in which a warp sums tensor-core products.
 struct Tile {
   float halves[2][4];
 
@@ -52,13 +53,14 @@ struct Tile {
   __device__ static int Row(int i) { return Lane() / 4 + i / 2 % 2 * 8; }
   __device__ static int Column(int i) { return i / 4 * 8 + Lane() % 4 * 2 + i % 2; }
 
-  // Rounds the sums to bf16, as the left operand of another product.
+  // Rounds this tile to bf16 and writes it to `a`, for use as the left operand of another product.
   __device__ void Round(uint32_t (&a)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) a[i] = PackPair((*this)[2 * i], (*this)[2 * i + 1]);
   }
 
-  // Adds a b, for b in shared memory. Each lane points to b[lane % 16][lane / 16 * 8].
+  // Adds the matrix product of `a` and a 16 x 16 matrix B in shared memory. Each lane passes the
+  // address of B[lane % 16][lane / 16 * 8] as `b`.
   __device__ void AddProduct(const uint32_t (&a)[4], const void* b) {
     uint32_t pairs[4];
     LoadMatricesTransposed(b, pairs);
@@ -66,7 +68,7 @@ struct Tile {
     MultiplyAdd(a, pairs[2], pairs[3], halves[1]);
   }
 
-  // Adds a b', with the same addressing.
+  // Like AddProduct(), but multiplies `a` by the transpose of the matrix at `b`.
   __device__ void AddDots(const uint32_t (&a)[4], const void* b) {
     uint32_t pairs[4];
     LoadMatrices(b, pairs);
@@ -80,13 +82,13 @@ template <int kColumns>
 struct alignas(sizeof(Chunk)) Rows {
   Bf16 items[kChunk][kColumns + 8];
 
-  // This lane's address in tile [t][d].
+  // Returns the address that this lane passes to load the 16 x 16 tile at row 16 t, column 16 d.
   __device__ const Bf16* TileAt(int t, int d) const {
     return &items[kTileSize * t + Lane() % 16][kTileSize * d + Lane() / 16 * 8];
   }
 };
 
-// One thread's CausalConv() of four neighbouring channels, for kTokens tokens at a time.
+// Computes CausalConv() in one thread, for four adjacent channels of kTokens consecutive tokens.
 template <int kTokens>
 class ConvolvedRun {
  public:
@@ -97,7 +99,7 @@ class ConvolvedRun {
     }
   }
 
-  // Starts the loads, which At() is the first to wait for. Rows past the end repeat the last row.
+  // Starts loading the input rows that At() needs. Rows past the end repeat the last row.
   __device__ void Load(const Matrix& input, int first_token) {
 #pragma unroll
     for (int i = 0; i < kRows; ++i) {

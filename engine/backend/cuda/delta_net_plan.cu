@@ -1,5 +1,5 @@
-// Computes what does not depend on the state, for all chunks at once. A block takes one chunk of
-// one key head.
+// Computes the parts of DeltaNet that do not depend on its recurrent state, for all chunks of
+// tokens in parallel. Each thread block handles one chunk of one key head.
 
 #include "engine/backend/cuda/delta_net.cuh"
 #include "engine/backend/formulas.h"
@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kKeys = 0;
 constexpr int kQueries = 1;
-// There is a warp for each tile of keys and for each tile of queries.
+// Each warp handles either the keys or the queries of 16 of the chunk's tokens.
 constexpr int kWarps = 2 * kChunkTiles;
 
 struct Gates {
@@ -20,12 +20,12 @@ struct Gates {
 struct Shared {
   union {
     Rows<kDim> vectors[2];
-    float dots[2][kChunk][kChunk + 8];  // [t][s] is key or query t times key s.
+    float dots[2][kChunk][kChunk + 8];  // [.][t][s] is token t's key or query dot token s's key.
   };
   Gates gates[kWarps][kChunk];
 };
 
-// A warp makes 16 tokens' keys or queries from the input.
+// One warp convolves and normalizes the input to get 16 tokens' keys or queries, as `side` selects.
 __device__ inline void MakeVectors(const DeltaNetCall& call, int side, int first_row,
                                    Rows<kDim>& rows) {
   const auto head = static_cast<int>(blockIdx.x);
@@ -49,7 +49,7 @@ __device__ inline void MakeVectors(const DeltaNetCall& call, int side, int first
   }
 }
 
-// The whole block replaces the vectors by their dots.
+// Computes `shared.dots`, which overwrites `shared.vectors`. The whole thread block must call it.
 __device__ inline void MakeDots(int side, int t, Shared& shared) {
   Tile dots[kChunkTiles] = {};
 #pragma unroll
@@ -72,7 +72,7 @@ __device__ inline void MakeDots(int side, int t, Shared& shared) {
   __syncthreads();
 }
 
-// Tokens past the end neither decay the state nor write to it.
+// Returns a token's decay and write rate. Past the last token, they leave the state unchanged.
 __device__ inline Gates GatesOf(const DeltaRuleCall& rule, int token, int head) {
   if (token >= rule.a.rows) return {1, 0};
   const float a = ToFloat(rule.a.Row<Bf16>(token)[head]);
@@ -80,7 +80,8 @@ __device__ inline Gates GatesOf(const DeltaRuleCall& rule, int token, int head) 
           Sigmoid(ToFloat(rule.b.Row<Bf16>(token)[head]))};
 }
 
-// Lane s makes column s, in fp32. `inverse` is `solve` without the decays and the column's rate.
+// One warp fills one value head's plan, in fp32. Lane s computes column s of each matrix. `inverse`
+// is that column of the inverse of I + rate * (the keys' dot products below the diagonal).
 __device__ inline void PlanHead(const Shared& shared, const Gates (&gates)[kChunk], Plan& plan) {
   const int s = Lane();
   float kept = 1;

@@ -8,8 +8,8 @@ namespace kvlab::cuda {
 namespace delta_rule {
 namespace {
 
-// A block carries a strip of one head's value columns through the chunks. Its threads form 16 rows
-// by 16 columns. Each has four columns, for kTokens of the chunk and kChannels of a slab.
+// A thread block updates a strip of kStrip value channels of one head's state. Its threads form a
+// 16 x 16 grid. Each handles four value channels, for kTokens tokens and kChannels key channels.
 constexpr int kThreads = 256;
 constexpr int kStrip = 64;
 constexpr int kTokens = kChunk / 16;
@@ -22,19 +22,19 @@ struct Shared {
   Slab queries;
   Floats state[kSlab][kStrip / 4];
   Plan plan;
-  Strip residuals;  // V - kept K S
-  Strip writes;     // U
-  Strip decayed;    // U, decayed to the end of the chunk.
+  Strip residuals;  // Each token's value, minus what the decayed state returns for its key.
+  Strip writes;     // What each token writes to the state.
+  Strip decayed;    // `writes`, decayed to the end of the chunk.
 };
 static_assert(sizeof(Shared) <= kMaxSharedBytes && sizeof(Plan) <= kSmallestScratch);
 
-// The part of the block's work that one thread does.
+// The tokens and channels that one thread is responsible for.
 struct Slice {
   int head;
-  int token;    // Its first token in the chunk.
-  int channel;  // Its first key channel in the slab.
-  int quad;     // Its quad of columns in the strip.
-  int column;   // Its first value column in the head.
+  int token;    // The first of its tokens, counted within the chunk.
+  int channel;  // The first of its key channels, counted within those in shared memory.
+  int quad;     // The index of its four value channels among the thread block's.
+  int column;   // The first of its value channels, counted within the head.
 };
 
 __device__ inline Slice FindSlice(const Part& part) {
@@ -57,7 +57,8 @@ __device__ inline void AddScaled(float factor, const Floats& x, Floats& sum) {
   for (int i = 0; i < 4; ++i) sum.items[i] += factor * x.items[i];
 }
 
-// Loads or stores this thread's part of the slab of state that starts at key channel `first`.
+// Copies this thread's share of the state into shared memory if `kLoad`, and otherwise back out. It
+// covers the kSlab key channels that start at `first`.
 template <bool kLoad>
 __device__ inline void MoveState(const DeltaRuleCall& call, const Slice& slice, int first,
                                  Shared& shared) {
@@ -77,7 +78,8 @@ __device__ inline void MoveState(const DeltaRuleCall& call, const Slice& slice, 
   }
 }
 
-// Adds one slab's share of K S and Q S: 64 multiply-adds for 8 loads.
+// Adds keys times state to `recalled`, and queries times state to `out`. It covers the first
+// 4 * `quads` of the key channels that are in shared memory.
 __device__ inline void ReadState(const Shared& shared, const Slice& slice, int quads,
                                  Floats (&recalled)[kTokens], Floats (&out)[kTokens]) {
 #pragma unroll 4
@@ -96,7 +98,8 @@ __device__ inline void ReadState(const Shared& shared, const Slice& slice, int q
   }
 }
 
-// sums += lower x. Later tokens are skipped, since multiplying by 0 would leak their NaNs back.
+// Adds this thread's share of the matrix product `lower` times `x` to `sums`. The entries of
+// `lower` above its diagonal are skipped, so that a token's NaN cannot reach earlier tokens.
 __device__ inline void AddCausalProduct(const Square& lower, const Strip& x, const Slice& slice,
                                         Floats (&sums)[kTokens]) {
   const auto add_quad = [&](int quad, bool diagonal) {
@@ -114,7 +117,7 @@ __device__ inline void AddCausalProduct(const Square& lower, const Strip& x, con
   add_quad(slice.token / 4, true);
 }
 
-// Applies the chunk's update to this thread's part of the slab: 32 multiply-adds for 3 loads.
+// Decays this thread's share of the state in shared memory, and adds the chunk's writes to it.
 __device__ inline void WriteState(const Slice& slice, Shared& shared) {
   Floats sums[kChannels] = {};
 #pragma unroll 8
@@ -163,8 +166,9 @@ __device__ inline void StartCopy(const Plan& from, Plan& to) {
   CommitCopies();
 }
 
-// The state stays in shared memory if it is one slab. Otherwise each slab is loaded twice for each
-// chunk. Keys and queries are prefetched a step ahead, since no other block hides the latency.
+// Runs the delta rule over the chunks in order. If keys have at most kSlab channels, the state
+// stays in shared memory throughout. Otherwise it is loaded in pieces, twice for each chunk. Keys
+// and queries are prefetched, since no other thread block can run while this one waits for memory.
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 1) CarryState(Part part) {
   Shared& shared = *SharedMemory<Shared>();

@@ -6,8 +6,8 @@
 #include "engine/backend/cuda/context.h"
 #include "engine/backend/cuda/elements.cuh"
 
-// The gated delta rule in chunked form. With a chunk's tokens as the rows of Q, K and V, and S the
-// state before the chunk:
+// The gated delta rule, computed one chunk of tokens at a time. Q, K and V have a row for each of
+// the chunk's tokens, S is the state before the chunk, and ' means transposed:
 //
 //   U   = solve (V - kept K S)        what each token writes to the state
 //   out = kept Q S + scores U
@@ -17,40 +17,41 @@
 // chunks at once. Only these three lines go chunk by chunk. All arithmetic is in fp32.
 namespace kvlab::cuda::delta_rule {
 
-inline constexpr int kChunk = kWarp;  // The tokens of a chunk.
-inline constexpr int kSlab = 128;  // A slab is the key channels that shared memory holds at once.
+inline constexpr int kChunk = kWarp;  // The number of tokens that are processed together.
+inline constexpr int kSlab = 128;     // The number of key channels in shared memory at one time.
 
 using Floats = Pack<float, 4>;
 
-// Rows have an odd number of packs, so that neighbours start in different banks.
+// Each row is padded by four floats, so that neighbouring rows start in different memory banks.
 using Square = Floats[kChunk][kChunk / 4 + 1];
 using Slab = Floats[kChunk][kSlab / 4 + 1];
 
-// What one chunk and value head need besides the state. Entries above a diagonal may be NaN.
+// The factors of the state update that do not depend on the state, for one chunk of tokens and one
+// value head. The matrices' entries above the diagonal are unused and may be NaN.
 struct Plan {
-  Square solve;        // The inverse of the chunk's triangular system, with its decays and gates.
-  Square scores;       // [t][s] is q[t] . k[s], times the decay from s to t.
-  float kept[kChunk];  // The decay from before the chunk to each token.
-  float left[kChunk];  // The decay from each token to the end of the chunk.
+  Square solve;        // Maps the tokens' errors in predicting their values to their writes.
+  Square scores;       // [t][s] is query t dot key s, times the decay from token s to token t.
+  float kept[kChunk];  // The state's decay from before the chunk up to each token.
+  float left[kChunk];  // The state's decay from each token to the end of the chunk.
 };
 
-// A part of a call whose plans fit in the scratch.
+// A range of a call's tokens and value heads, small enough that its Plans fit in scratch memory.
 struct Part {
-  DeltaRuleCall call;  // Cut to the part's tokens, but with every head.
+  DeltaRuleCall call;  // Has only this part's tokens, but all the heads.
   int first_head = 0;  // The part has `heads` value heads, starting at this one.
   int heads = 0;
   Plan* plans = nullptr;  // [chunks, heads]
-  bool aligned = false;   // Whether all vectors consist of whole, aligned quads.
+  bool aligned = false;   // Whether all vectors can be read four elements at a time.
 };
 
-// Queues the kernel that fills part.plans.
 void PlanChunks(const Context& context, const Part& part);
 
-// Four elements as they lie in memory. Only Widen() waits for their load.
+// The raw bits of four elements of type T. Converting them is left to Widen(), so that a thread
+// does not have to wait for a load until it needs the numbers.
 template <typename T>
 using Quad = Pack<uint32_t, sizeof(T)>;
 
-// Elements outside `x` are read as zeros.
+// Loads the four channels from `first` on of one vector. Elements outside `x` are read as zeros.
 template <typename T>
 __device__ inline Quad<T> LoadQuad(const Heads& x, int64_t token, int head, int first,
                                    bool aligned) {
@@ -80,7 +81,8 @@ __device__ inline Floats Widen(const Quad<Bf16>& quad) {
            HalfOf(quad.items[1], 1)}};
 }
 
-// One thread's share of a slab on its way from global to shared memory. A warp moves whole rows.
+// Holds one thread's share of a Slab (kSlab channels of a chunk's keys or queries) in registers, on
+// its way from global to shared memory. Each warp moves whole rows.
 template <typename T, int kThreads>
 class SlabShare {
  public:
@@ -106,11 +108,11 @@ class SlabShare {
   Quad<T> quads_[kRows];
 };
 
-// The number of quads that hold data in the slab that starts at key channel `first`.
+// Returns how many groups of four channels cover the channels [first, min(first + kSlab, dim)).
 __device__ inline int QuadsInSlab(int dim, int first) { return (min(dim - first, kSlab) + 3) / 4; }
 
-// In a product, a warp's lanes form 4 rows by 8 columns. Among four neighbouring lanes each operand
-// is then read by two, which lets shared memory serve 16-byte loads by half warps, not by quarters.
+// These arrange a warp's lanes as 4 rows by 8 columns for a matrix product. Four adjacent lanes
+// then read only two addresses, which doubles the speed of 16-byte loads from shared memory.
 __device__ inline int LaneRow(int thread) { return thread % 2 + thread % kWarp / 16 * 2; }
 __device__ inline int LaneColumn(int thread) { return thread / 2 % 8; }
 

@@ -11,8 +11,8 @@ constexpr int kPlanThreads = 128;
 struct PlanShared {
   Slab keys;
   Slab queries;
-  Square key_dots;    // [t][s] is k[t] . k[s].
-  Square query_dots;  // [t][s] is q[t] . k[s].
+  Square key_dots;    // [t][s] is the dot product of token t's key and token s's key.
+  Square query_dots;  // [t][s] is the dot product of token t's query and token s's key.
 };
 
 __device__ inline float& At(Square& square, int row, int column) {
@@ -24,7 +24,7 @@ __device__ inline void AddDot(const Floats& x, const Floats& y, float& sum) {
   for (int i = 0; i < 4; ++i) sum += x.items[i] * y.items[i];
 }
 
-// The whole block fills the two squares; a thread takes 2 rows by 4 columns of each.
+// Fills `shared.key_dots` and `shared.query_dots`. Each thread computes 2 x 4 entries of both.
 template <typename T>
 __device__ inline void FindDots(const Part& part, int64_t first_token, int key_head,
                                 PlanShared& shared) {
@@ -68,12 +68,12 @@ __device__ inline void FindDots(const Part& part, int64_t first_token, int key_h
   __syncthreads();
 }
 
-// The whole warp plans one head. Lane s passes in token s's gates, and computes column s.
+// One warp fills one head's Plan. Lane s passes in token s's gates, and computes column s.
 //
-// Decays factor out of the triangular system: solve[t][s] is inverse[t][s] * rate[s] times the
-// decay from s to t, where `inverse` is that of I + rate * (key_dots below the diagonal). For keys
-// no longer than 1 its entries are at most 1. Each decay comes from a sum of just its own tokens'
-// logs, never from a difference of sums, so no token's huge or infinite log spoils the others.
+// solve[t][s] is inverse[t][s] * rate[s] * (the decay from token s to token t), where `inverse` is
+// the inverse of I + rate * (key_dots below the diagonal). Its entries are at most 1 if the keys'
+// norms are. Each decay is computed from the sum of its own tokens' log decays. Subtracting prefix
+// sums instead would let one token's huge or infinite log decay spoil the others.
 __device__ inline void PlanHead(float log_decay, float rate, PlanShared& shared, Plan& plan) {
   const int s = static_cast<int>(threadIdx.x) % kWarp;
   float inverse[kChunk];
@@ -96,7 +96,7 @@ __device__ inline void PlanHead(float log_decay, float rate, PlanShared& shared,
   plan.left[s] = expf(log_since);
 }
 
-// A block takes one chunk of one key head, and its warps share out that head's value heads.
+// A thread block handles one chunk of one key head. Its warps divide up the matching value heads.
 template <typename T>
 __global__ void __launch_bounds__(kPlanThreads) PlanChunk(Part part) {
   PlanShared& shared = *SharedMemory<PlanShared>();

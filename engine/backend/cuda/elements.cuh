@@ -8,7 +8,7 @@
 #include "engine/backend/cuda/launch.cuh"
 #include "engine/backend/views.h"
 
-// The two types that kernels are instantiated for, and how they are loaded and reduced.
+// Helpers for converting, loading and reducing the kernels' two element types, float and Bf16.
 namespace kvlab::cuda {
 
 struct Bf16 {
@@ -18,7 +18,7 @@ struct Bf16 {
 __device__ inline float ToFloat(float x) { return x; }
 __device__ inline float ToFloat(Bf16 x) { return __uint_as_float(uint32_t{x.bits} << 16); }
 
-// The first or the second bf16 of a pair.
+// Returns, as a float, the first (`index` 0) or second of the two bf16 numbers packed in `pair`.
 __device__ inline float HalfOf(uint32_t pair, int index) {
   return __uint_as_float(index == 0 ? pair << 16 : pair & 0xffff0000);
 }
@@ -42,7 +42,7 @@ void WithType(Type type, const Body& body) {
   }
 }
 
-// Elements that move in one instruction, and so must be aligned to their total size.
+// A short array that is loaded or stored in one instruction, and so is aligned to its total size.
 template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Pack {
   T items[kCount];
@@ -55,15 +55,15 @@ inline bool IsAligned(const Heads& x, int64_t bytes) {
          x.head_stride * SizeOf(x.type) % bytes == 0;
 }
 
-// The sum over each `kLanes` neighbouring lanes, with the same bits in all of them. The whole warp
-// must call it.
+// Sums `x` within each group of `kLanes` neighbouring lanes. Every lane of a group gets exactly the
+// same result. The whole warp must call it.
 template <int kLanes = kWarp, typename T>
 __device__ inline T WarpSum(T x) {
   for (int gap = kLanes / 2; gap > 0; gap /= 2) x += __shfl_xor_sync(kAllLanes, x, gap);
   return x;
 }
 
-// The same for the maximum, which ignores a NaN.
+// Like WarpSum(), but returns the maximum. It ignores NaNs.
 template <int kLanes = kWarp>
 __device__ inline float WarpMax(float x) {
   for (int gap = kLanes / 2; gap > 0; gap /= 2) x = fmaxf(x, __shfl_xor_sync(kAllLanes, x, gap));

@@ -2,7 +2,6 @@
 #include "engine/backend/cuda/vectors.cuh"
 #include "engine/backend/formulas.h"
 
-// The operations that treat each element by itself.
 namespace kvlab::cuda {
 namespace {
 

@@ -4,17 +4,17 @@
 
 namespace kvlab::cuda {
 
-// Walks the rows of one group in order, looking at 32 labels at a time. A whole warp, of
-// neighbouring threadIdx.x, must use it together.
+// Iterates in order over the rows whose label equals `group`, testing 32 labels at a time. All 32
+// threads of a warp must call it together, and they must have consecutive threadIdx.x.
 class GroupRows {
  public:
   static constexpr int64_t kEnd = -1;
 
-  // `labels` is each row's group: [rows].
+  // `labels` has `rows` entries, which give the group that each row belongs to.
   __device__ GroupRows(const int32_t* labels, int64_t rows, int group)
       : labels_(labels), rows_(rows), group_(group), label_ahead_(LabelFrom(0)) {}
 
-  // Returns the group's next row, or kEnd on every call after the last.
+  // Returns the index of the group's next row. Once there are no more, it always returns kEnd.
   __device__ int64_t Next() {
     while (pending_ == 0) {
       if (first_ + kWarp >= rows_) return kEnd;
@@ -36,9 +36,9 @@ class GroupRows {
   const int32_t* labels_;
   int64_t rows_;
   int group_;
-  int label_ahead_;  // This lane's label among the next 32, which is prefetched.
+  int label_ahead_;  // The prefetched label of this lane's row among the next 32 rows.
   int64_t first_ = -kWarp;
-  unsigned pending_ = 0;  // Bit i is set if row first_ + i is in the group and is still to come.
+  unsigned pending_ = 0;  // Bit i is set if Next() has yet to return row first_ + i.
 };
 
 }  // namespace kvlab::cuda

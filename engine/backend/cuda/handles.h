@@ -5,7 +5,7 @@
 
 #include "engine/backend/cuda/context.h"
 
-// RAII owners of CUDA's objects. A release fails only on a lost device, so it is not checked.
+// RAII owners of CUDA's objects. Errors on release are ignored, as only a failed GPU causes them.
 namespace kvlab::cuda {
 
 template <auto kRelease>

@@ -4,13 +4,13 @@
 
 #include <cstdint>
 
-// The PTX instructions that C++ cannot express. The tests' CUDA shim replaces this header by one
-// that emulates each on the host, so nothing but thin wrappers belongs here.
+// Wrappers for PTX instructions. To run kernels on a CPU, the tests replace this header with one
+// that emulates each function, so nothing but thin wrappers belongs here.
 //
-// Below, lane = 4 * g + t, and a pair is two bf16 in one register, the first in the low half.
+// A "pair" is two bf16 numbers in one register, with the first in the low half.
 namespace kvlab::cuda {
 
-// The block's dynamic shared memory, aligned to 128 bytes and not initialized.
+// Returns the thread block's dynamic shared memory, aligned to 128 bytes and not initialized.
 template <typename T>
 __device__ inline T* SharedMemory() {
   extern __shared__ __align__(128) unsigned char shared_bytes[];
@@ -21,26 +21,27 @@ __device__ inline uint32_t SharedAddress(const void* shared) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
 }
 
-// Starts copying 16 aligned bytes from global to shared memory. Unless `valid`, it reads nothing
-// and writes zeros.
+// Starts copying 16 aligned bytes from global to shared memory. If `valid` is false, it reads
+// nothing and writes zeros.
 __device__ inline void CopyAsync(void* shared, const void* global, bool valid = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(SharedAddress(shared)),
                "l"(global), "r"(valid ? 16 : 0)
                : "memory");
 }
 
-// Makes a group of this thread's copies since the last call.
+// Groups the CopyAsync() calls that this thread made since its last commit, for WaitForCopies().
 __device__ inline void CommitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// Waits until only this thread's latest `kPending` groups can be unfinished. Other threads need a
-// barrier as well.
+// Waits for all of this thread's committed groups of copies, except the latest `kPending`. Other
+// threads can read the copied data only after a barrier.
 template <int kPending>
 __device__ inline void WaitForCopies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
-// The whole warp loads four 8 x 8 matrices of bf16 from shared memory. Lane 8 * i + r gives the
-// 16-byte aligned `row` r of matrix i. pairs[i] becomes its elements [g][2t] and [g][2t + 1].
+// The whole warp loads four 8 x 8 bf16 matrices from shared memory. Lane 8 * i + r passes the
+// 16-byte aligned address of row r of matrix i. In lane 4 * g + t, pairs[i] receives the elements
+// [g][2t] and [g][2t + 1] of matrix i.
 __device__ inline void LoadMatrices(const void* row, uint32_t (&pairs)[4]) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
@@ -48,7 +49,7 @@ __device__ inline void LoadMatrices(const void* row, uint32_t (&pairs)[4]) {
                : "memory");
 }
 
-// The same, but pairs[i] becomes elements [2t][g] and [2t + 1][g].
+// Like LoadMatrices(), but transposes each of the four 8 x 8 matrices as it loads them.
 __device__ inline void LoadMatricesTransposed(const void* row, uint32_t (&pairs)[4]) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
@@ -56,7 +57,8 @@ __device__ inline void LoadMatricesTransposed(const void* row, uint32_t (&pairs)
                : "memory");
 }
 
-// The whole warp adds A B to C on the tensor cores. A is 16 x 16 and B 16 x 8, in bf16.
+// The whole warp adds the product A B to C on the tensor cores. A is 16 x 16 and B is 16 x 8, both
+// in bf16. The matrices are spread over the lanes. In lane 4 * g + t:
 //   a[i] is A[g + 8 * (i % 2)][2t + 8 * (i / 2)] and its neighbour in the row;
 //   b0 is B[2t][g] and B[2t + 1][g], and b1 the same 8 rows further down;
 //   c[i] is C[g + 8 * (i / 2)][2t + i % 2].
@@ -68,7 +70,7 @@ __device__ inline void MultiplyAdd(const uint32_t (&a)[4], uint32_t b0, uint32_t
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// Rounds to bf16, ties to even.
+// Rounds two floats to bf16, ties to even, and packs them with `first` in the low half.
 __device__ inline uint32_t PackPair(float first, float second) {
   uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));

@@ -22,7 +22,6 @@ struct LaunchShape {
   int64_t shared_bytes = 0;  // All shared memory is dynamic; see SharedMemory().
 };
 
-// Queues `kernel` on the context's stream.
 template <typename... Params, typename... Args>
 void Launch(const Context& context, std::string_view name, const LaunchShape& shape,
             void (*kernel)(Params...), const Args&... args) {

@@ -20,8 +20,8 @@ int Leading(const Matrix& x) { return Size(x.rows == 1 ? std::max(x.stride, x.co
 
 }  // namespace
 
-// To column-major cuBLAS each matrix is its transpose, so this asks for out' = w x'. It takes any
-// view whose elements are aligned, and is fastest where each row starts at a multiple of 16 bytes.
+// cuBLAS is column-major and so sees each matrix transposed. This therefore asks it for the
+// transpose of `out`. Any strides work, but it is fastest if every row is aligned to 16 bytes.
 void MatMul(const Context& context, const Matrix& x, const Matrix& w, bool accumulate,
             const Matrix& out) {
   const float alpha = 1;

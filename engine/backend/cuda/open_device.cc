@@ -11,7 +11,7 @@ int DeviceCount() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess) return count;
-  // CUDA calls a missing driver an insufficient one.
+  // CUDA gives the same error for a missing driver as for an old one. The version tells them apart.
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
     throw NoCard("the NVIDIA driver is missing");
@@ -49,7 +49,7 @@ cudaDeviceProp OpenDevice(int device) {
     Check(cudaSetDevice(device), "opening the device");
     const Stream stream = MakeStream();
     LaunchEmptyKernel(stream.get());
-    Check(cudaStreamSynchronize(stream.get()), "a first kernel");
+    Check(cudaStreamSynchronize(stream.get()), "a test kernel");
   } catch (const Error& error) {
     Fail(ErrorKind::kUnavailable, "{} cannot run this build: {}", name, error.what());
   }

@@ -19,9 +19,9 @@ void GatedRmsNorm(const Context& context, const Heads& x, const float* weight, f
 
 namespace delta_net {
 
-// Whether the call is in bf16, with heads of 128, four taps and views aligned to 16 bytes.
+// Whether Run() can take the call. It needs bf16, a head size of 128, a convolution of width 4, and
+// vectors aligned to 16 bytes.
 bool Takes(const Context& context, const DeltaNetCall& call);
-// Runs a call that Takes() accepts, in three kernels.
 void Run(const Context& context, const DeltaNetCall& call);
 
 }  // namespace delta_net

@@ -8,8 +8,8 @@ namespace {
 constexpr int kProfileRows = 4;
 constexpr int kRowsInFlight = 16;
 
-// A warp takes each row. The exponents stay in fp64 until the largest is subtracted, since they may
-// all lie far below 0.
+// Replaces each row of `x` with exp(x[i] - log_sums[i]), scaled to length 1, using one warp per
+// row. The exponents may all be far below 0, so their maximum is first subtracted in fp64.
 __global__ void __launch_bounds__(kProfileRows* kWarp)
     UnitProfilesKernel(const float* log_sums, Matrix x) {
   const int64_t row = int64_t{blockIdx.x} * kProfileRows + threadIdx.y;
@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kProfileRows* kWarp)
   for (int i = threadIdx.x; i < cols; i += kWarp) profile[i] *= factor;
 }
 
-// A warp takes 32 columns of one group, and adds its rows in their order.
+// Adds each row of `x` to its group's row of `sums`, in order. A warp does 32 columns of one group.
 __global__ void __launch_bounds__(kWarp)
     AddRowsByGroupKernel(Matrix x, const int32_t* groups, double* sums) {
   const int64_t col = int64_t{blockIdx.y} * kWarp + threadIdx.x;

@@ -2,8 +2,8 @@
 #include "engine/backend/cuda/staged_rows.cuh"
 #include "engine/quant/balanced_tile.h"
 
-// A thread codes a group by itself, with the arithmetic that every backend shares. Neighbouring
-// threads take the same group of neighbouring vectors, and so the same branches.
+// Each thread quantizes a whole group, with the same code as the CPU backends. Neighbouring threads
+// take the same group of neighbouring vectors, so that they follow the same branches.
 namespace kvlab::cuda {
 namespace {
 

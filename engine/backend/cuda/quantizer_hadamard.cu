@@ -5,11 +5,11 @@
 namespace kvlab::cuda {
 namespace {
 
-// Four vectors of the largest head size, 4,096, fit a block's shared memory.
+// A thread block takes four vectors, since four of the largest size, 4,096, fit in shared memory.
 constexpr int kVectors = 4;
 
-// A warp transforms each vector, in the same order as HadamardInPlace(). A lane keeps every 32nd
-// channel in shared memory and touches no other, so butterflies with smaller gaps use shuffles.
+// Each warp transforms one vector, with the same order of operations as HadamardInPlace(). A lane
+// owns every 32nd channel, so steps that pair channels less than 32 apart use warp shuffles.
 __global__ void __launch_bounds__(kVectors* kWarp) HadamardKernel(Matrix x) {
   const int64_t row = int64_t{blockIdx.x} * kVectors + threadIdx.y;
   if (row >= x.rows) return;

@@ -20,8 +20,8 @@ struct Candidate {
 
 constexpr int kCandidateBytes = kStagingThreads * sizeof(Candidate);
 
-// A thread searches one slice of the centroids for one key. Neighbouring threads share the slice,
-// so that a warp loads each centroid once.
+// Finds the nearest centroid to each key. Each thread searches one slice of the centroids for one
+// key. Neighbouring threads search the same slice, so that a warp loads each centroid only once.
 __global__ void __launch_bounds__(kStagingThreads, 4)
     NearestCentroidsKernel(Matrix x, Matrix centroids, int32_t* groups) {
   const StagedRows keys(x, kCandidateBytes);

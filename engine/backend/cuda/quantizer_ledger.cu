@@ -6,16 +6,17 @@
 #include "engine/backend/cuda/operations.h"
 #include "engine/quant/grid_coding.h"
 
-// Quantization with error feedback. A block takes one key group's tokens in turn, so the latency of
-// a token sets the speed. For the two uniform grids, a warp finds each group's scale and each
-// thread rounds one channel. For any other grid, or with outliers, one thread codes a whole group.
+// Quantization with error feedback: a token's rounding error (the debt) is added to the next token
+// whose key is in the same cluster. So one thread block takes a cluster's tokens one after another.
+// With the signed and zero_point grids and no outliers, a warp quantizes each group of channels. In
+// all other cases, a single thread does.
 namespace kvlab::cuda {
 namespace {
 
 constexpr int kMaxThreads = 256;
 
-// A block's shared memory. Each quantization group is followed by one unused slot, so that groups
-// of 32 start in different banks.
+// The kernel's arrays in shared memory. In `balances` and `decoded`, each quantization group is
+// followed by one unused slot, so that groups of 32 channels start in different banks.
 struct Ledger {
   static int64_t Bytes(int dim, int group_count) {
     return dim * sizeof(int) + 2 * (dim + group_count) * sizeof(float);
@@ -28,9 +29,9 @@ struct Ledger {
 
   __device__ int Slot(int channel) const { return channel + group_of[channel]; }
 
-  int* group_of;    // [dim]
-  float* balances;  // For each slot, the debt, plus the token's value while it is being coded.
-  float* decoded;   // For each slot, the dequantized value.
+  int* group_of;    // [dim]: the quantization group of each channel.
+  float* balances;  // The error carried over, to which the current token's value is added.
+  float* decoded;   // `balances` after quantizing and dequantizing.
 };
 
 // A running argmax, which prefers the first index on a tie and ignores a NaN.
@@ -50,8 +51,8 @@ struct Highest {
   }
 };
 
-// Returns a group of just the first minimum and the first maximum of `values`, in their order. The
-// whole warp must call it.
+// Returns a two-element Group of the minimum and the maximum of `values`, in the order in which
+// they first occur. The whole warp must call it.
 __device__ Group Extremes(const float* values, int size) {
   Highest high;
   Highest negated_low;
@@ -69,7 +70,8 @@ __device__ Group Extremes(const float* values, int size) {
   return {values + first, 2, max(high.index, negated_low.index) - first, 0};
 }
 
-// This is only for stateless grids whose scale depends on nothing but a group's Extremes().
+// Quantizes each group with one warp. `Grid` must keep no state between values, and its scale must
+// depend only on the group's minimum and maximum.
 template <typename Grid>
 __device__ void CodeByWarps(const Coding& coding, const Ledger& ledger) {
   for (int group = threadIdx.x / kWarp; group < coding.group_count; group += blockDim.x / kWarp) {
@@ -89,7 +91,7 @@ __device__ void CodeByThreads(const Coding& coding, const Ledger& ledger) {
   }
 }
 
-// With void as `Grid`, the kernel takes any grid from `coding`.
+// If `Grid` is void, the kernel uses whichever grid `coding` names, with one thread for each group.
 template <typename Grid>
 __global__ void __launch_bounds__(kMaxThreads, 2)
     LedgerKernel(Coding coding, const int32_t* key_groups, Matrix debts, Matrix x) {
@@ -109,7 +111,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
   float* debt = debts.Row(blockIdx.x);
   for (int i = thread; i < dim; i += threads) ledger.balances[ledger.Slot(i)] = debt[i];
 
-  // A thread prefetches its first channel, usually its only one, a token ahead.
+  // Each thread prefetches its first channel of the next token. Most threads have only one channel.
   float ahead = thread < dim ? x.Row(row)[thread] : 0;
   while (row != GroupRows::kEnd) {
     float* vector = x.Row(row);

@@ -7,9 +7,9 @@ namespace kvlab::cuda {
 inline constexpr int kMaxReducedWarps = 8;
 inline constexpr int kReductionSharedBytes = 256;
 
-// Combines each of `values` over every `lanes` neighbouring threads, a power of two, in a fixed
-// order, and gives all of them the result. The whole block must call it, and it uses the first
-// kReductionSharedBytes of shared memory.
+// Reduces each element of `values` across each group of `lanes` neighbouring threads, in a fixed
+// order, and gives every thread its group's result. `lanes` must be a power of two. The whole block
+// must call it. It overwrites the first kReductionSharedBytes of shared memory.
 template <typename T, int kCount, typename Combine>
 __device__ inline void Reduce(T (&values)[kCount], int lanes, const Combine& combine) {
   static_assert(kMaxReducedWarps * sizeof values <= kReductionSharedBytes);

@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kVectorThreads)
 
   const float factor = NormFactor(squares[0], x.dim, epsilon);
   T* to = out.Vector<T>(token, head);
-#pragma unroll 1  // If it is unrolled, it spills registers on Blackwell.
+#pragma unroll 1  // Unrolling this loop makes it spill registers on Blackwell GPUs.
   for (int i = FirstChannel<kCount>(); i < x.dim; i += ChannelStep<kCount>()) {
     auto values = LoadFloats<kCount>(from + i);
     const auto weights = LoadFloats<kCount>(weight + i);

@@ -6,7 +6,8 @@
 namespace kvlab::cuda {
 namespace {
 
-// Without this bound, the compiler spills a register to fit more blocks on a multiprocessor.
+// The blocks per multiprocessor for __launch_bounds__. Without it, the compiler aims for more
+// blocks and spills a register.
 constexpr int kResidentBlocks = 10;
 
 // A thread rotates one pair of channels of one token, in every head. Angles reach millions of

@@ -1,11 +1,10 @@
 #include "engine/backend/cuda/operations.h"
 #include "engine/backend/cuda/vectors.cuh"
 
-// The operations that choose, move and multiply whole rows.
 namespace kvlab::cuda {
 namespace {
 
-// Row rows[i] of `from` goes to the same row of `to`, or with `gather` to row i.
+// Copies row rows[i] of `from` to row i of `to` if `gather` is set, and otherwise to row rows[i].
 template <typename T, int kCount>
 __global__ void __launch_bounds__(kVectorThreads)
     MoveRowsKernel(Matrix from, const int32_t* rows, int64_t count, bool gather, Matrix to) {
@@ -34,7 +33,6 @@ __global__ void __launch_bounds__(kVectorThreads)
   }
 }
 
-// Each thread takes one token.
 __global__ void __launch_bounds__(kVectorThreads)
     RouteKernel(Matrix logits, int count, bool over_chosen, int32_t* chosen, float* weights) {
   const int64_t token = VectorIndex();
@@ -43,7 +41,6 @@ __global__ void __launch_bounds__(kVectorThreads)
              chosen + token * count, weights + token * count);
 }
 
-// Each warp takes one row.
 __global__ void __launch_bounds__(kVectorThreads) RowDotsKernel(Matrix x, Matrix y, float* dots) {
   const int64_t row = int64_t{blockIdx.x} * (kVectorThreads / kWarp) + threadIdx.x / kWarp;
   if (row >= x.rows) return;

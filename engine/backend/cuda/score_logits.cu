@@ -3,22 +3,22 @@
 #include "engine/backend/cuda/operations.h"
 #include "engine/backend/cuda/reduction.cuh"
 
-// KL is a small difference of large sums, and fp64 exponentials are slow on a consumer card. So the
-// arm's softmax sum is built from the reference's own fp32 terms, whose rounding then cancels. Let
-// w = exp(reference logit - its maximum), and let the drift d be (arm logit - its maximum) -
-// (reference logit - its maximum). Then the arm's term is
+// KL is a small difference of large sums, and fp64 exponentials are slow on consumer GPUs. So the
+// arm's softmax denominator is built from the reference's fp32 terms, whose rounding errors cancel.
+// For one logit, let w = exp(reference logit - its maximum), and let the drift d be (arm logit -
+// its maximum) - (reference logit - its maximum). Then the arm's term is
 //
 //   w exp(d) = w + w d + w (exp(d) - 1 - d).
 //
-// The three parts are summed separately and added in fp64. KL subtracts the first two sums again,
-// so the remaining error is proportional to KL, however small that is. Where d is not small,
-// nothing cancels and the term is computed directly.
+// The three parts are summed separately and added in fp64. The first two sums cancel out in the
+// formula for KL, so the remaining error is proportional to KL, however small that is. If d is not
+// small, nothing cancels, so the arm's term is computed directly.
 namespace kvlab::cuda {
 namespace {
 
 constexpr int kScoreThreads = 256;
 constexpr int kThreadLogits = 16;
-// This many of a token's logits are held in registers at once, so that each is read only once.
+// A thread block holds this many of a token's logits in registers, so that it reads each only once.
 constexpr int kPartLogits = kScoreThreads * kThreadLogits;
 constexpr float kSmallDrift = 0.5F;
 
@@ -30,7 +30,7 @@ struct ExactDifference {
   float error;
 };
 
-// Knuth's two-sum. The error is NaN unless both are finite.
+// Returns x - y and its rounding error (Knuth's two-sum). The error is NaN if x or y is not finite.
 __device__ inline ExactDifference Subtract(float x, float y) {
   const float rounded = x - y;
   const float taken = x - rounded;
@@ -46,8 +46,8 @@ __device__ inline float ExpRemainder(float d) {
   return 0.5F * d * d * series;
 }
 
-// Summarizes `count` logits of each pass, at most kPartLogits, with ids from `first_id` on. The
-// whole block must call it, and only thread 0 gets the score.
+// Computes one token's TokenScore over `count` vocabulary entries, at most kPartLogits, that start
+// at `first_id`. The whole thread block must call it, and only thread 0 gets the result.
 __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm, int count,
                                         int32_t first_id, int32_t true_id) {
   const auto column = [](int i) { return i * kScoreThreads + static_cast<int>(threadIdx.x); };
@@ -70,7 +70,7 @@ __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm
   float sums[kTerms] = {};
 #pragma unroll
   for (int i = 0; i < kThreadLogits; ++i) {
-    // This also skips the columns past `count`.
+    // Columns past `count` were set to -infinity above, so they are skipped too.
     if (logits[i][kReference] == -INFINITY && logits[i][kArm] == -INFINITY) continue;
     for (int pass = 0; pass < kPasses; ++pass) {
       if (logits[i][pass] == top[pass]) best[pass] = min(best[pass], column(i));
@@ -96,7 +96,7 @@ __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm
   const double near_drift = sums[kNearDrift];
   TokenScore score{{near_weight + sums[kFarWeight], top[kReference], first_id + best[kReference]},
                    {near_weight + near_drift + sums[kArmRest], top[kArm], first_id + best[kArm]}};
-  // If a slice has no probability at all, both maxima are minus infinity and cannot be subtracted.
+  // Equal maxima are a special case because both may be -infinity, whose difference would be NaN.
   const double top_gap = top[kReference] == top[kArm] ? 0 : double{top[kReference]} - top[kArm];
   score.weighted_gap = top_gap * score.reference.sum - (near_drift + sums[kFarDrift]);
   if (true_id >= first_id && true_id - first_id < count) {
@@ -106,7 +106,6 @@ __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm
   return score;
 }
 
-// Each block takes one token.
 __global__ void __launch_bounds__(kScoreThreads)
     ScoreLogitsKernel(Matrix reference, Matrix arm, int32_t first_id, const int32_t* true_ids,
                       TokenScore* scores) {

@@ -8,11 +8,11 @@
 namespace kvlab::cuda {
 namespace {
 
-// This does not depend on the device, so that every card adds in the same order.
+// The number of thread blocks does not depend on the GPU, so that every GPU adds in the same order.
 constexpr unsigned kMaxBlocks = 512;
 static_assert(2 * sizeof(double) * kMaxBlocks <= kSmallestScratch);
 
-// `block_sums` is [blocks, 2].
+// Each thread block writes its sums of x^2 and of (y - x)^2 to `block_sums`, which is [blocks, 2].
 template <typename X, typename Y, int kCount>
 __global__ void __launch_bounds__(kVectorThreads)
     SquaredErrorKernel(Matrix x, Matrix y, double* block_sums) {

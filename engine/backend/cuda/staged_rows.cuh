@@ -11,13 +11,13 @@ inline constexpr int kStagingThreads = kStagingWarps * kWarp;
 
 class StagedRows {
  public:
-  // A kernel may keep `own_bytes` for itself, at the start of shared memory.
+  // Returns the launch shape for `x`. The kernel may use the first `own_bytes` of shared memory.
   static LaunchShape Shape(const Matrix& x, int64_t own_bytes = 0) {
     return {dim3(DivideUp(x.rows, Capacity(x))), dim3(kStagingThreads),
             own_bytes + Capacity(x) * Pitch(x) * SizeOf(Type::kF32)};
   }
 
-  // The whole block loads its rows, and waits for them.
+  // Copies this thread block's rows of `x` into shared memory. Every thread must call it.
   __device__ explicit StagedRows(const Matrix& x, int own_bytes = 0)
       : staged_(SharedMemory<float>() + own_bytes / sizeof(float)),
         pitch_(Pitch(x)),
@@ -31,7 +31,7 @@ class StagedRows {
     __syncthreads();
   }
 
-  // The whole block waits for its changes, and writes them back.
+  // Copies the rows back to `x`, after a barrier. Every thread must call it.
   __device__ void Store(const Matrix& x) const {
     __syncthreads();
     const auto dim = static_cast<int>(x.cols);
@@ -42,14 +42,14 @@ class StagedRows {
 
   __device__ int64_t first() const { return first_; }
   __device__ int count() const { return count_; }
-  // Row first() + v of the matrix.
+  // Returns the copy in shared memory of the matrix's row first() + v.
   __device__ float* Row(int v) const { return staged_ + v * pitch_; }
 
  private:
-  // The pitch is odd, so that the same channel of 32 rows lies in 32 different banks.
+  // The stride between rows is odd, so that one channel of 32 rows lies in 32 different banks.
   __host__ __device__ static int Pitch(const Matrix& x) { return static_cast<int>(x.cols) | 1; }
 
-  // A block takes a row for each lane, or as many as fit in 48 KB.
+  // Returns the number of rows for each thread block: 32, or fewer if 32 do not fit in 48 KB.
   __host__ __device__ static int Capacity(const Matrix& x) {
     constexpr int kFloats = 12 * 1024;
     const int fitting = kFloats / Pitch(x);

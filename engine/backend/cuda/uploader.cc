@@ -8,7 +8,7 @@
 namespace kvlab::cuda {
 namespace {
 
-// This uses several threads, since one is much slower than the bus and the card would wait.
+// One thread copies far more slowly than the bus to the GPU transfers, so this uses several.
 void CopyOnHost(char* to, const char* from, int64_t bytes) {
   constexpr int64_t kPiece = 512 << 10;
   const auto pieces = static_cast<int>((bytes + kPiece - 1) / kPiece);

@@ -7,21 +7,21 @@
 
 namespace kvlab::cuda {
 
-// Copies ordinary host memory to the device through a ring of pinned slots. CUDA's own copy from
-// such memory may wait for all that is in the stream; this waits only when the ring is full.
+// Copies pageable host memory to the GPU through a ring of pinned buffers, and blocks only when the
+// ring is full. A direct cudaMemcpyAsync() from such memory may wait for all the stream's work.
 class Uploader {
  public:
   Uploader(cudaStream_t stream, int slots, int64_t slot_bytes);
   ~Uploader();
 
-  // `host` may be reused at once.
+  // The caller may overwrite `host` as soon as this returns.
   void Upload(const void* host, int64_t bytes, void* to);
 
  private:
   cudaStream_t stream_;
   int64_t slot_bytes_;
   PinnedMemory ring_;
-  std::vector<Event> emptied_;  // Each slot's event marks the end of its latest copy.
+  std::vector<Event> emptied_;  // For each buffer, signals that its copy to the GPU is done.
   size_t next_ = 0;
 };
 

@@ -8,21 +8,22 @@
 
 #include "engine/backend/cuda/elements.cuh"
 
-// How elementwise kernels spread a view over threads. One row of a block (one threadIdx.y) takes a
-// vector, and its lanes (threadIdx.x) take that vector's packs in turn.
+// Helpers that divide vectors among threads. Threads with the same threadIdx.y share one vector.
+// Each loads a Pack of adjacent elements at a time, and threadIdx.x selects which Pack.
 namespace kvlab::cuda {
 
 inline constexpr int kVectorThreads = 128;
 inline constexpr int kPackBytes = 16;
 
-// The number of lanes in a row is a power of two, so short vectors share a warp.
+// Returns the launch shape for `vectors` vectors of `packs` loads each. The number of threads for a
+// vector is a power of two, so that several short vectors can share a warp.
 inline LaunchShape VectorShape(int64_t vectors, int packs, int64_t shared_bytes = 0) {
   const unsigned lanes = std::bit_ceil<unsigned>(std::min(packs, kVectorThreads));
   const unsigned rows = kVectorThreads / lanes;
   return {dim3(DivideUp(vectors, rows)), dim3(lanes, rows), shared_bytes};
 }
 
-// The index of this thread's vector, which can lie past the last one.
+// Returns the index of the vector that this thread works on. The caller must check that it exists.
 __device__ inline int64_t VectorIndex() { return int64_t{blockIdx.x} * blockDim.y + threadIdx.y; }
 
 struct VectorPlace {
@@ -44,12 +45,12 @@ __device__ inline int ChannelStep() {
   return blockDim.x * kCount;
 }
 
-// The number of elements in a pack, such that a pack of the widest of these types has 16 bytes.
+// The number of elements of the widest of `Types` that fit in one 16-byte load.
 template <typename... Types>
 inline constexpr int kPackCount = kPackBytes / std::max({sizeof(Types)...});
 
-// Calls `body` with a pack size as an integral constant. That is kCount if the views and `floats`
-// consist of whole aligned packs of that size, and otherwise 1.
+// Calls `body` with the number of elements to load at a time, as a std::integral_constant. That is
+// kCount if the sizes and alignments of `views` and `floats` allow it, and otherwise 1.
 template <int kCount, typename Body>
 void WithPackCount(std::initializer_list<Heads> views, const float* floats, const Body& body) {
   const auto fits = [](const Heads& x) {

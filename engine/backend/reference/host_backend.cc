@@ -31,7 +31,7 @@ Buffer HostBackend::Allocate(int64_t bytes, Place /*place*/) {
   meter().Add(bytes);
   return {data, [this, bytes](void* allocation) {
             std::free(allocation);
-            // glibc keeps freed aligned blocks resident, and the next job often cannot use them.
+            // Without a trim, glibc keeps freed aligned blocks in RAM but often cannot reuse them.
             if (bytes >= kTrimThreshold) malloc_trim(0);
             meter().Remove(bytes);
           }};

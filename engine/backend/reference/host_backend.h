@@ -5,8 +5,8 @@
 
 namespace kvlab {
 
-// What the CPU backend and the reference backend share: host memory, and the operations for which a
-// plain loop over the rows is both the definition and fast enough.
+// The base class of the CPU backend and the reference backend. It manages host memory, and
+// implements the operations for which a plain loop over the rows is fast enough.
 class HostBackend : public Backend {
  public:
   explicit HostBackend(bool threaded) : threaded_(threaded) {}

@@ -7,9 +7,9 @@ namespace {
 
 constexpr int kFuturePositions = 512;
 
-using Rotation = std::vector<std::complex<double>>;  // One factor for each pair of channels.
+using Rotation = std::vector<std::complex<double>>;  // One RoPE factor for each pair of channels.
 
-// RoPE's mean over the positions that follow the context.
+// Averages the RoPE rotation over the kFuturePositions positions that follow the context.
 Rotation MeanRotation(const Projections& projections, int64_t context) {
   Rotation rotation;
   for (const float frequency : projections.rope_frequencies) {
@@ -31,7 +31,9 @@ void Rotate(const Rotation& rotation, double* x, int64_t stride) {
   }
 }
 
-// For Gaussian queries, log E exp(q k / sqrt(d)) is k (A k + b). Returns the rows of A, then b.
+// If a query q is Gaussian, then for a key k, log E[exp(q.k / sqrt(dim))] = k.(A k + b). Here A is
+// q's covariance divided by 2 * dim, and b is q's mean divided by sqrt(dim), both after `rotation`.
+// Returns the rows of A followed by b, given one head's `moments` from SumQueryMoments().
 std::vector<float> ExpectedScoreForm(const std::vector<float>& moments, int64_t dim,
                                      const Rotation& rotation) {
   const float* sums = &moments[dim * (dim + 1)];
@@ -50,8 +52,9 @@ std::vector<float> ExpectedScoreForm(const std::vector<float>& moments, int64_t 
   return {form.begin(), form.end()};
 }
 
-// Sums x x' into `moments`, [heads, dim + 1, dim + 1], where x is a query before RoPE with a 1
-// appended. `transposed` is scratch, [dim + 1, tile].
+// Sums the outer products x x^T over the context into `moments`, [heads, dim + 1, dim + 1]. Each x
+// is a query before RoPE with a 1 appended, so the last row holds the queries' sum and their count.
+// `transposed` is scratch, [dim + 1, tile].
 void SumQueryMoments(const EvictionInput& input, const Matrix& transposed, const Matrix& moments) {
   Backend& backend = input.backend();
   const int64_t size = transposed.rows;
@@ -70,8 +73,8 @@ void SumQueryMoments(const EvictionInput& input, const Matrix& transposed, const
 
 }  // namespace
 
-// Expected Attention takes future queries to be Gaussian like the context's, and scores a token by
-// the attention that it expects from them, times the norm of its value.
+// Expected Attention models future queries as a Gaussian fitted to the context's queries. A token's
+// score is the attention that it can expect from them, times the norm of its value vector.
 Scorer ExpectedAttentionScorer(Arena& arena, const AttentionShape& shape) {
   const int dim = shape.head_dim;
   const int group = shape.heads / shape.kv_heads;

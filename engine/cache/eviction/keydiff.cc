@@ -4,7 +4,8 @@
 
 namespace kvlab {
 
-// KeyDiff keeps the keys with the lowest cosine to the anchor, the sum of the head's unit keys.
+// KeyDiff keeps the most unusual keys: those with the lowest cosine similarity to the anchor, which
+// is the sum of all the head's keys after each is normalized to length 1.
 Scorer KeyDiffScorer(Arena& arena, const AttentionShape& shape) {
   static constexpr double kLeastNorm = 1e-12;
   const Matrix transposed = arena.TakeMatrix(Type::kF32, shape.width(Side::kKeys), shape.tile);

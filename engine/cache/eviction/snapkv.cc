@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// SnapKV keeps the context's last `window` tokens, and those that their queries attend to most.
-// Attention is pooled over `pool` neighbouring tokens.
+// SnapKV keeps the context's last `window` tokens, and the earlier tokens that those attend to
+// most. An earlier token's score is the attention summed over the `pool` tokens centred on it.
 Scorer SnapKvScorer(Arena& arena, const AttentionShape& shape) {
   double* const sums = arena.Take<double>(shape.kv_heads * shape.length);
   return [sums, received = Scores()](const EvictionInput& input, int head) mutable {

@@ -28,8 +28,8 @@ PartSource ContextReader(const EvictionInput& input, Side side) {
   };
 }
 
-// Each head keeps `kept` tokens. If `adaptive` (AdaKV), a head is sure of only a fifth of that, and
-// the best scores of any head take the other places.
+// Returns the tokens to drop so that each head keeps its `kept` best. With `adaptive` (AdaKV), a
+// head is guaranteed only a fifth of that, and the other places go to the best scores in any head.
 TokenLists ChooseDropped(Scores scores, int heads, int64_t kept, bool adaptive) {
   const int64_t context = std::ssize(scores) / heads;
   for (double& score : scores) score = std::min(score, DBL_MAX);

@@ -11,10 +11,12 @@ namespace kvlab {
 
 using Scores = std::vector<double>;
 
-// Above any method's score, and small enough that adding a position to it is exact.
+// A score that makes sure that a token is kept. It exceeds any real score, but is small enough that
+// adding a token's position to it, to break ties, is exact in a double.
 inline constexpr double kAlwaysKept = 1e15;
 
-// The context that a method scores, dequantized as the context's last query sees it.
+// Gives an eviction method the context's keys and values, with the quantization error that they
+// have when the context's last query reads them.
 struct EvictionInput {
   Backend& backend() const { return cache.device().backend; }
   const AttentionShape& shape() const { return cache.shape(); }
@@ -22,7 +24,8 @@ struct EvictionInput {
   // Calls `step` with each tile of one head's vectors, in fp32.
   void ForEachTile(Side side, int head,
                    const std::function<void(const TokenRange&, const Matrix&)>& step) const;
-  // The dot product of each vector with the same row of `partner(its tile)`.
+  // Returns one dot product for each context token. `partner` maps a tile of the head's vectors to
+  // a matrix of the same shape, and each vector is multiplied by its own row of that matrix.
   Scores Dots(Side side, int head, const std::function<Matrix(const Matrix&)>& partner) const;
   Scores Norms(Side side, int head) const;
 
@@ -34,17 +37,17 @@ struct EvictionInput {
   float* dots;  // Scratch, [tokens].
 };
 
-// Returns one KV head's scores, [context]. It is called for the heads in order, from 0.
+// Returns a score for each context token in one KV head. Heads are scored in order, from head 0.
 using Scorer = std::function<Scores(const EvictionInput& input, int head)>;
 
-// A method's function takes the device memory that it needs from `arena`, and returns its scorer.
+// Declares a factory for each eviction method. It allocates from `arena` and returns the Scorer.
 #define KVLAB_DECLARE_SCORER(name, Make, ...) \
   Scorer Make(Arena& arena, const AttentionShape& shape);
 KVLAB_EVICTION_METHODS(KVLAB_DECLARE_SCORER)
 #undef KVLAB_DECLARE_SCORER
 
-// Scores the context by the eviction's method or by `script`, and returns the tokens to drop.
-// `span.dropped` says how many, as a mean over the KV heads.
+// Scores the context's tokens with a built-in method or with `script`, and returns those to drop.
+// `span.dropped` is the mean number of tokens to drop from each KV head.
 using Evictor = std::function<TokenLists(const CacheView& cache, const Projections& projections,
                                          const SpanSize& span, const ScoreByScript& script)>;
 // `eviction` must outlive the result.

@@ -2,7 +2,7 @@
 
 namespace kvlab {
 
-// TOVA keeps the last token, and those that its query attends to most, summed over all heads.
+// TOVA keeps the context's last token and the tokens that it attends to most, summed over heads.
 Scorer TovaScorer(Arena& arena, const AttentionShape& shape) {
   double* const sums = arena.Take<double>(shape.kv_heads * shape.length);
   return [sums, scores = Scores()](const EvictionInput& input, int head) mutable {

@@ -1,5 +1,5 @@
-// FP8 (E4M3) codes in NAME, and their scales in NAME_scale_inv. There is one scale for the whole
-// tensor, for each matrix in it, or for each block of a grid over each matrix.
+// Reads FP8 (E4M3) weights. The tensor NAME holds the codes, and NAME_scale_inv the scales. There
+// is one scale for the whole tensor, for each matrix in it, or for each rectangular block.
 
 #include "engine/checkpoint/encoding.h"
 
@@ -26,7 +26,7 @@ class Fp8Encoding final : public WeightEncoding {
     const RawTensor& grid = store.Use(name + "_scale_inv");
     std::vector<float>& scales = scales_[name];
     if (scales.empty()) scales = FloatsOf(grid);
-    // The matrix has `count` scales, in rows of `across`.
+    // This matrix has `count` scales, which form a grid that is `across` scales wide.
     const int64_t count = grid.elements == 1 ? 1 : grid.elements / part.count;
     const int64_t across = count > 1 && grid.shape.size() > 1 ? grid.shape.back() : 1;
     matrix.block_rows = BlockSize(rows, count / across, 0);
@@ -35,12 +35,12 @@ class Fp8Encoding final : public WeightEncoding {
     const bool swapped = block_.size() == 2 && across * across != count &&
                          (rows - 1) / block_[0] + 1 == across &&
                          ((cols - 1) / block_[1] + 1) * across == count;
-    // The staging buffer has room only for scales that are smaller than their codes.
+    // Scales may not take more bytes than the codes, or they would overflow the upload buffer.
     const bool too_many = count > 1 && matrix.scale_bytes() > matrix.bytes();
     if (scales.empty() || flattened || swapped || too_many || part.transposed ||
         matrix.blocks() != count || (grid.elements > 1 && count * part.count != grid.elements)) {
       store.Reject(name + "_scale_inv",
-                   "is {} of shape [{}], which is no grid of scales over {} rows of {}",
+                   "is {} of shape [{}], which cannot be the block scales for {} rows of {}",
                    Quoted(grid.dtype), fmt::join(grid.shape, ", "), rows, cols);
     }
     matrix.scales = &scales[grid.elements == 1 ? 0 : part.index * count];
@@ -48,14 +48,14 @@ class Fp8Encoding final : public WeightEncoding {
   }
 
  private:
-  // The size that cuts an axis into so many blocks. That of config.json is taken if it does.
+  // Returns a block size that cuts `length` into `blocks` blocks, preferring config.json's size.
   int BlockSize(int64_t length, int64_t blocks, size_t axis) const {
     const int64_t stated = axis < block_.size() ? block_[axis] : length;
     if ((length - 1) / stated + 1 == blocks) return static_cast<int>(stated);
     return static_cast<int>(blocks > 0 && length % blocks == 0 ? length / blocks : 1);
   }
 
-  std::vector<int64_t> block_;  // The rows and columns that share a scale, if config.json says.
+  std::vector<int64_t> block_;  // config.json's block size as [rows, columns], or empty.
   std::map<std::string, std::vector<float>> scales_;
 };
 

@@ -1,5 +1,5 @@
-// MXFP4 experts, as gpt-oss stores them. NAME_blocks has two 4-bit codes in each byte, and
-// NAME_scales has an exponent for each block of 32 weights.
+// Reads MXFP4 expert weights as gpt-oss stores them. The tensor NAME_blocks has two 4-bit codes in
+// each byte, and NAME_scales has an exponent for each block of 32 weights.
 
 #include "engine/checkpoint/encoding.h"
 

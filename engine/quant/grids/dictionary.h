@@ -4,15 +4,15 @@
 
 namespace kvlab {
 
-// A CPU tries many entries at once, one in each SIMD lane, so that each entry's error is still
-// summed in the order of the values. A GPU thread has no lanes, and tries one at a time.
+// A CPU tries many of the dictionary's scales at once, one in each SIMD lane. Vectorizing over the
+// values instead would change the order of each sum. A GPU thread tries one scale at a time.
 #ifdef __CUDA_ARCH__
 inline constexpr int kEntriesAtOnce = 1;
 #else
 inline constexpr int kEntriesAtOnce = 64;
 #endif
 
-// The index of the scale that codes `group` with the least squared error, the first on a tie.
+// Returns the index of the scale that gives `group` the least squared error, the first on a tie.
 KVLAB_HD inline int BestDictionaryEntry(const Group& group, const GridSettings& settings) {
   int best = 0;
   float least = INFINITY;

@@ -4,11 +4,11 @@
 
 #include "engine/quant/group.h"
 
-// llama.cpp's cache types, with the arithmetic of its reference quantizers: a code comes from the
-// reciprocal of the fp32 scale, and is decoded with that scale in fp16.
+// llama.cpp's cache types, with the same arithmetic as its reference quantizers. A value is
+// quantized by multiplying by 1 / scale in fp32, but dequantized with the scale rounded to fp16.
 namespace kvlab {
 
-// Returns 0 in place of infinity. Such a scale rounds to 0 in fp16, so its codes do not matter.
+// Returns 1 / scale, or 0 if that is not finite. So small a scale is stored as 0 in fp16 anyway.
 KVLAB_HD inline float Reciprocal(float scale) {
   const float inverse = 1 / scale;
   return IsFinite(inverse) ? inverse : 0.0F;
@@ -43,7 +43,7 @@ class GgmlSymmetricGrid {
   float step_;
 };
 
-// q4_0 and q5_0: the largest magnitude gets the lowest code, and halves go to the higher code.
+// In q4_0 and q5_0, the value of largest magnitude gets the lowest code. Ties go to the higher one.
 class GgmlSignedGrid {
  public:
   KVLAB_HD GgmlSignedGrid(const Group& group, const GridSettings& settings)
@@ -63,7 +63,7 @@ class GgmlSignedGrid {
   float step_;
 };
 
-// q4_1 and q5_1: the codes run from the minimum to the maximum, and halves round up.
+// In q4_1 and q5_1, the codes run from the group's minimum to its maximum. Ties round up.
 class GgmlZeroPointGrid {
  public:
   KVLAB_HD GgmlZeroPointGrid(const Group& group, const GridSettings& settings)
@@ -77,7 +77,7 @@ class GgmlZeroPointGrid {
   }
 
   KVLAB_HD float RoundTrip(float x) const {
-    // If the range overflows fp32, `inverse_` is 0. The clamp then avoids 0 times infinity.
+    // x - low_ can overflow fp32, and `inverse_` is then 0. The clamp avoids 0 times infinity.
     const float above = Clamp(x - low_, 0, FLT_MAX);
     return TruncatedCode(above * inverse_ + 0.5F, top_) * step_ + zero_;
   }
@@ -90,8 +90,8 @@ class GgmlZeroPointGrid {
   float step_;
 };
 
-// iq4_nl: sixteen uneven levels, the lowest of them for the largest magnitude. The stored scale is
-// then refitted to the codes by least squares, with weights x^2.
+// iq4_nl has sixteen unevenly spaced levels, and maps the value of largest magnitude to the lowest.
+// The scale is then refitted by least squares, with each value weighted by its square.
 class Iq4NlGrid {
  public:
   KVLAB_HD Iq4NlGrid(const Group& group, const GridSettings& /*settings*/) {
@@ -115,11 +115,12 @@ class Iq4NlGrid {
 
  private:
   static constexpr float kLeastPeak = 1e-15F;
-  // From this scale on, the fp16 scale saturates with or without the refit. The refit is then
-  // skipped, since its sums could overflow.
+  // A scale this large is clamped to fp16's maximum whether or not it is refitted by least squares.
+  // So the refit is skipped, since its sums could overflow.
   static constexpr float kSaturatedScale = 1e6F;
 
-  // Returns the nearest level, the higher on a tie. Summing the gaps avoids branches and lookups.
+  // Returns the level nearest to x / scale, the higher on a tie. It adds up the gaps between
+  // levels, which avoids branches and table lookups.
   KVLAB_HD float Level(float x) const {
     constexpr int kLevels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                  1,    13,   25,  38,  53,  69,  89,  113};

@@ -4,17 +4,18 @@
 
 namespace kvlab {
 
-// KVQuant's grid: an fp16 centre and half-range map the group to [-1, 1], where the levels lie.
+// KVQuant's grid. Its levels are fitted by k-means and lie in [-1, 1]. Each group is mapped to that
+// range by its centre and half-range, which are stored in fp16.
 class KmeansGrid {
  public:
-  // Only RoundTrip() reads the levels, so the code that fits them can pass none and call Unit().
+  // `settings` may have no levels if only Unit() is called, as it is while the levels are fitted.
   KVLAB_HD KmeansGrid(const Group& group, const GridSettings& settings) : settings_(settings) {
     const auto [low, high] = group.Bounds();
     centre_ = RoundToFp16((high + low) / 2);
     radius_ = RoundToFp16((high - low) / 2);
   }
 
-  // Maps x to [-1, 1], or to 0 in a constant group. The result is never NaN.
+  // Maps x from the group's range to [-1, 1], or to 0 if that range is 0. It never returns NaN.
   KVLAB_HD float Unit(float x) const {
     const float unit = Clamp((x - centre_) / radius_, -1, 1);
     return radius_ != 0 && IsFinite(unit) ? unit : 0.0F;

@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// TurboQuant's grid: the Lloyd-Max levels of N(0, 1), scaled by the group's root mean square. What
-// is stored is the group's norm, in fp16.
+// TurboQuant's grid. It has the Lloyd-Max (least squared error) levels for a standard normal
+// distribution, times the group's root mean square. Each group stores its norm in fp16.
 class LloydMaxGrid {
  public:
   KVLAB_HD LloydMaxGrid(const Group& group, const GridSettings& settings) : settings_(settings) {
@@ -19,7 +19,7 @@ class LloydMaxGrid {
     scale_ = RoundToFp16(sqrtf(squares)) / sqrtf(static_cast<float>(count));
   }
 
-  // At a scale of 0 the quotient may be NaN, which still picks a level.
+  // If `scale_` is 0, the result is 0, because NearestLevel() returns a level even for NaN.
   KVLAB_HD float RoundTrip(float x) const { return NearestLevel(x / scale_, settings_) * scale_; }
 
  private:

@@ -2,10 +2,9 @@
 
 #include "engine/quant/group.h"
 
-// Grids whose codes are floats of 8 or 4 bits.
 namespace kvlab {
 
-// 2^floor(log2 |x|), and 0 below fp32's normal range.
+// Returns the largest power of two that is at most |x|, or 0 if x is zero or subnormal.
 KVLAB_HD inline float Binade(float x) { return FloatOfBits(BitsOfFloat(x) & 0x7f800000U); }
 
 // A small floating-point format that has subnormals and no infinity.
@@ -30,7 +29,7 @@ struct Minifloat {
 KVLAB_HD constexpr Minifloat E4M3() { return {0.125F, 0x1p-6F, 448}; }
 KVLAB_HD constexpr Minifloat E2M1() { return {0.5F, 1, 6}; }
 
-// E4M3 at a scale of 1.
+// Rounds each value to the 8-bit float format E4M3, with no scale.
 class Fp8Grid {
  public:
   KVLAB_HD Fp8Grid(const Group& /*group*/, const GridSettings& /*settings*/) {}
@@ -38,7 +37,7 @@ class Fp8Grid {
   KVLAB_HD float RoundTrip(float x) const { return E4M3().Round(x); }
 };
 
-// E4M3 with a calibrated scale, which is passed as a dictionary of one entry. The default is 1.
+// The 8-bit float E4M3, times a calibrated scale. That is `settings.dictionary[0]`, or 1 if absent.
 class ScaledFp8Grid {
  public:
   KVLAB_HD ScaledFp8Grid(const Group& /*group*/, const GridSettings& settings)
@@ -50,8 +49,8 @@ class ScaledFp8Grid {
   float scale_;
 };
 
-// E2M1 times a power of two that puts the largest magnitude in [4, 8). As in llama.cpp, a tie goes
-// to the smaller magnitude and zero has no sign.
+// MXFP4 stores 4-bit floats (E2M1), with a power-of-two scale that brings the group's largest
+// magnitude into [4, 8). As in llama.cpp, a tie goes to the smaller magnitude and zero has no sign.
 class Mxfp4Grid {
  public:
   KVLAB_HD Mxfp4Grid(const Group& group, const GridSettings& /*settings*/)
@@ -69,7 +68,8 @@ class Mxfp4Grid {
   float scale_;
 };
 
-// E2M1 times an E4M3 scale, with a per-tensor scale of 1. As in vLLM, ties go to even.
+// NVFP4 stores 4-bit floats (E2M1), with an 8-bit float (E4M3) scale for each group. The format's
+// second scale, for the whole tensor, is fixed at 1 here. As in vLLM, ties go to even.
 class Nvfp4Grid {
  public:
   KVLAB_HD Nvfp4Grid(const Group& group, const GridSettings& /*settings*/)
