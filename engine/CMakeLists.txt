@@ -41,10 +41,17 @@ kvlab_library(kvlab_model_files
   PUBLIC kvlab_checkpoint
   PRIVATE kvlab_fetch)
 
+# These are apart because they are slow to compile. They call kvlab_eval, as it calls them.
+set(algebra fit/attention_weights.cc fit/head_algebra.cc fit/moments.cc fit/output_basis.cc fit/transform_fit.cc)
+kvlab_library(kvlab_fit_algebra OPTIMIZED
+  SOURCES ${algebra} PRIVATE kvlab_eval Eigen3::Eigen OpenMP::OpenMP_CXX)
+target_compile_definitions(kvlab_fit_algebra PRIVATE EIGEN_DONT_PARALLELIZE)
+
 kvlab_library(kvlab_eval
-  SOURCES pass blocks model cache cache/eviction script fit probes eval EXCEPT eval/device.cc
+  SOURCES pass blocks model cache cache/eviction script fit probes eval EXCEPT eval/device.cc ${algebra}
   PUBLIC kvlab_backend kvlab_checkpoint
-  PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
+  PRIVATE kvlab_fit_algebra Eigen3::Eigen nlohmann_json::nlohmann_json)
+kvlab_embed(kvlab_eval mixed_text.inc fit/mixed_text.txt)
 kvlab_embed(kvlab_eval driver.inc script/look_ahead.py script/driver.py)
 set_source_files_properties(fit/clustering.cc PROPERTIES
   COMPILE_OPTIONS "-fopenmp-simd;$<$<CONFIG:Release>:-O3;-fno-trapping-math>")

@@ -143,7 +143,7 @@ std::vector<Report> RoundRunner::Finish(const std::string& stage, std::vector<Qu
     for (const SpanRow& row : report.spans) seconds += row.usage.seconds;
     passes += static_cast<double>(report.spans.size());
   }
-  if (passes > 0) pass_seconds_ = seconds / passes;
+  if (passes > 0) pass_seconds_ = std::max(pass_seconds_, seconds / passes);
   return reports;
 }
 

@@ -59,8 +59,9 @@ class RoundRunner {
   Coordinator& coordinator_;
   SubmitOptions queueing_;
   LiveView& view_;
-  std::string headline_;     // The line shown above each round's progress.
-  double pass_seconds_ = 0;  // The mean time of a run of the model, as last measured.
+  std::string headline_;
+  double pass_seconds_ =
+      0;  // The mean time of a run of the model, in the round where it was longest.
   int workers_ = 1;
 };
 

@@ -125,7 +125,15 @@ class SearchRun {
   // Returns a hash of everything that decides which rounds the search runs.
   std::string Identity() const {
     const Goal& goal = search_.goal();
-    return Sha256(fmt::format("{} {} {} {} {} {} {} {}", Sha256(Encode(search_.experiment())),
+    // Hashes stand for the files, so it does not matter what they or the experiment are called.
+    Experiment experiment = WithoutArms({search_.experiment()}).experiment;
+    experiment.name = experiment.model.source = experiment.model.revision = experiment.text.source =
+        "";
+    if (experiment.calibration) experiment.calibration->text.source = "";
+    experiment.scripts.clear();
+    experiment.table_sets.clear();
+    experiment.arms = search_.experiment().arms;
+    return Sha256(fmt::format("{} {} {} {} {} {} {} {}", Sha256(Encode(experiment)),
                               prepared_.model.value().fingerprint, fmt::join(goal.budgets, ","),
                               pricing_.tokens(), goal.target != nullptr ? goal.target->name : "",
                               CapabilityOf(goal.card), goal.seed, folds_.conditions()))

@@ -124,7 +124,8 @@ void SpreadSpans(int64_t text_tokens, Spans& spans) {
 
 Pricing PricingOf(const SearchFlags& flags, const Dimensions& dimensions) {
   return Pricing(dimensions, flags.at, flags.target,
-                 flags.bits.empty() ? 0 : std::ranges::min(flags.bits));
+                 flags.bits.empty() ? 0 : std::ranges::min(flags.bits),
+                 /*counts_tables=*/flags.bits.empty());
 }
 
 Goal GoalOf(const SearchFlags& flags, const Pricing& pricing) {

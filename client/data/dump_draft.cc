@@ -80,7 +80,8 @@ void KeepArm(Experiment& experiment, const std::optional<std::string>& name) {
 
 void DropUnusedCalibration(Experiment& experiment) {
   const auto is_fitted = [&](const Codec* codec) {
-    return codec->tables.empty() && (NeedsCalibration(*codec) || FitsByScript(*codec, experiment));
+    return codec->tables.empty() &&
+           (NeedsCalibration(*codec) || NeedsMoments(*codec) || FitsByScript(*codec, experiment));
   };
   if (std::ranges::none_of(CodecsOf(experiment), is_fitted)) experiment.calibration.reset();
 }

@@ -89,6 +89,8 @@ Json QuantizerJson(const Quantizer& quantizer, const Experiment& experiment) {
 
 Json EvictionJson(const Eviction& evict, const Experiment& experiment) {
   Json json{{"method", evict.method}, {"ratio", evict.ratio}, {"adaptive", evict.adaptive}};
+  if (evict.every > 0) json["every"] = evict.every;
+  if (evict.tokens > 0) json.update({{"ratio", nullptr}, {"tokens", evict.tokens}});
   ForEachMethodSetting(evict, [&](const char* key, const auto& value, bool applies) {
     if (applies) json[key] = value;
   });

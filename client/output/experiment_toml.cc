@@ -125,6 +125,23 @@ std::string SamplingToml(const Draft& draft, Json json) {
                                             {"tokens", experiment.calibration->tokens}});
 }
 
+// If layer rules only give the arm's own quantizer on the trellis grid other bits, this returns a
+// definition of that quantizer, and makes the arm and those rules refer to it.
+std::string NameSharedFormat(Json& arm, Json& rules, const char* side, int number) {
+  const Json own = arm[side];
+  const std::string name = fmt::format("{}-of-arm-{}", side, number);
+  if (own["grid"] != Json(kTrellisGrid)) return "";
+  for (Json& rule : rules) {
+    if (!rule.contains(side) || !rule[side].contains("bits")) continue;
+    Json format = rule[side];
+    format["bits"] = own["bits"];
+    if (format != own) continue;
+    rule[side] = {{"like", name}, {"bits", Json(rule[side]["bits"])}};
+    arm[side] = name;
+  }
+  return arm[side] == own ? "" : TableToml(fmt::format("[quantizer.{}]", name), own);
+}
+
 Experiment SelfContained(const Draft& draft) {
   Experiment experiment = draft.experiment;
   for (Script& script : experiment.scripts) script.name = LocatePath(script.name, draft.folder);
@@ -181,8 +198,11 @@ std::string ExperimentToml(const Draft& draft) {
                                     {"description", experiment.description},
                                     {"verdict", experiment.verdict}});
   text += ModelToml(experiment.model) + SamplingToml(draft, json);
+  int number = 0;
   for (Json& arm : json["arms"]) {
-    const Json rules = std::exchange(arm["layers"], nullptr);
+    ++number;
+    Json rules = std::exchange(arm["layers"], nullptr);
+    for (const char* side : {"keys", "values"}) text += NameSharedFormat(arm, rules, side, number);
     text += TableToml("[[arm]]", arm);
     for (const Json& rule : rules) text += TableToml("[[arm.layers]]", rule);
   }

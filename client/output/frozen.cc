@@ -15,7 +15,7 @@ using Lines = std::vector<std::string>;
 
 std::string CodecText(const Codec& codec, const Experiment& experiment) {
   if (!codec.quantizes()) return codec.grid;
-  std::string text = fmt::format("{} at {} bits", codec.grid, codec.bits);
+  std::string text = fmt::format("{} at {} bits", codec.grid, codec.rate());
   if (codec.scripted()) {
     text = "script " + NameByHash(experiment.scripts, codec.script);
     if (!codec.options.empty() && codec.options != "{}") text += " with options " + codec.options;

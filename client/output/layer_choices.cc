@@ -25,11 +25,17 @@ LayerChoices DescribeLayers(const Arm& arm, const Experiment& experiment, const 
     Row row{int64_t{cache.layer}, Cell()};
     const std::optional<Eviction>& evict = EvictionAt(arm, cache.layer);
     const SpanSize own = HeldSpan(span, evict, caches, cache);
-    if (evict && own.dropped) row.back() = label(2, EvictionToml(*evict, experiment));
+    if (evict && (own.dropped || own.rolling))
+      row.back() = label(2, EvictionToml(*evict, experiment));
     for (const Side side : {Side::kKeys, Side::kValues}) {
       const Quantizer& quantizer = QuantizerAt(arm, side, cache.layer);
       const bool known = !quantizer.scripted() && quantizer.keep.match_bits.empty();
-      row.emplace_back(label(static_cast<size_t>(side), QuantizerToml(quantizer, experiment)));
+      Quantizer format = quantizer;
+      if (format.codec.packed()) format.codec.set_rate(0);
+      row.emplace_back(label(static_cast<size_t>(side), QuantizerToml(format, experiment)));
+      if (format.codec.packed())
+        row.back() =
+            fmt::format("{}, bits = {}", std::get<std::string>(row.back()), quantizer.codec.rate());
       row.push_back(known ? Rounded{BitsText(ExpectedBits(quantizer, cache.dim(side), own))}
                           : Cell());
     }

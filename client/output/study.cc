@@ -236,6 +236,13 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
                         ? "; it sees the answers, so its share of exact answers is meaningless"
                         : ""));
   }
+  std::map<int64_t, Lines> arms_by_table_bytes;
+  for (const Arm& arm : report.experiment.arms)
+    arms_by_table_bytes[TableBytes(arm, report.dimensions.caches)].push_back(arm.name);
+  arms_by_table_bytes.erase(0);
+  for (const auto& [bytes, names] : arms_by_table_bytes)
+    lines.push_back(fmt::format("Tables: {} of fitted matrices, not counted in the bits, for {}",
+                                BytesText(bytes), FewNames(names)));
   size_t windows = 0;
   for (const MatchedWindow& window : MatchedWindows(report)) {
     // The window that `match_bits` chose is the same at every recall depth, so report it once.

@@ -8,6 +8,7 @@
 #include "common/experiment/match_bits.h"
 #include "engine/backend/cpu/cpu_traits.h"
 #include "engine/backend/cuda/cuda_backend.h"
+#include "engine/eval/prepare.h"
 #include "engine/fit/arm_format.h"
 #include "engine/fit/fitter.h"
 #include "engine/model/memory_plan.h"
@@ -70,6 +71,13 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
         [&experiment](const AttentionShape& shape, int layer) {
           return FitterBytes(shape, experiment, layer);
         });
+  }
+  if (!MomentsNeeded(experiment, model.config).empty()) {
+    // The pass holds the residual stream of all the passages, but the cache of only one.
+    constexpr int64_t kPassage = 1216;
+    add(traits, kPassage, 1, {});
+    for (int64_t row = 0; row < MomentTokens(experiment); row += kPassage)
+      passes.back().sequences.push_back({kPassage, kPassage - 1, row});
   }
   if (experiment.smoke && traits.type == Type::kBf16) {
     // --smoke measures rounding noise by opening a second, fp32 backend while the bf16 one is open.

@@ -6,12 +6,19 @@
 #include <tuple>
 
 #include "common/experiment/eviction.h"
+#include "engine/eval/prepare.h"
 #include "engine/fit/fitter.h"
 #include "engine/fit/tables.h"
 #include "engine/model/layer.h"
 
 namespace kvlab {
 namespace {
+
+// The pass that gathers moments. Its passages are short, so its attention counts for little.
+Work MomentsWork(const Experiment& experiment, const ModelConfig& config) {
+  if (MomentsNeeded(experiment, config).empty()) return {};
+  return {LayersWork(config, 0, config.layer_count(), MomentTokens(experiment), 0).products};
+}
 
 Work CalibrationWork(const Experiment& experiment, const ModelConfig& config) {
   if (!Calibrates(experiment, config)) return {};
@@ -68,7 +75,7 @@ Work Workload::OnOneWorker() const {
 
 Workload CountWork(const Experiment& experiment, const std::vector<JobKey>& jobs,
                    const ModelConfig& config) {
-  Workload load{CalibrationWork(experiment, config)};
+  Workload load{CalibrationWork(experiment, config) + MomentsWork(experiment, config)};
   std::map<SampleLabel, size_t> spans;
   // Cache each job's cost, which depends on the context length but not on which span it runs on.
   std::map<std::tuple<JobKind, int64_t, std::string>, Work> counted;

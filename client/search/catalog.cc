@@ -22,6 +22,12 @@ Arm Choice::AsArm() const {
   return arm;
 }
 
+Choice Choice::At(double bits) const {
+  Choice other = *this;
+  other.quantizer.codec.set_rate(bits);
+  return other;
+}
+
 Catalog::Catalog(Pricing pricing) : pricing_(std::move(pricing)) {
   entries_.push_back({.bits = std::vector<double>(layers(), kUnquantizedBits)});
 }
@@ -42,6 +48,31 @@ int Catalog::Add(const Choice& choice, Errors errors, std::vector<double> stated
   }
   entries_.push_back(std::move(entry));
   return static_cast<int>(entries_.size()) - 1;
+}
+
+void Catalog::AddRates(const std::vector<int>& surveyed, const std::vector<double>& rates) {
+  // Beyond the surveyed rates, each further bit is taken to leave this share of the error.
+  constexpr double kErrorPerBit = 0.3;
+  const auto rate_of = [&](int number) { return (*this)[number].quantizer.codec.rate(); };
+  for (const double rate : rates) {
+    const auto next = std::ranges::lower_bound(surveyed, rate, {}, rate_of);
+    const int above = next == surveyed.end() ? surveyed.back() : *next;
+    const int below = next == surveyed.begin() ? above : *(next - 1);
+    const double distance = rate - rate_of(below);
+    Errors errors = entries_[below].errors;
+    for (size_t condition = 0; condition < errors.size(); ++condition) {
+      for (int layer = 0; layer < layers(); ++layer) {
+        double& error = errors[condition][layer];
+        if (above == below || error <= 0) {
+          error *= std::pow(kErrorPerBit, distance);
+        } else {
+          error *= std::pow(ErrorOf(above, condition, layer) / error,
+                            distance / (rate_of(above) - rate_of(below)));
+        }
+      }
+    }
+    Add((*this)[below].At(rate), std::move(errors));
+  }
 }
 
 int Catalog::Find(const Choice& choice) const {
@@ -66,7 +97,9 @@ double Catalog::ErrorOf(int number, size_t condition, int layer) const {
 }
 
 double Catalog::ShareOfBits(int layer, Part side, int number) const {
-  return pricing_.ShareOf(entries_[number].bits[layer], layer, SideOf(side));
+  const Entry& entry = entries_[number];
+  return pricing_.ShareOf(entry.bits[layer], layer, SideOf(side)) +
+         pricing_.ShareOfTables(entry.choice.quantizer, layer, SideOf(side));
 }
 
 double Catalog::BitsOf(const Assignment& assignment) const {

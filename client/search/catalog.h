@@ -21,6 +21,10 @@ struct Choice {
 
   // Returns an arm that uses this quantizer in every layer, and compresses nothing else.
   Arm AsArm() const;
+  // Returns the same choice at another number of bits.
+  Choice At(double bits) const;
+  // Choices have the same format if they differ only in their bits.
+  Choice Format() const { return At(0); }
   bool operator==(const Choice&) const = default;
 };
 
@@ -40,6 +44,10 @@ class Catalog {
   // Adds the choice if it is new, and returns its number. Without `errors`, they are estimated from
   // its bits. For a Python quantizer, `stated_bits` must give the bits that it reports per layer.
   int Add(const Choice& choice, Errors errors = {}, std::vector<double> stated_bits = {});
+
+  // Adds a format on the trellis grid at each of `rates`. Their errors are interpolated between
+  // those of `surveyed`, which are the numbers of that format at some rates, in ascending order.
+  void AddRates(const std::vector<int>& surveyed, const std::vector<double>& rates);
 
   int Find(const Choice& choice) const;  // Returns its number, or 0 if it is unknown.
   const Choice& operator[](int number) const { return entries_[number].choice; }

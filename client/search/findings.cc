@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "client/output/experiment_toml.h"
+#include "client/output/phrases.h"
 #include "common/base/spelling.h"
 #include "common/experiment/match_bits.h"
 
@@ -73,6 +74,11 @@ std::vector<std::string> Remarks(const Search& search) {
         fmt::format("{} takes at most {:.4f} bits ({:.4g} GiB) at {} tokens, of a budget of {:.4g}",
                     leader.name, leader.best.bits, leader.best.bits * pricing.GibPerBit(),
                     pricing.tokens(), leader.budget));
+    if (const int64_t tables = TableBytes(leader.best.arm, pricing.caches()); tables > 0) {
+      lines.back() +=
+          fmt::format(". That {} its {} of fitted tables",
+                      pricing.counts_tables() ? "includes" : "leaves out", BytesText(tables));
+    }
     if (target == nullptr) continue;
     lines.push_back(fmt::format("Flags of {} for {} on {}: {}", target->name, leader.name, card,
                                 leader.best.flags));
@@ -95,28 +101,6 @@ std::string WinnersToml(Draft draft, const Search& search) {
   for (const std::string& remark : Remarks(search))
     text += fmt::format("# {}\n", Printable(remark));
   return text + ExperimentToml(draft);
-}
-
-std::string ForecastLine(const std::vector<std::pair<double, double>>& forecasts) {
-  std::vector<double> misses;
-  int64_t pairs = 0;
-  int64_t in_order = 0;
-  for (const auto& [expected, measured] : forecasts) {
-    if (!std::isnormal(expected) || !std::isnormal(measured)) continue;
-    misses.push_back(std::max(expected / measured, measured / expected));
-    for (const auto& [less, its_kl] : forecasts) {
-      if (!(2 * less < expected)) continue;
-      ++pairs;
-      in_order += its_kl < measured ? 1 : 0;
-    }
-  }
-  if (pairs == 0) return "";
-  std::ranges::sort(misses);
-  return fmt::format(
-      "The search's KL estimates for {} one-layer runs were off by a median factor of {:.2f}, and "
-      "correctly ordered {:.0f}% of the pairs whose estimates differed more than twofold",
-      misses.size(), QuantileOfSorted(misses, 0.5),
-      100.0 * static_cast<double>(in_order) / static_cast<double>(pairs));
 }
 
 }  // namespace kvlab

@@ -27,7 +27,4 @@ std::vector<std::string> Remarks(const Search& search);
 // Returns `draft` as a TOML file, with the best arms added and Remarks() as a comment at the top.
 std::string WinnersToml(Draft draft, const Search& search);
 
-// Summarizes how well the search predicted KL, from (predicted, measured) pairs. It may return "".
-std::string ForecastLine(const std::vector<std::pair<double, double>>& forecasts);
-
 }  // namespace kvlab

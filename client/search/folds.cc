@@ -168,6 +168,14 @@ PrepareJob Folds::ToChooseOn(int first, int count, size_t condition) const {
   return job;
 }
 
+PrepareJob Folds::ToWeighOn(int fold) const {
+  constexpr int64_t kShortContext = 512;
+  PrepareJob job = ToChooseOn(fold % count_, 1, 0);
+  int64_t& context = job.experiment.spans.contexts.at(0);
+  if (!job.experiment.has_answers()) context = std::min(context, kShortContext);
+  return job;
+}
+
 PrepareJob Folds::ToReportOn(size_t count, size_t condition) const {
   std::vector<int64_t> samples = reporting_;
   samples.resize(count);

@@ -25,6 +25,9 @@ class Folds {
   // These give an experiment with no arms, on `count` folds or on `count` held-out samples.
   PrepareJob ToChooseOn(int first, int count, size_t condition) const;
   PrepareJob ToReportOn(size_t count, size_t condition) const;
+  // Like ToChooseOn() for one fold of plain text, but spans get a short context. That is enough to
+  // find how much each layer's errors matter, which takes a run for every layer.
+  PrepareJob ToWeighOn(int fold) const;
 
   // Names the samples of the folds, for people.
   std::string Describe() const;

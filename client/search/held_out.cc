@@ -30,7 +30,7 @@ constexpr Ablation kAblations[] = {
        x.codec.hadamard_width = 0;
        x.codec.signs.reset();
      }},
-    {"after-rope", [](Quantizer& x) { x.before_rope = false; }},
+    {"no-trellis", [](Quantizer& x) { x.codec.states = x.codec.packed() ? 1 : x.codec.states; }},
 };
 
 Arm Without(const Ablation& ablation, Arm arm) {
@@ -40,13 +40,21 @@ Arm Without(const Ablation& ablation, Arm arm) {
   return arm;
 }
 
-// Returns the arms to compare `arm` with. A winner of the search is compared with plain4 and the
-// best preset. An ablation (a winner with one kind of setting removed) is compared with the winner.
-std::vector<std::string> ControlsOf(const std::string& arm, const std::vector<Leader>& leaders) {
-  for (const Leader& leader : leaders) {
+// Returns the arms that a winner is compared with: plain4, llama.cpp's q4_0 and the best preset.
+std::vector<Arm> ControlArms(const Search& search, const Leader& leader) {
+  std::vector<Arm> arms{Plain4()};
+  if (const std::optional<Arm> q4 = LlamaCppQ4(search.pricing().caches())) arms.push_back(*q4);
+  if (leader.preset && leader.preset->arm != arms.back()) arms.push_back(leader.preset->arm);
+  return arms;
+}
+
+// Names the arms that `arm` is compared with. A winner's ablation is compared with that winner.
+std::vector<std::string> ControlsOf(const std::string& arm, const Search& search) {
+  for (const Leader& leader : search.leaders()) {
     if (arm != leader.name) continue;
-    if (leader.preset) return {Plain4().name, leader.preset->arm.name};
-    return {Plain4().name};
+    std::vector<std::string> names;
+    for (const Arm& control : ControlArms(search, leader)) names.push_back(control.name);
+    return names;
   }
   return {arm.starts_with("best-") ? "best" : ""};
 }
@@ -90,7 +98,7 @@ TextTable HeldOutTable(const Search& search, const std::vector<HeldOut>& runs, b
     for (const ArmSummary& arm : run.report.contexts.at(0).arms) {
       if (arm.partial || !arm.figures || !arm.bits) continue;
       const Bits& bits = *arm.bits;
-      for (const std::string& control : ControlsOf(arm.arm, search.leaders())) {
+      for (const std::string& control : ControlsOf(arm.arm, search)) {
         const auto [ratio, low, high] = Against(run, arm, control);
         Row& row = table.rows.emplace_back(
             Row{run.condition, arm.arm, cell(for_people ? bits.reading : bits.mean(), BitsText),
@@ -140,10 +148,10 @@ std::vector<std::string> HeldOutWarnings(const Search& search, const std::vector
 std::vector<Arm> ArmsToReport(const Search& search, bool ablations) {
   const std::vector<Leader>& leaders = search.leaders();
   std::vector<Arm> arms = Winners(search);
-  arms.push_back(Plain4());
   for (const Leader& leader : leaders) {
-    if (leader.preset && std::ranges::count(arms, leader.preset->arm) == 0)
-      arms.push_back(leader.preset->arm);
+    for (const Arm& control : ControlArms(search, leader)) {
+      if (std::ranges::count(arms, control) == 0) arms.push_back(control);
+    }
   }
   if (!ablations || leaders.size() > 1) return arms;
   const Arm& best = leaders[0].best.arm;
@@ -158,7 +166,7 @@ std::vector<Arm> ArmsToReport(const Search& search, bool ablations) {
 }
 
 size_t CountArmsToReport(size_t budgets, bool ablations) {
-  return 2 * budgets + 1 + (ablations && budgets == 1 ? 1 + std::size(kAblations) : 0);
+  return 2 * budgets + 2 + (ablations && budgets == 1 ? 1 + std::size(kAblations) : 0);
 }
 
 std::vector<PrepareJob> HeldOutExperiments(const Search& search, const std::vector<Arm>& arms,
@@ -195,8 +203,6 @@ RenderedResults RenderHeldOut(const Search& search, const std::vector<HeldOut>& 
                               Format format) {
   std::string text = Render(HeldOutTable(search, runs, IsForPeople(format)), format);
   std::vector<std::string> notes = Remarks(search);
-  if (const std::string line = ForecastLine(search.forecasts()); !line.empty())
-    notes.push_back(line);
   for (const std::string& warning : HeldOutWarnings(search, runs))
     notes.push_back("Warning: " + warning);
   if (!IsForPeople(format)) return {text, notes};

@@ -20,12 +20,13 @@ bool MixesWindows(const CacheShapes& caches) {
 }  // namespace
 
 Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target* target,
-                 double usual_bits)
+                 double usual_bits, bool counts_tables)
     : dimensions_(std::move(dimensions)),
       at_given_(at.has_value()),
       tokens_(at.value_or(dimensions_.longest_length)),
       target_(target),
       usual_bits_(usual_bits),
+      counts_tables_(counts_tables),
       values_(StoredValues(caches(), tokens_)) {
   // At the budget's length, sliding-window layers are a small part of the cache, so their bits are
   // almost free. Measuring them on a context that fits in their window would overrate those bits.
@@ -83,13 +84,19 @@ double Pricing::ShareOf(double bits, int layer, Side side) const {
          std::max(weight * more, MeasuredShareOf(more, layer, side, shortest));
 }
 
+double Pricing::ShareOfTables(const Quantizer& quantizer, int layer, Side side) const {
+  if (!counts_tables_) return 0;
+  return 8 * static_cast<double>(TableBytes(quantizer, side, caches()[layer])) / values_;
+}
+
 std::optional<double> Pricing::PriceOf(const Arm& arm) const {
   double price = 0;
   for (int layer = 0; layer < std::ssize(caches()); ++layer) {
     for (const Side side : {Side::kKeys, Side::kValues}) {
       const Quantizer& quantizer = QuantizerAt(arm, side, caches()[layer].layer);
       if (quantizer.scripted() || !quantizer.keep.match_bits.empty()) return std::nullopt;
-      price += ShareOf(BitsOf(quantizer, layer, side), layer, side);
+      price += ShareOf(BitsOf(quantizer, layer, side), layer, side) +
+               ShareOfTables(quantizer, layer, side);
     }
   }
   return price;

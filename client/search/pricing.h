@@ -17,7 +17,8 @@ class Pricing {
   // length; it is exact if every layer has `usual_bits`, and may be too high otherwise. Throws if
   // the model's sliding windows drop tokens at `at`, but cover a sample's whole context.
   explicit Pricing(Dimensions dimensions, std::optional<int64_t> at = {},
-                   const Target* target = nullptr, double usual_bits = 0);
+                   const Target* target = nullptr, double usual_bits = 0,
+                   bool counts_tables = false);
 
   const Dimensions& dimensions() const { return dimensions_; }
   const CacheShapes& caches() const { return dimensions_.caches; }
@@ -29,6 +30,10 @@ class Pricing {
   double BitsOf(const Quantizer& quantizer, int layer, Side side) const;
   // Returns how much a layer's keys or values add to an arm's price, if they take `bits` per value.
   double ShareOf(double bits, int layer, Side side) const;
+  // Returns what the quantizer's fitted tables add to an arm's price, which is 0 unless the budget
+  // is a size in bytes and so `counts_tables`.
+  double ShareOfTables(const Quantizer& quantizer, int layer, Side side) const;
+  bool counts_tables() const { return counts_tables_; }
   // Returns the arm's price, ignoring eviction, or nothing if it uses a script or `match_bits`.
   std::optional<double> PriceOf(const Arm& arm) const;
 
@@ -52,6 +57,7 @@ class Pricing {
   int64_t tokens_;
   const Target* target_;
   double usual_bits_;
+  bool counts_tables_;
   double values_;  // How many numbers the model needs in all its caches at tokens().
 };
 

@@ -4,23 +4,44 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "common/base/split_mix.h"
+#include "common/experiment/layers.h"
 
 namespace kvlab {
 namespace {
 
-constexpr size_t kMutationsPerSurvey = 48;
-constexpr int kFoldsPerStep = 2;
-// The search measures at most this many presets, and this many of the experiment's own arms.
+// At most this many presets, and as many of the experiment's arms, are measured as finalists.
 constexpr size_t kMostGivenFinalists = 5;
-// The search ends after this many iterations in a row that improve no score by kLeastGain (1%).
+// The search ends after this many epochs in a row in which no best arm improved by kLeastGain.
 constexpr int kMostIdleEpochs = 3;
 constexpr double kLeastGain = 0.01;
 constexpr int kMostEpochs = 24;
-// A layer's effect on KL is measured at this many bits or fewer, so that it exceeds rounding noise.
-constexpr double kSensitivityBits = 3.5;
+// The presets are measured only in this epoch, since they are seldom close to the best arm.
+constexpr int kPresetsEpoch = 2;
+// An arm with several formats for its keys or its values must lower the score by this share.
+constexpr double kLeastGainOfMixing = 0.05;
+// Each layer's effect on KL is measured at this many bits or fewer, far above rounding noise.
+constexpr double kSensitivityBits = 2;
 constexpr double kBitsSlack = 1e-9;
+
+bool MixesFormats(const Arm& arm) {
+  return std::ranges::any_of(kParts, [&](Part part) {
+    std::vector<Choice> formats;
+    for (const Quantizer* quantizer : QuantizersOf(arm, SideOf(part))) {
+      if (quantizer->codec.quantizes()) formats.push_back(Choice{part, *quantizer}.Format());
+    }
+    return std::ranges::adjacent_find(formats, std::not_equal_to()) != formats.end();
+  });
+}
+
+// The transform code is left out, since it is what the search itself adjusts.
+std::vector<Arm> PublishedArms() {
+  std::vector<Arm> arms = PresetArms();
+  std::erase_if(arms, [](const Arm& arm) { return arm.keys.codec.packed(); });
+  return arms;
+}
 
 }  // namespace
 
@@ -30,10 +51,9 @@ Search::Search(const Experiment& experiment, const Pricing& pricing, Goal goal, 
       goal_(std::move(goal)),
       trials_(trials),
       folds_(folds),
-      space_(experiment, pricing.caches(), pricing.dimensions().shortest_context),
+      space_(experiment, pricing, goal_.budgets),
       catalog_(pricing),
-      mutator_(space_, catalog_, goal_.seed) {
-  for (size_t i = 0; i < folds.conditions(); ++i) sensitivities_.emplace_back(catalog_, i);
+      sensitivity_(catalog_.layers()) {
   if (goal_.target != nullptr) {
     target_formats_ = goal_.target->formats(catalog_, CapabilityOf(goal_.card));
     for (const Part side : kParts) {
@@ -42,17 +62,19 @@ Search::Search(const Experiment& experiment, const Pricing& pricing, Goal goal, 
       }
     }
   } else {
-    seeds_ = space_.Seeds(goal_.budgets);
+    seeds_ = space_.Seeds();
+    std::vector<Surveyed> guesses;
     for (const Choice& seed : seeds_) {
-      if (!MayFail(seed)) catalog_.Add(seed);
+      if (!MayFail(seed)) guesses.push_back({seed});
     }
+    Add(std::move(guesses));
   }
   for (const double budget : goal_.budgets) {
     const std::string name =
         goal_.budgets.size() == 1 ? "best" : fmt::format("best-{:.4g}", budget);
     Leader& leader = leaders_.emplace_back(Leader{name, budget});
     if (!Choose(leader)) RefuseBudget(budget);
-    if (const auto presets = Within(PresetArms(), budget); !presets.empty())
+    if (const auto presets = Within(PublishedArms(), budget); !presets.empty())
       leader.preset = presets[0];
   }
   ChooseForUnraced();
@@ -71,17 +93,27 @@ void Search::RefuseBudget(double budget) const {
   Refuse("{}", fmt::join(sentences, ". "));
 }
 
-// Returns the predicted cost of a quantizer in a layer: a weighted sum of its KL in each test
-// (plain text and recall). The weights are the gradient of MeasuredKl::Score() at the best arm.
+// Returns the solver's cost function. Plain text and each recall depth count in proportion to their
+// part in MeasuredKl::Score() at the best arm so far, or equally if that has not been measured.
 Cost Search::CostFor(const Leader& leader, const PartWeights& part_weights) const {
-  std::vector<double> weights(sensitivities_.size(), 1);
-  for (size_t i = 0; leader.best.raced() && i < weights.size(); ++i)
-    weights[i] = leader.best.measured.Ratio(i) + kBitsSlack;
+  std::vector<double> weights;
+  for (size_t i = 0; i < folds_.conditions(); ++i) {
+    double predicted = 1e-300;
+    for (int layer = 0; layer < catalog_.layers(); ++layer) {
+      for (const Part part : kParts) {
+        const int number = catalog_.Find(
+            {part, QuantizerAt(leader.best.arm, SideOf(part), catalog_.caches()[layer].layer)});
+        predicted += sensitivity_.FactorOf(layer) * catalog_.ErrorOf(number, i, layer);
+      }
+    }
+    const double ratio = leader.best.raced() ? leader.best.measured.Ratio(i) + kBitsSlack : 1;
+    weights.push_back(predicted > 1e-300 ? ratio * ratio / predicted : 1);
+  }
   return [this, weights, part_weights](int layer, Part part, int number) {
     double cost = 0;
     for (size_t i = 0; i < weights.size(); ++i)
-      cost += weights[i] * sensitivities_[i].KlOf(layer, part, number);
-    return part_weights[part] * cost;
+      cost += weights[i] * catalog_.ErrorOf(number, i, layer);
+    return part_weights[part] * sensitivity_.FactorOf(layer) * cost;
   };
 }
 
@@ -90,9 +122,18 @@ std::vector<Knapsack> Search::KnapsacksFor(const Cost& cost) const {
                                  : std::vector{PerLayerKnapsack(catalog_, cost)};
 }
 
-std::optional<Option> Search::Choose(const Leader& leader, const PartWeights& part_weights) const {
+std::optional<Option> Search::Choose(const Leader& leader, const PartWeights& part_weights,
+                                     bool may_mix) const {
   const Cost cost = CostFor(leader, part_weights);
-  return Solve(KnapsacksFor(cost), catalog_, cost, leader.budget);
+  std::optional<Option> free = Solve(KnapsacksFor(cost), catalog_, cost, leader.budget);
+  if (!free || goal_.target != nullptr) return free;
+  const PartFormats formats = BestFormats(catalog_, cost, free->assignment);
+  std::optional<Option> simple =
+      Solve({PerLayerKnapsack(catalog_, cost, formats)}, catalog_, cost, leader.budget);
+  if (!simple) return free;
+  const bool gains =
+      CostOf(free->assignment, cost) < (1 - kLeastGainOfMixing) * CostOf(simple->assignment, cost);
+  return may_mix && gains ? free : simple;
 }
 
 double Search::LeastPossibleBits() const {
@@ -129,67 +170,72 @@ void Search::ChooseForUnraced() {
   }
 }
 
+void Search::Add(std::vector<Surveyed> found) {
+  std::vector<int> numbers;  // Those of one format on the trellis grid, whose rates come together.
+  for (size_t i = 0; i < found.size(); ++i) {
+    const Choice& choice = found[i].choice;
+    const int number =
+        catalog_.Add(choice, std::move(found[i].errors), std::move(found[i].stated_bits));
+    if (!choice.quantizer.codec.packed() || choice.quantizer.scripted()) continue;
+    numbers.push_back(number);
+    if (i + 1 == found.size() || found[i + 1].choice.Format() != choice.Format())
+      catalog_.AddRates(std::exchange(numbers, {}), space_.RatesOf(choice));
+  }
+}
+
 void Search::Survey(const std::vector<Choice>& choices) {
-  for (Surveyed& found : trials_.Survey(choices))
-    catalog_.Add(found.choice, std::move(found.errors), std::move(found.stated_bits));
+  surveyed_.insert(surveyed_.end(), choices.begin(), choices.end());
+  Add(trials_.Survey(choices));
   ChooseForUnraced();
 }
 
-void Search::SurveyMutations() {
+void Search::SurveyNeighbours() {
   if (goal_.target != nullptr) return;
-  std::vector<Assignment> in_use;
-  in_use.reserve(leaders_.size());
-  for (const Leader& leader : leaders_) in_use.push_back(Choose(leader).value().assignment);
-  Survey(mutator_.Propose(in_use, kMutationsPerSurvey));
+  std::set<int> in_use;
+  for (const Leader& leader : leaders_) {
+    const Option option = Choose(leader).value();
+    for (const auto& layer : option.assignment) in_use.insert(layer.begin(), layer.end());
+  }
+  in_use.erase(0);
+  std::vector<Choice> choices;
+  for (const int number : in_use) {
+    for (const Choice& choice : space_.Neighbours(catalog_[number])) {
+      if (std::ranges::count(surveyed_, choice) + std::ranges::count(choices, choice) == 0)
+        choices.push_back(choice);
+    }
+  }
+  Survey(choices);
 }
 
-void Search::FitSensitivities(int fold) {
+void Search::Weigh(int fold) {
   Leader coarse = leaders_[leaders_.size() / 2];
   coarse.budget = std::max(std::min(coarse.budget, kSensitivityBits), LeastPossibleBits());
-  const std::vector<Assignment> pieces = SplitByLayerAndPart(Choose(coarse).value().assignment);
-  std::vector<Arm> arms;
-  arms.reserve(pieces.size());
-  for (const Assignment& piece : pieces) arms.push_back(catalog_.ArmOf(piece, ""));
-  const std::vector<MeasuredKl> measurements =
-      trials_.Run("layers", arms, fold % folds_.count(), 1);
-  forecasts_.clear();
-  const size_t single_layers = std::max(pieces.size(), kParts.size()) - kParts.size();
-  for (size_t condition = 0; condition < sensitivities_.size(); ++condition) {
-    Sensitivity& sensitivity = sensitivities_[condition];
-    double expected = 0;
-    double measured = 0;
-    for (size_t i = 0; i < single_layers; ++i) {
-      expected += sensitivity.KlOf(pieces[i]) / static_cast<double>(single_layers);
-      measured += measurements[i].Ratio(condition) / static_cast<double>(single_layers);
-    }
-    for (size_t i = 0; i < pieces.size(); ++i) {
-      const double kl = measurements[i].Ratio(condition);
-      if (i < single_layers)
-        forecasts_.emplace_back(sensitivity.KlOf(pieces[i]) / expected, kl / measured);
-      sensitivity.Observe(pieces[i], kl);
-    }
-    sensitivity.Fit();
-  }
+  sensitivity_.Observe(trials_.Weigh(catalog_, Choose(coarse).value().assignment, fold));
   ChooseForUnraced();
 }
 
-void Search::RaceOnFolds(std::vector<Finalist>& finalists, int first_fold) {
+double Search::ScoreOf(const Finalist& finalist) const {
+  const bool mixes = goal_.target == nullptr && MixesFormats(finalist.arm);
+  return finalist.measured.Score() / (mixes ? 1 - kLeastGainOfMixing : 1);
+}
+
+void Search::RaceOnFolds(std::vector<Finalist>& finalists, int folds) {
   std::vector<Arm> arms;
   arms.reserve(finalists.size());
   for (const Finalist& finalist : finalists) arms.push_back(finalist.arm);
-  const std::vector<MeasuredKl> measurements = trials_.Run("race", arms, first_fold, kFoldsPerStep);
-  for (size_t i = 0; i < finalists.size(); ++i) finalists[i].measured.Add(measurements[i]);
+  const std::vector<MeasuredKl> measurements = trials_.Run("race", arms, folds);
+  for (size_t i = 0; i < finalists.size(); ++i) finalists[i].measured = measurements[i];
   std::erase_if(finalists, [](const Finalist& finalist) {
     return std::isinf(finalist.measured.Score()) ||
            finalist.measured.bits > finalist.most_measured_bits;
   });
   std::ranges::stable_sort(finalists, {},
-                           [](const Finalist& finalist) { return finalist.measured.Score(); });
+                           [&](const Finalist& finalist) { return ScoreOf(finalist); });
 }
 
 void Search::RacePresets(Leader& leader) {
-  std::vector<Finalist> presets = Within(PresetArms(), leader.budget);
-  if (presets.size() > 1) RaceOnFolds(presets, 0);
+  std::vector<Finalist> presets = Within(PublishedArms(), leader.budget);
+  if (presets.size() > 1) RaceOnFolds(presets, 2);
   leader.preset = presets.empty() ? std::nullopt : std::optional(presets[0]);
 }
 
@@ -197,40 +243,32 @@ bool Search::Race(Leader& leader, int epoch) {
   std::vector<Finalist> finalists;
   const auto enter = [&](Finalist finalist) {
     finalist.arm.name.clear();
-    finalist.measured = {};
     if (std::ranges::count(finalists, finalist.arm, &Finalist::arm) == 0)
       finalists.push_back(finalist);
   };
   enter(leader.best);
-  // The predictions are inexact, so also try a solution that weights keys and values randomly.
+  const Arm earlier = finalists[0].arm;
+  // Predicted costs do not quite add up, so one finalist weighs keys and values at random.
   PartWeights part_weights;
   for (const Part part : kParts) {
     const uint64_t draw = SplitMix64(SplitMix64(goal_.seed) + epoch * kParts.size() + part);
     part_weights[part] = std::exp2(static_cast<double>(draw % 1024) / 512 - 1);
   }
-  for (const auto& option : {Choose(leader), Choose(leader, part_weights)}) {
-    if (option) enter(FinalistOf(*option, leader.budget));
-  }
-  if (epoch == 0 && goal_.target == nullptr) {
+  if (epoch > 0) enter(FinalistOf(Choose(leader).value(), leader.budget));
+  if (epoch > 1) enter(FinalistOf(Choose(leader, part_weights).value(), leader.budget));
+  enter(FinalistOf(Choose(leader, {1, 1}, /*may_mix=*/true).value(), leader.budget));
+  if (epoch <= kPresetsEpoch && goal_.target == nullptr) {
     std::vector<Finalist> given = Within(experiment_.arms, leader.budget);
-    if (leader.preset) given.push_back(*leader.preset);
+    if (leader.preset && epoch == kPresetsEpoch) given.push_back(*leader.preset);
     for (const Finalist& finalist : given) {
       if (space_.Holds(finalist.arm)) enter(finalist);
     }
   }
-  if (finalists.size() == 1 && leader.best.raced()) return false;
-  for (int fold = 0; fold < folds_.count() && !finalists.empty(); fold += kFoldsPerStep) {
-    if (fold > 0)
-      finalists.resize(std::min(finalists.size(), fold == kFoldsPerStep ? size_t{3} : 2));
-    RaceOnFolds(finalists, fold);
-  }
+  RaceOnFolds(finalists, std::min(1 << epoch, folds_.count()));
   if (finalists.empty()) return false;
-  // The previous best arm may have been eliminated early by chance. Replace it only if the new arm
-  // beats the score that it had on all the samples.
-  const double before = leader.best.raced() ? leader.best.measured.Score() : INFINITY;
-  const double score = finalists[0].measured.Score();
-  if (score < before) leader.best = finalists[0];
-  return score < (1 - kLeastGain) * before;
+  const auto before = std::ranges::find(finalists, earlier, &Finalist::arm);
+  leader.best = finalists[0];
+  return before == finalists.end() || ScoreOf(leader.best) < (1 - kLeastGain) * ScoreOf(*before);
 }
 
 std::optional<Arm> Search::BestUniform(const Leader& leader) const {
@@ -240,25 +278,21 @@ std::optional<Arm> Search::BestUniform(const Leader& leader) const {
 }
 
 void Search::Run(const std::function<void()>& on_progress) {
-  trials_.Run("pace", {}, 0, 1);
+  trials_.Run("pace", {}, 1);
   Survey(seeds_);
-  on_progress();
   int idle = 0;
   for (int epoch = 0; idle < kMostIdleEpochs && epoch < kMostEpochs; ++epoch) {
-    SurveyMutations();
     on_progress();
-    // FitSensitivities() is the most expensive step, so it runs only in every second iteration.
-    if (epoch % 2 == 0) FitSensitivities(epoch / 2);
-    on_progress();
-    SurveyMutations();
-    ++idle;
+    if (epoch > 0) SurveyNeighbours();
+    if (epoch % 2 == 0) Weigh(epoch / 2);
+    idle += epoch > 0 ? 1 : 0;
     for (Leader& leader : leaders_) {
       on_progress();
-      if (epoch == 0) RacePresets(leader);
+      if (epoch == kPresetsEpoch) RacePresets(leader);
       if (Race(leader, epoch)) idle = 0;
     }
-    on_progress();
   }
+  on_progress();
   finished_ = idle == kMostIdleEpochs;
 }
 

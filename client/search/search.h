@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "client/search/mutator.h"
 #include "client/search/sensitivity.h"
 #include "client/search/solver.h"
+#include "client/search/space.h"
 #include "client/search/trials.h"
 
 // Searches for the arm with the lowest KL within a budget of bits (see docs/reference/search.md).
@@ -70,17 +70,15 @@ class Search {
   // Returns the arm predicted to be best among those with the same quantizers in every layer.
   std::optional<Arm> BestUniform(const Leader& leader) const;
 
-  // Returns the predicted and the measured KL of quantizing each layer alone, from the latest
-  // FitSensitivities(). Each of the two is divided by its own mean over the layers.
-  const std::vector<std::pair<double, double>>& forecasts() const { return forecasts_; }
-
  private:
   using PartWeights = std::array<double, kParts.size()>;
 
   Cost CostFor(const Leader& leader, const PartWeights& part_weights) const;
   std::vector<Knapsack> KnapsacksFor(const Cost& cost) const;
-  std::optional<Option> Choose(const Leader& leader,
-                               const PartWeights& part_weights = {1, 1}) const;
+  // Returns the choices that are predicted to be best. If it can, it uses one format for all keys
+  // and one for all values, unless `may_mix` and mixing formats is predicted to gain enough.
+  std::optional<Option> Choose(const Leader& leader, const PartWeights& part_weights = {1, 1},
+                               bool may_mix = false) const;
   [[noreturn]] void RefuseBudget(double budget) const;
   double LeastPossibleBits() const;
   Finalist FinalistOf(const Option& option, double budget) const;
@@ -88,17 +86,18 @@ class Search {
   std::vector<Finalist> Within(const std::vector<Arm>& arms, double budget) const;
   void ChooseForUnraced();
 
+  void Add(std::vector<Surveyed> found);
   void Survey(const std::vector<Choice>& choices);
-  void SurveyMutations();
-  // Runs the model with only one layer quantized, and then with only the keys or the values. From
-  // these runs it learns how much KL a given error in each layer's attention output causes.
-  void FitSensitivities(int fold);
+  void SurveyNeighbours();
+  // Learns how much KL a given error causes in each layer.
+  void Weigh(int fold);
   void RacePresets(Leader& leader);
-  // Measures the best arm so far and new candidates on more and more samples, dropping the worst at
-  // each step. Returns whether the best arm improved by at least kLeastGain.
+  // Measures the best arm so far and new candidates, on more samples in each epoch. Returns whether
+  // one of them beat it by at least kLeastGain.
   bool Race(Leader& leader, int epoch);
-  // Measures the finalists on two more folds (groups of samples), and sorts them best first.
-  void RaceOnFolds(std::vector<Finalist>& finalists, int first_fold);
+  // Measures the finalists on that many folds (groups of samples), and sorts them best first.
+  void RaceOnFolds(std::vector<Finalist>& finalists, int folds);
+  double ScoreOf(const Finalist& finalist) const;
 
   const Experiment& experiment_;
   Goal goal_;
@@ -106,12 +105,11 @@ class Search {
   const Folds& folds_;
   Space space_;
   Catalog catalog_;
-  Mutator mutator_;
   Formats target_formats_;
   std::vector<Choice> seeds_;
-  std::vector<Sensitivity> sensitivities_;  // One for plain text and for each recall depth.
+  std::vector<Choice> surveyed_;
+  Sensitivity sensitivity_;
   std::vector<Leader> leaders_;
-  std::vector<std::pair<double, double>> forecasts_;
   bool finished_ = false;
 };
 

@@ -2,43 +2,23 @@
 
 #include <vector>
 
-#include "client/search/catalog.h"
-
 namespace kvlab {
 
-// Predicts an arm's KL in one test, as a weighted sum of the squared errors that its quantizers
-// cause in each layer. A weight is a fitted factor for the layer times one for keys or values.
+// How much KL a given error in a layer's output causes, relative to other layers. Every factor is 1
+// until it has been measured.
 class Sensitivity {
  public:
-  Sensitivity(const Catalog& catalog, size_t condition);
+  explicit Sensitivity(int layers) : log_sums_(layers), counts_(layers) {}
 
-  // Records the measured KL of a run that quantized only one layer, only keys, or only values.
-  void Observe(const Assignment& assignment, double kl);
-  void Fit();
+  // Takes each layer's KL divided by its squared error, from runs on the same samples that
+  // quantized only that layer. It ignores any entry that is not a positive number.
+  void Observe(const std::vector<double>& kl_per_error);
 
-  double KlOf(int layer, Part part, int number) const {
-    return of_layer_[layer] * of_part_[part] * catalog_.ErrorOf(number, condition_, layer);
-  }
-  double KlOf(const Assignment& assignment) const;
+  double FactorOf(int layer) const;
 
  private:
-  struct Pass {
-    Assignment assignment;
-    double kl = 0;
-  };
-
-  // Returns the mean of log(measured KL / predicted KL), shrunk a little towards `prior`.
-  double MeanLogRatio(const std::vector<Pass>& passes, double prior) const;
-
-  const Catalog& catalog_;
-  size_t condition_;
-  std::vector<std::vector<Pass>> by_layer_;
-  std::array<std::vector<Pass>, kParts.size()> by_part_;
-  std::vector<double> of_layer_;
-  std::array<double, kParts.size()> of_part_{1, 1};
+  std::vector<double> log_sums_;
+  std::vector<double> counts_;
 };
-
-// Splits `whole` into assignments that quantize only one layer, only the keys, or only the values.
-std::vector<Assignment> SplitByLayerAndPart(const Assignment& whole);
 
 }  // namespace kvlab

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace kvlab {
 namespace {
@@ -38,13 +39,8 @@ std::vector<Priced> PriceGroup(const std::vector<Option>& group, const Catalog& 
   std::vector<Priced> options;
   const double exact = ExactBits(catalog);
   for (const auto& [assignment, flags] : group) {
-    Priced priced{catalog.BitsOf(assignment) - exact, 0, static_cast<int>(options.size())};
-    for (int layer = 0; layer < catalog.layers(); ++layer) {
-      for (const Part part : kParts) {
-        if (const int number = assignment[layer][part]) priced.cost += cost(layer, part, number);
-      }
-    }
-    options.push_back(priced);
+    options.push_back({catalog.BitsOf(assignment) - exact, CostOf(assignment, cost),
+                       static_cast<int>(options.size())});
   }
   return ParetoOptimal(std::move(options));
 }
@@ -120,12 +116,56 @@ double LeastBits(const std::vector<Knapsack>& knapsacks, const Catalog& catalog)
   return least;
 }
 
-Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost) {
+double CostOf(const Assignment& assignment, const Cost& cost) {
+  double sum = 0;
+  for (int layer = 0; layer < std::ssize(assignment); ++layer) {
+    for (const Part part : kParts) {
+      if (const int number = assignment[layer][part]) sum += cost(layer, part, number);
+    }
+  }
+  return sum;
+}
+
+PartFormats BestFormats(const Catalog& catalog, const Cost& cost, const Assignment& free) {
+  // KL falls to about a quarter with each bit, so a bit is worth about ln 4 times the KL.
+  const double worth = std::log(4) * CostOf(free, cost);
+  PartFormats best;
+  for (const Part part : kParts) {
+    std::vector<std::pair<Choice, std::vector<double>>> formats;  // With each layer's least loss.
+    for (const int number : catalog.NumbersOf(part)) {
+      if (number == 0) continue;
+      const Choice format = catalog[number].Format();
+      auto found = std::ranges::find(formats, format, [](const auto& one) { return one.first; });
+      if (found == formats.end())
+        found = formats.insert(found, {format, std::vector<double>(catalog.layers(), INFINITY)});
+      for (int layer = 0; layer < catalog.layers(); ++layer) {
+        found->second[layer] = std::min(
+            {found->second[layer], worth * catalog.ShareOfBits(layer, part, 0),
+             cost(layer, part, number) + worth * catalog.ShareOfBits(layer, part, number)});
+      }
+    }
+    const auto loss = [](const auto& one) {
+      return std::reduce(one.second.begin(), one.second.end());
+    };
+    if (!formats.empty()) best[part] = std::ranges::min(formats, {}, loss).first;
+  }
+  return best;
+}
+
+Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost,
+                          const std::optional<PartFormats>& formats) {
+  std::array<std::vector<int>, kParts.size()> numbers;
+  for (const Part side : kParts) {
+    numbers[side] = catalog.NumbersOf(side);
+    std::erase_if(numbers[side], [&](int number) {
+      return formats && number != 0 && catalog[number].Format() != (*formats)[side];
+    });
+  }
   Knapsack knapsack;
   for (int layer = 0; layer < catalog.layers(); ++layer) {
     for (const Part side : kParts) {
       std::vector<Priced> all;
-      for (const int number : catalog.NumbersOf(side))
+      for (const int number : numbers[side])
         all.push_back(
             {catalog.ShareOfBits(layer, side, number), cost(layer, side, number), number});
       std::vector<Option>& group = knapsack.groups.emplace_back();

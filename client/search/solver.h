@@ -38,8 +38,18 @@ std::optional<Option> Solve(const std::vector<Knapsack>& knapsacks, const Catalo
 // Returns the fewest bits that any solution takes, or infinity if there is no knapsack.
 double LeastBits(const std::vector<Knapsack>& knapsacks, const Catalog& catalog);
 
-// Returns the problem of choosing a quantizer separately for each layer's keys and its values.
-Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost);
+// Returns the problem in which each side of each layer takes any choice. If `formats` is given, a
+// side takes only choices of its format there, or stays exact.
+using PartFormats = std::array<Choice, kParts.size()>;
+Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost,
+                          const std::optional<PartFormats>& formats = {});
+
+// Returns the format that would serve each side best in all layers. `free` solves the problem
+// without formats, and so shows what a bit is worth.
+PartFormats BestFormats(const Catalog& catalog, const Cost& cost, const Assignment& free);
+
+// Returns the sum of the costs of an assignment's choices.
+double CostOf(const Assignment& assignment, const Cost& cost);
 
 // Returns the problem of choosing one quantizer for all keys, and one for all values.
 Knapsack UniformKnapsack(const Catalog& catalog);

@@ -1,9 +1,7 @@
 #include "client/search/space.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <set>
 
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
@@ -16,75 +14,27 @@ namespace {
 
 constexpr int kUsualBlock = 128;
 constexpr int64_t kMostSinks = 8;
+constexpr double kRateStep = 0.125;
 
 Codec Rotated(const char* grid, int bits) {
   return {.grid = grid, .bits = bits, .group = kMaxGroup, .basis = Basis::kHadamard, .signs = 1};
 }
 
-Codec ByChannel(const char* grid, int bits, int tokens) {
-  return {.grid = grid, .bits = bits, .group = tokens, .axis = Axis::kChannel};
-}
-
-// After one setting has been changed, updates the settings that depend on it.
-Quantizer Normalized(Quantizer quantizer) {
-  Codec& codec = quantizer.codec;
-  Keep& keep = quantizer.keep;
-  if (codec.basis != Basis::kHadamard) {
-    codec.signs.reset();
-    codec.hadamard_width = 0;
-  }
-  if (codec.balance > 0 && codec.axis == Axis::kChannel) codec.balance = codec.group;
-  codec.boost_bits = codec.boost > 0 ? codec.bits + 1 : 0;
-  if (!codec.scripted()) keep.block = std::max(codec.block(), keep.attended > 0 ? kUsualBlock : 1);
-  if (!keep.active()) keep = {};
-  keep.demote = keep.high.quantizes() ? Demote::kStored : Demote::kOriginal;
-  return quantizer;
-}
-
-template <typename T>
-void Toggle(T& value, T one, T other) {
-  value = value == one ? other : one;
+Codec Transform(int bits) {
+  return {.grid = std::string(kTrellisGrid), .bits = bits, .basis = Basis::kFitted};
 }
 
 using QuantizerEdit = void (*)(Quantizer&);
 constexpr QuantizerEdit kQuantizerEdits[] = {
-    [](Quantizer& x) { ++x.codec.bits; },
-    [](Quantizer& x) { --x.codec.bits; },
-    [](Quantizer& x) { x.codec.grid = "signed"; },
-    [](Quantizer& x) { x.codec.grid = "zero_point"; },
-    [](Quantizer& x) { x.codec.grid = "lloyd_max"; },
-    [](Quantizer& x) { x.codec.grid = "kmeans"; },
-    [](Quantizer& x) { x.codec.group = x.codec.group == kMaxGroup ? 32 : x.codec.group / 2; },
-    [](Quantizer& x) { x.codec.group *= 2; },
-    [](Quantizer& x) {
-      Toggle(x.codec.axis, Axis::kToken, Axis::kChannel);
-      x.codec.group = x.codec.axis == Axis::kToken ? kMaxGroup : kUsualBlock / 2;
-    },
-    [](Quantizer& x) { Toggle(x.codec.basis, Basis::kHadamard, Basis::kNone); },
-    [](Quantizer& x) { Toggle(x.codec.basis, Basis::kOutput, Basis::kHadamard); },
-    [](Quantizer& x) { x.codec.signs = x.codec.signs.value_or(0) + 1; },
-    [](Quantizer& x) { x.before_rope = !x.before_rope; },
-    [](Quantizer& x) { ++x.codec.outliers; },
-    [](Quantizer& x) { --x.codec.outliers; },
-    [](Quantizer& x) { Toggle(x.codec.balance, 0, kUsualBlock / 2); },
-    [](Quantizer& x) { x.codec.boost += 0.25; },
-    [](Quantizer& x) { x.codec.gain = std::round(100 * x.codec.gain + 4) / 100; },
-    [](Quantizer& x) { x.codec.gain = std::round(100 * x.codec.gain - 4) / 100; },
     [](Quantizer& x) { x.keep.recent = std::max<int64_t>(2 * x.keep.recent, 8); },
-    [](Quantizer& x) { x.keep.recent *= 4; },
     [](Quantizer& x) { x.keep.recent /= 2; },
-    [](Quantizer& x) { x.keep.recent /= 4; },
-    [](Quantizer& x) { Toggle<int64_t>(x.keep.sinks, 1, 4); },
-    [](Quantizer& x) { Toggle(x.keep.attended, 0.0, 0.0625); },
+    [](Quantizer& x) { x.keep.sinks = x.keep.sinks == 1 ? 4 : 1; },
     [](Quantizer& x) { ++x.keep.high.bits; },
     [](Quantizer& x) { --x.keep.high.bits; },
-    [](Quantizer& x) { x.keep.high.bits -= 2; },
-    [](Quantizer& x) { x.keep.high = Rotated("signed", 8); },
+    // These two change nothing on the trellis grid, where every rate is tried anyway.
+    [](Quantizer& x) { ++x.codec.bits; },
+    [](Quantizer& x) { --x.codec.bits; },
 };
-
-void DemoteFromStored(Quantizer& quantizer) {
-  if (quantizer.keep.high.quantizes()) quantizer.keep.demote = Demote::kStored;
-}
 
 std::vector<Choice> ChoicesOf(const Arm& arm) {
   std::vector<Choice> choices;
@@ -98,14 +48,23 @@ std::vector<Choice> ChoicesOf(const Arm& arm) {
 
 }  // namespace
 
-Space::Space(const Experiment& experiment, CacheShapes caches, int64_t context)
+Space::Space(const Experiment& experiment, const Pricing& pricing, std::vector<double> budgets)
     : experiment_(experiment),
-      caches_(std::move(caches)),
-      longest_window_(context / 4),
-      // Tokens are quantized in blocks. A block must be no longer than the scored tokens, so that
-      // KL is measured at every stage of a block's filling up.
+      caches_(pricing.caches()),
+      budgets_(std::move(budgets)),
+      counts_tables_(pricing.counts_tables()),
+      longest_(pricing.tokens() > pricing.dimensions().longest_length ? pricing.tokens() : 0),
+      longest_window_(pricing.dimensions().shortest_context / 4),
+      // The scored tokens must cover a whole block, so that it is measured at every fill level.
       longest_block_(std::min(longest_window_,
                               experiment.has_answers() ? kUsualBlock : experiment.spans.scored)) {}
+
+void Space::MakeReal(Quantizer& quantizer) const {
+  if (quantizer.keep.high.quantizes()) quantizer.keep.demote = Demote::kStored;
+  for (Codec* codec : {&quantizer.codec, &quantizer.keep.high}) {
+    if (codec->packed() && longest_ > 0) codec->longest = std::max(codec->longest, longest_);
+  }
+}
 
 bool Space::Suits(const Quantizer& quantizer, Side side) const {
   const auto& [codec, keep, before_rope] = quantizer;
@@ -131,68 +90,71 @@ bool Space::Holds(const Arm& arm) const {
   return std::ranges::all_of(ChoicesOf(arm), [&](const Choice& choice) { return Holds(choice); });
 }
 
-std::vector<Choice> Space::Seeds(const std::vector<double>& budgets) const {
-  std::vector<Choice> seeds;
-  const auto add = [&](const Choice& choice) {
-    if (Holds(choice) && std::ranges::count(seeds, choice) == 0) seeds.push_back(choice);
-  };
-  const auto add_kept = [&](Part part, const Codec& codec, int64_t recent, bool before_rope) {
-    Keep keep{Rotated("signed", std::min(8, codec.bits + (part == kKeysPart ? 5 : 3)))};
-    keep.recent = std::min(recent, longest_window_ / 2);
-    keep.sinks = 1;
-    add({part, Normalized({codec, keep, before_rope})});
-  };
-  std::set<int> widths;
-  for (const double budget : budgets) {
-    for (int step = -1; step <= 2; ++step)
-      widths.insert(std::clamp(static_cast<int>(budget) + step, 1, 8));
+std::vector<double> Space::RatesOf(const Choice& format) const {
+  const Codec& high = format.quantizer.keep.high;
+  std::vector<double> rates;
+  for (int step = 1; step * kRateStep <= (high.bits > 0 ? high.rate() : 8); ++step) {
+    if (Holds(format.At(step * kRateStep))) rates.push_back(step * kRateStep);
   }
-  const auto block = static_cast<int>(
-      std::bit_floor<uint64_t>(std::clamp<int64_t>(longest_block_, 1, kUsualBlock)));
-  for (const int bits : widths) {
-    Codec balanced = ByChannel("zero_point", bits, block);
-    balanced.balance = block;
-    for (const Codec& codec :
-         {ByChannel("zero_point", bits, block), balanced, ByChannel("kmeans", bits, block)}) {
-      add_kept(kKeysPart, codec, 0, /*before_rope=*/true);
-    }
-    add_kept(kValuesPart, ByChannel("zero_point", bits, block), 0, false);
-    for (const Part side : kParts) add_kept(side, Rotated("lloyd_max", bits), 16, false);
-  }
-  for (const Part side : kParts) {
-    for (const int bits : {1, 2}) add_kept(side, Rotated("lloyd_max", bits), 96, false);
-    for (const int bits : {1, 8}) add({side, {Rotated(bits == 1 ? "lloyd_max" : "signed", bits)}});
-  }
+  return rates;
+}
 
-  for (const Arm& arm : experiment_.arms) {
-    for (Choice& choice : ChoicesOf(arm)) {
-      DemoteFromStored(choice.quantizer);
-      add(choice);
+void Space::Offer(Choice choice, std::vector<Choice>& choices) const {
+  MakeReal(choice.quantizer);
+  const auto add = [&](const Choice& one) {
+    if (Holds(one) && std::ranges::count(choices, one) == 0) choices.push_back(one);
+  };
+  if (!choice.quantizer.codec.packed()) return add(choice);
+  // Layers differ so much that their best rates lie up to a bit or two from the mean.
+  constexpr double kSurveyStep = 1.25;
+  const std::vector<double> rates = RatesOf(choice);
+  const double first = std::round(4 * std::ranges::min(budgets_)) / 4 - kSurveyStep;
+  const double last = std::ranges::max(budgets_) + 1.5 * kSurveyStep;
+  for (int i = 0; !rates.empty() && first + i * kSurveyStep < std::min(last, first + 10); ++i)
+    add(choice.At(std::clamp(first + i * kSurveyStep, rates.front(), rates.back())));
+}
+
+std::vector<Choice> Space::Seeds() const {
+  std::vector<Choice> seeds;
+  const int64_t recent =
+      std::min<int64_t>(std::clamp<int64_t>(longest_window_ / 8, 8, 32), longest_window_);
+  for (const Part part : kParts) {
+    for (const double budget : budgets_) {
+      const Codec high = budget <= 4.5 ? Transform(budget <= 2.5 ? 6 : 8) : Codec{};
+      Offer({part, {Transform(1), {.high = high, .recent = recent, .sinks = 1}}}, seeds);
+      // The transform's tables can take much of a small budget in bytes, and these need none.
+      for (int step = -1; counts_tables_ && step <= 0; ++step) {
+        const int bits = std::clamp(static_cast<int>(budget) + step, 1, 8);
+        Offer({part,
+               {Rotated("lloyd_max", bits),
+                {.high = Rotated("signed", 8), .recent = recent, .sinks = 1}}},
+              seeds);
+      }
     }
+    Offer({part, {Rotated("lloyd_max", 1)}}, seeds);  // It may fit where no window does.
+  }
+  for (const Arm& arm : experiment_.arms) {
+    for (const Choice& choice : ChoicesOf(arm)) Offer(choice, seeds);
   }
   return seeds;
 }
 
-int Space::CountEdits() { return static_cast<int>(std::size(kQuantizerEdits)); }
-
-std::optional<Choice> Space::Edited(Choice choice, int edit) const {
-  if (HasGivenTables(choice.AsArm())) return std::nullopt;  // Supplied tables cannot be refitted.
-  Codec& codec = choice.quantizer.codec;
-  kQuantizerEdits[edit](choice.quantizer);
-  const auto spans_head = [&](const CacheShape& cache) {
-    return codec.group >= cache.dim(SideOf(choice.part));
-  };
-  if (!codec.scripted() && codec.axis == Axis::kToken && std::ranges::all_of(caches_, spans_head))
-    codec.group = kMaxGroup;
-  choice.quantizer = Normalized(choice.quantizer);
-  return Holds(choice) ? std::optional(choice) : std::nullopt;
+std::vector<Choice> Space::Neighbours(const Choice& choice) const {
+  std::vector<Choice> neighbours;
+  if (HasGivenTables(choice.AsArm())) return neighbours;  // Its tables fit only these settings.
+  for (const QuantizerEdit edit : kQuantizerEdits) {
+    Choice edited = choice;
+    edit(edited.quantizer);
+    Offer(edited, neighbours);
+  }
+  return neighbours;
 }
 
 std::optional<Arm> Space::Realizable(Arm arm) const {
   arm.reported_kl.clear();
   bool suits = !Evicts(arm);
   EditQuantizers(arm, [&](Quantizer& quantizer, Side side) {
-    DemoteFromStored(quantizer);
+    MakeReal(quantizer);
     suits = suits && Suits(quantizer, side);
   });
   return suits ? std::optional(arm) : std::nullopt;
@@ -218,6 +180,15 @@ std::vector<Arm> PresetArms() {
     arms.push_back(
         {preset.name, ReadPreset(preset, Side::kKeys), ReadPreset(preset, Side::kValues)});
   return arms;
+}
+
+std::optional<Arm> LlamaCppQ4(const CacheShapes& caches) {
+  const auto odd = [](const CacheShape& cache) {
+    return cache.key_dim % 32 != 0 || cache.value_dim % 64 != 0;
+  };
+  if (std::ranges::any_of(caches, odd)) return std::nullopt;
+  const std::vector<Arm> presets = PresetArms();
+  return *std::ranges::find(presets, "llama.cpp-q4_0", &Arm::name);
 }
 
 }  // namespace kvlab

@@ -8,47 +8,55 @@
 
 namespace kvlab {
 
-// The quantizers that a search may try: those that suit the model and that a real KV cache could
-// implement. The search starts from Seeds(), and reaches others by changing one setting at a time.
+// The quantizers that a search may use: those that a real cache could run on this model. It starts
+// from the transform code and the experiment's own quantizers, and changes one setting at a time.
 class Space {
  public:
-  // `experiment` must have been through ResolveLayers(), and must outlive this object. `context` is
-  // the number of context tokens in the shortest sample.
-  Space(const Experiment& experiment, CacheShapes caches, int64_t context);
+  // `experiment` must have been through ResolveLayers(), and must outlive this object. `budgets`
+  // are in bits per value.
+  Space(const Experiment& experiment, const Pricing& pricing, std::vector<double> budgets);
 
-  // Returns the choices to start from: several kinds of quantizer with about the budgets' bits, the
-  // smallest quantizers that there are, and those of the experiment's arms.
-  std::vector<Choice> Seeds(const std::vector<double>& budgets) const;
+  // These return choices to survey. A format on the trellis grid is listed at a few rates around
+  // the budgets, in ascending order.
+  std::vector<Choice> Seeds() const;
+  std::vector<Choice> Neighbours(const Choice& choice) const;
 
-  static int CountEdits();
-  // Returns the choice after edit number `edit`, or nothing if the search may not use the result.
-  std::optional<Choice> Edited(Choice choice, int edit) const;
+  // Returns every rate at which a format on the trellis grid may be used.
+  std::vector<double> RatesOf(const Choice& format) const;
 
-  // Returns the arm as a real cache would run it, requantizing a token from its stored copy and not
-  // from the original. Returns nothing if the arm does not suit the model, uses future tokens,
-  // evicts (which does not lower the peak size), or uses a `ledger` (whose memory is not counted).
+  // Returns the arm as a real cache would run it, with tokens that leave the window quantized from
+  // their stored copy. It is empty if the arm does not suit the model, uses later tokens, has a
+  // `ledger` (whose memory is not counted in the bits) or evicts.
   std::optional<Arm> Realizable(Arm arm) const;
-  // Whether the search may use every quantizer of `arm`, which must come from Realizable().
+  // Whether the search may use all the quantizers of a realizable arm.
   bool Holds(const Arm& arm) const;
 
  private:
+  void MakeReal(Quantizer& quantizer) const;
   bool Suits(const Quantizer& quantizer, Side side) const;
-  // Whether the choice passes Suits(), and keeps only a few recent and initial tokens at high
-  // precision. With more of them, a short sample would hardly test the quantizer.
+  // Whether it Suits(), and keeps too few recent tokens and sinks to hide the quantizer's error.
   bool Holds(const Choice& choice) const;
+  void Offer(Choice choice, std::vector<Choice>& choices) const;
 
   const Experiment& experiment_;
   CacheShapes caches_;
+  std::vector<double> budgets_;
+  bool counts_tables_;
+  int64_t longest_;  // The length that the keys' fit must cover, or 0 if that is the samples' own.
   int64_t longest_window_;
   int64_t longest_block_;
 };
 
+// Calls `edit` on the arm's own quantizers and on those of its layer rules.
 void EditQuantizers(Arm& arm, const std::function<void(Quantizer&, Side)>& edit);
 
 // Returns the baseline that a search compares with: 4-bit codes in groups of 32.
 Arm Plain4();
 
-// Returns an arm for each published format, which uses it in every layer.
+// Returns an arm for each preset, which uses it in every layer.
 std::vector<Arm> PresetArms();
+
+// Returns the preset `llama.cpp-q4_0`, unless it does not suit the model's heads.
+std::optional<Arm> LlamaCppQ4(const CacheShapes& caches);
 
 }  // namespace kvlab

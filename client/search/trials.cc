@@ -30,16 +30,6 @@ bool MayFail(const Choice& choice) {
   return Scripted(arm) || HasGivenTables(arm);
 }
 
-void MeasuredKl::Add(const MeasuredKl& more) {
-  kl.resize(more.kl.size());
-  plain4_kl.resize(kl.size());
-  for (size_t i = 0; i < kl.size(); ++i) {
-    kl[i] += more.kl[i];
-    plain4_kl[i] += more.plain4_kl[i];
-  }
-  bits = std::max(bits, more.bits);
-}
-
 double MeasuredKl::Ratio(size_t condition) const {
   return kl[condition] / std::max(plain4_kl[condition], kLeastKl);
 }
@@ -53,15 +43,21 @@ double MeasuredKl::Score() const {
 Trials::Trials(const Folds& folds, CacheShapes caches, RunRound run, std::optional<int64_t> most)
     : folds_(folds), caches_(std::move(caches)), run_(std::move(run)), most_(most) {}
 
+std::vector<PrepareJob> Trials::Conditions(int folds) const {
+  std::vector<PrepareJob> jobs;
+  jobs.reserve(folds_.conditions());
+  for (size_t i = 0; i < folds_.conditions(); ++i) jobs.push_back(folds_.ToChooseOn(0, folds, i));
+  return jobs;
+}
+
 std::vector<Report> Trials::RunGroups(const std::string& stage, std::span<std::vector<Arm>> groups,
-                                      int first, int count, const Task& task) {
+                                      const std::vector<PrepareJob>& conditions, const Task& task) {
   std::vector<PrepareJob> round;
   int64_t trials = 0;
   for (std::vector<Arm>& arms : groups) {
     for (size_t i = 0; i < arms.size(); ++i) arms[i].name = fmt::format("trial-{}", i);
-    for (size_t condition = 0; condition < folds_.conditions(); ++condition) {
-      Experiment& experiment =
-          round.emplace_back(folds_.ToChooseOn(first, count, condition)).experiment;
+    for (const PrepareJob& condition : conditions) {
+      Experiment& experiment = round.emplace_back(condition).experiment;
       experiment.arms = arms;
       experiment.task = task;
       DropUnusedAttachments(experiment);
@@ -74,11 +70,11 @@ std::vector<Report> Trials::RunGroups(const std::string& stage, std::span<std::v
   return reports;
 }
 
-std::vector<MeasuredKl> Trials::Run(const std::string& stage, std::vector<Arm> arms, int first,
-                                    int count) {
+std::vector<MeasuredKl> Trials::Run(const std::string& stage, std::vector<Arm> arms, int folds) {
   std::vector<MeasuredKl> measurements(arms.size());
   arms.push_back(Plain4());
-  for (const Report& report : RunGroups(stage, std::span(&arms, 1), first, count, Evaluation{})) {
+  for (const Report& report :
+       RunGroups(stage, std::span(&arms, 1), Conditions(folds), Evaluation{})) {
     const std::vector<ArmSummary>& summaries = report.contexts.at(0).arms;
     if (summaries.back().partial) ThrowFailure(report.summary);
     for (size_t i = 0; i < measurements.size(); ++i) {
@@ -89,6 +85,25 @@ std::vector<MeasuredKl> Trials::Run(const std::string& stage, std::vector<Arm> a
     }
   }
   return measurements;
+}
+
+std::vector<double> Trials::Weigh(const Catalog& catalog, const Assignment& assignment, int fold) {
+  std::vector<Arm> whole{catalog.ArmOf(assignment, "")};
+  std::vector<Arm> pieces;
+  for (size_t layer = 0; layer < assignment.size(); ++layer) {
+    Assignment piece(assignment.size());
+    piece[layer] = assignment[layer];
+    pieces.push_back(catalog.ArmOf(piece, ""));
+  }
+  const std::vector<PrepareJob> plain{folds_.ToWeighOn(fold)};
+  const Report surveyed = RunGroups("survey", std::span(&whole, 1), plain, LayerSurvey{}).at(0);
+  SurveyedArm survey = ReadSurvey(surveyed, whole[0].name);
+  const Report report = RunGroups("layers", std::span(&pieces, 1), plain, Evaluation{}).at(0);
+  std::vector<double> ratios;
+  for (size_t i = 0; i < pieces.size(); ++i)
+    ratios.push_back(SumOfKl(report.contexts.at(0).arms.at(i)) /
+                     survey.layers[caches_[i].layer].squared_error);
+  return ratios;
 }
 
 std::optional<Surveyed> Trials::Collect(const Choice& choice, const Arm& arm,
@@ -134,7 +149,8 @@ std::vector<Surveyed> Trials::Survey(const std::vector<Choice>& choices) {
     groups[group].push_back(choice.AsArm());
   }
   if (groups.empty()) return {};
-  const std::vector<Report> reports = RunGroups("survey", groups, 0, kSurveyedFolds, LayerSurvey{});
+  const std::vector<Report> reports =
+      RunGroups("survey", groups, Conditions(kSurveyedFolds), LayerSurvey{});
   std::vector<Surveyed> all;
   for (size_t i = 0; i < choices.size(); ++i) {
     const auto [group, place] = places[i];

@@ -27,7 +27,6 @@ struct MeasuredKl {
   std::vector<double> plain4_kl;
   double bits = 0;  // The most bits per value that the cache held on any sample.
 
-  void Add(const MeasuredKl& more);
   double Ratio(size_t condition) const;
   // Returns the root mean square of the arm's KL relative to plain4's, over plain text and each
   // recall depth. Lower is better, and squaring gives the arm's worst test the most weight.
@@ -50,9 +49,13 @@ class Trials {
   // A method throws SearchEnds, and runs nothing, if its jobs would take the total above `most`.
   Trials(const Folds& folds, CacheShapes caches, RunRound run, std::optional<int64_t> most);
 
-  // Measures the arms and plain4 on `count` folds (groups of samples), starting at fold `first`.
-  std::vector<MeasuredKl> Run(const std::string& stage, std::vector<Arm> arms, int first,
-                              int count);
+  // Runs the arms and plain4 on the first `folds` groups of samples. Returns each arm's KL.
+  std::vector<MeasuredKl> Run(const std::string& stage, std::vector<Arm> arms, int folds);
+
+  // Runs the model with only one layer at a time quantized as in `assignment`, on one fold. Returns
+  // each layer's KL divided by its surveyed error, which is no normal number if it is exact or
+  // failed.
+  std::vector<double> Weigh(const Catalog& catalog, const Assignment& assignment, int fold);
 
   // Measures each quantizer's error in every layer, always on the same samples. A quantizer that
   // fails or uses future tokens is left out, with a warning.
@@ -62,9 +65,11 @@ class Trials {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  // Runs one experiment for each group of arms in each test (plain text, or a recall depth).
+  // Returns an experiment with no arms for each condition, on the first `folds` groups of samples.
+  std::vector<PrepareJob> Conditions(int folds) const;
+  // Names the arms, and runs each group of them in each of the experiments `conditions`.
   std::vector<Report> RunGroups(const std::string& stage, std::span<std::vector<Arm>> groups,
-                                int first, int count, const Task& task);
+                                const std::vector<PrepareJob>& conditions, const Task& task);
   // Reads the errors of `choice`, which ran as `arm`, from the reports of all the tests.
   std::optional<Surveyed> Collect(const Choice& choice, const Arm& arm,
                                   std::span<const Report> reports);

@@ -86,6 +86,20 @@ double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t
   return bits / values;
 }
 
+int64_t TableBytes(const Quantizer& quantizer, Side side, const CacheShape& cache) {
+  const int dim = cache.dim(side);
+  return cache.heads * (TableBytes(quantizer.codec, dim) + TableBytes(quantizer.keep.high, dim));
+}
+
+int64_t TableBytes(const Arm& arm, const CacheShapes& caches) {
+  int64_t bytes = 0;
+  for (const CacheShape& cache : caches) {
+    for (const Side side : {Side::kKeys, Side::kValues})
+      bytes += TableBytes(QuantizerAt(arm, side, cache.layer), side, cache);
+  }
+  return bytes;
+}
+
 CacheShapes CachesCodedBy(const Quantizer& quantizer, const Arm& arm, Side side,
                           CacheShapes caches) {
   std::erase_if(caches, [&](const CacheShape& cache) {

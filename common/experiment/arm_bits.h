@@ -42,6 +42,11 @@ std::optional<Bits> ExpectedArmBits(const Arm& arm, const CacheShapes& caches,
 // and the recent vectors that are yet to be quantized. A bar's limit on bits includes it.
 double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t length);
 
+// Return the bytes of the fitted matrices that one side of a layer needs, or a whole arm. They do
+// not grow with the number of tokens, so they are not part of the bits per value.
+int64_t TableBytes(const Quantizer& quantizer, Side side, const CacheShape& cache);
+int64_t TableBytes(const Arm& arm, const CacheShapes& caches);
+
 // Returns the layers in which the arm applies `quantizer` to that side (keys or values). Quantizers
 // are compared by address, so `quantizer` must come from QuantizersOf(arm, side).
 CacheShapes CachesCodedBy(const Quantizer& quantizer, const Arm& arm, Side side,

@@ -164,6 +164,11 @@ void CheckSides(const CheckScope& scope, const Arm& arm, const Experiment& exper
   CheckEachQuantizer(
       scope, arm, [&](const CheckScope& inner, const Quantizer& quantizer, Side side) {
         CheckQuantizer(inner, quantizer, side, experiment.calibration.has_value());
+        if (EvictsWhileReading(arm)) {
+          inner.Require(quantizer.codec.block() == 1 && quantizer.keep.attended == 0, "grid",
+                        "cannot share scales between tokens, or keep attended tokens, in an arm "
+                        "that evicts with `every`");
+        }
         CheckCalibrationFillsGroup(inner, quantizer.codec, experiment);
         CheckAttachmentsOf(inner, quantizer.codec, experiment);
         CheckAttachmentsOf(inner.Inside("keep").Inside("as"), quantizer.keep.high, experiment);

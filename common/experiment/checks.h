@@ -39,5 +39,8 @@ void CheckNamedQuantizer(std::string_view name, const Quantizer& quantizer);
 
 // Whether the codec has tables that must be fitted on the calibration text.
 bool NeedsCalibration(const Codec& codec);
+// Whether it has tables that are fitted to statistics of attention. Those are gathered on the
+// calibration text, or on a text of kvlab's own if the experiment has none.
+bool NeedsMoments(const Codec& codec);
 
 }  // namespace kvlab

@@ -16,7 +16,8 @@ namespace {
 // number falls linearly with depth. Halves round to even, as in the kvpress library.
 int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int layers) {
   const auto window = static_cast<double>(eviction.window);
-  const double mean = context * (1 - eviction.ratio);
+  const double mean = eviction.tokens > 0 ? std::min(context, static_cast<double>(eviction.tokens))
+                                          : context * (1 - eviction.ratio);
   double least = mean / eviction.beta;
   double most = 2 * mean - least;
   if (most >= context - window) {
@@ -31,7 +32,7 @@ int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int l
 // Returns how many context tokens a KV head of `layer` keeps after eviction, on average.
 int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes& caches,
                    int layer) {
-  auto kept = static_cast<int64_t>(static_cast<double>(context) * (1 - eviction.ratio));
+  int64_t kept = RollingEviction{context, eviction.tokens, eviction.ratio}.Kept(context);
   if (MethodOf(eviction).pyramid && !eviction.adaptive) {
     int depth = 0;
     int layers = 0;
@@ -43,6 +44,20 @@ int64_t KeptTokens(const Eviction& eviction, int64_t context, const CacheShapes&
     kept = PyramidTokens(eviction, static_cast<double>(context), depth, layers);
   }
   return std::max<int64_t>(kept, 1);
+}
+
+void CheckEvery(const CheckScope& scope, const Eviction& eviction) {
+  scope.InRange("every", eviction.every, 0, kMaxSpanTokens);
+  if (eviction.every == 0) return;
+  const EvictionMethod method = MethodOf(eviction);
+  scope.Require(method.rolls, "every",
+                fmt::format("does not combine with the method {}, which needs the whole context",
+                            method.name));
+  scope.Require(!eviction.adaptive, "every", "does not combine with adaptive");
+  scope.Require(!method.window || eviction.window <= eviction.every, "every",
+                fmt::format("is {}, but a cache has only the queries since its last eviction; give "
+                            "a window of at most that many, not {}",
+                            eviction.every, eviction.window));
 }
 
 }  // namespace
@@ -82,14 +97,24 @@ SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,
                   const CacheShapes& caches, const CacheShape& cache) {
   if (!eviction || !IsEvictable(cache, caches, span.length))
     return {span.context, span.length, cache.window};
+  if (eviction->every > 0) {
+    return {.context = span.context,
+            .length = span.length,
+            .rolling = RollingEviction{eviction->every, eviction->tokens, eviction->ratio}};
+  }
   const int64_t kept = KeptTokens(*eviction, span.context, caches, cache.layer);
   SpanSize held{span.context, span.length, 0, span.context - kept};
   if (MethodOf(*eviction).consecutive) held.run_from = std::min(eviction->sinks, kept);
   return held;
 }
 
+bool EvictsWhileReading(const Arm& arm) {
+  return std::ranges::any_of(EvictionsOf(arm), &Eviction::every);
+}
+
 bool OnlyEvicts(const Arm& arm) {
-  return Evicts(arm) && std::ranges::none_of(CodecsOf(arm), &Codec::quantizes);
+  return Evicts(arm) && !EvictsWhileReading(arm) &&
+         std::ranges::none_of(CodecsOf(arm), &Codec::quantizes);
 }
 
 void CheckEviction(const CheckScope& scope, const Eviction& eviction,
@@ -97,6 +122,10 @@ void CheckEviction(const CheckScope& scope, const Eviction& eviction,
   scope.Require(
       eviction.ratio >= 0 && eviction.ratio < 1, "ratio",
       fmt::format("is {}; allowed: the share to drop, from 0 to below 1", eviction.ratio));
+  scope.InRange("tokens", eviction.tokens, 0, kMaxSpanTokens);
+  scope.Require(eviction.tokens == 0 || eviction.ratio == 0, "ratio",
+                "has no meaning beside tokens");
+  CheckEvery(scope, eviction);
   scope.InRange("sinks", eviction.sinks, 0, kMaxSpanTokens);
   scope.InRange("window", eviction.window, 1, kMaxSpanTokens);
   scope.InRange("pool", eviction.pool, 1, 255);

@@ -14,6 +14,7 @@ struct EvictionMethod {
   bool window = false;       // It has the settings `window` and `pool`.
   bool pyramid = false;      // Later layers keep fewer tokens, as `beta` says.
   bool consecutive = false;  // It drops the tokens that directly follow the sinks.
+  bool rolls = false;        // It needs only the tokens that are held, and so it allows `every`.
 };
 
 // Eviction::method has this value when a Python script scores the tokens, not a built-in method.
@@ -47,7 +48,9 @@ void CheckCanEvict(const CheckScope& scope, const CacheShapes& caches, int64_t l
 SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,
                   const CacheShapes& caches, const CacheShape& cache);
 
-// Whether the arm evicts tokens, but quantizes nothing and runs no Python script.
+// Whether any of the arm's evictions has `every`.
+bool EvictsWhileReading(const Arm& arm);
+// Whether the arm does nothing but evict at the context's end, with a built-in method.
 bool OnlyEvicts(const Arm& arm);
 
 void CheckEviction(const CheckScope& scope, const Eviction& eviction, const Experiment& experiment);

@@ -101,7 +101,11 @@ struct Table {
   std::vector<int64_t> shape;
   std::vector<float> values;
   std::string npy;  // A table from a script or a file is stored here as .npy, not in `values`.
+  std::vector<std::string> sharers;  // Other owners, which use this copy in place of their own.
 
+  bool OwnedBy(const std::string& other) const {
+    return owner == other || std::ranges::count(sharers, other) > 0;
+  }
   bool operator==(const Table&) const = default;
 };
 
@@ -123,7 +127,9 @@ struct Eviction {
   int64_t window = 64;
   int pool = 5;
   double beta = 20;
-  Codec scorer;  // Holds the script that scores tokens, if `method` is kScriptMethod.
+  Codec scorer;        // Holds the script that scores tokens, if `method` is kScriptMethod.
+  int64_t tokens = 0;  // If it is not 0, a KV head keeps this many tokens, and `ratio` is unused.
+  int64_t every = 0;   // The tokens between evictions. With 0 there is one, at the context's end.
 
   bool operator==(const Eviction&) const = default;
 };

@@ -10,8 +10,9 @@ namespace {
 
 constexpr double kMaxTimeoutSeconds = 86400;
 
-// Checks that each setting in the struct `owner` is in range, or has its default value if it does
-// not apply. The other functions in this file check how settings combine.
+// Checks the settings in one part of `quantizer`. `owner` says which part: its Codec, its Keep or
+// its own members. A setting that applies must be in range, and any other must have its default.
+// The other functions in this file check how settings combine.
 void CheckSettings(const CheckScope& scope, SettingOwner owner, const Quantizer& quantizer,
                    Side side) {
   for (const Setting& setting : Settings()) {
@@ -42,6 +43,7 @@ void CheckSuitsGrid(const CheckScope& scope, const Codec& codec) {
   scope.Require(codec.outliers == 0, "outliers", clash);
   scope.Require(codec.axis == Axis::kToken, "axis", "\"channel\" " + clash);
   scope.Require(codec.basis != Basis::kOutput, "basis", "\"output\" " + clash);
+  scope.Require(codec.basis != Basis::kOscar, "basis", "\"oscar\" " + clash);
 }
 
 bool IsFittedGrid(const Codec& codec) {
@@ -58,6 +60,23 @@ void CheckBalance(const CheckScope& scope, const Codec& codec) {
                 "does not combine with a fitted grid or a ledger");
 }
 
+void CheckTrellis(const CheckScope& scope, const Codec& codec) {
+  if (!codec.packed()) {
+    scope.Require(codec.fraction == 0, "bits",
+                  fmt::format("is {}; only grid \"trellis\" takes a fraction", codec.rate()));
+    return scope.Require(codec.basis != Basis::kFitted, "basis",
+                         "\"fitted\" needs grid \"trellis\"");
+  }
+  for (const char* key : {"axis", "group", "outliers", "boost", "ledger", "balance", "gain"})
+    scope.Require(FindSetting(key)->IsDefault({codec}), key, "has no meaning on grid \"trellis\"");
+  scope.Require(codec.basis == Basis::kNone || codec.basis == Basis::kFitted, "basis",
+                R"(must be "fitted" or "none" on grid "trellis")");
+  scope.Require(codec.states == 1 || codec.states == 8, "states",
+                fmt::format("is {}; allowed: 8, or 1 for no trellis", codec.states));
+  scope.Require(std::popcount(static_cast<unsigned>(codec.means)) <= 1, "means",
+                fmt::format("is {}; allowed: 0, or a power of two up to 32", codec.means));
+}
+
 void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has_calibration) {
   if (codec.scripted()) {
     scope.InRange("timeout", codec.timeout, 0, kMaxTimeoutSeconds);
@@ -71,6 +90,7 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
   scope.OneOf("grid", codec.grid, GridNames());
   CheckSuitsGrid(scope, codec);
   CheckSettings(scope, SettingOwner::kCodec, {codec}, side);
+  CheckTrellis(scope, codec);
   scope.InRange("outliers", codec.outliers, 0, codec.group - 1);
   scope.Require(codec.boost < 1, "boost", "is 1, so no channel would use `bits`");
   CheckKeyGroups(scope, "ledger_groups", codec.ledger, codec.ledger_groups);
@@ -98,6 +118,15 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
 
 void CheckCodecFitsHead(const CheckScope& scope, const Codec& codec, int head_dim) {
   if (!codec.quantizes() || codec.scripted()) return;
+  if (codec.packed()) {
+    scope.Require(head_dim <= kLargestPackedHead, "grid",
+                  fmt::format("\"trellis\" takes a head size of at most {}, and this model's is {}",
+                              kLargestPackedHead, head_dim));
+    return scope.Require(PackedBytes(codec, head_dim) >= 2, "bits",
+                         fmt::format("is {}, which leaves no byte for codes at this model's head "
+                                     "size of {}",
+                                     codec.rate(), head_dim));
+  }
   scope.Require(codec.hadamard_width == 0 || head_dim % codec.hadamard_width == 0, "hadamard_width",
                 fmt::format("is {}, which does not divide this model's head size of {}",
                             codec.hadamard_width, head_dim));
@@ -134,8 +163,13 @@ bool IsFittedOnText(const Codec& codec) {
 
 bool NeedsCalibration(const Codec& codec) { return codec.tables.empty() && IsFittedOnText(codec); }
 
+bool NeedsMoments(const Codec& codec) {
+  return codec.tables.empty() && (codec.packed() || codec.basis == Basis::kOscar);
+}
+
 bool TakesTables(const Codec& codec) {
-  return codec.scripted() || codec.basis == Basis::kOutput || IsFittedOnText(codec);
+  return codec.scripted() || codec.packed() || codec.basis == Basis::kOscar ||
+         codec.basis == Basis::kOutput || IsFittedOnText(codec);
 }
 
 void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side side,
@@ -145,6 +179,11 @@ void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side si
   CheckCodec(scope, codec, side, has_calibration);
   scope.Require(codec.quantizes() || keep == Keep{}, "keep", "has no meaning on grid \"none\"");
   CheckSettings(scope, SettingOwner::kQuantizer, quantizer, side);
+
+  scope.Require(
+      !quantizer.before_rope || !(codec.packed() || keep.high.packed() ||
+                                  codec.basis == Basis::kOscar || keep.high.basis == Basis::kOscar),
+      "rope", R"("before" does not combine with grid "trellis" or basis "oscar")");
 
   const CheckScope inner = scope.Inside("keep");
   CheckSettings(inner, SettingOwner::kKeep, quantizer, side);

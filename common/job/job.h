@@ -62,7 +62,8 @@ struct Repeats {
   // For a text: the sorted numbers i for which some of the tokens [i * kRun, (i + 1) * kRun) belong
   // to a passage that also occurs elsewhere.
   std::vector<int64_t> runs;
-  // For a file of samples: for each sample, the number of the first one with the same context.
+  // For a file of samples: for each sample, the number of the first one of its group. Samples are
+  // in one group if they have the same context, or the same tokens throughout.
   std::vector<int64_t> contexts;
 
   bool operator==(const Repeats&) const = default;

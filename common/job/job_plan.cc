@@ -35,8 +35,11 @@ std::vector<Arm> EvictingArms(std::span<const Arm> arms) {
 }
 
 void AppendTables(const Prepared& prepared, const std::string& owner, std::vector<Table>& tables) {
-  std::ranges::copy_if(prepared.tables, std::back_inserter(tables),
-                       [&](const Table& table) { return table.owner == owner; });
+  for (const Table& table : prepared.tables) {
+    if (!table.OwnedBy(owner)) continue;
+    tables.emplace_back(table).owner = owner;
+    tables.back().sharers.clear();
+  }
 }
 
 }  // namespace

@@ -63,7 +63,7 @@ inline std::string DeviceKind(std::string device) {
 
 // Workers and a coordinator must agree on this number. Raise it when one of them could no longer
 // understand the other's leases or outcomes.
-inline constexpr int kQueueProtocol = 1;
+inline constexpr int kQueueProtocol = 2;
 
 // What a worker is to compute. A bare Span is a job that measures the rounding noise.
 using JobInput = std::variant<PrepareJob, ArmBatch, ProbeJob, Span, DumpJob>;

@@ -27,8 +27,20 @@ std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim) {
   return groups;
 }
 
+int PackedBytes(const Codec& codec, int head_dim) {
+  return static_cast<int>(codec.rate() * head_dim / 8 + 1e-9);
+}
+
+int64_t TableBytes(const Codec& codec, int head_dim) {
+  int64_t vectors = codec.ledger == KeyGrouping::kKmeans ? codec.ledger_groups : 0;
+  if (codec.basis == Basis::kOutput || codec.basis == Basis::kOscar) vectors += head_dim;
+  if (codec.packed()) vectors += 2 * head_dim + 2 * codec.means + 1;
+  return vectors * head_dim * int64_t{sizeof(float)};
+}
+
 double CodecBits(const Codec& codec, int head_dim) {
   if (!codec.quantizes()) return kUnquantizedBits;
+  if (codec.packed()) return 8.0 * PackedBytes(codec, head_dim) / head_dim;
   // `balance` stores one more fp16 scale for each token (channel axis) or channel (token axis).
   const double crossing = codec.balance > 0 ? kUnquantizedBits : 0;
   if (codec.axis == Axis::kChannel) {

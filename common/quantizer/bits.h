@@ -22,6 +22,12 @@ std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim);
 // Returns the bits per value that `codec` stores, including scales and outliers.
 double CodecBits(const Codec& codec, int head_dim);
 
+// Returns the bytes of one vector on the trellis grid, as a mean over a layer's KV heads.
+int PackedBytes(const Codec& codec, int head_dim);
+
+// Returns the bytes of the fitted matrices that one KV head needs, however many tokens it holds.
+int64_t TableBytes(const Codec& codec, int head_dim);
+
 // Returns the total bits of a group of `size` codes of `bits` each, with its scales and outliers.
 double GroupBits(const Codec& codec, int size, int bits);
 

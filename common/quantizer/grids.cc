@@ -18,6 +18,7 @@ std::span<const GridInfo> Grids() {
 std::vector<std::string> GridNames() {
   std::vector<std::string> names{std::string(kNoGrid)};
   for (const GridInfo& grid : Grids()) names.emplace_back(grid.name);
+  names.emplace_back(kTrellisGrid);
   return names;
 }
 

@@ -11,6 +11,8 @@ namespace kvlab {
 // values are not quantized, and the second that a Python script quantizes them.
 inline constexpr std::string_view kNoGrid = "none";
 inline constexpr std::string_view kScriptGrid = "script";
+// This has no row either, because it codes a whole vector at once (engine/quant/trellis.h).
+inline constexpr std::string_view kTrellisGrid = "trellis";
 inline constexpr std::string_view kDictionaryGrid = "dictionary";
 
 // Where a grid's 2^bits levels come from. kNormal means the Lloyd-Max levels of a standard normal.

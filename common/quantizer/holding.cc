@@ -7,6 +7,13 @@
 namespace kvlab {
 namespace {
 
+// Returns the part of a value's bits that pays for what a block of tokens shares, such as a scale.
+double SharedBits(const Codec& codec) {
+  if (codec.block() == 1) return 0;
+  return codec.axis == Axis::kChannel ? GroupBits(codec, codec.group, 0) / codec.group
+                                      : double{kUnquantizedBits} / codec.balance;
+}
+
 // Returns the overhead of eviction, in bits per value. Each context token has a one-bit "kept"
 // flag, split between keys and values. If a block of tokens shares scales and outliers, an evicted
 // token's share of those stays too, unless evicted tokens are consecutive and free whole blocks.
@@ -14,12 +21,9 @@ double EvictionBits(const Codec& codec, int head_dim, const SpanSize& span) {
   if (!span.dropped) return 0;
   double bits = static_cast<double>(span.context) / (2.0 * head_dim);
   if (codec.block() > 1) {
-    const double shared = codec.axis == Axis::kChannel
-                              ? GroupBits(codec, codec.group, 0) / codec.group
-                              : double{kUnquantizedBits} / codec.balance;
     const int64_t tokens =
         span.run_from ? std::min(*span.dropped, int64_t{2} * codec.block()) : *span.dropped;
-    bits += shared * static_cast<double>(tokens);
+    bits += SharedBits(codec) * static_cast<double>(tokens);
   }
   return bits / static_cast<double>(span.length);
 }
@@ -80,6 +84,10 @@ Holding::Holding(const Quantizer& quantizer, int64_t heads, int head_dim, const 
                  double high_bits, double low_bits, UnpinnedTokens unpinned)
     : span_(span),
       window_{quantizer.keep.recent, quantizer.keep.block},
+      sinks_(quantizer.keep.sinks),
+      head_dim_(head_dim),
+      block_(quantizer.codec.block()),
+      shared_bits_(SharedBits(quantizer.codec)),
       values_(static_cast<double>(heads * head_dim * span.held())),
       high_bits_(high_bits),
       low_bits_(low_bits),
@@ -93,9 +101,29 @@ Holding::Holding(const Quantizer& quantizer, int64_t heads, int head_dim, const 
   if (span.held() < span.length) tokens += keep.attended > 0 ? span.window : keep.sinks;
   most_fall_ = std::abs(high_bits - low_bits) * static_cast<double>(tokens) /
                static_cast<double>(span.held());
+  if (span.held() < span.length)
+    most_fall_ += shared_bits_ * static_cast<double>(block_) / static_cast<double>(span.held());
+  if (span.rolling) {
+    most_fall_ += std::max(high_bits, low_bits) * static_cast<double>(span.rolling->every) /
+                  static_cast<double>(span.held());
+  }
+}
+
+// The sinks and the window count as if none of their tokens were dropped, since a cache must have
+// room for that. Each token that has been read costs a flag, half of which is charged to each side.
+double Holding::RollingAt(int64_t query, const RollingEviction& rolling) const {
+  const int64_t seen = query / rolling.every * rolling.every;
+  const int64_t held = rolling.Kept(seen) + query + 1 - seen;
+  const int64_t high =
+      std::min(held, query + 1 - std::max<int64_t>(window_.First(query) - sinks_, 0));
+  return (static_cast<double>(high) * std::max(high_bits_, low_bits_) +
+          static_cast<double>(held - high) * low_bits_ +
+          static_cast<double>(seen) / (2 * head_dim_)) /
+         static_cast<double>(span_.held());
 }
 
 double Holding::At(int64_t query) const {
+  if (span_.rolling) return RollingAt(query, *span_.rolling);
   const auto tokens = static_cast<double>(span_.held());
   const int64_t first = std::max<int64_t>(query + 1 - span_.held(), 0);
   const bool evicted = span_.dropped && query >= span_.context;
@@ -103,7 +131,16 @@ double Holding::At(int64_t query) const {
   const double held = static_cast<double>(query + 1 - first - dropped) / tokens;
   const double low = unpinned_(first, std::max(window_.First(query), first), evicted) / tokens;
   return (held - low) * high_bits_ + low * low_bits_ + held * pin_flag_ +
-         (evicted ? eviction_bits_ : 0);
+         (evicted ? eviction_bits_ : 0) + UnpaidBits(first, window_.First(query)) / tokens;
+}
+
+// A block's shared scales are needed whole while any of its tokens is quantized with them. So this
+// adds the share of the others in those blocks, which are pinned or have left the sliding window.
+double Holding::UnpaidBits(int64_t first, int64_t end) const {
+  const int64_t from = std::max(first, sinks_);
+  if (block_ == 1 || from >= end) return 0;
+  return shared_bits_ * (static_cast<double>(end - from + from % block_) -
+                         unpinned_(first, end, /*evicted=*/false));
 }
 
 double Holding::Bits() const {
@@ -131,9 +168,10 @@ Holding ExpectedHolding(const Quantizer& quantizer, int head_dim, const SpanSize
                         int64_t heads, Assume assume) {
   const double high = CodecBits(quantizer.keep.high, head_dim);
   const double low = CodecBits(quantizer.codec, head_dim);
-  UnpinnedTokens unpinned = assume == Assume::kWorstCase
-                                ? WorstCase(quantizer.keep, span, /*fewest=*/high >= low)
-                                : EvenlySpread(quantizer.keep, span);
+  UnpinnedTokens unpinned =
+      assume == Assume::kWorstCase
+          ? WorstCase(quantizer.keep, span, /*fewest=*/high + SharedBits(quantizer.codec) >= low)
+          : EvenlySpread(quantizer.keep, span);
   return {quantizer, heads, head_dim, span, high, low, std::move(unpinned)};
 }
 

@@ -12,6 +12,22 @@
 // predicted sizes come from here.
 namespace kvlab {
 
+// An eviction that repeats: each KV head drops tokens before queries `every`, 2 * `every` and so
+// on.
+struct RollingEviction {
+  // Returns how many tokens a KV head keeps once `seen` have been read.
+  int64_t Kept(int64_t seen) const {
+    const auto share = static_cast<int64_t>(static_cast<double>(seen) * (1 - ratio));
+    return std::min(seen, tokens > 0 ? tokens : std::max<int64_t>(share, 1));
+  }
+
+  int64_t every = 0;
+  int64_t tokens = 0;  // These two are as in Eviction.
+  double ratio = 0;
+
+  auto operator<=>(const RollingEviction&) const = default;
+};
+
 // The lengths, in tokens, that decide how much of a span one layer's cache holds.
 struct SpanSize {
   int64_t context = 0;
@@ -20,6 +36,7 @@ struct SpanSize {
   // How many tokens each KV head evicts when the context ends. It is empty if nothing evicts.
   std::optional<int64_t> dropped;
   std::optional<int64_t> run_from;  // The first dropped token, if they are known to be consecutive.
+  std::optional<RollingEviction> rolling;  // If this is set, `dropped` is not.
 
   int64_t held() const { return window > 0 && window < length ? window : length; }
   auto operator<=>(const SpanSize&) const = default;
@@ -58,8 +75,15 @@ class Holding {
   static double Peak(std::span<const Holding> parts, int64_t first);
 
  private:
+  double RollingAt(int64_t query, const RollingEviction& rolling) const;
+  double UnpaidBits(int64_t first, int64_t end) const;
+
   SpanSize span_;
   Window window_;
+  int64_t sinks_;
+  int head_dim_;
+  int64_t block_;       // The tokens that share scales.
+  double shared_bits_;  // The part of `low_bits_` that pays for those.
   double values_;
   double high_bits_;
   double low_bits_;

@@ -15,9 +15,12 @@ inline constexpr int64_t kMaxSpanTokens = int64_t{1} << 22;
 // The most values that may share a scale. A group of this size always covers the whole head.
 inline constexpr int kMaxGroup = 65536;
 inline constexpr int kMaxKeyGroups = 4096;
+// The limits of the trellis grid: its fewest bits per value, and its largest head size.
+inline constexpr double kFewestPackedBits = 0.25;
+inline constexpr int kLargestPackedHead = 1024;
 
 enum class Side { kKeys, kValues };
-enum class Basis { kNone, kHadamard, kOutput };
+enum class Basis { kNone, kHadamard, kOutput, kFitted, kOscar };
 enum class Axis { kToken, kChannel };
 enum class KeyGrouping { kNone, kSign, kKmeans, kRandom };
 enum class GainRule { kFixed, kVariance, kSearch };
@@ -54,11 +57,26 @@ struct Codec {
   std::optional<int64_t> signs;  // The seed of the random signs that precede the transform.
   // If not 0, each run of this many tokens is rescaled to even out token and channel variances.
   int balance = 0;
+  // The rest are for kTrellisGrid.
+  double fraction = 0;  // The part of the setting `bits` after the point.
+  int states = 8;       // The trellis's states. With 1, each value is rounded by itself.
+  int means = 16;       // The nearest of this many fitted vectors is subtracted first.
+  bool equal_widths = false;
+  bool token_signs = true;
+  int64_t longest = 0;  // The positions that the keys' fit covers. 0 means the longest sample.
 
   // Returns the number of consecutive tokens that must be quantized together.
   int block() const { return axis == Axis::kChannel ? group : std::max(balance, 1); }
   bool quantizes() const { return grid != kNoGrid; }
   bool scripted() const { return grid == kScriptGrid; }
+  // Whether vectors are encoded to bytes, and not only rounded.
+  bool packed() const { return grid == kTrellisGrid; }
+  // The setting `bits`, with its fraction.
+  double rate() const { return bits + fraction; }
+  void set_rate(double rate) {
+    bits = static_cast<int>(rate);
+    fraction = rate - bits;
+  }
   bool operator==(const Codec&) const = default;
 };
 

@@ -1,6 +1,7 @@
 #include "common/quantizer/settings.h"
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 
 #include "common/base/error.h"
@@ -32,6 +33,17 @@ Setting::Member OneWordOf(T Owner::*member, const Words& words) {
   choice.type = nullptr;
   for (size_t i = 0; i < words.size(); ++i) choice.words.push_back({words[i], static_cast<T>(i)});
   return choice;
+}
+
+// Only the trellis grid takes a fraction, or fewer bits than 1. CheckQuantizer() sees to that.
+Setting::Member BitsMember() {
+  const auto load = [](const Quantizer& q) {
+    return q.codec.fraction == 0 ? SettingValue(q.codec.bits) : SettingValue(q.codec.rate());
+  };
+  const auto store = [](Quantizer& q, const SettingValue& value) {
+    if (std::abs(value.get<double>()) < INT_MAX) q.codec.set_rate(value.get<double>());
+  };
+  return {SettingOwner::kCodec, load, store, /*type=*/0.0, {kFewestPackedBits, 8, "1 to 8"}};
 }
 
 Setting::Member HadamardWidthMember() {
@@ -85,6 +97,8 @@ int64_t ImpliedBlock(const Quantizer& quantizer) {
 
 constexpr Setting::Prerequisite kValuesOnly{.complaint = "is for values only",
                                             .side = Side::kValues};
+constexpr Setting::Prerequisite kTrellisOnly{
+    "needs grid \"trellis\"", [](const Quantizer& q) { return q.codec.packed(); }, "grid"};
 constexpr Setting::Prerequisite kHadamardOnly{
     "needs basis \"hadamard\"",
     [](const Quantizer& q) { return q.codec.basis == Basis::kHadamard; }, "basis"};
@@ -96,7 +110,7 @@ constexpr Setting::Prerequisite kHadamardOnly{
 const std::vector<Setting>& Settings() {
   static const std::vector<Setting> settings{
       {"bits",
-       Between(&Codec::bits, 1, 8),
+       BitsMember(),
        {},
        [](const Quantizer& q) -> int64_t { return GridNamed(q.codec.grid).bits; }},
       {"dictionary_bits",
@@ -105,7 +119,7 @@ const std::vector<Setting>& Settings() {
         "grid"}},
       {"axis", OneWordOf(&Codec::axis, {"token", "channel"})},
       {"group", Between(&Codec::group, 1, kMaxGroup), {}, ImpliedGroup},
-      {"basis", OneWordOf(&Codec::basis, {"none", "hadamard", "output"})},
+      {"basis", OneWordOf(&Codec::basis, {"none", "hadamard", "output", "fitted", "oscar"})},
       {"hadamard_width", HadamardWidthMember(), kHadamardOnly},
       {"sign_seed", SignSeedMember(), kHadamardOnly},
       {"outliers", Between(&Codec::outliers, 0, kMaxGroup - 1)},
@@ -120,6 +134,11 @@ const std::vector<Setting>& Settings() {
        {"needs a ledger", [](auto& q) { return q.codec.ledger != KeyGrouping::kNone; }, "ledger"}},
       {"balance", Between(&Codec::balance, 0, kMaxGroup)},
       {"gain", GainMember()},
+      {"states", Between(&Codec::states, 1, 8), kTrellisOnly},
+      {"means", Between(&Codec::means, 0, 32), kTrellisOnly},
+      {"widths", OneWordOf(&Codec::equal_widths, {"fitted", "equal"}), kTrellisOnly},
+      {"token_signs", AnyValue(&Codec::token_signs), kTrellisOnly},
+      {"longest", Between(&Codec::longest, 0, kMaxSpanTokens), kTrellisOnly},
 
       {"rope",
        OneWordOf(&Quantizer::before_rope, {"after", "before"}),

@@ -6,8 +6,8 @@
 namespace kvlab {
 
 Eviction ReadEviction(const Fields& owner, QuantizerReader& quantizers) {
-  Fields fields = owner.Table("evict", {"method", "ratio", "adaptive", "sinks", "window", "pool",
-                                        "beta", "script", "options", "timeout"});
+  Fields fields = owner.Table("evict", {"method", "ratio", "tokens", "every", "adaptive", "sinks",
+                                        "window", "pool", "beta", "script", "options", "timeout"});
   fields.SweepWith(quantizers.sweep());
   Eviction eviction{.method = std::string(kScriptMethod)};
   if (fields.Has("script")) {
@@ -17,7 +17,16 @@ Eviction ReadEviction(const Fields& owner, QuantizerReader& quantizers) {
     eviction.method = EvictionMethods()[fields.Choice("method", NamesOf(EvictionMethods()))].name;
     fields.Forbid({"options", "timeout"}, "without a script");
   }
-  eviction.ratio = fields.Number("ratio");
+  if (fields.Has("tokens")) {
+    fields.Forbid({"ratio"}, "beside tokens");
+  } else {
+    eviction.ratio = fields.Number("ratio");
+  }
+  for (const auto& [key, count] :
+       {std::pair("tokens", &eviction.tokens), {"every", &eviction.every}}) {
+    fields.Read(key, *count);
+    if (fields.Has(key) && *count == 0) fields.Expected(fields.Get(key), "a count from 1");
+  }
   fields.Read("adaptive", eviction.adaptive);
   ForEachMethodSetting(eviction, [&](const char* key, auto& value, bool applies) {
     if (!applies) fields.Forbid({key}, "under " + eviction.method);

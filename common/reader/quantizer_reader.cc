@@ -1,6 +1,7 @@
 #include "common/reader/quantizer_reader.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/base/spelling.h"
 #include "common/experiment/checks.h"
@@ -68,7 +69,7 @@ void ReadSettings(Fields& fields, SettingOwner owner, bool partial, Quantizer& q
       if (setting.Set(quantizer, ReadSettingValue(fields, setting, quantizer.codec.axis))) continue;
       fields.Expected(fields.Get(setting.name), setting.member.range.text);
     }
-    if (required) setting.Set(quantizer, static_cast<int64_t>(setting.member.range.least));
+    if (required) setting.Set(quantizer, std::llround(std::ceil(setting.member.range.least)));
   }
 }
 

@@ -197,7 +197,7 @@ KVLAB_FIELDS(Calibration, text, tokens);
 KVLAB_FIELDS(Spans, contexts, scored, ends, recall);
 KVLAB_FIELDS(Needles, questions, distractors, hops, values, seed);
 KVLAB_FIELDS(Script, sha256, name, source);
-KVLAB_FIELDS(Table, owner, name, layer, shape, values, npy);
+KVLAB_FIELDS(Table, owner, name, layer, shape, values, npy, sharers);
 KVLAB_FIELDS(TableSet, sha256, name, tables);
 
 // An eviction method is sent as a Protobuf enum value if it has one, and otherwise by its name.
@@ -208,17 +208,17 @@ struct Fields<Eviction> {
       "expected_attention", "script"};
 
   static void Write(const Eviction& value, v1::Eviction& message) {
-    const auto& [method, ratio, adaptive, sinks, window, pool, beta, scorer] = value;
+    const auto& [method, ratio, adaptive, sinks, window, pool, beta, scorer, tokens, every] = value;
     message.set_method(
         static_cast<v1::EvictMethod>(std::ranges::find(kInEnum, method) - kInEnum.begin()));
     if (message.method() == v1::EVICT_METHOD_NAMED) message.set_method_name(method);
-    KVLAB_EACH(KVLAB_WRITE, ratio, adaptive, sinks, window, pool, beta, scorer)
+    KVLAB_EACH(KVLAB_WRITE, ratio, adaptive, sinks, window, pool, beta, scorer, tokens, every)
   }
   static void Read(const v1::Eviction& message, Eviction& value) {
     v1::EvictMethod number{};
     ReadValue(message.method(), number);
     value.method = number < v1::EVICT_METHOD_NAMED ? kInEnum[number] : message.method_name();
-    KVLAB_EACH(KVLAB_READ, ratio, adaptive, sinks, window, pool, beta, scorer)
+    KVLAB_EACH(KVLAB_READ, ratio, adaptive, sinks, window, pool, beta, scorer, tokens, every)
   }
 };
 

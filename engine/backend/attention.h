@@ -70,10 +70,12 @@ struct AttentionCall {
   float* log_sum = nullptr;
   // If set, `out` and `log_sum` hold attention over other tokens, which this call merges with.
   bool merge = false;
-  const uint8_t* dropped = nullptr;  // [kv_heads, span]: 1 for an evicted token. Optional.
+  // [kv_heads, span]: the first query that no longer sees each token, because it was evicted. It is
+  // optional. No token may be evicted between two queries of the same call.
+  const int32_t* dropped = nullptr;
 
   KVLAB_HD bool Drops(int kv_head, int64_t token) const {
-    return dropped != nullptr && dropped[kv_head * keys.tokens + token] != 0;
+    return dropped != nullptr && dropped[kv_head * keys.tokens + token] <= first_query;
   }
 };
 

@@ -12,6 +12,7 @@
 #include "engine/backend/views.h"
 #include "engine/quant/coding.h"
 #include "engine/quant/stored_matrix.h"
+#include "engine/quant/trellis.h"
 
 namespace kvlab {
 
@@ -157,6 +158,10 @@ class Backend {
   // resulting quantization error becomes the group's new debt.
   virtual void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups,
                                 const Matrix& debts, const Matrix& x) = 0;
+  // Encodes each row, with the number of its mean, to bytes. It may overwrite `x`.
+  virtual void PackRows(const PackedRows& call, const Matrix& x) = 0;
+  // Decodes the bytes to rows and to the numbers of their means.
+  virtual void UnpackRows(const PackedRows& call, const Matrix& x) = 0;
   // For each group of channels in each row, finds the scale in `coding.dictionary` that quantizes
   // it best. Writes the indices of those scales to `entries`, which is [rows, coding.group_count].
   virtual void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) = 0;

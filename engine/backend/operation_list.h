@@ -38,6 +38,8 @@
   ROW(CodeRowsWithDebt,                                                                        \
       (const Coding& coding, const int32_t* key_groups, const Matrix& debts, const Matrix& x), \
       (coding, key_groups, debts, x))                                                          \
+  ROW(PackRows, (const PackedRows& call, const Matrix& x), (call, x))                          \
+  ROW(UnpackRows, (const PackedRows& call, const Matrix& x), (call, x))                        \
   ROW(ChooseEntries, (const Coding& coding, const Matrix& x, int32_t* entries),                \
       (coding, x, entries))                                                                    \
   ROW(NearestCentroids, (const Matrix& x, const Matrix& centroids, int32_t* groups),           \

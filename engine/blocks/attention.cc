@@ -63,8 +63,8 @@ void AttentionLayer::Fill(const Stretch& stretch, int64_t reused) {
   AttentionShape shape = workspace_->shape().At(index_, *sequence_);
   shape.length = stretch.held.size();
   scratch_ = LayOut<Scratch>(workspace_->step_arena(), shape, spec_.gate);
-  if (spec_.kv_source) return;
   projections_ = MakeProjections();
+  if (spec_.kv_source) return;
   if (reused > 0) {
     cache_->Truncate(reused);
   } else {
@@ -84,7 +84,7 @@ void AttentionLayer::Fill(const Stretch& stretch, int64_t reused) {
 LayerView AttentionLayer::View() {
   return {workspace_->config(),
           *sequence_,
-          *cache_,
+          cache(),
           projections_,
           output_.weight,
           workspace_->job_arena(),

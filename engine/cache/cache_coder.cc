@@ -62,8 +62,8 @@ CodingOutcome CacheCoder::Run(const DeviceContext& device, const FittedQuantizer
 void CacheCoder::ForEachTile(const DeviceContext& device, const FittedQuantizer& fitted,
                              const CodingViews& views, const TileStep& step) {
   for (int head = 0; head < views.source.heads; ++head) {
-    low_.BeginHead(device.backend, fitted.low, head);
-    high_.BeginHead(device.backend, fitted.high, head);
+    low_.BeginHead(device.backend, fitted.low, head, views.origin);
+    high_.BeginHead(device.backend, fitted.high, head, views.origin);
     for (const TokenRange& tile : Tiles({0, views.source.tokens}, low_rows_.rows)) {
       step(head, tile);
       device.keep_alive();

@@ -15,6 +15,7 @@ struct CodingViews {
   Heads low;                  // Receives the output of the main codec. It may alias `source`.
   std::optional<Heads> high;  // Receives the output of the precise codec, `keep.high`.
   int64_t first_counted = 0;  // Tokens before this index are left out of the measured error.
+  int64_t origin = 0;         // The position of the first token in the span.
 };
 
 struct CodingOutcome {

@@ -3,6 +3,17 @@
 namespace kvlab {
 
 void CacheView::Attend(const QueryTile& queries, const Heads& out, float* log_sum) const {
+  for (int64_t done = 0; done < out.tokens;) {
+    const int64_t first = queries.first + done;
+    const int64_t count =
+        std::min(out.tokens - done, rolling_ ? dropped_from_ - first % dropped_from_ : INT64_MAX);
+    AttendAlike({queries.vectors.Tokens(done, count), first, queries.sinks},
+                out.Tokens(done, count), log_sum + done * out.heads);
+    done += count;
+  }
+}
+
+void CacheView::AttendAlike(const QueryTile& queries, const Heads& out, float* log_sum) const {
   Backend& backend = device_->backend;
   AttentionCall call{.queries = queries.vectors,
                      .first_query = queries.first - first_,
@@ -55,6 +66,12 @@ std::vector<double> CacheView::AttentionReceived(const Projections& projections,
     FailNonFinite(fmt::format("the attention of layer {}", shape_.layer));
   }
   return received;
+}
+
+CacheView CacheView::Of(const std::vector<Heads>& vectors) const {
+  CacheView view(*device_, shape_, 0);
+  for (size_t i = 0; i < parts_.size(); ++i) view.parts_.push_back({vectors[i], parts_[i].holding});
+  return view;
 }
 
 CacheView CacheView::With(Side side, const Heads& vectors) const {

@@ -11,6 +11,9 @@
 
 namespace kvlab {
 
+// AttentionCall::dropped has this value for a token that is never evicted.
+inline constexpr int32_t kNeverDropped = INT32_MAX;
+
 struct QueryTile {
   Heads vectors;                 // [tile, heads, head_dim], after RoPE and the model's own scales.
   int64_t first = 0;             // The position of the first query.
@@ -88,14 +91,16 @@ class CacheView {
 
   // Returns a view of this cache in which `vectors` replace the keys or the values.
   CacheView With(Side side, const Heads& vectors) const;
+  // Returns a view of other vectors for every part, with no second copy and nothing evicted.
+  CacheView Of(const std::vector<Heads>& vectors) const;
 
   const DeviceContext& device() const { return *device_; }
   const AttentionShape& shape() const { return shape_; }
   int64_t size() const { return parts_.front().vectors.tokens; }
   const std::vector<CachePart>& parts() const { return parts_; }
   const CachePart& part(Side side) const { return parts_[static_cast<size_t>(side)]; }
-  // [kv_heads, tokens] on the device, with 1 for an evicted token. Null without eviction.
-  const uint8_t* dropped() const { return dropped_; }
+  // Returns AttentionCall::dropped, which is null if no token is evicted.
+  const int32_t* dropped() const { return dropped_; }
 
  protected:
   CacheView(const DeviceContext& device, AttentionShape shape, int64_t first)
@@ -105,8 +110,13 @@ class CacheView {
   AttentionShape shape_;
   int64_t first_;  // The position of the first token.
   std::vector<CachePart> parts_;
-  const uint8_t* dropped_ = nullptr;
-  int64_t dropped_from_ = 0;  // The first query that no longer sees the evicted tokens.
+  const int32_t* dropped_ = nullptr;
+  int64_t dropped_from_ = 0;  // The first query that may miss an evicted token.
+  bool rolling_ = false;  // Whether tokens are evicted again at each multiple of `dropped_from_`.
+
+ private:
+  // Works like Attend(), if no token is evicted between two of the queries.
+  void AttendAlike(const QueryTile& queries, const Heads& out, float* log_sum) const;
 };
 
 }  // namespace kvlab

@@ -31,6 +31,15 @@ struct FittedCodec {
   std::vector<float> levels;      // [2^bits], ascending.
   std::vector<float> scales;      // [kv_heads], from the checkpoint.
   RunScript script;
+
+  // The rest are for the trellis grid. docs/reference/transform.md explains them.
+  std::vector<float> means;      // [kv_heads, means, head_dim]. For keys they are before RoPE.
+  std::vector<float> choosers;   // Each mean times the metric that measures the distance to it.
+  std::vector<float> transform;  // [kv_heads, head_dim, head_dim]. Row i gives coordinate i.
+  std::vector<float> inverse;    // Row i is the vector for which coordinate i is 1 and the rest 0.
+  std::vector<float> variances;  // [kv_heads, head_dim]: those of the coordinates, descending.
+  std::vector<float> longest;    // [1]: the number of positions for which the fit holds.
+  std::vector<float> rope_frequencies;  // The model's, for keys. They are empty for values.
 };
 
 struct FittedQuantizer {

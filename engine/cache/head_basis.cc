@@ -8,7 +8,7 @@ namespace kvlab {
 namespace {
 
 int WidthOf(const Codec& codec, int dim) {
-  if (codec.basis != Basis::kHadamard) return 0;
+  if (codec.basis != Basis::kHadamard && codec.basis != Basis::kOscar) return 0;
   return codec.hadamard_width > 0 ? codec.hadamard_width : HadamardWidth(dim);
 }
 
@@ -29,7 +29,7 @@ bool SameBasis(const Codec& a, const Codec& b, int dim) {
 
 HeadBasis::HeadBasis(Arena& arena, const Codec& codec, int64_t rows, int dim)
     : hadamard_width_(WidthOf(codec, dim)), signs_(codec.signs) {
-  if (!signs_ && codec.basis != Basis::kOutput) return;
+  if (!signs_ && codec.basis != Basis::kOutput && codec.basis != Basis::kOscar) return;
   matrix_ = arena.TakeMatrix(Type::kF32, dim, dim);
   inverse_ = signs_ ? matrix_ : arena.TakeMatrix(Type::kF32, dim, dim);
   product_ = arena.TakeMatrix(Type::kF32, rows, dim);

@@ -47,6 +47,7 @@ HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim, in
           codec.balance > 0 ? rows / codec.balance * Balancing::kRoomPerLine * (codec.balance + dim)
                             : 0)),
       basis_(arena, codec, rows, dim) {
+  if (codec.packed()) transform_.emplace(arena, codec, rows, dim);
   if (codec.ledger != KeyGrouping::kNone) {
     grouper_.emplace(arena, codec.ledger, codec.ledger_groups, rows, key_dim);
     debts_ = arena.TakeMatrix(Type::kF32, codec.ledger_groups, dim);
@@ -58,8 +59,15 @@ void HeadCoder::Adopt(ScriptedCopy copy, int64_t span) {
   span_ = span;
 }
 
-void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head) {
+double HeadCoder::Bits() const {
+  if (transform_) return transform_->Bits();
+  return codec_.scripted() ? scripted_.bits : CodecBits(codec_, dim_);
+}
+
+void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head, int64_t origin) {
   head_ = head;
+  origin_ = origin;
+  if (transform_) return transform_->BeginHead(backend, fitted, head);
   if (!codec_.quantizes() || codec_.scripted()) return;
   UploadAll(backend, extents_, device_extents_);
   const std::vector<float> dictionary = DictionaryOf(codec_, fitted, head);
@@ -82,6 +90,7 @@ void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head)
 void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_position,
                      const Matrix& x) const {
   if (!codec_.quantizes()) return;
+  if (transform_) return transform_->RoundTrip(backend, origin_ + first_position, x);
   if (!codec_.scripted()) backend.FlagBeyond(x, LargestUnclamped(codec_, dim_), clamped_);
   if (codec_.scripted()) {
     const float* rows = scripted_.decoded.get() + (head_ * span_ + first_position) * dim_;

@@ -6,6 +6,7 @@
 #include "engine/cache/fitted.h"
 #include "engine/cache/head_basis.h"
 #include "engine/cache/key_grouper.h"
+#include "engine/cache/transform_coder.h"
 
 namespace kvlab {
 
@@ -17,13 +18,14 @@ class HeadCoder {
 
   // Stores a Python quantizer's output for all `span` tokens. Code() then copies rows from it.
   void Adopt(ScriptedCopy copy, int64_t span);
-  double Bits() const { return codec_.scripted() ? scripted_.bits : CodecBits(codec_, dim_); }
+  double Bits() const;
 
   // Clamped() says whether any input since Reset() may have overflowed its group's fp16 scale.
   void Reset(Backend& backend) const { backend.Zero(clamped_, sizeof *clamped_); }
   bool Clamped(Backend& backend) const { return DownloadAll(backend, clamped_, 1)[0] != 0; }
 
-  void BeginHead(Backend& backend, const FittedCodec& fitted, int head);
+  // `origin` is the position in the span of the token that Code() counts as the first.
+  void BeginHead(Backend& backend, const FittedCodec& fitted, int head, int64_t origin = 0);
 
   void EnterBasis(Backend& backend, const Matrix& x) const { basis_.Enter(backend, x); }
   void LeaveBasis(Backend& backend, const Matrix& x) const { basis_.Leave(backend, x); }
@@ -41,6 +43,7 @@ class HeadCoder {
   int32_t* clamped_;
   float* balancing_room_;
   HeadBasis basis_;
+  std::optional<TransformCoder> transform_;
   std::optional<KeyGrouper> grouper_;
   // [ledger_groups, dim]. With error feedback (`ledger`), each group of tokens carries its rounding
   // error here, to be added to the group's next token.
@@ -49,6 +52,7 @@ class HeadCoder {
   int64_t span_ = 0;
 
   int head_ = 0;
+  int64_t origin_ = 0;
   Coding coding_;
   float gain_ = 1;
 };

@@ -3,6 +3,7 @@
 #include "engine/cache/cache_coder.h"
 #include "engine/cache/eviction/token_scorer.h"
 #include "engine/cache/pins.h"
+#include "engine/cache/rolling_evictor.h"
 
 namespace kvlab {
 
@@ -12,6 +13,8 @@ struct LayerCache::Buffers {
     Arena evictor;
     if (format.eviction) MakeEvictor(evictor, shape, *format.eviction);
     int64_t most = evictor.used();
+    if (format.eviction && format.eviction->every > 0)
+      most = BytesOf<RollingEvictor>(shape, *format.eviction);
     bool keeps = false;
     bool ranks = false;
     for (size_t i = 0; i < shape.widths.size(); ++i) {
@@ -24,7 +27,7 @@ struct LayerCache::Buffers {
     }
     received = arena.Take<double>(ranks ? vectors : 0);
     pins = arena.Take<int32_t>(keeps ? shape.length : 0);
-    dropped = arena.Take<uint8_t>(format.eviction ? vectors : 0);
+    dropped = arena.Take<int32_t>(format.eviction ? vectors : 0);
     scratch = arena.Lend(most);
   }
 
@@ -32,7 +35,7 @@ struct LayerCache::Buffers {
   std::vector<std::optional<Heads>> high;
   double* received;  // [kv_heads, tokens]
   int32_t* pins;     // [tokens]
-  uint8_t* dropped;  // [kv_heads, tokens]
+  int32_t* dropped;  // [kv_heads, tokens]
   Arena scratch;     // Used first for quantizing, then for eviction.
 };
 
@@ -73,6 +76,7 @@ void LayerCache::Truncate(int64_t tokens) {
     Fail(ErrorKind::kInternal, "the cache has no exact copy of {} tokens", tokens);
   for (CachePart& one : parts_) one = ExactPart(one.vectors.Tokens(0, tokens));
   dropped_ = nullptr;
+  rolling_ = false;
   state_ = State::kExact;
 }
 
@@ -93,7 +97,7 @@ void LayerCache::Compress(const CacheFormat& format, const Projections& projecti
     coded[i] = LayOut<CacheCoder>(buffers.scratch, shape_, vectors.dim, quantizer)
                    .Run(*device_, format.fitted[i],
                         {part(Side::kKeys).vectors, vectors, vectors, buffers.high[i],
-                         counted_from - first_});
+                         counted_from - first_, first_});
     if (quantizer.before_rope) projections.apply_rope(vectors);
     if (quantizer.before_rope && buffers.high[i]) projections.apply_rope(*buffers.high[i]);
   }
@@ -148,17 +152,26 @@ void LayerCache::Pin(const Keep& keep, const Heads& high, const Projections& pro
 // and token makes the attention kernels skip them.
 TokenLists LayerCache::Evict(const CacheFormat& format, const Projections& projections,
                              const Buffers& buffers) {
-  if (!format.span.dropped) return {};
+  const SpanSize& span = format.span;
+  if (!span.dropped && !span.rolling) return {};
   Arena arena = buffers.scratch;
-  TokenLists dropped = MakeEvictor(arena, shape_, *format.eviction)(*this, projections, format.span,
-                                                                    format.score_by_script);
-  std::vector<uint8_t> flags(shape_.kv_heads * size());
-  for (int head = 0; head < shape_.kv_heads; ++head) {
-    for (const int32_t token : dropped[head]) flags[head * size() + token] = 1;
+  TokenLists dropped;
+  std::vector<int32_t> dropped_at(shape_.kv_heads * size(), kNeverDropped);
+  if (span.rolling) {
+    dropped_at =
+        RollingEvictor(arena, shape_, *format.eviction).Run(*this, projections, *span.rolling);
+  } else {
+    dropped = MakeEvictor(arena, shape_, *format.eviction)(*this, projections, span,
+                                                           format.score_by_script);
+    for (int head = 0; head < shape_.kv_heads; ++head) {
+      for (const int32_t token : dropped[head])
+        dropped_at[head * size() + token] = static_cast<int32_t>(span.context);
+    }
   }
-  UploadAll(device_->backend, flags, buffers.dropped);
+  UploadAll(device_->backend, dropped_at, buffers.dropped);
   dropped_ = buffers.dropped;
-  dropped_from_ = format.span.context;
+  dropped_from_ = span.rolling ? span.rolling->every : span.context;
+  rolling_ = span.rolling.has_value();
   return dropped;
 }
 

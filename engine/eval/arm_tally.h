@@ -26,6 +26,13 @@ class ArmTally {
     values_.Add(values.holding);
   }
 
+  // Adds a layer that the arm leaves exact, and that its pass skips.
+  void AddExact(const CacheShape& cache, const SpanSize& span) {
+    errors_.try_emplace(cache.layer);
+    keys_.Add(ExpectedHolding({}, cache.key_dim, span, cache.heads));
+    values_.Add(ExpectedHolding({}, cache.value_dim, span, cache.heads));
+  }
+
   // Returns the sizes and errors. The caller fills in the result's `tokens` and `usage`.
   ArmResult Result() const {
     ArmResult result;

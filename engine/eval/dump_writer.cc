@@ -89,9 +89,11 @@ void DumpWriter::WriteDecoded(const LayerView& layer) {
       WriteCache(layer, file, copy, tokens.Seen(length - 1));
   }
   if (layer.cache.dropped() == nullptr) return;
-  const std::vector<uint8_t> flags =
+  const std::vector<int32_t> dropped_at =
       DownloadAll(layer.backend(), layer.cache.dropped(), layer.shape().kv_heads * length);
-  const std::vector<float> dropped(flags.begin(), flags.end());
+  std::vector<float> dropped(dropped_at.size());
+  std::ranges::transform(dropped_at, dropped.begin(),
+                         [](int32_t at) { return at != kNeverDropped; });
   Write(Find(layer, "dropped"), 0, std::as_bytes(std::span(dropped)));
 }
 

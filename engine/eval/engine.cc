@@ -68,10 +68,13 @@ class Engine final : public Executor {
     prepared.warnings.insert(prepared.warnings.begin(), warnings.begin(), warnings.end());
     const std::vector<int32_t> calibration =
         CalibrationTokens(job, prepared, weights_->config(), tokenizer);
+    runner_->GatherMoments(job.experiment,
+                           MomentPassages(job, prepared, weights_->config(), tokenizer), sink);
+    const int64_t longest = std::ranges::max(prepared.samples, {}, &Sample::length).length();
     if (const auto dropped = tokenizer.WarningOfDropped()) prepared.warnings.push_back(*dropped);
     Fits fits;
     do {
-      fits = runner_->Fit(job, calibration, sink);
+      fits = runner_->Fit(job, calibration, sink, longest);
       for (const FailedFit& failed : fits.failures) {
         prepared.failed_fits.push_back(failed);
         std::erase_if(job.experiment.arms, [&](const Arm& arm) { return arm.name == failed.arm; });

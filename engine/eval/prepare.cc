@@ -21,6 +21,9 @@ namespace {
 
 // Two texts do not share a run of this many tokens by chance.
 constexpr int64_t kSharedRun = 256;
+// The most tokens that MomentPassages() takes from the built-in text, and from a calibration text.
+constexpr int64_t kUsualMomentTokens = 10240;
+constexpr int64_t kMostMomentTokens = 16384;
 
 void CheckVocabulary(const std::vector<int32_t>& ids, const ModelConfig& config) {
   if (const int32_t largest = std::ranges::max(ids); largest >= config.vocab) {
@@ -63,7 +66,7 @@ bool HasEndOfSample(const std::vector<int32_t>& calibration, const Prepared& pre
 }
 
 void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
-                    const std::vector<int32_t>& calibration) {
+                    const std::vector<int32_t>& calibration, std::string_view source) {
   const std::vector<int32_t>& text = prepared.tokens;
   std::unordered_set<std::string_view> runs;
   for (int64_t first = 0; first + kSharedRun <= std::ssize(calibration); ++first)
@@ -79,7 +82,7 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
     Refuse(
         "the first {} tokens of the calibration text {} overlap the samples; give another text "
         "with --calibration",
-        calibration.size(), job.experiment.calibration->text.source);
+        calibration.size(), source);
   }
   std::vector<int64_t> ends = spans.ends;
   std::ranges::sort(ends);
@@ -97,7 +100,7 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
       Refuse(
           "the first {} tokens of the calibration text {} overlap the span that ends at {}; "
           "give another text with --calibration",
-          calibration.size(), job.experiment.calibration->text.source, end);
+          calibration.size(), source, end);
     }
   }
 }
@@ -138,9 +141,13 @@ std::vector<int64_t> RepeatedContexts(const Prepared& prepared) {
   std::unordered_map<std::string_view, int64_t> numbers;
   std::vector<int64_t> firsts(prepared.samples.size());
   for (const Sample& sample : prepared.samples) {
-    const auto context = RunAt(prepared.tokens, sample.parts.front().begin, sample.context());
-    const int64_t number = sample.label.span_end;
-    firsts.at(number - 1) = numbers.emplace(context, number).first->second;
+    int64_t& own = firsts.at(sample.label.span_end - 1) = sample.label.span_end;
+    for (const int64_t length : {sample.context(), sample.length()}) {
+      const auto run = RunAt(prepared.tokens, sample.parts.front().begin, length);
+      const int64_t other = firsts[numbers.emplace(run, sample.label.span_end).first->second - 1];
+      if (other != own)
+        std::ranges::replace(firsts, int64_t{std::max(own, other)}, int64_t{std::min(own, other)});
+    }
   }
   return firsts;
 }
@@ -185,7 +192,8 @@ std::vector<std::string> WarningsOfEqualSamples(const Prepared& prepared) {
 
 // The context's last query predicts an answer's first token, and still sees the whole cache.
 void WarnOfUntouchedAnswers(const Experiment& experiment, Prepared& prepared) {
-  if (std::ranges::none_of(experiment.arms, Evicts)) return;
+  const auto waits = [](const Arm& arm) { return Evicts(arm) && !EvictsWhileReading(arm); };
+  if (std::ranges::none_of(experiment.arms, waits)) return;
   const int64_t count = std::ranges::count_if(prepared.samples, [](const Sample& sample) {
     const SamplePart& first = *std::ranges::find(sample.parts, true, &SamplePart::scored);
     const bool follows_context = sample.parts.front().begin + sample.context() == first.begin;
@@ -272,9 +280,56 @@ std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& pr
   CheckCalibrationPositions(job.experiment, config);
   ids.resize(needed);
   CheckVocabulary(ids, config);
-  CheckNoOverlap(job, prepared, ids);
+  CheckNoOverlap(job, prepared, ids, text.source);
   if (prepared.bos) ids.front() = *prepared.bos;
   return ids;
+}
+
+int64_t MomentTokens(const Experiment& experiment) {
+  const int64_t taken = experiment.calibration
+                            ? std::min(experiment.calibration->tokens, kMostMomentTokens)
+                            : kUsualMomentTokens;
+  return taken + taken / 10;  // The copies add a tenth.
+}
+
+std::vector<Span> MomentPassages(const PrepareJob& job, Prepared& prepared,
+                                 const ModelConfig& config, const Tokenizer& tokenizer) {
+  static constexpr std::string_view kMixedText[] = {
+#include "mixed_text.inc"
+  };
+  constexpr int64_t kFewestTokens = 256;
+  if (MomentsNeeded(job.experiment, config).empty()) return {};
+  const std::optional<Calibration>& calibration = job.experiment.calibration;
+  std::vector<int32_t> ids =
+      tokenizer.Encode(calibration ? job.calibration_text : std::string(kMixedText[0])).ids;
+  const std::string source = calibration ? calibration->text.source : "that is built in";
+  const int64_t wanted = calibration ? calibration->tokens : std::ssize(ids);
+  if (std::ssize(ids) < wanted || wanted < kFewestTokens) {
+    Refuse("the calibration text {} gives {} tokens, but {} are needed", source,
+           std::min(wanted, std::ssize(ids)), std::max(wanted, kFewestTokens));
+  }
+  if (calibration && wanted > kMostMomentTokens) {
+    prepared.warnings.push_back(
+        fmt::format("transforms are fitted on only {} of the calibration's {} tokens",
+                    kMostMomentTokens, wanted));
+  }
+  ids.resize(wanted);
+  CheckVocabulary(ids, config);
+  CheckNoOverlap(job, prepared, ids, source);
+
+  const int64_t length = std::min({int64_t{1024}, wanted, config.max_positions * 4 / 5});
+  const int64_t count =
+      std::min(wanted, calibration ? kMostMomentTokens : kUsualMomentTokens) / length;
+  std::vector<Span> passages;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto first = ids.begin() + i * wanted / count;
+    Span& passage = passages.emplace_back(Span{.tokens = {first, first + length}});
+    if (i % 2 == 1)
+      passage.tokens.insert(passage.tokens.end(), first + length / 16, first + length / 4);
+    if (prepared.bos) passage.tokens.front() = *prepared.bos;
+    passage.context = passage.length() - 1;
+  }
+  return passages;
 }
 
 }  // namespace kvlab

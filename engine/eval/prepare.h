@@ -21,4 +21,13 @@ Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tok
 std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
                                        const ModelConfig& config, const Tokenizer& tokenizer);
 
+// Returns the passages on which the moments of attention are gathered, or none if no quantizer
+// needs them. They are cut from the calibration text, or else from the built-in one, and every
+// second one ends with a copy of an earlier part of itself. Fails on overlap, as above.
+std::vector<Span> MomentPassages(const PrepareJob& job, Prepared& prepared,
+                                 const ModelConfig& config, const Tokenizer& tokenizer);
+
+// Returns about how many tokens those passages have at most.
+int64_t MomentTokens(const Experiment& experiment);
+
 }  // namespace kvlab

@@ -43,8 +43,11 @@ SpanRunner::Reference SpanRunner::MakeReference(Workspace& workspace, const Pass
                                                 JobMonitor& monitor,
                                                 const CacheHook& on_cache) const {
   const PassShape& shape = workspace.shape();
-  Reference reference{
-      input.samples, shape.tiles, {}, {backend_, shape.scored_tokens(), shape.config.hidden}};
+  Reference reference{input.samples,
+                      shape.tiles,
+                      {},
+                      {backend_, shape.scored_tokens(), shape.config.hidden},
+                      SharedLayers()};
   const int shared = SharedLayers();
   if (shared > 0) {
     reference.prefix.emplace(backend_, shape.tokens(), shape.config.hidden,
@@ -67,6 +70,16 @@ void SpanRunner::EnsureReference(Workspace& workspace, const PassInput& input,
   monitor.BeginStage("reference", kReferenceEnd);
   reference_ = MakeReference(workspace, input, monitor, {});
   monitor.EndReference();
+}
+
+int64_t SpanRunner::Budget() const {
+  const int64_t budget = backend_.FreeBytes() + backend_.meter().held();
+  return options_.memory_limit > 0 ? std::min(budget, options_.memory_limit) : budget;
+}
+
+bool SpanRunner::HasRoomForPrefix(const PassShape& shape) const {
+  const int64_t bytes = shape.tokens() * shape.config.hidden * SizeOf(shape.type());
+  return !shape.tiles.spill && DeviceBytes(shape) + 2 * bytes <= Budget();
 }
 
 void SpanRunner::RequireHostMemory(const PassShape& shape) const {
@@ -104,8 +117,7 @@ void SpanRunner::WithWorkspace(const PassInput& input, const JobMonitor& monitor
                   input.sequences};
   if (options_.shortcuts) shape.coded_together = coded_together;
   const TilePlan largest = options_.tiles.value_or(TilePlan{traits.token_tile, traits.vocab_tile});
-  int64_t budget = backend_.FreeBytes() + backend_.meter().held();
-  if (options_.memory_limit > 0) budget = std::min(budget, options_.memory_limit);
+  const int64_t budget = Budget();
 
   // Plan the tiles afresh even if a saved reference has a plan. Reusing that plan would make this
   // job's rounding depend on which jobs ran before it.
@@ -113,6 +125,8 @@ void SpanRunner::WithWorkspace(const PassInput& input, const JobMonitor& monitor
   for (const TilePlan& tiles : plans) {
     shape.tiles = tiles;
     if (reference_ && reference_->tiles != tiles) reference_.reset();
+    if (reference_ && SharedLayers() == 0 && (&tiles != &plans.front() || !HasRoomForPrefix(shape)))
+      reference_->prefix.reset();
     RequireHostMemory(shape);
     try {
       Workspace workspace(backend_, model_, shape, SizeArenas(shape), [&] { monitor.KeepAlive(); });
@@ -129,13 +143,42 @@ void SpanRunner::WithWorkspace(const PassInput& input, const JobMonitor& monitor
   }
 }
 
+void SpanRunner::GatherMoments(const Experiment& experiment, const std::vector<Span>& passages,
+                               const ProgressSink& sink) {
+  if (passages.empty()) return;
+  if (std::exchange(moment_passages_, passages) != passages) moments_.clear();
+  const ModelConfig& config = model_.config();
+  const std::vector<int> layers = CacheLayers(config);
+  std::set<MomentsKind> kinds = MomentsNeeded(experiment, config);
+  std::erase_if(kinds, [&](const MomentsKind& kind) {
+    return moments_.contains({kind, layers.front(), Side::kKeys});
+  });
+  if (kinds.empty()) return;
+  JobMonitor monitor(backend_, sink);
+  monitor.BeginStage("calibration", 1);
+  const PassInput input(passages, /*evicts=*/false);
+  WithWorkspace(input, monitor, {}, [&](Workspace& workspace) {
+    Moments found;
+    MomentsGatherer gatherer(kinds, std::ssize(input.tokens), found);
+    const bool shares = std::ranges::any_of(config.layers, &LayerSpec::reuses_kv);
+    LayerRun run = Layers(workspace, 0, shares ? config.layer_count() : layers.back() + 1, monitor);
+    run.wanted = shares ? Wanted::kAll : Wanted::kNone;
+    run.on_cache = run.on_shared = [&](const LayerView& layer) { gatherer.Add(layer); };
+    workspace.BeginPass(input.tokens, /*evicts=*/false);
+    Embed(workspace);
+    RunLayers(workspace, run);
+    gatherer.Finish();
+    moments_.merge(found);
+  });
+}
+
 Fits SpanRunner::Fit(const PrepareJob& job, const std::vector<int32_t>& tokens,
-                     const ProgressSink& sink) {
+                     const ProgressSink& sink, int64_t longest) {
   JobMonitor monitor(backend_, sink);
   monitor.BeginStage("calibration", 1);
   const std::vector<int> layers = CacheLayers(model_.config());
   if (!Calibrates(job.experiment, model_.config())) {
-    Fitter fitter(model_, job, options_.python, monitor);
+    Fitter fitter(model_, job, moments_, longest, options_.python, monitor);
     for (const int layer : layers) fitter.FitLayer(layer, nullptr);
     return fitter.Finish();
   }
@@ -145,7 +188,7 @@ Fits SpanRunner::Fit(const PrepareJob& job, const std::vector<int32_t>& tokens,
   };
   const PassInput input(Span{.tokens = tokens, .context = std::ssize(tokens) - 1});
   WithWorkspace(input, monitor, bytes, [&](Workspace& workspace) {
-    Fitter fitter(model_, job, options_.python, monitor);
+    Fitter fitter(model_, job, moments_, longest, options_.python, monitor);
     LayerRun run = Layers(workspace, 0, layers.back() + 1, monitor);
     run.on_cache = [&](const LayerView& layer) { fitter.FitLayer(layer.index(), &layer); };
     Visit(workspace, input, run);
@@ -217,26 +260,62 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
   return result;
 }
 
-std::vector<ArmResult> SpanRunner::Evaluate(Workspace& workspace, const PassInput& input,
-                                            const ArmBatch& job, JobScripts& scripts,
-                                            JobMonitor& monitor) const {
+int SpanRunner::FirstLayerToRun(const Workspace& workspace, const ArmBatch& job) const {
   const PassShape& shape = workspace.shape();
-  const OwnedMatrix hidden(backend_, shape.scored_tokens(), shape.config.hidden);
-  monitor.BeginStage("arm", kArmEnd);
-  workspace.BeginPass(input.tokens, /*evicts=*/true);
-  TokenRows& residual = workspace.residual();
-  if (reference_->prefix) {
-    residual.CopyFrom(*reference_->prefix, {0, shape.tokens()}, 0);
+  const Arm& arm = job.arms.front();
+  // An eviction cuts the tiles elsewhere than the reference does, and so changes the rounding.
+  if (!options_.shortcuts || Evicts(arm)) return SharedLayers();
+  const std::vector<int> layers = CacheLayers(shape.config);
+  const auto first = std::ranges::find_if(layers, [&](int layer) {
+    return shape.config.attention(layer).shares_kv ||
+           QuantizerAt(arm, Side::kKeys, layer) != Quantizer{} ||
+           QuantizerAt(arm, Side::kValues, layer) != Quantizer{};
+  });
+  const bool has_room = SharedLayers() > 0 || HasRoomForPrefix(shape);
+  return first != layers.end() && has_room ? *first : SharedLayers();
+}
+
+void SpanRunner::ResumeAt(Workspace& workspace, const PassInput& input, int layer,
+                          JobMonitor& monitor) {
+  const PassShape& shape = workspace.shape();
+  std::optional<TokenRows>& prefix = reference_->prefix;
+  const int saved = prefix && reference_->prefix_end <= layer ? reference_->prefix_end : 0;
+  workspace.BeginPass(input.tokens, /*evicts=*/false);
+  if (saved > 0) {
+    workspace.residual().CopyFrom(*prefix, {0, shape.tokens()}, 0);
   } else {
     Embed(workspace);
   }
+  if (saved == layer) return;
+  RunLayers(workspace, Layers(workspace, saved, layer, monitor));
+  if (!prefix) prefix.emplace(backend_, shape.tokens(), shape.config.hidden, Place::kDevice);
+  prefix->CopyFrom(workspace.residual(), {0, shape.tokens()}, 0);
+  reference_->prefix_end = layer;
+}
+
+std::vector<ArmResult> SpanRunner::Evaluate(Workspace& workspace, const PassInput& input,
+                                            const ArmBatch& job, JobScripts& scripts,
+                                            JobMonitor& monitor) {
+  const PassShape& shape = workspace.shape();
+  const OwnedMatrix hidden(backend_, shape.scored_tokens(), shape.config.hidden);
+  monitor.BeginStage("arm", kArmEnd);
+  const int start = FirstLayerToRun(workspace, job);
+  ResumeAt(workspace, input, start, monitor);
+  workspace.BeginPass(input.tokens, /*evicts=*/true);
+  TokenRows& residual = workspace.residual();
   for (const Sequence& sequence : input.sequences) {
     if (sequence.branch) residual.CopyFrom(residual, sequence.own(), sequence.row);
   }
   std::vector<ArmTally> tallies;
   tallies.reserve(input.sequences.size());
-  for (const Sequence& sequence : input.sequences) tallies.emplace_back(sequence.length);
-  LayerRun run = Layers(workspace, SharedLayers(), shape.config.layer_count(), monitor);
+  for (const Sequence& sequence : input.sequences) {
+    ArmTally& tally = tallies.emplace_back(sequence.length);
+    for (const CacheShape& cache : CachesOf(shape.config)) {
+      if (cache.layer < start)
+        tally.AddExact(cache, {sequence.context, sequence.length, cache.window});
+    }
+  }
+  LayerRun run = Layers(workspace, start, shape.config.layer_count(), monitor);
   run.format = [&](const LayerView& layer) {
     return FormatOf(*input.arms[layer.sequence.index], job.tables, scripts, layer);
   };

@@ -36,8 +36,15 @@ class SpanRunner {
   // Refuses a model whose tensors do not match its configuration.
   SpanRunner(Backend& backend, WeightSource& model, const RunnerOptions& options);
 
-  // Fits the quantizers' tables. The model runs on the calibration `tokens` only if they need it.
-  Fits Fit(const PrepareJob& job, const std::vector<int32_t>& tokens, const ProgressSink& sink);
+  // Runs the model on `passages` to gather the moments that the experiment needs, unless it has
+  // them from an earlier call with the same passages.
+  void GatherMoments(const Experiment& experiment, const std::vector<Span>& passages,
+                     const ProgressSink& sink);
+
+  // Fits the experiment's tables, after GatherMoments(). It runs the model on the calibration
+  // `tokens` if a table needs that. `longest` is the length of the experiment's longest sample.
+  Fits Fit(const PrepareJob& job, const std::vector<int32_t>& tokens, const ProgressSink& sink,
+           int64_t longest = 0);
 
   BatchResult RunArms(const ArmBatch& batch, const ProgressSink& sink);
   ArmResult RunArm(const ArmJob& job, const ProgressSink& sink) {
@@ -57,8 +64,10 @@ class SpanRunner {
   struct Reference {
     std::vector<Span> samples;
     TilePlan tiles;
-    std::optional<TokenRows> prefix;  // The residual stream before the first cache.
-    OwnedMatrix hidden;               // [scored, hidden]
+    // The exact residual stream before the layer `prefix_end`, from which an arm may start.
+    std::optional<TokenRows> prefix;
+    OwnedMatrix hidden;  // [scored, hidden]
+    int prefix_end = 0;
   };
 
   using JobBytes = decltype(PassShape::job_bytes);
@@ -77,11 +86,18 @@ class SpanRunner {
                           const CacheHook& on_cache) const;
   // Runs and scores the arms. Returns a result for each sequence, with its `usage` left empty.
   std::vector<ArmResult> Evaluate(Workspace& workspace, const PassInput& input, const ArmBatch& job,
-                                  JobScripts& scripts, JobMonitor& monitor) const;
+                                  JobScripts& scripts, JobMonitor& monitor);
+  // Returns the layer at which the arms should start. The layers before it are as in the reference.
+  int FirstLayerToRun(const Workspace& workspace, const ArmBatch& job) const;
+  // Puts the exact input of `layer` into the residual stream, and keeps it as the saved prefix.
+  void ResumeAt(Workspace& workspace, const PassInput& input, int layer, JobMonitor& monitor);
   // Runs a pass only to trigger the callbacks in `run`, so the last layer's output is not computed.
   static void Visit(Workspace& workspace, const PassInput& input, LayerRun run);
   LayerRun Layers(const Workspace& workspace, int begin, int end, JobMonitor& monitor) const;
   int SharedLayers() const;
+  int64_t Budget() const;  // The device memory that a job may use.
+  // Whether a saved prefix fits with room to spare, in a model whose memory plan has none.
+  bool HasRoomForPrefix(const PassShape& shape) const;
   // Returns the mean KL between this runner's reference and `other`, a pass's final hidden states.
   double KlTo(const std::vector<float>& other, const Span& span, const ProgressSink& sink);
 
@@ -90,6 +106,8 @@ class SpanRunner {
   RunnerOptions options_;
   int64_t stored_weight_bytes_;
   std::optional<Reference> reference_;
+  std::vector<Span> moment_passages_;
+  Moments moments_;
 };
 
 }  // namespace kvlab

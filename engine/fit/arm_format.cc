@@ -26,6 +26,8 @@ CacheFormat FormatOf(const Arm& arm, const std::vector<Table>& tables, JobScript
     // read as soon as each token arrives, so it is tested with blocks of one token.
     const int64_t block = high ? 1 : QuantizerAt(arm, side, index).keep.block;
     if (use.codec.scripted()) fitted.script = scripts.Bind(layer, use, block, tables);
+    const std::span<const float> frequencies = layer.projections.rope_frequencies;
+    if (side == Side::kKeys) fitted.rope_frequencies.assign(frequencies.begin(), frequencies.end());
     return fitted;
   };
   for (const Side side : {Side::kKeys, Side::kValues})

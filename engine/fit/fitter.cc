@@ -18,7 +18,30 @@ struct SharedFit {
   int scope = 0;
   std::vector<Table> tables;
   std::optional<Failure> failure;
+  // Where the tables start in Fits::tables, once an arm has them and if others may share that copy.
+  std::optional<size_t> stored_at;
 };
+
+// Resets the settings of the trellis grid that do not change its tables.
+void ForgetCoding(Codec& codec) {
+  codec = {.grid = codec.grid,
+           .basis = codec.basis,
+           .tables = codec.tables,
+           .means = codec.means,
+           .longest = codec.longest};
+}
+
+// Refuses tables of keys whose fit covers fewer positions than a sample has.
+void CheckLongest(const CodecUse& use, const std::vector<Table>& tables, int64_t length) {
+  const auto found = std::ranges::find(tables, TablePrefix(use) + "longest", &Table::name);
+  if (!use.codec.packed() || found == tables.end() ||
+      found->values.at(0) >= static_cast<float>(length))
+    return;
+  Refuse("the keys' transform is fitted for {} tokens, and does not hold for a span of {}; {}",
+         found->values[0], length,
+         use.codec.tables.empty() ? "raise `longest`, or leave it out"
+                                  : "leave `tables` out to fit it again");
+}
 
 }  // namespace
 
@@ -41,9 +64,12 @@ int64_t FitterBytes(const AttentionShape& shape, const Experiment& experiment, i
   return most;
 }
 
-Fitter::Fitter(WeightSource& model, const PrepareJob& job, std::string python, JobMonitor& monitor)
+Fitter::Fitter(WeightSource& model, const PrepareJob& job, const Moments& moments, int64_t longest,
+               std::string python, JobMonitor& monitor)
     : model_(model),
       experiment_(job.experiment),
+      moments_(moments),
+      longest_(longest),
       last_resort_(job.last_resort),
       monitor_(monitor),
       python_(std::move(python)) {}
@@ -85,6 +111,7 @@ void Fitter::FitLayer(int layer, const LayerView* seen) {
     const bool by_script = use.codec.scripted() && use.codec.tables.empty();
     const int scope = by_script ? ScopeOf(use) : 0;
     const std::string owner = std::exchange(use.owner, "");
+    if (use.codec.packed()) ForgetCoding(use.codec);
     auto fit = std::ranges::find_if(
         shared, [&](const SharedFit& other) { return other.scope == scope && other.use == use; });
     if (by_script &&
@@ -95,11 +122,13 @@ void Fitter::FitLayer(int layer, const LayerView* seen) {
       fit = shared.insert(fit, {use, scope});
       try {
         fit->tables = FitUse(layer, seen, use, scope);
+        CheckLongest(use, fit->tables, longest_);
       } catch (const Error& error) {
         const bool of_rig =
             error.kind() == ErrorKind::kNotHere || error.kind() == ErrorKind::kScriptNotHere;
         const bool arms_fault = error.kind() == ErrorKind::kBadInput || (of_rig && last_resort_);
-        if (!arms_fault || (!by_script && use.codec.tables.empty())) throw;
+        if (!arms_fault || (!by_script && use.codec.tables.empty() && use.codec.longest == 0))
+          throw;
         fit->failure = AsFinal({error.kind(), error.what(), error.detail()});
         if (by_script) ++script_faults_;
       }
@@ -109,7 +138,15 @@ void Fitter::FitLayer(int layer, const LayerView* seen) {
       if (arm == nullptr) throw Error(failure->kind, failure->message);
       fits_.failures.push_back({arm->name, *failure});
     }
-    for (const Table& table : fit->tables) Add(owner, table);
+    for (size_t i = 0; i < fit->tables.size(); ++i) {
+      if (fit->stored_at) {
+        fits_.tables[*fit->stored_at + i].sharers.push_back(owner);
+      } else {
+        Add(owner, fit->tables[i]);
+      }
+    }
+    if (use.codec.packed() && !fit->stored_at)
+      fit->stored_at = fits_.tables.size() - fit->tables.size();
     monitor_.KeepAlive();
   }
 }
@@ -136,6 +173,12 @@ std::vector<Table> Fitter::FitUse(int layer, const LayerView* seen, const CodecU
     return scripts_->Fit(*seen, use, scope);
   }
   FittedCodec fitted = FromCheckpoint(use, model_.config(), layer);
+  if (NeedsMoments(codec)) {
+    FittedCodec from_moments = FitFromMoments(moments_, use, model_.config().attention(layer),
+                                              layer, codec.longest > 0 ? codec.longest : longest_);
+    from_moments.scales = std::move(fitted.scales);
+    fitted = std::move(from_moments);
+  }
   if (codec.basis == Basis::kOutput) {
     if (output_basis_.empty()) output_basis_ = FitOutputBasis(model_, layer);
     fitted.basis = output_basis_;
@@ -160,6 +203,12 @@ bool Fitter::HasFailed(const std::string& owner) const {
 }
 
 Fits Fitter::Finish() {
+  for (Table& table : fits_.tables) {
+    std::erase_if(table.sharers, [&](const std::string& owner) { return HasFailed(owner); });
+    if (!HasFailed(table.owner) || table.sharers.empty()) continue;
+    table.owner = table.sharers.back();
+    table.sharers.pop_back();
+  }
   std::erase_if(fits_.tables, [&](const Table& table) { return HasFailed(table.owner); });
   fits_.disturbed =
       !std::ranges::all_of(disturbed_, [&](const std::string& owner) { return HasFailed(owner); });

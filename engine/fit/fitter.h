@@ -8,6 +8,7 @@
 
 #include "engine/checkpoint/weights.h"
 #include "engine/fit/job_scripts.h"
+#include "engine/fit/moments.h"
 #include "engine/pass/job_monitor.h"
 
 namespace kvlab {
@@ -29,7 +30,9 @@ int64_t FitterBytes(const AttentionShape& shape, const Experiment& experiment, i
 // fitted by kvlab, fitted by a Python script, or read from the user's files.
 class Fitter {
  public:
-  Fitter(WeightSource& model, const PrepareJob& job, std::string python, JobMonitor& monitor);
+  // `moments` has every kind that the experiment needs. `longest` is its longest sample's length.
+  Fitter(WeightSource& model, const PrepareJob& job, const Moments& moments, int64_t longest,
+         std::string python, JobMonitor& monitor);
 
   // Collects one layer's tables. `seen` shows the layer during an uncompressed pass over the
   // calibration text. It may be null if Calibrates() is false for the experiment.
@@ -51,6 +54,8 @@ class Fitter {
 
   WeightSource& model_;
   const Experiment& experiment_;
+  const Moments& moments_;
+  int64_t longest_;
   bool last_resort_;
   JobMonitor& monitor_;
   std::string python_;

@@ -36,7 +36,19 @@ std::vector<Part> PartsOf(const CodecUse& use, const AttentionSpec& heads) {
   if (LevelsOf(codec.grid) == Levels::kFitted) {
     parts.push_back({prefix + "levels", &FittedCodec::levels, {1 << codec.bits}});
   }
-  if (codec.basis == Basis::kOutput) {
+  if (codec.packed()) {
+    const int64_t dim = heads.head_dim;
+    if (codec.means > 0) {
+      parts.push_back({prefix + "means", &FittedCodec::means, {heads.kv_heads, codec.means, dim}});
+      parts.push_back(
+          {prefix + "choosers", &FittedCodec::choosers, {heads.kv_heads, codec.means, dim}});
+    }
+    parts.push_back({prefix + "transform", &FittedCodec::transform, {heads.kv_heads, dim, dim}});
+    parts.push_back({prefix + "inverse", &FittedCodec::inverse, {heads.kv_heads, dim, dim}});
+    parts.push_back({prefix + "variances", &FittedCodec::variances, {heads.kv_heads, dim}});
+    if (use.side == Side::kKeys) parts.push_back({prefix + "longest", &FittedCodec::longest, {1}});
+  }
+  if (codec.basis == Basis::kOutput || codec.basis == Basis::kOscar) {
     parts.push_back(
         {prefix + "basis", &FittedCodec::basis, {heads.kv_heads, heads.head_dim, heads.head_dim}});
   }
@@ -106,12 +118,26 @@ void RequireOrthonormal(const std::vector<float>& bases, int64_t dim) {
   }
 }
 
+// Bits are shared out on the assumption that each head's most important coordinates come first.
+void RequireDescending(const std::vector<float>& variances, int64_t dim) {
+  for (int64_t i = 0; i < std::ssize(variances); ++i) {
+    if (variances[i] <= 0 || (i % dim > 0 && variances[i] > variances[i - 1]))
+      Refuse("is not positive and in descending order");
+  }
+}
+
 }  // namespace
 
 CodecUse UseOf(const Arm& arm, Side side, bool high, int layer) {
   const Quantizer& quantizer = QuantizerAt(arm, side, layer);
-  return {TableOwner(arm), side, high, high ? quantizer.keep.high : quantizer.codec,
-          quantizer.before_rope};
+  const auto& [codec, keep, before_rope] = quantizer;
+  CodecUse use{TableOwner(arm), side, high, high ? keep.high : codec, before_rope};
+  if (!use.codec.packed()) return use;
+  constexpr int64_t kShortestWindow = 8;
+  use.distant =
+      !high && keep.sinks > 0 && (keep.recent >= kShortestWindow || !keep.match_bits.empty());
+  if (use.codec.longest == 0) use.codec.longest = codec.longest;
+  return use;
 }
 
 CodecUse UseOf(const Probe& probe) {
@@ -130,8 +156,8 @@ std::vector<CodecUse> FittedUses(const Experiment& experiment, int layer) {
   for (const Probe& probe : experiment.probes) uses.push_back(UseOf(probe));
   std::erase_if(uses, [&](const CodecUse& use) {
     const Codec& codec = use.codec;
-    return !NeedsCalibration(codec) && codec.basis != Basis::kOutput && codec.tables.empty() &&
-           !FitsByScript(codec, experiment);
+    return !NeedsCalibration(codec) && !NeedsMoments(codec) && codec.basis != Basis::kOutput &&
+           codec.tables.empty() && !FitsByScript(codec, experiment);
   });
   return uses;
 }
@@ -164,6 +190,8 @@ std::vector<Table> GivenTables(const CodecUse& use, const ModelConfig& config, i
     try {
       fitted.*part.values = ReadPart(part, given);
       if (part.values == &FittedCodec::basis) RequireOrthonormal(fitted.basis, part.shape.back());
+      if (part.values == &FittedCodec::variances)
+        RequireDescending(fitted.variances, part.shape.back());
       if (part.values == &FittedCodec::levels && !std::ranges::is_sorted(fitted.levels)) {
         Refuse("is not in ascending order");
       }
@@ -190,7 +218,7 @@ FittedCodec FindFitted(const CodecUse& use, const ModelConfig& config, int layer
   FittedCodec fitted = FromCheckpoint(use, config, layer);
   for (const Part& part : PartsOf(use, config.attention(layer))) {
     const auto found = std::ranges::find_if(tables, [&](const Table& table) {
-      return table.layer == layer && table.name == part.name && table.owner == use.owner;
+      return table.layer == layer && table.name == part.name && table.OwnedBy(use.owner);
     });
     const int64_t size =
         std::reduce(part.shape.begin(), part.shape.end(), int64_t{1}, std::multiplies());

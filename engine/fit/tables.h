@@ -17,6 +17,9 @@ struct CodecUse {
   bool high = false;  // Whether the codec is the quantizer's precise one, `keep.high`.
   Codec codec;
   bool before_rope = false;  // Whether it quantizes the keys before RoPE.
+  // Whether queries read this copy only for distant tokens, because `keep` has a precise copy of
+  // the first token and the recent ones. It is set only on the trellis grid, whose fit it changes.
+  bool distant = false;
 
   bool operator==(const CodecUse&) const = default;
 };

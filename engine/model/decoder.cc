@@ -81,6 +81,8 @@ class LayerTurn {
         if (run_.on_cache) run_.on_cache(view);
         if (run_.format) attention.Compress(run_.format(view));
         if (run_.on_compressed) run_.on_compressed(view);
+      } else if (run_.on_shared) {
+        run_.on_shared(attention.View());
       }
       Mix(sequence, queries.Within(stretch.queries));
     }

@@ -49,6 +49,11 @@ class Group {
     return peak;
   }
 
+  // Returns the magnitude of that rank among all the values, where the largest has the rank 1.
+  KVLAB_HD float Largest(int rank) const {
+    return Group(values_, size_, stride_, rank).last_outlier_magnitude_;
+  }
+
   KVLAB_HD GroupBounds Bounds() const {
     GroupBounds bounds;
     for (int i = 0; i < size_; ++i) {

@@ -96,7 +96,9 @@ class Tester:
             return True
         # The number of blocks before the moving cut is odd, so as to cut larger blocks.
         blocks = (x.shape[1] - 1) // block
-        count = blocks - int(self.calls * CUT_STEP % 1 * blocks)
+        share = self.calls // 2 * CUT_STEP % 1
+        # Every second cut is spread on a logarithmic scale, so that many fall near the start.
+        count = min(int(3 * (blocks / 3) ** share), blocks) if self.calls % 2 else blocks - int(share * blocks)
         cut = (count - 1 | 1) * block
         self.calls += 1
         if cut <= 0:

@@ -78,9 +78,14 @@ void Coordinator::GetTables(const std::string& experiment,
     const std::optional<Prepared>& prepared = FrozenOf(id).prepared;
     if (!prepared) Refuse("experiment {} has no tables, since its prepare job is not done", id);
     if (index >= prepared->tables.size()) return;
-    const Table table = prepared->tables[index];
+    Table table = prepared->tables[index];
     lock.unlock();
+    const std::vector<std::string> sharers = std::exchange(table.sharers, {});
     write(table);
+    for (const std::string& sharer : sharers) {
+      table.owner = sharer;
+      write(table);
+    }
   }
 }
 

@@ -38,7 +38,8 @@ std::vector<Prepared> TakeChunks(Prepared& prepared) {
     chunks.push_back({.text = SliceOf(text, first, kChunkTextBytes)});
   }
   for (Table& table : prepared.tables) {
-    Table owner_only{.owner = std::exchange(table.owner, {})};
+    Table owner_only{.owner = std::exchange(table.owner, {}),
+                     .sharers = std::exchange(table.sharers, {})};
     chunks.emplace_back().tables.push_back(std::exchange(table, std::move(owner_only)));
   }
   return chunks;
@@ -94,6 +95,7 @@ std::optional<Prepared> SelectPreparation(Database& db, int64_t id) {
     for (Table& table : chunk.tables) {
       Table& place = prepared->tables.at(tables++);
       table.owner = place.owner;
+      table.sharers = place.sharers;
       place = std::move(table);
     }
   }

@@ -95,7 +95,7 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   if (summary.figures && summary.figures->mean_kl == 0) {
     return "which changes nothing that the scored tokens see";
   }
-  if (Evicts(arm) && scored > 0 && scored < kFewestToShowEviction) {
+  if (Evicts(arm) && !EvictsWhileReading(arm) && scored > 0 && scored < kFewestToShowEviction) {
     return "which evicts only after the first of very few scored tokens";
   }
   if (const char* doubt = UncountedBits(arm)) return doubt;

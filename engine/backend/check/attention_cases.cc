@@ -94,10 +94,10 @@ void Attend(Trial& trial, const AttentionSize& size) {
   if (size.oddity == Oddity::kEvicted) {
     // The last KV head evicts every token before the first query, and the others evict two thirds.
     const int span = size.span();
-    std::vector<uint8_t> dropped(size.kv_heads * span);
+    std::vector<int32_t> dropped(size.kv_heads * span, INT32_MAX);
     for (int i = 0; i < size.kv_heads * span; ++i) {
-      dropped[i] =
-          i % span < size.first_query && (i % 3 > 0 || i / span == size.kv_heads - 1) ? 1 : 0;
+      if (i % span < size.first_query && (i % 3 > 0 || i / span == size.kv_heads - 1))
+        dropped[i] = size.first_query;
     }
     call.dropped = trial.Array(dropped);
   }

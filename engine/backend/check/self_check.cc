@@ -50,6 +50,7 @@ std::vector<OperationCase> AllOperationCases() {
   AddDeltaNetCases(cases);
   AddQuantizerCases(cases);
   AddGroupingCases(cases);
+  AddTrellisCases(cases);
   AddExpertCases(cases);
   return cases;
 }

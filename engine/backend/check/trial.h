@@ -103,5 +103,6 @@ void AddElementCases(std::vector<OperationCase>& cases);
 void AddExpertCases(std::vector<OperationCase>& cases);
 void AddGroupingCases(std::vector<OperationCase>& cases);
 void AddQuantizerCases(std::vector<OperationCase>& cases);
+void AddTrellisCases(std::vector<OperationCase>& cases);
 
 }  // namespace kvlab

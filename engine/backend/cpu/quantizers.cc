@@ -62,6 +62,16 @@ void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Mat
   }
 }
 
+void PackRows(const PackedRows& call, const Matrix& x) {
+  ParallelFor((x.rows - 1) / simd::kPackedTogether + 1,
+              [&](int64_t batch) { simd::PackRows(call, x, batch * simd::kPackedTogether); });
+}
+
+void UnpackRows(const PackedRows& call, const Matrix& x) {
+  ParallelFor((x.rows - 1) / simd::kPackedTogether + 1,
+              [&](int64_t batch) { simd::UnpackRows(call, x, batch * simd::kPackedTogether); });
+}
+
 void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) {
   ParallelFor(x.rows, [&](int64_t t) {
     simd::ChooseEntries(coding, x.Row(t), entries + t * coding.group_count);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "engine/backend/formulas.h"
 #include "engine/quant/grid_coding.h"
@@ -149,6 +150,26 @@ TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t 
 HWY_FLATTEN void Hadamard(float* x, int size) { HadamardInPlace(x, size); }
 HWY_FLATTEN void CodeRow(const Coding& coding, float* x) { CodeVector(coding, x, 1); }
 
+HWY_FLATTEN void PackRows(const PackedRows& call, const Matrix& x, int64_t first) {
+  const auto count = static_cast<int>(std::min<int64_t>(kPackedTogether, x.rows - first));
+  std::vector<float> columns(x.cols * kPackedTogether);
+  std::vector<uint8_t> codes(columns.size());
+  for (int i = 0; i < count; ++i) {
+    for (int j = 0; j < x.cols; ++j) columns[j * kPackedTogether + i] = x.Row(first + i)[j];
+  }
+  PackSomeRows<kPackedTogether>(call, first, count, columns.data(), codes.data());
+}
+
+HWY_FLATTEN void UnpackRows(const PackedRows& call, const Matrix& x, int64_t first) {
+  const auto count = static_cast<int>(std::min<int64_t>(kPackedTogether, x.rows - first));
+  std::vector<float> columns(x.cols * kPackedTogether);
+  std::vector<uint8_t> codes(columns.size());
+  UnpackSomeRows<kPackedTogether>(call, first, count, columns.data(), codes.data());
+  for (int i = 0; i < count; ++i) {
+    for (int j = 0; j < x.cols; ++j) x.Row(first + i)[j] = columns[j * kPackedTogether + i];
+  }
+}
+
 HWY_FLATTEN void ChooseEntries(const Coding& coding, const float* x, int32_t* entries) {
   for (int i = 0; i < coding.group_count; ++i) entries[i] = ChooseEntry(coding, i, x);
 }
@@ -209,6 +230,10 @@ KVLAB_DISPATCH(TokenScore, ScoreRow,
                (reference, arm, size, first_id))
 KVLAB_DISPATCH(void, Hadamard, (float* x, int size), (x, size))
 KVLAB_DISPATCH(void, CodeRow, (const Coding& coding, float* x), (coding, x))
+KVLAB_DISPATCH(void, PackRows, (const PackedRows& call, const Matrix& x, int64_t first),
+               (call, x, first))
+KVLAB_DISPATCH(void, UnpackRows, (const PackedRows& call, const Matrix& x, int64_t first),
+               (call, x, first))
 KVLAB_DISPATCH(void, ChooseEntries, (const Coding& coding, const float* x, int32_t* entries),
                (coding, x, entries))
 KVLAB_DISPATCH(int, NearestColumn, (const float* key, const Matrix& centroids), (key, centroids))

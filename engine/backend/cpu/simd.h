@@ -39,6 +39,13 @@ void CodeRow(const Coding& coding, float* x);
 // Computes one row of Backend::ChooseEntries(), writing coding.group_count indices to `entries`.
 void ChooseEntries(const Coding& coding, const float* x, int32_t* entries);
 
+inline constexpr int kPackedTogether = 32;
+
+// These do the work of the Backend's operations for up to kPackedTogether rows, from row `first`
+// on.
+void PackRows(const PackedRows& call, const Matrix& x, int64_t first);
+void UnpackRows(const PackedRows& call, const Matrix& x, int64_t first);
+
 inline constexpr int kCentroidBatch = 64;
 
 // Returns the index of the column of `centroids` that is nearest to `key`. The number of columns

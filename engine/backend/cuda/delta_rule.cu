@@ -8,8 +8,10 @@ namespace kvlab::cuda {
 namespace delta_rule {
 namespace {
 
-// A thread block updates a strip of kStrip value channels of one head's state. Its threads form a
-// 16 x 16 grid. Each handles four value channels, for kTokens tokens and kChannels key channels.
+// Each head's recurrent state is a [key channels, value channels] matrix (S in delta_rule.cuh). A
+// thread block updates a strip of kStrip of its columns. The threads form a 16 x 16 grid, and each
+// takes four columns. In those, it computes the outputs of kTokens of the chunk's tokens, and
+// updates kChannels of the kSlab rows that are in shared memory.
 constexpr int kThreads = 256;
 constexpr int kStrip = 64;
 constexpr int kTokens = kChunk / 16;

@@ -183,6 +183,14 @@ class ReferenceBackend final : public HostBackend {
     }
   }
 
+  void PackRows(const PackedRows& call, const Matrix& x) override {
+    for (int64_t t = 0; t < x.rows; ++t) PackRow(call, t, x.Row(t));
+  }
+
+  void UnpackRows(const PackedRows& call, const Matrix& x) override {
+    for (int64_t t = 0; t < x.rows; ++t) UnpackRow(call, t, static_cast<int>(x.cols), x.Row(t));
+  }
+
   void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) override {
     for (int64_t t = 0; t < x.rows; ++t) {
       for (int i = 0; i < coding.group_count; ++i) *entries++ = ChooseEntry(coding, i, x.Row(t));

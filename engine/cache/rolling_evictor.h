@@ -1,0 +1,27 @@
+#pragma once
+
+#include "engine/cache/eviction/token_scorer.h"
+
+namespace kvlab {
+
+// Simulates an eviction with `every`. At each eviction it copies the tokens that are still held
+// into a cache of their own and scores that, so a method cannot see dropped or later tokens.
+class RollingEvictor {
+ public:
+  // `eviction` must outlive this object.
+  RollingEvictor(Arena& arena, const AttentionShape& shape, const Eviction& eviction);
+
+  // Returns AttentionCall::dropped for a cache that holds the whole span.
+  std::vector<int32_t> Run(const CacheView& cache, const Projections& projections,
+                           const RollingEviction& schedule) const;
+
+ private:
+  // Copies the tokens `held` as the query at `query` reads them. Every head has as many.
+  CacheView Gather(const CacheView& cache, const TokenLists& held, int64_t query) const;
+
+  Evictor evictor_;
+  std::vector<Heads> parts_;
+  int32_t* tokens_;  // [length]
+};
+
+}  // namespace kvlab

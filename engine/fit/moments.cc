@@ -1,0 +1,231 @@
+#include "engine/fit/moments.h"
+
+#include "common/experiment/checks.h"
+#include "engine/fit/attention_weights.h"
+
+namespace kvlab {
+namespace {
+
+constexpr int64_t kQueryStep = 4;  // Only every fourth query is weighed.
+// The nearest mean is chosen under a metric that suits queries up to about this many tokens away.
+constexpr int64_t kUsualDistance = 2048;
+
+// What has been seen of one KV head, over all the passages. Arrays of two are in the order of Side.
+struct SeenHead {
+  struct Readers {
+    std::array<Eigen::VectorXf, 2> weights;  // [tokens]
+    std::array<FloatRows, 2> metrics;
+  };
+
+  SeenHead(int64_t tokens, int dim) : query_square(FloatRows::Zero(dim, dim)) {
+    vectors.fill(FloatRows::Zero(tokens, dim));
+    rotated_keys = vectors[0];
+    const Eigen::VectorXf none = Eigen::VectorXf::Zero(tokens);
+    readers.fill({{none, none}, {query_square, query_square}});
+  }
+
+  std::array<FloatRows, 2> vectors;  // [tokens, dim]. The keys are before RoPE.
+  FloatRows rotated_keys;
+  FloatRows query_square;          // The sum of q q' after RoPE.
+  std::array<Readers, 2> readers;  // Over all tokens, and then over the distant ones.
+};
+
+FloatRows DownloadRows(Backend& backend, const Matrix& x) {
+  FloatRows rows(x.rows, x.cols);
+  DownloadFloats(backend, x, std::span(rows.data(), rows.size()));
+  return rows;
+}
+
+// Undoes RoPE on rows whose positions start at `first`, and are `step` apart.
+FloatRows Unrotated(FloatRows x, std::span<const float> frequencies, int64_t first, int64_t step) {
+  const int64_t pairs = std::ssize(frequencies);
+  for (int64_t row = 0; row < x.rows(); ++row) {
+    for (int64_t i = 0; i < pairs; ++i) {
+      const float angle = static_cast<float>(first + row * step) * frequencies[i];
+      const float a = std::exchange(
+          x(row, i), x(row, i) * std::cos(angle) + x(row, i + pairs) * std::sin(angle));
+      x(row, i + pairs) = x(row, i + pairs) * std::cos(angle) - a * std::sin(angle);
+    }
+  }
+  return x;
+}
+
+// Returns a row for each of `positions`, with each head's query followed by its gate, if it has
+// one.
+FloatRows SampledQueries(const LayerView& layer, const std::vector<int64_t>& positions) {
+  FloatRows sampled;
+  for (const TokenRange& tile : Tiles({0, layer.cache.size()}, layer.shape().tile)) {
+    const Heads queries = layer.projections.query(tile, /*after_rope=*/true);
+    const int64_t width = queries.token_stride;
+    const FloatRows rows =
+        DownloadRows(layer.backend(), {queries.data, queries.type, queries.tokens, width, width});
+    if (tile.begin == 0) sampled.resize(std::ssize(positions), width);
+    for (int64_t i = 0; i < sampled.rows(); ++i) {
+      if (positions[i] >= tile.begin && positions[i] < tile.end)
+        sampled.row(i) = rows.row(positions[i] - tile.begin);
+    }
+  }
+  return sampled;
+}
+
+Eigen::MatrixXd WeightedSquare(const FloatRows& x, const Eigen::VectorXf& weights) {
+  const FloatRows scaled = (weights / weights.sum()).cwiseSqrt().asDiagonal() * x;
+  return FloatRows(scaled.transpose() * scaled).cast<double>();
+}
+
+// OSCAR weighs each value by the mean square of its key's scores.
+HeadMoments OscarMoments(const SeenHead& head, Side side) {
+  if (side == Side::kKeys)
+    return {.covariance = Flatten(Eigen::MatrixXd(head.query_square.cast<double>()))};
+  const FloatRows& keys = head.rotated_keys;
+  const Eigen::VectorXf weights = (keys * head.query_square).cwiseProduct(keys).rowwise().sum();
+  return {.covariance = Flatten(WeightedSquare(head.vectors[1], weights.cwiseMax(1e-20F)))};
+}
+
+HeadMoments TransformMoments(const SeenHead& head, size_t side, const MomentsKind& kind,
+                             std::span<const float> frequencies) {
+  const SeenHead::Readers& readers = head.readers[kind.distant ? 1 : 0];
+  const Eigen::MatrixXd metric = readers.metrics[side].cast<double>();
+  const FloatRows near_metric =
+      MeanOverRope(metric / (metric.trace() + 1e-30), frequencies, kUsualDistance).cast<float>();
+  // A few tokens get most of the attention. Fitting to the weights' square roots uses more of them.
+  const Eigen::VectorXf weights = readers.weights[side].cwiseMax(1e-20F);
+  FloatRows rest = head.vectors[side];
+  const FloatRows means = SubtractMeans(rest, weights.cwiseSqrt(), near_metric, kind.means);
+  const Eigen::MatrixXd covariance = WeightedSquare(rest, weights.cwiseSqrt());
+  // The head's share of the bits should still follow from the true weights.
+  const double importance = WeightedSquare(rest, weights).cwiseProduct(metric).sum() /
+                            (covariance.cwiseProduct(metric).sum() + 1e-300);
+  return {Flatten(means), Flatten(FloatRows(means * near_metric)), Flatten(covariance),
+          Flatten(Eigen::MatrixXd(metric * importance))};
+}
+
+}  // namespace
+
+struct MomentsGatherer::Layer {
+  std::vector<SeenHead> heads;
+  std::vector<float> frequencies;
+  std::vector<FloatRows> output_grams;  // For each query head of the layer that now reads.
+  bool shared = false;
+};
+
+MomentsKind MomentsKind::Of(const CodecUse& use) {
+  if (!use.codec.packed()) return {.oscar = true};
+  return {.distant = use.distant, .means = use.codec.means};
+}
+
+std::set<MomentsKind> MomentsNeeded(const Experiment& experiment, const ModelConfig& config) {
+  std::set<MomentsKind> kinds;
+  for (const int layer : CacheLayers(config)) {
+    for (const CodecUse& use : FittedUses(experiment, layer)) {
+      if (NeedsMoments(use.codec)) kinds.insert(MomentsKind::Of(use));
+    }
+  }
+  return kinds;
+}
+
+MomentsGatherer::MomentsGatherer(std::set<MomentsKind> kinds, int64_t tokens, Moments& moments)
+    : kinds_(std::move(kinds)), tokens_(tokens), moments_(moments) {}
+
+MomentsGatherer::~MomentsGatherer() = default;
+
+void MomentsGatherer::Add(const LayerView& layer) {
+  Backend& backend = layer.backend();
+  const AttentionShape& shape = layer.shape();
+  const int dim = shape.head_dim;
+  const std::span<const float> frequencies = layer.projections.rope_frequencies;
+  const bool gated = layer.config.attention(layer.index()).gate;
+  std::erase_if(layers_, [&](const auto& entry) {
+    const bool done = entry.first != layer.index() && !entry.second->shared;
+    if (done) Complete(entry.first, *entry.second);
+    return done;
+  });
+  std::unique_ptr<Layer>& seen = layers_[layer.index()];
+  if (!seen) {
+    seen = std::make_unique<Layer>(Layer{std::vector(shape.kv_heads, SeenHead(tokens_, dim)),
+                                         {frequencies.begin(), frequencies.end()},
+                                         std::vector<FloatRows>(shape.heads),
+                                         layer.config.attention(layer.index()).shares_kv});
+  }
+  const FloatRows output =
+      layer.sequence.row == 0 ? DownloadRows(backend, layer.output_weight) : FloatRows();
+  std::vector<int64_t> positions;
+  for (int64_t at = kQueryStep - 1; at < layer.cache.size(); at += kQueryStep)
+    positions.push_back(at);
+  const FloatRows queries = SampledQueries(layer, positions);
+  std::vector<std::array<FloatRows, 2>> cached(shape.kv_heads);
+  for (int head = 0; head < shape.kv_heads; ++head) {
+    for (size_t side = 0; side < 2; ++side)
+      cached[head][side] = DownloadRows(backend, layer.cache.parts()[side].vectors.Head(head));
+  }
+  std::vector<float> sinks(shape.heads, -INFINITY);
+  if (layer.projections.sinks != nullptr)
+    sinks = DownloadAll(backend, layer.projections.sinks, shape.heads);
+
+  const int group = shape.heads / shape.kv_heads;
+  const auto queries_of = [&](int head) {
+    return queries.middleCols(head * dim * (gated ? 2 : 1), dim);
+  };
+  std::vector<std::array<AttentionWeights, 2>> weights(shape.heads);
+#pragma omp parallel for schedule(dynamic)
+  for (int head = 0; head < shape.heads; ++head) {
+    if (output.size() > 0)
+      seen->output_grams[head] =
+          output.middleCols(head * dim, dim).transpose() * output.middleCols(head * dim, dim);
+    FloatRows gates = FloatRows::Ones(queries.rows(), dim);
+    if (gated) gates = queries.middleCols((2 * head + 1) * dim, dim).array().logistic();
+    const auto& [keys, values] = cached[head / group];
+    weights[head] = WeighAttention({keys, values, positions, queries_of(head), gates,
+                                    seen->output_grams[head], shape.window, sinks[head]});
+  }
+  const int64_t row = layer.sequence.row;
+  const int64_t length = layer.cache.size();
+#pragma omp parallel for schedule(dynamic)
+  for (int kv_head = 0; kv_head < shape.kv_heads; ++kv_head) {
+    SeenHead& own = seen->heads[kv_head];
+    own.rotated_keys.middleRows(row, length) = cached[kv_head][0];
+    own.vectors[0].middleRows(row, length) = Unrotated(cached[kv_head][0], frequencies, 0, 1);
+    own.vectors[1].middleRows(row, length) = cached[kv_head][1];
+    for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+      own.query_square += queries_of(head).transpose() * queries_of(head);
+      const FloatRows unrotated =
+          Unrotated(queries_of(head), frequencies, kQueryStep - 1, kQueryStep);
+      for (size_t i = 0; i < own.readers.size(); ++i) {
+        const AttentionWeights& more = weights[head][i];
+        for (size_t side = 0; side < 2; ++side)
+          own.readers[i].weights[side].segment(row, length) += more.of_tokens[side];
+        own.readers[i].metrics[0] +=
+            unrotated.transpose() * more.of_queries.asDiagonal() * unrotated;
+        own.readers[i].metrics[1] += more.value_metric;
+      }
+    }
+  }
+  layer.device().keep_alive();
+}
+
+void MomentsGatherer::Complete(int index, const Layer& layer) {
+  for (const MomentsKind& kind : kinds_) {
+    const int64_t heads = std::ssize(layer.heads);
+    std::array<std::vector<HeadMoments>, 2> sides;
+    sides.fill(std::vector<HeadMoments>(heads));
+#pragma omp parallel for schedule(dynamic)
+    for (int64_t task = 0; task < 2 * heads; ++task) {
+      const SeenHead& head = layer.heads[task / 2];
+      const size_t side = task % 2;
+      sides[side][task / 2] =
+          kind.oscar
+              ? OscarMoments(head, static_cast<Side>(side))
+              : TransformMoments(
+                    head, side, kind,
+                    std::span(layer.frequencies).first(side == 0 ? layer.frequencies.size() : 0));
+    }
+    moments_[{kind, index, Side::kKeys}] = std::move(sides[0]);
+    moments_[{kind, index, Side::kValues}] = std::move(sides[1]);
+  }
+}
+
+void MomentsGatherer::Finish() {
+  for (const auto& [index, layer] : std::exchange(layers_, {})) Complete(index, *layer);
+}
+
+}  // namespace kvlab

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "engine/blocks/layer_view.h"
+#include "engine/fit/tables.h"
+
+// Statistics of an exact cache and of the attention that reads it, from which the trellis grid's
+// tables and the basis `oscar` are fitted. They do not depend on the bits or on the span's length.
+namespace kvlab {
+
+// The statistics of one KV head's keys or values. Those of keys are taken before RoPE.
+struct HeadMoments {
+  std::vector<float> means;  // These two are as in FittedCodec.
+  std::vector<float> choosers;
+  // Both are [dim, dim]. The first is the covariance of a vector less its mean. The second is the
+  // matrix H for which an error e in a vector changes the layer's output by about e'He.
+  std::vector<double> covariance;
+  std::vector<double> metric;
+};
+
+// What a use of a codec needs to know. Uses that need the same have the same kind.
+struct MomentsKind {
+  static MomentsKind Of(const CodecUse& use);
+
+  bool oscar = false;    // If set, only `covariance` is filled in, with OSCAR's target matrix.
+  bool distant = false;  // As in CodecUse.
+  int means = 0;
+
+  auto operator<=>(const MomentsKind&) const = default;
+};
+
+// Maps a kind, a layer and a side to the moments of each KV head.
+using Moments = std::map<std::tuple<MomentsKind, int, Side>, std::vector<HeadMoments>>;
+
+// Returns the kinds that an experiment needs in any layer.
+std::set<MomentsKind> MomentsNeeded(const Experiment& experiment, const ModelConfig& config);
+
+// Gathers moments during one pass over several passages. It holds one layer's vectors on the host
+// at a time, and those of layers whose cache later layers read.
+class MomentsGatherer {
+ public:
+  // `tokens` counts those of all the passages.
+  MomentsGatherer(std::set<MomentsKind> kinds, int64_t tokens, Moments& moments);
+  ~MomentsGatherer();
+
+  // Takes one passage as a layer sees it. A layer that reads another's cache adds to that one's.
+  void Add(const LayerView& layer);
+  // Completes the layers that remain.
+  void Finish();
+
+ private:
+  struct Layer;
+
+  void Complete(int index, const Layer& layer);
+
+  std::set<MomentsKind> kinds_;
+  int64_t tokens_;
+  Moments& moments_;
+  std::map<int, std::unique_ptr<Layer>> layers_;
+};
+
+// Fits the tables of a use for which NeedsMoments() holds. The keys' fit covers `longest`
+// positions.
+FittedCodec FitFromMoments(const Moments& moments, const CodecUse& use, const AttentionSpec& spec,
+                           int layer, int64_t longest);
+
+}  // namespace kvlab

@@ -1,0 +1,97 @@
+#include <Eigen/Cholesky>
+#include <Eigen/Eigenvalues>
+
+#include "engine/fit/head_algebra.h"
+#include "engine/fit/moments.h"
+
+namespace kvlab {
+namespace {
+
+using Eigen::MatrixXd;
+
+// Every direction is given this share of the mean importance, so that none is dropped only because
+// the fitted text happened not to need it.
+constexpr double kDamping = 0.01;
+
+MatrixXd Square(const std::vector<double>& values, int dim) {
+  return Eigen::Map<const MatrixXd>(values.data(), dim, dim);
+}
+
+// Keys are coded after RoPE, so their matrices are averaged over the positions that they can have.
+MatrixXd OverPositions(const MatrixXd& m, const RopeSpec& rope, int64_t longest) {
+  if (rope.long_frequencies.empty() || longest <= rope.long_from)
+    return MeanOverRope(m, rope.frequencies, longest);
+  return (MeanOverRope(m, rope.frequencies, rope.long_from) +
+          MeanOverRope(m, rope.long_frequencies, longest)) /
+         2;
+}
+
+struct HeadTransform {
+  FloatRows transform;
+  FloatRows inverse;
+  Eigen::VectorXf variances;
+};
+
+// With H = L L', the coordinates are those of L'x along the eigenvectors of L'C L. They are
+// uncorrelated, and a squared error in any of them costs the same. `usual_cost` is the mean of
+// trace(H C) over the layer's heads.
+HeadTransform FitHead(MatrixXd covariance, MatrixXd metric, double usual_cost, Basis basis) {
+  const auto dim = static_cast<double>(metric.rows());
+  const double usual_variance = std::max(covariance.trace() / dim, 1e-20);
+  const Eigen::VectorXd spread = covariance.diagonal().cwiseMax(usual_variance / 20);
+  // A text is a small sample for a large head, so the correlations that it shows are weakened.
+  covariance.diagonal() += dim / 8192 * spread;
+  metric = metric / usual_cost + MatrixXd((kDamping / dim * spread.cwiseInverse()).asDiagonal());
+  if (basis == Basis::kNone) {
+    covariance = MatrixXd(covariance.diagonal().asDiagonal());
+    metric = MatrixXd(metric.diagonal().asDiagonal());
+  }
+  const MatrixXd root = metric.llt().matrixL();
+  const Eigen::SelfAdjointEigenSolver<MatrixXd> solver(root.transpose() * covariance * root);
+  const MatrixXd vectors = solver.eigenvectors().rowwise().reverse();
+  const MatrixXd inverse = root.transpose().triangularView<Eigen::Upper>().solve(vectors);
+  return {(root * vectors).transpose().cast<float>(), inverse.transpose().cast<float>(),
+          solver.eigenvalues().reverse().cwiseMax(1e-12).cast<float>()};
+}
+
+}  // namespace
+
+FittedCodec FitFromMoments(const Moments& moments, const CodecUse& use, const AttentionSpec& spec,
+                           int layer, int64_t longest) {
+  const std::vector<HeadMoments>& heads = moments.at({MomentsKind::Of(use), layer, use.side});
+  FittedCodec fitted{.longest = {static_cast<float>(longest)}};
+  const auto append = [](std::vector<float>& to, const std::vector<float>& more) {
+    to.insert(to.end(), more.begin(), more.end());
+  };
+  if (!use.codec.packed()) {
+    for (const HeadMoments& head : heads) {
+      const Eigen::SelfAdjointEigenSolver<MatrixXd> solver(Square(head.covariance, spec.head_dim));
+      append(fitted.basis, Flatten(FloatRows(solver.eigenvectors().transpose().cast<float>())));
+    }
+    return fitted;
+  }
+  const RopeSpec rope = use.side == Side::kKeys ? spec.rope : RopeSpec{};
+  std::vector<std::pair<MatrixXd, MatrixXd>> matrices;
+  double usual_cost = 1e-300;
+  for (const HeadMoments& head : heads) {
+    const auto& [covariance, metric] =
+        matrices.emplace_back(OverPositions(Square(head.covariance, spec.head_dim), rope, longest),
+                              OverPositions(Square(head.metric, spec.head_dim), rope, longest));
+    usual_cost += covariance.cwiseProduct(metric).sum() / spec.kv_heads;
+  }
+  std::vector<HeadTransform> fits(heads.size());
+#pragma omp parallel for schedule(dynamic)
+  for (size_t head = 0; head < heads.size(); ++head)
+    fits[head] = FitHead(matrices[head].first, matrices[head].second, usual_cost, use.codec.basis);
+  for (size_t head = 0; head < heads.size(); ++head) {
+    if (!fits[head].inverse.allFinite()) FailNonFinite(fmt::format("the fit of layer {}", layer));
+    append(fitted.means, heads[head].means);
+    append(fitted.choosers, heads[head].choosers);
+    append(fitted.transform, Flatten(fits[head].transform));
+    append(fitted.inverse, Flatten(fits[head].inverse));
+    append(fitted.variances, Flatten(fits[head].variances));
+  }
+  return fitted;
+}
+
+}  // namespace kvlab
