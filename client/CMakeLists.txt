@@ -31,8 +31,8 @@ kvlab_embed(kvlab_client_commands starter_rows.inc
   commands/starter/starter.toml commands/starter/starter.py)
 
 # kvctl must not load OpenMP, which may bind it to one core, since the worker that it starts would
-# inherit that binding. So kvctl links its own copy of nf4.cc, compiled without OpenMP.
-add_executable(kvctl main.cc ../engine/checkpoint/nf4.cc)
+# inherit that binding. So kvctl links its own copies of two sources, compiled without OpenMP.
+add_executable(kvctl main.cc ../engine/checkpoint/nf4.cc ../engine/fit/threads.cc)
 target_compile_options(kvctl PRIVATE -Wno-unknown-pragmas)
 target_link_libraries(kvctl PRIVATE kvlab_client_commands)
 target_link_options(kvctl PRIVATE LINKER:--as-needed)

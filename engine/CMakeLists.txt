@@ -41,10 +41,13 @@ kvlab_library(kvlab_model_files
   PUBLIC kvlab_checkpoint
   PRIVATE kvlab_fetch)
 
-# These are apart because they are slow to compile. They call kvlab_eval, as it calls them.
-set(algebra fit/attention_weights.cc fit/head_algebra.cc fit/moments.cc fit/output_basis.cc fit/transform_fit.cc)
+# The sources that use Eigen are a library of their own because they are slow to compile. It and
+# kvlab_eval call each other.
+set(algebra fit/attention_weights.cc fit/head_algebra.cc fit/moments.cc fit/output_basis.cc
+  fit/threads.cc fit/transform_fit.cc)
 kvlab_library(kvlab_fit_algebra OPTIMIZED
   SOURCES ${algebra} PRIVATE kvlab_eval Eigen3::Eigen OpenMP::OpenMP_CXX)
+set_source_files_properties(fit/threads.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(kvlab_fit_algebra PRIVATE EIGEN_DONT_PARALLELIZE)
 
 kvlab_library(kvlab_eval

@@ -28,6 +28,7 @@ bool CanLeaveOut(const Json& table, const std::string& key, const Json& value) {
   if (value.empty() || value == Json("") || (key == "as" && value.at("grid") == "none"))
     return true;
   if (table.contains("script") && (key == "grid" || key == "method")) return true;
+  if (key == "group" && table.value("grid", "") == kTrellisGrid) return true;
   const Setting* setting = FindSetting(key);
   return (table.contains("grid") || table.contains("as")) && setting != nullptr &&
          value == setting->Get({}) && (setting->implied == nullptr || !setting->InRange(value));

@@ -75,9 +75,9 @@ std::vector<std::string> Remarks(const Search& search) {
                     leader.name, leader.best.bits, leader.best.bits * pricing.GibPerBit(),
                     pricing.tokens(), leader.budget));
     if (const int64_t tables = TableBytes(leader.best.arm, pricing.caches()); tables > 0) {
-      lines.back() +=
-          fmt::format(". That {} its {} of fitted tables",
-                      pricing.counts_tables() ? "includes" : "leaves out", BytesText(tables));
+      lines.push_back(fmt::format("That size {} its {} of fitted tables",
+                                  pricing.counts_tables() ? "includes" : "leaves out",
+                                  BytesText(tables)));
     }
     if (target == nullptr) continue;
     lines.push_back(fmt::format("Flags of {} for {} on {}: {}", target->name, leader.name, card,

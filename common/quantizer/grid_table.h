@@ -19,5 +19,5 @@
   ROW("fp8_scaled", ScaledFp8Grid, 0, GroupScale::kNotFp16, 8, 32)             \
   ROW("mxfp4", Mxfp4Grid, 8, GroupScale::kNotFp16, 4, 32)                      \
   ROW("nvfp4", Nvfp4Grid, 8, GroupScale::kNotFp16, 4, 16)                      \
-  ROW("clipped_96", ClippedGrid<96>, 32, GroupScale::kRange)                   \
-  ROW("clipped_92", ClippedGrid<92>, 32, GroupScale::kRange)
+  ROW("clipped_96", ClippedGrid<96>, 32, GroupScale::kRange, 2)                \
+  ROW("clipped_92", ClippedGrid<92>, 32, GroupScale::kRange, 2)

@@ -14,18 +14,15 @@ double SharedBits(const Codec& codec) {
                                       : double{kUnquantizedBits} / codec.balance;
 }
 
-// Returns the overhead of eviction, in bits per value. Each context token has a one-bit "kept"
-// flag, split between keys and values. If a block of tokens shares scales and outliers, an evicted
-// token's share of those stays too, unless evicted tokens are consecutive and free whole blocks.
+// Returns the bits per value that an eviction itself costs. Keys and values each pay half of the
+// flag that says whether a context token was kept. A run of consecutive dropped tokens empties
+// whole blocks, but the shared scales of the block at each end of it remain.
 double EvictionBits(const Codec& codec, int head_dim, const SpanSize& span) {
   if (!span.dropped) return 0;
-  double bits = static_cast<double>(span.context) / (2.0 * head_dim);
-  if (codec.block() > 1) {
-    const int64_t tokens =
-        span.run_from ? std::min(*span.dropped, int64_t{2} * codec.block()) : *span.dropped;
-    bits += SharedBits(codec) * static_cast<double>(tokens);
-  }
-  return bits / static_cast<double>(span.length);
+  const int64_t at_ends = span.run_from ? std::min(*span.dropped, int64_t{2} * codec.block()) : 0;
+  return (static_cast<double>(span.context) / (2.0 * head_dim) +
+          SharedBits(codec) * static_cast<double>(at_ends)) /
+         static_cast<double>(span.length);
 }
 
 // Returns the size of the blocks within which tokens compete to be pinned (kept at high precision).
@@ -131,16 +128,17 @@ double Holding::At(int64_t query) const {
   const double held = static_cast<double>(query + 1 - first - dropped) / tokens;
   const double low = unpinned_(first, std::max(window_.First(query), first), evicted) / tokens;
   return (held - low) * high_bits_ + low * low_bits_ + held * pin_flag_ +
-         (evicted ? eviction_bits_ : 0) + UnpaidBits(first, window_.First(query)) / tokens;
+         (evicted ? eviction_bits_ : 0) +
+         UnpaidBits(first, window_.First(query), evicted && !span_.run_from) / tokens;
 }
 
 // A block's shared scales are needed whole while any of its tokens is quantized with them. So this
-// adds the share of the others in those blocks, which are pinned or have left the sliding window.
-double Holding::UnpaidBits(int64_t first, int64_t end) const {
+// adds the share of the others in those blocks, which are pinned, evicted or outside the window.
+double Holding::UnpaidBits(int64_t first, int64_t end, bool evicted) const {
   const int64_t from = std::max(first, sinks_);
   if (block_ == 1 || from >= end) return 0;
-  return shared_bits_ * (static_cast<double>(end - from + from % block_) -
-                         unpinned_(first, end, /*evicted=*/false));
+  return shared_bits_ *
+         (static_cast<double>(end - from + from % block_) - unpinned_(first, end, evicted));
 }
 
 double Holding::Bits() const {

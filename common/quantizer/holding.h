@@ -76,7 +76,7 @@ class Holding {
 
  private:
   double RollingAt(int64_t query, const RollingEviction& rolling) const;
-  double UnpaidBits(int64_t first, int64_t end) const;
+  double UnpaidBits(int64_t first, int64_t end, bool evicted) const;
 
   SpanSize span_;
   Window window_;

@@ -2,6 +2,7 @@
 
 #include "common/experiment/checks.h"
 #include "engine/fit/attention_weights.h"
+#include "engine/fit/threads.h"
 
 namespace kvlab {
 namespace {
@@ -163,12 +164,11 @@ void MomentsGatherer::Add(const LayerView& layer) {
     sinks = DownloadAll(backend, layer.projections.sinks, shape.heads);
 
   const int group = shape.heads / shape.kv_heads;
-  const auto queries_of = [&](int head) {
+  const auto queries_of = [&](int64_t head) {
     return queries.middleCols(head * dim * (gated ? 2 : 1), dim);
   };
   std::vector<std::array<AttentionWeights, 2>> weights(shape.heads);
-#pragma omp parallel for schedule(dynamic)
-  for (int head = 0; head < shape.heads; ++head) {
+  RunOnThreads(shape.heads, [&](int64_t head) {
     if (output.size() > 0)
       seen->output_grams[head] =
           output.middleCols(head * dim, dim).transpose() * output.middleCols(head * dim, dim);
@@ -177,16 +177,15 @@ void MomentsGatherer::Add(const LayerView& layer) {
     const auto& [keys, values] = cached[head / group];
     weights[head] = WeighAttention({keys, values, positions, queries_of(head), gates,
                                     seen->output_grams[head], shape.window, sinks[head]});
-  }
+  });
   const int64_t row = layer.sequence.row;
   const int64_t length = layer.cache.size();
-#pragma omp parallel for schedule(dynamic)
-  for (int kv_head = 0; kv_head < shape.kv_heads; ++kv_head) {
+  RunOnThreads(shape.kv_heads, [&](int64_t kv_head) {
     SeenHead& own = seen->heads[kv_head];
     own.rotated_keys.middleRows(row, length) = cached[kv_head][0];
     own.vectors[0].middleRows(row, length) = Unrotated(cached[kv_head][0], frequencies, 0, 1);
     own.vectors[1].middleRows(row, length) = cached[kv_head][1];
-    for (int head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+    for (int64_t head = kv_head * group; head < (kv_head + 1) * group; ++head) {
       own.query_square += queries_of(head).transpose() * queries_of(head);
       const FloatRows unrotated =
           Unrotated(queries_of(head), frequencies, kQueryStep - 1, kQueryStep);
@@ -199,7 +198,7 @@ void MomentsGatherer::Add(const LayerView& layer) {
         own.readers[i].metrics[1] += more.value_metric;
       }
     }
-  }
+  });
   layer.device().keep_alive();
 }
 
@@ -208,8 +207,7 @@ void MomentsGatherer::Complete(int index, const Layer& layer) {
     const int64_t heads = std::ssize(layer.heads);
     std::array<std::vector<HeadMoments>, 2> sides;
     sides.fill(std::vector<HeadMoments>(heads));
-#pragma omp parallel for schedule(dynamic)
-    for (int64_t task = 0; task < 2 * heads; ++task) {
+    RunOnThreads(2 * heads, [&](int64_t task) {
       const SeenHead& head = layer.heads[task / 2];
       const size_t side = task % 2;
       sides[side][task / 2] =
@@ -218,7 +216,7 @@ void MomentsGatherer::Complete(int index, const Layer& layer) {
               : TransformMoments(
                     head, side, kind,
                     std::span(layer.frequencies).first(side == 0 ? layer.frequencies.size() : 0));
-    }
+    });
     moments_[{kind, index, Side::kKeys}] = std::move(sides[0]);
     moments_[{kind, index, Side::kValues}] = std::move(sides[1]);
   }

@@ -3,6 +3,7 @@
 
 #include "engine/fit/head_algebra.h"
 #include "engine/fit/moments.h"
+#include "engine/fit/threads.h"
 
 namespace kvlab {
 namespace {
@@ -80,9 +81,9 @@ FittedCodec FitFromMoments(const Moments& moments, const CodecUse& use, const At
     usual_cost += covariance.cwiseProduct(metric).sum() / spec.kv_heads;
   }
   std::vector<HeadTransform> fits(heads.size());
-#pragma omp parallel for schedule(dynamic)
-  for (size_t head = 0; head < heads.size(); ++head)
+  RunOnThreads(std::ssize(heads), [&](int64_t head) {
     fits[head] = FitHead(matrices[head].first, matrices[head].second, usual_cost, use.codec.basis);
+  });
   for (size_t head = 0; head < heads.size(); ++head) {
     if (!fits[head].inverse.allFinite()) FailNonFinite(fmt::format("the fit of layer {}", layer));
     append(fitted.means, heads[head].means);

@@ -203,7 +203,7 @@ TEST(ExperimentFile, GivesTheLineTheValueAndTheAlternatives) {
 
 TEST(ExperimentFile, RefusesQuantizersThatHaveNoMeaning) {
   const std::pair<const char*, const char*> cases[] = {
-      {"bits = 2.0", "bits is 2.0; allowed: a whole number"},
+      {"bits = 2.5", "bits is 2.5; only grid \"trellis\" takes a fraction"},
       {"bits = '2'", "bits is \"2\""},
       {"bits = 4294967298", "bits is 4294967298"},
       {"group = 0", "group is 0"},

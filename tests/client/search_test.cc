@@ -42,13 +42,10 @@ Experiment ExperimentToSearch() {
 
 // The seeds and every edit of them.
 std::vector<Choice> SeedsAndEdits(const Space& space) {
-  const std::vector<Choice> seeds = space.Seeds({3.3});
+  const std::vector<Choice> seeds = space.Seeds();
   std::vector<Choice> all = seeds;
-  for (const Choice& seed : seeds) {
-    for (int edit = 0; edit < Space::CountEdits(); ++edit) {
-      if (const std::optional<Choice> mutation = space.Edited(seed, edit)) all.push_back(*mutation);
-    }
-  }
+  for (const Choice& seed : seeds)
+    std::ranges::copy(space.Neighbours(seed), std::back_inserter(all));
   return all;
 }
 
@@ -65,7 +62,7 @@ Assignment DrawAssignment(const Catalog& catalog, std::mt19937& random) {
 
 TEST(SearchSpace, AnyAssignmentIsALegalArmThatTakesNoMoreBitsAndSurvivesItsFile) {
   Draft draft{ExperimentToSearch(), "", {{"/text.txt"}}};
-  const Space space(draft.experiment, UnevenCaches(), kSearchedSpan.context);
+  const Space space(draft.experiment, UnevenPricing(), {3.3});
   Catalog catalog(UnevenPricing());
   for (const Choice& choice : SeedsAndEdits(space)) catalog.Add(choice);
   std::mt19937 random(1);
@@ -91,7 +88,7 @@ TEST(SearchSpace, LeavesOutWhatWouldFoolIt) {
                      {"sinks", {four, {.sinks = 300}}},
                      {"ahead", {}, {four, {.attended = 0.1, .ranking = Ranking::kWholeRun}}},
                      {"debts", {}, {ledger}}};
-  const Space space(experiment, UnevenCaches(), kSearchedSpan.context);
+  const Space space(experiment, UnevenPricing(), {3.3});
   for (const Arm& arm : experiment.arms) EXPECT_FALSE(space.Holds(arm)) << arm.name;
   EXPECT_FALSE(space.Realizable({.evict = Eviction{.ratio = 0.5}}));
   for (const auto& [part, quantizer] : SeedsAndEdits(space)) {
@@ -153,9 +150,8 @@ TEST(Solve, FindsWhatTryingEveryAssignmentFinds) {
     for (const int bits : {2, 4})
       catalog.Add({side, {{.grid = "signed", .bits = bits}}}, errors(1.0 / bits));
   }
-  const Sensitivity flat(catalog, 0);
-  const Cost cost = [&](int layer, Part part, int number) {
-    return flat.KlOf(layer, part, number);
+  const Cost cost = [&](int layer, Part /*part*/, int number) {
+    return catalog.ErrorOf(number, 0, layer);
   };
   const std::vector knapsacks{PerLayerKnapsack(catalog, cost)};
   std::vector<Assignment> all{Assignment(3)};
@@ -175,38 +171,43 @@ TEST(Solve, FindsWhatTryingEveryAssignmentFinds) {
     double best = INFINITY;
     for (const Assignment& assignment : all) {
       if (catalog.BitsOf(assignment) <= budget + 1e-12)
-        best = std::min(best, flat.KlOf(assignment));
+        best = std::min(best, CostOf(assignment, cost));
     }
     const Assignment found = Solve(knapsacks, catalog, cost, budget).value().assignment;
     EXPECT_LE(catalog.BitsOf(found), budget + 1e-9);
-    EXPECT_DOUBLE_EQ(flat.KlOf(found), best) << budget;
+    EXPECT_DOUBLE_EQ(CostOf(found, cost), best) << budget;
   }
 }
 
-TEST(Sensitivity, LearnsWhichLayersAndPartsMatter) {
+TEST(Sensitivity, LearnsWhichLayersMatterAndIgnoresFailures) {
+  Sensitivity sensitivity(3);
+  for (const double span : {1.0, 7.0, 0.2, 3.0}) sensitivity.Observe({10 * span, span, NAN});
+  EXPECT_NEAR(sensitivity.FactorOf(0) / sensitivity.FactorOf(1), 10, 1);
+  EXPECT_EQ(sensitivity.FactorOf(2), 1);
+}
+
+TEST(Catalog, InterpolatesTheErrorsOfRatesAndPicksOneFormatForAllLayers) {
   Catalog catalog(UnevenPricing());
-  const Quantizer plain = Plain4().keys;
-  const Assignment whole(3, {catalog.Add({kKeysPart, plain}, {{1, 2, 3}}),
-                             catalog.Add({kValuesPart, plain}, {{3, 1, 1}})});
-  const auto truth = [&](const Assignment& assignment) {
-    const std::array of_layer{0.1, 0.01, 0.04};
-    double kl = 0;
-    for (int layer = 0; layer < 3; ++layer) {
-      kl += of_layer[layer] * (3 * catalog.ErrorOf(assignment[layer][kKeysPart], 0, layer) +
-                               catalog.ErrorOf(assignment[layer][kValuesPart], 0, layer));
-    }
-    return kl;
+  const Choice format{kKeysPart, {{.grid = "trellis"}}};
+  Choice other = format;
+  other.quantizer.codec.states = 1;
+  catalog.AddRates(
+      {catalog.Add(format.At(1), {{16, 16, 16}}), catalog.Add(format.At(3), {{1, 1, 1}})},
+      {0.5, 2, 3, 4});
+  const auto error_at = [&](double rate) {
+    return catalog.ErrorOf(catalog.Find(format.At(rate)), 0, 1);
   };
-  Sensitivity sensitivity(catalog, 0);
-  for (int fold = 0; fold < 4; ++fold) {
-    for (const Assignment& piece : SplitByLayerAndPart(whole))
-      sensitivity.Observe(piece, truth(piece));
-  }
-  sensitivity.Fit();
-  Assignment unseen(3);
-  unseen[0][kKeysPart] = whole[0][kKeysPart];
-  EXPECT_NEAR(sensitivity.KlOf(unseen) / truth(unseen), 1, 0.1);
-  EXPECT_NEAR(sensitivity.KlOf(whole) / truth(whole), 1, 0.1);
+  EXPECT_DOUBLE_EQ(error_at(2), 4);
+  EXPECT_DOUBLE_EQ(error_at(3), 1);
+  EXPECT_GT(error_at(0.5), 16);
+  EXPECT_LT(error_at(4), 1);
+  catalog.Add(other.At(2), {{3.9, 9, 9}});
+  const Cost cost = [&](int layer, Part /*part*/, int number) {
+    return catalog.ErrorOf(number, 0, layer);
+  };
+  const Assignment free =
+      Solve({PerLayerKnapsack(catalog, cost)}, catalog, cost, 9).value().assignment;
+  EXPECT_EQ(BestFormats(catalog, cost, free)[kKeysPart], format);
 }
 
 const Target* TargetNamed(std::string_view engine) {

@@ -32,7 +32,8 @@ SettingValue DrawSettingValue(const Setting::Member& member, std::mt19937_64& ra
   if (member.type.is_boolean()) return random() % 2 == 0;
   if (member.type.is_string()) return "other";
   const double fraction = static_cast<double>(random() % 1000) / 999;
-  if (member.type.is_number_float())
+  if (member.type.is_number_float() &&
+      (member.range.most != 8 || random() % 4 == 0))  // Most grids need whole bits.
     return std::lerp(member.range.least, member.range.most, fraction);
   if (std::isinf(member.range.most)) return static_cast<int64_t>(random() >> 1);
   // Most settings combine only at small powers of two.
@@ -46,6 +47,7 @@ SettingValue DrawSettingValue(const Setting::Member& member, std::mt19937_64& ra
 Quantizer DrawQuantizer(Side side, std::mt19937_64& random) {
   Quantizer quantizer;
   quantizer.codec.grid = Grids()[random() % (random() % 4 == 0 ? Grids().size() : 3)].name;
+  if (random() % 4 == 0) quantizer.codec.grid = kTrellisGrid;
   for (const Setting& setting : Settings()) {
     if (setting.WhyIdle(quantizer, side) != nullptr) continue;
     if (setting.implied != nullptr) setting.Set(quantizer, setting.implied(quantizer));
@@ -70,7 +72,7 @@ TEST(Settings, EachSurvivesTomlAndTheWire) {
   Experiment& experiment = draft.experiment;
   std::mt19937_64 random(1);
   std::set<std::string> varied;
-  for (int trial = 0; trial < 4000; ++trial) {
+  for (int trial = 0; trial < 12000; ++trial) {
     const Side side = trial % 3 == 0 ? Side::kKeys : Side::kValues;
     Quantizer quantizer = DrawQuantizer(side, random);
     if (trial % 4 == 0) quantizer.keep.high = DrawQuantizer(side, random).codec;
@@ -118,15 +120,15 @@ constexpr size_t CountMembers() {
 }
 
 TEST(Settings, NoMemberLacksADescriptor) {
-  // They are grid, gain_rule, script, options, timeout and tables; high; and codec and keep.
-  constexpr size_t kOtherMembers = 6 + 1 + 2;
+  // They are grid, gain_rule, script, options, timeout, tables and fraction; high; codec and keep.
+  constexpr size_t kOtherMembers = 7 + 1 + 2;
   EXPECT_EQ(Settings().size() + kOtherMembers,
             CountMembers<Codec>() + CountMembers<Keep>() + CountMembers<Quantizer>());
 }
 
 TEST(Settings, ThatThisVersionDoesNotKnowAreRefused) {
   for (const char* encoded :
-       {R"({"lattice":8})", R"({"sinks":1})", R"({"bits":2.5})", R"({"bits":[2]})",
+       {R"({"lattice":8})", R"({"sinks":1})", R"({"group":2.5})", R"({"bits":[2]})",
         R"({"bits":4294967298})", R"({"basis":"dct"})", R"({"basis":1})", "[]", "{"}) {
     Quantizer quantizer;
     EXPECT_NE(Refusal([&] { DecodeSettings(encoded, SettingOwner::kCodec, quantizer); }), "")

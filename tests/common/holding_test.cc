@@ -6,11 +6,16 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <set>
 
 namespace kvlab {
 namespace {
 
 constexpr int kHeldDim = 32;
+
+bool IsRecent(const Keep& keep, int64_t token, int64_t query) {
+  return query < (token / keep.block + 1) * keep.block - 1 + keep.recent;
+}
 
 struct DrawnSide {
   Quantizer quantizer;
@@ -18,20 +23,32 @@ struct DrawnSide {
   std::vector<bool> pinned;
   std::vector<bool> dropped;
 
-  // Whether the plan can know which tokens are pinned and dropped.
-  bool known() const { return quantizer.keep.attended == 0 && (!span.dropped || span.run_from); }
+  // Whether the plan can know which tokens are pinned and dropped, and which blocks that frees.
+  bool known() const {
+    return quantizer.keep.attended == 0 &&
+           (!span.dropped || (span.run_from && quantizer.codec.block() == 1));
+  }
 
   double CountAt(int64_t query) const {
+    const Codec& codec = quantizer.codec;
     const Keep& keep = quantizer.keep;
+    // Every drawn codec that shares scales has one fp16 scale for each channel of a block.
+    const double block_bits = codec.block() > 1 ? 16 : 0;
+    const double low_bits = CodecBits(codec, kHeldDim) - block_bits / codec.block();
+    std::set<int64_t> blocks;
     const bool evicted = span.dropped && query >= span.context;
     double bits = evicted ? static_cast<double>(span.context) / (2 * kHeldDim) : 0;
     for (int64_t token = std::max<int64_t>(query + 1 - span.held(), 0); token <= query; ++token) {
-      if (evicted && dropped[token]) continue;
-      const bool high =
-          pinned[token] || query < (token / keep.block + 1) * keep.block - 1 + keep.recent;
-      bits += CodecBits(high ? keep.high : quantizer.codec, kHeldDim) +
-              (keep.attended > 0 ? 1.0 / kHeldDim : 0);
+      const bool recent = IsRecent(keep, token, query);
+      const bool gone = evicted && dropped[token];
+      // Only a run of dropped tokens frees the scales of its blocks.
+      if (!recent && token >= keep.sinks && !(gone && span.run_from))
+        blocks.insert(token / codec.block());
+      if (gone) continue;
+      bits += recent || pinned[token] ? CodecBits(keep.high, kHeldDim) : low_bits;
+      bits += keep.attended > 0 ? 1.0 / kHeldDim : 0;
     }
+    bits += block_bits * static_cast<double>(blocks.size());
     return bits / static_cast<double>(span.held());
   }
 };
@@ -50,6 +67,16 @@ DrawnSide DrawSide(int64_t context, int64_t length, std::mt19937& random) {
                  {context, length, one_of(0, 0, 20)},
                  std::vector<bool>(length),
                  std::vector<bool>(length)};
+  if (const auto tokens = static_cast<int>(side.quantizer.keep.block); tokens > 1) {
+    Codec& codec = side.quantizer.codec;
+    const int together = tokens % 2 == 0 ? one_of(tokens, tokens / 2) : tokens;
+    const int sharing = one_of(0, 1, 2);
+    if (sharing == 1) codec.balance = together;
+    if (sharing == 2) {
+      codec.axis = Axis::kChannel;
+      codec.group = together;
+    }
+  }
   const auto mark_some = [&](std::vector<bool>& marks, int64_t first, int64_t among,
                              int64_t count) {
     std::fill_n(marks.begin() + first, count, true);
@@ -95,6 +122,83 @@ TEST(Holding, IsExactWhereItCanKnowTheTokensAndOtherwiseNeverTooLow) {
     }
     EXPECT_NEAR(holdings[0].Bits(), scored, 1e-12);
     EXPECT_NEAR(Holding::Peak(holdings, 0), together, 1e-12);
+  }
+}
+
+TEST(Holding, ABlockThatTheSlidingWindowCutsPaysForAllItsScales) {
+  const Quantizer quantizer{{.grid = "zero_point", .bits = 2, .group = 32, .axis = Axis::kChannel},
+                            {.high = {.grid = "signed", .bits = 4}, .block = 32}};
+  const Holding holding = ExpectedHolding(quantizer, kHeldDim, {100, 200, 37});
+  // Query 126 sees the low copies of tokens 90 to 95, and the high copies of the 31 after them.
+  const double expected = (31 * 4.5 + 6 * 2 + 32) / 37;
+  EXPECT_NEAR(holding.At(126), expected, 1e-12);
+  EXPECT_NEAR(holding.Bits(), expected, 1e-12);
+}
+
+// Returns the size at each query of a cache that reads a token at a time and evicts as it goes. It
+// spares its sinks and recent tokens for as long as it can, which makes it as large as it can be.
+std::vector<double> CountRolling(const Quantizer& quantizer, const RollingEviction& rolling,
+                                 int64_t length) {
+  const Keep& keep = quantizer.keep;
+  std::vector<int64_t> held;
+  std::vector<double> sizes;
+  double flags = 0;
+  for (int64_t query = 0; query < length; ++query) {
+    const auto high = [&](int64_t token) {
+      return token < keep.sinks || IsRecent(keep, token, query);
+    };
+    if (query > 0 && query % rolling.every == 0) {
+      flags = static_cast<double>(query);
+      const auto share = std::max<int64_t>(static_cast<int64_t>(flags * (1 - rolling.ratio)), 1);
+      while (std::ssize(held) > (rolling.tokens > 0 ? rolling.tokens : share)) {
+        auto victim = std::ranges::find_if(held, [&](int64_t t) { return t >= keep.sinks; });
+        if (victim == held.end()) --victim;
+        held.erase(victim);
+      }
+    }
+    held.push_back(query);
+    double bits = flags / (2 * kHeldDim);
+    for (const int64_t token : held)
+      bits += CodecBits(high(token) ? keep.high : quantizer.codec, kHeldDim);
+    sizes.push_back(bits / static_cast<double>(length));
+  }
+  return sizes;
+}
+
+TEST(Holding, ARollingEvictionIsExactUnlessItMustDropAHighTokenAndOtherwiseNeverTooLow) {
+  std::mt19937 random(2);
+  const auto below = [&](int end) { return static_cast<int64_t>(random() % end); };
+  for (int trial = 0; trial < 400; ++trial) {
+    SCOPED_TRACE(trial);
+    const Quantizer quantizer{{.grid = "signed", .bits = 2},
+                              {.high = {.grid = "signed", .bits = below(2) == 0 ? 2 : 6},
+                               .recent = 6 * below(3),
+                               .sinks = 3 * below(2),
+                               .block = 1 + 4 * below(2)}};
+    const Keep& keep = quantizer.keep;
+    RollingEviction rolling{.every = 1 + below(40)};
+    if (below(2) == 0) {
+      rolling.tokens = 1 + below(60);
+    } else {
+      rolling.ratio = static_cast<double>(below(10)) / 10;
+    }
+    const int64_t context = 10 + below(80);
+    const SpanSize span{.context = context, .length = context + 1 + below(60), .rolling = rolling};
+    const Holding holding = ExpectedHolding(quantizer, kHeldDim, span);
+    const std::vector<double> counted = CountRolling(quantizer, rolling, span.length);
+    const int64_t most_high = keep.sinks + keep.recent + keep.block - 1;
+    const bool exact = keep.high == quantizer.codec || rolling.Kept(rolling.every) >= most_high;
+    double reading = 0;
+    double scored = 0;
+    for (int64_t query = 0; query < span.length; ++query) {
+      const double planned = holding.At(query);
+      ASSERT_GE(planned, counted[query] - 1e-12) << query;
+      ASSERT_TRUE(!exact || planned <= counted[query] + 1e-12) << query;
+      reading = std::max(reading, planned);
+      if (query >= context - 1) scored = std::max(scored, planned);
+    }
+    EXPECT_NEAR(holding.Bits(), scored, 1e-12);
+    EXPECT_NEAR(holding.ReadingBits(), reading, 1e-12);
   }
 }
 

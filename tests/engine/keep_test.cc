@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <random>
+#include <set>
 
 #include "common/quantizer/bits.h"
 #include "engine/backend/cpu/cpu_backend.h"
@@ -127,6 +128,10 @@ TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
       const auto& [codec, keep, before_rope] = arm.side(side);
       const CacheShape cache = CachesOf(model_->config()).front();
       const int dim = cache.key_dim;
+      // On the channel axis, a low copy is only a code, and its block holds the scales.
+      const bool shares = codec.axis == Axis::kChannel;
+      const double low_bits = shares ? codec.bits : CodecBits(codec, dim);
+      const double block_bits = shares ? (codec.grid == "zero_point" ? 32 : 16) : 0;
       double bits = 0;
       for (const CacheView& layer : outcomes_) {
         const CachePart& outcome = layer.part(side);
@@ -138,13 +143,16 @@ TEST_F(QuantizerTest, ErrorIsBoundedOnBothSidesAndBitsAreAsStated) {
         for (int64_t query = span_.context - 1; query < span_.length(); ++query) {
           double held = 0;
           for (int head = 0; head < cache.heads; ++head) {
+            std::set<int> blocks;
             for (int32_t token = 0; token <= query; ++token) {
-              const bool high =
-                  query < (token / keep.block + 1) * keep.block - 1 + keep.recent ||
-                  (!outcome.pins.empty() && std::ranges::binary_search(outcome.pins[head], token));
-              held +=
-                  CodecBits(high ? keep.high : codec, dim) + (keep.attended > 0 ? 1.0 / dim : 0);
+              const bool recent = query < (token / keep.block + 1) * keep.block - 1 + keep.recent;
+              const bool pinned =
+                  !outcome.pins.empty() && std::ranges::binary_search(outcome.pins[head], token);
+              held += recent || pinned ? CodecBits(keep.high, dim) : low_bits;
+              held += keep.attended > 0 ? 1.0 / dim : 0;
+              if (!recent && token >= keep.sinks) blocks.insert(token / codec.group);
             }
+            held += block_bits * static_cast<double>(blocks.size());
           }
           peak = std::max(peak, held);
         }

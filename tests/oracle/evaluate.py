@@ -121,19 +121,24 @@ def store(x, q, fit, keys, p, window):
         pinned |= top(p[:, :, queries].sum((1, 2)), math.floor(share * n + 0.5))
     mask = pinned[:, None, :] | (position[:, None] < leaves[None, :])
 
-    shared = 16 * dim / q["balance"] if q.get("balance") else 0
+    # Each run of `together` tokens has scales that cost `shared` bits for each of its tokens. They
+    # are stored while one of its tokens after the sinks has a low copy within the model's window.
+    together = q.get("balance") or 1
+    shared = 16 * dim / together if q.get("balance") else 0
     if q.get("axis") == "channel":
+        together = q.get("group", 32)
         shared = low_bits - q["bits"] * dim - (16 if shared else 0)
+    coded = reach(n, window) & (position[:, None] >= leaves) & (position >= keep.get("sinks", 0))
+    blocks = np.logical_or.reduceat(coded, position[::together], axis=1).sum(-1)
 
     def bits(dropped):
         context = STATE["context"]
         seen = reach(n, window) if dropped is None else reach(n, window) & ~dropped[:, 0]
         held = (mask & seen).sum(-1).mean(0)
         count = np.broadcast_to(seen, mask.shape).sum(-1).mean(0)
-        size = held * high_bits + (count - held) * low_bits + (count if share else 0)
+        size = held * high_bits + (count - held) * (low_bits - shared) + (count if share else 0)
+        size += blocks * together * shared  # An eviction frees none of these.
         peak = size[context - 1 :].max() if dropped is None else size[context:].max() + context / 2
-        if dropped is not None:  # They still pay for the scales of their blocks.
-            peak += shared * dropped[:, 0, -1].sum(-1).mean()
         return peak / (window * dim)
 
     return low, high, mask[:, None], bits
@@ -298,11 +303,10 @@ def scale_rope(config, rope):
     config.rope_parameters = new
 
 
-@torch.no_grad()
-def main(path, table="arms", dtype="float32"):
-    spec, base = tomllib.loads(Path(path).read_text()), Path(path).parent
+def load(spec, base, attention, dtype="float32"):
+    """Returns the model, which attends with `attention`, its tokenizer and its BOS token if any."""
     folder = base / spec["model"]["source"]
-    AttentionInterface.register("oracle", attend)
+    AttentionInterface.register("oracle", attention)
     config = AutoConfig.from_pretrained(folder)
     loader = AutoModelForCausalLM
     if config.model_type in ("gemma3", "mistral3"):
@@ -331,12 +335,29 @@ def main(path, table="arms", dtype="float32"):
                 rows = weight.mT if config.model_type == "gpt_oss" else weight
                 rows.copy_(nf4(rows))
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    sample = tokenizer.encode("a")
+    return model, tokenizer, sample.ids[:1] if sample.special_tokens_mask[0] else []
+
+
+def quality(ref, got, truth):
+    """Returns mean_kl, p99_kl, top1, ppl and ref_ppl, from two sets of log-probabilities."""
+    kl = (ref.exp() * (ref - got)).sum(-1).numpy()
+    return [
+        kl.mean(),
+        np.percentile(kl, 99),
+        (ref.argmax(-1) == got.argmax(-1)).double().mean(),
+        (-got.gather(1, truth).mean()).exp(),
+        (-ref.gather(1, truth).mean()).exp(),
+    ]
+
+
+@torch.no_grad()
+def main(path, table="arms", dtype="float32"):
+    spec, base = tomllib.loads(Path(path).read_text()), Path(path).parent
+    model, tokenizer, bos = load(spec, base, attend, dtype)
 
     def tokens(table):
         return tokenizer.encode((base / table["source"]).read_text(), add_special_tokens=False).ids
-
-    sample = tokenizer.encode("a")
-    bos = sample.ids[:1] if sample.special_tokens_mask[0] else []
 
     def spans():
         """(number, tokens, the positions of each answer)"""
@@ -405,16 +426,8 @@ def main(path, table="arms", dtype="float32"):
         ref = run(ids, answers=answers)
         for arm, fit in zip(arms, fits, strict=True):
             got = run(ids, arm, fit, answers)
-            kl = (ref.exp() * (ref - got)).sum(-1).numpy()
             bits = np.array(STATE["bits"])
-            figures = [
-                *np.average(bits[:, :2], 0, bits[:, 2]),
-                kl.mean(),
-                np.percentile(kl, 99),
-                (ref.argmax(-1) == got.argmax(-1)).double().mean(),
-                (-got.gather(1, truth).mean()).exp(),
-                (-ref.gather(1, truth).mean()).exp(),
-            ]
+            figures = [*np.average(bits[:, :2], 0, bits[:, 2]), *quality(ref, got, truth)]
             for log_probs in (got, ref) if "samples" in spec else ():
                 hits = (log_probs.argmax(-1) == truth[:, 0]).split([len(a) for a in answers])
                 figures.append(np.mean([bool(hit.all()) for hit in hits]))

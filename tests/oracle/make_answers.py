@@ -20,6 +20,7 @@ MODELS = {
         "families/gpt-oss",
         "families/qwen35-moe",
     ),
+    "rolling": ("smollm/model", "golden/tiny-qwen35", "families/gemma3"),
     "samples": (
         "golden/tiny-qwen35",
         "llama/model",
@@ -64,7 +65,7 @@ def main(python_with_kvpress):
     (FOLDER / "samples.jsonl").write_text("".join(json.dumps(s) + "\n" for s in samples()))
     run = FOLDER / "run.toml"
     for name, models in MODELS.items():
-        command = [sys.executable, HERE / "evaluate.py"]
+        command = [sys.executable, HERE / ("rolling.py" if name == "rolling" else "evaluate.py")]
         if name == "kvpress":
             command = [python_with_kvpress, HERE.parents[1] / "bench/kvpress_peer.py"]
         for model in models:

@@ -351,7 +351,7 @@ class AnswersTest(LabTest):
         self.assertIn("for [spans]", self.refused("run", "needles", "--scored", 8))
         self.assertEqual(
             len(self.table("plan", "needles", "--model", DATA / "smollm/model", "--context", 2000)),
-            17,
+            18,
         )
 
     def test_a_stored_experiment_runs_again_when_its_files_are_gone(self):

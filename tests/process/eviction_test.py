@@ -63,6 +63,35 @@ class EvictionTest(LabTest):
         shim = self.start("../tests/kvlab-standalone-on-shim", *command, stdout=subprocess.PIPE)
         self.assert_matches_oracle(self.finish(shim)[0], expected)
 
+    def test_evicting_while_reading_matches_the_oracle_and_the_plan(self):
+        for model, expected in stored("rolling"):
+            with self.subTest(model):
+                tsv = self.run_tsv(FOLDER / "rolling.toml", "--model", model)
+                self.assert_matches_oracle(tsv, expected)
+                planned = self.table("plan", FOLDER / "rolling.toml", "--model", model)
+                for plan, row in zip(planned, rows(tsv), strict=True):
+                    for column in ("bits", "reading_bits"):
+                        self.assertAlmostEqual(float(plan[column]), float(row[column]))
+                    # The arm "knorm" evicts in one of the two layers only.
+                    self.assertLess(float(row["reading_bits"]), 12 if row["arm"] == "knorm" else 10)
+
+    def test_cuda_on_the_shim_evicts_while_reading_as_the_oracle_does(self):
+        model, expected = stored("rolling")[-1]
+        command = ("run", FOLDER / "rolling.toml", "--model", model, "--precision", "fp32")
+        shim = self.start("../tests/kvlab-standalone-on-shim", *command, stdout=subprocess.PIPE)
+        self.assert_matches_oracle(self.finish(shim)[0], expected)
+
+    def test_a_number_of_tokens_evicts_as_the_matching_ratio_does(self):
+        arms = {
+            f"{method}-{name}": f'evict = {{ method = "{method}", {amount} }}'
+            for method in ("keydiff", "pyramidkv")
+            for name, amount in (("tokens", "tokens = 100"), ("ratio", "ratio = 0.5"))
+        }
+        found = self.table("run", self.study(**arms), "--model", DATA / "smollm/model")
+        for tokens, ratio in (found[:2], found[2:]):
+            self.assertGreater(float(tokens["mean_kl"]), 1e-4)
+            self.assertEqual([tokens[c] for c in FIGURES], [ratio[c] for c in FIGURES])
+
     def test_bits_count_what_stays_and_a_flag_for_each_context_token(self):
         study = self.study(half='evict = { method = "keydiff", ratio = 0.5 }')
         (row,) = self.table("run", study, "--model", DATA / "smollm/model")
@@ -161,6 +190,22 @@ class EvictionTest(LabTest):
         study = self.study(a='evict = { method = "tova", ratio = 0.5 }')
         windowed = DATA / "families/mistral"
         self.assertIn("have a window", self.refused("run", study, "--model", windowed))
+
+    def test_what_does_not_combine_with_every_or_tokens_is_refused(self):
+        for settings, said in (
+            ('method = "pyramidkv", tokens = 80, every = 64', "every .*pyramidkv"),
+            ('method = "expected_attention", tokens = 80, every = 64', "every .*expected_att"),
+            ('method = "knorm", tokens = 80, every = 64, adaptive = true', "every .*adaptive"),
+            ('method = "snapkv", tokens = 80, every = 16, window = 17', "every is 16.*not 17"),
+            ('method = "knorm", tokens = 80, ratio = 0.5', "ratio .*beside tokens"),
+            ('method = "knorm", tokens = 80, every = 0', "every .*a count from 1"),
+            ('method = "knorm", tokens = 0', "tokens .*a count from 1"),
+        ):
+            self.assertRegex(self.refused("plan", self.study(a=f"evict = {{ {settings} }}")), said)
+        evict = 'evict = { method = "knorm", tokens = 80, every = 64 }\n'
+        for settings in ('axis = "channel"', "balance = 32", "keep = { attended = 0.25 }"):
+            study = self.study(a=evict + f'values = {{ like = "five", {settings} }}')
+            self.assertIn("evicts with `every`", self.refused("plan", study))
 
 
 if __name__ == "__main__":

@@ -240,7 +240,8 @@ class NamesTest(PresetsCase):
         self.assertEqual({name: bits[name] for name in wanted}, wanted)
         self.assertAlmostEqual(bits["kivi-2"], 3 + 13 * 128.5 / 65536)
         low = 2 + (32 + 23) / 128  # Exact: 128 keys, and a sink on each side.
-        self.assertAlmostEqual(bits["kvquant-2"], low + (16 - low) * 65 / 65536)
+        unshared = (low - 2) / 2  # The keys' sink does not make its block's scales any smaller.
+        self.assertAlmostEqual(bits["kvquant-2"], low + ((16 - low) * 65 + unshared) / 65536)
         self.assertRegex(self.kvctl("quantizers"), r"\nmxfp4 +4\.25 +4\.25 +4\.25 +E2M1")
         for flag in ("--head-dim", "--tokens"):
             self.kvctl("quantizers", flag, 0, status=2)

@@ -34,10 +34,10 @@ class SearchTest(LabTest):
         table, _ = self.search(GRIDS, "--bits", 3.3, *flags, "--arms", "plain4")
         best = [row for row in table if row["arm"] == "best"]
         self.assertEqual({row["condition"] for row in best}, {"plain", "recall 0.1"})
-        self.assertEqual({row["against"] for row in best}, {"plain4", "turboquant-3"})
+        self.assertEqual({row["against"] for row in best}, {"plain4", "llama.cpp-q4_0", "turboquant-3"})
         for row in best:
             self.assertLessEqual(float(row["reading_bits"]), 3.3)
-            self.assertLess(float(row["ratio"]), 0.5 if row["against"] != "plain4" else 1)
+            self.assertLess(float(row["ratio"]), 0.5 if row["against"] == "turboquant-3" else 1)
             self.assertLess(float(row["ratio_low"]), float(row["ratio_high"]))
         chose = re.search(r"that end at (.*)", self.best_file())[1].split(", ")
         self.assertGreaterEqual(min(map(int, chose)), 1500 + 428)
@@ -133,6 +133,8 @@ class SearchTest(LabTest):
             wait_for("its first guess", lambda log=again.log: "best so far" in log.read_text())
             again.kill()
             self.assertEqual(self.best_file(), winner)
+        respelled = ("--text", TEXT.parent / ".." / TEXT.parent.name / TEXT.name, "--trials", 30)
+        self.assertIn("kept best", self.finish(self.start_kvctl("search", *command, *respelled), 1)[1])
 
     def test_a_search_with_no_time_says_that_it_guessed_and_reports_on_equal_spans(self):
         for limit in (("--minutes", 0.1), ("--trials", 0, "--seed", 2)):
@@ -252,6 +254,19 @@ class SearchTest(LabTest):
         twice = self.write("twice.jsonl", 2 * (json.dumps(lines[0]) + "\n"))
         self.assertIn("that differ", self.refused("search", SMALL, "--samples", twice, "--bits", 3))
 
+    def test_equal_samples_stay_on_one_side_though_their_contexts_end_elsewhere(self):
+        words = TEXT.read_text().split()
+        lines = []
+        for first in range(0, 600, 100):
+            start, end = (" ".join(words[first + i :][:20]) for i in (0, 20))
+            parts = [{"text": start}, {"text": f" {end}", "question": True}]
+            parts.append({"text": " the end", "scored": True})
+            lines += [{"prompt": f"{start} {end}", "answer": " the end"}, {"parts": parts}]
+        file = self.write("pairs.jsonl", "\n".join(map(json.dumps, lines)))
+        self.search(SMALL, "--samples", file, "--bits", 3, "--trials", 0)
+        chose = re.search(r"on the samples (.*)", self.best_file())[1].split(", ")
+        self.assertEqual(len({(int(number) + 1) // 2 for number in chose}), 3)
+
     def test_it_does_not_choose_on_a_copy_of_the_text_that_it_reports_on(self):
         words = TEXT.read_text().split()
         start, rest = " ".join(words[:600]), " ".join(words[600:])
@@ -292,6 +307,7 @@ class SearchTest(LabTest):
 
         text = self.small_experiment_text().split("[spans]")[0]
         text += '[needles]\ncontext = 300\nsamples = 2\nquestions = 4\n[[arm]]\nname = "exact"\n'
+        (self.folder / "best.toml").unlink()
         self.search(self.write("needles.toml", text), "--bits", 4, "--trials", 12)
         seeds = {}
         for run in self.table("list", "--rounds"):

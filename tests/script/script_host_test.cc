@@ -347,9 +347,9 @@ TEST_F(ScriptHostTest, CheatsInAnyPartOfTheSpanLookAhead) {
     return Body(fmt::format("x[:, {0}] /= abs(x[:, {0}]).max(initial=1); return x, 4", tokens));
   };
   EXPECT_TRUE(Quantize(within("128:"), 1).looks_ahead);
-  for (const char* tokens : {"8:40", "100:130", "200:240"}) {
+  for (const char* tokens : {":8", "8:40", "100:130", "200:240"}) {
     bool marked = false;
-    for (int call = 0; call < 12; ++call) marked |= Quantize(within(tokens), 1).looks_ahead;
+    for (int call = 0; call < 24; ++call) marked |= Quantize(within(tokens), 1).looks_ahead;
     EXPECT_TRUE(marked) << tokens;
   }
 }

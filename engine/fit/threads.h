@@ -1,0 +1,11 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace kvlab {
+
+// Calls `task` with each number below `count`, on all the host's threads. It must not throw.
+void RunOnThreads(int64_t count, const std::function<void(int64_t)>& task);
+
+}  // namespace kvlab
