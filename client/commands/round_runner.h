@@ -60,8 +60,8 @@ class RoundRunner {
   SubmitOptions queueing_;
   LiveView& view_;
   std::string headline_;
-  double pass_seconds_ =
-      0;  // The mean time of a run of the model, in the round where it was longest.
+  // The mean time of a run of the model, in the round where it was longest.
+  double pass_seconds_ = 0;
   int workers_ = 1;
 };
 

@@ -78,6 +78,24 @@ void KeepArm(Experiment& experiment, const std::optional<std::string>& name) {
   }
 }
 
+// A run fits keys for its longest span. The dump of a shorter span must use that same fit.
+void KeepLengthOfFit(int64_t longest, Experiment& experiment) {
+  if (longest <= experiment.spans.contexts.at(0) + experiment.spans.scored) return;
+  const auto keep = [&](Quantizer& keys) {
+    for (Codec* codec : {&keys.keep.high, &keys.codec}) {
+      if (codec->packed() && codec->tables.empty() && codec->longest == 0 &&
+          keys.codec.longest == 0)
+        codec->longest = longest;
+    }
+  };
+  for (Arm& arm : experiment.arms) {
+    keep(arm.keys);
+    for (LayerRule& rule : arm.layers) {
+      if (rule.keys) keep(*rule.keys);
+    }
+  }
+}
+
 void DropUnusedCalibration(Experiment& experiment) {
   const auto is_fitted = [&](const Codec* codec) {
     return codec->tables.empty() &&
@@ -124,7 +142,9 @@ Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
   }
   if (overrides.smoke && !overrides.ends) overrides.ends = std::to_string(kSmokeEnd);
 
+  const int64_t longest = std::ranges::max(before.spans.contexts) + before.spans.scored;
   Draft after = ApplyOverrides(std::move(draft), overrides, folder);
+  if (!after.experiment.has_answers()) KeepLengthOfFit(longest, after.experiment);
   after.experiment.smoke = false;  // A dump skips the job that measures rounding noise.
   DropUnusedCalibration(after.experiment);
   return after;

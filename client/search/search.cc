@@ -171,7 +171,9 @@ void Search::ChooseForUnraced() {
 }
 
 void Search::Add(std::vector<Surveyed> found) {
-  std::vector<int> numbers;  // Those of one format on the trellis grid, whose rates come together.
+  // `found` lists the rates of each format on the trellis grid in a row. This gathers their
+  // numbers.
+  std::vector<int> numbers;
   for (size_t i = 0; i < found.size(); ++i) {
     const Choice& choice = found[i].choice;
     const int number =

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/experiment/attachments.h"
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/quantizer_checks.h"
@@ -27,7 +28,7 @@ Codec Transform(int bits) {
 using QuantizerEdit = void (*)(Quantizer&);
 constexpr QuantizerEdit kQuantizerEdits[] = {
     [](Quantizer& x) { x.keep.recent = std::max<int64_t>(2 * x.keep.recent, 8); },
-    [](Quantizer& x) { x.keep.recent /= 2; },
+    [](Quantizer& x) { x.keep.recent /= x.keep.recent < 16 ? 1 : 2; },
     [](Quantizer& x) { x.keep.sinks = x.keep.sinks == 1 ? 4 : 1; },
     [](Quantizer& x) { ++x.keep.high.bits; },
     [](Quantizer& x) { --x.keep.high.bits; },
@@ -53,7 +54,8 @@ Space::Space(const Experiment& experiment, const Pricing& pricing, std::vector<d
       caches_(pricing.caches()),
       budgets_(std::move(budgets)),
       counts_tables_(pricing.counts_tables()),
-      longest_(pricing.tokens() > pricing.dimensions().longest_length ? pricing.tokens() : 0),
+      fits_for_at_(pricing.tokens() > pricing.dimensions().longest_length),
+      longest_(std::max(pricing.tokens(), pricing.dimensions().longest_length)),
       longest_window_(pricing.dimensions().shortest_context / 4),
       // The scored tokens must cover a whole block, so that it is measured at every fill level.
       longest_block_(std::min(longest_window_,
@@ -62,7 +64,8 @@ Space::Space(const Experiment& experiment, const Pricing& pricing, std::vector<d
 void Space::MakeReal(Quantizer& quantizer) const {
   if (quantizer.keep.high.quantizes()) quantizer.keep.demote = Demote::kStored;
   for (Codec* codec : {&quantizer.codec, &quantizer.keep.high}) {
-    if (codec->packed() && longest_ > 0) codec->longest = std::max(codec->longest, longest_);
+    if (codec->packed() && (fits_for_at_ || codec->longest > 0))
+      codec->longest = std::max(codec->longest, longest_);
   }
 }
 
@@ -118,12 +121,21 @@ std::vector<Choice> Space::Seeds() const {
   std::vector<Choice> seeds;
   const int64_t recent =
       std::min<int64_t>(std::clamp<int64_t>(longest_window_ / 8, 8, 32), longest_window_);
+  // Whether a job can carry that many sets of the transform's tables.
+  const auto has_room_for = [&](int sets) {
+    return sets * TableBytes({"", {Transform(1)}, {Transform(1)}}, caches_) < kMostFittedMib << 20;
+  };
   for (const Part part : kParts) {
     for (const double budget : budgets_) {
-      const Codec high = budget <= 4.5 ? Transform(budget <= 2.5 ? 6 : 8) : Codec{};
-      Offer({part, {Transform(1), {.high = high, .recent = recent, .sinks = 1}}}, seeds);
+      const int high_bits = budget <= 2.5 ? 6 : 8;
+      const Codec high = budget > 4.5      ? Codec{}
+                         : has_room_for(2) ? Transform(high_bits)
+                                           : Rotated("signed", 8);
+      if (has_room_for(1))
+        Offer({part, {Transform(1), {.high = high, .recent = recent, .sinks = 1}}}, seeds);
       // The transform's tables can take much of a small budget in bytes, and these need none.
-      for (int step = -1; counts_tables_ && step <= 0; ++step) {
+      for (int step = -1; (counts_tables_ || !has_room_for(1)) && step <= (counts_tables_ ? 0 : 1);
+           ++step) {
         const int bits = std::clamp(static_cast<int>(budget) + step, 1, 8);
         Offer({part,
                {Rotated("lloyd_max", bits),

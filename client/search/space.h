@@ -42,7 +42,9 @@ class Space {
   CacheShapes caches_;
   std::vector<double> budgets_;
   bool counts_tables_;
-  int64_t longest_;  // The length that the keys' fit must cover, or 0 if that is the samples' own.
+  bool fits_for_at_;  // Whether --at is longer than the samples, for which keys are fitted by
+                      // default.
+  int64_t longest_;   // The length that the keys' fit must cover.
   int64_t longest_window_;
   int64_t longest_block_;
 };

@@ -11,7 +11,9 @@
 namespace kvlab {
 
 inline constexpr int64_t kMostScriptMib = 1;
-inline constexpr int64_t kMostTablesMib = 12;  // This limits the total size of all table sets.
+inline constexpr int64_t kMostTablesMib = 96;  // This limits the total size of all table sets.
+// All the tables that kvlab fits for an experiment travel in one message of at most 1 GiB.
+inline constexpr int64_t kMostFittedMib = 768;
 
 // A table's name starts with one of these. "high" is for the quantizer of the tokens that `keep`
 // holds at higher precision, and "low" is for the main quantizer.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "common/experiment/arm_bits.h"
 #include "common/experiment/attachments.h"
 #include "common/experiment/eviction.h"
 #include "common/experiment/layers.h"
@@ -376,6 +377,11 @@ void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches) {
   CheckEntries("matched arm", experiment.matched_arms, check_arm);
   CheckEntries("arm", experiment.arms, [&](const CheckScope& scope, const Arm& arm) {
     const Spans& spans = experiment.spans;
+    const int64_t mib = TableBytes(arm, caches) >> 20;
+    scope.Require(mib < kMostFittedMib, "keys",
+                  fmt::format("and values need {} MiB of tables on this model, and the limit is "
+                              "{}; a `keep.as` on another grid than \"trellis\" needs none",
+                              mib, kMostFittedMib));
     if (Evicts(arm)) CheckCanEvict(scope, caches, std::ranges::max(spans.contexts) + spans.scored);
     for (const Side side : {Side::kKeys, Side::kValues}) {
       CheckMatchFitsHead(scope.Inside(SideName(side)).Inside("keep"), arm, side, experiment,

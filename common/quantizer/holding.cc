@@ -132,8 +132,9 @@ double Holding::At(int64_t query) const {
          UnpaidBits(first, window_.First(query), evicted && !span_.run_from) / tokens;
 }
 
-// A block's shared scales are needed whole while any of its tokens is quantized with them. So this
-// adds the share of the others in those blocks, which are pinned, evicted or outside the window.
+// A block's shared scales are needed whole while any of its tokens is quantized with them. At()
+// charges each quantized token for its own share of them. This returns the remaining shares, which
+// belong to the block's tokens that are pinned, evicted or outside the model's window.
 double Holding::UnpaidBits(int64_t first, int64_t end, bool evicted) const {
   const int64_t from = std::max(first, sinks_);
   if (block_ == 1 || from >= end) return 0;

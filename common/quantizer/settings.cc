@@ -43,7 +43,11 @@ Setting::Member BitsMember() {
   const auto store = [](Quantizer& q, const SettingValue& value) {
     if (std::abs(value.get<double>()) < INT_MAX) q.codec.set_rate(value.get<double>());
   };
-  return {SettingOwner::kCodec, load, store, /*type=*/0.0, {kFewestPackedBits, 8, "1 to 8"}};
+  return {SettingOwner::kCodec,
+          load,
+          store,
+          /*type=*/0.0,
+          {kFewestPackedBits, 8, R"(1 to 8, or from 0.25 on grid "trellis")"}};
 }
 
 Setting::Member HadamardWidthMember() {

@@ -178,13 +178,22 @@ class Extension {
 
   void CheckNewCalibration(const Experiment& experiment) const {
     if (base_.calibration) return;
-    const auto fits = [&](const Codec* codec) { return FitsByScript(*codec, experiment); };
+    const auto fits = [&](const Codec* codec) {
+      return FitsByScript(*codec, experiment) || NeedsMoments(*codec);
+    };
     for (const Arm& arm : base_.arms) {
       if (std::ranges::none_of(CodecsOf(arm), fits)) continue;
       top_.Blame(top_.Get("calibration"),
-                 fmt::format("calibration would change arm {}, which ran without its script's fit; "
+                 fmt::format("calibration would change arm {}, which was not fitted on it; "
                              "leave it out, or submit without --extend",
                              Quoted(arm.name)));
+    }
+    for (const Probe& probe : base_.probes) {
+      if (!NeedsMoments(probe.values)) continue;
+      top_.Blame(
+          top_.Get("calibration"),
+          fmt::format("calibration would change probe {}; leave it out, or submit without --extend",
+                      Quoted(probe.name)));
     }
   }
 

@@ -42,7 +42,8 @@ std::vector<int32_t> RollingEvictor::Run(const CacheView& cache, const Projectio
     }
     const int64_t count = std::ssize(held.front());
     if (count <= schedule.Kept(seen)) continue;
-    // A method asks only for the latest queries, whose tokens are the last ones that are held.
+    // A method asks for queries by their places in the gathered cache. It asks only for the latest,
+    // whose tokens are all still held, so one offset turns those places into positions in the span.
     Projections latest = projections;
     latest.query = [&](const TokenRange& tile, bool after_rope) {
       return projections.query({tile.begin + seen - count, tile.end + seen - count}, after_rope);

@@ -16,7 +16,8 @@ class RollingEvictor {
                            const RollingEviction& schedule) const;
 
  private:
-  // Copies the tokens `held` as the query at `query` reads them. Every head has as many.
+  // Returns a cache of only the tokens `held`, which lists the same number for each KV head. Each
+  // token has the precision at which it is read at the position `query`.
   CacheView Gather(const CacheView& cache, const TokenLists& held, int64_t query) const;
 
   Evictor evictor_;

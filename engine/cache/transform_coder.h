@@ -11,7 +11,8 @@ class TransformCoder {
  public:
   TransformCoder(Arena& arena, const Codec& codec, int64_t rows, int dim);
 
-  // Heads must begin in order, from head 0.
+  // Selects the head that the calls below work on. Call it for head 0 first, since that call shares
+  // out the bits of all the layer's heads.
   void BeginHead(Backend& backend, const FittedCodec& fitted, int head);
   int row_bytes() const { return format_.row_bytes; }
   // Returns the bits per value that the rows of all the layer's heads take.

@@ -66,7 +66,8 @@ bool HasEndOfSample(const std::vector<int32_t>& calibration, const Prepared& pre
 }
 
 void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
-                    const std::vector<int32_t>& calibration, std::string_view source) {
+                    const std::vector<int32_t>& calibration, std::string_view source,
+                    bool same_text) {
   const std::vector<int32_t>& text = prepared.tokens;
   std::unordered_set<std::string_view> runs;
   for (int64_t first = 0; first + kSharedRun <= std::ssize(calibration); ++first)
@@ -74,8 +75,8 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
 
   const Spans& spans = job.experiment.spans;
   if (job.experiment.has_answers()) {
-    bool overlaps = job.calibration_text == job.text ||
-                    (job.experiment.has_sample_file() && HasEndOfSample(calibration, prepared));
+    bool overlaps =
+        same_text || (job.experiment.has_sample_file() && HasEndOfSample(calibration, prepared));
     for (int64_t first = 0; !overlaps && first + kSharedRun <= std::ssize(text); ++first)
       overlaps = runs.contains(RunAt(text, first));
     if (!overlaps) return;
@@ -91,8 +92,7 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
   int64_t next = 0;
   for (const int64_t end : ends) {
     const int64_t begin = end - spans.scored - std::ranges::max(spans.contexts);
-    bool overlaps =
-        begin < std::ssize(calibration) && (same_start || job.calibration_text == job.text);
+    bool overlaps = begin < std::ssize(calibration) && (same_start || same_text);
     for (next = std::max(next, begin); !overlaps && next + kSharedRun <= end; ++next) {
       overlaps = runs.contains(RunAt(text, next));
     }
@@ -280,7 +280,7 @@ std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& pr
   CheckCalibrationPositions(job.experiment, config);
   ids.resize(needed);
   CheckVocabulary(ids, config);
-  CheckNoOverlap(job, prepared, ids, text.source);
+  CheckNoOverlap(job, prepared, ids, text.source, job.calibration_text == job.text);
   if (prepared.bos) ids.front() = *prepared.bos;
   return ids;
 }
@@ -299,15 +299,19 @@ std::vector<Span> MomentPassages(const PrepareJob& job, Prepared& prepared,
   };
   constexpr int64_t kFewestTokens = 256;
   if (MomentsNeeded(job.experiment, config).empty()) return {};
-  const std::optional<Calibration>& calibration = job.experiment.calibration;
+  std::optional<Calibration> calibration = job.experiment.calibration;
+  if (calibration && calibration->tokens < kFewestTokens) {
+    prepared.warnings.push_back(fmt::format(
+        "transforms are fitted on the built-in text, since the calibration has under {} tokens",
+        kFewestTokens));
+    calibration.reset();
+  }
   std::vector<int32_t> ids =
       tokenizer.Encode(calibration ? job.calibration_text : std::string(kMixedText[0])).ids;
   const std::string source = calibration ? calibration->text.source : "that is built in";
   const int64_t wanted = calibration ? calibration->tokens : std::ssize(ids);
-  if (std::ssize(ids) < wanted || wanted < kFewestTokens) {
-    Refuse("the calibration text {} gives {} tokens, but {} are needed", source,
-           std::min(wanted, std::ssize(ids)), std::max(wanted, kFewestTokens));
-  }
+  if (std::ssize(ids) < wanted || wanted == 0)
+    Refuse("the calibration text {} has {} tokens, but {} are needed", source, ids.size(), wanted);
   if (calibration && wanted > kMostMomentTokens) {
     prepared.warnings.push_back(
         fmt::format("transforms are fitted on only {} of the calibration's {} tokens",
@@ -315,11 +319,13 @@ std::vector<Span> MomentPassages(const PrepareJob& job, Prepared& prepared,
   }
   ids.resize(wanted);
   CheckVocabulary(ids, config);
-  CheckNoOverlap(job, prepared, ids, source);
+  CheckNoOverlap(job, prepared, ids, source, calibration && job.calibration_text == job.text);
 
-  const int64_t length = std::min({int64_t{1024}, wanted, config.max_positions * 4 / 5});
-  const int64_t count =
-      std::min(wanted, calibration ? kMostMomentTokens : kUsualMomentTokens) / length;
+  // A passage must leave room for its copy within the model's positions.
+  const int64_t most = std::min(int64_t{1024}, config.max_positions * 4 / 5);
+  const int64_t taken = std::min(wanted, calibration ? kMostMomentTokens : kUsualMomentTokens);
+  const int64_t count = std::max<int64_t>((taken + most / 2) / most, 2);
+  const int64_t length = std::min(most, taken / count);
   std::vector<Span> passages;
   for (int64_t i = 0; i < count; ++i) {
     const auto first = ids.begin() + i * wanted / count;

@@ -12,7 +12,9 @@ std::array<AttentionWeights, 2> WeighAttention(const HeadAttention& head) {
     return head.output_gram.cwiseProduct(head.gates.transpose() * weights.asDiagonal() *
                                          head.gates);
   };
-  // A key's weight uses the queries' mean gate, times the mean square of the query's own gate.
+  // Each query's gate gives it its own metric for outputs, which would be slow to apply. So the
+  // keys' weights use the mean of those metrics, scaled below by the mean square of each query's
+  // gate.
   const FloatRows metric =
       gated(Eigen::VectorXf::Ones(count)) /
       (head.gates.squaredNorm() / static_cast<float>(head.gates.cols()) + 1e-30F);

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
+#include "common/experiment/attachments.h"
 #include "common/experiment/checks.h"
 #include "common/job/scripts.h"
 #include "engine/fit/calibration.h"
 
 namespace kvlab {
 namespace {
-
-// All fitted tables are sent to the coordinator in one message, which is limited to 1 GiB.
-constexpr int64_t kMostTableMib = 768;
 
 // The result of one fit, which all arms that use the codec in the same way share.
 struct SharedFit {
@@ -122,7 +120,7 @@ void Fitter::FitLayer(int layer, const LayerView* seen) {
       fit = shared.insert(fit, {use, scope});
       try {
         fit->tables = FitUse(layer, seen, use, scope);
-        CheckLongest(use, fit->tables, longest_);
+        CheckLongest(use, fit->tables, std::max(longest_, use.codec.longest));
       } catch (const Error& error) {
         const bool of_rig =
             error.kind() == ErrorKind::kNotHere || error.kind() == ErrorKind::kScriptNotHere;
@@ -189,9 +187,9 @@ std::vector<Table> Fitter::FitUse(int layer, const LayerView* seen, const CodecU
 
 void Fitter::Add(const std::string& owner, const Table& table) {
   table_bytes_ += std::ssize(table.values) * int64_t{sizeof(float)} + std::ssize(table.npy);
-  if (table_bytes_ > kMostTableMib << 20) {
+  if (table_bytes_ > kMostFittedMib << 20) {
     Refuse("the arms' tables come to more than {} MiB; run fewer at a time with --arms",
-           kMostTableMib);
+           kMostFittedMib);
   }
   fits_.tables.emplace_back(table).owner = owner;
 }

@@ -27,8 +27,9 @@ struct SeenHead {
 
   std::array<FloatRows, 2> vectors;  // [tokens, dim]. The keys are before RoPE.
   FloatRows rotated_keys;
-  FloatRows query_square;          // The sum of q q' after RoPE.
-  std::array<Readers, 2> readers;  // Over all tokens, and then over the distant ones.
+  FloatRows query_square;  // The sum of q q' after RoPE.
+  // The sums over all tokens, and then over the distant ones, as WeighAttention() defines those.
+  std::array<Readers, 2> readers;
 };
 
 FloatRows DownloadRows(Backend& backend, const Matrix& x) {
@@ -94,7 +95,8 @@ HeadMoments TransformMoments(const SeenHead& head, size_t side, const MomentsKin
   FloatRows rest = head.vectors[side];
   const FloatRows means = SubtractMeans(rest, weights.cwiseSqrt(), near_metric, kind.means);
   const Eigen::MatrixXd covariance = WeightedSquare(rest, weights.cwiseSqrt());
-  // The head's share of the bits should still follow from the true weights.
+  // The square roots above also changed the covariance's size. This factor undoes that, so that the
+  // layer's bits are still shared among its heads by their real weights.
   const double importance = WeightedSquare(rest, weights).cwiseProduct(metric).sum() /
                             (covariance.cwiseProduct(metric).sum() + 1e-300);
   return {Flatten(means), Flatten(FloatRows(means * near_metric)), Flatten(covariance),

@@ -21,7 +21,7 @@ struct HeadMoments {
   std::vector<double> metric;
 };
 
-// What a use of a codec needs to know. Uses that need the same have the same kind.
+// The settings of a quantizer that change its moments. Quantizers that agree in them share moments.
 struct MomentsKind {
   static MomentsKind Of(const CodecUse& use);
 

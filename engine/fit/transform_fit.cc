@@ -39,8 +39,10 @@ struct HeadTransform {
 HeadTransform FitHead(MatrixXd covariance, MatrixXd metric, double usual_cost, Basis basis) {
   const auto dim = static_cast<double>(metric.rows());
   const double usual_variance = std::max(covariance.trace() / dim, 1e-20);
+  // These are the channels' variances, with a floor so that a constant channel can be divided by.
   const Eigen::VectorXd spread = covariance.diagonal().cwiseMax(usual_variance / 20);
-  // A text is a small sample for a large head, so the correlations that it shows are weakened.
+  // Some 8,000 tokens are a small sample for a large head, and overstate its correlations.
+  // Enlarging the diagonal by the ratio of channels to tokens weakens them.
   covariance.diagonal() += dim / 8192 * spread;
   metric = metric / usual_cost + MatrixXd((kDamping / dim * spread.cwiseInverse()).asDiagonal());
   if (basis == Basis::kNone) {

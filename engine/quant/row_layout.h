@@ -8,8 +8,9 @@
 
 namespace kvlab {
 
-// The levels of a code of one width, as PackedColumn has them, and the share of a normal variable's
-// variance that they leave as error. The curves were found by minimizing that error in rows of 64.
+// The curve on which the levels of one code width lie (see PackedColumn), and the share of a normal
+// variable's variance that they leave as error. The curves minimize that error in rows of 64
+// values.
 struct LevelCurve {
   float slope = 0;
   float bend = 0;

@@ -126,9 +126,10 @@ KVLAB_HD void Normalize(const RowFormat& format, int64_t position, float* __rest
   }
 }
 
-// The forward half of the Viterbi algorithm. A state is the latest three of Subset()'s bits. Bit s
-// of an entry of `paths` is the fourth bit on the cheapest path to state s. `ends` gets the state
-// in which each row's cheapest path ends.
+// The forward half of the Viterbi algorithm. A state is bit 0 of each of the latest three codes.
+// Two states lead to each state s, and they differ in their oldest bit. Bit s of an entry of
+// `paths` says which of them the cheapest path to s comes from. `ends` gets each row's cheapest
+// last state.
 template <int kRows>
 KVLAB_HD void FindPaths(const RowFormat& format, const float* __restrict__ x,
                         uint8_t* __restrict__ paths, int* __restrict__ ends) {

@@ -2,6 +2,7 @@
 
 #include "common/base/excerpt.h"
 #include "common/base/text_limit.h"
+#include "common/experiment/attachments.h"
 #include "common/wire/encoding.h"
 
 namespace kvlab {
@@ -35,7 +36,8 @@ Failure Bounded(Failure failure) {
 void CheckSubmitLimits(const Experiment& experiment, const std::vector<std::string>& texts,
                        const SubmitOptions& options) {
   for (const std::string& text : texts) CheckSize("a text", text, kMaxTextBytes);
-  CheckSize("the experiment", Encode(experiment), kMaxDefinitionBytes);
+  const size_t tables = experiment.table_sets.empty() ? 0 : kMostTablesMib << 20;
+  CheckSize("the experiment", Encode(experiment), kMaxDefinitionBytes + tables);
   CheckSize("the device requirement", options.device, kMaxLabelBytes);
   CheckSize("the idempotency key", options.idempotency_key, kMaxLabelBytes);
   if (options.priority < -kMaxPriority || options.priority > kMaxPriority) {

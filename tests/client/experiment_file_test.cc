@@ -186,8 +186,9 @@ bits = 3
 }
 
 TEST(ExperimentFile, GivesTheLineTheValueAndTheAlternatives) {
-  EXPECT_EQ(FaultOf(Replaced(kHead, "bits = 2", "bits = 9")),
-            "x.toml:7: quantizer \"q\": bits is 9; allowed: 1 to 8");
+  EXPECT_EQ(
+      FaultOf(Replaced(kHead, "bits = 2", "bits = 9")),
+      "x.toml:7: quantizer \"q\": bits is 9; allowed: 1 to 8, or from 0.25 on grid \"trellis\"");
   EXPECT_THAT(FaultOf(Replaced(kHead, "bits", "bist")),
               StartsWith("x.toml:7: unknown key \"bist\"; did you mean \"bits\"? allowed: like,"));
   EXPECT_THAT(FaultOf(Replaced(kHead, "signed", "singed")),

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -96,6 +97,21 @@ TEST(SearchSpace, LeavesOutWhatWouldFoolIt) {
     EXPECT_LE(quantizer.keep.sinks, 8);
     EXPECT_EQ(quantizer.keep.demote == Demote::kStored, quantizer.keep.high.quantizes());
   }
+}
+
+TEST(SearchSpace, KeepsTheTablesOfALargeModelWithinTheLimit) {
+  Experiment experiment = ExperimentToSearch();
+  std::vector<int> layers(48);
+  std::iota(layers.begin(), layers.end(), 0);
+  const CacheShapes caches = UniformCaches(layers, 8, 256);
+  const std::vector<Choice> seeds =
+      Space(experiment, Pricing(DimensionsFor(caches, 48)), {2}).Seeds();
+  EXPECT_TRUE(seeds.front().quantizer.codec.packed());
+  experiment.arms = {{"seed", seeds.front().quantizer, seeds.front().quantizer}};
+  EXPECT_EQ(Refusal([&] { CheckFitsCaches(experiment, caches); }), "");
+  experiment.arms = {PresetArms().front()};
+  EXPECT_THAT(Refusal([&] { CheckFitsCaches(experiment, caches); }),
+              HasSubstr("817 MiB of tables"));
 }
 
 TEST(ExperimentToml, GivesEachBuiltInBack) {

@@ -115,8 +115,8 @@ TEST_F(Files, FreezeTablesWhichNeedNoCalibration) {
   EXPECT_THAT(Refusal([&] { CheckExperiment(changed); }), HasSubstr("is not that of its tables"));
   changed.table_sets[0].tables[0].name = "values/low/../x";
   EXPECT_THAT(Refusal([&] { CheckExperiment(changed); }), HasSubstr("is not of the form"));
-  fs::resize_file(folder_ / "t/v/layer3/values/low/gain.npy", 13 << 20);
-  EXPECT_THAT(Fault(arm), HasSubstr("limit of 12 MiB"));
+  fs::resize_file(folder_ / "t/v/layer3/values/low/gain.npy", 97 << 20);
+  EXPECT_THAT(Fault(arm), HasSubstr("limit of 96 MiB"));
 }
 
 TEST_F(Files, AreCheckedAgainWhenTheyComeAsMessages) {

@@ -76,12 +76,36 @@ class TransformTest(LabTest):
         calibration = "[calibration]\nsource = '{}'\ntokens = {}\n".format
         study = self.study(calibration(TEXT.parent / "calibration.txt", 600), a=BARE)
         self.assertNotEqual(self.table("run", study, *SMOLLM)[0]["mean_kl"], own["mean_kl"])
-        for source, tokens, said in ((TEXT, 1000, "overlap"), (TEXT, 100, "256 are needed")):
-            study = self.study(calibration(source, tokens), a=BARE)
-            self.assertIn(said, self.refused("run", study, *SMOLLM))
+        study = self.study(calibration(TEXT, 1000), a=BARE)
+        self.assertIn("overlap", self.refused("run", study, *SMOLLM))
+        study = self.study(calibration(TEXT, 100), a=BARE)
+        self.assertIn("fitted on the built-in text", self.kvctl("run", study, *SMOLLM))
         built_in = DATA.parent.parent / "engine/fit/mixed_text.txt"
         said = self.refused("run", self.study(a=BARE), *SMOLLM, "--text", built_in)
         self.assertIn("overlap", said)
+
+    def test_an_extension_cannot_refit_an_earlier_arm(self):
+        self.kvctl("run", self.study(a=BARE), *SMOLLM)
+        text = f"[calibration]\nsource = '{TEXT.parent}/calibration.txt'\ntokens = 600\n"
+        more = self.write("more.toml", text + '[[arm]]\nname = "b"\npreset = "kvquant-2"\n')
+        self.assertIn("would change arm", self.refused("run", more, "--extend", 1))
+
+    def test_a_dump_of_a_short_span_uses_the_fit_of_the_longest(self):
+        flags = (*SMOLLM, "--context", 100, "--arm", "a", "--layers", 0, "-o")
+        self.kvctl("dump", self.study(a=BARE), *flags, "short")
+        self.kvctl("dump", self.study(a=BARE + ", longest = 400"), *flags, "long")
+        files = [next(self.folder.glob(f"{name}/*/decoded_keys.npy")) for name in ("short", "long")]
+        self.assertEqual(*(file.read_bytes() for file in files))
+
+    def test_a_search_refits_for_its_own_length_and_leaves_out_tables_for_a_shorter_one(self):
+        self.kvctl("run", self.study(a=BARE), *SMOLLM)
+        self.kvctl("tables", "-o", "fitted")
+        flags = (*SMOLLM, "--bits", 3, "--recall", "none", "--trials", 20)
+        said = self.kvctl("search", self.study(a=BARE + ", longest = 200"), *flags, "-o", "a.toml")
+        self.assertIn("Wrote", said)
+        study = self.study(a=BARE + ', tables = "fitted/a"')
+        said = self.kvctl("search", study, *flags, "--at", 5000)
+        self.assertRegex(said, "leaves out fitted/a, which failed: .*fitted for 400 tokens")
 
     def test_settings_that_do_not_combine_are_named(self):
         for preset, said in (
