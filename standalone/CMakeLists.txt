@@ -13,7 +13,8 @@ target_link_options(kvlab-standalone PRIVATE
   LINKER:--whole-archive,-l:libcrypto.a,-l:libgomp.a,-l:libpcre2-8.a,-l:libutf8proc.a
   LINKER:--no-whole-archive)
 
-# The `kit` component holds the files for checking a GPU on another machine. scripts/kit packs it.
+# The `kit` component holds the files for checking a GPU on another machine. scripts/kit makes an
+# archive of them.
 set(in_kit DESTINATION . COMPONENT kit EXCLUDE_FROM_ALL)
 set(build_text "${CMAKE_CURRENT_BINARY_DIR}/build.txt")
 list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)

@@ -49,7 +49,7 @@ void PrintProfile(std::unique_ptr<Backend> device, RandomModel& model, const Spa
 }  // namespace
 
 void RunBenchmark(int card, const CudaChoice& choice, const BenchmarkOptions& size) {
-  // The model is made before the GPU is opened, or a GPU trace would show seconds of idle time.
+  // Making the model takes seconds, so it comes before CUDA starts and stays out of GPU profiles.
   RandomModel model(Qwen35Shape(size.scale));
   const Span span = RandomSpan(size, model.config().vocab);
   const RunnerOptions options{.memory_limit = size.memory_limit};

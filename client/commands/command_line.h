@@ -42,7 +42,7 @@ class CommandLine : public CLI::App {
         ->type_name(CLI::detail::join(words, "|"));
   }
 
-  // These add a common option, and return a reference to the variable that Parse() will set.
+  // These add --format or an id argument, and return the variable that Parse() will set.
   const Format& AddFormat();
   const std::string& AddExperimentId();  // An empty id means the latest experiment.
 

@@ -113,7 +113,7 @@ constexpr const char* kFolderHelp = "The folder to write in. Existing files are 
 }  // namespace
 
 void DumpCommand(CommandLine& line) {
-  // A dump goes ahead of other work by default, since somebody is waiting for it.
+  // The user waits while a dump saves a span's cache to files, so it goes ahead of other work.
   Submission submission(line, /*default_priority=*/100);
   DumpFlags flags;
   std::string folder;

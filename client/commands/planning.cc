@@ -41,7 +41,7 @@ void PlanCommand(CommandLine& line) {
   for (const char* flag : {"--priority", "--fresh"}) line.get_option(flag)->group("");
   line.Parse();
   Draft draft = submission.ReadDraft();
-  // Do not plan this as a repeat of a stored run: only a worker can check that the model matches.
+  // Plan a stored experiment as a new one: only a worker can check that its model is unchanged.
   draft.experiment.repeats = 0;
   // Avoid downloading texts. A plan needs only a file of samples, to find the samples' lengths.
   draft.calibration = {};
@@ -51,7 +51,7 @@ void PlanCommand(CommandLine& line) {
   Plan plan = PlanExperiment(
       job.experiment,
       [&](std::string_view what, int64_t, int64_t) {
-        // `what` ends with a note in parentheses if the server has asked the download to wait.
+        // `what` names the download, and ends with a note in parentheses if it was told to wait.
         const bool waits = what.ends_with(')');
         if (waits && std::exchange(said, what) != what) Say(said);
       },

@@ -160,7 +160,8 @@ std::vector<Report> RoundRunner::Resume(const std::string& stage, std::vector<Pr
   if (HasPassed(deadline)) throw SearchEnds();
   std::vector<Queued> queued;
   for (PrepareJob& job : round) {
-    // With --fresh, hash an experiment id unique to this command, so that no earlier round matches.
+    // An experiment is reused if this hash matches an earlier one's. With --fresh, the hash
+    // includes an id that is unique to this command, so nothing matches.
     const std::string hash = Sha256(fmt::format(
         "{} {} {} {} {}", Sha256(Encode(job.experiment)), prepared.model.value().fingerprint,
         prepared.engine, queueing_.fresh ? prepared.summary.id : 0, queueing_.device));

@@ -27,7 +27,8 @@ class RoundRunner {
                           bool hidden, Deadline deadline);
 
   // Like Run(), but reuses any experiment that an earlier command queued with the same settings,
-  // model files and version of the engine. Throws SearchEnds if `deadline` passes first.
+  // and with the model files and kvlab build that `prepared` records. Throws SearchEnds if
+  // `deadline` passes first.
   std::vector<Report> Resume(const std::string& stage, std::vector<PrepareJob> round,
                              const Report& prepared, Deadline deadline);
 
@@ -60,7 +61,7 @@ class RoundRunner {
   SubmitOptions queueing_;
   LiveView& view_;
   std::string headline_;
-  // The mean time of a run of the model, in the round where it was longest.
+  // The mean time to run the model over one span, in the slowest round so far.
   double pass_seconds_ = 0;
   int workers_ = 1;
 };

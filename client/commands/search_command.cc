@@ -94,7 +94,7 @@ class SearchRun {
     return runs;
   }
 
-  // Throws if the held-out run failed, or if a winning arm used future tokens or exceeded its
+  // Throws if the held-out run failed, or if a winning arm looked ahead or exceeded its
   // budget. In the last two cases, it first marks the output file as FAILED.
   void Check(const HeldOut& run) const {
     ThrowFailure(run.report.summary);
@@ -107,7 +107,7 @@ class SearchRun {
   }
 
  private:
-  // Estimates the time to run `arms` arms and the reference on one sample, in all of its tests.
+  // Estimates the time for `arms` arms and the reference on one sample, with its recall tests.
   Duration SampleTime(size_t arms) const {
     return rounds_.TimeFor(static_cast<double>((arms + 1) * folds_.conditions()));
   }
@@ -122,10 +122,10 @@ class SearchRun {
 
   bool HasTimeForAblations() const { return time_.AllowsHeldOutRun(HeldOutTime(true)); }
 
-  // Returns a hash of everything that decides which rounds the search runs.
+  // Returns a hash of everything that decides which experiments the search runs.
   std::string Identity() const {
     const Goal& goal = search_.goal();
-    // Hashes stand for the files, so it does not matter what they or the experiment are called.
+    // The model and texts are identified by their contents' hashes, so names and paths are cleared.
     Experiment experiment = WithoutArms({search_.experiment()}).experiment;
     experiment.name = experiment.model.source = experiment.model.revision = experiment.text.source =
         "";

@@ -27,8 +27,8 @@ spans = {{ context = 1024, scored = 256, ends = [{}] }}
                          "the default experiment", std::filesystem::current_path());
 }
 
-// Writes a stored experiment's texts, scripts and tables to a folder beside `output`. Each file is
-// named by a hash of its contents, so it never replaces a different one.
+// Writes a stored experiment's texts, Python scripts and fitted arrays to a folder beside `output`.
+// Each file is named by a hash of its contents, so it never replaces a different one.
 void WriteFrozenFiles(const std::string& server, const std::string& output, Draft& draft) {
   Experiment& experiment = draft.experiment;
   CheckExperiment(experiment);
@@ -135,7 +135,7 @@ Goal GoalOf(const SearchFlags& flags, const Pricing& pricing) {
   for (const double gib : flags.cache_gib)
     goal.budgets.push_back(std::min(gib / pricing.GibPerBit(), exact));
   std::ranges::sort(goal.budgets);
-  // A budget's best arm is named after its first four digits, so merge budgets that share those.
+  // A winner's name has its budget to four digits, so merge budgets that would give the same name.
   const auto repeats = std::ranges::unique(goal.budgets, {},
                                            [](double bits) { return fmt::format("{:.4g}", bits); });
   goal.budgets.erase(repeats.begin(), repeats.end());

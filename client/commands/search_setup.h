@@ -27,9 +27,9 @@ struct SearchFlags {
 // Checks the flags as far as is possible without knowing the model.
 void CheckSearchFlags(const SearchFlags& flags);
 
-// Returns the experiment to search on, with the overrides applied. If none was named, it runs
-// --model on the built-in text. A stored experiment's texts, scripts and tables are written to a
-// folder beside the search's `output` file, so that this file can refer to them.
+// Returns the experiment to search on, as changed by the command's flags. If none was named, it
+// runs --model on the built-in text. If it comes from the coordinator's database, its texts,
+// scripts and fitted arrays are saved beside the search's `output` file, which refers to them.
 Draft ReadSearchDraft(const Submission& submission, const std::string& output);
 
 // Whether the user did not say where the spans end, so that SpreadSpans() must choose.
@@ -42,8 +42,8 @@ void SpreadSpans(int64_t text_tokens, Spans& spans);
 Pricing PricingOf(const SearchFlags& flags, const Dimensions& dimensions);
 Goal GoalOf(const SearchFlags& flags, const Pricing& pricing);
 
-// A recall test plants a copy of the scored tokens at some depth (0 to 1) in the context. Returns
-// the experiment's depths. Unless --recall is none, it ensures that one is near the start.
+// Returns the depths of the experiment's recall tests. If none is near the start of the context, it
+// adds one that is, unless --recall is none or the experiment uses samples with answers.
 std::vector<double> DepthsToSearch(const Experiment& experiment, const Overrides& overrides);
 
 }  // namespace kvlab

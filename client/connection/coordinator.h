@@ -25,8 +25,8 @@ class Coordinator {
 
   // The remaining public methods do nothing unless kvctl itself starts the coordinator.
   void EnsureServer();  // Restarts the coordinator, which exits when it has been idle for a while.
-  // Call this before queueing work. If the running worker's environment variables differ from this
-  // process's, that worker finishes its job and is then replaced by a new one.
+  // Call this before queueing work. If environment variables that affect the running worker have
+  // changed since it started, it finishes its job and is then replaced by a new one.
   void RenewWorker();
   void EnsureWorker();
   void ResumeUnfinishedWork();

@@ -77,7 +77,7 @@ std::string WorkerSettings() {
       entries.insert(*entry);
     }
   }
-  // The same relative path names different files from different folders, so it is made absolute.
+  // KVLAB_PYTHON may be a relative path, whose meaning depends on the current folder.
   const fs::path python = Environment("KVLAB_PYTHON").value_or("");
   if (python.has_parent_path()) entries.insert(fs::absolute(python));
   std::string all;

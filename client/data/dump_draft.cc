@@ -78,7 +78,8 @@ void KeepArm(Experiment& experiment, const std::optional<std::string>& name) {
   }
 }
 
-// A run fits keys for its longest span. The dump of a shorter span must use that same fit.
+// A quantizer on the "trellis" grid is calibrated for keys up to some position, by default the end
+// of the longest span. This keeps that limit at `longest`, even though a shorter span is dumped.
 void KeepLengthOfFit(int64_t longest, Experiment& experiment) {
   if (longest <= experiment.spans.contexts.at(0) + experiment.spans.scored) return;
   const auto keep = [&](Quantizer& keys) {
@@ -127,7 +128,7 @@ Draft DumpDraft(Draft draft, Overrides overrides, const DumpFlags& flags,
                        : draft.experiment.spans.recall.size() > 1) {
     Refuse("a dump has one depth at most: pick it with --recall, such as --recall 0.5");
   }
-  // ApplyOverrides() validates the experiment, so first remove the parts that a dump cannot have.
+  // ApplyOverrides() validates the experiment, so first remove what a dump cannot use.
   Experiment& before = draft.experiment;
   before.name = before.name.size() <= kLongestNameKept ? before.name + "-dump" : "dump";
   before.verdict.clear();

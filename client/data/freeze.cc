@@ -30,8 +30,8 @@ std::string Load(const PendingSource& source, TextSpec& spec, const DownloadProg
 PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progress) {
   PrepareJob job{.experiment = draft.experiment};
   Experiment& experiment = job.experiment;
-  // An experiment that extends another keeps even the scripts and tables that it does not use, so
-  // that a further extension cannot replace them with different files of the same names.
+  // An experiment made with --extend keeps even the Python scripts and fitted arrays that it does
+  // not use, so that a later --extend cannot replace them with other files of the same names.
   if (experiment.extends == 0) DropUnusedAttachments(experiment);
   std::error_code ignored;
   if (local && experiment.model.is_folder() &&

@@ -6,7 +6,7 @@
 
 namespace kvlab {
 
-// Makes a draft ready to submit by reading and hashing its texts, downloading them if need be.
+// Makes an experiment ready to submit by reading and hashing its texts, downloading any if need be.
 // `local` means that the workers run on this machine, so a model's folder must exist here.
 PrepareJob Freeze(const Draft& draft, bool local, const DownloadProgress& progress);
 

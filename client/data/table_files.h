@@ -11,11 +11,12 @@
 
 namespace kvlab {
 
-// Saves the arrays fitted in calibration as ARM/layerN/NAME.npy or probes/PROBE/layerN/NAME.npy.
+// Saves tables, the arrays that kvlab fits to a calibration text, as ARM/layerN/NAME.npy. Those of
+// a probe (a statistic of the uncompressed cache) go in probes/PROBE/layerN/NAME.npy.
 class TableFiles {
  public:
   struct Owner {
-    std::string owner;  // The arm or probe that uses these tables.
+    std::string owner;  // Who uses these tables, as "arm/NAME" or "probe/NAME".
     // The subfolder, which is named after the arm or probe. Unsafe characters become "_". A name
     // that was changed, or that matches another but for case, gets a suffix such as "~1".
     std::string path;

@@ -29,7 +29,7 @@ using Runs = std::map<SampleLabel, const SpanRow*>;
 struct KlPair {
   double a = 0;
   double b = 0;
-  double exact_a = NAN;  // The share of exact answers. It is set only for one sample with answers.
+  double exact_a = NAN;  // The share of exactly right answers, or NaN if there is no such figure.
   double exact_b = NAN;
 
   // Rounding can make a KL slightly negative, and it then counts as zero.

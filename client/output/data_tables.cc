@@ -11,7 +11,8 @@
 namespace kvlab {
 namespace {
 
-// Returns the column names: `first`, then sizes and metrics, then `last`, then one per [[gap]].
+// Returns the column names: `first`, then sizes and metrics, then `last`. A further column for each
+// gap (the KL difference between two named arms) gives the share of it that an arm closes.
 std::vector<std::string> Header(std::vector<std::string> first,
                                 const std::vector<std::string>& last,
                                 const Experiment& experiment) {

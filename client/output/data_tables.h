@@ -33,10 +33,11 @@ bool Decides(const BarOutcome& outcome, const Experiment& experiment);
 // Whether a bar that counts towards the verdict was added later, with --extend.
 bool DecidedAfterTheFact(const Experiment& experiment, const ContextReport& context);
 
-// Whether the verdict follows from the file as first submitted, and not from overrides or --extend.
+// Whether the verdict follows from the experiment file as first submitted, and not from settings
+// that flags overrode, or from arms or bars that --extend added later.
 bool AsRegistered(const Experiment& experiment, const ContextReport& context);
 
-// Returns the arms that pass the bar but look ahead, that is, use tokens after the current one.
+// Returns the arms that pass the bar but look ahead.
 std::vector<std::string> PassersThatLookAhead(const BarOutcome& outcome, const Bar& bar,
                                               const ContextReport& context);
 

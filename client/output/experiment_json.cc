@@ -18,8 +18,9 @@ Json ScriptJson(const Codec& codec, const Experiment& experiment) {
           {"timeout", codec.timeout > 0 ? Json(codec.timeout) : Json()}};
 }
 
-// Adds to `json` the quantizer's settings in the group `owner`. To match earlier releases, an unset
-// `rope` or `match_bits` is omitted, and an unset number such as sign_seed = "none" is null.
+// Adds to `json` the settings that belong to one struct (Codec, Quantizer or Keep), which `owner`
+// selects. To match earlier releases, an unset `rope` or `match_bits` is omitted, and an unset
+// number such as sign_seed = "none" is null.
 Json WithSettingsJson(Json json, SettingOwner owner, const Quantizer& quantizer) {
   for (const Setting& setting : Settings()) {
     if (setting.member.owner != owner) continue;

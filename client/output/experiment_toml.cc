@@ -126,8 +126,9 @@ std::string SamplingToml(const Draft& draft, Json json) {
                                             {"tokens", experiment.calibration->tokens}});
 }
 
-// If layer rules only give the arm's own quantizer on the trellis grid other bits, this returns a
-// definition of that quantizer, and makes the arm and those rules refer to it.
+// `rules` override the arm's quantizer in some layers. If its grid is "trellis" and some rules
+// change only its bits, this makes the arm and those rules refer to one named quantizer, and
+// returns that quantizer's TOML. Otherwise it returns "". `side` is "keys" or "values".
 std::string NameSharedFormat(Json& arm, Json& rules, const char* side, int number) {
   const Json own = arm[side];
   const std::string name = fmt::format("{}-of-arm-{}", side, number);
@@ -159,7 +160,8 @@ Experiment SelfContained(const Draft& draft) {
     return arm_gone(bar.control()) || gone(experiment.gaps, bar.gap) ||
            std::ranges::any_of(bar.arms, arm_gone);
   });
-  // Without the deciding bar, all the others would decide, which the author did not ask for.
+  // `verdict` names the one bar that decides the verdict. If that bar is gone, drop the others too,
+  // or they would decide in its place.
   if (gone(experiment.bars, experiment.verdict)) {
     experiment.verdict.clear();
     experiment.bars.clear();

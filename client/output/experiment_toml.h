@@ -15,8 +15,9 @@ std::string EvictionToml(const Eviction& eviction, const Experiment& experiment)
 // Returns a line of settings for each arm, and for each rule that overrides it in some layers.
 std::vector<std::string> ResolvedArmLines(const Experiment& experiment);
 
-// Returns the experiment as a TOML file with absolute paths. If --arms removed an arm, the gaps and
-// bars that name it are omitted. But if a `match_bits` setting names it, the arm is put back.
+// Returns the experiment as a TOML file with absolute paths. If --arms removed an arm, the [[gap]]
+// and [[bar]] entries that name it are omitted. But the arm is put back if another arm takes its
+// size from it, with the setting `match_bits`.
 std::string ExperimentToml(const Draft& draft);
 
 }  // namespace kvlab

@@ -44,7 +44,8 @@ std::string SidesText(const std::optional<Quantizer>& keys, const std::optional<
   return fmt::format("{}", fmt::join(sides, "; "));
 }
 
-// Describes an arm that has a script, tables or layer rules. For others, the TOML file says enough.
+// Describes an arm that uses a Python script, saved arrays or per-layer settings. For any other
+// arm, the TOML file says enough.
 void DescribeArm(const Arm& arm, const Experiment& experiment, Lines& lines) {
   if (arm.layers.empty() && !Scripted(arm) && !HasGivenTables(arm)) return;
   lines.push_back(

@@ -8,7 +8,7 @@
 
 namespace kvlab {
 
-// Returns the output of `kvctl results --format json`. It has every table but layers and tokens.
+// Returns what `kvctl results --format json` prints: all but the per-layer and per-token tables.
 std::string ReportAsJson(const Report& report, const std::vector<JobStatus>& jobs,
                          const std::vector<ArmStatistics>& statistics = {});
 

@@ -77,7 +77,7 @@ std::string DetailBlocks(const std::vector<JobStatus>& jobs, Format format) {
     for (const Attempt& attempt : job.attempts) {
       if (attempt.failure) own.push_back(attempt.failure->detail);
     }
-    own.push_back(LastFailure(job).detail);  // A job has no attempt if its calibration failed.
+    own.push_back(LastFailure(job).detail);  // A job can fail without ever being attempted.
     for (const std::string& detail : own) {
       if (detail.empty()) continue;
       std::vector<const JobStatus*>& those = jobs_by_detail[detail];

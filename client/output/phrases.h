@@ -46,7 +46,7 @@ Failure LastFailure(const JobStatus& job);
 // line of the result starts with `margin` and ends with a line feed.
 std::string PrintableLines(std::string_view text, std::string_view margin = "");
 
-// Returns the name of the script or table set with this hash, or the hash if there is none.
+// Returns the name of the script or set of saved arrays with this hash, or else the hash itself.
 template <typename Item>
 std::string NameByHash(const std::vector<Item>& items, const std::string& sha256) {
   const auto found = std::ranges::find(items, sha256, &Item::sha256);

@@ -82,8 +82,7 @@ Row ArmRow(const ArmSummary& arm, const Arm& spec, bool reported, bool reading,
       row.emplace_back(arm.figures ? Marked(PercentText(exact, 1), arm.partial) : Dash());
     }
   }
-  // A recall test plants a copy of the scored text in the context. The reference's perplexity tells
-  // whether the model used it.
+  // In a recall test, the reference's perplexity shows whether the model used the planted copy.
   if (!experiment.spans.recall.empty()) {
     for (const double ppl : {figures.ppl, figures.ref_ppl}) {
       row.emplace_back(arm.figures ? Marked(fmt::format("{:.3f}", ppl), arm.partial) : Dash());
@@ -245,7 +244,8 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
                                 BytesText(bytes), FewNames(names)));
   size_t windows = 0;
   for (const MatchedWindow& window : MatchedWindows(report)) {
-    // The window that `match_bits` chose is the same at every recall depth, so report it once.
+    // kvlab sized this window to match another arm's bits. The size is the same at every recall
+    // depth, so report it once.
     if (window.condition.recall && *window.condition.recall != report.experiment.spans.recall.at(0))
       continue;
     if (++windows > kMostWindowsShown) {

@@ -28,8 +28,8 @@ std::vector<KnownDevice> KnownDevices() {
           {"cuda fp32", CudaTraits({.type = Type::kF32})}};
 }
 
-// Returns the shapes of the experiment's largest runs of the model. Which one needs the most memory
-// depends on the tile sizes. The results refer to `experiment`, which must outlive them.
+// Describes the experiment's largest runs of the model. Which one needs the most memory depends on
+// how many tokens are processed at a time. `experiment` must outlive the results.
 std::vector<PassShape> LargestPasses(const Experiment& experiment, const PlannedModel& model,
                                      const BackendTraits& traits) {
   const Spans& spans = experiment.spans;
@@ -73,7 +73,8 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
         });
   }
   if (!MomentsNeeded(experiment, model.config).empty()) {
-    // The pass holds the residual stream of all the passages, but the cache of only one.
+    // Some quantizers are fitted to statistics from a run of the model on many short passages. That
+    // run holds the residual stream of all the passages, but the cache of only one.
     constexpr int64_t kPassage = 1216;
     add(traits, kPassage, 1, {});
     for (int64_t row = 0; row < MomentTokens(experiment); row += kPassage)
@@ -88,7 +89,8 @@ std::vector<PassShape> LargestPasses(const Experiment& experiment, const Planned
   return passes;
 }
 
-// Returns a copy of the pass for each set of tile sizes that a worker would try, fastest first.
+// A worker processes tokens and vocabulary entries in chunks, called tiles. This returns a copy of
+// `pass` (one run of the model) for each choice of tile sizes that it would try, fastest first.
 std::vector<PassShape> Tilings(const PassShape& pass) {
   std::vector<PassShape> tilings;
   for (const TilePlan& tiles : PlansWithin(pass, {pass.backend.token_tile, pass.backend.vocab_tile},

@@ -18,7 +18,7 @@ std::optional<Tokenizer> FindTokenizer(const ModelSpec& spec, const DownloadProg
   }
 }
 
-// Returns an upper bound on the tokens in all needle samples, by counting each byte as a token.
+// Bounds the total tokens of a needle-in-a-haystack test from above, by counting bytes as tokens.
 int64_t MostNeedleTokens(const Needles& needles, const Spans& spans) {
   constexpr int64_t kOpeningAndClosing = 128;
   constexpr int64_t kLongestFact = 88;

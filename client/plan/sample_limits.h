@@ -9,8 +9,8 @@
 namespace kvlab {
 
 // Tokenizes a file of samples as a worker would, and returns the samples and warnings. Throws if
-// the samples are too long. If `config` or the tokenizer is missing, or the samples are generated
-// (needles), it only estimates their length, and returns a warning if they may be too long.
+// the samples are too long. If `config` or the tokenizer is missing, or kvlab generates the samples
+// itself, it only estimates their length, and returns a warning if they may be too long.
 Prepared CheckSampleLimits(const Experiment& experiment, std::string_view sample_file,
                            const ModelConfig* config, const DownloadProgress& progress);
 

@@ -14,7 +14,8 @@
 namespace kvlab {
 namespace {
 
-// The pass that gathers moments. Its passages are short, so its attention counts for little.
+// Counts the run of the model that gathers the statistics to which some quantizers are fitted. It
+// reads only short passages, so the cost of attention is ignored.
 Work MomentsWork(const Experiment& experiment, const ModelConfig& config) {
   if (MomentsNeeded(experiment, config).empty()) return {};
   return {LayersWork(config, 0, config.layer_count(), MomentTokens(experiment), 0).products};
@@ -28,7 +29,7 @@ Work CalibrationWork(const Experiment& experiment, const ModelConfig& config) {
   for (const int layer : layers) {
     std::vector<CodecUse> searched;
     for (CodecUse use : FittedUses(experiment, layer)) {
-      use.owner.clear();  // Arms with the same codec share its calibration, so count it once.
+      use.owner.clear();  // Arms with the same quantizer share a calibration, so count it once.
       if (use.codec.gain_rule != GainRule::kSearch || !use.codec.tables.empty()) continue;
       if (std::ranges::count(searched, use) > 0) continue;
       searched.push_back(use);

@@ -203,7 +203,8 @@ void AddMap(Document& document, const HeatMap& map) {
 }
 
 void AddProbes(Document& document, const Section& section) {
-  // The values are keyed by probe and figure, then by span end, then by layer.
+  // A probe measures statistics of the uncompressed cache. This maps a title, which names the probe
+  // and the statistic, to its values by span end and then by layer.
   std::map<std::string, std::map<int64_t, std::map<int, double>>> figures;
   for (const ProbeRow& row : section.report.probes) {
     if (row.sample.condition() != section.context.condition) continue;

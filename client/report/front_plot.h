@@ -19,11 +19,11 @@ struct PlotArm {
   bool partial = false;
 };
 
-// Returns the name, with ^ if the arm uses later tokens and * if some spans have no result.
+// Returns the name, with ^ if the arm looks ahead and * if some spans have no result.
 std::string MarkedName(const std::string& name, bool looks_ahead, bool partial);
 
 // Returns the indices of the arms that are Pareto-optimal in bits and KL, by rising bits. Arms that
-// use later tokens or have no result on some spans are ignored.
+// look ahead or have no result on some spans are ignored.
 std::vector<size_t> ParetoFront(const std::vector<PlotArm>& arms);
 
 struct Captions {

@@ -7,7 +7,7 @@
 namespace kvlab {
 namespace {
 
-// Sets the quantizer of the keys or the values in `settings`, which is an arm or a layer rule.
+// Sets the quantizer of the keys or the values in `settings`, which is an arm or a LayerRule.
 template <typename Settings>
 void SetPart(Settings& settings, Part part, const Choice& choice) {
   if (part == kKeysPart) settings.keys = choice.quantizer;
@@ -51,7 +51,7 @@ int Catalog::Add(const Choice& choice, Errors errors, std::vector<double> stated
 }
 
 void Catalog::AddRates(const std::vector<int>& surveyed, const std::vector<double>& rates) {
-  // Beyond the surveyed rates, each further bit is taken to leave this share of the error.
+  // Outside the range of bits in `surveyed`, each extra bit is assumed to scale the error by this.
   constexpr double kErrorPerBit = 0.3;
   const auto rate_of = [&](int number) { return (*this)[number].quantizer.codec.rate(); };
   for (const double rate : rates) {

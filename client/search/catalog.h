@@ -23,7 +23,7 @@ struct Choice {
   Arm AsArm() const;
   // Returns the same choice at another number of bits.
   Choice At(double bits) const;
-  // Choices have the same format if they differ only in their bits.
+  // Returns this choice with its bits set to 0, so that choices that differ only in bits are equal.
   Choice Format() const { return At(0); }
   bool operator==(const Choice&) const = default;
 };
@@ -45,8 +45,8 @@ class Catalog {
   // its bits. For a Python quantizer, `stated_bits` must give the bits that it reports per layer.
   int Add(const Choice& choice, Errors errors = {}, std::vector<double> stated_bits = {});
 
-  // Adds a format on the trellis grid at each of `rates`. Their errors are interpolated between
-  // those of `surveyed`, which are the numbers of that format at some rates, in ascending order.
+  // Adds one quantizer at each of `rates`, in bits per value. Its errors are interpolated between
+  // the catalog entries `surveyed`, which hold it at a few other rates, in ascending order.
   void AddRates(const std::vector<int>& surveyed, const std::vector<double>& rates);
 
   int Find(const Choice& choice) const;  // Returns its number, or 0 if it is unknown.
@@ -59,13 +59,13 @@ class Catalog {
 
   double ErrorOf(int number, size_t condition, int layer) const;
 
-  // Returns how much an arm's bits per value grow if this layer and side use quantizer `number`.
+  // Returns what a layer's keys or values add to an arm's bits per value, with quantizer `number`.
   double ShareOfBits(int layer, Part side, int number) const;
   double BitsOf(const Assignment& assignment) const;
   // Returns the highest bits per value that this assignment is expected to take on any test sample.
   double MeasuredBitsOf(const Assignment& assignment) const;
 
-  // Returns an arm that uses the most common quantizers, with layer rules for the exceptions.
+  // Returns an arm that uses the most common quantizers, and overrides them in other layers.
   Arm ArmOf(const Assignment& assignment, const std::string& name) const;
 
  private:

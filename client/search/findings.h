@@ -11,7 +11,7 @@ namespace kvlab {
 // Returns the best arm for each budget, named "best", or "best-BITS" if there are several.
 std::vector<Arm> Winners(const Search& search);
 
-// Says whether the search finished, was cut short or only guessed, as a word and as a sentence.
+// Says whether the search finished, was cut short, or ended before it had measured its best arms.
 struct Ending {
   const char* word;
   const char* sentence;

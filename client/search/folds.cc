@@ -15,7 +15,8 @@ namespace kvlab {
 namespace {
 
 constexpr size_t kMostFolds = 6;
-// A fold has about this many scored tokens, needle questions or lines of a file of samples.
+// A fold is one of the groups of samples on which a search compares arms. It has about this many
+// scored tokens, needle-in-a-haystack questions, or lines of a file of samples.
 constexpr int64_t kFoldTokens = 256;
 constexpr int64_t kFoldQuestions = 16;
 constexpr size_t kFoldLines = 8;
@@ -66,8 +67,9 @@ Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vec
   }
 }
 
-// Samples with the same context stay on the same side. The sides do not depend on `seed`, so that a
-// second search, which starts from an earlier winner, still reports on samples that chose nothing.
+// Splits a file's samples into those that choose the best arm and those held out to test it. No
+// context appears in both sets, unless all samples share one. The split ignores `seed`, so that a
+// second search, which starts from an earlier winner, is still tested on unseen samples.
 void Folds::SplitSamples(const std::vector<int64_t>& contexts, uint64_t seed) {
   const std::vector<std::string> lines = LinesOf(job_.text);
   const bool one_context = std::ranges::count(contexts, 1) == std::ssize(contexts);
@@ -92,8 +94,8 @@ void Folds::SplitSamples(const std::vector<int64_t>& contexts, uint64_t seed) {
   Shuffle(choosing_.size() / kMostFolds, seed);
 }
 
-// Prefers spans that share no token with any other, and allows more overlap if the text is short.
-// It never takes a span that scores a passage which the text has twice.
+// Finds the spans on which the search chooses the best arm. It prefers spans that overlap no other,
+// but allows overlap in a short text. It skips any span that scores a passage that occurs twice.
 void Folds::FindSpans(const Dimensions& dimensions) {
   const Experiment& experiment = job_.experiment;
   const int64_t scored = experiment.spans.scored;
@@ -162,7 +164,7 @@ PrepareJob Folds::ToChooseOn(int first, int count, size_t condition) const {
     return choosing_.begin() + std::min(fold, count_) * std::ssize(choosing_) / count_;
   };
   PrepareJob job = With({edge(first), edge(first + count)}, condition);
-  // Another seed hides other facts in the same text.
+  // In a needle-in-a-haystack test, change the seed so that the facts differ from held-out ones.
   if (auto* needles = std::get_if<Needles>(&job.experiment.sample_source))
     needles->seed ^= int64_t{first + 1} << 32;
   return job;

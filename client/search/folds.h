@@ -8,12 +8,12 @@
 
 namespace kvlab {
 
-// Divides a search's samples into a few groups (folds) that it chooses on, and held-out samples
-// that it only reports on. Each runs in every condition: as plain text, and at each recall depth.
+// Divides a search's samples into a few groups (folds) that choose the best arm, and held-out
+// samples that only test it. Each runs in every condition: as plain text, and at each recall depth.
 class Folds {
  public:
-  // `job` has one context, and must outlive this object. `recall` lists the depths to test. Refuses
-  // a text that has no room for both kinds of sample.
+  // `job` has one context length, and must outlive this object. `recall` lists the depths to test.
+  // Throws if the text is too short for both folds and held-out samples.
   Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vector<double>& recall,
         uint64_t seed);
 
@@ -29,7 +29,7 @@ class Folds {
   // find how much each layer's errors matter, which takes a run for every layer.
   PrepareJob ToWeighOn(int fold) const;
 
-  // Names the samples of the folds, for people.
+  // Returns a phrase that lists the samples in the folds, such as "the samples 2, 5, 7".
   std::string Describe() const;
   const std::vector<std::string>& warnings() const { return warnings_; }
 

@@ -10,7 +10,7 @@
 namespace kvlab {
 
 // Returns the winners, plain4 and the best presets. With `ablations` and a single budget, it adds
-// copies of the winner that each have one kind of setting removed.
+// variants of the winner that each lack one feature, such as its windows and sinks.
 std::vector<Arm> ArmsToReport(const Search& search, bool ablations);
 
 // Returns an upper bound on the number of arms that ArmsToReport() returns.
@@ -28,7 +28,7 @@ struct HeldOut {
   std::vector<SpanTokens> tokens;
 };
 
-// Returns an error message if a winner used future tokens or exceeded its budget in `run`, or else
+// Returns an error message if a winner looked ahead or exceeded its budget in `run`, or else
 // "". A Python quantizer can do either on new samples, even if it never did during the search.
 std::string FaultOfWinners(const Search& search, const HeldOut& run);
 

@@ -72,9 +72,10 @@ double Pricing::MeasuredShareOf(double bits, int layer, Side side, int64_t lengt
   return bits * StoredValues(caches()[layer], side, length) / StoredValues(caches(), length);
 }
 
-// The price must cover both the shortest and the longest sample, and a layer's share of the cache
-// differs between them. The shares sum to 1 at either length, so `usual_bits_` in every layer costs
-// the same at both. Only the difference from it is charged at the length where it costs more.
+// The price (the bits counted against the budget) must cover both the shortest and the longest
+// sample, and a layer's share of the cache differs between them. The shares sum to 1 at either
+// length, so `usual_bits_` in every layer costs the same at both. Only the difference, `bits` -
+// `usual_bits_`, is charged at the length where it costs more.
 double Pricing::ShareOf(double bits, int layer, Side side) const {
   const double weight = WeightOf(layer, side);
   const int64_t shortest = dimensions_.shortest_length;

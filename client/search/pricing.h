@@ -13,9 +13,9 @@ namespace kvlab {
 // is one. `layer` arguments count only the layers that have a cache.
 class Pricing {
  public:
-  // `at` is the length at which the budget applies. Without it, the price covers every sample's
-  // length; it is exact if every layer has `usual_bits`, and may be too high otherwise. Throws if
-  // the model's sliding windows drop tokens at `at`, but cover a sample's whole context.
+  // `at` is the length in tokens at which the budget applies. Without it, the price is an upper
+  // bound over all the samples' lengths, and is exact if every layer takes `usual_bits` per value.
+  // Throws if the model's sliding windows drop tokens at `at`, but cover a sample's whole context.
   explicit Pricing(Dimensions dimensions, std::optional<int64_t> at = {},
                    const Target* target = nullptr, double usual_bits = 0,
                    bool counts_tables = false);
@@ -24,17 +24,18 @@ class Pricing {
   const CacheShapes& caches() const { return dimensions_.caches; }
   int64_t tokens() const { return tokens_; }
 
-  // Returns the bits per value of a layer's keys or values, under a built-in quantizer. Recent
-  // tokens kept at high precision cost almost nothing in a long cache, but their benefit is
-  // measured on the shorter samples. So this is the highest figure over those lengths and tokens().
+  // Returns the bits per value of a layer's keys or values, under a built-in quantizer. This is the
+  // highest figure at tokens() or at any sample's length. Otherwise a high-precision window would
+  // cost almost nothing in a long cache, although its benefit is measured on the shorter samples.
   double BitsOf(const Quantizer& quantizer, int layer, Side side) const;
   // Returns how much a layer's keys or values add to an arm's price, if they take `bits` per value.
   double ShareOf(double bits, int layer, Side side) const;
-  // Returns what the quantizer's fitted tables add to an arm's price, which is 0 unless the budget
-  // is a size in bytes and so `counts_tables`.
+  // Returns what the quantizer's tables (its arrays fitted in calibration) add to an arm's price.
+  // That is 0 unless counts_tables(), which is true when the budget is given in bytes.
   double ShareOfTables(const Quantizer& quantizer, int layer, Side side) const;
   bool counts_tables() const { return counts_tables_; }
-  // Returns the arm's price, ignoring eviction, or nothing if it uses a script or `match_bits`.
+  // Returns the arm's price, ignoring eviction. Returns nothing if the arm uses a Python quantizer,
+  // or takes its size from another arm (`match_bits`).
   std::optional<double> PriceOf(const Arm& arm) const;
 
   double GibPerBit() const;
@@ -42,8 +43,8 @@ class Pricing {
 
   // Like ShareOf(), but gives the actual share of an arm's bits on a sample of `length` tokens.
   double MeasuredShareOf(double bits, int layer, Side side, int64_t length) const;
-  // Whether the price also bounds the bits per value on every sample. With `at` it may not, since
-  // sliding-window layers are a larger part of the cache on short samples than at that length.
+  // Whether the price also bounds the bits per value on every sample. It may not if the budget has
+  // its own length (--at), since sliding-window layers are a larger part of a shorter cache.
   bool covers_samples() const;
   // Returns a note if the inference engine stores more tokens than a sliding window needs, or "".
   std::string Surplus() const;

@@ -12,17 +12,18 @@
 namespace kvlab {
 namespace {
 
-// At most this many presets, and as many of the experiment's arms, are measured as finalists.
+// At most this many presets, and as many of the experiment's own arms, are measured as candidates.
 constexpr size_t kMostGivenFinalists = 5;
-// The search ends after this many epochs in a row in which no best arm improved by kLeastGain.
+// An epoch is one iteration of the search's main loop. The search ends after this many in a row in
+// which no best arm improved by the fraction kLeastGain.
 constexpr int kMostIdleEpochs = 3;
 constexpr double kLeastGain = 0.01;
 constexpr int kMostEpochs = 24;
 // The presets are measured only in this epoch, since they are seldom close to the best arm.
 constexpr int kPresetsEpoch = 2;
-// An arm with several formats for its keys or its values must lower the score by this share.
+// An arm whose layers differ in more than their bits wins only if its KL is lower by this fraction.
 constexpr double kLeastGainOfMixing = 0.05;
-// Each layer's effect on KL is measured at this many bits or fewer, far above rounding noise.
+// Each layer's effect on KL is measured at this many bits or fewer, so that it rises above noise.
 constexpr double kSensitivityBits = 2;
 constexpr double kBitsSlack = 1e-9;
 
@@ -36,7 +37,7 @@ bool MixesFormats(const Arm& arm) {
   });
 }
 
-// The transform code is left out, since it is what the search itself adjusts.
+// Returns the presets, except kvlab's own format (the "trellis" grid), which the search tunes.
 std::vector<Arm> PublishedArms() {
   std::vector<Arm> arms = PresetArms();
   std::erase_if(arms, [](const Arm& arm) { return arm.keys.codec.packed(); });
@@ -93,8 +94,9 @@ void Search::RefuseBudget(double budget) const {
   Refuse("{}", fmt::join(sentences, ". "));
 }
 
-// Returns the solver's cost function. Plain text and each recall depth count in proportion to their
-// part in MeasuredKl::Score() at the best arm so far, or equally if that has not been measured.
+// Returns a function that predicts the harm of using a quantizer in one layer. It sums the errors
+// on plain text and at each recall depth. Each test is weighted by its contribution to the best
+// arm's MeasuredKl::Score(), or all equally if that arm has not been measured.
 Cost Search::CostFor(const Leader& leader, const PartWeights& part_weights) const {
   std::vector<double> weights;
   for (size_t i = 0; i < folds_.conditions(); ++i) {
@@ -171,8 +173,8 @@ void Search::ChooseForUnraced() {
 }
 
 void Search::Add(std::vector<Surveyed> found) {
-  // `found` lists the rates of each format on the trellis grid in a row. This gathers their
-  // numbers.
+  // A quantizer on the "trellis" grid appears in `found` several times in a row, with rising bits.
+  // This collects those entries' catalog numbers, so that AddRates() can interpolate between them.
   std::vector<int> numbers;
   for (size_t i = 0; i < found.size(); ++i) {
     const Choice& choice = found[i].choice;
@@ -250,7 +252,7 @@ bool Search::Race(Leader& leader, int epoch) {
   };
   enter(leader.best);
   const Arm earlier = finalists[0].arm;
-  // Predicted costs do not quite add up, so one finalist weighs keys and values at random.
+  // Key and value errors do not simply add up, so one candidate weights the two at random.
   PartWeights part_weights;
   for (const Part part : kParts) {
     const uint64_t draw = SplitMix64(SplitMix64(goal_.seed) + epoch * kParts.size() + part);

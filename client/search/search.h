@@ -75,8 +75,9 @@ class Search {
 
   Cost CostFor(const Leader& leader, const PartWeights& part_weights) const;
   std::vector<Knapsack> KnapsacksFor(const Cost& cost) const;
-  // Returns the choices that are predicted to be best. If it can, it uses one format for all keys
-  // and one for all values, unless `may_mix` and mixing formats is predicted to gain enough.
+  // Returns the per-layer quantizers that are predicted to be best. Where possible, all layers'
+  // keys share one quantizer apart from its bits, and so do their values. With `may_mix`, the other
+  // settings may vary too if that is predicted to gain enough.
   std::optional<Option> Choose(const Leader& leader, const PartWeights& part_weights = {1, 1},
                                bool may_mix = false) const;
   [[noreturn]] void RefuseBudget(double budget) const;
@@ -92,8 +93,8 @@ class Search {
   // Learns how much KL a given error causes in each layer.
   void Weigh(int fold);
   void RacePresets(Leader& leader);
-  // Measures the best arm so far and new candidates, on more samples in each epoch. Returns whether
-  // one of them beat it by at least kLeastGain.
+  // Measures the best arm so far and new candidates, on more samples as `epoch` (the iteration of
+  // Run()'s loop) grows. Returns whether a candidate beat that arm by at least kLeastGain.
   bool Race(Leader& leader, int epoch);
   // Measures the finalists on that many folds (groups of samples), and sorts them best first.
   void RaceOnFolds(std::vector<Finalist>& finalists, int folds);

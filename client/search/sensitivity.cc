@@ -20,8 +20,8 @@ void Sensitivity::Observe(const std::vector<double>& kl_per_error) {
 }
 
 double Sensitivity::FactorOf(int layer) const {
-  // The factor is pulled only a little towards 1. One span's KL is off by about a third, whereas
-  // layers differ by far more.
+  // This weight shrinks each layer's estimate towards 1. It is small, because a KL measured on one
+  // span is off by only about a third, whereas layers differ by far more.
   constexpr double kPriorWeight = 0.1;
   return std::exp(log_sums_[layer] / (counts_[layer] + kPriorWeight));
 }

@@ -131,7 +131,8 @@ PartFormats BestFormats(const Catalog& catalog, const Cost& cost, const Assignme
   const double worth = std::log(4) * CostOf(free, cost);
   PartFormats best;
   for (const Part part : kParts) {
-    std::vector<std::pair<Choice, std::vector<double>>> formats;  // With each layer's least loss.
+    // Each quantizer, with its lowest `cost + worth * bits` in each layer over all its bit widths.
+    std::vector<std::pair<Choice, std::vector<double>>> formats;
     for (const int number : catalog.NumbersOf(part)) {
       if (number == 0) continue;
       const Choice format = catalog[number].Format();

@@ -38,14 +38,14 @@ std::optional<Option> Solve(const std::vector<Knapsack>& knapsacks, const Catalo
 // Returns the fewest bits that any solution takes, or infinity if there is no knapsack.
 double LeastBits(const std::vector<Knapsack>& knapsacks, const Catalog& catalog);
 
-// Returns the problem in which each side of each layer takes any choice. If `formats` is given, a
-// side takes only choices of its format there, or stays exact.
+// Returns the problem of choosing a quantizer for each layer's keys and for its values. If
+// `formats` is given, each must equal its entry there apart from the bits, or be no quantization.
 using PartFormats = std::array<Choice, kParts.size()>;
 Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost,
                           const std::optional<PartFormats>& formats = {});
 
-// Returns the format that would serve each side best in all layers. `free` solves the problem
-// without formats, and so shows what a bit is worth.
+// Returns the best quantizer for all keys and the best for all values, if only their bits may vary
+// by layer. `free` is the solution without that limit. It sets the exchange rate of bits for KL.
 PartFormats BestFormats(const Catalog& catalog, const Cost& cost, const Assignment& free);
 
 // Returns the sum of the costs of an assignment's choices.

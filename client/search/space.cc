@@ -32,7 +32,7 @@ constexpr QuantizerEdit kQuantizerEdits[] = {
     [](Quantizer& x) { x.keep.sinks = x.keep.sinks == 1 ? 4 : 1; },
     [](Quantizer& x) { ++x.keep.high.bits; },
     [](Quantizer& x) { --x.keep.high.bits; },
-    // These two change nothing on the trellis grid, where every rate is tried anyway.
+    // These two add nothing for the "trellis" grid, where the search tries every bit width anyway.
     [](Quantizer& x) { ++x.codec.bits; },
     [](Quantizer& x) { --x.codec.bits; },
 };
@@ -57,7 +57,8 @@ Space::Space(const Experiment& experiment, const Pricing& pricing, std::vector<d
       fits_for_at_(pricing.tokens() > pricing.dimensions().longest_length),
       longest_(std::max(pricing.tokens(), pricing.dimensions().longest_length)),
       longest_window_(pricing.dimensions().shortest_context / 4),
-      // The scored tokens must cover a whole block, so that it is measured at every fill level.
+      // Tokens leave the window a block at a time. The scored tokens must cover a whole block, so
+      // that the window is measured at every size that it passes through.
       longest_block_(std::min(longest_window_,
                               experiment.has_answers() ? kUsualBlock : experiment.spans.scored)) {}
 
@@ -108,7 +109,7 @@ void Space::Offer(Choice choice, std::vector<Choice>& choices) const {
     if (Holds(one) && std::ranges::count(choices, one) == 0) choices.push_back(one);
   };
   if (!choice.quantizer.codec.packed()) return add(choice);
-  // Layers differ so much that their best rates lie up to a bit or two from the mean.
+  // The best bits per value for a layer can be a bit or two from the budget, so try a wide range.
   constexpr double kSurveyStep = 1.25;
   const std::vector<double> rates = RatesOf(choice);
   const double first = std::round(4 * std::ranges::min(budgets_)) / 4 - kSurveyStep;
@@ -121,7 +122,7 @@ std::vector<Choice> Space::Seeds() const {
   std::vector<Choice> seeds;
   const int64_t recent =
       std::min<int64_t>(std::clamp<int64_t>(longest_window_ / 8, 8, 32), longest_window_);
-  // Whether a job can carry that many sets of the transform's tables.
+  // Whether an experiment can hold the fitted matrices of `sets` different Transform() quantizers.
   const auto has_room_for = [&](int sets) {
     return sets * TableBytes({"", {Transform(1)}, {Transform(1)}}, caches_) < kMostFittedMib << 20;
   };
@@ -133,7 +134,7 @@ std::vector<Choice> Space::Seeds() const {
                                            : Rotated("signed", 8);
       if (has_room_for(1))
         Offer({part, {Transform(1), {.high = high, .recent = recent, .sinks = 1}}}, seeds);
-      // The transform's tables can take much of a small budget in bytes, and these need none.
+      // Add quantizers without fitted matrices, if those count against the budget or are too large.
       for (int step = -1; (counts_tables_ || !has_room_for(1)) && step <= (counts_tables_ ? 0 : 1);
            ++step) {
         const int bits = std::clamp(static_cast<int>(budget) + step, 1, 8);
@@ -143,7 +144,7 @@ std::vector<Choice> Space::Seeds() const {
               seeds);
       }
     }
-    Offer({part, {Rotated("lloyd_max", 1)}}, seeds);  // It may fit where no window does.
+    Offer({part, {Rotated("lloyd_max", 1)}}, seeds);  // The fallback for tiny budgets.
   }
   for (const Arm& arm : experiment_.arms) {
     for (const Choice& choice : ChoicesOf(arm)) Offer(choice, seeds);
@@ -153,7 +154,7 @@ std::vector<Choice> Space::Seeds() const {
 
 std::vector<Choice> Space::Neighbours(const Choice& choice) const {
   std::vector<Choice> neighbours;
-  if (HasGivenTables(choice.AsArm())) return neighbours;  // Its tables fit only these settings.
+  if (HasGivenTables(choice.AsArm())) return neighbours;  // Saved arrays fix the settings.
   for (const QuantizerEdit edit : kQuantizerEdits) {
     Choice edited = choice;
     edit(edited.quantizer);

@@ -9,24 +9,25 @@
 namespace kvlab {
 
 // The quantizers that a search may use: those that a real cache could run on this model. It starts
-// from the transform code and the experiment's own quantizers, and changes one setting at a time.
+// from the experiment's quantizers and from kvlab's own format, which uses the "trellis" grid, and
+// changes one setting at a time.
 class Space {
  public:
   // `experiment` must have been through ResolveLayers(), and must outlive this object. `budgets`
   // are in bits per value.
   Space(const Experiment& experiment, const Pricing& pricing, std::vector<double> budgets);
 
-  // These return choices to survey. A format on the trellis grid is listed at a few rates around
-  // the budgets, in ascending order.
+  // These return quantizers to measure: the starting ones, and those one setting away from
+  // `choice`. One on the "trellis" grid is listed at a few rising bit widths near the budgets.
   std::vector<Choice> Seeds() const;
   std::vector<Choice> Neighbours(const Choice& choice) const;
 
-  // Returns every rate at which a format on the trellis grid may be used.
+  // Returns all the bits per value, including fractions, that a "trellis" quantizer may be set to.
   std::vector<double> RatesOf(const Choice& format) const;
 
-  // Returns the arm as a real cache would run it, with tokens that leave the window quantized from
-  // their stored copy. It is empty if the arm does not suit the model, uses later tokens, has a
-  // `ledger` (whose memory is not counted in the bits) or evicts.
+  // Returns the arm as a real cache would run it: a token that leaves the window is quantized from
+  // its stored copy, not from the original. Returns nothing if the arm does not suit the model,
+  // looks ahead, evicts, or carries rounding errors between tokens (`ledger`) in uncounted memory.
   std::optional<Arm> Realizable(Arm arm) const;
   // Whether the search may use all the quantizers of a realizable arm.
   bool Holds(const Arm& arm) const;
@@ -34,7 +35,7 @@ class Space {
  private:
   void MakeReal(Quantizer& quantizer) const;
   bool Suits(const Quantizer& quantizer, Side side) const;
-  // Whether it Suits(), and keeps too few recent tokens and sinks to hide the quantizer's error.
+  // Whether it Suits(), and its window and sinks are small enough not to hide its error on samples.
   bool Holds(const Choice& choice) const;
   void Offer(Choice choice, std::vector<Choice>& choices) const;
 
@@ -42,14 +43,13 @@ class Space {
   CacheShapes caches_;
   std::vector<double> budgets_;
   bool counts_tables_;
-  bool fits_for_at_;  // Whether --at is longer than the samples, for which keys are fitted by
-                      // default.
-  int64_t longest_;   // The length that the keys' fit must cover.
+  bool fits_for_at_;  // Whether the budget's length (--at) exceeds that of every sample.
+  int64_t longest_;   // How many token positions a key quantizer must be calibrated for.
   int64_t longest_window_;
   int64_t longest_block_;
 };
 
-// Calls `edit` on the arm's own quantizers and on those of its layer rules.
+// Calls `edit` on each of the arm's quantizers, including those that apply only to some layers.
 void EditQuantizers(Arm& arm, const std::function<void(Quantizer&, Side)>& edit);
 
 // Returns the baseline that a search compares with: 4-bit codes in groups of 32.

@@ -22,7 +22,7 @@ using RunRound =
 // An arm's results from running the whole model on some of the search's samples.
 struct MeasuredKl {
   // KL summed over the samples, for plain text and for each recall depth. It is infinite if the arm
-  // failed or used later tokens.
+  // failed or looked ahead.
   std::vector<double> kl;
   std::vector<double> plain4_kl;
   double bits = 0;  // The most bits per value that the cache held on any sample.
@@ -33,7 +33,7 @@ struct MeasuredKl {
   double Score() const;
 };
 
-// Whether the quantizer uses a script or tables from the user, either of which may fail when run.
+// Whether the quantizer uses the user's Python script or saved arrays, which may fail when run.
 bool MayFail(const Choice& choice);
 
 struct Surveyed {
@@ -52,25 +52,26 @@ class Trials {
   // Runs the arms and plain4 on the first `folds` groups of samples. Returns each arm's KL.
   std::vector<MeasuredKl> Run(const std::string& stage, std::vector<Arm> arms, int folds);
 
-  // Runs the model with only one layer at a time quantized as in `assignment`, on one fold. Returns
-  // each layer's KL divided by its surveyed error, which is no normal number if it is exact or
-  // failed.
+  // Runs the model once per layer on the group of samples `fold`, with only that layer quantized as
+  // in `assignment`. Returns each layer's KL divided by the squared error of its attention output.
+  // That is 0, infinite or NaN if the layer is unquantized or its run failed.
   std::vector<double> Weigh(const Catalog& catalog, const Assignment& assignment, int fold);
 
   // Measures each quantizer's error in every layer, always on the same samples. A quantizer that
-  // fails or uses future tokens is left out, with a warning.
+  // fails or looks ahead is left out, with a warning.
   std::vector<Surveyed> Survey(const std::vector<Choice>& choices);
 
   int64_t done() const { return done_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  // Returns an experiment with no arms for each condition, on the first `folds` groups of samples.
+  // Returns experiments with no arms on the first `folds` groups of samples: one for plain text,
+  // and one for each recall depth.
   std::vector<PrepareJob> Conditions(int folds) const;
   // Names the arms, and runs each group of them in each of the experiments `conditions`.
   std::vector<Report> RunGroups(const std::string& stage, std::span<std::vector<Arm>> groups,
                                 const std::vector<PrepareJob>& conditions, const Task& task);
-  // Reads the errors of `choice`, which ran as `arm`, from the reports of all the tests.
+  // Reads the errors of `choice`, which ran as `arm`, from its plain-text and recall reports.
   std::optional<Surveyed> Collect(const Choice& choice, const Arm& arm,
                                   std::span<const Report> reports);
 

@@ -122,9 +122,10 @@ double EffectiveCount(const Series& series) {
   return static_cast<double>(series.size() * series.size()) / sum;
 }
 
-// Returns the interval of a - b for two mean KLs, given `level` = (a + b) / 2, `log_ratio` = ln(a /
-// b), and the margins of ln(level) and log_ratio. It uses a - b = 2 level tanh(log_ratio / 2). The
-// factors' margins add in quadrature on a log scale, so only log_ratio can change the sign.
+// Returns the interval of a - b for two mean KLs a and b. `level` is (a + b) / 2, and `log_ratio`
+// is ln(a / b). `level_margin` and `margin` are the half-widths of the intervals of ln(level) and
+// of `log_ratio`. Since a - b = 2 * level * tanh(log_ratio / 2), the two factors' relative errors
+// are added in quadrature. Only the error of `log_ratio` can change the sign.
 Interval DifferenceOverSpans(double level, double level_margin, double log_ratio, double margin) {
   const auto gap = [&](double shift) {
     return 2 * level * std::tanh((std::abs(log_ratio) + shift) / 2);

@@ -79,10 +79,10 @@ struct ArmStatistics {
   // The correlation of the arm's per-token loss with the reference's. Empty if either is constant.
   std::optional<double> nll_correlation;
   std::string why_no_interval;  // Empty if there are intervals.
-  // The share of answers that are exactly right. The rest is set only for samples with answers.
+  // The share of answers that are exactly right. These and `by_depth` need samples with answers.
   std::optional<Estimate> exact;
   std::optional<Estimate> ref_exact;
-  // The key is the context length. For samples from a file, it is rounded up to a power of two.
+  // Maps a context length to its bins. For samples from a file, it is rounded up to a power of two.
   std::map<int64_t, std::array<DepthBin, kDepthBins>> by_depth;
 };
 

@@ -7,13 +7,13 @@
 
 #include "common/base/descriptor.h"
 
-// These helpers write into a cache folder that other processes use at the same time.
+// These helpers write into a folder of downloads that other processes use at the same time. If a
+// write fails, they throw an Error of kind kUnavailable.
 namespace kvlab {
 
 // Whether the file exists. Returns false if its folder cannot be read.
 bool Exists(const std::filesystem::path& file);
 
-// Creates the folder that holds `file`. A failed write in this header throws kUnavailable.
 void CreateParentFolder(const std::filesystem::path& file);
 
 // Replaces a file atomically, so that a reader sees either the old contents or the new ones.

@@ -9,8 +9,8 @@
 namespace kvlab {
 
 enum class ErrorKind {
-  kBadInput,       // The request is at fault: trying again cannot help.
-  kOutOfMemory,    // The machine lacks memory for it.
+  kBadInput,       // The request is at fault, so trying again cannot help.
+  kOutOfMemory,    // The machine has too little memory for the work.
   kUnavailable,    // The network, a device or another program failed: it may work later.
   kCancelled,      // The work is no longer wanted.
   kInternal,       // A fault of kvlab itself.

@@ -17,7 +17,7 @@ int RunProgram(const char* name, int argc, char** argv, const Declare& declare, 
     std::fprintf(stderr, "%s: %s\n", name, error.what());
     return code;
   };
-  // A write past the file-size limit then fails instead of killing us.
+  // Ignoring this signal makes a write past the file-size limit fail, and not kill the process.
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     CLI::App app("", name);

@@ -30,20 +30,21 @@ double StoredValues(const CacheShapes& caches, int64_t length);
 double MatchedBits(const Quantizer& quantizer, Side side, const CacheShapes& caches,
                    const SpanSize& span);
 
-// These give an upper bound on an arm's bits per value, before it runs. The arm must have been
-// through ResolveLayers() and ResolveArm(). They return nothing if a Python script quantizes.
+// These give an upper bound on an arm's bits per value, before it runs. They return nothing if a
+// Python script quantizes. The arm must have been through ResolveLayers() and ResolveArm(), which
+// work out the settings that depend on the model.
 std::optional<double> ExpectedArmBits(const Arm& arm, Side side, const CacheShapes& caches,
                                       const SpanSize& span);
 std::optional<Bits> ExpectedArmBits(const Arm& arm, const CacheShapes& caches,
                                     const SpanSize& span);
 
-// Returns the extra memory that a real cache would need for this arm, in bits per value of a span
-// of `length` tokens. It holds the rounding errors that a `ledger` carries over to later tokens,
-// and the recent vectors that are yet to be quantized. A bar's limit on bits includes it.
+// Returns the working memory that a real cache would need for this arm, in bits per value of a span
+// of `length` tokens. It holds the rounding errors that the setting `ledger` carries over to later
+// tokens, and the recent vectors that are yet to be quantized. A bar's limit on bits includes it.
 double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t length);
 
-// Return the bytes of the fitted matrices that one side of a layer needs, or a whole arm. They do
-// not grow with the number of tokens, so they are not part of the bits per value.
+// These return the bytes of the fitted matrices, such as rotations, that one layer's keys or values
+// need, or a whole arm. They do not grow with the tokens, so bits per value leaves them out.
 int64_t TableBytes(const Quantizer& quantizer, Side side, const CacheShape& cache);
 int64_t TableBytes(const Arm& arm, const CacheShapes& caches);
 

@@ -11,12 +11,12 @@
 namespace kvlab {
 
 inline constexpr int64_t kMostScriptMib = 1;
-inline constexpr int64_t kMostTablesMib = 96;  // This limits the total size of all table sets.
+inline constexpr int64_t kMostTablesMib = 96;  // The limit for all the tables that a user supplies.
 // All the tables that kvlab fits for an experiment travel in one message of at most 1 GiB.
 inline constexpr int64_t kMostFittedMib = 768;
 
-// A table's name starts with one of these. "high" is for the quantizer of the tokens that `keep`
-// holds at higher precision, and "low" is for the main quantizer.
+// A table's name starts with one of these. "high" marks a table for the tokens that are kept at
+// higher precision, such as the window and the sinks, and "low" marks one for all other tokens.
 inline constexpr const char* kTablePrefixes[] = {"keys/low/", "keys/high/", "values/low/",
                                                  "values/high/"};
 
@@ -25,8 +25,8 @@ std::string HashOfTables(const std::vector<Table>& tables);
 
 void DropUnusedAttachments(Experiment& experiment);
 
-// The first checks the attachments' names, sizes and hashes. The second checks that the script and
-// the tables that `codec` names are among them.
+// CheckAttachments() checks the attachments' names, sizes and hashes. CheckAttachmentsOf() checks
+// that the script and the tables that a quantizer's `codec` names are among the attachments.
 void CheckAttachments(const Experiment& experiment);
 void CheckAttachmentsOf(const CheckScope& scope, const Codec& codec, const Experiment& experiment);
 

@@ -144,8 +144,8 @@ void CheckMatchFitsHead(const CheckScope& scope, const Arm& arm, Side side,
   }
 }
 
-// With axis = "channel", a group is one channel over `group` consecutive tokens. Levels are fitted
-// only on complete groups, so the calibration text must be long enough to fill one.
+// With axis = "channel", one channel of `group` consecutive tokens shares a scale. A grid's levels
+// are fitted only on complete groups, so the calibration text must be long enough to fill one.
 void CheckCalibrationFillsGroup(const CheckScope& scope, const Codec& codec,
                                 const Experiment& experiment) {
   if (LevelsOf(codec.grid) != Levels::kFitted || codec.axis != Axis::kChannel ||
@@ -263,7 +263,8 @@ void CheckExactBar(const CheckScope& scope, const Bar& bar, const Experiment& ex
 }
 
 void CheckBar(const CheckScope& scope, const Bar& bar, const Experiment& experiment) {
-  // `ends` is empty until a file of samples has been read. This check runs again after that.
+  // If the samples come from a file, their number is unknown until it is read, so the largest
+  // allowed number is assumed. This check runs again afterwards.
   const int64_t spans =
       experiment.spans.ends.empty() ? kMaxSamples : std::ssize(experiment.spans.ends);
   if (bar.spans) scope.InRange("spans", *bar.spans, 1, spans);

@@ -26,21 +26,22 @@ class ExperimentFault : public Error {
 // Like the other checks in this header, it throws an ExperimentFault if one fails.
 void CheckExperiment(const Experiment& experiment);
 
-// Refuses an evaluation that has no arm and no probe. CheckExperiment() allows that, because such a
-// file can still supply the model and the text for `kvctl search` or `kvctl dump`.
+// Refuses an ordinary experiment that has neither an arm nor a probe (a diagnostic measurement).
+// CheckExperiment() allows such a file, since it can supply the model and the text for a search.
 void CheckHasWork(const Experiment& experiment);
 
-// Refuses an experiment whose arms or probes do not suit a model with these `caches`. The
-// experiment must already have been through CheckExperiment() and ResolveLayers().
+// Refuses an experiment whose settings do not suit a model with these `caches`. The experiment must
+// already have been through CheckExperiment() and ResolveLayers().
 void CheckFitsCaches(const Experiment& experiment, const CacheShapes& caches);
 
 // Checks a [quantizer.NAME] table by itself, without knowing whether it is for keys or values.
 void CheckNamedQuantizer(std::string_view name, const Quantizer& quantizer);
 
-// Whether the codec has tables that must be fitted on the calibration text.
+// Whether the quantizer has parameters, such as its levels, that must first be fitted on the
+// experiment's calibration text.
 bool NeedsCalibration(const Codec& codec);
-// Whether it has tables that are fitted to statistics of attention. Those are gathered on the
-// calibration text, or on a text of kvlab's own if the experiment has none.
+// Whether it has parameters that are fitted to the means and covariances of attention's vectors.
+// Those are measured on the calibration text, or on a built-in text if the experiment has none.
 bool NeedsMoments(const Codec& codec);
 
 }  // namespace kvlab

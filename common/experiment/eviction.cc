@@ -12,8 +12,8 @@
 namespace kvlab {
 namespace {
 
-// Returns how many tokens PyramidKV keeps in the layer at `depth`, from 0 to `layers - 1`. The
-// number falls linearly with depth. Halves round to even, as in the kvpress library.
+// Returns how many tokens the method PyramidKV keeps in layer number `depth` out of `layers`. The
+// count falls linearly from layer to layer. It is rounded half to even, as in the kvpress library.
 int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int layers) {
   const auto window = static_cast<double>(eviction.window);
   const double mean = eviction.tokens > 0 ? std::min(context, static_cast<double>(eviction.tokens))
@@ -24,7 +24,7 @@ int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int l
     most = context - window;
     least = 2 * mean - most;
   }
-  // A lone layer keeps the mean number. As a pyramid's first layer it would keep nearly double.
+  // If only one layer evicts, it keeps `mean` tokens, since `most` would be nearly twice as many.
   const bool slopes = most >= least && least >= window && layers > 1;
   return std::llrint(slopes ? most - depth * ((most - least) / (layers - 1)) : mean);
 }

@@ -11,10 +11,10 @@ namespace kvlab {
 struct EvictionMethod {
   std::string_view name;
   bool sinks = false;        // It always keeps the first `sinks` tokens.
-  bool window = false;       // It has the settings `window` and `pool`.
-  bool pyramid = false;      // Later layers keep fewer tokens, as `beta` says.
+  bool window = false;       // It scores tokens by the attention of the last `window` queries.
+  bool pyramid = false;      // Later layers keep fewer tokens than earlier ones.
   bool consecutive = false;  // It drops the tokens that directly follow the sinks.
-  bool rolls = false;        // It needs only the tokens that are held, and so it allows `every`.
+  bool rolls = false;        // It can evict repeatedly, as it needs no token that it has dropped.
 };
 
 // Eviction::method has this value when a Python script scores the tokens, not a built-in method.
@@ -24,7 +24,8 @@ std::span<const EvictionMethod> EvictionMethods();
 // Returns the properties of the eviction's method. Refuses one that this build does not have.
 EvictionMethod MethodOf(const Eviction& eviction);
 
-// Calls `visit(key, member, applies)` for each setting that only some methods have.
+// Calls `visit(key, member, applies)` for each setting that only some methods have. `key` is its
+// name in experiment files, and `applies` says whether this eviction's method has it.
 void ForEachMethodSetting(auto& eviction, const auto& visit) {
   const EvictionMethod method = MethodOf(eviction);
   visit("sinks", eviction.sinks, method.sinks);
@@ -48,7 +49,7 @@ void CheckCanEvict(const CheckScope& scope, const CacheShapes& caches, int64_t l
 SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,
                   const CacheShapes& caches, const CacheShape& cache);
 
-// Whether any of the arm's evictions has `every`.
+// Whether the arm evicts repeatedly as it reads (the setting `every`), and not just once.
 bool EvictsWhileReading(const Arm& arm);
 // Whether the arm does nothing but evict at the context's end, with a built-in method.
 bool OnlyEvicts(const Arm& arm);

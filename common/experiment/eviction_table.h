@@ -1,7 +1,7 @@
 #pragma once
 
 // The table of eviction methods. A row has the method's name in experiment files, the function in
-// engine/cache/eviction/ that makes its scorer, and the members of EvictionMethod that are true.
+// engine/cache/eviction/ that sets up its scoring of tokens, and its flags in EvictionMethod.
 #define KVLAB_EVICTION_METHODS(ROW)                                                           \
   ROW("streaming_llm", StreamingLlmScorer, .sinks = true, .consecutive = true, .rolls = true) \
   ROW("knorm", KeyNormScorer, .rolls = true)                                                  \

@@ -14,7 +14,7 @@ enum class Weights { kNative, kNf4 };
 
 enum class RopeKind { kModels, kLinear, kYarn };
 
-// Stretches RoPE over more positions than the model was trained on. kModels keeps its own setting.
+// Extends RoPE to more positions than the model was trained on. kModels means the model's own rule.
 struct RopeScaling {
   RopeKind kind = RopeKind::kModels;
   double factor = 0;              // It is 0 if the model's own scaling is used.
@@ -70,7 +70,7 @@ enum class NeedleValues { kNumber, kUuid };
 struct Needles {
   int questions = 8;
   int distractors = 0;  // Facts that are not asked for.
-  int hops = 0;         // How many references from name to name must be followed to an answer.
+  int hops = 0;         // How many links such as "A equals B" must be followed to an answer.
   NeedleValues values = NeedleValues::kNumber;
   int64_t seed = 1;
 
@@ -93,15 +93,16 @@ struct Script {
   bool operator==(const Script&) const = default;
 };
 
-// An array that is fitted for a quantizer or a probe in one layer, such as a set of levels.
+// An array of fitted parameters for one layer, such as a quantizer's levels or its rotation.
 struct Table {
-  std::string owner;  // The TableOwner() of the arm or probe that uses it.
-  std::string name;   // One of kTablePrefixes followed by a word, such as "values/low/gain".
+  std::string owner;  // Names the table's user, such as "arm/mine".
+  std::string name;   // Says what it is for, such as "values/low/gain". See kTablePrefixes.
   int layer = 0;
   std::vector<int64_t> shape;
   std::vector<float> values;
   std::string npy;  // A table from a script or a file is stored here as .npy, not in `values`.
-  std::vector<std::string> sharers;  // Other owners, which use this copy in place of their own.
+  // Other owners that need an identical table, and share this one.
+  std::vector<std::string> sharers;
 
   bool OwnedBy(const std::string& other) const {
     return owner == other || std::ranges::count(sharers, other) > 0;
@@ -118,7 +119,7 @@ struct TableSet {
   bool operator==(const TableSet&) const = default;
 };
 
-// Says how to evict tokens. Eviction happens once, after the whole context has been read.
+// Says how to evict tokens. By default that happens once, after the whole context has been read.
 struct Eviction {
   std::string method = "streaming_llm";  // A name in eviction_table.h, or kScriptMethod.
   double ratio = 0;
@@ -137,7 +138,8 @@ struct Eviction {
 // Overrides an arm's settings in some layers. Two rules may not override the same thing in a layer.
 struct LayerRule {
   // `at` lists the layers that the rule applies to. A negative number counts back from the last
-  // layer with a cache. ResolveLayers() turns those, and `each` and `kind`, into plain numbers.
+  // layer with a cache. If `each` is set instead, the arm is copied once for each layer, and each
+  // copy applies the rule to that layer only. ResolveLayers() reduces all this to plain numbers.
   std::vector<int> at;
   bool each = false;
   std::optional<Quantizer> keys;  // If it is empty, the arm's own quantizer applies.
@@ -166,14 +168,17 @@ struct Arm {
   bool operator==(const Arm&) const = default;
 };
 
+// A probe is a diagnostic measurement of the uncompressed model. kCoAttention measures whether
+// tokens with similar keys are attended to together. kProjectionError measures the error that
+// quantized values cause, before and after attention's output projection.
 enum class ProbeKind { kCoAttention, kProjectionError };
 
 struct Probe {
   std::string name;
   ProbeKind kind = ProbeKind::kCoAttention;
-  KeyGrouping groups = KeyGrouping::kNone;  // A kCoAttention probe uses kSign or kKmeans.
+  KeyGrouping groups = KeyGrouping::kNone;  // How kCoAttention groups keys: kSign or kKmeans.
   int count = 64;                           // How many groups a kCoAttention probe sorts keys into.
-  Codec values;                             // The codec that a kProjectionError probe tests.
+  Codec values;                             // The quantizer that kProjectionError tests.
 
   bool operator==(const Probe&) const = default;
 };
@@ -201,15 +206,15 @@ struct Bar {
   BarTest test = BarTest::kKlAtMost;
   std::vector<std::string> arms;  // The arms to test. Empty means all but the bar's controls.
   std::string kl_at_most;         // For kKlAtMost, the name of the control arm.
-  std::string gap;  // For kClosesGap, an arm must close the share `closes` of this gap.
+  std::string gap;  // For kClosesGap, an arm must remove the share `closes` of this Gap's KL.
   double closes = 0;
-  std::string probe;  // For kProbeAtLeast, this probe's `figure` must reach `at_least`.
+  std::string probe;  // For kProbeAtLeast, the Probe whose result `figure` must reach `at_least`.
   std::string figure;
   double at_least = 0;  // It is also kExactAtLeast's minimum share of correct answers.
   std::optional<double> bits_at_most;
   std::optional<double> value_bits_at_most;
-  bool after_the_fact = false;  // The bar was added with --extend, when results could be known.
-  // If set, kExactAtLeast requires `at_least` times this arm's share of right answers.
+  bool after_the_fact = false;  // It was added to a stored experiment, whose results may be known.
+  // If it names an arm, kExactAtLeast requires `at_least` times that arm's share of right answers.
   std::string relative_to;
 
   std::string control() const {
@@ -226,7 +231,7 @@ struct DumpRequest {
 };
 
 // These say what the workers do after the first job has loaded the model and tokenized the text.
-struct Evaluation : std::monostate {};   // Each arm and probe runs on each sample.
+struct Evaluation : std::monostate {};   // The ordinary task: all arms run on all samples.
 struct LayerSurvey : std::monostate {};  // Each arm's error is estimated in each layer separately.
 struct PrepareOnly : std::monostate {};  // Nothing runs, and the report gives the model's shape.
 using Task = std::variant<Evaluation, DumpRequest, LayerSurvey, PrepareOnly>;
@@ -255,7 +260,7 @@ struct Experiment {
   std::vector<Arm> matched_arms;
   std::vector<Script> scripts;
   std::vector<TableSet> table_sets;
-  int64_t extends = 0;                     // The id of the experiment that --extend added to, or 0.
+  int64_t extends = 0;  // With --extend, the id of the experiment that this adds to.
   std::vector<std::string> earlier_files;  // The files of the extended experiments, oldest first.
   int64_t repeats = 0;  // If this runs a stored experiment again, that experiment's id.
 

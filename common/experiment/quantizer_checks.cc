@@ -94,7 +94,7 @@ void CheckCodec(const CheckScope& scope, const Codec& codec, Side side, bool has
   scope.InRange("outliers", codec.outliers, 0, codec.group - 1);
   scope.Require(codec.boost < 1, "boost", "is 1, so no channel would use `bits`");
   CheckKeyGroups(scope, "ledger_groups", codec.ledger, codec.ledger_groups);
-  // A gRPC request may set it even if the gain is fitted.
+  // The fixed `gain` is checked even if a fitted one replaces it, as a gRPC client can send both.
   scope.InRange("gain", codec.gain, 0.01, 100);
   scope.Require(std::popcount(static_cast<unsigned>(codec.hadamard_width)) <= 1, "hadamard_width",
                 fmt::format("is {}; allowed: a power of two from 2", codec.hadamard_width));

@@ -7,15 +7,16 @@
 
 namespace kvlab {
 
-// Whether the codec can use tables of fitted data, which the setting `tables` can supply in place
-// of fitting. This is always true of a script.
+// Whether the quantizer has fitted parameters, which the setting `tables` can load from files
+// instead of fitting them. A Python script always counts as having some.
 bool TakesTables(const Codec& codec);
 
 void CheckQuantizer(const CheckScope& scope, const Quantizer& quantizer, Side side,
                     bool has_calibration);
 void CheckQuantizerFitsHead(const CheckScope& scope, const Quantizer& quantizer, int head_dim);
 
-// A ledger or a probe sorts keys into `count` groups. These check it, and call it `key` in errors.
+// Some features, such as error feedback, sort tokens into `count` groups by their key vectors.
+// These functions check `count`. `key` is the name of that setting, for errors.
 void CheckKeyGroups(const CheckScope& scope, std::string_view key, KeyGrouping grouping, int count);
 void CheckKeyGroupsFitHead(const CheckScope& scope, std::string_view key, KeyGrouping grouping,
                            int count, int head_dim);

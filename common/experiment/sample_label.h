@@ -49,7 +49,7 @@ inline std::vector<SampleLabel> LabelsOf(const Spans& spans) {
   return labels;
 }
 
-// Returns 1 to `count`. Samples that are not spans of a text use these numbers as Spans::ends.
+// Returns the numbers 1 to `count`. They identify samples with answers, in place of span ends.
 inline std::vector<int64_t> SampleNumbers(int64_t count) {
   std::vector<int64_t> numbers;
   for (int64_t number = 1; number <= count; ++number) numbers.push_back(number);

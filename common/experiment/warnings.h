@@ -10,7 +10,7 @@ namespace kvlab {
 // Returns a one-line warning for each setting that is legal but is probably a mistake.
 std::vector<std::string> WarningsOf(const Experiment& experiment);
 
-// Returns the warning that a scale or an outlier of `arms` may have been clamped to fp16's range.
+// Returns the warning that the arms named in `arms` may have stored a number too large for fp16.
 std::string ClampWarning(const std::string& arms);
 
 // This starts the warning that even the uncompressed model gets most answers wrong.

@@ -23,7 +23,7 @@ constexpr long kConnectSeconds = 10;
 constexpr long kStallSeconds = 60;
 constexpr long kMaxRedirects = 10;
 constexpr int kMaxFailures = 4;  // The limit on consecutive attempts that receive no bytes.
-constexpr std::chrono::seconds kLongestPause{900};  // A request to wait longer is an error.
+constexpr std::chrono::seconds kLongestPause{900};  // A server may not ask for a longer wait.
 constexpr int kPartialContent = 206;
 
 struct RetryReason {

@@ -50,8 +50,8 @@ std::string RepoFolderName(std::string id) {
   return "models--" + id;
 }
 
-// Returns a file's hash or size from the X-Linked header `linked`, or else from the standard header
-// `own`. On a redirect, `own` is not used, because it describes the redirect and not the file.
+// Returns a file's hash or size from the Hub's special header `linked`, or else from the standard
+// header `own`. On a redirect, `own` is not used, as it describes the redirect and not the file.
 std::string FileHeader(const HttpResponse& response, const char* linked, const char* own) {
   const std::string value = response.Header(linked);
   return value.empty() && response.status == 200 ? response.Header(own) : value;

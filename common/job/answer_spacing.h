@@ -6,7 +6,7 @@
 namespace kvlab {
 
 // Whether joining two UTF-8 texts leaves no white space between them. It is false if either is
-// empty, or if `before` ends in a script that has no spaces between words, such as Chinese.
+// empty, or if `before` ends in a language that has no spaces between words, such as Chinese.
 bool Touch(std::string_view before, std::string_view after);
 
 // Adds a leading space to `answer` if its first word would otherwise run into `prompt`. If both

@@ -8,7 +8,8 @@
 #include "common/job/dump.h"
 #include "common/job/status.h"
 
-// These types carry the files of `kvctl dump` from a worker, through the coordinator, to kvctl.
+// `kvctl dump` saves a model's queries, keys and values as files. These types carry the files from
+// a worker, through the coordinator, to kvctl.
 namespace kvlab {
 
 inline constexpr int64_t kMaxDumpPartBytes = int64_t{8} << 20;
@@ -42,7 +43,7 @@ struct DumpUpdate {
 enum class DumpReceipt {
   kTaken,
   kNoRoom,   // kvctl has not yet read the earlier parts, so send this one again later.
-  kNotHeld,  // The worker's lease on the job has expired or was cancelled.
+  kNotHeld,  // The job was cancelled, or is no longer assigned to this worker.
 };
 
 }  // namespace kvlab

@@ -20,7 +20,7 @@ struct Failure {
 };
 
 // Returns the failure to report once every machine has declined a job. If no machine can run a
-// script, the script is at fault, so the failure becomes bad input.
+// user's Python script, the script is at fault, so the failure becomes bad input.
 inline Failure AsFinal(Failure failure) {
   if (failure.kind == ErrorKind::kScriptNotHere) failure.kind = ErrorKind::kBadInput;
   return failure;
@@ -45,6 +45,7 @@ struct PinnedModel {
   bool operator==(const PinnedModel&) const = default;
 };
 
+// An experiment's first job, which loads the model, tokenizes the text and fits the quantizers.
 struct PrepareJob {
   Experiment experiment;
   std::string text;
@@ -54,16 +55,16 @@ struct PrepareJob {
   bool last_resort = false;
 };
 
-// What a text or a file of samples has more than once. A search needs this to report on other text
-// than it chose on.
+// Says which passages of a text, or which samples of a file, are duplicates. A search uses this to
+// avoid testing its winner on a copy of the text that it was chosen on.
 struct Repeats {
   static constexpr int64_t kRun = 64;
 
-  // For a text: the sorted numbers i for which some of the tokens [i * kRun, (i + 1) * kRun) belong
-  // to a passage that also occurs elsewhere.
+  // A text is divided into runs of kRun tokens. These are the sorted indexes of the runs that
+  // overlap a passage that also occurs elsewhere.
   std::vector<int64_t> runs;
-  // For a file of samples: for each sample, the number of the first one of its group. Samples are
-  // in one group if they have the same context, or the same tokens throughout.
+  // For each sample of a file, this is the number of the first sample that it duplicates, or else
+  // its own. Samples are duplicates if they have the same context, or the same tokens throughout.
   std::vector<int64_t> contexts;
 
   bool operator==(const Repeats&) const = default;
@@ -94,7 +95,7 @@ struct Prepared {
 struct Answer {
   int64_t begin = 0;
   int64_t end = 0;
-  std::optional<double> depth;  // The answer's position in the context, from 0 (start) to 1 (end).
+  std::optional<double> depth;  // Where its fact lies in the context, from 0 (start) to 1 (end).
 
   bool operator==(const Answer&) const = default;
 };
@@ -144,7 +145,8 @@ struct ProbeJob {
   Span span;
   std::vector<Probe> probes;
   std::vector<Table> tables;
-  std::vector<Arm> arms;  // For a LayerSurvey, the arms whose error is estimated in each layer.
+  // If a search asks for each arm's error in each layer, these are the arms.
+  std::vector<Arm> arms;
   std::vector<Script> scripts;
 };
 
@@ -195,7 +197,7 @@ struct ArmResult {
   std::vector<LayerError> layers;
   Usage usage;
   bool script_looks_ahead = false;  // A script's output for a token depends on later tokens.
-  bool clamped = false;             // A scale or an outlier may have been clamped to fp16's range.
+  bool clamped = false;             // A number, such as a scale, may have been too large for fp16.
   double reading_bits = 0;          // The cache's largest bits per value at any point in the span.
   double reading_value_bits = 0;
 
@@ -217,8 +219,9 @@ struct ProbeFigure {
   bool operator==(const ProbeFigure&) const = default;
 };
 
-// A LayerSurvey reports these figures for each arm and layer. kSurveyError is the relative error of
-// the residual stream after the layer's attention. The others exist only for arms with a script.
+// A survey compares arms cheaply by compressing one layer at a time. These name its results for
+// each arm and layer. kSurveyError is the relative error of the residual stream after the layer's
+// attention. The others exist only for arms with a Python script.
 inline constexpr const char* kSurveyError = "error";
 inline constexpr const char* kSurveyKeyBits = "key_bits";
 inline constexpr const char* kSurveyValueBits = "value_bits";

@@ -50,7 +50,8 @@ std::vector<JobKey> PlanJobs(const Experiment& experiment) {
   const std::vector<SampleLabel> labels = LabelsOf(experiment.spans);
   if (experiment.dump()) return {jobs[0], {0, JobKind::kDump, labels[0]}};
   for (const SampleLabel& label : labels) {
-    // Probes go first, because they must run the reference, and the arms can then reuse its output.
+    // Probes (diagnostic measurements) always run the reference, so they go first, and the arms can
+    // then reuse the reference's output.
     if (experiment.is_survey() || !experiment.probes.empty())
       jobs.push_back({0, JobKind::kProbes, label});
     if (experiment.is_survey()) continue;

@@ -15,7 +15,7 @@ enum class JobKind { kPrepare, kArm, kProbes, kNoise, kDump };
 struct JobKey {
   int64_t experiment_id = 0;
   JobKind kind = JobKind::kPrepare;
-  SampleLabel sample;  // It is all zeros for the prepare job.
+  SampleLabel sample;  // It is all zeros if `kind` is kPrepare.
   std::string arm;     // It is set only if `kind` is kArm.
 
   bool operator==(const JobKey&) const = default;
@@ -61,8 +61,8 @@ inline std::string DeviceKind(std::string device) {
   return card == std::string::npos ? device : device.erase(card, device.rfind(')') + 1 - card);
 }
 
-// Workers and a coordinator must agree on this number. Raise it when one of them could no longer
-// understand the other's leases or outcomes.
+// Workers and a coordinator must agree on this number. Raise it when a change to the messages that
+// carry jobs and results would make an older program misread them.
 inline constexpr int kQueueProtocol = 2;
 
 // What a worker is to compute. A bare Span is a job that measures the rounding noise.
@@ -78,7 +78,7 @@ struct Lease {
   JobKey job;
   JobInput input;
   // Whether the job was submitted from another machine than the coordinator's. If so, it may read
-  // only Hugging Face models and models in the folders that the worker allows (ModelRoots).
+  // only Hugging Face models and models in the folders that the worker allows.
   bool restricted = false;
 };
 

@@ -70,7 +70,7 @@ void RefuseOpenList(RulerTask task, size_t count, const JsonField& field) {
   }
 }
 
-// Whether a needle question asks about only one key. Several keys are listed as "a, b, and c".
+// Whether a fact-finding question asks about only one name. Several are listed as "a, b, and c".
 bool AsksForOneKey(std::string_view task, std::string_view prompt) {
   if (task.ends_with("multiquery") || task.ends_with("multivalue")) return task.ends_with("value");
   const size_t question = prompt.rfind(kRulerRows.front().phrase);

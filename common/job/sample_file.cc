@@ -70,7 +70,7 @@ class SampleReader {
     } else if (record_["context"].given()) {
       AddPrompt(record_["context"].Text());
       AddPrompt(record_["question"].Text(), /*question=*/true);
-      ReadPrefix("\n");  // The kvpress library uses a line feed if there is no chat template.
+      ReadPrefix("\n");  // This matches kvpress, the library that this format comes from.
       ReadAnswers("answer", /*spaced=*/false);
     } else {
       Refuse(R"({} is no sample; allowed: "prompt" and "answer", "parts", "input" and "outputs", )"
@@ -89,7 +89,8 @@ class SampleReader {
     parts_.back().text += text;
   }
 
-  // Appends an answer and fixes the space before it. The user is told of a fix only if `spaced`.
+  // Appends an answer, and fixes a missing or doubled space before it. `spaced` means that the file
+  // should have had that space right, so the user is warned of a fix.
   void AddAnswer(std::string text, bool spaced) {
     if (!parts_.empty() && parts_.back().text.empty()) parts_.pop_back();
     const bool prompted = !parts_.empty() && !parts_.back().scored;

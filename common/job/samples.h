@@ -13,7 +13,7 @@ struct SamplePart {
   int64_t begin = 0;
   int64_t end = 0;
   bool scored = false;
-  std::optional<double> depth;  // For an answer, its position in the context, from 0 to 1.
+  std::optional<double> depth;  // Where an answer's fact lies in the context, from 0 to 1.
 
   bool operator==(const SamplePart&) const = default;
 };

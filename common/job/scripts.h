@@ -19,7 +19,7 @@ std::vector<Script> ScriptsOf(const Arm& arm, const Experiment& experiment);
 // counts, and so does `import *`, because a wrong "no" would make the arm's jobs fail.
 bool MayDefineFit(const Script& script);
 
-// Whether the experiment's first job must run this codec's script, to call its fit() function.
+// Whether the experiment's first job must run this quantizer's script, to call its fit() function.
 bool FitsByScript(const Codec& codec, const Experiment& experiment);
 
 bool RunsScripts(const JobKey& job, const Experiment& experiment);

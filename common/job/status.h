@@ -19,8 +19,8 @@ enum class ExperimentState {
   kCancelled,  // Nothing is left to run, and some job was cancelled.
 };
 
-// A kWaiting job cannot be queued until another job succeeds. That is either its experiment's
-// prepare job, or an identical job whose result it will reuse.
+// A kWaiting job cannot be queued until another job succeeds. That is either its experiment's first
+// job, which loads the model and the text, or an identical job whose result it will reuse.
 enum class JobState { kWaiting, kQueued, kRunning, kDone, kFailed, kCancelled };
 
 // An attempt is one worker's try at a job. It is kLost if the worker stops sending heartbeats.
@@ -55,13 +55,13 @@ struct ExperimentSummary {
   std::string model;                    // The model's folder or Hugging Face id.
   std::vector<std::string> overridden;  // The settings that the command line changed.
   ExperimentState state = ExperimentState::kQueued;
-  JobCounts jobs;  // The counts include the prepare job.
+  JobCounts jobs;  // The counts include the first job, which only prepares the others.
   int64_t submitted_ms = 0;
   std::optional<int64_t> started_ms;
   std::optional<int64_t> finished_ms;
   std::optional<Failure> failure;  // The error of the first job that failed.
   SubmitOptions options;
-  bool withdrawn = false;  // A client cancelled it automatically, so other clients may retry it.
+  bool withdrawn = false;  // A search, not a user, cancelled it, so it may be retried.
 
   bool finished() const {
     return state != ExperimentState::kQueued && state != ExperimentState::kRunning;
@@ -92,7 +92,8 @@ struct JobStatus {
 struct ExperimentStatus {
   ExperimentSummary summary;
   int64_t now_ms = 0;
-  double fraction = 0;  // The share of the work that is done, from 0 to 1, without the prepare job.
+  // The share of the work that is done, from 0 to 1, not counting preparation.
+  double fraction = 0;
   std::optional<double> seconds_left;  // An estimate, once a job has run long enough to give one.
   int workers_online = 0;
   std::vector<JobStatus> jobs;  // In the order in which they run.

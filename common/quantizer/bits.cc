@@ -41,7 +41,8 @@ int64_t TableBytes(const Codec& codec, int head_dim) {
 double CodecBits(const Codec& codec, int head_dim) {
   if (!codec.quantizes()) return kUnquantizedBits;
   if (codec.packed()) return 8.0 * PackedBytes(codec, head_dim) / head_dim;
-  // `balance` stores one more fp16 scale for each token (channel axis) or channel (token axis).
+  // The setting `balance` adds fp16 scales that run across the groups: one for each token if a
+  // group lies along a channel, and otherwise one for each channel in a block of tokens.
   const double crossing = codec.balance > 0 ? kUnquantizedBits : 0;
   if (codec.axis == Axis::kChannel) {
     return GroupBits(codec, codec.group, codec.bits) / codec.group + crossing / head_dim;

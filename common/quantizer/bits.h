@@ -22,7 +22,7 @@ std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim);
 // Returns the bits per value that `codec` stores, including scales and outliers.
 double CodecBits(const Codec& codec, int head_dim);
 
-// Returns the bytes of one vector on the trellis grid, as a mean over a layer's KV heads.
+// Returns the bytes that trellis-coded quantization stores for one vector, averaged over KV heads.
 int PackedBytes(const Codec& codec, int head_dim);
 
 // Returns the bytes of the fitted matrices that one KV head needs, however many tokens it holds.

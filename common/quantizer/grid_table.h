@@ -1,8 +1,8 @@
 #pragma once
 
 // Each row gives a grid's name in experiment files, its class in engine/quant/grids/, and then the
-// members of GridInfo from `side_bits` on. The dictionary grid has 0 side bits here, because the
-// width of its scale's index is a setting and is counted separately.
+// rest of its GridInfo (see grids.h). The first number is the bits that a group stores beside its
+// codes. It is 0 for the dictionary grid, where the setting `dictionary_bits` gives those bits.
 #define KVLAB_GRIDS(ROW)                                                       \
   ROW("signed", SignedGrid, 16, GroupScale::kStep)                             \
   ROW("zero_point", ZeroPointGrid, 32, GroupScale::kRange)                     \

@@ -14,9 +14,9 @@ double SharedBits(const Codec& codec) {
                                       : double{kUnquantizedBits} / codec.balance;
 }
 
-// Returns the bits per value that an eviction itself costs. Keys and values each pay half of the
-// flag that says whether a context token was kept. A run of consecutive dropped tokens empties
-// whole blocks, but the shared scales of the block at each end of it remain.
+// Returns the bits per value that an eviction itself costs. Each context token has a one-bit flag
+// that says whether it was kept, and keys and values each pay half. If blocks of tokens share
+// scales, a run of dropped tokens frees whole blocks, but not the scales of the block at each end.
 double EvictionBits(const Codec& codec, int head_dim, const SpanSize& span) {
   if (!span.dropped) return 0;
   const int64_t at_ends = span.run_from ? std::min(*span.dropped, int64_t{2} * codec.block()) : 0;
@@ -32,7 +32,8 @@ int64_t RankedTogether(const Keep& keep, const SpanSize& span) {
 
 UnpinnedTokens EvenlySpread(const Keep& keep, const SpanSize& span) {
   const int64_t ranked = RankedTogether(keep, span);
-  // With a sliding window, the scored queries see only the last tokens, so only those get pinned.
+  // Ranking::kScored pins the tokens that the scored queries attend to most. With a sliding window,
+  // those queries see only the last tokens, so only those get pinned.
   const bool late = keep.ranking == Ranking::kScored && span.window > 0;
   const int64_t among = late ? std::min(ranked, span.length - span.context + span.window) : ranked;
   const double pinned = std::min(
@@ -47,7 +48,7 @@ UnpinnedTokens EvenlySpread(const Keep& keep, const SpanSize& span) {
 UnpinnedTokens WorstCase(const Keep& keep, const SpanSize& span, bool fewest) {
   const int64_t block = RankedTogether(keep, span);
   const int64_t quota = ShareOf(keep.attended, block);
-  // Counts the pinned ones among `tokens` of a block.
+  // Returns how many of any `tokens` tokens in a block are pinned, given `quota` pins per block.
   const auto pins_among = [=](int64_t tokens) {
     return fewest ? std::min(tokens, quota) : std::max<int64_t>(tokens - (block - quota), 0);
   };
@@ -106,8 +107,9 @@ Holding::Holding(const Quantizer& quantizer, int64_t heads, int head_dim, const 
   }
 }
 
-// The sinks and the window count as if none of their tokens were dropped, since a cache must have
-// room for that. Each token that has been read costs a flag, half of which is charged to each side.
+// Returns the size at `query` under repeated eviction. The sinks and the window count as if none of
+// their tokens were dropped, since a cache must have room for that. Each token read up to the last
+// eviction has a one-bit flag that says if it was kept. Keys and values each pay half of it.
 double Holding::RollingAt(int64_t query, const RollingEviction& rolling) const {
   const int64_t seen = query / rolling.every * rolling.every;
   const int64_t held = rolling.Kept(seen) + query + 1 - seen;
@@ -132,9 +134,9 @@ double Holding::At(int64_t query) const {
          UnpaidBits(first, window_.First(query), evicted && !span_.run_from) / tokens;
 }
 
-// A block's shared scales are needed whole while any of its tokens is quantized with them. At()
-// charges each quantized token for its own share of them. This returns the remaining shares, which
-// belong to the block's tokens that are pinned, evicted or outside the model's window.
+// A block of tokens shares scales, which must be stored while any of its tokens uses them. At()
+// charges each such token its own share. This returns the shares of the block's other tokens, which
+// are at high precision, evicted or outside the model's sliding window.
 double Holding::UnpaidBits(int64_t first, int64_t end, bool evicted) const {
   const int64_t from = std::max(first, sinks_);
   if (block_ == 1 || from >= end) return 0;

@@ -12,8 +12,7 @@
 // predicted sizes come from here.
 namespace kvlab {
 
-// An eviction that repeats: each KV head drops tokens before queries `every`, 2 * `every` and so
-// on.
+// An eviction that repeats. Each KV head drops tokens each time another `every` have been read.
 struct RollingEviction {
   // Returns how many tokens a KV head keeps once `seen` have been read.
   int64_t Kept(int64_t seen) const {
@@ -22,7 +21,7 @@ struct RollingEviction {
   }
 
   int64_t every = 0;
-  int64_t tokens = 0;  // These two are as in Eviction.
+  int64_t tokens = 0;  // How many tokens to keep. If it is 0, the share `ratio` is dropped.
   double ratio = 0;
 
   auto operator<=>(const RollingEviction&) const = default;
@@ -71,7 +70,7 @@ class Holding {
     for (const Holding& part : parts) mean += part.values_ / values * std::invoke(size, part);
     return mean;
   }
-  // Returns the largest mean size of `parts` at any position from `first` on. They share one span.
+  // Returns the largest Mean() of `parts`, which share one span, at any position from `first` on.
   static double Peak(std::span<const Holding> parts, int64_t first);
 
  private:
@@ -82,8 +81,8 @@ class Holding {
   Window window_;
   int64_t sinks_;
   int head_dim_;
-  int64_t block_;       // The tokens that share scales.
-  double shared_bits_;  // The part of `low_bits_` that pays for those.
+  int64_t block_;       // The number of consecutive tokens that share scales.
+  double shared_bits_;  // The bits per value that those shared scales take.
   double values_;
   double high_bits_;
   double low_bits_;

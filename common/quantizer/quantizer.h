@@ -15,7 +15,7 @@ inline constexpr int64_t kMaxSpanTokens = int64_t{1} << 22;
 // The most values that may share a scale. A group of this size always covers the whole head.
 inline constexpr int kMaxGroup = 65536;
 inline constexpr int kMaxKeyGroups = 4096;
-// The limits of the trellis grid: its fewest bits per value, and its largest head size.
+// Trellis-coded quantization takes at least this many bits per value, and at most this head size.
 inline constexpr double kFewestPackedBits = 0.25;
 inline constexpr int kLargestPackedHead = 1024;
 
@@ -50,26 +50,26 @@ struct Codec {
   std::string script;   // The SHA-256 of one of the experiment's scripts.
   std::string options;  // A JSON object with sorted keys.
   double timeout = 0;   // The seconds allowed per call. If 0, the limit grows with the span.
-  // If set, this is the hash of the saved tables (a TableSet) to use instead of fitting new ones.
+  // If set, this is the hash of saved parameters (a TableSet) to use instead of fitting new ones.
   std::string tables;
   // `hadamard_width` and `signs` apply only with Basis::kHadamard.
   int hadamard_width = 0;  // If 0, the largest power of two that divides the head size is used.
   std::optional<int64_t> signs;  // The seed of the random signs that precede the transform.
   // If not 0, each run of this many tokens is rescaled to even out token and channel variances.
   int balance = 0;
-  // The rest are for kTrellisGrid.
-  double fraction = 0;  // The part of the setting `bits` after the point.
-  int states = 8;       // The trellis's states. With 1, each value is rounded by itself.
+  // The remaining members apply only to trellis-coded quantization.
+  double fraction = 0;  // The fractional part of the bits per value, such as 0.5 for 2.5.
+  int states = 8;       // The number of trellis states. With 1, values are rounded one by one.
   int means = 16;       // The nearest of this many fitted vectors is subtracted first.
   bool equal_widths = false;
   bool token_signs = true;
-  int64_t longest = 0;  // The positions that the keys' fit covers. 0 means the longest sample.
+  int64_t longest = 0;  // The sequence length to fit keys for. 0 means the longest sample's.
 
   // Returns the number of consecutive tokens that must be quantized together.
   int block() const { return axis == Axis::kChannel ? group : std::max(balance, 1); }
   bool quantizes() const { return grid != kNoGrid; }
   bool scripted() const { return grid == kScriptGrid; }
-  // Whether vectors are encoded to bytes, and not only rounded.
+  // Whether this is trellis-coded quantization, which packs each vector into a string of bytes.
   bool packed() const { return grid == kTrellisGrid; }
   // The setting `bits`, with its fraction.
   double rate() const { return bits + fraction; }

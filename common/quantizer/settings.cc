@@ -35,7 +35,8 @@ Setting::Member OneWordOf(T Owner::*member, const Words& words) {
   return choice;
 }
 
-// Only the trellis grid takes a fraction, or fewer bits than 1. CheckQuantizer() sees to that.
+// Describes the setting `bits`. The range here is the widest that any grid allows, and
+// CheckQuantizer() refuses a fraction on every grid but "trellis".
 Setting::Member BitsMember() {
   const auto load = [](const Quantizer& q) {
     return q.codec.fraction == 0 ? SettingValue(q.codec.bits) : SettingValue(q.codec.rate());
@@ -68,7 +69,7 @@ Setting::Member SignSeedMember() {
   return {SettingOwner::kCodec, load, store, /*type=*/0, seeds, {{"none", nullptr}}};
 }
 
-// In a file, `gain` is either a fixed number or the name of a rule that fits the number.
+// `gain` multiplies the decoded values. A file gives either a number or a rule that fits one.
 Setting::Member GainMember() {
   Setting::Member gain = Between(&Codec::gain, 0.01, 100);
   gain.words = {{"variance", "variance"}, {"search", "search"}};
@@ -110,7 +111,7 @@ constexpr Setting::Prerequisite kHadamardOnly{
 }  // namespace
 
 // Settings are read in this order, so a setting's condition or default may use only earlier rows.
-// Do not reorder the rows: the names of arms made from lists, like "v-bits2-group32", follow them.
+// Do not reorder the rows, because generated arm names, like "v-bits2-group32", follow their order.
 const std::vector<Setting>& Settings() {
   static const std::vector<Setting> settings{
       {"bits",

@@ -52,8 +52,8 @@ struct Setting {
   struct Prerequisite {
     const char* complaint = nullptr;  // The error message is the setting's name followed by this.
     bool (*holds)(const Quantizer&) = nullptr;
-    // The TOML key that `holds` depends on. If a quantizer overrides that key so that the condition
-    // fails, a value of this setting that it inherited through `like` is dropped.
+    // The TOML key that `holds` depends on. If a quantizer inherits from another, and overrides
+    // this key so that the condition fails, its inherited value of this setting is dropped.
     const char* key = "";
     std::optional<Side> side;
   };
@@ -81,7 +81,8 @@ const std::vector<Setting>& Settings();
 const Setting* FindSetting(const std::string& name);  // Returns null for an unknown name.
 
 // EncodeSettings() returns a JSON object of the settings in which `quantizer` differs from `base`,
-// or "" if none does. DecodeSettings() applies it to `base`, and refuses a setting not of `owner`.
+// or "" if none does. DecodeSettings() applies such an object to `base`. It refuses any setting
+// outside the part of a quantizer that `owner` selects.
 std::string EncodeSettings(const Quantizer& quantizer, const Quantizer& base);
 void DecodeSettings(const std::string& encoded, SettingOwner owner, Quantizer& base);
 

@@ -28,7 +28,7 @@ std::vector<fs::path> VisibleEntries(const fs::path& folder) {
   return paths;
 }
 
-// Loads the .npy tables in `folder`. It adds their sizes to `bytes`, and fails past the limit.
+// Loads the .npy arrays in `folder`, and adds their sizes to `bytes`. Fails if that gets too large.
 TableSet LoadTables(const fs::path& folder, int64_t& bytes) {
   if (!fs::is_directory(folder)) Refuse("there is no folder {}", Printable(folder.string()));
   TableSet set;
@@ -70,8 +70,8 @@ std::string JsonString(std::string_view text) {
   return json + '"';
 }
 
-// Converts a script's options to JSON. A list normally makes one arm per item, and `sweep` picks
-// the current item. Inside that item `sweep` is null, and lists are passed on as lists.
+// Converts a Python script's options to JSON. An option that is a list makes one arm per item, and
+// `sweep` picks the current item. Inside that item `sweep` is null, so a nested list stays a list.
 std::string ToJson(const TomlValue& value, const std::string& path, const Fields& fields,
                    Sweep* sweep) {
   if (value.type == Type::kText) return JsonString(value.text);
@@ -99,8 +99,8 @@ std::string ToJson(const TomlValue& value, const std::string& path, const Fields
   return "{" + json + "}";
 }
 
-// With --extend, two experiment files may use one path for different contents. The script or tables
-// of the later file are then stored under this name, in which `file` is that file's number.
+// The flag --extend adds a file to a stored experiment, so two files may use one path for different
+// contents. The later contents are then stored under this name, where `file` is that file's number.
 std::string NumberedName(const std::string& path, size_t file) {
   return fmt::format("{} ({})", path, file);
 }
@@ -134,9 +134,9 @@ std::string AttachmentReader::Attach(const Fields& fields, const std::string& ke
   hash = attachment.sha256;
   const auto earlier = std::ranges::find(all, path, &Attachment::name);
   if (earlier != all.end() && earlier->sha256 == hash) return hash;
-  // If an earlier file used this path, the new attachment needs a numbered name. The first file's
-  // unused attachments were not stored, so its text is searched for the path too. A TOML escape
-  // could disguise the path there, so any backslash counts as a match.
+  // The flag --extend builds an experiment from several files. If an earlier one used this path,
+  // the new contents need another name. The first file's unused attachments were not stored, so its
+  // text is searched too. Any backslash counts as a match, as an escape could hide the path.
   const Words& files = experiment_.earlier_files;
   const bool taken =
       earlier != all.end() || (!files.empty() && (files.front().find(path) != std::string::npos ||

@@ -9,11 +9,11 @@
 
 namespace kvlab {
 
-// Loads the Python scripts and saved tables that quantizers name, and stores them in an experiment.
+// Loads the Python scripts and saved arrays (tables) that quantizers name into an experiment.
 class AttachmentReader {
  public:
-  // Relative paths start from `folder`. `experiment` must outlive the reader. With --extend, a path
-  // in an earlier experiment file is not read from disk, so `experiment` must already hold it.
+  // Relative paths start from `folder`. `experiment` must outlive the reader. If a new file extends
+  // a stored experiment (--extend), whatever the stored files name must already be in `experiment`.
   AttachmentReader(std::filesystem::path folder, Experiment& experiment)
       : folder_(std::move(folder)), experiment_(experiment) {}
 

@@ -26,8 +26,9 @@ const TomlValue* Entry(const TomlValue* list, const std::string& name) {
   return nullptr;
 }
 
-// Whether `arm` equals `old`, an arm of the extended experiment. If `written_before`, both files
-// spell it alike, and its layers are not compared, as those of `old` may be resolved to numbers.
+// Whether `arm` equals `old`, an arm of the stored experiment. `written_before` means that both
+// files spell it alike. Its choice of layers is then not compared, because in `old` a shorthand
+// such as -1 may have been replaced by a layer number.
 bool SameArm(Arm arm, const Arm& old, bool written_before) {
   arm.name = old.name;
   arm.reported_kl = old.reported_kl;
@@ -125,7 +126,7 @@ class Extension {
     }
   }
 
-  // Adds the new file's arms, probes, gaps and bars (`added`) to `draft`, a copy of the extended
+  // Adds the new file's arms and other named entries (`added`) to `draft`, a copy of the extended
   // experiment. An entry with an existing name is skipped if identical, and otherwise refused.
   void Merge(const Experiment& added, Draft& draft) const {
     Experiment& experiment = draft.experiment;
@@ -154,7 +155,8 @@ class Extension {
   }
 
  private:
-  // Whether an earlier file has this same [[kind]] table. An arm's lists may have gained values.
+  // Whether an earlier file has the same [[kind]] table of that name. An [[arm]] that lists several
+  // values for a setting still counts as the same if the new file only adds values to the list.
   bool WrittenBefore(const std::string& kind, const std::string& name) const {
     const TomlValue& now = *Entry(top_.Find(kind), name);
     return std::ranges::any_of(files_, [&](const TomlValue& file) {
@@ -197,7 +199,8 @@ class Extension {
     }
   }
 
-  // Refuses a new `arm` whose name clashes with an old one. `written` is its [[arm]] table's name.
+  // Refuses a new `arm` whose name clashes with an old one. `written` is the name of the [[arm]]
+  // table that it came from, which differs from the arm's name if that table makes several arms.
   void CheckArmsName(const Arm& arm, const std::string& written, const Experiment& added) const {
     const bool member = written != arm.name;
     const bool written_before = WrittenBefore("arm", written);
@@ -246,8 +249,8 @@ class Extension {
       }
       if (!olds.empty() && std::ranges::count(base_.matched_arms, arm.name, &Arm::name) == 0)
         continue;
-      // A new file that has [spans] is taken to be a copy of the old one, so the old arms that
-      // --arms left out are not added back.
+      // If the stored run used --arms to leave some arms out, a copy of its file must not add them
+      // back. The new file is taken to be such a copy if it has a [spans] table.
       const auto ran = [&](const Arm& old) { return old.name.starts_with(written + "-"); };
       if (written_before && top_.Has("spans") && chose_arms > 0 &&
           (written == arm.name || std::ranges::none_of(base_.arms, ran))) {
@@ -259,8 +262,8 @@ class Extension {
     }
   }
 
-  // An [[arm]] with lists is expanded into arms named "NAME-...", and only those are stored. This
-  // works out from their names which [[arm]] each came from, so that a new bar can name the group.
+  // An [[arm]] that lists several values for a setting becomes arms named "NAME-...", and only
+  // those are stored. This groups them again by their names, so that a new bar can refer to NAME.
   void AddEarlierGroups(ArmGroups& groups) const {
     for (const Arm& arm : base_.arms) {
       if (earlier_arms_.contains(arm.name)) continue;
@@ -276,7 +279,7 @@ class Extension {
     }
   }
 
-  // Checks that `names` are arms. CheckExperiment() skips this check if --arms was ever used.
+  // Checks that `names` are arms. CheckExperiment() cannot, once the flag --arms has removed some.
   void CheckNamesArms(const std::string& kind, const std::string& entry, const Words& names,
                       const Draft& draft) const {
     const Words known = NamesOf(draft.experiment.arms);
@@ -298,7 +301,8 @@ class Extension {
       bar.arms = ExpandGroups(bar.arms, draft.groups, bar.control());
       CheckNamesArms("bar", bar.name, bar.arms, draft);
       CheckNamesArms("bar", bar.name, {bar.control()}, draft);
-      // `bar.spans` is a count out of the file's spans. Scale it if --ends changed their number.
+      // `bar.spans` is how many of the file's spans must pass. It is scaled if the stored
+      // experiment ran a different number of spans, because of the flag --ends.
       if (bar.spans && top_.Has("spans")) {
         const int64_t before = std::ssize(ItemsOf(top_.Get("spans").Child("ends")));
         const int64_t after = std::ssize(base_.spans.ends);

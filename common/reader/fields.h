@@ -29,12 +29,13 @@ class Fields {
   // Refuses a value that is not a table, or that has a key outside `known`.
   Fields(const TomlValue& table, std::string path, Words known, KeyLines& lines);
 
-  // After this call, a key that holds a list reads as the item that `sweep` currently selects.
+  // A list of values for a key makes one arm for each value. After this call, such a key reads as
+  // the one value that `sweep` currently selects.
   void SweepWith(Sweep& sweep) { sweep_ = &sweep; }
 
   // Adds those keys of `table` that are not yet set.
   void Inherit(const TomlValue& table);
-  // Forgets an inherited `key` if the key `cause` was set later in the chain of inheritance.
+  // Forgets an inherited `key` if the key `cause` was set by this table or by a nearer ancestor.
   void DropIfOlder(std::string_view key, std::string_view cause);
   void DropIfInherited(std::string_view key);
 

@@ -278,8 +278,8 @@ Draft Repeat(Experiment stored, int64_t id) {
   if (stored.dump()) Refuse("experiment {} is a dump; run `kvctl dump` again", id);
   Draft draft{.experiment = std::move(stored), .model_named_at = fmt::format("experiment {}", id)};
   draft.experiment.repeats = id;
-  // An [[arm]] with lists was expanded into arms named "NAME-...", and only those were stored. The
-  // groups are rebuilt from those names, so that --arms can still select a whole group.
+  // An [[arm]] that lists several values for a setting became arms named "NAME-...", and only those
+  // were stored. They are grouped again by their names, so that --arms NAME selects them all.
   const Words names = NamesOf(draft.experiment.arms);
   for (const std::string& name : names) {
     for (size_t end = name.find('-'); end != std::string::npos; end = name.find('-', end + 1)) {

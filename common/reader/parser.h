@@ -35,12 +35,13 @@ std::string LoadSamples(const std::string& text, const PendingSource& source,
 // Makes a draft that runs a stored experiment again, on the texts that the coordinator has.
 Draft Repeat(Experiment stored, int64_t id);
 
-// These implement --extend. They return `base`, stored under `id`, with a file's additions.
+// These implement --extend. They return the stored experiment `base`, whose id is `id`, with the
+// arms and other entries of a new file added.
 Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
                      const std::string& label, const std::filesystem::path& folder);
 Draft OpenExtension(const Experiment& base, int64_t id, const std::string& name_or_file);
 
-// extension.cc uses these parsing steps too. ReadLists() reads the arms, probes, gaps and bars.
+// extension.cc uses these steps too. ReadLists() reads [[arm]], [[bar]] and other repeated tables.
 Fields TopLevel(const TomlValue& root, KeyLines& lines);
 void ReadCalibration(const Fields& top, const std::filesystem::path& folder, const KeyLines& lines,
                      Draft& draft);

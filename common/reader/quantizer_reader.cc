@@ -55,8 +55,8 @@ SettingValue ReadSettingValue(const Fields& fields, const Setting& setting, Axis
   return type.is_boolean() ? SettingValue(fields.Value<bool>(key)) : SettingValue(fields.Text(key));
 }
 
-// Reads the settings of the struct `owner`. A `partial` quantizer is only being checked as a parent
-// of others, so it may omit a required setting, which then gets its smallest allowed value.
+// Reads the settings of the part of `quantizer` that `owner` selects. `partial` means that others
+// inherit from it, so it may omit a required setting, which then gets its smallest allowed value.
 void ReadSettings(Fields& fields, SettingOwner owner, bool partial, Quantizer& quantizer) {
   for (const Setting& setting : Settings()) {
     if (setting.member.owner != owner) continue;
@@ -226,13 +226,14 @@ Codec QuantizerReader::ReadCodec(const Fields& owner, std::string_view key, Side
   if (!owner.Has(key)) return {};
   Fields fields = Resolve(owner, key, side);
   Codec codec = ToCodec(fields, /*partial=*/false);
-  // An empty `keep = {}` is allowed, as the way to remove an inherited rule.
+  // An empty `keep = {}` is allowed, because that is how a file removes an inherited `keep`.
   if (fields.Has("keep") && !fields.Table("keep", KeepKeys()).empty()) {
     owner.Blame(owner.Get(key),
                 fmt::format("{} is a quantizer with a keep rule, which has no meaning here", key));
   }
-  // Settings such as `rope` apply to all of `outer`, so this inner codec cannot choose its own. If
-  // `outer` sets one, an inherited value is ignored. Otherwise only the default is allowed.
+  // `codec` quantizes only some of the tokens of `outer`, so it cannot choose a setting that
+  // applies to all of them, such as `rope`. If `outer` sets one, a value that `codec` inherits is
+  // ignored. Otherwise only the default is allowed.
   for (const Setting& setting : Settings()) {
     if (setting.member.owner != SettingOwner::kQuantizer) continue;
     if (!setting.IsDefault(outer)) fields.DropIfInherited(setting.name);

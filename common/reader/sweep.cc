@@ -21,7 +21,8 @@ std::string ShellSafe(std::string text) {
   return text;
 }
 
-// Returns a list item's text in an arm's name, like the "2" in "v-bits2", or "" if none is short.
+// Returns how a value is spelt in an arm's name, like the "2" in "v-bits2", or "" if it is too long
+// or is a table or a list.
 std::string Word(const TomlValue& item) {
   if (item.type == Type::kInteger) return item.text;
   if (item.type == Type::kReal) return ShellSafe(fmt::format("{}", item.number));

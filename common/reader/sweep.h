@@ -11,7 +11,7 @@
 namespace kvlab {
 
 // An [[arm]] may give lists in place of single values, and then makes one arm per combination. This
-// class steps through the combinations, and the caller reads the table again for each. Only lists
+// class steps through the combinations, and the caller reads the [[arm]] again for each. Only lists
 // that are passed to Choose() count, and the last one that is read varies fastest.
 class Sweep {
  public:

@@ -17,7 +17,8 @@ struct TomlValue {
   int64_t integer = 0;
   double number = 0;                // It is set for integers as well as reals.
   std::vector<TomlValue> children;  // In the file's order.
-  // It is 0 for a value in the new file. With --extend, the earlier files are numbered from 1.
+  // It is normally 0. If the flag --extend adds a file to a stored experiment, that experiment's
+  // own files are numbered from 1, and this says which of them holds the value.
   int earlier_file = 0;
 
   bool is_number() const { return type == Type::kInteger || type == Type::kReal; }

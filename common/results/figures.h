@@ -7,8 +7,8 @@
 #include "common/job/job.h"
 #include "common/results/table.h"
 
-// Each row names a statistic of one arm on one sample, and computes it from the TokenFigures
-// `tokens`, or gives NaN if it does not apply. A new row appears in all outputs, even for stored
+// Each row names a statistic of one arm on one sample, and computes it from `tokens`, the per-token
+// results. It gives NaN if it does not apply. A new row appears in all outputs, even for stored
 // results. Add rows at the end, so that existing columns keep their positions.
 #define KVLAB_FIGURES(ROW)                                 \
   ROW(mean_kl, Mean(tokens.kl))                            \

@@ -18,7 +18,8 @@ namespace kvlab {
 // A gap is the difference in KL between two arms. This says how much of it a third arm closes.
 struct GapShare {
   std::string gap;
-  // (KL_from - KL_arm) / (KL_from - KL_to). It is empty if a KL is missing or KL_from <= KL_to.
+  // (KL_from - KL_arm) / (KL_from - KL_to), where the gap runs from the worse arm to the better. It
+  // is empty if a KL is missing or KL_from <= KL_to.
   std::optional<double> closed;
   bool partial = false;  // Whether a job that this share depends on has yet to finish.
 };
@@ -35,8 +36,8 @@ struct SpanRow {
   std::string device;
   // If the result was reused from an earlier job, `usage`, `worker` and `device` describe that job.
   bool reused = false;
-  bool looks_ahead = false;  // The arm uses future tokens, which a real cache could not do.
-  bool clamped = false;      // A scale or an outlier may have been clamped to fp16's range.
+  bool looks_ahead = false;  // The arm looks ahead, which a real cache could not do.
+  bool clamped = false;      // A stored number, such as a scale, may have been too large for fp16.
 };
 
 // A span whose arms ran on different kinds of device, so that their rounding differs.
@@ -80,10 +81,11 @@ struct ArmSummary {
   bool partial = true;                 // Whether some span has yet to run.
   std::optional<SpanFigures> figures;  // Each figure is a mean over the finished spans.
   std::vector<SpanKl> spans;           // One for each span end.
-  // Compares this arm with each arm that a bar names in `kl_at_most`, which may include itself.
+  // Compares this arm with the control of each bar on KL, which may be this arm itself.
   std::vector<Comparison> comparisons;
   std::vector<GapShare> gaps;  // One for each gap of the experiment.
-  // If the arm uses `match_bits`, these are the windows of recent tokens that kvlab chose for it.
+  // The setting `match_bits` has kvlab choose the longest window of recent tokens with which the
+  // arm is no larger than another arm. These are the lengths that it chose.
   std::optional<int64_t> matched_key_recent;
   std::optional<int64_t> matched_value_recent;
   bool looks_ahead = false;  // In some span, the arm used future tokens to compress earlier ones.
@@ -96,7 +98,7 @@ inline const char* VerdictName(Verdict verdict) {
   return kNames[static_cast<int>(verdict)];
 }
 
-// Counts the spans in which one arm or probe passes a bar's test.
+// Counts the spans in which the subject `name`, usually an arm, passes a bar's test.
 struct BarCount {
   std::string name;
   int met = 0;      // Spans in which the test holds.
@@ -113,6 +115,7 @@ struct BarOutcome {
   std::string reason;                    // Why the bar was skipped, or a caveat about its pass.
 };
 
+// The results for one condition, which is a context length and any recall depth.
 struct ContextReport {
   Condition condition;
   std::vector<ArmSummary> arms;
@@ -137,8 +140,8 @@ struct Dimensions {
 struct Report {
   ExperimentSummary summary;
   Experiment experiment;
-  std::optional<PinnedModel> model;  // It is empty until the prepare job is done.
-  std::vector<SpanRow> spans;        // The finished ones, sorted by condition, arm and span end.
+  std::optional<PinnedModel> model;  // It is empty until the first job has loaded the model.
+  std::vector<SpanRow> spans;        // The finished ones, by context, depth, arm and span end.
   std::vector<ProbeRow> probes;      // By condition, then span end.
   std::optional<NoiseResult> noise;
   std::vector<ContextReport> contexts;

@@ -13,7 +13,8 @@ namespace kvlab {
 namespace {
 
 constexpr int kMaxMessageBytes = 1 << 30;
-// These add up to less than a job's default lease, so a dead connection is found before it expires.
+// The two keepalive times add up to less than the coordinator waits, by default, for a silent
+// worker. A worker therefore notices a dead connection before its job is taken away.
 constexpr int kKeepaliveMs = 10'000;
 constexpr int kKeepaliveTimeoutMs = 15'000;
 constexpr int kHandshakeTimeoutMs = 20'000;

@@ -11,8 +11,8 @@
 namespace kvlab {
 
 // Returns a channel that connects on first use, ignores proxies, notices a dead peer and reconnects
-// within a second. If the environment holds a kvlab token, a channel to HOST:PORT uses TLS, trusts
-// only the certificate in that token, and sends the token's secret with each call.
+// within a second. If the environment holds an access token, a channel to HOST:PORT uses TLS,
+// trusts only the certificate in that token, and sends the token's secret with each call.
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address);
 
 // Gives a server the settings that match MakeChannel(), and stops others from sharing its port.

@@ -84,7 +84,7 @@ void ReadField(const auto& message, T& value, auto get, auto has) {
   }
 }
 
-// A figure that has no Protobuf field of its own is sent in the message's map `others`.
+// A statistic that has no Protobuf field of its own is sent in the message's map `others`.
 template <>
 struct Fields<SpanFigures> {
   static void Write(const SpanFigures& figures, v1::SpanFigures& message) {
@@ -244,7 +244,7 @@ struct Fields<SampleSource> {
   }
 };
 
-// The message has no field for PrepareOnly, so that task is sent as a survey with no arms.
+// The message has no field for the task PrepareOnly, so it is sent as a LayerSurvey with no arms.
 template <>
 struct Fields<Task> {
   static void Write(const Task& task, v1::Experiment& message) {

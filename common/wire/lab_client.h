@@ -15,7 +15,7 @@ namespace kvlab {
 
 // A client of the coordinator's Lab service, which service.proto describes. A method throws
 // kUnavailable if the coordinator is unreachable, and kBadInput if it refuses the request. An
-// `experiment` is an id, a name (for its latest run), or "" for the latest outside a search.
+// `experiment` is an id, a name (for its latest run), or "" for the latest that no search made.
 class LabClient {
  public:
   explicit LabClient(const std::string& address);

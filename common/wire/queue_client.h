@@ -19,14 +19,14 @@ class QueueClient {
 
   Offer LeaseJob(const std::optional<JobKey>& last_job, std::chrono::milliseconds wait);
 
-  // Extends this worker's lease on a job. Returns false if the lease has expired or was cancelled.
+  // Reports that a job is still running. Returns false if it was cancelled or has timed out.
   bool Heartbeat(int64_t attempt_id, const Progress& progress);
 
   // Sends a job's result. Returns the coordinator's reason for refusing it, or nothing if stored.
   std::optional<std::string> FinishJob(int64_t attempt_id, const Outcome& outcome);
 
-  // Sends the next part of a dump's files. If the coordinator's buffer is full, it waits briefly
-  // and may return kNoRoom. An empty part only asks whether there is room.
+  // Sends the next part of the files for `kvctl dump`. If the coordinator's buffer is full, it
+  // waits briefly and may return kNoRoom. An empty part only asks whether there is room.
   DumpReceipt SendDump(int64_t attempt_id, const DumpPart& part);
 
  private:

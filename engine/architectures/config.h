@@ -41,12 +41,12 @@ struct AttentionSpec {
   bool qkv_bias = false;
   bool output_bias = false;
   bool fused = false;     // Q, K and V are stored as one matrix, qkv_proj.
-  int64_t window = 0;     // A query sees this many tokens, including itself. 0 means all.
+  int64_t window = 0;     // The sliding window, counting the query's own token. 0 means none.
   float query_scale = 1;  // Multiplies the usual 1 / sqrt(head_dim). It needs `qk_norm`.
   // Queries are scaled by 1 + growth * ln(1 + floor(position / growth_step)).
   float growth = 0;
   int64_t growth_step = 1;
-  bool sinks = false;             // Each query head has a learned sink logit in its softmax.
+  bool sinks = false;             // Each query head's softmax has an extra, learned logit.
   bool value_norm = false;        // Values go through an RMSNorm that has no weight.
   bool values_from_keys = false;  // There is no v_proj: the values come from k_proj too.
   std::optional<int> kv_source;   // If set, the layer whose cache this one reads.

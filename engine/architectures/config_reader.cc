@@ -23,8 +23,8 @@ void RefuseOtherVariants(const JsonField& config, Activation activation) {
   }
 }
 
-// vLLM applies RoPE settings that lie outside text_config, and transformers ignores them. So a file
-// is ambiguous if those settings differ from the ones inside.
+// Refuses RoPE settings at the top level of config.json that differ from those in its text_config.
+// They are ambiguous, because vLLM applies them and transformers ignores them.
 void RefuseRopeBesideTextConfig(const JsonField& root, const JsonField& text) {
   for (const char* key : {"rope_scaling", "rope_parameters", "rope_theta"}) {
     if (!root[key].given() || root[key].SameAs(text[key])) continue;
@@ -65,7 +65,7 @@ void ConfigReader::Begin(const ConfigDefaults& defaults) {
       text_["max_position_embeddings"].Integer(1, kMaxPositions, defaults.max_positions);
   model.hidden = Size("hidden_size", kMaxWidth, defaults.hidden);
   model.norm_epsilon = static_cast<float>(text_["rms_norm_eps"].Number(0, 1, defaults.epsilon));
-  // ResolveHead() clears this later if the checkpoint has a head that differs from the embeddings.
+  // This is cleared later if the checkpoint's lm_head turns out to differ from its embeddings.
   model.tied_head = root_["tie_word_embeddings"].Flag(defaults.tied);
   model.tied_head |= text_["tie_word_embeddings"].Flag(false);
   ReadDualChunk(text_["dual_chunk_attention_config"].Or(root_["dual_chunk_attention_config"]),

@@ -33,7 +33,8 @@ struct ConfigDefaults {
   double rotary_share = 0;  // The default partial_rotary_factor, or 0 if whole heads always rotate.
   double theta = 1e4;
   std::string_view rope = "{}";  // The default `rope_parameters`, as JSON.
-  // If not 0, RoPE types "su" and "yarn" mean LongRoPE, and this is the default trained length.
+  // Set only for Phi-3: its default original_max_position_embeddings. Setting it also makes the
+  // RoPE types "su" and "yarn" mean LongRoPE.
   int longrope_positions = 0;
   double epsilon = 1e-6;
   Activation activation = Activation::kSilu;
@@ -82,11 +83,11 @@ class ConfigReader {
   JsonField RopeParameters() const;
 
   MlpSpec Mlp() const { return {Size("intermediate_size", kMaxWidth, defaults_.intermediate)}; }
-  // config.json must give each size that is 0 in `defaults`.
+  // Reads the mixture-of-experts sizes. A size that is 0 in `defaults` must be in config.json.
   ExpertsSpec Experts(const ExpertsSpec& defaults, const char* chosen_key = "num_experts_per_tok",
                       const char* width_key = "moe_intermediate_size");
-  // Adds layers that are alike, except that some have the sliding `window`. `layer_types` says
-  // which. Without that key, those from `first_sliding` on have it.
+  // Adds all the model's layers. Those that `layer_types` marks as sliding get the sliding
+  // `window`. If config.json lacks that key, the layers from index `first_sliding` on get it.
   void AddLayers(const AttentionSpec& attention, const MlpSpec& mlp, int64_t window = 0,
                  int first_sliding = 0);
   // Like AddLayers(), for a family in which transformers gives every layer the sliding window.

@@ -25,7 +25,8 @@ void BeginGemma(ConfigReader& config, ConfigDefaults defaults) {
   model.logit_cap = static_cast<float>(config["final_logit_softcapping"].Number(1e-3, 1e6, 0));
 }
 
-// Adds Gemma's settings for a layer of `type` to `heads`. `scale` multiplies the attention scores.
+// Completes `heads`, which holds only head counts and sizes, for a Gemma layer whose `type` is full
+// or sliding attention. `scale` multiplies the attention scores in place of 1 / sqrt(head_dim).
 AttentionSpec GemmaAttention(ConfigReader& config, AttentionSpec heads, const std::string& type,
                              int64_t window, double scale) {
   const bool full = type == kFull;

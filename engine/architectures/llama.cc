@@ -5,7 +5,7 @@ namespace kvlab {
 void ReadLlama(ConfigReader& config) {
   config.Begin({.vocab = 32000, .intermediate = 11008, .max_positions = 2048});
   AttentionSpec attention = config.Attention();
-  // A window is refused because transformers ignores it, while other programs apply it.
+  // Refuse a sliding window, because transformers ignores it for Llama and other programs use it.
   const JsonField window = config["sliding_window"];
   const int64_t size = window.Integer(-1, kMaxPositions, 0);
   if (size > 0 && size < config.model.max_positions && !config["use_sliding_window"].is_false())

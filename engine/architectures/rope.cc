@@ -15,9 +15,9 @@ namespace {
 constexpr double kMaxFactor = 1e6;
 constexpr double kTurn = 2 * std::numbers::pi;
 
-// YaRN (Peng, Quesnelle, Fan and Shippole, 2023) keeps the frequencies of the pairs that rotate
-// more than `beta_fast` times over the trained positions. It divides those of pairs that rotate
-// less than `beta_slow` times by the whole factor, and interpolates for the rest.
+// YaRN (Peng, Quesnelle, Fan and Shippole, 2023) rescales RoPE. A channel pair that makes more than
+// `beta_fast` full turns over the training length keeps its frequency. One that makes fewer than
+// `beta_slow` has its frequency divided by `factor`, and the pairs between are interpolated.
 struct Yarn {
   double factor = 1;
   double gain = 1;
@@ -199,7 +199,7 @@ RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys) {
 
   constexpr std::string_view kTrained = "original_max_position_embeddings";
   if (type == "longrope") {
-    const bool own_key = defaults_.longrope_positions > 0;  // If so, rope[kTrained] is ignored.
+    const bool own_key = defaults_.longrope_positions > 0;  // True only for Phi-3.
     const JsonField field = own_key ? text_[kTrained] : text_[kTrained].Or(rope[kTrained]);
     rope[kTrained].Dismiss();
     const int64_t trained = field.Integer(
@@ -227,8 +227,8 @@ RopeSpec ConfigReader::Rope(int head_dim, const RopeKeys& keys) {
           : scaling.kind == RopeKind::kLinear) {
     const double factor = own ? rope["factor"].Number(1, kMaxFactor) : scaling.factor;
     for (float& frequency : frequencies) frequency /= static_cast<float>(factor);
-    // If the linear scaling is config.json's own, its max_position_embeddings often includes the
-    // factor already. So only an experiment's scaling raises that limit.
+    // Raise the model's maximum length only if the scaling comes from the experiment. If it comes
+    // from config.json, max_position_embeddings often includes the factor already.
     if (!own) extend(factor);
   } else if (!own || type == "yarn") {
     const Yarn yarn = own ? ReadYarn(rope, static_cast<double>(model.max_positions) / trained)

@@ -22,8 +22,8 @@ constexpr std::string_view kHarmlessWhenFalse =
     " mlp_bias attention_bias use_mrope use_sliding_window is_encoder_decoder add_cross_attention"
     " is_decoder torchscript ";
 
-// These keys of config.json change a model's arithmetic. If its reader has not used one, the model
-// is refused, unless the key has one of the values listed here, which have no effect.
+// These keys of config.json change a model's arithmetic. A model is refused if it sets one that
+// kvlab does not read for its architecture, unless the value is a no-op that is listed here.
 constexpr std::string_view kArithmetic = R"({
   "output_gate_type": ["silu", "swish"], "hidden_activation": ["silu", "swish"], "swiglu_limit": [],
   "logit_scale": [1], "logits_scaling": [1], "final_logit_softcapping": [0],

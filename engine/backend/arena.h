@@ -8,9 +8,9 @@
 
 namespace kvlab {
 
-// A bump allocator over a device buffer. Passing it by value lends its free space as scratch. An
-// arena with no buffer returns null views and only counts bytes, so the code that lays out the
-// memory can also compute how much a job will need.
+// A bump allocator over a device buffer. A function that gets a copy of an arena can allocate
+// temporaries without using up the original. An arena with no buffer returns null pointers and only
+// counts bytes, so the same layout code can compute how much memory a job will need.
 class Arena {
  public:
   Arena() = default;

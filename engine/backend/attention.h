@@ -38,8 +38,8 @@ KVLAB_HD inline TokenRange Reach(int64_t sliding, int64_t query) {
 }
 
 // Says which tokens each query sees in one attention call. The default is the causal mask. Keys and
-// values may each have a more precise copy for recent tokens. One call reads one copy of each, so a
-// query needs up to four calls. Neither end of Seen() ever decreases as `query` increases.
+// values may each have a more precise copy for recent tokens. A call reads one copy of each, so a
+// query needs up to four calls. The range from Seen() never moves back as `query` grows.
 struct AttentionMask {
   WindowPart keys;
   WindowPart values;
@@ -86,10 +86,10 @@ struct ReceivedCall {
   Heads queries;  // [tile, heads, dim]
   int64_t first_query = 0;
   Heads keys;  // [span, kv_heads, dim], from position 0.
-  // For the recent tokens in this window, a query reads `recent_keys` in place of `keys`.
+  // For the tokens in its `key_window`, a query reads the more precise `recent_keys`, not `keys`.
   Window key_window;
   Heads recent_keys;
-  // Only these tokens have their sums updated. The softmax still covers all tokens in Reach().
+  // The tokens whose sums a query adds to. Its softmax still covers every token that it sees.
   WindowPart counted;
   double* sums = nullptr;  // [kv_heads, span]
   int64_t sliding = 0;

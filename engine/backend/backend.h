@@ -18,8 +18,8 @@ namespace kvlab {
 
 struct BackendTraits {
   Type type = Type::kF32;  // The type of activations and decoded weights.
-  // Whether the device has memory separate from the host's, as a GPU does. If so, Stage() copies
-  // weights to it, and the residual stream can be offloaded to the host.
+  // Whether the device has memory separate from the host's, as a GPU does. If so, weights must be
+  // copied to it, and the residual stream can be offloaded to the host.
   bool discrete = false;
   int64_t token_tile = 0;  // The preferred number of tokens to process at once.
   int64_t vocab_tile = 0;
@@ -28,19 +28,20 @@ struct BackendTraits {
 
 enum class Place { kDevice, kHost };
 
-// The arguments of Backend::DeltaRule(). Each value head h has a state matrix S, and reads key head
-// h / (value_heads / key_heads). For each token in turn, with query q, key k and value v:
-//   S *= exp(LogDecay(a));  S += sigmoid(b) k (v - S^T k)^T;  out = S^T q
+// The arguments of Backend::DeltaRule(), the recurrence of a Gated DeltaNet layer. Each value head
+// h has a matrix S in `state`, and reads key head h / (value_heads / key_heads). For each token in
+// turn, with query q, key k, value v and gate inputs `a` and `b`:
+//   S *= exp(-exp(a_log) softplus(a + dt_bias));  S += sigmoid(b) k (v - S^T k)^T;  out = S^T q
 struct DeltaRuleCall {
-  Heads queries;                   // [tile, key_heads, key_dim], normalized and scaled.
-  Heads keys;                      // [tile, key_heads, key_dim], with norms of at most 1.
-  Heads values;                    // [tile, value_heads, value_dim]
-  Matrix a;                        // [tile, value_heads]
-  Matrix b;                        // [tile, value_heads]
+  Heads queries;                   // [tokens, key_heads, key_dim], normalized and scaled.
+  Heads keys;                      // [tokens, key_heads, key_dim], with norms of at most 1.
+  Heads values;                    // [tokens, value_heads, value_dim]
+  Matrix a;                        // [tokens, value_heads]
+  Matrix b;                        // [tokens, value_heads]
   const float* a_log = nullptr;    // [value_heads]
   const float* dt_bias = nullptr;  // [value_heads]
-  float* state = nullptr;          // [value_heads, key_dim, value_dim], carried to the next tile.
-  Heads out;                       // [tile, value_heads, value_dim]
+  float* state = nullptr;          // [value_heads, key_dim, value_dim], carried to the next call.
+  Heads out;                       // [tokens, value_heads, value_dim]
 
   DeltaRuleCall Tokens(int64_t first, int64_t count) const {
     DeltaRuleCall part = *this;
@@ -56,16 +57,16 @@ struct DeltaRuleCall {
 // applies the delta rule, and then normalizes and gates `rule.out`. A backend that works on chunks
 // of tokens may let a NaN in one token spread to the 15 tokens before it.
 struct DeltaNetCall {
-  Matrix input;                 // [taps - 1 + tile, channels]: each row is q, then k, then v.
+  Matrix input;                 // [taps - 1 + tokens, channels]: each row is q, then k, then v.
   const float* conv = nullptr;  // [taps, channels]
-  Matrix mixed;  // [tile, channels]: the convolution's output, which `rule` views as q, k and v.
+  Matrix mixed;  // [tokens, channels]: the convolution's output; `rule` reads q, k and v here.
   const float* query_scale = nullptr;  // [key_dim]
   const float* key_scale = nullptr;
   float length_epsilon = 0;
   DeltaRuleCall rule;
   const float* output_norm = nullptr;  // [value_dim]
   float output_epsilon = 0;
-  Heads gate;  // [tile, value_heads, value_dim]
+  Heads gate;  // [tokens, value_heads, value_dim]
 };
 
 // The interface through which a model allocates memory and computes on a device.
@@ -79,7 +80,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  // Names the device and the fast kernels in use. DeviceKind() in lease.h parses this name.
+  // Names the device and the optional kernels in use. DeviceKind() parses this string.
   virtual std::string Name() const = 0;
   virtual BackendTraits traits() const = 0;
   // Call this after a failure. It waits for the device, and returns true if it is now unusable.
@@ -124,17 +125,18 @@ class Backend {
   // repeat an index. If `rows` is null then rows[i] is i, and if `weights` is null they are all 1.
   virtual void AddRows(const Matrix& x, const int32_t* rows, const float* weights,
                        const Matrix& sums) = 0;
-  // Calls RouteToken() on each row of fp32 `logits`. `chosen` and `weights` are [rows, count].
+  // Picks the top `count` experts for each row of fp32 router `logits`, as RouteToken() does.
+  // `chosen` and `weights` are [rows, count].
   virtual void Route(const Matrix& logits, int count, bool over_chosen, int32_t* chosen,
                      float* weights) = 0;
   // Computes x = cap * tanh(x / cap). `x` must be fp32.
   virtual void SoftCap(float cap, const Matrix& x) = 0;
-  // Multiplies each vector by its NormFactor() and by `weight`, [dim]. `out` may be `x`.
+  // Divides each vector by its RMS, and multiplies it by `weight`, [dim]. `out` may be `x`.
   virtual void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) = 0;
   // Applies RoPE: channels i and i + pairs rotate by the fp32 angle position * frequencies[i].
   virtual void Rope(const float* frequencies, int pairs, int64_t first_position,
                     const Heads& x) = 0;
-  // Computes x = Gated(gate, activation, x) for each element.
+  // Multiplies each element of `x` by activation(gate). Gated() has the exact formulas.
   virtual void Gate(const Heads& gate, Activation activation, const Heads& x) = 0;
   // out[t] = silu(the sum over j of weight[j] * x[t + j]), channel by channel. `x` has taps - 1
   // more rows than `out`, and `weight` is [taps, channels].
@@ -151,27 +153,29 @@ class Backend {
   virtual void CodeRows(const Coding& coding, const Matrix& x) = 0;
   // Splits `x` into whole blocks of `block` rows, and codes each column of a block as one vector.
   virtual void CodeColumns(const Coding& coding, int block, const Matrix& x) = 0;
-  // Codes each tile after normalizing the variances of its rows and columns; see BalancedTile.
+  // Quantizes and dequantizes blocks of tokens, after evening out their row and column variances.
   virtual void CodeBalanced(const Coding& coding, const Balancing& call) = 0;
-  // Codes the rows in order, with error feedback. Row i belongs to group key_groups[i], and each
-  // group has a row in `debts`. That debt is added to row i before it is quantized, and the
-  // resulting quantization error becomes the group's new debt.
+  // Quantizes and dequantizes the rows in order, with error feedback. Row i belongs to group
+  // key_groups[i], and `debts` holds each group's latest quantization error. That error is added to
+  // row i before it is quantized, and is then replaced by row i's own error.
   virtual void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups,
                                 const Matrix& debts, const Matrix& x) = 0;
-  // Encodes each row, with the number of its mean, to bytes. It may overwrite `x`.
+  // Quantizes each row of `x` to packed bytes, and may overwrite `x`. The bytes also record
+  // call.means[i], the index of the mean vector that the caller subtracted from row i.
   virtual void PackRows(const PackedRows& call, const Matrix& x) = 0;
-  // Decodes the bytes to rows and to the numbers of their means.
+  // Reverses PackRows(), writing the dequantized rows to `x` and the indices to `call.means`.
   virtual void UnpackRows(const PackedRows& call, const Matrix& x) = 0;
   // For each group of channels in each row, finds the scale in `coding.dictionary` that quantizes
   // it best. Writes the indices of those scales to `entries`, which is [rows, coding.group_count].
   virtual void ChooseEntries(const Coding& coding, const Matrix& x, int32_t* entries) = 0;
-  // These two set groups[i] to the SignGroup() or the NearestCentroid() of row i of `x`.
+  // These two cluster the rows of `x`, and set groups[i] to row i's cluster. The first goes by the
+  // signs of a row's first `bits` channels, and the second by its nearest centroid.
   virtual void SignGroups(const Matrix& x, int bits, int32_t* groups) = 0;
   virtual void NearestCentroids(const Matrix& x, const Matrix& centroids, int32_t* groups) = 0;
 
   virtual void AddAttentionReceived(const ReceivedCall& call) = 0;
-  // Sets x[i][j] = exp(x[i][j] - log_sums[j]) and scales each row to length 1. `x` must be fp32.
-  // The result is right even if all of a row's exponentials would underflow.
+  // Turns attention scores into probabilities, x[i][j] = exp(x[i][j] - log_sums[j]), and scales
+  // each row to length 1. This works even if a whole row would underflow. `x` must be fp32.
   virtual void UnitProfiles(const float* log_sums, const Matrix& x) = 0;
   // Adds row i of `x`, which must be fp32, to row groups[i] of `sums`, [group_count, x.cols].
   virtual void AddRowsByGroup(const Matrix& x, const int32_t* groups, int group_count,

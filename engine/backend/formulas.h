@@ -33,8 +33,9 @@ KVLAB_HD inline float Gated(float g, Activation activation, float x) {
   return x * (Sigmoid(slope * g) * (activation == Activation::kSigmoid ? 1 : g));
 }
 
-// Chooses the `count` experts with the largest logits, the first on a tie. Their weights come from
-// a softmax over the chosen logits, or over all `size`. Any non-finite logit makes all weights NaN.
+// Chooses the `count` experts with the largest logits, preferring the lower index on a tie. Their
+// weights are a softmax over the chosen logits if `over_chosen`, and otherwise over all `size`
+// logits. Any non-finite logit makes all the weights NaN.
 KVLAB_HD inline void RouteToken(const float* logits, int size, int count, bool over_chosen,
                                 int32_t* chosen, float* weights) {
   bool finite = true;
@@ -59,7 +60,8 @@ KVLAB_HD inline void RouteToken(const float* logits, int size, int count, bool o
   for (int i = 0; i < count; ++i) weights[i] = expf(logits[chosen[i]] - top) / sum;
 }
 
-// The log of the factor by which a DeltaNet head's state shrinks at one token.
+// The log of the factor by which one token shrinks a DeltaNet head's recurrent state. `a` is
+// computed from the token, and the other two arguments are the head's learned parameters.
 KVLAB_HD inline float LogDecay(float a, float a_log, float dt_bias) {
   const float x = a + dt_bias;
   return -expf(a_log) * (x > 20 ? x : log1pf(expf(x)));

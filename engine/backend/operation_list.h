@@ -4,7 +4,7 @@
 // subclass can declare or forward them all at once. Their contracts are in backend.h.
 #define KVLAB_OPERATIONS(ROW) KVLAB_SIMPLE_OPERATIONS(ROW) KVLAB_TUNED_OPERATIONS(ROW)
 
-// HostBackend implements these once, for both the CPU backend and the reference backend.
+// The two backends that run on a CPU, the fast one and the reference one, share code for these.
 #define KVLAB_SIMPLE_OPERATIONS(ROW)                                                               \
   ROW(CopyRows, (const Matrix& from, const int32_t* rows, int64_t count, const Matrix& to),        \
       (from, rows, count, to))                                                                     \
@@ -19,7 +19,7 @@
   ROW(SignGroups, (const Matrix& x, int bits, int32_t* groups), (x, bits, groups))                 \
   ROW(FlagBeyond, (const Matrix& x, float limit, int32_t* flag), (x, limit, flag))
 
-// The CPU backend has its own optimized version of these, separate from the reference backend's.
+// The fast CPU backend optimizes these, and is tested against the reference backend's plain loops.
 #define KVLAB_TUNED_OPERATIONS(ROW)                                                            \
   ROW(SoftCap, (float cap, const Matrix& x), (cap, x))                                         \
   ROW(MatMul, (const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out),          \

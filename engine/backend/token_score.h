@@ -12,7 +12,7 @@ struct LogitSummary {
   double sum = 0;  // The sum of exp(logit - max).
   float max = -INFINITY;
   int32_t best = 0;      // The lowest token id whose logit equals `max`.
-  float true_logit = 0;  // The logit of the text's actual token, or 0 if it is in another part.
+  float true_logit = 0;  // The logit of the correct next token, or 0 if it is not in this part.
 
   // As in an online softmax, Join() rescales this part's sum and the other part's to their joint
   // maximum. It returns the two factors that it multiplied them by.
@@ -43,8 +43,8 @@ struct LogitSummary {
 struct TokenScore {
   LogitSummary reference;
   LogitSummary arm;
-  // The sum of exp(reference logit - reference.max) * (reference logit - arm logit). A non-finite
-  // logit makes this non-finite, unless it is minus infinity for both the reference and the arm.
+  // The sum over the vocabulary of exp(r - reference.max) * (r - a), for the reference's logit r
+  // and the arm's logit a. It is non-finite if any logit is, unless r and a are both -infinity.
   double weighted_gap = 0;
 
   KVLAB_HD void Join(const TokenScore& other) {

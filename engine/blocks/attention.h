@@ -6,8 +6,8 @@
 
 namespace kvlab {
 
-// A softmax attention block. It processes a sequence in stretches (runs of consecutive tokens).
-// After Begin(), call Fill() for a stretch, and then Add() for each tile of that stretch's queries.
+// A softmax attention block. After Begin(), call Fill() to cache a run of consecutive tokens (a
+// Stretch), and then Add() for each tile (small batch of tokens) of that run's queries.
 class AttentionLayer final : public Block {
  public:
   AttentionLayer(WeightList& weights, const AttentionSpec& spec, int index);
@@ -21,8 +21,8 @@ class AttentionLayer final : public Block {
   // tokens, and to attend with them `passes` times. Computing only the logits is half a pass.
   Work CountQueries(int64_t length, int64_t queries, double passes) const;
 
-  // Caches the stretch's keys and values, unless this layer reads another layer's cache. The first
-  // `reused` tokens are kept from the previous sequence's cache.
+  // Caches the keys and values of the tokens `stretch.held`, unless this layer reads another
+  // layer's cache. The first `reused` tokens are kept from the previous sequence's cache.
   void Fill(const Stretch& stretch, int64_t reused);
   LayerView View();
   void Compress(const CacheFormat& format);

@@ -33,8 +33,8 @@ class Block {
   virtual ArenaSizes Sizes(const PassShape& shape) const = 0;
   // Counts the block's operations on `length` tokens, if only the last `wanted` need an output.
   virtual Work Count(int64_t length, int64_t wanted) const = 0;
-  // Some blocks read tensors on demand instead of registering them in the WeightList. This checks
-  // those tensors as WeightList::Check() does, and returns the same kind of result.
+  // Checks the shapes of any tensors that the block reads on demand, outside its WeightList.
+  // Returns the bytes per weight of the widest type among them, or 0 if there is no matrix.
   virtual int64_t CheckUnlisted(WeightSource& /*model*/) const { return 0; }
 
   // Starts a new sequence. The weights must be loaded, and both arguments must outlive later calls.
@@ -42,8 +42,8 @@ class Block {
     workspace_ = &workspace;
     sequence_ = &sequence;
   }
-  // Announces up to PassShape::batch() tokens before Add() is called for their tiles. A mixture of
-  // experts uses this to run each expert once for the whole batch.
+  // Announces up to PassShape::batch() tokens, which Add() then gets in smaller ranges (tiles). A
+  // mixture of experts uses this to run each expert once for the whole batch.
   virtual void BeginBatch(const TokenRange& /*batch*/) {}
   // Adds the block's output to `residual`, which holds the residual stream of the tile's tokens.
   virtual void Add(const TokenRange& tile, const Matrix& residual) = 0;
@@ -53,8 +53,8 @@ class Block {
   const Sequence* sequence_ = nullptr;
 };
 
-// Makes a Gated DeltaNet block. It is recurrent, so it must get every tile of a sequence in order.
-// A branch (see Sequence) must run after the sequence whose context it shares.
+// Makes a Gated DeltaNet block. It is recurrent, so it must get a sequence's tokens in order. A
+// sequence that reuses another's context (Sequence::branch) must run after that one.
 std::unique_ptr<Block> MakeDeltaNet(WeightList& weights, const DeltaNetSpec& spec);
 std::unique_ptr<Block> MakeMlp(WeightList& weights, const MlpSpec& spec);
 // Makes a mixture of experts. If `dense.width` > 0, a dense MLP runs in parallel, as in Gemma 4.

@@ -82,7 +82,7 @@ class DeltaNet final : public Block {
 
   void Add(const TokenRange& tile, const Matrix& residual) override {
     Backend& backend = workspace_->backend();
-    // Save the state at the end of the context, because other arms (branches) resume from there.
+    // Save the recurrent state at the end of the context, if other arms will resume from there.
     if (!sequence_->branch && tile.begin == sequence_->context &&
         workspace_->sequences().back().branch)
       backend.Copy(history_.data, StateBytes(), SavedState());
@@ -115,13 +115,13 @@ class DeltaNet final : public Block {
 
  private:
   int64_t StateBytes() const { return BytesOf<DeltaNetState>(workspace_->shape(), net_); }
-  // A copy of the state at the context's end is stored directly after the live state.
+  // The copy of DeltaNetState that is saved at the context's end lies directly after the live one.
   void* SavedState() const { return Advance(history_.data, StateBytes()); }
 
   DeltaNetSpec net_;
   const float* norm_;
   Linear mixed_;  // Outputs all queries, then all keys, then all values, to be convolved.
-  Linear gates_;  // Outputs the gate z, then the delta rule's decay input a and update input b.
+  Linear gates_;  // Outputs the output gate, then the logits of decay and of update strength.
   Linear output_;
   DeltaNetCall call_;
   Matrix history_;

@@ -27,7 +27,7 @@ struct ExpertsScratch {
   Matrix logits;         // [tile, experts], fp32.
   Matrix shared_logits;  // [batch, 1], fp32.
   // Both arrays are [batch, experts per token]. Routing fills them with each token's experts and
-  // their weights. They are then reused for the running expert's token rows and their weights.
+  // their weights. While an expert runs, they list its tokens and their weights instead.
   int32_t* indices;
   float* weights;
   Matrix rows;  // [tile, hidden]

@@ -6,7 +6,7 @@
 namespace kvlab {
 
 // Read-only access to an attention layer after its cache is filled and before its attention runs.
-// It is what probes, calibration, scripts and dumps are given.
+// Code that measures the cache, fits a quantizer to it or saves it to files gets one of these.
 struct LayerView {
   const DeviceContext& device() const { return cache.device(); }
   Backend& backend() const { return device().backend; }
@@ -21,8 +21,8 @@ struct LayerView {
   // Scratch memory on the device, sized by PassShape::job_bytes. Use it only before the cache is
   // compressed, because compression uses the same memory.
   Arena scratch;
-  // Runs this layer's attention for a tile over the given cache, and writes the resulting residual
-  // stream to `rows`. The pass's own residual stream is not changed.
+  // Runs this layer's attention over the given cache for the tokens `tile`, and writes their new
+  // residual stream to `rows`. The forward pass's own residual stream is not changed.
   std::function<void(const CacheView&, const TokenRange& tile, const Matrix& rows)> attend;
 };
 

@@ -43,7 +43,7 @@ struct AttentionShape {
   int layer = 0;
 };
 
-// Divides `range` into consecutive tiles of `size` tokens. The last may be shorter.
+// Divides `range` into consecutive ranges ("tiles") of `size` tokens. The last may be shorter.
 inline std::vector<TokenRange> Tiles(const TokenRange& range, int64_t size) {
   std::vector<TokenRange> tiles;
   for (int64_t begin = range.begin; begin < range.end; begin += size)

@@ -3,7 +3,7 @@
 namespace kvlab {
 
 int64_t RowsAtATime(const AttentionShape& shape, const Codec& codec) {
-  // Quantize eight tiles at once, because one tile of one head is too little to keep a GPU busy.
+  // One head's share of the usual batch, `shape.tile` tokens, is too little to keep a GPU busy.
   const int64_t rows = 8 * shape.tile;
   const int64_t unit = codec.block();
   return std::min(shape.length, std::max(rows / unit * unit, unit));
@@ -74,9 +74,9 @@ void CacheCoder::ForEachTile(const DeviceContext& device, const FittedQuantizer&
 Matrix CacheCoder::CodeHigh(Backend& backend, const CodingViews& views, int head,
                             const TokenRange& tile) const {
   const Matrix low = ConvertInto(backend, HeadRows(views.source, head, tile), low_rows_);
-  // If the high- and low-precision codecs use the same basis, rotate into it only once.
-  // High-precision values often lie exactly halfway between two low-precision levels, and the
-  // rounding error of rotating out and back in would break those ties at random.
+  // `high_` quantizes the tokens that are kept precise, and `low_` the rest. If they use the same
+  // basis, rotate into it only once. The outputs of `high_` often lie exactly halfway between two
+  // levels of `low_`, and rotating out and back in would tip them to either side at random.
   if (shared_basis_) low_.EnterBasis(backend, low);
 
   if (views.high || from_stored_) {

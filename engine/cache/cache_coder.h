@@ -10,10 +10,10 @@ namespace kvlab {
 
 // The inputs and outputs of a CacheCoder. Each array is [tokens, kv_heads, width].
 struct CodingViews {
-  Heads keys;  // The unquantized keys. Error feedback (`ledger`) and Python quantizers read them.
+  Heads keys;  // The unquantized keys, which Python quantizers and error feedback read.
   Heads source;
-  Heads low;                  // Receives the output of the main codec. It may alias `source`.
-  std::optional<Heads> high;  // Receives the output of the precise codec, `keep.high`.
+  Heads low;                  // Receives `source` at the usual precision. It may alias `source`.
+  std::optional<Heads> high;  // Receives `source` at the precision of windows and sinks.
   int64_t first_counted = 0;  // Tokens before this index are left out of the measured error.
   int64_t origin = 0;         // The position of the first token in the span.
 };
@@ -21,7 +21,7 @@ struct CodingViews {
 struct CodingOutcome {
   SquaredError error;
   double low_bits = kUnquantizedBits;
-  double high_bits = 0;  // It is 0 if no high-precision copy is made.
+  double high_bits = 0;  // It is 0 if no token is kept at higher precision.
   bool clamped = false;  // Whether a scale or an outlier may have been clamped to fp16's range.
 };
 
@@ -42,15 +42,15 @@ class CacheCoder {
 
   void ForEachTile(const DeviceContext& device, const FittedQuantizer& fitted,
                    const CodingViews& views, const TileStep& step);
-  // Writes the tile's high-precision copy, if one is needed. Returns the vectors that the
-  // low-precision codec should quantize, already rotated into its basis.
+  // Quantizes the tokens `tile` at the higher precision into `views.high`, if that is set. Returns
+  // the vectors that `low_` should then quantize, already rotated into its basis.
   Matrix CodeHigh(Backend& backend, const CodingViews& views, int head,
                   const TokenRange& tile) const;
 
   bool from_stored_;
   bool shared_basis_;
   Matrix low_rows_;   // [RowsAtATime(), dim], fp32.
-  Matrix high_rows_;  // It is empty if no high-precision copy is made.
+  Matrix high_rows_;  // The same for `high_`. It is empty if `high_` is not used.
   HeadCoder low_;
   HeadCoder high_;
   double* sums_;  // [2]: the squared norms of the exact vectors and of their errors.

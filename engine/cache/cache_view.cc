@@ -23,8 +23,8 @@ void CacheView::AttendAlike(const QueryTile& queries, const Heads& out, float* l
                      .merge = queries.sinks != nullptr,
                      .dropped = queries.first >= dropped_from_ ? dropped_ : nullptr};
   if (call.merge) {
-    // A sink logit only adds a term to the softmax's denominator. So start from a partial result
-    // with the sink as its log-sum-exp and a zero output, and merge the real attention into it.
+    // `queries.sinks` has a learned logit for each head, which only adds to the softmax's
+    // denominator. So start from a zero output with that log-sum-exp, and merge attention into it.
     const Matrix sinks{const_cast<float*>(queries.sinks), Type::kF32, out.tokens, out.heads, 0};
     backend.Convert(AsHeads(sinks), 1,
                     AsHeads({log_sum, Type::kF32, out.tokens, out.heads, out.heads}));

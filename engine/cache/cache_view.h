@@ -11,7 +11,7 @@
 
 namespace kvlab {
 
-// AttentionCall::dropped has this value for a token that is never evicted.
+// In an array of the positions at which tokens are evicted, this marks a token that never is.
 inline constexpr int32_t kNeverDropped = INT32_MAX;
 
 struct QueryTile {
@@ -67,7 +67,7 @@ struct CachePart {
   std::optional<Heads> recent;
   Window window;
   TokenLists pins;       // The tokens that stay at high precision in `vectors`.
-  SquaredError error;    // The quantization error, measured before `pins` are restored.
+  SquaredError error;    // The error of quantizing every token, even those in `pins`.
   bool clamped = false;  // Whether a scale or an outlier may have been clamped to fp16's range.
 };
 
@@ -91,7 +91,7 @@ class CacheView {
 
   // Returns a view of this cache in which `vectors` replace the keys or the values.
   CacheView With(Side side, const Heads& vectors) const;
-  // Returns a view of other vectors for every part, with no second copy and nothing evicted.
+  // Returns a view that holds `vectors`, {keys, values}, with no precise window and no eviction.
   CacheView Of(const std::vector<Heads>& vectors) const;
 
   const DeviceContext& device() const { return *device_; }
@@ -99,7 +99,7 @@ class CacheView {
   int64_t size() const { return parts_.front().vectors.tokens; }
   const std::vector<CachePart>& parts() const { return parts_; }
   const CachePart& part(Side side) const { return parts_[static_cast<size_t>(side)]; }
-  // Returns AttentionCall::dropped, which is null if no token is evicted.
+  // Returns the position at which each token is evicted, [kv_heads, tokens], or null if none is.
   const int32_t* dropped() const { return dropped_; }
 
  protected:
@@ -111,7 +111,7 @@ class CacheView {
   int64_t first_;  // The position of the first token.
   std::vector<CachePart> parts_;
   const int32_t* dropped_ = nullptr;
-  int64_t dropped_from_ = 0;  // The first query that may miss an evicted token.
+  int64_t dropped_from_ = 0;  // The position of the first eviction.
   bool rolling_ = false;  // Whether tokens are evicted again at each multiple of `dropped_from_`.
 
  private:

@@ -22,7 +22,7 @@ using RunScript = std::function<ScriptedCopy(const PartSource& x, const PartSour
 using ScoreByScript =
     std::function<std::vector<double>(const PartSource& keys, const PartSource& values)>;
 
-// The fitted tables that a codec needs in one layer, in host memory. Unused tables are empty.
+// The arrays that were fitted for one quantizer in one layer, on the host. Unused ones are empty.
 struct FittedCodec {
   std::vector<float> dictionary;  // [2^dictionary_bits]
   std::vector<float> basis;       // [kv_heads, head_dim, head_dim]. Each row is a basis vector.
@@ -32,13 +32,14 @@ struct FittedCodec {
   std::vector<float> scales;      // [kv_heads], from the checkpoint.
   RunScript script;
 
-  // The rest are for the trellis grid. docs/reference/transform.md explains them.
+  // The rest are for the trellis grid (docs/reference/transform.md), which subtracts the nearest of
+  // a few means from a vector, and quantizes a linear transform of the remainder.
   std::vector<float> means;      // [kv_heads, means, head_dim]. For keys they are before RoPE.
-  std::vector<float> choosers;   // Each mean times the metric that measures the distance to it.
+  std::vector<float> choosers;   // H m for each mean m, where e'He is an error e's squared size.
   std::vector<float> transform;  // [kv_heads, head_dim, head_dim]. Row i gives coordinate i.
   std::vector<float> inverse;    // Row i is the vector for which coordinate i is 1 and the rest 0.
   std::vector<float> variances;  // [kv_heads, head_dim]: those of the coordinates, descending.
-  std::vector<float> longest;    // [1]: the number of positions for which the fit holds.
+  std::vector<float> longest;    // [1]: the longest span, in tokens, that the fit is valid for.
   std::vector<float> rope_frequencies;  // The model's, for keys. They are empty for values.
 };
 

@@ -11,8 +11,8 @@ namespace kvlab {
 
 bool SameBasis(const Codec& a, const Codec& b, int dim);
 
-// Rotates vectors in place into the basis in which a codec quantizes them, and back. Each call
-// takes a contiguous fp32 matrix of up to `rows` vectors.
+// Rotates vectors in place into the basis in which they are quantized, and back. Each call takes a
+// contiguous fp32 matrix of up to `rows` vectors.
 class HeadBasis {
  public:
   HeadBasis(Arena& arena, const Codec& codec, int64_t rows, int dim);

@@ -10,11 +10,12 @@ namespace kvlab {
 namespace {
 
 constexpr int kWidestCode = 8;
-// A coordinate with no bits is charged this many times its variance. Its error follows the signal,
-// and so does not average out over the tokens that a query reads, as rounding errors do.
+// The cost of giving a coordinate no bits, as a multiple of its variance. It exceeds 1 because that
+// error, unlike rounding error, does not average out over the tokens that a query reads.
 constexpr double kDroppedCost = 1.8;
 
-// Returns the cost of a unit of variance at that width, with the levels scaled to be unbiased.
+// Returns the cost of coding a coordinate of variance 1 in `width` bits. Unless `width` is 0, that
+// is its mean squared error, once the levels are scaled to make the decoded value unbiased.
 double CostOfWidth(int width, bool trellis) {
   const double error = CurveOf(width, trellis).error;
   return width == 0 ? kDroppedCost : error / (1 - error);
@@ -38,8 +39,8 @@ std::vector<ExtraBit> RankBits(std::span<const float> variances, bool trellis) {
   return bits;
 }
 
-// Reverse water-filling: each byte goes to the head whose next eight bits lower the cost most.
-// Returns the widths of each head's coordinates.
+// Returns how many bits each coordinate of each KV head gets. Each byte of the layer's budget goes
+// to the head whose next eight bits lower the error most (reverse water-filling).
 std::vector<std::vector<int>> ShareOutBits(const Codec& codec, std::span<const float> variances,
                                            int dim) {
   const int64_t heads = std::ssize(variances) / dim;
@@ -69,8 +70,8 @@ std::vector<std::vector<int>> ShareOutBits(const Codec& codec, std::span<const f
   return widths;
 }
 
-// Mixes the coordinates of each width by an orthogonal matrix (a DCT-IV), which makes them nearly
-// normal and alike, and then scales each to a variance of 1.
+// Mixes the coordinates that have the same number of bits (`widths`) by an orthogonal matrix, a
+// DCT-IV. That makes them nearly Gaussian with similar variances, which are then scaled to 1.
 HeadCode MakeHeadCode(const Codec& codec, const std::vector<int>& widths, const float* transform,
                       const float* inverse, const float* variances) {
   const int64_t dim = std::ssize(widths);

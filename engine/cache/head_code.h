@@ -6,17 +6,17 @@
 
 namespace kvlab {
 
-// How one KV head's vectors are coded on the trellis grid, at one number of bits.
+// How one KV head's vectors are transformed and packed for trellis-coded quantization.
 struct HeadCode {
   RowLayout layout;
-  // Both are [dim, dim]. Multiplying by `forth` turns a vector, less its mean, into a row of about
-  // normal values. Multiplying by `back` turns the decoded row into an unbiased estimate of it.
+  // Both are [dim, dim]. `forth` maps a vector, less its mean, to roughly standard normal numbers.
+  // `back` maps those numbers, once quantized, to an unbiased estimate of that input.
   std::vector<float> forth;
   std::vector<float> back;
 };
 
-// Shares out a layer's bytes among its heads and their coordinates, and returns each head's code.
-// The heads' rows add up to PackedBytes() for each head.
+// Shares out a layer's bytes among its KV heads and their coordinates. Heads may get different
+// sizes, but the mean size of a quantized vector is PackedBytes().
 std::vector<HeadCode> PlanHeadCodes(const Codec& codec, const FittedCodec& fitted, int dim);
 
 }  // namespace kvlab

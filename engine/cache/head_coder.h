@@ -10,8 +10,8 @@
 
 namespace kvlab {
 
-// Applies one codec to a KV head, whose tokens come in order as fp32 tiles of up to `rows` vectors.
-// The size of every tile but the last must be a multiple of Codec::block().
+// Quantizes a KV head in one number format (`codec`). Tokens come in order, in fp32 batches of up
+// to `rows` vectors. The size of every batch but the last must be a multiple of Codec::block().
 class HeadCoder {
  public:
   HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim, int key_dim);

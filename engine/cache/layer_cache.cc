@@ -31,7 +31,7 @@ struct LayerCache::Buffers {
     scratch = arena.Lend(most);
   }
 
-  // The precise copies of the keys and of the values, for quantizers that have a `keep` setting.
+  // More precise copies of the keys and of the values, if some tokens are read at higher precision.
   std::vector<std::optional<Heads>> high;
   double* received;  // [kv_heads, tokens]
   int32_t* pins;     // [tokens]
@@ -101,8 +101,8 @@ void LayerCache::Compress(const CacheFormat& format, const Projections& projecti
     if (quantizer.before_rope) projections.apply_rope(vectors);
     if (quantizer.before_rope && buffers.high[i]) projections.apply_rope(*buffers.high[i]);
   }
-  // Restore the pinned (permanently precise) keys first. Values are chosen for pinning by the
-  // attention that they receive, which must be computed from the final keys.
+  // Pin() restores the tokens that stay at high precision permanently. Do the keys first, because
+  // such values are chosen by the attention that they receive, which depends on the final keys.
   for (size_t i = 0; i < parts_.size(); ++i) {
     if (const std::optional<Heads>& high = buffers.high[i])
       Pin(format.quantizers[i].keep, *high, projections, buffers, parts_[i]);
@@ -126,7 +126,7 @@ void LayerCache::Pin(const Keep& keep, const Heads& high, const Projections& pro
   const Window window{keep.recent, keep.block};
   std::vector<double> received;
   if (keep.attended > 0) {
-    // Under a causal ranking, a token earns attention only while it is in the recent window.
+    // With Ranking::kCausal, attention to a token counts only while it is in the recent window.
     received = AttentionReceived(
         projections,
         keep.ranking == Ranking::kScored ? shape_.scored_queries() : TokenRange{0, size()},
@@ -148,8 +148,8 @@ void LayerCache::Pin(const Keep& keep, const Heads& high, const Projections& pro
   if (keep.recent > 0 || keep.block > 1) part.recent = high;
 }
 
-// Chooses the tokens to evict and returns them. They stay in memory, but a flag for each KV head
-// and token makes the attention kernels skip them.
+// Chooses the tokens to evict, and returns them unless eviction repeats during the span. They stay
+// in memory, but the attention kernels skip each one from its position in `dropped_` onwards.
 TokenLists LayerCache::Evict(const CacheFormat& format, const Projections& projections,
                              const Buffers& buffers) {
   const SpanSize& span = format.span;

@@ -15,7 +15,7 @@ struct CacheFormat {
   std::optional<Eviction> eviction;
 
   // The members below may be left empty when calling LayerCache::BytesToCompress().
-  std::vector<FittedQuantizer> fitted;  // The fitted tables of each quantizer.
+  std::vector<FittedQuantizer> fitted;  // The arrays that were fitted for each quantizer.
   SpanSize span;                        // The span's size, and how many tokens to evict.
   ScoreByScript score_by_script;        // Used if a Python script chooses what to evict.
 };

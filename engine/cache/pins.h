@@ -8,8 +8,8 @@ namespace kvlab {
 // `received` is the attention that each of the `length` tokens got. Only `keep.attended` needs it.
 std::vector<int32_t> ChoosePins(const Keep& keep, int64_t length, std::span<const double> received);
 
-// Returns a function that counts the tokens in a range that are not in `pins` and, after eviction,
-// not in `dropped` either. Holding uses it to compute the cache's size.
+// Returns a function that counts the tokens in a range that are neither permanently precise
+// (`pins`) nor, after eviction, `dropped`. The counts determine the cache's size.
 UnpinnedTokens CountUnpinned(const Keep& keep, int64_t length, const TokenLists& pins,
                              const TokenLists& dropped);
 

@@ -42,8 +42,8 @@ std::vector<int32_t> RollingEvictor::Run(const CacheView& cache, const Projectio
     }
     const int64_t count = std::ssize(held.front());
     if (count <= schedule.Kept(seen)) continue;
-    // A method asks for queries by their places in the gathered cache. It asks only for the latest,
-    // whose tokens are all still held, so one offset turns those places into positions in the span.
+    // The eviction method sees only the held tokens, numbered from 0. It asks only for the latest
+    // tokens' queries, and none of those was dropped, so one offset gives their real positions.
     Projections latest = projections;
     latest.query = [&](const TokenRange& tile, bool after_rope) {
       return projections.query({tile.begin + seen - count, tile.end + seen - count}, after_rope);

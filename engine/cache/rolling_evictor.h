@@ -4,14 +4,15 @@
 
 namespace kvlab {
 
-// Simulates an eviction with `every`. At each eviction it copies the tokens that are still held
-// into a cache of their own and scores that, so a method cannot see dropped or later tokens.
+// Simulates evicting after every `eviction.every` tokens. Each time, it copies the tokens that are
+// still held into a separate cache and scores that, so dropped and future tokens have no effect.
 class RollingEvictor {
  public:
   // `eviction` must outlive this object.
   RollingEvictor(Arena& arena, const AttentionShape& shape, const Eviction& eviction);
 
-  // Returns AttentionCall::dropped for a cache that holds the whole span.
+  // Returns the position at which each token is evicted, or kNeverDropped, as [kv_heads, tokens].
+  // `cache` must hold the whole span.
   std::vector<int32_t> Run(const CacheView& cache, const Projections& projections,
                            const RollingEviction& schedule) const;
 

@@ -56,7 +56,8 @@ double TransformCoder::Bits() const {
   return bits / static_cast<double>(std::ssize(codes_) * forth_.rows);
 }
 
-// Under a metric H, the mean m nearest to x is the one with the largest x'Hm - m'Hm / 2.
+// Finds the fitted mean m nearest to each row x, by the distance (x - m)'H(x - m). That is the one
+// with the largest x'Hm - m'Hm / 2. `choosers_` holds each Hm, and `offsets_` the second term.
 void TransformCoder::ChooseMeans(Backend& backend, const Matrix& x, int64_t position) const {
   if (codec_.means <= 1) return backend.Zero(chosen_, x.rows * int64_t{sizeof(int32_t)});
   const Matrix unrotated = ConvertInto(backend, x, vectors_);

@@ -5,7 +5,8 @@
 
 namespace kvlab {
 
-// The encoder and the decoder of the trellis grid. They work on one KV head at a time, and on up to
+// Quantizes by subtracting the nearest of a few fitted means, applying a fitted transform, and
+// trellis-coding the result into a row of bytes. It works on one KV head at a time, and on up to
 // `rows` fp32 vectors of consecutive tokens. Keys are given and returned after RoPE.
 class TransformCoder {
  public:
@@ -15,7 +16,7 @@ class TransformCoder {
   // out the bits of all the layer's heads.
   void BeginHead(Backend& backend, const FittedCodec& fitted, int head);
   int row_bytes() const { return format_.row_bytes; }
-  // Returns the bits per value that the rows of all the layer's heads take.
+  // Returns the bits per value, as a mean over the layer's KV heads.
   double Bits() const;
 
   // `bytes` is [x.rows, row_bytes()] on the device. `position` is that of the first token.
@@ -28,7 +29,7 @@ class TransformCoder {
 
  private:
   void ChooseMeans(Backend& backend, const Matrix& x, int64_t position) const;
-  // Writes the chosen mean of each row to `out`, after RoPE.
+  // Writes to `out` the mean that was subtracted from each vector. For keys, it is after RoPE.
   void WriteMeans(Backend& backend, int64_t position, const Matrix& out) const;
 
   Codec codec_;

@@ -5,8 +5,8 @@
 namespace kvlab {
 namespace {
 
-// Removes the named tensors of the attention module `module` from `tensors`, and returns them.
-// ModelOpt saves them under a projection, compressed-tensors under the module, vLLM under "attn".
+// Removes the tensors `names` of the attention module `module` from `tensors`, and returns them.
+// Tools differ in where they save these: in the module itself, in a projection, or in "attn".
 RawTensors TakeNamed(const std::string& module, std::initializer_list<const char*> names,
                      RawTensors& tensors) {
   RawTensors taken;

@@ -16,7 +16,7 @@ namespace kvlab {
 // A record of some files' inodes, sizes and times, used to detect a change without reading them.
 struct Stamp {
   std::string text;     // Differs once a file has been written, replaced or removed.
-  bool settled = true;  // False if a file is so new that another write might not change its time.
+  bool settled = true;  // False if a file is so new that another write might keep its timestamp.
 };
 
 // A model's files on this machine, with one subclass for each file format. Each call reads only the
@@ -40,10 +40,10 @@ class Checkpoint {
                                             const Tokenizer& tokenizer) const = 0;
 
   // A hash of the names and contents of Files(). It is cheap to repeat, because a large file is
-  // read again only if its stamp has changed.
+  // read again only if its inode, size or times have changed.
   std::string Fingerprint(const std::function<void()>& before_each_file = {}) const;
 
-  // Returns the stamp of Files(). It also changes after a failed read of any memory-mapped file.
+  // Returns a record that changes when any of Files() does, or a read of a mapped file fails.
   Stamp TakeStamp() const;
 
  private:
@@ -63,7 +63,7 @@ std::optional<int32_t> BosOf(const ModelConfig& config, const Tokenizer& tokeniz
 struct FoundModel {
   std::shared_ptr<const Checkpoint> checkpoint;
   PinnedModel pinned;
-  Stamp stamp;  // Taken before the fingerprint in `pinned`.
+  Stamp stamp;  // Taken before the files were hashed, so that any later change is noticed.
 };
 
 }  // namespace kvlab

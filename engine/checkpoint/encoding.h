@@ -19,12 +19,12 @@ class WeightEncoding {
   virtual bool Holds(const TensorStore& store, const std::string& name) const = 0;
 
   // Checks the tensors' dtypes and shapes, and returns a view of them. This is called in every
-  // pass and by `kvctl plan`, so it must not read the weights.
+  // forward pass, and to estimate a run's cost, so it must not read the weights.
   virtual StoredMatrix Read(TensorStore& store, const MatrixRequest& request) = 0;
 
  protected:
   // Makes Read()'s result for an encoding that the backends have no kernel for. `decoder` must give
-  // the rows of the requested matrix, so Read() must apply or refuse each field of `request.part`.
+  // the final rows, so Read() must undo or refuse any stacking, transposing or interleaving.
   StoredMatrix DecodedOnHost(const MatrixRequest& request, RowDecoder decoder) {
     const RowDecoder& kept = decoders_[{request.name, request.part.index}] = std::move(decoder);
     return {.rows = request.rows, .cols = request.cols, .decoder = &kept};

@@ -30,7 +30,7 @@ LocatedModel LocateFolder(const ModelSpec& spec, ModelPart part) {
   return model;
 }
 
-// Downloads all that a model needs besides config.json. The weights come last, after the checks.
+// Downloads every file but config.json. The weights come last, so that a bad model fails early.
 void FetchRest(const ModelSpec& spec, const Checkpoint& checkpoint, HubSnapshot& snapshot) {
   checkpoint.ReadConfig(spec.rope);
   if (!snapshot.TryFetch(kTokenizerFile)) {
@@ -40,8 +40,8 @@ void FetchRest(const ModelSpec& spec, const Checkpoint& checkpoint, HubSnapshot&
         spec.source, kTokenizerFile);
   }
   const bool has_weights = checkpoint.HasWeights();
-  // Skip the optional files if the weights are cached and the revision is already a commit hash.
-  // That is so for every job of an experiment but the first, which has already asked for them.
+  // Do not ask the Hub for the two optional files if the weights are cached and the revision is a
+  // commit hash. That holds for every job of an experiment but the first, which already asked.
   if (!has_weights || spec.revision != snapshot.commit()) {
     try {
       for (const char* file : {kAdapterConfigFile, kTokenizerConfigFile}) snapshot.TryFetch(file);

@@ -66,7 +66,7 @@ void PackCodes(const Block& block, float absmax, const Midpoints& midpoints, uin
   }
 }
 
-// Several matrices share each mmap, since Linux allows 65,530 and an MoE can have more matrices.
+// Matrices share mmaps, since Linux allows only 65,530 and a mixture of experts can need more.
 constexpr int64_t kSmallestMapping = 32 << 20;
 
 [[noreturn]] void FailToKeepNf4(int cause) {

@@ -120,8 +120,8 @@ void ResolveHead(TensorStore& store, ModelConfig& config) {
                "head; save it with its language-model head");
 }
 
-// A pass over text does not need the image and audio encoders, the layers for multi-token
-// prediction, the RoPE table of older files, or the scales for rounding activations to FP8.
+// Whether kvlab can ignore the tensor. It needs no image or audio encoder, multi-token prediction
+// layer, precomputed RoPE frequencies, or scales for rounding activations to FP8.
 bool IsHarmless(std::string_view name) {
   for (const char* module : {"visual", "vision_tower", "vision_embedder", "audio_tower",
                              "embed_vision", "embed_audio", "multi_modal_projector", "mtp"}) {
@@ -145,8 +145,8 @@ bool IsSparedBySharedCache(const std::string& name, const TensorStore& store,
   return false;
 }
 
-// Whether the tensor is a bias, an adapter or a scale of a module that runs, or a norm inside an
-// attention layer that runs.
+// Whether ignoring the unused tensor `name` would change the output. It would if the tensor is in a
+// module whose weight is in `used`, as a bias is, or is a norm of an attention layer in use.
 bool WouldChangeModel(const std::string& name, const std::set<std::string>& used) {
   for (std::string module = name; HasText(module, ".");) {
     module.erase(module.rfind('.'));

@@ -35,7 +35,7 @@ struct TensorFile {
   RawTensors tensors;
 };
 
-// The arguments of WeightSource::Tensor().
+// Asks for a matrix of the given shape from the tensor `name`. `part` says where in it to look.
 struct MatrixRequest {
   std::string name;
   int64_t rows = 0;

@@ -10,7 +10,7 @@
 namespace kvlab {
 namespace {
 
-// A model of up to 512 MiB stays in memory, which saves mapping its pages again in every pass.
+// A model of up to 512 MiB stays in memory, which saves page faults in every forward pass.
 bool StaysResident(const TensorStore& store) {
   size_t bytes = 0;
   for (const TensorFile& file : store.files) bytes += file.contents.size();

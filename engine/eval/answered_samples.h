@@ -6,7 +6,7 @@
 #include "common/job/job.h"
 #include "engine/tokenizer/tokenizer.h"
 
-// Tokenizes samples that have known answers, and adds their tokens and text to a Prepared.
+// Tokenizes samples that have known answers, and appends their tokens and text to `prepared`.
 namespace kvlab {
 
 // The most tokens of filler text that a needle-in-a-haystack experiment uses. A quarter of the

@@ -7,7 +7,7 @@
 
 namespace kvlab {
 
-// Accumulates one sequence's cache sizes and quantization errors over the layers of a pass.
+// Accumulates one arm's cache sizes and quantization errors on one sample, over the layers.
 class ArmTally {
  public:
   explicit ArmTally(int64_t length) : keys_(length), values_(length) {}
@@ -19,14 +19,14 @@ class ArmTally {
     layer->second.first += keys.error;
     layer->second.second += values.error;
     clamped_ |= keys.clamped || values.clamped;
-    // A layer with a sliding window is added once for each part of the span. Each call reports the
-    // cache's size for the whole span, so count the size only once.
+    // A layer with a sliding window runs the span in pieces, and is added once for each. Every
+    // piece reports the cache's size for the whole span, so count the size only once.
     if (!is_new) return;
     keys_.Add(keys.holding);
     values_.Add(values.holding);
   }
 
-  // Adds a layer that the arm leaves exact, and that its pass skips.
+  // Adds a layer that was not run for this arm, because the arm leaves it uncompressed.
   void AddExact(const CacheShape& cache, const SpanSize& span) {
     errors_.try_emplace(cache.layer);
     keys_.Add(ExpectedHolding({}, cache.key_dim, span, cache.heads));

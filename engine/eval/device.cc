@@ -35,8 +35,8 @@ CudaOptions OptionsOf(int index, const CudaChoice& choice) {
   StartAfresh(choice.argv, {flag + WishAgainst(kernel)});
 }
 
-// Tests each enabled fast kernel, and disables those that fail. kFastKernels must list cuDNN last,
-// because its tests also run the other attention kernel, which must have been checked by then.
+// Tests each optional CUDA kernel that is enabled, and disables those that fail. kFastKernels must
+// list cuDNN last, because its tests also run kvlab's attention kernel, which must be tested first.
 std::vector<Disagreement> CheckFastKernels(Backend& backend, const CudaChoice& choice) {
   std::vector<Disagreement> results;
   for (const FastKernel kernel : kFastKernels) {

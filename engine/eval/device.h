@@ -17,7 +17,7 @@ struct Device {
   std::unique_ptr<Backend> backend;
   // Opens the same device in fp32. Empty if `backend` is in fp32 already.
   std::function<std::unique_ptr<Backend>()> open_precise;
-  // The worst error of each fast kernel in its self-test. Kernels that failed are disabled.
+  // The worst error of each optional CUDA kernel in its self-test. Those that failed are disabled.
   std::vector<Disagreement> kernel_checks;
   std::string notice;  // If the machine has a GPU but the CPU was chosen, this tells the user why.
 };
@@ -32,16 +32,16 @@ struct CudaChoice {
 // Returns N for the device name "cuda:N", 0 for "cuda", and nothing for any other name.
 std::optional<int> CudaIndex(std::string_view name);
 
-// Opens a GPU, or fails with kUnavailable. Each fast kernel is tested against the reference
-// backend, and is disabled with a warning if it disagrees. If a kernel crashes the CUDA context,
-// the program restarts with that kernel disabled.
+// Opens a GPU, or fails with kUnavailable. Each optional fast kernel is compared with plain CPU
+// code, and is disabled with a warning if it disagrees. If a kernel crashes the CUDA context, the
+// program restarts with that kernel disabled.
 Device OpenCudaDevice(int index, const CudaChoice& choice);
 
 // Restarts the program by exec, which is the only way to replace a CUDA context that has faulted.
 [[noreturn]] void StartAfresh(char** argv, const std::vector<std::string>& more_arguments = {});
 
-// Checks each device operation against the reference backend, and fails if one disagrees. Unless
-// `table` is null, it first prints the errors of all operations and fast kernels there, as TSV.
+// Compares each device operation with plain CPU code, and fails if one disagrees. Unless `table` is
+// null, it first prints the errors of all operations and optional kernels there, as TSV.
 void RequireSoundDevice(const Device& device, std::FILE* table);
 
 }  // namespace kvlab

@@ -9,8 +9,8 @@ namespace kvlab {
 
 PassInput::PassInput(std::vector<Span> spans, bool evicts) : samples(std::move(spans)) {
   for (Span& sample : samples) {
-    // Samples are compared to decide whether a saved reference can be reused. A SpanRunner has only
-    // one model, so leave the model out of that comparison.
+    // SpanRunner compares samples to decide whether it can reuse a saved reference. It only ever
+    // has one model, so leave the model out of that comparison.
     sample.model = {};
     Sequence sequence{sample.length(), sample.context, std::ssize(tokens), evicts};
     for (const Answer& answer : sample.answers)

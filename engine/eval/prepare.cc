@@ -32,8 +32,8 @@ void CheckVocabulary(const std::vector<int32_t>& ids, const ModelConfig& config)
   }
 }
 
-// Refuses `length` tokens that the model cannot place. The message starts with `subject`, and
-// offers `remedy` beside RoPE scaling.
+// Fails if `length` tokens exceed the model's maximum context. The message starts with `subject`,
+// and suggests either `remedy` or RoPE scaling.
 void CheckPositions(int64_t length, const Experiment& experiment, const ModelConfig& config,
                     std::string_view subject, std::string_view remedy) {
   if (config.dual_chunk_from != 0 && length > config.dual_chunk_from) {
@@ -53,7 +53,8 @@ std::string_view RunAt(const std::vector<int32_t>& ids, int64_t first, int64_t c
   return {reinterpret_cast<const char*>(&ids[first]), count * sizeof(int32_t)};
 }
 
-// Finds overlap with samples shorter than kSharedRun. Their starts may be a shared template.
+// Returns whether `calibration` contains the last tokens of any sample. This catches samples that
+// are too short to share kSharedRun tokens. Their starts would not do, as they may be boilerplate.
 bool HasEndOfSample(const std::vector<int32_t>& calibration, const Prepared& prepared) {
   constexpr int64_t kEnd = 24;
   std::unordered_set<std::string_view> runs;
@@ -108,7 +109,7 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
 // Warns if two spans score copies of one passage. Spans that overlap get another warning.
 std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector<int32_t>& text) {
   const int64_t run = std::min(spans.scored, kSharedRun);
-  std::unordered_map<std::string_view, int64_t> ends;  // By the run that ends there.
+  std::unordered_map<std::string_view, int64_t> ends;  // Maps a span's last tokens to its end.
   for (const int64_t end : spans.ends) ends.emplace(RunAt(text, end - run, run), end);
   for (const int64_t end : spans.ends) {
     for (int64_t last = end; last - run >= end - spans.scored; --last) {
@@ -122,7 +123,8 @@ std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector
   return {};
 }
 
-// Returns Repeats::runs. It finds every repeated passage that is at least two runs long.
+// Cuts `text` into blocks of kRun tokens, and returns the sorted indices of those that overlap a
+// passage that occurs twice. It finds every such passage that is at least two blocks long.
 std::vector<int64_t> RepeatedRuns(const std::vector<int32_t>& text) {
   constexpr int64_t kRun = Repeats::kRun;
   std::unordered_map<std::string_view, int64_t> earlier;
@@ -136,7 +138,8 @@ std::vector<int64_t> RepeatedRuns(const std::vector<int32_t>& text) {
   return {runs.begin(), runs.end()};
 }
 
-// Returns Repeats::contexts.
+// Groups the samples that have the same context, or the same tokens throughout. Returns, for each
+// sample, the number of the first sample in its group.
 std::vector<int64_t> RepeatedContexts(const Prepared& prepared) {
   std::unordered_map<std::string_view, int64_t> numbers;
   std::vector<int64_t> firsts(prepared.samples.size());
@@ -190,7 +193,8 @@ std::vector<std::string> WarningsOfEqualSamples(const Prepared& prepared) {
   return {};
 }
 
-// The context's last query predicts an answer's first token, and still sees the whole cache.
+// Warns of very short answers right after the context. Their first token is predicted before any
+// eviction, so they show little of its harm.
 void WarnOfUntouchedAnswers(const Experiment& experiment, Prepared& prepared) {
   const auto waits = [](const Arm& arm) { return Evicts(arm) && !EvictsWhileReading(arm); };
   if (std::ranges::none_of(experiment.arms, waits)) return;
@@ -289,7 +293,7 @@ int64_t MomentTokens(const Experiment& experiment) {
   const int64_t taken = experiment.calibration
                             ? std::min(experiment.calibration->tokens, kMostMomentTokens)
                             : kUsualMomentTokens;
-  return taken + taken / 10;  // The copies add a tenth.
+  return taken + taken / 10;  // MomentPassages() repeats some text, which adds a tenth.
 }
 
 std::vector<Span> MomentPassages(const PrepareJob& job, Prepared& prepared,
@@ -321,7 +325,7 @@ std::vector<Span> MomentPassages(const PrepareJob& job, Prepared& prepared,
   CheckVocabulary(ids, config);
   CheckNoOverlap(job, prepared, ids, source, calibration && job.calibration_text == job.text);
 
-  // A passage must leave room for its copy within the model's positions.
+  // Some passages end with a repeat of their own text, which must also fit the model's context.
   const int64_t most = std::min(int64_t{1024}, config.max_positions * 4 / 5);
   const int64_t taken = std::min(wanted, calibration ? kMostMomentTokens : kUsualMomentTokens);
   const int64_t count = std::max<int64_t>((taken + most / 2) / most, 2);

@@ -15,15 +15,15 @@ void CheckCalibrationPositions(const Experiment& experiment, const ModelConfig& 
 // result's `model` and `tables`.
 Prepared PrepareText(const PrepareJob& job, const ModelConfig& config, const Tokenizer& tokenizer);
 
-// Returns the calibration tokens (BOS included), or none if nothing needs calibration. Fails if
-// they overlap an evaluated span, because tables fitted to that text would flatter their arm.
+// Returns the tokens that quantizers are fitted on (BOS included), or none if none is fitted. Fails
+// if they overlap an evaluated span, because a quantizer fitted to that text would look too good.
 // Overlap means the same positions in the same text, or a long run of identical tokens.
 std::vector<int32_t> CalibrationTokens(const PrepareJob& job, const Prepared& prepared,
                                        const ModelConfig& config, const Tokenizer& tokenizer);
 
-// Returns the passages on which the moments of attention are gathered, or none if no quantizer
-// needs them. They are cut from the calibration text, or else from the built-in one, and every
-// second one ends with a copy of an earlier part of itself. Fails on overlap, as above.
+// Returns the passages on which means and covariances of keys, values and queries are measured, if
+// a quantizer needs those. They are cut from the calibration text, or else from a built-in one.
+// Every second passage ends by repeating part of itself. Fails if they overlap an evaluated span.
 std::vector<Span> MomentPassages(const PrepareJob& job, Prepared& prepared,
                                  const ModelConfig& config, const Tokenizer& tokenizer);
 

@@ -85,8 +85,8 @@ bool SpanRunner::HasRoomForPrefix(const PassShape& shape) const {
 void SpanRunner::RequireHostMemory(const PassShape& shape) const {
   const int64_t needed = PinnedHostBytes(shape);
   if (needed == 0) return;
-  // Half of `needed` is for the saved output of the first layers. If a saved reference already
-  // holds that memory, count it as available.
+  // Half of `needed` is for the saved output of the layers before the first KV cache. If a saved
+  // reference already holds that memory, count it as available.
   const int64_t held = reference_ && reference_->prefix ? needed / 2 : 0;
   if (const int64_t free = options_.free_host_bytes() + held; needed > free) {
     Fail(ErrorKind::kOutOfMemory,
@@ -119,8 +119,8 @@ void SpanRunner::WithWorkspace(const PassInput& input, const JobMonitor& monitor
   const TilePlan largest = options_.tiles.value_or(TilePlan{traits.token_tile, traits.vocab_tile});
   const int64_t budget = Budget();
 
-  // Plan the tiles afresh even if a saved reference has a plan. Reusing that plan would make this
-  // job's rounding depend on which jobs ran before it.
+  // Choose the tile sizes (how many tokens run at a time) afresh. Taking those of a saved reference
+  // would make this job's rounding depend on which jobs ran before it.
   const std::vector<TilePlan> plans = PlansWithin(shape, largest, budget);
   for (const TilePlan& tiles : plans) {
     shape.tiles = tiles;
@@ -263,7 +263,8 @@ ProbeResult SpanRunner::RunProbes(const ProbeJob& job, const ProgressSink& sink)
 int SpanRunner::FirstLayerToRun(const Workspace& workspace, const ArmBatch& job) const {
   const PassShape& shape = workspace.shape();
   const Arm& arm = job.arms.front();
-  // An eviction cuts the tiles elsewhere than the reference does, and so changes the rounding.
+  // An arm that evicts batches its tokens differently from the reference, which changes the
+  // rounding. So it cannot reuse the reference's output of any layer that has a cache.
   if (!options_.shortcuts || Evicts(arm)) return SharedLayers();
   const std::vector<int> layers = CacheLayers(shape.config);
   const auto first = std::ranges::find_if(layers, [&](int layer) {
@@ -379,7 +380,7 @@ NoiseResult SpanRunner::MeasureNoise(const Span& span, Backend* precise, const P
   const std::vector<float> hidden = DownloadFloats(backend_, reference_->hidden.view());
   RunnerOptions retiled = options_;
   retiled.tiles = reference_->tiles;
-  // Use about 0.3 times the original tile size, so that few tile boundaries coincide in both runs.
+  // Run about 0.3 times as many tokens at a time, so that the two runs share few batch boundaries.
   retiled.tiles->tokens = retiled.tiles->tokens * 3 / 10 + 1;
   // Free the saved reference, because the runners made below may need all the device's memory.
   reference_.reset();

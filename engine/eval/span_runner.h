@@ -18,10 +18,10 @@ namespace kvlab {
 
 struct RunnerOptions {
   int64_t memory_limit = 0;       // In bytes of device memory. 0 means all that is free.
-  std::optional<TilePlan> tiles;  // If set, replaces the backend's largest tile sizes.
-  // Enables three optimizations: reusing the output of the layers before the first cache, running
-  // the last layers only on scored tokens, and splitting the span in sliding-window layers. Tests
-  // turn them off to show that they do not change the results.
+  std::optional<TilePlan> tiles;  // If set, limits how many tokens and logits run at a time.
+  // Enables three optimizations: reusing the reference's output of the layers that an arm leaves
+  // unchanged, running the last layers only on scored tokens, and splitting the span in
+  // sliding-window layers. Tests turn them off to show that they do not change the results.
   bool shortcuts = true;
   // If set, this is called with each layer's cache after an arm has compressed it.
   std::function<void(const CacheView&)> on_outcome;
@@ -30,19 +30,19 @@ struct RunnerOptions {
 };
 
 // Runs jobs for one model on one backend, and saves the latest span's reference for the next job.
-// If a job runs out of memory, the job and its reference are run again with smaller tiles.
+// If a job runs out of memory, the job and its reference are rerun with fewer tokens at a time.
 class SpanRunner {
  public:
   // Refuses a model whose tensors do not match its configuration.
   SpanRunner(Backend& backend, WeightSource& model, const RunnerOptions& options);
 
-  // Runs the model on `passages` to gather the moments that the experiment needs, unless it has
-  // them from an earlier call with the same passages.
+  // Runs the model on `passages` to measure the means and covariances that some quantizers are
+  // fitted to, unless it has them from an earlier call with the same passages.
   void GatherMoments(const Experiment& experiment, const std::vector<Span>& passages,
                      const ProgressSink& sink);
 
-  // Fits the experiment's tables, after GatherMoments(). It runs the model on the calibration
-  // `tokens` if a table needs that. `longest` is the length of the experiment's longest sample.
+  // Fits the quantizers' arrays, such as levels and bases, after GatherMoments(). It runs the model
+  // on the calibration `tokens` if needed. `longest` is the length of the longest sample.
   Fits Fit(const PrepareJob& job, const std::vector<int32_t>& tokens, const ProgressSink& sink,
            int64_t longest = 0);
 
@@ -53,10 +53,10 @@ class SpanRunner {
 
   DumpResult RunDump(const DumpJob& job, DumpSink& files, const ProgressSink& sink);
 
-  // Runs the probes during a new reference pass, and saves that reference for the span's arms.
+  // Takes diagnostic measurements during a new reference pass, which it saves for the span's arms.
   ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink);
 
-  // Measures the KL that rounding alone causes, by repeating the reference pass with other tile
+  // Measures the KL that rounding alone causes, by repeating the reference pass with other batch
   // sizes and in fp32. `precise` is the same device in fp32, or null if this backend already is.
   NoiseResult MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink);
 
@@ -74,7 +74,7 @@ class SpanRunner {
   using CacheHook = decltype(LayerRun::on_cache);
 
   // Calls `job` with a workspace that fits the device, retrying with a smaller one if memory runs
-  // out. It first discards `reference_` unless that was made from `input` with the same tiles.
+  // out. It first discards `reference_` unless that was made from `input` with the same TilePlan.
   void WithWorkspace(const PassInput& input, const JobMonitor& monitor, const JobBytes& job_bytes,
                      const std::function<void(Workspace&)>& job,
                      const decltype(PassShape::coded_together)& coded_together = {});
@@ -89,14 +89,14 @@ class SpanRunner {
                                   JobScripts& scripts, JobMonitor& monitor);
   // Returns the layer at which the arms should start. The layers before it are as in the reference.
   int FirstLayerToRun(const Workspace& workspace, const ArmBatch& job) const;
-  // Puts the exact input of `layer` into the residual stream, and keeps it as the saved prefix.
+  // Puts the reference's input to `layer` into the residual stream, and saves it for later arms.
   void ResumeAt(Workspace& workspace, const PassInput& input, int layer, JobMonitor& monitor);
   // Runs a pass only to trigger the callbacks in `run`, so the last layer's output is not computed.
   static void Visit(Workspace& workspace, const PassInput& input, LayerRun run);
   LayerRun Layers(const Workspace& workspace, int begin, int end, JobMonitor& monitor) const;
   int SharedLayers() const;
   int64_t Budget() const;  // The device memory that a job may use.
-  // Whether a saved prefix fits with room to spare, in a model whose memory plan has none.
+  // Whether the device has ample room for Reference::prefix, if DeviceBytes() does not count it.
   bool HasRoomForPrefix(const PassShape& shape) const;
   // Returns the mean KL between this runner's reference and `other`, a pass's final hidden states.
   double KlTo(const std::vector<float>& other, const Span& span, const ProgressSink& sink);

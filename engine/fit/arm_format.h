@@ -5,8 +5,8 @@
 
 namespace kvlab {
 
-// Returns how `arm` compresses this layer's cache, including its fitted tables and its scripts. The
-// arm must have been through ResolveLayers(), and all arguments must outlive the result.
+// Returns how `arm` compresses this layer's cache, including its fitted arrays and Python scripts.
+// The arm must have been through ResolveLayers(), and all arguments must outlive the result.
 CacheFormat FormatOf(const Arm& arm, const std::vector<Table>& tables, JobScripts& scripts,
                      const LayerView& layer);
 
@@ -16,7 +16,7 @@ int64_t ArmCacheBytes(const AttentionShape& shape, const Arm& arm, int layer);
 inline constexpr int64_t kMostCodedTogether = 1 << 20;
 
 // Returns a block size, in tokens, such that the arm compresses each aligned block of this layer
-// independently. Returns 0 if it needs the whole span, as scripts, error feedback and rankings do.
+// independently. Returns 0 if it needs the whole span, as Python quantizers and error feedback do.
 int64_t CodedTogether(const Arm& arm, int layer);
 
 }  // namespace kvlab

@@ -12,9 +12,8 @@ std::array<AttentionWeights, 2> WeighAttention(const HeadAttention& head) {
     return head.output_gram.cwiseProduct(head.gates.transpose() * weights.asDiagonal() *
                                          head.gates);
   };
-  // Each query's gate gives it its own metric for outputs, which would be slow to apply. So the
-  // keys' weights use the mean of those metrics, scaled below by the mean square of each query's
-  // gate.
+  // An output error e costs e'Me, where M depends on the query's gate. Using each query's own M
+  // would be slow. So the keys' weights use the mean M, scaled below by each gate's mean square.
   const FloatRows metric =
       gated(Eigen::VectorXf::Ones(count)) /
       (head.gates.squaredNorm() / static_cast<float>(head.gates.cols()) + 1e-30F);

@@ -16,22 +16,23 @@ struct HeadAttention {
   FloatRows gates;                     // [positions, dim]: what the head's output is multiplied by.
   const FloatRows& output_gram;        // W'W, where W is the head's part of the output projection.
   int64_t sliding = 0;
-  float sink = -INFINITY;  // The model's sink logit.
+  float sink = -INFINITY;  // A learned logit that some models add to the softmax.
 };
 
-// How much an error in a key or a value matters to the layer's output. Arrays of two are in the
-// order of Side.
+// How much an error in a key or a value matters to the layer's output. Arrays of two hold the keys'
+// entry and then the values'.
 struct AttentionWeights {
   std::array<Eigen::VectorXf, 2> of_tokens;  // [tokens]
-  Eigen::VectorXf of_queries;  // [positions]: how much an error in its scores matters.
-  FloatRows value_metric;      // HeadMoments::metric for the values.
+  Eigen::VectorXf of_queries;  // [positions]: how much each query's logit errors matter.
+  FloatRows value_metric;      // [dim, dim]: an error e in a value costs e' * this * e.
 };
 
-// Returns the weights over all pairs of a query and a token, and then over those in which the token
-// is distant: neither the first nor one of the latest 16.
+// Returns two sets of weights. The first sums over all pairs of a query and a token. The second
+// leaves out the span's first token and each query's latest 16.
 //
-// If a query gives a token the probability p, an error e in the value changes the output by p W e.
-// An error e in the key changes it by p (q.e) W (v - o), where o is the attention's output.
+// Say a query q gives a token of value v the probability p, o is q's attention output, and W is the
+// output projection. An error e in the value changes the layer's output by p W e, and one in the
+// key changes it by p (q.e) W (v - o).
 std::array<AttentionWeights, 2> WeighAttention(const HeadAttention& head);
 
 }  // namespace kvlab

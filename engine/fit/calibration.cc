@@ -49,8 +49,8 @@ FitStep GainFit(Arena& arena, const AttentionShape& shape, const CodecUse& use) 
   };
 }
 
-// Calls `visit(member of FittedCodec, factory of its FitStep)` for each table that the codec needs.
-// The gain comes last, because fitting it runs the codec, which needs the other tables.
+// For each array that `codec` needs fitted, calls `visit` with the member that holds it and the
+// function that fits it. The gain comes last, because fitting it quantizes with the other arrays.
 void ForEachFit(const Codec& codec, const auto& visit) {
   if (codec.grid == kDictionaryGrid) visit(&FittedCodec::dictionary, DictionaryFit);
   if (codec.ledger == KeyGrouping::kKmeans) visit(&FittedCodec::centroids, CentroidFit);

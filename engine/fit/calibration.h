@@ -12,11 +12,11 @@ std::vector<float> FitOutputBasis(WeightSource& model, int layer);
 
 int64_t CalibrationBytes(const AttentionShape& shape, const CodecUse& use);
 
-// Fits a built-in codec's tables to a layer's uncompressed cache of the calibration text, and
-// stores them in `fitted`. If the codec uses a fitted basis, `fitted.basis` must already be set.
+// Fits a built-in quantizer's arrays, such as its levels, to a layer's uncompressed cache of the
+// calibration text. If the quantizer uses a fitted basis, `fitted.basis` must already be set.
 void Calibrate(const LayerView& layer, const CodecUse& use, FittedCodec& fitted);
 
-// A FitStep fits one table of a FittedCodec, given those fitted so far. Each function below
+// A FitStep fits one array of a FittedCodec, given those fitted so far. Each function below
 // allocates device memory from `arena` and returns such a step. `use` must outlive the step.
 using FitStep = std::function<std::vector<float>(const LayerView&, const FittedCodec& so_far)>;
 FitStep DictionaryFit(Arena& arena, const AttentionShape& shape, const CodecUse& use);

@@ -82,7 +82,7 @@ FitStep DictionaryFit(Arena& arena, const AttentionShape& shape, const CodecUse&
     Backend& backend = layer.backend();
     const Heads& exact = layer.cache.part(use.side).vectors;
     backend.Convert(exact, 1, AsStackedHeads(vectors, exact.heads));
-    // A dictionary's basis is the same for every head.
+    // The `dictionary` grid allows only bases that are the same for every head.
     basis.BeginHead(backend, {}, 0);
     for (const TokenRange& tile : Tiles({0, vectors.rows}, layer.shape().tile))
       basis.Enter(backend, vectors.Rows(tile.begin, tile.size()));

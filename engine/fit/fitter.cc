@@ -10,7 +10,7 @@
 namespace kvlab {
 namespace {
 
-// The result of one fit, which all arms that use the codec in the same way share.
+// The arrays ("tables") fitted for one quantizer. Arms that use it in the same way share them.
 struct SharedFit {
   CodecUse use;  // `use.owner` is empty, so that different arms' uses compare equal.
   int scope = 0;
@@ -20,7 +20,7 @@ struct SharedFit {
   std::optional<size_t> stored_at;
 };
 
-// Resets the settings of the trellis grid that do not change its tables.
+// Resets the settings that do not affect what is fitted for the trellis grid, such as `bits`.
 void ForgetCoding(Codec& codec) {
   codec = {.grid = codec.grid,
            .basis = codec.basis,
@@ -29,7 +29,8 @@ void ForgetCoding(Codec& codec) {
            .longest = codec.longest};
 }
 
-// Refuses tables of keys whose fit covers fewer positions than a sample has.
+// Fails if the keys' transform was fitted for spans shorter than `length`. It depends on the length
+// because it is averaged over RoPE's rotations.
 void CheckLongest(const CodecUse& use, const std::vector<Table>& tables, int64_t length) {
   const auto found = std::ranges::find(tables, TablePrefix(use) + "longest", &Table::name);
   if (!use.codec.packed() || found == tables.end() ||

@@ -21,16 +21,16 @@ struct Fits {
   bool disturbed = false;
 };
 
-// Whether some table of the experiment is fitted on calibration text.
+// Whether the model must run on the calibration text to fit some quantizer of the experiment.
 bool Calibrates(const Experiment& experiment, const ModelConfig& config);
 
 int64_t FitterBytes(const AttentionShape& shape, const Experiment& experiment, int layer);
 
-// Collects the tables that an experiment's quantizers need, one layer at a time. Each table is
-// fitted by kvlab, fitted by a Python script, or read from the user's files.
+// Collects the arrays ("tables") that an experiment's quantizers need, such as levels and bases,
+// one layer at a time. Each is fitted by kvlab or by a Python script, or read from a user's file.
 class Fitter {
  public:
-  // `moments` has every kind that the experiment needs. `longest` is its longest sample's length.
+  // `moments` must cover MomentsNeeded(). `longest` is the length of the longest sample.
   Fitter(WeightSource& model, const PrepareJob& job, const Moments& moments, int64_t longest,
          std::string python, JobMonitor& monitor);
 
@@ -41,13 +41,13 @@ class Fitter {
   Fits Finish();
 
  private:
-  // Lists the (layer, use) pairs for which an arm calls one script's `fit` with the same options.
+  // Lists an arm's calls of one script's `fit` with the same options, as (layer, quantizer) pairs.
   using FitCalls = std::vector<std::pair<int, CodecUse>>;
 
   // Returns a number, the scope, that selects a loaded instance of the script's Python module. A
   // module can keep state between calls, so two arms share one only if they make identical calls.
   int ScopeOf(const CodecUse& use);
-  const Arm* ArmOf(const std::string& owner) const;  // Returns null if `owner` names a probe.
+  const Arm* ArmOf(const std::string& owner) const;  // Returns null if `owner` is not an arm.
   std::vector<Table> FitUse(int layer, const LayerView* seen, const CodecUse& use, int scope);
   void Add(const std::string& owner, const Table& table);
   bool HasFailed(const std::string& owner) const;

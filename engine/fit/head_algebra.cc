@@ -4,13 +4,14 @@
 
 namespace kvlab {
 
-// Row a of R is cos(w t) on channel a, and sign * sin(w t) on its partner. The mean of a product of
-// two such terms follows from the means of cos and sin at the sum and the difference of their w.
+// At position t, row a of the rotation R has cos(w t) at channel a and +-sin(w t) at the channel
+// that RoPE pairs with a, where w is their frequency. The mean over t of a product of two such
+// terms follows from the means of cos and sin at the sum and the difference of their frequencies.
 Eigen::MatrixXd MeanOverRope(const Eigen::MatrixXd& m, std::span<const float> frequencies,
                              int64_t length) {
   struct Channel {
     Eigen::Index partner;
-    double angle;  // The angle at position `length`, times the sign.
+    double angle;  // The angle at position `length`, negated for a pair's first channel.
   };
   const Eigen::Index pairs = std::ssize(frequencies);
   const auto channel = [&](Eigen::Index a) -> Channel {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-// Small matrices on the host, for fitting the tables of one KV head.
+// Linear algebra on the host, for fitting a quantizer to one KV head.
 namespace kvlab {
 
 using FloatRows = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
@@ -18,8 +18,8 @@ std::vector<typename Dense::Scalar> Flatten(const Dense& x) {
 Eigen::MatrixXd MeanOverRope(const Eigen::MatrixXd& m, std::span<const float> frequencies,
                              int64_t length);
 
-// Weighted k-means under a metric. Returns `count` means, and subtracts the nearest from each row
-// of `x`. The result has no rows if `count` is 0.
+// Runs weighted k-means on the rows of `x`, where a difference d has the squared length d' * metric
+// * d. Returns `count` means, which may be none, and subtracts the nearest from each row.
 FloatRows SubtractMeans(FloatRows& x, const Eigen::VectorXf& weights, const FloatRows& metric,
                         int count);
 

@@ -11,15 +11,15 @@
 
 namespace kvlab {
 
-// Runs a job's Python scripts on a layer's cache, all in one process. Each sequence of a pass gets
-// its own instance of a script's module, so that sequences share no state.
+// Runs a job's Python scripts on a layer's cache, all in one process. Each pair of a sample and an
+// arm gets its own instance of a script's module, so that they share no state.
 class JobScripts {
  public:
   // Python is started only if `scripts` is not empty.
   JobScripts(const std::vector<Script>& scripts, const std::string& python,
              std::function<void()> keep_alive);
 
-  // Calls the script's `fit` on the layer's uncompressed cache, and returns the tables with `owner`
+  // Calls the script's `fit` on the layer's uncompressed cache, and returns its arrays with `owner`
   // unset. Calls with the same script, options and `scope` share one instance of the Python module.
   std::vector<Table> Fit(const LayerView& layer, const CodecUse& use, int scope);
 

@@ -1,5 +1,5 @@
-// Fits the levels of the `kmeans` grid. Cached numbers are added to a histogram one tile at a time,
-// and k-means runs on the histogram, so memory does not grow with the calibration text.
+// Fits the levels of the `kmeans` grid. Cached numbers are added to a histogram in batches, and
+// k-means runs on the histogram, so memory does not grow with the calibration text.
 
 #include <numeric>
 

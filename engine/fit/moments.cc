@@ -7,11 +7,11 @@
 namespace kvlab {
 namespace {
 
-constexpr int64_t kQueryStep = 4;  // Only every fourth query is weighed.
-// The nearest mean is chosen under a metric that suits queries up to about this many tokens away.
+constexpr int64_t kQueryStep = 4;  // Only every fourth query is used in the statistics.
+// Keys are clustered by a distance that is averaged over RoPE's rotations at this many positions.
 constexpr int64_t kUsualDistance = 2048;
 
-// What has been seen of one KV head, over all the passages. Arrays of two are in the order of Side.
+// One KV head's vectors and attention over all passages. Index 0 is for keys and 1 for values.
 struct SeenHead {
   struct Readers {
     std::array<Eigen::VectorXf, 2> weights;  // [tokens]
@@ -28,7 +28,7 @@ struct SeenHead {
   std::array<FloatRows, 2> vectors;  // [tokens, dim]. The keys are before RoPE.
   FloatRows rotated_keys;
   FloatRows query_square;  // The sum of q q' after RoPE.
-  // The sums over all tokens, and then over the distant ones, as WeighAttention() defines those.
+  // The sums of WeighAttention()'s two results: for all tokens, and for those far from the query.
   std::array<Readers, 2> readers;
 };
 
@@ -52,8 +52,7 @@ FloatRows Unrotated(FloatRows x, std::span<const float> frequencies, int64_t fir
   return x;
 }
 
-// Returns a row for each of `positions`, with each head's query followed by its gate, if it has
-// one.
+// Returns a row for each of `positions`, with each head's query followed by its gate, if any.
 FloatRows SampledQueries(const LayerView& layer, const std::vector<int64_t>& positions) {
   FloatRows sampled;
   for (const TokenRange& tile : Tiles({0, layer.cache.size()}, layer.shape().tile)) {
@@ -75,7 +74,8 @@ Eigen::MatrixXd WeightedSquare(const FloatRows& x, const Eigen::VectorXf& weight
   return FloatRows(scaled.transpose() * scaled).cast<double>();
 }
 
-// OSCAR weighs each value by the mean square of its key's scores.
+// Returns the matrix whose eigenvectors the OSCAR method uses as a basis. For keys it is the sum of
+// q q' over the queries. For values it is the mean of v v', weighted by their keys' squared logits.
 HeadMoments OscarMoments(const SeenHead& head, Side side) {
   if (side == Side::kKeys)
     return {.covariance = Flatten(Eigen::MatrixXd(head.query_square.cast<double>()))};
@@ -108,7 +108,7 @@ HeadMoments TransformMoments(const SeenHead& head, size_t side, const MomentsKin
 struct MomentsGatherer::Layer {
   std::vector<SeenHead> heads;
   std::vector<float> frequencies;
-  std::vector<FloatRows> output_grams;  // For each query head of the layer that now reads.
+  std::vector<FloatRows> output_grams;  // W'W for each query head's output projection W.
   bool shared = false;
 };
 

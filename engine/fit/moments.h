@@ -7,16 +7,16 @@
 #include "engine/blocks/layer_view.h"
 #include "engine/fit/tables.h"
 
-// Statistics of an exact cache and of the attention that reads it, from which the trellis grid's
-// tables and the basis `oscar` are fitted. They do not depend on the bits or on the span's length.
+// Statistics ("moments") of an exact cache and of the attention that reads it. The trellis grid and
+// the basis `oscar` are fitted to them. They do not depend on the bits or on the span's length.
 namespace kvlab {
 
 // The statistics of one KV head's keys or values. Those of keys are taken before RoPE.
 struct HeadMoments {
-  std::vector<float> means;  // These two are as in FittedCodec.
+  std::vector<float> means;  // [means, dim]: the centres that k-means finds in the vectors.
   std::vector<float> choosers;
-  // Both are [dim, dim]. The first is the covariance of a vector less its mean. The second is the
-  // matrix H for which an error e in a vector changes the layer's output by about e'He.
+  // Both are [dim, dim]. The first is the covariance of a vector less its nearest mean. The second
+  // is the matrix H for which an error e in a vector causes a squared output error of about e'He.
   std::vector<double> covariance;
   std::vector<double> metric;
 };
@@ -25,8 +25,8 @@ struct HeadMoments {
 struct MomentsKind {
   static MomentsKind Of(const CodecUse& use);
 
-  bool oscar = false;    // If set, only `covariance` is filled in, with OSCAR's target matrix.
-  bool distant = false;  // As in CodecUse.
+  bool oscar = false;    // If set, only `covariance` is filled in, for the basis `oscar`.
+  bool distant = false;  // Whether to ignore attention to the first token and to recent ones.
   int means = 0;
 
   auto operator<=>(const MomentsKind&) const = default;
@@ -42,13 +42,14 @@ std::set<MomentsKind> MomentsNeeded(const Experiment& experiment, const ModelCon
 // at a time, and those of layers whose cache later layers read.
 class MomentsGatherer {
  public:
-  // `tokens` counts those of all the passages.
+  // `tokens` is the total length of the passages.
   MomentsGatherer(std::set<MomentsKind> kinds, int64_t tokens, Moments& moments);
   ~MomentsGatherer();
 
-  // Takes one passage as a layer sees it. A layer that reads another's cache adds to that one's.
+  // Adds one layer's data for one passage. If the layer reads another layer's cache, its attention
+  // counts towards the moments of that other layer.
   void Add(const LayerView& layer);
-  // Completes the layers that remain.
+  // Computes the moments of the layers whose vectors are still held.
   void Finish();
 
  private:
@@ -62,8 +63,7 @@ class MomentsGatherer {
   std::map<int, std::unique_ptr<Layer>> layers_;
 };
 
-// Fits the tables of a use for which NeedsMoments() holds. The keys' fit covers `longest`
-// positions.
+// Fits a trellis grid's transform or the basis `oscar`, for spans of up to `longest` tokens.
 FittedCodec FitFromMoments(const Moments& moments, const CodecUse& use, const AttentionSpec& spec,
                            int layer, int64_t longest);
 

@@ -62,10 +62,10 @@ std::vector<Part> PartsOf(const CodecUse& use, const AttentionSpec& heads) {
   return parts;
 }
 
-// Returns the name prefix, such as "values/low/", under which `set` has tables for `use`. If a
-// high-precision codec finds no "high" tables it takes the "low" ones, and vice versa, so tables
-// fitted in one role can serve in the other. For a script, tables in any layer count as a match,
-// because its `fit` may have returned none for this layer.
+// Returns the name prefix, such as "values/low/", under which `set` has fitted arrays for `use`.
+// "high" marks the quantizer of windows and sinks, and "low" the main one. Each takes the other's
+// arrays if it has none. For a script, arrays in any layer count as a match, because its `fit` may
+// have returned none for this layer.
 std::optional<std::string> PrefixInSet(const TableSet& set, const CodecUse& use, int layer) {
   for (const bool high : {use.high, !use.high}) {
     const std::string prefix = TablePrefix({.side = use.side, .high = high});

@@ -7,29 +7,29 @@
 #include "engine/architectures/config.h"
 #include "engine/cache/fitted.h"
 
-// Converts between a FittedCodec and the named tables that the coordinator sends to every worker.
+// Converts between a FittedCodec and "tables", the named arrays that are sent to every worker.
 namespace kvlab {
 
 // A codec (a number format), together with the place in an experiment where it is used.
 struct CodecUse {
   std::string owner;  // "arm/NAME" or "probe/NAME".
   Side side = Side::kValues;
-  bool high = false;  // Whether the codec is the quantizer's precise one, `keep.high`.
+  bool high = false;  // Whether the codec is for the tokens that are kept at higher precision.
   Codec codec;
   bool before_rope = false;  // Whether it quantizes the keys before RoPE.
-  // Whether queries read this copy only for distant tokens, because `keep` has a precise copy of
-  // the first token and the recent ones. It is set only on the trellis grid, whose fit it changes.
+  // Whether queries read this codec's output only for distant tokens, because sinks and a window
+  // are kept at higher precision. It is set only for the trellis grid, whose fit it changes.
   bool distant = false;
 
   bool operator==(const CodecUse&) const = default;
 };
 
 CodecUse UseOf(const Arm& arm, Side side, bool high, int layer);
-// A co-attention probe groups tokens by their keys, just as a codec's `ledger` setting does. So it
-// is described as a codec with that setting, and the same code fits its centroids.
+// A probe is a diagnostic measurement. One kind clusters tokens by their keys, as error feedback
+// (`ledger`) does, so it is described as a codec with that setting and fitted by the same code.
 CodecUse UseOf(const Probe& probe);
 
-// Returns the codecs of all arms and probes that may need fitted or user-given tables in `layer`.
+// Returns the experiment's codecs that may need fitted or user-given arrays in `layer`.
 std::vector<CodecUse> FittedUses(const Experiment& experiment, int layer);
 
 // Returns the prefix of the names of this codec's tables, such as "values/high/".

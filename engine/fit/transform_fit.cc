@@ -10,8 +10,8 @@ namespace {
 
 using Eigen::MatrixXd;
 
-// Every direction is given this share of the mean importance, so that none is dropped only because
-// the fitted text happened not to need it.
+// Every direction's error is given at least this share of the mean cost, so that none gets zero
+// bits only because the calibration text happened not to need it.
 constexpr double kDamping = 0.01;
 
 MatrixXd Square(const std::vector<double>& values, int dim) {
@@ -33,15 +33,16 @@ struct HeadTransform {
   Eigen::VectorXf variances;
 };
 
-// With H = L L', the coordinates are those of L'x along the eigenvectors of L'C L. They are
-// uncorrelated, and a squared error in any of them costs the same. `usual_cost` is the mean of
-// trace(H C) over the layer's heads.
+// Fits a transform of a head's vectors x, given their covariance C and the `metric` H = L L', under
+// which an error e costs e'He. The new coordinates are those of L'x along the eigenvectors of L'CL.
+// They are uncorrelated, and a squared error in any of them costs the same. `usual_cost` is the
+// mean of trace(H C) over the layer's heads.
 HeadTransform FitHead(MatrixXd covariance, MatrixXd metric, double usual_cost, Basis basis) {
   const auto dim = static_cast<double>(metric.rows());
   const double usual_variance = std::max(covariance.trace() / dim, 1e-20);
   // These are the channels' variances, with a floor so that a constant channel can be divided by.
   const Eigen::VectorXd spread = covariance.diagonal().cwiseMax(usual_variance / 20);
-  // Some 8,000 tokens are a small sample for a large head, and overstate its correlations.
+  // The covariance comes from only some 8,000 tokens, so it overstates a large head's correlations.
   // Enlarging the diagonal by the ratio of channels to tokens weakens them.
   covariance.diagonal() += dim / 8192 * spread;
   metric = metric / usual_cost + MatrixXd((kDamping / dim * spread.cwiseInverse()).asDiagonal());

@@ -22,8 +22,8 @@ class TrialCopy {
     return decoded_;
   }
 
-  // Attends with each tile of `queries` twice, once over the exact cache and once with this copy
-  // swapped in. Calls `visit` with the two outputs, each [tile, heads * head_dim].
+  // Attends with each batch of `queries` twice, once over the exact cache and once with this copy
+  // swapped in. Calls `visit` with the two outputs, each [batch, heads * head_dim].
   void Attend(const LayerView& layer, const TokenRange& queries,
               const std::function<void(const Matrix& exact, const Matrix& decoded)>& visit) const {
     const CacheView trial = layer.cache.With(side_, decoded_);

@@ -69,8 +69,8 @@ class LayerTurn {
     AttentionLayer& attention = *layer_.attention;
     const AttentionSpec& spec = shape_.config.attention(index_);
     TokenRange queries = WantedTokens(sequence);
-    // Round down to a tile boundary, so that the tiles are the same whether or not the span is
-    // split into stretches. Different tiles would round differently.
+    // Tokens run in fixed batches (tiles). Start at a tile's boundary, so that the batches, and
+    // hence the rounding errors, are the same whether or not Stretches() splits the span.
     if (!spec.kv_source && spec.window > 0) queries.begin -= queries.begin % shape_.tiles.tokens;
     const std::vector<Stretch> stretches = shape_.Stretches(index_, sequence);
     for (const Stretch& stretch : stretches) {
@@ -90,7 +90,7 @@ class LayerTurn {
       workspace_.Share(sequence, attention.cache(), attention.SizesFor(shape_, sequence));
   }
 
-  // Runs the layer's first block (attention or DeltaNet) on `tokens`. Tiles whose output is needed
+  // Runs the layer's first block (attention or DeltaNet) on `tokens`. Those whose output is needed
   // also go through the remaining blocks, unless `deferred_` postpones that until FeedForward().
   void Mix(const Sequence& sequence, const TokenRange& tokens) {
     const Blocks blocks = layer_.blocks;
@@ -124,7 +124,7 @@ class LayerTurn {
   int index_;
   const Layer& layer_;
   // Tokens whose feed-forward blocks are postponed until attention or DeltaNet has run on every
-  // sequence. Short samples can then share full tiles, and experts can get large batches.
+  // sequence. Short samples can then share matrix products, and experts can get large batches.
   std::vector<std::pair<Sequence, TokenRange>> deferred_;
   double done_ = 0;
 };

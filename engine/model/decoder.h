@@ -21,7 +21,7 @@ struct LayerRun {
   std::function<void(const LayerView&)> on_compressed;
   // This is called in their place for a layer that reads an earlier layer's cache. It is optional.
   std::function<void(const LayerView&)> on_shared;
-  // Called after each tile with the number of layers finished, such as 3.25. It may throw.
+  // Called often with the number of layers finished, such as 3.25. It may throw.
   std::function<void(double)> on_progress;
 };
 

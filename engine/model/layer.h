@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// The blocks of one layer. A Layer made without an arena cannot run, but can still report its
-// memory needs and operation counts. `config` must outlive the Layer.
+// The blocks of one layer. A Layer made without `arena`, the memory for its weights, cannot run,
+// but can still report its memory needs and operation counts. `config` must outlive the Layer.
 struct Layer {
   Layer(const ModelConfig& config, int index, Type type = Type::kF32, const Arena& arena = {});
 
@@ -15,8 +15,8 @@ struct Layer {
   AttentionLayer* attention = nullptr;  // Points to blocks[0], or is null for a DeltaNet layer.
 };
 
-// Returns the last layer before `end` that has its own cache or recurrent state. No later layer
-// reads other tokens' residual rows, so from this one on, unwanted tokens' outputs can be skipped.
+// Returns the last layer before `end` that has its own cache or recurrent state. From that layer
+// on, a token's output affects no other token, so it can be skipped if the caller does not want it.
 int FirstLayerOfWanted(const ModelConfig& config, int end);
 
 }  // namespace kvlab

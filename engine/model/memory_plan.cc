@@ -6,8 +6,8 @@
 namespace kvlab {
 namespace {
 
-// On a GPU, tiles smaller than this slow the matrix products so much that it is faster to save
-// memory by moving ("spilling") the residual stream to the host.
+// On a GPU, running fewer tokens than this at a time slows the matrix products so much that it is
+// faster to save memory by moving ("spilling") the residual stream to the host.
 constexpr int64_t kSmallestUnspilledTile = 512;
 constexpr int64_t kSmallestTile = 32;
 

@@ -19,8 +19,8 @@ int64_t DeviceBytes(const PassShape& shape);
 // Returns the page-locked host memory that a GPU job needs if its residual stream is on the host.
 int64_t PinnedHostBytes(const PassShape& shape);
 
-// Returns the tile plans, fastest first, that fit in `budget` bytes of device memory and have tiles
-// no larger than those of `largest`. Fails with kOutOfMemory if no plan fits.
+// Returns the choices of batch sizes, fastest first, that fit in `budget` bytes of device memory
+// and do not exceed those of `largest`. Fails with kOutOfMemory if none fits.
 std::vector<TilePlan> PlansWithin(PassShape shape, const TilePlan& largest, int64_t budget);
 
 }  // namespace kvlab

@@ -16,8 +16,8 @@ struct HeadScratch {
   TokenScore* scores;  // [tile]
 };
 
-// Computes logits from the reference's and the arm's final hidden states, and compares them. It
-// takes at most one tile of tokens. `on_progress` gets the fraction that is done, and may throw.
+// Computes logits from the reference's and the arm's final hidden states, and compares them, for up
+// to TilePlan::tokens tokens. `on_progress` gets the fraction that is done, and may throw.
 std::vector<TokenScore> ScoreTokens(Workspace& workspace, const Matrix& reference,
                                     const Matrix& arm, std::span<const int32_t> true_ids,
                                     const std::function<void(double)>& on_progress);

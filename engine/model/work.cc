@@ -42,8 +42,8 @@ Work ArmWork(const ModelConfig& config, int64_t context, int64_t scored, const A
     const Keep& keep = QuantizerAt(arm, Side::kValues, layer).keep;
     if (keep.attended == 0) continue;
     // Ranking tokens by attention computes the logits twice: first for each softmax's denominator,
-    // then for each token's weight. That costs as much as attending once. A causal ranking needs
-    // weights only for a few recent tokens, so it costs half as much.
+    // then for each token's weight. That costs as much as attending once. Ranking::kCausal needs
+    // weights only for the window of recent tokens, so it costs half as much.
     work +=
         blocks.attention->CountQueries(length, keep.ranking == Ranking::kScored ? scored : length,
                                        keep.ranking == Ranking::kCausal ? 0.5 : 1);

@@ -35,7 +35,7 @@ struct PassShape {
   int64_t length = 0;
   int64_t scored = 0;
   TilePlan tiles;
-  // Returns the device memory that the job needs to compress or probe a layer's cache. Optional.
+  // Returns the device memory that the job needs to compress or measure a layer's cache. Optional.
   std::function<int64_t(const AttentionShape&, int layer)> job_bytes;
   // Returns how many consecutive tokens `layer` compresses as a unit, so that the span is split
   // only at multiples of that. If this is unset or returns 0, the span is not split.
@@ -43,14 +43,14 @@ struct PassShape {
   std::vector<Sequence> sequences;  // If empty, the pass has one sequence, longest().
 
   Sequence longest() const { return {length, length - scored}; }
-  // These count all tokens and the scored tokens. Branches (see Sequence) are not counted.
+  // These count all tokens and the scored tokens, once for each sample however many arms run on it.
   int64_t tokens() const;
   int64_t scored_tokens() const;
-  int64_t rows() const;  // The number of rows in the residual stream, including those of branches.
+  int64_t rows() const;  // The number of rows in the residual stream, over all samples and arms.
   Type type() const { return backend.type; }
-  // Splits a sequence into stretches. A layer with a sliding window uses stretches a few windows
-  // long, and any other layer uses a single one. They are returned last to first, because a stretch
-  // reads the layer's input for the tokens before it, which running the earlier stretch overwrites.
+  // Splits a sequence into runs of tokens that each fill the cache anew. A layer with a sliding
+  // window uses runs a few windows long, and any other layer uses one. They are returned last to
+  // first, because a run reads the layer's input for earlier tokens, which their run overwrites.
   std::vector<Stretch> Stretches(int layer, const Sequence& sequence) const;
   // Returns the shape of the layer's cache, sized for the longest result of Stretches().
   AttentionShape At(int layer, const Sequence& sequence) const;

@@ -25,8 +25,8 @@ struct Sequence {
     const int64_t shift = tile.begin < own().begin ? 0 : row - own().begin;
     return {tile.begin + shift, tile.end + shift};
   }
-  // Splits `tokens` into tiles of up to `size`. If the sequence evicts, a new tile starts where the
-  // context ends, because the queries from there on must not see the evicted tokens.
+  // Splits `tokens` into ranges (tiles) of up to `size`. If the sequence evicts, a new tile starts
+  // where the context ends, because the queries from there on must not see the evicted tokens.
   std::vector<TokenRange> Cut(const TokenRange& tokens, int64_t size) const {
     const int64_t edge = evicts ? context : 0;
     std::vector<TokenRange> tiles = Tiles(tokens.Within({0, edge}), size);

@@ -23,7 +23,7 @@ struct Linear {
   }
 };
 
-// Reserves room in an arena for each tensor that a block asks for, and later loads them all.
+// Reserves device memory for each tensor that a part of the model asks for, and later loads them.
 class WeightList {
  public:
   enum class Kind {

@@ -12,11 +12,11 @@ namespace kvlab {
 
 // The size in bytes of each of a workspace's arenas (preallocated regions of device memory).
 struct ArenaSizes {
-  int64_t weights = 0;  // The dequantized weights of one layer, or of one tile of the output head.
+  int64_t weights = 0;  // The dequantized weights of one layer, or of a slice of the output head.
   int64_t staging = 0;  // The next weights to be used, uploaded to a GPU but not yet dequantized.
   int64_t layer = 0;    // Data that lives for one layer, such as its cache or recurrent state.
-  int64_t step = 0;     // Scratch that lives while one block processes one tile.
-  int64_t job = 0;      // Scratch for compressing, fitting or probing one layer's cache.
+  int64_t step = 0;     // Scratch for running attention or an MLP on one batch of tokens.
+  int64_t job = 0;      // Scratch for compressing, fitting to or measuring one layer's cache.
 };
 
 struct PassBuffers {
@@ -48,8 +48,8 @@ class Workspace {
   Arena step_arena() const { return {step_.get(), sizes_.step}; }
   Arena job_arena() const { return {Advance(job_.get(), shared_.job), sizes_.job - shared_.job}; }
 
-  // Starts a pass over shape().sequences. If `evicts` is false, as for the reference, eviction is
-  // off and branches are skipped. `tokens` is all the samples joined, and must outlive the pass.
+  // Starts a pass over shape().sequences. If `evicts` is false, as for the reference, each sample
+  // runs once, without eviction. `tokens` is all the samples joined, and must outlive the pass.
   void BeginPass(std::span<const int32_t> tokens, bool evicts);
   const std::vector<Sequence>& sequences() const { return sequences_; }
   // Returns all samples joined into one sequence, for steps that process each token independently.
@@ -67,7 +67,7 @@ class Workspace {
 
   TokenRows& residual() { return residual_; }
 
-  // Returns the RMSNorm of the tile `x`, in a buffer that the next call overwrites.
+  // Returns the RMSNorm of each row of `x`, in a buffer that the next call overwrites.
   Matrix Normalize(const Matrix& x, const float* weight);
   Matrix NormedRoom(int64_t rows) const { return buffers_.normed.Rows(0, rows); }
 

@@ -21,7 +21,7 @@ struct SurveyBuffers {
     compression = arena.Lend(most);
   }
 
-  Arena cache;   // Holds one arm's trial cache at a time.
+  Arena cache;   // Holds a copy of the layer's cache, which each arm compresses in turn.
   Matrix exact;  // [kSurveyedQueries, hidden]
   Matrix tried;
   double* sums;

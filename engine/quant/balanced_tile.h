@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// The `Team` argument of BalancedTile::Code() on a CPU. A team is the `size` threads that work on
-// one tile together. `index` is the calling thread's number, and Wait() is a barrier for the team.
+// The `Team` argument of BalancedTile::Code() on a CPU. A team is the `size` threads that quantize
+// one matrix together. `index` is the calling thread's number, and Wait() is their barrier.
 struct SingleThread {
   int index = 0;
   int size = 1;
@@ -13,11 +13,11 @@ struct SingleThread {
   KVLAB_HD void Wait() const {}
 };
 
-// Quantizes a tile, [tokens, dim], with KVarN's variance normalization (Muller et al., 2026). A
-// "line" is a row or a column. The lines in one direction (`coded_`) are quantized as vectors, and
-// the others (`crossing_`) cross them. Each round divides both kinds by their standard deviations,
-// and the round with the most equal deviations is used. Only the crossing lines' scales are applied
-// and stored, because the quantizer gives each vector its own scale anyway.
+// Quantizes a tile, a [tokens, dim] matrix of consecutive keys or values, with KVarN's variance
+// normalization (Muller et al., 2026). Each round divides the rows and the columns by their
+// standard deviations, and the round that leaves those most equal is used. `coded_` is whichever of
+// the rows or the columns are quantized as vectors, and `crossing_` is the other. Only the scales
+// of `crossing_` are applied and stored, because the quantizer gives each vector its own anyway.
 class BalancedTile {
  public:
   KVLAB_HD BalancedTile(const Balancing& call, int64_t tile)

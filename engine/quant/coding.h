@@ -5,7 +5,8 @@
 
 namespace kvlab {
 
-// How the groups of a vector are quantized. The pointers refer to the backend's device memory.
+// How a vector is quantized, in groups of values that share a scale. The pointers refer to the
+// backend's device memory.
 struct Coding {
   int grid = 0;  // Which grid to use, as GridIndex() numbers them.
   int outliers = 0;
@@ -15,7 +16,8 @@ struct Coding {
   int dictionary_size = 0;
 };
 
-// The arguments of Backend::CodeBalanced(): consecutive tiles of one head's vectors.
+// The arguments of Backend::CodeBalanced(), which evens out the variances of a tile's rows and
+// columns and then quantizes it. A tile is one head's vectors for `tokens` consecutive tokens.
 struct Balancing {
   float* x = nullptr;  // [tiles, tokens, dim]
   int64_t tiles = 0;

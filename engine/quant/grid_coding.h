@@ -8,8 +8,8 @@
 // Compile this without fused multiply-adds, or the backends will not agree bit for bit.
 namespace kvlab {
 
-// Quantizes and dequantizes one group in place. `Grid` is constructed from the group. Its
-// RoundTrip() is then called on each value in order, skipping outliers, so it may keep state.
+// Quantizes and dequantizes, in place, a group of values that share a scale. `Grid` is constructed
+// from the group. Its RoundTrip() gets each value in order, except outliers, so it may keep state.
 template <typename Grid>
 KVLAB_HD void CodeOnGrid(float* values, int size, int64_t stride, int outliers,
                          const GridSettings& settings) {

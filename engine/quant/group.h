@@ -12,10 +12,11 @@ struct GroupBounds {
   float high = -INFINITY;
 };
 
-// A view of the values that share one scale. It also knows which of them are outliers.
+// A view of values that share one scale. Outliers among them are stored separately, in fp16.
 class Group {
  public:
-  // The `outliers` values of largest magnitude become the outliers. Earlier values win ties.
+  // The `outliers` values of largest magnitude become the outliers. Of equal magnitudes, the
+  // earlier value is taken first.
   KVLAB_HD Group(const float* values, int size, int64_t stride, int outliers)
       : values_(values), stride_(stride), size_(size) {
     for (int found = 0; found < outliers; ++found) {
@@ -49,7 +50,7 @@ class Group {
     return peak;
   }
 
-  // Returns the magnitude of that rank among all the values, where the largest has the rank 1.
+  // Returns the `rank`-th largest magnitude, counting from 1 and including outliers.
   KVLAB_HD float Largest(int rank) const {
     return Group(values_, size_, stride_, rank).last_outlier_magnitude_;
   }

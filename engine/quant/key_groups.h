@@ -6,7 +6,8 @@
 #include "common/base/split_mix.h"
 #include "common/quantizer/window.h"
 
-// Ways to group tokens by their keys, for a probe or for error feedback (the `ledger` setting).
+// Ways to cluster tokens by their keys. Error feedback, for example, carries a token's rounding
+// error over to the next token of the same cluster.
 namespace kvlab {
 
 // Returns a group number whose bit i is set if channel i of the Hadamard-rotated key is positive.

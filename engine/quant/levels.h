@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// Returns the level nearest to x, the lower on a tie. `settings.dictionary` must hold 2^bits levels
-// in ascending order.
+// Returns the level nearest to x, or the lower level if two are equally near. The levels are in
+// `settings.dictionary`, which must hold 2^bits of them in ascending order.
 KVLAB_HD inline float NearestLevel(float x, const GridSettings& settings) {
   const float* level = settings.dictionary;
   for (int step = settings.dictionary_size / 2; step > 0; step /= 2) {

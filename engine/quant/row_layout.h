@@ -8,16 +8,16 @@
 
 namespace kvlab {
 
-// The curve on which the levels of one code width lie (see PackedColumn), and the share of a normal
-// variable's variance that they leave as error. The curves minimize that error in rows of 64
-// values.
+// A quantizer's levels for a standard normal variable: slope * u / (1 - bend * u * u), for evenly
+// spaced u between -1 and 1. `error` is their mean squared error. `slope` and `bend` were fitted to
+// minimize it on vectors of 64 values.
 struct LevelCurve {
   float slope = 0;
   float bend = 0;
   double error = 1;
 };
 
-// `width` is from 0 to 8.
+// Returns the levels for codes of `width` bits, from 0 to 8, with or without trellis coding.
 inline LevelCurve CurveOf(int width, bool trellis) {
   constexpr std::array<LevelCurve, 9> kTrellis{{{},
                                                 {1.44F, 0.16F, 0.312},
@@ -40,10 +40,11 @@ inline LevelCurve CurveOf(int width, bool trellis) {
   return (trellis ? kTrellis : kScalar).at(width);
 }
 
-// The arrays that a RowFormat points to, on the host.
+// Builds the host arrays of a RowFormat, which says how a vector (a row) is coded as bytes.
 struct RowLayout {
-  // `widths` must not rise, and must add up to whole bytes. `weights` are those of the same
-  // columns. `means` is a power of two, or 0.
+  // Column j gets a code of widths[j] bits, and its squared error counts weights[j] times. The
+  // widths must not increase, and must add up to whole bytes. `means` is the number of fitted mean
+  // vectors, one of which is subtracted from each row. It is a power of two, or 0.
   RowLayout(std::span<const int> widths, std::span<const double> weights, int means, bool trellis,
             bool signs) {
     for (size_t j = 0; j < widths.size() && widths[j] > 0; ++j) {
@@ -52,7 +53,7 @@ struct RowLayout {
     }
     int bits = 8;
     for (const PackedColumn& column : columns) bits += column.width;
-    // The scales lie close together near 1, where most rows are, and reach to about 1/16 and 20.
+    // A row picks one of these scales. They are densest near 1, and run from about 1/16 to 20.
     const int count = 256 / (means > 0 ? means : 1);
     for (int i = 0; i < count; ++i) {
       const double u = (2.0 * i + 1) / count - 1;

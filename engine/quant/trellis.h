@@ -5,30 +5,32 @@
 
 #include "engine/quant/half.h"
 
-// Trellis-coded quantization of rows of about normal values, to and from packed bytes.
-// docs/reference/transform.md gives the format. Compile this without fused multiply-adds, or the
-// backends will not agree bit for bit.
+// Trellis-coded quantization of vectors (rows) of roughly Gaussian values, to and from bytes. Each
+// code's choice of levels depends on the codes before it, so a row's codes are chosen together, by
+// the Viterbi algorithm. docs/reference/transform.md gives the format. Compile this without fused
+// multiply-adds, or the backends will not agree bit for bit.
 namespace kvlab {
 
-// How one column of the rows is coded.
+// How one column, which is the same element of every row, is quantized.
 struct PackedColumn {
-  int width = 0;     // The bits of its code, from 1 to 8.
-  float weight = 0;  // What a squared error in this column costs.
+  int width = 0;     // The number of bits in its code, from 1 to 8.
+  float weight = 0;  // Multiplies its squared error in the sum that the encoder minimizes.
   // Its levels are slope * u / (1 - bend * u * u), for evenly spaced u between -1 and 1.
   float slope = 0;
   float bend = 0;
 };
 
-// The format of one KV head's rows. The pointers refer to the backend's device memory.
+// How one KV head's vectors (rows) are stored. The pointers refer to the backend's device memory.
 //
-// A row's first byte says which mean was subtracted and which scale was used. The codes follow as
-// bit planes: first bit 0 of every code, then bit 1 of those that have one, and so on.
+// A row's first byte says which of several fitted mean vectors was subtracted from it, and which of
+// `scales` it was divided by. The codes follow as bit planes: first bit 0 of every code, then bit 1
+// of those that have one, and so on.
 struct RowFormat {
   int row_bytes = 0;
-  int coded = 0;  // Only this many columns have a code. The others decode to 0.
-  bool trellis = true;
-  bool signs = true;
-  const PackedColumn* columns = nullptr;  // [coded], from the widest to the narrowest.
+  int coded = 0;        // Only this many columns have a code. The others decode to 0.
+  bool trellis = true;  // If unset, each value is rounded by itself.
+  bool signs = true;    // If set, the values' signs are flipped pseudo-randomly for each token.
+  const PackedColumn* columns = nullptr;  // [coded], from the most bits to the fewest.
   const float* scales = nullptr;          // [scale_count], in ascending order.
   int scale_count = 0;                    // It is a power of two.
 };
@@ -36,9 +38,9 @@ struct RowFormat {
 // The arguments of Backend::PackRows() and Backend::UnpackRows().
 struct PackedRows {
   RowFormat format;
-  int64_t first_position = 0;  // The position of the first row's token, which decides its signs.
+  int64_t first_position = 0;  // The position of the first row's token, which seeds its sign flips.
   uint8_t* bytes = nullptr;    // [rows, format.row_bytes]
-  int32_t* means = nullptr;    // [rows]: the number of each row's mean.
+  int32_t* means = nullptr;    // [rows]: the index of the mean vector subtracted from each row.
   uint8_t* scratch = nullptr;  // [rows, format.coded]
 };
 
@@ -46,14 +48,16 @@ namespace trellis {
 
 inline constexpr int kStates = 8;
 
-// The levels are dealt in turn into four subsets. Bit 0 of a code, with that of the three codes
-// before it, selects the subset. `history` has those four bits, with the latest as the lowest.
+// Returns which subset of the levels a code selects from, where level i is in subset i % 4.
+// `history` holds bit 0 of that code and of the three codes before it, with the latest as the
+// lowest bit.
 KVLAB_HD constexpr int Subset(int history) {
   return 2 * ((history ^ history >> 1 ^ history >> 3) & 1) + (history >> 2 & 1);
 }
 
-// Returns the sign, 1 or -1, of a column in the row of the token at `position`. Without random
-// signs, a token that repeats would repeat its error, and attention would not average it out.
+// Returns a pseudo-random 1 or -1 for one column of the token at `position`, or 1 if `signs` is
+// unset. Without these flips, a repeated token would repeat its quantization error, and attention
+// would not average it out.
 KVLAB_HD inline float Sign(bool signs, int position, int column) {
   uint32_t hash = (static_cast<uint32_t>(position) * 32 + column / 32 + 1) * 0x9E3779B1U;
   hash = (hash ^ hash >> 16) * 0x85EBCA6BU;
@@ -62,7 +66,7 @@ KVLAB_HD inline float Sign(bool signs, int position, int column) {
   return 1 - 2 * static_cast<float>(static_cast<int>(negative));
 }
 
-// The levels of one column.
+// The quantization levels of one column. Trellis coding has twice as many levels as codes.
 class Levels {
  public:
   KVLAB_HD Levels(const PackedColumn& column, bool trellis)
@@ -82,7 +86,8 @@ class Levels {
     return (u + 1) * (count_ / 2) - 0.5F;
   }
 
-  // Returns the i for which `subset + subsets * i` is the index nearest to `place`.
+  // Considers every `subsets`-th level from level `subset` on, and returns which of those, counted
+  // from 0, has its index nearest to `place`.
   KVLAB_HD float Nearest(float place, float subset, float subsets) const {
     constexpr float kRounder = 12582912.0F;  // Adding 1.5 * 2^23 rounds to a whole number.
     const float steps = (place - subset) / subsets;
@@ -98,11 +103,11 @@ class Levels {
   float step_;
 };
 
-// The steps below work on kRows rows at once, so that a compiler can vectorize them across rows.
-// Their arrays `x` and `codes` are [coded, kRows], and `position` is that of the first row.
+// The functions below work on kRows rows (tokens) at once, so that a compiler can vectorize across
+// rows. `x` and `paths` are [format.coded, kRows], and `position` is that of the first token.
 
-// Chooses for each row the scale nearest to its root mean square, and writes its number to
-// `scales`. Then divides the row by that scale, and applies its signs.
+// Chooses for each row the entry of `format.scales` nearest to its root mean square, and writes the
+// index to `scales`. Then divides the row by that scale, and multiplies it by Sign().
 template <int kRows>
 KVLAB_HD void Normalize(const RowFormat& format, int64_t position, float* __restrict__ x,
                         int* __restrict__ scales) {
@@ -126,10 +131,10 @@ KVLAB_HD void Normalize(const RowFormat& format, int64_t position, float* __rest
   }
 }
 
-// The forward half of the Viterbi algorithm. A state is bit 0 of each of the latest three codes.
-// Two states lead to each state s, and they differ in their oldest bit. Bit s of an entry of
-// `paths` says which of them the cheapest path to s comes from. `ends` gets each row's cheapest
-// last state.
+// The forward half of the Viterbi algorithm, which finds each row's codes of least weighted squared
+// error. A state is bit 0 of each of the latest three codes, so it has two possible predecessors.
+// For each column and row, bit s of `paths` says which of them the cheapest path to state s comes
+// from. `ends` gets each row's cheapest last state.
 template <int kRows>
 KVLAB_HD void FindPaths(const RowFormat& format, const float* __restrict__ x,
                         uint8_t* __restrict__ paths, int* __restrict__ ends) {
@@ -171,7 +176,8 @@ KVLAB_HD void FindPaths(const RowFormat& format, const float* __restrict__ x,
   }
 }
 
-// Follows each row's path back from `states`, and replaces the entries of `paths` by codes.
+// The backward half of the Viterbi algorithm. It starts from each row's last state, in `states`,
+// and replaces the choices that FindPaths() left in `paths` with the codes.
 template <int kRows>
 KVLAB_HD void FollowPaths(const RowFormat& format, const float* __restrict__ x,
                           uint8_t* __restrict__ paths, int* __restrict__ states) {
@@ -189,7 +195,7 @@ KVLAB_HD void FollowPaths(const RowFormat& format, const float* __restrict__ x,
   }
 }
 
-// Copies one bit of each row's byte to another place in another byte.
+// For each of kRows bytes, copies bit `from_bit` of from[row] to bit `to_bit` of to[row].
 template <int kRows>
 KVLAB_HD void CopyBits(const uint8_t* __restrict__ from, int from_bit, uint8_t* __restrict__ to,
                        int to_bit) {
@@ -201,7 +207,8 @@ KVLAB_HD void CopyBits(const uint8_t* __restrict__ from, int from_bit, uint8_t* 
   }
 }
 
-// Calls `visit(column, plane, bit)` for each bit of a row after its first byte, in order.
+// Calls `visit(column, plane, bit)` for each bit of an encoded row after its first byte, in order.
+// Bit number `bit` of the row holds bit number `plane` of that column's code.
 template <typename Visit>
 KVLAB_HD void ForEachBit(const RowFormat& format, const Visit& visit) {
   for (int plane = 0, bit = 8; plane < 8; ++plane) {
@@ -212,8 +219,8 @@ KVLAB_HD void ForEachBit(const RowFormat& format, const Visit& visit) {
 
 }  // namespace trellis
 
-// Encodes the `count` rows from row `first` of the call on, where `count` is at most kRows. `x` has
-// their values as [coded, kRows], and is overwritten. `codes` is scratch of the same shape.
+// Quantizes `count` rows, at most kRows, into `call.bytes` from row `first` on. `x` has their
+// values as [format.coded, kRows], and is overwritten. `codes` is scratch of the same shape.
 template <int kRows>
 KVLAB_HD void PackSomeRows(const PackedRows& call, int64_t first, int count, float* x,
                            uint8_t* __restrict__ codes) {
@@ -235,7 +242,8 @@ KVLAB_HD void PackSomeRows(const PackedRows& call, int64_t first, int count, flo
   });
 }
 
-// Decodes such rows into `x`, and writes the numbers of their means to `call.means`.
+// The inverse of PackSomeRows(). It dequantizes the rows into `x`, and writes to `call.means` the
+// index of the mean vector that the caller must add back to each.
 template <int kRows>
 KVLAB_HD void UnpackSomeRows(const PackedRows& call, int64_t first, int count,
                              float* __restrict__ x, uint8_t* __restrict__ codes) {
@@ -268,7 +276,7 @@ KVLAB_HD void UnpackSomeRows(const PackedRows& call, int64_t first, int count,
   }
 }
 
-// These two work on one row, `x`, which has the number `row` in the call and `size` elements.
+// These encode and decode row `row` of `call.bytes`. `x` holds its values, `size` of them.
 KVLAB_HD inline void PackRow(const PackedRows& call, int64_t row, float* x) {
   PackSomeRows<1>(call, row, 1, x, call.scratch + row * call.format.coded);
 }

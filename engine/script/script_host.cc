@@ -57,7 +57,7 @@ class SharedMemory {
 };
 
 // The positions of a call's arrays in shared memory, counted in floats. The input `x` comes first,
-// and the script's result overwrites it. Any fitted tables come after the last array.
+// and the script's result overwrites it. The arrays made by the script's `fit` come after them all.
 struct Layout {
   struct Array {
     std::string name;
@@ -192,7 +192,7 @@ struct ScriptHost::State {
     process->ForgetOutput();
     process->Send(Dump(request));
 
-    std::string run;  // While the script is rerun to test it, this names the test in errors.
+    std::string run;  // If the script is being rerun to test it, errors name that test with this.
     const auto fault = [&](const std::string& cause, const std::string& detail,
                            bool of_rig = false) {
       const std::string message = fmt::format("{}, layer {} {}{}: {}", call.script.name, call.layer,

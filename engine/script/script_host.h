@@ -29,11 +29,11 @@ struct ScriptCall {
   // Every FillArray but `x` is called only if the script reads that array.
   FillArray keys;  // Shaped as `x`.
   FillArray w_o;   // [hidden, heads * head_dim]
-  // Calls share a loaded module if they have the same script, options and scope.
+  // Calls share one instance of the Python module if their script, options and `scope` are equal.
   int scope = 0;
   int64_t window = 0;  // The layer's sliding window, or 0 if it has none.
   FillArray queries;   // [heads, tokens, head_dim]
-  FillArray values;    // Shaped as `x`. Only a scorer gets it.
+  FillArray values;    // Shaped as `x`. Only an eviction script gets it.
 };
 
 // One entry of the dict that a script's `fit` returned. `npy` is the array as a .npy file.
@@ -58,7 +58,7 @@ class ScriptHost {
   ScriptHost(std::string python, std::function<void()> keep_alive);
   ~ScriptHost();
 
-  // Returns the tables that the script's `fit` makes, or none if it has no `fit`.
+  // Returns the arrays that the script's `fit` function makes, or none if it has no `fit`.
   std::vector<ScriptTable> Fit(const ScriptCall& call);
 
   // Runs the script's `quantize`. If `check_block` is above 0, it also tests whether a token's

@@ -55,7 +55,7 @@ void AddedTokens::Split(std::string_view text, int64_t offset, Tokens& out,
         spaces_end += FirstCharacter(text.substr(spaces_end)).size();
     }
     const size_t end = token.rstrip ? spaces_end : at;
-    if (token.lstrip && done >= end) continue;  // The previous token absorbed this match.
+    if (token.lstrip && done >= end) continue;  // This match is white space already absorbed.
     if (begin > done) encode(text.substr(done, begin - done), offset + static_cast<int64_t>(done));
     out.Append(token.id, offset + static_cast<int64_t>(begin));
     done = end;

@@ -75,8 +75,8 @@ void Compose(std::vector<CodePoint>& run) {
   run.resize(kept);
 }
 
-// Appends the NFC form of `run` to `out`, and empties `run`. If a character was changed, the origin
-// of all its bytes is the start of the character that it came from.
+// Appends the NFC form of `run` to `out`, and empties `run`. It records each byte's offset in
+// `original`. All the bytes of a changed character get the offset of the character it came from.
 void Flush(std::vector<CodePoint>& run, std::string_view original, NormalizedText& out) {
   SortMarks(run);
   Compose(run);

@@ -77,7 +77,7 @@ Splitter ReadSplit(const JsonField& step) {
     }
     return Splitter::After(ReadCharacter(delimiter));
   }
-  // The supported patterns match all of any text, so an inverted Removed is the same as Isolated.
+  // Every character is in some match of a supported pattern, so these two behaviors split alike.
   if (behavior.Text() != (inverted ? "Removed" : "Isolated")) {
     behavior.Reject("only Isolated is supported, or Removed if it is inverted");
   }
@@ -189,8 +189,8 @@ struct Tokenizer::Pipeline {
     RequireSpaceOfVocabulary();
   }
 
-  // Refuses a file whose steps write a space differently from its vocabulary. transformers 5 can
-  // save such files, and spaces would then be lost or become rare tokens.
+  // Refuses a tokenizer.json that turns a space into a different character than its vocabulary
+  // uses. transformers 5 can save such files, and spaces would be lost or become rare tokens.
   void RequireSpaceOfVocabulary() const {
     std::vector<Rewrite> steps = normalizer;
     std::ranges::copy(pre_tokenizer.Marking(" ", false), std::back_inserter(steps));

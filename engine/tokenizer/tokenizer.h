@@ -29,8 +29,8 @@ using AddedTokenIds = std::map<std::string, int32_t>;
 // library. It is not thread-safe.
 class Tokenizer {
  public:
-  // Parses the text of tokenizer.json. Refuses a file with a step that kvlab does not implement, or
-  // whose steps write a space differently from its vocabulary.
+  // Parses the text of tokenizer.json. Refuses a file that uses a feature kvlab lacks, or that
+  // turns a space into a different character than its vocabulary uses for one.
   explicit Tokenizer(std::string_view json);
 
   // Encodes UTF-8 text, and adds no special tokens. Refuses a text with a character that has no

@@ -11,8 +11,7 @@ namespace kvlab {
 // they reach the coordinator. If it is empty, this host's name and the default port are used.
 void InitAccess(const Keyring& keyring, const std::string& address);
 
-// Makes an access token and prints how to use it. `address` defaults to the one given to
-// InitAccess.
+// Makes an access token and prints how to use it. An empty `address` means InitAccess's address.
 void AddToken(const Keyring& keyring, const TokenHolder& holder, const std::string& address);
 
 void ListTokens(const Keyring& keyring);

@@ -40,7 +40,7 @@ class TokenCheck final : public grpc::AuthMetadataProcessor {
  public:
   explicit TokenCheck(Keyring keyring) : keyring_(std::move(keyring)) {}
 
-  // For a blocking check, gRPC would start threads on behalf of unauthenticated callers.
+  // If this returned true, gRPC would start threads for callers that are not yet authenticated.
   bool IsBlocking() const override { return false; }
 
   grpc::Status Process(const Headers& headers, grpc::AuthContext* /*context*/,

@@ -12,7 +12,8 @@
 
 namespace kvlab {
 
-// Authenticates and authorizes gRPC calls. Without a keyring, it allows every call and uses no TLS.
+// Authenticates and authorizes gRPC calls against a Keyring, which holds the TLS key and the access
+// tokens. Without one, it allows every call and uses no TLS.
 class Gate {
  public:
   explicit Gate(std::optional<Keyring> keyring) : keyring_(std::move(keyring)) {}
@@ -20,8 +21,8 @@ class Gate {
   // Returns credentials that check each call's access token and role before its message is read.
   std::shared_ptr<grpc::ServerCredentials> MakeCredentials() const;
 
-  // These check again the access token of a long-running call. If it has been revoked or cannot be
-  // checked, StillAdmits returns false, and Recheck throws (AccessDenied if it was revoked).
+  // These check that a long-running call's access token is still valid. If it was revoked or cannot
+  // be checked, StillAdmits returns false and Recheck throws (AccessDenied if it was revoked).
   bool StillAdmits(const grpc::ServerContext& context) const;
   void Recheck(const grpc::ServerContext& context) const;
 

@@ -5,7 +5,8 @@
 
 #include "server/store/store.h"
 
-// These look up the earlier experiments that an experiment extends or repeats, even deleted ones.
+// An experiment can extend an earlier one (add arms to it) or repeat it (run it again). These
+// functions look up such earlier experiments, even deleted ones.
 namespace kvlab {
 
 // Returns the chain of experiments that `id` extends, oldest first, with only their arms and bars.

@@ -69,14 +69,14 @@ class Coordinator {
   std::optional<std::string> FinishJob(const std::string& worker_id, int64_t attempt_id,
                                        const Outcome& outcome);
 
-  // Submits a dump job, and passes its progress and files to `write` until it has finished. If
-  // `write` throws, the job is cancelled. No method calls its `write` while holding `mutex_`.
+  // Runs `kvctl dump`, which saves keys and values, and passes its progress and files to `write`.
+  // If `write` throws, the job is cancelled. No method calls its `write` while holding `mutex_`.
   void Dump(const Experiment& experiment, const std::vector<std::string>& texts,
             const SubmitOptions& options, bool remote,
             const std::function<void(const DumpUpdate&)>& write);
   DumpReceipt SendDump(const std::string& worker_id, int64_t attempt_id, DumpPart part,
                        std::chrono::milliseconds wait);
-  // Cancels dumps left from before a restart, whose clients are gone. Call it before serving.
+  // Cancels each `kvctl dump` whose client was lost in a restart. Call it before serving.
   void CancelUnreadDumps();
   void GetTables(const std::string& experiment, const std::function<void(const Table&)>& write);
 
@@ -95,7 +95,7 @@ class Coordinator {
  private:
   struct Search {
     Offer offer;
-    bool unfinished = false;  // The search paused to let other calls run, and must be repeated.
+    bool unfinished = false;  // SearchFor() stopped to let other calls run. Call it again.
   };
 
   void RequireOpen() const;
@@ -132,7 +132,7 @@ class Coordinator {
   const Clock& clock_;
   const std::chrono::milliseconds lease_;
   const std::chrono::milliseconds stall_;
-  int64_t all_heard_ms_ = 0;      // When workers should be back after a restart.
+  int64_t all_heard_ms_ = 0;      // After a restart, workers reconnect by this time.
   std::atomic<int64_t> busy_ms_;  // When the coordinator was last busy, on the steady clock.
   std::atomic<bool> closed_ = false;
   std::atomic<int> token_streams_ = 0;  // Counts the GetTokens() calls in progress.
@@ -144,7 +144,7 @@ class Coordinator {
   Store store_;
   Scheduler scheduler_;
   FrozenCache frozen_{store_};
-  std::vector<int64_t> just_defined_;  // Experiments added or prepared in this transaction.
+  std::vector<int64_t> just_defined_;  // Experiments to drop from `frozen_` on a rollback.
   std::vector<std::function<void()>> after_commit_;
 
   std::mutex wake_mutex_;

@@ -137,7 +137,7 @@ ExperimentStatus Coordinator::GetStatus(const std::string& experiment, Listing l
     if (job != status.jobs.end()) job->progress = worker.progress;
   }
   scheduler_.Explain(status);
-  // The lengths of samples from a file are not known here, so each is weighted as one token.
+  // `spans.scored` is 0 for samples, whose lengths vary, so count one scored token for each.
   const int64_t scored = std::max<int64_t>(FrozenOf(id).experiment.spans.scored, 1);
   EstimatePace(store_.WorkloadOf(id, scored), scored, status);
   return status;

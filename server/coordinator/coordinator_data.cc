@@ -55,7 +55,7 @@ void Coordinator::AbandonDump(int64_t id) {
     Cancel(std::to_string(id));
     spdlog::info("experiment {} is cancelled, since nothing receives its dump", id);
   } catch (const std::exception& error) {
-    // A warning is enough, since the dump fails when a worker tries to send it, or at a restart.
+    // The job lives on, but it fails once a worker finds no client to send its files to.
     spdlog::warn("experiment {}, a dump, could not be cancelled: {}", id, error.what());
   }
 }

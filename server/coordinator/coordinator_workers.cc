@@ -19,7 +19,8 @@ using namespace std::chrono_literals;
 // A waiting LeaseJob() wakes this often, to notice a disconnected worker or a retry that is due.
 constexpr auto kWaitSlice = 200ms;
 
-// SearchFor() gives up the lock after it has matched this many jobs with identical earlier ones.
+// A job that is identical to an earlier one reuses its result. SearchFor() lets other calls use the
+// database after it has handled this many such jobs in a row.
 constexpr int kMostReusedAtOnce = 32;
 
 void LogFailure(const RunningAttempt& attempt, const std::string& message) {
@@ -154,7 +155,7 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
   } else {
     if (resolved) {
       std::vector<JobKey> jobs = PlanJobs(*resolved);
-      jobs.erase(jobs.begin());  // The first is the prepare job, which already exists.
+      jobs.erase(jobs.begin());  // The first is the job that is finishing now.
       store_.Redefine(job.experiment_id, *resolved, jobs);
     }
     store_.FinishAttempt(attempt, outcome);
@@ -180,8 +181,8 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
   return refusal;
 }
 
-// A worker may run other jobs in the same pass as its own job. This stores their results, and
-// returns how many it stored. It skips a result that is invalid or whose job can reuse another.
+// A worker may run several queued jobs in one pass of the model. This stores the results after the
+// first, and returns how many. It skips invalid ones, and jobs that can reuse an earlier result.
 int64_t Coordinator::FinishOtherJobs(const RunningAttempt& attempt, const BatchResult& done) {
   if (done.results.size() == 1) return 0;
   const JobKey& leased = attempt.job.key;
@@ -213,7 +214,8 @@ int64_t Coordinator::FailUnfittedJobs(int64_t id) {
   for (FailedFit& fit : fits) {
     fit.failure = Bounded(fit.failure);
     fit.failure.message += "; an experiment is fitted only once, so submit it again";
-    if (FrozenOf(id).experiment.is_survey()) fit.arm.clear();  // Survey jobs have no arm name.
+    // A survey estimates the errors of all arms in each of its jobs, so its jobs name no arm.
+    if (FrozenOf(id).experiment.is_survey()) fit.arm.clear();
   }
   return store_.FailUnfittedJobs(id, fits);
 }
@@ -236,7 +238,8 @@ void Coordinator::ExpireLeases() {
 
 void Coordinator::FailDeclinedJobs() {
   if (clock_.SteadyMs() < all_heard_ms_) return;
-  // This avoids Write(), whose shared transaction may hold changes that `roster_` has not seen yet.
+  // Write() would share a transaction with other calls, whose changes reach `roster_`, the record
+  // of workers, only after the commit. The scheduler needs the two to agree.
   Transact([&] { scheduler_.FailDeclinedJobs(); });
 }
 

@@ -12,8 +12,8 @@
 
 namespace kvlab {
 
-// Streams the files of `kvctl dump` from a worker to the client, through a small queue for each
-// dump. It is thread-safe, and does not use the coordinator's lock.
+// Streams the keys and values that `kvctl dump` saves from a worker to the client, through a small
+// queue for each dump. It is thread-safe, and does not use the coordinator's lock.
 class DumpRelay {
  public:
   static constexpr size_t kMostParts = 2;  // The capacity of each dump's queue.
@@ -34,9 +34,8 @@ class DumpRelay {
     const int64_t experiment_id_;
   };
 
-  // Queues a part, waiting up to `wait` for room, and throws if the dump has no Reader by then.
-  // Each attempt at the job must send its list of files first, after which earlier attempts are
-  // rejected.
+  // Queues a chunk of the dump, waiting up to `wait` for room, and throws if it has no Reader by
+  // then. An attempt at the job must first send its list of files, which shuts out older attempts.
   DumpReceipt Put(int64_t experiment_id, int64_t attempt_id, DumpPart part,
                   std::chrono::milliseconds wait);
 

@@ -46,8 +46,8 @@ std::shared_ptr<const std::vector<int32_t>> FrozenCache::Share(const Experiment&
   return std::make_shared<const std::vector<int32_t>>(std::move(tokens));
 }
 
-// Evicts experiments without queued jobs first, least recently used first. Experiments with queued
-// jobs are used in rotation, so among those the most recently used is needed last and goes first.
+// Drops entries until the cache is within its limits. Experiments without queued jobs go first,
+// least recently used first. The rest take turns at the workers, so they go most recent first.
 void FrozenCache::MakeRoom() {
   const auto& open = store_.OpenExperiments();
   std::vector<std::pair<int64_t, int64_t>> leaving;  // Holds (eviction order, experiment id).

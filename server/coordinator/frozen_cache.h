@@ -14,7 +14,7 @@ struct Frozen {
   Experiment experiment;
   bool remote = false;
   std::optional<Prepared> prepared;  // Its tokens, offsets and text are removed.
-  // The text's tokens. Experiments on the same text share them, so there may be more than needed.
+  // The tokenized text. It may be shared with an experiment that reads further into the same text.
   std::shared_ptr<const std::vector<int32_t>> tokens;
 };
 

@@ -20,7 +20,7 @@ class GroupCommit {
       : transact_(std::move(transact)) {}
 
   // Returns once `changes` is committed, or throws the error that prevented that. `changes` may run
-  // on another thread, and may run twice, since each member of a failed group is retried alone.
+  // on another thread. If the shared transaction fails, it runs again in a transaction of its own.
   void Run(const Changes& changes);
 
  private:

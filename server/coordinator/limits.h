@@ -5,10 +5,10 @@
 
 #include "common/job/status.h"
 
-// Limits on what the coordinator accepts. CheckExperiment() has those on an experiment's settings.
+// Limits on the requests that the coordinator accepts. CheckExperiment() checks the settings.
 namespace kvlab {
 
-// Experiments with queued jobs are limited, since the scheduler ranks them all to hand out a job.
+// At most this many experiments may have queued jobs, since handing out a job ranks them all.
 inline constexpr size_t kMaxOpenExperiments = 1000;
 
 inline constexpr size_t kMaxFailureBytes = 4096;

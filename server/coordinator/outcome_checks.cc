@@ -38,7 +38,7 @@ void CheckSamples(const Prepared& prepared, const Experiment& experiment) {
           "does not have the experiment's samples");
   for (const Sample& sample : prepared.samples) {
     const std::vector<SamplePart>& parts = sample.parts;
-    int64_t unscored = 0;  // Counts the tokens before the first scored part.
+    int64_t unscored = 0;  // Counts the sample's tokens before its first scored token.
     bool scoring = false;
     for (const SamplePart& part : parts) {
       Require(0 <= part.begin && part.begin <= part.end && part.end <= std::ssize(prepared.tokens),

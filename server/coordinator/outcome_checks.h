@@ -4,9 +4,9 @@
 
 namespace kvlab {
 
-// Validates what a worker sent. Throws kInternal if a result is not finite or does not match the
-// job, and kBadInput if the experiment does not fit the model's head size. Only a batch's first
-// result is checked. For a prepare job, `experiment` must have been through ResolveLayers().
+// Validates what a worker sent (of a batch, only the first result). Throws kInternal if it has a
+// NaN or infinity or does not match the job, and kBadInput if the experiment does not fit the
+// model's head size. If `kind` is kPrepare, call ResolveLayers() on `experiment` first.
 void CheckOutcome(const Outcome& outcome, JobKind kind, const Experiment& experiment);
 
 }  // namespace kvlab

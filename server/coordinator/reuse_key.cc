@@ -12,7 +12,7 @@ namespace {
 void ClearIrrelevant(Quantizer& quantizer) {
   for (Codec* codec : {&quantizer.codec, &quantizer.keep.high}) {
     codec->timeout = 0;
-    codec->tables.clear();  // The tables' contents are hashed as part of the batch.
+    codec->tables.clear();  // This only names data that ReuseKeys() hashes by content.
   }
 }
 

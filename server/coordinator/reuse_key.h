@@ -7,9 +7,9 @@
 
 namespace kvlab {
 
-// Returns one hash for each result of `batch`, in order. Jobs with equal hashes can share a result.
-// A hash covers the worker's device type, precision and engine, and every field of the batch except
-// names, timeouts and the other arms.
+// Returns a hash for each arm and sample that `batch` runs. Jobs with equal hashes can share a
+// result. A hash covers the worker's device type, precision and code version, and every field of
+// the batch except names, timeouts and the other arms.
 std::vector<std::string> ReuseKeys(ArmBatch batch, const WorkerIdentity& worker);
 
 }  // namespace kvlab

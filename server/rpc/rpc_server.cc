@@ -199,7 +199,7 @@ class QueueService final : public v1::JobQueue::Service {
                   v1::LeaseJobResponse* response) override {
     return Answer(waiting_, [&] {
       if (request->protocol() != kQueueProtocol) {
-        // This throws AccessDenied because released workers retry for ever after any other error.
+        // AccessDenied makes the worker exit. After any other error, old workers retry for ever.
         throw AccessDenied(request->protocol() < kQueueProtocol
                                ? "this worker is older than the coordinator; upgrade kvlab-worker"
                                : "the coordinator is older than this worker; upgrade kvlab-server");
@@ -266,7 +266,7 @@ struct RpcServer::Parts {
         lab(coordinator, gate, options.most_watchers),
         queue(coordinator, gate) {}
 
-  // Without this lock, a second server would delete our Unix socket, as gRPC does before it binds.
+  // gRPC deletes an existing Unix socket before it binds. This stops a second server deleting ours.
   std::optional<FileLock> socket_lock;
   Gate gate;
   LabService lab;

@@ -5,8 +5,8 @@
 
 namespace kvlab {
 
-// Sets `status.fraction` and `status.seconds_left`. It assumes that a job's time is proportional to
-// its tokens, and that the number of busy workers will not change.
+// Estimates the share of the experiment that is done, and the seconds left, in `status`. It assumes
+// that a job's time is proportional to its tokens, and that the same workers stay busy.
 void EstimatePace(const Workload& load, int64_t scored, ExperimentStatus& status);
 
 }  // namespace kvlab

@@ -9,9 +9,7 @@
 
 namespace kvlab {
 
-// Decides which workers may run an experiment's queued jobs, and explains why a job is waiting. A
-// worker "declines" a job by reporting that its machine lacks something, such as the model or
-// memory.
+// Decides which workers may run an experiment's queued jobs, and explains why a job is waiting.
 class Placement {
  public:
   // `scripts` selects the jobs that this object decides about: those that run Python scripts, or
@@ -24,12 +22,13 @@ class Placement {
         clock_(clock),
         first_pause_(first_pause) {}
 
-  // Whether the worker has the right device and engine, is allowed to run the jobs' scripts, and
-  // has not recently reported that it lacks something that they need, such as the model.
+  // Whether the worker has the right device and code version, may run the jobs' scripts, and has
+  // not recently reported that it lacks something that they need, such as the model.
   bool Admits(const Candidate& worker) const;
 
-  // Whether this worker may retry the failed job now. The wait after the failure must be over, the
-  // worker must not have declined the job, and no other usable rig may have failed it less often.
+  // Whether this worker may retry the failed job now. The pause after the failure must be over, the
+  // worker must not have said that it cannot run the job, and no other rig that can run it may have
+  // failed it less often.
   bool MayRetry(const TroubledJob& job, const WorkerIdentity& worker);
 
   // Whether no other worker could run the job, counting disconnected ones that may still return.
@@ -54,8 +53,7 @@ class Placement {
   int64_t PauseLeftMs(const TroubledJob& job) const;
   const std::vector<Candidate>& Candidates();
 
-  // Whether the worker meets the experiment's requirements, and has not said that it cannot run
-  // `job`.
+  // Whether the worker suits the experiment, and has not said that it cannot run `job`.
   bool IsAble(const Candidate& worker, const TroubledJob& job) const;
   // Returns a phrase such as "the rig X to return", if a recently disconnected rig could run `job`.
   std::optional<std::string> AwaitedRig(const TroubledJob& job) const;

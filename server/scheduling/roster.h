@@ -54,7 +54,7 @@ class Roster {
   // Notes that the worker is alive and asking for a job.
   Candidate Greet(const WorkerIdentity& worker);
 
-  // Records that the attempt's worker holds its job, and restarts the wait for a heartbeat.
+  // Records that a worker has been given a job, and restarts its heartbeat timeout.
   void Grant(const RunningAttempt& attempt);
 
   // Records a heartbeat and its progress. Returns false if the worker no longer holds the attempt.

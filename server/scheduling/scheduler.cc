@@ -17,7 +17,7 @@ constexpr int kMostLeftWaiting = 8;
 constexpr int kSpansSearched = 8;
 
 bool IsUrgent(const OpenExperiment& experiment) {
-  const bool is_new = experiment.done <= 1;  // Nothing but the prepare job has finished.
+  const bool is_new = experiment.done <= 1;  // At most the job that tokenizes its text is done.
   return experiment.running == 0 && (experiment.smoke || is_new);
 }
 
@@ -33,7 +33,7 @@ std::optional<Choice> Scheduler::Choose(const Candidate& worker,
                                    SkipsScripts(last->second, worker));
   }
   const auto is_own = [&](int64_t id) { return own && own->key.experiment_id == id; };
-  // A heap saves sorting them all, since the first experiment usually has a job for the worker.
+  // The experiments are ranked in a heap, not sorted, since usually only the best is looked at.
   std::vector<std::tuple<int64_t, bool, bool, int64_t, int64_t, int64_t>> ranks;
   ranks.reserve(open.size());
   if (!open.empty()) turns_.resize(std::max<size_t>(turns_.size(), open.rbegin()->first + 1));
@@ -56,7 +56,7 @@ std::optional<Choice> Scheduler::Choose(const Candidate& worker,
 bool Scheduler::IsLastResort(const OpenExperiment& experiment, const Job& job,
                              const Candidate& worker) {
   if (!job.runs_scripts || job.key.kind != JobKind::kPrepare) return false;
-  // Until the prepare job is done, no other job of the experiment can have failed.
+  // The experiment's other jobs all wait for this one, so only this one can be awaiting a retry.
   const std::vector<TroubledJob> troubled = store_.TroubledJobs(experiment.id);
   return PlacementsOf(experiment)
       .scripted.IsLastResort(troubled.empty() ? TroubledJob{} : troubled.front(), worker.identity);
@@ -84,7 +84,7 @@ std::optional<Job> Scheduler::ChooseWithin(const OpenExperiment& experiment,
 }
 
 // Returns a queued job, preferably on a span that no worker is running. Spans are tried round
-// robin, so the next one is nearly always free, and workers are spread evenly once none is.
+// robin, which finds a free span quickly, and spreads the workers evenly if all spans are busy.
 std::optional<Job> Scheduler::OpenSpan(int64_t id, bool skip_scripts) {
   const JobKey start{.experiment_id = id, .sample = {.span_end = -1}};
   std::optional<JobKey>& last = turns_[id].span;

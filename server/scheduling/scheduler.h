@@ -12,15 +12,15 @@ namespace kvlab {
 struct Choice {
   Job job;
   SubmitOptions options;     // The options of the job's experiment.
-  bool last_resort = false;  // True for a prepare job whose scripts no other rig could run.
+  bool last_resort = false;  // No other rig could run this job's calibration scripts.
 };
 
-// Decides which job a worker runs next. Its own state only spreads the work fairly, so that state
-// need not survive a restart or be rolled back with a transaction. It is not thread-safe.
+// Decides which job a worker runs next. It remembers only whose turn it is, so nothing here has to
+// survive a restart or be rolled back with a transaction. It is not thread-safe.
 class Scheduler {
  public:
-  // Returns the range of samples that go through the model together with a job's sample. The
-  // scheduler keeps them on one worker, as if they were one span.
+  // Short samples are batched into one pass of the model. This returns the range of samples in a
+  // job's batch, which the scheduler keeps on one worker.
   using PackFinder = std::function<EndRange(const JobKey&)>;
 
   Scheduler(Store& store, const Roster& roster, const Clock& clock,
@@ -31,16 +31,16 @@ class Scheduler {
         first_pause_(first_pause),
         pack_of_(std::move(pack_of)) {}
 
-  // Picks a job from the experiment with the highest priority. Among equal priorities, it prefers:
-  // (1) a new or --smoke experiment that has no job running; (2) the one with jobs left on the span
-  // of `last_job`, whose reference the worker already has; (3) the one with the fewest jobs
-  // running; (4) the one that has waited longest.
+  // Picks a job from the experiment with the highest priority. Ties go, in order, to: (1) a new
+  // experiment or a smoke test with no job running; (2) one with jobs left on the span of
+  // `last_job`, since the worker has already run the reference on it; (3) the one with the fewest
+  // jobs running; (4) the one that has waited longest.
   std::optional<Choice> Choose(const Candidate& worker, const std::optional<JobKey>& last_job);
 
   // Marks as failed, in the store, the queued jobs that every worker has said it cannot run.
   void FailDeclinedJobs();
 
-  // Fills in `waiting_for` in `status` and in each of its queued jobs.
+  // Sets `waiting_for`, a phrase such as "a free worker", in `status` and in its queued jobs.
   void Explain(ExperimentStatus& status);
 
  private:

@@ -117,9 +117,8 @@ void Database::Migrate(const std::filesystem::path& file) {
   }
 }
 
-// Turns on auto_vacuum, which makes the file shrink when rows are deleted. That needs one rewrite
-// of the file. If the rewrite fails, as on a full disk, the database still works but does not
-// shrink.
+// Turns on auto_vacuum, which shrinks the file when rows are deleted. That needs one rewrite of the
+// file. If it fails, as on a full disk, the database still works but does not shrink.
 void Database::EnableShrinking() {
   connection_.exec("PRAGMA journal_size_limit = 8388608");
   if (Value<int>("PRAGMA auto_vacuum") != 0) return;

@@ -28,9 +28,8 @@ std::vector<OwnedTable> TablesOwnedBy(Database& db, const char* owner) {
   return tables;
 }
 
-// Other experiments' jobs may have reused results of experiment `id`, which is being deleted. Only
-// a result's row in `attempts` says where it was computed, so that row is moved to one of those
-// jobs.
+// Experiment `id` is being deleted, but other experiments' jobs may have reused its results. To
+// keep the record of which worker computed each, its `attempts` row moves to one of those jobs.
 void HandOverReusedAttempts(Database& db, int64_t id) {
   db.Run(
       "UPDATE attempts SET job_id = coalesce(("

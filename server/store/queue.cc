@@ -6,7 +6,7 @@
 namespace kvlab {
 namespace {
 
-// Once a list of jobs holds this many bytes of tracebacks, it omits any that it already contains.
+// Once the tracebacks in a list of jobs total this many bytes, repeated ones are left out.
 constexpr size_t kMostDetailBytes = 1 << 20;
 
 constexpr const char* kFailJobs =
@@ -125,7 +125,7 @@ std::vector<JobStatus> Store::Jobs(int64_t id, const std::vector<JobState>& stat
                   "  WHERE attempts.id = jobs.twin_attempt_id), error_kind, error, error_detail "
                   "FROM jobs WHERE state = +? AND experiment_id = ?",
                   kJobColumns));
-  // Deleting an experiment can move an attempt to a job that only reused its result. Skip those.
+  // The last condition skips an attempt that the job inherited from a deleted experiment.
   Query attempts = db_->Prepare(
       "SELECT id, worker, device, state, started_ms, ended_ms, error_kind, error, error_detail "
       "FROM attempts WHERE job_id = ?1 "
@@ -177,7 +177,7 @@ int64_t Store::FailUnfittedJobs(int64_t id, const std::vector<FailedFit>& fits) 
   for (const FailedFit& fit : fits) by_arm.emplace(fit.arm, &fit.failure);
   int64_t failed = 0;
   for (const Job& job : SelectJobs(*db_, "WHERE state = 'queued' AND experiment_id = ?", id)) {
-    // A dump job's key has no arm name, but a dump has only one arm, so the first failure applies.
+    // A `kvctl dump` job names no arm, but its experiment has only one, so `fits` is about that.
     const auto fit = by_arm.find(job.key.kind == JobKind::kDump ? fits.front().arm : job.key.arm);
     if (fit == by_arm.end()) continue;
     FailJob(job, *fit->second);
@@ -199,7 +199,8 @@ int64_t Store::Retry(int64_t id) {
 
 int64_t Store::Cancel(int64_t id, bool withdrawn) {
   const bool finished = Summary(id).finished();
-  // Clients may retry a withdrawn experiment, so a user's own cancel always clears that flag.
+  // `withdrawn` marks an automatic cancellation, which other clients may undo by retrying. A user's
+  // own cancellation clears that mark, even if the experiment has already stopped.
   if (!finished || !withdrawn)
     db_->Run("UPDATE experiments SET withdrawn = ? WHERE id = ?", withdrawn, id);
   if (finished) return 0;

@@ -22,9 +22,8 @@ Container SliceOf(const Container& all, size_t first, size_t count) {
   return Container(at(first), at(first + count));
 }
 
-// Moves the tokens, text and fitted tables out of `prepared` into chunks that experiments can
-// share. A table's arm name (`owner`) stays behind, so equal tables are shared even if arm names
-// differ.
+// Moves the tokens, text and calibrated arrays (`tables`) out of `prepared`, into chunks that
+// experiments can share. Arm names stay in `prepared`, so they do not make equal arrays differ.
 std::vector<Prepared> TakeChunks(Prepared& prepared) {
   const std::vector<int32_t> tokens = std::exchange(prepared.tokens, {});
   const std::vector<int64_t> offsets = std::exchange(prepared.offsets, {});

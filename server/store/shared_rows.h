@@ -5,13 +5,13 @@
 #include "server/store/database.h"
 
 // These manage the database rows that several experiments can share, such as texts, tokens and
-// fitted tables. A row is kept for as long as some experiment refers to it.
+// calibration results. A row is kept for as long as some experiment refers to it.
 namespace kvlab {
 
 // Records which texts the experiment uses, and which experiments it extends or repeats.
 void InsertReferences(Database& db, int64_t id, const Experiment& experiment);
 
-// Stores a prepare job's result in chunks. A chunk that is already stored is not stored again.
+// Stores an experiment's tokenized text and calibration results, in deduplicated chunks.
 void InsertPreparation(Database& db, int64_t id, Prepared prepared);
 std::optional<Prepared> SelectPreparation(Database& db, int64_t id);
 

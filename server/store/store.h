@@ -31,7 +31,7 @@ struct RunningAttempt {
   int64_t started_ms = 0;
 };
 
-// Names the samples that go through the model together, by their first and last `span_end`.
+// A range of samples that run in one pass of the model. A sample is identified by its `span_end`.
 struct EndRange {
   int64_t first = 0;
   int64_t last = 0;
@@ -42,7 +42,7 @@ struct OpenExperiment {
   int64_t id = 0;
   SubmitOptions options;
   bool smoke = false;
-  std::optional<std::string> engine;  // The hash of the engine code that ran its prepare job.
+  std::optional<std::string> engine;  // The code version (a hash) that its workers must have.
   int64_t running = 0;
   int64_t done = 0;
   bool has_scripts = false;
@@ -88,7 +88,7 @@ struct Workload {
 // An earlier experiment that a later one extends or repeats.
 struct Ancestor {
   Experiment experiment;    // Only `arms`, `bars` and `extends` are set.
-  std::string fingerprint;  // The hash of its model's files, or empty if it was never prepared.
+  std::string fingerprint;  // The hash of its model's files, or empty if no job has finished.
 };
 
 // The coordinator's database. Call any method that writes from inside Transact(). Only Backup() may
@@ -119,7 +119,7 @@ class Store {
   void Redefine(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);
 
   // Returns the id of the experiment with this id or name (its latest run), or throws. An empty
-  // `reference` means the latest one that no search queued. A dump can be found only by its id.
+  // `reference` means the latest one that no search queued. Only an id finds a `kvctl dump` run.
   int64_t FindExperiment(const std::string& reference);
   std::optional<int64_t> FindByKey(const std::string& idempotency_key);
   void RefuseIfDeleted(int64_t id);
@@ -135,16 +135,16 @@ class Store {
   Experiment LoadExperiment(int64_t id);
 
   bool IsRemote(int64_t id);              // Whether it was submitted from another machine.
-  std::string EngineOf(int64_t id);       // Empty until it is prepared.
-  std::string FingerprintOf(int64_t id);  // Empty until it is prepared.
+  std::string EngineOf(int64_t id);       // The hash of the workers' code, or empty if unknown.
+  std::string FingerprintOf(int64_t id);  // The hash of the model's files, or empty if unknown.
   std::optional<Prepared> LoadPrepared(int64_t id);
   std::optional<std::string> LoadText(const std::string& sha256);
   Workload WorkloadOf(int64_t id, int64_t scored);
 
   // The methods that find or list jobs order them by context length, recall depth, span end and id.
 
-  // These three look in the experiment of their first argument for a queued job that has not failed
-  // before. `skip_scripts` ignores jobs that run Python, and requires an experiment with scripts.
+  // These three find a queued job that has not failed before, in the experiment that the JobKey
+  // names. `skip_scripts` ignores jobs that run Python. Set it only if the experiment has scripts.
   std::optional<Job> FindQueued(const JobKey& job);  // `job` must be a job that evaluates an arm.
   std::optional<Job> FirstQueuedOnSpan(const JobKey& span, const EndRange& ends, bool skip_scripts);
   std::optional<Job> FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts);
@@ -157,8 +157,8 @@ class Store {
   std::vector<TroubledJob> TroubledJobs(int64_t id);
   std::set<int64_t> TroubledExperiments();
 
-  // Returns the experiment's jobs that are in one of `states`, with their attempts. It sets
-  // `waiting_for` only for jobs in the state kWaiting.
+  // Returns the experiment's jobs that are in one of `states`, with their attempts. Only jobs in
+  // the state kWaiting come with an explanation (`waiting_for`) of why they have not started.
   std::vector<JobStatus> Jobs(int64_t id, const std::vector<JobState>& states);
 
   void FailJob(const Job& job, const Failure& failure);
@@ -176,8 +176,8 @@ class Store {
                               const std::optional<std::string>& reuse_key);
 
   // Ends the attempt and stores its validated outcome (of a batch, only the first result). A failed
-  // job is queued again, unless its input was bad or it has failed kMaxStrikes times. When a
-  // prepare job succeeds, the experiment's other jobs are queued.
+  // job is queued again, unless its input was bad or it has failed kMaxStrikes times. Finishing the
+  // prepare job, which tokenizes and calibrates, queues the experiment's other jobs.
   void FinishAttempt(const RunningAttempt& attempt, const Outcome& outcome);
 
   // Ends an attempt whose worker went silent or stalled. This counts towards kMaxStrikes.
@@ -216,7 +216,7 @@ class Store {
  private:
   void InsertJobs(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);
   void InsertResult(const Job& job, const Outcome& outcome);
-  SpanFigures FiguresOf(int64_t job_id);  // Figures that were not stored are computed.
+  SpanFigures FiguresOf(int64_t job_id);  // Computes any metric that an old release omitted.
   void CopyArmResult(int64_t attempt_id, const Job& to);
   void EndAttempt(const RunningAttempt& attempt, AttemptState state,
                   const std::optional<Failure>& failure = std::nullopt);

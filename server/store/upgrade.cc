@@ -17,8 +17,8 @@ namespace kvlab {
 namespace {
 
 // `match_bits` sizes an arm's window of recent tokens so that it takes as many bits as another arm.
-// Release 0.1.0 counted bits differently (at a span's last query only). If the window would differ
-// today, this replaces `match_bits` with the window that the stored results really used.
+// Release 0.1.0 counted bits only at a span's last token, not at their peak. If that gave another
+// window than today's, this replaces `match_bits` with the window that the stored results used.
 void PinMatchedWindow(const Experiment& experiment, Prepared& prepared, Arm& arm, Side side) {
   Quantizer& own = side == Side::kKeys ? arm.keys : arm.values;
   if (own.keep.match_bits.empty()) return;
@@ -56,7 +56,7 @@ void NoteCountAtLastQuery(Experiment& experiment, Prepared& prepared) {
                   FewNames({with_blocks.begin(), with_blocks.end()})));
 }
 
-// Fills in `reading_bits` for old results that lack it, with the largest size that the arm allows.
+// Fills in `reading_bits` where old results lack it, with an upper bound from the arm's settings.
 void InferReadingBits(Database& db, int64_t id, const Experiment& experiment,
                       const Prepared& prepared) {
   std::map<std::tuple<std::string, int64_t, int64_t>, std::optional<Bits>> known;
@@ -72,7 +72,7 @@ void InferReadingBits(Database& db, int64_t id, const Experiment& experiment,
     if (is_new)
       most = ExpectedArmBits(ResolveArm(experiment, *arm, prepared.caches, span), prepared.caches,
                              span);
-    // A script's size cannot be predicted. If its arm evicts, assume an uncompressed cache at peak.
+    // There is no bound if a Python script quantizes. If that arm evicts, assume no compression.
     if (!most && Evicts(*arm))
       most = {.reading = kUnquantizedBits, .reading_values = kUnquantizedBits};
     db.Run(
@@ -121,7 +121,7 @@ void UpgradeStoredRows(Database& db) {
     try {
       Upgrade(db, id);
     } catch (const Error& error) {
-      // One damaged message must not keep the other experiments from being read.
+      // One damaged experiment must not stop the others from being upgraded.
       spdlog::warn("experiment {} is left as it was: {}", id, error.what());
     }
   }

@@ -13,7 +13,7 @@ bool Contains(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
 }
 
-// Returns the gap that the bar names. CheckExperiment() has made sure that it exists.
+// Returns the pair of arms whose gap in KL the bar refers to. CheckExperiment() ensures it exists.
 const Gap& GapOf(const Bar& bar, const Experiment& experiment) {
   return *std::ranges::find(experiment.gaps, bar.gap, &Gap::name);
 }
@@ -65,7 +65,7 @@ void ChooseArms(const Bar& bar, const ContextResults& results, BarOutcome& outco
                                                : "none of its arms is within its budget of bits";
 }
 
-// An arm passes if its share of exactly right answers is at least `bar.at_least` times this value.
+// Returns the accuracy that `bar.at_least` is a fraction of: the reference's, the control's, or 1.
 std::optional<double> ExactBase(const Bar& bar, const std::string& name,
                                 const ContextResults& results) {
   if (bar.relative_to.empty()) return 1;
@@ -105,7 +105,7 @@ Verdict Decide(const std::vector<BarCount>& counts, int needed,
 }  // namespace
 
 BarOutcome JudgeBar(const Bar& bar, const ContextResults& results) {
-  // A bar on exact answers is tested once, on the mean over all samples.
+  // A bar on the share of exactly right answers is tested once over all samples, not per span.
   const std::vector<int64_t> ends = bar.test == BarTest::kExactAtLeast
                                         ? std::vector<int64_t>{0}
                                         : results.experiment().spans.ends;

@@ -23,26 +23,27 @@ class ContextResults {
   const SpanRow* Row(const std::string& arm, int64_t end) const;
   std::optional<double> Kl(const std::string& arm, int64_t end) const;
   std::optional<bool> KlAtMost(const std::string& arm, const std::string& other, int64_t end) const;
-  // Returns the mean of one of the arm's figures over all samples.
+  // Returns the arm's mean of one metric, such as KL, over all samples.
   std::optional<double> Pooled(const std::string& arm, double SpanFigures::*figure) const;
 
-  // Returns how far the arm's KL is from that of `gap.from` (0) towards that of `gap.to` (1), in
-  // the span that ends at token `end`. The result is marked `partial` if a needed job has not
-  // finished.
+  // Places the arm's KL on a scale where that of the arm `gap.from` is 0 and that of `gap.to` is 1,
+  // for the span that ends at token `end`. The result is `partial` if a needed job is unfinished.
   GapShare Closed(const Gap& gap, const std::string& arm, int64_t end) const;
 
-  // Whether, in any layer, the probe's `figure` is at least `level` on the span ending at `end`.
+  // A probe measures statistics of the uncompressed model. This tells whether its statistic
+  // `figure` is at least `level` in any layer, on the span that ends at token `end`.
   std::optional<bool> ProbeReaches(const std::string& probe, const std::string& figure,
                                    double level, int64_t end) const;
 
-  // Returns `arm` with each `match_bits` replaced by the window that it gives at this context.
+  // Returns `arm` with its window sizes worked out, where they are set to match another arm's bits.
   std::optional<Arm> Resolved(const Arm& arm) const;
 
   // Returns the arm's size over its finished spans: the maximum for reading bits, and otherwise the
   // mean. If none has finished, it predicts the size, unless the run uses scripts or samples.
   std::optional<Bits> BitsOf(const Arm& arm) const;
 
-  // Returns the arm's working memory in bits per value on the shortest sample, its worst case.
+  // Returns the memory that the arm needs besides its cache, such as for vectors not yet quantized.
+  // It is in bits per value on the shortest sample, where that ratio is highest.
   double ScratchBitsOf(const Arm& arm, Side side) const;
 
   // Whether the arm's size may still change, because it varies by span and some span has not run.
@@ -51,7 +52,7 @@ class ContextResults {
  private:
   const Report& report_;
   SpanSize span_;
-  const CacheShapes& caches_;  // Empty until the experiment is prepared.
+  const CacheShapes& caches_;  // Empty until a worker has reported the model's shape.
   std::map<std::pair<std::string, int64_t>, const SpanRow*> rows_;
   std::multimap<int64_t, const ProbeFigure*> probe_figures_;  // The key is the span's end.
 };

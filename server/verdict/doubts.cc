@@ -122,14 +122,15 @@ const char* DoubtAbout(const Report& report, const ContextReport& context,
   return DoubtBesideControl(summary, *summary_of(control), bar);
 }
 
-// An arm with `at = "each"` also matches the names that it will expand to, such as "ARM-layer3".
+// An arm with `at = "each"` stands for one arm per layer, so names like "ARM-layer3" also match it.
 bool HasArm(const Experiment& experiment, const std::string& name) {
   return std::ranges::any_of(experiment.arms, [&](const Arm& arm) {
     return arm.name == name || (IsTemplate(arm) && LayerNamed(name, arm.name + "-"));
   });
 }
 
-// Sets `outcome.reason` if the bar passes only thanks to arms that a later extension added.
+// Sets `outcome.reason` if the bar passes only thanks to arms that were added after it was set.
+// `earlier` has the experiments that this one adds arms to, oldest first.
 void NoteAddedArms(const Report& report, const ContextReport& context, BarOutcome& outcome,
                    const std::vector<Experiment>& earlier) {
   if (outcome.verdict != Verdict::kPass) return;
@@ -171,7 +172,7 @@ std::map<std::string, Names> DoubtedPassers(const Report& report) {
   return doubted;
 }
 
-// Returns the arms that exceed a bar's limit on bits and were also charged for working memory.
+// Returns the arms that exceed a bar's limit on bits, and need memory besides the cache itself.
 Names ChargedForScratch(const Report& report) {
   Names names;
   const Dimensions& dimensions = report.dimensions;

@@ -10,7 +10,7 @@ namespace kvlab {
 bool HasQuantizer(const Arm& arm, const std::function<bool(const Quantizer*)>& test);
 
 // Adds a warning for each result in `report` that may mislead a reader. Its bars must already be
-// judged. `earlier` has the experiments that this one extends, oldest first.
+// judged. `earlier` has the experiments that this one adds arms to, oldest first.
 void AddDoubts(Report& report, const std::vector<Experiment>& earlier);
 
 }  // namespace kvlab

@@ -49,7 +49,7 @@ Comparison Compare(const Arm& arm, const std::string& against, const ContextResu
   return comparison;
 }
 
-// Returns the mean over spans of how far the arm's KL is from `gap.from` (0) towards `gap.to` (1).
+// Returns the share of the gap in KL between two other arms that `arm` closes, averaged over spans.
 GapShare MeanClosed(const Arm& arm, const Gap& gap, const ContextResults& results) {
   GapShare mean{.gap = gap.name};
   double sum = 0;

@@ -21,8 +21,8 @@ Device OpenNamedCard(int index, const DeviceChoice& choice) {
   return OpenCudaDevice(index, choice.cuda);
 }
 
-// Opens the first working GPU that no other worker has locked. If there is none, it returns nothing
-// if some GPU was locked, and otherwise fails with kUnavailable.
+// Opens the first working GPU that no other worker has locked. Failing that, it returns nothing
+// when another worker holds some GPU, and throws kUnavailable when no GPU works.
 std::optional<Device> OpenFreeCard(const DeviceChoice& choice) {
   const std::vector<std::string> cards = CudaCardIds();
   // A worker that restarted itself by exec still holds a GPU's lock, so it tries that GPU first.
@@ -54,7 +54,7 @@ Device CheckedCpu(Device cpu, const DeviceChoice& choice) {
 }  // namespace
 
 Device ChooseDevice(const DeviceChoice& choice) {
-  // Making the CPU backend sets the thread count, which a GPU worker also uses to quantize to NF4.
+  // This also sets the thread count, which a GPU worker needs to quantize weights on the CPU.
   Device cpu{MakeCpuBackend(choice.threads)};
   if (const std::optional<int> index = CudaIndex(choice.name)) return OpenNamedCard(*index, choice);
   if (choice.name == "cpu") return CheckedCpu(std::move(cpu), choice);

@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A part is sent once it reaches this size. One more write can at most about double it.
+// Buffered data is sent once it reaches this size. The last write may make it about twice as large.
 constexpr size_t kPartBytes = kMaxDumpPartBytes / 4;
 constexpr auto kRetryPause = 200ms;
 // How long to keep retrying while the coordinator is unreachable.
@@ -36,7 +36,7 @@ class Sender final : public DumpSink {
   void Flush() {
     if (part_.empty()) return;
     while (!Offer(part_)) {
-      while (!Offer({})) {  // An empty part asks for room without sending the data again.
+      while (!Offer({})) {  // Poll with an empty message until the coordinator has room.
       }
     }
     part_ = {};

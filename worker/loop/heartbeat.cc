@@ -47,7 +47,7 @@ void Heartbeat::Beat(const std::stop_token& stop) {
     } catch (const AccessDenied&) {
       lost_ = true;  // The worker's next call will fail too, and report the reason.
     } catch (const std::exception&) {
-      due = now;  // Retry soon. The job goes on, as a restarted coordinator renews leases.
+      due = now;  // Retry soon. If the coordinator restarts, this worker keeps its job.
     }
   } while (!lost_ && Pause(stop, interval));
 }

@@ -10,8 +10,8 @@
 
 namespace kvlab {
 
-// Renews a job's lease from a background thread until it is destroyed, so that the lease does not
-// expire during a long computation. It keeps trying if the coordinator is unreachable.
+// A worker's claim on a job, its lease, expires unless it is renewed. This object renews it from a
+// background thread for as long as it lives, and keeps trying if the coordinator is unreachable.
 class Heartbeat {
  public:
   Heartbeat(QueueClient& queue, const Lease& lease);
@@ -19,7 +19,7 @@ class Heartbeat {
   // Sends `progress` within half a second. Each call also shows that the job has not stalled.
   void Publish(const Progress& progress);
 
-  // Whether the coordinator has said that the attempt is no longer this worker's.
+  // Whether the coordinator has taken the job away from this worker.
   bool lost() const { return lost_; }
 
  private:

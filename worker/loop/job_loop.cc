@@ -31,8 +31,8 @@ ScriptTrust Trust(const LoopOptions& options) {
   return options.remote_server ? ScriptTrust::kNone : ScriptTrust::kLocal;
 }
 
-// Bad input in one arm or sample fails the whole batch. In that case this runs the jobs one at a
-// time, and returns the results before the bad one, which fails later when it is leased itself.
+// Runs a batch of jobs together. If bad input fails the batch, this reruns the jobs one at a time
+// and returns the results up to the bad job, which stays queued and fails when its own turn comes.
 BatchResult RunBatch(Executor& executor, const ArmBatch& batch, const ProgressSink& sink) {
   try {
     return executor.RunArms(batch, sink);
@@ -141,7 +141,7 @@ class JobLoop {
         fmt::format("experiment {}, {}", lease.job.experiment_id, Printable(Describe(lease.job)));
     spdlog::info("{}: started", label);
     const auto start = steady_clock::now();
-    Heartbeat heartbeat(queue_, lease);  // It renews the lease until the outcome is delivered.
+    Heartbeat heartbeat(queue_, lease);  // It keeps the job ours until the outcome is delivered.
     last_job_ = lease.job;
     std::optional<Outcome> outcome = Compute(lease, heartbeat);
     const std::chrono::duration<double> took = steady_clock::now() - start;

@@ -15,15 +15,15 @@ namespace kvlab {
 struct LoopOptions {
   std::string server;
   std::string name;
-  std::string engine;  // The hash of the engine's sources.
+  std::string engine;  // A hash of the source code that can affect results.
   Capacity capacity;
   std::string notice;  // If the worker could not use the machine's GPU, this says why.
   ModelRoots model_roots;
-  bool remote_server = false;  // If true, `model_roots` limits all jobs, not just remote users'.
+  bool remote_server = false;  // Whether the coordinator is on another machine.
   bool allow_scripts = false;  // Also run scripts that come from another machine.
   // Exit after this long without a job, or without being able to deliver a result.
   std::optional<std::chrono::milliseconds> exit_when_idle;
-  // How long the coordinator may hold a request for a job. Stopping can be delayed by this long.
+  // How long a request for a job may block while there is none. Stopping can be delayed this long.
   std::chrono::milliseconds lease_wait{1000};
   std::chrono::milliseconds retry_pause{250};       // The pause before retrying a failed call.
   std::chrono::milliseconds release_after{10'000};  // Free the device after this long with no job.

@@ -19,8 +19,8 @@ class ModelRoots {
 
   explicit ModelRoots(const std::vector<std::string>& roots);
 
-  // Fails with kNotHere unless the job's model is a Hugging Face id or a folder under a root. The
-  // error does not reveal whether a folder outside the roots exists.
+  // Throws kNotHere unless the job's model is a Hugging Face id or is inside one of `roots_`. The
+  // error does not reveal whether any other folder exists.
   void Admit(const JobInput& input) const;
 
  private:

@@ -30,10 +30,10 @@ struct AttentionSize {
   int kv_heads;
   int dim;
   Window key_window;
-  // Attend() takes the values' window from this. AddReceived() uses it as ReceivedCall::counted.
+  // For Attend(), the values' window. For AddReceived(), the tokens whose attention is summed.
   WindowPart part;
   Oddity oddity = Oddity::kNone;
-  int sliding = 0;  // The sliding window. If it is set, AddReceived() also tests sink logits.
+  int sliding = 0;  // The sliding window. If set, AddReceived() also adds an extra softmax logit.
 
   int gap() const { return oddity == Oddity::kUnaligned ? 3 : 8; }
   int written() const { return first_query + queries; }
@@ -43,7 +43,7 @@ struct AttentionSize {
 // In kSink and kHuge cases, each query ends in this value, so a key's last channel sets its score.
 constexpr float kSteering = 8;
 
-// In a kHuge case the values are rounded to multiples of 1/4, so that their dot products are exact.
+// Makes random numbers. For kHuge they are multiples of 1/4, so that dot products are exact.
 std::vector<float> Values(Trial& trial, const AttentionSize& size, int count, float scale) {
   std::vector<float> values = trial.Values(count, scale);
   if (size.oddity == Oddity::kHuge) {
@@ -112,15 +112,15 @@ void Attend(Trial& trial, const AttentionSize& size) {
       call.mask.sliding = size.sliding;
       trial.backend().Attend(call);
       call.merge = true;
-      // With evicted tokens, only the result of the last merge is defined.
+      // A call may see only evicted tokens, so with eviction only the final result is compared.
       if (call.dropped == nullptr) trial.CompareMatrices({out, log_sum});
     }
   }
   if (call.dropped != nullptr) trial.CompareMatrices({out, log_sum});
 }
 
-// Checks the amount added to each token's sum. Each amount is compared as a row of its own, so a
-// tiny one must be as accurate as a large one, and an amount of 0 must be exactly 0.
+// Checks how much AddAttentionReceived() adds to each token's total attention. Each increase is
+// judged by its own relative error, so a tiny one must be accurate, and a 0 must be exact.
 void AddReceived(Trial& trial, const AttentionSize& size) {
   const int count = size.kv_heads * size.span();
   std::vector<double> earlier(count);
@@ -164,7 +164,7 @@ constexpr AttentionSize kSizes[] = {
     {50, 40, 4, 1, 64, {}, Inside(6, 1), Oddity::kNanValue},
     {90, 150, 2, 1, 64, {}, {}, Oddity::kNone, 37},
     {100, 70, 2, 1, 256, {8, 48}, Inside(21, 1), Oddity::kNone, 40},
-    // On CUDA, the cases below mostly use cuBLAS, and the longest are computed in several parts.
+    // On CUDA, the cases below mostly use cuBLAS, and the longest need several cuBLAS calls.
     {40, 9, 4, 2, 64, {}, {}, Oddity::kUnaligned},
     {250, 70, 7, 1, 80},
     {3, 40, 2, 2, 6},
@@ -186,7 +186,7 @@ constexpr AttentionSize kCudnnSizes[] = {
     {kFar + 30, 20, 4, 2, 64},
     {kFar + 300, 131, 2, 1, 128, {}, {}, Oddity::kSharp},
     {kFar + 40, 9, 4, 1, 256, {}, Inside(16, 8)},
-    // With this long window, cuDNN gets only the middle keys, and another kernel does both ends.
+    // Here cuDNN gets only the keys that every query sees, and another kernel gets the rest.
     {kFar + 200, 20, 2, 2, 64, {kFar + 50, 1}},
     {kFar, 9, 2, 1, 64, {}, {}, Oddity::kNanQuery},
     // This case has too many queries for the smallest CUDA scratch buffer, so they are split up.
@@ -210,7 +210,7 @@ constexpr AttentionSize kReceivedSizes[] = {
     {20, 9, 4, 2, 64, {}, Inside(4, 8), Oddity::kNanQuery},
     {270, 150, 4, 2, 64, {}, {}, Oddity::kNone, 37},
     {20, 70, 2, 1, 128, {9, 4}, Inside(16, 32), Oddity::kNone, 30},
-    // On CUDA, the cases below mostly use cuBLAS, and the longest are computed in several parts.
+    // On CUDA, the cases below mostly use cuBLAS, and the longest need several cuBLAS calls.
     {40, 9, 4, 2, 64, {5, 1}, {}, Oddity::kUnaligned},
     {3, 40, 2, 2, 6},
     {250, 70, 14, 2, 24, {}, {}, Oddity::kSink},

@@ -53,11 +53,11 @@ std::vector<float> Around(Trial& trial, float mean, float spread, int count) {
   return values;
 }
 
-// The factors are near 1, because one large output would hide errors in the rest of its row.
+// Makes random multipliers near 1, because one large output would hide errors in the others.
 std::vector<float> Factors(Trial& trial, int count) { return Around(trial, 1, 0.1F, count); }
 
-// Returns each head's `a_log`, the log of its decay rate. The rates vary from heads whose state
-// barely decays to heads that erase their state at every token.
+// Returns the log of the rate at which each head's recurrent state decays. Some heads barely
+// forget, and others forget everything at every token.
 std::vector<float> DecayLogs(const NetSize& size) {
   std::vector<float> logs(size.value_heads);
   for (int head = 0; head < size.value_heads; ++head) {

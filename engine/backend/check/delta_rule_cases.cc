@@ -32,7 +32,7 @@ Heads KeyHeads(Trial& trial, const DeltaSize& size, const std::vector<float>& va
   return AsHeads(trial.Input(values, size.key_heads * size.key_dim, size.gap), size.key_heads);
 }
 
-// Makes two calls, so that the second reads the state that the first wrote.
+// Makes two calls, so that the second reads the recurrent state that the first wrote.
 void DeltaRule(Trial& trial, const DeltaSize& size) {
   const int width = size.value_heads * size.value_dim;
   // Some heads' states barely decay, and others are erased at every token.

@@ -182,7 +182,7 @@ void ScoreLogits(Trial& trial, const Size& size) {
   std::vector<int32_t> true_ids(size.rows);
   for (int row = 0; row < size.rows; ++row) {
     true_ids[row] = (row * 37 + vocab - 1) % vocab;
-    // Several ids share the largest logit, to test tie-breaking within and across vocabulary tiles.
+    // Several ids share the largest logit, to test tie-breaking within one call and across calls.
     for (const int id : {row % vocab, vocab / 3, vocab - 1}) reference[row * vocab + id] = 17;
   }
   for (size_t i = 0; i < arm.size(); ++i) arm[i] += reference[i] + 200;
@@ -261,8 +261,8 @@ void AddElementCases(std::vector<OperationCase>& cases) {
   // These weights start at an aligned address, but their count leaves the last 16-byte load and the
   // last NF4 block incomplete.
   add_decoding({7, 1, 331, 16});
-  // On CUDA, the first size puts many vectors in one warp, and the second spreads a vector over two
-  // warps. The third is as wide as the widest models.
+  // Each size is {rows, heads, dim, padding}. On CUDA, the first puts many vectors in one warp, the
+  // second spreads a vector over two warps, and the third is as wide as the widest models.
   for (const Size size : {Size{47, 3, 8, 0}, {3, 1, 512, 8}, {2, 1, 8192, 0}}) {
     add("RmsNorm", size, kRounded, RmsNorm);
   }

@@ -40,7 +40,7 @@ void GatherAndAddRows(Trial& trial, int cols, int gap) {
   trial.CompareMatrices({gathered, sums, x});
 }
 
-// Calls RowDots() as the eviction code does: on a transposed matrix, and on one with a stride of 0.
+// Tests RowDots() on inputs that eviction uses: a transposed matrix, and one repeated row.
 void MultiplyRows(Trial& trial, int cols) {
   const Matrix x = trial.Random(cols, 37, 3);
   const Matrix transposed = trial.Blank(37, cols, 1, Type::kF32);

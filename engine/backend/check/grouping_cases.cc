@@ -49,7 +49,8 @@ void NearestCentroids(Trial& trial, int rows, int dim, int count) {
       rows, [&](int32_t* groups) { trial.backend().NearestCentroids(x, centroids, groups); });
 }
 
-// In row 0, exp() underflows unless the maximum is subtracted first. Row 1 has one huge score.
+// Tests extreme attention scores. Row 0's are so low that exp() underflows unless their maximum is
+// subtracted first, row 1 has one huge score, and row 2 has a NaN.
 void UnitProfiles(Trial& trial, int rows, int cols) {
   std::vector<float> scores = trial.Values(rows * cols, 3);
   for (int i = 0; i < cols; ++i) scores[i] -= 120;

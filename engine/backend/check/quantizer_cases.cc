@@ -30,7 +30,7 @@ Matrix Vectors(Trial& trial, int vectors, int dim) {
   return trial.Input(EdgeCaseValues(trial, vectors, dim), dim, dim % 3, Type::kF32);
 }
 
-// Makes random scales or levels. They include a zero, and a duplicate to test tie-breaking.
+// Makes a list of scales or levels for a quantizer to pick from. A duplicate tests tie-breaking.
 std::vector<float> Dictionary(Trial& trial, int size) {
   std::vector<float> dictionary = trial.Values(size, 0.5F);
   std::ranges::transform(dictionary, dictionary.begin(), RoundToFp16);
@@ -113,9 +113,9 @@ void CodeRowsWithDebt(Trial& trial, const LedgerShape& shape) {
   trial.CompareMatrices({x, debts});
 }
 
-// Tests ties for a group's largest magnitude, which a backend may search for in parallel. Clamping
-// makes that magnitude occur many times with both signs. The debts start at zero so that adding
-// them does not break the ties.
+// Tests quantizing a group of numbers in which the largest magnitude occurs many times with both
+// signs, since a backend may search for it in parallel. `debts`, the errors carried over from
+// earlier rows, start at zero so that adding them does not break the ties.
 void CodeTies(Trial& trial, const Codec& codec, int dim) {
   constexpr int kKeyGroups = 10;
   constexpr int kRows = 2 * kKeyGroups;
@@ -209,7 +209,7 @@ void AddShapeCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
   }
 }
 
-// Adds one small case per kernel for `grid`. AddShapeCases() already covers the kernels' shapes.
+// Adds one small case per operation, for a grid that AddShapeCases() cannot test at every shape.
 void AddFormatCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
   using enum Accuracy;
   const Codec plain{.grid = std::string(grid.name),

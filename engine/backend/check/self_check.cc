@@ -26,7 +26,7 @@ double RowError(std::span<const double> expected, std::span<const double> got) {
   for (size_t i = 0; i < expected.size(); ++i) {
     if (std::isfinite(expected[i]) != std::isfinite(got[i])) return INFINITY;
     if (!std::isfinite(expected[i])) {
-      // A NaN may not replace -infinity, which is the valid `log_sum` of a fully masked query.
+      // Attention gives -infinity for a query that sees no tokens, so NaN does not match it.
       if (expected[i] == -INFINITY && got[i] != -INFINITY) return INFINITY;
       continue;
     }

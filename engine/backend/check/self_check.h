@@ -7,7 +7,7 @@
 
 namespace kvlab {
 
-// How much a backend's results differ from the reference backend's in one test case.
+// How far a backend's results in one test case are from those of the slow, plain reference backend.
 struct Disagreement {
   std::string operation;
   std::string variant;
@@ -27,7 +27,7 @@ Disagreement CheckCase(Backend& backend, const OperationCase& operation_case);
 // case throws, the check stops, and the result has an infinite error and the message in `variant`.
 Disagreement CheckKernel(Backend& backend, FastKernel kernel);
 
-// Runs all test cases except those marked `for_kernel_only`. Returns each operation's worst result.
+// Returns each operation's worst result, skipping the slow cases that only CheckKernel() needs.
 std::vector<Disagreement> CheckOperations(Backend& backend);
 
 }  // namespace kvlab

@@ -6,8 +6,8 @@
 namespace kvlab {
 namespace {
 
-// The columns have every width from `widest` down to 0, in eight or more columns each. The rows
-// reach past the smallest and the largest scale, and one of them is all zeros.
+// Quantizes rows to bytes, and decodes them too if `unpack` is set. The columns' codes have from
+// `widest` bits down to 0. Some rows are too small or too large for any scale, and one is all 0.
 void PackAndUnpack(Trial& trial, bool unpack, int rows, int dim, int widest, int means,
                    bool trellis) {
   std::vector<int> widths(dim);

@@ -74,7 +74,7 @@ class Trial {
 enum class Accuracy {
   kExact,    // The results must be equal.
   kFp32,     // They may differ by fp32's rounding.
-  kRounded,  // They may differ by the rounding of the backend's type.
+  kRounded,  // They may differ by bf16's rounding, if the backend uses bf16.
 };
 
 struct OperationCase {
@@ -82,7 +82,7 @@ struct OperationCase {
   std::string variant;
   Accuracy accuracy = Accuracy::kRounded;
   std::function<void(Trial&)> run;
-  std::optional<FastKernel> kernel;  // The fast kernel that runs at these sizes, if any.
+  std::optional<FastKernel> kernel;  // The optional CUDA kernel that this case runs, if any.
   bool for_kernel_only = false;      // The case is slow, and is useful only for testing `kernel`.
 };
 

@@ -17,7 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kvlab::simd::HWY_NAMESPACE {
 
-// These sizes let one task's queries and outputs, and one block of keys and values, fit in L2.
+// A thread takes kTaskQueries queries and kBlockKeys keys at a time, so that they fit in L2 cache.
 constexpr int64_t kTaskQueries = 128;
 constexpr int64_t kBlockKeys = 16 * int64_t{kTileRows};
 
@@ -50,8 +50,8 @@ class QueryPanel {
     for (int64_t lane = 0; lane < count_; ++lane) {
       const float* query = call_.queries.Vector(Token(lane), Head(lane));
       for (int64_t i = 0; i < dim_; ++i) queries_[i * kPanelWidth + lane] = scale * query[i];
-      // When merging, an earlier call's output is treated as one more token, whose score is that
-      // call's `log_sum`.
+      // To merge with an earlier call, treat its output as one more token's value, and the log of
+      // its softmax denominator as that token's score.
       max_[lane] = call_.merge ? LogSum(lane) : -INFINITY;
       if (max_[lane] == -INFINITY) continue;
       sum_[lane] = 1;
@@ -60,7 +60,7 @@ class QueryPanel {
     }
   }
 
-  // The range from the first to the last token that any of the panel's queries sees.
+  // The range from the first to the last token that any of this object's queries sees.
   TokenRange Reach() const { return {Seen(0).begin, Seen(count_ - 1).end}; }
 
   // Attends to the tokens in `block`. `scores` is scratch of shape [kBlockKeys, kPanelWidth].

@@ -14,9 +14,10 @@
 
 #include "engine/backend/cpu/vector_math-inl.h"
 
-// The gated delta rule (see DeltaRuleCall), computed in chunks of tokens so that nearly all the
-// work is in matrix products. S is the state at the start of the chunk, beta is sigmoid(b), and
-// D(s, t) is the product of the decay factors of tokens s + 1 to t. For token t of the chunk:
+// The recurrence of a Gated DeltaNet layer, computed in chunks of tokens so that nearly all the
+// work is in matrix products. S is a head's state matrix at the start of the chunk. Token t of the
+// chunk has query q[t], key k[t], value v[t] and write strength beta[t], and adds k[t] delta[t]^T
+// to the state. D(s, t) is the product of the decay factors of tokens s + 1 to t. Then:
 //   delta[t] = beta[t] (v[t] - D(-1, t) S^T k[t] - sum over s < t of D(s, t) (k[s].k[t]) delta[s])
 //   out[t] = D(-1, t) S^T q[t] + sum over s <= t of D(s, t) (k[s].q[t]) delta[s]
 HWY_BEFORE_NAMESPACE();
@@ -41,7 +42,7 @@ void FindKeyDots(const DeltaRuleCall& call, int64_t token, int key_head, KeyDots
   }
 }
 
-// Runs the delta rule on kPanelWidth columns of one head's state, which no other column affects.
+// Updates kPanelWidth columns of a DeltaNet head's state matrix. The columns are independent.
 class StatePanel {
  public:
   StatePanel(const DeltaRuleCall& call, int head, int column, cpu::Scratch& scratch)
@@ -116,7 +117,8 @@ class StatePanel {
     MultiplyPanel({keys_, 1, dim_, deltas_, count, state_, kPanelWidth, true}, dim_);
   }
 
-  // Computes one token's output, and its update to the state, which it stores in `deltas_`.
+  // Computes one token's output. It also stores in `deltas_` the vector whose outer product with
+  // the token's key is added to the head's state matrix.
   void Solve(int64_t token, const float* decays, const KeyDots& dots) {
     const Full d;
     const int64_t t = token % kChunk;

@@ -99,7 +99,7 @@ void MultiplyShare(const Matrix& x, const Matrix& w, bool accumulate, const Matr
   const int64_t tasks = ((out.cols - 1) / kTaskColumns + 1) * bands;
   int64_t packed = -1;
   while (next < tasks) {
-    // Claim many tasks at first, to reuse packed weights, and fewer later, to balance the threads.
+    // Claim many tasks at first, to transpose `w` less often, and fewer later, to balance the load.
     // OpenMP's guided schedule claims twice as many, so one slow core would delay all the others.
     const int64_t run = std::max<int64_t>((tasks - next) / 2 / omp_get_num_threads(), 1);
     const int64_t first = next.fetch_add(run);

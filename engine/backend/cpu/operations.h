@@ -11,7 +11,7 @@ namespace kvlab::cpu {
 #define KVLAB_DECLARE_ON_CPU(Name, parameters, arguments) void Name parameters;
 KVLAB_TUNED_OPERATIONS(KVLAB_DECLARE_ON_CPU)
 
-// `weights` must be flat() or quantized().
+// Unquantized `weights` must be in plain row order, neither transposed nor interleaved.
 void Decode(const StoredMatrix& weights, const Matrix& out);
 
 }  // namespace kvlab::cpu

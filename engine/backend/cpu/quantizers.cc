@@ -47,7 +47,7 @@ void CodeColumns(const Coding& coding, int block, const Matrix& x) {
 
 void CodeRowsWithDebt(const Coding& coding, const int32_t* key_groups, const Matrix& debts,
                       const Matrix& x) {
-  // A row depends only on earlier rows with the same `key_groups` entry, so groups run in parallel.
+  // Quantization error is carried only between rows of the same group, so groups run in parallel.
   std::vector<std::vector<int64_t>> members(debts.rows);
   for (int64_t t = 0; t < x.rows; ++t) members[key_groups[t]].push_back(t);
 #pragma omp parallel for schedule(dynamic)

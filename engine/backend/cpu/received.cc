@@ -9,8 +9,8 @@ namespace kvlab::cpu {
 namespace {
 
 constexpr int64_t kPanelKeys = 256;
-// A thread handles kFewestRows to kMostRows query vectors at once. More is faster, but it stores an
-// attention weight for each query and token, and tries to store no more than kHeldWeights.
+// A thread handles kFewestRows to kMostRows query vectors at once. Larger batches are faster, but
+// need an attention weight in memory per query and token, which kHeldWeights tries to limit.
 constexpr int64_t kMostRows = 256;
 constexpr int64_t kFewestRows = 32;
 constexpr int64_t kHeldWeights = int64_t{4} << 20;
@@ -89,7 +89,8 @@ class ReceivedBlock {
            {&scores[part.begin % kPanelKeys], Type::kF32, rows(), part.size(), kPanelKeys});
   }
 
-  // Scores each query against `recent_keys` inside its `key_window`, and `call_.keys` before it.
+  // Computes attention scores for the tokens `keys`. A query reads the more precise `recent_keys`
+  // for the tokens in its window, and `call_.keys` for older ones.
   void ScoreBothCopies(const TokenRange& keys, std::vector<float>& scores) {
     const Window& window = call_.key_window;
     Score(call_.keys, keys.Within({0, window.First(queries_.end - 1)}), scores);
@@ -104,7 +105,7 @@ class ReceivedBlock {
     }
   }
 
-  // Stores the unnormalized softmax weights of `keys` in `panel`, and updates `max_` and `sum_`.
+  // Does one step of the online softmax, storing the unnormalized weights of `keys` in `panel`.
   void Weigh(const TokenRange& keys, Panel& panel) {
     panel.keys = keys;
     ScoreBothCopies(keys, panel.weights);

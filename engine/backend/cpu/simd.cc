@@ -174,7 +174,7 @@ HWY_FLATTEN void ChooseEntries(const Coding& coding, const float* x, int32_t* en
   for (int i = 0; i < coding.group_count; ++i) entries[i] = ChooseEntry(coding, i, x);
 }
 
-// Each lane sums one centroid's distance in channel order, so it rounds as SquaredDistance() does.
+// Each distance is summed in channel order, so that it rounds exactly as on the other backends.
 int NearestColumn(const float* key, const Matrix& centroids) {
   int nearest = 0;
   float least = INFINITY;

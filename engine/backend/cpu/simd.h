@@ -29,20 +29,19 @@ float ExpAndSum(float* x, int size, float shift);
 
 void AddScaled(const float* x, double factor, int size, double* sums);
 
-// Summarizes one token's logits for the `size` ids from `first_id` on. It leaves `true_logit` as 0.
+// Computes one token's sums for KL over `size` ids from `first_id` on. `true_logit` is left as 0.
 TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id);
 
-// The functions below follow engine/quant/, and give identical results on every instruction set.
+// The functions below serve the quantizers, and give identical results on every instruction set.
 void Hadamard(float* x, int size);
 void CodeRow(const Coding& coding, float* x);
 
-// Computes one row of Backend::ChooseEntries(), writing coding.group_count indices to `entries`.
+// Writes to `entries` the index of the best scale in `coding.dictionary` for each group of `x`.
 void ChooseEntries(const Coding& coding, const float* x, int32_t* entries);
 
 inline constexpr int kPackedTogether = 32;
 
-// These do the work of the Backend's operations for up to kPackedTogether rows, from row `first`
-// on.
+// These quantize rows of `x` to bytes, and back, for up to kPackedTogether rows from row `first`.
 void PackRows(const PackedRows& call, const Matrix& x, int64_t first);
 void UnpackRows(const PackedRows& call, const Matrix& x, int64_t first);
 

@@ -28,7 +28,7 @@ HWY_INLINE void ForEach(int size, const Body& body) {
   for (; i < size; ++i) body(Single(), i);
 }
 
-// Returns the sum of all lanes of term(tag, i), where `tag` and `i` step as they do in ForEach().
+// Like ForEach(), but `term` returns a SIMD vector, and this returns the sum of all their lanes.
 template <typename Term>
 HWY_INLINE float Sum(int size, const Term& term) {
   const Full d;

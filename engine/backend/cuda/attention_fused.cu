@@ -1,8 +1,8 @@
 // Attention in one kernel, by the online softmax (Dao, "FlashAttention-2", 2023).
 //
 // A thread block keeps 128 query vectors in shared memory and their outputs in registers, and reads
-// the keys one tile at a time. A tile's values load while its scores are computed, and the next
-// keys load while the softmax weights multiply the values. With a head size of 256, the tiles take
+// the keys in tiles of 32 or 64 tokens. A tile's values load while its scores are computed, and the
+// next keys load while the softmax weights multiply the values. With a head size of 256, this takes
 // 97 KB of shared memory. A block has eight warps, two for each tensor core of a multiprocessor.
 
 #include <cmath>
@@ -26,7 +26,8 @@ struct Tiles {
 
 __device__ inline bool IsNonFinite(Bf16 x) { return (x.bits & 0x7f80) == 0x7f80; }
 
-// One thread's share of the online softmax. A thread holds some columns of two query rows.
+// One thread's share of the online softmax. A row is one query vector. The thread holds a quarter
+// of the scores and outputs of two rows, which `half` selects between.
 template <int kDim>
 class RunningSoftmax {
  public:

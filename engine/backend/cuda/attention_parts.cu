@@ -14,7 +14,8 @@
 namespace kvlab::cuda {
 namespace {
 
-// A ScorePart with the extra scratch arrays needed to multiply the softmax weights by the values.
+// A range of queries and a range of keys that are processed together. It adds to ScorePart the
+// scratch arrays for multiplying the softmax weights by the values. A row is one query vector.
 template <typename T>
 struct Part : ScorePart<T> {
   float* out;          // [rows, dim]: outputs, not yet divided by the softmax's sum.
@@ -141,7 +142,7 @@ __global__ void __launch_bounds__(kPartThreads)
   if (row.lane == 0) row.LogSum(call) = no_keys ? -INFINITY : part.max[row.index] + logf(sum);
 }
 
-// Adds the tokens `part.keys` to the online softmax and the outputs of the part's queries.
+// Extends the online softmax and outputs of the queries `part.tokens` with the keys `part.keys`.
 template <typename T>
 void AddKeys(const Context& context, const AttentionCall& call, const Part<T>& part) {
   const int dim = call.queries.dim;

@@ -16,7 +16,7 @@
 namespace kvlab::cuda {
 
 inline constexpr int kPartThreads = 256;
-// cuBLAS also computes the masked scores, and that waste grows with the queries in a part.
+// The most queries and keys to take at once. More queries would waste more work on masked scores.
 inline constexpr int64_t kMostQueries = 512;
 inline constexpr int64_t kMostKeys = 2048;
 // Rows of scores are padded to a multiple of this, so that cuBLAS finds them aligned.
@@ -57,7 +57,8 @@ struct ScorePart {
   }
 };
 
-// Lays out the largest part that fits in the scratch. `Part` is ScorePart or derives from it.
+// Chooses how many queries and keys to process at once, as many as fit in the scratch memory, and
+// places their arrays there. `Part` is ScorePart or derives from it.
 template <typename Part>
 Part LargestPart(const Context& context, const AttentionCall& call) {
   Part part{};
@@ -121,8 +122,8 @@ __device__ inline void BeginRow(const AttentionCall& call, const ScorePart<T>& p
   part.sum[row.index] = 0;
 }
 
-// One query's scores against the part's keys. All lanes of a warp must construct it together. After
-// that, they may overwrite the query's entries in `part.scores` and `part.max`.
+// One query's scores against the keys `part.keys`. All lanes of a warp must construct it together.
+// After that, they may overwrite the query's entries in `part.scores` and `part.max`.
 struct RowScores {
   template <typename T>
   __device__ RowScores(const ScorePart<T>& part, const PartRow& row)
@@ -146,7 +147,7 @@ struct RowScores {
   int begin;  // `begin` and `end` give the range `seen`, counted from the part's first key.
   int end;
   const float* scores;
-  float largest;  // The largest score so far, earlier parts included.
+  float largest;  // The largest score so far, including those of earlier ranges of keys.
   float factor;   // Rescales sums that were relative to the previous maximum.
 };
 
@@ -157,8 +158,8 @@ inline LaunchShape Warps(int64_t count) {
   return {static_cast<unsigned>(DivideUp(count, kPartThreads / kWarp)), kPartThreads};
 }
 
-// Sets `part.scores` to the scaled dot products of the part's queries and keys. cuBLAS expects
-// column-major matrices, so it is asked for the transposed product.
+// Sets `part.scores` to the scaled dot products of `part.queries` and the keys `part.keys`. cuBLAS
+// expects column-major matrices, so it is asked for the transposed product.
 template <typename T>
 void MultiplyScores(const Context& context, const AttentionCall& call, const ScorePart<T>& part) {
   const int dim = call.queries.dim;

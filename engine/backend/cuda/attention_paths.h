@@ -10,10 +10,11 @@ namespace kvlab::cuda {
 bool CanFuse(const AttentionCall& call);
 bool CanFuse(const ReceivedCall& call);
 
-// This runs one tensor-core kernel, and needs no scratch.
+// Computes attention in one tensor-core kernel, without using `context.scratch`.
 void AttendFused(const Context& context, const AttentionCall& call);
 
-// This runs two tensor-core kernels, with 8 bytes of scratch for each query token and head.
+// Sums the attention that each token gets, in two tensor-core kernels. It uses 8 bytes of
+// `context.scratch` for each query token and head.
 void AddReceivedFused(const Context& context, const ReceivedCall& call);
 
 // These handle any call. They use cuBLAS on as many queries and keys as fit in the scratch memory.

@@ -12,8 +12,8 @@
 // single thread adds to each token's sum, so the order of additions is fixed.
 namespace kvlab::cuda {
 
-// Returns how many copies of the keys the call reads. Copy 0 is `keys`. Copy 1 is `recent_keys`,
-// which exists only if recent tokens are kept at higher precision.
+// Returns how many versions of the keys the call reads: 1 for `keys` alone, or 2 if recent tokens
+// also have a more precise copy in `recent_keys`.
 __host__ __device__ inline int CopyCount(const ReceivedCall& call) {
   return call.key_window.recent == 0 && call.key_window.block == 1 ? 1 : 2;
 }

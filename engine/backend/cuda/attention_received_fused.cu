@@ -46,9 +46,9 @@ __device__ inline float ExponentScale() {
   return kLog2E / sqrtf(kDim);
 }
 
-// Loads the unmasked vectors of one head of `x`, a tile at a time. For each tile, it calls
-// visit(index of its first token, the tile, whether any of it is masked). It also commits the
-// caller's pending asynchronous copies into `tiles.rows`, and ends with a barrier.
+// Loads the unmasked vectors of one head of `x` into shared memory, kColumns tokens (a tile) at a
+// time. For each, it calls visit(its first token, the tile, whether any of it is masked). It also
+// commits the caller's pending asynchronous copies into `tiles.rows`, and ends with a barrier.
 template <int kDim, typename Visit>
 __device__ inline void WalkColumns(const Heads& x, int head, ScoreTiles<kDim>& tiles,
                                    const Visit& visit) {
@@ -149,8 +149,9 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   }
 }
 
-// Adds to `sums` the attention that this thread's two keys receive from a tile of queries. `first`
-// is the index of the tile's first query, and `last` that of the whole call's last query.
+// Adds to `sums` the attention that this thread's two keys receive from `queries`, whose first has
+// the index `first`. `last` is the index of the last query that has an entry in `denominators`.
+// `edge` is set if any of these scores is masked.
 template <int kDim>
 __device__ inline void AddQueries(ScoreTiles<kDim>& tiles,
                                   typename ScoreTiles<kDim>::Columns& queries, int first, int last,

@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kPartThreads)
   part.sum[row.index] = 1;
 }
 
-// Adds the part's keys to each query's softmax denominator. A NaN score makes the sum NaN.
+// Adds the keys `part.keys` to each query's softmax denominator. A NaN score makes the sum NaN.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
     AddToDenominators(const AttentionCall call, const ScorePart<T> part) {
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kPartThreads)
   part.sum[row.index] = part.sum[row.index] * scores.factor + sum;
 }
 
-// Adds to `sums` the attention that each of the part's keys receives. A thread block handles 32
+// Adds to `sums` the attention that each key in `part.keys` receives. A thread block handles 32
 // keys of one KV head, one key per lane, and its warps divide the queries among them.
 template <typename T>
 __global__ void __launch_bounds__(kPartThreads)
@@ -67,7 +67,8 @@ __global__ void __launch_bounds__(kPartThreads)
   sums[kv_head * call.keys.tokens + token] += total;
 }
 
-// For each part of the call's keys, sets `part.keys`, computes the scores, and calls `visit`.
+// Steps through the call's keys, `part.most_keys` at a time. For each such range, it sets
+// `part.keys`, computes `part.scores`, and calls `visit`.
 template <typename T, typename Visit>
 void ForEachKeyPart(const Context& context, const AttentionCall& call, ScorePart<T>& part,
                     const Visit& visit) {
@@ -79,7 +80,8 @@ void ForEachKeyPart(const Context& context, const AttentionCall& call, ScorePart
   }
 }
 
-// Finds the softmax denominators, then adds to `call.sums`. The call's queries must fit in `part`.
+// Finds the softmax denominators, then adds the attention that each key receives to `call.sums`.
+// The call may have at most `part.most_queries` query tokens.
 template <typename T>
 void LaunchPhases(const Context& context, const ReceivedCall& call, ScorePart<T> part) {
   part.tokens = {0, call.queries.tokens};

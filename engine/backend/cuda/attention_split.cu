@@ -73,8 +73,8 @@ bool AttendUnmasked(const Context& context, const AttentionCall& call, const Tok
   auto* log_sums = static_cast<float*>(take(vectors * SizeOf(Type::kF32)));
   const int64_t width = int64_t{queries.heads} * queries.dim;
   const Heads out = AsHeads({next, Type::kBf16, queries.tokens, width, width}, queries.heads);
-  // cuDNN plans for a maximum number of keys. A range that starts at token 0 grows with each call,
-  // so its plan covers the whole span. A window of recent keys does not grow.
+  // cuDNN builds an execution plan for a maximum number of keys. A range that starts at token 0
+  // grows with each call, so its maximum is the whole span. A window of recent keys does not grow.
   const int64_t planned = keys.begin == 0 ? call.keys.tokens : keys.size();
 
   Launch(context, "attention", {dim3(1), dim3(1)}, SetCounts, counts,

@@ -10,7 +10,7 @@
 #include "engine/backend/cuda/instructions.cuh"
 #include "engine/backend/cuda/launch.cuh"
 
-// Tiles of bf16 queries and keys in shared memory, and their product on the tensor cores.
+// Tiles (small matrices) of bf16 queries and keys in shared memory, and their tensor-core product.
 //
 // A row is one query vector. A thread block's rows all read the same KV head, so each key is loaded
 // once for all of them. Each warp owns 16 rows, and each lane holds some columns of two of those.
@@ -131,7 +131,7 @@ inline bool CanLoadTiles(const Heads& x) {
   return x.type == Type::kBf16 && IsAligned(x, sizeof(Chunk));
 }
 
-// Whether the tensor-core kernels can take these inputs. They index tokens and rows in 32 bits.
+// Whether the tensor-core kernels can take these inputs. The kernels' indices have only 32 bits.
 inline bool CanMultiplyTiles(const Heads& queries, int64_t first_query, const Heads& keys) {
   const bool indices_fit = first_query + queries.tokens * queries.heads < 1 << 30;
   return (queries.dim == 64 || queries.dim == 128 || queries.dim == 256) && indices_fit &&
@@ -147,8 +147,8 @@ __device__ inline void LoadQueries(const Heads& queries, const QueryRows& block,
   });
 }
 
-// Copies consecutive tiles of one head's vectors into shared memory. It keeps a running offset,
-// because computing each address from scratch would leave the tensor cores idle.
+// Copies one head's vectors into shared memory, kKeys tokens (a tile) at a time. It keeps a running
+// offset, because recomputing each address would leave the tensor cores idle.
 template <int kKeys, int kDim>
 class TileReader {
  public:
@@ -172,7 +172,7 @@ class TileReader {
   int64_t offset_;
 };
 
-// Sets `scores` to the unscaled dot products of this warp's 16 queries with the tile's keys.
+// Sets `scores` to the unscaled dot products of this warp's 16 queries with all of `keys`.
 template <int kKeys, int kDim>
 __device__ inline void MultiplyQueriesAndKeys(SharedTile<kTileRows, kDim>& queries,
                                               SharedTile<kKeys, kDim>& keys,

@@ -15,11 +15,12 @@ class NoCard : public Error {
       : Error(ErrorKind::kUnavailable, "no CUDA device: " + reason) {}
 };
 
-// Returns the UUID of each visible card in hexadecimal, in the order of CUDA's indices. Unlike an
-// index, a UUID does not depend on CUDA_VISIBLE_DEVICES. It opens no card. Fails with kUnavailable.
+// Returns the UUID of each visible GPU in hexadecimal, in the order of CUDA's indices. Unlike an
+// index, a UUID does not depend on CUDA_VISIBLE_DEVICES. It creates no CUDA context. If CUDA is
+// unusable, it throws an Error of kind kUnavailable.
 std::vector<std::string> CudaCardIds();
 
-// Opens the card, and returns the free memory that the driver then reports.
+// Creates a CUDA context on the GPU, and returns the free memory that the driver then reports.
 int64_t CudaFreeBytes(int device);
 
 }  // namespace kvlab

@@ -30,7 +30,7 @@ Blas MakeBlas(cudaStream_t stream, void* workspace, int64_t workspace_bytes) {
 }
 
 // cuDNN is faster on Hopper and datacentre Blackwell GPUs, whose newer matrix instructions kvlab's
-// kernels do not use. Nothing is timed, so that a machine always makes the same choice.
+// kernels do not use. Choosing by architecture, not by a benchmark, keeps results repeatable.
 bool GainsByCudnn(const cudaDeviceProp& card) { return card.major == 9 || card.major == 10; }
 
 // All work runs in order on one stream, except that Stage() uploads weights on a second stream.
@@ -62,7 +62,7 @@ class CudaBackend final : public Backend {
 
   BackendTraits traits() const override { return CudaTraits(options_); }
 
-  // An error that remains after cudaGetLastError() has cleared it lasts until the process ends.
+  // Whether the GPU is now unusable. An error that survives cudaGetLastError() is permanent.
   bool Lost() override {
     Drain();
     cudaGetLastError();

@@ -15,7 +15,7 @@ struct CudaOptions {
   int device = 0;
   Type type = Type::kBf16;
   int64_t scratch_bytes = 128 << 20;
-  // Turns individual fast kernels on or off, which matters only in bf16. A kernel that is not
+  // Turns optional optimized kernels on or off, which matters only in bf16. A kernel that is not
   // listed is on, except that cuDNN is on only for the GPUs on which it is faster.
   std::map<FastKernel, bool> kernels;
   std::string cudnn_file;  // If it is empty, the dynamic loader searches for cuDNN.
@@ -29,7 +29,8 @@ inline constexpr int64_t kBlasWorkspaceBytes = 32 << 20;
 inline BackendTraits CudaTraits(const CudaOptions& options) {
   return {.type = options.type,
           .discrete = true,
-          // With this size, Qwen3.5-4B's attention fills an RTX 3080's 68 SMs exactly eight times.
+          // Tokens processed at once. Qwen3.5-4B's attention then has 544 thread blocks, which
+          // divide evenly among an RTX 3080's 68 multiprocessors.
           .token_tile = 4352,
           .vocab_tile = 8192,
           .scratch_bytes = options.scratch_bytes + kBlasWorkspaceBytes};

@@ -15,7 +15,8 @@ using cudnn::Element;
 using cudnn::Kind;
 
 constexpr std::array kHeadSizes = {64, 128, 256};
-// The most cuDNN plans to cache. A span needs two or three, plus a few for each long `keep` window.
+// The most execution plans to cache. cuDNN needs one for each set of tensor sizes. A span has two
+// or three such sets, plus a few for each long window of recent tokens kept at higher precision.
 constexpr size_t kMostPlans = 64;
 
 // cuDNN needs a unique id for each tensor. The number of its role, such as kQueries, serves as one.
@@ -110,8 +111,8 @@ std::string CudnnAttention::Name() const {
   return name;
 }
 
-// Uses the first implementation ("engine") that cuDNN suggests and that fits in the workspace.
-// Nothing is timed, so the choice is repeatable.
+// Uses the first implementation ("engine") that cuDNN suggests and that fits in the workspace. The
+// candidates are not benchmarked, so the choice is repeatable.
 CudnnAttention::Plan CudnnAttention::MakePlan(const UnmaskedCall& call) const {
   Plan parts;
   const auto keep = [&](cudnn::Object part) { return parts.emplace_back(std::move(part)).get(); };

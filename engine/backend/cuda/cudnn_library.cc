@@ -11,7 +11,7 @@ std::string VersionText(size_t version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-// The message advises a new folder, because a normal pip install could replace PyTorch's cuDNN.
+// The advice is to install into a new folder, as a normal install could replace PyTorch's cuDNN.
 [[noreturn]] void FailWithAdvice(const std::string& cause) {
   Fail(ErrorKind::kUnavailable,
        "{}; run `pip install --target FOLDER nvidia-cudnn-cu12 nvidia-cuda-nvrtc-cu12` with a new "

@@ -78,8 +78,8 @@ __global__ void __launch_bounds__(kVectorThreads)
   }
 }
 
-// Dequantizes as many of the first weights as whole vector loads and stores cover, and returns
-// their number. That is 0 if the input or the output is not aligned to 16 bytes.
+// Dequantizes weights from the start of the matrix, several per thread with 16-byte stores, and
+// returns how many it did. That is 0 if the input or the output is not aligned to 16 bytes.
 template <typename T>
 int64_t DecodePacks(const Context& context, const StoredMatrix& weights, T* out) {
   const auto launch = [&](auto kernel, int count, int64_t shared_bytes = 0) {

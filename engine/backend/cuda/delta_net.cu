@@ -1,6 +1,7 @@
-// Updates DeltaNet's recurrent state, one chunk of 32 tokens after another. A thread block handles
-// half the channels of one value head, so that Qwen3.5-4B's 64 blocks all run at once on an RTX
-// 3080. Four consumer warps update the state, while four producer warps load the next chunks.
+// Updates the recurrent state of a DeltaNet (linear attention) layer, one chunk of 32 tokens after
+// another. Each value head's state is a [key channels, value channels] matrix. A thread block takes
+// half its columns, so that Qwen3.5-4B's 64 blocks all run at once on an RTX 3080. Four consumer
+// warps update the state, while four producer warps load the next chunks.
 
 #include <algorithm>
 #include <array>
@@ -28,8 +29,9 @@ __device__ inline int Member() { return static_cast<int>(threadIdx.x % kTeam); }
 __device__ inline int ValueHead() { return static_cast<int>(blockIdx.y); }
 __device__ inline int StripStart() { return static_cast<int>(blockIdx.x) * kStrip; }
 
-// Holds and updates one warp's 16 value channels of the state. A lane's two rows of each Tile stand
-// for the adjacent channels Column() and Column() + 1, so it can load and store them as one pair.
+// Holds one warp's 16 columns of a head's state matrix, [key channels, value channels], and updates
+// them for each chunk of tokens. They are held transposed, in 16 x 16 Tiles. A lane's two rows of a
+// Tile are the adjacent value channels Column() and Column() + 1, so it can move them as one pair.
 class Consumer {
  public:
   __device__ void Load(const DeltaRuleCall& rule) {
@@ -131,7 +133,8 @@ class Producer {
     values_.Load(call.input, chunk * kChunk + FirstRow());
   }
 
-  // Convolves the values that the latest Start() loaded, and writes them to `stage`.
+  // Applies the layer's convolution to the inputs that the latest Start() loaded, which gives the
+  // chunk's value vectors, and writes those to `stage`.
   __device__ void Finish(Stage& stage) const {
 #pragma unroll
     for (int t = 0; t < kRunTokens; ++t) {
@@ -143,7 +146,7 @@ class Producer {
   __device__ static int Column() { return Member() % (kStrip / 4) * 4; }
   __device__ static int FirstRow() { return Member() / (kStrip / 4) * kRunTokens; }
 
-  // Starts copying one head's vectors for a chunk into `rows`, with zeros past the last token.
+  // Starts copying one head's vectors for kChunk tokens into `rows`, with zeros past `x`'s end.
   __device__ static void StartCopy(const Heads& x, int chunk, int head, Rows<kDim>& rows) {
     constexpr int kRowChunks = kDim / 8;
     const int column = Member() % kRowChunks * 8;

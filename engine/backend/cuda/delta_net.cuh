@@ -6,16 +6,19 @@
 #include "engine/backend/cuda/context.h"
 #include "engine/backend/cuda/vectors.cuh"
 
-// DeltaNet() in bf16 on the tensor cores. It transposes (') the equations in delta_rule.cuh, which
-// defines the symbols. A warp keeps 16 rows of the state S' in fp32 registers. Each product,
-// rounded to bf16, is the left operand of the next, so warps never exchange data:
+// A DeltaNet (linear attention) layer in bf16 on the tensor cores. In place of a KV cache, each
+// head has a state matrix S, [key channels, value channels], which is updated for a chunk of 32
+// tokens at a time. If the rows of Q, K and V are the chunk's queries, keys and values:
 //
-//   M'   = V' - kept S' K'
-//   out' = kept S' Q' + M' reads'          reads  = scores solve
-//   S'   = kept[last] S' + (M' writes') K  writes = left solve
+//   E = V - D K S        the error of S in predicting each token's value from its key
+//   O = D Q S + R E      the tokens' outputs
+//   S = d S + K^T W E    the new state
 //
-// `reads` is computed in fp32, because its terms nearly cancel when keys are similar. The kernels
-// apply the layer's convolution as they read the input, which saves a trip through global memory.
+// The diagonal matrix D says how much S has decayed by each token, and d is its last entry. R and W
+// are 32 x 32 matrices that do not depend on S. Each warp keeps 16 columns of S in fp32 registers
+// and computes the transposed equations. Each product, rounded to bf16, is then the left operand of
+// the next, so warps never exchange data. R is computed in fp32, because its terms nearly cancel
+// when keys are similar. The layer's convolution is applied as the input is read.
 namespace kvlab::cuda::delta_net {
 
 inline constexpr int kDim = 128;  // The head size of both keys and values.
@@ -28,16 +31,16 @@ inline constexpr int kDimTiles = kDim / kTileSize;
 using Chunk = Pack<Bf16, 8>;
 using Quad = Pack<float, 4>;
 
-// The factors of the state update that do not depend on the state, for one chunk of tokens and one
-// value head. `reads` and `writes` are lower triangular, so only their 16 x 16 tiles on and below
-// the diagonal are stored. Each tile is transposed, and laid out in a warp's loading order.
+// The factors that do not depend on the state matrix, for one chunk of tokens and one value head.
+// `reads` and `writes` are lower triangular, so only their 16 x 16 tiles on and below the diagonal
+// are stored. Each tile is transposed, and laid out in the order in which a warp loads it.
 struct Plan {
   static constexpr int kTiles = kChunkTiles * (kChunkTiles + 1) / 2;
   __device__ static constexpr int Index(int t, int s) { return t * (t + 1) / 2 + s; }
 
-  Chunk reads[kTiles][kWarp];
-  Chunk writes[kTiles][kWarp];
-  float kept[kChunk];
+  Chunk reads[kTiles][kWarp];   // R: maps the tokens' prediction errors to their outputs.
+  Chunk writes[kTiles][kWarp];  // W: maps those errors to what each token adds to the state.
+  float kept[kChunk];           // D: the state's decay from before the chunk up to each token.
 };
 
 // Computes the queries and keys in `call.rule`, and fills `plans`, which is [chunks, value_heads].
@@ -77,7 +80,7 @@ struct Tile {
   }
 };
 
-// A chunk's vectors in shared memory, padded so that neighbouring rows start in different banks.
+// kChunk tokens' vectors in shared memory, padded so that adjacent rows start in different banks.
 template <int kColumns>
 struct alignas(sizeof(Chunk)) Rows {
   Bf16 items[kChunk][kColumns + 8];

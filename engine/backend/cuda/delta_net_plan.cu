@@ -1,5 +1,5 @@
-// Computes the parts of DeltaNet that do not depend on its recurrent state, for all chunks of
-// tokens in parallel. Each thread block handles one chunk of one key head.
+// Computes the terms of a DeltaNet (linear attention) layer that do not depend on its recurrent
+// state. Each thread block handles one key head and one chunk of 32 tokens, all in parallel.
 
 #include "engine/backend/cuda/delta_net.cuh"
 #include "engine/backend/formulas.h"
@@ -72,7 +72,8 @@ __device__ inline void MakeDots(int side, int t, Shared& shared) {
   __syncthreads();
 }
 
-// Returns a token's decay and write rate. Past the last token, they leave the state unchanged.
+// Returns the factor by which a token decays the head's recurrent state, and how strongly it writes
+// to that state. A token past the end of the input leaves the state unchanged.
 __device__ inline Gates GatesOf(const DeltaRuleCall& rule, int token, int head) {
   if (token >= rule.a.rows) return {1, 0};
   const float a = ToFloat(rule.a.Row<Bf16>(token)[head]);
@@ -80,8 +81,9 @@ __device__ inline Gates GatesOf(const DeltaRuleCall& rule, int token, int head) 
           Sigmoid(ToFloat(rule.b.Row<Bf16>(token)[head]))};
 }
 
-// One warp fills one value head's plan, in fp32. Lane s computes column s of each matrix. `inverse`
-// is that column of the inverse of I + rate * (the keys' dot products below the diagonal).
+// One warp computes, in fp32, the factors with which a chunk of tokens updates one value head's
+// recurrent state. Lane s computes column s of `plan.reads` and `plan.writes`. `inverse` is column
+// s of (I + A)^-1, where A[t][r] is gates[t].rate * dot(key t, key r) for r < t, and otherwise 0.
 __device__ inline void PlanHead(const Shared& shared, const Gates (&gates)[kChunk], Plan& plan) {
   const int s = Lane();
   float kept = 1;

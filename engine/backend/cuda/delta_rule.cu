@@ -8,10 +8,10 @@ namespace kvlab::cuda {
 namespace delta_rule {
 namespace {
 
-// Each head's recurrent state is a [key channels, value channels] matrix (S in delta_rule.cuh). A
-// thread block updates a strip of kStrip of its columns. The threads form a 16 x 16 grid, and each
-// takes four columns. In those, it computes the outputs of kTokens of the chunk's tokens, and
-// updates kChannels of the kSlab rows that are in shared memory.
+// In the delta rule (linear attention), each head has a state matrix, [key channels, value
+// channels], which is updated for a chunk of kChunk tokens at a time. A thread block takes kStrip
+// of its columns, and holds kSlab of their rows in shared memory. Its threads form a 16 x 16 grid.
+// Each takes four columns, computing kTokens tokens' outputs and updating kChannels rows.
 constexpr int kThreads = 256;
 constexpr int kStrip = 64;
 constexpr int kTokens = kChunk / 16;
@@ -59,8 +59,8 @@ __device__ inline void AddScaled(float factor, const Floats& x, Floats& sum) {
   for (int i = 0; i < 4; ++i) sum.items[i] += factor * x.items[i];
 }
 
-// Copies this thread's share of the state into shared memory if `kLoad`, and otherwise back out. It
-// covers the kSlab key channels that start at `first`.
+// Copies this thread's share of a head's recurrent state matrix into shared memory if `kLoad`, and
+// otherwise back out. It covers the kSlab rows (key channels) that start at `first`.
 template <bool kLoad>
 __device__ inline void MoveState(const DeltaRuleCall& call, const Slice& slice, int first,
                                  Shared& shared) {
@@ -80,8 +80,8 @@ __device__ inline void MoveState(const DeltaRuleCall& call, const Slice& slice, 
   }
 }
 
-// Adds keys times state to `recalled`, and queries times state to `out`. It covers the first
-// 4 * `quads` of the key channels that are in shared memory.
+// Multiplies the keys by the recurrent state matrix and adds that to `recalled`, and likewise the
+// queries to `out`. It covers the first 4 * `quads` of the key channels that are in shared memory.
 __device__ inline void ReadState(const Shared& shared, const Slice& slice, int quads,
                                  Floats (&recalled)[kTokens], Floats (&out)[kTokens]) {
 #pragma unroll 4
@@ -119,7 +119,8 @@ __device__ inline void AddCausalProduct(const Square& lower, const Strip& x, con
   add_quad(slice.token / 4, true);
 }
 
-// Decays this thread's share of the state in shared memory, and adds the chunk's writes to it.
+// Updates this thread's share of the recurrent state matrix for one chunk of tokens. It decays the
+// state, and adds the outer product of each token's key and its row of `shared.decayed`.
 __device__ inline void WriteState(const Slice& slice, Shared& shared) {
   Floats sums[kChannels] = {};
 #pragma unroll 8
@@ -168,9 +169,10 @@ __device__ inline void StartCopy(const Plan& from, Plan& to) {
   CommitCopies();
 }
 
-// Runs the delta rule over the chunks in order. If keys have at most kSlab channels, the state
-// stays in shared memory throughout. Otherwise it is loaded in pieces, twice for each chunk. Keys
-// and queries are prefetched, since no other thread block can run while this one waits for memory.
+// Updates a head's recurrent state matrix and computes the outputs, kChunk tokens at a time. If
+// keys have at most kSlab channels, the state stays in shared memory throughout. Otherwise it is
+// loaded in pieces, twice for every kChunk tokens. Keys and queries are prefetched, since no other
+// thread block can run while this one waits for memory.
 template <typename T>
 __global__ void __launch_bounds__(kThreads, 1) CarryState(Part part) {
   Shared& shared = *SharedMemory<Shared>();

@@ -6,15 +6,17 @@
 #include "engine/backend/cuda/context.h"
 #include "engine/backend/cuda/elements.cuh"
 
-// The gated delta rule, computed one chunk of tokens at a time. Q, K and V have a row for each of
-// the chunk's tokens, S is the state before the chunk, and ' means transposed:
+// The gated delta rule, a form of linear attention, in fp32. In place of a KV cache, each head has
+// a state matrix S, [key channels, value channels], which is updated for a chunk of 32 tokens at a
+// time. If the rows of Q, K and V are the chunk's queries, keys and values:
 //
-//   U   = solve (V - kept K S)        what each token writes to the state
-//   out = kept Q S + scores U
-//   S   = kept[last] S + K' (left U)
+//   U = A (V - D K S)    what each token writes to the state
+//   O = D Q S + B U      the tokens' outputs
+//   S = d S + K^T L U    the new state
 //
-// `solve`, `scores`, `kept` and `left` (see Plan) do not depend on S, so they are computed for all
-// chunks at once. Only these three lines go chunk by chunk. All arithmetic is in fp32.
+// The diagonal matrices D and L hold the state's decay up to and after each token, and d is its
+// decay over the whole chunk. A and B mix the chunk's tokens. None of these depend on S, so they
+// are computed beforehand for all chunks at once, and stored in a Plan for each.
 namespace kvlab::cuda::delta_rule {
 
 inline constexpr int kChunk = kWarp;  // The number of tokens that are processed together.
@@ -29,10 +31,10 @@ using Slab = Floats[kChunk][kSlab / 4 + 1];
 // The factors of the state update that do not depend on the state, for one chunk of tokens and one
 // value head. The matrices' entries above the diagonal are unused and may be NaN.
 struct Plan {
-  Square solve;        // Maps the tokens' errors in predicting their values to their writes.
-  Square scores;       // [t][s] is query t dot key s, times the decay from token s to token t.
-  float kept[kChunk];  // The state's decay from before the chunk up to each token.
-  float left[kChunk];  // The state's decay from each token to the end of the chunk.
+  Square solve;        // A: maps the state's errors in predicting the values to the writes U.
+  Square scores;       // B: [t][s] is query t dot key s, times the decay from token s to token t.
+  float kept[kChunk];  // D: the state's decay from before the chunk up to each token.
+  float left[kChunk];  // L: the state's decay from each token to the end of the chunk.
 };
 
 // A range of a call's tokens and value heads, small enough that its Plans fit in scratch memory.

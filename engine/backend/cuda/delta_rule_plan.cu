@@ -68,12 +68,13 @@ __device__ inline void FindDots(const Part& part, int64_t first_token, int key_h
   __syncthreads();
 }
 
-// One warp fills one head's Plan. Lane s passes in token s's gates, and computes column s.
+// One warp computes the factors with which a chunk of tokens updates one head's recurrent state.
+// Lane s passes token s's log decay of the state and its write strength, and computes column s.
 //
-// solve[t][s] is inverse[t][s] * rate[s] * (the decay from token s to token t), where `inverse` is
-// the inverse of I + rate * (key_dots below the diagonal). Its entries are at most 1 if the keys'
-// norms are. Each decay is computed from the sum of its own tokens' log decays. Subtracting prefix
-// sums instead would let one token's huge or infinite log decay spoil the others.
+// solve[t][s] is inverse[t][s] * rate[s] * (the decay from token s to token t). `inverse` is the
+// inverse of I + G, where G[t][r] is rate[t] * key_dots[t][r] for r < t, and otherwise 0. Its
+// entries are at most 1 if the keys' norms are. Each decay sums its own tokens' log decays, because
+// subtracting prefix sums would let one huge or infinite log decay spoil the others.
 __device__ inline void PlanHead(float log_decay, float rate, PlanShared& shared, Plan& plan) {
   const int s = static_cast<int>(threadIdx.x) % kWarp;
   float inverse[kChunk];
@@ -96,7 +97,8 @@ __device__ inline void PlanHead(float log_decay, float rate, PlanShared& shared,
   plan.left[s] = expf(log_since);
 }
 
-// A thread block handles one chunk of one key head. Its warps divide up the matching value heads.
+// A thread block handles kChunk tokens of one key head. Its warps divide up the value heads that
+// share that key head.
 template <typename T>
 __global__ void __launch_bounds__(kPlanThreads) PlanChunk(Part part) {
   PlanShared& shared = *SharedMemory<PlanShared>();
@@ -111,7 +113,7 @@ __global__ void __launch_bounds__(kPlanThreads) PlanChunk(Part part) {
   const int begin = max(key_head * group, part.first_head);
   const int end = min((key_head + 1) * group, part.first_head + part.heads);
   for (int head = begin + thread / kWarp; head < end; head += kPlanThreads / kWarp) {
-    // Tokens past the end leave the state as it is.
+    // Tokens past the end of the input neither decay the recurrent state nor write to it.
     float log_decay = 0;
     float rate = 0;
     if (token < call.keys.tokens) {

@@ -4,8 +4,8 @@
 #include "engine/backend/cuda/context.h"
 #include "engine/backend/operation_list.h"
 
-// The CUDA versions of Backend's operations, which are queued on the context's stream. Each takes
-// its precision from the types of its views.
+// The CUDA versions of Backend's operations, which are queued on the context's stream. Each works
+// in fp32 or bf16, according to the `type` of its Matrix or Heads arguments.
 namespace kvlab::cuda {
 
 #define KVLAB_DECLARE_ON_CUDA(Name, parameters, arguments) \

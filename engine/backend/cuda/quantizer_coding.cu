@@ -2,8 +2,8 @@
 #include "engine/backend/cuda/staged_rows.cuh"
 #include "engine/quant/balanced_tile.h"
 
-// Each thread quantizes a whole group, with the same code as the CPU backends. Neighbouring threads
-// take the same group of neighbouring vectors, so that they follow the same branches.
+// Each thread quantizes a whole group (the values that share a scale), by the same functions as the
+// CPU. Neighbouring threads take the same group of neighbouring vectors, so they branch alike.
 namespace kvlab::cuda {
 namespace {
 

@@ -6,10 +6,10 @@
 #include "engine/backend/cuda/operations.h"
 #include "engine/quant/grid_coding.h"
 
-// Quantization with error feedback: a token's rounding error (the debt) is added to the next token
-// whose key is in the same cluster. So one thread block takes a cluster's tokens one after another.
-// With the signed and zero_point grids and no outliers, a warp quantizes each group of channels. In
-// all other cases, a single thread does.
+// Quantization with error feedback. Tokens are clustered by their keys, and a token's rounding
+// error (the debt) is added to the next token of its cluster. So one thread block takes a cluster's
+// tokens in order. Each group of channels that share a scale is quantized by a warp if the grid is
+// `signed` or `zero_point` and no outliers are stored, and otherwise by a single thread.
 namespace kvlab::cuda {
 namespace {
 
@@ -70,8 +70,8 @@ __device__ Group Extremes(const float* values, int size) {
   return {values + first, 2, max(high.index, negated_low.index) - first, 0};
 }
 
-// Quantizes each group with one warp. `Grid` must keep no state between values, and its scale must
-// depend only on the group's minimum and maximum.
+// Quantizes each group of channels that share a scale with one warp. `Grid` must keep no state
+// between values, and its scale must depend only on the group's minimum and maximum.
 template <typename Grid>
 __device__ void CodeByWarps(const Coding& coding, const Ledger& ledger) {
   for (int group = threadIdx.x / kWarp; group < coding.group_count; group += blockDim.x / kWarp) {

@@ -4,7 +4,7 @@
 namespace kvlab::cuda {
 namespace {
 
-// Each thread takes one row, and keeps the costs of the trellis's eight states in registers.
+// Trellis-coded quantization, from quant/trellis.h. Each thread encodes or decodes one row.
 constexpr int kTrellisThreads = 64;
 
 __global__ void __launch_bounds__(kTrellisThreads) PackRowsKernel(PackedRows call, Matrix x) {

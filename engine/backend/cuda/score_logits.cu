@@ -46,8 +46,9 @@ __device__ inline float ExpRemainder(float d) {
   return 0.5F * d * d * series;
 }
 
-// Computes one token's TokenScore over `count` vocabulary entries, at most kPartLogits, that start
-// at `first_id`. The whole thread block must call it, and only thread 0 gets the result.
+// Compares the reference's and the arm's logits for one token, over `count` vocabulary entries from
+// `first_id` on, and returns the sums from which KL is computed. `count` is at most kPartLogits.
+// The whole thread block must call it, and only thread 0 gets the result.
 __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm, int count,
                                         int32_t first_id, int32_t true_id) {
   const auto column = [](int i) { return i * kScoreThreads + static_cast<int>(threadIdx.x); };
@@ -82,7 +83,7 @@ __device__ inline TokenScore ScoreSlice(const float* reference, const float* arm
       sums[kNearWeight] += weight;
       sums[kNearDrift] += weight * drift;
       sums[kArmRest] += weight * ExpRemainder(drift);
-    } else {  // A logit that is not finite also comes here, since its drift is NaN.
+    } else {  // A logit that is not finite also comes here, since `drift` is then NaN.
       sums[kFarWeight] += weight;
       sums[kFarDrift] += weight * drift;
       sums[kArmRest] += expf(logits[i][kArm] - top[kArm]);

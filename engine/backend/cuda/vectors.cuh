@@ -9,7 +9,7 @@
 #include "engine/backend/cuda/elements.cuh"
 
 // Helpers that divide vectors among threads. Threads with the same threadIdx.y share one vector.
-// Each loads a Pack of adjacent elements at a time, and threadIdx.x selects which Pack.
+// Each loads a few adjacent elements (a Pack) in one instruction, and threadIdx.x selects which.
 namespace kvlab::cuda {
 
 inline constexpr int kVectorThreads = 128;

@@ -5,8 +5,8 @@
 
 namespace kvlab {
 
-// The base class of the CPU backend and the reference backend. It manages host memory, and
-// implements the operations for which a plain loop over the rows is fast enough.
+// The base class of the two backends that run on a CPU, the fast one and the reference one. It
+// manages host memory, and has the operations for which a plain loop over the rows is fast enough.
 class HostBackend : public Backend {
  public:
   explicit HostBackend(bool threaded) : threaded_(threaded) {}

@@ -21,7 +21,7 @@ struct EvictionInput {
   Backend& backend() const { return cache.device().backend; }
   const AttentionShape& shape() const { return cache.shape(); }
 
-  // Calls `step` with each tile of one head's vectors, in fp32.
+  // Calls `step` with one head's keys or values in fp32, one range of tokens (a tile) at a time.
   void ForEachTile(Side side, int head,
                    const std::function<void(const TokenRange&, const Matrix&)>& step) const;
   // Returns one dot product for each context token. `partner` maps a tile of the head's vectors to

@@ -26,7 +26,7 @@ class Fp8Encoding final : public WeightEncoding {
     const RawTensor& grid = store.Use(name + "_scale_inv");
     std::vector<float>& scales = scales_[name];
     if (scales.empty()) scales = FloatsOf(grid);
-    // This matrix has `count` scales, which form a grid that is `across` scales wide.
+    // This matrix has `count` scales, stored in rows of `across` scales each.
     const int64_t count = grid.elements == 1 ? 1 : grid.elements / part.count;
     const int64_t across = count > 1 && grid.shape.size() > 1 ? grid.shape.back() : 1;
     matrix.block_rows = BlockSize(rows, count / across, 0);

@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// OSCAR's grid. It works like ZeroPointGrid, but first clips the group's magnitudes to their
-// kPercent-th percentile, so that a few large values do not stretch the step.
+// The grid of OSCAR, a published cache format. Its levels run evenly from a group's minimum to its
+// maximum, after magnitudes are clipped to their kPercent-th percentile to keep the step small.
 template <int kPercent>
 class ClippedGrid {
  public:

@@ -4,8 +4,9 @@
 
 namespace kvlab {
 
-// A CPU tries many of the dictionary's scales at once, one in each SIMD lane. Vectorizing over the
-// values instead would change the order of each sum. A GPU thread tries one scale at a time.
+// The dictionary is a fitted list of scales, from which each group of values picks one. A CPU tries
+// many at once, one in each SIMD lane, because vectorizing over the values would change the order
+// of each sum. A GPU thread tries one at a time.
 #ifdef __CUDA_ARCH__
 inline constexpr int kEntriesAtOnce = 1;
 #else
@@ -38,7 +39,7 @@ KVLAB_HD inline int BestDictionaryEntry(const Group& group, const GridSettings& 
   return best;
 }
 
-// The signed grid with a scale from a fitted dictionary, so that a group stores only an index.
+// SignedGrid with a scale from a fitted list, so that a group stores only the scale's index.
 class DictionaryGrid : public SignedGrid {
  public:
   KVLAB_HD DictionaryGrid(const Group& group, const GridSettings& settings)

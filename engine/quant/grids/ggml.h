@@ -8,7 +8,7 @@
 // quantized by multiplying by 1 / scale in fp32, but dequantized with the scale rounded to fp16.
 namespace kvlab {
 
-// Returns 1 / scale, or 0 if that is not finite. So small a scale is stored as 0 in fp16 anyway.
+// Returns 1 / scale, or 0 if that is not finite. Such a tiny scale rounds to 0 in fp16 anyway.
 KVLAB_HD inline float Reciprocal(float scale) {
   const float inverse = 1 / scale;
   return IsFinite(inverse) ? inverse : 0.0F;
@@ -20,7 +20,7 @@ KVLAB_HD inline float TruncatedCode(float x, float top) {
   return nearest > x && nearest > 0 ? nearest - 1 : nearest;
 }
 
-// q8_0 has the codes -127 .. 127, and rounds halves away from zero.
+// llama.cpp's q8_0 has the codes -127 .. 127. A value midway between two rounds away from zero.
 class GgmlSymmetricGrid {
  public:
   KVLAB_HD GgmlSymmetricGrid(const Group& group, const GridSettings& /*settings*/) {
@@ -43,7 +43,8 @@ class GgmlSymmetricGrid {
   float step_;
 };
 
-// In q4_0 and q5_0, the value of largest magnitude gets the lowest code. Ties go to the higher one.
+// In llama.cpp's q4_0 and q5_0, the scale is chosen so that the group's value of largest magnitude
+// gets the lowest code. A value midway between two codes gets the higher code.
 class GgmlSignedGrid {
  public:
   KVLAB_HD GgmlSignedGrid(const Group& group, const GridSettings& settings)
@@ -63,7 +64,8 @@ class GgmlSignedGrid {
   float step_;
 };
 
-// In q4_1 and q5_1, the codes run from the group's minimum to its maximum. Ties round up.
+// In llama.cpp's q4_1 and q5_1, the codes run from the group's minimum to its maximum. A value
+// midway between two codes gets the higher code.
 class GgmlZeroPointGrid {
  public:
   KVLAB_HD GgmlZeroPointGrid(const Group& group, const GridSettings& settings)
@@ -90,8 +92,8 @@ class GgmlZeroPointGrid {
   float step_;
 };
 
-// iq4_nl has sixteen unevenly spaced levels, and maps the value of largest magnitude to the lowest.
-// The scale is then refitted by least squares, with each value weighted by its square.
+// llama.cpp's iq4_nl has sixteen unevenly spaced levels. The value of largest magnitude maps to the
+// lowest level. The scale is then refitted by least squares, weighting each value by its square.
 class Iq4NlGrid {
  public:
   KVLAB_HD Iq4NlGrid(const Group& group, const GridSettings& /*settings*/) {
@@ -119,8 +121,8 @@ class Iq4NlGrid {
   // So the refit is skipped, since its sums could overflow.
   static constexpr float kSaturatedScale = 1e6F;
 
-  // Returns the level nearest to x / scale, the higher on a tie. It adds up the gaps between
-  // levels, which avoids branches and table lookups.
+  // Returns the level nearest to x / scale, or the higher level if two are equally near. It adds up
+  // the differences between levels, which avoids branches and table lookups.
   KVLAB_HD float Level(float x) const {
     constexpr int kLevels[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
                                  1,    13,   25,  38,  53,  69,  89,  113};

@@ -50,7 +50,8 @@ class ScaledFp8Grid {
 };
 
 // MXFP4 stores 4-bit floats (E2M1), with a power-of-two scale that brings the group's largest
-// magnitude into [4, 8). As in llama.cpp, a tie goes to the smaller magnitude and zero has no sign.
+// magnitude into [4, 8). As in llama.cpp, a value midway between two floats rounds towards zero,
+// and zero has no sign.
 class Mxfp4Grid {
  public:
   KVLAB_HD Mxfp4Grid(const Group& group, const GridSettings& /*settings*/)
@@ -69,7 +70,7 @@ class Mxfp4Grid {
 };
 
 // NVFP4 stores 4-bit floats (E2M1), with an 8-bit float (E4M3) scale for each group. The format's
-// second scale, for the whole tensor, is fixed at 1 here. As in vLLM, ties go to even.
+// per-tensor scale is fixed at 1 here. As in vLLM, rounding is to nearest, ties to even.
 class Nvfp4Grid {
  public:
   KVLAB_HD Nvfp4Grid(const Group& group, const GridSettings& /*settings*/)

@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// The codes -h .. h - 1, where h = 2^(bits - 1), times one fp16 scale. The scale's sign is chosen
-// so that the value of largest magnitude gets the code -h.
+// A grid whose levels are the integers -h .. h - 1, where h = 2^(bits - 1), times one fp16 scale.
+// The scale, which may be negative, maps the group's value of largest magnitude to -h.
 class SignedGrid {
  public:
   KVLAB_HD SignedGrid(float step, int bits) : half_(Half(bits)), step_(step) {}
