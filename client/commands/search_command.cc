@@ -130,6 +130,9 @@ class SearchRun {
     experiment.name = experiment.model.source = experiment.model.revision = experiment.text.source =
         "";
     if (experiment.calibration) experiment.calibration->text.source = "";
+    experiment.spans.recall.clear();
+    for (size_t i = 0; i < folds_.conditions(); ++i)
+      experiment.description += folds_.ConditionName(i);
     experiment.scripts.clear();
     experiment.table_sets.clear();
     experiment.arms = search_.experiment().arms;

@@ -240,7 +240,7 @@ Lines CaveatLines(const Report& report, const std::vector<JobStatus>& jobs) {
     arms_by_table_bytes[TableBytes(arm, report.dimensions.caches)].push_back(arm.name);
   arms_by_table_bytes.erase(0);
   for (const auto& [bytes, names] : arms_by_table_bytes)
-    lines.push_back(fmt::format("Tables: {} of fitted matrices, not counted in the bits, for {}",
+    lines.push_back(fmt::format("Tables: {} of fitted parameters, not counted in the bits, for {}",
                                 BytesText(bytes), FewNames(names)));
   size_t windows = 0;
   for (const MatchedWindow& window : MatchedWindows(report)) {

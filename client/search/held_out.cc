@@ -125,7 +125,7 @@ std::vector<std::string> HeldOutWarnings(const Search& search, const std::vector
   if (!pricing.covers_samples()) {
     add(
         fmt::format("the table's bits are for the samples' length, where sliding-window layers are "
-                    "a larger share of the cache than at {} tokens",
+                    "another share of the cache than at {} tokens",
                     pricing.tokens()));
   }
   for (const Leader& leader : search.leaders()) {

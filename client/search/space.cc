@@ -7,6 +7,7 @@
 #include "common/experiment/checks.h"
 #include "common/experiment/layers.h"
 #include "common/experiment/quantizer_checks.h"
+#include "common/job/scripts.h"
 #include "common/reader/built_in.h"
 #include "common/reader/quantizer_reader.h"
 
@@ -56,6 +57,7 @@ Space::Space(const Experiment& experiment, const Pricing& pricing, std::vector<d
       counts_tables_(pricing.counts_tables()),
       fits_for_at_(pricing.tokens() > pricing.dimensions().longest_length),
       longest_(std::max(pricing.tokens(), pricing.dimensions().longest_length)),
+      at_is_short_(pricing.tokens() < pricing.dimensions().shortest_length),
       longest_window_(pricing.dimensions().shortest_context / 4),
       // Tokens leave the window a block at a time. The scored tokens must cover a whole block, so
       // that the window is measured at every size that it passes through.
@@ -73,6 +75,13 @@ void Space::MakeReal(Quantizer& quantizer) const {
 bool Space::Suits(const Quantizer& quantizer, Side side) const {
   const auto& [codec, keep, before_rope] = quantizer;
   const std::optional<Calibration>& calibration = experiment_.calibration;
+  // A script states only its bits on the samples. They do not give the size of its tables, nor the
+  // cost of its window in a shorter cache.
+  for (const Codec* one : {&codec, &keep.high}) {
+    const bool has_tables = !one->tables.empty() || FitsByScript(*one, experiment_);
+    if (one->scripted() && ((counts_tables_ && has_tables) || (at_is_short_ && keep.active())))
+      return false;
+  }
   try {
     CheckQuantizer({}, quantizer, side, calibration && calibration->tokens >= codec.block());
     for (const CacheShape& cache : caches_) CheckQuantizerFitsHead({}, quantizer, cache.dim(side));

@@ -45,6 +45,7 @@ class Space {
   bool counts_tables_;
   bool fits_for_at_;  // Whether the budget's length (--at) exceeds that of every sample.
   int64_t longest_;   // How many token positions a key quantizer must be calibrated for.
+  bool at_is_short_;  // Whether --at is shorter than every sample.
   int64_t longest_window_;
   int64_t longest_block_;
 };

@@ -87,8 +87,14 @@ double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t
 }
 
 int64_t TableBytes(const Quantizer& quantizer, Side side, const CacheShape& cache) {
-  const int dim = cache.dim(side);
-  return cache.heads * (TableBytes(quantizer.codec, dim) + TableBytes(quantizer.keep.high, dim));
+  int64_t bytes = 0;
+  for (const Codec* codec : {&quantizer.codec, &quantizer.keep.high}) {
+    bytes += cache.heads * TableBytes(*codec, cache.dim(side));
+    // A layer's heads share one list of fitted scales or levels.
+    if (codec->grid == kDictionaryGrid) bytes += int64_t{sizeof(float)} << codec->dictionary_bits;
+    if (LevelsOf(codec->grid) == Levels::kFitted) bytes += int64_t{sizeof(float)} << codec->bits;
+  }
+  return bytes;
 }
 
 int64_t TableBytes(const Arm& arm, const CacheShapes& caches) {

@@ -70,11 +70,15 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
                     const std::vector<int32_t>& calibration, std::string_view source,
                     bool same_text) {
   const std::vector<int32_t>& text = prepared.tokens;
-  std::unordered_set<std::string_view> runs;
-  for (int64_t first = 0; first + kSharedRun <= std::ssize(calibration); ++first)
-    runs.insert(RunAt(calibration, first));
-
   const Spans& spans = job.experiment.spans;
+  // A shared run must not be able to cover most of a span's scored tokens unnoticed.
+  const int64_t run = job.experiment.has_answers()
+                          ? kSharedRun
+                          : std::clamp<int64_t>(spans.scored / 2, 32, kSharedRun);
+  std::unordered_set<std::string_view> runs;
+  for (int64_t first = 0; first + run <= std::ssize(calibration); ++first)
+    runs.insert(RunAt(calibration, first, run));
+
   if (job.experiment.has_answers()) {
     bool overlaps =
         same_text || (job.experiment.has_sample_file() && HasEndOfSample(calibration, prepared));
@@ -94,8 +98,8 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
   for (const int64_t end : ends) {
     const int64_t begin = end - spans.scored - std::ranges::max(spans.contexts);
     bool overlaps = begin < std::ssize(calibration) && (same_start || same_text);
-    for (next = std::max(next, begin); !overlaps && next + kSharedRun <= end; ++next) {
-      overlaps = runs.contains(RunAt(text, next));
+    for (next = std::max(next, begin); !overlaps && next + run <= end; ++next) {
+      overlaps = runs.contains(RunAt(text, next, run));
     }
     if (overlaps) {
       Refuse(
@@ -145,7 +149,9 @@ std::vector<int64_t> RepeatedContexts(const Prepared& prepared) {
   std::vector<int64_t> firsts(prepared.samples.size());
   for (const Sample& sample : prepared.samples) {
     int64_t& own = firsts.at(sample.label.span_end - 1) = sample.label.span_end;
-    for (const int64_t length : {sample.context(), sample.length()}) {
+    // A space at the end of a context joins some questions' first token, and so leaves the context.
+    const int64_t all_but_last = sample.context() > 16 ? sample.context() - 1 : sample.context();
+    for (const int64_t length : {all_but_last, sample.context(), sample.length()}) {
       const auto run = RunAt(prepared.tokens, sample.parts.front().begin, length);
       const int64_t other = firsts[numbers.emplace(run, sample.label.span_end).first->second - 1];
       if (other != own)

@@ -114,6 +114,20 @@ TEST(SearchSpace, KeepsTheTablesOfALargeModelWithinTheLimit) {
               HasSubstr("817 MiB of tables"));
 }
 
+TEST(SearchSpace, CountsEveryTableAndLeavesOutScriptsOfUnknownSize) {
+  const Pricing in_bytes(DimensionsFor(UniformCaches({0}, 2, 64)), 16, nullptr, 0, true);
+  const Quantizer dictionary{{.grid = "dictionary", .bits = 2, .dictionary_bits = 10}};
+  EXPECT_DOUBLE_EQ(in_bytes.ShareOfTables(dictionary, 0, Side::kKeys), 32.0 * 1024 / (16 * 256));
+  const Experiment experiment = ExperimentToSearch();
+  const Space space(experiment, in_bytes, {3});
+  Quantizer script{{.grid = "script", .script = "hash", .tables = "hash"}};
+  EXPECT_FALSE(space.Holds(Arm{"", script}));
+  EXPECT_TRUE(Space(experiment, UnevenPricing(), {3}).Holds(Arm{"", script}));
+  script = {{.grid = "script", .script = "hash"}, {.recent = 40}};
+  EXPECT_FALSE(space.Holds(Arm{"", script}));
+  EXPECT_TRUE(Space(experiment, UnevenPricing(), {3}).Holds(Arm{"", script}));
+}
+
 TEST(ExperimentToml, GivesEachBuiltInBack) {
   for (const BuiltIn& built_in : BuiltIns()) {
     const Draft draft = ParseExperiment(built_in.text, "given", "/");

@@ -267,6 +267,18 @@ class SearchTest(LabTest):
         chose = re.search(r"on the samples (.*)", self.best_file())[1].split(", ")
         self.assertEqual(len({(int(number) + 1) // 2 for number in chose}), 3)
 
+    def test_samples_stay_on_one_side_if_their_context_ends_in_a_space(self):
+        words = TEXT.read_text().split()
+        lines = [
+            {"context": " ".join(words[first:][:40]) + " ", "question": question, "answer": " it"}
+            for first in range(0, 600, 100)
+            for question in ("the word is", "(what) is")
+        ]
+        file = self.write("spaced.jsonl", "\n".join(map(json.dumps, lines)))
+        self.search(SMALL, "--samples", file, "--bits", 3, "--trials", 0)
+        chose = re.search(r"on the samples (.*)", self.best_file())[1].split(", ")
+        self.assertEqual(len({(int(number) + 1) // 2 for number in chose}), 3)
+
     def test_it_does_not_choose_on_a_copy_of_the_text_that_it_reports_on(self):
         words = TEXT.read_text().split()
         start, rest = " ".join(words[:600]), " ".join(words[600:])

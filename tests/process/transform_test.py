@@ -78,6 +78,10 @@ class TransformTest(LabTest):
         self.assertNotEqual(self.table("run", study, *SMOLLM)[0]["mean_kl"], own["mean_kl"])
         study = self.study(calibration(TEXT, 1000), a=BARE)
         self.assertIn("overlap", self.refused("run", study, *SMOLLM))
+        shifted = self.write("shifted.txt", "Notes.\n" + TEXT.read_text())
+        short = ("--context", 128, "--scored", 96, "--ends", 448)
+        study = self.study(calibration(shifted, 700), a=BARE)
+        self.assertIn("overlap", self.refused("run", study, *SMOLLM, *short))
         study = self.study(calibration(TEXT, 100), a=BARE)
         self.assertIn("fitted on the built-in text", self.kvctl("run", study, *SMOLLM))
         built_in = DATA.parent.parent / "engine/fit/mixed_text.txt"
