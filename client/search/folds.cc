@@ -74,8 +74,7 @@ void Folds::SplitSamples(const std::vector<int64_t>& contexts, uint64_t seed) {
   const std::vector<std::string> lines = LinesOf(job_.text);
   const bool one_context = std::ranges::count(contexts, 1) == std::ssize(contexts);
   const auto group = [&](int64_t number) {
-    return one_context ? Sha256(lines.at(number - 1))
-                       : Sha256(std::to_string(contexts.at(number - 1)));
+    return Sha256(lines.at((one_context ? number : contexts.at(number - 1)) - 1));
   };
   std::multimap<std::string, int64_t> by_group;  // Hashes put the groups in a random order.
   for (const int64_t number : reporting_) by_group.emplace(group(number), number);

@@ -262,7 +262,13 @@ bool Search::Race(Leader& leader, int epoch) {
   if (epoch > 1) enter(FinalistOf(Choose(leader, part_weights).value(), leader.budget));
   enter(FinalistOf(Choose(leader, {1, 1}, /*may_mix=*/true).value(), leader.budget));
   if (epoch <= kPresetsEpoch && goal_.target == nullptr) {
-    std::vector<Finalist> given = Within(experiment_.arms, leader.budget);
+    // An earlier search's winner may have been chosen on the samples that this one reports on.
+    std::vector<Arm> arms = experiment_.arms;
+    std::erase_if(arms, [](const Arm& arm) {
+      return !arm.layers.empty() &&
+             (arm.name.starts_with("best") || arm.name.starts_with("earlier-"));
+    });
+    std::vector<Finalist> given = Within(arms, leader.budget);
     if (leader.preset && epoch == kPresetsEpoch) given.push_back(*leader.preset);
     for (const Finalist& finalist : given) {
       if (space_.Holds(finalist.arm)) enter(finalist);

@@ -37,6 +37,7 @@ double ExactBits(const Catalog& catalog) { return catalog.BitsOf(Assignment(cata
 std::vector<Priced> PriceGroup(const std::vector<Option>& group, const Catalog& catalog,
                                const Cost& cost) {
   std::vector<Priced> options;
+  options.reserve(group.size());
   const double exact = ExactBits(catalog);
   for (const auto& [assignment, flags] : group) {
     options.push_back({catalog.BitsOf(assignment) - exact, CostOf(assignment, cost),

@@ -43,9 +43,11 @@ class Space {
   CacheShapes caches_;
   std::vector<double> budgets_;
   bool counts_tables_;
-  bool fits_for_at_;  // Whether the budget's length (--at) exceeds that of every sample.
-  int64_t longest_;   // How many token positions a key quantizer must be calibrated for.
-  bool at_is_short_;  // Whether --at is shorter than every sample.
+  // Whether the cache must meet the budget at more tokens (--at) than any span or sample has.
+  bool fits_for_at_;
+  int64_t longest_;  // How many token positions a key quantizer must be calibrated for.
+  // Whether it must meet the budget at fewer tokens (--at) than any span or sample has.
+  bool at_is_short_;
   int64_t longest_window_;
   int64_t longest_block_;
 };

@@ -159,17 +159,27 @@ void CheckCalibrationFillsGroup(const CheckScope& scope, const Codec& codec,
                             codec.group, tokens));
 }
 
+// Refuses a quantizer whose size kvlab cannot count under the arm's eviction.
+void CheckCountable(const CheckScope& scope, const Quantizer& quantizer, const Arm& arm) {
+  const auto& [codec, keep, before_rope] = quantizer;
+  scope.Require(!EvictsWhileReading(arm) || (codec.block() == 1 && keep.attended == 0), "grid",
+                "cannot share scales between tokens, or keep attended tokens, in an arm that "
+                "evicts with `every`");
+  const bool heads_differ = std::ranges::any_of(EvictionsOf(arm), &Eviction::adaptive) ||
+                            (Evicts(arm) && keep.attended > 0);
+  const auto uneven = [](const Codec& one) { return one.packed() && !one.equal_widths; };
+  scope.Require(
+      !heads_differ || !(uneven(codec) || uneven(keep.high)), "widths",
+      R"(must be "equal", here and in keep.as, if the arm evicts with `adaptive` or with `attended` tokens)");
+}
+
 void CheckSides(const CheckScope& scope, const Arm& arm, const Experiment& experiment) {
   CheckLayerRules(scope, arm, experiment);
   if (arm.evict) CheckEviction(scope.Inside("evict"), *arm.evict, experiment);
   CheckEachQuantizer(
       scope, arm, [&](const CheckScope& inner, const Quantizer& quantizer, Side side) {
         CheckQuantizer(inner, quantizer, side, experiment.calibration.has_value());
-        if (EvictsWhileReading(arm)) {
-          inner.Require(quantizer.codec.block() == 1 && quantizer.keep.attended == 0, "grid",
-                        "cannot share scales between tokens, or keep attended tokens, in an arm "
-                        "that evicts with `every`");
-        }
+        CheckCountable(inner, quantizer, arm);
         CheckCalibrationFillsGroup(inner, quantizer.codec, experiment);
         CheckAttachmentsOf(inner, quantizer.codec, experiment);
         CheckAttachmentsOf(inner.Inside("keep").Inside("as"), quantizer.keep.high, experiment);

@@ -98,7 +98,11 @@ class Tester:
         blocks = (x.shape[1] - 1) // block
         share = self.calls // 2 * CUT_STEP % 1
         # Every second cut is spread on a logarithmic scale, so that many fall near the start.
-        count = min(int(3 * (blocks / 3) ** share), blocks) if self.calls % 2 else blocks - int(share * blocks)
+        count = (
+            min(int(3 * (blocks / 3) ** share), blocks)
+            if self.calls % 2
+            else blocks - int(share * blocks)
+        )
         cut = (count - 1 | 1) * block
         self.calls += 1
         if cut <= 0:

@@ -8,7 +8,8 @@
 // calibration results. A row is kept for as long as some experiment refers to it.
 namespace kvlab {
 
-// Records which texts the experiment uses, and which experiments it extends or repeats.
+// Records which texts the experiment uses, and which stored experiments it adds arms to (--extend)
+// or runs again.
 void InsertReferences(Database& db, int64_t id, const Experiment& experiment);
 
 // Stores an experiment's tokenized text and calibration results, in deduplicated chunks.

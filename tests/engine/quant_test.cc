@@ -29,7 +29,7 @@ std::vector<float> RoundTrip(std::vector<float> x, const Codec& codec,
 
 Codec Format(std::string_view name) {
   const GridInfo& grid = Grids()[GridIndex(name)];
-  return {.grid = std::string(name), .bits = grid.bits, .group = grid.group};
+  return {.grid = std::string(name), .bits = grid.bits, .group = grid.group > 0 ? grid.group : 32};
 }
 
 std::vector<float> Gaussian(int size, std::mt19937& random) {

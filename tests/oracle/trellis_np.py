@@ -58,7 +58,8 @@ def layer_widths(variances, case):
     byte_gains = np.take_along_axis(gains, order, 1).reshape(heads * dim, 8).sum(1)
     taken = np.argsort(-byte_gains, kind="stable")[: heads * budget]
     counts = np.bincount(taken // dim, minlength=heads)
-    return np.array([np.bincount(o[: 8 * n] // 8, minlength=dim) for o, n in zip(order, counts)])
+    heads_bits = zip(order, counts, strict=True)
+    return np.array([np.bincount(o[: 8 * n] // 8, minlength=dim) for o, n in heads_bits])
 
 
 def bands(widths):

@@ -34,7 +34,9 @@ class SearchTest(LabTest):
         table, _ = self.search(GRIDS, "--bits", 3.3, *flags, "--arms", "plain4")
         best = [row for row in table if row["arm"] == "best"]
         self.assertEqual({row["condition"] for row in best}, {"plain", "recall 0.1"})
-        self.assertEqual({row["against"] for row in best}, {"plain4", "llama.cpp-q4_0", "turboquant-3"})
+        self.assertEqual(
+            {row["against"] for row in best}, {"plain4", "llama.cpp-q4_0", "turboquant-3"}
+        )
         for row in best:
             self.assertLessEqual(float(row["reading_bits"]), 3.3)
             self.assertLess(float(row["ratio"]), 0.5 if row["against"] == "turboquant-3" else 1)
@@ -134,7 +136,9 @@ class SearchTest(LabTest):
             again.kill()
             self.assertEqual(self.best_file(), winner)
         respelled = ("--text", TEXT.parent / ".." / TEXT.parent.name / TEXT.name, "--trials", 30)
-        self.assertIn("kept best", self.finish(self.start_kvctl("search", *command, *respelled), 1)[1])
+        self.assertIn(
+            "kept best", self.finish(self.start_kvctl("search", *command, *respelled), 1)[1]
+        )
 
     def test_a_search_with_no_time_says_that_it_guessed_and_reports_on_equal_spans(self):
         for limit in (("--minutes", 0.1), ("--trials", 0, "--seed", 2)):
@@ -278,6 +282,18 @@ class SearchTest(LabTest):
         self.search(SMALL, "--samples", file, "--bits", 3, "--trials", 0)
         chose = re.search(r"on the samples (.*)", self.best_file())[1].split(", ")
         self.assertEqual(len({(int(number) + 1) // 2 for number in chose}), 3)
+
+    def test_an_earlier_winner_is_not_among_the_finalists(self):
+        arm = '[[arm]]\nname = "best"\npreset = "turboquant-2"\n[[arm.layers]]\nat = 1\n'
+        arm += 'keys = { grid = "signed", bits = 2, group = 19 }\n'
+        bare = self.small_experiment_text().split("[[arm]]")[0]
+        counts = []
+        for name in ("best", "mine"):
+            study = self.write("again.toml", bare + arm.replace("best", name))
+            self.search(study, "--bits", 3, *SHORT, "--recall", "none", "--trials", 12)
+            race = self.table("list", "--rounds", "--name", "search-race")[0]["id"]
+            counts.append(self.kvctl("results", race, "--format", "json").count('"group": 19'))
+        self.assertEqual([count > 0 for count in counts], [False, True])
 
     def test_it_does_not_choose_on_a_copy_of_the_text_that_it_reports_on(self):
         words = TEXT.read_text().split()

@@ -51,7 +51,7 @@ class TransformTest(LabTest):
         self.kvctl("run", self.study(a='like = "transform"'), *SMOLLM)
         self.kvctl("tables", "-o", "fitted")
         given = 'tables = "fitted/a"'
-        keep = f'keep = {{ sinks = 1, recent = 32, as = {{ {BARE}, {given} }} }}'
+        keep = f"keep = {{ sinks = 1, recent = 32, as = {{ {BARE}, {given} }} }}"
         study = self.study(a=f'like = "transform", {given}, {keep}')
         (cpu,) = self.table("run", study, *SMOLLM)
         command = ("run", study, *SMOLLM, "--precision", "fp32")
@@ -110,6 +110,12 @@ class TransformTest(LabTest):
         study = self.study(a=BARE + ', tables = "fitted/a"')
         said = self.kvctl("search", study, *flags, "--at", 5000)
         self.assertRegex(said, "leaves out fitted/a, which failed: .*fitted for 400 tokens")
+
+    def test_heads_of_unequal_bytes_must_keep_equally_many_tokens(self):
+        evict = 'evict = { method = "knorm", ratio = 0.5, adaptive = true }\n'
+        for preset, status in ((BARE, 2), (BARE + ', widths = "equal"', 0)):
+            study = self.write("evicts.toml", self.study(a=preset).read_text() + evict)
+            self.kvctl("plan", study, *SMOLLM, status=status)
 
     def test_settings_that_do_not_combine_are_named(self):
         for preset, said in (
