@@ -94,16 +94,19 @@ class SearchRun {
     return runs;
   }
 
-  // Throws if the held-out run failed, or if a winning arm looked ahead or exceeded its
-  // budget. In the last two cases, it first marks the output file as FAILED.
+  // Fails if the run did, or if a winner looked ahead or broke its budget. The file then gets its
+  // earlier winner back, or else is marked.
   void Check(const HeldOut& run) const {
+    const bool failed = run.report.summary.failure.has_value();
+    const std::string fault =
+        failed ? "the run on the held-out samples failed" : FaultOfWinners(search_, run);
+    if (!fault.empty() && !file_.Restore()) {
+      file_.Save(fmt::format("# FAILED: {}, so do not rely on the result below\n{}", fault,
+                             WinnersToml(draft_, search_)),
+                 {Identity(), trials_.done(), /*raced=*/false, /*ended=*/true});
+    }
     ThrowFailure(run.report.summary);
-    const std::string fault = FaultOfWinners(search_, run);
-    if (fault.empty()) return;
-    file_.Save(fmt::format("# FAILED: {}, so the result below is not valid\n{}", fault,
-                           WinnersToml(draft_, search_)),
-               {Identity(), trials_.done(), /*raced=*/false, /*ended=*/true});
-    Refuse("{}", fault);
+    if (!fault.empty()) Refuse("{}", fault);
   }
 
  private:

@@ -28,7 +28,15 @@ WinnerFile::WinnerFile(std::filesystem::path file, const std::filesystem::path& 
   std::error_code missing;
   if (std::filesystem::equivalent(file_, experiment, missing))
     Refuse("{} is the experiment itself; name another file with -o", file_.string());
-  Read();
+  if (const std::optional<Progress> old = Read(); old && old->raced)
+    earlier_winner_ = ReadFile(file_);
+}
+
+bool WinnerFile::Restore() const {
+  if (earlier_winner_.empty()) return false;
+  Read();  // It refuses a file that has been edited meanwhile.
+  ReplaceOutput(file_, earlier_winner_);
+  return true;
 }
 
 std::optional<WinnerFile::Progress> WinnerFile::Read() const {

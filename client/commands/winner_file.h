@@ -25,11 +25,15 @@ class WinnerFile {
   // run of the same search, or another search's measured result while this one has only a guess.
   bool Save(const std::string& text, const Progress& progress) const;
 
+  // Puts back the winner that the file held before this search, and returns whether there was one.
+  bool Restore() const;
+
  private:
   // Returns the progress in the file's last line, or nothing if the file is missing or empty.
   std::optional<Progress> Read() const;
 
   std::filesystem::path file_;
+  std::string earlier_winner_;  // The file as this search found it, if it held more than a guess.
 };
 
 }  // namespace kvlab

@@ -49,7 +49,8 @@ class CacheCoder {
 
   bool from_stored_;
   bool shared_basis_;
-  Matrix low_rows_;   // [RowsAtATime(), dim], fp32.
+  // Scratch for the vectors of one head that `low_` quantizes in one step: [tokens, dim], in fp32.
+  Matrix low_rows_;
   Matrix high_rows_;  // The same for `high_`. It is empty if `high_` is not used.
   HeadCoder low_;
   HeadCoder high_;

@@ -142,21 +142,44 @@ std::vector<int64_t> RepeatedRuns(const std::vector<int32_t>& text) {
   return {runs.begin(), runs.end()};
 }
 
-// Groups the samples that have the same context, or the same tokens throughout. Returns, for each
-// sample, the number of the first sample in its group.
+// Returns lists of the numbers of samples that share a passage. A passage that most samples have is
+// left out, since it is a template, such as the instructions.
+std::set<std::set<int64_t>> SharersOfPassages(const Prepared& prepared) {
+  constexpr int64_t kRun = 32;  // Any shared passage of twice this length is found.
+  std::unordered_map<std::string_view, std::set<int64_t>> numbers;
+  for (const int64_t step : {kRun, int64_t{1}}) {
+    for (const Sample& sample : prepared.samples) {
+      for (int64_t at = 0; at + kRun <= sample.length(); at += step) {
+        const auto run = RunAt(prepared.tokens, sample.parts.front().begin + at, kRun);
+        if (step == kRun || numbers.contains(run)) numbers[run].insert(sample.label.span_end);
+      }
+    }
+  }
+  std::set<std::set<int64_t>> lists;
+  for (const auto& [run, list] : numbers) {
+    if (2 * list.size() <= prepared.samples.size()) lists.insert(list);
+  }
+  return lists;
+}
+
+// Returns Repeats::contexts.
 std::vector<int64_t> RepeatedContexts(const Prepared& prepared) {
+  std::vector<int64_t> firsts = SampleNumbers(std::ssize(prepared.samples));
+  const auto join = [&](int64_t one, int64_t other) {
+    const auto [low, high] = std::minmax({firsts.at(one - 1), firsts.at(other - 1)});
+    if (low != high) std::ranges::replace(firsts, high, low);
+  };
   std::unordered_map<std::string_view, int64_t> numbers;
-  std::vector<int64_t> firsts(prepared.samples.size());
   for (const Sample& sample : prepared.samples) {
-    int64_t& own = firsts.at(sample.label.span_end - 1) = sample.label.span_end;
     // A space at the end of a context joins some questions' first token, and so leaves the context.
     const int64_t all_but_last = sample.context() > 16 ? sample.context() - 1 : sample.context();
     for (const int64_t length : {all_but_last, sample.context(), sample.length()}) {
       const auto run = RunAt(prepared.tokens, sample.parts.front().begin, length);
-      const int64_t other = firsts[numbers.emplace(run, sample.label.span_end).first->second - 1];
-      if (other != own)
-        std::ranges::replace(firsts, int64_t{std::max(own, other)}, int64_t{std::min(own, other)});
+      join(numbers.emplace(run, sample.label.span_end).first->second, sample.label.span_end);
     }
+  }
+  for (const std::set<int64_t>& list : SharersOfPassages(prepared)) {
+    for (const int64_t number : list) join(*list.begin(), number);
   }
   return firsts;
 }

@@ -90,7 +90,8 @@ HeadMoments TransformMoments(const SeenHead& head, size_t side, const MomentsKin
   const Eigen::MatrixXd metric = readers.metrics[side].cast<double>();
   const FloatRows near_metric =
       MeanOverRope(metric / (metric.trace() + 1e-30), frequencies, kUsualDistance).cast<float>();
-  // A few tokens get most of the attention. Fitting to the weights' square roots uses more of them.
+  // Each token is weighted by the attention that it gets, and a few tokens get most of it. Using
+  // the square roots of the weights keeps those few from dominating the means and the covariance.
   const Eigen::VectorXf weights = readers.weights[side].cwiseMax(1e-20F);
   FloatRows rest = head.vectors[side];
   const FloatRows means = SubtractMeans(rest, weights.cwiseSqrt(), near_metric, kind.means);

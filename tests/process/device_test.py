@@ -123,7 +123,7 @@ class DeviceTest(LabTest):
     def test_a_survey_on_cuda_matches_the_cpu(self):
         self.start_server()
         self.start_worker()
-        search = ("--bits", "2,4", "--recall", "none", "--trials", 3, "-o", "best.toml")
+        search = ("--bits", "2,4", "--recall", "none", "--trials", 12, "-o", "best.toml")
         self.kvctl("search", SMALL, *BRIEF, *search)
         survey = self.table("list", "--rounds", "--name", "survey")[0]["id"]
         again = ("run", survey, "--ends", 32, "--table", "probes")

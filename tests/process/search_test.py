@@ -285,15 +285,40 @@ class SearchTest(LabTest):
 
     def test_an_earlier_winner_is_not_among_the_finalists(self):
         arm = '[[arm]]\nname = "best"\npreset = "turboquant-2"\n[[arm.layers]]\nat = 1\n'
-        arm += 'keys = { grid = "signed", bits = 2, group = 19 }\n'
+        arm += 'keys = { grid = "signed", bits = 1, group = 19 }\n'
         bare = self.small_experiment_text().split("[[arm]]")[0]
         counts = []
         for name in ("best", "mine"):
             study = self.write("again.toml", bare + arm.replace("best", name))
             self.search(study, "--bits", 3, *SHORT, "--recall", "none", "--trials", 12)
             race = self.table("list", "--rounds", "--name", "search-race")[0]["id"]
-            counts.append(self.kvctl("results", race, "--format", "json").count('"group": 19'))
+            counts.append(
+                len(re.findall(r'"group": ?19', self.kvctl("results", race, "--format", "json")))
+            )
         self.assertEqual([count > 0 for count in counts], [False, True])
+
+    def test_questions_about_one_document_stay_on_one_side(self):
+        words = TEXT.read_text().split()
+        lines = [
+            {"prompt": f"Item {i}: {' '.join(words[i // 2 * 100 :][:80])} Q{i}:", "answer": " it"}
+            for i in range(12)
+        ]
+        file = self.write("documents.jsonl", "\n".join(map(json.dumps, lines)))
+        self.search(SMALL, "--samples", file, "--bits", 3, "--trials", 0)
+        chose = re.search(r"on the samples (.*)", self.best_file())[1].split(", ")
+        self.assertEqual(len({(int(number) + 1) // 2 for number in chose}), 3)
+
+    def test_a_search_whose_last_run_fails_puts_the_earlier_winner_back(self):
+        flags = ("--bits", 3, *SHORT, "--recall", "none", "--trials", 12)
+        shifted = self.write("shifted.txt", "Notes\n" + TEXT.read_text())
+        bare = self.small_experiment_text().split("[[arm]]")[0]
+        study = self.write("c.toml", f"{bare}[calibration]\nsource = '{shifted}'\ntokens = 700\n")
+        self.assertIn("overlap", self.refused("search", study, *flags))
+        self.assertTrue(self.best_file().startswith("# FAILED"))
+        self.search(self.write("bare.toml", bare), *flags)
+        winner = self.best_file()
+        self.assertIn("overlap", self.refused("search", study, *flags))
+        self.assertEqual(self.best_file(), winner)
 
     def test_it_does_not_choose_on_a_copy_of_the_text_that_it_reports_on(self):
         words = TEXT.read_text().split()

@@ -54,8 +54,8 @@ class Trial {
     return array;
   }
 
-  // These record outputs for comparison. A matrix must come from Input(), and the NaN padding
-  // before its rows is compared too.
+  // These record outputs, to be compared between backends. A matrix must come from Input(), which
+  // puts NaNs before each row. Those are compared too, to catch out-of-bounds writes.
   void CompareMatrices(std::initializer_list<Matrix> matrices);
   void Compare(TrialOutput output) { outputs_.push_back(std::move(output)); }
   // Records the `count` indices that `write` produces, and one more element to catch an overrun.
