@@ -4,6 +4,7 @@
 
 #include "client/connection/coordinator.h"
 #include "common/base/cache_files.h"
+#include "common/base/files.h"
 #include "common/base/hash.h"
 #include "common/experiment/quantizer_checks.h"
 #include "common/experiment/sampling_checks.h"
@@ -40,6 +41,10 @@ void WriteFrozenFiles(const std::string& server, const std::string& output, Draf
   const auto save = [](const std::string& file, const std::string& contents) {
     CreateParentFolder(file);
     if (!std::filesystem::exists(file)) ReplaceFile(file, contents);
+    if (ReadFile(file) != contents)
+      Refuse(
+          "{} has been edited since a search wrote it; move it away, or name another file with -o",
+          file);
     return file;
   };
   const std::vector<std::string> texts =

@@ -89,7 +89,9 @@ void Folds::SplitSamples(const std::vector<int64_t>& contexts, uint64_t seed) {
     Refuse("a search needs two samples that differ: one to choose on, one to report on");
   std::erase_if(reporting_, [&](int64_t number) { return chosen.contains(group(number)); });
   if (one_context)
-    warnings_.emplace_back("the samples that choose have the same context as those that report");
+    warnings_.emplace_back(
+        "all the samples share a passage, so the held-out ones are much like those that chose the "
+        "winner");
   Shuffle(choosing_.size() / kMostFolds, seed);
 }
 

@@ -37,7 +37,8 @@ class Folds {
   void SplitSamples(const std::vector<int64_t>& contexts, uint64_t seed);
   void FindSpans(const Dimensions& dimensions);
   void Shuffle(size_t per_fold, uint64_t seed);
-  // Returns an experiment on `samples`, which are span ends or the numbers of samples in a file.
+  // Returns an experiment that runs only `samples`. Each is the token at which a span ends or, for
+  // a file of samples, a sample's position in that file, counted from 1.
   PrepareJob With(const std::vector<int64_t>& samples, size_t condition) const;
 
   const PrepareJob& job_;

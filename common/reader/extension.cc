@@ -279,7 +279,8 @@ class Extension {
     }
   }
 
-  // Checks that `names` are arms. CheckExperiment() cannot, once the flag --arms has removed some.
+  // Checks that each of `names` is an arm of the experiment. CheckExperiment() skips this check if
+  // the flag --arms was used, because an unknown name may then be an arm that the flag removed.
   void CheckNamesArms(const std::string& kind, const std::string& entry, const Words& names,
                       const Draft& draft) const {
     const Words known = NamesOf(draft.experiment.arms);

@@ -177,6 +177,10 @@ std::vector<int64_t> RepeatedContexts(const Prepared& prepared) {
       const auto run = RunAt(prepared.tokens, sample.parts.front().begin, length);
       join(numbers.emplace(run, sample.label.span_end).first->second, sample.label.span_end);
     }
+    // A passage that runs on through the answers is no template, however many samples have it.
+    const int64_t count = std::min<int64_t>(sample.length(), 64);
+    const auto end = RunAt(prepared.tokens, sample.parts.back().end - count, count);
+    join(numbers.emplace(end, sample.label.span_end).first->second, sample.label.span_end);
   }
   for (const std::set<int64_t>& list : SharersOfPassages(prepared)) {
     for (const int64_t number : list) join(*list.begin(), number);

@@ -176,6 +176,8 @@ class SearchTest(LabTest):
         self.search(stored, "--bits", 3, "--trials", 0, "--recall", "none")
         again = self.table("run", "best.toml", "--arms", "a", "--fresh")
         self.assertEqual([row["mean_kl"] for row in again], [row["mean_kl"] for row in ran])
+        next(self.folder.glob("best-files/*.txt")).write_text("mine")
+        self.assertIn("has been edited", self.refused("search", stored, "--bits", 3))
         self.kvctl("dump", stored, "-o", "of-id")
         tokens = [(self.folder / name / "tokens.npy").read_bytes() for name in ("of-id", "of-file")]
         self.assertEqual(*tokens)
@@ -290,8 +292,8 @@ class SearchTest(LabTest):
         counts = []
         for name in ("best", "mine"):
             study = self.write("again.toml", bare + arm.replace("best", name))
-            self.search(study, "--bits", 3, *SHORT, "--recall", "none", "--trials", 12)
-            race = self.table("list", "--rounds", "--name", "search-race")[0]["id"]
+            self.search(study, "--bits", 3, *SHORT, "--recall", "none", "--trials", 20)
+            race = self.table("list", "--rounds", "--name", "search-race")[-1]["id"]
             counts.append(
                 len(re.findall(r'"group": ?19', self.kvctl("results", race, "--format", "json")))
             )
@@ -307,6 +309,13 @@ class SearchTest(LabTest):
         self.search(SMALL, "--samples", file, "--bits", 3, "--trials", 0)
         chose = re.search(r"on the samples (.*)", self.best_file())[1].split(", ")
         self.assertEqual(len({(int(number) + 1) // 2 for number in chose}), 3)
+
+    def test_copies_of_one_sample_are_named_however_many_they_are(self):
+        text = TEXT.read_text()
+        lines = [{"prompt": f"Item {i}. {text[:700]}", "answer": text[700:760]} for i in range(8)]
+        file = self.write("copies.jsonl", "\n".join(map(json.dumps, lines)))
+        _, said = self.search(SMALL, "--samples", file, "--bits", 3, "--trials", 0)
+        self.assertIn("all the samples share a passage", said)
 
     def test_a_search_whose_last_run_fails_puts_the_earlier_winner_back(self):
         flags = ("--bits", 3, *SHORT, "--recall", "none", "--trials", 12)
