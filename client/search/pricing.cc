@@ -57,10 +57,13 @@ double Pricing::BitsOf(const Quantizer& quantizer, int layer, Side side) const {
 }
 
 int64_t Pricing::StoredTokens(const CacheShape& cache) const {
-  if (cache.window == 0) return tokens_;
-  return std::min(tokens_, target_ == nullptr
-                               ? cache.window
-                               : target_->window_tokens(cache.window, dimensions_.family));
+  // A budget in bytes must also hold the room that an engine allocates beyond the last token.
+  const int64_t step = target_ != nullptr && counts_tables_ ? target_->context_step : 1;
+  const int64_t room = (tokens_ + step - 1) / step * step;
+  if (cache.window == 0) return room;
+  return std::min(room, target_ == nullptr
+                            ? cache.window
+                            : target_->window_tokens(cache.window, dimensions_.family));
 }
 
 double Pricing::WeightOf(int layer, Side side) const {

@@ -213,9 +213,9 @@ int64_t VllmWindowTokens(int64_t window, const std::string& /*family*/) {
 }
 
 constexpr Target kTargets[] = {
-    {"llama.cpp", LlamaCppFormats, LlamaCppWindowTokens, /*decodes_a_layer=*/true},
-    {"ik_llama.cpp", IkLlamaCppFormats, WholeContext, /*decodes_a_layer=*/true},
-    {"vllm", VllmFormats, VllmWindowTokens, /*decodes_a_layer=*/false},
+    {"llama.cpp", LlamaCppFormats, LlamaCppWindowTokens, /*decodes_a_layer=*/true, 256},
+    {"ik_llama.cpp", IkLlamaCppFormats, WholeContext, /*decodes_a_layer=*/true, 256},
+    {"vllm", VllmFormats, VllmWindowTokens, /*decodes_a_layer=*/false, 16},
 };
 
 }  // namespace

@@ -18,6 +18,7 @@ struct Target {
   // Returns how many tokens the engine stores in a layer whose sliding window is `window` tokens.
   int64_t (*window_tokens)(int64_t window, const std::string& family);
   bool decodes_a_layer;  // Whether the engine converts a layer's cache to f16 for attention.
+  int64_t context_step;  // The engine rounds the length of its cache up to a multiple of this.
 };
 
 std::span<const Target> Targets();

@@ -15,7 +15,8 @@ namespace kvlab {
 // trusts only the certificate in that token, and sends the token's secret with each call.
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address);
 
-// Gives a server the settings that match MakeChannel(), and stops others from sharing its port.
+// Sets a server's keepalive pings and its limit on message size to suit the clients from
+// MakeChannel(), and stops other processes from listening on its port. It does not set up TLS.
 void ConfigureServer(grpc::ServerBuilder& builder);
 
 // Stops gRPC from logging failed TLS handshakes and failed binds. kvlab reports both itself, and

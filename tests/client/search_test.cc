@@ -312,6 +312,14 @@ TEST(Targets, CountWindowsAsEachEngineStoresThem) {
   EXPECT_EQ(tokens("vllm", "mistral"), 102'364);
 }
 
+TEST(Targets, PadTheContextOfABudgetInBytes) {
+  const Dimensions dense = DimensionsFor(UniformCaches({0}, 2, 64));
+  EXPECT_DOUBLE_EQ(Pricing(dense, 257, TargetNamed("llama.cpp"), 0, true).PriceOf({}).value(),
+                   16.0 * 512 / 257);
+  EXPECT_DOUBLE_EQ(Pricing(dense, 257, TargetNamed("vllm"), 0, true).PriceOf({}).value(),
+                   16.0 * 272 / 257);
+}
+
 TEST(Folds, ChooseOnSpansThatShareNoTokenWithThoseThatReport) {
   const PrepareJob job{ExperimentToSearch()};
   const Folds folds(job, {.text_tokens = 30000}, {0.1}, 7);

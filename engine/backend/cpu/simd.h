@@ -41,7 +41,8 @@ void ChooseEntries(const Coding& coding, const float* x, int32_t* entries);
 
 inline constexpr int kPackedTogether = 32;
 
-// These quantize rows of `x` to bytes, and back, for up to kPackedTogether rows from row `first`.
+// PackRows() quantizes rows of `x`, and packs their codes into `call.bytes`. UnpackRows() decodes
+// those bytes into `x`. Each handles up to kPackedTogether rows, starting at row `first`.
 void PackRows(const PackedRows& call, const Matrix& x, int64_t first);
 void UnpackRows(const PackedRows& call, const Matrix& x, int64_t first);
 
