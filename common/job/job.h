@@ -63,8 +63,8 @@ struct Repeats {
   // A text is divided into runs of kRun tokens. These are the sorted indexes of the runs that
   // overlap a passage that also occurs elsewhere.
   std::vector<int64_t> runs;
-  // For each sample of a file, this is the number of the first sample that it duplicates, or else
-  // its own. Samples are duplicates if they have the same context, or the same tokens throughout.
+  // For each sample of a file, this is the position in the file of the first sample of its group.
+  // Samples are in one group if they share their context, their end or a long passage.
   std::vector<int64_t> contexts;
 
   bool operator==(const Repeats&) const = default;

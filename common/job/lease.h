@@ -82,8 +82,9 @@ struct Lease {
   bool restricted = false;
 };
 
+// The coordinator's reply to a worker that asks for a job, and waits a while for one.
 struct Offer {
-  std::optional<Lease> lease;  // Empty if no job came in time.
+  std::optional<Lease> lease;  // Empty if no job became available before the wait ended.
   bool drain = false;          // It tells the worker to exit. `lease` is then empty.
   int protocol = kQueueProtocol;
 };

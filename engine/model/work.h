@@ -16,8 +16,10 @@ Work LogitsWork(const ModelConfig& config, int64_t scored);
 // Counts the reference pass without its logits, which each arm's job computes for itself.
 Work ReferenceWork(const ModelConfig& config, int64_t context, int64_t scored);
 
-// Counts an arm's job: the layers from the first cache on, any recomputing of keys or ranking of
-// tokens, and the arm's and reference's logits. The arm must have been through ResolveLayers().
+// Counts the operations of an arm's job. It runs the first layer that has a KV cache and all later
+// layers, and computes both the arm's and the reference's logits. Quantizing keys before RoPE adds
+// a second projection of keys and values, and ranking tokens by attention adds more attention. The
+// arm must have been through ResolveLayers().
 Work ArmWork(const ModelConfig& config, int64_t context, int64_t scored, const Arm& arm);
 
 // Counts the job of an arm that only evicts, and so reuses another arm's pass over the context.
