@@ -99,7 +99,8 @@ void RequireComparable(const Report& a, const Report& b) {
           Keyword(y.model.weights));
   require(x.model.rope == y.model.rope, "RoPE scaling", RopeText(x.model.rope),
           RopeText(y.model.rope));
-  // `model` is empty until a worker has read it. Such an experiment has no results to compare yet.
+  // A report's `model` is empty until a worker has loaded the model. Until then the report has no
+  // results to compare, so this check is skipped.
   require(!a.model || !b.model || a.model->fingerprint == b.model->fingerprint,
           "the files of their models or tokenizers", Quoted(x.model.source),
           Quoted(y.model.source));

@@ -27,7 +27,8 @@ Work BranchWork(const ModelConfig& config, int64_t context, int64_t scored);
 
 Work ProbeWork(const ModelConfig& config, int64_t context, int64_t scored, const Probe& probe);
 
-// Returns a lower bound for any arm: the layers from the first cache on, and the arm's own logits.
+// Returns the least that any arm takes: the first layer with a KV cache, all later ones, and the
+// arm's own logits.
 double ArmFlops(const ModelConfig& config, int64_t context, int64_t scored);
 
 }  // namespace kvlab
