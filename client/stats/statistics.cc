@@ -32,7 +32,8 @@ double AddedNll(const TokenFigures& figures, size_t i) {
   return Nll(figures, i) - RefNll(figures, i);
 }
 
-// Returns a metric's mean over the spans. It uses Figures(), so that it matches the other tables.
+// Returns a metric's mean over the spans. Each span's value comes from the metric's formula in
+// Figures(), which the coordinator also uses, so every table of results shows the same mean.
 double MeanFigure(const SpanList& spans, double SpanFigures::*member) {
   const Figure& figure = *std::ranges::find(Figures(), member, &Figure::member);
   double sum = 0;
