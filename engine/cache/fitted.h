@@ -34,8 +34,10 @@ struct FittedCodec {
 
   // The rest are for the trellis grid (docs/reference/transform.md), which subtracts the nearest of
   // a few means from a vector, and quantizes a linear transform of the remainder.
-  std::vector<float> means;      // [kv_heads, means, head_dim]. For keys they are before RoPE.
-  std::vector<float> choosers;   // H m for each mean m, where e'He is an error e's squared size.
+  std::vector<float> means;  // [kv_heads, means, head_dim]. For keys they are before RoPE.
+  // These have the shape of `means`, and serve to find the mean nearest to a vector x. A fitted
+  // matrix H defines the distance (x - m)^T H (x - m), and the chooser of the mean m is H m.
+  std::vector<float> choosers;
   std::vector<float> transform;  // [kv_heads, head_dim, head_dim]. Row i gives coordinate i.
   std::vector<float> inverse;    // Row i is the vector for which coordinate i is 1 and the rest 0.
   std::vector<float> variances;  // [kv_heads, head_dim]: those of the coordinates, descending.

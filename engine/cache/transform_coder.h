@@ -46,6 +46,7 @@ class TransformCoder {
   Matrix choosers_;  // [means, dim]
   float* offsets_;   // [means]
 
+  // The rest is scratch for one call. `rows` is the most tokens that a call may code.
   Matrix vectors_;      // [rows, dim]
   Matrix coordinates_;  // [rows, dim]
   Matrix closeness_;    // [rows, means]

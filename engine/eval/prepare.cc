@@ -177,7 +177,9 @@ std::vector<int64_t> RepeatedContexts(const Prepared& prepared) {
       const auto run = RunAt(prepared.tokens, sample.parts.front().begin, length);
       join(numbers.emplace(run, sample.label.span_end).first->second, sample.label.span_end);
     }
-    // A passage that runs on through the answers is no template, however many samples have it.
+    // Group samples whose last 64 tokens, answers included, are the same. Text that most samples
+    // share may be mere instructions, but if it includes the answer then the samples are
+    // duplicates.
     const int64_t count = std::min<int64_t>(sample.length(), 64);
     const auto end = RunAt(prepared.tokens, sample.parts.back().end - count, count);
     join(numbers.emplace(end, sample.label.span_end).first->second, sample.label.span_end);

@@ -33,7 +33,9 @@ struct AttentionSize {
   // For Attend(), the values' window. For AddReceived(), the tokens whose attention is summed.
   WindowPart part;
   Oddity oddity = Oddity::kNone;
-  int sliding = 0;  // The sliding window. If set, AddReceived() also adds an extra softmax logit.
+  // The sliding window's length, or 0 for none. The cases of AddReceived() that have a window also
+  // test learned sink logits, which add one term to each head's softmax, as in gpt-oss.
+  int sliding = 0;
 
   int gap() const { return oddity == Oddity::kUnaligned ? 3 : 8; }
   int written() const { return first_query + queries; }
