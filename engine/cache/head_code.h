@@ -9,8 +9,9 @@ namespace kvlab {
 // How one KV head's vectors are transformed and packed for trellis-coded quantization.
 struct HeadCode {
   RowLayout layout;
-  // Both are [dim, dim]. `forth` maps a vector, less its mean, to roughly standard normal numbers.
-  // `back` maps those numbers, once quantized, to an unbiased estimate of that input.
+  // Both are [dim, dim]. The encoder first subtracts the nearest fitted mean (FittedCodec::means)
+  // from a vector. `forth` maps the remainder to roughly standard normal numbers. `back` maps those
+  // numbers, once quantized, to an unbiased estimate of the remainder.
   std::vector<float> forth;
   std::vector<float> back;
 };
