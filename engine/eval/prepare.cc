@@ -143,7 +143,7 @@ std::vector<int64_t> RepeatedRuns(const std::vector<int32_t>& text) {
 }
 
 // Returns lists of the numbers of samples that share a passage. A passage that most samples have is
-// left out, since it is a template, such as the instructions.
+// taken for a template, such as the instructions, and is left out unless it fills most of a sample.
 std::set<std::set<int64_t>> SharersOfPassages(const Prepared& prepared) {
   constexpr int64_t kRun = 32;  // Any shared passage of twice this length is found.
   std::unordered_map<std::string_view, std::set<int64_t>> numbers;
@@ -156,8 +156,18 @@ std::set<std::set<int64_t>> SharersOfPassages(const Prepared& prepared) {
     }
   }
   std::set<std::set<int64_t>> lists;
-  for (const auto& [run, list] : numbers) {
-    if (2 * list.size() <= prepared.samples.size()) lists.insert(list);
+  for (const Sample& sample : prepared.samples) {
+    std::vector<const std::set<int64_t>*> widespread;
+    for (int64_t at = 0; at + kRun <= sample.length(); at += kRun) {
+      const auto& list = numbers.at(RunAt(prepared.tokens, sample.parts.front().begin + at, kRun));
+      if (2 * list.size() > prepared.samples.size()) {
+        widespread.push_back(&list);
+      } else {
+        lists.insert(list);
+      }
+    }
+    if (2 * kRun * std::ssize(widespread) <= sample.length()) continue;
+    for (const std::set<int64_t>* list : widespread) lists.insert(*list);
   }
   return lists;
 }

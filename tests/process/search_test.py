@@ -312,10 +312,12 @@ class SearchTest(LabTest):
 
     def test_copies_of_one_sample_are_named_however_many_they_are(self):
         text = TEXT.read_text()
-        lines = [{"prompt": f"Item {i}. {text[:700]}", "answer": text[700:760]} for i in range(8)]
-        file = self.write("copies.jsonl", "\n".join(map(json.dumps, lines)))
-        _, said = self.search(SMALL, "--samples", file, "--bits", 3, "--trials", 0)
-        self.assertIn("all the samples share a passage", said)
+        for end in (0, 150):
+            prompts = [f"Item {i}. {text[:700]}{text[1000 + 200 * i :][:end]}" for i in range(8)]
+            lines = [{"prompt": prompt, "answer": text[700:760]} for prompt in prompts]
+            file = self.write("copies.jsonl", "\n".join(map(json.dumps, lines)))
+            _, said = self.search(SMALL, "--samples", file, "--bits", 3, "--trials", 0)
+            self.assertIn("all the samples share a passage", said)
 
     def test_a_search_whose_last_run_fails_puts_the_earlier_winner_back(self):
         flags = ("--bits", 3, *SHORT, "--recall", "none", "--trials", 12)
