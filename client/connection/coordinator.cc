@@ -47,7 +47,8 @@ bool TryToDrain(LabClient& lab, const std::string& rig) {
 
 Coordinator::Coordinator(const std::string& address)
     : local_(LocalLabUnless(address)), lab_(local_ ? local_->address : address) {
-  // If a remote coordinator does not answer, the first call fails and says why.
+  // Wait for a remote coordinator, but ignore a timeout here. The first request that is sent
+  // through lab() will then fail and say why.
   if (!local_) Reach(kRemotePatience);
   EnsureServer();
 }
