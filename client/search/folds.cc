@@ -71,6 +71,9 @@ Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vec
 // context appears in both sets, unless all samples share one. The split ignores `seed`, so that a
 // second search, which starts from an earlier winner, is still tested on unseen samples.
 void Folds::SplitSamples(const std::vector<int64_t>& contexts, uint64_t seed) {
+  // A worker gets only a part of the file, and so could not see this itself.
+  if (job_.experiment.calibration && job_.calibration_text == job_.text)
+    Refuse("the calibration text is the file of samples; give another text with --calibration");
   const std::vector<std::string> lines = LinesOf(job_.text);
   const bool one_context = std::ranges::count(contexts, 1) == std::ssize(contexts);
   const auto group = [&](int64_t number) {

@@ -319,6 +319,12 @@ class SearchTest(LabTest):
             _, said = self.search(SMALL, "--samples", file, "--bits", 3, "--trials", 0)
             self.assertIn("all the samples share a passage", said)
 
+    def test_the_samples_cannot_be_their_own_calibration(self):
+        file = DATA / "answers/samples.jsonl"
+        text = f"name = 'a'\nmodel.source = '{DATA}/smollm/model'\nsamples.source = '{file}'\n"
+        study = self.write("own.toml", text + f"[calibration]\nsource = '{file}'\ntokens = 300\n")
+        self.assertIn("is the file of samples", self.refused("search", study, "--bits", 3))
+
     def test_a_search_whose_last_run_fails_puts_the_earlier_winner_back(self):
         flags = ("--bits", 3, *SHORT, "--recall", "none", "--trials", 12)
         shifted = self.write("shifted.txt", "Notes\n" + TEXT.read_text())
