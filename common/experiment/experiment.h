@@ -208,7 +208,9 @@ struct Bar {
   std::string kl_at_most;         // For kKlAtMost, the name of the control arm.
   std::string gap;  // For kClosesGap, an arm must remove the share `closes` of this Gap's KL.
   double closes = 0;
-  std::string probe;  // For kProbeAtLeast, the Probe whose result `figure` must reach `at_least`.
+  // For kProbeAtLeast, `probe` names a Probe (a measurement inside the uncompressed model), and
+  // `figure` names one of the numbers that it reports. That number must be `at_least` or more.
+  std::string probe;
   std::string figure;
   double at_least = 0;  // It is also kExactAtLeast's minimum share of correct answers.
   std::optional<double> bits_at_most;
