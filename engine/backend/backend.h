@@ -166,6 +166,10 @@ class Backend {
   // Like MatMul() without `accumulate`, but each group of consecutive rows has its own weights. All
   // the weights have the same shape and stride.
   virtual void GroupedMatMul(const Matrix& x, std::span<const RowGroup> groups, const Matrix& out);
+  // For each head, adds x^T y to `sums`, which is [x.dim, heads, y.dim] in fp32. That is the sum of
+  // the tokens' outer products. `x` and `y` may both be fp32, and their heads may have a stride of
+  // 0.
+  virtual void AddOuterProducts(const Heads& x, const Heads& y, const Heads& sums) = 0;
   // Adds `bias` to every row of `x`, which may be fp32 on any backend.
   virtual void AddBias(const float* bias, const Matrix& x) = 0;
   // Adds the rows of `x` to rows of `sums`. Either may be fp32.
@@ -178,6 +182,9 @@ class Backend {
   virtual void SoftCap(float cap, const Matrix& x) = 0;
   // Divides each vector by its RMS, and multiplies it by `weight`, [dim]. `out` may be `x`.
   virtual void RmsNorm(const Heads& x, const float* weight, float epsilon, const Heads& out) = 0;
+  // Adds the RmsNorm() of each row of `x` to that row of `sums`. It may overwrite `x`.
+  virtual void AddRmsNorm(const Matrix& x, const float* weight, float epsilon,
+                          const Matrix& sums) = 0;
   // Applies RoPE: channels i and i + pairs rotate by the fp32 angle position * frequencies[i].
   virtual void Rope(const float* frequencies, int pairs, int64_t first_position,
                     const Heads& x) = 0;

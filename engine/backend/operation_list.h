@@ -17,6 +17,9 @@
   ROW(MergeAttention, (const Heads& part, const float* part_log_sum, float* out, float* log_sum),  \
       (part, part_log_sum, out, log_sum))                                                          \
   ROW(AddBias, (const float* bias, const Matrix& x), (bias, x))                                    \
+  ROW(AddOuterProducts, (const Heads& x, const Heads& y, const Heads& sums), (x, y, sums))         \
+  ROW(AddRmsNorm, (const Matrix& x, const float* weight, float epsilon, const Matrix& sums),       \
+      (x, weight, epsilon, sums))                                                                  \
   ROW(CodeBalanced, (const Coding& coding, const Balancing& call), (coding, call))                 \
   ROW(SignGroups, (const Matrix& x, int bits, int32_t* groups), (x, bits, groups))                 \
   ROW(FlagBeyond, (const Matrix& x, float limit, int32_t* flag), (x, limit, flag))

@@ -65,7 +65,10 @@ Work AttentionLayer::CountQueries(int64_t length, int64_t queries, double passes
           passes * 4 * spec_.heads * spec_.head_dim * (pairs(length) - pairs(length - queries))};
 }
 
-void AttentionLayer::Fill(const Stretch& stretch, int64_t reused) {
+void AttentionLayer::Fill(const Stretch& stretch, int64_t unchanged) {
+  const bool same_range =
+      stretch.held.begin == stretch_.held.begin && stretch.held.end == stretch_.held.end;
+  const int64_t reused = same_range ? stretch.held.Within({0, unchanged}).size() : 0;
   stretch_ = stretch;
   AttentionShape shape = workspace_->shape().At(index_, *sequence_);
   shape.length = stretch.held.size();
@@ -79,7 +82,7 @@ void AttentionLayer::Fill(const Stretch& stretch, int64_t reused) {
     cache_.emplace(workspace_->device(), workspace_->layer_arena(), shape, stretch.held.begin);
   }
   for (const TokenRange& tile :
-       sequence_->Cut(stretch.held.Within({reused, INT64_MAX}), shape.tile)) {
+       sequence_->Cut({stretch.held.begin + reused, stretch.held.end}, shape.tile)) {
     const auto [keys, values] = ProjectKeysAndValues(tile);
     ApplyRope(keys, tile.begin);
     // Check for NaN before compression, because a quantizer would turn it into an ordinary number.

@@ -22,8 +22,9 @@ class AttentionLayer final : public Block {
   Work CountQueries(int64_t length, int64_t queries, double passes) const;
 
   // Caches the keys and values of the tokens `stretch.held`, unless this layer reads another
-  // layer's cache. The first `reused` tokens are kept from the previous sequence's cache.
-  void Fill(const Stretch& stretch, int64_t reused);
+  // layer's cache. Tokens before the position `unchanged` are the same as in the previous call, so
+  // they are kept if that call held the same range.
+  void Fill(const Stretch& stretch, int64_t unchanged);
   LayerView View();
   void Compress(const CacheFormat& format);
   void Add(const TokenRange& tile, const Matrix& residual) override;

@@ -138,7 +138,7 @@ class Experts final : public Block {
     const Matrix wide = dense_.Widen(*workspace_, workspace_->Normalize(residual, dense_norm_),
                                      scratch_->dense_wide);
     dense_.down.AddTo(*workspace_, wide, dense_output_norm_, out);
-    backend.AddRows(workspace_->Normalize(out, sum_norm_), {}, residual);
+    backend.AddRmsNorm(out, sum_norm_, config_.norm_epsilon, residual);
   }
 
  private:

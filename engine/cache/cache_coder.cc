@@ -3,26 +3,26 @@
 namespace kvlab {
 namespace {
 
-// Whether the codec quantizes each vector by itself, in the same way in every head.
-bool TreatsHeadsAlike(const Codec& codec) {
-  return !codec.packed() && !codec.scripted() && codec.block() == 1 &&
-         codec.ledger == KeyGrouping::kNone &&
-         (codec.basis == Basis::kNone || codec.basis == Basis::kHadamard) &&
-         codec.grid != kScaledFp8Grid;
+// Whether one step can quantize several heads with the codec. It cannot if the operations that it
+// calls take one head's tables or state.
+bool TakesManyHeads(const Codec& codec) {
+  return codec.packed() || (!codec.scripted() && codec.ledger == KeyGrouping::kNone &&
+                            (codec.basis == Basis::kNone || codec.basis == Basis::kHadamard) &&
+                            codec.grid != kScaledFp8Grid);
 }
 
-// Returns how many KV heads to quantize in one step. To launch fewer GPU kernels, that is a quarter
-// of the heads if they divide by four and the quantizer treats them all alike. Otherwise it is 1.
+// Returns how many KV heads to quantize in one step: all if possible, for fewer GPU launches.
 int HeadsAtATime(const AttentionShape& shape, const Quantizer& quantizer) {
-  const bool alike = TreatsHeadsAlike(quantizer.codec) && TreatsHeadsAlike(quantizer.keep.high);
-  return alike && shape.kv_heads % 4 == 0 ? shape.kv_heads / 4 : 1;
+  return TakesManyHeads(quantizer.codec) && TakesManyHeads(quantizer.keep.high) ? shape.kv_heads
+                                                                                : 1;
 }
 
 }  // namespace
 
-int64_t RowsAtATime(const AttentionShape& shape, const Codec& codec) {
+int64_t TokensAtATime(const AttentionShape& shape, const Codec& codec, int heads) {
   const int64_t unit = codec.block();
-  return std::min(shape.length, std::max(shape.head_tile() / unit * unit, unit));
+  const int64_t wanted = shape.head_tile() / std::min(heads, 4);
+  return std::min(shape.length, std::max(wanted / unit * unit, unit));
 }
 
 CacheCoder::CacheCoder(Arena& arena, const AttentionShape& shape, int dim,
@@ -30,11 +30,12 @@ CacheCoder::CacheCoder(Arena& arena, const AttentionShape& shape, int dim,
     : heads_(HeadsAtATime(shape, quantizer)),
       from_stored_(quantizer.keep.demote == Demote::kStored),
       shared_basis_(SameBasis(quantizer.keep.high, quantizer.codec, dim)),
-      low_rows_(arena.TakeMatrix(Type::kF32, heads_ * RowsAtATime(shape, quantizer.codec), dim)),
+      tokens_(TokensAtATime(shape, quantizer.codec, heads_)),
+      low_rows_(arena.TakeMatrix(Type::kF32, heads_ * tokens_, dim)),
       high_rows_(arena.TakeMatrix(
           Type::kF32, quantizer.keep.active() || from_stored_ ? low_rows_.rows : 0, dim)),
-      low_(arena, quantizer.codec, low_rows_.rows, dim, shape.width(Side::kKeys)),
-      high_(arena, quantizer.keep.high, low_rows_.rows, dim, shape.width(Side::kKeys)),
+      low_(arena, quantizer.codec, tokens_, heads_, dim, shape.width(Side::kKeys)),
+      high_(arena, quantizer.keep.high, tokens_, heads_, dim, shape.width(Side::kKeys)),
       sums_(arena.Take<double>(2)) {}
 
 CodingOutcome CacheCoder::Run(const DeviceContext& device, const FittedQuantizer& fitted,
@@ -81,7 +82,7 @@ void CacheCoder::ForEachTile(const DeviceContext& device, const FittedQuantizer&
   for (int head = 0; head < views.source.heads; head += heads_) {
     low_.BeginHead(device.backend, fitted.low, head, views.origin);
     high_.BeginHead(device.backend, fitted.high, head, views.origin);
-    for (const TokenRange& tile : Tiles({0, views.source.tokens}, low_rows_.rows / heads_)) {
+    for (const TokenRange& tile : Tiles({0, views.source.tokens}, tokens_)) {
       step(head, tile);
       device.keep_alive();
     }

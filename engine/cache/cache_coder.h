@@ -25,9 +25,10 @@ struct CodingOutcome {
   bool clamped = false;  // Whether a scale or an outlier may have been clamped to fp16's range.
 };
 
-// Returns how many tokens of one head are quantized in one step. This is either the cache's whole
-// length or a multiple of codec.block(), the number of tokens that the codec quantizes together.
-int64_t RowsAtATime(const AttentionShape& shape, const Codec& codec);
+// Returns how many tokens are quantized in a step that covers `heads` heads. This is either the
+// cache's whole length or a multiple of codec.block(), the tokens that the codec quantizes
+// together.
+int64_t TokensAtATime(const AttentionShape& shape, const Codec& codec, int heads = 1);
 
 // Quantizes and dequantizes a cache's keys or its values, whose vectors have `dim` channels.
 class CacheCoder {
@@ -55,7 +56,8 @@ class CacheCoder {
   int heads_;  // How many KV heads are quantized in one step.
   bool from_stored_;
   bool shared_basis_;
-  // Scratch for the vectors that `low_` quantizes in one step: [heads_ * tokens, dim], in fp32.
+  int64_t tokens_;  // The most tokens in one step.
+  // Scratch for the vectors that `low_` quantizes in one step: [heads_ * tokens_, dim], in fp32.
   Matrix low_rows_;
   Matrix high_rows_;  // The same for `high_`. It is empty if `high_` is not used.
   HeadCoder low_;

@@ -35,21 +35,24 @@ std::vector<float> DictionaryOf(const Codec& codec, const FittedCodec& fitted, i
   return LevelsOf(codec.grid) == Levels::kFitted ? fitted.levels : fitted.dictionary;
 }
 
-HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim, int key_dim)
+HeadCoder::HeadCoder(Arena& arena, const Codec& codec, int64_t tokens, int heads, int dim,
+                     int key_dim)
     : codec_(codec),
+      heads_(heads),
       dim_(dim),
       extents_(codec.axis == Axis::kChannel ? std::vector<GroupExtent>{{0, codec.group, codec.bits}}
                                             : GroupLayout(codec, dim)),
       device_extents_(arena.Take<GroupExtent>(std::ssize(extents_))),
       dictionary_(arena.Take<float>(DictionarySize(codec))),
       clamped_(arena.Take<int32_t>(1)),
-      balancing_room_(arena.Take<float>(
-          codec.balance > 0 ? rows / codec.balance * Balancing::kRoomPerLine * (codec.balance + dim)
-                            : 0)),
-      basis_(arena, codec, rows, dim) {
-  if (codec.packed()) transform_.emplace(arena, codec, rows, dim);
+      balancing_room_(arena.Take<float>(codec.balance > 0
+                                            ? heads * tokens / codec.balance *
+                                                  Balancing::kRoomPerLine * (codec.balance + dim)
+                                            : 0)),
+      basis_(arena, codec, heads * tokens, dim) {
+  if (codec.packed()) transform_.emplace(arena, codec, tokens, heads, dim);
   if (codec.ledger != KeyGrouping::kNone) {
-    grouper_.emplace(arena, codec.ledger, codec.ledger_groups, rows, key_dim);
+    grouper_.emplace(arena, codec.ledger, codec.ledger_groups, tokens, key_dim);
     debts_ = arena.TakeMatrix(Type::kF32, codec.ledger_groups, dim);
   }
 }
@@ -97,15 +100,26 @@ void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_positio
     backend.Upload(rows, x.bytes(), x.data);
   } else if (grouper_) {
     backend.CodeRowsWithDebt(coding_, grouper_->Assign(backend, keys, first_position), debts_, x);
-  } else if (codec_.balance > 0) {
+  } else if (codec_.balance == 0 && codec_.axis == Axis::kToken) {
+    backend.CodeRows(coding_, x);
+  } else {
+    // A block must not straddle two heads, so heads that end in a partial block go one at a time.
+    const int64_t tokens = x.rows / heads_;
+    for (const TokenRange& part :
+         Tiles({0, x.rows}, tokens % codec_.block() == 0 ? x.rows : tokens))
+      CodeBlocks(backend, x.Rows(part.begin, part.size()));
+  }
+  if (gain_ != 1) backend.Convert(AsHeads(x), gain_, AsHeads(x));
+}
+
+// Quantizes the whole blocks of `x`, and leaves any rows after them exact.
+void HeadCoder::CodeBlocks(Backend& backend, const Matrix& x) const {
+  if (codec_.balance > 0) {
     backend.CodeBalanced(coding_, {x.Row(0), x.rows / codec_.balance, codec_.balance, dim_,
                                    codec_.axis == Axis::kChannel, balancing_room_});
-  } else if (codec_.axis == Axis::kToken) {
-    backend.CodeRows(coding_, x);
   } else if (const int64_t whole = x.rows / codec_.group * codec_.group; whole > 0) {
     backend.CodeColumns(coding_, codec_.group, x.Rows(0, whole));
   }
-  if (gain_ != 1) backend.Convert(AsHeads(x), gain_, AsHeads(x));
 }
 
 }  // namespace kvlab

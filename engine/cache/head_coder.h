@@ -13,11 +13,12 @@ namespace kvlab {
 // Returns the table of scales or levels that the codec's grid reads for one head, if it has any.
 std::vector<float> DictionaryOf(const Codec& codec, const FittedCodec& fitted, int head);
 
-// Quantizes a KV head in one number format (`codec`). Tokens come in order, in fp32 batches of up
-// to `rows` vectors. The size of every batch but the last must be a multiple of Codec::block().
+// Quantizes `heads` KV heads in one number format (`codec`). Tokens come in order, in fp32 batches
+// of up to `tokens`, each [heads * its tokens, dim] with one head after another. The tokens of
+// every batch but the last must be a multiple of Codec::block().
 class HeadCoder {
  public:
-  HeadCoder(Arena& arena, const Codec& codec, int64_t rows, int dim, int key_dim);
+  HeadCoder(Arena& arena, const Codec& codec, int64_t tokens, int heads, int dim, int key_dim);
 
   // Stores a Python quantizer's output for all `span` tokens. Code() then copies rows from it.
   void Adopt(ScriptedCopy copy, int64_t span);
@@ -27,6 +28,7 @@ class HeadCoder {
   void Reset(Backend& backend) const { backend.Zero(clamped_, sizeof *clamped_); }
   bool Clamped(Backend& backend) const { return DownloadAll(backend, clamped_, 1)[0] != 0; }
 
+  // Selects the heads from `head` on.
   // `origin` is the position in the span of the token that Code() counts as the first.
   void BeginHead(Backend& backend, const FittedCodec& fitted, int head, int64_t origin = 0);
 
@@ -38,7 +40,10 @@ class HeadCoder {
   void Code(Backend& backend, const Matrix& keys, int64_t first_position, const Matrix& x) const;
 
  private:
+  void CodeBlocks(Backend& backend, const Matrix& x) const;
+
   Codec codec_;
+  int heads_;
   int dim_;
   std::vector<GroupExtent> extents_;
   GroupExtent* device_extents_;

@@ -26,7 +26,7 @@ struct LayerCache::Buffers {
       most = std::max(most, BytesOf<CacheCoder>(shape, shape.widths[i], quantizer));
     }
     received = arena.Take<double>(ranks ? vectors : 0);
-    pins = arena.Take<int32_t>(keeps ? shape.length : 0);
+    pins = arena.Take<int32_t>(keeps ? vectors : 0);
     dropped = arena.Take<int32_t>(format.eviction ? vectors : 0);
     scratch = arena.Lend(most);
   }
@@ -34,7 +34,7 @@ struct LayerCache::Buffers {
   // More precise copies of the keys and of the values, if some tokens are read at higher precision.
   std::vector<std::optional<Heads>> high;
   double* received;  // [kv_heads, tokens]
-  int32_t* pins;     // [tokens]
+  int32_t* pins;     // [kv_heads, tokens]
   int32_t* dropped;  // [kv_heads, tokens]
   Arena scratch;     // Used first for quantizing, then for eviction.
 };
@@ -143,13 +143,20 @@ void LayerCache::Pin(const Keep& keep, const Heads& high, const Projections& pro
   const int64_t ranked = std::ssize(received) / high.heads;
   Keep own = keep;
   own.sinks = std::max<int64_t>(keep.sinks - first_, 0);
+  std::vector<int32_t> rows;  // The pinned vectors, counted through one head after another.
   for (int head = 0; head < high.heads; ++head) {
-    const std::vector<int32_t>& pins = part.pins.emplace_back(
+    part.pins.push_back(
         ChoosePins(own, size(), std::span(received).subspan(head * ranked, ranked)));
-    if (pins.empty()) continue;
-    UploadAll(device_->backend, pins, buffers.pins);
-    device_->backend.CopyRows(high.Head(head), buffers.pins, std::ssize(pins),
-                              part.vectors.Head(head));
+    for (const int32_t token : part.pins.back())
+      rows.push_back(static_cast<int32_t>(head * size() + token));
+  }
+  if (!rows.empty()) {
+    const auto all_rows = [](const Heads& x) {
+      return Matrix{x.data, x.type, x.heads * x.tokens, x.dim, x.dim};
+    };
+    UploadAll(device_->backend, rows, buffers.pins);
+    device_->backend.CopyRows(all_rows(high), buffers.pins, std::ssize(rows),
+                              all_rows(part.vectors));
   }
   part.window = window;
   if (keep.recent > 0 || keep.block > 1) part.recent = high;

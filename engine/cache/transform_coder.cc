@@ -12,12 +12,13 @@ int64_t HeadTableBytes(const Codec& codec, int64_t dim) {
 
 }  // namespace
 
-TransformCoder::TransformCoder(Arena& arena, const Codec& codec, int64_t rows, int dim)
+TransformCoder::TransformCoder(Arena& arena, const Codec& codec, int64_t tokens, int heads, int dim)
     : codec_(codec),
+      heads_(heads),
       dim_(dim),
-      tiles_((rows - 1) / kTileTokens + 1),
-      tables_(arena.Lend(HeadTableBytes(codec, dim))),
-      page_(arena.Take<uint32_t>(tiles_ * kWidestCode * (dim + 1))) {}
+      tiles_((tokens - 1) / kTileTokens + 1),
+      tables_(arena.Lend(heads * HeadTableBytes(codec, dim))),
+      page_(arena.Take<uint32_t>(tiles_ * heads * kWidestCode * (dim + 1))) {}
 
 void TransformCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head) {
   if (head == 0) layouts_ = PlanHeadCodes(codec_, fitted, dim_);
@@ -27,7 +28,7 @@ void TransformCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int 
     backend.Upload(host, bytes, place);
     return place;
   };
-  pages_ = PlaceFormats({&layouts_.at(head), 1}, put);
+  pages_ = PlaceFormats(std::span(layouts_).subspan(head, heads_), put);
   pages_.pages = static_cast<uint32_t* const*>(put(&page_, sizeof page_));
   pages_.page_tokens = static_cast<int>(tiles_ * kTileTokens);
 }
@@ -39,7 +40,7 @@ double TransformCoder::Bits() const {
 }
 
 void TransformCoder::RoundTrip(Backend& backend, int64_t position, const Matrix& x) const {
-  PackingCall call{pages_, 0, AsHeads(x)};
+  PackingCall call{pages_, 0, AsStackedHeads(x, heads_)};
   call.pages.origin = position;
   backend.Zero(page_, tiles_ * pages_.block_words * int64_t{sizeof(uint32_t)});
   backend.EncodeTokens(call);

@@ -86,7 +86,7 @@ std::vector<double> MoveLevels(const std::vector<Bin>& bins, const std::vector<d
 
 FitStep LevelFit(Arena& arena, const AttentionShape& shape, const CodecUse& use) {
   const int dim = shape.width(use.side);
-  const Matrix rows = arena.TakeMatrix(Type::kF32, RowsAtATime(shape, use.codec), dim);
+  const Matrix rows = arena.TakeMatrix(Type::kF32, TokensAtATime(shape, use.codec), dim);
   const HeadBasis basis(arena, use.codec, rows.rows, dim);
   return [=, &use](const LayerView& layer, const FittedCodec& so_far) {
     Backend& backend = layer.backend();

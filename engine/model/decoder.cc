@@ -77,7 +77,7 @@ class LayerTurn {
     const std::vector<Stretch> stretches = shape_.Stretches(index_, sequence);
     for (const Stretch& stretch : stretches) {
       if (stretch.queries.end <= sequence.own().begin) continue;
-      attention.Fill(stretch, stretches.size() == 1 ? cached : 0);
+      attention.Fill(stretch, cached);
       if (!spec.kv_source) {
         const LayerView view = attention.View();
         if (run_.on_cache) run_.on_cache(view);

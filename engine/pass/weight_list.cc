@@ -12,7 +12,7 @@ void Linear::AddTo(Workspace& workspace, const Matrix& x, const float* norm,
   if (norm == nullptr) return Project(workspace.backend(), x, true, residual);
   const Matrix out = workspace.NormedRoom(x.rows);
   Project(workspace.backend(), x, false, out);
-  workspace.backend().AddRows(workspace.Normalize(out, norm), {}, residual);
+  workspace.backend().AddRmsNorm(out, norm, workspace.config().norm_epsilon, residual);
 }
 
 WeightList::WeightList(const Arena& arena, const ModelConfig& config, Type type, std::string prefix)

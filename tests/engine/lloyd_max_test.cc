@@ -59,9 +59,9 @@ double ErrorOnSkewedVectors(const Codec& codec) {
   }
 
   const auto backend = MakeCpuBackend(1);
-  const int64_t bytes = BytesOf<HeadCoder>(codec, kRows, kDim, kDim);
+  const int64_t bytes = BytesOf<HeadCoder>(codec, kRows, 1, kDim, kDim);
   const Buffer room = backend->Allocate(bytes, Place::kDevice);
-  auto coder = LayOut<HeadCoder>({room.get(), bytes}, codec, kRows, kDim, kDim);
+  auto coder = LayOut<HeadCoder>({room.get(), bytes}, codec, kRows, 1, kDim, kDim);
   std::vector<float> y = x;
   const Matrix rows{y.data(), Type::kF32, kRows, kDim, kDim};
   coder.BeginHead(*backend, {}, 0);

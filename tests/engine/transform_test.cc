@@ -51,9 +51,9 @@ nlohmann::json CodeCase(const Codec& codec, int dim, int pairs) {
   std::normal_distribution<float> normal;
   const FittedCodec fitted = ChannelTables(codec, dim, pairs, random);
   const std::unique_ptr<Backend> backend = MakeCpuBackend(1);
-  const int64_t room = BytesOf<TransformCoder>(codec, kCodedRows, dim);
+  const int64_t room = BytesOf<TransformCoder>(codec, kCodedRows, 1, dim);
   const Buffer buffer = backend->Allocate(room, Place::kDevice);
-  auto coder = LayOut<TransformCoder>(Arena(buffer.get(), room), codec, kCodedRows, dim);
+  auto coder = LayOut<TransformCoder>(Arena(buffer.get(), room), codec, kCodedRows, 1, dim);
   const std::vector<HeadLayout> codes = PlanHeadCodes(codec, fitted, dim);
   const auto view = [&](std::vector<float>& x) {
     return Matrix{x.data(), Type::kF32, kCodedRows, dim, dim};

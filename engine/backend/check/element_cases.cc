@@ -68,6 +68,18 @@ void MatMul(Trial& trial, const Size& size, std::optional<Type> in, std::optiona
   trial.CompareMatrices({out, sum});
 }
 
+void AddOuterProducts(Trial& trial, const Size& size, std::optional<Type> type) {
+  const Heads y = AsHeads(RandomRows(trial, size, 1, type), size.heads);
+  Heads column = AsHeads(trial.Random(size.rows, 1, 0, 1, type));
+  column.heads = size.heads;
+  column.head_stride = 0;
+  for (const Heads& x : {y.Directions(0, (size.dim + 1) / 2), column}) {
+    const Matrix sums = trial.Random(size.heads * x.dim, size.dim, size.gap, 1, Type::kF32);
+    trial.backend().AddOuterProducts(x, y, AsStackedHeads(sums, size.heads));
+    trial.CompareMatrices({sums});
+  }
+}
+
 void AddBias(Trial& trial, const Size& size) {
   const Matrix x = RandomRows(trial, size);
   trial.backend().AddBias(trial.Array(trial.Values(size.cols())), x);
@@ -85,6 +97,13 @@ void RmsNorm(Trial& trial, const Size& size) {
     trial.backend().RmsNorm(heads, weight, 1e-4F, heads);
     trial.CompareMatrices({out, x});
   }
+}
+
+void AddRmsNorm(Trial& trial, const Size& size) {
+  const Matrix sums = RandomRows(trial, size);
+  trial.backend().AddRmsNorm(RandomRows(trial, size, 0.01F), trial.Array(trial.Values(size.cols())),
+                             1e-4F, sums);
+  trial.CompareMatrices({sums});
 }
 
 void Rope(Trial& trial, const Size& size) {
@@ -288,8 +307,11 @@ void AddElementCases(std::vector<OperationCase>& cases) {
     add("MatMul", size, kRounded, MatMul, "", std::nullopt, std::nullopt);
     add("MatMul", size, kFp32, MatMul, " into fp32", std::nullopt, Type::kF32);
     add("MatMul", size, kFp32, MatMul, " in fp32", Type::kF32, Type::kF32);
+    add("AddOuterProducts", size, kFp32, AddOuterProducts, "", std::nullopt);
+    add("AddOuterProducts", size, kFp32, AddOuterProducts, " in fp32", Type::kF32);
     add("AddBias", size, kRounded, AddBias);
     add("RmsNorm", size, kRounded, RmsNorm);
+    add("AddRmsNorm", size, kRounded, AddRmsNorm);
     add("Rope", size, kRounded, Rope);
     add("Gate", size, kRounded, Gate);
     add("SoftCap", size, kFp32, SoftCap);

@@ -69,7 +69,7 @@ void MultiplyGroups(Trial& trial, int unit) {
   trial.CompareMatrices({out});
 }
 
-// Tests RowDots() on inputs that eviction uses: a transposed matrix, and one repeated row.
+// Tests RowDots() on a transposed matrix, and on one repeated row.
 void MultiplyRows(Trial& trial, int cols) {
   const Matrix x = trial.Random(cols, 37, 3);
   const Matrix transposed = trial.Blank(37, cols, 1, Type::kF32);

@@ -36,6 +36,18 @@ void MatMul(const Context& context, const Matrix& x, const Matrix& w, bool accum
       "MatMul");
 }
 
+void AddOuterProducts(const Context& context, const Heads& x, const Heads& y, const Heads& sums) {
+  const float one = 1;
+  const Matrix left = y.Head(0);
+  const Matrix right = x.Head(0);
+  Check(cublasGemmStridedBatchedEx(
+            context.blas, CUBLAS_OP_N, CUBLAS_OP_T, y.dim, x.dim, Size(x.tokens), &one, y.data,
+            DataType(left), Leading(left), y.head_stride, x.data, DataType(right), Leading(right),
+            x.head_stride, &one, sums.data, CUDA_R_32F, Leading(sums.Head(0)), sums.head_stride,
+            x.heads, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+        "AddOuterProducts");
+}
+
 // A batch of cuBLAS products must all have one shape. So each kGroupRows rows become a product of
 // their own, and those of one group point to the same weights.
 void MultiplyGroups(const Context& context, Uploader& uploader, const Matrix& x,

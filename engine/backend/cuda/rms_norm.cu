@@ -6,8 +6,9 @@
 namespace kvlab::cuda {
 namespace {
 
-// `out` may be `x`, since each thread rereads and then writes only its own elements.
-template <typename T, int kCount>
+// With `kAdd`, the result is added to `out`. Otherwise `out` may be `x`, since each thread rereads
+// and then writes only its own elements.
+template <typename T, int kCount, bool kAdd>
 __global__ void __launch_bounds__(kVectorThreads)
     RmsNormKernel(Heads x, const float* weight, float epsilon, Heads gate, Heads out) {
   const auto [token, head] = PlaceIn(x);
@@ -36,26 +37,42 @@ __global__ void __launch_bounds__(kVectorThreads)
 #pragma unroll
       for (int j = 0; j < kCount; ++j) values.items[j] *= gates.items[j] * Sigmoid(gates.items[j]);
     }
+    if constexpr (kAdd) {
+      const auto before = LoadFloats<kCount>(to + i);
+#pragma unroll
+      for (int j = 0; j < kCount; ++j) values.items[j] += before.items[j];
+    }
     StoreFloats(values, to + i);
   }
+}
+
+template <bool kAdd>
+void LaunchRmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
+                   const Heads& gate, const Heads& out) {
+  WithType(x.type, [&]<typename T>(T) {
+    WithPackCount<kPackCount<T>>({x, gate, out}, weight, [&](auto count) {
+      Launch(context, {"RmsNorm", Traffic(x, gate, out) + (kAdd ? Traffic(out) : 0)},
+             VectorShape(x.tokens * x.heads, x.dim / count, kReductionSharedBytes),
+             RmsNormKernel<T, count(), kAdd>, x, weight, epsilon, gate, out);
+    });
+  });
 }
 
 }  // namespace
 
 void RmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
              const Heads& out) {
-  GatedRmsNorm(context, x, weight, epsilon, {}, out);
+  LaunchRmsNorm<false>(context, x, weight, epsilon, {}, out);
 }
 
 void GatedRmsNorm(const Context& context, const Heads& x, const float* weight, float epsilon,
                   const Heads& gate, const Heads& out) {
-  WithType(x.type, [&]<typename T>(T) {
-    WithPackCount<kPackCount<T>>({x, gate, out}, weight, [&](auto count) {
-      Launch(context, {"RmsNorm", Traffic(x, gate, out)},
-             VectorShape(x.tokens * x.heads, x.dim / count, kReductionSharedBytes),
-             RmsNormKernel<T, count()>, x, weight, epsilon, gate, out);
-    });
-  });
+  LaunchRmsNorm<false>(context, x, weight, epsilon, gate, out);
+}
+
+void AddRmsNorm(const Context& context, const Matrix& x, const float* weight, float epsilon,
+                const Matrix& sums) {
+  LaunchRmsNorm<true>(context, AsHeads(x), weight, epsilon, {}, AsHeads(sums));
 }
 
 }  // namespace kvlab::cuda

@@ -110,6 +110,26 @@ void HostBackend::AddBias(const float* bias, const Matrix& x) {
   });
 }
 
+void HostBackend::AddOuterProducts(const Heads& x, const Heads& y, const Heads& sums) {
+  constexpr int64_t kTokensAtOnce = 512;
+  std::vector<float> room((x.dim + y.dim) * kTokensAtOnce);
+  const Matrix transposed{room.data(), Type::kF32, x.dim + y.dim, kTokensAtOnce, kTokensAtOnce};
+  for (int head = 0; head < x.heads; ++head) {
+    for (int64_t first = 0; first < x.tokens; first += kTokensAtOnce) {
+      const Matrix both = transposed.Cols(0, std::min(kTokensAtOnce, x.tokens - first));
+      Transpose(*this, x.Head(head).Rows(first, both.cols), both.Rows(0, x.dim));
+      Transpose(*this, y.Head(head).Rows(first, both.cols), both.Rows(x.dim, y.dim));
+      MatMul(both.Rows(0, x.dim), both.Rows(x.dim, y.dim), true, sums.Head(head));
+    }
+  }
+}
+
+void HostBackend::AddRmsNorm(const Matrix& x, const float* weight, float epsilon,
+                             const Matrix& sums) {
+  RmsNorm(AsHeads(x), weight, epsilon, AsHeads(x));
+  AddRows(x, {}, sums);
+}
+
 void HostBackend::CodeBalanced(const Coding& coding, const Balancing& call) {
   ForEach(call.tiles,
           [&](int64_t tile) { BalancedTile(call, tile).Code(coding, SingleThread<>{}); });

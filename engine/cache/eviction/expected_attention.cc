@@ -33,17 +33,15 @@ void Rotate(const Rotation& rotation, double* x, int64_t stride) {
 
 // If a query q is Gaussian, then for a key k, log E[exp(q.k / sqrt(dim))] = k.(A k + b). Here A is
 // q's covariance divided by 2 * dim, and b is q's mean divided by sqrt(dim), both after `rotation`.
-// Returns the rows of A followed by b, given one head's `moments` from SumQueryMoments().
-std::vector<float> ExpectedScoreForm(const std::vector<float>& moments, int64_t dim,
+// Returns the rows of A followed by b, given one head's `moments` of `count` queries.
+std::vector<float> ExpectedScoreForm(const std::vector<float>& moments, double count, int64_t dim,
                                      const Rotation& rotation) {
-  const float* sums = &moments[dim * (dim + 1)];
-  const double count = sums[dim];
+  const float* sums = &moments[dim * dim];
   const auto size = static_cast<double>(dim);
   std::vector<double> form((dim + 1) * dim);
   for (int64_t i = 0; i < dim; ++i) {
     for (int64_t j = 0; j < dim; ++j) {
-      form[i * dim + j] =
-          (moments[i * (dim + 1) + j] - sums[i] / count * sums[j]) / count / (2 * size);
+      form[i * dim + j] = (moments[i * dim + j] - sums[i] / count * sums[j]) / count / (2 * size);
     }
     form[dim * dim + i] = sums[i] / count / std::sqrt(size);
   }
@@ -52,21 +50,19 @@ std::vector<float> ExpectedScoreForm(const std::vector<float>& moments, int64_t 
   return {form.begin(), form.end()};
 }
 
-// Sums the outer products x x^T over the context into `moments`, [heads, dim + 1, dim + 1]. Each x
-// is a query before RoPE with a 1 appended, so the last row holds the queries' sum and their count.
-// `transposed` is scratch, [dim + 1, tile].
-void SumQueryMoments(const EvictionInput& input, const Matrix& transposed, const Matrix& moments) {
+// Fills `moments`, [heads * (dim + 1), dim], from the context's queries before RoPE. Each head has
+// the sum of their outer products q q^T, and then a row with their sum. `ones` is scratch, [tile,
+// 1].
+void SumQueryMoments(const EvictionInput& input, const Matrix& ones, const Matrix& moments) {
   Backend& backend = input.backend();
-  const int64_t size = transposed.rows;
-  UploadAll(backend, std::vector(transposed.cols, 1.0F), transposed.Row(size - 1));
+  const Heads sums = AsStackedHeads(moments, input.shape().heads);
+  UploadFloats(backend, std::vector(ones.rows, 1.0F), ones);
   backend.Zero(moments.data, moments.bytes());
-  for (const TokenRange& tile : Tiles({input.eviction.sinks, input.context}, transposed.cols)) {
+  for (const TokenRange& tile : Tiles({input.eviction.sinks, input.context}, ones.rows)) {
     const Heads queries = input.projections.query(tile, /*after_rope=*/false);
-    const Matrix columns = transposed.Cols(0, tile.size());
-    for (int head = 0; head < queries.heads; ++head) {
-      Transpose(backend, queries.Head(head), columns.Rows(0, size - 1));
-      backend.MatMul(columns, columns, true, moments.Rows(head * size, size));
-    }
+    backend.AddOuterProducts(queries, queries, sums.Tokens(0, sums.dim));
+    backend.AddOuterProducts({ones.data, ones.type, tile.size(), sums.heads, 1, 1, 0}, queries,
+                             sums.Tokens(sums.dim, 1));
     input.cache.device().keep_alive();
   }
 }
@@ -78,8 +74,8 @@ void SumQueryMoments(const EvictionInput& input, const Matrix& transposed, const
 Scorer ExpectedAttentionScorer(Arena& arena, const AttentionShape& shape) {
   const int dim = shape.head_dim;
   const int group = shape.heads / shape.kv_heads;
-  const Matrix transposed = arena.TakeMatrix(Type::kF32, dim + 1, shape.tile);
-  const Matrix moments = arena.TakeMatrix(Type::kF32, shape.heads * (dim + 1), dim + 1);
+  const Matrix ones = arena.TakeMatrix(shape.type, shape.tile, 1);
+  const Matrix moments = arena.TakeMatrix(Type::kF32, shape.heads * (dim + 1), dim);
   const Matrix form = arena.TakeMatrix(Type::kF32, dim + 1, dim);
   const Matrix products =
       arena.TakeMatrix(Type::kF32, std::min(shape.head_tile(), shape.length), dim);
@@ -89,13 +85,14 @@ Scorer ExpectedAttentionScorer(Arena& arena, const AttentionShape& shape) {
     const int64_t end = input.context;
     Scores scores(end);
     if (sinks >= end) return scores;
-    if (head == 0) SumQueryMoments(input, transposed, moments);
+    if (head == 0) SumQueryMoments(input, ones, moments);
     const Rotation rotation = MeanRotation(input.projections, end);
     const Scores norms = input.Norms(Side::kValues, head);
     for (int query = head * group; query < (head + 1) * group; ++query) {
       const std::vector<float> own =
           DownloadFloats(backend, moments.Rows(query * form.rows, form.rows));
-      UploadAll(backend, ExpectedScoreForm(own, dim, rotation), form.Row(0));
+      UploadAll(backend, ExpectedScoreForm(own, static_cast<double>(end - sinks), dim, rotation),
+                form.Row(0));
       Scores weights = input.Dots(Side::kKeys, head, [&](const Matrix& keys) {
         const Matrix partner = products.Rows(0, keys.rows);
         backend.MatMul(keys, form.Rows(0, dim), false, partner);

@@ -8,20 +8,17 @@ namespace kvlab {
 // is the sum of all the head's keys after each is normalized to length 1.
 Scorer KeyDiffScorer(Arena& arena, const AttentionShape& shape) {
   static constexpr double kLeastNorm = 1e-12;
-  const Matrix transposed = arena.TakeMatrix(Type::kF32, shape.width(Side::kKeys),
-                                             std::min(shape.head_tile(), shape.length));
-  const Matrix anchor = arena.TakeMatrix(Type::kF32, 1, transposed.rows);
+  const Matrix anchor = arena.TakeMatrix(Type::kF32, 1, shape.width(Side::kKeys));
   return [=](const EvictionInput& input, int head) {
     Backend& backend = input.backend();
     std::vector<float> inverse_norms;
     for (const double norm : input.Norms(Side::kKeys, head))
       inverse_norms.push_back(static_cast<float>(1 / std::max(norm, kLeastNorm)));
     UploadAll(backend, inverse_norms, input.dots);
+    backend.Zero(anchor.data, anchor.bytes());
     input.ForEachTile(Side::kKeys, head, [&](const TokenRange& tile, const Matrix& keys) {
-      const Matrix columns = transposed.Cols(0, keys.rows);
-      Transpose(backend, keys, columns);
-      backend.MatMul({input.dots + tile.begin, Type::kF32, 1, keys.rows, keys.rows}, columns,
-                     tile.begin > 0, anchor);
+      const Matrix factors{input.dots + tile.begin, Type::kF32, keys.rows, 1, 1};
+      backend.AddOuterProducts(AsHeads(factors), AsHeads(keys), AsHeads(anchor));
     });
     const std::vector<float> sum = DownloadFloats(backend, anchor);
     const double norm = std::sqrt(std::inner_product(sum.begin(), sum.end(), sum.begin(), 0.0));
