@@ -39,19 +39,35 @@ KVLAB_HD inline int64_t PackingTasks(const PackingCall& call) {
   return ((call.tokens().end - 1) / block - call.first / block + 1) * call.pages.heads;
 }
 
-// Returns how many floats of scratch a TileCoder needs. It is a multiple of 32.
-KVLAB_HD inline int64_t PackingRoom(const PackedPages& pages) {
-  const int64_t lines = 4 * pages.dim + kMostMeans + 1;
-  return lines * kTileTokens + int64_t{pages.block} * pages.dim +
-         Balancing::kRoomPerLine * int64_t{pages.block + pages.dim / 32 * 32 + 32};
-}
+// The scratch of a TileCoder. Each part must be aligned to 16 bytes, and has a multiple of 32
+// floats. The coder goes over `busy` many times, so a GPU puts that part in shared memory.
+struct PackingRoom {
+  KVLAB_HD static int64_t BusyFloats(const PackedPages& pages) {
+    return int64_t{2 * pages.dim + trellis::kErrorLines + 1} * kTileTokens;
+  }
+  KVLAB_HD static int64_t OtherFloats(const PackedPages& pages) {
+    return int64_t{kTileTokens + pages.block} * pages.dim +
+           Balancing::kRoomPerLine * int64_t{pages.block + pages.dim / 32 * 32 + 32};
+  }
+  KVLAB_HD static int64_t Floats(const PackedPages& pages) {
+    return BusyFloats(pages) + OtherFloats(pages);
+  }
+  // Lays both parts out in Floats() floats.
+  KVLAB_HD static PackingRoom In(float* floats, const PackedPages& pages) {
+    return {floats, floats + BusyFloats(pages)};
+  }
+
+  float* busy;
+  float* other;
+};
 
 // Runs one task of a PackingCall. Its arrays are [columns, Team::kWidth], so that a CPU vectorizes
 // across tokens, and a GPU gives each token a lane of a warp.
 template <typename Team>
 class TileCoder {
  public:
-  KVLAB_HD TileCoder(const Team& team, const PackingCall& call, int64_t task, float* room)
+  KVLAB_HD TileCoder(const Team& team, const PackingCall& call, int64_t task,
+                     const PackingRoom& room)
       : team_(team),
         call_(call),
         head_(static_cast<int>(task % call.pages.heads)),
@@ -88,20 +104,23 @@ class TileCoder {
  private:
   static constexpr int kWidth = Team::kWidth;
 
-  // The scratch holds four arrays of [dim, kTileTokens], followed by closeness(), means() and
-  // rows().
-  KVLAB_HD float* array(int64_t index) const { return room_ + index * format_.dim * kTileTokens; }
-  KVLAB_HD float* closeness() const { return array(4); }
-  KVLAB_HD int* means() const {
-    return reinterpret_cast<int*>(&array(4)[kMostMeans * kTileTokens]);
+  // The busy scratch holds two arrays of [dim, kTileTokens], errors() and means(). The other part
+  // holds turns() and rows().
+  KVLAB_HD float* array(int64_t index) const {
+    return room_.busy + index * format_.dim * kTileTokens;
   }
-  KVLAB_HD float* rows() const { return &array(4)[(kMostMeans + 1) * kTileTokens]; }
+  KVLAB_HD float* errors() const { return array(2); }
+  KVLAB_HD int* means() const {
+    return reinterpret_cast<int*>(&errors()[trellis::kErrorLines * kTileTokens]);
+  }
+  KVLAB_HD float* turns() const { return room_.other; }
+  KVLAB_HD float* rows() const { return &turns()[format_.dim * kTileTokens]; }
 
   KVLAB_HD bool Live(int64_t token) const { return token >= tokens_.begin && token < tokens_.end; }
 
   KVLAB_HD void FindTurns(int64_t token) const {
     if (format_.mean_count == 0 && !format_.before_rope) return;
-    float* cos = array(2);
+    float* cos = turns();
     float* sin = &cos[format_.pairs * kWidth];
     const float* frequencies = format_.frequencies;
     const auto position = static_cast<int>(call_.pages.origin + token);
@@ -114,12 +133,12 @@ class TileCoder {
 
   // Applies RoPE to `x` if `direction` is 1, and undoes it if it is -1.
   KVLAB_HD void Rotate(float* x, float direction) const {
-    const float* turns = array(2);
+    const float* both = turns();
     const int half = format_.pairs * kWidth;
     ForLanes(team_, format_.pairs, [=](int pair, int lane) {
       const int i = pair * kWidth + lane;
-      const float cos = turns[i];
-      const float sin = direction * turns[half + i];
+      const float cos = both[i];
+      const float sin = direction * both[half + i];
       const float first = x[i];
       const float second = x[half + i];
       x[i] = first * cos - second * sin;
@@ -140,18 +159,20 @@ class TileCoder {
   }
 
   KVLAB_HD void ChooseMeans(const float* x, float* spare) const {
+    static_assert(kMostMeans <= trellis::kErrorLines);
+    float* closeness = errors();
     const int count = format_.mean_count;
     if (count > 1) {
       ForLanes(team_, format_.dim,
                [=](int j, int lane) { spare[j * kWidth + lane] = x[j * kWidth + lane]; });
       Rotate(spare, -1);
-      team_.Multiply({format_.choosers, format_.dim, count, format_.dim, spare, closeness()});
+      team_.Multiply({format_.choosers, format_.dim, count, format_.dim, spare, closeness});
     }
     ForLanes(team_, 1, [&](int /*line*/, int lane) {
       int best = 0;
       float most = -INFINITY;
       for (int i = 0; count > 1 && i < count; ++i) {
-        const float close = closeness()[i * kWidth + lane] + format_.offsets[i];
+        const float close = closeness[i * kWidth + lane] + format_.offsets[i];
         best = close > most ? i : best;
         most = close > most ? close : most;
       }
@@ -161,6 +182,7 @@ class TileCoder {
 
   KVLAB_HD void EncodeLanes(int64_t token) const {
     float* x = array(0);
+    float* spare = array(1);
     const int dim = format_.dim;
     const TokenRange live = tokens_.Within({token, token + kWidth});
     if (live.size() < kWidth)
@@ -173,19 +195,20 @@ class TileCoder {
     team_.Wait();
     FindTurns(token);
     if (format_.before_rope) Rotate(x, -1);
-    ChooseMeans(x, array(1));
-    if (format_.mean_count > 0) AddMeans(-1, x, array(1));
+    ChooseMeans(x, spare);
+    if (format_.mean_count > 0) AddMeans(-1, x, spare);
     if (format_.forth != nullptr) {
-      team_.Multiply({format_.forth, dim, format_.columns, dim, x, array(1)});
+      team_.Multiply({format_.forth, dim, format_.columns, dim, x, spare});
       x = array(1);
+      spare = array(0);
     }
     uint32_t* tile = call_.pages.Tile(format_, token);
     const auto first = static_cast<int>(token - block_begin_);
     if (format_.packing == Packing::kTrellis) {
       const auto lanes =
           static_cast<uint32_t>(((uint64_t{1} << live.size()) - 1) << (live.begin - token));
-      return trellis::Pack(team_, format_, call_.pages.origin + token, first, lanes, means(), x,
-                           reinterpret_cast<int*>(array(3)), tile);
+      return trellis::Encoder(team_, format_, call_.pages.origin + token)
+          .Pack(first, lanes, means(), x, reinterpret_cast<int*>(spare), errors(), tile);
     }
     ForLanes(team_, dim, [&](int j, int lane) {
       const float value = x[j * kWidth + lane];
@@ -244,7 +267,7 @@ class TileCoder {
   const HeadFormat& format_;
   int64_t block_begin_;
   TokenRange tokens_;
-  float* room_;
+  PackingRoom room_;
 };
 
 }  // namespace kvlab

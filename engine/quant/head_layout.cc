@@ -101,6 +101,7 @@ PackedPages PlaceFormats(std::span<const HeadLayout> heads, const PutOnDevice& p
     return static_cast<const T*>(bytes > 0 ? put(array.data(), bytes) : nullptr);
   };
   PackedPages pages{nullptr, static_cast<int>(heads.size()), heads[0].format.dim, heads[0].block};
+  pages.grouped = heads[0].format.packing == Packing::kGroups;
   std::vector<HeadFormat> formats;
   for (const HeadLayout& head : heads) {
     HeadFormat& format = formats.emplace_back(head.format);

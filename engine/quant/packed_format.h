@@ -100,6 +100,7 @@ struct PackedPages {
   int heads = 0;
   int dim = 0;
   int block = kTileTokens;  // The tokens in a block, which is a whole number of tiles.
+  bool grouped = false;     // Whether the formats are Packing::kGroups.
   int64_t block_words = 0;
   uint32_t* const* pages = nullptr;  // The pages' addresses. Unused pages need not exist.
   int page_tokens = 0;

@@ -18,7 +18,8 @@ KVLAB_HD void ForLanes(const Team& team, int lines, const Body& body) {
   team.Wait();
 }
 
-// The product out = left * x, where `left` is [rows, depth] and `x` is [depth, Team::kWidth].
+// The product out = left * x, where `left` is [rows, depth] and `x` is [depth, Team::kWidth]. All
+// three must be aligned to 16 bytes.
 struct TileProduct {
   const float* left;
   int64_t stride;  // The distance between the rows of `left`.

@@ -11,11 +11,14 @@
 // multiply-adds, or the backends will not agree bit for bit.
 namespace kvlab::trellis {
 
-// Keeps a loop over a few rows whole, because GCC would unroll it and then fail to vectorize it.
+// KVLAB_OVER_ROWS keeps a loop over a few rows whole, because GCC would unroll it and then fail to
+// vectorize it. KVLAB_LOAD_AHEAD unrolls a loop on a GPU, so that its loads can start together.
 #ifdef __CUDACC__
 #define KVLAB_OVER_ROWS
+#define KVLAB_LOAD_AHEAD _Pragma("unroll 8")
 #else
 #define KVLAB_OVER_ROWS _Pragma("GCC unroll 1")
+#define KVLAB_LOAD_AHEAD
 #endif
 
 inline constexpr int kStates = 8;
@@ -78,136 +81,214 @@ class Levels {
   float step_;
 };
 
-// The functions below work on kRows rows (tokens) at once, so that a compiler can vectorize across
-// rows. `x` and `paths` are [columns, kWidth], and `position` is that of the first token.
+// The encoder finds the errors of this many columns at a time, in all four subsets.
+inline constexpr int kColumnsAtOnce = 16;
+inline constexpr int kErrorLines = 4 * kColumnsAtOnce;
 
-// Chooses for each row the entry of `format.scales` nearest to its root mean square, and writes the
-// index to `scales`. Then divides the row by that scale, and flips the signs that SignFlips()
-// selects.
-template <int kRows, int kWidth>
-KVLAB_HD void Normalize(const TrellisFormat& format, int columns, int64_t position,
-                        float* __restrict__ x, int* __restrict__ scales) {
-  float squares[kRows] = {};
-  for (int j = 0; j < columns; ++j) {
-    for (int row = 0; row < kRows; ++row) squares[row] += x[j * kWidth + row] * x[j * kWidth + row];
-  }
-  float inverses[kRows];
-  for (int row = 0; row < kRows; ++row) {
-    int scale = 0;
-    for (int step = (1 << format.scale_bits) / 2; step > 0; step /= 2) {
-      const float edge = format.scales[scale + step - 1] * format.scales[scale + step];
-      scale += squares[row] > edge * static_cast<float>(columns) ? step : 0;
+// Quantizes the vectors (rows) of Team::kWidth tokens. Its arrays are [columns, Team::kWidth], and
+// a thread works on Team::kLanes rows at once, so that a compiler can vectorize across rows.
+//
+// On a GPU several threads have the same row. They share out the columns where those are
+// independent. One of them, the leader, takes the steps that go from each column to the next.
+template <typename Team>
+class Encoder {
+ public:
+  // `position` is that of the first token.
+  KVLAB_HD Encoder(const Team& team, const HeadFormat& head, int64_t position)
+      : team_(team),
+        format_(head.trellis),
+        columns_(head.columns),
+        row_(team.index % kShares * kRows),
+        part_(team.index / kShares),
+        parts_(team.size / kShares),
+        position_(static_cast<int>(position) + row_) {}
+
+  // Quantizes `x`, and writes the bits of the tokens in the mask `live` to `tile`. The first token
+  // is token number `lane` of the tile. `means` has the index of the mean that was subtracted from
+  // each vector. `x` is overwritten. `codes` is scratch of the shape of `x`, and `errors` is
+  // scratch of kErrorLines columns. `codes` must be aligned to 16 bytes.
+  KVLAB_HD void Pack(int lane, uint32_t live, const int* means, float* x, int* codes, float* errors,
+                     uint32_t* tile) const {
+    if (leads()) {
+      int scales[kRows];
+      ChooseScales(x + row_, scales);
+      for (int i = 0; i < kRows; ++i) {
+        errors[row_ + i] = 1 / format_.scales[scales[i]];
+        if ((live >> (row_ + i) & 1) == 0) continue;
+        reinterpret_cast<uint8_t*>(tile)[lane + row_ + i] =
+            static_cast<uint8_t>(means[row_ + i] << format_.scale_bits | scales[i]);
+      }
     }
-    scales[row] = scale;
-    inverses[row] = 1 / format.scales[scale];
+    team_.Wait();
+    Normalize(errors + row_, x + row_);
+    if (format_.trellis) FindPaths(x + row_, errors + row_, codes + row_);
+    ChooseCodes(x + row_, codes + row_);
+    WritePlanes(codes, lane, live, tile);
   }
-  for (int j = 0; j < columns; ++j) {
+
+ private:
+  static constexpr int kWidth = Team::kWidth;
+  static constexpr int kRows = Team::kLanes;
+  static constexpr int kShares = kWidth / kRows;
+  using Costs = float[kStates][kRows];
+
+  KVLAB_HD bool leads() const { return part_ == 0; }
+
+  // Chooses for each row the entry of `format.scales` nearest to its root mean square.
+  KVLAB_HD void ChooseScales(const float* __restrict__ x, int* __restrict__ scales) const {
+    float squares[kRows] = {};
+    KVLAB_LOAD_AHEAD
+    for (int j = 0; j < columns_; ++j) {
+      for (int row = 0; row < kRows; ++row)
+        squares[row] += x[j * kWidth + row] * x[j * kWidth + row];
+    }
     for (int row = 0; row < kRows; ++row) {
-      const uint32_t flips = SignFlips(format.signs, static_cast<int>(position) + row, j);
-      x[j * kWidth + row] = Flipped(x[j * kWidth + row] * inverses[row], flips, j);
+      int scale = 0;
+      for (int step = (1 << format_.scale_bits) / 2; step > 0; step /= 2) {
+        const float edge = format_.scales[scale + step - 1] * format_.scales[scale + step];
+        scale += squares[row] > edge * static_cast<float>(columns_) ? step : 0;
+      }
+      scales[row] = scale;
     }
   }
-}
 
-// The forward half of the Viterbi algorithm, which finds each row's codes of least weighted squared
-// error. A state is bit 0 of each of the latest three codes, so it has two possible predecessors.
-// For each column and row, bit s of `paths` says which of them the cheapest path to state s comes
-// from. `ends` gets each row's cheapest last state.
-template <int kRows, int kWidth>
-KVLAB_HD void FindPaths(const TrellisFormat& format, int columns, const float* __restrict__ x,
-                        int* __restrict__ paths, int* __restrict__ ends) {
-  float costs[kStates][kRows];
-  for (int state = 0; state < kStates; ++state) {
-    for (int row = 0; row < kRows; ++row) costs[state][row] = state == 0 ? 0 : INFINITY;
+  // Multiplies each row by its factor, and flips the signs that SignFlips() selects.
+  KVLAB_HD void Normalize(const float* __restrict__ factors, float* __restrict__ x) const {
+    for (int j = part_; j < columns_; j += parts_) {
+      for (int row = 0; row < kRows; ++row) {
+        const uint32_t flips = SignFlips(format_.signs, position_ + row, j);
+        x[j * kWidth + row] = Flipped(x[j * kWidth + row] * factors[row], flips, j);
+      }
+    }
+    team_.Wait();
   }
-  for (int j = 0; format.trellis && j < columns; ++j) {
-    const Levels levels(format.columns[j], /*trellis=*/true);
-    const float weight = format.columns[j].weight;
+
+  // The Viterbi algorithm, which finds each row's path of least weighted squared error. It leaves
+  // in `paths` each column's history, as Subset() takes it.
+  KVLAB_HD void FindPaths(const float* x, float* errors, int* paths) const {
+    Costs costs;
+    for (int state = 0; state < kStates; ++state) {
+      for (int row = 0; row < kRows; ++row) costs[state][row] = state == 0 ? 0 : INFINITY;
+    }
+    for (int first = 0; first < columns_; first += kColumnsAtOnce) {
+      const int count = columns_ - first < kColumnsAtOnce ? columns_ - first : kColumnsAtOnce;
+      for (int i = part_; i < count; i += parts_)
+        FindErrors(format_.columns[first + i], &x[(first + i) * kWidth], &errors[4 * i * kWidth]);
+      team_.Wait();
+      if (leads()) ExtendPaths(count, errors, costs, &paths[first * kWidth]);
+      team_.Wait();
+    }
+    if (leads()) FollowPaths(costs, paths);
+    team_.Wait();
+  }
+
+  // Gives one column's weighted squared error with the nearest level of each subset.
+  KVLAB_HD static void FindErrors(const PackedColumn& column, const float* __restrict__ x,
+                                  float* __restrict__ errors) {
+    const Levels levels(column, /*trellis=*/true);
+    const float weight = column.weight;
     KVLAB_OVER_ROWS
     for (int row = 0; row < kRows; ++row) {
-      const float value = x[j * kWidth + row];
-      const float place = levels.PlaceOf(value);
-      float errors[4];
+      const float place = levels.PlaceOf(x[row]);
       for (int subset = 0; subset < 4; ++subset) {
         const auto first = static_cast<float>(subset);
-        const float miss = levels.At(4 * levels.Nearest(place, first, 4) + first) - value;
-        errors[subset] = weight * miss * miss;
+        const float miss = levels.At(4 * levels.Nearest(place, first, 4) + first) - x[row];
+        errors[subset * kWidth + row] = weight * miss * miss;
       }
-      float next[kStates];
-      int choices = 0;
-      for (int state = 0; state < kStates; ++state) {
-        const float zero = costs[state / 2][row] + errors[Subset(state)];
-        const float one = costs[state / 2 + kStates / 2][row] + errors[Subset(state + kStates)];
-        choices |= one < zero ? 1 << state : 0;
-        next[state] = one < zero ? one : zero;
-      }
-      for (int state = 0; state < kStates; ++state) costs[state][row] = next[state];
-      paths[j * kWidth + row] = choices;
     }
   }
-  for (int row = 0; row < kRows; ++row) {
-    float least = costs[0][row];
-    ends[row] = 0;
-    for (int state = 1; state < kStates; ++state) {
-      if (costs[state][row] < least) ends[row] = state;
-      if (costs[state][row] < least) least = costs[state][row];
-    }
-  }
-}
 
-// The backward half of the Viterbi algorithm. It starts from each row's last state, in `states`,
-// and replaces the choices that FindPaths() left in `paths` with the codes.
-template <int kRows, int kWidth>
-KVLAB_HD void FollowPaths(const TrellisFormat& format, int columns, const float* __restrict__ x,
-                          int* __restrict__ paths, int* __restrict__ states) {
-  const int on = format.trellis ? 1 : 0;  // A branch in the loop would not vectorize.
-  const float subsets = format.trellis ? 4 : 1;
-  for (int j = columns - 1; j >= 0; --j) {
-    const Levels levels(format.columns[j], format.trellis);
-    KVLAB_OVER_ROWS
-    for (int row = 0; row < kRows; ++row) {
-      const int history = states[row] + (paths[j * kWidth + row] >> states[row] & 1) * kStates;
-      const float steps = levels.Nearest(levels.PlaceOf(x[j * kWidth + row]),
-                                         static_cast<float>(on * Subset(history)), subsets);
-      paths[j * kWidth + row] = static_cast<int>(steps) << on | (history & on);
-      states[row] = history >> 1;
-    }
-  }
-}
-
-// Quantizes `x`, the vectors of Team::kWidth tokens, and writes the bits of the tokens in the mask
-// `live` to `tile`. The first token is token number `lane` of the tile. `means` has the index of
-// the mean that was subtracted from each vector. `codes` is scratch of the shape of `x`. Both `x`
-// and `codes` are overwritten.
-template <typename Team>
-KVLAB_HD void Pack(const Team& team, const HeadFormat& head, int64_t position, int lane,
-                   uint32_t live, const int* means, float* x, int* codes, uint32_t* tile) {
-  constexpr int kRows = Team::kLanes;
-  const TrellisFormat& format = head.trellis;
-  if (const int row = team.index * kRows; row < Team::kWidth) {
-    int scales[kRows];
-    int states[kRows];
-    Normalize<kRows, Team::kWidth>(format, head.columns, position + row, x + row, scales);
-    FindPaths<kRows, Team::kWidth>(format, head.columns, x + row, codes + row, states);
-    FollowPaths<kRows, Team::kWidth>(format, head.columns, x + row, codes + row, states);
-    for (int i = 0; i < kRows; ++i) {
-      if ((live >> (row + i) & 1) == 0) continue;
-      reinterpret_cast<uint8_t*>(tile)[lane + row + i] =
-          static_cast<uint8_t>(means[row + i] << format.scale_bits | scales[i]);
-    }
-  }
-  team.Wait();
-  for (int j = team.index; j < head.columns; j += team.size) {
-    for (int plane = 0; plane < format.columns[j].width; ++plane) {
-      uint32_t word = 0;
+  // Extends the cheapest path to each state by `count` columns. A state is bit 0 of each of the
+  // latest three codes, so it has two possible predecessors. For each column and row, bit s of
+  // `paths` says which of them the path to state s comes from.
+  KVLAB_HD static void ExtendPaths(int count, const float* __restrict__ errors, Costs& costs,
+                                   int* __restrict__ paths) {
+    KVLAB_LOAD_AHEAD
+    for (int j = 0; j < count; ++j) {
       KVLAB_OVER_ROWS
-      for (int row = 0; row < Team::kWidth; ++row)
-        word |= static_cast<uint32_t>(codes[j * Team::kWidth + row] >> plane & 1) << row;
-      tile[format.planes[plane] + j] |= (word & live) << lane;
+      for (int row = 0; row < kRows; ++row) {
+        const auto error = [&](int history) {
+          return errors[(4 * j + Subset(history)) * kWidth + row];
+        };
+        float next[kStates];
+        int choices = 0;
+        for (int state = 0; state < kStates; ++state) {
+          const float zero = costs[state / 2][row] + error(state);
+          const float one = costs[state / 2 + kStates / 2][row] + error(state + kStates);
+          choices |= one < zero ? 1 << state : 0;
+          next[state] = one < zero ? one : zero;
+        }
+        for (int state = 0; state < kStates; ++state) costs[state][row] = next[state];
+        paths[j * kWidth + row] = choices;
+      }
     }
   }
-  team.Wait();
-}
+
+  // Goes back from each row's cheapest last state, and replaces ExtendPaths()'s choices with the
+  // histories on that path.
+  KVLAB_HD void FollowPaths(const Costs& costs, int* __restrict__ paths) const {
+    int states[kRows] = {};
+    for (int row = 0; row < kRows; ++row) {
+      float least = costs[0][row];
+      for (int state = 1; state < kStates; ++state) {
+        if (costs[state][row] < least) states[row] = state;
+        if (costs[state][row] < least) least = costs[state][row];
+      }
+    }
+    KVLAB_LOAD_AHEAD
+    for (int j = columns_ - 1; j >= 0; --j) {
+      KVLAB_OVER_ROWS
+      for (int row = 0; row < kRows; ++row) {
+        int& path = paths[j * kWidth + row];
+        path = states[row] + (path >> states[row] & 1) * kStates;
+        states[row] = path >> 1;
+      }
+    }
+  }
+
+  // Replaces each history in `codes` with the code of the nearest level in that history's subset.
+  // Without a trellis, it takes the nearest of all the levels.
+  KVLAB_HD void ChooseCodes(const float* __restrict__ x, int* __restrict__ codes) const {
+    const int on = format_.trellis ? 1 : 0;  // A branch in the loop would not vectorize.
+    const float subsets = format_.trellis ? 4 : 1;
+    for (int j = part_; j < columns_; j += parts_) {
+      const Levels levels(format_.columns[j], format_.trellis);
+      KVLAB_OVER_ROWS
+      for (int row = 0; row < kRows; ++row) {
+        const int history = codes[j * kWidth + row] & -on;
+        const float steps = levels.Nearest(levels.PlaceOf(x[j * kWidth + row]),
+                                           static_cast<float>(Subset(history)), subsets);
+        codes[j * kWidth + row] = static_cast<int>(steps) << on | (history & 1);
+      }
+    }
+    team_.Wait();
+  }
+
+  KVLAB_HD void WritePlanes(const int* codes, int lane, uint32_t live, uint32_t* tile) const {
+    for (int j = team_.index; j < columns_; j += team_.size) {
+      const auto* column =
+          static_cast<const int*>(__builtin_assume_aligned(&codes[j * kWidth], 16));
+      int own[kWidth];
+      for (int row = 0; row < kWidth; ++row) own[row] = column[row];
+      for (int plane = 0; plane < format_.columns[j].width; ++plane) {
+        uint32_t word = 0;
+        KVLAB_OVER_ROWS
+        for (int row = 0; row < kWidth; ++row)
+          word |= static_cast<uint32_t>(own[row] >> plane & 1) << row;
+        team_.Or(&tile[format_.planes[plane] + j], (word & live) << lane);
+      }
+    }
+    team_.Wait();
+  }
+
+  const Team& team_;
+  const TrellisFormat& format_;
+  int columns_;
+  int row_;    // The first of this thread's rows.
+  int part_;   // Its number among the threads that have the same rows.
+  int parts_;  // How many of those there are.
+  int position_;
+};
 
 // For token `lane` of a tile, these return the index of the mean that was subtracted from its
 // vector, and the scale that its levels are multiplied by.

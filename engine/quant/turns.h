@@ -11,19 +11,23 @@ struct Turn {
   float sin;
 };
 
-// Returns the cosine and sine of RoPE's angle for a pair of channels, to within 2e-6. The angle is
-// rounded to fp32, as models round it. Unlike the C library's functions, this vectorizes, and gives
-// the same bits on every backend.
-KVLAB_HD inline Turn RopeTurn(int position, float frequency) {
+// Returns RoPE's angle for a pair of channels as a part of a full turn, between about -1/2 and 1/2.
+// The angle is first rounded to fp32, as models round it.
+KVLAB_HD inline float PartOfTurn(float position, float frequency) {
   constexpr float kRounder = 12582912.0F;  // Adding 1.5 * 2^23 rounds to a whole number.
   // The sum of these two is 1 / (2 pi).
   constexpr float kPerRadian = 0.159154937F;
   constexpr float kPerRadianRest = 6.42063831e-9F;
-  const float angle = static_cast<float>(position) * frequency;
+  const float angle = position * frequency;
   const float whole_turns = fmaf(angle, kPerRadian, kRounder) - kRounder;
-  const float turn = fmaf(angle, kPerRadianRest, fmaf(angle, kPerRadian, -whole_turns));
+  return fmaf(angle, kPerRadianRest, fmaf(angle, kPerRadian, -whole_turns));
+}
+
+// Returns the cosine and sine of that angle, to within 2e-6. Unlike the C library's functions, this
+// vectorizes, and gives the same bits on every backend.
+KVLAB_HD inline Turn RopeTurn(int position, float frequency) {
   // These are the Taylor series of half the angle.
-  const float x = 3.14159265F * turn;
+  const float x = 3.14159265F * PartOfTurn(static_cast<float>(position), frequency);
   const float xx = x * x;
   float sin = fmaf(xx, -1.0F / 39916800, 1.0F / 362880);
   sin = fmaf(xx, fmaf(xx, fmaf(xx, sin, -1.0F / 5040), 1.0F / 120), -1.0F / 6);

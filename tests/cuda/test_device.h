@@ -19,8 +19,10 @@ std::string MissingDevice();
 void InEveryOrder(const std::function<void()>& body);
 
 // Opens a backend with the least scratch allowed, so that even small cases are split into parts.
+// cuDNN is off, because it takes a second to start and these tests' spans are too short to use it.
 inline std::unique_ptr<Backend> OpenTestDevice(Type type) {
-  return MakeCudaBackend({.type = type, .scratch_bytes = 1 << 20});
+  return MakeCudaBackend(
+      {.type = type, .scratch_bytes = 1 << 20, .kernels = {{FastKernel::kCudnn, false}}});
 }
 
 inline std::string TypeName(Type type) { return type == Type::kF32 ? "fp32" : "bf16"; }

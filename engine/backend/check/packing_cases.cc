@@ -178,6 +178,7 @@ void AddPackingCases(std::vector<OperationCase>& cases) {
   };
   attend({trellis(5, 16, 8), 64, 32}, trellis(3, 16, 8), 600, 3);
   attend({trellis(8, 32, 8), 256, 32}, trellis(8, 4, 1), 70, 4);
+  attend({trellis(4, 4, 8), 200, 20}, trellis(4, 0, 8), 300, 2);
   attend({trellis(3, 0, 1), 80, 10}, {}, 70, 9);
   attend({trellis(2, 2, 8), 40, 18}, outliers, 70, 1);
   attend({channels, 32, 0}, rotated, 128, 2);

@@ -23,7 +23,8 @@ struct VectorThread : SingleThread<kTokens> {
 
 // HWY_FLATTEN inlines the scalar code of TileCoder, so that the compiler can vectorize it.
 template <int kTokens>
-HWY_FLATTEN void CodeLanes(const PackingCall& call, int64_t task, bool encode, float* room) {
+HWY_FLATTEN void CodeLanes(const PackingCall& call, int64_t task, bool encode,
+                           const PackingRoom& room) {
   const VectorThread<kTokens> team;
   const TileCoder coder(team, call, task, room);
   encode ? coder.Encode() : coder.Decode();
@@ -31,7 +32,7 @@ HWY_FLATTEN void CodeLanes(const PackingCall& call, int64_t task, bool encode, f
 
 // Coding a whole tile of 32 tokens at once is fastest. But that wastes most of the work if the call
 // has only a few tokens, as in generation, so such a call takes kFew at a time.
-void CodeTask(const PackingCall& call, int64_t task, bool encode, float* room) {
+void CodeTask(const PackingCall& call, int64_t task, bool encode, const PackingRoom& room) {
   constexpr int kFew = HWY_MAX(kLanes, 8);
   if (call.vectors.tokens > kFew) return CodeLanes<kTileTokens>(call, task, encode, room);
   // With so few tokens, most of the time goes into loading the head's transform, so prefetch it.
@@ -55,7 +56,7 @@ void CodeTokens(const PackingCall& call, bool encode) {
 #pragma omp parallel for schedule(dynamic) if (tasks > 1)
   for (int64_t task = 0; task < tasks; ++task) {
     thread_local cpu::Scratch scratch;
-    float* room = scratch.Floats(PackingRoom(call.pages));
+    const auto room = PackingRoom::In(scratch.Floats(PackingRoom::Floats(call.pages)), call.pages);
     HWY_DYNAMIC_DISPATCH(CodeTask)(call, task, encode, room);
     if (encode) TileCoder(SingleThread<>{}, call, task, room).FinishEncoding();
   }

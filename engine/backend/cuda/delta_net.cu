@@ -75,15 +75,20 @@ class Consumer {
       residuals[s].Round(a);
 #pragma unroll
       for (int t = s; t < kChunkTiles; ++t) {
-        written[t].AddProduct(a, &plan.writes[Plan::Index(t, s)][Lane()]);
+#pragma unroll
+        for (const auto& term : plan.writes)
+          written[t].AddProduct(a, &term[Plan::Index(t, s)][Lane()]);
         outputs[t].AddProduct(a, &plan.reads[Plan::Index(t, s)][Lane()]);
       }
     }
 #pragma unroll
     for (int t = 0; t < kChunkTiles; ++t) {
+      uint32_t rest[4];
       written[t].Round(a);
+      written[t].Subtract(a);
+      written[t].Round(rest);
 #pragma unroll
-      for (int d = 0; d < kDimTiles; ++d) state_[d].AddProduct(a, stage.keys.TileAt(t, d));
+      for (int d = 0; d < kDimTiles; ++d) state_[d].AddProducts(stage.keys.TileAt(t, d), a, rest);
       Write(outputs[t], first_token + t * kTileSize, out);
     }
   }
@@ -221,7 +226,7 @@ void Run(const Context& context, const DeltaNetCall& call) {
     const double plan_bytes = sizeof(Plan) * DivideUp(count, kChunk) * rule.values.heads;
     Launch(context,
            {"DeltaNet", Traffic(rule.queries, rule.keys, rule.values, rule.out) + plan_bytes,
-            (6 * kDim + 3 * kChunk) * Numbers(rule.values)},
+            (8 * kDim + 4.5 * kChunk) * Numbers(rule.values)},
            {dim3(kDim / kStrip, call.rule.values.heads), dim3(2 * kTeam), kStages * sizeof(Stage)},
            CarryState, part, plans);
   }

@@ -17,8 +17,9 @@
 // The diagonal matrix D says how much S has decayed by each token, and d is its last entry. R and W
 // are 32 x 32 matrices that do not depend on S. Each warp keeps 16 columns of S in fp32 registers
 // and computes the transposed equations. Each product, rounded to bf16, is then the left operand of
-// the next, so warps never exchange data. R is computed in fp32, because its terms nearly cancel
-// when keys are similar. The layer's convolution is applied as the input is read.
+// the next, so warps never exchange data. When keys are similar, the terms of R and of the state's
+// update nearly cancel. So R is computed in fp32, and W and W E are each kept as the sum of two
+// bf16 matrices. The layer's convolution is applied as the input is read.
 namespace kvlab::cuda::delta_net {
 
 inline constexpr int kDim = 128;  // The head size of both keys and values.
@@ -38,9 +39,10 @@ struct Plan {
   static constexpr int kTiles = kChunkTiles * (kChunkTiles + 1) / 2;
   __device__ static constexpr int Index(int t, int s) { return t * (t + 1) / 2 + s; }
 
-  Chunk reads[kTiles][kWarp];   // R: maps the tokens' prediction errors to their outputs.
-  Chunk writes[kTiles][kWarp];  // W: maps those errors to what each token adds to the state.
-  float kept[kChunk];           // D: the state's decay from before the chunk up to each token.
+  Chunk reads[kTiles][kWarp];  // R: maps the tokens' prediction errors to their outputs.
+  // W: maps those errors to what each token adds to the state. It is the sum of these two terms.
+  Chunk writes[2][kTiles][kWarp];
+  float kept[kChunk];  // D: the state's decay from before the chunk up to each token.
 };
 
 // Computes the queries and keys in `call.rule`, and fills `plans`, which is [chunks, value_heads].
@@ -62,13 +64,23 @@ struct Tile {
     for (int i = 0; i < 4; ++i) a[i] = PackPair((*this)[2 * i], (*this)[2 * i + 1]);
   }
 
+  // Subtracts from this tile what Round() has written to `a`, which leaves the rounding error.
+  __device__ void Subtract(const uint32_t (&a)[4]) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) (*this)[i] -= HalfOf(a[i / 2], i % 2);
+  }
+
   // Adds the matrix product of `a` and a 16 x 16 matrix B in shared memory. Each lane passes the
   // address of B[lane % 16][lane / 16 * 8] as `b`.
-  __device__ void AddProduct(const uint32_t (&a)[4], const void* b) {
+  __device__ void AddProduct(const uint32_t (&a)[4], const void* b) { AddProducts(b, a); }
+
+  // Like AddProduct(), for a left operand that is the sum of several `terms`.
+  template <typename... Terms>
+  __device__ void AddProducts(const void* b, const Terms&... terms) {
     uint32_t pairs[4];
     LoadMatricesTransposed(b, pairs);
-    MultiplyAdd(a, pairs[0], pairs[1], halves[0]);
-    MultiplyAdd(a, pairs[2], pairs[3], halves[1]);
+    (MultiplyAdd(terms, pairs[0], pairs[1], halves[0]), ...);
+    (MultiplyAdd(terms, pairs[2], pairs[3], halves[1]), ...);
   }
 
   // Like AddProduct(), but multiplies `a` by the transpose of the matrix at `b`.

@@ -115,7 +115,10 @@ __device__ inline void PlanHead(const Shared& shared, const Gates (&gates)[kChun
       const int tile = Plan::Index(t / kTileSize, s / kTileSize);
       const int lane = t / 8 % 2 * 16 + s % 16;
       StoreFloats(reads, plan.reads[tile][lane].items);
-      StoreFloats(writes, plan.writes[tile][lane].items);
+      StoreFloats(writes, plan.writes[0][tile][lane].items);
+#pragma unroll
+      for (float& write : writes.items) write -= ToFloat(FromFloat<Bf16>(write));
+      StoreFloats(writes, plan.writes[1][tile][lane].items);
     }
   }
 }

@@ -82,6 +82,14 @@ __device__ inline uint32_t PackPair(float first, float second) {
   return pair;
 }
 
+// Numbers the bytes of `low` 0 to 3, and those of `high` 4 to 7. Byte i of the result is the one
+// whose number is in bits [4i, 4i + 4) of `selector`. Those four numbers must be below 8.
+__device__ inline uint32_t SelectBytes(uint32_t low, uint32_t high, uint32_t selector) {
+  uint32_t bytes;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selector));
+  return bytes;
+}
+
 // Returns 2^x to about 22 bits, or 0 where that is subnormal.
 __device__ inline float FastExp2(float x) {
   float power;

@@ -1,12 +1,12 @@
-// One token's attention over a packed cache, in three kernels. The first transforms each query so
+// One token's attention over a packed cache, in four kernels. The first transforms each query so
 // that it can be multiplied by the keys' stored columns. In the second, each thread block attends
 // over one range of tokens (a "split") of one KV head, for all its query heads at once. The third
-// merges the splits, and transforms the weighted sum of the values' columns back into a vector.
+// merges the splits, and the last turns the weighted sum of the values' columns back into a vector.
 
 #include <algorithm>
 
 #include "engine/backend/cuda/operations.h"
-#include "engine/backend/cuda/packed_chunks.cuh"
+#include "engine/backend/cuda/packed_reader.cuh"
 
 namespace kvlab::cuda {
 namespace packed {
@@ -32,6 +32,8 @@ struct Plan {
   // attention to the tokens that chose each of the values' means, and the log of the softmax's
   // denominator.
   __host__ __device__ int partial_size() const { return padded + kMostMeans + 1; }
+  // The merged result has the same sums, and then the two factors of a MergeWeights.
+  __host__ __device__ int merged_size() const { return padded + kMostMeans + 2; }
   // The values' columns are divided among the warps in chunks of kChunk. If there are fewer chunks
   // than warps, ways() warps take the same chunk, each for different tiles of a step.
   __host__ __device__ int chunks() const { return padded / kChunk; }
@@ -44,6 +46,7 @@ struct Plan {
   int split_tiles;
   int splits;
   float* queries;   // [heads, query_size()]
+  float* merged;    // [heads, merged_size()]
   float* partials;  // [heads, splits, partial_size()]
 };
 
@@ -58,8 +61,10 @@ using Weights = Bf16[kHeadsAtOnce][kStepTokens + kRowPadding];
 struct Shared {
   Chunk chunks[kWarps];
   Weights weights;
-  Weights scaled_weights;                // Each is multiplied by the scale of its token's value.
-  Bf16 magnitudes[2][2 << kWidestCode];  // TrellisFormat::magnitudes of keys, then of values.
+  Weights scaled_weights;  // Each is multiplied by the scale of its token's value.
+  LevelTables key_levels;
+  LevelTables value_levels;
+  const uint32_t* value_tiles[kWarps];  // Those of the current step.
   float mean_scores[kMostMeans][kHeadsAtOnce];
   float of_warps[kWarps][kHeadsAtOnce];
 };
@@ -69,35 +74,63 @@ int64_t SharedBytes(const Plan& plan) {
          sizeof(Bf16) * kHeadsAtOnce * (2 * plan.padded + kRowPadding);
 }
 
+// Each thread block makes one chunk of one head's transformed query, and some of its products with
+// the means. The warps share out the channels that a column's sum runs over.
 __global__ void __launch_bounds__(kThreads)
     PrepareQuery(const PackedAttentionCall call, const Plan plan) {
   const auto head = static_cast<int>(blockIdx.x);
   const HeadFormat& format = call.keys.formats[head / plan.group];
   const int dim = format.dim;
   const int pairs = format.pairs;
-  float* query = SharedMemory<float>();
+  float* parts = SharedMemory<float>();  // [kWarps, kChunk]
+  float* query = parts + kThreads;
   for (int i = threadIdx.x; i < dim; i += kThreads)
     query[i] = AttentionScale(dim) * LoadElement(call.queries, 0, head, i);
   __syncthreads();
+  const int j = static_cast<int>(blockIdx.y) * kChunk + OwnLane();
+  float sum = format.back == nullptr && j < dim && OwnWarp() == 0 ? query[j] : 0;
+  if (format.back != nullptr && j < format.columns) {
+#pragma unroll 16
+    for (int i = OwnWarp(); i < dim; i += kWarps) sum += query[i] * format.back[i * dim + j];
+  }
+  parts[threadIdx.x] = sum;
+  __syncthreads();
   float* out = plan.queries + head * plan.query_size();
-  for (int j = threadIdx.x; j < plan.padded; j += kThreads) {
-    float sum = format.back == nullptr && j < dim ? query[j] : 0;
-    if (format.back != nullptr && j < format.columns) {
-#pragma unroll 8
-      for (int i = 0; i < dim; ++i) sum += query[i] * format.back[i * dim + j];
-    }
+  if (OwnWarp() == 0) {
+    for (int other = 1; other < kWarps; ++other) sum += parts[other * kChunk + OwnLane()];
     out[j] = sum;
     const int pair = j / kChunk * 16 + j % 16;
     out[plan.padded + j] = pair < pairs ? query[pair + j % kChunk / 16 * pairs] : 0;
   }
-  for (int mean = threadIdx.x / kWarp; mean < kMostMeans; mean += kWarps) {
-    float sum = 0;
+  for (int mean = blockIdx.y * kWarps + OwnWarp(); mean < kMostMeans; mean += gridDim.y * kWarps) {
+    sum = 0;
     for (int i = 2 * pairs + OwnLane(); mean < format.mean_count && i < dim; i += kWarp)
       sum += query[i] * format.means[mean * dim + i];
     sum = WarpSum(sum);
     if (OwnLane() == 0) out[2 * plan.padded + mean] = sum;
   }
 }
+
+// The mean and the scale of one token's vector, which only the trellis grid has.
+struct TokenHeader {
+  TokenHeader() = default;
+  // Reads them for this lane's token of `tile`.
+  __device__ TokenHeader(const HeadFormat& format, const uint32_t* tile) {
+    if (format.packing != Packing::kTrellis) return;
+    mean = trellis::MeanOf(format.trellis, tile, OwnLane());
+    scale = trellis::ScaleOf(format.trellis, tile, OwnLane());
+  }
+
+  __device__ TokenHeader OfLane(int lane) const {
+    TokenHeader other;
+    other.mean = __shfl_sync(kAllLanes, mean, lane);
+    other.scale = __shfl_sync(kAllLanes, scale, lane);
+    return other;
+  }
+
+  int mean = 0;
+  float scale = 1;
+};
 
 // The online softmax of one thread block. Each thread has the state of two query heads.
 class Split {
@@ -118,32 +151,40 @@ class Split {
         shared_.mean_scores[j - 2 * plan.padded][head] = x;
       }
     }
-    for (int i = threadIdx.x; i < 2 << kWidestCode; i += kThreads) {
-      if (const float* table = keys_.trellis.magnitudes)
-        shared_.magnitudes[0][i] = FromFloat<Bf16>(table[i]);
-      if (const float* table = values_.trellis.magnitudes)
-        shared_.magnitudes[1][i] = FromFloat<Bf16>(table[i]);
-    }
-    for (int part = warp(); part < plan.chunks() * plan.ways(); part += kWarps)
+    shared_.key_levels.Fill(keys_.trellis.magnitudes);
+    shared_.value_levels.Fill(values_.trellis.magnitudes);
+    for (int part = OwnWarp(); part < plan.chunks() * plan.ways(); part += kWarps)
       column_sums()[part][0][OwnLane()] = column_sums()[part][1][OwnLane()] = {};
     __syncthreads();
   }
 
+  // Finds this warp's tile of keys for the step that starts at the tile `first`, and prefetches it.
+  __device__ void Approach(int first) {
+    next_key_tile_ = call_.keys.Tile(keys_, (first + OwnWarp()) * kTileTokens);
+    PrefetchTile(keys_, next_key_tile_);
+  }
+
   // Attends over `count` tiles, at most kWarps, from the tile `first` on. `end` is the split's end.
   __device__ void Step(int first, int count, int end) {
-    const int64_t token = int64_t{first + warp()} * kTileTokens;
-    if (warp() < count) PrefetchTile(call_.values, values_, token);
-    if (first + warp() + kWarps < end) PrefetchTile(call_.keys, keys_, token + kStepTokens);
+    const int token = (first + OwnWarp()) * kTileTokens;
+    const bool present = OwnWarp() < count;
+    const uint32_t* value_tile = present ? call_.values.Tile(values_, token) : nullptr;
+    const TokenHeader header = present ? TokenHeader(values_, value_tile) : TokenHeader();
+    if (present) PrefetchTile(values_, value_tile);
+    const uint32_t* key_tile = next_key_tile_;
+    if (first + OwnWarp() + kWarps < end) Approach(first + kWarps);
     float scores[2][4] = {};
-    if (warp() < count) Score(token, scores);
+    if (present) Score(key_tile, token, scores);
     ForSums([&](int m, int i) {
-      const int64_t own = token + TokenIn(RowOf(m, i));
-      if (warp() >= count || own < call_.tokens.begin || own >= call_.tokens.end)
+      const int own = token + TokenIn(RowOf(m, i));
+      if (!present || own < static_cast<int>(call_.tokens.begin) ||
+          own >= static_cast<int>(call_.tokens.end))
         scores[m][i] = -INFINITY;
     });
     float factors[2];
     RaiseMaxima(scores, factors);
-    if (warp() < count) Weigh(token, scores);
+    if (OwnLane() == 0) shared_.value_tiles[OwnWarp()] = value_tile;
+    if (present) Weigh(header, scores);
     __syncthreads();
     AddValues(first, count, factors);
   }
@@ -151,7 +192,7 @@ class Split {
   __device__ void Store() {
     __syncthreads();
     Sums* mean_sums = reinterpret_cast<Sums*>(shared_.chunks);
-    ForSums([&](int m, int i) { mean_sums[warp()][m][OwnLane()].items[i] = mean_sums_[m][i]; });
+    ForSums([&](int m, int i) { mean_sums[OwnWarp()][m][OwnLane()].items[i] = mean_sums_[m][i]; });
     float totals[2] = {sums_[0], sums_[1]};
     OverBlock(totals, [](float x, float y) { return x + y; });
     // Adds up `count` results that lie `stride` apart in `parts`, divides by the softmax's
@@ -163,9 +204,9 @@ class Split {
         if (HeadOf(i) < heads()) Partial(HeadOf(i))[first + RowOf(m, i)] = sum / totals[i % 2];
       });
     };
-    for (int chunk = warp(); chunk < plan_.chunks(); chunk += kWarps)
+    for (int chunk = OwnWarp(); chunk < plan_.chunks(); chunk += kWarps)
       write(column_sums() + chunk, plan_.ways(), plan_.chunks(), chunk * kChunk);
-    if (warp() > 0) return;
+    if (OwnWarp() > 0) return;
     write(mean_sums, kWarps, 1, plan_.padded);
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
@@ -175,7 +216,6 @@ class Split {
   }
 
  private:
-  __device__ static int warp() { return static_cast<int>(threadIdx.x / kWarp); }
   // These give the row and the query head of this lane's element [m][i] of a chunk's product.
   __device__ static int RowOf(int m, int i) { return 16 * m + OwnLane() / 4 + i / 2 * 8; }
   __device__ static int HeadOf(int i) { return OwnLane() % 4 * 2 + i % 2; }
@@ -186,9 +226,20 @@ class Split {
     for (int i = 0; i < 8; ++i) body(i / 4, i % 4);
   }
 
+  // Like ForSums(), but also passes the header of the element's token, from the lane that has it.
+  template <typename Body>
+  __device__ static void ForRows(const TokenHeader& header, const Body& body) {
+#pragma unroll
+    for (int row = 0; row < 4; ++row) {
+      const TokenHeader own = header.OfLane(TokenIn(RowOf(row / 2, row % 2 * 2)));
+      body(row / 2, row % 2 * 2, own);
+      body(row / 2, row % 2 * 2 + 1, own);
+    }
+  }
+
   __device__ int first_head() const { return blockIdx.y * plan_.group + blockIdx.z * kHeadsAtOnce; }
   __device__ int heads() const { return plan_.group - static_cast<int>(blockIdx.z) * kHeadsAtOnce; }
-  __device__ Chunk& chunk() const { return shared_.chunks[warp()]; }
+  __device__ Chunk& chunk() const { return shared_.chunks[OwnWarp()]; }
   __device__ Sums* column_sums() const { return reinterpret_cast<Sums*>(&shared_ + 1); }
   __device__ Bf16* Query(int head) const {
     return reinterpret_cast<Bf16*>(column_sums() + plan_.chunks() * plan_.ways()) +
@@ -202,10 +253,8 @@ class Split {
     return reinterpret_cast<const uint32_t*>(row);
   }
 
-  __device__ static void PrefetchTile(const PackedPages& pages, const HeadFormat& format,
-                                      int64_t token) {
+  __device__ static void PrefetchTile(const HeadFormat& format, const uint32_t* tile) {
     constexpr int kLineWords = 32;
-    const uint32_t* tile = pages.Tile(format, token);
     for (int word = OwnLane() * kLineWords; word < format.tile_words; word += kWarp * kLineWords)
       Prefetch(tile + word);
   }
@@ -217,7 +266,7 @@ class Split {
     for (int i = 0; i < 2; ++i) {
       for (int gap = 4; gap < kWarp; gap *= 2)
         x[i] = combine(x[i], __shfl_xor_sync(kAllLanes, x[i], gap));
-      if (OwnLane() < 4) shared_.of_warps[warp()][HeadOf(i)] = x[i];
+      if (OwnLane() < 4) shared_.of_warps[OwnWarp()][HeadOf(i)] = x[i];
     }
     __syncthreads();
 #pragma unroll
@@ -228,23 +277,22 @@ class Split {
     }
   }
 
-  __device__ void Score(int64_t token, float (&scores)[2][4]) {
-    const uint32_t* tile = call_.keys.Tile(keys_, token);
+  __device__ void Score(const uint32_t* tile, int token, float (&scores)[2][4]) {
+    const TokenHeader header(keys_, tile);
     const Bf16* query = Query(OwnLane() / 4);
-    for (int first = 0; first < keys_.columns; first += kChunk) {
-      chunk().Decode(call_.keys, keys_, tile, token, first, shared_.magnitudes[0]);
-      chunk().AddOverColumns(AsPairs(query + first), scores);
-    }
+    ChunkReader(call_.keys, keys_, shared_.key_levels, chunk())
+        .ForEach(
+            0, keys_.columns, kChunk,
+            [&](int first) {
+              return ChunkPlace{tile, token, first};
+            },
+            [&](int first) { chunk().AddOverColumns(AsPairs(query + first), scores); });
     if (keys_.packing != Packing::kTrellis) return;
-    ForSums([&](int m, int i) {
-      const int lane = TokenIn(RowOf(m, i));
-      scores[m][i] = scores[m][i] * trellis::ScaleOf(keys_.trellis, tile, lane) +
-                     shared_.mean_scores[trellis::MeanOf(keys_.trellis, tile, lane)][HeadOf(i)];
+    ForRows(header, [&](int m, int i, const TokenHeader& own) {
+      scores[m][i] = scores[m][i] * own.scale + shared_.mean_scores[own.mean][HeadOf(i)];
     });
-    const int mean = trellis::MeanOf(keys_.trellis, tile, OwnLane());
     for (int first = 0; keys_.mean_count > 0 && first < keys_.pairs; first += kChunk / 2) {
-      chunk().RotateMeans(keys_, mean, static_cast<int>(call_.keys.origin + token) + OwnLane(),
-                          first);
+      chunk().RotateMeans(keys_, header.mean, static_cast<int>(call_.keys.origin) + token, first);
       chunk().AddOverColumns(AsPairs(query + plan_.padded + 2 * first), scores);
     }
   }
@@ -263,38 +311,37 @@ class Split {
     ForSums([&](int m, int i) { mean_sums_[m][i] *= factors[i % 2]; });
   }
 
-  __device__ void Weigh(int64_t token, const float (&scores)[2][4]) {
-    const uint32_t* tile = call_.values.Tile(values_, token);
-    ForSums([&](int m, int i) {
+  __device__ void Weigh(const TokenHeader& header, const float (&scores)[2][4]) {
+    ForRows(header, [&](int m, int i, const TokenHeader& own) {
       const float weight = __expf(scores[m][i] - maxima_[i % 2]);
-      const float scale = values_.packing == Packing::kTrellis
-                              ? trellis::ScaleOf(values_.trellis, tile, TokenIn(RowOf(m, i)))
-                              : 1;
-      const int place = warp() * kTileTokens + RowOf(m, i);
+      const int place = OwnWarp() * kTileTokens + RowOf(m, i);
       const Bf16 rounded = shared_.weights[HeadOf(i)][place] = FromFloat<Bf16>(weight);
-      shared_.scaled_weights[HeadOf(i)][place] = FromFloat<Bf16>(ToFloat(rounded) * scale);
+      shared_.scaled_weights[HeadOf(i)][place] = FromFloat<Bf16>(ToFloat(rounded) * own.scale);
       sums_[i % 2] += ToFloat(rounded);
     });
     if (values_.mean_count == 0) return;
-    chunk().MarkMeans(trellis::MeanOf(values_.trellis, tile, OwnLane()));
-    chunk().AddOverSlots(AsPairs(&shared_.weights[OwnLane() / 4][warp() * kTileTokens]),
+    chunk().MarkMeans(header.mean);
+    chunk().AddOverSlots(AsPairs(&shared_.weights[OwnLane() / 4][OwnWarp() * kTileTokens]),
                          mean_sums_);
   }
 
   __device__ void AddValues(int first_tile, int count, const float (&factors)[2]) {
-    for (int part = warp(); part < plan_.chunks() * plan_.ways(); part += kWarps) {
+    for (int part = OwnWarp(); part < plan_.chunks() * plan_.ways(); part += kWarps) {
       const int first = part % plan_.chunks() * kChunk;
       if (first >= values_.columns) continue;
       Sums& kept = column_sums()[part];
       float sums[2][4];
       ForSums([&](int m, int i) { sums[m][i] = kept[m][OwnLane()].items[i] * factors[i % 2]; });
-      for (int i = part / plan_.chunks(); i < count; i += plan_.ways()) {
-        const int64_t token = int64_t{first_tile + i} * kTileTokens;
-        chunk().Decode(call_.values, values_, call_.values.Tile(values_, token), token, first,
-                       shared_.magnitudes[1]);
-        chunk().AddOverSlots(AsPairs(&shared_.scaled_weights[OwnLane() / 4][i * kTileTokens]),
-                             sums);
-      }
+      ChunkReader(call_.values, values_, shared_.value_levels, chunk())
+          .ForEach(
+              part / plan_.chunks(), count, plan_.ways(),
+              [&](int i) {
+                return ChunkPlace{shared_.value_tiles[i], (first_tile + i) * kTileTokens, first};
+              },
+              [&](int i) {
+                chunk().AddOverSlots(
+                    AsPairs(&shared_.scaled_weights[OwnLane() / 4][i * kTileTokens]), sums);
+              });
       ForSums([&](int m, int i) { kept[m][OwnLane()].items[i] = sums[m][i]; });
     }
   }
@@ -304,6 +351,7 @@ class Split {
   const HeadFormat& keys_;
   const HeadFormat& values_;
   Shared& shared_;
+  const uint32_t* next_key_tile_ = nullptr;
   float maxima_[2] = {-INFINITY, -INFINITY};
   float sums_[2] = {};          // The sums of this thread's own softmax weights.
   float mean_sums_[2][4] = {};  // The attention that this warp's tiles give each value mean.
@@ -314,44 +362,66 @@ __global__ void __launch_bounds__(kThreads, 2)
   Split split(call, plan);
   const int begin = plan.first_tile + static_cast<int>(blockIdx.x) * plan.split_tiles;
   const int end = min(begin + plan.split_tiles, plan.end_tile);
+  if (begin + OwnWarp() < end) split.Approach(begin);
   for (int tile = begin; tile < end; tile += kWarps) split.Step(tile, min(kWarps, end - tile), end);
   split.Store();
 }
 
+// Merges the splits' results. Each thread block takes 32 of the numbers of one head's result, and
+// its warps share out the splits. Each lane finds the softmax's denominator for itself.
 __global__ void __launch_bounds__(kThreads)
     MergeSplits(const PackedAttentionCall call, const Plan plan) {
   const auto head = static_cast<int>(blockIdx.x);
-  const HeadFormat& format = call.values.formats[head / plan.group];
   const int size = plan.partial_size();
   const float* partials = plan.partials + int64_t{head} * plan.splits * size;
+  const int j = static_cast<int>(blockIdx.y) * kChunk + OwnLane();
   float max = -INFINITY;
+#pragma unroll 8
   for (int split = OwnLane(); split < plan.splits; split += kWarp)
     max = fmaxf(max, partials[(split + 1) * size - 1]);
   max = WarpMax(max);
-  float* totals = SharedMemory<float>();
-  for (int j = threadIdx.x; j < size; j += kThreads) {
-    float sum = 0;
+  Pack<float, 2> sums = {};  // The weighted sum of the number, and the sum of the weights.
 #pragma unroll 8
-    for (int split = 0; split < plan.splits; ++split) {
-      const float* partial = partials + split * size;
-      sum += __expf(partial[size - 1] - max) * (j < size - 1 ? partial[j] : 1);
-    }
-    totals[j] = sum;
+  for (int split = OwnWarp(); split < plan.splits; split += kWarps) {
+    const float weight = __expf(partials[(split + 1) * size - 1] - max);
+    sums.items[0] += weight * partials[split * size + j];
+    sums.items[1] += weight;
   }
-  const float earlier_log_sum = call.log_sum[head];
+  auto* parts = SharedMemory<Pack<float, 2>>();
+  parts[threadIdx.x] = sums;
   __syncthreads();
-  const MergeWeights weights(earlier_log_sum, max + logf(totals[size - 1]));
-  for (int i = threadIdx.x / kWarp; i < format.dim; i += kWarps) {
-    float sum = format.back == nullptr && OwnLane() == 0 ? totals[i] : 0;
-    for (int j = OwnLane(); format.back != nullptr && j < format.columns; j += kWarp)
-      sum += format.back[i * format.dim + j] * totals[j];
-    if (OwnLane() < format.mean_count)
-      sum += format.means[OwnLane() * format.dim + i] * totals[plan.padded + OwnLane()];
-    sum = WarpSum(sum);
-    float& out = call.out[head * format.dim + i];
-    if (OwnLane() == 0) out = weights.first * out + weights.second * sum / totals[size - 1];
+  if (OwnWarp() > 0) return;
+  for (int other = 1; other < kWarps; ++other) {
+    for (int i = 0; i < 2; ++i) sums.items[i] += parts[other * kChunk + OwnLane()].items[i];
   }
-  if (threadIdx.x == 0) call.log_sum[head] = weights.log_sum;
+  float* merged = plan.merged + head * plan.merged_size();
+  merged[j] = sums.items[0] / sums.items[1];
+  if (j > 0) return;
+  const MergeWeights weights(call.log_sum[head], max + logf(sums.items[1]));
+  merged[size - 1] = weights.first;
+  merged[size] = weights.second;
+  call.log_sum[head] = weights.log_sum;
+}
+
+// Each warp turns one head's merged result into one channel, and merges that into the call's
+// output.
+__global__ void __launch_bounds__(kThreads)
+    WriteOutput(const PackedAttentionCall call, const Plan plan) {
+  const auto head = static_cast<int>(blockIdx.x);
+  const HeadFormat& format = call.values.formats[head / plan.group];
+  const float* merged = plan.merged + head * plan.merged_size();
+  const int i = static_cast<int>(blockIdx.y) * kWarps + OwnWarp();
+  if (i >= format.dim) return;
+  float sum = format.back == nullptr && OwnLane() == 0 ? merged[i] : 0;
+#pragma unroll 8
+  for (int j = OwnLane(); format.back != nullptr && j < format.columns; j += kWarp)
+    sum += format.back[i * format.dim + j] * merged[j];
+  if (OwnLane() < format.mean_count)
+    sum += format.means[OwnLane() * format.dim + i] * merged[plan.padded + OwnLane()];
+  sum = WarpSum(sum);
+  const float* weights = merged + plan.padded + kMostMeans;
+  float& out = call.out[head * format.dim + i];
+  if (OwnLane() == 0) out = weights[0] * out + weights[1] * sum;
 }
 
 __global__ void __launch_bounds__(kThreads)
@@ -374,8 +444,10 @@ Plan MakePlan(const Context& context, const PackedAttentionCall& call) {
             .first_tile = static_cast<int>(call.tokens.begin / kTileTokens),
             .end_tile = static_cast<int>(DivideUp(call.tokens.end, kTileTokens)),
             .queries = static_cast<float*>(context.scratch)};
-  plan.partials = plan.queries + heads * plan.query_size();
-  const int64_t room = context.scratch_bytes / int64_t{sizeof(float)} / heads - plan.query_size();
+  plan.merged = plan.queries + heads * plan.query_size();
+  plan.partials = plan.merged + heads * plan.merged_size();
+  const int64_t room = context.scratch_bytes / int64_t{sizeof(float)} / heads - plan.query_size() -
+                       plan.merged_size();
   const int64_t most = std::min(DivideUp(kMostBlocks, call.keys.heads), room / plan.partial_size());
   if (most < 1) Check(cudaErrorMemoryAllocation, "laying out a packed cache's scratch");
   const int64_t tiles = plan.end_tile - plan.first_tile;
@@ -390,8 +462,10 @@ Plan MakePlan(const Context& context, const PackedAttentionCall& call) {
 
 void AttendPacked(const Context& context, const PackedAttentionCall& call) {
   const packed::Plan plan = packed::MakePlan(context, call);
-  const LaunchShape by_head{dim3(call.queries.heads), dim3(packed::kThreads),
-                            plan.partial_size() * int64_t{sizeof(float)}};
+  const auto by_head = [&](int64_t blocks, int64_t shared_floats) {
+    return LaunchShape{dim3(call.queries.heads, blocks), dim3(packed::kThreads),
+                       shared_floats * int64_t{sizeof(float)}};
+  };
   const dim3 splits(plan.splits, call.keys.heads, DivideUp(plan.group, packed::kHeadsAtOnce));
   const int64_t tokens = call.tokens.size();
   const double table_bytes = sizeof(float) * call.keys.heads * call.keys.dim * call.keys.dim;
@@ -400,11 +474,15 @@ void AttendPacked(const Context& context, const PackedAttentionCall& call) {
   const KernelCost cost{
       "packed attention", call.keys.Bytes(tokens) + call.values.Bytes(tokens),
       4.0 * tokens * call.keys.heads * plan.padded * splits.z * packed::kHeadsAtOnce};
-  Launch(context, {"packed queries", table_bytes}, by_head, packed::PrepareQuery, call, plan);
+  Launch(context, {"packed queries", table_bytes},
+         by_head(plan.chunks(), packed::kThreads + plan.padded), packed::PrepareQuery, call, plan);
   Launch(context, cost, {splits, dim3(packed::kThreads), packed::SharedBytes(plan)},
          packed::AttendOverSplit, call, plan);
-  Launch(context, {"packed outputs", partial_bytes + table_bytes}, by_head, packed::MergeSplits,
-         call, plan);
+  static_assert(kMostMeans == packed::kChunk);
+  Launch(context, {"packed splits", partial_bytes},
+         by_head(plan.chunks() + 1, 2 * packed::kThreads), packed::MergeSplits, call, plan);
+  Launch(context, {"packed outputs", table_bytes},
+         by_head(DivideUp(call.keys.dim, packed::kWarps), 0), packed::WriteOutput, call, plan);
 }
 
 void MergeAttention(const Context& context, const Heads& part, const float* part_log_sum,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/backend/cuda/launch.cuh"
+#include "engine/backend/cuda/vectors.cuh"
 #include "engine/quant/team.h"
 
 namespace kvlab::cuda {
@@ -18,28 +18,48 @@ struct ThreadBlock {
     if (bits != 0) atomicOr(word, bits);
   }
 
-  // Each warp takes kRows rows at a time, so that each element of `x` that it loads serves several.
+  // Each thread computes four rows for four tokens, so that every number it loads is used four
+  // times.
   __device__ void Multiply(const TileProduct& product) const {
-    constexpr int kRows = 4;
-    const int lane = index % kWarp;
-    for (int first = index / kWarp * kRows; first < product.rows; first += size / kWarp * kRows) {
-      const float* rows[kRows];
-      float sums[kRows] = {};
+    constexpr int kShares = kWidth / 4;
+    const int token = index % kShares * 4;
+    const int aligned_depth = product.stride % 4 == 0 ? product.depth / 4 * 4 : 0;
+    for (int first = index / kShares * 4; first < product.rows; first += size / kShares * 4) {
+      const float* rows[4];
+      Pack<float, 4> sums[4] = {};
 #pragma unroll
-      for (int i = 0; i < kRows; ++i)
+      for (int i = 0; i < 4; ++i)
         rows[i] = product.left + min(first + i, product.rows - 1) * product.stride;
-#pragma unroll 4
-      for (int k = 0; k < product.depth; ++k) {
-        const float x = product.x[k * kWidth + lane];
+#pragma unroll 2
+      for (int k = 0; k < aligned_depth; k += 4) AddTerms<4>(rows, k, product.x + token, sums);
+      for (int k = aligned_depth; k < product.depth; ++k)
+        AddTerms<1>(rows, k, product.x + token, sums);
 #pragma unroll
-        for (int i = 0; i < kRows; ++i) sums[i] = __fmaf_rn(rows[i][k], x, sums[i]);
-      }
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        if (first + i < product.rows) product.out[(first + i) * kWidth + lane] = sums[i];
+      for (int i = 0; i < 4; ++i) {
+        if (first + i < product.rows)
+          StoreFloats(sums[i], &product.out[(first + i) * kWidth + token]);
       }
     }
     Wait();
+  }
+
+ private:
+  // Adds the terms [k, k + kCount) of Multiply()'s sums.
+  template <int kCount>
+  __device__ static void AddTerms(const float* const (&rows)[4], int k, const float* x,
+                                  Pack<float, 4> (&sums)[4]) {
+    Pack<float, kCount> left[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) left[i] = LoadFloats<kCount>(rows[i] + k);
+#pragma unroll
+    for (int term = 0; term < kCount; ++term) {
+      const Pack<float, 4> right = LoadFloats<4>(&x[(k + term) * kWidth]);
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        float& sum = sums[i / 4].items[i % 4];
+        sum = __fmaf_rn(left[i / 4].items[term], right.items[i % 4], sum);
+      }
+    }
   }
 };
 

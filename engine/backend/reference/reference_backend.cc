@@ -185,20 +185,20 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void EncodeTokens(const PackingCall& call) override {
-    std::vector<float> room(PackingRoom(call.pages));
+    std::vector<float> room(PackingRoom::Floats(call.pages));
     const SingleThread<> team;
     for (int64_t task = 0; task < PackingTasks(call); ++task) {
-      const TileCoder coder(team, call, task, room.data());
+      const TileCoder coder(team, call, task, PackingRoom::In(room.data(), call.pages));
       coder.Encode();
       coder.FinishEncoding();
     }
   }
 
   void DecodeTokens(const PackingCall& call) override {
-    std::vector<float> room(PackingRoom(call.pages));
+    std::vector<float> room(PackingRoom::Floats(call.pages));
     const SingleThread<> team;
     for (int64_t task = 0; task < PackingTasks(call); ++task)
-      TileCoder(team, call, task, room.data()).Decode();
+      TileCoder(team, call, task, PackingRoom::In(room.data(), call.pages)).Decode();
   }
 
   void AttendPacked(const PackedAttentionCall& call) override {

@@ -111,11 +111,16 @@ T atomicMax(T* target, std::type_identity_t<T> value) {
 inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
 inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 inline int __popc(unsigned x) { return std::popcount(x); }
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned count) {
+  return (uint64_t{high} << 32 | low) << count % 32 >> 32;
+}
 inline float __fmaf_rn(float x, float y, float z) { return fmaf(x, y, z); }
 // The reciprocal of a huge divisor is flushed to 0.
 inline float __fdividef(float x, float y) { return fabsf(y) > 0x1p126F ? x * 0 : x / y; }
 // Macros, since the C library declares these names too.
 #define __expf(x) exp2f(1.442695041F * (x))
+#define __cosf(x) cosf(x)
+#define __sinf(x) sinf(x)
 #define rsqrtf(x) (1 / sqrtf(x))
 
 // As in CUDA, these pass over a NaN.

@@ -155,6 +155,14 @@ uint32_t PackPair(float first, float second) {
   return shim::RoundToBf16(first) | shim::RoundToBf16(second) << 16;
 }
 
+uint32_t SelectBytes(uint32_t low, uint32_t high, uint32_t selector) {
+  if ((selector & 0x8888) != 0) shim::ThreadFault("prmt would replicate a byte's sign");
+  const uint64_t both = uint64_t{high} << 32 | low;
+  uint32_t bytes = 0;
+  for (int i = 0; i < 4; ++i) bytes |= (both >> (selector >> 4 * i & 7) * 8 & 255) << 8 * i;
+  return bytes;
+}
+
 float FastExp2(float x) {
   const float power = exp2f(x);
   return power < FLT_MIN ? 0 : power;

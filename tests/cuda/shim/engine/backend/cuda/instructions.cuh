@@ -37,6 +37,7 @@ void MultiplyAdd(const uint32_t (&a)[4], uint32_t b0, uint32_t b1, float (&c)[4]
                  int line = __builtin_LINE());
 
 uint32_t PackPair(float first, float second);
+uint32_t SelectBytes(uint32_t low, uint32_t high, uint32_t selector);
 float FastExp2(float x);
 
 }  // namespace kvlab::cuda
