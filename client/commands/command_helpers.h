@@ -34,7 +34,7 @@ Report ReportWithResults(Coordinator& coordinator, const std::string& id);
 // Returns the id for each of `names`, as FindId() does. Refuses an experiment that is named twice.
 std::vector<std::string> FindIds(Coordinator& coordinator, const std::vector<std::string>& names);
 
-// Returns the report of one experiment, or the one that puts several side by side.
+// Returns the report of a single run or, for several runs, a report that compares them.
 std::string RenderAnyReport(const std::vector<ModelRun>& runs, ReportFormat format);
 
 // If the experiment has failed, throws the error of its first failed job.

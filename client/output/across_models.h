@@ -20,7 +20,7 @@ std::vector<std::string> ModelLabels(const std::vector<ModelRun>& runs);
 // Returns the human-readable table of all the runs' arms.
 TextTable ArmsAcrossModels(const std::vector<ModelRun>& runs);
 
-// Returns what limits a comparison of the runs, such as different texts.
+// Returns warnings about what makes the runs hard to compare, such as different texts.
 std::vector<std::string> LimitsAcrossModels(const std::vector<ModelRun>& runs);
 
 // Returns LimitsAcrossModels(), and then each run's id, caveats and verdicts.

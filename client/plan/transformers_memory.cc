@@ -138,7 +138,8 @@ LoadedWeights WeightsInTransformers(const ModelConfig& config, Weights weights) 
     loaded.notes.emplace_back(
         "Without Triton's kernels, transformers loads MXFP4 weights at 16 bits, which takes more");
   } else if (!config.quant_method.empty()) {
-    // Their size depends on which modules are quantized, and on the package that loads them.
+    // The size of such weights depends on which modules are quantized, and on the package that
+    // loads them.
     Refuse(
         "--card-gib cannot estimate the memory that transformers takes for weights stored as {}; "
         "budget the cache alone, as with kvctl search --cache-gib, or estimate the unquantized "

@@ -138,7 +138,7 @@ std::string LabelOf(const PlotArm& arm) {
   return arm.series == 0 ? name : fmt::format("{} ({})", name, arm.series);
 }
 
-// Returns the classes in plot.css that give a series its colour.
+// Returns the classes in plot.css that give a series (one model's arms) its colour.
 std::string SeriesStyle(int series) {
   constexpr int kColours = 6;
   return fmt::format("series series{}", (series - 1) % kColours + 1);

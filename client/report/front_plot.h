@@ -29,7 +29,8 @@ std::vector<PlotArm> PlotArmsOf(const ContextReport& context,
 std::string MarkedName(const std::string& name, bool looks_ahead, bool partial);
 
 // Returns the indices of the arms that are Pareto-optimal in bits and KL, by rising bits. Arms that
-// look ahead or have no result on some spans are ignored. Each series has a front of its own.
+// look ahead or have no result on some spans are ignored. An arm competes only with those of the
+// same model (PlotArm::series).
 std::vector<size_t> ParetoFront(const std::vector<PlotArm>& arms);
 
 struct Captions {

@@ -46,7 +46,8 @@ Arm Without(const Ablation& ablation, Arm arm) {
 std::vector<Arm> ControlArms(const Search& search, const Leader& leader) {
   std::vector<Arm> arms{Plain4()};
   if (std::optional<Arm> q4 = LlamaCppQ4(search.pricing().caches())) {
-    // With --for llama.cpp or its fork, this arm must group the keys as the winner does.
+    // With --for llama.cpp or ik_llama.cpp, this arm must order each key's channels as the winner
+    // does.
     const Target* const target = search.goal().target;
     q4->keys.codec.in_pairs = target != nullptr && target->holds_keys_as_gguf &&
                               LlamaCppPairsChannels(search.pricing().dimensions().family);

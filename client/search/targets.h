@@ -19,7 +19,7 @@ struct Target {
   int64_t (*window_tokens)(int64_t window, const std::string& family);
   bool decodes_a_layer;     // Whether the engine converts a layer's cache to f16 for attention.
   int64_t context_step;     // The engine rounds the length of its cache up to a multiple of this.
-  bool holds_keys_as_gguf;  // Whether its keys have the order of channels that a GGUF file gives.
+  bool holds_keys_as_gguf;  // Whether it orders each key's channels as a GGUF file does.
 };
 
 std::span<const Target> Targets();

@@ -23,7 +23,8 @@ struct Bits {
   }
 };
 
-// Returns the share of the cache's numbers that are keys, or nothing if that is a half.
+// Returns the share of the cache's numbers that belong to keys, if the model has latent attention.
+// For any other model it returns nothing, which stands for a half.
 std::optional<double> KeyShare(const CacheShapes& caches);
 
 // These count the keys' and values' numbers in an uncompressed cache for a span of `length` tokens.

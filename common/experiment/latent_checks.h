@@ -3,8 +3,9 @@
 #include "common/experiment/check_scope.h"
 #include "common/experiment/experiment.h"
 
-// A latent serves as both a key and a value, and attention's output is expanded from it. These
-// checks refuse the features that take keys and values to be separate.
+// In latent attention, one cached vector (the latent) serves as both a key and a value, and
+// attention's output is computed from it by a further projection. These checks refuse the features
+// that assume separate keys and values.
 namespace kvlab {
 
 void CheckQuantizerFitsLatent(const CheckScope& scope, const Quantizer& quantizer);

@@ -26,7 +26,8 @@ constexpr Speaker kSpeakers[] = {{"system", "system"},       {"developer", "deve
                                  {"ipython", "ipython"},     {"function_call", "function_call"}};
 
 const char* ChatKeyOf(const JsonField& record) {
-  // Members() does not mark a key as read, so other text under these keys is still refused.
+  // Members() does not mark a key as read. So if one of these keys holds text that is not a chat,
+  // the record is still refused for having an unknown key.
   for (const auto& [name, value] : record.Members()) {
     const auto* key = std::ranges::find(kChatKeys, name);
     if (key != kChatKeys.end() && value.is_array() && value.HoldsText()) return *key;

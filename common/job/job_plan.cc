@@ -15,7 +15,7 @@ namespace {
 Span SpanOf(const Sample& sample, const Experiment& experiment, const Prepared& prepared,
             const std::vector<int32_t>& tokens) {
   Span span{.model = prepared.model, .context = sample.context()};
-  // The tokens already show all that a chat template has done.
+  // Drop the chat template's hash. The template affects a job only through the span's tokens.
   span.model.fingerprint = FilesPart(span.model.fingerprint);
   for (const SamplePart& part : sample.parts) {
     const int64_t begin = span.length();

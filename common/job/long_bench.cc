@@ -108,7 +108,8 @@ bool HasMember(const JsonField& record, std::string_view key) {
 }  // namespace
 
 bool IsLongBench(const JsonField& record) {
-  // Members() does not mark a key as read, so the other forms still refuse what they do not use.
+  // HasMember() does not mark a key as read. So a record in another format is still refused if it
+  // has one of these keys and does not use it.
   const auto has = [&](std::string_view key) { return HasMember(record, key); };
   return has("context") &&
          (has("choice_A") || (has("input") && has("answers") && !has("question")));

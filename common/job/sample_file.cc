@@ -220,7 +220,7 @@ bool HoldsSamples(std::string_view text) {
               (any_of({"prompt", "input", "context"}) && any_of({"answer", "answers", "outputs"}));
     });
   } catch (const Error&) {
-    // A fault after a first sample is left for the parser to report.
+    // If the first record was a sample, a fault in a later one is left for the parser to report.
     return holds.value_or(false);
   }
   return holds.value_or(false);

@@ -21,8 +21,9 @@ struct SampleRecord {
   // The text up to the last answer. For a chat these are only the messages' contents, from which
   // its length can be estimated.
   std::vector<TextPart> parts;
-  // If it is not empty, the model's chat template writes the text. It is a JSON object with the
-  // `record`, the `key` of the messages in it, and the standard names of their `roles`.
+  // If this is not empty, the sample's text comes from the model's chat template. It is a JSON
+  // object with three members: "record" is the file's record, "key" names the record's list of
+  // messages, and "roles" has the standard name of each message's role.
   std::string chat;
   bool long_bench = false;        // If so, `parts` is the text for a model with no chat template.
   bool has_alternatives = false;  // Other answers than the one in `parts` are accepted too.
@@ -32,7 +33,8 @@ struct SampleRecord {
 // Parses a file in the format of docs/reference/samples.md. `label` is the file's name in errors.
 std::vector<SampleRecord> ParseSampleFile(std::string_view text, const std::string& label);
 
-// Parses records until `visit` returns false. It allows any number, and chats with no answer.
+// Calls `visit` with each record until it returns false. Unlike ParseSampleFile(), this allows any
+// number of records, and chats with no answer.
 void ForEachSample(std::string_view text, const std::string& label,
                    const std::function<bool(SampleRecord)>& visit);
 

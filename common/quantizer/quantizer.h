@@ -65,7 +65,8 @@ struct Codec {
   bool equal_widths = false;
   bool token_signs = true;
   int64_t longest = 0;  // The sequence length to fit keys for. 0 means the longest sample's.
-  // For keys on the other grids: channels i and i + dim / 2 become neighbours before any rotation.
+  // If set, a key's channels i and i + dim / 2 are made neighbours before any rotation of the
+  // basis. It does not apply to the trellis grid.
   bool in_pairs = false;
 
   // Returns the number of consecutive tokens that must be quantized together.

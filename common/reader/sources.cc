@@ -78,7 +78,8 @@ std::string LocateModel(const std::string& source, const fs::path& folder) {
   if (source.empty()) return source;
   const fs::path path = LocatePath(source, folder);
   std::error_code ignored;
-  // A split file's parts are found by its name, so a link to it, as in the Hub's cache, stays one.
+  // Do not resolve a symbolic link to a GGUF file, such as those in the Hub's cache. The other
+  // files of a split model are found from the link's name.
   if (const fs::path given = source; given.extension() == ".gguf" && fs::exists(path, ignored))
     return LocatePath(given.parent_path() / ".", folder) / given.filename();
   return !fs::exists(path, ignored) && CanBeHubId(source) ? source : path.string();

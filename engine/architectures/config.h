@@ -95,8 +95,9 @@ struct MlpSpec {
   bool fused = false;  // The gate and up projections are stored as one gate_up_proj.
 };
 
-// DeepSeek-V3's router, which scores each expert by the sigmoid of its logit. The experts form
-// equal groups, and a token's experts all come from its best `chosen_groups`.
+// DeepSeek-V3's router, which scores each expert by the sigmoid of its logit. The experts are
+// divided into `groups` of equal size. For each token, the router first picks the best
+// `chosen_groups` of those, and then picks experts only from them.
 struct SigmoidRouting {
   int groups = 1;
   int chosen_groups = 1;
@@ -136,7 +137,7 @@ struct ModelConfig {
   int64_t max_positions = 0;
   int hidden = 0;
   std::vector<LayerSpec> layers;  // At least one has a KV cache.
-  // The files may have this many more layers, which predict further tokens and are not run.
+  // The files may have this many more layers, for multi-token prediction. They are not run.
   int prediction_layers = 0;
   float norm_epsilon = 0;
   bool norm_adds_one = false;  // RMSNorm multiplies by 1 + w, except inside DeltaNet.

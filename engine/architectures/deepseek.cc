@@ -33,8 +33,8 @@ AttentionSpec ReadLatentAttention(ConfigReader& config, int usual_heads, const L
       .heads = heads, .kv_heads = 1, .head_dim = latent.rope_dim + latent.rank, .latent = latent};
   spec.rope = config.Rope(latent.rope_dim, {.parameters = config.RopeParameters(), .theta = 1e4});
   spec.qkv_bias = spec.output_bias = config["attention_bias"].Flag(false);
-  // The model divides logits by the root of its own keys' size, and the kernels by that of
-  // head_dim.
+  // The model divides attention logits by sqrt(key_dim), but the kernels divide them by
+  // sqrt(head_dim). The square root here makes up the difference.
   spec.query_scale = static_cast<float>(config.all_dim_gain * config.all_dim_gain *
                                         std::sqrt(static_cast<double>(spec.head_dim) / key_dim));
   return spec;

@@ -130,12 +130,14 @@ class DeltaNet final : public Block {
   }
 
  private:
-  // Runs `grouped_` into `room`, and sorts its outputs into those of `mixed_` and `gates_`.
+  // Computes the projection `grouped_` into `room`. It then copies the columns to `mixed` and
+  // `gates`, in the order in which `mixed_` and `gates_` would have produced them.
   void ProjectGrouped(const Matrix& normed, const Matrix& room, const Matrix& mixed,
                       const Matrix& gates) const {
     Backend& backend = workspace_->backend();
     grouped_.Project(backend, normed, false, room);
-    // Each key head's share of `from` holds its share of each of the `parts`, in order.
+    // `from` has a range of columns for each key head. That range holds the head's columns for each
+    // of `parts` in turn.
     const auto split = [&](const Matrix& from, std::initializer_list<Matrix> parts) {
       int first = 0;
       for (const Matrix& part : parts) {

@@ -28,7 +28,8 @@ class LatentHeads {
   std::pair<Heads, Heads> Split(Backend& backend, const Matrix& projected,
                                 const Matrix& room) const;
   // Writes the queries of the tokens `normed` to the contiguous `out`, [tokens, heads * head_dim].
-  // Each is the part that meets the RoPE key, before RoPE, and then the part that meets the latent.
+  // A query's first channels are those that multiply the RoPE key, and RoPE is not yet applied to
+  // them. Its other channels multiply the latent.
   void ProjectQueries(Backend& backend, const Matrix& normed, const Matrix& out) const;
   // Turns attention's output, [tokens, heads, head_dim], into the input of the output projection.
   Matrix Expand(Backend& backend, const Heads& attended) const;
@@ -55,7 +56,8 @@ class LatentHeads {
   const float* narrow_norm_ = nullptr;
   Linear query_;
   const float* latent_norm_;
-  Linear expansion_;   // For each head, it outputs the plain part of a key, and then a value.
+  // For each head, it turns a latent into the key's part that has no RoPE, followed by the value.
+  Linear expansion_;
   Matrix transposed_;  // The transpose of expansion_.weight.
   bool has_transposed_ = false;
   Scratch scratch_;

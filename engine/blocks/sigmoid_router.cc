@@ -16,7 +16,8 @@ std::vector<int32_t> BestFirst(std::span<const float> scores, int count) {
   return order;
 }
 
-// Ranks the groups of experts by the sum of their two best scores, and rules out the lower ones.
+// Ranks the groups of experts by the sum of their two best scores. Outside the best
+// `chosen_groups`, every score is set to -infinity.
 void KeepBestGroups(const SigmoidRouting& routing, std::span<float> scores) {
   const size_t size = scores.size() / routing.groups;
   std::vector<float> merits(routing.groups);

@@ -8,7 +8,8 @@
 
 namespace kvlab {
 
-// The experts of some tokens and their weights. Both are [tokens, ExpertsSpec::chosen].
+// The experts that were chosen for some tokens, and the weight of each choice. Both are [tokens,
+// ExpertsSpec::chosen].
 struct RoutedTokens {
   std::vector<int32_t> chosen;
   std::vector<float> weights;

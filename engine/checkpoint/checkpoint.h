@@ -43,7 +43,8 @@ class Checkpoint {
   virtual std::unique_ptr<WeightSource> OpenWeights(Weights format,
                                                     const RopeScaling& rope) const = 0;
   virtual bool HasWeights() const = 0;
-  // Returns nothing if the model has no chat template. Fingerprint() need not cover the template.
+  // Returns nothing if the model has no chat template. Fingerprint() need not change when the
+  // template does.
   virtual std::optional<ChatTemplate> ReadChatTemplate() const { return std::nullopt; }
 
   // Returns the warnings of `weights`, followed by warnings about the checkpoint's other files.

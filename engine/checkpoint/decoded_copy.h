@@ -6,8 +6,8 @@
 
 namespace kvlab {
 
-// Gives a matrix whose `data` can be read. If the original has a `decoder`, this object owns a copy
-// that all of the host's threads have dequantized. Otherwise it only refers to the original.
+// Gives a matrix whose `data` can be read. If the original has a `decoder`, this object dequantizes
+// it on all of the host's threads, and owns the result. Otherwise it only refers to the original.
 class DecodedCopy {
  public:
   // `encoding` is that of the copy, and must be kF32 or kBf16.

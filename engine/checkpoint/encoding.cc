@@ -122,7 +122,8 @@ Quantization ReadQuantization(std::string_view json, ModelConfig& config,
     const JsonFile own(modelopt_json, "hf_quant_config.json");
     AddStatedEncoding(own.root()["quantization"], "modelopt", config, quantization);
   }
-  // These need no settings, since their tensors alone say how to decode them.
+  // These encodings are tried even if config.json does not name them, since their tensors alone say
+  // how to decode them.
   for (const auto make : {MakeFp8Encoding, MakeMxfp4Encoding, MakeModelOptEncoding})
     quantization.encodings.push_back(make());
   quantization.encodings.push_back(std::make_unique<PlainEncoding>());

@@ -45,9 +45,10 @@ struct Quantization {
 Quantization ReadQuantization(std::string_view json, ModelConfig& config,
                               std::string_view modelopt_json = {});
 
-// The next three are for Configure(). This one refuses any of `keys` that is given and not false.
+// The next three functions are helpers for WeightEncoding::Configure(). This one throws if
+// `settings` gives any of `keys` a value other than false.
 void RefuseSettings(const JsonField& settings, std::initializer_list<const char*> keys);
-// Returns the inputs that share a scale, or -1 if a whole row does. The default is 128.
+// Reads how many of a row's weights share a scale. -1 means the whole row, and the default is 128.
 int64_t GroupSize(const JsonField& setting);
 // Warns, once, that the checkpoint is meant to run with rounded activations.
 void WarnOfActivations(ModelConfig& config);

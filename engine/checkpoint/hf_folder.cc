@@ -90,7 +90,7 @@ class HfFolder final : public Checkpoint {
  private:
   bool Has(const char* file) const { return Exists(path() / file); }
 
-  // This file changes no weight, so it is not among Files().
+  // The settings in this file do not change how any weight decodes, so Files() leaves it out.
   std::string ModelOptConfig() const {
     return Has(kModelOptConfigFile) ? ReadFile(path() / kModelOptConfigFile) : "";
   }

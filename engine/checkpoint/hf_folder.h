@@ -16,8 +16,8 @@ inline constexpr const char* kModelOptConfigFile = "hf_quant_config.json";
 inline constexpr const char* kSingleWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 
-// Opens a folder as OpenCheckpoint() does. `fetch_template` is called before the chat template is
-// read.
+// Opens a folder as OpenCheckpoint() does. Before the checkpoint reads its chat template, it calls
+// `fetch_template`, which can download the template's files.
 std::shared_ptr<const Checkpoint> OpenHfFolder(const std::filesystem::path& folder,
                                                std::function<void()> fetch_template);
 

@@ -27,7 +27,8 @@ LocatedModel LocateGguf(const ModelSpec& spec) {
   return {OpenGguf(spec.source)};
 }
 
-// A GGUF file holds the configuration and the tokenizer too, so any use needs all of it.
+// A GGUF file holds the configuration and the tokenizer too, so the whole file is downloaded even
+// if the caller needs only one of those.
 LocatedModel FetchGguf(const ModelSpec& spec, size_t colon, const DownloadProgress& progress) {
   const std::string id = spec.source.substr(0, colon);
   HubSnapshot snapshot(HubSettings::FromEnvironment(), id, spec.revision, progress,

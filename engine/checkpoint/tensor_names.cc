@@ -18,7 +18,7 @@ std::string PlainName(std::string name) {
   return name.starts_with(kParallel) ? name.substr(kParallel.size()) : name;
 }
 
-// Gives the tensors of Mixtral's experts the names that those of other families have.
+// Renames a tensor of Mixtral's experts to the name that other families use for it.
 std::string WithUsualExpertNames(std::string name) {
   constexpr std::pair<std::string_view, std::string_view> kNames[] = {
       {".block_sparse_moe.", ".mlp."},
@@ -108,7 +108,7 @@ bool SameBytes(std::string_view a, std::string_view b) {
 }
 
 void ResolveHead(TensorStore& store, ModelConfig& config) {
-  // Packed codes cannot be the embeddings' own numbers.
+  // An output head that is stored as packed codes cannot be the same tensor as the embeddings.
   if (store.Find("lm_head.qweight") != nullptr || store.Find("lm_head.weight_packed") != nullptr)
     config.tied_head = false;
   if (const RawTensor* const head = store.Find(kHeadTensor)) {

@@ -65,7 +65,8 @@ class Engine final : public Executor {
     Prepared prepared;
     CalibrationRecords records;
     {
-      // Its Python process ends with this block, before the quantizers are fitted.
+      // This block limits the life of the renderer's Python process, which is not needed for
+      // fitting.
       ChatRenderer chats(*model_.checkpoint, options_.python, [&] { sink({.stage = "tokenize"}); });
       prepared = PrepareText(job, weights_->config(), tokenizer, chats);
       records = TokenizeCalibrationRecords(job, tokenizer, chats, prepared.warnings);

@@ -68,8 +68,9 @@ bool HasEndOfSample(const std::vector<int32_t>& calibration, const Prepared& pre
   });
 }
 
-// A calibration of records shares its template with the samples, so this looks for a longer end
-// than HasEndOfSample() does. A shorter sample must be there whole.
+// Like HasEndOfSample(), for a calibration text that is a file of samples. The chat template may
+// end its records and the samples with the same tokens, so this compares more tokens. A sample that
+// is shorter than that is compared whole.
 bool HasEndOfRecord(const std::vector<int32_t>& calibration, const Prepared& prepared) {
   constexpr int64_t kEnd = 96;
   const std::string_view all = RunAt(calibration, 0, std::ssize(calibration));
@@ -80,7 +81,8 @@ bool HasEndOfRecord(const std::vector<int32_t>& calibration, const Prepared& pre
   });
 }
 
-// `records` is what `calibration` was cut from, or is empty for a plain text.
+// Throws if `calibration` overlaps the spans or samples. If the calibration text is a file of
+// samples, `records` has the tokens that `calibration` was cut from. Otherwise it is empty.
 void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
                     const std::vector<int32_t>& calibration, const CalibrationRecords& records,
                     std::string_view source, bool same_text) {

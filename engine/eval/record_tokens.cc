@@ -12,7 +12,8 @@
 namespace kvlab {
 namespace {
 
-// Collects warnings that several records may share. In each, "{}" stands for their numbers.
+// Collects warnings about records, and merges those with the same text. The last "{}" in a warning
+// is replaced by the numbers of the records that it applies to.
 class RecordWarnings {
  public:
   void Add(const std::string& text, int64_t number) {
@@ -73,7 +74,7 @@ std::vector<TextPart> AroundQuestion(const SampleRecord& record, const RenderedC
           {std::string(answer), /*scored=*/true}};
 }
 
-// Tokenizes a rendered chat as one text and adds no BOS token, as transformers does. A token is
+// Tokenizes a rendered chat as one text and, like transformers, adds no BOS token. A token is
 // scored if it ends inside a scored part. White space after the end of a turn is not scored.
 Sample TokenizeChat(int64_t number, const std::vector<TextPart>& parts, const Tokenizer& tokenizer,
                     Prepared& prepared) {
@@ -95,8 +96,9 @@ Sample TokenizeChat(int64_t number, const std::vector<TextPart>& parts, const To
     const std::string_view said = Trimmed(part.text);
     const int64_t last_byte = begin + (said.data() - part.text.data()) + std::ssize(said);
     int64_t end = std::ranges::lower_bound(tokens.offsets, last_byte) - tokens.offsets.begin();
-    // The part may end inside a token, if the template ends an earlier turn with another token than
-    // the model would write. That token is left out, and so is any white space before it.
+    // The part may end inside a token. That happens if the template closes a turn with one token
+    // when it is the chat's last, and with another when more turns follow. The cut token is not
+    // scored, and nor is any white space before it.
     const auto blank = [&](int64_t from, int64_t to) {
       return Trimmed(std::string_view{text}.substr(from, to - from)).empty();
     };
@@ -175,7 +177,8 @@ void PrepareSampleFile(const PrepareJob& job, const Tokenizer& tokenizer, int64_
                      "sample {{}}",
                      positions));
   }
-  // Each sample already has its BOS token, unless its template writes none.
+  // With `bos` unset, no sample's first token is later replaced by a BOS token. Each sample already
+  // starts with one, unless the template writes none.
   if (rendered) prepared.bos.reset();
   warnings.AppendTo(prepared.warnings);
 }

@@ -68,7 +68,9 @@ std::array<AttentionWeights, 2> WeighAttention(const HeadAttention& head) {
 
 void CountValuesAsKeys(const FloatRows& queries, AttentionWeights& weights) {
   const FloatRows key_metric = queries.transpose() * weights.of_queries.asDiagonal() * queries;
-  // The tokens' two weights are in different units, so each is scaled to sum to its total cost.
+  // A token's weight as a key and its weight as a value are in different units. Before they are
+  // added, each set of weights is scaled to sum to the trace of its metric, which is its total
+  // cost.
   const auto scaled = [](const Eigen::VectorXf& of_tokens,
                          const FloatRows& metric) -> Eigen::VectorXf {
     return of_tokens / (of_tokens.sum() + 1e-30F) * metric.trace();

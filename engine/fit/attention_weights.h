@@ -35,9 +35,9 @@ struct AttentionWeights {
 // key changes it by p (q.e) W (v - o).
 std::array<AttentionWeights, 2> WeighAttention(const HeadAttention& head);
 
-// In latent attention, each value is also a part of its key. This adds the cost of the logits'
-// errors to the values' weights. `queries` is [positions, dim], and has the part that meets the
-// values.
+// In latent attention, each value is also a part of its key, so an error in a value changes the
+// attention logits too. This adds the cost of that change to the values' weights. `queries` is
+// [positions, dim], and has only the channels of each query that multiply the values.
 void CountValuesAsKeys(const FloatRows& queries, AttentionWeights& weights);
 
 }  // namespace kvlab

@@ -158,7 +158,7 @@ void MomentsGatherer::Add(const LayerView& layer) {
   }
   const FloatRows output =
       layer.sequence.row == 0 ? DownloadRows(backend, layer.output_weight) : FloatRows();
-  std::vector<FloatRows> expansions;  // For each head, the weights that make a value of a latent.
+  std::vector<FloatRows> expansions;  // For each head, the weights that turn a latent into a value.
   for (int head = 0; shape.latent && output.size() > 0 && head < shape.heads; ++head)
     expansions.push_back(DownloadRows(backend, layer.latent->ValueWeight(head)));
   std::vector<int64_t> positions;
@@ -170,7 +170,7 @@ void MomentsGatherer::Add(const LayerView& layer) {
     for (size_t side = 0; side < 2; ++side)
       cached[head][side] = DownloadRows(backend, layer.cache.parts()[side].vectors.Head(head));
   }
-  FloatRows joined;  // In latent attention, a query meets the RoPE key followed by the latent.
+  FloatRows joined;  // In latent attention, the full key is the RoPE key followed by the latent.
   if (shape.latent) {
     joined.resize(layer.cache.size(), dim);
     joined << cached[0][0], cached[0][1];

@@ -151,7 +151,7 @@ WeightTally CheckTensors(WeightSource& model) {
     const Layer layer(config, index);
     layer.weights.Check(model, tally);
     for (const auto& block : layer.blocks) block->CheckUnlisted(model, tally);
-    model.ReleasePages();  // Some encodings check a few small tensors beside the weights.
+    model.ReleasePages();  // Checking some encodings reads their small tensors into memory.
   }
   WeightList last({}, config, Type::kF32, "");
   last.Norm(kFinalNorm, config.hidden);

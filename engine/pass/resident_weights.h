@@ -17,8 +17,8 @@ class WeightTally {
   void AddMatrix(const StoredMatrix& matrix, bool linear = false);
   void AddVector(int64_t floats);
 
-  // The next two take the GPU's `type`, in which it is sent the matrices that the host decodes.
-  // The bytes per weight of the widest type in which a matrix is sent.
+  // Returns the most bytes per weight that any matrix takes when it is uploaded. Here and in
+  // Bytes(), `type` is the GPU's type, in which the matrices that the host decodes are uploaded.
   int64_t widest(Type type = Type::kF32) const;
   // The bytes that ResidentWeights needs for all the tensors.
   int64_t Bytes(Weights format, Type type = Type::kF32) const;
@@ -27,7 +27,8 @@ class WeightTally {
   int64_t widest_ = 0;
   int64_t as_stored_ = 0;
   int64_t in_nf4_ = 0;
-  // The linear matrices that the host decodes count in these two, and not in those above.
+  // The bytes of the linear layers' matrices that the host decodes, in fp32 and in bf16. The totals
+  // above leave these matrices out.
   int64_t decoded_f32_ = 0;
   int64_t decoded_bf16_ = 0;
 };

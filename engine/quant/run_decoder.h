@@ -13,12 +13,13 @@ struct RunDecoder {
   std::function<void(int64_t first, int64_t count, float* out)> decode;
 };
 
-// Threads share out a matrix in runs of this many rows.
+// A matrix is divided among threads in runs of this many rows.
 inline constexpr int64_t kRunRows = 32;
 
 inline int64_t RunCount(const StoredMatrix& matrix) { return (matrix.rows - 1) / kRunRows + 1; }
 
-// Dequantizes the run `run` of a matrix that has a `decoder` into `out`, and returns its rows.
+// Dequantizes run number `run` of a matrix that has a `decoder` into `out`. Returns the number of
+// rows in that run.
 inline int64_t DecodeRun(const StoredMatrix& matrix, int64_t run, float* out) {
   const int64_t left = matrix.rows - run * kRunRows;
   const int64_t count = left < kRunRows ? left : kRunRows;

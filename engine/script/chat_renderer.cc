@@ -14,9 +14,9 @@
 namespace kvlab {
 namespace {
 
-// A chat may take this much processor time, and a second more for every kMessagesPerSecond
-// messages and for every MiB. Its text may have kSpareCharacters more than kMostGrowth times its
-// record's size.
+// Rendering a chat may take kTemplateSeconds of processor time, plus a second for every
+// kMessagesPerSecond messages and for every MiB of its record. The rendered text may have up to
+// kMostGrowth times as many characters as the record has bytes, plus kSpareCharacters.
 constexpr int64_t kTemplateSeconds = 5;
 constexpr int64_t kMessagesPerSecond = 4;
 constexpr size_t kSpareCharacters = size_t{1} << 18;

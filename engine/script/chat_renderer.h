@@ -14,8 +14,9 @@ class PythonProcess;
 
 struct RenderedChat {
   std::vector<TextPart> parts;  // Together they are the whole text. The last is not scored.
-  int64_t preamble = 0;         // The bytes before the user's first message.
-  // Each continues the words "the chat template", as "leaves out the tools" does.
+  int64_t preamble = 0;         // The number of bytes before the user's first message.
+  // Warnings for the user. Each completes a sentence that starts with "the chat template", such as
+  // "leaves out the tools".
   std::vector<std::string> notes;
 };
 

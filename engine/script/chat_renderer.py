@@ -3,9 +3,10 @@
 It exchanges JSON lines with chat_renderer.cc over descriptor 3. The first request holds the
 template, and each later one holds a chat. A reply that has "error" is the last.
 
-A template may rewrite earlier turns, so the text of a chat's first turns need not be the start of
-the whole chat's text. The chat is therefore also rendered with a mark at the end of each string.
-Two renderings are then compared from a mark that both have, and not from their starts.
+To find a turn in the chat's text, this also renders the chat cut off before and after that turn.
+But a template may rewrite earlier turns, so such a shorter text need not match the start of the
+whole one. A mark, which is a unique numbered word, is therefore added to the end of each message's
+strings. Two renderings are compared from a mark that both have, and not from their starts.
 """
 
 import copy
@@ -27,7 +28,8 @@ Json = dict[str, Any]
 MOST_MEMORY = 2 << 30
 THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
 MARK = re.compile(r"Zq7kvlab(\d+)Zq7")
-# A prompt may end with this many characters that the finished turn lacks, such as empty thinking.
+# The prompt that a template writes for a turn may end with text that the finished turn lacks, such
+# as an empty thinking block. This is the most characters that such text may have.
 MOST_UNMATCHED = 80
 # Jinja imports these only when a template needs them, and by then no file can be opened.
 LATE_IMPORTS = "encodings.unicode_escape html jinja2.debug pprint textwrap unicodedata".split()
@@ -35,7 +37,7 @@ FORBIDDEN_EVENTS = ("open", "os.", "ctypes.", "resource.", "shutil.", "socket.",
 
 
 class Refusal(Exception):
-    """A fault that rewriting the chat's messages would not mend."""
+    """An error after which the chat is not tried again with simplified messages."""
 
 
 def confine() -> None:
@@ -56,12 +58,12 @@ def confine() -> None:
 
 
 def sandbox(strftime_now: Callable[[str], str]) -> Any:
-    """Returns a Jinja environment with the options, tags and functions of transformers'."""
+    """Returns a Jinja environment with the same options, tags and functions as in transformers."""
     import jinja2.ext
     import jinja2.sandbox
 
     class Generation(jinja2.ext.Extension):
-        """{% generation %} marks text for training. It writes its body, in a scope of its own."""
+        """The tag {% generation %}, which marks text for training. Here it just writes its body."""
 
         tags = {"generation"}
 
@@ -99,7 +101,7 @@ def decoded(value: Any, what: str) -> Any:
 
 
 def messages_of(request: Json) -> list[Json]:
-    """Returns the chat in OpenAI's form. `roles` has the standard name of each turn's role."""
+    """Returns the chat in OpenAI's form. The request's "roles" gives each turn's role."""
     record = request["record"]
     messages = [{"role": "system", "content": record["system"]}] if record.get("system") else []
     for role, turn in zip(request["roles"], record[request["key"]], strict=True):
@@ -128,7 +130,7 @@ def functions_of(message: Json) -> list[Json]:
 
 
 def simplified(message: Json) -> Json:
-    """Rewrites what OpenAI's API allows and many templates do not, as inference servers do."""
+    """Rewrites the forms that OpenAI's API allows but many templates fail on, as servers do."""
     message = copy.deepcopy({k: v for k, v in message.items() if v not in (None, [])})
     content = message.setdefault("content", "")
     if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
@@ -140,7 +142,7 @@ def simplified(message: Json) -> Json:
 
 @dataclass(frozen=True)
 class Field:
-    """A string of a message that can take a mark."""
+    """A string in a message, such as its content, to which a mark can be added."""
 
     turn: int
     kind: str  # "text", "thinking" or "tool calls".
@@ -149,7 +151,10 @@ class Field:
 def with_marks(
     messages: list[Json], only: Container[int] | None = None
 ) -> tuple[list[Json], list[Field]]:
-    """Marks the fields, or those whose numbers are in `only`. Also lists all the fields."""
+    """Returns a copy of the messages with a mark after each field, and a list of all the fields.
+
+    A mark's number is its field's index in that list. `only` limits which marks are added.
+    """
     messages = copy.deepcopy(messages)
     fields: list[Field] = []
     for turn, message in enumerate(messages):
@@ -170,7 +175,7 @@ def with_marks(
 
 
 class Rendering:
-    """A template's output without its marks. `at` maps a field's number to its first mark."""
+    """A template's output with the marks removed. `at` says where each mark first occurred."""
 
     def __init__(self, marked: str) -> None:
         pieces = MARK.split(marked)
@@ -184,7 +189,8 @@ class Rendering:
     def follow(self, other: "Rendering", marks: list[int]) -> tuple[int, int, int]:
         """Reads both texts from the last of `marks` that both have, for as long as they agree.
 
-        Returns where that starts and ends in this text, and how much of the other is left.
+        Returns where the matching stretch starts and ends in this text, and how many characters of
+        the other text come after it.
         """
         shared = [mark for mark in marks if mark in self.at and mark in other.at]
         mark = max(shared, key=other.at.__getitem__, default=-1)
@@ -211,7 +217,8 @@ class Chat:
         self.marked, self.fields = with_marks(messages)
         self.unmarked: set[int] = set()
         if not self.survives(self.marked):
-            # The template looks at some strings, so those must do without a mark.
+            # The marks changed the text, because the template tests the contents of some strings.
+            # Find those strings, and leave them unmarked.
             kept: set[int] = set()
             for mark in range(len(self.fields)):
                 harmless = self.survives(with_marks(messages, kept | {mark})[0])
@@ -238,7 +245,10 @@ class Chat:
             return False
 
     def span_of(self, turn: int) -> tuple[int, int]:
-        """Returns the text of a turn that follows its prompt, up to the token that ends it."""
+        """Returns where the model's own text for a turn starts and ends in `self.text`.
+
+        It starts after the template's prompt for the turn, and includes the token that ends it.
+        """
         whole = self.whole
         turns = {mark: self.fields[mark].turn for mark in whole.at}
         size = len(self.text)
@@ -247,7 +257,8 @@ class Chat:
         _, begin, left = whole.follow(Rendering(self.render(self.marked[:turn], True)), earlier)
         if left > MOST_UNMATCHED:
             raise Refusal(f"kvlab cannot tell where message {turn + 1} starts in its text")
-        # Gemma 4 writes a tool's response in the middle of the turn that calls the tool.
+        # The turn must end by the first mark of a later message, because Gemma 4 writes a tool's
+        # response in the middle of the turn that calls the tool.
         limit = min((whole.at[m] for m in turns if turns[m] > turn), default=size)
         own = [m for m in turns if turns[m] == turn and whole.at[m] <= limit]
         start, end, _ = whole.follow(Rendering(self.render(self.marked[: turn + 1])), own + earlier)
@@ -257,7 +268,7 @@ class Chat:
         return begin, min(end, limit)
 
     def parts(self) -> tuple[list[str], list[str]]:
-        """Cuts the text into pieces, of which every second one is scored. Also returns notes."""
+        """Cuts the text into unscored and scored pieces in turn. Also returns any warnings."""
         edges, notes, asked = [0], [], False
         for turn, message in enumerate(self.messages):
             asked = asked or message["role"] == "user"
@@ -277,7 +288,7 @@ class Chat:
         notes = []
         for field in self.fields:
             message = self.messages[field.turn]
-            # Some templates take the text beside a tool call for thinking.
+            # Some templates treat the text of a message that calls a tool as thinking.
             thinks = field.kind == "thinking" or (field.kind == "text" and functions_of(message))
             if field not in shown and (not thinks or field.turn == len(self.messages) - 1):
                 notes.append(f"leaves out the {field.kind} of a message from the {message['role']}")

@@ -106,8 +106,9 @@ void BytePairModel::ReadMerges(const JsonField& merges) {
   }
 }
 
-// SentencePiece joins any two neighbours that spell a token. The token with the highest score goes
-// first, and of those with equal scores the leftmost, so equal scores must have one rank.
+// Builds the merges of a SentencePiece vocabulary, which has only a score for each token. Any two
+// neighbours that together spell a token can merge. The merge with the highest score goes first,
+// and a tie goes to the leftmost, so merges with equal scores must get the same rank.
 void BytePairModel::DeriveMerges(const JsonField& scores) {
   constexpr size_t kLongestToken = 256;  // The work grows with the square of a token's length.
   std::vector<double> by_id;

@@ -45,7 +45,7 @@ constexpr std::string_view kDeepseekWords =
 
 // None of these patterns matches the empty string or needs more than linear time.
 constexpr std::array kKnownPatterns = {kGpt2, kQwen35, kQwen2, kLlama3, kO200k, kTekken};
-// Nor do these, but they leave some characters unmatched.
+// The same holds for these patterns, but their matches need not cover the whole text.
 constexpr std::array kPartialPatterns = {kDeepseekDigits, kDeepseekIdeographs, kDeepseekWords};
 
 std::string ClassMembers(std::span<const CodeRange> ranges) {

@@ -14,8 +14,9 @@ namespace kvlab {
 class Splitter {
  public:
   // Makes a splitter from a regular expression in tokenizer.json. Regex engines differ in small
-  // ways, so this returns nothing unless the pattern is that of a supported model.
-  // If `matches_all` is set, a pattern is known only if every character is in one of its matches.
+  // ways, so this returns nothing unless the pattern is that of a supported model. With
+  // `matches_all`, it also returns nothing for a pattern whose matches need not cover the whole
+  // text.
   static std::optional<Splitter> ForPattern(std::string_view pattern, bool matches_all = false);
   static Splitter Gpt2();
   static Splitter Digits(bool singly);

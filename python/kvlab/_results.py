@@ -105,7 +105,7 @@ class Results:
 
 
 class ModelResults:
-    """The results of several experiments. Each table starts with `model` and `experiment`."""
+    """Several experiments' results. Each table starts with the columns `model` and `experiment`."""
 
     def __init__(self, ids: Iterable[int], server: Flag = None) -> None:
         self.runs = [Results(int(id), server) for id in ids]
@@ -135,7 +135,7 @@ class ModelResults:
         try:
             return kvctl(command, self.runs, {**flags, "server": self.runs[0]._server})
         except Error as error:
-            # If a job has failed, kvctl gives the other jobs' results before it reports that.
+            # If a job has failed, kvctl still prints the other jobs' results, so return those.
             if not FAILED_RUN.match(str(error)):
                 raise
             return error.output

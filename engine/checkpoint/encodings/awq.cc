@@ -1,4 +1,5 @@
-// Reads 4-bit AWQ weights in AutoAWQ's GEMM layout. A module has three tensors, all transposed:
+// Reads 4-bit AWQ weights in AutoAWQ's GEMM layout. A linear module has three tensors, each of
+// which has the outputs along its last axis. A group is a run of inputs that share a scale.
 //   qweight  I32 [inputs, outputs / 8]  Each word holds the codes of eight outputs.
 //   qzeros   I32 [groups, outputs / 8]  The zero points, packed in the same way.
 //   scales   [groups, outputs]
@@ -9,7 +10,8 @@
 namespace kvlab {
 namespace {
 
-// A word holds its four even outputs in its low half, and the odd ones in its high half.
+// Returns the bit of its word at which the code of output `row` starts. A word holds its four even
+// outputs in its low half, and the odd ones in its high half.
 int AwqShift(int64_t row) { return static_cast<int>(row % 8 / 2 * 4 + row % 2 * 16); }
 
 struct AwqMatrix {

@@ -1,11 +1,12 @@
 // Reads the 4-bit weights of bitsandbytes, in NF4 or FP4. A matrix is flattened row by row and cut
 // into blocks, which may cross rows. Its module has these tensors:
-//   weight            Two codes in each byte, the first in the high bits, under any dtype.
+//   weight            Two codes in each byte, the first in the high bits. Any dtype is allowed.
 //   weight.quant_map  F32 [16]  What each code stands for.
 //   weight.absmax     F32 [blocks]  The scales.
 //   weight.quant_state.bitsandbytes__nf4 (or __fp4)  U8  JSON with the shape and the block size.
-// With double quantization, weight.absmax has U8 codes instead, which are decoded in the same way
-// by weight.nested_quant_map and weight.nested_absmax. The JSON has an offset to add to them.
+// With double quantization, weight.absmax has U8 codes instead. A block's scale is then its code's
+// entry in weight.nested_quant_map, times a scale from weight.nested_absmax, plus an offset that
+// the JSON gives.
 
 #include <algorithm>
 

@@ -1,13 +1,14 @@
-// Reads the weights that the library compressed-tensors saves. FP8 is as in fp8.cc, and NVFP4 has
-// its codes in `weight_packed`. A module of integers has these tensors:
+// Reads the weights that the library compressed-tensors saves. FP8 modules are left to fp8.cc, and
+// an NVFP4 module has its codes in `weight_packed`. A module of integers has these tensors:
 //   weight_packed      I32 [outputs, inputs * bits / 32]  Each code has 2^(bits - 1) added.
 //   or weight          I8 [outputs, inputs]
 //   weight_scale       [outputs, groups], or a single number.
 //   weight_zero_point  I8 of the scales' shape, or packed like the codes but down each column.
-//   weight_g_idx       I32 [inputs]  The group of each input, with act-order.
+//   weight_g_idx       I32 [inputs]  The group of each input, if groups are not consecutive.
 //   weight_shape       [2]
-// A checkpoint may give several schemes to the modules that match its patterns. A module's own
-// tensors show which scheme it has, so the patterns need no matching.
+// A scheme is a set of settings, such as the bits and the group size. config.json may list several,
+// each with patterns for the names of its modules. A module's own tensors show which scheme it has,
+// so the patterns are not used.
 
 #include <algorithm>
 

@@ -43,7 +43,7 @@ class Fp8Encoding final : public WeightEncoding {
     if (scales.empty()) scales = FloatsOf(grid);
     // This matrix has `count` scales, stored in rows of `across` scales each.
     const int64_t count = grid.elements == 1 ? 1 : grid.elements / part.count;
-    // ModelOpt gives the scales of blocks the shape [down, 1, across, 1].
+    // ModelOpt stores block scales in the shape [rows of blocks, 1, columns of blocks, 1].
     const size_t rank = grid.shape.size();
     const bool spaced = rank == 4 && grid.shape[1] == 1 && grid.shape[3] == 1;
     const int64_t across = count > 1 && rank > 1 ? grid.shape[spaced ? 2 : rank - 1] : 1;
@@ -63,7 +63,8 @@ class Fp8Encoding final : public WeightEncoding {
     }
     matrix.scales = &scales[grid.elements == 1 ? 0 : part.index * count];
     if (name != kHeadTensor) return matrix;
-    // The head is read in slices of rows, which the backends' FP8 kernels cannot take.
+    // The output head is read a few rows at a time. The backends' FP8 kernels cannot decode part of
+    // a matrix, so the host decodes the head.
     return DecodedOnHost(request, [matrix](int64_t row, float* out) { Decode(matrix, row, out); });
   }
 

@@ -4,8 +4,8 @@
 
 namespace kvlab {
 
-// Returns the encoding of FP8 weights, for another encoding that has them among its schemes.
-// `block` is the setting that lists the rows and columns that share a scale. It may be absent.
+// Returns the FP8 encoding, so that another encoding can pass its FP8 modules on to it. `block` is
+// the setting in config.json that gives how many rows and columns share a scale. It may be absent.
 std::unique_ptr<WeightEncoding> MakeFp8EncodingWith(const JsonField& block);
 
 }  // namespace kvlab

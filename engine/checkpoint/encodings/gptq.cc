@@ -1,8 +1,9 @@
-// Reads GPTQ weights of 2, 3, 4 or 8 bits. A module has these tensors, all transposed:
-//   qweight  I32 [inputs * bits / 32, outputs]  Each column is the stream of one output's codes.
-//   qzeros   I32 [groups, outputs * bits / 32]  Each row is the stream of one group's zero points.
+// Reads GPTQ weights of 2, 3, 4 or 8 bits. A linear module has these tensors, in which a group
+// is a set of inputs that share a scale:
+//   qweight  I32 [inputs * bits / 32, outputs]  Each column packs the codes of one output.
+//   qzeros   I32 [groups, outputs * bits / 32]  Each row packs the zero points of one group.
 //   scales   [groups, outputs]
-//   g_idx    I32 [inputs]  The group of each input. Only act-order needs it.
+//   g_idx    I32 [inputs]  The group of each input. It may be absent if groups are consecutive.
 
 #include <algorithm>
 
@@ -11,8 +12,10 @@
 namespace kvlab {
 namespace {
 
-// The first version of the format stores each zero point less 1. Its writers differ over a zero
-// point of 0: GPTQModel subtracts from a whole word at once, and so borrows from the next field.
+// Says how zero points are stored. The layout "gptq_v2" stores them exactly, and "gptq" subtracts 1
+// from each. A zero point of 0 then wraps around within its own bit field, except in GPTQModel's
+// files of 2, 4 or 8 bits. That library subtracts from all the fields of a word at once, so a 0
+// borrows from the next field.
 enum class GptqZeros { kExact, kFieldsLessOne, kWordsLessOne };
 
 bool IsGptqWidth(int64_t bits) { return bits == 2 || bits == 3 || bits == 4 || bits == 8; }
@@ -30,7 +33,8 @@ struct GptqMatrix {
 
   void operator()(int64_t first, int64_t count, float* out) const {
     const int64_t words = WordsFor(groups.cols, bits);
-    const int64_t stride = words + 16;  // The padding spreads the rows over the cache's sets.
+    // The padding keeps the rows from competing for the same sets of the CPU's cache.
+    const int64_t stride = words + 16;
     std::vector<uint32_t> turned(count * stride);
     TurnWords(codes + 4 * first, words, rows, count, stride, turned.data());
     std::vector<ScaleAndZero> own(groups.count());
@@ -60,8 +64,9 @@ class GptqEncoding final : public PackedEncoding {
     act_order_ = settings["desc_act"].Flag(false);
     stored_ = ZerosOf(settings);
     RefuseSettings(settings, {"is_marlin_format", "rotation", "adapter", "activation"});
-    // `dynamic` gives other settings to the modules that match a pattern, or skips them ("-:"). A
-    // module's own shapes show which of those settings it has, so the patterns need no matching.
+    // `dynamic` overrides the settings for the modules whose names match a pattern, or leaves them
+    // unquantized if the pattern starts with "-:". The shapes of a module's tensors show which
+    // settings it has, so this only collects the possible settings and never matches a pattern.
     for (const auto& [pattern, own] : settings["dynamic"].Members()) {
       if (pattern.starts_with("-:")) continue;
       RefuseSettings(own, {"format", "checkpoint_format", "rotation", "adapter", "activation"});
@@ -97,7 +102,7 @@ class GptqEncoding final : public PackedEncoding {
   }
 
   // Returns the first of `choices` for which `length` gives the first dimension of `tensor`. If
-  // none does, it returns the main setting, with which the tensor is then refused.
+  // none does, it returns the first choice, and the tensor is later refused for its shape.
   template <typename Number, typename Length>
   static Number Fitting(const std::vector<Number>& choices, const RawTensor& tensor,
                         const Length& length) {
@@ -123,7 +128,7 @@ class GptqEncoding final : public PackedEncoding {
                        scales}};
   }
 
-  // The main setting is the first of each list.
+  // Each list starts with the checkpoint's general setting, followed by those from `dynamic`.
   std::vector<int> bits_;
   std::vector<int64_t> group_sizes_;
   bool act_order_ = false;

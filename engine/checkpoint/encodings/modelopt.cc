@@ -1,6 +1,7 @@
-// Reads the weights that NVIDIA's ModelOpt exports. An NVFP4 module has its codes in `weight`, with
-// `weight_scale` and `weight_scale_2`. An FP8 module is left to fp8.cc. The tensors alone say how
-// to decode them, so the settings are only checked.
+// Reads the weights that NVIDIA's ModelOpt exports. An NVFP4 module has its codes in `weight`, its
+// blocks' scales in `weight_scale`, and one scale for the whole tensor in `weight_scale_2`. An FP8
+// module is left to fp8.cc. The tensors alone say how to decode them, so the settings are only
+// checked.
 
 #include <algorithm>
 

@@ -6,12 +6,13 @@ namespace kvlab {
 
 inline constexpr int kNvfp4Group = 16;
 
-// ModelOpt multiplies each block's scale by the tensor's, and compressed-tensors divides it.
+// NVFP4 has a scale for each block, and one for the whole tensor. ModelOpt multiplies the block's
+// scale by the tensor's, and compressed-tensors divides the block's scale by the tensor's.
 enum class TensorScale { kMultiplies, kDivides };
 
 // Returns the decoder of an NVFP4 weight. The module's tensor `codes` has two E2M1 floats in each
-// byte, the first in the low bits. `weight_scale` has an E4M3 scale for each block of 16 weights,
-// and `tensor_scale` is a single number.
+// byte, the first in the low bits. Its tensor "weight_scale" has an E4M3 scale for each block of 16
+// weights. `tensor_scale` names the tensor that holds the one scale of the whole weight.
 RunDecoder OpenNvfp4(const PackedModule& module, const std::string& codes,
                      const std::string& tensor_scale, TensorScale use);
 

@@ -13,7 +13,8 @@ constexpr std::string_view kWeightName = "weight";
                                   fmt::join(shape, ", ")));
 }
 
-// Whether `groups.index` differs from consecutive groups. Refuses a group that does not exist.
+// Whether `groups.index` puts any column in another group than `column / groups.size`. Throws if it
+// names a group that does not exist.
 bool Reorders(const PackedModule& module, const std::string& name, const ColumnGroups& groups) {
   const auto at = [&](int64_t col) { return static_cast<int32_t>(WordAt(groups.index, col)); };
   // compressed-tensors fills an index with -1 until it has chosen an order.

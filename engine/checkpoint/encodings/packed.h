@@ -39,7 +39,7 @@ struct PackedModule {
   int64_t cols = 0;    // The module's inputs.
 };
 
-// Whether `name` is a module's weight, and that module has the tensor `tensor`.
+// Whether `name` has the form MODULE.weight, and `store` has the tensor MODULE.`tensor`.
 bool ModuleHas(const TensorStore& store, const std::string& name, const std::string& tensor);
 
 // An encoding that stores a linear module's weight as several tensors, and is decoded on the host.
@@ -51,13 +51,14 @@ class PackedEncoding : public WeightEncoding {
   // Checks the module's tensors, and returns the decoder of its whole weight.
   virtual RunDecoder Open(const PackedModule& module) = 0;
 
-  // Returns groups of `size` columns, whose members are given by the tensor `index` if the module
-  // has it. That is how activation order ("act-order") is stored. It is read only on the first
-  // call.
+  // Returns which columns share a scale. Each group has `size` consecutive columns, unless the
+  // module has the tensor `index`, which lists each column's group. Checkpoints that were quantized
+  // in activation order ("act-order") need that tensor. Only the first call checks its contents.
   ColumnGroups GroupsOf(const PackedModule& module, int64_t size, const std::string& index);
 
  private:
-  std::map<const char*, bool> reorders_;  // For each index that has been checked, by its address.
+  // Maps the address of each index that has been checked to whether it reorders the columns.
+  std::map<const char*, bool> reorders_;
 };
 
 }  // namespace kvlab

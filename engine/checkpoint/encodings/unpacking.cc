@@ -14,7 +14,8 @@ void UnpackEights(const char* __restrict packed, int64_t eights, float* __restri
     int32_t codes = 0;
     for (int byte = 0; byte < kBits; ++byte)
       codes |= static_cast<uint8_t>(packed[i * kBits + byte]) << (8 * byte);
-    // Masking in place and multiplying needs no vector shift by varying amounts, which SSE2 lacks.
+    // Each code is masked where it lies, and then multiplied by a power of two. Shifting it down
+    // instead would take a vector shift by a different amount in each lane, which SSE2 lacks.
     static constexpr auto kPlaces = [] {
       std::pair<std::array<int32_t, 8>, std::array<float, 8>> places{};
       for (int j = 0; j < 8; ++j) {
@@ -28,8 +29,9 @@ void UnpackEights(const char* __restrict packed, int64_t eights, float* __restri
   }
 }
 
-// Rounds to the nearest fp16 or bf16, except that it never overflows. Adding a number whose last
-// place is that of the result does the rounding, and needs no branch, so the loops vectorize.
+// Rounds a float to the precision of fp16 or bf16, but does not overflow where fp16 would. It adds
+// and then subtracts a number so large that the addition rounds away the unwanted bits. That needs
+// no branch, so the loops that call it can be vectorized.
 class WeightRounder {
  public:
   explicit WeightRounder(Encoding type)

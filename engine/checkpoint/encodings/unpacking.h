@@ -36,11 +36,11 @@ void UnpackSignedBytes(const char* bytes, int64_t count, float* out);
 void TurnWords(const char* words, int64_t lines, int64_t stride, int64_t width, int64_t out_stride,
                uint32_t* out);
 
-// Takes the four bits from bit `shift` on out of each word.
+// Extracts from each word the 4-bit code that starts at bit `shift`.
 void UnpackNibbles(const uint32_t* words, int shift, int64_t count, float* out);
 
-// The two numbers that each byte of a pair of 4-bit codes stands for, in the order of their
-// columns.
+// A byte holds two 4-bit codes. For each possible byte, this table has the two numbers that the
+// codes stand for, in the order of their columns.
 using PairLevels = std::array<std::array<float, 2>, 256>;
 void UnpackPairs(const char* bytes, const PairLevels& levels, int64_t byte_count, float* out);
 
@@ -64,7 +64,7 @@ struct ColumnGroups {
   const char* index = nullptr;
 };
 
-// The next two turn codes into weights, which they round to the precision of the type `rounding`.
+// The next two turn codes into weights in place, and round them to the precision of `rounding`.
 void ScaleGroup(ScaleAndZero group, Encoding rounding, int64_t count, float* codes);
 void ScaleRow(const ColumnGroups& groups, std::span<const ScaleAndZero> scales, Encoding rounding,
               float* codes);

@@ -1,5 +1,6 @@
-// Writes a GGUF file's metadata as the config.json of the same model, so that the readers of
-// engine/architectures/ check it. What the metadata leaves open is seen from the file's tensors.
+// Translates a GGUF file's metadata into the config.json of the same model, so that the code in
+// engine/architectures/ can read and check it. Settings that the metadata lacks are inferred from
+// the file's tensors.
 
 #include <nlohmann/json.hpp>
 
@@ -14,12 +15,14 @@ namespace {
 
 using Json = nlohmann::json;
 
-// Keys that change nothing, whatever their value. RoPE's sections matter only to images.
+// These keys do not affect the model's output, whatever their value. RoPE's sections matter only
+// for images.
 constexpr const char* kIdleKeys[] = {"vocab_size", "rope.scaling.finetuned",
                                      "rope.dimension_sections",
                                      "rope.scaling.original_context_length"};
 
-// Keys that an architecture may have without using them, each with the value that changes nothing.
+// kvlab does not apply these keys in every architecture. Where it does not, a file may still have
+// the key, but only with the value given here, which has no effect.
 constexpr std::pair<const char*, double> kNeutralKeys[] = {{"attention.clamp_kqv", 0},
                                                            {"attention.max_alibi_bias", 0},
                                                            {"attention.sliding_window", 0},
@@ -33,7 +36,8 @@ constexpr std::pair<const char*, double> kNeutralKeys[] = {{"attention.clamp_kqv
                                                            {"rope.scaling.attn_factor", 1},
                                                            {"rope.scaling.yarn_ext_factor", 1}};
 
-// Holds the config.json as it is written. Each Write method finishes it for one architecture.
+// Builds the config.json. Begin() starts it, and each public Write method finishes it for one
+// architecture.
 class Translation {
  public:
   Translation(const GgufModel& model, std::string architecture)
@@ -122,7 +126,8 @@ class Translation {
                  {"linear_key_head_dim", Size("ssm.state_size")},
                  {"linear_value_head_dim", Size("ssm.inner_size") / value_heads},
                  {"linear_conv_kernel_dim", Size("ssm.conv_kernel")}});
-    // The tensors show each layer's kind, even where no interval describes the order.
+    // These two keys are only marked as read. Each layer's kind is taken from its tensors instead,
+    // which also works if the full-attention layers are not evenly spaced.
     for (const char* key : {"full_attention_interval", "attention.recurrent_layers"}) Key(key);
     for (int64_t layer = 0; layer < layers_; ++layer)
       json["layer_types"].push_back(Has(layer, "ssm_a") ? "linear_attention" : kFull);
@@ -149,13 +154,15 @@ class Translation {
     if (gating.Integer(0, INT32_MAX, HasInAnyLayer("exp_probs_b.bias") ? kSigmoid : 1) != kSigmoid)
       gating.Reject("only DeepSeek-V3's router can run, which is number 2");
     const int64_t rope_dim = Size("rope.dimension_count");
-    // In older files, these two keys have the sizes of a head. In newer ones, those of the cache.
+    // Older files give a head's sizes in key_length and value_length. Newer ones use those keys for
+    // the cache's sizes, and give a head's sizes in the keys that end in "_mla".
     const int64_t key_dim = Size("attention.key_length_mla", head_dim_);
     const int64_t value_dim =
         Key("attention.value_length_mla").Or(Key("attention.value_length")).Integer(1, kMaxWidth);
     Key("attention.head_count_kv");
     Json rope = Rope(rope_dim);
-    // The file has a tenth of mscale_all_dim. Like llama.cpp, this takes mscale to be the same.
+    // The file stores mscale_all_dim divided by 10, and no mscale. Like llama.cpp, this assumes
+    // that the two are equal.
     if (rope.contains("mscale_all_dim"))
       rope["mscale"] = rope["mscale_all_dim"] = 10 * rope["mscale_all_dim"].get<double>();
     const int64_t query_rank = Key("attention.q_lora_rank").Integer(0, kMaxWidth, 0);
@@ -190,7 +197,7 @@ class Translation {
     WriteLayerTypes(2);
     json["intermediate_size"] = Size("expert_feed_forward_length");
     json["attention_bias"] = HasAttentionBias();
-    // Older converters drop this setting, which is false in every published gpt-oss.
+    // Older converters leave out yarn_truncate, which is false in every published gpt-oss.
     if (json["rope_parameters"]["rope_type"] == "yarn")
       json["rope_parameters"]["truncate"] = Key("rope.scaling.yarn_truncate").Flag(false);
   }
@@ -198,7 +205,8 @@ class Translation {
   void WriteGemma3() {
     WriteUniform("gemma3");
     WriteGemma(Rope(head_dim_));
-    // The converter drops the scale of attention. llama.cpp knows the one exception by its depth.
+    // The file lacks query_pre_attn_scalar. It equals the head size in every Gemma 3 but the 27B
+    // model, which this recognizes by its number of layers, as llama.cpp does.
     constexpr int kLayersOf27B = 62;
     json["query_pre_attn_scalar"] = layers_ == kLayersOf27B
                                         ? Size("embedding_length") / Size("attention.head_count")
@@ -207,7 +215,8 @@ class Translation {
 
   void WriteGemma4() {
     json["model_type"] = "gemma4";
-    // The tensor rope_freqs says which channels turn.
+    // RoPE rotates only some channels in the full-attention layers. DivideFrequencies() later reads
+    // which ones from the tensor rope_freqs.
     Json rope = Rope(head_dim_);
     if (rope["rope_type"] == "default") rope["rope_type"] = "proportional";
     WriteGemma(rope);
@@ -246,8 +255,10 @@ class Translation {
                  {"moe_intermediate_size", Size("expert_feed_forward_length")}});
   }
 
-  // Every key of an architecture describes its arithmetic, so an unknown one cannot be ignored. Nor
-  // can those under "prism.", which say how the weights were rotated. Publishers add notes too.
+  // Checks the keys that nothing has read. A key with the architecture's prefix may change the
+  // model's arithmetic, so it is refused unless it is known to have no effect. Keys under "prism."
+  // are refused too, since they say how the weights were rotated. Other unknown keys get only a
+  // warning, because publishers add notes of their own.
   void CheckUnreadKeys() {
     std::vector<std::string> foreign;
     for (const char* key : kIdleKeys) Key(key);
@@ -342,7 +353,8 @@ class Translation {
   Json Rope(int64_t head_dim) const {
     Json rope = {{"rope_type", "default"},
                  {"rope_theta", Key("rope.freq_base").Number(1, 1e30, 1e4)}};
-    // The half keeps the share from rounding down to one channel fewer.
+    // The number of rotated channels is later recomputed from this share and rounded down. Adding
+    // 0.5 keeps that from giving one channel too few.
     if (const int64_t turned = Size("rope.dimension_count", head_dim); turned != head_dim)
       rope["partial_rotary_factor"] =
           (static_cast<double>(turned) + 0.5) / static_cast<double>(head_dim);
@@ -379,7 +391,8 @@ class Translation {
     json["num_experts_per_tok"] = Size("expert_used_count");
   }
 
-  // Writes the window of an architecture for which llama.cpp applies none.
+  // Writes the sliding window of an architecture in which llama.cpp ignores it. Warns if the window
+  // could hide a token, because the two programs then differ.
   void WriteUnusedWindow() {
     json["sliding_window"] = Window() > 0 ? Json(Window()) : Json();
     if (Window() == 0 || Window() >= json["max_position_embeddings"]) return;
@@ -389,7 +402,8 @@ class Translation {
         Window()));
   }
 
-  // Unless the file lists the layers that slide, all do but every `period`th.
+  // Writes which layers have a sliding window. The file may list them. Otherwise every `period`th
+  // layer has full attention and the rest slide, and the file may override `period`.
   void WriteLayerTypes(int64_t period) {
     constexpr std::string_view kPattern = "attention.sliding_window_pattern";
     const bool listed = Key(kPattern).is_array();
@@ -414,8 +428,8 @@ class Translation {
   }
 
   const GgufModel& model_;
-  std::string prefix_;  // It starts each of the architecture's keys.
-  int64_t layers_ = 0;  // Without the blocks that predict further tokens.
+  std::string prefix_;  // The architecture's name and a dot, with which its keys start.
+  int64_t layers_ = 0;  // The layers that run, which leaves out those for multi-token prediction.
   int64_t head_dim_ = 0;
 };
 
@@ -424,8 +438,9 @@ struct GgufArchitecture {
   void (Translation::*write)();
 };
 
-// Llama 3's scaling, and the channels that Gemma 4 does not turn, are stored as a divisor of each
-// frequency. Gemma 4's sliding layers have none.
+// Divides each RoPE frequency by its entry in the tensor rope_freqs. That is how GGUF stores Llama
+// 3's RoPE scaling. Gemma 4 uses huge divisors there to mark the channels that are not rotated, and
+// the tensor does not apply to its sliding layers.
 void DivideFrequencies(const GgufModel& model, const RopeScaling& rope, ModelConfig& config) {
   constexpr const char* kName = "rope_freqs.weight";
   constexpr float kNeverTurns = 1e29F;
@@ -477,8 +492,8 @@ ModelConfig GgufConfig(const GgufModel& model, const RopeScaling& rope) {
       ReadTranslated(model.first, [&] { return ParseModelConfig(translation.json.dump(), rope); });
   std::ranges::move(translation.warnings, std::back_inserter(config.warnings));
   config.quant_method = "gguf";
-  config.norm_adds_one = false;  // The converter has added it.
-  // Only older files keep Qwen3-Next's projections in one tensor.
+  config.norm_adds_one = false;  // The converter has already added the 1 to the norms' weights.
+  // Only older files store Qwen3-Next's projections in one tensor, as `grouped` expects.
   for (int index = 0; index < config.layer_count(); ++index) {
     if (auto* const net = std::get_if<DeltaNetSpec>(&config.layers[index].mixer))
       net->grouped &= model.tensors.contains(fmt::format("blk.{}.ssm_in.weight", index));

@@ -22,7 +22,7 @@ void KeepGgmlError(ggml_log_level level, const char* text, void* /*user*/) {
   first_ggml_error = text;
   std::erase(first_ggml_error, '\n');
   if (const size_t colon = first_ggml_error.find(": "); colon != std::string::npos)
-    first_ggml_error.erase(0, colon + 2);  // The name of ggml's function.
+    first_ggml_error.erase(0, colon + 2);  // Drop the name of the ggml function that failed.
 }
 
 template <typename T>
@@ -68,7 +68,8 @@ std::string ValueJson(const gguf_context* context, int64_t key) {
   if (type == GGUF_TYPE_STRING) return JsonString(gguf_get_val_str(context, key));
   if (type != GGUF_TYPE_ARRAY) return NumberJson(type, gguf_get_val_data(context, key), 0);
   type = gguf_get_arr_type(context, key);
-  // No setting has more values than a model has layers.
+  // The longest lists that kvlab reads here have a value for each layer. A much longer list is
+  // replaced by a short description.
   constexpr size_t kMostItems = 1 << 12;
   const size_t count = gguf_get_arr_n(context, key);
   if (count > kMostItems) return fmt::format("\"a list of {} values\"", count);
@@ -91,7 +92,8 @@ std::string MetadataJson(const gguf_context* context) {
   return fmt::format("{{{}}}", fmt::join(members, ","));
 }
 
-// Returns the number of the key that holds a list of texts or of numbers, or -1 if it is absent.
+// Returns ggml's index for `key`, or -1 if the file lacks it. Throws unless its value is a list of
+// strings (if `texts` is set) or of numbers (if it is not).
 int64_t FindList(const gguf_context* context, const char* key, bool texts,
                  const std::string& file) {
   const int64_t id = gguf_find_key(context, key);
@@ -112,7 +114,7 @@ GgufFile::GgufFile(std::string_view contents, std::string name) : name_(std::mov
   static std::once_flag logging;
   std::call_once(logging, ggml_log_set, KeepGgmlError, nullptr);
   first_ggml_error.clear();
-  // ggml reads the very bytes that were screened, and not the file again.
+  // ggml reads the same bytes that ScreenGgufHeader() checked, instead of opening the file again.
   FILE* const opened = fmemopen(const_cast<char*>(contents.data()), contents.size(), "rb");
   if (opened == nullptr) throw std::bad_alloc();
   const std::shared_ptr<FILE> stream(opened, std::fclose);

@@ -50,7 +50,8 @@ class GgufFile {
 // Writes `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 std::string JsonString(std::string_view text);
 
-// Refuses, with the cause, a header that is cut off or that would make ggml abort or stall.
+// Checks a file's header before ggml reads it. Throws, and says why, if the header is cut off or
+// would make ggml abort or take too long.
 void ScreenGgufHeader(std::string_view contents, const std::string& name);
 
 }  // namespace kvlab

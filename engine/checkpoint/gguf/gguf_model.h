@@ -6,8 +6,8 @@
 #include "engine/checkpoint/checkpoint.h"
 #include "engine/checkpoint/gguf/gguf_file.h"
 
-// These turn the contents of a model's GGUF files into what the engine reads from any checkpoint.
-// Each refuses, by name, whatever it does not understand.
+// These functions read a model's configuration, tokenizer, chat template and weights from its GGUF
+// files. If they meet something that kvlab does not support, they throw an error that names it.
 namespace kvlab {
 
 struct GgufModel {
@@ -21,16 +21,17 @@ struct GgufModel {
 
 ModelConfig GgufConfig(const GgufModel& model, const RopeScaling& rope);
 
-// The tokenizer gives the ids that llama.cpp gives when it parses special tokens.
+// The tokenizer gives the same ids as llama.cpp does when it is told to recognize special tokens.
 Tokenizer GgufTokenizer(const GgufFile& file);
 std::optional<ChatTemplate> GgufChatTemplate(const GgufFile& file);
 
-// The weights have transformers' names and layout, except that a norm's weight includes any 1 that
-// the model adds to it.
+// The weights have transformers' names and layout, with one exception. If the model's norms
+// multiply by 1 + w, their weights here already include the 1.
 std::unique_ptr<WeightSource> GgufWeights(std::shared_ptr<const GgufModel> model,
                                           ModelConfig config);
 
-// Calls `read`, which parses a text made from `file`, and names the file in any refusal.
+// Calls `read`, which parses JSON that was generated from `file`. If that throws, this adds the
+// GGUF file's name to the message, since the user has never seen the JSON.
 template <typename Read>
 auto ReadTranslated(const GgufFile& file, const Read& read) {
   try {

@@ -77,7 +77,8 @@ const NameTable& LayerNames() {
   return names;
 }
 
-// These follow the experts' module and, if the experts are not stacked, an expert's number.
+// The names of an expert's matrices. In transformers they follow the name of the experts' module
+// and, unless all experts are stacked in one tensor, the expert's number.
 const NameTable& ExpertNames() {
   static const NameTable names{{"down_proj", "ffn_down_exps"},
                                {"gate_proj", "ffn_gate_exps"},
@@ -86,7 +87,7 @@ const NameTable& ExpertNames() {
   return names;
 }
 
-// Removes a number and the dot after it from the start of `text`, if it is below `limit`.
+// If `text` starts with a number below `limit` and a dot, this removes both and returns the number.
 std::optional<int> TakeIndex(std::string_view& text, int limit) {
   const size_t digits = text.find_first_not_of("0123456789");
   if (digits == 0 || digits > 4 || text[digits] != '.') return std::nullopt;
@@ -101,8 +102,9 @@ IndexMap PairedChannels(int64_t dim) {
   return [dim](int64_t i) { return i / dim * dim + i % (dim / 2) * 2 + i % dim / (dim / 2); };
 }
 
-// DeltaNet's value heads, of `dim` channels each, start at index `first`. transformers keeps those
-// of one key head together, and the file goes round the key heads.
+// Maps the channels of DeltaNet's value heads, which start at index `first` and have `dim` channels
+// each. Several value heads share a key head, and transformers keeps those together. The file has
+// the first value head of every key head, then the second of every key head, and so on.
 IndexMap TiledHeads(const DeltaNetSpec& net, int64_t first, int64_t dim) {
   return [net, first, dim](int64_t i) {
     if (i < first) return i;
@@ -134,8 +136,9 @@ void NoteRearrangement(const ModelConfig& config, const LayerSpec& layer, std::s
   }
 }
 
-// Some converters store several matrices of a layer one under the other. Returns the name of the
-// tensor that may hold `module` in that way, and notes its rows in `place`.
+// Some converters join several of a layer's matrices into one tensor, one below the other. Returns
+// the name that such a tensor would have if it held `module`, or "" if `module` is never joined.
+// Records in `place` which of the tensor's rows belong to `module`.
 std::string FindInJoined(const ModelConfig& config, const LayerSpec& layer, std::string_view module,
                          GgufPlace& place) {
   const auto join = [&](std::initializer_list<std::pair<std::string_view, int64_t>> parts) {
@@ -158,7 +161,8 @@ std::string FindInJoined(const ModelConfig& config, const LayerSpec& layer, std:
   if (join({{"attn_qkv", 2 * keys + values}, {"attn_gate", values}})) return "attn_qkv_gate";
   if (!join({{"ssm_beta", net.value_heads}, {"ssm_alpha", net.value_heads}})) return "";
   if (config.family != "qwen3_next") return "ssm_beta_alpha";
-  // Qwen3-Next has the two matrices' rows for one key head, and then those for the next.
+  // Qwen3-Next interleaves the two matrices. It has the beta and alpha rows of the first key head,
+  // then those of the second, and so on.
   const int64_t group = net.value_heads / net.key_heads;
   place.first_row /= net.key_heads;
   place.row = [group](int64_t i) { return i / group * 2 * group + i % group; };

@@ -25,7 +25,8 @@ struct GgufPlace {
   bool negated_exp = false;  // The file holds -exp(x) for each x.
 };
 
-// `name` is as WeightSource takes it. Returns nothing if GGUF has no such tensor.
+// `name` is the tensor's name in transformers, such as "layers.3.mlp.up_proj.weight". Returns
+// nothing if GGUF has no name for that tensor. The result may name a tensor that `tensors` lacks.
 std::optional<GgufPlace> PlaceInGguf(const ModelConfig& config, const GgufTensors& tensors,
                                      const std::string& name);
 

@@ -1,4 +1,5 @@
-// Writes a GGUF file's vocabulary as the tokenizer.json that splits a text as llama.cpp does.
+// Translates a GGUF file's vocabulary into a tokenizer.json that gives the same tokens as
+// llama.cpp.
 
 #include <fmt/format.h>
 
@@ -12,12 +13,14 @@ namespace {
 
 constexpr const char* kTokensKey = "tokenizer.ggml.tokens";
 
-// A GGUF file has only a name for the way that its byte-level BPE splits a text into words.
+// A byte-level BPE tokenizer first splits a text into words. A GGUF file gives only a name for the
+// rule that does so, and this struct says what such a name means.
 struct WordRule {
-  std::string_view names;     // The values of tokenizer.ggml.pre, each between spaces.
-  std::string_view patterns;  // Their name for KnownSplitPatterns().
+  std::string_view names;     // The rule's names in tokenizer.ggml.pre, with spaces around each.
+  std::string_view patterns;  // The name that KnownSplitPatterns() has for the rule's patterns.
   bool single_digits = false;
-  // llama.cpp does not merge a word that is a token, and adds BOS unless the file says otherwise.
+  // If this is set, a word that is itself in the vocabulary becomes that token without any merges,
+  // and a BOS token is added unless the file says otherwise.
   bool like_llama3 = false;
 };
 
@@ -33,7 +36,7 @@ constexpr WordRule kWordRules[] = {
     {" tekken ", "tekken", false, /*like_llama3=*/true},
 };
 
-// llama.cpp takes these for special tokens even in a file that does not mark them.
+// llama.cpp treats these as special tokens even if the file does not mark them as such.
 constexpr std::string_view kEndTokens[] = {
     "<|endoftext|>",    "<|end_of_text|>", "<|eot_id|>", "<|eom_id|>",    "<|im_end|>",
     "<|end|>",          "<|return|>",      "<|call|>",   "<end_of_turn>", "<turn|>",
@@ -82,7 +85,8 @@ std::string MergesJson(const GgufFile& file) {
   return fmt::format(R"("merges": [{}])", fmt::join(pairs, ","));
 }
 
-// Returns a list with a number for each token, which is `fallback` if the file has no such list.
+// Returns the list `key`, which has a number for each token. If the file lacks that list, every
+// token gets `fallback`.
 std::vector<double> ForEachToken(const GgufFile& file, const char* key, size_t tokens,
                                  double fallback) {
   std::vector<double> numbers = file.Numbers(key);
@@ -96,8 +100,8 @@ std::string AddedTokensJson(const GgufFile& file, const std::vector<std::string_
   enum TokenType { kNormal = 1, kUnknown, kControl, kUserDefined };
   const std::vector<double> types =
       ForEachToken(file, "tokenizer.ggml.token_type", tokens.size(), kNormal);
-  // The file does not say that most of Phi-3's special tokens absorb the white space after them.
-  // llama.cpp goes by the model's name.
+  // Most of Phi-3's special tokens absorb the white space after them, but the file does not say so.
+  // Like llama.cpp, this recognizes Phi-3 by the model's name.
   const std::string name = LowerAscii(file.metadata()["general.name"].Text(""));
   const bool phi3 = name.find("phi-3") != name.npos || name.find("phi3") != name.npos;
   std::vector<std::string> added;

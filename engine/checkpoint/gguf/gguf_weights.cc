@@ -35,7 +35,8 @@ struct GgmlRows {
     for (int64_t i = 0; place.negated_exp && i < cols; ++i) out[i] = std::log(-out[i]);
   }
 
-  // Decodes `count` weights of a stored row from column `first` on. Both must be whole blocks.
+  // Decodes `count` weights of a stored row, from column `first` on. Both numbers must be multiples
+  // of the type's block size.
   void Decode(int64_t row, int64_t first, int64_t count, float* out) const {
     const char* const source = data + row * row_bytes + ggml_row_size(type, first);
     if (type == GGML_TYPE_F32) {
@@ -55,8 +56,8 @@ struct GgmlRows {
   std::vector<int32_t> columns;  // The values of `place.column`, or empty if it has none.
 };
 
-// Decodes latent attention's kv_b_proj, which the converter cuts into the heads' rows for keys,
-// transposed, and their rows for values.
+// Decodes latent attention's kv_b_proj, which expands a latent into each head's key and value. The
+// converter cuts it into two tensors: the rows for keys, transposed, and the rows for values.
 struct ExpansionRows {
   void operator()(int64_t row, float* out) const {
     const int64_t head = row / (latent.plain_dim + latent.value_dim);
@@ -91,7 +92,8 @@ class GgufWeightSource final : public WeightSource {
   StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols,
                       const TensorPart& part) override {
     const std::optional<GgufPlace> place = PlaceInGguf(config_, model_->tensors, name);
-    // Only gpt-oss asks for a transposed tensor, and only if its first expert's gate is absent.
+    // Only gpt-oss asks for a transposed tensor, as a fallback if its first expert's gate matrix is
+    // absent. So such a request means that a tensor is missing.
     if (!place || part.transposed) Reject(name, "is missing");
     const auto decoded = [&](const RowDecoder& decoder) {
       const auto kept = decoders_.try_emplace({name, part.index}, decoder).first;
@@ -114,7 +116,7 @@ class GgufWeightSource final : public WeightSource {
     return Tensor(name, rows, cols, part);
   }
 
-  // Like llama.cpp, this refuses a tensor that has no place in the architecture.
+  // Like llama.cpp, this throws if the file has a tensor that the model never uses.
   std::vector<std::string> Warnings() const override {
     std::vector<std::string> warnings = config_.warnings;
     bool rounds_inputs = false;
@@ -150,7 +152,8 @@ class GgufWeightSource final : public WeightSource {
     return found->second;
   }
 
-  // Checks that a tensor is a stack of `count` matrices, and returns the rows from number `index`.
+  // Checks that the tensor at `place` is a stack of `count` matrices, each [rows, cols]. Returns
+  // the decoder of matrix number `index`.
   GgmlRows RowsOf(const GgufPlace& place, int64_t count, int64_t rows, int64_t cols,
                   int64_t index) {
     const GgufTensor& tensor = Use(place.name);
@@ -178,7 +181,8 @@ class GgufWeightSource final : public WeightSource {
             std::move(columns)};
   }
 
-  // `start` is such as "blk.3.attn_". All layers have the same sizes.
+  // Rebuilds a layer's kv_b_proj from its two tensors, whose names begin with `start`, such as
+  // "blk.3.attn_". It uses the sizes of layer 0, since all layers have the same ones.
   ExpansionRows JoinExpansion(const std::string& start) {
     const AttentionSpec& spec = config_.attention(0);
     const LatentSpec& latent = spec.latent.value();
@@ -186,11 +190,14 @@ class GgufWeightSource final : public WeightSource {
             RowsOf({start + "v_b.weight"}, spec.heads, latent.value_dim, latent.rank, 0)};
   }
 
-  // A matrix converted from NVFP4 has a factor beside it, and a stack of experts has one for each.
+  // Returns the factor by which a matrix's decoded weights are multiplied, or 1 if it has none. A
+  // matrix that was converted from NVFP4 has one in the tensor NAME.scale. For a stack of `count`
+  // experts, that tensor may have one for each, and `index` selects the expert.
   float ScaleOf(const std::string& weight, int64_t index, int64_t count) {
     if (!weight.ends_with(".weight")) return 1;
     const std::string name = weight.substr(0, weight.rfind('.')) + ".scale";
-    // Gemma 4's router has two tensors with such names, which the model applies itself.
+    // In Gemma 4, two tensors with such names are the router's own weights, which the model
+    // applies.
     const bool routers = config_.family == "gemma4" && (name.ends_with("ffn_gate_inp.scale") ||
                                                         name.ends_with("ffn_down_exps.scale"));
     if (routers || !model_->tensors.contains(name)) return 1;
@@ -202,8 +209,9 @@ class GgufWeightSource final : public WeightSource {
     return scale;
   }
 
-  // Whether the tensor was read into the configuration, is in a block that predicts further tokens,
-  // or makes the keys or values of a layer that reads another layer's cache.
+  // Whether the model may leave the tensor unused. That is so if it holds RoPE factors that are
+  // already in the configuration, belongs to a layer for multi-token prediction, or makes the keys
+  // or values of a layer that reads another layer's cache.
   bool IsSpare(const std::string& name) const {
     if (name == "rope_freqs.weight") return true;
     if (name.starts_with("rope_factors_"))

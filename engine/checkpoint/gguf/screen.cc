@@ -1,5 +1,6 @@
-// ggml ends the process on an empty key, an alignment of the wrong type or a dimension of 0, and
-// its time grows with the square of the number of entries. So the header is walked first.
+// ggml aborts the process if a header has an empty key, an alignment of the wrong type or a
+// dimension of 0. Its time also grows with the square of the number of keys or tensors. So this
+// file checks the header before ggml sees it.
 
 #include <gguf.h>
 
