@@ -6,7 +6,7 @@ namespace {
 // Whether one step can quantize several heads with the codec. It cannot if the operations that it
 // calls take one head's tables or state.
 bool TakesManyHeads(const Codec& codec) {
-  return codec.packed() || (!codec.scripted() && codec.ledger == KeyGrouping::kNone &&
+  return codec.packed() || (codec.ledger == KeyGrouping::kNone &&
                             (codec.basis == Basis::kNone || codec.basis == Basis::kHadamard) &&
                             codec.grid != kScaledFp8Grid);
 }
@@ -46,8 +46,11 @@ CodingOutcome CacheCoder::Run(const DeviceContext& device, const FittedQuantizer
   const PartSource read_source = PartReader(backend, source);
   const PartSource read_stored = [&](std::span<float> x) {
     ForEachTile(device, fitted, views, [&](int head, const TokenRange& tile) {
-      DownloadFloats(backend, CodeHigh(backend, views, head, tile),
-                     x.subspan((head * source.tokens + tile.begin) * source.dim));
+      const Heads stored = AsStackedHeads(CodeHigh(backend, views, head, tile), heads_);
+      for (int i = 0; i < heads_; ++i) {
+        DownloadFloats(backend, stored.Head(i),
+                       x.subspan(((head + i) * source.tokens + tile.begin) * source.dim));
+      }
     });
   };
   const bool makes_high = views.high || from_stored_;

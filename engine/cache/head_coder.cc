@@ -96,8 +96,11 @@ void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_positio
   if (transform_) return transform_->RoundTrip(backend, origin_ + first_position, x);
   if (!codec_.scripted()) backend.FlagBeyond(x, LargestUnclamped(codec_, dim_), clamped_);
   if (codec_.scripted()) {
-    const float* rows = scripted_.decoded.get() + (head_ * span_ + first_position) * dim_;
-    backend.Upload(rows, x.bytes(), x.data);
+    for (int i = 0; i < heads_; ++i) {
+      const Matrix own = AsStackedHeads(x, heads_).Head(i);
+      backend.Upload(scripted_.decoded.get() + ((head_ + i) * span_ + first_position) * dim_,
+                     own.bytes(), own.data);
+    }
   } else if (grouper_) {
     backend.CodeRowsWithDebt(coding_, grouper_->Assign(backend, keys, first_position), debts_, x);
   } else if (codec_.balance == 0 && codec_.axis == Axis::kToken) {

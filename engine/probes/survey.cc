@@ -99,7 +99,8 @@ std::vector<ProbeFigure> SurveyLayer(const LayerView& layer, const ProbeJob& job
     trial.Append({held(Side::kKeys), held(Side::kValues)});
     CacheFormat format = FormatOf(arm, job.tables, scripts, layer);
     format.received = rankings.For(format);
-    trial.Compress(format, layer.projections, buffers.compression);
+    // The vectors' own error is not reported, so no token counts towards it.
+    trial.Compress(format, layer.projections, buffers.compression, /*counted_from=*/tokens.end);
     backend.Zero(buffers.sums, 2 * sizeof(double));
     backend.AddSquaredError(exact, SurveyedRows(layer, trial, buffers.tried), buffers.sums);
     const std::vector<double> sums = DownloadAll(backend, buffers.sums, 2);

@@ -81,7 +81,8 @@ class GroupCode {
     return IsFinite(code) ? static_cast<uint32_t>(code) : 0;
   }
 
-  // Reads the levels of one column, whose bit planes are `planes`, for the tokens from `lane` on.
+  // Decodes one channel of kLanes consecutive tokens into their levels, before scaling. `lane` is
+  // the first token's index in the tile. Bit t of planes[p] is bit p of token t's code.
   template <int kLanes>
   KVLAB_HD void Levels(const uint32_t* planes, int lane, float (&levels)[kLanes]) const {
     int codes[kLanes] = {};

@@ -181,8 +181,10 @@ std::optional<std::string> Coordinator::Accept(const RunningAttempt& attempt,
   return refusal;
 }
 
-// A worker may run several queued jobs in one pass of the model. This stores the results after the
-// first, and returns how many. It skips invalid ones, and jobs that can reuse an earlier result.
+// A worker may run other queued jobs in the same pass of the model as the job that it leased. The
+// caller stores the leased job's result, which comes first. This stores the others, and returns how
+// many it stored. It skips invalid results, and jobs that are no longer queued or can reuse an
+// earlier result.
 int64_t Coordinator::FinishOtherJobs(const RunningAttempt& attempt, const BatchResult& done) {
   if (done.results.size() == 1) return 0;
   const JobKey& leased = attempt.job.key;

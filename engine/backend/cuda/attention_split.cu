@@ -15,6 +15,10 @@
 namespace kvlab::cuda {
 namespace {
 
+// cuDNN gets at most this many query tokens at once. With more, a larger share of the keys would be
+// masked for some of them, and so be left to kvlab's slower kernel.
+constexpr int64_t kMostCudnnQueries = 4352;
+
 struct Counts {
   alignas(kPackBytes) int32_t queries;
   alignas(kPackBytes) int32_t keys;
@@ -136,8 +140,8 @@ bool CanSplit(const Context& context, const AttentionCall& call) {
 void AttendSplit(const Context& context, const AttentionCall& call) {
   // Split the queries into equal parts where possible, since cuDNN needs a separate execution plan
   // for each size.
-  const int64_t step = DivideUp(
-      call.queries.tokens, DivideUp(call.queries.tokens, QueriesThatFit(context, call.queries)));
+  const int64_t most = std::min(QueriesThatFit(context, call.queries), kMostCudnnQueries);
+  const int64_t step = DivideUp(call.queries.tokens, DivideUp(call.queries.tokens, most));
   for (int64_t first = 0; first < call.queries.tokens; first += step) {
     const int64_t count = std::min(step, call.queries.tokens - first);
     AttentionCall part = call;

@@ -1,4 +1,5 @@
 #include "engine/backend/cuda/operations.h"
+#include "engine/backend/cuda/staged_rows.cuh"
 #include "engine/backend/cuda/vectors.cuh"
 
 namespace kvlab::cuda {
@@ -34,12 +35,14 @@ __global__ void __launch_bounds__(kVectorThreads)
   }
 }
 
-__global__ void __launch_bounds__(kVectorThreads)
+__global__ void __launch_bounds__(kStagingThreads)
     RouteKernel(Matrix logits, int count, bool over_chosen, int32_t* chosen, float* weights) {
-  const int64_t token = VectorIndex();
-  if (token >= logits.rows) return;
-  RouteToken(logits.Row(token), static_cast<int>(logits.cols), count, over_chosen,
-             chosen + token * count, weights + token * count);
+  const StagedRows rows(logits);
+  const auto row = static_cast<int>(threadIdx.x);
+  if (row >= rows.count()) return;
+  const int64_t first = (rows.first() + row) * count;
+  RouteToken(rows.Row(row), static_cast<int>(logits.cols), count, over_chosen, chosen + first,
+             weights + first);
 }
 
 __global__ void __launch_bounds__(kVectorThreads) RowDotsKernel(Matrix x, Matrix y, float* dots) {
@@ -98,7 +101,7 @@ void RowDots(const Context& context, const Matrix& x, const Matrix& y, float* do
 void Route(const Context& context, const Matrix& logits, int count, bool over_chosen,
            int32_t* chosen, float* weights) {
   Launch(context, {"Route", Traffic(logits), 0, 4 * Numbers(logits) * count},
-         VectorShape(logits.rows, 1), RouteKernel, logits, count, over_chosen, chosen, weights);
+         StagedRows::Shape(logits), RouteKernel, logits, count, over_chosen, chosen, weights);
 }
 
 }  // namespace kvlab::cuda
