@@ -52,6 +52,7 @@ struct RowTargets {
   // If next[i] is not 0, input row i + next[i] is added after row i, to the same row of the sums.
   // Its own entry of `rows` must be -1. `next` may be null.
   const int32_t* next = nullptr;
+  bool from_zero = false;  // If set, the rows that are added to are first set to 0.
 
   KVLAB_HD int64_t Row(int64_t i) const { return rows != nullptr ? rows[i] : i; }
   KVLAB_HD float Weight(int64_t i) const { return weights != nullptr ? weights[i] : 1; }

@@ -48,15 +48,4 @@ ExpertSchedule::ExpertSchedule(std::span<const int32_t> chosen,
   }
 }
 
-void ExpertSchedule::AddShared(int expert, std::span<const float> token_weights) {
-  groups.push_back(
-      {{expert, {std::ssize(tokens), std::ssize(tokens) + std::ssize(token_weights)}}});
-  for (int32_t token = 0; token < std::ssize(token_weights); ++token) {
-    tokens.push_back(token);
-    rows.push_back(token);
-  }
-  weights.insert(weights.end(), token_weights.begin(), token_weights.end());
-  next.resize(tokens.size());
-}
-
 }  // namespace kvlab

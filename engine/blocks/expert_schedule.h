@@ -30,9 +30,6 @@ struct ExpertSchedule {
   ExpertSchedule(std::span<const int32_t> chosen, std::span<const float> chosen_weights,
                  int per_token, int experts, const ExpertLimits& limits);
 
-  // Adds a last group with one expert, which takes token i with the weight token_weights[i].
-  void AddShared(int expert, std::span<const float> token_weights);
-
   std::vector<std::vector<Run>> groups;
   // These have an entry for each slot. `tokens` gives the slot's token, or 0 for padding. The other
   // three are the arrays of RowTargets, which add each slot's output to its token's sum. `next`

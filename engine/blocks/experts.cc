@@ -38,7 +38,7 @@ struct ExpertsScratch {
         wide(arena.TakeMatrix(shape.type(), limits.slots,
                               2 * int64_t{std::max(spec.width, spec.shared_width)})),
         dense_wide(arena.TakeMatrix(shape.type(), shape.tiles.tokens, 2 * int64_t{dense_width})) {
-    const int64_t slots = shape.batch(true) * (spec.chosen + 1) + spec.count * (limits.unit - 1);
+    const int64_t slots = shape.batch(true) * spec.chosen + spec.count * (limits.unit - 1);
     for (int32_t** array : {&indices, &targets, &next}) *array = arena.Take<int32_t>(slots);
     weights = arena.Take<float>(slots);
   }
@@ -117,13 +117,14 @@ class Experts final : public Block {
     batch_ = rows;
     scratch_ =
         LayOut<ExpertsScratch>(workspace.layer_arena(), workspace.shape(), spec_, dense_width_);
-    const ExpertSchedule schedule = Schedule(RouteBatch());
+    RoutedTokens routed = RouteBatch();
+    StartSums();  // A GPU does this while the host makes the schedule.
+    const ExpertSchedule schedule = Schedule(std::move(routed));
     Backend& backend = workspace.backend();
     UploadAll(backend, schedule.tokens, scratch_->indices);
     UploadAll(backend, schedule.rows, scratch_->targets);
     UploadAll(backend, schedule.weights, scratch_->weights);
     UploadAll(backend, schedule.next, scratch_->next);
-    backend.Zero(scratch_->sums.data, scratch_->sums.Rows(0, rows.size()).bytes());
     for (const Group& group : schedule.groups) Run(group);
     workspace.model().ReleasePages();
   }
@@ -209,16 +210,21 @@ class Experts final : public Block {
       const StoredMatrix scales = StoredScales(workspace_->model()).WithData(room);
       for (size_t i = 0; i < chosen.size(); ++i) weights[i] *= WeightAt(scales, chosen[i], 0);
     }
-    ExpertSchedule schedule(chosen, weights, spec_.chosen, spec_.count, scratch_->limits);
-    if (spec_.shared_width == 0) return schedule;
+    return {chosen, weights, spec_.chosen, spec_.count, scratch_->limits};
+  }
+
+  // Sets each token's sum to the output of the shared expert, or to 0 if there is none.
+  void StartSums() {
+    Backend& backend = workspace_->backend();
+    if (spec_.shared_width == 0)
+      return backend.Zero(scratch_->sums.data, scratch_->sums.Rows(0, batch_.size()).bytes());
+    std::vector<float> weights(batch_.size(), 1);
     if (has_shared_gate()) {
-      weights = DownloadAll(workspace_->backend(), scratch_->shared_logits.Row(0), batch_.size());
+      weights = DownloadAll(backend, scratch_->shared_logits.Row(0), batch_.size());
       for (float& weight : weights) weight = Sigmoid(weight);
-    } else {
-      weights.assign(batch_.size(), 1);
     }
-    schedule.AddShared(spec_.count, weights);
-    return schedule;
+    UploadAll(backend, weights, scratch_->weights);
+    Run({{spec_.count, {0, batch_.size()}}});
   }
 
   // Loads a group of experts and applies them to their tokens. This returns without waiting for a
@@ -249,17 +255,20 @@ class Experts final : public Block {
       // The shared expert takes every token in order, so its inputs need no gathering.
       const bool shared = group.front().expert == spec_.count;
       if (!shared) backend.GatherRows(scratch_->inputs, scratch_->indices + part.begin, rows);
-      project(&GatedMlp::gate_up,
-              shared ? scratch_->inputs.Rows(part.begin - group.front().slots.begin, part.size())
-                     : rows,
+      project(&GatedMlp::gate_up, shared ? scratch_->inputs.Rows(part.begin, part.size()) : rows,
               wide);
       backend.Gate(AsHeads(wide.Cols(0, width)), config_.activation,
                    AsHeads(wide.Cols(width, width)));
       project(&GatedMlp::down, wide.Cols(width, width), rows);
-      backend.AddRows(rows,
-                      {scratch_->targets + part.begin, scratch_->weights + part.begin,
-                       scratch_->next + part.begin},
-                      scratch_->sums);
+      const float* weights = scratch_->weights + part.begin;
+      if (shared) {
+        backend.AddRows(rows, {.weights = weights, .from_zero = true},
+                        scratch_->sums.Rows(part.begin, part.size()));
+      } else {
+        backend.AddRows(rows,
+                        {scratch_->targets + part.begin, weights, scratch_->next + part.begin},
+                        scratch_->sums);
+      }
     }
     workspace_->device().keep_alive();
   }

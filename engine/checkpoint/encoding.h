@@ -23,8 +23,9 @@ class WeightEncoding {
   virtual StoredMatrix Read(TensorStore& store, const MatrixRequest& request) = 0;
 
  protected:
-  // Makes Read()'s result for an encoding that the backends have no kernel for. `decoder` must give
-  // the final rows, so Read() must undo or refuse any stacking, transposing or interleaving.
+  // Makes Read()'s result for an encoding that the backends have no kernel for. The rows that
+  // `decoder` gives are used as they are. So if `request.part` says that the matrix is stacked with
+  // others, transposed or interleaved, Read() must undo that in `decoder` or refuse the tensor.
   StoredMatrix DecodedOnHost(const MatrixRequest& request, RowDecoder decoder) {
     const RowDecoder& kept = decoders_[{request.name, request.part.index}] = std::move(decoder);
     return {.rows = request.rows, .cols = request.cols, .decoder = &kept};

@@ -104,8 +104,9 @@ void DeltaNet(Trial& trial, const NetSize& size) {
 }  // namespace
 
 void AddDeltaNetCases(std::vector<OperationCase>& cases) {
-  // Published models have one to four value heads for each key head. The last case is too long for
-  // the smallest CUDA scratch buffer, so it tests splitting the tokens into parts.
+  // With 5 value heads for each key head, a warp of the CUDA kernel must take a second head. The
+  // last case is too long for the smallest CUDA scratch buffer, so it tests splitting the tokens
+  // into parts.
   for (const NetSize& size : {NetSize{37, 2, 4, 16, NetOddity::kNone, 2},
                               {1, 1, 1, 128, NetOddity::kNone, 2},
                               {75, 2, 4, 128, NetOddity::kNone, 2},

@@ -44,7 +44,9 @@ void GatherAndAddRows(Trial& trial, int cols, int gap) {
                           sums);
   trial.backend().AddRows(gathered, {}, x.Rows(2, 5));
   trial.backend().AddRows(sums.Rows(0, 2), {}, x);
-  trial.CompareMatrices({gathered, sums, x});
+  const Matrix fresh = trial.Blank(5, cols, gap, Type::kF32);
+  trial.backend().AddRows(gathered, {.weights = weights, .from_zero = true}, fresh);
+  trial.CompareMatrices({gathered, sums, x, fresh});
 }
 
 // Decodes more matrices of each shape than one launch takes, with the shapes mixed.

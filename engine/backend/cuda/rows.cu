@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(kVectorThreads)
   if (VectorIndex() >= x.rows || targets.Row(VectorIndex()) < 0) return;
   Total* target = sums.Row<Total>(targets.Row(VectorIndex()));
   for (int i = FirstChannel<kCount>(); i < x.cols; i += ChannelStep<kCount>()) {
-    auto totals = LoadFloats<kCount>(target + i);
+    auto totals = targets.from_zero ? Pack<float, kCount>{} : LoadFloats<kCount>(target + i);
     for (int64_t row = VectorIndex(); row >= 0; row = targets.After(row)) {
       const auto values = LoadFloats<kCount>(x.Row<T>(row) + i);
       const float weight = targets.Weight(row);
@@ -84,7 +84,8 @@ void AddRows(const Context& context, const Matrix& x, const RowTargets& targets,
     WithType(sums.type, [&]<typename Total>(Total) {
       WithPackCount<kPackCount<T, Total>>({AsHeads(x), AsHeads(sums)}, nullptr, [&](auto count) {
         Launch(context,
-               {"AddRows", Traffic(x) + 2 * Traffic(sums.Rows(0, std::min(x.rows, sums.rows)))},
+               {"AddRows", Traffic(x) + (targets.from_zero ? 1 : 2) *
+                                            Traffic(sums.Rows(0, std::min(x.rows, sums.rows)))},
                VectorShape(x.rows, x.cols / count), AddRowsKernel<T, Total, count()>, x, targets,
                sums);
       });

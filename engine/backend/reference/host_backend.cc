@@ -68,6 +68,7 @@ void HostBackend::AddRows(const Matrix& x, const RowTargets& targets, const Matr
   ForEach(x.rows, [&](int64_t first) {
     if (targets.Row(first) < 0) return;
     float* sum = sums.Row(targets.Row(first));
+    if (targets.from_zero) std::fill_n(sum, x.cols, 0.0F);
     for (int64_t t = first; t >= 0; t = targets.After(t)) {
       std::transform(sum, sum + x.cols, x.Row(t), sum,
                      [weight = targets.Weight(t)](float before, float value) {
