@@ -160,9 +160,10 @@ class Tester:
             return cut < tokens
         if len(self.cuts) == 1:
             return prefix_differs() and cut < tokens
-        # Earlier calls with other block sizes were cut elsewhere. The state that they left in the
-        # copies may rightly differ past the earliest cut, or not fit this length. So a difference
-        # here is confirmed with fresh copies.
+        # Earlier calls with other block sizes were cut elsewhere, and left state in the script's
+        # copies. The copy "prefix" may raise an exception because its state is for another length,
+        # so ignore that. The copy "changed" may rightly differ past the earliest cut, so confirm
+        # its difference with fresh copies.
         with contextlib.suppress(Exception):
             if prefix_differs():
                 return cut < tokens
