@@ -30,8 +30,9 @@ PendingSource LocateTexts(const std::vector<std::string>& sources,
 // Downloads a data set if need be, and returns its file.
 using TextFetcher = std::function<std::filesystem::path(const std::string& name)>;
 
-// Reads and normalizes the source's files, and joins them so that each starts on a new line.
-// Refuses an empty file, and a total size over kMostTextMib.
+// Reads the source's files, removes byte-order marks, converts line ends to LF, and joins the files
+// so that each starts on a new line. Refuses invalid UTF-8, an empty file, and a total size over
+// kMostTextMib.
 std::string LoadText(const PendingSource& source, const TextFetcher& fetch);
 
 }  // namespace kvlab

@@ -8,7 +8,8 @@ namespace kvlab {
 namespace {
 
 constexpr int64_t kQueryStep = 4;  // Only every fourth query is used in the statistics.
-// Keys are clustered by a distance that is averaged over RoPE's rotations at this many positions.
+// k-means clusters the keys before RoPE, so its error metric is averaged over RoPE's rotations at
+// the positions from 0 to this one. It stands for how far a query usually is from a key.
 constexpr int64_t kUsualDistance = 2048;
 
 // One KV head's vectors and attention over all passages. Index 0 is for keys and 1 for values.

@@ -163,6 +163,7 @@ void AddPackingCases(std::vector<OperationCase>& cases) {
            {{trellis(4, 16, 8), 64, 32}, 70},
            {{trellis(8, 1, 1), 83, 10}, 34},
            {{trellis(8, 32, 8), 256, 32}, 9},
+           {{trellis(3, 2, 8), 512, 16}, 5},
            {{{}, 20, 0}, 34},
            {{rotated, 64, 0}, 34},
            {{outliers, 40, 16}, 34},

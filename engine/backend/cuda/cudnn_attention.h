@@ -48,7 +48,8 @@ class CudnnAttention {
   bool was_wrong() const { return was_wrong_; }
 
  private:
-  // The last element is cuDNN's execution plan. The others are descriptors that must outlive it.
+  // The last element is cuDNN's execution plan. The others are the descriptors that it refers to,
+  // which must exist whenever it is executed.
   using Plan = std::vector<cudnn::Object>;
   using Sizes = std::array<int64_t, 11>;
 
