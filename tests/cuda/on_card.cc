@@ -14,6 +14,8 @@ std::string MissingDevice() {
   }
 }
 
+double UsableShareOfBound() { return 1; }
+
 void InEveryOrder(const std::function<void()>& body) { body(); }
 
 }  // namespace kvlab

@@ -5,6 +5,8 @@ namespace kvlab {
 
 std::string MissingDevice() { return ""; }
 
+double UsableShareOfBound() { return 0.75; }
+
 void InEveryOrder(const std::function<void()>& body) {
   for (const bool other : {false, true}) {
     SCOPED_TRACE(other ? "threads reversed, streams overtaking" : "the usual order");

@@ -16,7 +16,7 @@ TEST_P(Operation, MatchesTheReference) {
   const auto backend = OpenTestDevice(std::get<Type>(GetParam()));
   InEveryOrder([&] {
     const Disagreement result = CheckCase(*backend, std::get<OperationCase>(GetParam()));
-    EXPECT_LE(result.error, result.bound);
+    EXPECT_LE(result.error, UsableShareOfBound() * result.bound);
   });
 }
 

@@ -15,6 +15,10 @@ namespace kvlab {
 // Returns why there is no device to test, or nothing if there is one.
 std::string MissingDevice();
 
+// Returns how much of an operation's bound its error may use. The shim must leave room, because a
+// card rounds differently: one kernel's error was 18% larger there.
+double UsableShareOfBound();
+
 // Calls `body` once for each order of threads and streams that can be asked for.
 void InEveryOrder(const std::function<void()>& body);
 

@@ -23,7 +23,8 @@ __global__ void __launch_bounds__(kPackingThreads<kShared>, 1)
   const ThreadBlock team;
   auto room = PackingRoom::In(rooms + blockIdx.x * PackingRoom::Floats(call.pages), call.pages);
   if constexpr (kShared) room.busy = SharedMemory<float>();
-  for (int64_t task = blockIdx.x; task < PackingTasks(call); task += gridDim.x) {
+  const auto tasks = static_cast<int>(PackingTasks(call));
+  for (int task = blockIdx.x; task < tasks; task += gridDim.x) {
     const TileCoder coder(team, call, task, room);
     kEncode ? coder.Encode() : coder.Decode();
     if constexpr (kEncode && !kShared) coder.FinishEncoding();
