@@ -41,7 +41,8 @@ int StatusOnStream(const kvlab_cache& cache, void* stream, const auto& work) {
     cache.backend->StartAfter(stream);
     work();
   });
-  // Even after a failure, the caller must not reuse its arrays before the queued work is done.
+  // Make `stream` wait even if `work` failed, because work that it had already queued may still be
+  // using the caller's arrays.
   const int ordered = StatusOf([&] { cache.backend->FinishBefore(stream); });
   return ordered != KVLAB_OK ? ordered : status;
 }

@@ -35,7 +35,8 @@ typedef struct {
 } kvlab_sizes;
 
 // Opens an empty cache in the format of `file`, which `kvctl export` wrote. `device` is KVLAB_CPU
-// or the number of a CUDA device. `type` is that of all the arrays that later calls pass.
+// or the number of a CUDA device. `type` is KVLAB_FP32 or KVLAB_BF16, and is the element type of
+// every kvlab_heads that later calls pass.
 int kvlab_open(const char* file, int device, int type, kvlab_cache** cache);
 void kvlab_close(kvlab_cache* cache);
 
@@ -60,13 +61,13 @@ int kvlab_append(kvlab_cache* cache, int64_t sequence, int layer, const kvlab_he
 int kvlab_attend(kvlab_cache* cache, int64_t sequence, int layer, const kvlab_heads* queries,
                  float scale, const float* sinks, const kvlab_heads* out, void* stream);
 
-// Frees the memory that only the queries before the last token's could need, such as tokens that
-// have left a sliding window. kvlab_attend() then accepts only the last token's query. The next
-// kvlab_append() to the layer frees this memory too, so call this only to free it sooner, after a
-// long piece of text.
+// Frees the layer's memory that neither the sequence's last token nor any later token needs in
+// order to attend, such as tokens that have left a sliding window. kvlab_attend() then accepts only
+// the last token's query. The next kvlab_append() to the layer frees this memory too, so call this
+// only to free it sooner, after a long piece of text.
 int kvlab_trim(kvlab_cache* cache, int64_t sequence, int layer);
 
-// Frees all of a sequence's tokens, so that its number starts a new text.
+// Frees all of a sequence's tokens. The number `sequence` can then be reused for a new text.
 int kvlab_forget(kvlab_cache* cache, int64_t sequence);
 
 void kvlab_bytes(const kvlab_cache* cache, kvlab_sizes* sizes);

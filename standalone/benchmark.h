@@ -11,7 +11,8 @@ namespace kvlab {
 
 struct BenchmarkOptions {
   void Declare(CLI::App& app) {
-    // If a flag is repeated, its last value counts. This lets kit/run's user override its flags.
+    // If a flag other than --jobs is repeated, its last value counts. This lets the flags in
+    // KVLAB_KIT_SIZE override those that the script kit/run passes.
     app.option_defaults()->take_last();
     const auto one_of = [](const auto& names) {
       const std::vector<std::string> allowed(names.begin(), names.end());

@@ -29,7 +29,8 @@ CacheFile BenchmarkFile(const PackedBenchmarkOptions& options) {
   return file;
 }
 
-// Returns the seconds that `work` takes, including any that it has queued on the device.
+// Returns the seconds that `work` takes, including the wait for the device to finish the operations
+// that `work` has queued.
 double SecondsOf(Backend& backend, const void* on_device, const std::function<void()>& work) {
   const auto start = std::chrono::steady_clock::now();
   work();

@@ -23,14 +23,14 @@ struct JobFigures {
   double ref_ppl = 0;
 };
 
-// Runs jobs that together use each part of the engine, on one span of random tokens. Quantizers get
-// seeded tables in place of fitted ones.
+// Runs jobs that together use each part of the engine, on one span of random tokens. A quantizer
+// that needs fitted arrays gets made-up ones, which are the same on every run.
 class RandomJobs {
  public:
   RandomJobs(Backend& backend, WeightSource& model, int64_t context, int64_t scored,
              int64_t memory_limit = 0);
 
-  // `name` must be one of kRandomJobs. The first job also runs the reference.
+  // `name` must be one of kRandomJobs. The first call also runs the reference pass.
   JobFigures Run(std::string_view name);
 
  private:

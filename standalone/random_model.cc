@@ -95,8 +95,9 @@ StoredMatrix RandomModel::Tensor(const std::string& name, int64_t rows, int64_t 
             .interleaved = part.interleaved};
   }
   // Small random weights in a norm or a layer's scalar would shrink its output to almost nothing,
-  // so these weights are 1, unless the norm itself adds 1 to them. The queries' norm does stay
-  // small, because Gemma 4 does not scale its attention scores down.
+  // so those weights are set to 1. Two kinds stay small and random: those of a norm that adds 1 to
+  // its weights, and those of the queries' norm, because Gemma 4 does not scale its attention
+  // scores down.
   const bool adds_one = config_.norm_adds_one && name.find("linear_attn") == std::string::npos;
   const bool factor = name.find("norm") != std::string::npos || name.ends_with("layer_scalar");
   if (factor && !adds_one && !name.ends_with("q_norm.weight"))

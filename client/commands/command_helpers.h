@@ -25,8 +25,8 @@ void PrintRendered(const RenderedResults& results);
 // stays with that run even if another is submitted under the same name.
 std::string FindId(Coordinator& coordinator, std::string name);
 
-// Restarts the local worker if jobs are waiting, and returns `coordinator`. Commands that only read
-// call it, so that any command gets interrupted work going again.
+// Starts a local worker if an experiment is unfinished and none is running, and returns
+// `coordinator`. Read-only commands call this too, so that any command resumes interrupted work.
 Coordinator& Resumed(Coordinator& coordinator);
 
 Report ReportWithResults(Coordinator& coordinator, const std::string& id);

@@ -53,9 +53,11 @@ void PlanCommand(CommandLine& line) {
   if (card.at) scope.InRange("--at", *card.at, 2, kMaxSpanTokens);
   scope.InRange("--prefill-chunk", card.prefill_chunk, 1, kMaxSpanTokens);
   Draft draft = submission.ReadDraft();
-  // Plan a stored experiment as a new one: only a worker can check that its model is unchanged.
+  // Do not describe the plan as a repeat of a stored experiment. It is one only if the model's
+  // files are unchanged, which only a worker can check.
   draft.experiment.repeats = 0;
-  // Avoid downloading texts. A plan needs only a file of samples, to find the samples' lengths.
+  // Avoid downloading texts. The only text that a plan needs is a file of samples, from which it
+  // finds the samples' lengths.
   draft.calibration = {};
   if (!draft.experiment.has_sample_file()) draft.text = {};
   const PrepareJob job = submission.ReadTexts(draft);
@@ -63,8 +65,8 @@ void PlanCommand(CommandLine& line) {
   Plan plan = PlanExperiment(
       job.experiment,
       [&](std::string_view what, int64_t, int64_t) {
-        // `what` names the download. It ends with a note in parentheses if the download is waiting
-        // to be tried again.
+        // `what` names the download. While the download is waiting to be tried again, `what` ends
+        // with a note in parentheses.
         const bool waits = what.ends_with(')');
         if (waits && std::exchange(said, what) != what) Say(said);
       },

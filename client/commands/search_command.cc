@@ -130,9 +130,9 @@ class SearchRun {
     return runs;
   }
 
-  // Throws if `run` failed, or if a winner looked ahead or exceeded its budget in it. The output
-  // file then gets back the winner that it held before this search, or is marked FAILED if it held
-  // none.
+  // Throws if `run` failed, or if it shows that a winner looks ahead or exceeds its budget. Before
+  // throwing, it restores the winner that the output file held before this search. If there was no
+  // such winner, it marks the file FAILED.
   void Check(const HeldOut& run) const {
     const bool failed = run.report.summary.failure.has_value();
     const std::string fault =

@@ -104,7 +104,8 @@ void CheckSearchFlags(const SearchFlags& flags) {
   if (flags.card && flags.target == nullptr) Refuse("--card needs --for ENGINE");
   CapabilityOf(flags.card.value_or(kDefaultCard));
   // With --for, a budget may exceed 16 bits per value. An inference engine may store the whole
-  // context in a sliding-window layer, whereas bits are counted per value inside the window.
+  // context in a sliding-window layer, and all those bits are divided by only the number of values
+  // that the model needs, which are those inside the window.
   const int64_t most_bits = flags.target == nullptr ? kUnquantizedBits : kMaxSpanTokens;
   for (const double bits : flags.bits) scope.InRange("--bits", bits, 0, most_bits);
   for (const double gib : flags.cache_gib) scope.InRange("--cache-gib", gib, 0, 1 << 20);

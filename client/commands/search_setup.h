@@ -36,12 +36,14 @@ void CheckSearchFlags(const SearchFlags& flags);
 // has too little room for any cache. This needs no worker.
 void DeriveBudgets(const ModelSpec& spec, SearchFlags& flags);
 
-// Returns the experiment to search on, as changed by the command's flags. If none was named, it
-// runs --model on the built-in text. If it comes from the coordinator's database, its texts,
-// scripts and fitted arrays are saved beside the search's `output` file, which refers to them.
+// Returns the experiment to search on, as changed by the command's flags. If the user named no
+// experiment, the result runs --model on the built-in text. If the experiment comes from the
+// coordinator's database, its texts, scripts and fitted arrays are saved beside the search's
+// `output` file, which refers to them.
 Draft ReadSearchDraft(const Submission& submission, const std::string& output);
 
-// Whether the user did not say where the spans end, so that SpreadSpans() must choose.
+// Whether SpreadSpans() must choose where the spans end. That is so if the user named no experiment
+// and gave none of --ends, --samples and --smoke.
 bool LacksEnds(const Submission& submission);
 
 // Places a few spans evenly over a text of `text_tokens` tokens, for the final test of the best

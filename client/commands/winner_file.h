@@ -21,8 +21,9 @@ class WinnerFile {
     bool ended = false;
   };
 
-  // Writes `text` and returns true, unless the file holds a better result. That is either a longer
-  // run of the same search, or another search's measured result while this one has only a guess.
+  // Writes `text` unless the file's result should be kept, and returns whether it wrote. A result
+  // of the same search is kept if it has more trials, or as many while `progress.ended` is false. A
+  // result of another search is kept if it was measured and the new one is only a guess.
   bool Save(const std::string& text, const Progress& progress) const;
 
   // Puts back the winner that the file held before this search, and returns whether there was one.

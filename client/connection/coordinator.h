@@ -23,10 +23,11 @@ class Coordinator {
       const std::function<void()>& calls, const std::function<void()>& on_lost = [] {},
       std::optional<std::chrono::steady_clock::time_point> give_up = {});
 
-  // The remaining public methods do nothing unless kvctl itself starts the coordinator.
+  // The remaining public methods do nothing unless the constructor's `address` was empty.
   void EnsureServer();  // Restarts the coordinator, which exits when it has been idle for a while.
   // Call this before queueing work. If environment variables that affect the running worker have
-  // changed since it started, it finishes its job and is then replaced by a new one.
+  // changed since it started, that worker finishes its current job and is then replaced by a new
+  // one.
   void RenewWorker();
   void EnsureWorker();
   void ResumeUnfinishedWork();

@@ -18,7 +18,8 @@ void ReadTokens(Coordinator& coordinator, const Report& report,
 std::vector<SpanTokens> TokensOfArm(Coordinator& coordinator, const Report& report,
                                     const std::string& arm);
 
-// Returns each arm's statistics, sorted by context length, then recall depth, then arm.
+// Returns each arm's statistics, ordered by context length, then recall depth, then arm. Each of
+// the three follows the order in which the experiment lists them.
 std::vector<ArmStatistics> ReadStatistics(Coordinator& coordinator, const Report& report,
                                           const std::vector<std::string>& arms = {});
 

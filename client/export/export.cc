@@ -131,8 +131,9 @@ void SetLength(const ModelConfig& config, int64_t measured, CacheFile& cache) {
     FittedQuantizer& keys = layer.fitted[0];
     keys.low.rope_frequencies = keys.high.rope_frequencies =
         is_long ? rope.long_frequencies : rope.frequencies;
-    // Past `long_from` tokens the model switches to its long frequencies. The cache could then no
-    // longer undo RoPE with the short ones, as it must to quantize keys before RoPE.
+    // With LongRoPE, the model switches to `long_frequencies` past `long_from` tokens. A cache that
+    // quantizes keys before RoPE must undo RoPE, so if it holds the short frequencies, it must not
+    // grow past that length.
     if (switches && !is_long && layer.quantizers[0].before_rope)
       cache.longest = std::min(cache.longest, rope.long_from);
   }

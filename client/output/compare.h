@@ -12,8 +12,9 @@ struct ArmName {
   std::string arm;
 };
 
-// Parses `ARM` or `EXPERIMENT:ARM`, splitting at the first colon. So users must write `:ARM` if the
-// arm's name contains a colon, and must give the experiment's id if its name contains one.
+// Parses `ARM` or `EXPERIMENT:ARM`, splitting at the first colon. So an arm whose name contains a
+// colon must be written `:ARM` or `EXPERIMENT:ARM`, and an experiment whose name contains a colon
+// must be given by its id.
 ArmName ParseArmName(const std::string& text);
 
 void RequireArm(const Report& report, const std::string& arm);

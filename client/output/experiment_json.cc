@@ -19,8 +19,8 @@ Json ScriptJson(const Codec& codec, const Experiment& experiment) {
 }
 
 // Adds to `json` the settings that belong to one struct (Codec, Quantizer or Keep), which `owner`
-// selects. To match earlier releases, an unset `rope` or `match_bits` is omitted, and an unset
-// number such as sign_seed = "none" is null.
+// selects. `rope` and `match_bits` are omitted if they have their defaults. A numeric setting whose
+// default is a word, such as sign_seed = "none", is written as null if it has that default.
 Json WithSettingsJson(Json json, SettingOwner owner, const Quantizer& quantizer) {
   for (const Setting& setting : Settings()) {
     if (setting.member.owner != owner) continue;

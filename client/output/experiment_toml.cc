@@ -54,7 +54,8 @@ Json AsInFile(const Json& table) {
   return file;
 }
 
-// Converts `json` to TOML and appends it to `nodes`. An array is used as it can hold any type.
+// Converts `json` to TOML and appends it to `nodes`. The output is a toml::array because that can
+// hold a TOML value of any type.
 void AppendNode(const Json& json, toml::array& nodes) {
   if (json.is_string()) return nodes.push_back(json.get<std::string>());
   if (json.is_boolean()) return nodes.push_back(json.get<bool>());
@@ -68,7 +69,9 @@ void AppendNode(const Json& json, toml::array& nodes) {
   table.is_inline(true);
   auto node = items.begin();
   for (const auto& item : json.items()) {
-    // toml++ 3.3 fails to quote such keys. A DEL character forces quotes; InlineToml() removes it.
+    // toml++ 3.3 fails to quote a key that contains an apostrophe, a tab or a newline. Appending a
+    // DEL character forces quotes, and InlineToml() then removes that character. A key that already
+    // contains a DEL gets one too, so that its own is not removed.
     const bool marked = item.key().find_first_of("'\t\n\x7f") != std::string::npos;
     table.insert(marked ? item.key() + '\x7f' : item.key(), std::move(*node++));
   }
@@ -126,9 +129,10 @@ std::string SamplingToml(const Draft& draft, Json json) {
                                             {"tokens", experiment.calibration->tokens}});
 }
 
-// `rules` override the arm's quantizer in some layers. If its grid is "trellis" and some rules
-// change only its bits, this makes the arm and those rules refer to one named quantizer, and
-// returns that quantizer's TOML. Otherwise it returns "". `side` is "keys" or "values".
+// `side` is "keys" or "values", and `rules` override the arm's quantizer for that side in some
+// layers. If that quantizer's grid is "trellis" and some rules differ from it only in `bits`, this
+// gives the quantizer a name, makes the arm and those rules refer to that name, and returns the
+// TOML table that defines it. Otherwise it returns "".
 std::string NameSharedFormat(Json& arm, Json& rules, const char* side, int number) {
   const Json own = arm[side];
   const std::string name = fmt::format("{}-of-arm-{}", side, number);

@@ -20,10 +20,12 @@ struct ListFilter {
 std::vector<ExperimentSummary> Filtered(std::vector<ExperimentSummary> all,
                                         const ListFilter& filter);
 
-// Returns a line that says how many experiments of searches are unfinished, or "" if none is.
+// Returns a line that counts the unfinished experiments that `kvctl search` queued (its "rounds"),
+// or "" if there are none.
 std::string UnfinishedRoundsLine(const std::vector<ExperimentSummary>& all);
 
-// Returns each experiment's disk use. Those that searches ran share one row unless `each_round`.
+// Returns a table of each experiment's disk use. The experiments that `kvctl search` queued (its
+// "rounds") are added up in one row, unless `each_round` is true.
 TextTable DiskTable(const DiskUse& use, bool each_round);
 
 TextTable ExperimentsTable(const std::vector<ExperimentSummary>& experiments);
@@ -43,7 +45,8 @@ std::string RenderFrozen(const StoredExperiment& stored);
 // Returns a bar such as "[#####     ]  50%".
 std::string ProgressBar(double fraction);
 
-// Returns a phrase such as "in 3m 10s", "waiting for a worker" or "40s left", or else "".
+// Returns how long a finished experiment took ("in 3m 10s"), what an unfinished one waits for
+// ("waiting for a worker"), or its remaining time ("40s left"). Returns "" if none is known.
 std::string TimePhrase(const ExperimentStatus& status);
 
 std::string Headline(const ExperimentStatus& status);

@@ -25,7 +25,8 @@ inline bool NeedsStatistics(Format format, ResultsTable table) {
 TextTable DataTable(const Report& report, ResultsTable table,
                     const std::vector<ArmStatistics>& statistics);
 
-// Returns what `kvctl results` prints, for any table but kTokens. `jobs` is read only for failures.
+// Returns what `kvctl results` prints, for any table but kTokens. `jobs` is needed only to report
+// failures.
 RenderedResults RenderResults(const Report& report, const std::vector<JobStatus>& jobs,
                               Format format, ResultsTable table,
                               const std::vector<ArmStatistics>& statistics = {});

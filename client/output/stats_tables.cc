@@ -18,7 +18,8 @@ const ArmSummary& SummaryOf(const Report& report, const ArmStatistics& arm) {
   return *std::ranges::find(context->arms, arm.arm, &ArmSummary::arm);
 }
 
-// Returns one arm's row together with the header, so that the code can add both at the same time.
+// Returns a table with the header and one arm's row. Building both here keeps each column's name
+// next to its value.
 TextTable StatsRow(const ArmStatistics& arm, const ArmSummary& summary) {
   TextTable table{{}, {Row()}};
   const auto add = [&](const std::string& name, const Cell& cell) {

@@ -39,7 +39,8 @@ TextTable TokensTable(const SpanTokens& span) {
   return table;
 }
 
-// Returns the token in its surrounding text, marked with « and » around whole characters.
+// Returns some of the text before the token, followed by the token between « and ». If the token
+// starts or ends inside a UTF-8 character, the marks enclose that whole character.
 std::string InItsText(const ScoredToken& token) {
   const std::string text = token.before + token.text + token.after;
   int64_t mark = std::ssize(token.before);

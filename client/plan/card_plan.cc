@@ -13,7 +13,7 @@ namespace kvlab {
 namespace {
 
 // Keys on the "trellis" grid are fitted for a sequence length, and their cache cannot hold more
-// tokens than that. This says where an arm's length comes from.
+// tokens than that. This struct says which lengths an arm's keys are fitted for.
 struct KeysFit {
   std::optional<int64_t> stated;  // The shortest length set by `longest` or by a saved table.
   bool unstated = false;          // Whether some keys are fitted for the experiment's longest span.

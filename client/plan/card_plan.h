@@ -18,7 +18,8 @@ struct CardQuestion {
 // How one arm would run on the card.
 struct ArmOnCard {
   LengthLimit longest;  // Its `tokens` is 0 if not even one token fits.
-  // The length at which `memory` is counted: CardQuestion::at if it is set, or else `longest`.
+  // The length at which `memory` is counted. It is CardQuestion::at if that is set, and otherwise
+  // the larger of `longest.tokens` and 1.
   int64_t tokens = 0;
   RunningMemory memory;
   bool fits = false;  // Whether `tokens` is at most `longest.tokens`.

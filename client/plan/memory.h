@@ -4,10 +4,12 @@
 
 #include "client/plan/plan.h"
 
-// Estimates the memory that an experiment needs. It must have been through ResolveLayers().
+// Estimates the memory that an experiment needs. The experiment must have been through
+// ResolveLayers().
 namespace kvlab {
 
-// Returns the memory needed on each kind of device, assuming a CPU with this machine's cores.
+// Returns the memory needed on each kind of device. The figure for a CPU assumes that it has as
+// many cores as this machine.
 std::vector<MemoryNeed> MemoryNeeds(const Experiment& experiment, const PlannedModel& model);
 
 // Returns a WorkerPlan in which only `worker`, `fit` and `keeps_weights` are filled in.

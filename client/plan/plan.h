@@ -87,7 +87,8 @@ struct Plan {
 Plan PlanExperiment(const Experiment& experiment, const DownloadProgress& progress = {},
                     std::string_view sample_file = "");
 
-// Adds the workers and the time to a plan that has a model. `device` is the --device filter.
+// Fills in `plan.workers`, and also `plan.seconds` if some worker can run the experiment.
+// `plan.model` must be set. `device` is the --device filter.
 void PlanOnWorkers(const std::vector<WorkerStatus>& workers, const std::string& device, Plan& plan);
 
 }  // namespace kvlab

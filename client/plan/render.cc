@@ -295,7 +295,8 @@ std::string ForPeople(const Plan& plan, Format format) {
   return fmt::format("{}", fmt::join(blocks, "\n"));
 }
 
-// Returns everything in the plan except the table of arms, as lines for standard error.
+// Returns a summary of the plan, as lines for standard error. It goes with the formats that print
+// only the table of arms.
 Lines Summary(const Plan& plan) {
   Lines lines{JobsLine(plan)};
   for (const MemoryNeed& need : plan.memory) {

@@ -69,8 +69,8 @@ LengthLimit RunningModel::Positions() const {
 }
 
 // A packed cache allocates memory in pages of tokens. Returns the bytes of the unused room in those
-// pages, and of the extra copies of the tokens that are being read. Every number is counted at 16
-// bits, so that the result holds for any arm that a search may find.
+// pages, plus those of the temporary copies that layers hold while they read a piece of the prompt.
+// Every number is counted at 16 bits, so that the result holds for any arm that a search may find.
 double RunningModel::SparePageBytes() const {
   double numbers = 0;
   double shared = 0;

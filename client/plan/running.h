@@ -71,7 +71,7 @@ class RunningModel {
   // ResolveLayers() and ResolveArm(), and a packed cache must be able to run it.
   RunningMemory MemoryFor(const Arm& arm, int64_t tokens) const;
 
-  // Returns sentences on what the figures assume.
+  // Returns sentences that tell the user what the estimates from MemoryFor() assume.
   std::vector<std::string> Assumptions() const;
 
  private:

@@ -14,8 +14,8 @@
 namespace kvlab {
 namespace {
 
-// Counts the run of the model that gathers the statistics to which some quantizers are fitted. It
-// reads only short passages, so the cost of attention is ignored.
+// Returns the work of running the model to gather moments, the statistics to which some quantizers
+// are fitted. That run reads only short passages, so the cost of attention is ignored.
 Work MomentsWork(const Experiment& experiment, const ModelConfig& config) {
   if (MomentsNeeded(experiment, config).empty()) return {};
   return {LayersWork(config, 0, config.layer_count(), MomentTokens(experiment), 0).products};

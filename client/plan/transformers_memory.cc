@@ -167,10 +167,10 @@ double RecurrentStateBytes(const ModelConfig& config, double number_bytes) {
 
 double ActivationBytes(const ModelConfig& config, double number_bytes, int64_t piece,
                        int64_t tokens) {
-  // `held`, `rope` and `largest` are in bytes per token. `held` lasts for the whole pass: four
-  // copies of the residual stream, and Gemma 4's per-layer inputs and shared keys and values. So
-  // does `rope`, RoPE's cosines and sines. Modules run one after another, so of their temporary
-  // tensors only the `largest` count.
+  // `held`, `rope` and `largest` are in bytes per token. `held` counts four copies of the residual
+  // stream, and Gemma 4's per-layer inputs and shared keys and values. `rope` counts RoPE's cosines
+  // and sines. Both last for the whole pass. Modules run one after another, so `largest` counts the
+  // temporary tensors of only the module that needs the most.
   const double layer_inputs = 1.0 * config.layer_count() * config.layer_input_width;
   double held = number_bytes * (4 * config.hidden + layer_inputs);
   double rope = 0;
@@ -190,7 +190,8 @@ double ActivationBytes(const ModelConfig& config, double number_bytes, int64_t p
   }
   const double padded = std::ceil(static_cast<double>(piece) / kDeltaChunk) * kDeltaChunk;
   const auto vocab = static_cast<double>(config.vocab);
-  // While a piece runs, generate() still holds the logits of the piece before it.
+  // generate() reads the prompt in pieces of `piece` tokens. While it reads one, it still holds the
+  // logits of the previous piece's last token.
   const double reading = padded * (held + rope + largest) + states + number_bytes * vocab;
   return std::max(reading, kBytesPerLogit * vocab) +
          kBytesPerPosition * static_cast<double>(tokens);

@@ -26,8 +26,8 @@ LoadedWeights WeightsInTransformers(const ModelConfig& config, Weights weights);
 
 double RecurrentStateBytes(const ModelConfig& config, double number_bytes);
 
-// Returns the peak of the tensors that generate() makes while it reads `tokens` tokens in pieces of
-// `piece`, and keeps the logits of only the last token.
+// Returns the peak size in bytes of the tensors that generate() makes while it reads `tokens`
+// tokens, `piece` tokens at a time. It assumes that only the last token's logits are kept.
 double ActivationBytes(const ModelConfig& config, double number_bytes, int64_t piece,
                        int64_t tokens);
 

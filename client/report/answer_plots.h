@@ -5,7 +5,8 @@
 #include "client/report/front_plot.h"
 #include "client/report/heat_map.h"
 
-// Plots of the share of answers that are exactly right. `arms` are the points of the KL plot.
+// Plots of the share of answers that are exactly right. Both functions take the same `arms` as
+// FrontPlot() does for a plot of KL, and look up each arm's share in `statistics`.
 namespace kvlab {
 
 Drawing ExactFront(std::vector<PlotArm> arms, const std::vector<ArmStatistics>& statistics,

@@ -31,7 +31,8 @@ class HtmlDocument : public Document {
   void AddPlot(const std::string& caption, const Drawing& drawing) override;
   std::string Text() const override;
 
-  // These two insert raw HTML, so their callers must escape any text in it.
+  // The HTML that `decorate` returns, and `markup`, are inserted as they are, so the caller must
+  // escape any text that it adds to them.
   void AddTable(const TextTable& table, const Decorate& decorate);
   void AddMarkup(std::string_view markup) { body_ += markup; }
 

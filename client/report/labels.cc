@@ -74,7 +74,9 @@ Label LabelAt(const Mark& mark, Point toward, double reach) {
   return label;
 }
 
-// Returns a penalty for how near `label` is to other points, or nothing if it cannot go there.
+// Returns a penalty for `label` or its leader line being close to marks other than `own`. Returns
+// nothing if the label would cover a mark or an error bar, or is close to another mark and has no
+// leader line.
 std::optional<double> CostAmongMarks(const Label& label, const Mark& own,
                                      const std::vector<Mark>& marks) {
   double cost = 0;

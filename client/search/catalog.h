@@ -53,7 +53,8 @@ class Catalog {
 
   int Find(const Choice& choice) const;  // Returns its number, or 0 if it is unknown.
   const Choice& operator[](int number) const { return entries_[number].choice; }
-  // Returns the numbers of all quantizers for keys or for values, and 0 for no quantization.
+  // Returns the catalog number of every quantizer for `part` (keys or values). The list starts with
+  // 0, which stands for no quantization.
   std::vector<int> NumbersOf(Part part) const;
   const Pricing& pricing() const { return pricing_; }
   const CacheShapes& caches() const { return pricing_.caches(); }
@@ -67,7 +68,8 @@ class Catalog {
   // Returns the highest bits per value that this assignment is expected to take on any test sample.
   double MeasuredBitsOf(const Assignment& assignment) const;
 
-  // Returns an arm that uses the most common quantizers, and overrides them in other layers.
+  // Returns the arm for `assignment`. Its defaults for keys and for values are the quantizers that
+  // the most layers use, and the layers that differ get overrides.
   Arm ArmOf(const Assignment& assignment, const std::string& name) const;
 
  private:

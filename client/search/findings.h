@@ -8,7 +8,8 @@
 
 namespace kvlab {
 
-// Returns the best arm for each budget, named "best", or "best-BITS" if there are several.
+// Returns the best arm for each budget. It is named "best", or "best-BITS" if there are several
+// budgets.
 std::vector<Arm> Winners(const Search& search);
 
 // Says whether the search finished, was cut short, or ended before it had measured its best arms.

@@ -72,7 +72,8 @@ Folds::Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vec
 // unless all samples share one. The split ignores `seed`, so that a second search, which starts
 // from an earlier winner, is still tested on unseen samples.
 void Folds::SplitSamples(const std::vector<int64_t>& contexts, uint64_t seed) {
-  // A worker normally checks this, but in a search it gets only some of the file's samples.
+  // A worker normally checks that the calibration text is not the file of samples. In a search it
+  // cannot, because it gets only a part of that file.
   if (job_.experiment.calibration && job_.calibration_text == job_.text)
     Refuse("the calibration text is the file of samples; give another text with --calibration");
   const std::vector<std::string> lines = LinesOf(job_.text);

@@ -13,8 +13,9 @@ namespace kvlab {
 // 0 is the sample as it is, and each further one is a recall test at one depth.
 class Folds {
  public:
-  // `job` has one context length, and must outlive this object. `recall` lists the depths to test.
-  // Throws if the text is too short for both folds and held-out samples.
+  // `job` must have a single context length, and must outlive this object. `recall` lists the
+  // depths of the recall tests. Throws if the text is too short to supply the folds as well as the
+  // held-out samples.
   Folds(const PrepareJob& job, const Dimensions& dimensions, const std::vector<double>& recall,
         uint64_t seed);
 
@@ -27,8 +28,9 @@ class Folds {
   // `first`, and ToReportOn() uses the first `count` held-out samples.
   PrepareJob ToChooseOn(int first, int count, size_t condition) const;
   PrepareJob ToReportOn(size_t count, size_t condition) const;
-  // Like ToChooseOn() for one fold of plain text, but spans get a short context. That is enough to
-  // find how much each layer's errors matter, which takes a run for every layer.
+  // Like ToChooseOn() for one fold in condition 0, but a span's context is cut short. The search
+  // uses this to find how much each layer's errors matter. That takes a run for every layer, and a
+  // short context is enough for it.
   PrepareJob ToWeighOn(int fold) const;
 
   // Returns a phrase that lists the samples in the folds, such as "the samples 2, 5, 7".

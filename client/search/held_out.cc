@@ -46,8 +46,8 @@ Arm Without(const Ablation& ablation, Arm arm) {
 std::vector<Arm> ControlArms(const Search& search, const Leader& leader) {
   std::vector<Arm> arms{Plain4()};
   if (std::optional<Arm> q4 = LlamaCppQ4(search.pricing().caches())) {
-    // With --for llama.cpp or ik_llama.cpp, this arm must order each key's channels as the winner
-    // does.
+    // With --for llama.cpp or ik_llama.cpp, the winner stores each key's channels in a GGUF file's
+    // order. The q4_0 control must use the same order.
     const Target* const target = search.goal().target;
     q4->keys.codec.in_pairs = target != nullptr && target->holds_keys_as_gguf &&
                               LlamaCppPairsChannels(search.pricing().dimensions().family);
@@ -58,7 +58,9 @@ std::vector<Arm> ControlArms(const Search& search, const Leader& leader) {
   return arms;
 }
 
-// Names the arms that `arm` is compared with. A winner's ablation is compared with that winner.
+// Returns the names of the arms that `arm` is compared with. A variant of the winner, such as
+// "best-no-basis", is compared with the winner, "best". An arm that is neither a winner nor such a
+// variant gets one empty name.
 std::vector<std::string> ControlsOf(const std::string& arm, const Search& search) {
   for (const Leader& leader : search.leaders()) {
     if (arm != leader.name) continue;

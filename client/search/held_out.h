@@ -9,8 +9,9 @@
 // Tests a search's winners (its best arms) on held-out samples, which had no part in choosing them.
 namespace kvlab {
 
-// Returns the winners, plain4 and the best presets. With `ablations` and a single budget, it adds
-// variants of the winner that each lack one feature, such as its windows and sinks.
+// Returns the winners and the arms that they are compared with: plain4, llama.cpp's q4_0 if it
+// suits the model, and the best preset within each budget. With `ablations` and a single budget, it
+// adds variants of the winner that each lack one feature, such as its windows and sinks.
 std::vector<Arm> ArmsToReport(const Search& search, bool ablations);
 
 // Returns an upper bound on the number of arms that ArmsToReport() returns.

@@ -28,8 +28,9 @@ Pricing::Pricing(Dimensions dimensions, std::optional<int64_t> at, const Target*
       usual_bits_(usual_bits),
       counts_tables_(counts_tables),
       values_(StoredValues(caches(), tokens_)) {
-  // At the budget's length, sliding-window layers are a small part of the cache, so their bits are
-  // almost free. Measuring them on a context that fits in their window would overrate those bits.
+  // At the length where the budget applies, sliding-window layers hold only their window, so extra
+  // bits for them are cheap. On a context that fits in the window they attend to every token, so
+  // the search would overestimate how much those bits reduce KL.
   const int64_t window = WidestWindow(caches());
   if (MixesWindows(caches()) && tokens_ > std::max(window, dimensions_.longest_length) &&
       dimensions_.shortest_context <= window) {
@@ -44,8 +45,8 @@ double Pricing::BitsOf(const Quantizer& quantizer, int layer, Side side) const {
   const CacheShape& cache = caches()[layer];
   const int64_t shortest = dimensions_.shortest_length;
   // Recent tokens stay at high precision until a whole block of them can be quantized, so the bits
-  // per value peak just before that happens. `fullest` is the first such length from the shortest
-  // sample's on, unless even the longest sample ends before it.
+  // per value peak just before each block is quantized. `fullest` is the first length with such a
+  // peak that is at least `shortest`, or the longest sample's length if that is smaller.
   const Window window{quantizer.keep.recent, quantizer.keep.block};
   const int64_t fullest =
       std::min(window.Leaves(window.First(shortest - 1)), dimensions_.longest_length);
@@ -76,10 +77,11 @@ double Pricing::MeasuredShareOf(double bits, int layer, Side side, int64_t lengt
   return bits * StoredValues(caches()[layer], side, length) / StoredValues(caches(), length);
 }
 
-// The price (the bits counted against the budget) must cover both the shortest and the longest
-// sample, and a layer's share of the cache differs between them. The shares sum to 1 at either
-// length, so `usual_bits_` in every layer costs the same at both. Only the difference, `bits` -
-// `usual_bits_`, is charged at the length where it costs more.
+// If `at` was not given, the price must cover both the shortest and the longest sample, and sliding
+// windows can give a layer a different share of the cache at those two lengths. So `bits` is
+// charged in two parts. The first, `usual_bits_`, is the same in every layer, so its total over the
+// layers is the same at both lengths. The rest, `bits - usual_bits_`, is charged at whichever
+// length makes it cost more.
 double Pricing::ShareOf(double bits, int layer, Side side) const {
   const double weight = WeightOf(layer, side);
   const int64_t shortest = dimensions_.shortest_length;

@@ -14,8 +14,9 @@ namespace {
 
 // At most this many presets, and as many of the experiment's own arms, are measured as candidates.
 constexpr size_t kMostGivenFinalists = 5;
-// An epoch is one iteration of the search's main loop. The search ends after this many in a row in
-// which no best arm improved by the fraction kLeastGain.
+// An epoch is one iteration of the search's main loop. The search keeps a best arm for each budget.
+// It ends after kMostIdleEpochs epochs in a row in which none of those arms improved by the
+// fraction kLeastGain.
 constexpr int kMostIdleEpochs = 3;
 constexpr double kLeastGain = 0.01;
 constexpr int kMostEpochs = 24;
@@ -24,7 +25,8 @@ constexpr int kPresetsEpoch = 2;
 // An arm whose layers differ in more than their bits is more complex, so it beats a simpler arm
 // only if its KL is lower by this fraction.
 constexpr double kLeastGainOfMixing = 0.05;
-// Each layer's effect on KL is measured at this many bits or fewer, so that it rises above noise.
+// Each layer's effect on KL is measured with a budget of at most this many bits per value, so that
+// the effect rises above noise. If no cache can be that small, the least possible budget is used.
 constexpr double kSensitivityBits = 2;
 constexpr double kBitsSlack = 1e-9;
 

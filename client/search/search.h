@@ -52,9 +52,9 @@ class Search {
   Search(const Search&) = delete;
   Search& operator=(const Search&) = delete;
 
-  // Searches until nothing improves any more or it reaches a limit on iterations. It lets through
-  // the SearchEnds that `trials` throws. `on_progress` is called whenever the best arms may have
-  // changed.
+  // Searches until the best arms stop improving or a limit on iterations is reached. If `trials`
+  // runs out of time or jobs, it throws SearchEnds, which the caller must catch. `on_progress` is
+  // called whenever the best arms may have changed.
   void Run(const std::function<void()>& on_progress);
 
   // Returns the best arm so far for each budget. Before anything has been measured, it is a guess.
@@ -80,8 +80,8 @@ class Search {
   std::vector<Knapsack> KnapsacksFor(const Cost& cost) const;
   // Returns the per-layer quantizers that are predicted to be best. Where possible, the keys of all
   // layers use one quantizer and differ only in its bits, and likewise the values. With `may_mix`,
-  // layers may use different quantizers if that is predicted to gain kLeastGainOfMixing.
-  // `part_weights` scales the predicted costs of the keys and of the values.
+  // layers may use different quantizers if that lowers the predicted cost by more than the fraction
+  // kLeastGainOfMixing. `part_weights` scales the predicted costs of the keys and of the values.
   std::optional<Option> Choose(const Leader& leader, const PartWeights& part_weights = {1, 1},
                                bool may_mix = false) const;
   [[noreturn]] void RefuseBudget(double budget) const;
@@ -98,10 +98,13 @@ class Search {
   // Measures, on the group of samples `fold`, how much KL a given error causes in each layer.
   void Weigh(int fold);
   void RacePresets(Leader& leader);
-  // Measures the best arm so far and new candidates, on more samples as `epoch` (the iteration of
-  // Run()'s loop) grows. Returns whether a candidate beat that arm by at least kLeastGain.
+  // Measures the best arm so far and new candidates, and stores the winner in `leader`. It uses
+  // more samples as `epoch` (the iteration of Run()'s loop) grows. Returns whether there is a new
+  // winner that either lowered the score by more than the fraction kLeastGain, or replaced an arm
+  // that no longer qualifies.
   bool Race(Leader& leader, int epoch);
-  // Measures the finalists on that many folds (groups of samples), and sorts them best first.
+  // Measures the finalists on `folds` groups of samples, and sorts them best first. Removes any
+  // that fail, look ahead or exceed their `most_measured_bits`.
   void RaceOnFolds(std::vector<Finalist>& finalists, int folds);
   double ScoreOf(const Finalist& finalist) const;
 

@@ -10,8 +10,9 @@ class Sensitivity {
  public:
   explicit Sensitivity(int layers) : log_sums_(layers), counts_(layers) {}
 
-  // Takes each layer's KL divided by its squared error, from runs on the same samples that
-  // quantized only that layer. It ignores any entry that is not a positive number.
+  // Adds one measurement for each layer: the KL divided by the squared error, from a run that
+  // quantized only that layer. All the runs must use the same samples. An entry that is not a
+  // positive, finite number is ignored.
   void Observe(const std::vector<double>& kl_per_error);
 
   double FactorOf(int layer) const;

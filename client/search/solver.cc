@@ -7,7 +7,8 @@
 namespace kvlab {
 namespace {
 
-// Partial solutions are bucketed by their bits, and only the lowest cost in each bucket is kept.
+// The number of buckets into which partial solutions are sorted by their bits. Only the solution
+// with the lowest cost in each bucket is kept.
 constexpr int kBitSteps = 4096;
 
 // The tolerance in comparing sums of bits, whose rounding depends on the order of addition.
@@ -132,7 +133,8 @@ PartFormats BestFormats(const Catalog& catalog, const Cost& cost, const Assignme
   const double worth = std::log(4) * CostOf(free, cost);
   PartFormats best;
   for (const Part part : kParts) {
-    // Each quantizer, with its lowest `cost + worth * bits` in each layer over all its bit widths.
+    // One entry for each group of quantizers that differ only in bits. For each layer, it holds the
+    // lowest `cost + worth * ShareOfBits()` that the group, or no quantization, achieves.
     std::vector<std::pair<Choice, std::vector<double>>> formats;
     for (const int number : catalog.NumbersOf(part)) {
       if (number == 0) continue;

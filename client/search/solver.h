@@ -31,7 +31,8 @@ struct Formats {
 // Returns the KL that is expected from catalog choice `number` in a layer's keys or values.
 using Cost = std::function<double(int layer, Part part, int number)>;
 
-// Returns the solution with the lowest `cost` within `budget` bits, over all the knapsacks, if any.
+// Returns the solution, from any of the knapsacks, that has the lowest `cost` within `budget` bits.
+// Returns nothing if no solution fits the budget.
 std::optional<Option> Solve(const std::vector<Knapsack>& knapsacks, const Catalog& catalog,
                             const Cost& cost, double budget);
 
@@ -42,13 +43,14 @@ double LeastBits(const std::vector<Knapsack>& knapsacks, const Catalog& catalog)
 using PartFormats = std::array<Choice, kParts.size()>;
 
 // Returns the problem of choosing a quantizer for each layer's keys and for its values. If
-// `formats` is given, every layer must use those quantizers, at any number of bits, or none.
+// `formats` is given, the only choices are its quantizer for that side, at any number of bits, and
+// no quantization.
 Knapsack PerLayerKnapsack(const Catalog& catalog, const Cost& cost,
                           const std::optional<PartFormats>& formats = {});
 
-// Returns the best quantizer for all keys and the best for all values, if only their bits may vary
-// by layer. `free` is the solution in which each layer may use any quantizer. Its cost is used to
-// estimate how much KL one bit is worth.
+// Returns one quantizer for the keys and one for the values, which are the best if layers may
+// differ only in their number of bits. `free` is the solution in which each layer may use any
+// quantizer. The cost of `free` is used to estimate how much KL one bit is worth.
 PartFormats BestFormats(const Catalog& catalog, const Cost& cost, const Assignment& free);
 
 // Returns the sum of the costs of an assignment's choices.

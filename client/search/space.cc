@@ -33,7 +33,8 @@ constexpr QuantizerEdit kQuantizerEdits[] = {
     [](Quantizer& x) { x.keep.sinks = x.keep.sinks == 1 ? 4 : 1; },
     [](Quantizer& x) { ++x.keep.high.bits; },
     [](Quantizer& x) { --x.keep.high.bits; },
-    // These two add nothing for the "trellis" grid, where the search tries every bit width anyway.
+    // The next two edits give no new "trellis" quantizer, because Offer() chooses the bits per
+    // value of those itself.
     [](Quantizer& x) { ++x.codec.bits; },
     [](Quantizer& x) { --x.codec.bits; },
 };
@@ -75,8 +76,9 @@ void Space::MakeReal(Quantizer& quantizer) const {
 bool Space::Suits(const Quantizer& quantizer, Side side) const {
   const auto& [codec, keep, before_rope] = quantizer;
   const std::optional<Calibration>& calibration = experiment_.calibration;
-  // A Python quantizer reports only its bits on the samples. So refuse it if the budget must also
-  // cover its fitted tables, or its high-precision tokens in a cache shorter than the samples.
+  // A Python quantizer's size is known only from the bits that it reports for the samples. So
+  // refuse it if it has fitted tables that count against the budget. Also refuse it if it keeps
+  // some tokens at high precision and the budget is for a cache shorter than the samples.
   for (const Codec* one : {&codec, &keep.high}) {
     const bool has_tables = !one->tables.empty() || FitsByScript(*one, experiment_);
     if (one->scripted() && ((counts_tables_ && has_tables) || (at_is_short_ && keep.active())))
@@ -144,7 +146,8 @@ std::vector<Choice> Space::Seeds() const {
                                            : Rotated("signed", 8);
       if (has_room_for(1))
         Offer({part, {Transform(1), {.high = high, .recent = recent, .sinks = 1}}}, seeds);
-      // Add quantizers without fitted matrices, if those count against the budget or are too large.
+      // If fitted matrices count against the budget or are too large, add quantizers that need
+      // none.
       for (int step = -1; (counts_tables_ || !has_room_for(1)) && step <= (counts_tables_ ? 0 : 1);
            ++step) {
         const int bits = std::clamp(static_cast<int>(budget) + step, 1, 8);

@@ -11,9 +11,9 @@ namespace kvlab {
 // The search sets a "trellis" quantizer's bits per value to multiples of this, and never to less.
 inline constexpr double kRateStep = 0.125;
 
-// The quantizers that a search may use: those that a real cache could run on this model. It starts
-// from the experiment's quantizers and from kvlab's own format, which uses the "trellis" grid, and
-// changes one setting at a time.
+// The quantizers that a search may use: those that a real cache could run on this model. The search
+// starts from the experiment's quantizers and from kvlab's own format, which uses the "trellis"
+// grid, and changes one setting at a time.
 class Space {
  public:
   // `experiment` must have been through ResolveLayers(), and must outlive this object. `budgets`
@@ -31,7 +31,8 @@ class Space {
 
   // Returns the arm as a real cache would run it: a token that leaves the window is quantized from
   // its stored copy, not from the original. Returns nothing if the arm does not suit the model,
-  // looks ahead, evicts, or carries rounding errors between tokens (`ledger`) in uncounted memory.
+  // looks ahead or evicts. It also returns nothing if the arm uses `ledger`, which keeps rounding
+  // errors for later tokens in memory that the arm's bits do not count.
   std::optional<Arm> Realizable(Arm arm) const;
   // Whether the search may use all the quantizers of a realizable arm.
   bool Holds(const Arm& arm) const;
@@ -48,10 +49,10 @@ class Space {
   CacheShapes caches_;
   std::vector<double> budgets_;
   bool counts_tables_;
-  // Whether the budget's length (--at) exceeds that of some span or sample. Keys must then be
-  // fitted for `longest_` explicitly. By default they are fitted for an experiment's longest
-  // sample, and the winner, which is exported with the held-out run's fitted tables, could not
-  // reach --at.
+  // Whether the budget's length (--at) exceeds that of some span or sample. If so, the keys'
+  // transforms are fitted explicitly for `longest_` tokens. By default they would be fitted only
+  // for each experiment's longest span or sample. The winner is exported with the transforms from
+  // its test on held-out text, so it might then hold fewer tokens than --at asks for.
   bool fits_for_at_;
   int64_t longest_;  // How many token positions a key quantizer must be calibrated for.
   // Whether the budget's length (--at) is shorter than every span or sample.

@@ -73,7 +73,8 @@ Option WholeSide(const Catalog& catalog, Part side, const CacheType& type) {
           fmt::format(" -ct{} {}", SideLetter(side), type.name)};
 }
 
-// llama.cpp's default build has kernels only for f16, q8_0 and q4_0, with keys and values alike.
+// llama.cpp's default build has kernels only for f16, q8_0 and q4_0, and only if keys and values
+// have the same type.
 Formats LlamaCppFormats(Catalog& catalog, int /*capability*/) {
   const auto types = [&](Part side) {
     std::optional<int> width;
@@ -230,7 +231,8 @@ constexpr Target kTargets[] = {
 std::span<const Target> Targets() { return kTargets; }
 
 int CapabilityOf(const std::string& card) {
-  // Pairs ten times a compute capability with the words that identify its GPUs by name.
+  // Each entry has a compute capability times ten (89 for 8.9), and the words in `card` that
+  // indicate that capability.
   constexpr std::pair<int, const char*> kCapabilities[] = {
       {89, "8.9 ada 4050 4060 4070 4080 4090 l4 l40 l40s"},
       {80, "8.0 a30 a100 a800"},

@@ -26,8 +26,8 @@ std::span<const Target> Targets();
 
 inline constexpr const char* kDefaultCard = "RTX 3080";
 
-// Returns ten times the compute capability of an NVIDIA card, given by its name or as in "8.6".
-// Refuses unknown cards and those before Ampere.
+// Returns ten times the compute capability of an NVIDIA card. `card` is a name, such as "RTX 3080",
+// or a compute capability, such as "8.6". Refuses unknown cards and those before Ampere.
 int CapabilityOf(const std::string& card);
 
 }  // namespace kvlab

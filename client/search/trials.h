@@ -75,7 +75,9 @@ class Trials {
   // `conditions`. The reports are ordered by group and then by condition.
   std::vector<Report> RunGroups(const std::string& stage, std::span<std::vector<Arm>> groups,
                                 const std::vector<PrepareJob>& conditions, const Task& task);
-  // Reads the errors of `choice`, which ran as `arm`, from its plain-text and recall reports.
+  // Reads the squared error that `choice` causes in each layer, from the plain-text and recall
+  // reports in which it ran as `arm`. If the choice looks ahead, or is allowed to fail and has
+  // failed, this records a warning and returns nothing.
   std::optional<Surveyed> Collect(const Choice& choice, const Arm& arm,
                                   std::span<const Report> reports);
 

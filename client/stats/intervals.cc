@@ -47,7 +47,9 @@ double StudentT(size_t degrees) {
 }
 
 // Resamples blocks of consecutive tokens within each span, and returns the mean of each resample.
-// The seed is fixed, so two series of the same shape draw the same blocks and can be paired.
+// The seed is fixed, so two series of the same shape draw the same blocks and can be paired. If the
+// spans differ in length or have fewer than kFewestScored tokens, nothing is resampled, and every
+// returned value is the series' own mean.
 Values BlockResamples(const Series& series) {
   const size_t length = series.front().size();
   const auto unlike = [&](const Values& span) { return span.size() != length; };

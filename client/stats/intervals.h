@@ -22,13 +22,15 @@ double MeanOf(const Series& series);
 
 Interval MeanInterval(const Series& series);
 
-// Returns Wilson's interval for the mean of 0-or-1 values, widened to cover a jackknife over spans.
+// Returns an interval for the mean of 0-or-1 values. It is Wilson's interval, widened if necessary
+// to contain the jackknife interval, which comes from leaving out one span at a time.
 Interval ShareInterval(const Series& flags);
 
 // Like ShareInterval(), for paired differences of 0-or-1 values. It uses Bonett and Price's method.
 Interval PairedShareInterval(const Series& differences);
 
-// Like MeanInterval(), but the jackknife uses a log scale, because spans' KLs differ by factors.
+// Like MeanInterval(), but the jackknife uses a log scale, because one span's KL can be several
+// times another's.
 Interval KlInterval(const Series& kl);
 
 // Intervals for comparing two arms' KLs. `ratio` excludes 1 exactly when `difference` excludes 0.

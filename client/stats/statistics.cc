@@ -52,7 +52,8 @@ Percentiles PercentilesOf(const Series& series) {
   return percentiles;
 }
 
-// Returns the mean of (a - center_a)(b - center_b).
+// Returns the mean of (a - center_a)(b - center_b). Every span has the same weight, whatever its
+// number of tokens.
 double MeanProduct(const Series& a, double center_a, const Series& b, double center_b) {
   double sum = 0;
   for (size_t span = 0; span < a.size(); ++span) {

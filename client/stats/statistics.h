@@ -50,8 +50,9 @@ struct Percentiles {
 
 inline constexpr int kDepthBins = 5;
 
-// Counts the questions whose answers are stated in one fifth of the context, and how many of them
-// the arm (`exact`) and the reference (`ref_exact`) answered exactly.
+// The context is divided into kDepthBins equal parts. A DepthBin counts the questions whose answers
+// are stated in one part, and how many of them the arm (`exact`) and the reference (`ref_exact`)
+// answered exactly.
 struct DepthBin {
   int answers = 0;
   int exact = 0;

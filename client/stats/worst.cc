@@ -15,7 +15,8 @@ ScoredToken TokenAt(const SpanTokens& span, size_t i) {
   const int64_t begin = span.offsets.at(i);
   const int64_t end = span.End(i);
   const int64_t lead = LeadStart(text, begin);
-  // Extend the token to the end of a UTF-8 character. A token with no bytes takes the next one.
+  // `whole` is the token's end, moved forward to the end of a UTF-8 character. If the token has no
+  // bytes, `whole` is the end of the next character.
   int64_t whole = std::min(std::max(end, begin + 1), std::ssize(text));
   while (ContinuesCharacter(text, whole)) ++whole;
   return {.sample = span.sample,

@@ -167,7 +167,8 @@ void AddRunningJobs(HtmlDocument& page, const std::vector<JobStatus>& jobs) {
   if (!table.rows.empty()) page.AddTable(table);
 }
 
-// Adds a table of failed jobs, and then of the failed attempts of jobs that were tried again.
+// Adds a table of failed attempts, followed by their tracebacks. The attempts of jobs that are now
+// in the failed state come first.
 void AddFailedAttempts(HtmlDocument& page, std::vector<JobStatus> jobs) {
   std::ranges::stable_partition(
       jobs, [](const JobStatus& job) { return job.state == JobState::kFailed; });

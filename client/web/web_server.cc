@@ -125,7 +125,8 @@ void ServeLab(Coordinator& coordinator, int port,
     AskForWholePlainBody(request);
     return Screen(request, response, port);
   });
-  // Each connection serves one request, or a rejected one's unread body would be parsed as another.
+  // Each connection serves only one request. Otherwise the unread body of a rejected request would
+  // be parsed as the next request.
   server.set_keep_alive_max_count(1);
   server.set_default_headers({{"Cache-Control", "no-store"},
                               {"X-Content-Type-Options", "nosniff"},

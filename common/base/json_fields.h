@@ -75,8 +75,9 @@ class JsonField {
 
 class JsonFile {
  public:
-  // Fails unless `text` is a JSON object. `name` is the file's name in errors. Python's NaN and
-  // Infinity are accepted as strings, so they cause an error only if they are read as numbers.
+  // Fails unless `text` is a JSON object. `name` is the file's name in errors. The unquoted NaN,
+  // Infinity and -Infinity that Python writes are parsed as strings, so reading one as a number
+  // fails.
   JsonFile(std::string_view text, std::string name);
   ~JsonFile();
 

@@ -9,8 +9,9 @@
 namespace kvlab {
 namespace {
 
-// Returns the planned sizes of the arm's keys or values, with layers of the same size counted
-// together. The result is empty if a script quantizes any layer.
+// Returns the planned sizes of the arm's keys or values. Layers share one Holding if they use the
+// same quantizer and have the same head size and HeldSpan(). The result is empty if a script
+// quantizes that side in any layer.
 std::vector<Holding> HoldingsOf(const Arm& arm, Side side, const CacheShapes& caches,
                                 const SpanSize& span, Assume assume = Assume::kWorstCase) {
   std::vector<Holding> all;
@@ -79,8 +80,9 @@ double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t
       if (copy->ledger != KeyGrouping::kNone) per_channel += copy->ledger_groups * kUnquantizedBits;
     }
     if (keep.demote == Demote::kOriginal && keep.high.quantizes()) {
-      // A recent token's original is kept only to be quantized when the token gets older. If tokens
-      // are quantized one at a time, that can be done at once, and only the codes need be kept.
+      // A token's unquantized vector is kept only so that `codec` can quantize it when the token
+      // leaves the window. If `codec` quantizes each token by itself, it can do so as soon as the
+      // token arrives, and only the quantized copy need be kept.
       const bool at_once = codec.block() == 1 && !codec.scripted();
       per_channel += static_cast<double>(std::min(keep.recent + keep.block - 1, held)) *
                      (at_once ? CodecBits(codec, cache.dim(side)) : kUnquantizedBits);

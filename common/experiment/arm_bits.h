@@ -27,8 +27,8 @@ struct Bits {
 // For any other model it returns nothing, which stands for a half.
 std::optional<double> KeyShare(const CacheShapes& caches);
 
-// These count the keys' and values' numbers in an uncompressed cache for a span of `length` tokens.
-// The first counts one side (keys or values) of one layer, and the second the whole model's cache.
+// These return how many numbers an uncompressed cache holds for a span of `length` tokens. The
+// first counts one side (keys or values) of one layer, and the second the whole model's cache.
 double StoredValues(const CacheShape& cache, Side side, int64_t length);
 double StoredValues(const CacheShapes& caches, int64_t length);
 
@@ -48,8 +48,9 @@ std::optional<Bits> ExpectedArmBits(const Arm& arm, const CacheShapes& caches,
 // Returns the memory that a real cache would need for this arm's keys or values beyond their
 // reported bits, in bits per value for a span of `length` tokens. A bar's limit on bits includes
 // this memory, which holds two things. One is the rounding errors that the setting `ledger` carries
-// over to later tokens. The other is a second copy of each token in the window, needed if the
-// window is quantized (`keep.as`) but older tokens are made from the originals (`demote`).
+// over to later tokens. The other is a second copy of each token in the window. That copy is needed
+// if the window is itself quantized (`keep.as`), and a token that leaves the window is quantized
+// from its original vector (Demote::kOriginal).
 double ScratchBits(const Arm& arm, Side side, const CacheShapes& caches, int64_t length);
 
 // These return the bytes of the fitted parameters, such as rotations, for one layer's keys or

@@ -12,7 +12,8 @@ namespace kvlab {
 
 inline constexpr int64_t kMostScriptMib = 1;
 inline constexpr int64_t kMostTablesMib = 96;  // The limit for all the tables that a user supplies.
-// All the tables that kvlab fits for an experiment travel in one message of at most 1 GiB.
+// The limit for all the tables that kvlab fits for an experiment. They must fit in one gRPC
+// message, which holds at most 1 GiB.
 inline constexpr int64_t kMostFittedMib = 768;
 
 // A table's name starts with one of these. "high" marks a table for the tokens that are kept at

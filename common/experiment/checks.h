@@ -40,8 +40,9 @@ void CheckNamedQuantizer(std::string_view name, const Quantizer& quantizer);
 // Whether the quantizer has parameters, such as its levels, that must first be fitted on the
 // experiment's calibration text.
 bool NeedsCalibration(const Codec& codec);
-// Whether it has parameters that are fitted to the means and covariances of attention's vectors.
-// Those are measured on the calibration text, or on a built-in text if the experiment has none.
+// Whether the quantizer must be fitted to statistics of the uncompressed cache and of the attention
+// that reads it. These moments are measured on the calibration text, or on a built-in text if the
+// calibration text is absent or too short.
 bool NeedsMoments(const Codec& codec);
 
 }  // namespace kvlab

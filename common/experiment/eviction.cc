@@ -25,7 +25,8 @@ int64_t PyramidTokens(const Eviction& eviction, double context, int depth, int l
     most = context - window;
     least = 2 * mean - most;
   }
-  // If only one layer evicts, it keeps `mean` tokens, since `most` would be nearly twice as many.
+  // If only one layer evicts, it keeps `mean` tokens. The slope would give it `most`, which can be
+  // nearly twice as many.
   const bool slopes = most >= least && least >= window && layers > 1;
   return std::llrint(slopes ? most - depth * ((most - least) / (layers - 1)) : mean);
 }

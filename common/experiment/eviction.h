@@ -45,7 +45,8 @@ bool IsEvictable(const CacheShape& cache, const CacheShapes& caches, int64_t len
 // Refuses a span in which an eviction would act on no layer.
 void CheckCanEvict(const CheckScope& scope, const CacheShapes& caches, int64_t length);
 
-// Returns `span` with the layer's sliding window and its number of evicted tokens filled in.
+// Returns the SpanSize of the layer `cache`. It has the context and length of `span`. It also says
+// what `eviction` drops if that acts on the layer, and otherwise has the layer's sliding window.
 SpanSize HeldSpan(const SpanSize& span, const std::optional<Eviction>& eviction,
                   const CacheShapes& caches, const CacheShape& cache);
 

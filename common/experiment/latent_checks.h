@@ -10,7 +10,7 @@ namespace kvlab {
 
 void CheckQuantizerFitsLatent(const CheckScope& scope, const Quantizer& quantizer);
 void CheckEvictionFitsLatent(const CheckScope& scope, const Arm& arm);
-// Checks what the experiment asks for besides its arms.
+// Refuses an experiment that has probes or asks for a dump.
 void CheckTaskFitsLatent(const Experiment& experiment);
 
 }  // namespace kvlab

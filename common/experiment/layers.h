@@ -19,8 +19,9 @@ inline bool Evicts(const Arm& arm) { return !EvictionsOf(arm).empty(); }
 // Returns the arm's default key or value quantizer, followed by those of its per-layer rules.
 std::vector<const Quantizer*> QuantizersOf(const Arm& arm, Side side);
 
-// These return every Codec (one way to round vectors) in use. That includes those for tokens kept
-// at higher precision, and those that only hold an eviction's script.
+// These return every Codec (one way to round vectors) in an arm or an experiment. Each quantizer
+// has its own `codec`, and `keep.high` for the tokens kept at higher precision. Each eviction has a
+// `scorer`, which serves only to hold a script.
 std::vector<const Codec*> CodecsOf(const Arm& arm);
 std::vector<const Codec*> CodecsOf(const Experiment& experiment);
 

@@ -11,8 +11,9 @@
 
 namespace kvlab {
 
-// A context length, and the depth at which a recall test plants a copy of the scored tokens in the
-// context, if it does. Each condition is run at every span end, and gets a verdict of its own.
+// A context length and, for a recall test, the depth at which a copy of the scored tokens is
+// planted in the context. Each condition is run on a span for each of the experiment's `ends`, and
+// gets a verdict of its own.
 struct Condition {
   int64_t context = 0;
   std::optional<double> recall;
@@ -50,7 +51,8 @@ inline std::vector<SampleLabel> LabelsOf(const Spans& spans) {
   return labels;
 }
 
-// Returns the numbers 1 to `count`. They identify samples with answers, in place of span ends.
+// Returns the numbers 1 to `count`. Samples that have answers are identified by these numbers
+// instead of by span ends.
 inline std::vector<int64_t> SampleNumbers(int64_t count) {
   std::vector<int64_t> numbers;
   for (int64_t number = 1; number <= count; ++number) numbers.push_back(number);

@@ -222,7 +222,8 @@ bool HubSnapshot::TryFetch(const std::string& file) {
   const HttpResponse response = HttpHead(request);
   const std::string code = response.Header("x-error-code");
   if (code == "EntryNotFound") TryReplaceFile(absence, "");
-  // A mirror may answer 404 with no error code. That is not cached, as the Hub may have the file.
+  // A mirror may answer 404 with no error code. The file is then not recorded as absent, because
+  // the Hub itself may have it.
   if (code == "EntryNotFound" || (code.empty() && response.status == 404)) return false;
   RequireSuccess(response, commit_);
 

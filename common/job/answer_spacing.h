@@ -10,7 +10,8 @@ namespace kvlab {
 bool Touch(std::string_view before, std::string_view after);
 
 // Adds a leading space to `answer` if its first word would otherwise run into `prompt`. If both
-// have a space where they meet, it trims the prompt. Returns whether it changed either text.
+// have a space where they meet, this removes the prompt's trailing spaces, unless they are a line's
+// indentation. Returns whether it changed either text.
 bool MendSpacing(std::string& prompt, std::string& answer);
 
 }  // namespace kvlab

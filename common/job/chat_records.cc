@@ -26,8 +26,8 @@ constexpr Speaker kSpeakers[] = {{"system", "system"},       {"developer", "deve
                                  {"ipython", "ipython"},     {"function_call", "function_call"}};
 
 const char* ChatKeyOf(const JsonField& record) {
-  // Members() does not mark a key as read. So if one of these keys holds text that is not a chat,
-  // the record is still refused for having an unknown key.
+  // Unlike operator[], Members() does not mark a key as read. So if one of kChatKeys holds text
+  // that is not in a list, the record is still refused later for having text that was never read.
   for (const auto& [name, value] : record.Members()) {
     const auto* key = std::ranges::find(kChatKeys, name);
     if (key != kChatKeys.end() && value.is_array() && value.HoldsText()) return *key;

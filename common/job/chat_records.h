@@ -11,8 +11,8 @@ namespace kvlab {
 
 bool IsChat(const JsonField& record);
 
-// Checks the chat `root`, which was parsed from `record`. It marks the keys that a chat may have as
-// read, so that the caller can refuse any others.
+// Checks the chat `root`, which was parsed from `record`, and returns it as a sample. Each JSON key
+// that is allowed in a chat is marked as read, so that the caller can refuse the unread ones.
 SampleRecord ReadChat(const JsonRecord& record, const JsonField& root);
 
 // Returns a SampleRecord::chat in which the assistant answers one prompt, without thinking.

@@ -101,7 +101,7 @@ struct Answer {
   bool operator==(const Answer&) const = default;
 };
 
-// One sample's tokens, including any BOS token, and the model to run on them.
+// The tokens of one span or sample, including any BOS token, and the model to run on them.
 struct Span {
   PinnedModel model;
   std::vector<int32_t> tokens;  // The context tokens, followed by the scored ones.
@@ -147,8 +147,8 @@ struct ProbeJob {
   Span span;
   std::vector<Probe> probes;
   std::vector<Table> tables;
-  // In a survey (see kSurveyError), the arms whose error to estimate in each layer. Otherwise
-  // empty.
+  // In a survey (see kSurveyError), the job estimates the error of each of these arms in each
+  // layer. The list is empty if the experiment is not a survey.
   std::vector<Arm> arms;
   std::vector<Script> scripts;
 };

@@ -8,7 +8,8 @@
 namespace kvlab {
 namespace {
 
-// Removes and returns the first string, bare word or other character of `rest`, which is not empty.
+// Removes the first lexeme from `rest` and returns it. A lexeme is a quoted string, a bare word or
+// number, or one character of punctuation or white space. `rest` must not be empty.
 std::string_view TakeLexeme(std::string_view& rest) {
   size_t size = 1;
   if (rest.front() == '"') {

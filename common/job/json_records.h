@@ -4,7 +4,8 @@
 #include <string>
 #include <string_view>
 
-// A record is one object in a file of JSON lines, of consecutive objects, or of one JSON array.
+// Splits a file into JSON objects, which are called records. The objects may simply follow one
+// another, as in JSON Lines, or be the items of a JSON array.
 namespace kvlab {
 
 struct JsonRecord {
@@ -12,7 +13,9 @@ struct JsonRecord {
   std::string place;  // The file's name and the object's first line, for error messages.
 };
 
-// Calls `visit` for each object in `text`. Refuses any other value, and an unclosed array.
+// Calls `visit` for each JSON object in `text`. The objects may simply follow one another, as in
+// JSON Lines, or be the items of an array. Refuses a value that is not an object, and an array that
+// is not closed. `label` is the file's name in errors.
 void ForEachJsonRecord(std::string_view text, const std::string& label,
                        const std::function<void(const JsonRecord&)>& visit);
 

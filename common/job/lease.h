@@ -33,7 +33,8 @@ inline std::string Describe(const JobKey& job) {
                      job.sample.span_end);
 }
 
-// A worker may run no Python scripts, only those submitted on the coordinator's machine, or all.
+// Says which Python scripts a worker may run: none, only those that were submitted on the
+// coordinator's machine, or all.
 enum class ScriptTrust { kNone, kLocal, kAll };
 
 // The memory and speed of a worker's device, measured at startup. `kvctl plan` uses them.

@@ -70,7 +70,8 @@ void RefuseOpenList(RulerTask task, size_t count, const JsonField& field) {
   }
 }
 
-// Whether a fact-finding question asks about only one name. Several are listed as "a, b, and c".
+// Whether a needle-in-a-haystack question asks for the values of just one key. A question about
+// several keys lists them as "a, b, and c".
 bool AsksForOneKey(std::string_view task, std::string_view prompt) {
   if (task.ends_with("multiquery") || task.ends_with("multivalue")) return task.ends_with("value");
   const size_t question = prompt.rfind(kRulerRows.front().phrase);

@@ -139,9 +139,9 @@ class SampleReader {
     while (!parts_.back().scored) parts_.pop_back();
   }
 
-  // Appends the given start of the model's reply, if any. If it would run into the prompt, a space
-  // is put before a "gen_prefix" (as lm-evaluation-harness does), and `gap` before an
-  // "answer_prefix".
+  // Appends the record's "gen_prefix" or "answer_prefix", if any, which is the start of the model's
+  // reply. If that text would run into the prompt and the record is not "verbatim", a space is put
+  // before a "gen_prefix" (as lm-evaluation-harness does), and `gap` before an "answer_prefix".
   void ReadPrefix(const std::string& gap) {
     const JsonField prefix = OneOf(record_, {"answer_prefix", "gen_prefix"});
     const std::string text = prefix.Text("");

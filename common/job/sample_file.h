@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-// A piece of a sample's text, which is either prompt or, if `scored`, an answer.
 namespace kvlab {
 
+// A piece of a sample's text, which is either prompt or, if `scored`, an answer.
 struct TextPart {
   std::string text;
   bool scored = false;
@@ -18,8 +18,9 @@ struct TextPart {
 };
 
 struct SampleRecord {
-  // The text up to the last answer. For a chat these are only the messages' contents, from which
-  // its length can be estimated.
+  // The sample's text, up to the end of its last answer. For a chat, this instead holds the
+  // contents of all the messages, without the chat template, so that the chat's length can be
+  // estimated.
   std::vector<TextPart> parts;
   // If this is not empty, the sample's text comes from the model's chat template. It is a JSON
   // object with three members: "record" is the file's record, "key" names the record's list of

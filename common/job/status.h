@@ -61,8 +61,8 @@ struct ExperimentSummary {
   std::optional<int64_t> finished_ms;
   std::optional<Failure> failure;  // The error of the first failed job, in sample order.
   SubmitOptions options;
-  // Whether a search cancelled it because it no longer needed the results. Another search may then
-  // retry it, which it would not do after a user's cancellation.
+  // Whether the experiment was cancelled by a search that no longer needed its results. Another
+  // search may retry such an experiment, but not one that a user cancelled.
   bool withdrawn = false;
 
   bool finished() const {
@@ -103,7 +103,7 @@ struct ExperimentStatus {
   std::string waiting_for;      // What its next job waits for, while no job is running.
 };
 
-// A worker that the coordinator has heard from since it started.
+// A worker that has contacted the coordinator since the coordinator started.
 struct WorkerStatus {
   WorkerIdentity worker;
   bool online = false;  // It holds a job, or is asking for one.

@@ -16,7 +16,7 @@ struct GroupExtent {
   int bits = 0;
 };
 
-// Returns the groups into which `codec` cuts one token's vector. Its axis must be Axis::kToken.
+// Returns the groups into which `codec` cuts one token's vector. `codec.axis` must be Axis::kToken.
 std::vector<GroupExtent> GroupLayout(const Codec& codec, int head_dim);
 
 // Returns the bits per value that `codec` stores, including scales and outliers.
@@ -32,7 +32,8 @@ int64_t TableBytes(const Codec& codec, int head_dim);
 // Returns the total bits of a group of `size` codes of `bits` each, with its scales and outliers.
 double GroupBits(const Codec& codec, int size, int bits);
 
-// Returns `share * count` rounded half up. Every share in an experiment file is rounded this way.
+// Returns `share * count` rounded half up. The settings `boost` and `attended` are rounded this
+// way.
 int64_t ShareOf(double share, int64_t count);
 
 }  // namespace kvlab

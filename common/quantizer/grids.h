@@ -19,8 +19,9 @@ inline constexpr std::string_view kDictionaryGrid = "dictionary";
 // means the Lloyd-Max levels of a standard normal, and kFitted means levels fitted on text.
 enum class Levels { kNone, kNormal, kFitted };
 
-// Says which quantity a grid stores in fp16 for each group: the step between levels, the range, the
-// norm or none. That quantity must fit in fp16, which limits the numbers that can be coded.
+// Says what a grid stores in fp16 for each group: the step between levels (kStep), a scale and a
+// zero point that span the group's range (kRange), the group's norm (kNorm), or nothing (kNotFp16).
+// What is stored must fit in fp16, which limits the numbers that can be coded.
 enum class GroupScale { kStep, kRange, kNorm, kNotFp16 };
 
 struct GridInfo {

@@ -52,7 +52,8 @@ UnpinnedTokens WorstCase(const Keep& keep, const SpanSize& span, bool fewest) {
   const int64_t block = RankedTogether(keep, span);
   const int64_t quota = ShareOf(keep.attended, block);
   // Returns how many of `tokens` tokens of one block are pinned, if the block has `quota` pinned
-  // tokens in all. It gives the most possible if `fewest` is true, and otherwise the least.
+  // tokens in all. `fewest` asks for the fewest unpinned tokens, so this then returns the largest
+  // possible number, and otherwise the smallest.
   const auto pins_among = [=](int64_t tokens) {
     return fewest ? std::min(tokens, quota) : std::max<int64_t>(tokens - (block - quota), 0);
   };
@@ -111,9 +112,10 @@ Holding::Holding(const Quantizer& quantizer, int64_t heads, int head_dim, const 
   }
 }
 
-// Returns the size at `query` under repeated eviction. The sinks and the window count as if none of
-// their tokens were dropped, since a cache must have room for that. Each token read up to the last
-// eviction has a one-bit flag that says if it was kept. Keys and values each pay half of it.
+// Returns the size in bits per value at the position `query`, under repeated eviction. The sinks
+// and the window are counted in full, since a cache must have room for them even if eviction may
+// drop some. Each token read before the last eviction also has a one-bit flag that says whether it
+// was kept. Half of that bit is counted for the keys and half for the values.
 double Holding::RollingAt(int64_t query, const RollingEviction& rolling) const {
   const int64_t seen = query / rolling.every * rolling.every;
   const int64_t held = rolling.Kept(seen) + query + 1 - seen;
@@ -153,8 +155,9 @@ double Holding::Bits() const {
   return Peak({this, 1}, std::max<int64_t>(span_.context - (span_.dropped ? 0 : 1), 0));
 }
 
-// The size mostly grows with position, so the search goes backwards from the span's end and from
-// the context's end. It stops when no earlier size could exceed the peak found so far.
+// The size mostly grows with position, but an eviction can make it drop at the context's end. So
+// this scans the scored tokens and the context separately, each from its end backwards. A scan
+// stops when none of its remaining positions could exceed the peak found so far.
 double Holding::Peak(std::span<const Holding> parts, int64_t first) {
   const double most_fall = Mean(parts, &Holding::most_fall_);
   const SpanSize& span = parts.front().span_;

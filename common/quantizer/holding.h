@@ -33,7 +33,8 @@ struct SpanSize {
   int64_t context = 0;
   int64_t length = 0;
   int64_t window = 0;  // The model's sliding window, or 0 if the layer has none.
-  // How many tokens each KV head evicts when the context ends. It is empty if nothing evicts.
+  // How many tokens each KV head evicts when the context ends. It is empty if the layer does not
+  // evict, or uses `rolling` instead.
   std::optional<int64_t> dropped;
   std::optional<int64_t> run_from;  // The first dropped token, if they are known to be consecutive.
   std::optional<RollingEviction> rolling;  // If this is set, `dropped` is not.

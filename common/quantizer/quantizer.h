@@ -15,7 +15,8 @@ inline constexpr int64_t kMaxSpanTokens = int64_t{1} << 22;
 // The most values that may share a scale. A group of this size always covers the whole head.
 inline constexpr int kMaxGroup = 65536;
 inline constexpr int kMaxKeyGroups = 4096;
-// Trellis-coded quantization takes at least this many bits per value, and at most this head size.
+// The first is the fewest bits per value that the trellis grid allows. The second is the largest
+// head size that the trellis grid, or a packed cache on any grid, allows.
 inline constexpr double kFewestPackedBits = 0.25;
 inline constexpr int kLargestPackedHead = 1024;
 

@@ -69,7 +69,8 @@ Setting::Member SignSeedMember() {
   return {SettingOwner::kCodec, load, store, /*type=*/0, seeds, {{"none", nullptr}}};
 }
 
-// `gain` multiplies the decoded values. A file gives either a number or a rule that fits one.
+// `gain` multiplies the decoded values. An experiment file gives either the factor itself, or the
+// name of a rule that fits the factor to data.
 Setting::Member GainMember() {
   Setting::Member gain = Between(&Codec::gain, 0.01, 100);
   gain.words = {{"variance", "variance"}, {"search", "search"}};

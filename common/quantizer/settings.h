@@ -7,7 +7,9 @@
 
 namespace kvlab {
 
-// A setting's value as an experiment file spells it: a number, text, true or false.
+// A setting's value. Setting::Get() and Set() use it as an experiment file spells it: a number,
+// text, true or false. Setting::Member uses the stored form (see Setting::Word), which may also be
+// null.
 using SettingValue = nlohmann::ordered_json;
 
 // Says whether a setting is a member of Codec, of Quantizer or of Keep.

@@ -71,7 +71,8 @@ std::string JsonString(std::string_view text) {
 }
 
 // Converts a Python script's options to JSON. An option that is a list makes one arm per item, and
-// `sweep` picks the current item. Inside that item `sweep` is null, so a nested list stays a list.
+// `sweep` picks the current item. If that item is itself a list, it becomes a JSON array, and its
+// contents are converted with a null `sweep` so that they make no further arms.
 std::string ToJson(const TomlValue& value, const std::string& path, const Fields& fields,
                    Sweep* sweep) {
   if (value.type == Type::kText) return JsonString(value.text);
@@ -135,10 +136,11 @@ std::string AttachmentReader::Attach(const Fields& fields, const std::string& ke
   hash = attachment.sha256;
   const auto earlier = std::ranges::find(all, path, &Attachment::name);
   if (earlier != all.end() && earlier->sha256 == hash) return hash;
-  // With --extend, an earlier experiment file may have used this path, and the new contents then
-  // need another name. The first file may name a path whose contents were not stored, because no
-  // arm used them, so that file's text is searched too. Any backslash in the text counts as a
-  // match, because an escape sequence could spell the path differently.
+  // The attachment is named after its path, unless an earlier experiment file (with --extend) has
+  // used that path. Looking in `all` is not enough, because the original experiment did not store
+  // the attachments that no arm used. So the text of its file is also searched for the path. Any
+  // backslash in that text counts as a match, because an escape sequence could spell the path
+  // differently.
   const Words& files = experiment_.earlier_files;
   const bool taken =
       earlier != all.end() || (!files.empty() && (files.front().find(path) != std::string::npos ||

@@ -9,11 +9,13 @@
 
 namespace kvlab {
 
-// Loads the Python scripts and saved arrays (tables) that quantizers name into an experiment.
+// Loads the Python scripts and saved arrays (tables) that an experiment file names, and adds them
+// to the experiment.
 class AttachmentReader {
  public:
-  // Relative paths start from `folder`. `experiment` must outlive the reader. If a new file extends
-  // a stored experiment (--extend), whatever the stored files name must already be in `experiment`.
+  // Relative paths start from `folder`. `experiment` must outlive the reader. With --extend,
+  // `experiment` must already hold the stored experiment's scripts and tables, because those are
+  // not read from disk again.
   AttachmentReader(std::filesystem::path folder, Experiment& experiment)
       : folder_(std::move(folder)), experiment_(experiment) {}
 

@@ -99,7 +99,7 @@ class Extension {
     }
   }
 
-  // Returns the [quantizer.NAME] tables of the extended experiment's files, the latest file first.
+  // Returns the [quantizer.NAME] tables in the base experiment's files, the latest file first.
   const std::vector<const TomlValue*>& quantizers() const { return quantizers_; }
 
   // The new file may repeat tables such as [model]. This refuses any that it has changed.

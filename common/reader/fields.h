@@ -35,7 +35,8 @@ class Fields {
 
   // Adds those keys of `table` that are not yet set.
   void Inherit(const TomlValue& table);
-  // Forgets an inherited `key` if the key `cause` was set by this table or by a nearer ancestor.
+  // Forgets `key` if `cause`, another key, comes from a nearer table than `key` does. This table is
+  // the nearest, followed by the inherited tables in the order of the Inherit() calls.
   void DropIfOlder(std::string_view key, std::string_view cause);
   void DropIfInherited(std::string_view key);
 

@@ -139,7 +139,8 @@ bool OverrideSamples(Draft& draft, const std::string& file, const fs::path& fold
   experiment.text.sha256.clear();
   experiment.sample_source = SampleFile{};
   experiment.spans = {.contexts = {0}};
-  // A bar's required number of spans does not suit the new samples, so it becomes "more than half".
+  // A bar's required number of spans was chosen for the old spans or samples. Clearing it makes the
+  // bar require more than half of the new samples.
   for (Bar& bar : experiment.bars) bar.spans.reset();
   return true;
 }

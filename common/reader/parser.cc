@@ -278,8 +278,9 @@ Draft Repeat(Experiment stored, int64_t id) {
   if (stored.dump()) Refuse("experiment {} is a dump; run `kvctl dump` again", id);
   Draft draft{.experiment = std::move(stored), .model_named_at = fmt::format("experiment {}", id)};
   draft.experiment.repeats = id;
-  // An [[arm]] that lists several values for a setting became arms named "NAME-...", and only those
-  // were stored. They are grouped again by their names, so that --arms NAME selects them all.
+  // When an [[arm]] lists several values for a setting, it expands into arms named "NAME-...", and
+  // the stored experiment has only those. Regroup them by the prefixes of their names, so that
+  // --arms NAME selects them all.
   const Words names = NamesOf(draft.experiment.arms);
   for (const std::string& name : names) {
     for (size_t end = name.find('-'); end != std::string::npos; end = name.find('-', end + 1)) {

@@ -41,7 +41,8 @@ Draft ParseExtension(const Experiment& base, int64_t id, std::string_view text,
                      const std::string& label, const std::filesystem::path& folder);
 Draft OpenExtension(const Experiment& base, int64_t id, const std::string& name_or_file);
 
-// extension.cc uses these steps too. ReadLists() reads [[arm]], [[bar]] and other repeated tables.
+// These are steps of ParseExperiment() that ParseExtension() also uses. ReadLists() reads [[arm]],
+// [[bar]] and the other repeated tables.
 Fields TopLevel(const TomlValue& root, KeyLines& lines);
 void ReadCalibration(const Fields& top, const std::filesystem::path& folder, const KeyLines& lines,
                      Draft& draft);

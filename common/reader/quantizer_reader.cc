@@ -232,10 +232,10 @@ Codec QuantizerReader::ReadCodec(const Fields& owner, std::string_view key, Side
     owner.Blame(owner.Get(key),
                 fmt::format("{} is a quantizer with a keep rule, which has no meaning here", key));
   }
-  // `codec` quantizes only some of the tokens of `outer`, so it cannot choose a setting that
-  // applies to all of them, such as `rope`. If `outer` changes such a setting, any value that
-  // `codec` inherits for it is ignored, and one that it gives itself is refused. If `outer` keeps
-  // the default, `codec` may only repeat that default.
+  // Some settings, such as `rope`, apply to all of a quantizer's tokens, so only `outer` can choose
+  // them. If `outer` has the default for such a setting, `fields` may only repeat that default.
+  // Otherwise a value in `fields` is ignored if it was inherited, and refused if it was given
+  // directly.
   for (const Setting& setting : Settings()) {
     if (setting.member.owner != SettingOwner::kQuantizer) continue;
     if (!setting.IsDefault(outer)) fields.DropIfInherited(setting.name);

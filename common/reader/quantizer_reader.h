@@ -28,14 +28,15 @@ class QuantizerReader {
   // Reads the quantizer at `key` in `owner`, which is a name or an inline table. If it names a
   // preset, `side` selects the preset's key quantizer or its value quantizer.
   Quantizer Read(const Fields& owner, std::string_view key, Side side);
-  // Reads a quantizer that may not have a `keep` rule. When this reads a `keep.as`, `outer` is the
-  // quantizer that the `keep` belongs to. A missing `key` means no quantization.
+  // Reads a quantizer, and refuses it if it has a `keep` rule. When this reads a `keep.as`, `outer`
+  // is the quantizer that the `keep` belongs to. A missing `key` means no quantization.
   Codec ReadCodec(const Fields& owner, std::string_view key, Side side,
                   const Quantizer& outer = {});
   Codec ToScriptCodec(const Fields& fields);
 
-  // Checks every [quantizer.NAME], used or not. Call it after reading the arms, because a table may
-  // omit its grid and bits only if another quantizer is known to inherit from it through `like`.
+  // Checks every [quantizer.NAME] table, used or not. A table may omit its grid and bits only if
+  // another quantizer inherits from it through `like`. An arm's quantizer can do so, so call this
+  // after reading the arms.
   void CheckNamed();
 
  private:

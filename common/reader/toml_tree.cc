@@ -21,7 +21,9 @@ bool IsListOfTables(const TomlValue& value) {
          value.children.front().type == Type::kTable;
 }
 
-// Adds `child` to `table`, merging it with an entry whose key differed only in case.
+// Adds `child` to `table`. Its key may already be there, because Convert() turns keys into lower
+// case. The two entries are then merged if both are tables or both are lists of tables, and are
+// otherwise refused.
 void Adopt(TomlValue& table, TomlValue child, std::string_view label) {
   const auto twin = std::ranges::find(table.children, child.key, &TomlValue::key);
   if (twin == table.children.end()) return table.children.push_back(std::move(child));

@@ -33,7 +33,8 @@ bool SameValue(const TomlValue& a, const TomlValue& b, bool more_in_sweeps = fal
 // Returns a list's items. A single value counts as a list of one, and null as an empty list.
 std::vector<const TomlValue*> ItemsOf(const TomlValue* value);
 
-// Returns where the value is written, as "FILE:LINE", for error messages.
+// Returns where the value is written, for error messages. That is "FILE:LINE", or a longer phrase
+// if the value comes from a file of the experiment that --extend extends.
 std::string PlaceOf(const TomlValue& value, std::string_view file);
 
 // Parses an experiment file, which `label` names in errors. Keys are put in lower case, except for

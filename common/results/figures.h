@@ -42,8 +42,9 @@ SpanFigures Summarize(const TokenFigures& tokens);
 // Returns the quantile `share`, by interpolating at the index share * (size - 1).
 double QuantileOfSorted(std::span<const double> sorted, double share);
 
-// Inserts a cell for each statistic into each row of `table`, taking row i's from `figures[i]`. The
-// rows must have all their other cells. A statistic that the header lacks becomes a last column.
+// Fills in the columns of `table` for the statistics in KVLAB_FIGURES, taking row i's values from
+// `figures[i]`. A statistic that the header does not name yet is appended to it. On entry, each row
+// must have a cell for every other column, and none for these statistics.
 void AddFigureColumns(const std::vector<std::optional<SpanFigures>>& figures, TextTable& table);
 
 }  // namespace kvlab

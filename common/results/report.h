@@ -81,7 +81,8 @@ struct ArmSummary {
   bool partial = true;                 // Whether some span has yet to run.
   std::optional<SpanFigures> figures;  // Each figure is a mean over the finished spans.
   std::vector<SpanKl> spans;           // One for each span end.
-  // Compares this arm's KL with that of each arm that a bar names in `kl_at_most`, even itself.
+  // Compares this arm's KL with that of each arm that a bar names in `kl_at_most`. If a bar names
+  // this arm, the list includes a comparison of the arm with itself.
   std::vector<Comparison> comparisons;
   std::vector<GapShare> gaps;  // One for each gap of the experiment.
   // The setting `match_bits` has kvlab choose the longest window of recent tokens with which the
@@ -115,7 +116,7 @@ struct BarOutcome {
   std::string reason;                    // Why the bar was skipped, or a caveat about its pass.
 };
 
-// The results for one condition, which is a context length and any recall depth.
+// The results for one condition, which is a context length and, in a recall test, a depth.
 struct ContextReport {
   Condition condition;
   std::vector<ArmSummary> arms;

@@ -144,7 +144,9 @@ struct Fields<SpanFigures> {
     }                                                                                              \
   }
 
-// Pairs a variant with a oneof, by a list of (type, field). An empty oneof gives the first type.
+// KVLAB_ONEOF specializes Fields to copy a std::variant to and from a Protobuf oneof. It takes a
+// (type, field) pair for each of the variant's types. Reading an empty oneof leaves the variant
+// unchanged, so a new one still holds its first type.
 #define KVLAB_WRITE_CASE(Type, field)         \
   if (auto* held = std::get_if<Type>(&value)) \
     Fields<Type>::Write(*held, *message.mutable_##field());

@@ -14,8 +14,9 @@
 namespace kvlab {
 
 // A client of the coordinator's Lab service, which service.proto describes. A method throws
-// kUnavailable if the coordinator is unreachable, and kBadInput if it refuses the request. An
-// `experiment` is an id, a name (for its latest run), or "" for the latest that no search made.
+// kUnavailable if the coordinator is unreachable, and kBadInput if the coordinator refuses the
+// request. A string argument `experiment` is an id, a name (for the latest run of that name), or ""
+// for the latest experiment that was not queued by a search.
 class LabClient {
  public:
   explicit LabClient(const std::string& address);
@@ -25,7 +26,8 @@ class LabClient {
   // an idle coordinator exits.
   bool WaitUntilReady(std::chrono::milliseconds timeout);
 
-  // `texts` holds the scored text and any calibration text, which must match their stored hashes.
+  // `texts` holds the scored text and any calibration text. Each must have the hash that
+  // `experiment` gives for it.
   ExperimentSummary Submit(const Experiment& experiment, const std::vector<std::string>& texts,
                            const SubmitOptions& options = {});
 

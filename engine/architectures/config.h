@@ -69,7 +69,8 @@ struct AttentionSpec {
   // If this is set, there is one KV head, and `head_dim` is the size of a RoPE key plus a latent.
   std::optional<LatentSpec> latent;
 
-  // Returns the size of a cached key or value.
+  // Returns the number of channels in one head's cached key or value. With latent attention, the
+  // cached key is the RoPE key and the cached value is the latent.
   int width(Side side) const {
     if (!latent) return head_dim;
     return side == Side::kKeys ? latent->rope_dim : latent->rank;

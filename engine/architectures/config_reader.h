@@ -61,7 +61,8 @@ class ConfigReader {
   ConfigReader(const JsonField& root, const RopeScaling& scaling)
       : root_(root), text_(root), scaling_(scaling) {}
 
-  // Fills in all of `model` except its layers.
+  // Fills in the model-wide settings that all architectures have, such as the vocabulary size and
+  // the hidden size. It adds no layers to `model`.
   void Begin(const ConfigDefaults& defaults);
 
   // Looks up a key in `text_config` if the model is multimodal, and otherwise at the top level.
@@ -91,15 +92,15 @@ class ConfigReader {
   // Reads the mixture-of-experts sizes. A size that is 0 in `defaults` must be in config.json.
   ExpertsSpec Experts(const ExpertsSpec& defaults, const char* chosen_key = "num_experts_per_tok",
                       const char* width_key = "moe_intermediate_size");
-  // Adds all the model's layers. Those that `layer_types` marks as sliding get the sliding
-  // `window`. If config.json lacks that key, the layers from index `first_sliding` on get it. A
-  // window that covers all of the model's positions is left out.
+  // Adds all the model's layers. If config.json has `layer_types`, the layers that it marks as
+  // sliding get the sliding `window`. Otherwise the layers from index `first_sliding` on get it. No
+  // layer gets a window that covers all of the model's positions.
   void AddLayers(const AttentionSpec& attention, const MlpSpec& mlp, int64_t window = 0,
                  int first_sliding = 0);
   // Like AddLayers(), for a family in which transformers gives every layer the sliding window.
   void AddAlikeLayers(const AttentionSpec& attention, const MlpSpec& mlp, int64_t window);
-  // Puts `experts` in place of the MLP in the layers that Qwen's `decoder_sparse_step` and
-  // `mlp_only_layers` choose.
+  // Replaces the MLP with `experts` in every Nth layer, where N is Qwen's `decoder_sparse_step`,
+  // except in the layers that `mlp_only_layers` lists.
   void UseExpertsInSparseLayers(const ExpertsSpec& experts);
   // Returns the size of Qwen's sliding window, or 0 if `use_sliding_window` is off.
   int64_t SwitchedWindow();

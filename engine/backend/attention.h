@@ -100,7 +100,8 @@ struct ReceivedCall {
   // For the tokens in its `key_window`, a query reads the more precise `recent_keys`, not `keys`.
   Window key_window;
   Heads recent_keys;
-  // The tokens whose sums a query adds to. Its softmax still covers every token that it sees.
+  // A query adds to `sums` only for the tokens that this selects. The query's softmax still covers
+  // every token that it attends to.
   WindowPart counted;
   double* sums = nullptr;  // [kv_heads, span]
   int64_t sliding = 0;

@@ -49,14 +49,15 @@ struct RowTargets {
   // repeat. If `rows` is null, row i goes to row i.
   const int32_t* rows = nullptr;
   const float* weights = nullptr;  // Factors for the rows, which are all 1 if this is null.
-  // If next[i] is not 0, input row i + next[i] is added after row i, to the same row of the sums.
-  // Its own entry of `rows` must be -1. `next` may be null.
+  // If next[i] is not 0, input row j = i + next[i] is added after row i, to the same row of the
+  // sums, and rows[j] must be -1. `next` may be null.
   const int32_t* next = nullptr;
   bool from_zero = false;  // If set, the rows that are added to are first set to 0.
 
   KVLAB_HD int64_t Row(int64_t i) const { return rows != nullptr ? rows[i] : i; }
   KVLAB_HD float Weight(int64_t i) const { return weights != nullptr ? weights[i] : 1; }
-  // Returns the row that is added after row i, or -1.
+  // Returns the input row that is added after input row i, to the same row of the sums, or -1 if
+  // there is none.
   KVLAB_HD int64_t After(int64_t i) const {
     return next != nullptr && next[i] != 0 ? i + next[i] : -1;
   }
@@ -147,7 +148,7 @@ class Backend {
   // Copies row r of `from` to row r of `to`, for each of the `count` indices r in `rows`.
   virtual void CopyRows(const Matrix& from, const int32_t* rows, int64_t count,
                         const Matrix& to) = 0;
-  // Row i of `to` becomes row rows[i] of `from`.
+  // Copies row rows[i] of `from` to row i of `to`, for each row of `to`.
   virtual void GatherRows(const Matrix& from, const int32_t* rows, const Matrix& to) = 0;
 
   // Returns an address from which Decode() can read the weights at `host`. A GPU copies them to the
@@ -162,14 +163,14 @@ class Backend {
 
   // Computes out = factor * x. On any backend, each view may be fp32 or bf16. `out` may be `x`.
   virtual void Convert(const Heads& x, float factor, const Heads& out) = 0;
-  // Computes out = x w^T, or out += x w^T. On any backend, `out` or all three matrices may be fp32.
+  // Computes out = x w^T, or out += x w^T if `accumulate` is set. Whatever traits().type is, `out`
+  // alone may be fp32, or all three matrices may be.
   virtual void MatMul(const Matrix& x, const Matrix& w, bool accumulate, const Matrix& out) = 0;
   // Like MatMul() without `accumulate`, but each group of consecutive rows has its own weights. All
   // the weights have the same shape and stride.
   virtual void GroupedMatMul(const Matrix& x, std::span<const RowGroup> groups, const Matrix& out);
-  // For each head, adds x^T y to `sums`, which is [x.dim, heads, y.dim] in fp32. That is the sum of
-  // the tokens' outer products. `x` and `y` may both be fp32, and their heads may have a stride of
-  // 0.
+  // For each head, adds x^T y, the sum of the tokens' outer products, to `sums`, which is [x.dim,
+  // heads, y.dim] in fp32. `x` and `y` may both be fp32, and either may have a `head_stride` of 0.
   virtual void AddOuterProducts(const Heads& x, const Heads& y, const Heads& sums) = 0;
   // Adds `bias` to every row of `x`, which may be fp32 on any backend.
   virtual void AddBias(const float* bias, const Matrix& x) = 0;
@@ -247,8 +248,9 @@ class Backend {
   virtual void AddSquaredError(const Heads& x, const Heads& y, double* sums) = 0;
   // Sets `flag` to 1 if `x`, which may be fp32, holds a NaN or a magnitude above `limit`.
   virtual void FlagBeyond(const Matrix& x, float limit, int32_t* flag) = 0;
-  // Adds one slice of the vocabulary to each token's running score, scores[t]. `reference` and
-  // `arm` are fp32 logits, with a row for each token and a column for each id from `first_id` on.
+  // Adds one slice of the vocabulary to scores[t], the running sums from which token t's KL is
+  // computed. `reference` and `arm` are fp32 logits, with a row for each token and a column for
+  // each id from `first_id` on.
   virtual void ScoreLogits(const Matrix& reference, const Matrix& arm, int32_t first_id,
                            const int32_t* true_ids, TokenScore* scores) = 0;
 
@@ -256,7 +258,7 @@ class Backend {
   MemoryMeter meter_;
 };
 
-// `x` and `out` may each be fp32 on any backend.
+// Writes the transpose of `x` to `out`. Either may be fp32, even if the backend's own type is not.
 inline void Transpose(Backend& backend, const Matrix& x, const Matrix& out) {
   const auto cols = static_cast<int>(x.cols);
   backend.Convert({x.data, x.type, x.rows, cols, 1, x.stride, 1}, 1,

@@ -20,7 +20,8 @@ class OwnedMatrix {
   Matrix view_;
 };
 
-// These copy between host floats and `x`, converting the type. The rows of `x` must be contiguous.
+// These copy between host floats and `x`, converting the type. `x` must have no gaps between its
+// rows.
 std::vector<float> DownloadFloats(Backend& backend, const Matrix& x);
 void DownloadFloats(Backend& backend, const Matrix& x, std::span<float> values);
 void UploadFloats(Backend& backend, const std::vector<float>& values, const Matrix& x);

@@ -15,7 +15,8 @@ struct PackingCall {
 };
 
 // The arguments of Backend::AttendPacked(), which computes one token's attention straight from
-// packed keys and values. It merges the result with the attention over other tokens.
+// packed keys and values. On entry, `out` and `log_sum` hold the attention over tokens outside
+// `tokens`, and the call merges its result into them.
 struct PackedAttentionCall {
   Heads queries;     // [1, heads, dim]
   PackedPages keys;  // They must not have been quantized before RoPE.
@@ -25,8 +26,9 @@ struct PackedAttentionCall {
   float* log_sum = nullptr;  // [heads], as in AttentionCall.
 };
 
-// The weights with which attention over two sets of tokens merges into attention over both, given
-// the logs of their softmaxes' denominators. A set with no tokens has the log -infinity.
+// Merges attention over two separate sets of tokens. The output over both sets is `first` times the
+// first set's output plus `second` times the second set's. Each log sum is the log of a softmax's
+// denominator, and is -infinity for a set with no tokens.
 struct MergeWeights {
   KVLAB_HD MergeWeights(float first_log_sum, float second_log_sum) {
     if (first_log_sum == -INFINITY && second_log_sum == -INFINITY) return;

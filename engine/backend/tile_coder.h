@@ -52,7 +52,7 @@ struct PackingRoom {
   KVLAB_HD static int64_t Floats(const PackedPages& pages) {
     return BusyFloats(pages) + OtherFloats(pages);
   }
-  // Lays both parts out in Floats() floats.
+  // Divides the array `floats`, which must have Floats(pages) elements, into `busy` and `other`.
   KVLAB_HD static PackingRoom In(float* floats, const PackedPages& pages) {
     return {floats, floats + BusyFloats(pages)};
   }
@@ -76,8 +76,9 @@ class TileCoder {
         tokens_(call.tokens().Within({block_begin_, block_begin_ + call.pages.block})),
         room_(room) {}
 
-  // To encode, call Encode() and then FinishEncoding(). The second, which runs every grid but the
-  // trellis, is separate so that a CPU backend need not compile those for each instruction set.
+  // To encode, call Encode() and then FinishEncoding(). FinishEncoding() quantizes and packs the
+  // vectors for every grid but the trellis. It is separate so that the CPU backend need not compile
+  // those grids' code once for each instruction set.
   KVLAB_HD void Encode() const {
     for (int64_t token = tokens_.begin / kWidth * kWidth; token < tokens_.end; token += kWidth)
       EncodeLanes(token);
@@ -104,8 +105,8 @@ class TileCoder {
  private:
   static constexpr int kWidth = Team::kWidth;
 
-  // The busy scratch holds two arrays of [dim, kTileTokens], errors() and means(). The other part
-  // holds turns() and rows().
+  // `room_.busy` holds, in order, array(0) and array(1), each [dim, kTileTokens], then errors(),
+  // then means(). `room_.other` holds turns() and then rows().
   KVLAB_HD float* array(int64_t index) const {
     return room_.busy + index * format_.dim * kTileTokens;
   }
@@ -146,7 +147,9 @@ class TileCoder {
     });
   }
 
-  // Adds `factor` times each token's mean, after RoPE, to `x`. It overwrites `spare`.
+  // For each token, means() holds the index of one of the format's fitted mean vectors. This
+  // applies the format's RoPE, if any, to that vector, and adds `factor` times the result to the
+  // token's vector in `x`. It overwrites `spare`.
   KVLAB_HD void AddMeans(float factor, float* x, float* spare) const {
     const int dim = format_.dim;
     const float* table = format_.means;

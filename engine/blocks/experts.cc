@@ -10,16 +10,18 @@
 namespace kvlab {
 namespace {
 
-// A GPU runs narrow experts in groups, since each alone would be too little work for a kernel
-// launch. The widths of a group's experts add up to at most four times the tokens in a tile. The
-// larger the groups, the less often each token's sum of outputs is read and written.
+// A GPU runs small experts in groups, since each alone would be too little work for a kernel
+// launch. A group has at most 4 * `tile` / `spec.width` experts, where `tile` is the number of
+// tokens processed at a time and `spec.width` is an expert's intermediate size. The larger the
+// groups, the less often each token's sum of outputs is read and written.
 ExpertLimits LimitsOf(const PassShape& shape, const ExpertsSpec& spec) {
   const int64_t tile = shape.tiles.tokens;
   const int64_t unit = shape.backend.group_rows;
   const int64_t experts = std::min<int64_t>({4 * tile / spec.width, spec.count, 64});
   if (unit == 1 || tile < unit || experts < 2) return {1, tile};
-  // There is room for a quarter more tokens than the group gets on average, up to a limit.
-  // Branches do not count, because the reference must round alike with and without them.
+  // A group gets a quarter more slots than it needs on average, plus padding, up to a memory limit.
+  // The average leaves out the rows of branches (see Sequence), because the reference must have the
+  // same floating-point rounding whether or not its pass has branches.
   constexpr int64_t kMostBytes = 1 << 30;
   const int64_t usual = experts * (shape.batch(false) * spec.chosen / spec.count * 5 / 4 + unit);
   const int64_t most = kMostBytes / SizeOf(shape.type()) / (shape.config.hidden + 2 * spec.width);
@@ -69,7 +71,8 @@ class Experts final : public Block {
     using enum WeightList::Kind;
     const int hidden = weights.hidden();
     norm_ = ListMlpNorm(weights);
-    // bitsandbytes converts a router to NF4 only if it is an nn.Linear, as Gemma 4's is.
+    // bitsandbytes converts a router to NF4 only if it is an nn.Linear. Gemma 4's router is one,
+    // and has_dense() is true only for Gemma 4.
     router_ = weights.Stack({{spec.router, spec.count, has_dense() ? kLinear : kRouter}}, hidden,
                             spec.bias);
     if (spec.sigmoid)

@@ -23,8 +23,9 @@ class LatentHeads {
   // Call this once the weights are loaded, before any method below that takes a backend.
   void Begin(Backend& backend, const Scratch& scratch);
 
-  // `projected` is [tokens, rank + rope_dim], the output of kv_a_proj_with_mqa. Returns the RoPE
-  // keys before RoPE, which are stored in `room`, and the latents, which are normalized in place.
+  // Splits `projected`, the [tokens, rank + rope_dim] output of kv_a_proj_with_mqa, in two. The
+  // first result is the part of the keys that RoPE rotates, copied to `room` and not yet rotated.
+  // The second is the latents, which are normalized in place in `projected`.
   std::pair<Heads, Heads> Split(Backend& backend, const Matrix& projected,
                                 const Matrix& room) const;
   // Writes the queries of the tokens `normed` to the contiguous `out`, [tokens, heads * head_dim].
@@ -56,7 +57,8 @@ class LatentHeads {
   const float* narrow_norm_ = nullptr;
   Linear query_;
   const float* latent_norm_;
-  // For each head, it turns a latent into the key's part that has no RoPE, followed by the value.
+  // Projects a latent to each head's key and value. A head's output is the key's channels that RoPE
+  // does not rotate, followed by the value.
   Linear expansion_;
   Matrix transposed_;  // The transpose of expansion_.weight.
   bool has_transposed_ = false;

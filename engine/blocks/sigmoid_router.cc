@@ -7,7 +7,8 @@
 namespace kvlab {
 namespace {
 
-// Returns the indices of `scores`, with those of the `count` highest first, in descending order.
+// Returns all the indices of `scores`. The first `count` are those of the highest scores, best
+// first, and the rest are in no particular order.
 std::vector<int32_t> BestFirst(std::span<const float> scores, int count) {
   std::vector<int32_t> order(scores.size());
   std::iota(order.begin(), order.end(), 0);

@@ -3,8 +3,8 @@
 namespace kvlab {
 namespace {
 
-// Whether one step can quantize several heads with the codec. It cannot if the operations that it
-// calls take one head's tables or state.
+// Whether `codec` can quantize several KV heads at once. It cannot if it uses a backend operation
+// that takes the tables or state of a single head.
 bool TakesManyHeads(const Codec& codec) {
   return codec.packed() || (codec.ledger == KeyGrouping::kNone &&
                             (codec.basis == Basis::kNone || codec.basis == Basis::kHadamard) &&

@@ -26,8 +26,8 @@ struct CodingOutcome {
 };
 
 // Returns how many tokens are quantized in a step that covers `heads` heads. This is either the
-// cache's whole length or a multiple of codec.block(), the tokens that the codec quantizes
-// together.
+// cache's whole length or a multiple of codec.block(), which is the number of tokens that the codec
+// quantizes together.
 int64_t TokensAtATime(const AttentionShape& shape, const Codec& codec, int heads = 1);
 
 // Quantizes and dequantizes a cache's keys or its values, whose vectors have `dim` channels.

@@ -83,15 +83,17 @@ class CacheView {
   // counts as 16 bits.
   double Bytes(int64_t query) const;
 
-  // Returns the total attention weight that each token receives from `queries`, [kv_heads, tokens].
-  // A query contributes only to the tokens that the mask `counted` selects for it. `sums` is device
-  // scratch of the result's size. The cache must start at position 0, and must not be latent.
+  // Returns a [kv_heads, tokens] array of the total attention weight that each token receives from
+  // the queries at the positions `queries`. A query contributes only to the tokens that the mask
+  // `counted` selects for it. `sums` is device scratch of the result's size. The cache must start
+  // at position 0, and must not be latent.
   std::vector<double> AttentionReceived(const Projections& projections, const TokenRange& queries,
                                         double* sums, const WindowPart& counted = {}) const;
 
   // Returns a view of this cache in which `vectors` replace the keys or the values.
   CacheView With(Side side, const Heads& vectors) const;
-  // Returns a view that holds `vectors`, {keys, values}, with no precise window and no eviction.
+  // Returns a view of this cache in which `vectors`, {keys, values}, replace both sides. The view
+  // has no higher-precision copy of the recent tokens, and no token in it is evicted.
   CacheView Of(const std::vector<Heads>& vectors) const;
 
   const DeviceContext& device() const { return *device_; }
@@ -119,7 +121,8 @@ class CacheView {
  private:
   // Works like Attend(), but requires that no eviction happens between two of the queries.
   void AttendAlike(const QueryTile& queries, const Heads& out, float* log_sum) const;
-  // Replaces both the call's keys and its values by the two joined, for the tokens that it sees.
+  // For a latent cache, concatenates the key and the value of each token that `call` sees, in
+  // `joined_`. It then points both `call.keys` and `call.values` at those joined vectors.
   void Join(AttentionCall& call) const;
 };
 

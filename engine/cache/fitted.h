@@ -20,7 +20,8 @@ struct ScriptedCopy {
   double bits = 0;
 };
 
-// Runs a Python quantizer on `x`, the keys or the values. It may also read the unquantized `keys`.
+// Runs a Python quantizer on `x`, which supplies either the keys or the values. In both cases the
+// quantizer may also read the unquantized `keys`.
 using RunScript = std::function<ScriptedCopy(const PartSource& x, const PartSource& keys)>;
 // Runs an eviction script on the context, and returns its scores, [kv_heads, context].
 using ScoreByScript =

@@ -12,7 +12,8 @@ int WidthOf(const Codec& codec, int dim) {
   return codec.hadamard_width > 0 ? codec.hadamard_width : HadamardWidth(dim);
 }
 
-// Returns the [dim, dim] matrix that puts the channels in the codec's order and flips their signs.
+// Returns a [dim, dim] signed permutation matrix. If `in_pairs` is set, it makes channels i and i +
+// dim / 2 neighbours. If there is a `seed`, it negates a pseudo-random subset of the channels.
 std::vector<float> SignedOrder(std::optional<int64_t> seed, bool in_pairs, int64_t dim) {
   std::vector<float> matrix(dim * dim);
   for (int64_t i = 0; i < dim; ++i) {

@@ -34,8 +34,8 @@ class HeadBasis {
   int hadamard_width_;  // It is 0 unless the basis is a Hadamard transform.
   std::optional<int64_t> signs_;
   bool in_pairs_;
-  // [dim, dim]: either the basis fitted to the output projection, or a reordering with random
-  // signs.
+  // [dim, dim]: either the current head's fitted basis (`output` or `oscar`), or a matrix that
+  // reorders the channels, flips their signs at random, or does both.
   Matrix matrix_;
   Matrix inverse_;
   Matrix product_;  // [rows, dim]

@@ -13,9 +13,9 @@ namespace kvlab {
 // Returns the table of scales or levels that the codec's grid reads for one head, if it has any.
 std::vector<float> DictionaryOf(const Codec& codec, const FittedCodec& fitted, int head);
 
-// Quantizes `heads` KV heads in one number format (`codec`). Tokens come in order, in fp32 batches
-// of up to `tokens`, each [heads * its tokens, dim] with one head after another. The tokens of
-// every batch but the last must be a multiple of Codec::block().
+// Quantizes `heads` KV heads in one number format (`codec`). Tokens must arrive in order, in
+// batches of at most `tokens`. A batch of n tokens is an fp32 matrix, [heads * n, dim], with one
+// head's rows after another's. In every batch but the last, n must be a multiple of Codec::block().
 class HeadCoder {
  public:
   HeadCoder(Arena& arena, const Codec& codec, int64_t tokens, int heads, int dim, int key_dim);
@@ -28,8 +28,8 @@ class HeadCoder {
   void Reset(Backend& backend) const { backend.Zero(clamped_, sizeof *clamped_); }
   bool Clamped(Backend& backend) const { return DownloadAll(backend, clamped_, 1)[0] != 0; }
 
-  // Selects the heads from `head` on.
-  // `origin` is the position in the span of the token that Code() counts as the first.
+  // Prepares to quantize `heads_` consecutive KV heads, starting at `head`. Code()'s
+  // `first_position` is counted from `origin`, which is a position in the span.
   void BeginHead(Backend& backend, const FittedCodec& fitted, int head, int64_t origin = 0);
 
   void EnterBasis(Backend& backend, const Matrix& x) const { basis_.Enter(backend, x); }

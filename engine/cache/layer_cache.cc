@@ -162,8 +162,10 @@ void LayerCache::Pin(const Keep& keep, const Heads& high, const Projections& pro
   if (keep.recent > 0 || keep.block > 1) part.recent = high;
 }
 
-// Chooses the tokens to evict, and returns them unless eviction repeats during the span. They stay
-// in memory, but the attention kernels skip each one from its position in `dropped_` onwards.
+// Chooses the tokens to evict. Returns them if eviction happens once, and returns no tokens if it
+// repeats during the span. Evicted tokens stay in memory. `dropped_` records the query position at
+// which each is evicted, and the attention kernels skip the token for queries from that position
+// on.
 TokenLists LayerCache::Evict(const CacheFormat& format, const Projections& projections,
                              const Buffers& buffers) {
   const SpanSize& span = format.span;

@@ -59,7 +59,8 @@ class Checkpoint {
   Stamp TakeStamp() const;
 
  private:
-  // Lists the files whose contents can affect a result, always in the same order.
+  // Lists the files that hold the model's configuration, tokenizer and weights, always in the same
+  // order.
   virtual std::vector<std::filesystem::path> Files() const = 0;
 
   std::filesystem::path path_;

@@ -90,7 +90,8 @@ class HfFolder final : public Checkpoint {
  private:
   bool Has(const char* file) const { return Exists(path() / file); }
 
-  // The settings in this file do not change how any weight decodes, so Files() leaves it out.
+  // Returns the text of hf_quant_config.json, or an empty string if it is absent. Its settings do
+  // not change how any weight decodes, so Files() leaves it out.
   std::string ModelOptConfig() const {
     return Has(kModelOptConfigFile) ? ReadFile(path() / kModelOptConfigFile) : "";
   }

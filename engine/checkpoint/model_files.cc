@@ -80,7 +80,7 @@ void FetchRest(const ModelSpec& spec, const Checkpoint& checkpoint, HubSnapshot&
   }
   const bool has_weights = checkpoint.HasWeights();
   // Do not ask the Hub for the optional files if the weights are cached and the revision is a
-  // commit hash. That holds for every job of an experiment but the first, which already asked.
+  // commit hash. That is the usual case once an experiment's first job has asked for them.
   if (!has_weights || spec.revision != snapshot.commit()) {
     FetchOptional(snapshot,
                   std::array{kAdapterConfigFile, kTokenizerConfigFile, kModelOptConfigFile});
@@ -106,7 +106,8 @@ LocatedModel LocateModel(const ModelSpec& spec, const DownloadProgress& progress
     return FetchGguf(spec, colon, progress);
   HubSnapshot snapshot(HubSettings::FromEnvironment(), spec.source, spec.revision, progress);
   snapshot.Fetch(part == ModelPart::kTokenizer ? kTokenizerFile : kConfigFile);
-  // The cache may have the weights but not the chat template, so look for it again when it is read.
+  // The download cache may have the weights but not the chat template, so the checkpoint calls this
+  // to fetch any missing chat files before it reads the template.
   const auto fetch_template = [id = spec.source, commit = snapshot.commit()] {
     HubSnapshot pinned(HubSettings::FromEnvironment(), id, commit, nullptr);
     FetchOptional(pinned, kChatFiles);

@@ -72,7 +72,8 @@ void UnstackExperts(const std::string& layer, const ExpertsSpec& spec, RawTensor
   }
 }
 
-// Gives the tensors that MLX saves differently the names and shapes that transformers uses.
+// MLX saves some tensors with other names or shapes than transformers does. This converts them to
+// transformers' names and shapes.
 void UndoMlxLayout(TensorStore& store, ModelConfig& config) {
   RawTensors& tensors = store.tensors;
   std::vector<RawTensor*> convolutions;

@@ -20,16 +20,17 @@ struct TensorPart {
 
 // A model's configuration and weights. Tensors have the names that transformers gives them, without
 // the prefix of the text model: "embed_tokens.weight", "layers.3.mlp.up_proj.weight", and
-// "lm_head.weight" unless the head is tied. A returned matrix stays valid as long as this object.
-// It is not thread-safe.
+// "lm_head.weight" unless the head is tied. A returned matrix stays valid for as long as this
+// object lives. This class is not thread-safe.
 class WeightSource {
  public:
   virtual ~WeightSource() = default;
 
   virtual const ModelConfig& config() const = 0;
 
-  // Returns the tensor as its file holds it, as a matrix of [first dimension, all the others].
-  // Refuses a tensor that is missing, has another shape or is in an unknown encoding.
+  // Returns the tensor `name`, or the matrix in it that `part` selects, in the encoding that its
+  // file uses. For a whole tensor, `rows` is its first dimension and `cols` is the product of the
+  // others. Refuses a tensor that is missing, has another shape or is in an unknown encoding.
   virtual StoredMatrix Tensor(const std::string& name, int64_t rows, int64_t cols,
                               const TensorPart& part = {}) = 0;
 

@@ -47,8 +47,9 @@ Tokens EncodeWithin(const Tokenizer& tokenizer, std::string_view text, std::stri
 
 int64_t FirstTokenFrom(const Tokens& tokens, std::string_view text, int64_t at) {
   const auto next = std::ranges::lower_bound(tokens.offsets, at);
-  // Include the token that starts before `at` only if its part from `at` on is more than white
-  // space. A special token may absorb the white space after it, and should not count.
+  // If a token starts before `at` and extends past it, return that token only if it is the last
+  // one, or if its text from `at` on is not all white space. This skips a special token that has
+  // absorbed the white space after it.
   const bool reaches_across =
       next == tokens.offsets.end() ||
       text.substr(at, *next - at).find_first_not_of(" \t\r\n") != std::string_view::npos;
@@ -93,8 +94,8 @@ Sample TokenizeSample(int64_t number, const std::vector<TextPart>& record,
     if (opens && prepared.bos && tokens.ids.front() != *prepared.bos)
       sample.parts.push_back(AppendBos(prepared));
     if (opens && exchange.question_at) {
-      // `questions_from` is where eviction happens. Eviction keeps at least one token, so at least
-      // one must come before it.
+      // Eviction happens at the position `questions_from`. That position must be at least 1,
+      // because eviction keeps at least one of the tokens before it.
       sample.questions_from = std::max<int64_t>(
           sample.length() + FirstTokenFrom(tokens, text, *exchange.question_at), 1);
     }

@@ -19,7 +19,8 @@ inline constexpr int64_t kMostHay = kMaxEnd / 4 * 3;
 Tokens EncodeWithin(const Tokenizer& tokenizer, std::string_view text,
                     std::string_view before = "");
 
-// Given the `tokens` of `text`, returns the index of the first that covers byte `at` or later.
+// Given the `tokens` of `text`, returns the index of the token that contains byte `at`. If that
+// token starts before `at` and has only white space from `at` on, returns the next token, if any.
 int64_t FirstTokenFrom(const Tokens& tokens, std::string_view text, int64_t at);
 
 // Appends `text` and its `tokens` to `prepared`, and returns their range in `prepared.tokens`.

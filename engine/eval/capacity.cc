@@ -17,7 +17,8 @@ constexpr Timing kBrief{.batches = 3};
 constexpr double kLongEnoughSeconds = 0.004;
 constexpr int64_t kSmallestSize = 8;
 // A benchmark's size is the side of its square matrices, or its number of attention queries. On a
-// CPU, a run below this size may be slow only because its threads took time to wake.
+// CPU, kLongEnoughSeconds does not apply below this size, because such a small run can be slow just
+// from waiting for its threads to wake.
 constexpr int64_t kSmallestTellingCpuSize = 256;
 constexpr int64_t kLargestCpuSize = 2048;
 constexpr int64_t kLargestCardSize = 4096;
@@ -36,7 +37,8 @@ OwnedMatrix RandomMatrix(Backend& backend, int64_t rows, int64_t cols) {
   return matrix;
 }
 
-// Times `call`, which must write to `out`. Downloading a row of `out` waits for the device.
+// Times `call`, which must write to `out`. After each batch of calls, it downloads a row of `out`
+// to wait until the device has finished them.
 double CallsPerSecond(Backend& backend, const Matrix& out, const Timing& timing,
                       const std::function<void()>& call) {
   double best = 0;

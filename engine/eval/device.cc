@@ -36,7 +36,8 @@ CudaOptions OptionsOf(int index, const CudaChoice& choice) {
 }
 
 // Tests each optional CUDA kernel that is enabled, and disables those that fail. kFastKernels must
-// list cuDNN last, because its tests also run kvlab's attention kernel, which must be tested first.
+// list cuDNN last, because cuDNN's tests also run kvlab's own attention kernel, which must be
+// tested first.
 std::vector<Disagreement> CheckFastKernels(Backend& backend, const CudaChoice& choice) {
   std::vector<Disagreement> results;
   for (const FastKernel kernel : kFastKernels) {

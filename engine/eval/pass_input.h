@@ -13,8 +13,9 @@ struct PassInput {
   explicit PassInput(const Span& span, bool evicts = false)
       : PassInput(std::vector{span}, evicts) {}
   PassInput(std::vector<Span> spans, bool evicts);
-  // Runs the batch's samples under its first arm. If there is only one sample, the further arms are
-  // added as branches (see Sequence), as many as the model and a limit on memory allow.
+  // Makes a sequence for each of the batch's samples under the batch's first arm. If there is only
+  // one sample, the other arms are added as branches (see Sequence), as many as the model and a
+  // limit on memory allow.
   PassInput(const ArmBatch& batch, const ModelConfig& config);
 
   // Returns the ids of the scored tokens of all samples, concatenated.

@@ -121,8 +121,9 @@ Sample TokenizeChat(int64_t number, const std::vector<TextPart>& parts, const To
   return sample;
 }
 
-// Cuts tokens from the middle of the last sample's context, so that `positions` remain. Returns
-// false, and cuts nothing, if the sample fits or its context is too short for that to help.
+// Cuts tokens from the middle of the last sample's context, so that the whole sample has
+// `positions` tokens. Returns false, and cuts nothing, if the sample already fits or if fewer than
+// 4 tokens of context would remain.
 bool CutMiddle(int64_t positions, Prepared& prepared) {
   Sample& sample = prepared.samples.back();
   const int64_t excess = sample.length() - positions;
@@ -177,8 +178,8 @@ void PrepareSampleFile(const PrepareJob& job, const Tokenizer& tokenizer, int64_
                      "sample {{}}",
                      positions));
   }
-  // With `bos` unset, no sample's first token is later replaced by a BOS token. Each sample already
-  // starts with one, unless the template writes none.
+  // A chat template writes its own BOS token, if it wants one. Unset `bos`, or else each sample's
+  // first token would later be replaced by it.
   if (rendered) prepared.bos.reset();
   warnings.AppendTo(prepared.warnings);
 }

@@ -34,9 +34,9 @@ bool HasEndOfSample(const std::vector<int32_t>& calibration, const Prepared& pre
   });
 }
 
-// Like HasEndOfSample(), for a calibration text that is a file of samples. The chat template may
-// end its records and the samples with the same tokens, so this compares more tokens. A sample that
-// is shorter than that is compared whole.
+// Like HasEndOfSample(), but for a calibration text that is itself a file of samples. The chat
+// template may end unrelated samples with the same tokens, so this compares a longer ending, of
+// kEnd tokens. A sample with fewer tokens is compared whole.
 bool HasEndOfRecord(const std::vector<int32_t>& calibration, const Prepared& prepared) {
   constexpr int64_t kEnd = 96;
   const std::string_view all = RunAt(calibration, 0, std::ssize(calibration));
@@ -47,8 +47,9 @@ bool HasEndOfRecord(const std::vector<int32_t>& calibration, const Prepared& pre
   });
 }
 
-// Returns lists of the numbers of samples that share a passage. A passage that most samples have is
-// taken for a template, such as the instructions, and is left out unless it fills most of a sample.
+// Returns sets of sample numbers. The samples in each set share a passage. A passage that most
+// samples have is assumed to be a template, such as the instructions, and is ignored unless such
+// passages fill most of a sample.
 std::set<std::set<int64_t>> SharersOfPassages(const Prepared& prepared) {
   constexpr int64_t kRun = 32;  // Any shared passage of twice this length is found.
   std::unordered_map<std::string_view, std::set<int64_t>> numbers;
@@ -85,8 +86,9 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
   const bool plain = records.ids.empty();
   const std::vector<int32_t>& text = prepared.tokens;
   const Spans& spans = job.experiment.spans;
-  // The texts overlap if they share `run` consecutive tokens. For spans, `run` shrinks with the
-  // scored tokens, so that a copy of most of those is still detected.
+  // The texts overlap if they share `run` consecutive tokens. If spans have few scored tokens,
+  // `run` is shorter, so that a calibration text with most of a span's scored tokens is still
+  // detected.
   const int64_t run = job.experiment.has_answers()
                           ? kSharedRun
                           : std::clamp<int64_t>(spans.scored / 2, 32, kSharedRun);
@@ -108,8 +110,8 @@ void CheckNoOverlap(const PrepareJob& job, const Prepared& prepared,
   }
   std::vector<int64_t> ends = spans.ends;
   std::ranges::sort(ends);
-  // The tokens start with the calibration's if the evaluated text joins several files, and the
-  // first of those is also the calibration text.
+  // Whether the evaluated text starts with the calibration tokens. That happens, for example, if it
+  // joins several files and the first of them is also the calibration text.
   const bool same_start = std::ranges::mismatch(calibration, text).in1 == calibration.end();
   int64_t next = 0;
   for (const int64_t end : ends) {
@@ -171,9 +173,8 @@ std::vector<int64_t> RepeatedContexts(const Prepared& prepared) {
       const auto run = RunAt(prepared.tokens, sample.parts.front().begin, length);
       join(numbers.emplace(run, sample.label.span_end).first->second, sample.label.span_end);
     }
-    // Group samples whose last 64 tokens, answers included, are the same. Text that most samples
-    // share may be mere instructions, but if it includes the answer then the samples are
-    // duplicates.
+    // Group samples whose last 64 tokens, answers included, are the same. Shared text elsewhere may
+    // be only common instructions, but shared text that includes the answer marks a duplicate.
     const int64_t count = std::min<int64_t>(sample.length(), 64);
     const auto end = RunAt(prepared.tokens, sample.parts.back().end - count, count);
     join(numbers.emplace(end, sample.label.span_end).first->second, sample.label.span_end);

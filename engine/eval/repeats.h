@@ -20,8 +20,8 @@ std::vector<std::string> WarningsOfRepeats(const Spans& spans, const std::vector
 // long.
 std::vector<int64_t> RepeatedRuns(const std::vector<int32_t>& text);
 
-// Groups the samples that share their context, their end or a long passage. Returns, for each
-// sample, the number of the first sample in its group.
+// Groups the samples that have the same context, the same last 64 tokens or a long passage in
+// common. Returns, for each sample, the number of the first sample in its group.
 std::vector<int64_t> RepeatedContexts(const Prepared& prepared);
 
 std::vector<std::string> WarningsOfEqualSamples(const Prepared& prepared);

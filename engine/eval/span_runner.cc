@@ -82,7 +82,7 @@ bool SpanRunner::HasRoomForPrefix(const PassShape& shape) const {
 void SpanRunner::RequireHostMemory(const PassShape& shape) const {
   const int64_t needed = PinnedHostBytes(shape);
   if (needed == 0) return;
-  // About half of `needed` is for the saved output of the layers before the first KV cache. If a
+  // If layers come before the first KV cache, `needed` includes room for their saved output. If a
   // saved reference already holds that memory, count it as available.
   const int64_t held = reference_ && reference_->prefix
                            ? shape.tokens() * shape.config.hidden * SizeOf(shape.type())

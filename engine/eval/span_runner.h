@@ -59,8 +59,9 @@ class SpanRunner {
   // Takes diagnostic measurements during a new reference pass, which it saves for the span's arms.
   ProbeResult RunProbes(const ProbeJob& job, const ProgressSink& sink);
 
-  // Measures the KL that rounding alone causes, by repeating the reference pass with other batch
-  // sizes and in fp32. `precise` is the same device in fp32, or null if this backend already is.
+  // Measures the KL that floating-point rounding alone causes. It repeats the reference pass with
+  // fewer tokens at a time, and again on `precise`, an fp32 backend on the same device. `precise`
+  // is null if this runner's backend already uses fp32.
   NoiseResult MeasureNoise(const Span& span, Backend* precise, const ProgressSink& sink);
 
  private:
@@ -102,7 +103,8 @@ class SpanRunner {
   int64_t Budget() const;  // The device memory that a job may use.
   // Whether the device has ample room for a Reference::prefix, beyond what DeviceBytes() counts.
   bool HasRoomForPrefix(const PassShape& shape) const;
-  // Returns the mean KL between this runner's reference and `other`, a pass's final hidden states.
+  // Returns the mean KL between the predictions of this runner's reference and those of another
+  // pass over `span`. `other` holds that pass's final hidden states.
   double KlTo(const std::vector<float>& other, const Span& span, const ProgressSink& sink);
 
   Backend& backend_;

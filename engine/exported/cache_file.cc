@@ -88,7 +88,8 @@ void TakeTables(RawTensors& tensors, int64_t longest, const std::string& file,
     }
   };
   ForEachTable(layer, take);
-  // A model may rotate only some of a head's channels, so fewer pairs than fit in a head are valid.
+  // A model may rotate only some of a head's channels, so the RoPE table may have fewer than
+  // key_dim / 2 frequencies.
   const auto rope = tensors.find(TensorName(layer.shape, RopeTable(0).name));
   const int64_t pairs = rope == tensors.end() ? 0 : rope->second.elements;
   FittedQuantizer& keys = layer.fitted[static_cast<int>(Side::kKeys)];

@@ -40,8 +40,9 @@ CacheFile ReadCacheFile(const std::filesystem::path& file);
 // Like ReadCacheFile(), for a file's contents. `name` is the file's name in errors.
 CacheFile DecodeCacheFile(std::string_view contents, const std::string& name);
 
-// Returns the contents of a file, without checking them. `cache.description` must be a JSON object.
-// The file gets a copy of it in which `version`, `longest` and `layers` are set.
+// Returns the bytes of the file for `cache`, without checking that the cache is valid.
+// `cache.description` must be a JSON object. The file stores that object with its `version`,
+// `longest` and `layers` set.
 std::string EncodeCacheFile(const CacheFile& cache);
 
 // Whether the file begins as an exported cache does. It may still be damaged.

@@ -23,8 +23,8 @@ std::string TablePrefix(Side side, bool high);
 std::vector<CodecTable> CodecTables(const Codec& codec, Side side, bool high,
                                     const CacheShape& cache);
 
-// Refuses an array that cannot serve as `table`. The message has no subject, such as "is not
-// orthonormal", because the caller prepends the array's name.
+// Refuses an array that cannot serve as `table`. The message is a phrase such as "is not
+// orthonormal", to which the caller prepends the array's name.
 void CheckTable(const CodecTable& table, const std::vector<int64_t>& shape,
                 const std::vector<float>& values);
 

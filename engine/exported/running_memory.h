@@ -12,7 +12,8 @@ namespace kvlab {
 inline constexpr int64_t kPageTokens = 256;
 inline constexpr int64_t kHighPageTokens = 32;
 
-// Tokens are quantized, or leave the window of recent tokens, at most this many at a time.
+// The largest LayerFormat::alignment that a packed cache accepts. It limits the size of a block of
+// tokens that must be quantized together, or must leave the window of recent tokens together.
 inline constexpr int64_t kLargestPackedBlock = 1024;
 
 // A CUDA backend's own scratch, when it serves a packed cache.

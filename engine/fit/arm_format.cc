@@ -22,9 +22,9 @@ CacheFormat FormatOf(const Arm& arm, const std::vector<Table>& tables, JobScript
   const auto find = [&](Side side, bool high) {
     const CodecUse use = UseOf(arm, side, high, index);
     FittedCodec fitted = FindFitted(use, layer.config, index, tables);
-    // A Python quantizer is tested for looking ahead past the end of a block of tokens. The
-    // quantizer for the window (`high`) must store each token as it arrives, so its blocks have one
-    // token.
+    // kvlab tests whether a Python quantizer's output for a block of `block` tokens depends on
+    // later tokens. The high-precision quantizer must store each token as it arrives, so its blocks
+    // have one token.
     const int64_t block = high ? 1 : QuantizerAt(arm, side, index).keep.block;
     if (use.codec.scripted()) fitted.script = scripts.Bind(layer, use, block, tables);
     const std::span<const float> frequencies = layer.projections.rope_frequencies;

@@ -16,7 +16,8 @@ int64_t ArmCacheBytes(const AttentionShape& shape, const Arm& arm, int layer);
 inline constexpr int64_t kMostCodedTogether = 1 << 20;
 
 // Returns a block size, in tokens, such that the arm compresses each aligned block of this layer
-// independently. Returns 0 if it needs the whole span, as Python quantizers and error feedback do.
+// independently. Returns 0 if that size would be kMostCodedTogether or more, or if the arm needs
+// the whole span, as it does with a Python quantizer, error feedback or `keep.attended`.
 int64_t CodedTogether(const Arm& arm, int layer);
 
 }  // namespace kvlab

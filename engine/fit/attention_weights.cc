@@ -12,8 +12,11 @@ std::array<AttentionWeights, 2> WeighAttention(const HeadAttention& head) {
     return head.output_gram.cwiseProduct(head.gates.transpose() * weights.asDiagonal() *
                                          head.gates);
   };
-  // An output error e costs e'Me, where M depends on the query's gate. Using each query's own M
-  // would be slow. So the keys' weights use the mean M, scaled below by each gate's mean square.
+  // An error e in the head's output costs e'Me, the squared size of its effect after the gate and
+  // the output projection. M depends on the query's gate, and using each query's own M would be
+  // slow. So the keys' weights use one `metric`: the sum of all queries' M, divided by the sum of
+  // their gates' mean squares. The loop below multiplies each query's cost by the mean square of
+  // its own gate.
   const FloatRows metric =
       gated(Eigen::VectorXf::Ones(count)) /
       (head.gates.squaredNorm() / static_cast<float>(head.gates.cols()) + 1e-30F);
@@ -68,9 +71,9 @@ std::array<AttentionWeights, 2> WeighAttention(const HeadAttention& head) {
 
 void CountValuesAsKeys(const FloatRows& queries, AttentionWeights& weights) {
   const FloatRows key_metric = queries.transpose() * weights.of_queries.asDiagonal() * queries;
-  // A token's weight as a key and its weight as a value are in different units. Before they are
-  // added, each set of weights is scaled to sum to the trace of its metric, which is its total
-  // cost.
+  // A token's weight as a key and its weight as a value are in different units. So before they are
+  // added, the key weights are scaled to sum to the trace of `key_metric`, and the value weights to
+  // the trace of `value_metric`. Each trace is the total cost of a unit error in each channel.
   const auto scaled = [](const Eigen::VectorXf& of_tokens,
                          const FloatRows& metric) -> Eigen::VectorXf {
     return of_tokens / (of_tokens.sum() + 1e-30F) * metric.trace();

@@ -28,11 +28,12 @@ struct AttentionWeights {
 };
 
 // Returns two sets of weights. The first sums over all pairs of a query and a token. The second
-// leaves out the span's first token, and the 16 most recent tokens that each query sees.
+// leaves out the passage's first token, and the 16 most recent tokens that each query sees.
 //
-// Say a query q gives a token of value v the probability p, o is q's attention output, and W is the
-// output projection. An error e in the value changes the layer's output by p W e, and one in the
-// key changes it by p (q.e) W (v - o).
+// Let q be a query times the attention scale, o its attention output, and W the output projection.
+// Let p be the attention that q gives to a token whose value vector is v. An error e in v changes
+// the layer's output by p W e. A small error e in the token's key changes it by about p (q.e) W (v
+// - o).
 std::array<AttentionWeights, 2> WeighAttention(const HeadAttention& head);
 
 // In latent attention, each value is also a part of its key, so an error in a value changes the

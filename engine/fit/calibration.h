@@ -6,8 +6,10 @@
 
 namespace kvlab {
 
-// Computes the basis for the setting `basis = "output"`. For each KV head, it is the right singular
-// vectors of that head's columns of the output projection, by descending singular value.
+// Computes the basis for the setting `basis = "output"`. For each KV head, it takes the output
+// projection's [hidden, head_dim] slice for each query head that reads the KV head, and stacks
+// those slices vertically. The basis is that matrix's right singular vectors, by descending
+// singular value.
 std::vector<float> FitOutputBasis(WeightSource& model, int layer);
 
 int64_t CalibrationBytes(const AttentionShape& shape, const CodecUse& use);

@@ -30,8 +30,9 @@ void ForgetCoding(Codec& codec) {
            .longest = codec.longest};
 }
 
-// Fails if the keys' transform was fitted for spans shorter than `length`. It depends on the length
-// because it is averaged over RoPE's rotations.
+// Fails if the keys' transform was fitted for spans shorter than `length`. The transform depends on
+// the span's length, because it is fitted to statistics that are averaged over RoPE's rotations at
+// all of the span's positions.
 void CheckLongest(const CodecUse& use, const std::vector<Table>& tables, int64_t length) {
   const auto found = std::ranges::find(tables, TablePrefix(use) + "longest", &Table::name);
   if (!use.codec.packed() || found == tables.end() ||

@@ -63,7 +63,8 @@ class Fitter {
   std::optional<JobScripts> scripts_;  // Started late, so that only arms with scripts need Python.
   std::vector<FitCalls> scopes_;
   std::map<std::tuple<std::string, std::string, std::string>, int> scope_of_;  // Caches ScopeOf().
-  // Maps each ScopeOf() result to how many script calls had failed before its first use.
+  // For each scope (see ScopeOf()), the value that `script_faults_` had when that scope was first
+  // used.
   std::map<int, int> faults_before_;
   int script_faults_ = 0;
   std::vector<std::string> disturbed_;  // The arms whose scripts lost state when Python restarted.

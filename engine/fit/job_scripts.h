@@ -23,8 +23,9 @@ class JobScripts {
   // unset. Calls with the same script, options and `scope` share one instance of the Python module.
   std::vector<Table> Fit(const LayerView& layer, const CodecUse& use, int scope);
 
-  // Returns a function that runs a quantizer script on this layer. It also tests whether the output
-  // for a block of `block` tokens depends on later tokens, and if so sets looks_ahead().
+  // Returns a function that runs a quantizer script on this layer. That function also tests whether
+  // the script's output for a block of `block` tokens depends on later tokens, and if so makes
+  // looks_ahead() true.
   RunScript Bind(const LayerView& layer, const CodecUse& use, int64_t block,
                  const std::vector<Table>& tables);
 

@@ -8,11 +8,13 @@ namespace kvlab {
 namespace {
 
 constexpr int64_t kQueryStep = 4;  // Only every fourth query is used in the statistics.
-// k-means clusters the keys before RoPE, so its error metric is averaged over RoPE's rotations at
-// the positions from 0 to this one. It stands for how far a query usually is from a key.
+// The assumed typical distance, in tokens, from a query to a key. k-means clusters the keys before
+// RoPE, so its error metric is averaged over RoPE's rotations at the positions from 0 to this
+// distance.
 constexpr int64_t kUsualDistance = 2048;
 
-// One KV head's vectors and attention over all passages. Index 0 is for keys and 1 for values.
+// One KV head's vectors and attention over all passages. In `vectors`, `weights` and `metrics`,
+// index 0 is for keys and 1 for values.
 struct SeenHead {
   struct Readers {
     std::array<Eigen::VectorXf, 2> weights;  // [tokens]
@@ -30,7 +32,9 @@ struct SeenHead {
   std::array<FloatRows, 2> vectors;  // [tokens, dim]. The keys are before RoPE.
   FloatRows rotated_keys;
   FloatRows query_square;  // The sum of q q' after RoPE.
-  // The sums of WeighAttention()'s two results: for all tokens, and for those far from the query.
+  // WeighAttention()'s two sets of weights, each summed over the query heads that read this KV
+  // head. readers[0] counts all tokens. readers[1] leaves out a passage's first token and the
+  // tokens just before each query.
   std::array<Readers, 2> readers;
 };
 

@@ -65,7 +65,8 @@ class MomentsGatherer {
   std::map<int, std::unique_ptr<Layer>> layers_;
 };
 
-// Fits a trellis grid's transform or the basis `oscar`, for spans of up to `longest` tokens.
+// Fits the trellis grid's transform if `use` has that grid, and otherwise the `oscar` basis. The
+// transform is fitted for spans of up to `longest` tokens.
 FittedCodec FitFromMoments(const Moments& moments, const CodecUse& use, const AttentionSpec& spec,
                            int layer, int64_t longest);
 

@@ -20,10 +20,10 @@ std::vector<CodecTable> PartsOf(const CodecUse& use, const ModelConfig& config, 
   return CodecTables(use.codec, use.side, use.high, CacheOf(config, layer));
 }
 
-// Returns the name prefix, such as "values/low/", under which `set` has fitted arrays for `use`.
-// "high" marks the quantizer of windows and sinks, and "low" the main one. Each takes the other's
-// arrays if it has none. For a script, arrays in any layer count as a match, because its `fit` may
-// have returned none for this layer.
+// Returns the name prefix, such as "values/low/", under which `set` has fitted arrays for `use` in
+// `layer`, or nothing if it has none. "high" marks the quantizer of windows and sinks, and "low"
+// the main one. If only one of those two has arrays, both use them. For a script, arrays in any
+// layer count as a match, because its `fit` may have returned none for this layer.
 std::optional<std::string> PrefixInSet(const TableSet& set, const CodecUse& use, int layer) {
   for (const bool high : {use.high, !use.high}) {
     const std::string prefix = TablePrefix(use.side, high);
@@ -48,7 +48,8 @@ std::vector<Table> TablesInSet(const TableSet& set, const std::string& prefix, c
   return tables;
 }
 
-// Decodes and checks one table. Errors have no subject, because the caller prepends the file name.
+// Decodes and checks one table. An error's message, such as "is missing", is worded to follow the
+// file's name, which the caller puts in front of it.
 std::vector<float> ReadPart(const CodecTable& part, const std::vector<Table>& given) {
   const auto found = std::ranges::find(given, part.name, &Table::name);
   if (found == given.end()) Refuse("is missing");

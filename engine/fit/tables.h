@@ -17,16 +17,18 @@ struct CodecUse {
   bool high = false;  // Whether the codec is for the tokens that are kept at higher precision.
   Codec codec;
   bool before_rope = false;  // Whether it quantizes the keys before RoPE.
-  // Whether queries read this codec's output only for distant tokens, because sinks and a window
-  // are kept at higher precision. It is set only for the trellis grid, whose fit it changes.
+  // Whether the sinks and a window of recent tokens are kept at higher precision, so that a query
+  // sees this codec's output only for distant tokens. This changes how the trellis grid is fitted,
+  // and is false for all other grids.
   bool distant = false;
 
   bool operator==(const CodecUse&) const = default;
 };
 
 CodecUse UseOf(const Arm& arm, Side side, bool high, int layer);
-// A probe is a diagnostic measurement. One kind clusters tokens by their keys, as error feedback
-// (`ledger`) does, so it is described as a codec with that setting and fitted by the same code.
+// Returns the codec that a probe (a diagnostic measurement) uses. A kCoAttention probe groups
+// tokens by their keys, as the setting `ledger` does. It therefore gets a codec with that setting,
+// so that the same code fits its groups.
 CodecUse UseOf(const Probe& probe);
 
 // Returns the experiment's codecs that may need fitted or user-given arrays in `layer`.

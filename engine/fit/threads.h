@@ -5,7 +5,8 @@
 
 namespace kvlab {
 
-// Calls `task` with each number below `count`, on all the host's threads. `task` must not throw.
+// Calls `task` with each number from 0 to `count` - 1, in parallel on OpenMP's threads. `task` must
+// not throw.
 void RunOnThreads(int64_t count, const std::function<void(int64_t)>& task);
 
 }  // namespace kvlab

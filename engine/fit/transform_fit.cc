@@ -10,15 +10,18 @@ namespace {
 
 using Eigen::MatrixXd;
 
-// Every direction's error is given at least this share of the mean cost, so that none gets zero
-// bits only because the calibration text happened not to need it.
+// FitHead() adds a small cost to errors in every channel, so that no direction gets zero bits only
+// because the calibration text happened not to need it. The added costs of all channels together
+// are about this share of `usual_cost`, for errors that have the channels' own variances.
 constexpr double kDamping = 0.01;
 
 MatrixXd Square(const std::vector<double>& values, int dim) {
   return Eigen::Map<const MatrixXd>(values.data(), dim, dim);
 }
 
-// Keys are coded after RoPE, so their matrices are averaged over the positions that they can have.
+// Averages `m`, a head's covariance or metric, over RoPE's rotations at the positions up to
+// `longest`. Keys need this because their moments are taken before RoPE, but they are quantized
+// after it.
 MatrixXd OverPositions(const MatrixXd& m, const RopeSpec& rope, int64_t longest) {
   if (rope.long_frequencies.empty() || longest <= rope.long_from)
     return MeanOverRope(m, rope.frequencies, longest);
@@ -40,7 +43,8 @@ struct HeadTransform {
 HeadTransform FitHead(MatrixXd covariance, MatrixXd metric, double usual_cost, Basis basis) {
   const auto dim = static_cast<double>(metric.rows());
   const double usual_variance = std::max(covariance.trace() / dim, 1e-20);
-  // These are the channels' variances, with a floor so that a constant channel can be divided by.
+  // These are the channels' variances. The floor avoids a division by zero if a channel is
+  // constant.
   const Eigen::VectorXd spread = covariance.diagonal().cwiseMax(usual_variance / 20);
   // The covariance comes from only some 8,000 tokens, so it overstates a large head's correlations.
   // Enlarging the diagonal by the ratio of channels to tokens weakens them.

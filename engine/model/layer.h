@@ -15,8 +15,9 @@ struct Layer {
   AttentionLayer* attention = nullptr;  // Points to blocks[0], or is null for a DeltaNet layer.
 };
 
-// Returns the last layer before `end` that has its own cache or recurrent state. From that layer
-// on, a token's output affects no other token, so it can be skipped if the caller does not want it.
+// Returns the last layer before `end` that has its own cache or recurrent state. From that layer up
+// to `end`, one token's output affects no other token, so outputs need to be computed only for the
+// tokens that the caller wants.
 int FirstLayerOfWanted(const ModelConfig& config, int end);
 
 }  // namespace kvlab

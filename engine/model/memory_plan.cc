@@ -15,7 +15,8 @@ void Grow(int64_t& size, int64_t needed) { size = std::max(size, needed); }
 
 int64_t RowBytes(const PassShape& shape) { return shape.config.hidden * SizeOf(shape.type()); }
 
-// Returns the bytes of the residual stream, plus its saved copy from before the first cached layer.
+// Returns the bytes of the residual stream. If any layers come before the first one with a KV
+// cache, this includes a saved copy of their output.
 int64_t StreamBytes(const PassShape& shape) {
   return (shape.rows() + (HasSharedPrefix(shape.config) ? shape.tokens() : 0)) * RowBytes(shape);
 }
@@ -77,8 +78,9 @@ int64_t BytesWithWeights(const PassShape& shape, int64_t weight_bytes) {
 }
 
 TilePlan LargestTiles(const ModelConfig& config, const BackendTraits& backend) {
-  // A GPU's kernel launches number about layers times tiles, so a deep model gets fewer, larger
-  // tiles. A layer with experts launches about twice as many kernels, so it counts as two layers.
+  // On a GPU, the number of kernel launches is roughly proportional to layers * tiles, so a deep
+  // model gets fewer, larger tiles. A layer with experts launches about twice as many kernels, so
+  // it counts as two layers.
   constexpr int64_t kUsualLayers = 32;
   const int64_t layers =
       config.layer_count() + std::ranges::count_if(config.layers, [](const LayerSpec& layer) {

@@ -12,8 +12,9 @@ inline bool HasSharedPrefix(const ModelConfig& config) {
   return config.layers.front().attention() == nullptr;
 }
 
-// Returns a job's peak device memory. It covers the workspace, the saved output of the first
-// layers, the final hidden states of the reference and the arm, and the backend's scratch.
+// Returns a job's peak device memory. It covers the workspace, the final hidden states of the
+// reference and the arm, and the backend's scratch. It also covers the residual stream and the
+// saved shared prefix, unless those are kept on the host.
 int64_t DeviceBytes(const PassShape& shape);
 
 // Returns the page-locked host memory that a GPU job needs if its residual stream is on the host.
@@ -24,7 +25,8 @@ int64_t PinnedHostBytes(const PassShape& shape);
 // skip the first layers if it leaves them uncompressed.
 int64_t BytesWithWeights(const PassShape& shape, int64_t weight_bytes);
 
-// Returns the batch sizes with which a model runs fastest.
+// Returns how many tokens, and how many vocabulary entries, the model should process at a time to
+// run fastest if memory allows.
 TilePlan LargestTiles(const ModelConfig& config, const BackendTraits& backend);
 
 // Returns the choices of batch sizes, fastest first, that fit in `budget` bytes of device memory

@@ -14,8 +14,9 @@ namespace kvlab {
 struct PartFormat {
   PackedPages low;
   std::optional<PackedPages> high;  // For the sinks and the window of recent tokens.
-  // The format of an unquantized copy of the recent tokens. It is set if `high` quantizes, but a
-  // token that leaves the window must be quantized for `low` from its exact vector.
+  // The format of an unquantized copy of the recent tokens. It is set only if two things hold:
+  // `high` quantizes, and a token that leaves the window is quantized for `low` from its exact
+  // vector, not from its copy in `high`.
   std::optional<PackedPages> original;
   int64_t sinks = 0;
   Window window;
@@ -37,8 +38,8 @@ struct LayerFormat {
   CacheShape shape;
   int query_heads;
   std::array<PartFormat, 2> parts;  // Indexed by Side.
-  // A number of tokens that is a multiple of every block size in the layer, both for tokens that
-  // are quantized together and for tokens that leave a window together.
+  // The least common multiple of kTileTokens and the keys' and the values' `window.block`. Tokens
+  // that are quantized together, or that leave a window together, never straddle a multiple of it.
   int64_t alignment = kTileTokens;
   std::optional<RollingEviction> eviction;  // It drops the oldest tokens after the first `spared`.
   int64_t spared = 0;

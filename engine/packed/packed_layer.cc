@@ -76,7 +76,8 @@ void PackedLayer::Attend(const Heads& queries, float scale, const float* sinks,
     const Heads piece = ShapedLike(given, scratch_.queries, backend_.traits().type);
     const Heads sums = ShapedLike(given, scratch_.out, Type::kF32);
     backend_.Convert(given, scale / AttentionScale(given.dim), piece);
-    // A sink logit acts as earlier attention to one more token, whose value is zero.
+    // Start the running softmax as if it had already attended to one token, whose score is the
+    // head's sink logit and whose value is zero.
     auto* logits = sinks != nullptr ? const_cast<float*>(sinks) : scratch_.no_sinks;
     backend_.Convert(AsHeads({logits, Type::kF32, count, given.heads, 0}), 1,
                      AsHeads({scratch_.log_sum, Type::kF32, count, given.heads, given.heads}));
@@ -120,8 +121,8 @@ void PackedLayer::AttendDirectly(const Heads& queries, int64_t first, int64_t ro
 
 void PackedLayer::AttendDecoded(const Heads& queries, int64_t first,
                                 const TokenRange& tokens) const {
-  // The call counts positions from `base`. That is a multiple of every window's block size, so the
-  // blocks' boundaries do not move.
+  // The AttentionCall below counts positions from `base`. Since `base` is a multiple of each
+  // window's block size, the blocks still start at the same tokens.
   const int64_t base = tokens.begin - tokens.begin % format_.alignment;
   const TokenRange readers =
       TokenRange{first, first + queries.tokens}.Within({tokens.begin, INT64_MAX});
@@ -142,7 +143,8 @@ void PackedLayer::AttendDecoded(const Heads& queries, int64_t first,
       values_.Decode(recent_values, read, call.values.Tokens(read.begin - base, read.size()));
       call.mask = {keys, values, {read.begin - base, read.end - base}, format_.shape.window};
       backend_.Attend(call);
-      // Attend() could merge too, but in bf16 that would round away each small addition.
+      // Attend() can merge into its own output (AttentionCall::merge), but that output may be bf16,
+      // which would round away small contributions. MergeAttention() accumulates in fp32.
       backend_.MergeAttention(call.out, call.log_sum, scratch_.out + row * queries.token_stride,
                               scratch_.log_sum + row * queries.heads);
     }

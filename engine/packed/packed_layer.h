@@ -17,7 +17,8 @@ class PackedLayer {
 
   // Calls Trim(), and adds tokens. If memory runs out, it adds none.
   void Append(const Heads& keys, const Heads& values);
-  // `queries` are those of the latest tokens. `sinks` is null, or has a logit for each head.
+  // `queries` are those of the latest tokens. `sinks` is null, or has one logit for each query
+  // head, which joins that head's softmax as an extra token whose value is zero.
   void Attend(const Heads& queries, float scale, const float* sinks, const Heads& out) const;
   // Frees whatever neither the last token's query nor a later one can read.
   void Trim();

@@ -13,7 +13,8 @@ PackedPart::PackedPart(Backend& backend, const LayerFormat& layer, Side side)
 
 std::array<TokenRange, 2> PackedPart::Needed(const TokenRange& queries) const {
   std::array<TokenRange, 2> needed = layer_.Visible(queries.begin, queries.end);
-  // An arm that evicts quantizes each token by itself, so only the second range needs widening.
+  // The first range never needs widening to whole blocks. It is empty unless the layer evicts, and
+  // a layer that evicts quantizes each token by itself.
   needed[1].begin -= needed[1].begin % format_.together;
   return needed;
 }

@@ -30,7 +30,8 @@ class PackedPart {
   // high-precision copy. Otherwise only the sinks do.
   void Decode(bool inside, const TokenRange& tokens, const Heads& out) const;
 
-  // Returns the bytes that the tokens take, and those of the pages that hold them.
+  // TokenBytes() counts the bytes of the stored tokens that `queries` still need. PageBytes()
+  // counts those of all the allocated pages.
   double TokenBytes(const TokenRange& queries) const;
   int64_t PageBytes() const;
 

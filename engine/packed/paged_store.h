@@ -7,8 +7,8 @@
 
 namespace kvlab {
 
-// Owns the pages of one copy of a layer's keys or values, for one sequence. Pages never move, so
-// the store grows without copying any tokens.
+// Owns the pages that hold one sequence's keys or values in one layer, at one precision (see
+// PackedPart). Pages never move, so the store grows without copying any tokens.
 class PagedStore {
  public:
   // `format` must have every member set except `pages`.

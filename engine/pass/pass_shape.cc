@@ -31,8 +31,9 @@ std::vector<Stretch> PassShape::Stretches(int layer, const Sequence& sequence) c
   const int64_t step = slides && coded_together ? std::lcm(coded_together(layer), tiles.tokens) : 0;
   const TokenRange all{0, sequence.length};
   if (step == 0) return {{all, all}};
-  // The span is split into runs that each fill the cache anew. A run's first queries attend to the
-  // window before it, so its cache starts `lead` tokens early, and those tokens are cached twice.
+  // The span is split into stretches that each fill the cache anew. A stretch's first queries
+  // attend to the sliding window before it, so its cache starts `lead` tokens early, and those
+  // tokens are cached twice.
   const int64_t lead = (spec->window + step - 1) / step * step;
   std::vector<Stretch> stretches;
   for (const TokenRange& queries : Tiles(all, 4 * lead)) {

@@ -56,8 +56,9 @@ struct PassShape {
   std::vector<Stretch> Stretches(int layer, const Sequence& sequence) const;
   // Returns the shape of the layer's cache, sized for the longest result of Stretches().
   AttentionShape At(int layer, const Sequence& sequence) const;
-  // How many rows a mixture of experts routes at once. Each expert is loaded once per batch. A pass
-  // that runs `branches` has larger batches, so that those need not start another.
+  // Returns how many rows of the residual stream a mixture of experts routes at once. Each expert
+  // is loaded once per batch. Set `branches` if the pass has branches (see Sequence). The batch is
+  // then larger, so that their extra rows need not start another batch.
   int64_t batch(bool branches) const {
     const int64_t most = 16 * tiles.tokens;
     return std::min(tokens(), most) + (branches ? std::min(rows() - tokens(), most) : 0);

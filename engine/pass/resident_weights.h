@@ -18,7 +18,8 @@ class WeightTally {
   void AddVector(int64_t floats);
 
   // Returns the most bytes per weight that any matrix takes when it is uploaded. Here and in
-  // Bytes(), `type` is the GPU's type, in which the matrices that the host decodes are uploaded.
+  // Bytes(), `type` is the type that the GPU computes in. A matrix that is decoded on the host is
+  // uploaded in that type.
   int64_t widest(Type type = Type::kF32) const;
   // The bytes that ResidentWeights needs for all the tensors.
   int64_t Bytes(Weights format, Type type = Type::kF32) const;
@@ -33,8 +34,9 @@ class WeightTally {
   int64_t decoded_bf16_ = 0;
 };
 
-// Starts uploading a matrix into `room`. Pass the result to Backend::Decode() to dequantize it. A
-// matrix with a `decoder` is dequantized on the host instead, and is sent in the backend's type.
+// Starts uploading a matrix into `room`. Pass the result to Backend::Decode() to dequantize it. For
+// a GPU, a matrix with a `decoder` is first dequantized on the host, and is sent in the backend's
+// type.
 StoredMatrix StageMatrix(Backend& backend, const StoredMatrix& host, Arena& room);
 
 // Keeps all of a model's weights on a GPU, still quantized, so that each is uploaded only once. A

@@ -52,8 +52,9 @@ class Workspace {
   Arena step_arena() const { return {step_.get(), sizes_.step}; }
   Arena job_arena() const { return {Advance(job_.get(), shared_.job), sizes_.job - shared_.job}; }
 
-  // Starts a pass over shape().sequences. If `evicts` is false, as for the reference, each sample
-  // runs once, without eviction. `tokens` is all the samples joined, and must outlive the pass.
+  // Starts a pass over shape().sequences. If `evicts` is false, as for the reference, no sequence
+  // evicts, and the branches (see Sequence) are left out. `tokens` is all the samples joined, and
+  // must outlive the pass.
   void BeginPass(std::span<const int32_t> tokens, bool evicts);
   const std::vector<Sequence>& sequences() const { return sequences_; }
   // Returns all samples joined into one sequence, for steps that process each token independently.

@@ -47,8 +47,9 @@ Heads SurveyedRows(const LayerView& layer, const CacheView& cache, const Matrix&
   return AsHeads(room.Rows(0, queries.size()));
 }
 
-// Returns the tokens that `arm` must compress. Under a sliding window, those may be only the blocks
-// that the surveyed queries can see.
+// Returns the tokens that `arm` must compress. If the layer has a sliding window and the arm can
+// compress blocks of tokens separately, those are just the blocks that the surveyed queries can
+// see. Otherwise they are all the tokens.
 TokenRange SurveyedTokens(const LayerView& layer, const Arm& arm) {
   const TokenRange all{0, layer.shape().length};
   const int64_t block = CodedTogether(arm, layer.index());
@@ -58,8 +59,9 @@ TokenRange SurveyedTokens(const LayerView& layer, const Arm& arm) {
                      (queries.end + block - 1) / block * block});
 }
 
-// Saves the attention sums by which arms choose the values to keep precise, so that arms can share
-// them. Computing them costs as much as the layer's attention.
+// An arm with `keep.attended` keeps precise the values of the tokens that receive the most
+// attention. This class saves each token's sum of attention so that such arms can share the sums,
+// which cost as much to compute as the layer's attention.
 class Rankings {
  public:
   // Returns the vector to use as `format.received`, or null if the format cannot share one.
@@ -99,7 +101,8 @@ std::vector<ProbeFigure> SurveyLayer(const LayerView& layer, const ProbeJob& job
     trial.Append({held(Side::kKeys), held(Side::kValues)});
     CacheFormat format = FormatOf(arm, job.tables, scripts, layer);
     format.received = rankings.For(format);
-    // The vectors' own error is not reported, so no token counts towards it.
+    // A survey does not report the quantization error of the keys and values themselves, so
+    // `counted_from` leaves every token out of that measurement.
     trial.Compress(format, layer.projections, buffers.compression, /*counted_from=*/tokens.end);
     backend.Zero(buffers.sums, 2 * sizeof(double));
     backend.AddSquaredError(exact, SurveyedRows(layer, trial, buffers.tried), buffers.sums);

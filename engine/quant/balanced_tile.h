@@ -7,9 +7,11 @@ namespace kvlab {
 
 // Quantizes a tile, a [tokens, dim] matrix of consecutive keys or values, with KVarN's variance
 // normalization (Muller et al., 2026). Each round divides the rows and the columns by their
-// standard deviations, and the round that leaves those most equal is used. `coded_` is whichever of
-// the rows or the columns are quantized as vectors, and `crossing_` is the other. Only the scales
-// of `crossing_` are applied and stored, because the quantizer gives each vector its own anyway.
+// standard deviations. The scales come from the round that leaves those deviations most equal.
+//
+// Either the rows or the columns are quantized as vectors. `coded_` stands for those, and
+// `crossing_` for the others. Only the scales of `crossing_` are applied and stored, because the
+// quantizer already gives each vector a scale of its own.
 class BalancedTile {
  public:
   KVLAB_HD BalancedTile(const Balancing& call, int64_t tile)
@@ -94,8 +96,8 @@ class BalancedTile {
     }
   };
 
-  // Computes the standard deviation of one row or column. Finding the mean first keeps it accurate
-  // in fp32, which avoids fp64, in which a consumer GPU is 64 times slower.
+  // Computes the standard deviation of one row or column. It finds the mean first so that fp32 is
+  // accurate enough, since a consumer GPU is 64 times slower in fp64.
   KVLAB_HD void Measure(const Lines& lines, int line, const Lines& others) const {
     const auto value = [&](int i) {
       return x_[line * lines.step + i * others.step] * others.factor(i);

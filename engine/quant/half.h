@@ -50,7 +50,8 @@ KVLAB_HD inline uint16_t FloatToFp16(float x) {
   } else if (bits >= 0x38800000U) {  // 2^-14, the smallest normal fp16 number.
     magnitude = (bits - (112U << 23) + 0xfffU + (bits >> 13 & 1U)) >> 13;
   } else {
-    // Floats just above 0.5 lie 2^-24 apart, as fp16's subnormals do, so the addition rounds.
+    // Floats just above 0.5 lie 2^-24 apart, as fp16's subnormals do. So adding 0.5 rounds the
+    // magnitude to a multiple of 2^-24, and subtracting the bits of 0.5 leaves the fp16 bits.
     magnitude = BitsOfFloat(FloatOfBits(bits) + 0.5F) - BitsOfFloat(0.5F);
   }
   return static_cast<uint16_t>(sign | magnitude);

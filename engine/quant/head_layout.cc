@@ -121,8 +121,9 @@ PackedPages PlaceFormats(std::span<const HeadLayout> heads, const PutOnDevice& p
               static_cast<int>(head.dictionary.size())};
     format.forth = place(head.forth);
     format.back = place(head.back);
-    // The mean m nearest to x, by the distance (x - m)'H(x - m), is the one with the largest
-    // x'Hm - m'Hm / 2. The choosers are the vectors Hm, and the offsets are the second term.
+    // The mean m nearest to x, by the distance (x - m)'H(x - m), is the one with the largest x'Hm -
+    // m'Hm / 2, where H is the fitted matrix that weights errors. For each mean, `choosers` holds
+    // the vector Hm, and `offsets` holds -m'Hm / 2.
     std::vector<float> offsets;
     for (size_t i = 0; i < head.means.size(); i += format.dim) {
       const float* mean = &head.means[i];

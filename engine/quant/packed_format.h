@@ -65,12 +65,14 @@ struct HeadFormat {
   TrellisFormat trellis;
   GroupFormat groups;
 
-  // These are [dim, dim], or null for the identity. A vector is `back` times its decoded columns.
+  // `forth` transforms a vector, minus any mean, into the columns that are quantized, and `back`
+  // transforms the decoded columns back. Each is [dim, dim], or null for the identity.
   const float* forth = nullptr;
   const float* back = nullptr;
   int mean_count = 0;
   const float* means = nullptr;  // [mean_count, dim]. For keys they are before RoPE.
-  // The mean nearest to x, before RoPE, is the one with the largest choosers[i] . x + offsets[i].
+  // These find the mean nearest to a vector x, which for a key is taken before RoPE. It is the mean
+  // i with the largest dot(row i of `choosers`, x) + offsets[i].
   const float* choosers = nullptr;
   const float* offsets = nullptr;
   int pairs = 0;                       // The pairs of channels that RoPE rotates, or 0 for values.
@@ -79,8 +81,8 @@ struct HeadFormat {
 };
 
 // A view of one layer's packed keys or values, which lie in separately allocated pages. A page
-// holds whole blocks. A block is a run of tokens that are quantized together. For each head in
-// turn, it holds that head's tiles and then any scales that those tiles share.
+// holds whole blocks, which are runs of tokens that are quantized together. For each head in turn,
+// a block holds that head's tiles and then any scales that those tiles share.
 struct PackedPages {
   // Returns the words of one head in the block that holds `token`.
   KVLAB_HD uint32_t* Block(const HeadFormat& format, int64_t token) const {

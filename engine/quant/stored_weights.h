@@ -47,7 +47,8 @@ KVLAB_HD inline float Mxfp4Scale(unsigned exponent) {
   return exponent == 0 ? 0x1p-127F : FloatOfBits(exponent << 23);
 }
 
-// The low 4 bits of `code` are an E2M1 float. Shifted into an fp16, they are 2^-14 times its value.
+// The low 4 bits of `code` are an E2M1 float. Moving its sign, exponent and mantissa into the
+// fields of an fp16 gives that float times 2^-14.
 KVLAB_HD inline float Mxfp4Weight(unsigned code, unsigned exponent) {
   const float scale = Mxfp4Scale(exponent);
   return 0x1p14F * Fp16ToFloat(static_cast<uint16_t>((code & 8) << 12 | (code & 7) << 9)) * scale;
@@ -58,7 +59,8 @@ KVLAB_HD inline int64_t StoredRow(const StoredMatrix& weights, int64_t row) {
   return 2 * row < weights.rows ? 2 * row : 2 * row - weights.rows + 1;
 }
 
-// Returns one weight of a matrix in any encoding and layout.
+// Returns one weight of a matrix, which need not be flat(). The matrix must not have a `decoder`
+// (see StoredMatrix::WithData()).
 KVLAB_HD inline float WeightAt(const StoredMatrix& weights, int64_t row, int col) {
   row = StoredRow(weights, row);
   const int64_t index = weights.transposed ? col * weights.rows + row : row * weights.cols + col;

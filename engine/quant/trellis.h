@@ -85,11 +85,13 @@ class Levels {
 inline constexpr int kColumnsAtOnce = 16;
 inline constexpr int kErrorLines = 4 * kColumnsAtOnce;
 
-// Quantizes the vectors (rows) of Team::kWidth tokens. Its arrays are [columns, Team::kWidth], and
-// a thread works on Team::kLanes rows at once, so that a compiler can vectorize across rows.
+// Quantizes the vectors (rows) of Team::kWidth tokens. A Team is the set of threads that do this
+// together. The arrays are [columns, Team::kWidth], and a thread works on Team::kLanes rows at
+// once, so that a compiler can vectorize across rows.
 //
-// On a GPU several threads have the same row. They share out the columns where those are
-// independent. One of them, the leader, takes the steps that go from each column to the next.
+// On a GPU, several threads work on the same row. In steps that treat each column independently,
+// they divide the columns among themselves. One of them, the leader, does the steps that must go
+// through the columns in order.
 template <typename Team>
 class Encoder {
  public:
@@ -134,7 +136,8 @@ class Encoder {
 
   KVLAB_HD bool leads() const { return part_ == 0; }
 
-  // Chooses for each row the entry of `format.scales` nearest to its root mean square.
+  // Sets scales[row] to the index of the entry of `format_.scales` that is nearest, on a log scale,
+  // to the root mean square of that row (one token's vector).
   KVLAB_HD void ChooseScales(const float* __restrict__ x, int* __restrict__ scales) const {
     float squares[kRows] = {};
     KVLAB_LOAD_AHEAD
@@ -182,7 +185,8 @@ class Encoder {
     team_.Wait();
   }
 
-  // Gives one column's weighted squared error with the nearest level of each subset.
+  // For each token's value `x[row]` in one column, finds the nearest level in each of the four
+  // subsets, and writes that level's weighted squared error to errors[subset * kWidth + row].
   KVLAB_HD static void FindErrors(const PackedColumn& column, const float* __restrict__ x,
                                   float* __restrict__ errors) {
     const Levels levels(column, /*trellis=*/true);
@@ -316,8 +320,8 @@ class Indices {
   }
 
   KVLAB_HD int bits() const { return bits_; }
-  // The top bit is set for a positive level. The levels are symmetric, so inverting all the bits of
-  // an index negates its level.
+  // An index's top bit is set if its level is positive. The levels are symmetric about 0, so
+  // inverting all the bits of an index negates its level.
   KVLAB_HD uint32_t Plane(int bit) const {
     if (bit < 2 * extra_) return bit == 0 ? subset_low_ : subset_high_;
     return words_[planes_[bit - extra_]];
@@ -332,8 +336,9 @@ class Indices {
   uint32_t subset_high_;
 };
 
-// Decodes the columns [first, end) of kRows tokens of a tile, from `lane` on, by calling
-// `put(column, row, level)`. The levels are not yet multiplied by ScaleOf().
+// Decodes the columns [first, end) of kRows consecutive tokens, and calls `put(column, row, level)`
+// for each, with `row` counted from 0. The first of these tokens has the index `lane` in the tile,
+// and `position` in the sequence. The levels are not yet multiplied by ScaleOf().
 template <int kRows, typename Put>
 KVLAB_HD void Read(const TrellisFormat& format, const uint32_t* tile, int64_t position, int lane,
                    int first, int end, const Put& put) {

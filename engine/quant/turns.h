@@ -23,10 +23,11 @@ KVLAB_HD inline float PartOfTurn(float position, float frequency) {
   return fmaf(angle, kPerRadianRest, fmaf(angle, kPerRadian, -whole_turns));
 }
 
-// Returns the cosine and sine of that angle, to within 2e-6. Unlike the C library's functions, this
-// vectorizes, and gives the same bits on every backend.
+// Returns the cosine and sine of RoPE's fp32 angle, position * frequency, to within 2e-6. Unlike
+// the C library's functions, this vectorizes, and gives the same bits on every backend.
 KVLAB_HD inline Turn RopeTurn(int position, float frequency) {
-  // These are the Taylor series of half the angle.
+  // `x` is half the angle. Taylor series give its sine and cosine, and the double-angle formulas
+  // then give the result.
   const float x = 3.14159265F * PartOfTurn(static_cast<float>(position), frequency);
   const float xx = x * x;
   float sin = fmaf(xx, -1.0F / 39916800, 1.0F / 362880);

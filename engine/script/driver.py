@@ -109,7 +109,8 @@ def load(module_name: str, file: str, source: str) -> ModuleType:
         try:
             code = compile(source, file, "exec", dont_inherit=True)
         except SyntaxError as error:
-            # Python would quote the file of that name on disk, which may since have been edited.
+            # Quote the line from `source`, which is in linecache. Python would read the line from
+            # `file` on disk, which may have been edited since the experiment was submitted.
             error.text = linecache.getline(file, error.lineno or 0)
             raise
         exec(code, vars(module))

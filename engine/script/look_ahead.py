@@ -20,8 +20,9 @@ else:
 
 # A difference below this share of a vector's largest magnitude is put down to fp32 rounding.
 ROUNDING = 1e-5
-# Two errors must differ by this many standard errors to count as different. The number is high
-# because every call is tested, so a script that never looks ahead must pass hundreds of times.
+# equally_accurate() compares two sums of squared errors. Unless one is many times the other, they
+# count as different only if the gap exceeds this many standard errors. The number is high because
+# every call is tested, so a script that never looks ahead must pass hundreds of times.
 STANDARD_ERRORS = 5
 # A cut is the position from which a test changes or removes the tokens. Moving it by this share of
 # the span each time (the golden ratio) spreads any number of cuts evenly.
@@ -105,11 +106,12 @@ class Tester:
         """`rerun(label, module, edit)` repeats the call that turned `x` into `decoded`."""
         if self.fails_fixed_cut(rerun, x, decoded, block):
             return True
-        # The cut falls after an odd number of blocks. It then lands inside any block of 2, 4, 8,
-        # ... times that size which the script uses without declaring it.
+        # The cut is an odd multiple of `block`. So if the script really works on blocks of 2, 4, 8,
+        # ... times `block` tokens, the cut falls inside one of them.
         blocks = (x.shape[1] - 1) // block
         share = self.calls // 2 * CUT_STEP % 1
-        # Every second cut is spread on a logarithmic scale, so that many fall near the start.
+        # Calls alternate between spreading their cuts evenly and spreading them on a logarithmic
+        # scale, which puts many near the start.
         count = (
             min(int(3 * (blocks / 3) ** share), blocks)
             if self.calls % 2
@@ -119,8 +121,9 @@ class Tester:
         self.calls += 1
         if cut <= 0:
             return False
-        # Earlier calls gave this copy other inputs than the module, so even a script that never
-        # looks ahead may differ here. A difference is therefore confirmed with fresh copies.
+        # In earlier calls, the copy "moving" got different inputs from those that the tested module
+        # got. Their results may thus differ even if the script never looks ahead, so a difference
+        # is confirmed with fresh copies.
         return not same(decoded[:, :cut], self.changed(rerun, "moving", cut)) and (
             self.fails_afresh(rerun, cut)
         )

@@ -28,7 +28,8 @@ class PythonProcess {
 
   // Queues a line for Python. It is actually sent during later calls of Receive().
   void Send(const std::string& line) { unsent_ += line + '\n'; }
-  // Returns the next line from Python, if one arrives within a tenth of a second.
+  // Returns the next line from Python, or nothing if no whole line has been read yet. It waits for
+  // at most a tenth of a second.
   std::optional<std::string> Receive();
 
   // Says how the process ended, such as "exited with status 3", or returns nothing while it runs.

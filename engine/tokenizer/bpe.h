@@ -27,7 +27,8 @@ class BytePairModel {
 
   std::optional<int32_t> Find(const std::string& token) const;
 
-  // Returns `text` in the vocabulary's alphabet. A byte-level one has a character for each byte.
+  // Returns `text` as the vocabulary spells it. A byte-level vocabulary writes each byte as one
+  // character, and any other vocabulary leaves the text unchanged.
   std::string Spelling(std::string_view text) const;
 
   // Counts the tokens that start with `start`, which must be in the vocabulary's alphabet.

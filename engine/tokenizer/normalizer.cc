@@ -75,8 +75,10 @@ void Compose(std::vector<CodePoint>& run) {
   run.resize(kept);
 }
 
-// Appends the NFC form of `run` to `out`, and empties `run`. It records each byte's offset in
-// `original`. All the bytes of a changed character get the offset of the character it came from.
+// Appends the NFC form of `run` to `out`, and empties `run`. For each new byte, it appends to
+// `out.origins` the offset in `original` that the byte came from. All the bytes of a changed
+// character get the offset of its source character. An offset is raised if need be, so that the
+// offsets never decrease.
 void Flush(std::vector<CodePoint>& run, std::string_view original, NormalizedText& out) {
   SortMarks(run);
   Compose(run);

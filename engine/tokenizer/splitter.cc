@@ -62,7 +62,8 @@ std::string ToPcre2(std::string_view pattern) {
   const std::array<std::pair<std::string_view, std::string>, 9> classes = {{
       {R"(\p{Lu})", R"(\p{Lu})" + ClassMembers(kNewUpperCase)},
       {R"(\p{Ll})", R"(\p{Ll})" + ClassMembers(kNewLowerCase)},
-      // kNewCaseless also holds the new \p{Lm} characters.
+      // \p{Lm} needs no entry, because kNewCaseless includes its new characters, and the known
+      // patterns use it only in brackets that also have \p{Lo}.
       {R"(\p{Lo})", R"(\p{Lo})" + ClassMembers(kNewCaseless)},
       {R"(\s)", ClassMembers(kWhiteSpace)},
       {R"(\S)", "^" + ClassMembers(kWhiteSpace)},  // No known pattern has \S inside brackets.

@@ -33,8 +33,8 @@ class Splitter {
   std::shared_ptr<pcre2_real_code_8> code_;
 };
 
-// Returns the patterns for Splitter::ForPattern() that a family applies in turn. `name` is
-// deepseek, gpt2, llama3, o200k, qwen2, qwen35 or tekken.
+// Returns the patterns for Splitter::ForPattern() that the tokenizer family `name` uses, in the
+// order in which they apply. `name` is deepseek, gpt2, llama3, o200k, qwen2, qwen35 or tekken.
 std::vector<std::string_view> KnownSplitPatterns(std::string_view name);
 
 }  // namespace kvlab

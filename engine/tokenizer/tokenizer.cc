@@ -92,7 +92,8 @@ Splitter ReadSplit(const JsonField& step) {
   return *std::move(splitter);
 }
 
-// The `pre_tokenizer` of tokenizer.json, which splits the text between added tokens into words.
+// The `pre_tokenizer` of tokenizer.json. It takes each stretch of text that lies between added
+// tokens, and splits it into words.
 struct PreTokenizer {
   explicit PreTokenizer(const JsonField& stage) {
     for (const JsonField& step : Steps(stage, "pretokenizers")) {

@@ -47,7 +47,8 @@ inline constexpr CodeRange kWhiteSpace[] = {
     {0x0009, 0x000D}, {0x0020, 0x0020}, {0x0085, 0x0085}, {0x00A0, 0x00A0}, {0x1680, 0x1680},
     {0x2000, 0x200A}, {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
 
-// The kNew tables list characters after Unicode 14, which `tokenizers` knows and PCRE2 10.42 lacks.
+// The kNew tables list characters that were added after Unicode 14. `tokenizers` knows these
+// characters, but PCRE2 10.42 does not.
 inline constexpr CodeRange kNewUpperCase[] = {
     {0x1C89, 0x1C89}, {0xA7CB, 0xA7CC}, {0xA7DA, 0xA7DA}, {0xA7DC, 0xA7DC}, {0x10D50, 0x10D65}};
 

@@ -17,7 +17,8 @@ BIN = Path(__file__).parent / "bin"
 
 def environment() -> dict[str, str]:
     """Returns the environment for kvlab's programs, which names this Python and its libraries."""
-    # The bundled libcurl needs SSL_CERT_FILE, as its default path is that of the build machine.
+    # The bundled libcurl needs SSL_CERT_FILE, because by default it looks for CA certificates at
+    # the path that they had on the build machine.
     defaults = {"KVLAB_PYTHON": sys.executable, "SSL_CERT_FILE": certifi.where()}
     variables = {**os.environ, **{k: v for k, v in defaults.items() if not os.environ.get(k)}}
     return variables | library_variables(variables)

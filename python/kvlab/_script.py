@@ -60,7 +60,8 @@ class Script:
         self.met_twice: set[int] = set()
         self.shared = dict.fromkeys(shared, "")  # Maps each id to its name in the script, or "".
         for hook, function in hooks.items():
-            # For error messages, the chain of names from the hook to the value being written.
+            # For error messages, this lists the name of the user's function, and then the chain of
+            # names through which it uses the value that is being added to the script.
             self.trail = [getattr(function, "__name__", hook)]
             try:
                 self.define(hook, function)

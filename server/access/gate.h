@@ -27,7 +27,8 @@ class Gate {
   void Recheck(const grpc::ServerContext& context) const;
 
   // Returns the id that a worker `claimed`, prefixed with the name of its access token. The prefix
-  // stops a caller from posing as a worker that uses a different token.
+  // stops a caller from posing as a worker that uses a different token. If there is no Keyring, or
+  // the id is empty, it gets no prefix.
   std::string WorkerId(const grpc::ServerContext& context, const std::string& claimed) const;
 
  private:

@@ -71,8 +71,9 @@ class Coordinator {
   std::optional<std::string> FinishJob(const std::string& worker_id, int64_t attempt_id,
                                        const Outcome& outcome);
 
-  // Runs `kvctl dump`, which saves keys and values, and passes its progress and files to `write`.
-  // If `write` throws, the job is cancelled. No method calls its `write` while holding `mutex_`.
+  // Runs the job for `kvctl dump`, the command that saves keys and values, and passes the job's
+  // progress and files to `write`. If `write` throws, the job is cancelled. No method of this class
+  // holds `mutex_` while it calls a `write` callback.
   void Dump(const Experiment& experiment, const std::vector<std::string>& texts,
             const SubmitOptions& options, bool remote,
             const std::function<void(const DumpUpdate&)>& write);

@@ -240,8 +240,9 @@ void Coordinator::ExpireLeases() {
 
 void Coordinator::FailDeclinedJobs() {
   if (clock_.SteadyMs() < all_heard_ms_) return;
-  // Write() would share a transaction with other calls, whose changes reach `roster_`, the record
-  // of workers, only after the commit. The scheduler needs the two to agree.
+  // The scheduler needs the database to agree with `roster_`, the record of workers. Write() cannot
+  // ensure that, because it shares a transaction with other calls, which change the database at
+  // once but `roster_` only after the commit.
   Transact([&] { scheduler_.FailDeclinedJobs(); });
 }
 

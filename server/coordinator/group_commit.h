@@ -20,7 +20,8 @@ class GroupCommit {
       : transact_(std::move(transact)) {}
 
   // Returns once `changes` is committed, or throws the error that prevented that. `changes` may run
-  // on another thread. If the shared transaction fails, it runs again in a transaction of its own.
+  // on another thread. If a transaction that it shares with other calls fails, `changes` is retried
+  // in a transaction of its own.
   void Run(const Changes& changes);
 
  private:

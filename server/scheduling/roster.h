@@ -47,7 +47,9 @@ class Roster {
   // An idle worker counts as offline if it has not asked for a job for this long.
   static constexpr int64_t kOnlineMs = 2000;
 
-  // Jobs wait up to `rig_wait` for a machine that stops responding, in case it is only rebooting.
+  // A job that no online worker can run waits for a machine that can run it but has stopped
+  // responding, in case it is only rebooting. The wait ends `rig_wait` after that machine was last
+  // seen.
   Roster(const Clock& clock, std::chrono::milliseconds rig_wait)
       : clock_(clock), rig_wait_(rig_wait) {}
 
@@ -82,7 +84,8 @@ class Roster {
 
   std::vector<Candidate> Candidates() const;
   std::vector<Awaited> AwaitedWorkers() const;
-  // Returns the experiments for which some worker has reported that it lacks something.
+  // Returns the ids of the experiments whose jobs need something, such as the model, that a worker
+  // has reported missing.
   std::set<int64_t> LackingExperiments() const;
   std::vector<WorkerStatus> Workers() const;  // The list is sorted by name.
 

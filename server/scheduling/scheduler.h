@@ -17,9 +17,10 @@ struct Choice {
   bool last_resort = false;
 };
 
-// Decides which job a worker runs next. It remembers only which experiment and which span had a
-// worker last, so nothing here has to survive a restart or be rolled back with a transaction. It is
-// not thread-safe.
+// Decides which job a worker runs next. It remembers only whose turn it is: the order in which the
+// experiments last got a worker, and the span on which each experiment last started one. So nothing
+// here has to survive a restart or be rolled back with a transaction. This class is not
+// thread-safe.
 class Scheduler {
  public:
   // Short samples are batched into one pass of the model. This returns the range of samples in a
@@ -34,10 +35,11 @@ class Scheduler {
         first_pause_(first_pause),
         pack_of_(std::move(pack_of)) {}
 
-  // Picks a job from the experiment with the highest priority. Ties go, in order, to: (1) a new
-  // experiment or a smoke test with no job running; (2) one with jobs left on the span of
-  // `last_job`, since the worker has already run the reference on it; (3) the one with the fewest
-  // jobs running; (4) the one that has waited longest.
+  // Picks a job from the experiment with the highest priority. Ties go, in order, to: (1) an
+  // experiment that has no job running, and is either a smoke test or has finished at most its
+  // prepare job; (2) one with jobs left on the span of `last_job`, since the worker has already run
+  // the reference on that span; (3) the one with the fewest jobs running; (4) the one that has
+  // waited longest.
   std::optional<Choice> Choose(const Candidate& worker, const std::optional<JobKey>& last_job);
 
   // Marks as failed, in the store, the queued jobs that every worker has said it cannot run.

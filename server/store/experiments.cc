@@ -20,8 +20,9 @@ constexpr int64_t JobCounts::*kCounts[] = {&JobCounts::waiting, &JobCounts::queu
                                            &JobCounts::failed,  &JobCounts::cancelled};
 
 ExperimentState StateOf(const JobCounts& jobs, bool started) {
-  // A job waits either for the prepare job or for an identical job that is running elsewhere. If
-  // any job is done, the prepare job is, so a waiting job will still get a result.
+  // A job waits either for the prepare job or for an identical job that is already running. No job
+  // is done before the prepare job. So once any job is done, a waiting job must be waiting for a
+  // running one, and the experiment is not finished.
   if (jobs.queued + jobs.running > 0 || (jobs.waiting > 0 && jobs.done > 0)) {
     return started ? ExperimentState::kRunning : ExperimentState::kQueued;
   }

@@ -12,7 +12,9 @@ constexpr size_t kMostDetailBytes = 1 << 20;
 constexpr const char* kFailJobs =
     "UPDATE jobs SET state = 'failed', error_kind = ?, error = ?, error_detail = ?";
 
-// Returns the first queued job that meets `condition`, if any, with one lookup in an index.
+// Returns the first queued job in `span`'s experiment that meets the SQL `condition` and is not a
+// TroubledJob, with one lookup in an index. The condition's parameters are `span`'s context and
+// recall, followed by `more`.
 std::optional<Job> FirstQueuedWhere(Database& db, const char* condition, const JobKey& span,
                                     bool skip_scripts, const auto&... more) {
   Query rows = db.Select(

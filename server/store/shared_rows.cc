@@ -23,7 +23,8 @@ Container SliceOf(const Container& all, size_t first, size_t count) {
 }
 
 // Moves the tokens, text and calibrated arrays (`tables`) out of `prepared`, into chunks that
-// experiments can share. Arm names stay in `prepared`, so they do not make equal arrays differ.
+// experiments can share. Each table's `owner` and `sharers` stay in `prepared`, so that equal
+// tables give equal chunks even if they belong to arms with different names.
 std::vector<Prepared> TakeChunks(Prepared& prepared) {
   const std::vector<int32_t> tokens = std::exchange(prepared.tokens, {});
   const std::vector<int64_t> offsets = std::exchange(prepared.offsets, {});

@@ -31,7 +31,8 @@ struct RunningAttempt {
   int64_t started_ms = 0;
 };
 
-// A range of samples that run in one pass of the model. A sample is identified by its `span_end`.
+// The samples that run together in one pass of the model, given as the `span_end` of the first and
+// of the last. For samples with answers, `span_end` is the sample's number.
 struct EndRange {
   int64_t first = 0;
   int64_t last = 0;
@@ -91,8 +92,8 @@ struct Ancestor {
   std::string fingerprint;  // The hash of its model's files, or empty if no job has finished.
 };
 
-// The coordinator's database. Call any method that writes from inside Transact(). Only Backup() may
-// be called while another thread is using the store.
+// The coordinator's database. A method that changes it must be called inside Transact(). Only
+// Backup() may be called while another thread is using the store.
 class Store {
  public:
   // A job is not retried once this many of its attempts are strikes (see Setback::is_strike).
@@ -118,8 +119,10 @@ class Store {
   // Replaces the settings of experiment `id`, and replaces its waiting jobs with `jobs`.
   void Redefine(int64_t id, const Experiment& experiment, const std::vector<JobKey>& jobs);
 
-  // Returns the id of the experiment with this id or name (its latest run), or throws. An empty
-  // `reference` means the latest one that no search queued. Only an id finds a `kvctl dump` run.
+  // Returns the id of the experiment that `reference` names, or throws. `reference` is an id or a
+  // name. A name means the latest experiment with that name, preferring those that no search
+  // queued. An empty `reference` means the latest experiment that no search queued. A `kvctl dump`
+  // run can be found only by its id.
   int64_t FindExperiment(const std::string& reference);
   std::optional<int64_t> FindByKey(const std::string& idempotency_key);
   void RefuseIfDeleted(int64_t id);
@@ -141,7 +144,7 @@ class Store {
   std::optional<std::string> LoadText(const std::string& sha256);
   Workload WorkloadOf(int64_t id, int64_t scored);
 
-  // The methods that find or list jobs order them by context length, recall depth, span end and id.
+  // Jobs() and the FirstQueued methods order jobs by context length, recall depth, span end and id.
 
   // These three find a queued job that is not a TroubledJob, in the experiment that the JobKey
   // names. The first finds `job` itself. The second looks among the spans that end in `ends` and
@@ -151,7 +154,8 @@ class Store {
   std::optional<Job> FirstQueuedOnSpan(const JobKey& span, const EndRange& ends, bool skip_scripts);
   std::optional<Job> FirstQueuedAfterSpan(const JobKey& span, bool skip_scripts);
 
-  // Whether some queued job has this value of `runs_scripts`. The experiment must have scripts.
+  // Whether some queued job of experiment `id` has this value of `runs_scripts`. For an experiment
+  // without scripts, it returns false for both values, because that column is then NULL.
   bool HasQueued(int64_t id, bool runs_scripts);
   std::set<int64_t> QueuedScriptJobs(int64_t id);
 
@@ -177,9 +181,10 @@ class Store {
   RunningAttempt StartAttempt(const Job& queued, const WorkerIdentity& worker,
                               const std::optional<std::string>& reuse_key);
 
-  // Ends the attempt and stores its validated outcome (of a batch, only the first result). A failed
-  // job is queued again, unless its input was bad or it has failed kMaxStrikes times. Finishing the
-  // prepare job, which tokenizes and calibrates, queues the experiment's other jobs.
+  // Ends the attempt and stores its validated outcome. If the outcome is a batch, only its first
+  // result is stored. A failed job is queued again, unless its input was bad or kMaxStrikes of its
+  // attempts are strikes (see Setback::is_strike). When the prepare job, which tokenizes and
+  // calibrates, succeeds, the experiment's other jobs are queued.
   void FinishAttempt(const RunningAttempt& attempt, const Outcome& outcome);
 
   // Ends an attempt whose worker went silent or stalled. This counts towards kMaxStrikes.

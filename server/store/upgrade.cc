@@ -16,9 +16,10 @@
 namespace kvlab {
 namespace {
 
-// `match_bits` sizes an arm's window of recent tokens so that it takes as many bits as another arm.
-// Release 0.1.0 counted bits only at a span's last token, not at their peak. If that gave another
-// window than today's, this replaces `match_bits` with the window that the stored results used.
+// `match_bits` gives an arm the longest window of recent tokens with which it takes no more bits
+// than another arm. Release 0.1.0 counted the bits at a span's last token, whereas this release
+// counts them where they peak. If the two rules give different windows, this replaces `match_bits`
+// with the window that 0.1.0 chose for the first context length.
 void PinMatchedWindow(const Experiment& experiment, Prepared& prepared, Arm& arm, Side side) {
   Quantizer& own = side == Side::kKeys ? arm.keys : arm.values;
   if (own.keep.match_bits.empty()) return;
@@ -72,7 +73,9 @@ void InferReadingBits(Database& db, int64_t id, const Experiment& experiment,
     if (is_new)
       most = ExpectedArmBits(ResolveArm(experiment, *arm, prepared.caches, span), prepared.caches,
                              span);
-    // There is no bound if a Python script quantizes. If that arm evicts, assume no compression.
+    // There is no upper bound for an arm that quantizes with a Python script. If such an arm also
+    // evicts, its reading bits are taken to be those of an uncompressed cache. Otherwise the query
+    // below uses the sizes that were measured.
     if (!most && Evicts(*arm))
       most = {.reading = kUnquantizedBits, .reading_values = kUnquantizedBits};
     db.Run(

@@ -35,12 +35,14 @@ class ContextResults {
   std::optional<bool> ProbeReaches(const std::string& probe, const std::string& figure,
                                    double level, int64_t end) const;
 
-  // Returns `arm` with each `match_bits` replaced by the window length that it gives
-  // (ResolveArm()).
+  // Returns `arm` after ResolveArm(), which sizes each window that must match another arm's bits
+  // (`match_bits`). Returns nothing until a worker has reported the model's shape.
   std::optional<Arm> Resolved(const Arm& arm) const;
 
-  // Returns the arm's size over its finished spans: the maximum for reading bits, and otherwise the
-  // mean. If none has finished, it predicts the size, unless the run uses scripts or samples.
+  // Returns the arm's size over its finished spans. Reading bits are the maximum over those spans,
+  // and the other figures are the mean. If no span has finished, this predicts the size from the
+  // arm's settings. There is no prediction if the arm quantizes with a Python script, or if the
+  // experiment uses samples with answers.
   std::optional<Bits> BitsOf(const Arm& arm) const;
 
   // Returns the memory that the arm's keys or values need besides the cache (see ScratchBits()), in

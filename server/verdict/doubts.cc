@@ -55,7 +55,8 @@ const char* DoubtOfControl(const Arm& control) {
              : nullptr;
 }
 
-// Returns why it may mean little that `arm` did as well as `control`, or null if there is no doubt.
+// `arm` did as well as `control`. Returns a reason to distrust that result, or null if there is
+// none.
 const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control, const Bar& bar) {
   constexpr double kRounding = 1e-9;
   if (std::ranges::equal(arm.spans, control.spans, {}, &SpanKl::mean_kl, &SpanKl::mean_kl)) {
@@ -67,7 +68,7 @@ const char* DoubtBesideControl(const ArmSummary& arm, const ArmSummary& control,
   return excess > kRounding ? "which takes more bits than its control" : nullptr;
 }
 
-// If the uncompressed model gets under half of the answers exactly right, returns its share.
+// Returns the share of the answers that the reference gets exactly right, if that is under half.
 std::optional<double> ReferenceFails(const ContextReport& context) {
   for (const ArmSummary& arm : context.arms) {
     if (!arm.partial && arm.figures && arm.figures->ref_exact < 0.5) return arm.figures->ref_exact;
@@ -191,7 +192,8 @@ Names ChargedForScratch(const Report& report) {
   return names;
 }
 
-// Returns the bars that were skipped, where the other bars together gave an overall PASS.
+// Returns the bars that were skipped in a context whose verdict is PASS. It returns none if the
+// experiment names one bar to decide the verdict.
 Names SkippedBesideAPass(const Report& report) {
   Names skipped;
   for (const ContextReport& context : report.contexts) {

@@ -26,19 +26,20 @@ Device OpenNamedCard(int index, const DeviceChoice& choice) {
 std::optional<Device> OpenFreeCard(const DeviceChoice& choice) {
   const std::vector<std::string> cards = CudaCardIds();
   // A worker that restarted itself by exec still holds a GPU's lock, so it tries that GPU first.
-  const auto own = std::ranges::find_if(cards, HoldsCard);
+  const size_t first = std::ranges::find_if(cards, HoldsCard) - cards.begin();
   bool some_taken = false;
   std::string fault = "no CUDA device";
-  for (auto card = own == cards.end() ? cards.begin() : own; card != cards.end(); ++card) {
-    if (choice.exclusive && !LockCard(*card)) {
+  for (size_t tried = 0; tried < cards.size(); ++tried) {
+    const size_t index = (first + tried) % cards.size();
+    if (choice.exclusive && !LockCard(cards[index])) {
       some_taken = true;
       continue;
     }
     try {
-      return OpenCudaDevice(static_cast<int>(card - cards.begin()), choice.cuda);
+      return OpenCudaDevice(static_cast<int>(index), choice.cuda);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kUnavailable) throw;
-      UnlockCard(*card);
+      UnlockCard(cards[index]);
       fault = error.what();
     }
   }

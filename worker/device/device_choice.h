@@ -13,8 +13,9 @@ struct DeviceChoice {
   bool exclusive = true;      // Whether to lock the GPU, and to avoid GPUs that others have locked.
 };
 
-// Opens the chosen device. "auto" means the first free GPU, or the CPU if no GPU works. If the
-// machine has a GPU that does not work, the returned device's `notice` says why.
+// Opens the chosen device. "auto" means the first free GPU that works. If there is none, it fails
+// if another worker holds a GPU, and otherwise opens the CPU. If it falls back to the CPU although
+// the machine has a GPU, the returned device's `notice` says why.
 Device ChooseDevice(const DeviceChoice& choice);
 
 }  // namespace kvlab

@@ -9,7 +9,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Buffered data is sent once it reaches this size. The last write may make it about twice as large.
+// Buffered data is sent once it reaches this size. Up to this many bytes are added at a time, so a
+// part that is sent may be about twice this size.
 constexpr size_t kPartBytes = kMaxDumpPartBytes / 4;
 constexpr auto kRetryPause = 200ms;
 // How long to keep retrying while the coordinator is unreachable.

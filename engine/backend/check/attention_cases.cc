@@ -30,7 +30,8 @@ struct AttentionSize {
   int kv_heads;
   int dim;
   Window key_window;
-  // For Attend(), the values' window. For AddReceived(), the tokens whose attention is summed.
+  // In Attend(), `part.window` is the window of recent values that are kept at higher precision. In
+  // AddReceived(), `part` selects the tokens whose received attention is summed.
   WindowPart part;
   Oddity oddity = Oddity::kNone;
   // The sliding window's length, or 0 for none. The cases of AddReceived() that have a window also
@@ -43,7 +44,8 @@ struct AttentionSize {
   int span() const { return std::max(room, written() + 3); }
 };
 
-// In kSink and kHuge cases, each query ends in this value, so a key's last channel sets its score.
+// In the kSink and kHuge cases, every query's last channel has this value. Cache() can then raise a
+// key's attention score by a chosen amount, by setting the key's last channel.
 constexpr float kSteering = 8;
 
 // Makes random numbers. For kHuge they are multiples of 1/4, so that dot products are exact.
@@ -86,8 +88,9 @@ Heads Queries(Trial& trial, const AttentionSize& size, float scale) {
   return AsHeads(trial.Input(values, width, size.gap()), size.heads).Directions(0, size.dim);
 }
 
-// Keys and values that have a window each have a second, more precise copy for recent tokens. This
-// makes one call for each pairing of a key copy with a value copy, and merges the results.
+// If the keys have a window of recent tokens, they have a second, more precise copy for those
+// tokens. The same goes for the values. This makes one attention call for each pairing of a key
+// copy with a value copy, and merges the results.
 void Attend(Trial& trial, const AttentionSize& size) {
   const Matrix out = trial.Blank(size.queries, size.heads * size.dim, size.gap());
   const Matrix log_sum = trial.Blank(1, size.queries * size.heads, 0, Type::kF32);
@@ -116,7 +119,8 @@ void Attend(Trial& trial, const AttentionSize& size) {
       call.mask.sliding = size.sliding;
       trial.backend().Attend(call);
       call.merge = true;
-      // A call may see only evicted tokens, so with eviction only the final result is compared.
+      // With eviction, all the tokens that one call covers might be evicted, so only the merged
+      // result of all the calls is compared.
       if (call.dropped == nullptr) trial.CompareMatrices({out, log_sum});
     }
   }
@@ -170,7 +174,8 @@ constexpr AttentionSize kSizes[] = {
     {100, 70, 2, 1, 256, {8, 48}, Inside(21, 1), Oddity::kNone, 40},
     {30, 19, 4, 1, 512, {}, Inside(6, 1), Oddity::kNanValue},
     {150, 9, 4, 2, 64, {}, {}, Oddity::kEvicted},
-    // These have so few queries that the kernel splits their keys.
+    // These cases have so few queries that CUDA's fused kernel splits the keys into ranges, to give
+    // the GPU more parallel work.
     {520, 3, 2, 1, 512, {20, 1}, {}, Oddity::kEvicted},
     {800, 5, 4, 2, 64, {}, Inside(530, 1), Oddity::kEvicted},
     {520, 9, 2, 1, 64, {}, {}, Oddity::kNanQuery},

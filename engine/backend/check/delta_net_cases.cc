@@ -39,7 +39,8 @@ std::vector<float> Inputs(Trial& trial, const NetSize& size) {
     for (int channel = 0; channel < 2 * size.key_width(); ++channel) at(token, channel) += bias;
   }
   if (size.oddity == NetOddity::kNan) {
-    // A backend may spread a NaN backwards within a chunk of tokens, so each NaN starts a chunk.
+    // A backend may spread a NaN to earlier tokens of the same chunk. So each NaN is placed at a
+    // chunk's first token, where it has no earlier token to spread to.
     at(32, 5) = NAN;
     at(64, size.key_width() + size.dim + 7) = NAN;
     at(32, 2 * size.key_width() + 2 * size.dim + 100) = NAN;

@@ -88,7 +88,8 @@ void AddBias(Trial& trial, const Size& size) {
 
 void RmsNorm(Trial& trial, const Size& size) {
   const float* weight = trial.Array(trial.Values(size.dim));
-  // At a scale of 0.01 epsilon affects the result, and at 1e25 the sum of squares overflows.
+  // Inputs scaled by 0.01 are small enough for epsilon to affect the result. With inputs scaled by
+  // 1e25, the sum of squares overflows.
   for (const float scale : {1.0F, 0.01F, 1e25F}) {
     const Matrix x = RandomRows(trial, size, scale);
     const Heads heads = AsHeads(x, size.heads);

@@ -52,8 +52,9 @@ HeadLayout TestLayout(Trial& trial, const PackingShape& shape, int head) {
 }
 
 // Packs random tokens in two calls. The second call has only three tokens, or one block if the
-// format quantizes tokens together. With `uneven`, some vectors are too small or too large for any
-// scale, and one is all zeros.
+// format quantizes tokens together. With `uneven`, one token's vectors are all zeros, and the
+// others are multiplied by factors from 1/64 to 64, which is a wider range than the trellis grid's
+// scales cover.
 struct TestPages {
   TestPages(Trial& trial, const PackingShape& shape, int tokens, bool uneven) {
     std::vector<HeadLayout> heads;

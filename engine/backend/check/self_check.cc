@@ -27,7 +27,8 @@ double RowError(std::span<const double> expected, std::span<const double> got) {
   for (size_t i = 0; i < expected.size(); ++i) {
     if (std::isfinite(expected[i]) != std::isfinite(got[i])) return INFINITY;
     if (!std::isfinite(expected[i])) {
-      // Attention gives -infinity for a query that sees no tokens, so NaN does not match it.
+      // An expected -infinity must be matched exactly, because it is attention's correct `log_sum`
+      // for a query that sees no tokens. Other non-finite values match any non-finite value.
       if (expected[i] == -INFINITY && got[i] != -INFINITY) return INFINITY;
       continue;
     }

@@ -8,8 +8,8 @@
 namespace kvlab {
 
 std::vector<float> Trial::Values(int64_t count, float scale) {
-  // Numbers are picked from a fixed pool. Every worker runs the cases when it starts, and
-  // generating each normal number afresh would take half of that time.
+  // Numbers are picked from a fixed pool, because every worker runs the cases when it starts.
+  // Generating each normally distributed number afresh would take half of the cases' running time.
   static const std::vector<float> kNormal = [] {
     std::mt19937 random(1);
     std::vector<float> pool(1 << 16);

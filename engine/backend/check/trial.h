@@ -11,7 +11,8 @@
 
 namespace kvlab {
 
-// One output of a test case, in rows of `cols`. Errors are relative to a row's largest magnitude.
+// One output of a test case, in rows of `cols` numbers. When a backend is checked, each row's error
+// is divided by the largest finite magnitude in the reference backend's row.
 struct TrialOutput {
   int64_t cols = 0;
   std::vector<double> values;
@@ -54,8 +55,9 @@ class Trial {
     return array;
   }
 
-  // These record outputs, to be compared between backends. A matrix must come from Input(), which
-  // puts NaNs before each row. Those are compared too, to catch out-of-bounds writes.
+  // These record outputs, to be compared between backends. A matrix must come from Input(),
+  // Random() or Blank(). The NaNs that they put before each row are compared too, to catch
+  // out-of-bounds writes.
   void CompareMatrices(std::initializer_list<Matrix> matrices);
   void Compare(TrialOutput output) { outputs_.push_back(std::move(output)); }
   // Records the `count` indices that `write` produces, and one more element to catch an overrun.

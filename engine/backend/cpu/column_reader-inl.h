@@ -21,7 +21,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 // ReadColumns(). It is several times faster for trellis codes, which are most of a cache.
 #if HWY_TARGET <= HWY_AVX3 && HWY_ARCH_X86
 
-// With AVX-512 each token has a lane of 32 bits, and one instruction looks up any of 16 numbers.
+// With AVX-512, each token takes a 32-bit SIMD lane, and one instruction looks up every lane's
+// entry in a table of 16 numbers.
 class ColumnReader {
  public:
   ColumnReader(const PackedPages& pages, int head) : pages_(pages), format_(pages.formats[head]) {
@@ -87,7 +88,8 @@ class ColumnReader {
     if constexpr (kWidth > 1) ReadWidths<kWidth - 1>(progress, x);
   }
 
-  // Decodes columns whose codes have kWidth bits. trellis::Read() has the plain arithmetic.
+  // Decodes the columns [first, end), whose codes have kWidth bits. trellis::Read() is a simpler
+  // version of this decoding, without SIMD.
   template <int kWidth>
   HWY_INLINE void ReadRun(int64_t first, int64_t end, Progress& progress,
                           float* HWY_RESTRICT x) const {
@@ -111,7 +113,8 @@ class ColumnReader {
         };
         Vector& history = progress.history[half];
         history = with(hn::Add(history, history), 0, 1);
-        // The lookups read only the lowest four bits of an index.
+        // `history` needs no masking, because TableLookupLanes() reads only the lowest four bits of
+        // each index here.
         Vector index = hn::TableLookupLanes(subsets, hn::Indices512<uint32_t>{history.raw});
 #pragma GCC unroll 8
         for (int plane = 1; plane < kWidth; ++plane) index = with(index, plane, 2 << plane);
@@ -175,13 +178,15 @@ class ColumnReader {
   static constexpr int kWidest = 4;
 
 #if HWY_TARGET != HWY_SCALAR
-  // A vector has a byte for each token. Four lookups give the four bytes of each token's level.
+  // A vector has one byte for each token. A level is an fp32 number, so it takes four lookups, one
+  // for each of its bytes.
   using Bytes = hn::CappedTag<uint8_t, kTileTokens>;
   using Vector = hn::Vec<Bytes>;
   static constexpr int kBytes = hn::MaxLanes(Bytes());
 
-  // Returns the token that byte i of a vector stands for. Interleaving works within blocks of 16
-  // bytes, and this order makes the tokens come out of it in ascending order.
+  // Returns the token that byte i of a Vector stands for. ReadWidth() builds floats with ZipLower()
+  // and ZipUpper(), which interleave within blocks of 16 bytes. This order makes those floats come
+  // out in the order of their tokens.
   static constexpr int TokenOfByte(int i) { return i % 16 / 4 * (kBytes / 4) + i / 16 * 4 + i % 4; }
 
   // The state that is carried from one column of a tile to the next while it is decoded.
@@ -235,7 +240,8 @@ class ColumnReader {
     ReadWidth<1>(progress, x);
   }
 
-  // Decodes the columns whose codes have kWidth bits. trellis::Indices has the plain arithmetic.
+  // Decodes the columns whose codes have kWidth bits. trellis::Indices computes the same level
+  // indices without SIMD, and is easier to read.
   template <int kWidth>
   HWY_INLINE void ReadWidth(Progress& progress, float* HWY_RESTRICT x) const {
     const Bytes d;
@@ -255,8 +261,9 @@ class ColumnReader {
       earlier[2] = earlier[1];
       earlier[1] = earlier[0];
       earlier[0] = latest;
-      // Spread() gives 255, or -1, for a set bit, so subtracting it adds 1. For a negative level,
-      // the index's bits are then inverted to give the index of its magnitude.
+      // Spread() turns a set bit into the byte 255, which acts as -1, so subtracting that byte adds
+      // 1. If the level is negative, the index's bits are then inverted to give the index of the
+      // level's magnitude.
       Vector index = hn::Zero(d);
       for (int bit = kWidth - 1; bit >= 0; --bit) index = hn::Sub(hn::Add(index, index), bits[bit]);
       index = hn::Xor(index, hn::AndNot(bits[kWidth], hn::Set(d, (1 << kWidth) - 1)));

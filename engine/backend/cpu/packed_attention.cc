@@ -58,9 +58,11 @@ class PackedAttention {
   static constexpr int64_t kFewestTiles = 16;
   static constexpr int64_t kMostSplits = 256;
 
-  // A query's dot product with a key's mean is a weighted sum of the cosines and the sines of the
-  // key's RoPE angles, and of the number 1. Terms() returns those weights for one query head and
-  // one mean. terms() is their number, after padding with zeros to whole SIMD vectors.
+  // A key is stored relative to one of a few mean vectors, which are fitted before RoPE. A query's
+  // dot product with such a mean, rotated to the key's position, is a weighted sum of the cosines
+  // and sines of the key's RoPE angles, plus a constant. Terms() returns the weights and then the
+  // constant, for one query head and one mean. terms() is their count, after padding with zeros to
+  // whole SIMD vectors.
   int64_t terms() const { return (2 * pairs_ / kLanes + 1) * kLanes; }
   float* Terms(int64_t head, int mean) const {
     return mean_terms_ + (head * kMostMeans + mean) * terms();
@@ -192,7 +194,8 @@ class PackedAttention {
     }
   }
 
-  // Computes the dot product of each x[i] + offset with row i of `y`, [4, size]. All are aligned.
+  // Sets dots[i] to the dot product of the `size` floats at x[i] + offset with row i of `y`, which
+  // is [4, size]. Each of these eight inputs must be aligned for SIMD loads.
   static HWY_INLINE void FourDots(const float* const (&x)[4], int64_t offset, const float* y,
                                   int64_t size, float* dots) {
     const Full d;
@@ -218,8 +221,9 @@ class PackedAttention {
 #endif
   }
 
-  // Turns the scores of `tiles` into probabilities, which are 0 outside the call's tokens. Returns
-  // the log of the softmax's denominator.
+  // Applies a softmax in place to `scores`, which has one entry for each token in the range
+  // `tiles`. Tokens outside `call_.tokens` get probability 0. Returns the log of the softmax's
+  // denominator.
   float Weigh(const TokenRange& tiles, float* scores) const {
     const TokenRange seen = tiles.Within(call_.tokens);
     float* first = scores + (seen.begin - tiles.begin);
@@ -233,7 +237,10 @@ class PackedAttention {
     return max + std::log(sum);
   }
 
-  // `sums`, [group, columns, kLanes], keeps a SIMD vector of partial sums for each output.
+  // Sums each column of the values over the tokens `tiles`, weighted by each query head's attention
+  // `weights`, and writes the results to `partials`, followed by the total attention to the tokens
+  // that chose each mean. `sums` is scratch of shape [group, columns, kLanes], which holds a SIMD
+  // vector of running sums for each query head and column.
   void AddValues(const ColumnReader& values, const TokenRange& tiles, const float* weights,
                  float* x, float* sums, float* partials) const {
     const Full d;

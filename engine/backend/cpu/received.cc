@@ -9,8 +9,9 @@ namespace kvlab::cpu {
 namespace {
 
 constexpr int64_t kPanelKeys = 256;
-// A thread handles kFewestRows to kMostRows query vectors at once. Larger batches are faster, but
-// need an attention weight in memory per query and token, which kHeldWeights tries to limit.
+// A thread handles a batch of query vectors at once, and stores an attention weight for each query
+// vector and token. Larger batches are faster, so the target size is the largest that stores at
+// most kHeldWeights weights, clamped to between kFewestRows and kMostRows.
 constexpr int64_t kMostRows = 256;
 constexpr int64_t kFewestRows = 32;
 constexpr int64_t kHeldWeights = int64_t{4} << 20;
@@ -22,7 +23,8 @@ TokenRange Counted(const ReceivedCall& call, const TokenRange& queries) {
 
 // Sums the attention that a few tokens' queries pay to each token of one KV head. A "row" is one
 // query vector, and a "panel" is kPanelKeys consecutive keys. An online softmax goes through the
-// panels. Their weights are stored, and are summed once each row's final denominator is known.
+// panels and stores their unnormalized attention weights. Once each row's final denominator is
+// known, the weights are normalized and summed for each key.
 class ReceivedBlock {
  public:
   explicit ReceivedBlock(const ReceivedCall& call)

@@ -11,7 +11,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/backend/cpu/simd.cc"
 #include <hwy/foreach_target.h>
-// foreach_target.h compiles this file once for each instruction set. It must precede the rest.
+// foreach_target.h compiles this file once for each instruction set. It must be included before the
+// headers below.
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 

@@ -29,7 +29,9 @@ float ExpAndSum(float* x, int size, float shift);
 
 void AddScaled(const float* x, double factor, int size, double* sums);
 
-// Computes one token's sums for KL over `size` ids from `first_id` on. `true_logit` is left as 0.
+// Computes one token's TokenScore over part of the vocabulary. `reference` and `arm` each hold the
+// logits of `size` consecutive token ids, starting at `first_id`. Both `true_logit` fields of the
+// result are left as 0.
 TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id);
 
 // The functions below serve the quantizers, and give identical results on every instruction set.

@@ -34,8 +34,9 @@ struct Tiles {
   Pack<float, 4> partial_scores[kSlices > 1 ? kKeys / 8 * kTileThreads : 1];
 };
 
-// The keys that thread blocks with one blockIdx.y attend to. Each such range has its own copy of
-// the call's outputs, and those copies lie one after another.
+// Divides the keys into ranges of `size` tokens, starting at `first`. A thread block attends over
+// range number blockIdx.y. Each range has its own copy of the call's outputs, and those copies lie
+// one after another.
 struct KeySplits {
   __device__ TokenRange Own() const {
     return {first + blockIdx.y * size, first + (blockIdx.y + 1) * size};
@@ -76,8 +77,9 @@ class RunningSoftmax {
     }
   }
 
-  // Replaces each score with exp(score - the row's largest score so far), after scaling both. fmaxf
-  // ignores a NaN score, but its weight is NaN, so the NaN still reaches the row's outputs.
+  // Replaces each score with its weight, exp(Scale() * (score - the row's largest score so far)).
+  // fmaxf ignores a NaN score, but that score's weight is NaN, so the NaN still reaches the row's
+  // outputs.
   __device__ void Weigh(float (&scores)[kKeys / 8][4]) {
     float factors[2];
 #pragma unroll
@@ -183,7 +185,8 @@ class RunningSoftmax {
     return call.log_sum[OutToken(call, block, row) * call.queries.heads + block.Head(row)];
   }
 
-  // Returns the address of this thread's two outputs among its warp's first 8 channels of `row`.
+  // Returns the address of the two adjacent output channels that this thread holds for query `row`
+  // in fragment 0. Each later fragment's pair lies 8 channels further on.
   __device__ static Pair* Out(const AttentionCall& call, const QueryRows& block, int row) {
     return reinterpret_cast<Pair*>(
         call.out.Vector<Bf16>(OutToken(call, block, row), block.Head(row)) +
@@ -195,9 +198,10 @@ class RunningSoftmax {
   float sum_[2];              // Each row's sum of softmax weights, over this thread's columns.
 };
 
-// A masked token has weight 0, but 0 times NaN or infinity is NaN, which would spoil queries that
-// do not attend to that token. So this zeroes such values in the tile, and adds them only to the
-// queries that do. It also acts as the barrier that must follow the loading of the values.
+// A masked token has weight 0, but 0 times NaN or infinity is NaN, which would spoil the output of
+// a query that does not attend to that token. So this adds each NaN or infinity in the tile of
+// values directly to the outputs of the queries that attend to its token, and then zeroes it in the
+// tile. It also acts as the barrier that must follow the loading of the values.
 template <int kDim>
 __device__ inline void SetAsideNonFinite(int first_key, Tiles<kDim>& tiles,
                                          RunningSoftmax<kDim>& softmax) {
@@ -235,8 +239,8 @@ __device__ inline void AddOtherSlice(Pack<float, 4>* room, float (&scores)[kFrag
   }
 }
 
-// Sets the score of each evicted key from `first_key` on so that it equals kDroppedScore after
-// scaling. Keys from `end` on are left alone. The whole warp must call it.
+// `scores` is for the tile of keys that starts at `first_key`. This gives each evicted key before
+// `end` a score that becomes kDroppedScore when it is scaled. The whole warp must call it.
 template <int kDim, int kFragments>
 __device__ inline void MaskEvicted(const AttentionCall& call, int kv_head, int first_key, int end,
                                    float (&scores)[kFragments][4]) {

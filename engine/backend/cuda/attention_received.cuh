@@ -7,9 +7,10 @@
 
 #include "engine/backend/attention.h"
 
-// Helpers for both versions of AddAttentionReceived(), which sums the attention that each token
-// gets. Phase one finds every query's softmax denominator. Phase two recomputes the scores, and a
-// single thread adds to each token's sum, so the order of additions is fixed.
+// Helpers for the tensor-core and cuBLAS versions of AddAttentionReceived(), which sums the
+// attention that each token gets. Phase one finds every query's softmax denominator. Phase two
+// recomputes the scores, and a single thread adds to each token's sum, so the order of additions is
+// fixed.
 namespace kvlab::cuda {
 
 // Returns how many versions of the keys the call reads: 1 for `keys` alone, or 2 if recent tokens

@@ -46,9 +46,11 @@ __device__ inline float ExponentScale() {
   return kLog2E / sqrtf(kDim);
 }
 
-// Loads the unmasked vectors of one head of `x` into shared memory, kColumns tokens (a tile) at a
-// time. For each, it calls visit(its first token, the tile, whether any of it is masked). It also
-// commits the caller's pending asynchronous copies into `tiles.rows`, and ends with a barrier.
+// Loads one head of `x` into shared memory, a tile of kColumns tokens at a time. It covers the
+// range of tokens that `tiles.mask` lets some row see. For each tile, it calls `visit` with the
+// tile's first token, the tile, and whether the mask hides any of the tile from any row. If the
+// caller has started asynchronous copies to `tiles.rows`, they finish before the first `visit`. It
+// ends with a barrier.
 template <int kDim, typename Visit>
 __device__ inline void WalkColumns(const Heads& x, int head, ScoreTiles<kDim>& tiles,
                                    const Visit& visit) {
@@ -71,8 +73,8 @@ __device__ inline void WalkColumns(const Heads& x, int head, ScoreTiles<kDim>& t
   __syncthreads();
 }
 
-// The running maximum and sum of one query's softmax, over the keys that one thread handles. The
-// maximum ignores a NaN score, but its weight is NaN, so the NaN still reaches the sum.
+// The running maximum and sum of one query's softmax, over the keys that one thread handles. A NaN
+// score leaves `max` unchanged, but Weight() returns NaN for it, so `sum` becomes NaN.
 template <int kDim>
 struct LaneSoftmax {
   float max = -INFINITY;
@@ -150,9 +152,9 @@ __global__ void __launch_bounds__(kTileThreads, 1)
   }
 }
 
-// Adds to `sums` the attention that this thread's two keys receive from `queries`, whose first has
-// the index `first`. `last` is the index of the last query that has an entry in `denominators`.
-// `edge` is set if any of these scores is masked.
+// Adds to `sums` the attention that this thread's two keys receive from the tile `queries`, which
+// starts at query number `first`. `last` is the last query that has an entry in `denominators`.
+// `edge` must be set if the mask hides any of the thread block's keys from any of these queries.
 template <int kDim>
 __device__ inline void AddQueries(ScoreTiles<kDim>& tiles, WarpRows<kDim>& rows,
                                   typename ScoreTiles<kDim>::Columns& queries, int first, int last,

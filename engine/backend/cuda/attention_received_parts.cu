@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kPartThreads)
   const TokenRange seeing = token < part.keys.end ? QueriesSeeing(call, token) : TokenRange{};
   double total = 0;
   for (int64_t query = threadIdx.x / kWarp; query < seeing.end; query += kPartThreads / kWarp) {
-    // All lanes loop over the same queries, so that they read neighbouring scores together.
+    // The loop does not start at `seeing.begin`, which can differ between lanes. This keeps a
+    // warp's lanes on the same query, so that they read neighbouring scores together.
     if (query < seeing.begin) continue;
     const int64_t first_row = (kv_head * part.tokens.size() + query) * group;
     float sum = 0;

@@ -41,7 +41,8 @@ TokenRange UnmaskedKeys(const AttentionCall& call) {
 // inputs have a NaN.
 std::optional<bool> MatchesOwnKernels(Context context, AttentionCall call, const Heads& out,
                                       const Heads& log_sums) {
-  // The bound on an output's relative error and on a log-sum-exp's error. Rounding gives a tenth.
+  // The limit on the outputs' relative RMS error, and on the log-sum-exps' absolute RMS error.
+  // Rounding alone causes about a tenth of this error.
   constexpr double kMostError = 0.03;
   const Heads queries = call.queries;
   const int64_t first_query = call.first_query;
@@ -71,7 +72,9 @@ std::optional<bool> MatchesOwnKernels(Context context, AttentionCall call, const
          found[3] <= kMostError * kMostError * 2 * queries.heads;
 }
 
-// Adds cuDNN's attention over `keys` to the call's output. Returns false if cuDNN refuses the call.
+// Computes attention over `keys` with cuDNN and writes it to `call.out`, or merges it into that
+// output if `call.merge` is set. Returns false if cuDNN refuses the call, or fails the check
+// against kvlab's own kernels.
 bool AttendUnmasked(const Context& context, const AttentionCall& call, const TokenRange& keys) {
   const Heads& queries = call.queries;
   const int64_t vectors = queries.tokens * queries.heads;

@@ -182,9 +182,10 @@ class TileReader {
   int64_t offset_;
 };
 
-// One warp's 16 rows, or its share of their channels if kSlices warps divide those up. The rows lie
-// in shared memory, unless they have 512 channels and so do not fit. In that case each thread keeps
-// most of its operands for MultiplyAdd() in registers, and only the last four in shared memory.
+// The 16 rows that one warp multiplies by the keys. If kSlices is above 1, that many warps share
+// the rows, and each takes an equal part of the channels. The rows lie in shared memory, unless
+// they have 512 channels and so do not fit. In that case a warp keeps only the last 64 of its
+// channels in shared memory, and the rest in registers.
 template <int kDim, int kSlices = 1>
 class WarpRows {
  public:

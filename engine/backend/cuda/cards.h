@@ -15,9 +15,9 @@ class NoCard : public Error {
       : Error(ErrorKind::kUnavailable, "no CUDA device: " + reason) {}
 };
 
-// Returns the UUID of each visible GPU in hexadecimal, in the order of CUDA's indices. Unlike an
-// index, a UUID does not depend on CUDA_VISIBLE_DEVICES. It creates no CUDA context. If CUDA is
-// unusable, it throws an Error of kind kUnavailable.
+// Returns the UUID of each visible GPU in hexadecimal, in the order of CUDA's indices, without
+// creating a CUDA context. Unlike an index, a UUID does not depend on CUDA_VISIBLE_DEVICES. Throws
+// an Error of kind kUnavailable if CUDA is unusable.
 std::vector<std::string> CudaCardIds();
 
 // Creates a CUDA context on the GPU, and returns the free memory that the driver then reports.

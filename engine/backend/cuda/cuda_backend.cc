@@ -144,7 +144,8 @@ class CudaBackend final : public Backend {
 
   void GroupedMatMul(const Matrix& x, std::span<const RowGroup> groups,
                      const Matrix& out) override {
-    // cuBLAS cannot see the addresses in a batch, and may assume that they are aligned to 16 bytes.
+    // A batched product keeps its matrices' addresses in device memory, where cuBLAS cannot check
+    // them. cuBLAS may assume that they are aligned to 16 bytes.
     const auto aligned = [](const Matrix& m) {
       return reinterpret_cast<uintptr_t>(m.data) % 16 == 0;
     };

@@ -42,8 +42,8 @@ inline BackendTraits CudaTraits(const CudaOptions& options) {
           .group_rows = kGroupRows};
 }
 
-// Throws kUnavailable if this build lacks CUDA, the driver or the GPU is missing, or the kernels
-// were not compiled for this GPU.
+// Throws kUnavailable if kvlab was built without CUDA, if the driver or the GPU is missing, or if
+// the kernels were not compiled for this GPU.
 std::unique_ptr<Backend> MakeCudaBackend(const CudaOptions& options);
 
 }  // namespace kvlab

@@ -41,9 +41,10 @@ class CudnnAttention {
   // long for cuDNN, this also warns.
   bool Takes(const Heads& keys);
 
-  // Returns false if cuDNN cannot be used for these sizes, and warns the first time. That is so if
-  // it refuses them, or if `is_right` returns false. That function is called after the first use of
-  // each plan. It must wait for the GPU, and returns nothing if it cannot tell.
+  // Runs the attention in cuDNN. Returns false if cuDNN refuses the call's sizes or gives a wrong
+  // result for them, and warns the first time for those sizes. After the first run with new sizes,
+  // it calls `is_right`, which must wait for the GPU and say whether the result is right. If
+  // `is_right` cannot tell, it returns nothing, and the next run with those sizes is checked again.
   bool Attend(const UnmaskedCall& call, const std::function<std::optional<bool>()>& is_right);
   bool was_wrong() const { return was_wrong_; }
 

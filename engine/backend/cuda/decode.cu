@@ -12,7 +12,7 @@ namespace {
 constexpr int kDecodeThreads = 256;
 constexpr int kNf4Levels = 16;
 
-// Matrices of one encoding and shape, which one launch decodes. blockIdx.y selects the matrix.
+// Matrices that one launch decodes, all with the same KindOf(). blockIdx.y selects the matrix.
 struct Batch {
   static constexpr int kMost = 64;
 
@@ -40,7 +40,8 @@ struct Fp16 {
   uint16_t bits;
 };
 
-// LoadFloats() finds the Fp16 overload below by argument-dependent lookup.
+// The `using` keeps the Fp16 overload below from hiding the other overloads of ToFloat().
+// LoadFloats() is defined earlier, but finds the Fp16 overload by argument-dependent lookup.
 using cuda::ToFloat;
 __device__ inline float ToFloat(Fp16 x) { return Fp16ToFloat(x.bits); }
 
@@ -107,7 +108,8 @@ __global__ void __launch_bounds__(kVectorThreads)
   }
 }
 
-// Launches `kernel` on every matrix of `batch`, to decode `weights` numbers of each.
+// Launches `kernel` on every matrix of `batch`. `weights` is how many weights the kernel decodes in
+// each matrix, and is used only to report the bytes that the launch reads and writes.
 template <typename T>
 void LaunchOnBatch(const Context& context, const Batch& batch, int64_t weights, LaunchShape shape,
                    auto kernel, auto... arguments) {

@@ -1,7 +1,8 @@
 // Updates the recurrent state of a DeltaNet (linear attention) layer, one chunk of 32 tokens after
-// another. Each value head's state is a [key channels, value channels] matrix. A thread block takes
-// half its columns, so that Qwen3.5-4B's 64 blocks all run at once on an RTX 3080. Four consumer
-// warps update the state, while four producer warps load the next chunks.
+// another. Each value head's state is a [key channels, value channels] matrix, and two thread
+// blocks each take half of that matrix's columns. Qwen3.5-4B thus needs 64 thread blocks, which can
+// all run at once on an RTX 3080. In each, four consumer warps update the state, while four
+// producer warps load the next chunks.
 
 #include <algorithm>
 #include <array>

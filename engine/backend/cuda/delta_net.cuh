@@ -40,7 +40,8 @@ struct Plan {
   __device__ static constexpr int Index(int t, int s) { return t * (t + 1) / 2 + s; }
 
   Chunk reads[kTiles][kWarp];  // R: maps the tokens' prediction errors to their outputs.
-  // W: maps those errors to what each token adds to the state. It is the sum of these two terms.
+  // W: maps the tokens' prediction errors to what each token adds to the state. writes[0] is W
+  // rounded to bf16, and writes[1] is the remainder, so W is their sum.
   Chunk writes[2][kTiles][kWarp];
   float kept[kChunk];  // D: the state's decay from before the chunk up to each token.
 };

@@ -10,8 +10,9 @@ namespace {
 
 // In the delta rule (linear attention), each head has a state matrix, [key channels, value
 // channels], which is updated for a chunk of kChunk tokens at a time. A thread block takes kStrip
-// of its columns, and holds kSlab of their rows in shared memory. Its threads form a 16 x 16 grid.
-// Each takes four columns, computing kTokens tokens' outputs and updating kChannels rows.
+// columns of the matrix, and holds kSlab rows of those columns in shared memory at a time. The
+// block's threads form a 16 x 16 grid. Each thread takes four columns, in which it computes the
+// outputs of kTokens tokens and updates kChannels rows of the state.
 constexpr int kThreads = 256;
 constexpr int kStrip = 64;
 constexpr int kTokens = kChunk / 16;

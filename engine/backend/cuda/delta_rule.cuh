@@ -14,9 +14,10 @@
 //   O = D Q S + B U      the tokens' outputs
 //   S = d S + K^T L U    the new state
 //
-// The diagonal matrices D and L hold the state's decay up to and after each token, and d is its
-// decay over the whole chunk. A and B mix the chunk's tokens. None of these depend on S, so they
-// are computed beforehand for all chunks at once, and stored in a Plan for each.
+// D and L are diagonal. D holds the state's decay from the chunk's start to each token, L holds its
+// decay from each token to the chunk's end, and d is its decay over the whole chunk. A and B mix
+// the chunk's tokens. None of these depend on S, so they are computed beforehand for all chunks at
+// once. Each chunk has one Plan for each value head, which stores them.
 namespace kvlab::cuda::delta_rule {
 
 inline constexpr int kChunk = kWarp;  // The number of tokens that are processed together.
@@ -53,7 +54,7 @@ void PlanChunks(const Context& context, const Part& part);
 template <typename T>
 using Quad = Pack<uint32_t, sizeof(T)>;
 
-// Loads the four channels from `first` on of one vector. Elements outside `x` are read as zeros.
+// Loads channels [first, first + 4) of one vector. Elements outside `x` are read as zeros.
 template <typename T>
 __device__ inline Quad<T> LoadQuad(const Heads& x, int64_t token, int head, int first,
                                    bool aligned) {

@@ -68,13 +68,16 @@ __device__ inline void FindDots(const Part& part, int64_t first_token, int key_h
   __syncthreads();
 }
 
-// One warp computes the factors with which a chunk of tokens updates one head's recurrent state.
-// Lane s passes token s's log decay of the state and its write strength, and computes column s.
+// One warp computes the Plan for one chunk of tokens and one value head. Lane s passes token s's
+// `log_decay` (the log of the factor by which it decays the state) and `rate` (its write strength),
+// and computes column s of the Plan's matrices.
 //
 // solve[t][s] is inverse[t][s] * rate[s] * (the decay from token s to token t). `inverse` is the
-// inverse of I + G, where G[t][r] is rate[t] * key_dots[t][r] for r < t, and otherwise 0. Its
-// entries are at most 1 if the keys' norms are. Each decay sums its own tokens' log decays, because
-// subtracting prefix sums would let one huge or infinite log decay spoil the others.
+// inverse of I + G, where G[t][r] is rate[t] * key_dots[t][r] for r < t, and otherwise 0. The
+// entries of `inverse` lie in [-1, 1] if the rates and the keys' norms lie in [0, 1].
+//
+// The decay over a range of tokens is computed by summing just those tokens' log decays.
+// Subtracting prefix sums would let one huge or infinite log decay spoil the ranges after it.
 __device__ inline void PlanHead(float log_decay, float rate, PlanShared& shared, Plan& plan) {
   const int s = static_cast<int>(threadIdx.x) % kWarp;
   float inverse[kChunk];

@@ -42,7 +42,8 @@ void WithType(Type type, const Body& body) {
   }
 }
 
-// A short array that is loaded or stored in one instruction, and so is aligned to its total size.
+// A short array that is aligned to its total size, so that vector instructions can load and store
+// it.
 template <typename T, int kCount>
 struct alignas(sizeof(T) * kCount) Pack {
   T items[kCount];

@@ -23,8 +23,8 @@ int Leading(const Matrix& x) { return Size(x.rows == 1 ? std::max(x.stride, x.co
 
 }  // namespace
 
-// cuBLAS is column-major and so sees each matrix transposed. This therefore asks it for the
-// transpose of `out`. Any strides work, but it is fastest if every row is aligned to 16 bytes.
+// cuBLAS is column-major and sees each matrix transposed, so this function asks it to compute out^T
+// = w x^T. Any strides work, but cuBLAS is fastest if every row is aligned to 16 bytes.
 void MatMul(const Context& context, const Matrix& x, const Matrix& w, bool accumulate,
             const Matrix& out) {
   const float alpha = 1;
@@ -48,8 +48,8 @@ void AddOuterProducts(const Context& context, const Heads& x, const Heads& y, co
         "AddOuterProducts");
 }
 
-// A batch of cuBLAS products must all have one shape. So each kGroupRows rows become a product of
-// their own, and those of one group point to the same weights.
+// All products in a cuBLAS batch must have the same shape, so `x` is cut into pieces of kGroupRows
+// rows, with one product for each piece. The products of one RowGroup point to the same weights.
 void MultiplyGroups(const Context& context, Uploader& uploader, const Matrix& x,
                     std::span<const RowGroup> groups, const Matrix& out) {
   const int64_t count = x.rows / kGroupRows;

@@ -1,7 +1,9 @@
-// One token's attention over a packed cache, in four kernels. The first transforms each query so
-// that it can be multiplied by the keys' stored columns. In the second, each thread block attends
-// over one range of tokens (a "split") of one KV head, for all its query heads at once. The third
-// merges the splits, and the last turns the weighted sum of the values' columns back into a vector.
+// One token's attention over a packed cache, in four kernels. The cache stores each vector as
+// "columns", its coordinates after any transform (see HeadFormat). The first kernel transforms each
+// query so that it can be multiplied by the keys' columns. In the second, each thread block attends
+// over one range of tokens (a "split") of one KV head, for up to kHeadsAtOnce of its query heads.
+// The third merges the splits, and the last turns the weighted sum of the values' columns back into
+// a vector.
 
 #include <algorithm>
 
@@ -19,20 +21,25 @@ constexpr int kStepTokens = kWarps * kTileTokens;
 // If each multiprocessor runs two thread blocks at once, this many make nearly 8 full waves on an
 // RTX 3080 (68 multiprocessors), and exactly 4 on an H200 (132).
 constexpr int64_t kMostBlocks = 1056;
-// Each thread block takes at least this many steps, since setting it up costs about as much as one.
+// Every split but the last has at least this many steps, since setting up a thread block costs
+// about as much as one step.
 constexpr int64_t kFewestSteps = 2;
 
 // The sizes of a call, and its arrays in the scratch memory.
 struct Plan {
-  // A transformed query has three parts. The first `padded` numbers multiply a key's stored
-  // columns. The next `padded` multiply the channels of the key's mean that RoPE rotates. The rest
-  // are the query's dot products with the other channels of each possible mean.
+  // The trellis grid subtracts one of several fitted mean vectors from a key before coding it, so a
+  // transformed query has three parts. The first `padded` numbers multiply a key's stored columns.
+  // The next `padded` multiply those channels of the key's mean vector that RoPE rotates. The rest
+  // are the query's dot products with each mean vector, over the channels that RoPE does not
+  // rotate.
   __host__ __device__ int query_size() const { return 2 * padded + kMostMeans; }
   // For each query head, a split's result holds the weighted sum of the values' columns, the total
   // attention to the tokens that chose each of the values' means, and the log of the softmax's
   // denominator.
   __host__ __device__ int partial_size() const { return padded + kMostMeans + 1; }
-  // The merged result has the same sums, and then the two factors of a MergeWeights.
+  // After the splits are merged, a head's result holds the weighted sum of the values' columns, the
+  // total attention for each mean, and two weights. The first weight multiplies what `call.out`
+  // already holds, and the second multiplies this call's attention output.
   __host__ __device__ int merged_size() const { return padded + kMostMeans + 2; }
   // The values' columns are divided among the warps in chunks of kChunk. If there are fewer chunks
   // than warps, ways() warps take the same chunk, each for different tiles of a step.
@@ -50,7 +57,9 @@ struct Plan {
   float* partials;  // [heads, splits, partial_size()]
 };
 
-// A [32, kHeadsAtOnce] result of multiplying a Chunk, as it is spread over the lanes of a warp.
+// A [32, kHeadsAtOnce] matrix of sums, in the layout in which a Chunk's matrix products spread it
+// over a warp. A lane's element i of half m is [m][lane].items[i], and RowOf() and HeadOf() give
+// its place in the matrix.
 using Sums = Pack<float, 4>[2][kWarp];
 
 // A row of bf16 is padded so that the rows of the query heads start in different banks.
@@ -74,8 +83,9 @@ int64_t SharedBytes(const Plan& plan) {
          sizeof(Bf16) * kHeadsAtOnce * (2 * plan.padded + kRowPadding);
 }
 
-// Each thread block makes one chunk of one head's transformed query, and some of its products with
-// the means. The warps share out the channels that a column's sum runs over.
+// Writes the transformed queries, whose three parts Plan describes. For one query head, each thread
+// block computes kChunk numbers of each of the first two parts, and a share of the third. Each
+// number of the first part is a sum over the query's channels, which the warps divide among them.
 __global__ void __launch_bounds__(kThreads)
     PrepareQuery(const PackedAttentionCall call, const Plan plan) {
   const auto head = static_cast<int>(blockIdx.x);
@@ -111,10 +121,11 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// The mean and the scale of one token's vector, which only the trellis grid has.
+// What the trellis grid stores for each token besides its codes: the index in HeadFormat::means of
+// the mean that was subtracted from its vector, and its scale. Other grids leave the defaults.
 struct TokenHeader {
   TokenHeader() = default;
-  // Reads them for this lane's token of `tile`.
+  // Reads the index of the mean, and the scale, for this lane's token of `tile`.
   __device__ TokenHeader(const HeadFormat& format, const uint32_t* tile) {
     if (format.packing != Packing::kTrellis) return;
     mean = trellis::MeanOf(format.trellis, tile, OwnLane());
@@ -164,7 +175,8 @@ class Split {
     PrefetchTile(keys_, next_key_tile_);
   }
 
-  // Attends over `count` tiles, at most kWarps, from the tile `first` on. `end` is the split's end.
+  // Attends over `count` tiles, at most kWarps, from the tile `first` on. `end` is one past the
+  // index of the split's last tile.
   __device__ void Step(int first, int count, int end) {
     const int token = (first + OwnWarp()) * kTileTokens;
     const bool present = OwnWarp() < count;
@@ -195,8 +207,9 @@ class Split {
     ForSums([&](int m, int i) { mean_sums[OwnWarp()][m][OwnLane()].items[i] = mean_sums_[m][i]; });
     float totals[2] = {sums_[0], sums_[1]};
     OverBlock(totals, [](float x, float y) { return x + y; });
-    // Adds up `count` results that lie `stride` apart in `parts`, divides by the softmax's
-    // denominator, and writes that to the split's result from element `first` on.
+    // Adds up `count` partial sums that lie `stride` apart in `parts`, and divides them by the
+    // softmax's denominator. For each query head, the quotients go into this split's result,
+    // Partial(), from element `first` on.
     const auto write = [&](const Sums* parts, int count, int stride, int first) {
       ForSums([&](int m, int i) {
         float sum = 0;
@@ -216,7 +229,9 @@ class Split {
   }
 
  private:
-  // These give the row and the query head of this lane's element [m][i] of a chunk's product.
+  // A warp's matrix product has 32 rows, which stand for tokens or for columns of the values, and a
+  // column for each query head. These give the row and the query head of the element that this lane
+  // holds as [m][i].
   __device__ static int RowOf(int m, int i) { return 16 * m + OwnLane() / 4 + i / 2 * 8; }
   __device__ static int HeadOf(int i) { return OwnLane() % 4 * 2 + i % 2; }
 
@@ -259,7 +274,8 @@ class Split {
       Prefetch(tile + word);
   }
 
-  // Combines each query head's numbers over the whole thread block.
+  // Reduces `x` over the thread block with `combine`, separately for each query head. x[i] is this
+  // thread's number for the query head HeadOf(i), and is replaced by that head's result.
   template <typename Combine>
   __device__ void OverBlock(float (&x)[2], const Combine& combine) {
 #pragma unroll
@@ -367,8 +383,9 @@ __global__ void __launch_bounds__(kThreads, 2)
   split.Store();
 }
 
-// Merges the splits' results. Each thread block takes 32 of the numbers of one head's result, and
-// its warps share out the splits. Each lane finds the softmax's denominator for itself.
+// Merges the splits' results. Each thread block computes 32 elements of one head's merged result,
+// one for each lane, and its warps divide the splits among them. The lanes each sum the softmax's
+// denominator separately, along with their element.
 __global__ void __launch_bounds__(kThreads)
     MergeSplits(const PackedAttentionCall call, const Plan plan) {
   const auto head = static_cast<int>(blockIdx.x);
@@ -403,8 +420,8 @@ __global__ void __launch_bounds__(kThreads)
   call.log_sum[head] = weights.log_sum;
 }
 
-// Each warp turns one head's merged result into one channel, and merges that into the call's
-// output.
+// Each warp computes one channel of one query head's output, from that head's merged splits. It
+// stores a weighted sum of this result and the number that is already in `call.out`.
 __global__ void __launch_bounds__(kThreads)
     WriteOutput(const PackedAttentionCall call, const Plan plan) {
   const auto head = static_cast<int>(blockIdx.x);

@@ -8,7 +8,8 @@
 namespace kvlab::cuda::packed {
 
 inline constexpr int kChunk = 32;
-// A tensor-core product has this many columns, and each stands for one query head.
+// One tensor-core matrix multiplication handles this many query heads, one in each column of its
+// result.
 inline constexpr int kHeadsAtOnce = 8;
 
 __device__ inline int OwnLane() { return static_cast<int>(threadIdx.x % kWarp); }
@@ -39,9 +40,10 @@ class Chunk {
     reinterpret_cast<Bf16*>(&Piece(column, slot / 8))[slot % 8] = FromFloat<Bf16>(value);
   }
 
-  // Writes 16 pairs of channels, from `first` on, of each token's mean after RoPE. Column i gets a
-  // pair's first channel, and column 16 + i its second. Lane t passes the `mean` of token t, and
-  // `position` is that of token 0. Each lane rotates one pair, for half of the tokens.
+  // Applies RoPE to the mean vector that was subtracted from each token's key, and writes 16 of its
+  // channel pairs to the chunk. Columns i and 16 + i get the two channels of pair `first` + i. In
+  // lane t, `mean` is token t's index into `format.means`. `position` is the position of token 0.
+  // Each lane rotates one pair, for half of the tokens.
   __device__ void RotateMeans(const HeadFormat& format, int mean, int position, int first) {
     const int column = OwnLane() % 16;
     const int pair = min(first + column, format.pairs - 1);
@@ -82,8 +84,10 @@ class Chunk {
     __syncwarp();
   }
 
-  // These add a matrix product to `sums`. In lane 4 * g + t, sums[m][i] is that of query head 2t +
-  // i % 2 and of row 16m + g + 8 * (i / 2). `factors` is the bf16 row of query head g.
+  // The next two methods each add a matrix product to a [32 rows, 8 query heads] matrix, which is
+  // spread over the `sums` of the warp's lanes. Lane 4 * g + t passes the 32 bf16 numbers of query
+  // head g as `factors`, and its sums[m][i] holds this element:
+  //   [16 * m + g + 8 * (i / 2), 2 * t + i % 2]
 
   // Sums over the chunk's columns, so each row of `sums` is a slot. `factors` has the transformed
   // query's number for each column.
@@ -94,8 +98,9 @@ class Chunk {
     });
   }
 
-  // Sums over the chunk's slots, so each row of `sums` is a column. `factors` has the query's
-  // attention weight for each slot.
+  // Sums over the chunk's slots, so each row of `sums` stands for one of the chunk's columns.
+  // `factors` has the query's attention weight for each slot, which the caller may have multiplied
+  // by the token's scale.
   __device__ void AddOverSlots(const uint32_t* factors, float (&sums)[2][4]) {
     Add(factors, sums, [&](int m, int k, uint32_t(&a)[4]) {
       LoadMatrices(&Piece(16 * m + OwnLane() % 16, 2 * k + OwnLane() / 16), a);

@@ -2,8 +2,9 @@
 
 #include "engine/backend/cuda/packed_chunks.cuh"
 
-// Decodes packed tiles into chunks. On the trellis grid, each lane decodes one column for all 32
-// tokens, so that each bitwise instruction works on several tokens at once.
+// Decodes a packed tile to bf16, 32 columns (a chunk) at a time. On the trellis grid, each lane
+// decodes one column for all 32 tokens, so that each bitwise instruction works on several tokens at
+// once.
 namespace kvlab::cuda::packed {
 
 // One format's positive levels in bf16, in shared memory.
@@ -26,13 +27,15 @@ struct LevelTables {
     bytes[8 + index] = level.bits >> 8;
   }
 
-  // For each width, the low bytes of eight magnitudes and then their high bytes. Fewer magnitudes
-  // are repeated, so that the higher bits of an index do not matter.
+  // narrow[w] holds the magnitudes (positive levels) for columns of w-bit codes, in bf16: eight low
+  // bytes and then eight high bytes. If there are fewer than eight magnitudes, they are repeated to
+  // fill the table, so that the higher bits of an index do not matter.
   Pack<uint32_t, 4> narrow[kWidestNarrow + 1];
   Bf16 magnitudes[2 << kWidestCode];  // As in TrellisFormat.
 };
 
-// The columns from `first` on of `tile`, whose first token is number `token` in its pages.
+// Locates a chunk, which starts at column `first` of `tile`. `token` is the index of the tile's
+// first token in the PackedPages.
 struct ChunkPlace {
   const uint32_t* tile;
   int token;
@@ -59,7 +62,8 @@ __device__ inline uint32_t TransposeBits(uint32_t row) {
   return row;
 }
 
-// Moves the bit of token k + 4n + 16h, for k and n below 4, to bit k + 4h + 8n.
+// Reorders the sign bits of 32 tokens. Bit k + 4n + 16h moves to bit k + 4h + 8n, where k and n run
+// from 0 to 3 and h is 0 or 1.
 __device__ inline uint32_t SpreadSigns(uint32_t signs) {
   signs = SelectBytes(signs, 0, 0x3120);
   const uint32_t differing = (signs ^ signs >> 4) & 0x00f000f0;
@@ -81,7 +85,8 @@ class ChunkReader {
     int i = begin;
     const bool is_trellis = format_.packing == Packing::kTrellis;
     const NarrowPlanes planes(format_);
-    // The widest columns come first, so once a chunk is narrow, all later ones are.
+    // This loop takes the chunks that DecodeNarrow() cannot, such as those with a column of more
+    // than 3 bits. Columns are sorted from the most bits to the fewest, so those chunks come first.
     for (; i < end && place_of(i).first < planes.first_narrow; i += step) {
       __syncwarp();
       is_trellis ? DecodeWide(place_of(i)) : DecodeAny(place_of(i));
@@ -106,7 +111,8 @@ class ChunkReader {
     uint32_t higher[2];  // Bits 1 and 2 of its own codes.
   };
 
-  // Where a tile has the bits of the columns that DecodeNarrow() takes.
+  // Finds and loads a tile's bit planes for DecodeNarrow(), which decodes the trellis columns whose
+  // codes have at most three bits.
   struct NarrowPlanes {
     __device__ explicit NarrowPlanes(const HeadFormat& format) {
       const int* planes = format.trellis.planes;
@@ -154,7 +160,8 @@ class ChunkReader {
     for (int j = end; j < first + kChunk; ++j) chunk_.Put(j - first, 0);
   }
 
-  // Looks each magnitude up in shared memory.
+  // Decodes a chunk on the trellis grid that DecodeNarrow() cannot take. It looks up each level's
+  // magnitude in a table in shared memory.
   __device__ void DecodeWide(const ChunkPlace& place) {
     const int column = place.first + OwnLane();
     const Bf16* magnitudes = tables_.magnitudes;
@@ -188,11 +195,12 @@ class ChunkReader {
     }
   }
 
-  // Looks four magnitudes up with each SelectBytes(), first their low bytes and then their high
-  // ones.
+  // Decodes a column whose codes have at most LevelTables::kWidestNarrow bits. It looks up four
+  // tokens' magnitudes at a time, with one SelectBytes() for their low bytes and one for their high
+  // bytes.
   __device__ void DecodeNarrow(const Words& words, int width, uint32_t flips) {
     const Pack<uint32_t, 4> table = tables_.narrow[width];
-    // These are trellis::Indices::Plane().
+    // Bit t of planes[b] is bit b of token t's level index, as in trellis::Indices::Plane(b).
     const uint32_t planes[4] = {words.lowest[2],
                                 words.lowest[0] ^ words.lowest[1] ^ words.lowest[3],
                                 words.higher[0], words.higher[1]};

@@ -8,8 +8,9 @@ namespace {
 constexpr int kProfileRows = 4;
 constexpr int kRowsInFlight = 16;
 
-// Replaces each row of `x` with exp(x[i] - log_sums[i]), scaled to length 1, using one warp per
-// row. The exponents may all be far below 0, so their maximum is first subtracted in fp64.
+// Replaces each x[row][i] with exp(x[row][i] - log_sums[i]), and scales each row to length 1, using
+// one warp per row. A row's exponents may all be far below 0, so their maximum is first subtracted
+// in fp64.
 __global__ void __launch_bounds__(kProfileRows* kWarp)
     UnitProfilesKernel(const float* log_sums, Matrix x) {
   const int64_t row = int64_t{blockIdx.x} * kProfileRows + threadIdx.y;

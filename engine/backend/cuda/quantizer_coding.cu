@@ -47,7 +47,9 @@ __global__ void __launch_bounds__(kColumnThreads, 2)
 void CodeBalanced(const Context& context, const Coding& coding, const Balancing& call) {
   if (call.tiles == 0) return;
   const double numbers = static_cast<double>(call.tiles * call.tokens * call.dim);
-  // Each of 17 rounds measures the rows and the columns, in two passes of about three operations.
+  // The cost counts 12 floating-point operations per number in each of BalancedTile's 17 rounds. A
+  // round computes the standard deviations of both the rows and the columns, each in two passes of
+  // about three operations per number.
   Launch(context, {"CodeBalanced", 2 * sizeof(float) * numbers, 0, 17 * 12 * numbers},
          {dim3(call.tiles), dim3(kColumnThreads)}, CodeBalancedKernel, coding, call);
 }

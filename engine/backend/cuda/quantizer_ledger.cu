@@ -70,7 +70,7 @@ __device__ Group Extremes(const float* values, int size) {
   return {values + first, 2, max(high.index, negated_low.index) - first, 0};
 }
 
-// Quantizes each group of channels that share a scale with one warp. `Grid` must keep no state
+// Uses one warp to quantize each group of channels that share a scale. `Grid` must keep no state
 // between values, and its scale must depend only on the group's minimum and maximum.
 template <typename Grid>
 __device__ void CodeByWarps(const Coding& coding, const Ledger& ledger) {

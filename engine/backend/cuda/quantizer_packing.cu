@@ -11,9 +11,10 @@ namespace {
 // This many thread blocks fill any card.
 constexpr int64_t kMostPackingBlocks = 1056;
 
-// Each direction has two kernels. The one with `kShared` keeps the coder's busy scratch in shared
-// memory. Few such thread blocks fit on a multiprocessor, so they have more threads. That leaves
-// too few registers to quantize groups, so only the other encoder can do that.
+// Encoding and decoding each have two kernels. The one with `kShared` keeps PackingRoom::busy in
+// shared memory. Few such thread blocks fit on a multiprocessor, so each has more threads. That
+// leaves too few registers for TileCoder::FinishEncoding(), so formats with Packing::kGroups are
+// always encoded by the kernel without `kShared`.
 template <bool kShared>
 constexpr int kPackingThreads = kShared ? 512 : 256;
 

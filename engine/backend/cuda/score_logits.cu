@@ -3,16 +3,17 @@
 #include "engine/backend/cuda/operations.h"
 #include "engine/backend/cuda/reduction.cuh"
 
-// KL is a small difference of large sums, and fp64 exponentials are slow on consumer GPUs. So the
-// arm's softmax denominator is built from the reference's fp32 terms, whose rounding errors cancel.
-// For one logit, let w = exp(reference logit - its maximum), and let the drift d be (arm logit -
-// its maximum) - (reference logit - its maximum). Then the arm's term is
+// KL is a small difference of large sums, so it needs precise sums, but fp64 exponentials are slow
+// on consumer GPUs. So the arm's softmax denominator is built from the same fp32 terms as the
+// reference's, which lets their rounding errors cancel. For one vocabulary entry, let r be the
+// reference's logit minus the reference's largest logit, and let a be the same for the arm. With
+// the weight w = exp(r) and the drift d = a - r, the entry's term in the arm's denominator is
 //
-//   w exp(d) = w + w d + w (exp(d) - 1 - d).
+//   exp(a) = w exp(d) = w + w d + w (exp(d) - 1 - d).
 //
-// The three parts are summed separately and added in fp64. The first two sums cancel out in the
-// formula for KL, so the remaining error is proportional to KL, however small that is. If d is not
-// small, nothing cancels, so the arm's term is computed directly.
+// The three parts are summed separately, and the sums are added in fp64. In the formula for KL, the
+// sums of w and of w d cancel to first order, so the remaining error is proportional to KL, however
+// small KL is. If d is not small, nothing cancels, so exp(a) is computed directly.
 namespace kvlab::cuda {
 namespace {
 

@@ -5,7 +5,8 @@
 
 namespace kvlab::cuda {
 
-// A team (see team.h) of a whole thread block. Each token of a tile has one lane in every warp.
+// A team (see team.h) that consists of all the threads of a thread block. In ForLanes(), thread t
+// of each warp works on token t of the tile.
 struct ThreadBlock {
   static constexpr int kWidth = kTileTokens;
   static constexpr int kLanes = 1;

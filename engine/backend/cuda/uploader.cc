@@ -6,8 +6,8 @@
 namespace kvlab::cuda {
 namespace {
 
-// Copies with several threads, because one thread is far slower than the bus to the GPU, above all
-// if the source's pages must be mapped again. It uses either one thread or all of them, because
+// Copies with several threads, because one thread is far slower than the bus to the GPU, especially
+// when reading the source causes page faults. It uses either one thread or all of them, because
 // OpenMP ends the threads that a smaller team leaves out.
 void CopyOnHost(char* to, const char* from, int64_t bytes) {
   constexpr int64_t kPiece = 64 << 10;

@@ -8,7 +8,7 @@
 namespace kvlab::cuda {
 
 // Copies pageable host memory to the GPU through a ring of pinned buffers, and blocks only when the
-// ring is full. A direct cudaMemcpyAsync() from such memory may wait for all the stream's work.
+// ring is full. A direct cudaMemcpyAsync() from pageable memory may wait for all the stream's work.
 class Uploader {
  public:
   Uploader(cudaStream_t stream, int slots, int64_t slot_bytes);

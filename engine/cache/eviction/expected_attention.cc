@@ -50,9 +50,9 @@ std::vector<float> ExpectedScoreForm(const std::vector<float>& moments, double c
   return {form.begin(), form.end()};
 }
 
-// Fills `moments`, [heads * (dim + 1), dim], from the context's queries before RoPE. Each head has
-// the sum of their outer products q q^T, and then a row with their sum. `ones` is scratch, [tile,
-// 1].
+// Fills `moments`, [heads * (dim + 1), dim], from the queries q of the context's tokens after the
+// sinks, taken before RoPE. Each head has `dim` rows with the sum of q q^T, and then one row with
+// the sum of q. `ones` is scratch, [tile, 1].
 void SumQueryMoments(const EvictionInput& input, const Matrix& ones, const Matrix& moments) {
   Backend& backend = input.backend();
   const Heads sums = AsStackedHeads(moments, input.shape().heads);

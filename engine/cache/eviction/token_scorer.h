@@ -6,7 +6,7 @@
 #include "engine/cache/fitted.h"
 
 // An eviction method scores the context's tokens, and those with the highest scores stay. Each
-// method is one file in this folder and one row of eviction_table.h.
+// built-in method has a row in eviction_table.h, which names its scorer in this folder.
 namespace kvlab {
 
 using Scores = std::vector<double>;
@@ -15,8 +15,8 @@ using Scores = std::vector<double>;
 // adding a token's position to it, to break ties, is exact in a double.
 inline constexpr double kAlwaysKept = 1e15;
 
-// Gives an eviction method the context's keys and values, with the quantization error that they
-// have when the context's last query reads them.
+// Gives an eviction method the context's keys and values. Each token is read at the precision at
+// which the context's last query sees it.
 struct EvictionInput {
   Backend& backend() const { return cache.device().backend; }
   const AttentionShape& shape() const { return cache.shape(); }
@@ -40,7 +40,8 @@ struct EvictionInput {
 // Returns a score for each context token in one KV head. Heads are scored in order, from head 0.
 using Scorer = std::function<Scores(const EvictionInput& input, int head)>;
 
-// Declares a factory for each eviction method. It allocates from `arena` and returns the Scorer.
+// Declares a factory function for each eviction method. A factory allocates its method's memory
+// from `arena` and returns the method's Scorer.
 #define KVLAB_DECLARE_SCORER(name, Make, ...) \
   Scorer Make(Arena& arena, const AttentionShape& shape);
 KVLAB_EVICTION_METHODS(KVLAB_DECLARE_SCORER)

@@ -10,8 +10,8 @@
 namespace kvlab {
 namespace {
 
-// Returns the bit of its word at which the code of output `row` starts. A word holds its four even
-// outputs in its low half, and the odd ones in its high half.
+// Returns the bit position, within a 32-bit word, at which the code of output `row` starts. A word
+// holds its four even outputs in its low half, and its four odd ones in its high half.
 int AwqShift(int64_t row) { return static_cast<int>(row % 8 / 2 * 4 + row % 2 * 16); }
 
 struct AwqMatrix {

@@ -1,6 +1,6 @@
-// Reads FP8 (E4M3) weights. The tensor NAME holds the codes, and NAME_scale_inv or NAME_scale
-// the scales, which multiply the codes under either name. There is one scale for the whole tensor,
-// for each matrix in it, for each row, or for each rectangular block.
+// Reads FP8 (E4M3) weights. The tensor NAME holds the codes. The scales are in NAME_scale_inv or
+// NAME_scale, and in both cases a weight is its code times its scale. There is one scale for the
+// whole tensor, for each matrix in it, for each row, or for each rectangular block.
 
 #include "engine/checkpoint/encodings/fp8.h"
 

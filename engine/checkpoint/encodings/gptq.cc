@@ -101,8 +101,8 @@ class GptqEncoding final : public PackedEncoding {
     return GptqZeros::kFieldsLessOne;
   }
 
-  // Returns the first of `choices` for which `length` gives the first dimension of `tensor`. If
-  // none does, it returns the first choice, and the tensor is later refused for its shape.
+  // Returns the first of `choices` for which length(choice) equals tensor.shape[0]. If there is
+  // none, it returns the first choice, and the tensor is later refused for its shape.
   template <typename Number, typename Length>
   static Number Fitting(const std::vector<Number>& choices, const RawTensor& tensor,
                         const Length& length) {

@@ -26,7 +26,7 @@ struct PackedModule {
 
   const char* Bytes(const std::string& name, std::string_view dtype,
                     const std::vector<int64_t>& shape) const;
-  // An empty `shape` stands for a single number, with any number of dimensions.
+  // If `shape` is empty, this accepts any tensor with exactly one element, such as [] or [1, 1].
   StoredFloats Floats(const std::string& name, const std::vector<int64_t>& shape) const;
 
   [[noreturn]] void Reject(const std::string& name, std::string_view problem) const {

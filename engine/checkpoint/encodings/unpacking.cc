@@ -119,7 +119,8 @@ void ScaleRow(const ColumnGroups& groups, std::span<const ScaleAndZero> scales, 
       ScaleGroup(scales[group], rounding, std::min(groups.size, cols - first), codes + first);
     return;
   }
-  // The index has been checked, but it lies in a mapped file, which may have changed since.
+  // The group numbers in `groups.index` have been checked, but they lie in a mapped file that may
+  // have changed since. So they are clamped to the last group.
   const auto last = static_cast<uint32_t>(scales.size() - 1);
   const char* const index = groups.index;
   for (int64_t i = 0; i < cols; ++i) {

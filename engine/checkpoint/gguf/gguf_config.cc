@@ -15,14 +15,14 @@ namespace {
 
 using Json = nlohmann::json;
 
-// These keys do not affect the model's output, whatever their value. RoPE's sections matter only
-// for images.
+// A file may have these keys even where kvlab does not read them, because they then do not affect
+// the model's output, whatever their value. For example, RoPE's sections matter only for images.
 constexpr const char* kIdleKeys[] = {"vocab_size", "rope.scaling.finetuned",
                                      "rope.dimension_sections",
                                      "rope.scaling.original_context_length"};
 
-// kvlab does not apply these keys in every architecture. Where it does not, a file may still have
-// the key, but only with the value given here, which has no effect.
+// If kvlab does not apply one of these keys for a file's architecture, the file may still have the
+// key, but only with the value given here, which has no effect.
 constexpr std::pair<const char*, double> kNeutralKeys[] = {{"attention.clamp_kqv", 0},
                                                            {"attention.max_alibi_bias", 0},
                                                            {"attention.sliding_window", 0},
@@ -281,7 +281,7 @@ class Translation {
       warnings.push_back("the file has keys that kvlab does not use: " + FewNames(foreign));
   }
 
-  // Reads a vector by whose elements RoPE's frequencies are divided.
+  // Reads the tensor `name`, which holds a divisor for each of RoPE's frequencies.
   static std::vector<float> RopeFactors(const GgufModel& model, const char* name) {
     const auto found = model.tensors.find(name);
     if (found == model.tensors.end() || found->second.type != GGML_TYPE_F32 ||
@@ -376,7 +376,8 @@ class Translation {
     return rope;
   }
 
-  // Writes the sizes and the RoPE of a model whose attention layers are all alike.
+  // Writes the sizes and the RoPE of a model whose attention layers all have the same head size and
+  // number of KV heads.
   void WriteUniform(const char* model_type) {
     RequireSize("attention.value_length", head_dim_);
     json.update(
@@ -391,8 +392,9 @@ class Translation {
     json["num_experts_per_tok"] = Size("expert_used_count");
   }
 
-  // Writes the sliding window of an architecture in which llama.cpp ignores it. Warns if the window
-  // could hide a token, because the two programs then differ.
+  // Writes the file's sliding window, for an architecture in which kvlab applies that window but
+  // llama.cpp ignores it. Warns if the window is shorter than the model's maximum context, because
+  // their results can then differ.
   void WriteUnusedWindow() {
     json["sliding_window"] = Window() > 0 ? Json(Window()) : Json();
     if (Window() == 0 || Window() >= json["max_position_embeddings"]) return;
@@ -493,7 +495,8 @@ ModelConfig GgufConfig(const GgufModel& model, const RopeScaling& rope) {
   std::ranges::move(translation.warnings, std::back_inserter(config.warnings));
   config.quant_method = "gguf";
   config.norm_adds_one = false;  // The converter has already added the 1 to the norms' weights.
-  // Only older files store Qwen3-Next's projections in one tensor, as `grouped` expects.
+  // `grouped` needs Qwen3-Next's query, key, value and gate projections in one tensor, ssm_in. Only
+  // older GGUF files store them that way.
   for (int index = 0; index < config.layer_count(); ++index) {
     if (auto* const net = std::get_if<DeltaNetSpec>(&config.layers[index].mixer))
       net->grouped &= model.tensors.contains(fmt::format("blk.{}.ssm_in.weight", index));

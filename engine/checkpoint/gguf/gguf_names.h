@@ -9,7 +9,8 @@
 
 namespace kvlab {
 
-// Maps an index in transformers' layout to the index in the file. An empty one changes nothing.
+// Maps an index in transformers' layout to the index in the file. A null IndexMap leaves every
+// index unchanged.
 using IndexMap = std::function<int64_t(int64_t)>;
 
 // Says where llama.cpp's converter puts one of transformers' tensors, and what it does to it.

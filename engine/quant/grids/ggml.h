@@ -8,7 +8,8 @@
 // quantized by multiplying by 1 / scale in fp32, but dequantized with the scale rounded to fp16.
 namespace kvlab {
 
-// Returns 1 / scale, or 0 if that is not finite. Such a tiny scale rounds to 0 in fp16 anyway.
+// Returns 1 / scale, or 0 if that is not finite. A scale that is small enough to make the division
+// overflow rounds to 0 in fp16 anyway.
 KVLAB_HD inline float Reciprocal(float scale) {
   const float inverse = 1 / scale;
   return IsFinite(inverse) ? inverse : 0.0F;
@@ -20,7 +21,7 @@ KVLAB_HD inline float TruncatedCode(float x, float top) {
   return nearest > x && nearest > 0 ? nearest - 1 : nearest;
 }
 
-// llama.cpp's q8_0 has the codes -127 .. 127. A value midway between two rounds away from zero.
+// llama.cpp's q8_0 has the codes -127 .. 127. Ties are rounded away from zero.
 class GgmlSymmetricGrid {
  public:
   KVLAB_HD GgmlSymmetricGrid(const Group& group, const GridSettings& /*settings*/) {

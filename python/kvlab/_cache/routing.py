@@ -19,8 +19,8 @@ import torch
 
 Forward = Callable[..., Any]
 
-# A call with a cache changes the model while it runs, so calls from several threads take turns.
-# Each model's lock is listed under its decoder.
+# A forward call that uses a kvlab cache modifies the model until it returns, so calls from several
+# threads must take turns. This maps each model's decoder module to the model's lock.
 LOCKS: weakref.WeakKeyDictionary[torch.nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
 
 
