@@ -50,10 +50,11 @@ TEST_P(FullSize, JobsKeepAnH200Busy) {
   EXPECT_LT(plain.roofline_seconds(), 1.3 * flops / card.speed.tensor_flops);
 
   const CountedJob evicting = count("evict");
+  const CountedJob branches = count("branches");
   const double further =
-      (count("branches").roofline_seconds() - evicting.roofline_seconds()) / (kBranches - 1);
+      (branches.roofline_seconds() - evicting.roofline_seconds()) / (kBranches - 1);
   EXPECT_LT(further, plain.roofline_seconds() / 5);
-  for (const CountedJob& job : {plain, evicting}) {
+  for (const CountedJob& job : {plain, evicting, branches, count("kvarn-k4v2")}) {
     EXPECT_LT(job.counts.all.launches, 20000);
     EXPECT_FALSE(job.counts.kernels.contains("attention softmax")) << "the general attention ran";
   }
