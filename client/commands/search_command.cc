@@ -248,8 +248,8 @@ void SearchCommand(CommandLine& line) {
     IsForPeople(format) ? Print(PrintableLines(text)) : Say(text);
   };
   const Report& report = held_out[0].report;
-  tell(fmt::format("Wrote {}. `kvctl report {}` plots the held-out run", flags.output,
-                   report.summary.id));
+  tell(fmt::format("Wrote {}. `kvctl report {} -o report.html` plots the held-out run",
+                   flags.output, report.summary.id));
   std::ranges::for_each(ExportLines(run.search(), report, line.server()), tell);
 }
 
