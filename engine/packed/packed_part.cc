@@ -13,8 +13,9 @@ PackedPart::PackedPart(Backend& backend, const LayerFormat& layer, Side side)
 
 std::array<TokenRange, 2> PackedPart::Needed(const TokenRange& queries) const {
   std::array<TokenRange, 2> needed = layer_.Visible(queries.begin, queries.end);
-  // The first range never needs widening to whole blocks. It is empty unless the layer evicts, and
-  // a layer that evicts quantizes each token by itself.
+  // Only needed[1], the latest tokens, is widened to whole blocks. needed[0] holds the sinks that
+  // eviction spares, so it is empty unless the layer evicts, and a layer that evicts quantizes each
+  // token by itself.
   needed[1].begin -= needed[1].begin % format_.together;
   return needed;
 }
