@@ -12,8 +12,8 @@
 namespace kvlab {
 namespace {
 
-// Appends the rows of `more` to `all`, each after the cells `first`. Columns are matched by name,
-// and one that `all` lacks is added.
+// Appends the rows of `more` to `all`, and starts each new row with the cells in `first`. Columns
+// are matched by name, and one that `all` lacks is added.
 void StackTable(const Row& first, const TextTable& more, TextTable& all) {
   std::vector<size_t> columns;
   for (const std::string& name : more.header) {

@@ -49,10 +49,11 @@ class Space {
   CacheShapes caches_;
   std::vector<double> budgets_;
   bool counts_tables_;
-  // Whether the budget's length (--at) exceeds that of some span or sample. If so, the keys'
-  // transforms are fitted explicitly for `longest_` tokens. By default they would be fitted only
-  // for each experiment's longest span or sample. The winner is exported with the transforms from
-  // its test on held-out text, so it might then hold fewer tokens than --at asks for.
+  // Whether --at is longer than the shortest span or sample. If so, keys on the trellis grid are
+  // fitted for `longest_` tokens, because an exported cache can hold only as many tokens as its
+  // keys were fitted for. By default, each experiment fits them only for its own longest span or
+  // sample. The winner is exported with the fit from its held-out test, which could then be shorter
+  // than --at.
   bool fits_for_at_;
   int64_t longest_;  // How many token positions a key quantizer must be calibrated for.
   // Whether the budget's length (--at) is shorter than every span or sample.

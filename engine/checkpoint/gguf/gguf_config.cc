@@ -15,8 +15,9 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A file may have these keys even where kvlab does not read them, because they then do not affect
-// the model's output, whatever their value. For example, RoPE's sections matter only for images.
+// kvlab normally refuses a file with a model setting that it does not read. These keys are exempt,
+// whatever their value, because wherever kvlab ignores them they have no effect on the real model's
+// output. For example, RoPE's sections matter only for images.
 constexpr const char* kIdleKeys[] = {"vocab_size", "rope.scaling.finetuned",
                                      "rope.dimension_sections",
                                      "rope.scaling.original_context_length"};
