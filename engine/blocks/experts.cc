@@ -19,9 +19,11 @@ ExpertLimits LimitsOf(const PassShape& shape, const ExpertsSpec& spec) {
   const int64_t unit = shape.backend.group_rows;
   const int64_t experts = std::min<int64_t>({4 * tile / spec.width, spec.count, 64});
   if (unit == 1 || tile < unit || experts < 2) return {1, tile};
-  // A group gets a quarter more slots than it needs on average, plus padding, up to a memory limit.
-  // The average leaves out the rows of branches (see Sequence), because the reference must have the
-  // same floating-point rounding whether or not its pass has branches.
+  // A slot is one token's input row for one expert. A group of experts gets 25% more slots than it
+  // needs on average, plus padding, up to a memory limit. batch(false) leaves out the tokens of
+  // branches, which are extra arms that share this pass. The number of slots decides how the matrix
+  // products are split, and so how they round, and branches must not change the reference's
+  // rounding.
   constexpr int64_t kMostBytes = 1 << 30;
   const int64_t usual = experts * (shape.batch(false) * spec.chosen / spec.count * 5 / 4 + unit);
   const int64_t most = kMostBytes / SizeOf(shape.type()) / (shape.config.hidden + 2 * spec.width);
