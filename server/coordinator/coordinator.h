@@ -89,7 +89,8 @@ class Coordinator {
   // Takes jobs back from silent or stalled workers, and fails the jobs that no worker can run. The
   // server's main loop calls this several times a second.
   void ExpireLeases();
-  // Calls Close() and returns true if there has been no job and no client's call for `idle`.
+  // If the coordinator has had no jobs and no calls from clients for at least the duration `idle`,
+  // this calls Close(). Returns whether the coordinator is closed.
   bool CloseIfIdle(std::chrono::milliseconds idle);
 
   // Makes later calls throw kUnavailable, and wakes the calls that are waiting.
