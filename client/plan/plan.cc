@@ -71,9 +71,10 @@ CacheSize SizeAt(const Experiment& experiment, Arm arm, const CacheShapes& cache
     Quantizer& quantizer = keys ? arm.keys : arm.values;
     Keep& keep = quantizer.keep;
     if (!keep.match_bits.empty()) {
-      // Find the longest window of recent tokens with which this arm takes no more bits than the
-      // arm that `match_bits` names. For this span's length, even a window of 0 tokens may take too
-      // many bits. ResolveArm() would throw in that case, so it is not used here.
+      // Find the longest window of recent tokens with which this side (keys or values) takes no
+      // more bits than the same side of the arm that `match_bits` names. At this span's length,
+      // even a window of 0 tokens may take too many bits. ResolveArm() would throw in that case, so
+      // it is not used here.
       const std::optional<int64_t> recent = LargestRecent(
           quantizer, FindMatchedArm(experiment, keep.match_bits)->side(side), side, caches, span);
       if (!recent) continue;
