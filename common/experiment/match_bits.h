@@ -6,8 +6,8 @@
 
 #include "common/experiment/arm_bits.h"
 
-// The setting `match_bits` sizes an arm's window of recent high-precision tokens, so that the arm
-// takes no more bits than another arm.
+// The setting `match_bits` sizes the window of recent high-precision tokens in an arm's keys or
+// values, so that they take no more bits than another arm's keys or values.
 namespace kvlab {
 
 // Returns the arm `name`, or null. It also searches `matched_arms`, the arms that --arms left out
