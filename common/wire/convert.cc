@@ -35,8 +35,11 @@ concept Inlined =
     std::same_as<T, Condition> || std::same_as<T, SampleLabel> || std::same_as<T, SampleSource> ||
     std::same_as<T, Task> || std::same_as<T, JobInput>;
 
-// Writes `value` to a field of `message`, through `set` if it is a scalar and through `open` if
-// not. Both are generic lambdas, so the unused one may name an accessor that does not exist.
+// Writes `value` into `message`. `set` assigns a scalar field, and `open` returns a pointer to a
+// nested message or a repeated field, which is then filled in. An optional is written only if it
+// has a value, and an `Inlined` type writes its own fields straight into `message`. Both lambdas
+// are generic, so one that is never called is never instantiated, and may name an accessor that
+// this field lacks.
 template <typename T>
 void WriteField(const T& value, auto& message, auto set, auto open) {
   if constexpr (Inlined<T>) {
