@@ -174,7 +174,9 @@ class ColumnReader {
   }
 
  private:
-  // A byte shuffle looks up one of 16 entries, so it serves columns with up to 16 positive levels.
+  // The widest code, in bits, that ReadNarrow() decodes. A column of w-bit trellis codes has 2^w
+  // magnitudes, each with either sign. A byte shuffle looks up the magnitude in a table of 16
+  // entries, so w is at most 4.
   static constexpr int kWidest = 4;
 
 #if HWY_TARGET != HWY_SCALAR
