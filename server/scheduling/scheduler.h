@@ -17,10 +17,10 @@ struct Choice {
   bool last_resort = false;
 };
 
-// Decides which job a worker runs next. It remembers only whose turn it is: the order in which the
-// experiments last got a worker, and the span on which each experiment last started one. So nothing
-// here has to survive a restart or be rolled back with a transaction. This class is not
-// thread-safe.
+// Decides which job a worker runs next. It remembers only two things, both used for taking turns:
+// the order in which the experiments last got a worker and, for each experiment, the span that a
+// worker was most recently sent to begin. Neither has to survive a restart or be rolled back with a
+// transaction. This class is not thread-safe.
 class Scheduler {
  public:
   // Short samples are batched into one pass of the model. This returns the range of samples in a
