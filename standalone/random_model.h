@@ -20,7 +20,8 @@ inline ModelConfig Qwen35Shape(int scale) { return PublishedShape(kPublishedShap
 
 // A model with seeded random weights, for timing. Its weights are bf16, except that gpt-oss's
 // experts are MXFP4, and other linear layers are NF4 if `format` says so. All tensors of one format
-// share a buffer, so it takes little more memory than its embeddings.
+// point to the same bytes, so the model takes little more memory than its largest tensor, the
+// embedding matrix.
 class RandomModel final : public WeightSource {
  public:
   // `config` must come from PublishedShape().
