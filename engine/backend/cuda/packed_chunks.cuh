@@ -28,8 +28,9 @@ class Chunk {
  public:
   using EightSlots = Pack<uint32_t, 4>;
 
-  // Returns eight consecutive slots (a "piece") of a column. The pieces are stored permuted, so
-  // that the same piece of eight consecutive columns lies in different banks.
+  // Returns eight consecutive slots (a "piece") of a column. The order in which a column's pieces
+  // are stored varies by column, so that reading piece p from each of eight consecutive columns
+  // causes no bank conflict in shared memory.
   __device__ EightSlots& Piece(int column, int piece) {
     return pieces_[column][piece ^ column / 2 % 4];
   }
