@@ -13,6 +13,7 @@
 #include "engine/backend/token_score.h"
 #include "engine/backend/views.h"
 #include "engine/quant/coding.h"
+#include "engine/quant/hadamard.h"
 #include "engine/quant/stored_matrix.h"
 
 namespace kvlab {
@@ -60,6 +61,25 @@ struct RowTargets {
   // there is none.
   KVLAB_HD int64_t After(int64_t i) const {
     return next != nullptr && next[i] != 0 ? i + next[i] : -1;
+  }
+};
+
+// The arguments of Backend::CodeRows(). Each vector of `x` goes through the steps below in order,
+// in fp32, and is then written to `out`. A step that is left at its default does nothing.
+struct RowsCall {
+  Heads x;    // It may be fp32.
+  Heads out;  // It may be fp32, and it may be `x`.
+  HadamardRotation enter;
+  // `*flag` is set to 1 if the rotated vector holds a NaN or a magnitude above `limit`.
+  int32_t* flag = nullptr;
+  float limit = 0;
+  Coding coding;
+  float gain = 1;          // Multiplies the dequantized vector.
+  HadamardRotation leave;  // This rotation is undone.
+
+  bool DoesNothing() const {
+    return x.data == out.data && flag == nullptr && coding.group_count == 0 && gain == 1 &&
+           enter == HadamardRotation{} && leave == HadamardRotation{};
   }
 };
 
@@ -215,8 +235,7 @@ class Backend {
   // The operations from here to NearestCentroids() take fp32 vectors, and give identical results on
   // every backend. To "code" a vector is to quantize it and then dequantize it, in place.
 
-  virtual void Hadamard(const Matrix& x) = 0;
-  virtual void CodeRows(const Coding& coding, const Matrix& x) = 0;
+  virtual void CodeRows(const RowsCall& call) = 0;
   // Splits `x` into whole blocks of `block` rows, and codes each column of a block as one vector.
   virtual void CodeColumns(const Coding& coding, int block, const Matrix& x) = 0;
   // Quantizes and dequantizes blocks of tokens, after evening out their row and column variances.

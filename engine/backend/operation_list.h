@@ -37,8 +37,7 @@
   ROW(CausalConv, (const Matrix& x, const float* weight, const Matrix& out), (x, weight, out)) \
   ROW(DeltaRule, (const DeltaRuleCall& call), (call))                                          \
   ROW(Attend, (const AttentionCall& call), (call))                                             \
-  ROW(Hadamard, (const Matrix& x), (x))                                                        \
-  ROW(CodeRows, (const Coding& coding, const Matrix& x), (coding, x))                          \
+  ROW(CodeRows, (const RowsCall& call), (call))                                                \
   ROW(CodeColumns, (const Coding& coding, int block, const Matrix& x), (coding, block, x))     \
   ROW(CodeRowsWithDebt,                                                                        \
       (const Coding& coding, const int32_t* key_groups, const Matrix& debts, const Matrix& x), \

@@ -83,13 +83,12 @@ void AttentionLayer::Fill(const Stretch& stretch, int64_t unchanged) {
   }
   for (const TokenRange& tile :
        sequence_->Cut({stretch.held.begin + reused, stretch.held.end}, shape.tile)) {
-    const auto [keys, values] = ProjectKeysAndValues(tile);
+    const auto [keys, values] = cache_->Append(tile.size());
+    ProjectKeysAndValues(tile, keys, values);
     ApplyRope(keys, tile.begin);
-    // Check for NaN before compression, because a quantizer would turn it into an ordinary number.
-    const Matrix both = scratch_.key_value.Rows(0, tile.size());
-    workspace_->Watch(latent_ ? both.Cols(0, spec_.head_dim + keys.dim) : both);
-    cache_->Append({keys, values});
   }
+  // Check for NaN before compression, because a quantizer would turn it into an ordinary number.
+  for (const CachePart& part : cache_->parts()) workspace_->Watch(AllRows(part.vectors));
   workspace_->ExpectFinite(fmt::format("the keys or values of layer {}", index_));
 }
 
@@ -100,9 +99,7 @@ LayerView AttentionLayer::View() {
           projections_,
           output_.weight,
           workspace_->job_arena(),
-          [this](const CacheView& over, const TokenRange& tile, const Matrix& rows) {
-            Attend(over, tile, ConvertInto(workspace_->backend(), Input(tile), rows));
-          },
+          this,
           latent_ ? &*latent_ : nullptr};
 }
 
@@ -128,27 +125,27 @@ Projections AttentionLayer::MakeProjections() {
       },
       // To get the keys before RoPE, project them again. Undoing RoPE would add rounding error.
       by_tiles([this](const TokenRange& tile, const Heads& rows) {
-        workspace_->backend().Convert(ProjectKeysAndValues(tile).first, 1, rows);
+        ProjectKeysAndValues(tile, rows, std::nullopt);
       }),
       by_tiles([this](const TokenRange& tile, const Heads& rows) { ApplyRope(rows, tile.begin); }),
       UsesLongRope() ? spec_.rope.long_frequencies : spec_.rope.frequencies, spec_.rope.gain,
       sinks_};
 }
 
-std::pair<Heads, Heads> AttentionLayer::ProjectKeysAndValues(const TokenRange& tile) {
+void AttentionLayer::ProjectKeysAndValues(const TokenRange& tile, const Heads& keys,
+                                          const std::optional<Heads>& values) {
   const Matrix normed = workspace_->Normalize(Input(tile), norm_);
   const Matrix both = scratch_.key_value.Rows(0, tile.size());
   key_value_.Project(workspace_->backend(), normed, false, both.Cols(0, key_value_.weight.rows));
-  if (latent_) {
-    return latent_->Split(workspace_->backend(), both.Cols(0, spec_.head_dim),
-                          both.Cols(spec_.head_dim, spec_.width(Side::kKeys)));
-  }
-  const Heads keys = AsHeads(both.Cols(0, both.cols / 2), spec_.kv_heads);
-  const Heads values = AsHeads(both.Cols(both.cols / 2, both.cols / 2), spec_.kv_heads);
-  if (spec_.values_from_keys) workspace_->backend().Convert(keys, 1, values);
-  NormalizeHeads(keys, key_norm_);
-  NormalizeHeads(values, value_norm_);
-  return {keys, values};
+  const int64_t half = both.cols / 2;
+  const auto [raw_keys, raw_values] =
+      latent_
+          ? latent_->Split(workspace_->backend(), both.Cols(0, spec_.head_dim),
+                           both.Cols(spec_.head_dim, spec_.width(Side::kKeys)))
+          : std::pair(AsHeads(both.Cols(0, half), spec_.kv_heads),
+                      AsHeads(both.Cols(spec_.values_from_keys ? 0 : half, half), spec_.kv_heads));
+  NormalizeHeads(raw_keys, key_norm_, keys);
+  if (values) NormalizeHeads(raw_values, value_norm_, *values);
 }
 
 void AttentionLayer::ScaleByPosition(const Heads& queries, const TokenRange& tile) {
@@ -161,8 +158,12 @@ void AttentionLayer::ScaleByPosition(const Heads& queries, const TokenRange& til
   }
 }
 
-void AttentionLayer::NormalizeHeads(const Heads& x, const float* norm) {
-  if (norm != nullptr) workspace_->backend().RmsNorm(x, norm, workspace_->config().norm_epsilon, x);
+void AttentionLayer::NormalizeHeads(const Heads& x, const float* norm, const Heads& out) {
+  if (norm != nullptr) {
+    workspace_->backend().RmsNorm(x, norm, workspace_->config().norm_epsilon, out);
+  } else if (x.data != out.data) {
+    workspace_->backend().Convert(x, 1, out);
+  }
 }
 
 void AttentionLayer::ApplyRope(const Heads& x, int64_t first_position) {
@@ -185,28 +186,32 @@ Heads AttentionLayer::ProjectQueries(const TokenRange& tile, const Matrix& resid
   }
   const Heads heads = AsHeads(projected, spec_.heads);
   const Heads queries = heads.Directions(0, spec_.head_dim);
-  NormalizeHeads(queries, query_norm_);
+  NormalizeHeads(queries, query_norm_, queries);
   if (rotated) ApplyRope(queries, tile.begin);
   if (spec_.growth != 0) ScaleByPosition(queries, tile);
   return heads;
 }
 
 void AttentionLayer::Add(const TokenRange& tile, const Matrix& residual) {
-  Attend(cache(), tile, residual);
+  const Matrix out = scratch_.out.Rows(0, tile.size());
+  Attend(cache(), ProjectQueries(tile, residual, /*rotated=*/true), tile.begin, out);
+  AddOutput(out, residual);
 }
 
-void AttentionLayer::Attend(const CacheView& over, const TokenRange& tile, const Matrix& residual) {
-  Backend& backend = workspace_->backend();
-  const Heads heads = ProjectQueries(tile, residual, /*rotated=*/true);
-  const Matrix out = scratch_.out.Rows(0, tile.size());
-  over.Attend({heads.Directions(0, spec_.head_dim), tile.begin, sinks_}, AsHeads(out, spec_.heads),
+void AttentionLayer::Attend(const CacheView& over, const Heads& queries, int64_t first,
+                            const Matrix& out) {
+  over.Attend({queries.Directions(0, spec_.head_dim), first, sinks_}, AsHeads(out, spec_.heads),
               scratch_.log_sum);
   if (spec_.gate) {
-    backend.Gate(heads.Directions(spec_.head_dim, spec_.head_dim), Activation::kSigmoid,
-                 AsHeads(out, spec_.heads));
+    workspace_->backend().Gate(queries.Directions(spec_.head_dim, spec_.head_dim),
+                               Activation::kSigmoid, AsHeads(out, spec_.heads));
   }
-  output_.AddTo(*workspace_, latent_ ? latent_->Expand(backend, AsHeads(out, spec_.heads)) : out,
-                output_norm_, residual);
+}
+
+void AttentionLayer::AddOutput(const Matrix& attended, const Matrix& sums) {
+  const Matrix x =
+      latent_ ? latent_->Expand(workspace_->backend(), AsHeads(attended, spec_.heads)) : attended;
+  output_.AddTo(*workspace_, x, output_norm_, sums);
 }
 
 }  // namespace kvlab

@@ -8,7 +8,7 @@ namespace kvlab {
 
 // A softmax attention block. After Begin(), call Fill() to cache a run of consecutive tokens (a
 // Stretch), and then Add() for each tile (small batch of tokens) of that run's queries.
-class AttentionLayer final : public Block {
+class AttentionLayer final : public Block, private AttentionSteps {
  public:
   AttentionLayer(WeightList& weights, const AttentionSpec& spec, int index);
 
@@ -47,18 +47,25 @@ class AttentionLayer final : public Block {
     LatentHeads::Scratch latent;
   };
 
-  Matrix Input(const TokenRange& tile) { return workspace_->ReadResidual(sequence_->RowsOf(tile)); }
-  // Returns the tile's keys (before RoPE) and its values. Both point into `scratch_`.
-  std::pair<Heads, Heads> ProjectKeysAndValues(const TokenRange& tile);
-  // Returns the tile's queries, [tile, heads, head_dim], which point into `scratch_`. In a model
-  // with gated attention, each query is followed by its gate, so the last dimension is doubled.
+  Matrix Input(const TokenRange& tile) override {
+    return workspace_->ReadResidual(sequence_->RowsOf(tile));
+  }
+  Heads Queries(const TokenRange& tile) override { return ProjectQueries(tile, Input(tile), true); }
+  void Attend(const CacheView& over, const Heads& queries, int64_t first,
+              const Matrix& out) override;
+  void AddOutput(const Matrix& attended, const Matrix& sums) override;
+
+  // Writes the tile's keys, before RoPE, and also its values if `values` is given.
+  void ProjectKeysAndValues(const TokenRange& tile, const Heads& keys,
+                            const std::optional<Heads>& values);
+  // Works like Queries(), and returns a view of `scratch_`. RoPE is applied only if `rotated`.
   Heads ProjectQueries(const TokenRange& tile, const Matrix& residual, bool rotated);
-  void Attend(const CacheView& over, const TokenRange& tile, const Matrix& residual);
   Projections MakeProjections();
   bool UsesLongRope() const {
     return long_frequencies_ != nullptr && sequence_->length > spec_.rope.long_from;
   }
-  void NormalizeHeads(const Heads& x, const float* norm);
+  // Writes `x` to `out`, normalized unless `norm` is null.
+  void NormalizeHeads(const Heads& x, const float* norm, const Heads& out);
   void ScaleByPosition(const Heads& queries, const TokenRange& tile);
   void ApplyRope(const Heads& x, int64_t first_position);
 

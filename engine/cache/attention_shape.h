@@ -61,6 +61,14 @@ inline Matrix HeadRows(const Heads& part, int head, const TokenRange& tile) {
   return part.Head(head).Rows(tile.begin, tile.size());
 }
 
+// Views the vectors of `part`, which must come from TakePart(), as the rows of one matrix. If
+// `part` has only some of the allocated tokens, the matrix includes the others that lie between its
+// heads.
+inline Matrix AllRows(const Heads& part) {
+  return {part.data, part.type, (part.heads - 1) * part.head_stride / part.dim + part.tokens,
+          part.dim, part.dim};
+}
+
 // Copies `from` into the first rows of `to`, whose type may differ, and returns those rows.
 inline Matrix ConvertInto(Backend& backend, const Matrix& from, const Matrix& to) {
   const Matrix rows = to.Rows(0, from.rows);

@@ -21,6 +21,8 @@ int HeadsAtATime(const AttentionShape& shape, const Quantizer& quantizer) {
 
 int64_t TokensAtATime(const AttentionShape& shape, const Codec& codec, int heads) {
   const int64_t unit = codec.block();
+  // A step's scratch grows with its heads. Sharing head_tile() among at most four of them keeps
+  // that scratch small, and still takes few steps in a model with many heads.
   const int64_t wanted = shape.head_tile() / std::min(heads, 4);
   return std::min(shape.length, std::max(wanted / unit * unit, unit));
 }
@@ -31,9 +33,8 @@ CacheCoder::CacheCoder(Arena& arena, const AttentionShape& shape, int dim,
       from_stored_(quantizer.keep.demote == Demote::kStored),
       shared_basis_(SameBasis(quantizer.keep.high, quantizer.codec, dim)),
       tokens_(TokensAtATime(shape, quantizer.codec, heads_)),
-      low_rows_(arena.TakeMatrix(Type::kF32, heads_ * tokens_, dim)),
-      high_rows_(arena.TakeMatrix(
-          Type::kF32, quantizer.keep.active() || from_stored_ ? low_rows_.rows : 0, dim)),
+      room_(arena.TakeMatrix(Type::kF32, heads_ * tokens_, dim)),
+      stored_(arena.TakeMatrix(Type::kF32, from_stored_ ? room_.rows : 0, dim)),
       low_(arena, quantizer.codec, tokens_, heads_, dim, shape.width(Side::kKeys)),
       high_(arena, quantizer.keep.high, tokens_, heads_, dim, shape.width(Side::kKeys)),
       sums_(arena.Take<double>(2)) {}
@@ -46,7 +47,7 @@ CodingOutcome CacheCoder::Run(const DeviceContext& device, const FittedQuantizer
   const PartSource read_source = PartReader(backend, source);
   const PartSource read_stored = [&](std::span<float> x) {
     ForEachTile(device, fitted, views, [&](int head, const TokenRange& tile) {
-      const Heads stored = AsStackedHeads(CodeHigh(backend, views, head, tile), heads_);
+      const Heads stored = CodeHigh(backend, views, head, tile).x;
       for (int i = 0; i < heads_; ++i) {
         DownloadFloats(backend, stored.Head(i),
                        x.subspan(((head + i) * source.tokens + tile.begin) * source.dim));
@@ -64,20 +65,22 @@ CodingOutcome CacheCoder::Run(const DeviceContext& device, const FittedQuantizer
   high_.Reset(backend);
   backend.Zero(sums_, 2 * sizeof(double));
   ForEachTile(device, fitted, views, [&](int head, const TokenRange& tile) {
-    const Matrix low = CodeHigh(backend, views, head, tile);
-    low_.Code(backend, HeadRows(views.keys, head, tile), tile.begin, low);
-    low_.LeaveBasis(backend, low);
-    const Heads coded = AsStackedHeads(low, heads_);
-    if (const TokenRange part = tile.Within({views.first_counted, tile.end}); part.size() > 0)
-      backend.AddSquaredError(Part(source, head, part),
-                              coded.Tokens(part.begin - tile.begin, part.size()), sums_);
-    backend.Convert(coded, 1, Part(views.low, head, tile));
+    CodingStep step = CodeHigh(backend, views, head, tile);
+    const TokenRange counted = tile.Within({views.first_counted, tile.end});
+    if (counted.size() == 0) step.out = Part(views.low, head, tile);
+    low_.Code(backend, step);
+    if (counted.size() == 0) return;
+    // The error is measured in fp32, and before `source` may be overwritten.
+    backend.AddSquaredError(Part(source, head, counted),
+                            step.out.Tokens(counted.begin - tile.begin, counted.size()), sums_);
+    backend.Convert(step.out, 1, Part(views.low, head, tile));
   });
+  CodingOutcome outcome{.low_bits = low_.Bits(), .high_bits = makes_high ? high_.Bits() : 0};
+  if (views.first_counted >= source.tokens) return outcome;
   const std::vector<double> sums = DownloadAll(backend, sums_, 2);
-  return {{sums[0], sums[1]},
-          low_.Bits(),
-          makes_high ? high_.Bits() : 0,
-          low_.Clamped(backend) || high_.Clamped(backend)};
+  outcome.error = {sums[0], sums[1]};
+  outcome.clamped = low_.Clamped(backend) || high_.Clamped(backend);
+  return outcome;
 }
 
 void CacheCoder::ForEachTile(const DeviceContext& device, const FittedQuantizer& fitted,
@@ -92,26 +95,28 @@ void CacheCoder::ForEachTile(const DeviceContext& device, const FittedQuantizer&
   }
 }
 
-Matrix CacheCoder::CodeHigh(Backend& backend, const CodingViews& views, int head,
-                            const TokenRange& tile) const {
-  const Matrix low = low_rows_.Rows(0, heads_ * tile.size());
-  backend.Convert(Part(views.source, head, tile), 1, AsStackedHeads(low, heads_));
-  // `high_` quantizes the tokens that are kept precise, and `low_` the rest. If they use the same
-  // basis, rotate into it only once. The outputs of `high_` often lie exactly halfway between two
-  // levels of `low_`, and rotating out and back in would tip them to either side at random.
-  if (shared_basis_) low_.EnterBasis(backend, low);
-
-  if (views.high || from_stored_) {
-    const Matrix high = ConvertInto(backend, low, high_rows_);
-    if (!shared_basis_) high_.EnterBasis(backend, high);
-    high_.Code(backend, HeadRows(views.keys, head, tile), tile.begin, high);
-    if (from_stored_ && shared_basis_) ConvertInto(backend, high, low);
-    high_.LeaveBasis(backend, high);
-    if (from_stored_ && !shared_basis_) ConvertInto(backend, high, low);
-    if (views.high) backend.Convert(AsStackedHeads(high, heads_), 1, Part(*views.high, head, tile));
+CodingStep CacheCoder::CodeHigh(Backend& backend, const CodingViews& views, int head,
+                                const TokenRange& tile) const {
+  const Matrix room = room_.Rows(0, heads_ * tile.size());
+  CodingStep low{.x = Part(views.source, head, tile),
+                 .out = AsStackedHeads(room, heads_),
+                 .room = room,
+                 .keys = HeadRows(views.keys, head, tile),
+                 .first_position = tile.begin};
+  CodingStep high = low;
+  if (from_stored_) {
+    // If both quantizers use the same basis, stay in it between them. The outputs of `high_` often
+    // lie exactly halfway between two levels of `low_`, and rotating out and back in would tip them
+    // to either side at random.
+    high.out = low.x = AsStackedHeads(stored_.Rows(0, room.rows), heads_);
+    high.crossings.leave = low.crossings.enter = !shared_basis_;
+    high_.Code(backend, high);
+    if (views.high)
+      high_.Copy(backend, {low.x, Part(*views.high, head, tile), room, {.leave = shared_basis_}});
+  } else if (views.high) {
+    high.out = Part(*views.high, head, tile);
+    high_.Code(backend, high);
   }
-
-  if (!shared_basis_) low_.EnterBasis(backend, low);
   return low;
 }
 

@@ -14,8 +14,10 @@ struct CodingViews {
   Heads source;
   Heads low;                  // Receives `source` after the main quantizer. It may alias `source`.
   std::optional<Heads> high;  // Receives `source` at the precision of windows and sinks.
-  int64_t first_counted = 0;  // Tokens before this index are left out of the measured error.
-  int64_t origin = 0;         // The position of the first token in the span.
+  // Tokens before this index are left out of the measured error. If that leaves none, clamping is
+  // not reported either, so that the host need not wait for the device.
+  int64_t first_counted = 0;
+  int64_t origin = 0;  // The position of the first token in the span.
 };
 
 struct CodingOutcome {
@@ -45,9 +47,9 @@ class CacheCoder {
   void ForEachTile(const DeviceContext& device, const FittedQuantizer& fitted,
                    const CodingViews& views, const TileStep& step);
   // Quantizes the tokens `tile` at the higher precision into `views.high`, if that is set. Returns
-  // the vectors that `low_` should then quantize, already rotated into its basis.
-  Matrix CodeHigh(Backend& backend, const CodingViews& views, int head,
-                  const TokenRange& tile) const;
+  // the step that `low_` should then take, which leaves its output in the step's `room`.
+  CodingStep CodeHigh(Backend& backend, const CodingViews& views, int head,
+                      const TokenRange& tile) const;
 
   Heads Part(const Heads& x, int head, const TokenRange& tile) const {
     return x.SomeHeads(head, heads_).Tokens(tile.begin, tile.size());
@@ -57,9 +59,8 @@ class CacheCoder {
   bool from_stored_;
   bool shared_basis_;
   int64_t tokens_;  // The most tokens in one step.
-  // Scratch for the vectors that `low_` quantizes in one step: [heads_ * tokens_, dim], in fp32.
-  Matrix low_rows_;
-  Matrix high_rows_;  // The same for `high_`. It is empty if `high_` is not used.
+  Matrix room_;     // Scratch for one step: [heads_ * tokens_, dim], in fp32.
+  Matrix stored_;   // The same shape. It holds `high_`'s output if `low_` quantizes that.
   HeadCoder low_;
   HeadCoder high_;
   double* sums_;  // [2]: the squared norms of the exact vectors and of their errors.

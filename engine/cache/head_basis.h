@@ -15,8 +15,13 @@ bool SameBasis(const Codec& a, const Codec& b, int dim);
 std::vector<float> BasisMatrix(const Codec& codec, const std::vector<float>& bases, int head,
                                int64_t dim);
 
-// Rotates vectors in place into the basis in which they are quantized, and back. Each call takes a
-// contiguous fp32 matrix of up to `rows` vectors.
+// Which ends of a step cross into or out of the basis in which vectors are quantized.
+struct Crossings {
+  bool enter = false;  // If not set, the input is in the basis already.
+  bool leave = false;  // If not set, the output stays in the basis.
+};
+
+// Rotates up to `rows` vectors at a time into the basis in which they are quantized, and back.
 class HeadBasis {
  public:
   HeadBasis(Arena& arena, const Codec& codec, int64_t rows, int dim);
@@ -24,18 +29,25 @@ class HeadBasis {
   // Prepares the rotation for one KV head. `bases` holds every head's fitted basis, if any.
   void BeginHead(Backend& backend, const std::vector<float>& bases, int head) const;
 
-  void Enter(Backend& backend, const Matrix& x) const;
-  void Leave(Backend& backend, const Matrix& x) const;
+  // Runs `call`, adding the rotations that `crossings` asks for. `room` is contiguous fp32 scratch
+  // with a row for each vector. The call's input or output may be `room`, one head after another.
+  void Run(Backend& backend, RowsCall call, Crossings crossings, const Matrix& room) const;
+  // Rotates the contiguous fp32 matrix `x` in place.
+  void Enter(Backend& backend, const Matrix& x) const {
+    Run(backend, {AsHeads(x), AsHeads(x)}, {.enter = true}, x);
+  }
 
  private:
-  void Hadamard(Backend& backend, const Matrix& x) const;
-  void Multiply(Backend& backend, const Matrix& matrix, const Matrix& x) const;
+  // Returns `x` times the transpose of `matrix`, stored in `product_`.
+  Matrix Multiply(Backend& backend, const Matrix& matrix, const Matrix& x) const;
 
-  int hadamard_width_;  // It is 0 unless the basis is a Hadamard transform.
-  std::optional<int64_t> signs_;
+  int dim_;
+  int hadamard_width_;  // It is 0 unless the basis includes a Hadamard transform.
+  std::optional<int64_t> sign_seed_;
+  float* signs_;  // [dim], or null if there is no seed.
   bool in_pairs_;
   // [dim, dim]: either the current head's fitted basis (`output` or `oscar`), or a matrix that
-  // reorders the channels, flips their signs at random, or does both.
+  // reorders the channels. It is applied before the signs, and is empty if neither is needed.
   Matrix matrix_;
   Matrix inverse_;
   Matrix product_;  // [rows, dim]

@@ -90,21 +90,39 @@ void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head,
   }
 }
 
-void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_position,
-                     const Matrix& x) const {
-  if (!codec_.quantizes()) return;
-  if (transform_) return transform_->RoundTrip(backend, origin_ + first_position, x);
-  if (!codec_.scripted()) backend.FlagBeyond(x, LargestUnclamped(codec_, dim_), clamped_);
-  if (codec_.scripted()) {
+void HeadCoder::Code(Backend& backend, const CodingStep& step) const {
+  if (!codec_.quantizes()) return Copy(backend, step);
+  RowsCall call{step.x, step.out};
+  const bool has_scales = !transform_ && !codec_.scripted();
+  if (has_scales) {
+    call.flag = clamped_;
+    call.limit = LargestUnclamped(codec_, dim_);
+  }
+  if (has_scales && !grouper_ && codec_.balance == 0 && codec_.axis == Axis::kToken) {
+    call.coding = coding_;
+    call.gain = gain_;
+    return basis_.Run(backend, call, step.crossings, step.room);
+  }
+  call.out = AsStackedHeads(step.room, heads_);
+  basis_.Run(backend, call, {.enter = step.crossings.enter}, step.room);
+  CodeInRoom(backend, step);
+  basis_.Run(backend, {.x = call.out, .out = step.out, .gain = gain_},
+             {.leave = step.crossings.leave}, step.room);
+}
+
+void HeadCoder::CodeInRoom(Backend& backend, const CodingStep& step) const {
+  const Matrix& x = step.room;
+  if (transform_) {
+    transform_->RoundTrip(backend, origin_ + step.first_position, x);
+  } else if (codec_.scripted()) {
     for (int i = 0; i < heads_; ++i) {
       const Matrix own = AsStackedHeads(x, heads_).Head(i);
-      backend.Upload(scripted_.decoded.get() + ((head_ + i) * span_ + first_position) * dim_,
+      backend.Upload(scripted_.decoded.get() + ((head_ + i) * span_ + step.first_position) * dim_,
                      own.bytes(), own.data);
     }
   } else if (grouper_) {
-    backend.CodeRowsWithDebt(coding_, grouper_->Assign(backend, keys, first_position), debts_, x);
-  } else if (codec_.balance == 0 && codec_.axis == Axis::kToken) {
-    backend.CodeRows(coding_, x);
+    backend.CodeRowsWithDebt(coding_, grouper_->Assign(backend, step.keys, step.first_position),
+                             debts_, x);
   } else {
     // A block must not straddle two heads, so heads that end in a partial block go one at a time.
     const int64_t tokens = x.rows / heads_;
@@ -112,7 +130,6 @@ void HeadCoder::Code(Backend& backend, const Matrix& keys, int64_t first_positio
          Tiles({0, x.rows}, tokens % codec_.block() == 0 ? x.rows : tokens))
       CodeBlocks(backend, x.Rows(part.begin, part.size()));
   }
-  if (gain_ != 1) backend.Convert(AsHeads(x), gain_, AsHeads(x));
 }
 
 // Quantizes the whole blocks of `x`, and leaves any rows after them exact.

@@ -13,9 +13,19 @@ namespace kvlab {
 // Returns the table of scales or levels that the codec's grid reads for one head, if it has any.
 std::vector<float> DictionaryOf(const Codec& codec, const FittedCodec& fitted, int head);
 
+// The arguments of HeadCoder::Code(), for one batch of n tokens.
+struct CodingStep {
+  Heads x;    // [n, heads, dim]
+  Heads out;  // It may be `x`.
+  // fp32 scratch, [heads * n, dim]. `x` or `out` may be these rows, one head after another.
+  Matrix room;
+  Crossings crossings{true, true};
+  Matrix keys;                 // The unquantized keys of the same tokens, for error feedback.
+  int64_t first_position = 0;  // That of the batch's first token.
+};
+
 // Quantizes `heads` KV heads in one number format (`codec`). Tokens must arrive in order, in
-// batches of at most `tokens`. A batch of n tokens is an fp32 matrix, [heads * n, dim], with one
-// head's rows after another's. In every batch but the last, n must be a multiple of Codec::block().
+// batches of at most `tokens`. Every batch but the last must be a multiple of Codec::block().
 class HeadCoder {
  public:
   HeadCoder(Arena& arena, const Codec& codec, int64_t tokens, int heads, int dim, int key_dim);
@@ -28,18 +38,20 @@ class HeadCoder {
   void Reset(Backend& backend) const { backend.Zero(clamped_, sizeof *clamped_); }
   bool Clamped(Backend& backend) const { return DownloadAll(backend, clamped_, 1)[0] != 0; }
 
-  // Prepares to quantize `heads_` consecutive KV heads, starting at `head`. Code()'s
+  // Prepares to quantize `heads_` consecutive KV heads, starting at `head`. A step's
   // `first_position` is counted from `origin`, which is a position in the span.
   void BeginHead(Backend& backend, const FittedCodec& fitted, int head, int64_t origin = 0);
 
-  void EnterBasis(Backend& backend, const Matrix& x) const { basis_.Enter(backend, x); }
-  void LeaveBasis(Backend& backend, const Matrix& x) const { basis_.Leave(backend, x); }
-
-  // Quantizes and dequantizes `x` in place, including the codec's error feedback and gain. Call
-  // EnterBasis() on `x` first. `keys` are the unquantized keys of the same tokens.
-  void Code(Backend& backend, const Matrix& keys, int64_t first_position, const Matrix& x) const;
+  // Quantizes and dequantizes a batch, including the codec's error feedback and gain.
+  void Code(Backend& backend, const CodingStep& step) const;
+  // Copies a batch without quantizing it, and applies only the step's crossings.
+  void Copy(Backend& backend, const CodingStep& step) const {
+    basis_.Run(backend, {step.x, step.out}, step.crossings, step.room);
+  }
 
  private:
+  // Quantizes and dequantizes `step.room` in place, for a codec that CodeRows() cannot run.
+  void CodeInRoom(Backend& backend, const CodingStep& step) const;
   void CodeBlocks(Backend& backend, const Matrix& x) const;
 
   Codec codec_;

@@ -28,11 +28,11 @@ const int32_t* KeyGrouper::Assign(Backend& backend, const Matrix& keys,
     UploadAll(backend, groups, groups_);
     return groups_;
   }
-  const Matrix x = ConvertInto(backend, keys, keys_);
   if (rule_ == KeyGrouping::kKmeans) {
-    backend.NearestCentroids(x, centroids_, groups_);
+    backend.NearestCentroids(ConvertInto(backend, keys, keys_), centroids_, groups_);
   } else {
-    backend.Hadamard(x);
+    const Matrix x = keys_.Rows(0, keys.rows);
+    backend.CodeRows({AsHeads(keys), AsHeads(x), {HadamardWidth(static_cast<int>(x.cols))}});
     backend.SignGroups(x, std::countr_zero(static_cast<unsigned>(count_)), groups_);
   }
   return groups_;

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
 #include "common/experiment/experiment.h"
-#include "engine/cache/cache_view.h"
-#include "engine/cache/fitted.h"
+#include "engine/cache/cache_coder.h"
 
 namespace kvlab {
 
@@ -33,23 +33,34 @@ struct CacheFormat {
 class LayerCache : public CacheView {
  public:
   // These return the bytes that the constructor and Compress(), respectively, allocate from their
-  // arenas. Both allocations must stay valid for as long as the cache is read.
+  // arenas. Both allocations must stay valid for as long as the cache is read. `borrowed` is for a
+  // cache that borrows its tokens from another, whose shape is then `shape`.
   static int64_t BytesToHold(const AttentionShape& shape);
-  static int64_t BytesToCompress(const AttentionShape& shape, const CacheFormat& format);
+  static int64_t BytesToCompress(const AttentionShape& shape, const CacheFormat& format,
+                                 bool borrowed = false);
 
   // Makes an empty cache with room for `shape.length` tokens, starting at position `first`.
   LayerCache(const DeviceContext& device, Arena arena, const AttentionShape& shape,
              int64_t first = 0);
+  // Makes a full cache that borrows some of the tokens of `exact`, an uncompressed cache that
+  // starts at position 0. It reads them where they are, and never changes them.
+  LayerCache(const CacheView& exact, const TokenRange& tokens);
   LayerCache(const LayerCache&) = delete;
   LayerCache& operator=(const LayerCache&) = delete;
 
-  // Appends tokens. `parts` is {keys after RoPE, values}, each [tokens, kv_heads, width].
-  void Append(const std::vector<Heads>& parts);
+  // Lengthens the cache by `tokens`, and returns where the caller must then write their keys (after
+  // RoPE) and their values. Each is [tokens, kv_heads, width].
+  std::pair<Heads, Heads> Append(int64_t tokens);
 
-  // Quantizes the cache in place, restores the tokens that stay precise, and evicts. The cache must
+  // Quantizes the cache, restores the tokens that stay precise, and evicts. The cache must
   // be full. Tokens before position `counted_from` are left out of the recorded quantization error.
   void Compress(const CacheFormat& format, const Projections& projections, Arena arena,
                 int64_t counted_from = 0);
+
+  // Gives a compressed cache the windows and sinks of `format`, without quantizing it again. The
+  // arena must be the one that Compress() got. Pinned tokens cannot be unpinned, so `format` must
+  // pin them all. It must otherwise be the same as before, and must not evict.
+  void KeepInstead(const CacheFormat& format, const Projections& projections, Arena arena);
 
   // Shortens the cache to its first `tokens` tokens and undoes eviction. Fails if it was quantized.
   void Truncate(int64_t tokens);
@@ -58,6 +69,9 @@ class LayerCache : public CacheView {
   struct Buffers;
 
   CachePart ExactPart(const Heads& vectors) const;
+  void Quantize(size_t side, const CacheFormat& format, const Projections& projections,
+                const Buffers& buffers, int64_t counted_from);
+  void Select(const CacheFormat& format, const Projections& projections, const Buffers& buffers);
   void Pin(const Keep& keep, const Heads& high, const Projections& projections,
            std::vector<double>* known, const Buffers& buffers, CachePart& part) const;
   TokenLists Evict(const CacheFormat& format, const Projections& projections,
@@ -66,6 +80,13 @@ class LayerCache : public CacheView {
   // kLossless means that Compress() has run and changed no vector, though it may have evicted.
   enum class State { kExact, kLossless, kQuantized };
   State state_ = State::kExact;
+  int64_t lender_length_ = 0;  // The length of the cache that this one borrows from, or 0.
+
+  struct Quantized {
+    CodingOutcome outcome;
+    std::optional<Heads> high;  // The more precise copy, if some tokens are read from one.
+  };
+  std::array<Quantized, 2> quantized_;  // Indexed by Side.
 };
 
 }  // namespace kvlab

@@ -39,8 +39,8 @@ CacheFormat FormatOf(const Arm& arm, const std::vector<Table>& tables, JobScript
   return format;
 }
 
-int64_t ArmCacheBytes(const AttentionShape& shape, const Arm& arm, int layer) {
-  return LayerCache::BytesToCompress(shape, UnfittedFormat(arm, layer));
+int64_t ArmCacheBytes(const AttentionShape& shape, const Arm& arm, int layer, bool borrowed) {
+  return LayerCache::BytesToCompress(shape, UnfittedFormat(arm, layer), borrowed);
 }
 
 int64_t CodedTogether(const Arm& arm, int layer) {

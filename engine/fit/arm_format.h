@@ -11,7 +11,8 @@ CacheFormat FormatOf(const Arm& arm, const std::vector<Table>& tables, JobScript
                      const LayerView& layer);
 
 // Returns the device memory needed to compress the cache of `layer` as `arm` specifies.
-int64_t ArmCacheBytes(const AttentionShape& shape, const Arm& arm, int layer);
+int64_t ArmCacheBytes(const AttentionShape& shape, const Arm& arm, int layer,
+                      bool borrowed = false);
 
 inline constexpr int64_t kMostCodedTogether = 1 << 20;
 

@@ -1,5 +1,7 @@
 #include "engine/model/memory_plan.h"
 
+#include <cmath>
+
 #include "engine/model/layer.h"
 #include "engine/model/output_head.h"
 
@@ -79,14 +81,13 @@ int64_t BytesWithWeights(const PassShape& shape, int64_t weight_bytes) {
 
 TilePlan LargestTiles(const ModelConfig& config, const BackendTraits& backend) {
   // On a GPU, the number of kernel launches is roughly proportional to layers * tiles, so a deep
-  // model gets fewer, larger tiles. A layer with experts launches about twice as many kernels, so
-  // it counts as two layers.
-  constexpr int64_t kUsualLayers = 32;
-  const int64_t layers =
-      config.layer_count() + std::ranges::count_if(config.layers, [](const LayerSpec& layer) {
-        return layer.experts.has_value();
-      });
-  const int64_t factor = backend.discrete ? (layers - 1) / kUsualLayers + 1 : 1;
+  // model gets fewer, larger tiles. Experts about double a layer's launches. Models that normalize
+  // their blocks' outputs have many other norms too, which add about half as many again.
+  constexpr double kUsualLayers = 32;
+  double layers = 0;
+  for (const LayerSpec& layer : config.layers)
+    layers += 1 + (layer.experts ? 1 : 0) + (config.output_norms ? 0.5 : 0);
+  const auto factor = backend.discrete ? static_cast<int64_t>(std::ceil(layers / kUsualLayers)) : 1;
   return {factor * backend.token_tile, backend.vocab_tile};
 }
 

@@ -3,8 +3,11 @@
 #include <map>
 #include <tuple>
 
+#include "common/experiment/eviction.h"
+#include "common/experiment/layers.h"
 #include "common/job/scripts.h"
 #include "engine/fit/arm_format.h"
+#include "engine/probes/attention_errors.h"
 
 namespace kvlab {
 namespace {
@@ -15,20 +18,15 @@ constexpr int64_t kSurveyedQueries = 128;
 
 struct SurveyBuffers {
   SurveyBuffers(Arena& arena, const AttentionShape& shape, const std::vector<Arm>& arms)
-      : cache(arena.Lend(LayerCache::BytesToHold(shape))),
-        exact(arena.TakeMatrix(shape.type, kSurveyedQueries, shape.hidden)),
-        tried(arena.TakeMatrix(shape.type, kSurveyedQueries, shape.hidden)),
-        sums(arena.Take<double>(2)) {
+      : errors(arena, shape, kSurveyedQueries, std::ssize(arms)) {
     int64_t most = 0;
-    for (const Arm& arm : arms) most = std::max(most, ArmCacheBytes(shape, arm, shape.layer));
+    for (const Arm& arm : arms)
+      most = std::max(most, ArmCacheBytes(shape, arm, shape.layer, /*borrowed=*/true));
     compression = arena.Lend(most);
   }
 
-  Arena cache;   // Holds a copy of the layer's cache, which each arm compresses in turn.
-  Matrix exact;  // [kSurveyedQueries, hidden]
-  Matrix tried;
-  double* sums;
-  Arena compression;
+  AttentionErrors errors;
+  Arena compression;  // Each arm uses it in turn.
 };
 
 // Returns up to kSurveyedQueries positions from the middle of the scored tokens.
@@ -36,15 +34,6 @@ TokenRange SurveyedQueries(const Sequence& sequence) {
   const int64_t count = std::min(kSurveyedQueries, sequence.length - sequence.context);
   const int64_t first = (sequence.context + sequence.length - count) / 2;
   return {first, first + count};
-}
-
-// Attends over `cache` with the surveyed queries. Returns those tokens' residual stream after the
-// attention, stored in `room`.
-Heads SurveyedRows(const LayerView& layer, const CacheView& cache, const Matrix& room) {
-  const TokenRange queries = SurveyedQueries(layer.sequence);
-  for (const TokenRange& tile : Tiles(queries, layer.shape().tile))
-    layer.attend(cache, tile, room.Rows(tile.begin - queries.begin, tile.size()));
-  return AsHeads(room.Rows(0, queries.size()));
 }
 
 // Returns the tokens that `arm` must compress. If the layer has a sliding window and the arm can
@@ -76,6 +65,47 @@ class Rankings {
   std::map<std::tuple<Ranking, int64_t, int64_t>, std::vector<double>> received_;
 };
 
+// Whether LayerCache::KeepInstead() can turn `earlier`'s cache into `later`'s. The arms must differ
+// only in the length of their windows and in their sinks, of which `later` must not have fewer.
+bool SharesCodes(const Arm& earlier, const Arm& later, const ProbeJob& job, int layer) {
+  for (const Arm* arm : {&earlier, &later}) {
+    if (Scripted(*arm) || EvictionAt(*arm, layer)) return false;
+  }
+  for (const Side side : {Side::kKeys, Side::kValues}) {
+    Quantizer first = QuantizerAt(earlier, side, layer);
+    const Quantizer& second = QuantizerAt(later, side, layer);
+    if (first.keep.active() != second.keep.active() || first.keep.attended > 0 ||
+        first.keep.sinks > second.keep.sinks)
+      return false;
+    first.keep.recent = second.keep.recent;
+    first.keep.sinks = second.keep.sinks;
+    if (first != second) return false;
+  }
+  const std::string first_owner = TableOwner(earlier);
+  const std::string second_owner = TableOwner(later);
+  return std::ranges::all_of(job.tables, [&](const Table& table) {
+    return table.layer != layer || table.OwnedBy(first_owner) == table.OwnedBy(second_owner);
+  });
+}
+
+// Sorts the job's arms into lists in which each arm SharesCodes() with the one before it.
+// Quantizing is most of a survey's work, and is needed only once for each list.
+std::vector<std::vector<const Arm*>> ArmsByCodes(const ProbeJob& job, int layer) {
+  std::vector<const Arm*> arms;
+  for (const Arm& arm : job.arms) arms.push_back(&arm);
+  std::ranges::stable_sort(arms, {}, [&](const Arm* arm) {
+    return QuantizerAt(*arm, Side::kKeys, layer).keep.sinks +
+           QuantizerAt(*arm, Side::kValues, layer).keep.sinks;
+  });
+  std::vector<std::vector<const Arm*>> lists;
+  for (const Arm* arm : arms) {
+    const auto found = std::ranges::find_if(
+        lists, [&](const auto& list) { return SharesCodes(*list.back(), *arm, job, layer); });
+    (found != lists.end() ? *found : lists.emplace_back()).push_back(arm);
+  }
+  return lists;
+}
+
 }  // namespace
 
 int64_t SurveyBytes(const AttentionShape& shape, const std::vector<Arm>& arms) {
@@ -85,41 +115,45 @@ int64_t SurveyBytes(const AttentionShape& shape, const std::vector<Arm>& arms) {
 std::vector<ProbeFigure> SurveyLayer(const LayerView& layer, const ProbeJob& job,
                                      JobScripts& scripts) {
   if (job.arms.empty()) return {};
-  Backend& backend = layer.backend();
-  const auto buffers = LayOut<SurveyBuffers>(layer.scratch, layer.shape(), job.arms);
-  const Heads exact = SurveyedRows(layer, layer.cache, buffers.exact);
-  std::vector<ProbeFigure> figures;
+  auto buffers = LayOut<SurveyBuffers>(layer.scratch, layer.shape(), job.arms);
+  buffers.errors.Begin(layer, SurveyedQueries(layer.sequence));
+  std::vector<const Arm*> tried;
+  std::map<const Arm*, std::vector<ProbeFigure>> reports;
+  const auto report = [&](const Arm* arm, const char* figure, double value) {
+    reports[arm].push_back({arm->name, layer.index(), figure, value});
+  };
   Rankings rankings;
-  for (const Arm& arm : job.arms) {
-    const TokenRange tokens = SurveyedTokens(layer, arm);
-    AttentionShape shape = layer.shape();
-    shape.length = tokens.size();
-    LayerCache trial(layer.device(), buffers.cache, shape, tokens.begin);
-    const auto held = [&](Side side) {
-      return layer.cache.part(side).vectors.Tokens(tokens.begin, tokens.size());
-    };
-    trial.Append({held(Side::kKeys), held(Side::kValues)});
-    CacheFormat format = FormatOf(arm, job.tables, scripts, layer);
-    format.received = rankings.For(format);
-    // A survey does not report the quantization error of the keys and values themselves, so
-    // `counted_from` leaves every token out of that measurement.
-    trial.Compress(format, layer.projections, buffers.compression, /*counted_from=*/tokens.end);
-    backend.Zero(buffers.sums, 2 * sizeof(double));
-    backend.AddSquaredError(exact, SurveyedRows(layer, trial, buffers.tried), buffers.sums);
-    const std::vector<double> sums = DownloadAll(backend, buffers.sums, 2);
-    if (!std::isfinite(sums[1]))
-      FailNonFinite(fmt::format("layer {} under {}", layer.index(), arm.name));
-    const auto add = [&](const char* figure, double value) {
-      figures.push_back({arm.name, layer.index(), figure, value});
-    };
-    add(kSurveyError, SquaredError{sums[0], sums[1]}.Relative());
-    if (Scripted(arm)) {
-      add(kSurveyKeyBits, trial.part(Side::kKeys).holding.ReadingBits());
-      add(kSurveyValueBits, trial.part(Side::kValues).holding.ReadingBits());
-      add(kSurveyLooksAhead, scripts.looks_ahead() ? 1 : 0);
+  for (const std::vector<const Arm*>& arms : ArmsByCodes(job, layer.index())) {
+    const TokenRange tokens = SurveyedTokens(layer, *arms.front());
+    LayerCache trial(layer.cache, tokens);
+    for (const Arm* arm : arms) {
+      CacheFormat format = FormatOf(*arm, job.tables, scripts, layer);
+      format.received = rankings.For(format);
+      if (arm == arms.front()) {
+        // A survey does not report the quantization error of the keys and values themselves, so
+        // `counted_from` leaves every token out of that measurement.
+        trial.Compress(format, layer.projections, buffers.compression, /*counted_from=*/tokens.end);
+      } else {
+        trial.KeepInstead(format, layer.projections, buffers.compression);
+      }
+      buffers.errors.Add(trial);
+      tried.push_back(arm);
+      if (Scripted(*arm)) {
+        report(arm, kSurveyKeyBits, trial.part(Side::kKeys).holding.ReadingBits());
+        report(arm, kSurveyValueBits, trial.part(Side::kValues).holding.ReadingBits());
+        report(arm, kSurveyLooksAhead, scripts.looks_ahead() ? 1 : 0);
+      }
+      layer.device().keep_alive();
     }
-    layer.device().keep_alive();
   }
+  const std::vector<SquaredError> errors = buffers.errors.Finish();
+  for (size_t i = 0; i < tried.size(); ++i) {
+    if (!std::isfinite(errors[i].miss))
+      FailNonFinite(fmt::format("layer {} under {}", layer.index(), tried[i]->name));
+    report(tried[i], kSurveyError, errors[i].Relative());
+  }
+  std::vector<ProbeFigure> figures;
+  for (const Arm& arm : job.arms) std::ranges::move(reports[&arm], std::back_inserter(figures));
   return figures;
 }
 

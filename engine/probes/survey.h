@@ -10,7 +10,7 @@ namespace kvlab {
 
 int64_t SurveyBytes(const AttentionShape& shape, const std::vector<Arm>& arms);
 
-// Compresses a copy of the layer's exact cache with each of the job's arms, and reports the errors.
+// Reports the error of each of the job's arms in this layer. The layer's cache is not changed.
 std::vector<ProbeFigure> SurveyLayer(const LayerView& layer, const ProbeJob& job,
                                      JobScripts& scripts);
 

@@ -31,4 +31,14 @@ KVLAB_HD inline void HadamardInPlace(float* x, int dim) {
   for (int i = 0; i < dim; ++i) x[i] *= scale;
 }
 
+// A rotation that first multiplies each channel by its sign, and then applies HadamardInPlace() to
+// each block of `width` channels. The default rotates nothing.
+struct HadamardRotation {
+  int width = 0;                 // A power of two, or 0.
+  const float* signs = nullptr;  // [dim], each 1 or -1. It may be null.
+
+  KVLAB_HD float Sign(int channel) const { return signs != nullptr ? signs[channel] : 1; }
+  bool operator==(const HadamardRotation&) const = default;
+};
+
 }  // namespace kvlab

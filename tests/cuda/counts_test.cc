@@ -54,7 +54,7 @@ TEST_P(FullSize, JobsKeepAnH200Busy) {
   const double further =
       (branches.roofline_seconds() - evicting.roofline_seconds()) / (kBranches - 1);
   EXPECT_LT(further, plain.roofline_seconds() / 5);
-  for (const CountedJob& job : {plain, evicting, branches, count("kvarn-k4v2")}) {
+  for (const CountedJob& job : {plain, evicting, branches, count("kvarn-k4v2"), count("survey")}) {
     EXPECT_LT(job.counts.all.launches, 20000);
     EXPECT_FALSE(job.counts.kernels.contains("attention softmax")) << "the general attention ran";
   }

@@ -118,15 +118,17 @@ TEST_P(Family, TheReferenceBackendAgrees) {
               testing::Pointwise(testing::FloatNear(2e-4F), cpu.tokens.log_prob));
 }
 
-TEST(Survey, CodingOnlyAWindowAndSharingRankingsChangeNoFigure) {
+TEST(Survey, CodingOnlyAWindowAndSharingWorkChangeNoFigure) {
   const auto backend = MakeCpuBackend(1);
   const auto model = OpenWeights(kTestData + "families/gemma3", Weights::kNative);
   const auto errors = [&](const std::vector<Arm>& arms) {
     std::vector<double> of_last;
+    size_t place = 0;
     for (const ProbeFigure& figure :
          SpanRunner(*backend, *model, {})
              .RunProbes({.span = TestSpan(300, 30, 400), .arms = arms}, kIgnoreProgress)
              .figures) {
+      EXPECT_EQ(figure.probe, arms[place++ % arms.size()].name);
       if (figure.probe == arms.back().name) of_last.push_back(figure.value);
     }
     return of_last;
@@ -148,6 +150,22 @@ TEST(Survey, CodingOnlyAWindowAndSharingRankingsChangeNoFigure) {
   EXPECT_EQ(errors({first, second}), errors({second}));
   second.values.keep.recent = 20;
   EXPECT_EQ(errors({first, second}), errors({second}));
+
+  // Arms that differ only in their windows and sinks share their codes, in whatever order they
+  // come.
+  std::vector<Arm> arms;
+  for (const Keep& keep : {Keep{.recent = 4, .sinks = 310},
+                           {.recent = 2},
+                           {.sinks = 1},
+                           {},
+                           {.recent = 9, .sinks = 305},
+                           {.recent = 2, .block = 4}}) {
+    arms.push_back({std::to_string(arms.size()), {first.values.codec, keep}});
+  }
+  for (size_t i = 0; i < arms.size(); ++i) {
+    std::ranges::rotate(arms, arms.begin() + 1);
+    EXPECT_EQ(errors(arms), errors({arms.back()})) << arms.back().name;
+  }
 }
 
 TEST(Branches, UnderAWindowAndWithExpertsGiveTheBitsOfSeparatePasses) {

@@ -9,6 +9,7 @@
 #include "common/experiment/arm_bits.h"
 #include "engine/backend/cpu/cpu_backend.h"
 #include "engine/eval/arm_tally.h"
+#include "engine/probes/attention_errors.h"
 
 namespace kvlab {
 namespace {
@@ -34,8 +35,14 @@ class LayerCacheTest : public testing::Test {
   LayerCache NewCache() { return {device_, NewArena(LayerCache::BytesToHold(shape_)), shape_}; }
 
   void Append(LayerCache& cache, const TokenRange& tokens) const {
-    cache.Append(
-        {keys_.Tokens(tokens.begin, tokens.size()), values_.Tokens(tokens.begin, tokens.size())});
+    Append(cache, keys_.Tokens(tokens.begin, tokens.size()),
+           values_.Tokens(tokens.begin, tokens.size()));
+  }
+
+  void Append(LayerCache& cache, const Heads& keys, const Heads& values) const {
+    const auto [new_keys, new_values] = cache.Append(keys.tokens);
+    backend_->Convert(keys, 1, new_keys);
+    backend_->Convert(values, 1, new_values);
   }
 
   // 0 bits leave a part exact. StreamingLLM drops `dropped` tokens.
@@ -85,7 +92,7 @@ TEST_F(LayerCacheTest, ManyHeadsAreCodedAsEachWouldBeAlone) {
     const AttentionShape shape{
         .length = kTokens, .tile = 2, .kv_heads = x.heads, .widths = {x.dim, x.dim}};
     LayerCache cache(device_, NewArena(LayerCache::BytesToHold(shape)), shape);
-    cache.Append({x, x});
+    Append(cache, x, x);
     cache.Compress(format, {}, NewArena(LayerCache::BytesToCompress(shape, format)),
                    /*counted_from=*/21);
     const CachePart& keys = cache.part(Side::kKeys);
@@ -154,6 +161,105 @@ TEST_F(LayerCacheTest, EvictionActsAfterTheContextUntilTheCacheIsTruncated) {
   EXPECT_EQ(Attend(cache, kContext), after);
 }
 
+TEST_F(LayerCacheTest, ABorrowerAttendsAsACopyWouldAndLeavesTheLenderExact) {
+  const Codec low{.grid = "signed", .bits = 3, .basis = Basis::kHadamard, .signs = 1};
+  const Codec high{.grid = "signed", .bits = 6, .basis = Basis::kHadamard, .signs = 1};
+  const auto format_of = [&](const Quantizer& keys) {
+    return CacheFormat{{keys, {}}, {}, {{}, {}}, {kContext, kTokens}};
+  };
+  shape_.window = 12;
+  LayerCache exact = NewCache();
+  Append(exact, {0, kTokens});
+  const std::vector<float> before = Attend(exact, kContext);
+  for (const Keep& first :
+       {Keep{.recent = 5}, {high, Demote::kStored, 5}, {.high = high, .sinks = 1}}) {
+    for (const TokenRange tokens : {TokenRange{0, kTokens}, {16, 35}}) {
+      Keep second = first;
+      second.recent = first.recent > 0 ? 0 : 3;
+      second.sinks = 22;
+      LayerCache borrower(exact, tokens);
+      const Arena room =
+          NewArena(LayerCache::BytesToCompress(shape_, format_of({low, first}), true));
+      const auto of_a_copy = [&](const Keep& keep) {
+        LayerCache copy = NewCache();
+        Append(copy, {0, kTokens});
+        const CacheFormat format = format_of({low, keep});
+        copy.Compress(format, {}, NewArena(LayerCache::BytesToCompress(shape_, format)));
+        return testing::Pointwise(testing::FloatNear(1e-6F), Attend(copy, kContext));
+      };
+      borrower.Compress(format_of({low, first}), {}, room, /*counted_from=*/kTokens);
+      EXPECT_THAT(Attend(borrower, kContext), of_a_copy(first));
+      borrower.KeepInstead(format_of({low, second}), {}, room);
+      EXPECT_THAT(Attend(borrower, kContext), of_a_copy(second));
+      EXPECT_EQ(Attend(exact, kContext), before);
+    }
+  }
+}
+
+// A layer whose input is its values, and whose output projection doubles the attention's result.
+class DoublingLayer final : public AttentionSteps {
+ public:
+  DoublingLayer(Backend& backend, const Heads& queries, const Heads& input)
+      : backend_(backend), queries_(queries), input_(input) {}
+
+  Matrix Input(const TokenRange& tile) override {
+    return {input_.Vector(tile.begin, 0), Type::kF32, tile.size(), input_.token_stride,
+            input_.token_stride};
+  }
+  Heads Queries(const TokenRange& tile) override {
+    return queries_.Tokens(tile.begin, tile.size());
+  }
+  void Attend(const CacheView& cache, const Heads& queries, int64_t first,
+              const Matrix& out) override {
+    std::vector<float> log_sum(queries.tokens * queries.heads);
+    cache.Attend({queries, first}, AsHeads(out, queries.heads), log_sum.data());
+  }
+  void AddOutput(const Matrix& attended, const Matrix& sums) override {
+    for (int i = 0; i < 2; ++i) backend_.AddRows(attended, {}, sums);
+  }
+
+ private:
+  Backend& backend_;
+  Heads queries_;
+  Heads input_;
+};
+
+TEST_F(LayerCacheTest, AttentionErrorsAreThoseOfEachQueryAlone) {
+  shape_.hidden = kHeads * 32;
+  LayerCache exact = NewCache();
+  Append(exact, {0, kTokens});
+  DoublingLayer steps(*backend_, queries_, values_);
+  const ModelConfig config;
+  const Sequence sequence;
+  const Projections projections;
+  const LayerView layer{config, sequence, exact, projections, {}, {}, &steps};
+  // A tile holds the first range for two trials, and only a part of the second for one.
+  for (const TokenRange queries : {TokenRange{30, 37}, {11, 39}}) {
+    auto errors = LayOut<AttentionErrors>(NewArena(1 << 17), shape_, queries.size() + 1, 3);
+    errors.Begin(layer, queries);
+    std::vector<SquaredError> expected;
+    for (const int bits : {2, 0, 5}) {
+      LayerCache trial = NewCache();
+      Append(trial, {0, kTokens});
+      Compress(trial, bits, bits);
+      errors.Add(trial);
+      SquaredError& sums = expected.emplace_back();
+      for (int64_t query = queries.begin; query < queries.end; ++query) {
+        const std::vector<float> right = Attend(exact, query);
+        const std::vector<float> tried = Attend(trial, query);
+        for (int i = 0; i < shape_.hidden; ++i) {
+          sums += {std::pow(values_.Vector(query, 0)[i] + 2 * right[i], 2),
+                   std::pow(2 * (tried[i] - right[i]), 2)};
+        }
+      }
+    }
+    const std::vector<SquaredError> found = errors.Finish();
+    ASSERT_EQ(found.size(), expected.size());
+    for (size_t i = 0; i < found.size(); ++i)
+      EXPECT_NEAR(found[i].Relative(), expected[i].Relative(), 1e-4 * expected[i].Relative()) << i;
+  }
+}
+
 TEST_F(LayerCacheTest, CallsOutOfOrderFail) {
   LayerCache cache = NewCache();
   Append(cache, {0, kContext});
@@ -161,6 +267,7 @@ TEST_F(LayerCacheTest, CallsOutOfOrderFail) {
   EXPECT_THROW(Append(cache, {0, kContext}), Error);
   EXPECT_THROW(cache.Truncate(kTokens), Error);
   Append(cache, {kContext, kTokens});
+  EXPECT_THROW(cache.KeepInstead({}, {}, {}), Error);
   Compress(cache, 4, 4);
   EXPECT_THROW(Compress(cache, 4, 4), Error);
   EXPECT_THROW(cache.Truncate(kContext), Error);

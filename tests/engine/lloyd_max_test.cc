@@ -65,9 +65,7 @@ double ErrorOnSkewedVectors(const Codec& codec) {
   std::vector<float> y = x;
   const Matrix rows{y.data(), Type::kF32, kRows, kDim, kDim};
   coder.BeginHead(*backend, {}, 0);
-  coder.EnterBasis(*backend, rows);
-  coder.Code(*backend, {}, 0, rows);
-  coder.LeaveBasis(*backend, rows);
+  coder.Code(*backend, {AsHeads(rows), AsHeads(rows), rows});
   double error = 0;
   for (size_t i = 0; i < x.size(); ++i) error += (y[i] - x[i]) * (y[i] - x[i]);
   return error / kRows;

@@ -42,7 +42,9 @@ Simulated Simulate(Backend& backend, RandomTokens tokens) {
   Arena arena(buffer.get(), bytes);
   const DeviceContext device{backend, [] {}};
   LayerCache cache(device, arena.Lend(LayerCache::BytesToHold(shape)), shape);
-  cache.Append({view(tokens.keys, shape.kv_heads), view(tokens.values, shape.kv_heads)});
+  const auto [held_keys, held_values] = cache.Append(shape.length);
+  backend.Convert(view(tokens.keys, shape.kv_heads), 1, held_keys);
+  backend.Convert(view(tokens.values, shape.kv_heads), 1, held_values);
   const auto rotate = [&](float direction) {
     return [&backend, frequencies = layer.fitted[0].low.rope_frequencies, direction](
                int64_t first, const Heads& keys) mutable {

@@ -150,7 +150,8 @@ class DeviceTest(LabTest):
         search = ("--bits", "2,4", "--recall", "none", "--trials", 12, "-o", "best.toml")
         self.kvctl("search", SMALL, *BRIEF, *search)
         survey = self.table("list", "--rounds", "--name", "survey")[0]["id"]
-        again = ("run", survey, "--ends", 32, "--table", "probes")
+        # With only a dozen queries, one token's codes can halve or double a figure.
+        again = ("run", survey, "--scored", 44, "--ends", 200, "--table", "probes")
         on_cpu = self.table(*again)
         self.start(WORKER_ON_SHIM)
         on_cuda = self.table(*again, "--device", "cuda")
@@ -162,6 +163,12 @@ class DeviceTest(LabTest):
                 float(expected["value"]),
                 delta=0.25 * float(expected["value"]) + 0.002,
             )
+        # Those differences must cancel out, or bf16 would bias a search.
+        ratios = [
+            float(row["value"]) / float(expected["value"])
+            for expected, row in zip(on_cpu, on_cuda, strict=True)
+        ]
+        self.assertAlmostEqual(sum(ratios) / len(ratios), 1, delta=0.03)
 
     def test_standalone_program_needs_only_the_c_library(self):
         dynamic = subprocess.check_output(["readelf", "-d", BIN / "kvlab-standalone"], text=True)

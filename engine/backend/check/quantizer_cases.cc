@@ -53,16 +53,44 @@ Coding MakeCoding(Trial& trial, const Codec& codec, int dim, int entries = 21) {
           trial.Array(dictionary), static_cast<int>(dictionary.size())};
 }
 
-void Hadamard(Trial& trial, int dim) {
+void CodeInPlace(Trial& trial, const Coding& coding, const Matrix& x) {
+  trial.backend().CodeRows({.x = AsHeads(x), .out = AsHeads(x), .coding = coding});
+}
+
+void Rotate(Trial& trial, int dim) {
   const Matrix x = Vectors(trial, dim < kLargestHead ? 70 : 7, dim);
-  trial.backend().Hadamard(x);
+  trial.backend().CodeRows({AsHeads(x), AsHeads(x), {HadamardWidth(dim)}});
   trial.CompareMatrices({x});
+}
+
+// Takes three heads through every step of a RowsCall, from one layout into another. The input has
+// the backend's type, and so has the output unless `out_type` is given.
+void CodeRotated(Trial& trial, int dim, int width, std::optional<Type> out_type) {
+  constexpr int kHeads = 3;
+  constexpr int kTokens = 23;
+  std::vector<float> signs = trial.Values(dim);
+  for (float& sign : signs) sign = sign < 0 ? -1 : 1;
+  const HadamardRotation rotation{width, trial.Array(signs)};
+  const Matrix out = trial.Blank(kHeads * kTokens, dim, 1, out_type);
+  RowsCall call{.x = AsHeads(trial.Random(kTokens, kHeads * dim, 3), kHeads),
+                .out = AsStackedHeads(out, kHeads),
+                .enter = rotation,
+                .coding = MakeCoding(trial, {.grid = "signed", .bits = 3, .group = 16}, dim),
+                .gain = 1.25F,
+                .leave = rotation};
+  for (const float limit : {1.0F, 100.0F}) {
+    call.limit = limit;
+    call.flag = trial.Array(std::vector<int32_t>{0});
+    trial.backend().CodeRows(call);
+    trial.Compare({1, {static_cast<double>(DownloadAll(trial.backend(), call.flag, 1)[0])}});
+  }
+  trial.CompareMatrices({out});
 }
 
 void CodeRows(Trial& trial, const Codec& codec, int dim) {
   const Coding coding = MakeCoding(trial, codec, dim);
   const Matrix x = Vectors(trial, dim < kLargestHead ? 70 : 7, dim);
-  trial.backend().CodeRows(coding, x);
+  CodeInPlace(trial, coding, x);
   trial.CompareMatrices({x});
 }
 
@@ -150,7 +178,7 @@ void SearchDictionary(Trial& trial, const DictionaryShape& shape, bool code) {
                  shape.entries);
   const Matrix x = Vectors(trial, shape.rows, shape.dim);
   if (code) {
-    trial.backend().CodeRows(coding, x);
+    CodeInPlace(trial, coding, x);
   } else {
     trial.CompareIndices(x.rows * coding.group_count, [&](int32_t* entries) {
       trial.backend().ChooseEntries(coding, x, entries);
@@ -167,7 +195,7 @@ void CodeExtremeRows(Trial& trial, const Codec& codec, int dim) {
     values[6 * dim + i] = Clamp(values[6 * dim + i], -1, 1) * 3e38F;
   }
   const Matrix x = trial.Input(values, dim, 1, Type::kF32);
-  trial.backend().CodeRows(MakeCoding(trial, codec, dim), x);
+  CodeInPlace(trial, MakeCoding(trial, codec, dim), x);
   trial.CompareMatrices({x});
 }
 
@@ -228,7 +256,12 @@ void AddFormatCases(const GridInfo& grid, std::vector<OperationCase>& cases) {
 void AddQuantizerCases(std::vector<OperationCase>& cases) {
   using enum Accuracy;
   for (const int dim : {2, 7, 64, 80, 96, 192, 256, kLargestHead}) {
-    AddCase(cases, "Hadamard", std::to_string(dim), kExact, Hadamard, dim);
+    AddCase(cases, "CodeRows", fmt::format("rotation {}", dim), kExact, Rotate, dim);
+  }
+  for (const auto& [dim, width] : {std::pair(256, 256), {80, 4}, {192, 32}}) {
+    const std::string variant = fmt::format("rotated {} by {}", dim, width);
+    AddCase(cases, "CodeRows", variant + " to fp32", kExact, CodeRotated, dim, width, Type::kF32);
+    AddCase(cases, "CodeRows", variant, kRounded, CodeRotated, dim, width, std::nullopt);
   }
   for (const GridInfo& grid : Grids()) {
     const bool any_shape = grid.bits == 0 && !HasLevels(grid.name);

@@ -17,12 +17,19 @@ void Transpose(const Matrix& from, const Matrix& to) {
 
 }  // namespace
 
-void Hadamard(const Matrix& x) {
-  ParallelFor(x.rows, [&](int64_t t) { simd::Hadamard(x.Row(t), static_cast<int>(x.cols)); });
-}
-
-void CodeRows(const Coding& coding, const Matrix& x) {
-  ParallelFor(x.rows, [&](int64_t t) { simd::CodeRow(coding, x.Row(t)); });
+void CodeRows(const RowsCall& call) {
+  const int64_t tokens = call.x.tokens;
+  bool beyond = false;
+#pragma omp parallel for schedule(static) reduction(|| : beyond)
+  for (int64_t row = 0; row < call.x.heads * tokens; ++row) {
+    const auto head = static_cast<int>(row / tokens);
+    float* x = call.out.Vector(row % tokens, head);
+    simd::Rotate(call.enter, call.x.Vector(row % tokens, head), call.x.dim, x);
+    if (call.flag != nullptr && simd::AnyBeyond(x, call.x.dim, call.limit)) beyond = true;
+    simd::CodeRow(call.coding, x);
+    simd::RotateBack(call.leave, call.gain, call.x.dim, x);
+  }
+  if (beyond) *call.flag = 1;
 }
 
 void CodeColumns(const Coding& coding, int block, const Matrix& x) {

@@ -178,6 +178,25 @@ HWY_FLATTEN void Hadamard(float* x, int size) {
   for (int i = 0; i < size; ++i) x[i] *= scale;
 }
 
+void Rotate(const HadamardRotation& rotation, const float* x, int size, float* out) {
+  if (x != out) std::copy_n(x, size, out);
+  for (int i = 0; rotation.signs != nullptr && i < size; ++i) out[i] *= rotation.signs[i];
+  for (int i = 0; rotation.width > 0 && i < size; i += rotation.width)
+    Hadamard(out + i, rotation.width);
+}
+
+void RotateBack(const HadamardRotation& rotation, float gain, int size, float* x) {
+  for (int i = 0; gain != 1 && i < size; ++i) x[i] *= gain;
+  Rotate({rotation.width}, x, size, x);
+  Rotate({0, rotation.signs}, x, size, x);
+}
+
+bool AnyBeyond(const float* x, int size, float limit) {
+  int found = 0;
+  for (int i = 0; i < size; ++i) found |= std::abs(x[i]) <= limit ? 0 : 1;
+  return found != 0;
+}
+
 // HWY_FLATTEN inlines the scalar code from engine/quant/, so that the compiler can vectorize it.
 HWY_FLATTEN void CodeRow(const Coding& coding, float* x) { CodeVector(coding, x, 1); }
 
@@ -239,7 +258,12 @@ KVLAB_DISPATCH(void, AddScaled, (const float* x, double factor, int size, double
 KVLAB_DISPATCH(TokenScore, ScoreRow,
                (const float* reference, const float* arm, int size, int32_t first_id),
                (reference, arm, size, first_id))
-KVLAB_DISPATCH(void, Hadamard, (float* x, int size), (x, size))
+KVLAB_DISPATCH(void, Rotate,
+               (const HadamardRotation& rotation, const float* x, int size, float* out),
+               (rotation, x, size, out))
+KVLAB_DISPATCH(void, RotateBack, (const HadamardRotation& rotation, float gain, int size, float* x),
+               (rotation, gain, size, x))
+KVLAB_DISPATCH(bool, AnyBeyond, (const float* x, int size, float limit), (x, size, limit))
 KVLAB_DISPATCH(void, CodeRow, (const Coding& coding, float* x), (coding, x))
 KVLAB_DISPATCH(void, ChooseEntries, (const Coding& coding, const float* x, int32_t* entries),
                (coding, x, entries))

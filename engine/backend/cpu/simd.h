@@ -35,7 +35,11 @@ void AddScaled(const float* x, double factor, int size, double* sums);
 TokenScore ScoreRow(const float* reference, const float* arm, int size, int32_t first_id);
 
 // The functions below serve the quantizers, and give identical results on every instruction set.
-void Hadamard(float* x, int size);
+void Rotate(const HadamardRotation& rotation, const float* x, int size, float* out);
+// Multiplies `x` by `gain`, and then undoes the rotation.
+void RotateBack(const HadamardRotation& rotation, float gain, int size, float* x);
+// Whether `x` holds a NaN or a magnitude above `limit`.
+bool AnyBeyond(const float* x, int size, float limit);
 void CodeRow(const Coding& coding, float* x);
 
 // Writes to `entries` the index of the best scale in `coding.dictionary` for each group of `x`.

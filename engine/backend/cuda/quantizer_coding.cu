@@ -1,6 +1,7 @@
 #include "engine/backend/cuda/operations.h"
 #include "engine/backend/cuda/staged_rows.cuh"
 #include "engine/backend/cuda/thread_block.cuh"
+#include "engine/backend/cuda/warp_hadamard.cuh"
 #include "engine/quant/balanced_tile.h"
 
 // Each thread quantizes a whole group (the values that share a scale), by the same functions as the
@@ -10,16 +11,38 @@ namespace {
 
 constexpr int kColumnThreads = 128;
 
-__global__ void __launch_bounds__(kStagingThreads, 4) CodeRowsKernel(Coding coding, Matrix x) {
-  const StagedRows rows(x);
-  for (int task = threadIdx.x; task < rows.count() * coding.group_count; task += kStagingThreads) {
-    CodeGroup(coding, task / rows.count(), rows.Row(task % rows.count()), 1);
+__global__ void __launch_bounds__(kStagingThreads, 4) CodeRowsKernel(RowsCall call) {
+  const StagedRows rows(call.x);
+  const int dim = call.x.dim;
+  const int lane = threadIdx.x % kWarp;
+  rows.ForEachOfWarp([&](int v) {
+    float* x = rows.Row(v);
+    for (int i = lane; call.enter.signs != nullptr && i < dim; i += kWarp)
+      x[i] *= call.enter.signs[i];
+    WarpHadamard(x, dim, call.enter.width);
+    for (int i = lane; call.flag != nullptr && i < dim; i += kWarp) {
+      // The race is harmless, since every thread writes the same value.
+      if (!(fabsf(x[i]) <= call.limit)) *call.flag = 1;
+    }
+  });
+  __syncthreads();
+  for (int task = threadIdx.x; task < rows.count() * call.coding.group_count;
+       task += kStagingThreads) {
+    CodeGroup(call.coding, task / rows.count(), rows.Row(task % rows.count()), 1);
   }
-  rows.Store(x);
+  __syncthreads();
+  rows.ForEachOfWarp([&](int v) {
+    float* x = rows.Row(v);
+    for (int i = lane; call.gain != 1 && i < dim; i += kWarp) x[i] *= call.gain;
+    WarpHadamard(x, dim, call.leave.width);
+    for (int i = lane; call.leave.signs != nullptr && i < dim; i += kWarp)
+      x[i] *= call.leave.signs[i];
+  });
+  rows.Store(call.out);
 }
 
 __global__ void __launch_bounds__(kStagingThreads, 4)
-    ChooseEntriesKernel(Coding coding, Matrix x, int32_t* entries) {
+    ChooseEntriesKernel(Coding coding, Heads x, int32_t* entries) {
   const StagedRows rows(x);
   for (int task = threadIdx.x; task < rows.count() * coding.group_count; task += kStagingThreads) {
     const int group = task / rows.count();
@@ -54,16 +77,16 @@ void CodeBalanced(const Context& context, const Coding& coding, const Balancing&
          {dim3(call.tiles), dim3(kColumnThreads)}, CodeBalancedKernel, coding, call);
 }
 
-void CodeRows(const Context& context, const Coding& coding, const Matrix& x) {
-  if (x.rows == 0) return;
-  Launch(context, {"CodeRows", Traffic(x, x)}, StagedRows::Shape(x), CodeRowsKernel, coding, x);
+void CodeRows(const Context& context, const RowsCall& call) {
+  Launch(context, {"CodeRows", Traffic(call.x, call.out)}, StagedRows::Shape(call.x),
+         CodeRowsKernel, call);
 }
 
 void ChooseEntries(const Context& context, const Coding& coding, const Matrix& x,
                    int32_t* entries) {
   if (x.rows == 0) return;
   Launch(context, {"ChooseEntries", Traffic(x), 0, 6 * Numbers(x) * coding.dictionary_size},
-         StagedRows::Shape(x), ChooseEntriesKernel, coding, x, entries);
+         StagedRows::Shape(AsHeads(x)), ChooseEntriesKernel, coding, AsHeads(x), entries);
 }
 
 void CodeColumns(const Context& context, const Coding& coding, int block, const Matrix& x) {

@@ -23,11 +23,11 @@ constexpr int kCandidateBytes = kStagingThreads * sizeof(Candidate);
 // Finds the nearest centroid to each key. Each thread searches one slice of the centroids for one
 // key. Neighbouring threads search the same slice, so that a warp loads each centroid only once.
 __global__ void __launch_bounds__(kStagingThreads, 4)
-    NearestCentroidsKernel(Matrix x, Matrix centroids, int32_t* groups) {
+    NearestCentroidsKernel(Heads x, Matrix centroids, int32_t* groups) {
   const StagedRows keys(x, kCandidateBytes);
   auto* candidates = SharedMemory<Candidate>();  // [slices, keys.count()]
   const int thread = threadIdx.x;
-  const auto dim = static_cast<int>(x.cols);
+  const int dim = x.dim;
   const auto count = static_cast<int>(centroids.rows);
   const int slices = min(kStagingThreads / keys.count(), count);
 
@@ -63,7 +63,8 @@ void NearestCentroids(const Context& context, const Matrix& x, const Matrix& cen
                       int32_t* groups) {
   if (x.rows == 0) return;
   Launch(context, {"NearestCentroids", Traffic(x), 0, 3 * Numbers(x) * centroids.rows},
-         StagedRows::Shape(x, kCandidateBytes), NearestCentroidsKernel, x, centroids, groups);
+         StagedRows::Shape(AsHeads(x), kCandidateBytes), NearestCentroidsKernel, AsHeads(x),
+         centroids, groups);
 }
 
 }  // namespace kvlab::cuda

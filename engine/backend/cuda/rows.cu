@@ -36,13 +36,12 @@ __global__ void __launch_bounds__(kVectorThreads)
 }
 
 __global__ void __launch_bounds__(kStagingThreads)
-    RouteKernel(Matrix logits, int count, bool over_chosen, int32_t* chosen, float* weights) {
+    RouteKernel(Heads logits, int count, bool over_chosen, int32_t* chosen, float* weights) {
   const StagedRows rows(logits);
   const auto row = static_cast<int>(threadIdx.x);
   if (row >= rows.count()) return;
   const int64_t first = (rows.first() + row) * count;
-  RouteToken(rows.Row(row), static_cast<int>(logits.cols), count, over_chosen, chosen + first,
-             weights + first);
+  RouteToken(rows.Row(row), logits.dim, count, over_chosen, chosen + first, weights + first);
 }
 
 __global__ void __launch_bounds__(kVectorThreads) RowDotsKernel(Matrix x, Matrix y, float* dots) {
@@ -102,7 +101,8 @@ void RowDots(const Context& context, const Matrix& x, const Matrix& y, float* do
 void Route(const Context& context, const Matrix& logits, int count, bool over_chosen,
            int32_t* chosen, float* weights) {
   Launch(context, {"Route", Traffic(logits), 0, 4 * Numbers(logits) * count},
-         StagedRows::Shape(logits), RouteKernel, logits, count, over_chosen, chosen, weights);
+         StagedRows::Shape(AsHeads(logits)), RouteKernel, AsHeads(logits), count, over_chosen,
+         chosen, weights);
 }
 
 }  // namespace kvlab::cuda

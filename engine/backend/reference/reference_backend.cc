@@ -160,12 +160,21 @@ class ReferenceBackend final : public HostBackend {
     });
   }
 
-  void Hadamard(const Matrix& x) override {
-    for (int64_t t = 0; t < x.rows; ++t) HadamardInPlace(x.Row(t), static_cast<int>(x.cols));
-  }
-
-  void CodeRows(const Coding& coding, const Matrix& x) override {
-    for (int64_t t = 0; t < x.rows; ++t) CodeVector(coding, x.Row(t), 1);
+  void CodeRows(const RowsCall& call) override {
+    const int dim = call.x.dim;
+    ForEachVector(call.x, [&](int64_t t, int h) {
+      float* x = call.out.Vector(t, h);
+      const auto transform = [&](int width) {
+        for (int i = 0; width > 0 && i < dim; i += width) HadamardInPlace(x + i, width);
+      };
+      for (int i = 0; i < dim; ++i) x[i] = call.x.Vector(t, h)[i] * call.enter.Sign(i);
+      transform(call.enter.width);
+      if (call.flag != nullptr) FlagBeyond({x, Type::kF32, 1, dim, dim}, call.limit, call.flag);
+      CodeVector(call.coding, x, 1);
+      for (int i = 0; i < dim; ++i) x[i] *= call.gain;
+      transform(call.leave.width);
+      for (int i = 0; i < dim; ++i) x[i] *= call.leave.Sign(i);
+    });
   }
 
   void CodeColumns(const Coding& coding, int block, const Matrix& x) override {
