@@ -130,7 +130,17 @@ class Experts final : public Block {
     UploadAll(backend, schedule.rows, scratch_->targets);
     UploadAll(backend, schedule.weights, scratch_->weights);
     UploadAll(backend, schedule.next, scratch_->next);
-    for (const Group& group : schedule.groups) Run(group);
+    const auto gather = [&](const TokenRange& slots, const Matrix& room) {
+      backend.GatherRows(scratch_->inputs, scratch_->indices + slots.begin, room);
+      return room;
+    };
+    const auto scatter = [&](const TokenRange& slots, const Matrix& outputs) {
+      backend.AddRows(outputs,
+                      {scratch_->targets + slots.begin, scratch_->weights + slots.begin,
+                       scratch_->next + slots.begin},
+                      scratch_->sums);
+    };
+    for (const Group& group : schedule.groups) Run(group, gather, scatter);
     workspace.model().ReleasePages();
   }
 
@@ -229,12 +239,24 @@ class Experts final : public Block {
       for (float& weight : weights) weight = Sigmoid(weight);
     }
     UploadAll(backend, weights, scratch_->weights);
-    Run({{spec_.count, {0, batch_.size()}}});
+    // The shared expert takes every token in order, so its rows need no gathering.
+    const auto inputs = [&](const TokenRange& rows, const Matrix& /*room*/) {
+      return scratch_->inputs.Rows(rows.begin, rows.size());
+    };
+    const auto store = [&](const TokenRange& rows, const Matrix& outputs) {
+      backend.AddRows(outputs, {.weights = scratch_->weights + rows.begin, .from_zero = true},
+                      scratch_->sums.Rows(rows.begin, rows.size()));
+    };
+    Run({{spec_.count, {0, batch_.size()}}}, inputs, store);
   }
 
   // Loads a group of experts and applies them to their tokens. This returns without waiting for a
-  // GPU, so the next group is uploaded while this one is still being computed.
-  void Run(const Group& group) {
+  // GPU, so the next group is uploaded while this one is still being computed. For each range
+  // of slots, `inputs` returns their rows, for which it may use `room`, and `take` gets the
+  // outputs.
+  void Run(const Group& group,
+           const std::function<Matrix(const TokenRange& slots, const Matrix& room)>& inputs,
+           const std::function<void(const TokenRange& slots, const Matrix& outputs)>& take) {
     Backend& backend = workspace_->backend();
     WeightList list(workspace_->step_arena(), config_, workspace_->shape().type(), prefix_);
     std::vector<GatedMlp> mlps;
@@ -257,23 +279,11 @@ class Experts final : public Block {
       };
       const Matrix rows = scratch_->rows.Rows(0, part.size());
       const Matrix wide = scratch_->wide.Rows(0, part.size()).Cols(0, 2 * width);
-      // The shared expert takes every token in order, so its inputs need no gathering.
-      const bool shared = group.front().expert == spec_.count;
-      if (!shared) backend.GatherRows(scratch_->inputs, scratch_->indices + part.begin, rows);
-      project(&GatedMlp::gate_up, shared ? scratch_->inputs.Rows(part.begin, part.size()) : rows,
-              wide);
+      project(&GatedMlp::gate_up, inputs(part, rows), wide);
       backend.Gate(AsHeads(wide.Cols(0, width)), config_.activation,
                    AsHeads(wide.Cols(width, width)));
       project(&GatedMlp::down, wide.Cols(width, width), rows);
-      const float* weights = scratch_->weights + part.begin;
-      if (shared) {
-        backend.AddRows(rows, {.weights = weights, .from_zero = true},
-                        scratch_->sums.Rows(part.begin, part.size()));
-      } else {
-        backend.AddRows(rows,
-                        {scratch_->targets + part.begin, weights, scratch_->next + part.begin},
-                        scratch_->sums);
-      }
+      take(part, rows);
     }
     workspace_->device().keep_alive();
   }

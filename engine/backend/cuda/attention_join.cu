@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "engine/backend/cuda/attention_paths.h"
+#include "engine/backend/cuda/operations.h"
 #include "engine/backend/cuda/vectors.cuh"
 
 namespace kvlab::cuda {
@@ -45,7 +46,29 @@ __global__ void __launch_bounds__(kVectorThreads)
   }
 }
 
+// Each warp takes one vector.
+__global__ void __launch_bounds__(kVectorThreads)
+    MergeAttentionKernel(const Heads part, const float* part_log_sum, float* out, float* log_sum) {
+  const auto [token, head] = PlaceIn(part);
+  if (token >= part.tokens) return;
+  const int64_t row = VectorIndex();
+  const MergeWeights weights(log_sum[row], part_log_sum[row]);
+  __syncwarp();
+  for (int i = threadIdx.x; i < part.dim; i += kWarp) {
+    float& sum = out[row * part.dim + i];
+    sum = weights.first * sum + weights.second * LoadElement(part, token, head, i);
+  }
+  if (threadIdx.x == 0) log_sum[row] = weights.log_sum;
+}
+
 }  // namespace
+
+void MergeAttention(const Context& context, const Heads& part, const float* part_log_sum,
+                    float* out, float* log_sum) {
+  Launch(context, {"MergeAttention", Traffic(part) + 2 * sizeof(float) * Numbers(part)},
+         VectorShape(part.tokens * part.heads, kWarp), MergeAttentionKernel, part, part_log_sum,
+         out, log_sum);
+}
 
 void JoinParts(const Context& context, const AttentionCall& call, const Heads& parts,
                const Heads& log_sums) {

@@ -78,8 +78,8 @@ class Consumer {
       for (int t = s; t < kChunkTiles; ++t) {
 #pragma unroll
         for (const auto& term : plan.writes)
-          written[t].AddProduct(a, &term[Plan::Index(t, s)][Lane()]);
-        outputs[t].AddProduct(a, &plan.reads[Plan::Index(t, s)][Lane()]);
+          written[t].AddProduct(&term[Plan::Index(t, s)][Lane()], a);
+        outputs[t].AddProduct(&plan.reads[Plan::Index(t, s)][Lane()], a);
       }
     }
 #pragma unroll
@@ -89,7 +89,7 @@ class Consumer {
       written[t].Subtract(a);
       written[t].Round(rest);
 #pragma unroll
-      for (int d = 0; d < kDimTiles; ++d) state_[d].AddProducts(stage.keys.TileAt(t, d), a, rest);
+      for (int d = 0; d < kDimTiles; ++d) state_[d].AddProduct(stage.keys.TileAt(t, d), a, rest);
       Write(outputs[t], first_token + t * kTileSize, out);
     }
   }

@@ -71,20 +71,17 @@ struct Tile {
     for (int i = 0; i < 8; ++i) (*this)[i] -= HalfOf(a[i / 2], i % 2);
   }
 
-  // Adds the matrix product of `a` and a 16 x 16 matrix B in shared memory. Each lane passes the
-  // address of B[lane % 16][lane / 16 * 8] as `b`.
-  __device__ void AddProduct(const uint32_t (&a)[4], const void* b) { AddProducts(b, a); }
-
-  // Like AddProduct(), for a left operand that is the sum of several `terms`.
+  // Adds the matrix product A B, where A is the sum of `terms` and B is a 16 x 16 matrix in shared
+  // memory. Each lane passes the address of B[lane % 16][lane / 16 * 8] as `b`.
   template <typename... Terms>
-  __device__ void AddProducts(const void* b, const Terms&... terms) {
+  __device__ void AddProduct(const void* b, const Terms&... terms) {
     uint32_t pairs[4];
     LoadMatricesTransposed(b, pairs);
     (MultiplyAdd(terms, pairs[0], pairs[1], halves[0]), ...);
     (MultiplyAdd(terms, pairs[2], pairs[3], halves[1]), ...);
   }
 
-  // Like AddProduct(), but multiplies `a` by the transpose of the matrix at `b`.
+  // Like AddProduct(), but multiplies `a` by the transpose of B.
   __device__ void AddDots(const uint32_t (&a)[4], const void* b) {
     uint32_t pairs[4];
     LoadMatrices(b, pairs);
