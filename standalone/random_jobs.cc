@@ -65,6 +65,30 @@ std::vector<Table> SeededTables(const Arm& arm, const ModelConfig& config) {
   return tables;
 }
 
+// Returns a survey like the one that a search makes of the transform code's neighbours.
+ProbeJob NeighbourSurvey(const ModelConfig& config) {
+  const Arm preset = ArmsOf("transform").front();
+  ProbeJob job{.tables = SeededTables(preset, config)};
+  for (const auto side : {&Arm::keys, &Arm::values}) {
+    std::array<Quantizer, 5> neighbours;
+    neighbours.fill(preset.*side);
+    neighbours[0].keep.recent *= 2;
+    neighbours[1].keep.recent /= 2;
+    neighbours[2].keep.sinks += 3;
+    ++neighbours[3].keep.high.bits;
+    --neighbours[4].keep.high.bits;
+    for (Quantizer& quantizer : neighbours) {
+      for (const int bits : {1, 2, 3}) {
+        quantizer.codec.set_rate(bits);
+        job.arms.push_back({std::to_string(job.arms.size())});
+        job.arms.back().*side = quantizer;
+        for (Table& table : job.tables) table.sharers.push_back(TableOwner(job.arms.back()));
+      }
+    }
+  }
+  return job;
+}
+
 }  // namespace
 
 RandomJobs::RandomJobs(Backend& backend, WeightSource& model, int64_t context, int64_t scored,
@@ -79,8 +103,10 @@ RandomJobs::RandomJobs(Backend& backend, WeightSource& model, int64_t context, i
 
 JobFigures RandomJobs::Run(std::string_view name) {
   const ProgressSink ignore = [](const Progress&) {};
-  if (name == "survey") {
-    const ProbeResult result = runner_.RunProbes({.span = span_, .arms = SurveyedArms()}, ignore);
+  if (name.ends_with("survey")) {
+    ProbeJob job = name == "survey" ? ProbeJob{.arms = SurveyedArms()} : NeighbourSurvey(config_);
+    job.span = span_;
+    const ProbeResult result = runner_.RunProbes(job, ignore);
     JobFigures figures{result.usage};
     for (const ProbeFigure& error : result.figures)
       figures.mean_kl += error.value / static_cast<double>(result.figures.size());

@@ -12,9 +12,11 @@ namespace kvlab {
 // - "transform" and "kvarn-k4v2" are the presets of those names.
 // - "attended" has 2-bit values, but leaves the recent and most attended tokens unquantized.
 // - "evict" evicts at the context's end, and "branches" runs kBranches such arms in one pass.
-// - "survey" measures the error of 48 quantizers in each layer of an uncompressed run.
-inline constexpr std::array kRandomJobs = {"plain4",   "v2",    "transform", "kvarn-k4v2",
-                                           "attended", "evict", "branches",  "survey"};
+// - "survey" measures the error of 48 integer quantizers in each layer of an uncompressed run,
+//   and "transform-survey" that of 30 variants of the transform code.
+inline constexpr std::array kRandomJobs = {"plain4",     "v2",       "transform",
+                                           "kvarn-k4v2", "attended", "evict",
+                                           "branches",   "survey",   "transform-survey"};
 inline constexpr int kBranches = 4;
 
 struct JobFigures {

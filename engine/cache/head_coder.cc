@@ -92,13 +92,15 @@ void HeadCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head,
 
 void HeadCoder::Code(Backend& backend, const CodingStep& step) const {
   if (!codec_.quantizes()) return Copy(backend, step);
+  // The trellis grid has a transform of its own, so it has no basis to enter or leave.
+  if (transform_)
+    return transform_->RoundTrip(backend, origin_ + step.first_position, step.x, step.out);
   RowsCall call{step.x, step.out};
-  const bool has_scales = !transform_ && !codec_.scripted();
-  if (has_scales) {
+  if (!codec_.scripted()) {
     call.flag = clamped_;
     call.limit = LargestUnclamped(codec_, dim_);
   }
-  if (has_scales && !grouper_ && codec_.balance == 0 && codec_.axis == Axis::kToken) {
+  if (!codec_.scripted() && !grouper_ && codec_.balance == 0 && codec_.axis == Axis::kToken) {
     call.coding = coding_;
     call.gain = gain_;
     return basis_.Run(backend, call, step.crossings, step.room);
@@ -112,9 +114,7 @@ void HeadCoder::Code(Backend& backend, const CodingStep& step) const {
 
 void HeadCoder::CodeInRoom(Backend& backend, const CodingStep& step) const {
   const Matrix& x = step.room;
-  if (transform_) {
-    transform_->RoundTrip(backend, origin_ + step.first_position, x);
-  } else if (codec_.scripted()) {
+  if (codec_.scripted()) {
     for (int i = 0; i < heads_; ++i) {
       const Matrix own = AsStackedHeads(x, heads_).Head(i);
       backend.Upload(scripted_.decoded.get() + ((head_ + i) * span_ + step.first_position) * dim_,

@@ -23,14 +23,19 @@ TransformCoder::TransformCoder(Arena& arena, const Codec& codec, int64_t tokens,
 void TransformCoder::BeginHead(Backend& backend, const FittedCodec& fitted, int head) {
   if (head == 0) layouts_ = PlanHeadCodes(codec_, fitted, dim_);
   Arena room = tables_;
+  // The tables are many and small, so they are gathered on the host and uploaded together.
+  void* const start = room.TakeBytes(0);
+  std::vector<std::byte> image;
   const PutOnDevice put = [&](const void* host, int64_t bytes) {
-    void* place = room.TakeBytes(bytes);
-    backend.Upload(host, bytes, place);
-    return place;
+    image.resize(room.used());
+    const auto* from = static_cast<const std::byte*>(host);
+    image.insert(image.end(), from, from + bytes);
+    return room.TakeBytes(bytes);
   };
   pages_ = PlaceFormats(std::span(layouts_).subspan(head, heads_), put);
   pages_.pages = static_cast<uint32_t* const*>(put(&page_, sizeof page_));
   pages_.page_tokens = static_cast<int>(tiles_ * kTileTokens);
+  backend.Upload(image.data(), std::ssize(image), start);
 }
 
 double TransformCoder::Bits() const {
@@ -39,11 +44,13 @@ double TransformCoder::Bits() const {
   return bits / static_cast<double>(std::ssize(layouts_) * dim_);
 }
 
-void TransformCoder::RoundTrip(Backend& backend, int64_t position, const Matrix& x) const {
-  PackingCall call{pages_, 0, AsStackedHeads(x, heads_)};
+void TransformCoder::RoundTrip(Backend& backend, int64_t position, const Heads& x,
+                               const Heads& out) const {
+  PackingCall call{pages_, 0, x};
   call.pages.origin = position;
   backend.Zero(page_, tiles_ * pages_.block_words * int64_t{sizeof(uint32_t)});
   backend.EncodeTokens(call);
+  call.vectors = out;
   backend.DecodeTokens(call);
 }
 

@@ -17,9 +17,9 @@ class TransformCoder {
   // Returns the bits per value, as a mean over the layer's KV heads.
   double Bits() const;
 
-  // Quantizes and dequantizes `x`, [heads * tokens, dim], in place. `position` is that of its first
-  // token.
-  void RoundTrip(Backend& backend, int64_t position, const Matrix& x) const;
+  // Quantizes `x`, [tokens, heads, dim], and writes it dequantized to `out`, which may be `x`.
+  // `position` is that of its first token.
+  void RoundTrip(Backend& backend, int64_t position, const Heads& x, const Heads& out) const;
 
  private:
   Codec codec_;

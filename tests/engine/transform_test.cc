@@ -71,8 +71,8 @@ nlohmann::json CodeCase(const Codec& codec, int dim, int pairs) {
     for (size_t i = 0; i < x.size(); ++i)
       x[i] += normal(random) * std::sqrt(fitted.variances[head * dim + i % dim]);
     coder.BeginHead(*backend, fitted, head);
-    std::vector<float> vectors = x;
-    coder.RoundTrip(*backend, kCodedFrom, view(vectors));
+    std::vector<float> vectors(x.size());
+    coder.RoundTrip(*backend, kCodedFrom, AsHeads(view(x)), AsHeads(view(vectors)));
     for (size_t i = 0; i < x.size(); ++i)
       error += std::pow(x[i] - vectors[i], 2) / kCodedHeads / static_cast<double>(x.size());
 
