@@ -232,8 +232,9 @@ class Backend {
   // On a GPU, this rounds the decoded keys and values to bf16, whatever the type of the queries.
   virtual void AttendPacked(const PackedAttentionCall& call) = 0;
 
-  // The operations from here to NearestCentroids() take fp32 vectors, and give identical results on
-  // every backend. To "code" a vector is to quantize it and then dequantize it, in place.
+  // The operations from here to NearestCentroids() give identical results on every backend. To
+  // "code" a vector is to quantize it and then dequantize it. Except for CodeRows(), they take only
+  // fp32 vectors, and code them in place.
 
   virtual void CodeRows(const RowsCall& call) = 0;
   // Splits `x` into whole blocks of `block` rows, and codes each column of a block as one vector.

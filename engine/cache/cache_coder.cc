@@ -31,7 +31,7 @@ CacheCoder::CacheCoder(Arena& arena, const AttentionShape& shape, int dim,
                        const Quantizer& quantizer)
     : heads_(HeadsAtATime(shape, quantizer)),
       from_stored_(quantizer.keep.demote == Demote::kStored),
-      shared_basis_(SameBasis(quantizer.keep.high, quantizer.codec, dim)),
+      same_kind_of_basis_(SameKindOfBasis(quantizer.keep.high, quantizer.codec, dim)),
       tokens_(TokensAtATime(shape, quantizer.codec, heads_)),
       room_(arena.TakeMatrix(Type::kF32, heads_ * tokens_, dim)),
       stored_(arena.TakeMatrix(Type::kF32, from_stored_ ? room_.rows : 0, dim)),
@@ -42,6 +42,7 @@ CacheCoder::CacheCoder(Arena& arena, const AttentionShape& shape, int dim,
 CodingOutcome CacheCoder::Run(const DeviceContext& device, const FittedQuantizer& fitted,
                               const CodingViews& views) {
   Backend& backend = device.backend;
+  shared_basis_ = same_kind_of_basis_ && fitted.low.basis == fitted.high.basis;
   const Heads& source = views.source;
   const PartSource read_keys = PartReader(backend, views.keys);
   const PartSource read_source = PartReader(backend, source);

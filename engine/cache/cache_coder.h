@@ -57,7 +57,9 @@ class CacheCoder {
 
   int heads_;  // How many KV heads are quantized in one step.
   bool from_stored_;
-  bool shared_basis_;
+  bool same_kind_of_basis_;
+  // Whether `low_` and `high_` have the very same basis in this run.
+  bool shared_basis_ = false;
   int64_t tokens_;  // The most tokens in one step.
   Matrix room_;     // Scratch for one step: [heads_ * tokens_, dim], in fp32.
   Matrix stored_;   // The same shape. It holds `high_`'s output if `low_` quantizes that.

@@ -29,7 +29,7 @@ std::vector<float> SignedOrder(std::optional<int64_t> seed, bool in_pairs, int64
 
 }  // namespace
 
-bool SameBasis(const Codec& a, const Codec& b, int dim) {
+bool SameKindOfBasis(const Codec& a, const Codec& b, int dim) {
   return a.basis == b.basis && WidthOf(a, dim) == WidthOf(b, dim) && a.signs == b.signs &&
          a.in_pairs == b.in_pairs;
 }

@@ -9,7 +9,8 @@
 
 namespace kvlab {
 
-bool SameBasis(const Codec& a, const Codec& b, int dim);
+// Whether both codecs have the same settings for their basis. Their fitted matrices may differ.
+bool SameKindOfBasis(const Codec& a, const Codec& b, int dim);
 
 // Returns the rotation of HeadBasis::Enter() as a [dim, dim] matrix, or nothing if there is none.
 std::vector<float> BasisMatrix(const Codec& codec, const std::vector<float>& bases, int head,

@@ -114,6 +114,34 @@ TEST_F(LayerCacheTest, ManyHeadsAreCodedAsEachWouldBeAlone) {
   EXPECT_NEAR(together, apart, 1e-9);
 }
 
+TEST_F(LayerCacheTest, AStoredCopyIsQuantizedAgainInTheMainQuantizersOwnBasis) {
+  // Returns a basis for each head that moves every channel `shift` places on.
+  const auto shifted = [](int shift) {
+    constexpr int64_t kRows = int64_t{kHeads} * 32;
+    FittedCodec fitted{.basis = std::vector<float>(kRows * 32)};
+    for (int64_t row = 0; row < kRows; ++row) fitted.basis[row * 32 + (row + shift) % 32] = 1;
+    return fitted;
+  };
+  for (const Basis basis : {Basis::kOutput, Basis::kOscar}) {
+    for (const int shift : {0, 3}) {
+      const Codec codec{.grid = "signed", .bits = 8, .basis = basis};
+      const CacheFormat format{{{}, {codec, {codec, Demote::kStored, 5}}},
+                               {},
+                               {{}, {shifted(0), shifted(shift)}},
+                               {kContext, kTokens}};
+      LayerCache cache = NewCache();
+      Append(cache, {0, kTokens});
+      cache.Compress(format, {}, NewArena(LayerCache::BytesToCompress(shape_, format)));
+      const CachePart& values = cache.part(Side::kValues);
+      for (const Heads& copy : {values.vectors, values.recent.value()}) {
+        EXPECT_THAT(DownloadFloats(*backend_, copy.Head(1)),
+                    testing::Pointwise(testing::FloatNear(0.05F),
+                                       DownloadFloats(*backend_, values_.Head(1))));
+      }
+    }
+  }
+}
+
 TEST_F(LayerCacheTest, TokenByTokenItAttendsAsWhenFilledAtOnce) {
   LayerCache whole = NewCache();
   Append(whole, {0, kTokens});
