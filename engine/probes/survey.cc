@@ -92,6 +92,7 @@ bool SharesCodes(const Arm& earlier, const Arm& later, const ProbeJob& job, int 
 // Quantizing is most of a survey's work, and is needed only once for each list.
 std::vector<std::vector<const Arm*>> ArmsByCodes(const ProbeJob& job, int layer) {
   std::vector<const Arm*> arms;
+  arms.reserve(job.arms.size());
   for (const Arm& arm : job.arms) arms.push_back(&arm);
   std::ranges::stable_sort(arms, {}, [&](const Arm* arm) {
     return QuantizerAt(*arm, Side::kKeys, layer).keep.sinks +

@@ -131,12 +131,12 @@ TEST_F(LayerCacheTest, AStoredCopyIsQuantizedAgainInTheMainQuantizersOwnBasis) {
                                {kContext, kTokens}};
       LayerCache cache = NewCache();
       Append(cache, {0, kTokens});
-      cache.Compress(format, {}, NewArena(LayerCache::BytesToCompress(shape_, format)));
       const CachePart& values = cache.part(Side::kValues);
+      const std::vector<float> exact = DownloadFloats(*backend_, values.vectors.Head(1));
+      cache.Compress(format, {}, NewArena(LayerCache::BytesToCompress(shape_, format)));
       for (const Heads& copy : {values.vectors, values.recent.value()}) {
         EXPECT_THAT(DownloadFloats(*backend_, copy.Head(1)),
-                    testing::Pointwise(testing::FloatNear(0.05F),
-                                       DownloadFloats(*backend_, values_.Head(1))));
+                    testing::Pointwise(testing::FloatNear(0.05F), exact));
       }
     }
   }
