@@ -42,13 +42,13 @@ CacheCoder::CacheCoder(Arena& arena, const AttentionShape& shape, int dim,
 CodingOutcome CacheCoder::Run(const DeviceContext& device, const FittedQuantizer& fitted,
                               const CodingViews& views) {
   Backend& backend = device.backend;
-  shared_basis_ = same_kind_of_basis_ && fitted.low.basis == fitted.high.basis;
+  const bool shared_basis = same_kind_of_basis_ && fitted.low.basis == fitted.high.basis;
   const Heads& source = views.source;
   const PartSource read_keys = PartReader(backend, views.keys);
   const PartSource read_source = PartReader(backend, source);
   const PartSource read_stored = [&](std::span<float> x) {
     ForEachTile(device, fitted, views, [&](int head, const TokenRange& tile) {
-      const Heads stored = CodeHigh(backend, views, head, tile).x;
+      const Heads stored = CodeHigh(backend, views, head, tile, shared_basis).x;
       for (int i = 0; i < heads_; ++i) {
         DownloadFloats(backend, stored.Head(i),
                        x.subspan(((head + i) * source.tokens + tile.begin) * source.dim));
@@ -66,7 +66,7 @@ CodingOutcome CacheCoder::Run(const DeviceContext& device, const FittedQuantizer
   high_.Reset(backend);
   backend.Zero(sums_, 2 * sizeof(double));
   ForEachTile(device, fitted, views, [&](int head, const TokenRange& tile) {
-    CodingStep step = CodeHigh(backend, views, head, tile);
+    CodingStep step = CodeHigh(backend, views, head, tile, shared_basis);
     const TokenRange counted = tile.Within({views.first_counted, tile.end});
     if (counted.size() == 0) step.out = Part(views.low, head, tile);
     low_.Code(backend, step);
@@ -97,7 +97,7 @@ void CacheCoder::ForEachTile(const DeviceContext& device, const FittedQuantizer&
 }
 
 CodingStep CacheCoder::CodeHigh(Backend& backend, const CodingViews& views, int head,
-                                const TokenRange& tile) const {
+                                const TokenRange& tile, bool shared_basis) const {
   const Matrix room = room_.Rows(0, heads_ * tile.size());
   CodingStep low{.x = Part(views.source, head, tile),
                  .out = AsStackedHeads(room, heads_),
@@ -110,10 +110,10 @@ CodingStep CacheCoder::CodeHigh(Backend& backend, const CodingViews& views, int 
     // lie exactly halfway between two levels of `low_`, and rotating out and back in would tip them
     // to either side at random.
     high.out = low.x = AsStackedHeads(stored_.Rows(0, room.rows), heads_);
-    high.crossings.leave = low.crossings.enter = !shared_basis_;
+    high.crossings.leave = low.crossings.enter = !shared_basis;
     high_.Code(backend, high);
     if (views.high)
-      high_.Copy(backend, {low.x, Part(*views.high, head, tile), room, {.leave = shared_basis_}});
+      high_.Copy(backend, {low.x, Part(*views.high, head, tile), room, {.leave = shared_basis}});
   } else if (views.high) {
     high.out = Part(*views.high, head, tile);
     high_.Code(backend, high);

@@ -48,8 +48,9 @@ class CacheCoder {
                    const CodingViews& views, const TileStep& step);
   // Quantizes the tokens `tile` at the higher precision into `views.high`, if that is set. Returns
   // the step that `low_` should then take, which leaves its output in the step's `room`.
-  CodingStep CodeHigh(Backend& backend, const CodingViews& views, int head,
-                      const TokenRange& tile) const;
+  // `shared_basis` says whether `low_` and `high_` have the very same basis, fitted matrices too.
+  CodingStep CodeHigh(Backend& backend, const CodingViews& views, int head, const TokenRange& tile,
+                      bool shared_basis) const;
 
   Heads Part(const Heads& x, int head, const TokenRange& tile) const {
     return x.SomeHeads(head, heads_).Tokens(tile.begin, tile.size());
@@ -58,8 +59,6 @@ class CacheCoder {
   int heads_;  // How many KV heads are quantized in one step.
   bool from_stored_;
   bool same_kind_of_basis_;
-  // Whether `low_` and `high_` have the very same basis in this run.
-  bool shared_basis_ = false;
   int64_t tokens_;  // The most tokens in one step.
   Matrix room_;     // Scratch for one step: [heads_ * tokens_, dim], in fp32.
   Matrix stored_;   // The same shape. It holds `high_`'s output if `low_` quantizes that.
